@@ -1,0 +1,114 @@
+"""Define-by-run autodiff on plain NumPy and CuPy arrays, with Chainer's API."""
+
+from chainer_lite import (
+    backends,
+    configuration,
+    functions,
+    gradient_check,
+    initializers,
+    links,
+    optimizers,
+    testing,
+    utils,
+)
+from chainer_lite import backends as backend
+from chainer_lite.backends import cuda, get_device, using_device
+from chainer_lite.backends.resident import DeviceResident
+from chainer_lite.compat.module_paths import register_module_paths as _register_module_paths
+from chainer_lite.configuration import (
+    config,
+    force_backprop_mode,
+    get_dtype,
+    global_config,
+    is_debug,
+    mixed16,
+    no_backprop_mode,
+    set_debug,
+    using_config,
+)
+from chainer_lite.core import (
+    Chain,
+    ChainList,
+    DictSummary,
+    Function,
+    FunctionAdapter,
+    FunctionHook,
+    FunctionNode,
+    Link,
+    LinkHook,
+    Parameter,
+    Reporter,
+    Sequential,
+    Summary,
+    Variable,
+    as_array,
+    as_variable,
+    backward,
+    get_current_reporter,
+    grad,
+    report,
+    report_scope,
+)
+from chainer_lite.core.serializer import AbstractSerializer, Deserializer, Serializer
+from chainer_lite.initializers import Initializer
+from chainer_lite.optimizers import GradientMethod, Optimizer, UpdateRule
+from chainer_lite.runtime_info import print_runtime_info
+from chainer_lite.version import __version__
+
+__all__ = [
+    "AbstractSerializer",
+    "Chain",
+    "ChainList",
+    "Deserializer",
+    "DeviceResident",
+    "DictSummary",
+    "Function",
+    "FunctionAdapter",
+    "FunctionHook",
+    "FunctionNode",
+    "GradientMethod",
+    "Initializer",
+    "Link",
+    "LinkHook",
+    "Optimizer",
+    "Parameter",
+    "Reporter",
+    "Sequential",
+    "Serializer",
+    "Summary",
+    "UpdateRule",
+    "Variable",
+    "__version__",
+    "as_array",
+    "as_variable",
+    "backend",
+    "backends",
+    "backward",
+    "config",
+    "configuration",
+    "cuda",
+    "force_backprop_mode",
+    "functions",
+    "get_current_reporter",
+    "get_device",
+    "get_dtype",
+    "global_config",
+    "grad",
+    "gradient_check",
+    "initializers",
+    "is_debug",
+    "links",
+    "mixed16",
+    "no_backprop_mode",
+    "optimizers",
+    "print_runtime_info",
+    "report",
+    "report_scope",
+    "set_debug",
+    "testing",
+    "using_config",
+    "using_device",
+    "utils",
+]
+
+_register_module_paths()

@@ -1,0 +1,240 @@
+"""Devices, and moving arrays between them."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+import re
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, ArrayModule, is_array, is_gpu_array, to_host
+from chainer_lite.backends.cupy_loader import load_cupy
+
+DeviceSpec: TypeAlias = Any  # whatever `get_device` accepts
+
+
+class Device:
+    """A place where arrays live. `get_device` makes one."""
+
+    @property
+    def name(self) -> str:
+        """The text that `get_device` turns back into this device."""
+        raise NotImplementedError
+
+    @property
+    def xp(self) -> ArrayModule:
+        """The module that makes this device's arrays: numpy or cupy."""
+        raise NotImplementedError
+
+    @property
+    def supported_array_types(self) -> tuple[type, ...]:
+        return (self.xp.ndarray,)
+
+    def is_array_supported(self, array: Array) -> bool:
+        """Tell whether `array` is on this device."""
+        return is_array(array) and get_device_from_array(array) == self
+
+    def send_array(self, array: Array) -> Array:
+        """Return one array on this device, copying it only if it is elsewhere."""
+        raise NotImplementedError
+
+    def send(self, arrays: Any) -> Any:
+        """Like `send_array`, for an array or a list or tuple of them. None stays None."""
+        if isinstance(arrays, list | tuple):
+            # An array that appears twice is still one array afterwards.
+            distinct = {id(array): array for array in arrays}
+            sent = {key: self.send(array) for key, array in distinct.items()}
+            result = [sent[id(array)] for array in arrays]
+            return result if isinstance(arrays, list) else tuple(result)
+        return None if arrays is None else self.send_array(arrays)
+
+    def create_context(self) -> contextlib.AbstractContextManager[Any]:
+        """Return a context in which new arrays go to this device."""
+        return contextlib.nullcontext()
+
+    def use(self) -> None:
+        """Make this the thread's current device."""
+
+    def __enter__(self) -> None:
+        raise RuntimeError("A Device is not a context. Write `with using_device(device):`.")
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Device) and self.name == other.name
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return get_device, (self.name,)
+
+
+class CpuDevice(Device):
+    """The host, whose arrays are NumPy's."""
+
+    name = "@numpy"
+    xp = np
+
+    @staticmethod
+    def from_array(array: Array) -> CpuDevice | None:
+        """Return the CPU device for a NumPy array, and None for anything else."""
+        return CPU if isinstance(array, np.ndarray) else None
+
+    def send_array(self, array: Array) -> Array:
+        _check_sendable(array, self)
+        return array if isinstance(array, np.ndarray) else to_host(array)
+
+    def __repr__(self) -> str:
+        return "<CpuDevice (numpy)>"
+
+
+class GpuDevice(Device):
+    """One CUDA device, whose arrays are CuPy's. `device` is a `cupy.cuda.Device`."""
+
+    def __init__(self, device: Any) -> None:
+        if not isinstance(device, load_cupy().cuda.Device):
+            raise TypeError(f"GpuDevice takes a cupy.cuda.Device, not {type(device).__name__}.")
+        self.device = device
+
+    @staticmethod
+    def from_device_id(device_id: int) -> GpuDevice:
+        cuda = load_cupy().cuda
+        count = cuda.runtime.getDeviceCount()
+        if not 0 <= device_id < count:
+            raise ValueError(f"There is no GPU {device_id}: the ids are 0 to {count - 1}.")
+        return GpuDevice(cuda.Device(device_id))
+
+    @staticmethod
+    def from_array(array: Array) -> GpuDevice | None:
+        """Return the device of a CuPy array, and None for anything else."""
+        return GpuDevice(array.device) if is_gpu_array(array) else None
+
+    @property
+    def name(self) -> str:
+        return f"@cupy:{self.device.id}"
+
+    @property
+    def xp(self) -> ArrayModule:
+        return load_cupy()
+
+    def send_array(self, array: Array) -> Array:
+        _check_sendable(array, self)
+        with self.create_context():
+            if not is_gpu_array(array):
+                return self.xp.asarray(array, order="C")
+            return array if array.device == self.device else array.copy()
+
+    def create_context(self) -> contextlib.AbstractContextManager[Any]:
+        # A cupy.cuda.Device remembers what to restore, so threads must not share one.
+        context: contextlib.AbstractContextManager[Any] = self.xp.cuda.Device(self.device.id)
+        return context
+
+    def use(self) -> None:
+        self.device.use()
+
+    def __repr__(self) -> str:
+        return f"<GpuDevice (cupy):{self.device.id}>"
+
+
+CPU = CpuDevice()
+
+
+def _check_sendable(value: object, device: Device) -> None:
+    if not (is_array(value) or isinstance(value, numbers.Number | np.generic)):
+        hint = " Pass its `.array`." if hasattr(value, "array") else ""
+        raise TypeError(f"Only arrays can be sent to {device}, not a {type(value).__name__}.{hint}")
+
+
+def get_device(device_spec: DeviceSpec) -> Device:
+    """Return the device that `device_spec` names.
+
+    The CPU is `'@numpy'` or -1. GPU 0 is `'@cupy:0'`, 0 or a `cupy.cuda.Device`. Numbers may be
+    given as text, as a command line gives them.
+    """
+    if isinstance(device_spec, Device):
+        return device_spec
+    if isinstance(device_spec, str):
+        if device_spec == "@numpy":
+            return CPU
+        if match := re.fullmatch(r"@cupy:(\d+)|(-?\d+)", device_spec):
+            return get_device(int(match[1] or match[2]))
+        raise ValueError(
+            f"{device_spec!r} names no device. Use '@numpy' or -1 for the CPU, "
+            "and '@cupy:0' or 0 for the first GPU."
+        )
+    if isinstance(device_spec, numbers.Integral):
+        return CPU if int(device_spec) < 0 else GpuDevice.from_device_id(int(device_spec))
+    if isinstance(device_spec, DummyDeviceType):
+        return CPU
+    if "cupy" in sys.modules and isinstance(device_spec, sys.modules["cupy"].cuda.Device):
+        return GpuDevice(device_spec)
+    raise TypeError(f"A device is named by a Device, an int or a str, not by {device_spec!r}.")
+
+
+def using_device(device_spec: DeviceSpec) -> contextlib.AbstractContextManager[Any]:
+    """Return a context in which new CuPy arrays go to the given device."""
+    return get_device(device_spec).create_context()
+
+
+def get_device_from_array(*arrays: Any) -> Device:
+    """Return the device of the first argument that is on a GPU, or else the CPU.
+
+    Variables count as their arrays, and anything else is passed over.
+    """
+    for array in arrays:
+        device = GpuDevice.from_array(array) or getattr(array, "device", None)
+        if isinstance(device, GpuDevice):
+            return device
+    return CPU
+
+
+def get_array_module(*args: Any) -> ArrayModule:
+    """Return cupy if any of the arrays or Variables is on a GPU, and numpy otherwise."""
+    return get_device_from_array(*args).xp
+
+
+def copyto(dst: Array, src: Array) -> None:
+    """Copy the values of `src` into `dst`, whichever devices they are on."""
+    if not is_array(dst):
+        raise TypeError(f"copyto: dst must be an array, not a {type(dst).__name__}.")
+    device = get_device_from_array(dst)
+    with device.create_context():
+        device.xp.copyto(dst, device.send_array(src))
+
+
+class DummyDeviceType:
+    """What `cuda.get_device_from_id` gives for the CPU: a `cupy.cuda.Device` that does nothing."""
+
+    id = -1
+
+    def __int__(self) -> int:
+        return self.id
+
+    def __enter__(self) -> DummyDeviceType:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, DummyDeviceType)
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def use(self) -> None:
+        pass
+
+    def synchronize(self) -> None:
+        pass

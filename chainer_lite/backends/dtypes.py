@@ -1,0 +1,34 @@
+"""Which dtypes are floats, and which dtype their arithmetic uses."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array
+
+DType: TypeAlias = "np.dtype[Any]"
+
+FLOAT32 = np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
+
+
+def is_float(dtype: DType) -> bool:
+    kind = dtype.kind
+    return kind == "f" or (kind == "V" and dtype.name == "bfloat16")
+
+
+def working_dtype(dtype: DType) -> DType:
+    """The dtype to compute in. The 16-bit floats are storage formats."""
+    return FLOAT32 if dtype.itemsize == 2 and is_float(dtype) else dtype
+
+
+def widen(array: Array) -> Array:
+    """Convert a 16-bit float array to float32, and return any other as it is."""
+    return array if array.itemsize != 2 else array.astype(working_dtype(array.dtype), copy=False)
+
+
+def epsilon(dtype: DType) -> float:
+    """The gap between 1 and the next larger number of a float dtype."""
+    return 2.0**-7 if dtype.kind == "V" else float(np.finfo(dtype).eps)

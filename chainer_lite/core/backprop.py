@@ -1,0 +1,227 @@
+"""The ways to start backpropagation, and where its results go."""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from collections.abc import Iterable, Sequence
+
+from chainer_lite.configuration import using_config
+from chainer_lite.core.backward_pass import BackwardPass, add_gradients
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.function_node import FunctionNode
+from chainer_lite.core.gradient_forms import Gradient, densified
+from chainer_lite.core.ops.arithmetic import MulConstant
+from chainer_lite.core.ops.shaping import Copy
+from chainer_lite.core.variable import Operand, Variable, as_array, as_variable
+from chainer_lite.core.variable_node import VariableNode
+from chainer_lite.kernels import basic
+from chainer_lite.kernels.rows import RowSparse
+
+
+def backward(
+    outputs: Sequence[Variable],
+    grad_outputs: Sequence[Operand] | None = None,
+    *,
+    enable_double_backprop: bool = False,
+) -> None:
+    """Backpropagate from several outputs at once, into the `grad` of each leaf.
+
+    The outputs' gradients are `grad_outputs`, or else their own `grad`; there is no default of 1.
+    An output without one is left out, and a repeated output counts once, both with a warning.
+    The outputs' own gradients are cleared afterwards.
+    """
+    _check_variables("backward", "outputs", outputs)
+    gives_gradients = grad_outputs is not None
+    if grad_outputs is None:
+        grad_outputs = [y._current_grad() for y in outputs]
+    else:
+        _check_gradients("backward", "grad_outputs", grad_outputs, "outputs", outputs)
+
+    seeds: dict[VariableNode, Gradient] = {}
+    for index, (y, gradient) in enumerate(zip(outputs, grad_outputs, strict=True)):
+        if gradient is None or y._node in seeds:
+            problem = "has no gradient" if gradient is None else "repeats an earlier one"
+            message = f"backward: output {index} {problem}, so it is left out."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        else:
+            seeds[y._node] = gradient
+    if not gives_gradients:  # a leaf already holds its own
+        seeds = {node: gradient for node, gradient in seeds.items() if node._creator is not None}
+    _propagate(seeds, False, enable_double_backprop, None)
+    for y in outputs:
+        if y._node._creator is not None:
+            y.cleargrad()
+
+
+def backward_from(
+    y: Variable, retain_grad: bool, enable_double_backprop: bool, loss_scale: float | None
+) -> None:
+    """`Variable.backward`."""
+    gradient = y._current_grad()
+    if gradient is None and y.size == 1:
+        gradient = _ones_like(y, loss_scale)
+    if y._node._creator is None:
+        y._grad = gradient if gradient is not None else y._grad
+        return
+    if gradient is None:
+        raise InvalidType(
+            f"backward: the Variable has shape {y.shape}, so it has no default gradient. "
+            "Reduce it to one number, or set its `grad` first."
+        )
+    _propagate({y._node: gradient}, retain_grad, enable_double_backprop, loss_scale)
+    if not retain_grad:
+        y._grad = None
+
+
+def _propagate(
+    seeds: dict[VariableNode, Gradient],
+    retain_grad: bool,
+    builds_graph: bool,
+    loss_scale: float | None,
+) -> None:
+    walk = BackwardPass(builds_graph, observe=_store if retain_grad else None)
+    for node, gradient in seeds.items():
+        walk.seed(node, gradient)
+    walk.run()
+    # Only now are the leaves touched, so a pass that raises leaves them as they were.
+    with using_config("enable_backprop", builds_graph):
+        while walk.gradients:
+            node, gradient = walk.gradients.popitem()
+            if (leaf := node._variable()) is not None:
+                add_to_leaf(leaf, gradient, node in walk.owned, loss_scale)
+
+
+def add_to_leaf(leaf: Variable, gradient: Gradient, is_own: bool, loss_scale: float | None) -> None:
+    """Add to a stored gradient, such that the result shares memory with nothing."""
+    previous = leaf._current_grad()
+    if previous is not None:
+        if not isinstance(gradient, Variable):
+            previous = as_array(previous)
+        if leaf._loss_scale != loss_scale:
+            ratio = (loss_scale or 1) / (leaf._loss_scale or 1)
+            previous = MulConstant(ratio).of(densified(previous))
+        with leaf.device.create_context():
+            gradient = add_gradients(gradient, previous, is_own)
+    elif not (is_own or isinstance(gradient, RowSparse)):
+        with leaf.device.create_context():
+            gradient = Copy().of(gradient)
+    leaf._grad, leaf._loss_scale = gradient, loss_scale
+
+
+def _store(node: VariableNode, gradient: Gradient) -> None:
+    if (variable := node._variable()) is not None:
+        variable._grad = gradient
+
+
+def grad(
+    outputs: Sequence[Variable],
+    inputs: Sequence[Variable],
+    grad_outputs: Sequence[Operand] | None = None,
+    grad_inputs: Sequence[Operand] | None = None,
+    set_grad: bool = False,
+    retain_grad: bool = False,
+    enable_double_backprop: bool = False,
+    loss_scale: float | None = None,
+) -> list[Variable | None]:
+    """Return the gradient of the outputs for each input, or None where there is no path.
+
+    Only the part of the graph between them runs, and no `grad` is touched unless `set_grad` (for
+    the inputs) or `retain_grad` (for the intermediates) asks. A missing entry of `grad_outputs` is
+    all ones, times `loss_scale`. `grad_inputs` are added to the results.
+    """
+    _check_variables("grad", "outputs", outputs)
+    _check_variables("grad", "inputs", inputs)
+    grad_outputs = [None] * len(outputs) if grad_outputs is None else grad_outputs
+    grad_inputs = [None] * len(inputs) if grad_inputs is None else grad_inputs
+    _check_gradients("grad", "grad_outputs", grad_outputs, "outputs", outputs)
+    _check_gradients("grad", "grad_inputs", grad_inputs, "inputs", inputs)
+
+    targets = {x._node for x in inputs}
+    found: dict[VariableNode, Gradient] = {}
+
+    def observe(node: VariableNode, gradient: Gradient) -> None:
+        if node in targets:
+            found[node] = gradient
+        if retain_grad:
+            _store(node, gradient)
+
+    needed = _descendants(targets, [y._node for y in outputs])
+    walk = BackwardPass(enable_double_backprop, needed, observe)
+    for y, gradient in zip(outputs, grad_outputs, strict=True):
+        walk.seed(y._node, _ones_like(y, loss_scale) if gradient is None else gradient)
+    walk.run()
+    found.update(walk.gradients)
+
+    results: list[Variable | None] = []
+    with using_config("enable_backprop", enable_double_backprop):
+        for x, extra in zip(inputs, grad_inputs, strict=True):
+            parts = [
+                as_variable(densified(g)) for g in (found.get(x._node), extra) if g is not None
+            ]
+            result = sum(parts[1:], parts[0]) if parts else None
+            if set_grad:
+                x.cleargrad()
+                if result is not None:
+                    add_to_leaf(x, result, False, loss_scale)
+            results.append(result)
+    return results
+
+
+def ancestors(nodes: Iterable[VariableNode], min_rank: int = 0) -> list[FunctionNode]:
+    """The FunctionNodes that the nodes depend on, down to a rank."""
+    found: dict[FunctionNode, None] = {}
+    pending = list(nodes)
+    while pending:
+        creator = pending.pop()._creator
+        if creator is not None and creator.rank >= min_rank and creator not in found:
+            found[creator] = None
+            pending += creator.inputs
+    return list(found)
+
+
+def _descendants(sources: set[VariableNode], sinks: list[VariableNode]) -> set[VariableNode]:
+    """The sources, and what is computed from them on the way to the sinks."""
+    reached: set[VariableNode] = set(sources)
+    functions = ancestors(sinks, min((node.rank for node in sources), default=0))
+    for function in sorted(functions, key=operator.attrgetter("rank")):
+        if not reached.isdisjoint(function.inputs):
+            reached.update([node for output in function.outputs if (node := output()) is not None])
+    return reached
+
+
+def _ones_like(y: Variable, loss_scale: float | None) -> Gradient:
+    return basic.full(y.shape, 1 if loss_scale is None else loss_scale, y.dtype, y.device)
+
+
+def _check_list(caller: str, name: str, values: object) -> None:
+    if not isinstance(values, list | tuple):
+        raise TypeError(
+            f"{caller}: {name} must be a list or a tuple, not a {type(values).__name__}. "
+            "Put a single one in brackets."
+        )
+
+
+def _check_variables(caller: str, name: str, values: Sequence[Variable]) -> None:
+    _check_list(caller, name, values)
+    for index, value in enumerate(values):
+        if not isinstance(value, Variable):
+            raise TypeError(
+                f"{caller}: {name}[{index}] is a {type(value).__name__}, not a Variable."
+            )
+
+
+def _check_gradients(
+    caller: str,
+    name: str,
+    gradients: Sequence[Operand],
+    owners_name: str,
+    owners: Sequence[Variable],
+) -> None:
+    _check_list(caller, name, gradients)
+    if len(gradients) != len(owners):
+        raise ValueError(
+            f"{caller}: there are {len(owners)} {owners_name} but {len(gradients)} {name}."
+        )
+    for owner, gradient in zip(owners, gradients, strict=True):
+        owner._check_gradient(as_variable(gradient).array)

@@ -1,0 +1,152 @@
+"""One walk of the graph, from the outputs toward the leaves."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Container
+from heapq import heappop, heappush
+from typing import Any
+
+from numpy import ndarray
+
+from chainer_lite.configuration import config, using_config
+from chainer_lite.core import guarded
+from chainer_lite.core.function_node import FunctionNode
+from chainer_lite.core.gradient_forms import Gradient, densified
+from chainer_lite.core.ops.arithmetic import Add
+from chainer_lite.core.variable import Variable, as_array, as_variable
+from chainer_lite.core.variable_node import VariableNode
+from chainer_lite.kernels import basic
+from chainer_lite.kernels.rows import RowSparse
+
+
+def add_gradients(total: Gradient, term: Gradient, in_place: bool) -> Gradient:
+    """Add two gradients of any form. `in_place` allows the first to be overwritten."""
+    if isinstance(total, RowSparse) and isinstance(term, RowSparse):
+        total.pieces += term.pieces
+        return total
+    if isinstance(total, Variable) or isinstance(term, Variable):
+        return Add().apply((densified(total), densified(term)))[0]
+    if in_place or isinstance(total, RowSparse):
+        return basic.add_into(densified(total), densified(term))
+    return Add().of(total, densified(term))
+
+
+class BackwardPass:
+    """Runs each node once, in order of falling rank, so that its outputs' gradients are complete.
+
+    Gradients are arrays, or Variables if `builds_graph`. They flow to the nodes in `needed`, or by
+    default to those that require one. `observe` is shown each intermediate gradient. After `run`,
+    `gradients` holds those of the leaves.
+    """
+
+    def __init__(
+        self,
+        builds_graph: bool,
+        needed: Container[VariableNode] | None = None,
+        observe: Callable[[VariableNode, Gradient], None] | None = None,
+    ) -> None:
+        self.gradients: dict[VariableNode, Gradient] = {}
+        self.owned: set[VariableNode] = set()  # nothing else refers to these nodes' gradients
+        self._builds_graph = builds_graph
+        self._needed = needed
+        self._observe = observe
+        self._on_arrays = not (builds_graph or config.debug or config._function_hooks)
+        self._heap: list[tuple[int, int, Any]] = []
+        self._queued: set[FunctionNode] = set()
+        self._arrivals = itertools.count()  # breaks ties in the heap, always the same way
+
+    def add(self, node: VariableNode, gradient: Gradient, is_own: bool) -> None:
+        """Add to the gradient of a node, and queue its creator."""
+        if node in self.gradients:
+            self.gradients[node] = add_gradients(self.gradients[node], gradient, node in self.owned)
+            self.owned.add(node)
+            return
+        self.gradients[node] = gradient
+        if is_own:
+            self.owned.add(node)
+        creator = node._creator
+        if creator is not None and creator not in self._queued:
+            self._queued.add(creator)
+            heappush(self._heap, (-creator.rank, next(self._arrivals), creator))
+
+    def seed(self, node: VariableNode, gradient: Gradient) -> None:
+        with using_config("enable_backprop", self._builds_graph):
+            self.add(
+                node, as_variable(gradient) if self._builds_graph else as_array(gradient), False
+            )
+
+    def run(self) -> None:
+        with using_config("enable_backprop", self._builds_graph):
+            self._run_nodes()
+        for node in self.gradients:
+            if node._creator is not None:
+                raise RuntimeError(
+                    f"One {node._creator.label} instance was applied more than once, so its "
+                    "earlier inputs are lost. Make a new instance for each call."
+                )
+
+    def _run_nodes(self) -> None:
+        heap, gradients, owned, needed = self._heap, self.gradients, self.owned, self._needed
+        while heap:
+            function = heappop(heap)[2]
+            self._queued.remove(function)
+
+            is_plain = self._on_arrays and function._is_trusted
+            grad_outputs = []
+            for reference in function.outputs:
+                output = reference()
+                gradient = gradients.pop(output, None)
+                owned.discard(output)
+                if type(gradient) is not ndarray:
+                    is_plain, gradient = False, densified(gradient)
+                if self._observe is not None and gradient is not None:
+                    self._observe(output, gradient)
+                grad_outputs.append(gradient)
+
+            inputs = function.inputs
+            wanted = []
+            for index, node in enumerate(inputs):
+                if node.requires_grad if needed is None else node in needed:
+                    wanted.append(index)
+            if not wanted:
+                continue
+            if is_plain:
+                self._run_on_arrays(function, wanted, grad_outputs)
+            elif any(gradient is not None for gradient in grad_outputs):
+                with guarded.device_context(function.label, map(as_array, grad_outputs)):
+                    if self._on_arrays and function._is_trusted:
+                        self._run_on_arrays(function, wanted, grad_outputs)
+                    else:
+                        self._run_on_variables(function, wanted, grad_outputs)
+
+    def _run_on_arrays(self, op: Any, wanted: list[int], grad_outputs: list[Gradient]) -> None:
+        results = op.backward_on_arrays(wanted, grad_outputs)
+        for index in wanted:
+            if results[index] is not None:
+                self.add(op.inputs[index], results[index], op.makes_new_gradients)
+
+    def _run_on_variables(
+        self, function: FunctionNode, wanted: list[int], grad_outputs: list[Gradient]
+    ) -> None:
+        targets = [function.inputs[index] for index in wanted]
+        grad_inputs = None
+        if getattr(function.backward_accumulate, "__func__", None) is not _DEFAULT_ACCUMULATE:
+            # The op takes over the sums so far. An input that comes twice gives its sum once.
+            grad_inputs = tuple([_wrapped(self.gradients.pop(node, None)) for node in targets])
+            self.owned.difference_update(targets)
+        results = guarded.backward(
+            function, tuple(wanted), tuple(map(_wrapped, grad_outputs)), grad_inputs
+        )
+        for position, (node, result) in enumerate(zip(targets, results, strict=True)):
+            if result is None and grad_inputs is not None:
+                result = grad_inputs[position]
+            if result is not None:
+                self.add(node, result if self._builds_graph else result._array, False)
+
+
+_DEFAULT_ACCUMULATE = FunctionNode.backward_accumulate
+
+
+def _wrapped(gradient: Gradient) -> Variable | None:
+    return None if gradient is None else as_variable(densified(gradient))

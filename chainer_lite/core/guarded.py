@@ -1,0 +1,162 @@
+"""The careful way to run a node: for users' ops, hooks, debug mode and GPU arrays.
+
+Built-in ops on NumPy arrays skip all of this while no hook or debug mode is on.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, is_array
+from chainer_lite.backends.devices import CPU, get_device_from_array
+from chainer_lite.configuration import config
+from chainer_lite.core import debug, type_check
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.hooks import FunctionHook
+from chainer_lite.core.variable import Variable, as_array, as_variable, gradient_mismatch
+
+if TYPE_CHECKING:
+    from chainer_lite.core.function_node import FunctionNode
+
+
+def as_tuple(node: FunctionNode, inputs: Iterable[Any]) -> tuple[Any, ...]:
+    if isinstance(inputs, Variable) or is_array(inputs):
+        raise TypeError(f"{node.label}: apply takes a tuple of inputs. Write `apply((x,))`.")
+    return tuple(inputs)
+
+
+def as_input(node: FunctionNode, value: Any) -> Variable:
+    try:
+        return as_variable(value)
+    except TypeError as error:
+        raise InvalidType(f"{node.label}: {error}") from None
+
+
+def device_context(
+    label: str, arrays: Iterable[Array]
+) -> contextlib.AbstractContextManager[object]:
+    """Make the arrays' device the current one. They must all be on the same."""
+    devices = [
+        CPU if type(array) is np.ndarray else get_device_from_array(array)
+        for array in arrays
+        if array is not None
+    ]
+    first = devices[0] if devices else CPU
+    if any(device is not first and device != first for device in devices):
+        raise InvalidType(
+            f"{label}: the arrays are on different devices ({', '.join(map(str, devices))}). "
+            "Move a link with `link.to_device(device)`, and an array with `device.send(array)`."
+        )
+    return first.create_context()
+
+
+def _hooks(node: FunctionNode) -> list[FunctionHook]:
+    return list({**config._function_hooks, **(node._local_hooks or {})}.values())
+
+
+def forward(node: FunctionNode, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+    if node._is_trusted and any(array is None for array in inputs):
+        raise InvalidType(f"{node.label}: an input is None, or a Variable that has no array yet.")
+    hooks = _hooks(node)
+    with device_context(node.label, inputs):
+        if config.type_check and not node._is_trusted:
+            type_check.run_check(node.label, node.check_type_forward, inputs)
+        for hook in hooks:
+            hook.forward_preprocess(node, inputs)
+        outputs = node.forward(inputs)
+        if not node._is_trusted:
+            outputs = _checked_outputs(node, len(inputs), outputs)
+        for hook in hooks:
+            hook.forward_postprocess(node, inputs)
+        if config.debug:
+            debug.after_forward(node, inputs, outputs)
+    return outputs
+
+
+def _checked_outputs(node: FunctionNode, input_count: int, outputs: object) -> tuple[Array, ...]:
+    if not isinstance(outputs, tuple | list):
+        raise TypeError(
+            f"{node.label}: forward must return a tuple of arrays, not a {type(outputs).__name__}. "
+            "For one array, write `return (y,)`."
+        )
+    arrays = tuple([np.asarray(y) if isinstance(y, np.generic) else y for y in outputs])
+    for index, array in enumerate(arrays):
+        if not (array is None or is_array(array)):
+            raise TypeError(
+                f"{node.label}: output {index} of forward is a {type(array).__name__}, "
+                "but must be a NumPy or CuPy array."
+            )
+    for noun, indexes, count in (
+        ("input", node._retained_inputs, input_count),
+        ("output", node._retained_outputs, len(arrays)),
+    ):
+        for index in indexes:
+            if not -count <= index < count:
+                raise IndexError(f"{node.label} retains {noun} {index}, but has only {count}.")
+    return arrays
+
+
+def backward(
+    node: FunctionNode,
+    indexes: tuple[int, ...],
+    grad_outputs: tuple[Variable | None, ...],
+    grad_inputs: tuple[Variable | None, ...] | None,
+) -> list[Variable | None]:
+    """Call `backward`, or `backward_accumulate` if there are `grad_inputs`."""
+    hooks = _hooks(node)
+    in_data = tuple([x._data for x in node.inputs])
+    out_grad = tuple(map(as_array, grad_outputs))
+    if config.debug:
+        debug.before_backward(node)
+    for hook in hooks:
+        hook.backward_preprocess(node, in_data, out_grad)
+    if grad_inputs is None:
+        results = node.backward(indexes, grad_outputs)
+    else:
+        results = node.backward_accumulate(indexes, grad_outputs, grad_inputs)
+    gradients = checked_gradients(node, indexes, results)
+    for hook in hooks:
+        hook.backward_postprocess(node, in_data, out_grad)
+    if config.debug:
+        debug.after_backward(node, indexes, list(map(as_array, gradients)))
+    return gradients
+
+
+def checked_gradients(
+    node: FunctionNode, indexes: tuple[int, ...], results: Sequence[Any]
+) -> list[Variable | None]:
+    """Validate what a `backward` returned, and give one gradient for each index."""
+    if not isinstance(results, tuple | list):
+        raise InvalidType(
+            f"{node.label}: backward must return a tuple of gradients, "
+            f"not a {type(results).__name__}. For one, write `return (gx,)`."
+        )
+    if len(results) != len(indexes):
+        if len(results) != len(node.inputs):
+            raise InvalidType(
+                f"{node.label}: backward returned {len(results)} gradients, but must return one "
+                f"for each of its {len(node.inputs)} inputs, or for each of the inputs {indexes}."
+            )
+        results = [results[index] for index in indexes]
+
+    gradients: list[Variable | None] = []
+    for index, gradient in zip(indexes, results, strict=True):
+        x = node.inputs[index]
+        if not isinstance(gradient, Variable | None):
+            problem = f"is a {type(gradient).__name__}, but should be a Variable or None"
+        elif as_array(gradient) is None or x.shape is None:
+            gradient, problem = None, ""
+        else:
+            problem = gradient_mismatch(as_array(gradient), x.shape, x.dtype, None)
+        if problem:
+            name = f" ({x.name})" if x.name else ""
+            raise InvalidType(
+                f"{node.label}: the gradient that backward returned for input {index}{name} "
+                f"{problem}.{debug.origin(node)}"
+            )
+        gradients.append(gradient)
+    return gradients

@@ -1,0 +1,348 @@
+"""A building block of a model: parameters, and a function that uses them."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import warnings
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from chainer_lite.backends.arrays import is_array
+from chainer_lite.backends.devices import copyto
+from chainer_lite.backends.resident import DeviceResident, DeviceResidentsVisitor
+from chainer_lite.configuration import config
+from chainer_lite.core.hooks import (
+    FinishedLinkCall,
+    LinkCall,
+    LinkHook,
+    add_local_hook,
+    delete_local_hook,
+)
+from chainer_lite.core.parameter import Parameter
+from chainer_lite.initializers.base import generate_array
+from chainer_lite.initializers.fixed import NaN, as_initializer, with_dtype
+
+if TYPE_CHECKING:
+    from chainer_lite.core.sequential import Sequential
+
+
+class Link(DeviceResident):
+    """Holds parameters and persistent values. Calling it runs `forward`.
+
+    Assign Parameters inside `with self.init_scope():` to register them. Each keyword of the
+    constructor registers one that is filled with NaN, given its shape or `(shape, dtype)`.
+    """
+
+    forward: Callable[..., Any]
+    name: str | None = None
+    _within_init_scope = False
+    _local_link_hooks: dict[str, LinkHook] | None = None
+
+    def __init__(self, **params: Any) -> None:
+        self._params: set[str] = set()
+        self._persistent: set[str] = set()
+        for name, spec in params.items():
+            has_dtype = isinstance(spec, tuple) and len(spec) == 2 and not _is_length(spec[1])
+            self.add_param(name, *(spec if has_dtype else (spec,)))
+
+    @classmethod
+    def from_params(cls, *args: Any, **kwargs: Any) -> Self:
+        """Make a link around given arrays. Some built-in links offer this."""
+        raise NotImplementedError(f"{cls.__name__} does not offer from_params.")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # A base class that comes later in the order of inheritance may define __call__.
+        forward = getattr(super(), "__call__", None) or self.forward  # noqa: B004
+        if not (config._link_hooks or self._local_link_hooks):
+            return forward(*args, **kwargs)
+        hooks = list({**config._link_hooks, **(self._local_link_hooks or {})}.values())
+        for hook in hooks:
+            hook.forward_preprocess(LinkCall(self, "forward", args, kwargs))
+        out = forward(*args, **kwargs)
+        for hook in hooks:
+            hook.forward_postprocess(FinishedLinkCall(self, "forward", args, kwargs, out))
+        return out
+
+    # Registering
+
+    @property
+    def within_init_scope(self) -> bool:
+        return self._within_init_scope
+
+    @contextlib.contextmanager
+    def init_scope(self) -> Iterator[None]:
+        """Register the Parameters, and in a Chain the links, that are assigned in this block."""
+        if not hasattr(self, "_params"):
+            raise RuntimeError(
+                f"{type(self).__name__}.__init__ must call super().__init__() first."
+            )
+        previous, self._within_init_scope = self._within_init_scope, True
+        try:
+            yield
+        finally:
+            self._within_init_scope = previous
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._within_init_scope and isinstance(value, Parameter):
+            value.name = name
+            if value.array is None or value.xp is np:
+                value.to_device(self.device)
+            self._params.add(name)
+            self._persistent.discard(name)
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self._params.discard(name)
+        self._persistent.discard(name)
+        super().__delattr__(name)
+
+    def _check_name_is_free(self, name: str, noun: str) -> None:
+        if name in vars(self):
+            raise AttributeError(f"Cannot add the {noun} {name!r}: that attribute exists.")
+
+    def add_param(
+        self, name: str, shape: Any = None, dtype: Any = np.float32, initializer: Any = None
+    ) -> None:
+        """Register a new Parameter. Without `shape` it is left to be initialized later."""
+        self._check_name_is_free(name, "parameter")
+        initializer = with_dtype(as_initializer(initializer, NaN()), dtype)
+        with self.init_scope():
+            setattr(self, name, Parameter(initializer, shape))
+
+    def add_persistent(self, name: str, value: Any) -> None:
+        """Register a value that is saved and moved with the link, but not trained."""
+        self._check_name_is_free(name, "persistent value")
+        vars(self)[name] = value
+        self.register_persistent(name)
+
+    def register_persistent(self, name: str) -> None:
+        """Make an existing attribute a persistent value."""
+        if not hasattr(self, name):
+            raise AttributeError(f"Cannot make {name!r} persistent: there is no such attribute.")
+        self._persistent.add(name)
+        self._params.discard(name)
+
+    @property
+    def local_link_hooks(self) -> dict[str, LinkHook]:
+        """The hooks of this link alone, by name."""
+        if self._local_link_hooks is None:
+            self._local_link_hooks = {}
+        return self._local_link_hooks
+
+    def add_hook(self, hook: LinkHook, name: str | None = None) -> Self:
+        """Call `hook` around each call of this link, and return the link."""
+        add_local_hook(self, self.local_link_hooks, LinkHook, hook, name)
+        return self
+
+    def delete_hook(self, name: str) -> None:
+        delete_local_hook(self, self.local_link_hooks, name)
+
+    # Walking the hierarchy. Names are visited in sorted order, so that every run agrees.
+
+    def _named_children(self) -> list[tuple[str, Link]]:
+        return []
+
+    def _own_params(self) -> list[tuple[str, Parameter]]:
+        attributes = vars(self)
+        return [
+            (name, attributes[name])
+            for name in sorted(self._params)
+            if attributes[name] is not None
+        ]
+
+    def children(self) -> Iterator[Link]:
+        """The links directly inside this one."""
+        return (child for _, child in self._named_children())
+
+    def links(self, skipself: bool = False) -> Iterator[Link]:
+        """This link and all that are inside it, at any depth."""
+        return (link for _, link in self.namedlinks(skipself))
+
+    def namedlinks(self, skipself: bool = False) -> Iterator[tuple[str, Link]]:
+        """Like `links`, with paths such as '/encoder/0'."""
+        if not skipself:
+            yield "/", self
+        for name, child in self._named_children():
+            for path, link in child.namedlinks():
+                yield f"/{name}{path}".rstrip("/"), link
+
+    def params(self, include_uninit: bool = True) -> Iterator[Parameter]:
+        """The parameters at any depth. One that is registered twice comes twice."""
+        for _, param in self._own_params():
+            if include_uninit or param.array is not None:
+                yield param
+        for child in self.children():
+            yield from child.params(include_uninit)
+
+    def namedparams(self, include_uninit: bool = True) -> Iterator[tuple[str, Parameter]]:
+        """Like `params`, with paths such as '/encoder/0/W'."""
+        for name, param in self._own_params():
+            if include_uninit or param.array is not None:
+                yield f"/{name}", param
+        for name, child in self._named_children():
+            for path, param in child.namedparams(include_uninit):
+                yield f"/{name}{path}", param
+
+    def count_params(self) -> int:
+        """The number of trainable values. A tied parameter counts once."""
+        params = dict.fromkeys(self.params())
+        for param in params:
+            if param.array is None:
+                message = f"The parameter {param.name!r} is not initialized, so it is not counted."
+                warnings.warn(message, stacklevel=2)
+        return sum(param.size for param in params if param.array is not None)
+
+    def device_resident_accept(self, visitor: DeviceResidentsVisitor) -> None:
+        super().device_resident_accept(visitor)
+        for _, param in self._own_params():
+            visitor.visit_variable(param)
+        for name in sorted(self._persistent):
+            if is_array(value := getattr(self, name)):
+                setattr(self, name, visitor.visit_array(value))
+        for child in self.children():
+            child.device_resident_accept(visitor)
+
+    # Gradients and updates
+
+    def cleargrads(self) -> None:
+        """Clear all gradients. Call this before each backward pass, or they add up."""
+        for param in self.params():
+            param.cleargrad()
+
+    def zerograds(self) -> None:
+        """Make all gradients zero. `cleargrads` costs less."""
+        for param in self.params():
+            param.zerograd()
+
+    def addgrads(self, link: Link) -> None:
+        """Add the gradients of a link with the same structure, which may be on another device."""
+        for param, source in self._matching_params(link).items():
+            param.addgrad(source)
+
+    def _matching_params(self, link: Link) -> dict[Parameter, Parameter]:
+        sources = dict(link.namedparams())
+        pairs = {}
+        for path, param in self.namedparams():
+            if path not in sources:
+                raise KeyError(f"The other link has no parameter {path}.")
+            source = pairs[param] = sources[path]
+            if param.array is not None and source.array is not None and param.shape != source.shape:
+                raise ValueError(f"{path} has shape {param.shape} here but {source.shape} there.")
+        return pairs
+
+    @property
+    def update_enabled(self) -> bool:
+        """Whether any parameter has an update rule that is enabled."""
+        return any(rule.enabled for rule in self._update_rules())
+
+    def _update_rules(self) -> list[Any]:
+        return [param.update_rule for param in self.params() if param.update_rule is not None]
+
+    def enable_update(self) -> None:
+        """Undo `disable_update`."""
+        for rule in self._update_rules():
+            rule.enabled = True
+
+    def disable_update(self) -> None:
+        """Freeze all parameters. Call it after `optimizer.setup`, which makes the rules."""
+        for rule in self._update_rules():
+            rule.enabled = False
+
+    # Copying and saving
+
+    def copy(self, mode: str = "share") -> Self:
+        """Copy the hierarchy. The copy has no name.
+
+        With 'share', its parameters use the same arrays but have gradients of their own. With
+        'copy' everything is copied, and with 'init' the parameters are then initialized anew.
+        """
+        if mode not in ("share", "copy", "init"):
+            raise ValueError(f"mode must be 'share', 'copy' or 'init', not {mode!r}.")
+        result = self._sharing_copy() if mode == "share" else copy.deepcopy(self)
+        result.name = None
+        if mode == "init":
+            for param in dict.fromkeys(result.params(include_uninit=False)):
+                param.initialize(param.shape)
+        return result
+
+    def _sharing_copy(self) -> Self:
+        result = copy.copy(self)
+        result._params, result._persistent = set(self._params), set(self._persistent)
+        result._local_link_hooks = copy.copy(self._local_link_hooks)
+        result._copy_children()
+        twins: dict[Parameter, Parameter] = {}  # what is tied here is tied in the copy
+        for original, link in zip(self.links(), result.links(), strict=True):
+            for name, param in original._own_params():
+                if param not in twins:
+                    twins[param] = copy.copy(param) if link is result else vars(link)[name]
+                    twins[param].cleargrad()
+                vars(link)[name] = twins[param]
+        return result
+
+    def _copy_children(self) -> None:
+        """Replace each child with its sharing copy."""
+
+    def repeat(self, n_repeat: int, mode: str = "init") -> Sequential:
+        """Return a Sequential of copies of this link, each made by `copy(mode)`."""
+        from chainer_lite.core.sequential import Sequential
+
+        return Sequential(*(self.copy(mode) for _ in range(n_repeat)))
+
+    def copyparams(self, link: Link, copy_persistent: bool = True) -> None:
+        """Copy the values of a link with the same structure, which may be on another device."""
+        for param, source in self._matching_params(link).items():
+            param.copydata(source)
+        if copy_persistent:
+            sources = dict(link.namedlinks())
+            for path, target in self.namedlinks():
+                for name in target._persistent:
+                    target._take_persistent(name, getattr(sources[path], name))
+
+    def _take_persistent(self, name: str, value: Any) -> None:
+        current = getattr(self, name)
+        if is_array(value) and is_array(current) and current.shape == value.shape:
+            copyto(current, value)
+        else:
+            value = copy.deepcopy(value)
+            setattr(self, name, self.device.send(value) if is_array(value) else value)
+
+    def serialize(self, serializer: Any) -> None:
+        """Save or load the parameters and persistent values, at any depth."""
+        for name, param in self._own_params():
+            stored = serializer(name, param.array)
+            if param.array is None and stored is not None:
+                dtype = getattr(param.initializer, "dtype", None)
+                initializer = as_initializer(stored, NaN())
+                param.array = generate_array(
+                    initializer, stored.shape, param.xp, dtype, param.device
+                )
+        for name in sorted(self._persistent):
+            value = serializer(name, getattr(self, name))
+            was_missing = getattr(self, name) is None and is_array(value)
+            setattr(self, name, self.device.send(value) if was_missing else value)
+        for name, child in self._named_children():
+            child.serialize(serializer[name])
+
+    # Printing
+
+    @property
+    def printable_specs(self) -> Iterator[tuple[str, Any]]:
+        """The (name, value) pairs that `str(link)` shows."""
+        return iter(())
+
+    def _printed_parts(self) -> list[tuple[str, Any]]:
+        return list(self._named_children())
+
+    def __str__(self) -> str:
+        parts = [f"({name}): {part},".replace("\n", "\n  ") for name, part in self._printed_parts()]
+        if parts:
+            return "\n  ".join([f"{type(self).__name__}(", *parts]) + "\n)"
+        specs = ", ".join(f"{name}={value}" for name, value in self.printable_specs)
+        return f"{type(self).__name__}({specs})"
+
+
+def _is_length(value: object) -> bool:
+    return isinstance(value, int | np.integer)

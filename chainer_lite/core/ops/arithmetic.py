@@ -1,0 +1,169 @@
+"""The ops behind Variable's arithmetic operators."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import is_array
+from chainer_lite.backends.dtypes import is_float
+from chainer_lite.core.elementwise import Elementwise
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.variable import Variable, as_variable
+from chainer_lite.kernels import basic
+from chainer_lite.kernels.formulas import Term, m
+
+
+class _Exact(Elementwise):
+    """Arithmetic that keeps integers whole."""
+
+    accepts_integers = True
+
+
+class Neg(_Exact):
+    @staticmethod
+    def value(x: Term) -> Term:
+        return -x
+
+
+class Absolute(Elementwise):
+    @staticmethod
+    def value(x: Term) -> Term:
+        return m.absolute(x)
+
+
+class Floor(Elementwise):
+    @staticmethod
+    def value(x: Term) -> Term:
+        return m.floor(x)
+
+
+class Add(_Exact):
+    @staticmethod
+    def value(lhs: Term, rhs: Term) -> Term:
+        return lhs + rhs
+
+
+class AddConstant(_Exact):
+    @staticmethod
+    def value(x: Term, *, constant: Term) -> Term:
+        return x + constant
+
+
+class Sub(_Exact):
+    @staticmethod
+    def value(lhs: Term, rhs: Term) -> Term:
+        return lhs - rhs
+
+
+class SubConstant(_Exact):
+    @staticmethod
+    def value(x: Term, *, constant: Term) -> Term:
+        return x - constant
+
+
+class SubFromConstant(_Exact):
+    @staticmethod
+    def value(x: Term, *, constant: Term) -> Term:
+        return constant - x
+
+
+class Mul(_Exact):
+    @staticmethod
+    def value(lhs: Term, rhs: Term) -> Term:
+        return lhs * rhs
+
+
+class MulConstant(_Exact):
+    @staticmethod
+    def value(x: Term, *, constant: Term) -> Term:
+        return x * constant
+
+
+class Div(Elementwise):
+    @staticmethod
+    def value(lhs: Term, rhs: Term) -> Term:
+        return lhs / rhs
+
+
+class DivConstant(Elementwise):
+    @staticmethod
+    def value(x: Term, *, constant: Term) -> Term:
+        return x / constant
+
+
+class DivFromConstant(Elementwise):
+    @staticmethod
+    def value(x: Term, *, constant: Term) -> Term:
+        return constant / x
+
+
+class Pow(Elementwise):
+    @staticmethod
+    def value(lhs: Term, rhs: Term) -> Term:
+        return m.power(lhs, rhs)
+
+
+class PowVarConst(Elementwise):
+    @staticmethod
+    def value(x: Term, *, constant: Term) -> Term:
+        return m.constant_power(x, constant)
+
+
+class PowConstVar(Elementwise):
+    @staticmethod
+    def value(x: Term, *, constant: Term) -> Term:
+        return m.power(constant, x)
+
+
+def binary(
+    with_variable: type[Elementwise], with_constant: type[Elementwise], x: Variable, other: Any
+) -> Variable:
+    """`x <operator> other`."""
+    if isinstance(other, Variable):
+        return with_variable().apply((x, other))[0]
+    if _is_number(x, other):
+        return with_constant(other).apply((x,))[0]
+    return with_variable().apply((x, like(x, other)))[0]
+
+
+def reflected(
+    with_variable: type[Elementwise], with_constant: type[Elementwise], x: Variable, other: Any
+) -> Variable:
+    """`other <operator> x`."""
+    if _is_number(x, other):
+        return with_constant(other).apply((x,))[0]
+    return with_variable().apply((like(x, other), x))[0]
+
+
+def _is_number(x: Variable, other: object) -> bool:
+    if type(other) is not float and not isinstance(other, numbers.Real | np.bool_):
+        return False
+    if not (is_float(x.dtype) or isinstance(other, numbers.Integral | np.bool_)):
+        _refuse_fractions(x, repr(other))
+    return True
+
+
+def like(x: Variable, other: Any) -> Variable:
+    """The other operand as a Variable. A plain array takes the dtype of `x`."""
+    if isinstance(other, Variable):
+        return other
+    if isinstance(other, np.generic):
+        other = np.asarray(other)
+    if not is_array(other) or other.dtype.kind not in "biufV":
+        kind = f"an array of {other.dtype}" if is_array(other) else f"a {type(other).__name__}"
+        raise TypeError(f"A Variable combines with real numbers, arrays and Variables, not {kind}.")
+    if is_float(other.dtype) and not is_float(x.dtype):
+        _refuse_fractions(x, f"a {other.dtype} array")
+    if other.ndim == 0 and x.xp is not np:
+        other = x.device.send(other)
+    return as_variable(other if other.dtype == x.dtype else basic.cast(other, x.dtype))
+
+
+def _refuse_fractions(x: Variable, other: str) -> None:
+    raise InvalidType(
+        f"Combining a Variable of {x.dtype} with {other} would lose the fractions. "
+        "Convert the Variable with functions.cast(x, 'float32')."
+    )

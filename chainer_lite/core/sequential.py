@@ -1,0 +1,97 @@
+"""A model that is a pipeline of links and plain functions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from chainer_lite.core.chain import ChainList
+from chainer_lite.core.link import Link
+
+Layer = Callable[..., Any]
+
+
+def _type_name(layer: Layer) -> str:
+    function = layer.func if isinstance(layer, functools.partial) else layer
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+class Sequential(ChainList):
+    """Calls its layers in order. A tuple that one returns becomes the arguments of the next.
+
+    A layer is any callable. Only the links among them are children, and are numbered in paths.
+    """
+
+    def __init__(self, *layers: Layer) -> None:
+        super().__init__()
+        self._layers: list[Layer] = []
+        self._set_items(list(layers))
+
+    def _items(self) -> list[Layer]:
+        return self._layers
+
+    def _set_items(self, items: list[Layer]) -> None:
+        for layer in items:
+            if not callable(layer):
+                raise ValueError(f"A layer must be callable, and {layer!r} is not.")
+        self._layers = items
+        self._set_children([layer for layer in items if isinstance(layer, Link)])
+
+    def _printed_parts(self) -> list[tuple[str, Any]]:
+        return [(str(position), layer) for position, layer in enumerate(self._layers)]
+
+    def forward(self, *x: Any) -> Any:
+        if not self._layers:
+            raise RuntimeError("This Sequential has no layers.")
+        result: Any = x
+        for layer in self._layers:
+            result = layer(*result) if isinstance(result, tuple) else layer(result)
+        return result
+
+    def __add__(self, other: Sequential) -> Sequential:
+        if not isinstance(other, Sequential):
+            raise ValueError(f"Only a Sequential can be added, not a {type(other).__name__}.")
+        return Sequential(*self, *other)
+
+    def __contains__(self, layer: object) -> bool:
+        return layer in self._layers
+
+    def __reversed__(self) -> Iterator[Layer]:
+        return reversed(self._layers)
+
+    # These are the list methods, under the parameter names that callers use.
+
+    def append(self, layer: Layer) -> None:
+        self._set_items([*self, layer])
+
+    def extend(self, sequential: Iterable[Layer]) -> None:
+        self._set_items([*self, *sequential])
+
+    def insert(self, i: int, layer: Layer) -> None:
+        super().insert(i, layer)
+
+    def pop(self, i: int = -1) -> Any:
+        return super().pop(i)
+
+    def remove(self, layer: Layer) -> None:
+        del self[self.index(layer)]
+
+    def count(self, layer: Layer) -> int:
+        return self._layers.count(layer)
+
+    def index(self, layer: Layer, start: int | None = None, end: int | None = None) -> int:
+        return self._layers.index(layer, start or 0, len(self) if end is None else end)
+
+    def count_by_layer_type(self, type_name: str) -> int:
+        """Count the layers whose class, or function, has this name."""
+        return sum(_type_name(layer) == type_name for layer in self)
+
+    def remove_by_layer_type(self, type_name: str) -> None:
+        """Remove the layers whose class, or function, has this name."""
+        self._set_items([layer for layer in self if _type_name(layer) != type_name])
+
+    def flatten(self) -> Sequential:
+        """Return a Sequential of the same layers, with nested Sequentials spliced in."""
+        nested = [layer.flatten() if isinstance(layer, Sequential) else [layer] for layer in self]
+        return Sequential(*(layer for layers in nested for layer in layers))

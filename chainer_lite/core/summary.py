@@ -1,0 +1,86 @@
+"""Running means and standard deviations of reported numbers."""
+
+from __future__ import annotations
+
+import collections
+import json
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import array_module, is_array, is_gpu_array
+from chainer_lite.core.variable import as_array
+
+
+def _in_float64(value: Any) -> Any:
+    """A GPU value stays on its device, so that adding it does not wait."""
+    value = as_array(value)
+    return value.astype(np.float64) if is_gpu_array(value) else np.float64(value)
+
+
+def _is_number(value: Any) -> bool:
+    is_scalar_array = (is_array(value) or isinstance(value, np.generic)) and value.ndim == 0
+    return isinstance(value, numbers.Real) or (is_scalar_array and value.dtype.kind in "biufV")
+
+
+class Summary:
+    """The weighted mean and standard deviation of a series of numbers, summed in float64."""
+
+    def __init__(self) -> None:
+        self._x: Any = 0.0
+        self._x2: Any = 0.0
+        self._n: Any = 0
+
+    def add(self, value: Any, weight: Any = 1) -> None:
+        value, weight = _in_float64(value), _in_float64(weight)
+        self._x = self._x + weight * value
+        self._x2 = self._x2 + weight * value * value
+        self._n = self._n + weight
+
+    def compute_mean(self) -> Any:
+        return self._x / self._n
+
+    def make_statistics(self) -> tuple[Any, Any]:
+        """Return the mean and the standard deviation."""
+        mean = self.compute_mean()
+        xp = array_module(mean)
+        return mean, xp.sqrt(xp.maximum(self._x2 / self._n - mean * mean, 0))
+
+    def serialize(self, serializer: Any) -> None:
+        for key in ("_x", "_x2", "_n"):
+            setattr(self, key, serializer(key, float(getattr(self, key))))
+
+
+class DictSummary:
+    """A Summary for each key of a series of dicts."""
+
+    def __init__(self) -> None:
+        self._summaries: dict[str, Summary] = collections.defaultdict(Summary)
+
+    def add(self, d: Mapping[str, Any]) -> None:
+        """Add the values that are single numbers, or (number, weight) pairs. Others are skipped."""
+        for key, entry in d.items():
+            value, weight = map(as_array, entry if isinstance(entry, tuple) else (entry, 1))
+            if not _is_number(weight):
+                raise ValueError(f"The weight of {key!r} must be one number, not {weight!r}.")
+            if _is_number(value):
+                self._summaries[key].add(value, weight)
+
+    def compute_mean(self) -> dict[str, Any]:
+        return {key: summary.compute_mean() for key, summary in self._summaries.items()}
+
+    def make_statistics(self) -> dict[str, Any]:
+        """Return each mean under its key, and each standard deviation under `key.std`."""
+        statistics = {}
+        for key, summary in self._summaries.items():
+            statistics[key], statistics[f"{key}.std"] = summary.make_statistics()
+        return statistics
+
+    def serialize(self, serializer: Any) -> None:
+        keys = json.loads(str(serializer("_names", json.dumps(list(self._summaries)))))
+        summaries = {key: self._summaries[key] for key in keys}
+        for position, summary in enumerate(summaries.values()):
+            summary.serialize(serializer["_summaries"][str(position)])
+        self._summaries = collections.defaultdict(Summary, summaries)

@@ -1,0 +1,514 @@
+"""An array that remembers how it was computed."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from chainer_lite.backends import cuda
+from chainer_lite.backends.arrays import Array, ArrayModule, Shape, is_array, to_host
+from chainer_lite.backends.devices import (
+    CPU,
+    Device,
+    DeviceSpec,
+    copyto,
+    get_device,
+    get_device_from_array,
+)
+from chainer_lite.backends.dtypes import DType
+from chainer_lite.configuration import config
+from chainer_lite.core import printing
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.gradient_forms import Gradient, UnsetGradient, densified
+from chainer_lite.core.variable_node import VariableNode
+from chainer_lite.kernels import basic
+
+if TYPE_CHECKING:
+    from chainer_lite.core.function_node import FunctionNode
+
+Operand: TypeAlias = Any  # a Variable or an array
+
+
+class Variable:
+    """A NumPy or CuPy array, its gradient, and the graph of ops that led to it.
+
+    Ops on Variables build the graph as they run, and `backward` walks it. The array is not copied.
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "_array", "_grad", "_node")
+    __array_priority__ = 200  # makes `array + variable` call `__radd__`
+
+    _array: Array
+    _grad: Gradient
+    _node: VariableNode
+    _loss_scale: float | None = None  # the factor by which the gradient is too large
+    _device_while_empty: Device = CPU
+
+    def __init__(
+        self,
+        data: Array = None,
+        *,
+        name: str | None = None,
+        grad: Array = None,
+        requires_grad: bool = True,
+    ) -> None:
+        self._array = data if type(data) is np.ndarray else _array_or_none(data)
+        self._grad = None
+        self._node = VariableNode(self, name)
+        self._node.requires_grad = requires_grad
+        if grad is not None:
+            self.grad = grad
+
+    # The array
+
+    @property
+    def array(self) -> Array:
+        """The array, or None if there is none yet."""
+        return self._array
+
+    @array.setter
+    def array(self, array: Array) -> None:
+        old, node = self._array, self._node
+        self._array = array = _array_or_none(array)
+        if array is old:  # as in `x.array -= step`
+            return
+        node._describe(array)
+        if node._data is not None:
+            node._data = array
+        if isinstance(self._grad, UnsetGradient):
+            written = self._grad.written()
+            self._grad = self._grad.emptied() if written is None else written
+
+    data = array
+
+    @property
+    def _values(self) -> Array:
+        if self._array is None:
+            raise AttributeError(f"{self.summary()} has no array yet.")
+        return self._array
+
+    @property
+    def shape(self) -> Shape:
+        shape: Shape = self._values.shape if self._array is None else self._array.shape
+        return shape
+
+    @property
+    def dtype(self) -> DType:
+        dtype: DType = self._values.dtype if self._array is None else self._array.dtype
+        return dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return int(self._values.size)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def item(self) -> Any:
+        """Return the only element as a Python number."""
+        return self._values.item()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self._values)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if self.requires_grad and config.enable_backprop:
+            raise TypeError(
+                "Converting this Variable to an array would cut it off from its gradient. "
+                "If that is what you want, use its `.array`."
+            )
+        return np.array(self._values, dtype, copy=copy)
+
+    def copydata(self, var: Variable) -> None:
+        """Copy the values of `var` into this Variable's array, across devices if need be."""
+        if var._array is None and self._array is None:
+            return
+        if self._array is None:
+            self._allocate_like(var)
+        elif var._array is None:
+            var._allocate_like(self)
+        if var.shape != self.shape:
+            raise InvalidType(f"copydata: cannot copy shape {var.shape} into {self.shape}.")
+        copyto(self._array, var._array)
+
+    def _allocate_like(self, other: Variable) -> None:
+        self.array = self.device.send(other.array.copy())
+
+    # The device
+
+    @property
+    def device(self) -> Device:
+        if self._array is None:
+            return self._device_while_empty
+        return CPU if type(self._array) is np.ndarray else get_device_from_array(self._array)
+
+    @property
+    def xp(self) -> ArrayModule:
+        """The array's module: numpy or cupy."""
+        return self.device.xp
+
+    def to_device(self, device: DeviceSpec) -> None:
+        """Move the array and the gradient, in place. The move is not part of the graph."""
+        target = get_device(device)
+        if self._array is None:
+            self._device_while_empty = target
+        self.array = target.send(self._array)
+        if isinstance(self._grad, Variable):
+            self._grad.to_device(target)
+        elif not isinstance(self._grad, UnsetGradient):
+            self._grad = target.send(densified(self._grad))
+
+    def to_cpu(self) -> None:
+        self.to_device(CPU)
+
+    def to_gpu(self, device: DeviceSpec = None) -> None:
+        self.to_device(cuda._gpu_or_current(device))
+
+    # The gradient
+
+    @property
+    def grad(self) -> Array:
+        """The gradient as an array, or None if it is cleared."""
+        gradient = self._grad = densified(self._grad)
+        if isinstance(gradient, UnsetGradient):
+            return gradient.read(self._array)
+        return gradient._array if isinstance(gradient, Variable) else gradient
+
+    @grad.setter
+    def grad(self, array: Array) -> None:
+        array = _array_or_none(array)
+        self._check_gradient(array)
+        self._grad = array
+
+    @property
+    def grad_var(self) -> Variable | None:
+        """The gradient as a Variable. After double backprop it has a graph of its own."""
+        if isinstance(self._grad, Variable):
+            return self._grad
+        if self.grad is None:
+            return None
+        variable = Variable(self.grad)
+        if not isinstance(self._grad, UnsetGradient):
+            self._grad = variable
+        return variable
+
+    @grad_var.setter
+    def grad_var(self, variable: Variable | None) -> None:
+        if not isinstance(variable, Variable | None):
+            raise TypeError("grad_var takes a Variable. Assign an array to `grad` instead.")
+        self._check_gradient(as_array(variable))
+        self._grad = variable
+
+    def _check_gradient(self, gradient: Array) -> None:
+        if gradient is not None and self._array is not None:
+            problem = gradient_mismatch(gradient, self.shape, self.dtype, self.device)
+            if problem:
+                raise InvalidType(f"The gradient given for {self.summary()} {problem}.")
+
+    def _current_grad(self) -> Gradient:
+        """The gradient as it is stored, or None if it counts as cleared."""
+        gradient = self._grad
+        return gradient.written() if type(gradient) is UnsetGradient else gradient
+
+    def cleargrad(self) -> None:
+        """Forget the gradient. Backprop adds to a gradient that is not cleared."""
+        self._grad = self._loss_scale = None
+
+    def zerograd(self) -> None:
+        """Make the gradient zero. `cleargrad` has the same effect on backprop, and costs less."""
+        self._loss_scale = None
+        if self._array is None:
+            self._grad = UnsetGradient(0.0)
+        else:
+            self._grad = basic.full(self.shape, 0, self.dtype, self.device)
+
+    def addgrad(self, var: Variable) -> None:
+        """Add the gradient of `var` to this Variable's, across devices if need be."""
+        if var._current_grad() is None:
+            return
+        if self._array is None:
+            self._allocate_like(var)
+        gradient = self.device.send(var.grad)
+        self._check_gradient(gradient)
+        backprop.add_to_leaf(self, gradient, is_own=False, loss_scale=var._loss_scale)
+
+    # The graph
+
+    @property
+    def node(self) -> VariableNode:
+        return self._node
+
+    @property
+    def name(self) -> str | None:
+        return self._node.name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        self._node.name = name
+
+    @property
+    def label(self) -> str:
+        return self._node.label
+
+    @property
+    def rank(self) -> int:
+        """The length of the longest path from a leaf to this Variable."""
+        return self._node.rank
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether `backward` computes a gradient for this Variable."""
+        return self._node.requires_grad
+
+    @property
+    def creator(self) -> Any:
+        """The FunctionNode or Function that made this Variable, or None for a leaf."""
+        return self._node.creator
+
+    @creator.setter
+    def creator(self, function: Any) -> None:
+        self._node.creator = function
+
+    @property
+    def creator_node(self) -> FunctionNode | None:
+        return self._node._creator
+
+    @creator_node.setter
+    def creator_node(self, function: FunctionNode | None) -> None:
+        self._node.creator_node = function
+
+    def set_creator(self, gen_func: Any) -> None:
+        self.creator = gen_func
+
+    def set_creator_node(self, fnode: FunctionNode | None) -> None:
+        self.creator_node = fnode
+
+    def retain_data(self) -> None:
+        """Let the graph keep the array after this Variable is gone."""
+        self._node.retain_data()
+
+    def backward(
+        self,
+        retain_grad: bool = False,
+        enable_double_backprop: bool = False,
+        loss_scale: float | None = None,
+    ) -> None:
+        """Add this Variable's gradient with respect to each leaf to that leaf's `grad`.
+
+        It starts from `self.grad`. For a single number that may be left unset, and is then
+        `loss_scale` or 1; optimizers divide the scale out again. `retain_grad` also stores the
+        gradients of intermediate Variables. `enable_double_backprop` gives gradients a graph.
+        """
+        backprop.backward_from(self, retain_grad, enable_double_backprop, loss_scale)
+
+    def unchain(self) -> None:
+        """Forget the creator, so that backprop stops here."""
+        self._node.unchain()
+
+    def unchain_backward(self) -> None:
+        """Take apart the whole graph behind this Variable, as truncated backprop needs."""
+        for function in backprop.ancestors([self._node]):
+            function.unchain()
+
+    # Operators
+
+    def __pos__(self) -> Variable:
+        return self
+
+    def __neg__(self) -> Variable:
+        return arithmetic.Neg().apply((self,))[0]
+
+    def __abs__(self) -> Variable:
+        return arithmetic.Absolute().apply((self,))[0]
+
+    def __add__(self, other: Any) -> Variable:
+        return arithmetic.binary(arithmetic.Add, arithmetic.AddConstant, self, other)
+
+    def __radd__(self, other: Any) -> Variable:
+        return arithmetic.reflected(arithmetic.Add, arithmetic.AddConstant, self, other)
+
+    def __sub__(self, other: Any) -> Variable:
+        return arithmetic.binary(arithmetic.Sub, arithmetic.SubConstant, self, other)
+
+    def __rsub__(self, other: Any) -> Variable:
+        return arithmetic.reflected(arithmetic.Sub, arithmetic.SubFromConstant, self, other)
+
+    def __mul__(self, other: Any) -> Variable:
+        return arithmetic.binary(arithmetic.Mul, arithmetic.MulConstant, self, other)
+
+    def __rmul__(self, other: Any) -> Variable:
+        return arithmetic.reflected(arithmetic.Mul, arithmetic.MulConstant, self, other)
+
+    def __truediv__(self, other: Any) -> Variable:
+        return arithmetic.binary(arithmetic.Div, arithmetic.DivConstant, self, other)
+
+    def __rtruediv__(self, other: Any) -> Variable:
+        return arithmetic.reflected(arithmetic.Div, arithmetic.DivFromConstant, self, other)
+
+    def __floordiv__(self, other: Any) -> Variable:
+        return arithmetic.Floor().apply((self / other,))[0]
+
+    def __rfloordiv__(self, other: Any) -> Variable:
+        return arithmetic.Floor().apply((other / self,))[0]
+
+    def __pow__(self, other: Any) -> Variable:
+        return arithmetic.binary(arithmetic.Pow, arithmetic.PowVarConst, self, other)
+
+    def __rpow__(self, other: Any) -> Variable:
+        return arithmetic.reflected(arithmetic.Pow, arithmetic.PowConstVar, self, other)
+
+    def __matmul__(self, other: Any) -> Variable:
+        return products.matmul(self, arithmetic.like(self, other))
+
+    def __rmatmul__(self, other: Any) -> Variable:
+        return products.matmul(arithmetic.like(self, other), self)
+
+    def __lt__(self, other: Any) -> Array:
+        return basic.compare(operator.lt, self._values, as_array(other))
+
+    def __le__(self, other: Any) -> Array:
+        return basic.compare(operator.le, self._values, as_array(other))
+
+    def __gt__(self, other: Any) -> Array:
+        return basic.compare(operator.gt, self._values, as_array(other))
+
+    def __ge__(self, other: Any) -> Array:
+        return basic.compare(operator.ge, self._values, as_array(other))
+
+    def __eq__(self, other: object) -> Array:
+        return basic.compare(operator.eq, self._values, as_array(other))
+
+    def __ne__(self, other: object) -> Array:
+        return basic.compare(operator.ne, self._values, as_array(other))
+
+    __hash__ = object.__hash__
+
+    def __getitem__(self, slices: Any) -> Variable:
+        return indexing.get_item(self, slices)
+
+    def __iter__(self) -> Iterator[Variable]:
+        return map(self.__getitem__, range(len(self)))
+
+    def reshape(self, *shape: Any) -> Variable:
+        """Like `ndarray.reshape`."""
+        return shaping.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Variable:
+        """Like `ndarray.transpose`."""
+        return shaping.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    @property
+    def T(self) -> Variable:
+        return shaping.transpose(self)
+
+    def mean(
+        self, axis: Any = None, *, weights: Operand = None, keepdims: bool = False
+    ) -> Variable:
+        """Like `functions.mean`."""
+        return averaging.average(self, axis, weights, keepdims)
+
+    # Printing and copying
+
+    def summary(self) -> str:
+        """Name this Variable, for messages."""
+        return f"<variable {self.name or f'at {id(self):#x}'}>"
+
+    def debug_print(self) -> str:
+        """Describe the array and the gradient, with their statistics."""
+        return printing.describe(self)
+
+    def __repr__(self) -> str:
+        return printing.format_values(self.name, self._array, separator=", ")
+
+    def __str__(self) -> str:
+        return printing.format_values(self.name, self._array, separator=" ")
+
+    def __format__(self, spec: str) -> str:
+        return format(to_host(self._values), spec) if spec else str(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies and pickles are leaves: they take everything but the graph."""
+        unset = isinstance(self._grad, UnsetGradient) and self._current_grad() is None
+        return {
+            "array": self._array,
+            "grad": self._grad.emptied() if unset else self.grad,
+            "name": self.name,
+            "requires_grad": self.requires_grad,
+            "attributes": vars(self),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Variable.__init__(
+            self, state["array"], name=state["name"], requires_grad=state["requires_grad"]
+        )
+        self._grad = state["grad"]
+        vars(self).update(state["attributes"])
+
+
+def new_variable(
+    array: Array, requires_grad: bool, creator: FunctionNode | None = None, rank: int = 0
+) -> Variable:
+    """Make a Variable from a trusted array. Every op does, so this skips the constructors."""
+    variable = object.__new__(Variable)
+    variable._array = array
+    variable._grad = None
+    variable._node = node = object.__new__(VariableNode)
+    node._variable = weakref.ref(variable)
+    node._creator = creator
+    node._data = node.name = None
+    node.rank = rank
+    node.requires_grad = requires_grad
+    if array is None:
+        node._describe(None)
+    else:
+        node.shape = array.shape
+        node.dtype = array.dtype
+    return variable
+
+
+def _array_or_none(value: object) -> Array:
+    if value is None or is_array(value):
+        return value
+    if isinstance(value, np.generic):
+        return np.asarray(value)
+    hint = "Use its `.array`" if isinstance(value, Variable) else "Convert it with numpy.asarray"
+    raise TypeError(f"Expected a NumPy or CuPy array, not a {type(value).__name__}. {hint}.")
+
+
+def gradient_mismatch(gradient: Array, shape: Shape, dtype: DType, device: Device | None) -> str:
+    """Say how a gradient fails to fit what it is the gradient of. Empty if it fits."""
+    if gradient.shape != shape:
+        return f"has shape {gradient.shape}, but should have shape {shape}"
+    if gradient.dtype != dtype:
+        return f"is {gradient.dtype}, but should be {dtype}"
+    if device is not None and not device.is_array_supported(gradient):
+        return f"is on {get_device_from_array(gradient)}, but should be on {device}"
+    return ""
+
+
+def as_variable(obj: Operand) -> Variable:
+    """Return a Variable as it is, and wrap an array in one that needs no gradient."""
+    if isinstance(obj, Variable):
+        return obj
+    return new_variable(obj if type(obj) is np.ndarray else _array_or_none(obj), False)
+
+
+def as_array(obj: Any) -> Array:
+    """Return a Variable's array, and anything else as it is."""
+    return obj._array if isinstance(obj, Variable) else obj
+
+
+# These need Variable, and its methods need them. This is the package's only import cycle.
+from chainer_lite.core import backprop  # noqa: E402
+from chainer_lite.core.ops import arithmetic, averaging, indexing, products, shaping  # noqa: E402

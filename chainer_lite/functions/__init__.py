@@ -1,0 +1,70 @@
+"""Differentiable functions of Variables and arrays. Import this as `F`."""
+
+from chainer_lite.core.ops.averaging import average, sum
+from chainer_lite.core.ops.averaging import average as mean
+from chainer_lite.core.ops.indexing import get_item
+from chainer_lite.core.ops.products import matmul
+from chainer_lite.core.ops.shaping import broadcast_to, cast, reshape, sum_to, transpose
+from chainer_lite.functions.activation.pointwise import relu, sigmoid, tanh
+from chainer_lite.functions.activation.softmax import log_softmax, softmax
+from chainer_lite.functions.array.axes import expand_dims, flatten, identity, squeeze, swapaxes
+from chainer_lite.functions.array.joining import concat
+from chainer_lite.functions.connection.convolution import convolution_2d
+from chainer_lite.functions.connection.embed_id import embed_id
+from chainer_lite.functions.connection.linear import linear
+from chainer_lite.functions.evaluation.accuracy import accuracy
+from chainer_lite.functions.loss.softmax_cross_entropy import softmax_cross_entropy
+from chainer_lite.functions.math.arithmetic import absolute, add
+from chainer_lite.functions.math.exponential import exp, log, sqrt, square
+from chainer_lite.functions.math.extremes import argmax, argmin, max, min
+from chainer_lite.functions.noise.dropout import dropout
+from chainer_lite.functions.normalization.batch_normalization import (
+    batch_normalization,
+    fixed_batch_normalization,
+)
+from chainer_lite.functions.pooling.average_pooling import average_pooling_2d
+from chainer_lite.functions.pooling.max_pooling import max_pooling_2d
+
+__all__ = [
+    "absolute",
+    "accuracy",
+    "add",
+    "argmax",
+    "argmin",
+    "average",
+    "average_pooling_2d",
+    "batch_normalization",
+    "broadcast_to",
+    "cast",
+    "concat",
+    "convolution_2d",
+    "dropout",
+    "embed_id",
+    "exp",
+    "expand_dims",
+    "fixed_batch_normalization",
+    "flatten",
+    "get_item",
+    "identity",
+    "linear",
+    "log",
+    "log_softmax",
+    "matmul",
+    "max",
+    "max_pooling_2d",
+    "mean",
+    "min",
+    "relu",
+    "reshape",
+    "sigmoid",
+    "softmax",
+    "softmax_cross_entropy",
+    "sqrt",
+    "square",
+    "squeeze",
+    "sum",
+    "sum_to",
+    "swapaxes",
+    "tanh",
+    "transpose",
+]

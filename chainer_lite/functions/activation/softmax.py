@@ -1,0 +1,51 @@
+"""Softmax and its logarithm."""
+
+from __future__ import annotations
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.core.checks import as_axis, float_input
+from chainer_lite.core.op import Gradients, Op, Wanted
+from chainer_lite.core.ops.arithmetic import Mul, Sub
+from chainer_lite.core.ops.averaging import Sum
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.math.exponential import Exp
+from chainer_lite.kernels import softmax as kernels
+
+
+class _AlongAxis(Op):
+    _retained_outputs = (0,)
+    makes_new_gradients = True
+
+    def __init__(self, axis: int) -> None:
+        self.axis = axis
+
+    def total(self, x: Operand) -> Operand:
+        return Sum((self.axis,), keepdims=True).of(x)
+
+
+class Softmax(_AlongAxis):
+    def compute(self, x: Array) -> Array:
+        return kernels.softmax(x, self.axis)
+
+    def gradients(self, wanted: Wanted, gy: Operand, y: Operand) -> Gradients:
+        return (Mul().of(y, Sub().of(gy, self.total(Mul().of(y, gy)))),)
+
+
+def softmax(x: Operand, axis: int = 1) -> Variable:
+    """`exp(x)`, scaled to sum to 1 along `axis`. Logits of +inf share all the mass."""
+    x = float_input("softmax", "x", x)
+    return Softmax(as_axis("softmax", axis, x.ndim)).apply((x,))[0]
+
+
+class LogSoftmax(_AlongAxis):
+    def compute(self, x: Array) -> Array:
+        return kernels.log_softmax(x, self.axis)
+
+    def gradients(self, wanted: Wanted, gy: Operand, y: Operand) -> Gradients:
+        return (Sub().of(gy, Mul().of(Exp().of(y), self.total(gy))),)
+
+
+def log_softmax(x: Operand, axis: int = 1) -> Variable:
+    """`log(softmax(x))`, which stays finite where the softmax underflows."""
+    x = float_input("log_softmax", "x", x)
+    return LogSoftmax(as_axis("log_softmax", axis, x.ndim)).apply((x,))[0]

@@ -1,0 +1,61 @@
+"""The fully connected layer."""
+
+from __future__ import annotations
+
+import math
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.core.checks import check_ndim, float_input
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.op import Gradients, Op, Wanted
+from chainer_lite.core.ops.averaging import Sum
+from chainer_lite.core.ops.products import MatMul
+from chainer_lite.core.ops.shaping import reshape
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.connection.weights import layer_inputs
+from chainer_lite.kernels import matmul as kernels
+
+
+class LinearFunction(Op):
+    _retained_inputs = (0, 1)
+    makes_new_gradients = True
+
+    def compute(self, x: Array, W: Array, b: Array = None) -> Array:
+        return kernels.linear(x, W, b)
+
+    def gradients(self, wanted: Wanted, gy: Operand, x: Operand, W: Operand) -> Gradients:
+        return (
+            MatMul().of(gy, W) if 0 in wanted else None,
+            MatMul(transa=True).of(gy, x) if 1 in wanted else None,
+            Sum((0,), keepdims=False).of(gy) if 2 in wanted else None,
+        )
+
+
+def count_features(x: Variable, n_batch_axes: int) -> int:
+    shape = x.shape
+    if not 0 < n_batch_axes < len(shape):
+        raise InvalidType(
+            f"linear: x needs at least one batch axis and one more for the features "
+            f"(x: {shape}, n_batch_axes: {n_batch_axes})."
+        )
+    return math.prod(shape[n_batch_axes:])
+
+
+def linear(x: Operand, W: Operand, b: Operand = None, n_batch_axes: int = 1) -> Variable:
+    """`x @ W.T + b`, where W is (outputs, features) and b is (outputs,).
+
+    The first `n_batch_axes` axes of `x` are kept, and the others are flattened into the features.
+    """
+    x, W = float_input("linear", "x", x), float_input("linear", "W", W)
+    check_ndim("linear", "W", W, 2, "(outputs, features)")
+    shape, (outputs, features) = x.shape, W.shape
+    batch, given = shape[:n_batch_axes], count_features(x, n_batch_axes)
+    if given != features:
+        raise InvalidType(
+            f"linear: x has {given} features per example, but W expects {features} "
+            f"(x: {shape}, W: {W.shape})."
+        )
+    if len(shape) > 2:
+        x = reshape(x, (math.prod(batch), features))
+    (y,) = LinearFunction().apply(layer_inputs("linear", x, W, b, outputs))
+    return y if n_batch_axes == 1 else reshape(y, (*batch, outputs))

@@ -1,0 +1,23 @@
+"""The checks that layers with a weight and a bias share."""
+
+from __future__ import annotations
+
+from chainer_lite.core.checks import dtype_mismatch, float_input
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.ops.shaping import cast
+from chainer_lite.core.variable import Operand, Variable
+
+
+def layer_inputs(
+    op: str, x: Variable, W: Variable, b: Operand, outputs: int
+) -> tuple[Variable, ...]:
+    """Return (x, W) or (x, W, b). W is converted to the dtype of x, which b must already have."""
+    dtype = x.dtype
+    if b is None:
+        return x, W if W.dtype == dtype else cast(W, dtype)
+    b = float_input(op, "b", b)
+    if b.dtype != dtype:
+        raise dtype_mismatch(op, "x", dtype, "W" if W.dtype == b.dtype else "b", b.dtype)
+    if b.shape != (outputs,):
+        raise InvalidType(f"{op}: b must have shape ({outputs},) (W: {W.shape}, b: {b.shape}).")
+    return x, W if W.dtype == dtype else cast(W, dtype), b

@@ -1,0 +1,1 @@
+"""Scores that have no gradient."""

@@ -1,0 +1,123 @@
+"""The cross-entropy of a softmax."""
+
+from __future__ import annotations
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import is_float, working_dtype
+from chainer_lite.core.checks import (
+    any_input,
+    check_choice,
+    check_labels,
+    check_same_dtype,
+    float_input,
+)
+from chainer_lite.core.elementwise import Elementwise
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.guarded import device_context
+from chainer_lite.core.op import FusedOp, Gradients, Wanted
+from chainer_lite.core.ops.averaging import sum
+from chainer_lite.core.ops.shaping import cast
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.activation.softmax import log_softmax
+from chainer_lite.functions.math.extremes import Weighted
+from chainer_lite.kernels import basic, softmax
+from chainer_lite.kernels.formulas import Term, m
+
+
+class SoftmaxCrossEntropy(FusedOp):
+    """`weights` says what each position counts for."""
+
+    _retained_inputs = (0, 1)
+
+    def __init__(self, weights: Array, summed: bool, cache_score: bool) -> None:
+        self.weights = weights
+        self.summed = summed
+        self.cache_score = cache_score
+
+    def compute(self, x: Array, t: Array) -> Array:
+        loss, probabilities = softmax.cross_entropy(x, t, self.weights, self.summed)
+        self.probabilities = probabilities if self.cache_score else None
+        return loss
+
+    def gradients(self, wanted: Wanted, gy: Array, x: Array, t: Array) -> Gradients:
+        probabilities = self.probabilities
+        if probabilities is None:
+            probabilities = softmax.cross_entropy(x, t, self.weights, self.summed)[1]
+        return softmax.cross_entropy_gradient(probabilities, t, self.weights, gy), None
+
+    def composed(self, x: Variable, t: Variable) -> Variable:
+        wide = cast(x, self.weights.dtype)
+        targets = softmax.weighted_one_hot(wide.array, t.array, self.weights)
+        counted = _Unless().of(wide, basic.reshape(self.weights, (len(x), 1, *x.shape[2:])))
+        losses = -Weighted().of(log_softmax(counted), targets)
+        return cast(sum(losses, None if self.summed else 1), x.dtype)
+
+
+class _Unless(Elementwise):
+    """x, or 0 where the weight is 0: the logits of an ignored position may be anything."""
+
+    @staticmethod
+    def value(x: Term, weight: Term) -> Term:
+        return m.where(m.equal(weight, 0), 0, x)
+
+
+class _TimesLog(Elementwise):
+    """`t * log(t)`, continued to 0 at 0."""
+
+    @staticmethod
+    def value(t: Term) -> Term:
+        return t * m.log(m.where(m.equal(t, 0), 1, t))
+
+
+def _with_soft_targets(x: Variable, t: Variable, reduce: str, soft_target_loss: str) -> Variable:
+    check_same_dtype("softmax_cross_entropy", t=t, x=x)
+    wide = working_dtype(x.dtype)
+    targets = cast(t, wide)
+    terms = -Weighted().of(log_softmax(cast(x, wide)), targets)
+    if soft_target_loss == "kl-divergence":
+        terms += _TimesLog().of(targets)
+    losses = sum(terms, 1)
+    return cast(losses if reduce == "no" else sum(losses) / max(losses.size, 1), x.dtype)
+
+
+def softmax_cross_entropy(
+    x: Operand,
+    t: Operand,
+    normalize: bool = True,
+    cache_score: bool = True,
+    class_weight: Array = None,
+    ignore_label: int | None = -1,
+    reduce: str = "mean",
+    enable_double_backprop: bool = False,
+    soft_target_loss: str = "cross-entropy",
+) -> Variable:
+    """`-log softmax(x)[t]` for logits x, (batch, classes, ...), and labels t, (batch, ...).
+
+    Positions labelled `ignore_label` count for nothing. Any other label out of range raises, or
+    gives NaN on a GPU. `class_weight` multiplies each position's loss by its label's entry.
+    `reduce='no'` keeps the shape of t. 'mean' divides the sum by the number of positions not
+    ignored, or by the batch size if `normalize` is false. `cache_score` keeps the softmax for the
+    backward pass. `enable_double_backprop` is inert, as higher derivatives always work.
+
+    A float t with the shape of x holds target probabilities, and `soft_target_loss` may then be
+    'kl-divergence'. For such targets `normalize`, `class_weight` and `ignore_label` are inert.
+    """
+    op = "softmax_cross_entropy"
+    x, t = float_input(op, "x", x), any_input(op, "t", t)
+    check_choice(op, "reduce", reduce, "mean", "no")
+    check_choice(op, "soft_target_loss", soft_target_loss, "cross-entropy", "kl-divergence")
+    if is_float(t.dtype) and t.shape == x.shape and x.ndim > 1:
+        return _with_soft_targets(x, t, reduce, soft_target_loss)
+
+    check_labels(op, "x", x, t)
+    if class_weight is not None:
+        class_weight = float_input(op, "class_weight", class_weight).array
+        if class_weight.shape != x.shape[1:2]:
+            raise InvalidType(
+                f"{op}: class_weight needs one entry for each class "
+                f"(x: {x.shape}, class_weight: {class_weight.shape})."
+            )
+    divide_by = None if reduce == "no" else "count" if normalize else "batch"
+    with device_context(op, (x.array, t.array, class_weight)):
+        weights = softmax.label_weights(x.array, t.array, class_weight, ignore_label, divide_by)
+    return SoftmaxCrossEntropy(weights, reduce == "mean", cache_score).apply((x, t))[0]

@@ -1,0 +1,85 @@
+"""Maxima and minima over axes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.core.checks import any_input, as_axes, as_axis, float_input
+from chainer_lite.core.elementwise import Elementwise
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.op import Gradients, Op, Wanted
+from chainer_lite.core.ops.averaging import expand_reduced
+from chainer_lite.core.variable import Operand, Variable, as_array, as_variable
+from chainer_lite.kernels import reduction
+from chainer_lite.kernels.formulas import Term, m
+
+
+class Weighted(Elementwise):
+    """`x * weight`, where a weight of 0 blocks even infinity and NaN."""
+
+    @staticmethod
+    def value(x: Term, weight: Term) -> Term:
+        return m.where(m.equal(weight, 0), 0, x) * weight
+
+    @staticmethod
+    def grad(gy: Term, x: Term, weight: Term) -> tuple[Term, Term]:
+        return m.where(m.equal(weight, 0), 0, gy) * weight, gy * x
+
+
+class Max(Op):
+    _retained_inputs = _retained_outputs = (0,)
+    makes_new_gradients = True
+    largest = True
+
+    def __init__(self, axes: Shape, keepdims: bool) -> None:
+        self.axes = axes
+        self.keepdims = keepdims
+
+    def compute(self, x: Array) -> Array:
+        return reduction.extreme(x, self.axes, self.largest, self.keepdims)
+
+    def gradients(self, wanted: Wanted, gy: Operand, x: Operand, y: Operand) -> Gradients:
+        shares = reduction.tie_shares(as_array(x), as_array(y), self.axes)
+        return (Weighted().of(expand_reduced(gy, x.shape, self.axes), shares),)
+
+
+class Min(Max):
+    largest = False
+
+
+def _nonempty_axes(op: str, x: Variable, axis: Any) -> Shape:
+    axes = as_axes(op, axis, x.ndim)
+    if any(x.shape[axis] == 0 for axis in axes):
+        raise InvalidType(f"{op}: there is nothing to choose from (x: {x.shape}, axis: {axis}).")
+    return axes
+
+
+def max(x: Operand, axis: Any = None, keepdims: bool = False) -> Variable:
+    """The maximum over an axis, a tuple of axes, or by default all. Ties share the gradient."""
+    x = float_input("max", "x", x)
+    return Max(_nonempty_axes("max", x, axis), keepdims).apply((x,))[0]
+
+
+def min(x: Operand, axis: Any = None, keepdims: bool = False) -> Variable:
+    """The minimum over an axis, a tuple of axes, or by default all. Ties share the gradient."""
+    x = float_input("min", "x", x)
+    return Min(_nonempty_axes("min", x, axis), keepdims).apply((x,))[0]
+
+
+def _position(op: str, x: Operand, axis: int | None, largest: bool) -> Variable:
+    x = any_input(op, "x", x)
+    axis = None if axis is None else as_axis(op, axis, x.ndim)
+    _nonempty_axes(op, x, axis)
+    with x.device.create_context():
+        return as_variable(reduction.arg_extreme(x.array, axis, largest))
+
+
+def argmax(x: Operand, axis: int | None = None) -> Variable:
+    """The int32 index of the first maximum along `axis`, or in the flattened `x`."""
+    return _position("argmax", x, axis, largest=True)
+
+
+def argmin(x: Operand, axis: int | None = None) -> Variable:
+    """The int32 index of the first minimum along `axis`, or in the flattened `x`."""
+    return _position("argmin", x, axis, largest=False)

@@ -1,0 +1,52 @@
+"""Dropout (Srivastava et al. 2014)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.configuration import config
+from chainer_lite.core.checks import any_input, float_input
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.op import Gradients, Op, Wanted
+from chainer_lite.core.ops.arithmetic import Mul, like
+from chainer_lite.core.ops.shaping import broadcast_to
+from chainer_lite.core.variable import Operand
+from chainer_lite.kernels.random import dropout_mask
+
+
+class Dropout(Op):
+    makes_new_gradients = True
+
+    def __init__(self, ratio: float, mask: Array) -> None:
+        self.ratio = ratio
+        self.mask = mask
+
+    def compute(self, x: Array) -> Array:
+        if self.mask is None:
+            self.mask = dropout_mask(x, self.ratio)
+        return Mul().of(x, self.mask)
+
+    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+        return (Mul().of(gy, self.mask),)
+
+
+def dropout(
+    x: Operand, ratio: float = 0.5, *, mask: Array = None, return_mask: bool = False
+) -> Any:
+    """Zero each element with probability `ratio`, and scale the others by `1 / (1 - ratio)`.
+
+    When `config.train` is false, x passes unchanged. `return_mask` also returns the array that x
+    was multiplied by (or None), which can be given as `mask` to repeat the same choice.
+    """
+    if not 0 <= ratio < 1:
+        raise InvalidType(f"dropout: ratio must be at least 0 and below 1, but is {ratio}.")
+    if not config.train:
+        y = any_input("dropout", "x", x)
+        return (y, None) if return_mask else y
+    x = float_input("dropout", "x", x)
+    if mask is not None:
+        mask = broadcast_to(like(x, any_input("dropout", "mask", mask).array), x.shape).array
+    node = Dropout(float(ratio), mask)
+    (y,) = node.apply((x,))
+    return (y, node.mask) if return_mask else y

@@ -1,0 +1,143 @@
+"""Batch normalization (Ioffe and Szegedy 2015)."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Any
+
+from chainer_lite.backends.arrays import Array, Shape, is_array
+from chainer_lite.backends.dtypes import is_float, working_dtype
+from chainer_lite.core.checks import as_axes, float_input
+from chainer_lite.core.elementwise import Elementwise
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.guarded import device_context
+from chainer_lite.core.op import FusedOp, Gradients, Wanted
+from chainer_lite.core.ops.averaging import average, reduced_shape
+from chainer_lite.core.ops.shaping import cast, reshape
+from chainer_lite.core.variable import Operand, Variable, as_array
+from chainer_lite.kernels import basic, normalization
+from chainer_lite.kernels.formulas import Term, m
+
+
+class FixedBatchNormalization(Elementwise):
+    @staticmethod
+    def value(x: Term, gamma: Term, beta: Term, mean: Term, var: Term, *, eps: Term) -> Term:
+        return (x - mean) * (gamma / m.sqrt(var + eps)) + beta
+
+
+def _normalized(x: Variable, eps: float, axes: Shape, *parameters: Variable) -> Variable:
+    """Apply gamma, beta, mean and var in the working dtype."""
+    wide, shape = working_dtype(x.dtype), reduced_shape(x.shape, axes, keepdims=True)
+    inputs = (cast(x, wide), *(reshape(cast(one, wide), shape) for one in parameters))
+    return cast(FixedBatchNormalization(eps).apply(inputs)[0], x.dtype)
+
+
+class BatchNormalization(FusedOp):
+    """Its gamma and beta have the working dtype of x."""
+
+    _retained_inputs = (0, 1, 2)
+
+    def __init__(self, eps: float, axes: Shape) -> None:
+        self.eps = eps
+        self.axes = axes
+
+    def compute(self, x: Array, gamma: Array, beta: Array) -> Array:
+        self.mean, self.var = normalization.statistics(x, self.axes)
+        return normalization.normalize(x, gamma, beta, self.mean, self.var, self.eps)
+
+    def gradients(self, wanted: Wanted, gy: Array, x: Array, gamma: Array, _: Array) -> Gradients:
+        return normalization.normalize_gradients(
+            gy, x, gamma, self.mean, self.var, self.eps, self.axes
+        )
+
+    def composed(self, x: Variable, gamma: Variable, beta: Variable) -> Variable:
+        if x.size == 0:
+            return x * 1
+        wide = cast(x, gamma.dtype)
+        mean = average(wide, self.axes, keepdims=True)
+        var = average((wide - mean) ** 2, self.axes)
+        return _normalized(x, self.eps, self.axes, gamma, beta, mean, var)
+
+
+def _batch_axes(op: str, x: Variable, axis: Any, **parameters: Any) -> Shape:
+    """The axes to take statistics over. Each parameter must have the shape of the others."""
+    if axis is None:
+        axis = (0, *range(parameters["gamma"].ndim + 1, x.ndim))
+    axes = tuple(sorted(as_axes(op, axis, x.ndim)))
+    shape = reduced_shape(x.shape, axes, keepdims=False)
+    for name, parameter in parameters.items():
+        if parameter.shape != shape:
+            raise InvalidType(
+                f"{op}: {name} must have shape {shape}, which is that of x without the axes "
+                f"{axes} (x: {x.shape}, {name}: {parameter.shape})."
+            )
+    return axes
+
+
+def batch_normalization(
+    x: Operand,
+    gamma: Operand,
+    beta: Operand,
+    *,
+    eps: float = 2e-5,
+    running_mean: Array = None,
+    running_var: Array = None,
+    decay: float = 0.9,
+    axis: Any = None,
+) -> Variable:
+    """Standardize x by its own mean and variance over `axis`, then scale and shift it.
+
+    By default gamma and beta match the axes of x from 1 on, and the statistics are over all others.
+    The running arrays, if given, keep `decay` of their value and take the rest from this batch, in
+    place; the variance that they take is the unbiased one. An empty batch leaves them alone.
+    """
+    op = "batch_normalization"
+    x, gamma, beta = (
+        float_input(op, "x", x),
+        float_input(op, "gamma", gamma),
+        float_input(op, "beta", beta),
+    )
+    running = {"running_mean": as_array(running_mean), "running_var": as_array(running_var)}
+    if running_mean is None and running_var is None:
+        running = {}
+    elif not all(is_array(array) and is_float(array.dtype) for array in running.values()):
+        raise InvalidType(f"{op}: running_mean and running_var must both be float arrays, or None.")
+    axes = _batch_axes(op, x, axis, gamma=gamma, beta=beta, **running)
+    count = math.prod([x.shape[axis] for axis in axes])
+    if count == 1:
+        warnings.warn(
+            f"{op}: each statistic is taken over one value (x: {x.shape}), so the result is just "
+            "beta. For inference, use `using_config('train', False)`.",
+            stacklevel=2,
+        )
+
+    wide = working_dtype(x.dtype)
+    node = BatchNormalization(float(eps), axes)
+    with device_context(op, (x.array, *running.values())):
+        (y,) = node.apply((x, cast(gamma, wide), cast(beta, wide)))
+        if running and count:
+            weights = (1 - decay, (1 - decay) * count / max(count - 1, 1))
+            for array, value, weight in zip(
+                running.values(), (node.mean, node.var), weights, strict=True
+            ):
+                operands = (array, basic.reshape(value, array.shape))
+                normalization.moving_average.update(operands, (float(decay), float(weight)))
+    return y
+
+
+def fixed_batch_normalization(
+    x: Operand,
+    gamma: Operand,
+    beta: Operand,
+    mean: Operand,
+    var: Operand,
+    eps: float = 2e-5,
+    axis: Any = None,
+) -> Variable:
+    """`batch_normalization` with given statistics, for inference. All five inputs get gradients."""
+    op = "fixed_batch_normalization"
+    x = float_input(op, "x", x)
+    given = {"gamma": gamma, "beta": beta, "mean": mean, "var": var}
+    parameters = {name: float_input(op, name, value) for name, value in given.items()}
+    return _normalized(x, eps, _batch_axes(op, x, axis, **parameters), *parameters.values())

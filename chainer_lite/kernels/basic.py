@@ -1,0 +1,101 @@
+"""Kernels that create, copy, view and index arrays."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, Shape, array_module, force_array, is_array
+from chainer_lite.backends.devices import Device
+from chainer_lite.backends.dtypes import DType, widen, working_dtype
+from chainer_lite.configuration import config
+from chainer_lite.kernels.recording import kernel
+
+
+@kernel
+def full(shape: Shape, value: float, dtype: DType, device: Device) -> Array:
+    with device.create_context():
+        return device.xp.full(shape, value, dtype)
+
+
+@kernel
+def copy(x: Array) -> Array:
+    return x.copy(order="C")
+
+
+@kernel
+def cast(x: Array, dtype: DType) -> Array:
+    return x.astype(dtype, copy=False)
+
+
+@kernel
+def assign(target: Array, value: Array) -> None:
+    target[...] = value
+
+
+@kernel
+def add_into(total: Array, x: Array) -> Array:
+    total += x
+    return total
+
+
+@kernel
+def compare(comparison: Callable[[Any, Any], Any], a: Array, b: Any) -> Array:
+    return force_array(comparison(a, b))
+
+
+@kernel
+def reshape(x: Array, shape: Shape) -> Array:
+    return x.reshape(shape)
+
+
+@kernel
+def transpose(x: Array, axes: Shape) -> Array:
+    return x.transpose(axes)
+
+
+@kernel
+def broadcast_to(x: Array, shape: Shape) -> Array:
+    return array_module(x).broadcast_to(x, shape)
+
+
+@kernel
+def concatenate(arrays: tuple[Array, ...], axis: int) -> Array:
+    return array_module(arrays[0]).concatenate(arrays, axis)
+
+
+@kernel
+def split(x: Array, bounds: Shape, axis: int) -> tuple[Array, ...]:
+    """Views of the stretches of `axis` between consecutive bounds."""
+    before = (slice(None),) * axis
+    return tuple([x[(*before, slice(bounds[i], bounds[i + 1]))] for i in range(len(bounds) - 1)])
+
+
+@kernel
+def gather(x: Array, index: tuple[Any, ...]) -> Array:
+    return force_array(x[index])
+
+
+@kernel
+def scatter(values: Array, index: tuple[Any, ...], shape: Shape) -> Array:
+    """The adjoint of `gather`: zeros of `shape`, with the values added at the index."""
+    xp = array_module(values)
+    may_repeat = any(is_array(part) and part.dtype.kind != "b" for part in index)
+    if not may_repeat:
+        result = xp.zeros(shape, values.dtype)
+        result[index] = values
+        return result
+    result = xp.zeros(shape, working_dtype(values.dtype))
+    add_at(result, index, widen(values))
+    return result.astype(values.dtype, copy=False)
+
+
+def add_at(total: Array, index: Any, values: Array) -> None:
+    """`total[index] += values`, where an index that appears twice adds twice."""
+    xp = array_module(total)
+    if xp is not np and config.warn_nondeterministic:
+        warnings.warn("A GPU adds values with equal indexes in no fixed order.", stacklevel=2)
+    xp.add.at(total, index, values)

@@ -1,0 +1,194 @@
+"""Symbolic elementwise expressions, and their derivatives."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+Partial: TypeAlias = "Callable[..., Term] | None"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Primitive:
+    """An operation that every backend can spell. Calling it on terms makes a term.
+
+    The spellings are format strings over the arguments. `numba` is None where a compiled loop
+    would lose to NumPy's vectorized routine. There is a partial for each argument, called as
+    `partial(t, y, *arguments)`: it gives the change of the result `y` when that argument changes
+    by `t`, and is None where that is always zero.
+    """
+
+    numpy: str
+    cuda: str
+    numba: str | None
+    partials: tuple[Partial, ...]
+    is_boolean: bool = False
+
+    def __call__(self, *arguments: Term | float) -> Term:
+        return _apply(self, tuple(map(as_term, arguments)))
+
+
+class Term:
+    """A named operand, a constant, or a primitive applied to terms.
+
+    Equal expressions are one object, so a shared subexpression is computed once.
+    """
+
+    def __init__(
+        self,
+        primitive: Primitive | None = None,
+        arguments: tuple[Term, ...] = (),
+        *,
+        name: str | None = None,
+        value: float | None = None,
+    ) -> None:
+        self.primitive = primitive
+        self.arguments = arguments
+        self.name = name
+        self.value = value
+
+    def __add__(self, other: Term | float) -> Term:
+        return _add(self, other)
+
+    def __radd__(self, other: float) -> Term:
+        return _add(other, self)
+
+    def __sub__(self, other: Term | float) -> Term:
+        return _subtract(self, other)
+
+    def __rsub__(self, other: float) -> Term:
+        return _subtract(other, self)
+
+    def __mul__(self, other: Term | float) -> Term:
+        return _multiply(self, other)
+
+    def __rmul__(self, other: float) -> Term:
+        return _multiply(other, self)
+
+    def __truediv__(self, other: Term | float) -> Term:
+        return _divide(self, other)
+
+    def __rtruediv__(self, other: float) -> Term:
+        return _divide(other, self)
+
+    def __neg__(self) -> Term:
+        return _negative(self)
+
+    def __lt__(self, other: Term | float) -> Term:
+        return _less(self, other)
+
+    def __gt__(self, other: Term | float) -> Term:
+        return _less(other, self)
+
+    def __le__(self, other: Term | float) -> Term:
+        return _less_equal(self, other)
+
+    def __ge__(self, other: Term | float) -> Term:
+        return _less_equal(other, self)
+
+    def __and__(self, other: Term) -> Term:
+        return _and(self, other)
+
+    def __or__(self, other: Term) -> Term:
+        return _or(self, other)
+
+    def __bool__(self) -> bool:
+        raise TypeError("A formula cannot branch in Python. Use where(condition, a, b).")
+
+
+@functools.cache
+def operand(name: str) -> Term:
+    return Term(name=name)
+
+
+@functools.lru_cache(maxsize=None, typed=True)
+def as_term(value: Term | float) -> Term:
+    return value if isinstance(value, Term) else Term(value=value)
+
+
+@functools.cache
+def _apply(primitive: Primitive, arguments: tuple[Term, ...]) -> Term:
+    return Term(primitive, arguments)
+
+
+def operator(symbol: str, *partials: Partial) -> Primitive:
+    spelling = f"({{0}} {symbol} {{1}})"
+    return Primitive(spelling, spelling, spelling, partials or (None, None), not partials)
+
+
+_add = operator("+", lambda t, y, a, b: t, lambda t, y, a, b: t)
+_subtract = operator("-", lambda t, y, a, b: t, lambda t, y, a, b: -t)
+_multiply = operator("*", lambda t, y, a, b: t * b, lambda t, y, a, b: t * a)
+_divide = operator("/", lambda t, y, a, b: t / b, lambda t, y, a, b: -(t / b) * y)
+_negative = Primitive("(-{0})", "(-{0})", "(-{0})", (lambda t, y, x: -t,))
+_less = operator("<")
+_less_equal = operator("<=")
+_and = Primitive("np.logical_and({0}, {1})", "({0} && {1})", "({0} & {1})", (None, None), True)
+_or = Primitive("np.logical_or({0}, {1})", "({0} || {1})", "({0} | {1})", (None, None), True)
+
+
+def in_order(results: Iterable[Term]) -> list[Term]:
+    """Every term that the results depend on, each after its arguments."""
+    ordered: dict[Term, None] = {}
+
+    def visit(term: Term) -> None:
+        if term not in ordered:
+            for argument in term.arguments:
+                visit(argument)
+            ordered[term] = None
+
+    for result in results:
+        visit(result)
+    return list(ordered)
+
+
+def substitute(result: Term, replacements: Mapping[Term, Term]) -> Term:
+    rebuilt = dict(replacements)
+    for term in in_order([result]):
+        if term not in rebuilt and term.primitive is not None:
+            rebuilt[term] = term.primitive(*(rebuilt.get(a, a) for a in term.arguments))
+    return rebuilt.get(result, result)
+
+
+def derivative(result: Term, source: Term, seed: Term) -> Term | None:
+    """Return `seed * d result / d source`, or None if that is zero.
+
+    This works forward from the source. Then `where` selects among finished derivatives, and a NaN
+    in the branch not taken never reaches the answer.
+    """
+    changes = {source: seed}
+    for term in in_order([result]):
+        if term.primitive is not None:
+            parts = [
+                partial(changes[argument], term, *term.arguments)
+                for argument, partial in zip(term.arguments, term.primitive.partials, strict=True)
+                if partial is not None and argument in changes
+            ]
+            if parts:
+                changes[term] = functools.reduce(_add, parts)
+    return changes.get(result)
+
+
+def spell(
+    results: Iterable[Term],
+    spelling: Callable[[Term, list[str]], str],
+    assignment: str,
+) -> tuple[list[str], list[str]]:
+    """Write terms as source code: statements for the shared terms, and an expression per result.
+
+    `spelling(term, arguments)` writes one term, given the text of its arguments.
+    """
+    results = list(results)
+    terms = in_order(results)
+    uses = [*results, *(argument for term in terms for argument in term.arguments)]
+    statements: list[str] = []
+    texts: dict[Term, Any] = {}
+    for term in terms:
+        texts[term] = spelling(term, [texts[argument] for argument in term.arguments])
+        if term.primitive is not None and uses.count(term) > 1:
+            temporary = f"shared{len(statements)}"
+            statements.append(assignment.format(temporary, texts[term]))
+            texts[term] = temporary
+    return statements, [texts[result] for result in results]

@@ -1,0 +1,79 @@
+"""Standardizing an array over some axes, then scaling and shifting it.
+
+The statistics have length 1 along those axes, and `gamma` and `beta` lack them. All four have the
+working dtype.
+"""
+
+from __future__ import annotations
+
+import math
+
+from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.kernels.formulas import Term, formula, m
+from chainer_lite.kernels.recording import kernel
+from chainer_lite.kernels.reduction import wide_sum
+
+
+@formula
+def _deviations(x: Term, center: Term) -> tuple[Term, Term]:
+    return x - center, (x - center) * (x - center)
+
+
+@formula
+def _inverse_std(var: Term, *, eps: Term) -> Term:
+    return 1 / m.sqrt(var + eps)
+
+
+@formula
+def _scale_and_shift(x: Term, mean: Term, scale: Term, beta: Term) -> Term:
+    return (x - mean) * scale + beta
+
+
+@formula
+def _gradient_moments(gy: Term, x: Term, mean: Term) -> tuple[Term, Term]:
+    return gy, gy * (x - mean)
+
+
+@formula
+def _input_gradient(gy: Term, x: Term, mean: Term, scale: Term, offset: Term, tilt: Term) -> Term:
+    return (gy - offset - (x - mean) * tilt) * scale
+
+
+@formula
+def moving_average(average: Term, value: Term, *, decay: Term, weight: Term) -> Term:
+    return average * decay + value * weight
+
+
+def _count(x: Array, axes: Shape) -> int:
+    return max(math.prod(x.shape[axis] for axis in axes), 1)
+
+
+@kernel
+def statistics(x: Array, axes: Shape) -> tuple[Array, Array]:
+    """The mean and the biased variance."""
+    count = _count(x, axes)
+    center = wide_sum(x, axes) / count
+    # The second pass also measures the rounding error of the first, and removes it.
+    error, square = (total / count for total in _deviations.total((x, center), (), axes))
+    return center + error, abs(square - error * error)
+
+
+@kernel
+def normalize(x: Array, gamma: Array, beta: Array, mean: Array, var: Array, eps: float) -> Array:
+    (inverse_std,) = _inverse_std.evaluate((var,), (eps,))
+    scale = gamma.reshape(mean.shape) * inverse_std
+    return _scale_and_shift.evaluate((x, mean, scale, beta.reshape(mean.shape)))[0]
+
+
+@kernel
+def normalize_gradients(
+    gy: Array, x: Array, gamma: Array, mean: Array, var: Array, eps: float, axes: Shape
+) -> tuple[Array, Array, Array]:
+    """The gradients of x, gamma and beta, where the statistics are those of x."""
+    count = _count(x, axes)
+    (inverse_std,) = _inverse_std.evaluate((var,), (eps,))
+    gbeta, moment = _gradient_moments.total((gy, x, mean), (), axes)
+    ggamma = moment * inverse_std
+    scale, tilt = gamma.reshape(mean.shape) * inverse_std, ggamma * inverse_std / count
+    (gx,) = _input_gradient.evaluate((gy, x, mean, scale, gbeta / count, tilt))
+    return gx, ggamma.reshape(gamma.shape), gbeta.reshape(gamma.shape)

@@ -1,0 +1,66 @@
+"""Kernels that reduce axes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, Shape, force_array
+from chainer_lite.backends.dtypes import is_float, working_dtype
+from chainer_lite.kernels import jit
+from chainer_lite.kernels.formulas import Term, formula
+from chainer_lite.kernels.recording import kernel
+
+
+@formula
+def _summand(x: Term) -> Term:
+    return x
+
+
+def wide_sum(x: Array, axes: Shape) -> Array:
+    """Sum in the working dtype, and keep the axes."""
+    if type(x) is np.ndarray and x.itemsize > 2 and jit.is_worthwhile(x.size):
+        return _summand.total((x,), (), axes)[0]
+    dtype = working_dtype(x.dtype) if is_float(x.dtype) else None
+    return force_array(x.sum(axes, dtype, keepdims=True))
+
+
+@kernel
+def scaled_sum(x: Array, axes: Shape, divisor: float, shape: Shape) -> Array:
+    """Sum over `axes`, divide, and give the result `shape`."""
+    total = wide_sum(x, axes)
+    if divisor != 1:
+        total /= divisor
+    return total.astype(x.dtype, copy=False).reshape(shape)
+
+
+def broadcast_axes(shape: Shape, larger: Shape) -> Shape:
+    """The axes of `larger` along which an array of `shape` is repeated to fill it."""
+    added = len(larger) - len(shape)
+    if added < 0 or any(size not in (1, larger[at]) for at, size in enumerate(shape, added)):
+        raise ValueError(f"shape {shape} does not broadcast to {larger}")
+    stretched = [at for at, size in enumerate(shape, added) if size != larger[at]]
+    return (*range(added), *stretched)
+
+
+def sum_to(x: Array, shape: Shape) -> Array:
+    """Sum an array down to `shape`, undoing a broadcast."""
+    shape = tuple(shape)
+    return x if x.shape == shape else scaled_sum(x, broadcast_axes(shape, x.shape), 1, shape)
+
+
+@kernel
+def extreme(x: Array, axes: Shape, largest: bool, keepdims: bool) -> Array:
+    return force_array((x.max if largest else x.min)(axes, keepdims=keepdims))
+
+
+@kernel
+def arg_extreme(x: Array, axis: int | None, largest: bool) -> Array:
+    return force_array((x.argmax if largest else x.argmin)(axis), np.int32)
+
+
+@kernel
+def tie_shares(x: Array, extremes: Array, axes: Shape) -> Array:
+    """Each element's share of an extreme: 1 / n where n elements equal it, and 0 elsewhere."""
+    extremes = extremes.reshape([1 if axis in axes else n for axis, n in enumerate(x.shape)])
+    is_extreme = force_array((x == extremes) | (x != x), working_dtype(x.dtype))
+    return force_array(is_extreme / wide_sum(is_extreme, axes), x.dtype)

@@ -1,0 +1,40 @@
+"""What the links with a weight `W` and a bias `b` share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from chainer_lite.core.checks import float_input
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.link import Link
+from chainer_lite.core.parameter import Parameter
+from chainer_lite.initializers.fixed import Zero, as_initializer
+from chainer_lite.initializers.random import LeCunNormal
+
+
+class Layer(Link):
+    """W starts out uninitialized, and b is None if `nobias`."""
+
+    W: Parameter
+    b: Parameter | None
+
+    def __init__(self, outputs: int, nobias: bool, initialW: Any, initial_bias: Any) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.W = Parameter(as_initializer(initialW, LeCunNormal()))
+            self.b = None if nobias else Parameter(as_initializer(initial_bias, Zero()), outputs)
+
+    def _adopt(self, W: Any, b: Any) -> None:
+        """Take copies of given arrays as the parameters, and move to their device."""
+        op = f"{type(self).__name__}.from_params"
+        weight = float_input(op, "W", W)
+        self.to_device(weight.device)
+        self.W.array = weight.array.copy()
+        if self.b is None:
+            if b is not None:
+                raise InvalidType(f"{op}: b was given together with nobias=True.")
+            return
+        bias = self.b.array if b is None else float_input(op, "b", b).array
+        if bias.shape != self.b.shape:
+            raise InvalidType(f"{op}: b must have shape {self.b.shape}, not {bias.shape}.")
+        self.b.array = self.device.send(bias).astype(weight.dtype)

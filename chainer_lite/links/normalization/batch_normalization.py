@@ -1,0 +1,123 @@
+"""The batch normalization layer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.configuration import config, get_dtype
+from chainer_lite.core.checks import as_axes, as_integers, float_input
+from chainer_lite.core.link import Link
+from chainer_lite.core.ops.averaging import reduced_shape
+from chainer_lite.core.parameter import Parameter
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.normalization.batch_normalization import (
+    batch_normalization,
+    fixed_batch_normalization,
+)
+from chainer_lite.initializers.base import generate_array
+from chainer_lite.initializers.fixed import Constant, as_initializer, with_dtype
+
+
+class BatchNormalization(Link):
+    """Normalizes by the batch's statistics in training, and by their running averages otherwise.
+
+    Give `size`, the shape of the parameters, or `axis`, the axes to take statistics over; then the
+    shape comes from the first input. Under `mixed16` the parameters and averages are float32.
+    """
+
+    gamma: Parameter | None = None
+    beta: Parameter | None = None
+    avg_mean: Array
+    avg_var: Array
+    N: int
+
+    def __init__(
+        self,
+        size: Any = None,
+        decay: float = 0.9,
+        eps: float = 2e-5,
+        dtype: Any = None,
+        use_gamma: bool = True,
+        use_beta: bool = True,
+        initial_gamma: Any = None,
+        initial_beta: Any = None,
+        axis: Any = None,
+        initial_avg_mean: Any = None,
+        initial_avg_var: Any = None,
+    ) -> None:
+        if size is None and axis is None:
+            raise RuntimeError("BatchNormalization needs a size or an axis.")
+        super().__init__()
+        self.size = size
+        self.decay = decay
+        self.eps = eps
+        self.axis = (axis,) if isinstance(axis, int) else axis
+        self._dtype = get_dtype(dtype, map_mixed16=np.float32)
+        self._initial_avg_mean = self._initializer(initial_avg_mean, 0)
+        self._initial_avg_var = self._initializer(initial_avg_var, 1)
+        with self.init_scope():
+            if use_gamma:
+                self.gamma = Parameter(self._initializer(initial_gamma, 1))
+            if use_beta:
+                self.beta = Parameter(self._initializer(initial_beta, 0))
+        for name, value in (("avg_mean", None), ("avg_var", None), ("N", 0)):
+            self.add_persistent(name, value)
+        if size is not None:
+            self._initialize_params(as_integers("BatchNormalization", "size", size))
+
+    def _initializer(self, given: Any, default: float) -> Any:
+        return with_dtype(as_initializer(given, Constant(default)), self._dtype)
+
+    def _generate(self, initializer: Any, shape: Shape) -> Array:
+        return generate_array(initializer, shape, self.xp, self._dtype, self.device)
+
+    def _initialize_params(self, shape: Shape) -> None:
+        self.avg_mean = self._generate(self._initial_avg_mean, shape)
+        self.avg_var = self._generate(self._initial_avg_var, shape)
+        for param in (self.gamma, self.beta):
+            if param is not None and param.array is None:
+                param.initialize(shape)
+
+    @property
+    def printable_specs(self) -> Iterator[tuple[str, Any]]:
+        for name in ("size", "decay", "eps"):
+            yield name, getattr(self, name)
+        yield "dtype", self._dtype
+        yield "use_gamma", self.gamma is not None
+        yield "use_beta", self.beta is not None
+
+    def forward(self, x: Operand, *, finetune: bool = False) -> Variable:
+        """With `finetune`, the averages become the plain mean of the batches since its start."""
+        if self.avg_mean is None:
+            x = float_input("batch_normalization", "x", x)
+            axes = as_axes("batch_normalization", self.axis, x.ndim)
+            self._initialize_params(reduced_shape(x.shape, axes, keepdims=False))
+        shape = self.avg_mean.shape
+        gamma = self._generate(Constant(1), shape) if self.gamma is None else self.gamma
+        beta = self._generate(Constant(0), shape) if self.beta is None else self.beta
+        if not config.train:
+            statistics = (self.avg_mean, self.avg_var)
+            return fixed_batch_normalization(x, gamma, beta, *statistics, self.eps, self.axis)
+
+        updates = not config.in_recomputing  # the first computation has counted this batch
+        y = batch_normalization(
+            x,
+            gamma,
+            beta,
+            eps=self.eps,
+            running_mean=self.avg_mean if updates else None,
+            running_var=self.avg_var if updates else None,
+            decay=self.N / (self.N + 1) if finetune else self.decay,
+            axis=self.axis,
+        )
+        if finetune and updates and y.size:
+            self.N += 1
+        return y
+
+    def start_finetuning(self) -> None:
+        """Make the next call with `finetune=True` start the averages afresh."""
+        self.N = 0

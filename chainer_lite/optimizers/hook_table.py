@@ -1,0 +1,40 @@
+"""The hooks of an optimizer or an update rule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+Hook = Callable[..., None]
+
+
+class HookTable:
+    """Hooks by name, in the order of registration. Each runs before or after the update."""
+
+    def __init__(self) -> None:
+        self._hooks: dict[str, tuple[str, Hook]] = {}
+
+    def add(self, hook: Any, name: str | None, timing: str) -> None:
+        if not callable(hook):
+            raise TypeError(f"A hook must be callable, and {hook!r} is not.")
+        if timing == "auto":
+            timing = getattr(hook, "timing", "pre")
+        if timing not in ("pre", "post"):
+            raise ValueError(f"timing must be 'pre', 'post' or 'auto', not {timing!r}.")
+        name = name or getattr(hook, "name", None) or getattr(hook, "__name__", None)
+        if name is None:
+            raise ValueError(f"The hook {hook!r} has no name, so add_hook must be given one.")
+        if name in self._hooks:
+            raise KeyError(f"There already is a hook named {name!r}. Give this one another name.")
+        self._hooks[name] = (timing, hook)
+
+    def remove(self, name: str) -> None:
+        if self._hooks.pop(name, None) is None:
+            raise KeyError(f"There is no hook named {name!r}.")
+
+    def at(self, timing: str) -> list[Hook]:
+        if timing not in ("pre", "post"):
+            raise ValueError(f"timing must be 'pre' or 'post', not {timing!r}.")
+        return (
+            [hook for when, hook in self._hooks.values() if when == timing] if self._hooks else []
+        )

@@ -1,0 +1,55 @@
+"""Hyperparameters that an optimizer sets for all parameters, and a rule may override for one."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+
+class Hyperparameter:
+    """A bag of attributes. One that is not set here is read from the parent."""
+
+    def __init__(self, parent: Hyperparameter | None = None) -> None:
+        self._parent = parent
+
+    def __getattr__(self, name: str) -> Any:
+        parent = self.__dict__.get("_parent")
+        if parent is None or name.startswith("__"):
+            raise AttributeError(f"There is no hyperparameter {name!r}.")
+        return getattr(parent, name)
+
+    if TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: Any) -> None: ...
+
+    @property
+    def parent(self) -> Hyperparameter | None:
+        return self._parent
+
+    def get_dict(self) -> dict[str, Any]:
+        """All values, the inherited ones included."""
+        inherited = {} if self._parent is None else self._parent.get_dict()
+        return inherited | {name: value for name, value in vars(self).items() if name != "_parent"}
+
+    def __repr__(self) -> str:
+        values = ", ".join(f"{name}={value}" for name, value in sorted(self.get_dict().items()))
+        return f"Hyperparameter({values})"
+
+
+class HyperparameterProxy:
+    """Makes `optimizer.lr` stand for `optimizer.hyperparam.lr`."""
+
+    def __init__(self, attr_name: str) -> None:
+        self._name = attr_name
+
+    def __get__(self, owner: Any, owner_type: type | None = None) -> Any:
+        return self if owner is None else getattr(owner.hyperparam, self._name)
+
+    def __set__(self, owner: Any, value: Any) -> None:
+        setattr(owner.hyperparam, self._name, value)
+
+
+def hyperparameter(parent: Hyperparameter | None = None, **values: Any) -> Hyperparameter:
+    """A Hyperparameter with those of the values that are not None."""
+    result = Hyperparameter(parent)
+    vars(result).update({name: value for name, value in values.items() if value is not None})
+    return result

@@ -1,0 +1,217 @@
+"""The base classes of optimizers."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Callable
+from typing import Any, Self
+
+from chainer_lite.core.link import Link
+from chainer_lite.core.parameter import Parameter
+from chainer_lite.core.serializer import AbstractSerializer
+from chainer_lite.core.variable import Variable
+from chainer_lite.optimizers.hook_table import Hook, HookTable
+from chainer_lite.optimizers.hyperparameter import Hyperparameter
+from chainer_lite.optimizers.update_rule import UpdateRule, count_step
+
+_MAX_LOSS_SCALE = 65504.0  # the largest float16
+
+
+class Optimizer:
+    """Updates the parameters of the link that `setup` gives it. `t` counts the updates."""
+
+    target: Link = None  # type: ignore[assignment]
+    t = 0
+    epoch = 0
+    use_auto_new_epoch = False
+
+    _hooks: HookTable
+    _loss_scale: float | None = None
+    _scale_growth: float | None = None  # per step; None unless the scale is dynamic
+    _overflowed = False
+    _ever_overflowed = False
+
+    def setup(self, link: Link) -> Self:
+        """Start optimizing `link`, and return this optimizer."""
+        if not isinstance(link, Link):
+            raise TypeError(f"An optimizer's target must be a Link, not a {type(link).__name__}.")
+        self.target = link
+        self.t = self.epoch = 0
+        self._hooks = HookTable()
+        return self
+
+    def _check_set_up(self) -> None:
+        if self.target is None:
+            raise RuntimeError(f"This {type(self).__name__} has no target. Call setup(link) first.")
+
+    def _params(self) -> list[Parameter]:
+        """The target's parameters. A tied one comes once."""
+        self._check_set_up()
+        return list(dict.fromkeys(self.target.params()))
+
+    def update(
+        self, lossfun: Callable[..., Variable] | None = None, *args: Any, **kwds: Any
+    ) -> None:
+        """Take one step. Given `lossfun`, first get the gradients of `lossfun(*args, **kwds)`."""
+        raise NotImplementedError
+
+    def new_epoch(self, auto: bool = False) -> None:
+        """Add one to `epoch`. Either an updater does this, with `auto`, or the user does."""
+        if auto != self.use_auto_new_epoch:
+            raise RuntimeError(
+                f"new_epoch(auto={auto}) was called, but use_auto_new_epoch is "
+                f"{self.use_auto_new_epoch}. Epochs would be counted twice or not at all."
+            )
+        self.epoch += 1
+
+    def add_hook(self, hook: Hook, name: str | None = None, timing: str = "auto") -> None:
+        """Call a hook before ('pre') or after ('post') each update.
+
+        It is called as `hook(optimizer)`, or as `hook(rule, param)` for each parameter if it has
+        a true `call_for_each_param`. The gradients that it sees have no loss scale.
+        """
+        self._check_set_up()
+        self._hooks.add(hook, name, timing)
+
+    def remove_hook(self, name: str) -> None:
+        self._check_set_up()
+        self._hooks.remove(name)
+
+    def call_hooks(self, timing: str = "pre") -> None:
+        self._check_set_up()
+        for hook in self._hooks.at(timing):
+            self.call_hook(hook)
+
+    def call_hook(self, hook: Hook) -> None:
+        if getattr(hook, "call_for_each_param", False):
+            for param in self._params():
+                hook(param.update_rule, param)
+        else:
+            hook(self)
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Save or load the counters and each parameter's state, but not the parameters."""
+        self._check_set_up()
+        self.t = serializer("t", self.t)
+        self.epoch = serializer("epoch", self.epoch)
+        for path, param in self.target.namedparams():
+            if param.update_rule is not None:
+                param.update_rule.serialize(serializer[path])
+
+    def loss_scaling(self, interval: int = 1000, scale: float | None = None) -> None:
+        """Scale the loss in `update(lossfun)`, so that small 16-bit gradients survive.
+
+        Without `scale` it is dynamic. It starts at 1 and doubles at each step until a gradient
+        overflows. Each overflow skips its step and halves the scale, which from then on takes
+        `interval` steps to double.
+        """
+        if scale is not None:
+            self._scale_growth, self._overflowed = None, False
+            self.set_loss_scale(scale)
+        elif interval < 1:
+            raise ValueError(f"interval must be at least 1, but is {interval}.")
+        else:
+            self._scale_growth, self._loss_scale = 2 ** (1 / interval), 1.0
+
+    def set_loss_scale(self, loss_scale: float) -> None:
+        if not loss_scale > 0:
+            raise ValueError(f"The loss scale must be positive, but is {loss_scale}.")
+        self._loss_scale = loss_scale
+
+    def check_nan_in_grads(self) -> None:
+        """Under dynamic loss scaling, note whether any gradient is not finite."""
+        if self._scale_growth is None:
+            return
+        self._overflowed = False
+        for path, param in self.target.namedparams(include_uninit=False):
+            if param._current_grad() is not None and not param.xp.isfinite(param.grad).all():
+                self._overflowed = self._ever_overflowed = True
+                warnings.warn(
+                    f"The gradient of {path} is not finite at step {self.t} with loss scale "
+                    f"{self._loss_scale}, so the step is skipped.",
+                    stacklevel=3,
+                )
+                return
+
+    def is_safe_to_update(self) -> bool:
+        return not self._overflowed
+
+    def update_loss_scale(self) -> None:
+        """Under dynamic loss scaling, choose the scale for the next step."""
+        if self._scale_growth is not None:
+            growth = self._scale_growth if self._ever_overflowed else 2.0
+            scale = (self._loss_scale or 1) * (0.5 if self._overflowed else growth)
+            self._loss_scale = min(max(scale, 1.0), _MAX_LOSS_SCALE)
+
+
+class GradientMethod(Optimizer):
+    """An optimizer that gives each parameter an UpdateRule, made by `create_update_rule`."""
+
+    _use_cleargrads = True
+    _use_fp32_update = False
+
+    def __init__(self) -> None:
+        self.hyperparam = Hyperparameter()
+
+    def create_update_rule(self) -> UpdateRule:
+        raise NotImplementedError(f"{type(self).__name__} must define create_update_rule.")
+
+    def setup(self, link: Link) -> Self:
+        super().setup(link)
+        for param in self._params():
+            param.update_rule = self.create_update_rule()
+            if self._use_fp32_update:
+                param.update_rule.use_fp32_update()
+        return self
+
+    def use_cleargrads(self, use: bool = True) -> None:
+        """Choose whether `update(lossfun)` clears the old gradients or sets them to zero."""
+        self._use_cleargrads = use
+
+    def use_fp32_update(self, flag: bool = True) -> None:
+        """Call `UpdateRule.use_fp32_update` for every parameter, now and at `setup`."""
+        self._use_fp32_update = flag
+        if self.target is not None:
+            for rule in self.target._update_rules():
+                rule.use_fp32_update(flag)
+
+    def reallocate_cleared_grads(self) -> None:
+        """Give a gradient of zero to each initialized parameter that has none."""
+        for param in self._params():
+            if param._current_grad() is None and param.array is not None:
+                param.zerograd()
+
+    def call_hook(self, hook: Hook) -> None:
+        super().call_hook(hook)
+        self.reallocate_cleared_grads()
+
+    def update(
+        self, lossfun: Callable[..., Variable] | None = None, *args: Any, **kwds: Any
+    ) -> None:
+        self._check_set_up()
+        if lossfun is not None:
+            loss = lossfun(*args, **kwds)
+            (self.target.cleargrads if self._use_cleargrads else self.target.zerograds)()
+            loss.backward(loss_scale=self._loss_scale)
+            del loss  # frees the graph before the update needs memory
+
+        self.reallocate_cleared_grads()
+        self.check_nan_in_grads()
+        if self.is_safe_to_update():
+            self._update_params(self._params())
+        else:
+            count_step(self)
+        self.update_loss_scale()
+
+    def _update_params(self, params: list[Parameter]) -> None:
+        with contextlib.ExitStack() as scope:
+            for param in params:
+                rule = param.update_rule
+                if rule is not None and param.array is not None and rule._needs_true_scale(param):
+                    scope.enter_context(rule._at_true_scale(param))
+            self.call_hooks("pre")
+            count_step(self)
+            for param in params:
+                param.update()
+            self.call_hooks("post")

@@ -1,0 +1,95 @@
+"""Stochastic gradient descent, plain and with momentum."""
+
+from __future__ import annotations
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.core.variable import Variable
+from chainer_lite.kernels.formulas import Term, formula
+from chainer_lite.kernels.recording import kernel
+from chainer_lite.kernels.rows import RowSparse
+from chainer_lite.optimizers.formula_rule import FormulaRule, current_scalars
+from chainer_lite.optimizers.hyperparameter import (
+    Hyperparameter,
+    HyperparameterProxy,
+    hyperparameter,
+)
+from chainer_lite.optimizers.optimizer import GradientMethod
+
+
+@formula
+def _sgd(param: Term, grad: Term, *, lr: Term) -> Term:
+    return param - lr * grad
+
+
+@kernel
+def _sgd_on_rows(param: Array, ids: Array, rows: Array, scalars: list[float]) -> None:
+    (param[ids],) = _sgd.evaluate((param[ids], rows), scalars)
+
+
+class SGDRule(FormulaRule):
+    """The update rule of `SGD`."""
+
+    _formula = _sgd
+    _defaults = hyperparameter(lr=0.01)
+
+    def __init__(
+        self, parent_hyperparam: Hyperparameter | None = None, lr: float | None = None
+    ) -> None:
+        super().__init__(parent_hyperparam, lr=lr)
+
+    def update_core_cpu(self, param: Variable) -> None:
+        if isinstance(param._grad, RowSparse):
+            _sgd_on_rows(param.array, *param._grad.merged(), current_scalars(self))
+        else:
+            super().update_core_cpu(param)
+
+
+class SGD(GradientMethod):
+    """`param -= lr * grad`. Of an embedding table on the CPU, it touches only the rows used."""
+
+    lr = HyperparameterProxy("lr")
+
+    def __init__(self, lr: float = 0.01) -> None:
+        super().__init__()
+        self.lr = lr
+
+    def create_update_rule(self) -> SGDRule:
+        return SGDRule(self.hyperparam)
+
+
+@formula
+def _momentum_sgd(
+    param: Term, v: Term, grad: Term, *, lr: Term, momentum: Term
+) -> tuple[Term, ...]:
+    v = momentum * v - lr * grad
+    return param + v, v
+
+
+class MomentumSGDRule(FormulaRule):
+    """The update rule of `MomentumSGD`. Its state is the velocity `v`."""
+
+    _formula = _momentum_sgd
+    _defaults = hyperparameter(lr=0.01, momentum=0.9)
+
+    def __init__(
+        self,
+        parent_hyperparam: Hyperparameter | None = None,
+        lr: float | None = None,
+        momentum: float | None = None,
+    ) -> None:
+        super().__init__(parent_hyperparam, lr=lr, momentum=momentum)
+
+
+class MomentumSGD(GradientMethod):
+    """`v = momentum * v - lr * grad`, then `param += v`."""
+
+    lr = HyperparameterProxy("lr")
+    momentum = HyperparameterProxy("momentum")
+
+    def __init__(self, lr: float = 0.01, momentum: float = 0.9) -> None:
+        super().__init__()
+        self.lr = lr
+        self.momentum = momentum
+
+    def create_update_rule(self) -> MomentumSGDRule:
+        return MomentumSGDRule(self.hyperparam)

@@ -1,0 +1,162 @@
+"""How one parameter is updated."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, array_module, is_array
+from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.core.ops.arithmetic import DivConstant
+from chainer_lite.core.serializer import AbstractSerializer, Deserializer
+from chainer_lite.core.variable import Variable
+from chainer_lite.kernels import basic
+from chainer_lite.kernels.recording import kernel
+from chainer_lite.optimizers.hook_table import Hook, HookTable
+from chainer_lite.optimizers.hyperparameter import Hyperparameter
+
+
+@kernel
+def count_step(counter: Any) -> None:
+    counter.t += 1
+
+
+@kernel
+def _follow(master: Array, stored: Array) -> None:
+    """Take over the elements that someone has changed since they were rounded from the master."""
+    changed = master.astype(stored.dtype) != stored
+    master[...] = array_module(master).where(changed, stored.astype(master.dtype), master)
+
+
+class UpdateRule:
+    """Updates one parameter, and keeps its state between steps.
+
+    A subclass defines `update_core`, or `update_core_cpu` and `update_core_gpu`, and fills
+    `self.state` in `init_state`. `t` counts the steps, the current one included.
+    """
+
+    def __init__(self, parent_hyperparam: Hyperparameter | None = None) -> None:
+        self.hyperparam = Hyperparameter(parent_hyperparam)
+        self.enabled = True
+        self.t = 0
+        self._state: dict[str, Any] | None = None
+        self._hooks = HookTable()
+        self._use_fp32_update = False
+        self._master: Array = None
+
+    @property
+    def state(self) -> Any:
+        """A dict of arrays, or None before the first step."""
+        return self._state
+
+    def add_hook(self, hook: Hook, name: str | None = None, timing: str = "auto") -> None:
+        """Call `hook(rule, param)` before ('pre') or after ('post') each update."""
+        self._hooks.add(hook, name, timing)
+
+    def remove_hook(self, name: str) -> None:
+        self._hooks.remove(name)
+
+    def use_fp32_update(self, flag: bool = True) -> None:
+        """Update a float32 copy of a 16-bit parameter, so that small steps add up."""
+        self._use_fp32_update = flag
+
+    def init_state(self, param: Variable) -> None:
+        """Fill `self.state` before the first step."""
+
+    def update(self, param: Variable) -> None:
+        """Take one step, with the hooks around it, unless the rule is disabled."""
+        if not self.enabled:
+            return
+        count_step(self)
+        if param.array is None:
+            return
+        if type(param.array) is np.ndarray and not self._needs_true_scale(param):
+            self._step(param)
+        else:
+            with param.device.create_context(), self._at_true_scale(param):
+                self._step(param)
+
+    def _step(self, param: Variable) -> None:
+        if self._state is None:
+            self._state = {}
+            self.init_state(param)
+        for name, value in self._state.items():
+            if type(value) is not np.ndarray or type(param.array) is not np.ndarray:
+                self._state[name] = param.device.send(value) if is_array(value) else value
+        for hook in self._hooks.at("pre"):
+            hook(self, param)
+        self.update_core(param)
+        for hook in self._hooks.at("post"):
+            hook(self, param)
+
+    def _needs_true_scale(self, param: Variable) -> bool:
+        return self._use_fp32_update or param._loss_scale is not None
+
+    @contextlib.contextmanager
+    def _at_true_scale(self, param: Variable) -> Iterator[None]:
+        """Divide the loss scale out of the gradient, and let the master copy stand in."""
+        stored, wide = param.array, working_dtype(param.dtype)
+        has_master = self._use_fp32_update and wide != stored.dtype
+        if has_master:
+            if self._master is None or self._master.shape != stored.shape:
+                with param.device.create_context():
+                    self._master = stored.astype(wide)
+            self._master = param.device.send(self._master)
+            _follow(self._master, stored)
+            _replace_array(param, self._master)
+        if param._loss_scale is not None and param._current_grad() is not None:
+            param.grad = DivConstant(param._loss_scale).of(param.grad)
+        param._loss_scale = None
+        try:
+            yield
+        finally:
+            if has_master:
+                self._master = param.array
+                basic.assign(stored, self._master)
+                _replace_array(param, stored)
+
+    def update_core(self, param: Variable) -> None:
+        """Change `param.array` in place."""
+        if isinstance(param.array, np.ndarray):
+            self.update_core_cpu(param)
+        else:
+            self.update_core_gpu(param)
+
+    def update_core_cpu(self, param: Variable) -> None:
+        raise NotImplementedError(f"{type(self).__name__} does not define update_core_cpu.")
+
+    def update_core_gpu(self, param: Variable) -> None:
+        raise NotImplementedError(f"{type(self).__name__} does not define update_core_gpu.")
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Save or load the step count and the state."""
+        self.t = serializer("t", self.t)
+        if self._state is not None:
+            self._state = {key: serializer(key, value) for key, value in self._state.items()}
+        elif isinstance(serializer, Deserializer):
+            try:
+                state = {key: serializer(key, None) for key in self._state_keys()}
+            except KeyError:
+                if self.enabled and self.t:
+                    raise
+                return
+            if all(value is not None for value in state.values()):
+                self._state = state
+
+    def _state_keys(self) -> list[str]:
+        """What `init_state` would store, found by trying it on a stand-in."""
+        trial = copy.copy(self)
+        trial._state = {}
+        trial.init_state(Variable(np.zeros(1, np.float32), grad=np.zeros(1, np.float32)))
+        return list(trial._state)
+
+
+def _replace_array(param: Variable, array: Array) -> None:
+    """Give a parameter an array of another dtype, and convert its gradient to match."""
+    gradient = None if param._current_grad() is None else param.grad
+    param.array = array
+    param.grad = None if gradient is None else basic.cast(gradient, array.dtype)
