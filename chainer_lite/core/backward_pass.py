@@ -22,6 +22,8 @@ from chainer_lite.kernels.rows import RowSparse
 
 def add_gradients(total: Gradient, term: Gradient, in_place: bool) -> Gradient:
     """Add two gradients of any form. `in_place` allows the first to be overwritten."""
+    if in_place and type(total) is ndarray and type(term) is ndarray:
+        return basic.add_into(total, term)
     if isinstance(total, RowSparse) and isinstance(term, RowSparse):
         total.pieces += term.pieces
         return total
@@ -47,28 +49,30 @@ class BackwardPass:
         observe: Callable[[VariableNode, Gradient], None] | None = None,
     ) -> None:
         self.gradients: dict[VariableNode, Gradient] = {}
-        self.owned: set[VariableNode] = set()  # nothing else refers to these nodes' gradients
+        self.owned: set[VariableNode] = set()  # nothing else refers to these leaves' gradients
         self._builds_graph = builds_graph
         self._needed = needed
         self._observe = observe
         self._on_arrays = not (builds_graph or config.debug or config._function_hooks)
         self._heap: list[tuple[int, int, Any]] = []
-        self._queued: set[FunctionNode] = set()
         self._arrivals = itertools.count()  # breaks ties in the heap, always the same way
+        self._queued: set[FunctionNode] = set()  # only nodes with several outputs can come twice
 
     def add(self, node: VariableNode, gradient: Gradient, is_own: bool) -> None:
         """Add to the gradient of a node, and queue its creator."""
-        if node in self.gradients:
-            self.gradients[node] = add_gradients(self.gradients[node], gradient, node in self.owned)
+        gradients, creator = self.gradients, node._creator
+        if node in gradients:
+            gradient, is_own = add_gradients(gradients[node], gradient, node in self.owned), True
+        elif creator is not None and (len(creator.outputs) == 1 or self._is_new(creator)):
+            heappush(self._heap, (-node.rank, next(self._arrivals), creator))
+        gradients[node] = gradient
+        if is_own and creator is None:
             self.owned.add(node)
-            return
-        self.gradients[node] = gradient
-        if is_own:
-            self.owned.add(node)
-        creator = node._creator
-        if creator is not None and creator not in self._queued:
-            self._queued.add(creator)
-            heappush(self._heap, (-creator.rank, next(self._arrivals), creator))
+
+    def _is_new(self, function: FunctionNode) -> bool:
+        is_new = function not in self._queued
+        self._queued.add(function)
+        return is_new
 
     def seed(self, node: VariableNode, gradient: Gradient) -> None:
         with using_config("enable_backprop", self._builds_graph):
@@ -87,48 +91,54 @@ class BackwardPass:
                 )
 
     def _run_nodes(self) -> None:
-        heap, gradients, owned, needed = self._heap, self.gradients, self.owned, self._needed
+        heap, gradients, needed, observe = self._heap, self.gradients, self._needed, self._observe
+        arrivals = self._arrivals
         while heap:
             function = heappop(heap)[2]
-            self._queued.remove(function)
-
-            is_plain = self._on_arrays and function._is_trusted
+            is_plain = on_arrays = self._on_arrays and function._is_trusted
             grad_outputs = []
             for reference in function.outputs:
-                output = reference()
-                gradient = gradients.pop(output, None)
-                owned.discard(output)
+                gradient = gradients.pop(reference(), None)
                 if type(gradient) is not ndarray:
                     is_plain, gradient = False, densified(gradient)
-                if self._observe is not None and gradient is not None:
-                    self._observe(output, gradient)
+                if observe is not None and gradient is not None:
+                    observe(reference(), gradient)
                 grad_outputs.append(gradient)
 
-            inputs = function.inputs
-            wanted = []
-            for index, node in enumerate(inputs):
+            inputs, wanted, index = function.inputs, [], 0
+            for node in inputs:
                 if node.requires_grad if needed is None else node in needed:
                     wanted.append(index)
+                index += 1  # noqa: SIM113 - faster than enumerate
             if not wanted:
                 continue
             if is_plain:
-                self._run_on_arrays(function, wanted, grad_outputs)
-            elif any(gradient is not None for gradient in grad_outputs):
-                with guarded.device_context(function.label, map(as_array, grad_outputs)):
-                    if self._on_arrays and function._is_trusted:
-                        self._run_on_arrays(function, wanted, grad_outputs)
-                    else:
-                        self._run_on_variables(function, wanted, grad_outputs)
+                results = function.backward_on_arrays(wanted, grad_outputs)
+            else:
+                results = self._run_with_care(function, wanted, grad_outputs)
+            for index in wanted:
+                node, gradient = inputs[index], results[index]
+                if gradient is None:
+                    continue
+                creator = node._creator
+                if creator is None or node in gradients or len(creator.outputs) > 1:
+                    self.add(node, gradient, on_arrays and function.makes_new_gradients)
+                else:  # what `add` would do in the commonest case
+                    gradients[node] = gradient
+                    heappush(heap, (-node.rank, next(arrivals), creator))
 
-    def _run_on_arrays(self, op: Any, wanted: list[int], grad_outputs: list[Gradient]) -> None:
-        results = op.backward_on_arrays(wanted, grad_outputs)
-        for index in wanted:
-            if results[index] is not None:
-                self.add(op.inputs[index], results[index], op.makes_new_gradients)
+    def _run_with_care(self, function: Any, wanted: list[int], grad_outputs: list[Gradient]) -> Any:
+        """Return the gradients by input index."""
+        if all(gradient is None for gradient in grad_outputs):
+            return dict.fromkeys(wanted)
+        with guarded.device_context(function.label, map(as_array, grad_outputs)):
+            if self._on_arrays and function._is_trusted:
+                return function.backward_on_arrays(wanted, grad_outputs)
+            return self._run_on_variables(function, wanted, grad_outputs)
 
     def _run_on_variables(
         self, function: FunctionNode, wanted: list[int], grad_outputs: list[Gradient]
-    ) -> None:
+    ) -> dict[int, Gradient]:
         targets = [function.inputs[index] for index in wanted]
         grad_inputs = None
         if getattr(function.backward_accumulate, "__func__", None) is not _DEFAULT_ACCUMULATE:
@@ -138,11 +148,11 @@ class BackwardPass:
         results = guarded.backward(
             function, tuple(wanted), tuple(map(_wrapped, grad_outputs)), grad_inputs
         )
-        for position, (node, result) in enumerate(zip(targets, results, strict=True)):
-            if result is None and grad_inputs is not None:
-                result = grad_inputs[position]
-            if result is not None:
-                self.add(node, result if self._builds_graph else result._array, False)
+        if grad_inputs is not None:
+            pairs = zip(results, grad_inputs, strict=True)
+            results = [old if new is None else new for new, old in pairs]
+        gradients = results if self._builds_graph else map(as_array, results)
+        return dict(zip(wanted, gradients, strict=True))
 
 
 _DEFAULT_ACCUMULATE = FunctionNode.backward_accumulate

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,54 +14,10 @@ from chainer_lite.core.checks import dtype_mismatch, not_float
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.ops.shaping import SumTo
-from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.kernels.formulas.formula import Formula, trace
-from chainer_lite.kernels.formulas.source import Source
-from chainer_lite.kernels.formulas.terms import Term, derivative, in_order, operand, substitute
-
-
-class Differentiable:
-    """A formula with its gradients, which are formulas too, and so on to any order.
-
-    Each gradient's arrays are the output's gradient, the retained inputs, and the output if that
-    is retained. What is retained is what the gradients mention.
-    """
-
-    def __init__(self, source: Source, grad: Callable[..., Any] | None = None, order: int = 0):
-        self.formula = Formula(source)
-        self._order = order
-        self._gy, self._y = (operand(name + str(order or "")) for name in ("gy", "y"))
-        inputs = [operand(name) for name in source.arrays]
-        self._terms = self._derive(inputs) if grad is None else _evaluate(grad)
-
-        mentioned = set(in_order(term for term in self._terms if term is not None))
-        self.retained_inputs = tuple(i for i, x in enumerate(inputs) if x in mentioned)
-        self.retained_outputs = (0,) if self._y in mentioned else ()
-        self.passes_gradient_on = tuple(term is self._gy for term in self._terms)
-
-    def _derive(self, inputs: list[Term]) -> Sequence[Term | None]:
-        (result,) = self.formula.source.results
-        terms = [derivative(result, x, self._gy) for x in inputs]
-        return [None if term is None else substitute(term, {result: self._y}) for term in terms]
-
-    @functools.cached_property
-    def gradients(self) -> tuple[Differentiable | None, ...]:
-        name, inputs, scalars, _ = self.formula.source
-        arrays = (str(self._gy.name), *(inputs[index] for index in self.retained_inputs))
-        arrays += (str(self._y.name),) * len(self.retained_outputs)
-        return tuple(
-            None
-            if term is None
-            else Differentiable(
-                Source(f"{name}_grad", arrays, scalars, (term,)), None, self._order + 1
-            )
-            for term in self._terms
-        )
-
-
-def _evaluate(grad: Callable[..., Any]) -> Sequence[Term | None]:
-    terms = grad(**{name: operand(name) for name in inspect.signature(grad).parameters})
-    return terms if isinstance(terms, tuple) else (terms,)
+from chainer_lite.core.variable import Operand
+from chainer_lite.kernels.formulas.differentiable import Differentiable
+from chainer_lite.kernels.formulas.formula import trace
+from chainer_lite.kernels.formulas.terms import Term
 
 
 def _python_number(value: Any) -> float:
@@ -81,6 +35,7 @@ class Elementwise(Op):
     value: ClassVar[Callable[..., Term]]
     grad: ClassVar[Callable[..., Any] | None] = None
     accepts_integers: ClassVar[bool] = False
+    scalars: tuple[float, ...] = ()
     _rule: Differentiable
 
     def __init_subclass__(cls) -> None:
@@ -88,11 +43,11 @@ class Elementwise(Op):
         if "value" in vars(cls):
             name = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", cls.__name__).strip("_").lower()
             cls._rule = rule = Differentiable(trace(cls.value, name), cls.grad)
-            cls._retained_inputs, cls._retained_outputs = (
-                rule.retained_inputs,
-                rule.retained_outputs,
-            )
-            cls.makes_new_gradients = not any(rule.passes_gradient_on)
+            cls._retained_inputs = rule.retained_inputs
+            cls._retained_outputs = rule.retained_outputs
+            cls.makes_new_gradients = not rule.passes_gradient_on
+            if not rule.formula.source.scalars and "__init__" not in vars(cls):
+                cls.__init__ = object.__init__  # type: ignore[method-assign]  # saves a call
 
     def __init__(self, *scalars: float) -> None:
         for scalar in scalars:
@@ -101,14 +56,13 @@ class Elementwise(Op):
         self.scalars = scalars
 
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
-        dtype = inputs[0].dtype
-        if dtype.kind != "f":
-            self._check_dtypes(inputs)
-        for x in inputs:
-            if x.dtype is not dtype:
-                self._check_dtypes(inputs)
+        formula = self._rule.formula
         try:
-            return self._rule.formula.evaluate(inputs, self.scalars)
+            outputs: tuple[Array, ...] | None = formula.quickly(inputs, self.scalars)
+            if outputs is None:
+                self._check_dtypes(inputs)
+                return formula.evaluate(inputs, self.scalars)
+            return outputs
         except ValueError:
             self._check_shapes(inputs)
             raise
@@ -131,21 +85,31 @@ class Elementwise(Op):
             raise InvalidType(f"{op}: the shapes do not broadcast together ({shapes}).") from None
 
     def gradients(self, wanted: Wanted, *operands: Operand) -> Gradients:
-        rule, inputs, gy = self._rule, self.inputs, operands[0]
-        results: list[Operand] = [None] * len(inputs)
+        results: list[Operand] = [None] * len(self.inputs)
         for index in wanted:
-            partial = rule.gradients[index]
-            if partial is None:
-                continue
-            if rule.passes_gradient_on[index]:
-                gx = gy
-            elif isinstance(gy, Variable):
-                (gx,) = _Gradient(partial, self.scalars).apply(operands)
-            else:
-                (gx,) = partial.formula.evaluate(operands, self.scalars)
-            shape = inputs[index].shape
-            results[index] = gx if gx.shape == shape else SumTo(shape).of(gx)
+            if (rule := self._rule.partials[index]) is not None:
+                gx = (
+                    operands[0] if rule.is_identity else _Gradient(rule, self.scalars).of(*operands)
+                )
+                shape = self.inputs[index].shape
+                results[index] = gx if gx.shape == shape else SumTo(shape).of(gx)
         return results
+
+    def backward_on_arrays(self, wanted: Wanted, grad_outputs: list[Array]) -> Gradients:
+        """On small arrays with no broadcast to undo, one call gives all the gradients."""
+        rule, inputs, operands = self._rule, self.inputs, grad_outputs
+        if rule.is_shift:
+            return grad_outputs
+        for index in rule.retained_inputs:
+            operands.append(inputs[index]._data)
+        if rule.retained_outputs:
+            operands += self._output_arrays
+        count = len(inputs)
+        if count == 1 or (count == len(wanted) == 2 and inputs[0].shape == inputs[1].shape):
+            results: Gradients | None = rule.all_gradients.quickly(operands, self.scalars)
+            if results is not None:
+                return results
+        return self.gradients(wanted, *operands)
 
 
 class _Gradient(Elementwise):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
@@ -65,22 +66,27 @@ class FunctionNode:
         outputs = self.forward(tuple(arrays)) if is_plain else guarded.forward(self, tuple(arrays))
 
         if not config.enable_backprop:
-            return tuple([new_variable(y, requires_grad) for y in outputs])
-        self.inputs, self.rank = tuple(nodes), rank
+            return tuple(map(new_variable, outputs, repeat(requires_grad)))
+        self.inputs = tuple(nodes)
+        self.rank = rank
         for index in self._retained_inputs:
             nodes[index]._data = arrays[index]
-        variables, references = [], []
-        for array in outputs:
-            y = new_variable(array, requires_grad, self, rank + 1)
-            variables.append(y)
-            references.append(ref(y._node))
-        self.outputs = tuple(references)
-        if self._retained_outputs:
-            kept: tuple[Array, ...] = ()
-            for index in self._retained_outputs:
-                variables[index]._node._data = outputs[index]
-                kept += (outputs[index],)
-            self._output_arrays = kept
+        if len(outputs) == 1:
+            y = new_variable(outputs[0], requires_grad, self, rank + 1)
+            self.outputs = (ref(y._node),)
+            if self._retained_outputs:
+                self._output_arrays, y._node._data = outputs, outputs[0]
+            return (y,)
+        return self._link_outputs(outputs, requires_grad)
+
+    def _link_outputs(
+        self, outputs: tuple[Array, ...], requires_grad: bool
+    ) -> tuple[Variable, ...]:
+        variables = [new_variable(array, requires_grad, self, self.rank + 1) for array in outputs]
+        self.outputs = tuple([ref(y._node) for y in variables])
+        self._output_arrays = tuple([outputs[index] for index in self._retained_outputs])
+        for index in self._retained_outputs:
+            variables[index].retain_data()
         return tuple(variables)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import operator
-import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
+from weakref import ref
 
 import numpy as np
 
@@ -456,15 +456,18 @@ class Variable:
         vars(self).update(state["attributes"])
 
 
+_allocate = object.__new__
+
+
 def new_variable(
     array: Array, requires_grad: bool, creator: FunctionNode | None = None, rank: int = 0
 ) -> Variable:
     """Make a Variable from a trusted array. Every op does, so this skips the constructors."""
-    variable = object.__new__(Variable)
+    variable = _allocate(Variable)
     variable._array = array
     variable._grad = None
-    variable._node = node = object.__new__(VariableNode)
-    node._variable = weakref.ref(variable)
+    variable._node = node = _allocate(VariableNode)
+    node._variable = ref(variable)
     node._creator = creator
     node._data = node.name = None
     node.rank = rank

@@ -74,7 +74,7 @@ def is_recording() -> bool:
     return get_ident() in open_tapes
 
 
-def record(function: Callable[..., _Result], arguments: tuple[Any, ...]) -> _Result:
+def _record(function: Callable[..., _Result], arguments: tuple[Any, ...]) -> _Result:
     """Make one call and note it. The kernels that it calls in turn are part of it."""
     tape = open_tapes.pop(get_ident())
     try:
@@ -95,7 +95,7 @@ def kernel(function: Callable[[*_Arguments], _Result]) -> Callable[[*_Arguments]
     @functools.wraps(function)
     def call(*arguments: *_Arguments) -> _Result:
         if open_tapes and is_recording():
-            return record(function, arguments)
+            return _record(function, arguments)
         return function(*arguments)
 
     return call

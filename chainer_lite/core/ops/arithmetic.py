@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import is_array
-from chainer_lite.backends.dtypes import is_float
+from chainer_lite.backends.dtypes import FLOAT32, is_float
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.variable import Variable, as_variable
@@ -139,7 +139,9 @@ def reflected(
 
 
 def _is_number(x: Variable, other: object) -> bool:
-    if type(other) is not float and not isinstance(other, numbers.Real | np.bool_):
+    if (type(other) is float or type(other) is int) and x._node.dtype is FLOAT32:
+        return True
+    if not isinstance(other, numbers.Real | np.bool_):
         return False
     if not (is_float(x.dtype) or isinstance(other, numbers.Integral | np.bool_)):
         _refuse_fractions(x, repr(other))

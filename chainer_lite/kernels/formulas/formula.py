@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -15,7 +16,7 @@ from chainer_lite.kernels import jit
 from chainer_lite.kernels.formulas import on_cupy, on_numba, on_numpy
 from chainer_lite.kernels.formulas.source import Source
 from chainer_lite.kernels.formulas.terms import Term, operand
-from chainer_lite.kernels.recording import is_recording, kernel, open_tapes, record
+from chainer_lite.kernels.recording import kernel
 
 
 class Formula:
@@ -27,14 +28,23 @@ class Formula:
 
     def __init__(self, source: Source) -> None:
         self.source = source
+        # Gives the results of `evaluate` for small NumPy arrays of one dtype, and otherwise None.
+        self.quickly: on_numpy.Function = self._build_quick
+
+    def _build_quick(self, arrays: Sequence[Array], scalars: Sequence[float]) -> Any:
+        self.quickly = on_numpy.quick(self.source)
+        return self.quickly(arrays, scalars)
 
     @functools.cached_property
-    def _on_numpy(self) -> Callable[[Sequence[Array], Sequence[float]], tuple[Array, ...]]:
-        return on_numpy.build(self.source)
+    def _on_numpy(self) -> on_numpy.Function:
+        return on_numpy.general(self.source)
 
     @functools.cached_property
     def _suits_numba(self) -> bool:
         return on_numba.supports(self.source)
+
+    def _evaluate_widely(self, arrays: Sequence[Array], scalars: Sequence[float]) -> Any:
+        return self._on_numpy(list(map(widen, arrays)), scalars)
 
     def _numba_layout(
         self, arrays: Sequence[Array], summed: Shape | None = None
@@ -47,16 +57,16 @@ class Formula:
         self, arrays: tuple[Array, ...], scalars: Sequence[float] = ()
     ) -> tuple[Array, ...]:
         """Return the results as new arrays."""
-        if open_tapes and is_recording():  # `@kernel`, written out to save a call in every op
-            return record(Formula.evaluate, (self, arrays, scalars))
+        return self.quickly(arrays, scalars) or self._evaluate(arrays, scalars)
+
+    @kernel
+    def _evaluate(self, arrays: tuple[Array, ...], scalars: Sequence[float]) -> tuple[Array, ...]:
         first = arrays[0]
-        if type(first) is ndarray and 1 < first.size < jit.MIN_ELEMENTS and first.itemsize > 2:
-            return self._on_numpy(arrays, scalars)
         if not isinstance(first, ndarray):
             return on_cupy.evaluate(self.source, arrays, scalars)
         if layout := self._numba_layout(arrays):
             return on_numba.evaluate(self.source, layout, arrays, scalars)
-        results = self._on_numpy(list(map(widen, arrays)), scalars)
+        results = self._evaluate_widely(arrays, scalars)
         return tuple([np.asarray(result, first.dtype) for result in results])
 
     @kernel
@@ -67,7 +77,7 @@ class Formula:
         elif layout := self._numba_layout(arrays):
             on_numba.update(self.source, layout, arrays, scalars)
         else:
-            results = self._on_numpy(list(map(widen, arrays)), scalars)
+            results = self.quickly(arrays, scalars) or self._evaluate_widely(arrays, scalars)
             for target, result in zip(arrays, results, strict=False):
                 target[...] = result
 
@@ -80,7 +90,7 @@ class Formula:
             return on_cupy.total(self.source, arrays, scalars, axes)
         if layout := self._numba_layout(arrays, axes):
             return on_numba.total(self.source, layout, arrays, scalars, axes)
-        results = self._on_numpy(list(map(widen, arrays)), scalars)
+        results = self._evaluate_widely(arrays, scalars)
         return tuple([np.asarray(np.add.reduce(r, axes, keepdims=True)) for r in results])
 
 

@@ -8,17 +8,69 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType
+from chainer_lite.kernels import jit
 from chainer_lite.kernels.formulas.source import Source
 from chainer_lite.kernels.formulas.terms import Term, operand, spell
+from chainer_lite.kernels.recording import open_tapes
+
+Function = Callable[[Sequence[Array], Sequence[float]], Any]
+
+_GENERAL = """\
+def formula(arrays, scalars):
+    [{arrays}] = arrays
+    {body}
+"""
+
+# On small arrays the time goes to Python, so the tests are written out for each formula. NumPy
+# takes constants that are arrays in half the time that it needs for Python numbers.
+_QUICK = """\
+def formula(arrays, scalars):
+    [{arrays}] = arrays
+    if type({first}) is ndarray and 1 < {first}.size < jit.MIN_ELEMENTS and not open_tapes:
+        dtype = {first}.dtype
+        if dtype is FLOAT32{same_dtypes}:
+            {body32}
+        if dtype is FLOAT64{same_dtypes}:
+            {body64}
+"""
 
 
-def build(source: Source) -> Callable[[Sequence[Array], Sequence[float]], tuple[Array, ...]]:
+def general(source: Source) -> Function:
     """Return `f(arrays, scalars)`, which computes in the dtype of the first array."""
-    typed = set(map(operand, source.arrays))  # the terms known to have that dtype
+    body = _body(source, lambda value: f"({value!r})")
+    return _define(source, _GENERAL, {}, body="\n    ".join(body))
+
+
+def quick(source: Source) -> Function:
+    """Like `general`, but it returns None unless the arrays are small and of one native dtype."""
+    constants: dict[str, Array] = {}
+
+    def body(dtype: DType) -> str:
+        def spell_constant(value: float) -> str:
+            name = f"constant{len(constants)}"
+            constants[name] = np.array(value, dtype)
+            return name
+
+        return ("\n" + " " * 12).join(_body(source, spell_constant))
+
+    return _define(
+        source,
+        _QUICK,
+        constants,
+        first=source.arrays[0],
+        same_dtypes="".join(f" and {name}.dtype is dtype" for name in source.arrays[1:]),
+        body32=body(FLOAT32),
+        body64=body(FLOAT64),
+    )
+
+
+def _body(source: Source, spell_constant: Callable[[float], str]) -> list[str]:
+    typed = set(map(operand, source.arrays))  # the terms known to have the right dtype
 
     def spelling(term: Term, arguments: list[str]) -> str:
         if term.primitive is None:
-            return term.name or f"({term.value!r})"
+            return str(term.name) if term.value is None else spell_constant(term.value)
         text = term.primitive.numpy.format(*arguments)
         if term.primitive.is_boolean:
             return text
@@ -28,13 +80,15 @@ def build(source: Source) -> Callable[[Sequence[Array], Sequence[float]], tuple[
         return text
 
     statements, results = spell(source.results, spelling, "{} = {}")
-    lines = [f"{', '.join(source.arrays)}, = arrays"]
     if source.scalars:
-        lines.append(f"{', '.join(source.scalars)}, = scalars")
-    lines += [*statements, f"return {', '.join(results)},"]
-    text = "def formula(arrays, scalars):\n    " + "\n    ".join(lines)
+        statements.insert(0, f"[{', '.join(source.scalars)}] = scalars")
+    return [*statements, f"return {', '.join(results)},"]
 
-    namespace: dict[str, Any] = {"np": np, "inf": np.inf, "nan": np.nan}
+
+def _define(source: Source, template: str, constants: dict[str, Array], **fields: str) -> Function:
+    text = template.format(arrays=", ".join(source.arrays), **fields)
+    namespace = {"np": np, "ndarray": np.ndarray, "inf": np.inf, "nan": np.nan, **constants}
+    namespace |= {"FLOAT32": FLOAT32, "FLOAT64": FLOAT64, "jit": jit, "open_tapes": open_tapes}
     exec(compile(text, f"<formula {source.name}>", "exec"), namespace)
-    function: Callable[..., tuple[Array, ...]] = namespace["formula"]
+    function: Function = namespace["formula"]
     return function

@@ -1,0 +1,69 @@
+"""A formula with its gradients, which are formulas too, and so on to any order."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from chainer_lite.kernels.formulas.formula import Formula
+from chainer_lite.kernels.formulas.source import Source
+from chainer_lite.kernels.formulas.terms import Term, derivative, in_order, operand, substitute
+
+_NO_GRADIENT = operand("None")  # NumPy source spells it as just that
+
+
+class Differentiable:
+    """The gradients of a formula with one result: derived, or given by the function `grad`.
+
+    Their arrays are the result's gradient, the retained inputs, and the result if that is retained.
+    What is retained is what the gradients mention.
+    """
+
+    def __init__(
+        self, source: Source, grad: Callable[..., Any] | None = None, order: int = 0
+    ) -> None:
+        self.formula = Formula(source)
+        self._order = order
+        self._gy, self._y = (operand(name + str(order or "")) for name in ("gy", "y"))
+        inputs = [operand(name) for name in source.arrays]
+        self._terms = self._derive(inputs) if grad is None else _call_on_symbols(grad)
+
+        mentioned = set(in_order(term for term in self._terms if term is not None))
+        self.retained_inputs = tuple(i for i, x in enumerate(inputs) if x in mentioned)
+        self.retained_outputs = (0,) if self._y in mentioned else ()
+        self.is_identity = source.results[0] is inputs[0]
+        self.passes_gradient_on = self._gy in self._terms
+        self.is_shift = self.passes_gradient_on and len(inputs) == 1
+
+    def _derive(self, inputs: list[Term]) -> Sequence[Term | None]:
+        (result,) = self.formula.source.results
+        terms = [derivative(result, x, self._gy) for x in inputs]
+        return [None if term is None else substitute(term, {result: self._y}) for term in terms]
+
+    def _gradient_source(self, *results: Term) -> Source:
+        name, inputs, scalars, _ = self.formula.source
+        arrays = (str(self._gy.name), *(inputs[index] for index in self.retained_inputs))
+        arrays += (str(self._y.name),) * len(self.retained_outputs)
+        return Source(f"{name}_grad", arrays, scalars, results)
+
+    @functools.cached_property
+    def partials(self) -> tuple[Differentiable | None, ...]:
+        """The gradient of each input, or None where it is zero."""
+        order = self._order + 1
+        return tuple(
+            None if term is None else Differentiable(self._gradient_source(term), None, order)
+            for term in self._terms
+        )
+
+    @functools.cached_property
+    def all_gradients(self) -> Formula:
+        """The partials as one formula, for `Formula.quickly` alone."""
+        terms = [_NO_GRADIENT if term is None else term for term in self._terms]
+        return Formula(self._gradient_source(*terms))
+
+
+def _call_on_symbols(function: Callable[..., Any]) -> Sequence[Term | None]:
+    terms = function(**{name: operand(name) for name in inspect.signature(function).parameters})
+    return terms if isinstance(terms, tuple) else (terms,)
