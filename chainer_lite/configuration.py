@@ -123,6 +123,7 @@ global_config.use_static_graph = True
 # Per-thread state of the core. It is replaced and never mutated, so threads share no change.
 global_config._checks_plain_types = False
 global_config._function_hooks = {}
+global_config._in_backward = False
 global_config._link_hooks = {}
 global_config._reporters = ()
 

@@ -81,7 +81,10 @@ class BackwardPass:
             )
 
     def run(self) -> None:
-        with using_config("enable_backprop", self._builds_graph):
+        with (
+            using_config("enable_backprop", self._builds_graph),
+            using_config("_in_backward", True),
+        ):
             self._run_nodes()
         for node in self.gradients:
             if node._creator is not None:

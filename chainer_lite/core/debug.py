@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from chainer_lite.backends.arrays import Array, to_host
 from chainer_lite.backends.dtypes import is_float
+from chainer_lite.configuration import config
 
 if TYPE_CHECKING:
     from chainer_lite.core.function_node import FunctionNode
@@ -37,7 +38,8 @@ def _checksums(arrays: Iterable[Array]) -> tuple[int, ...]:
 def after_forward(node: FunctionNode, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
     node.stack = traceback.extract_stack()
     for index, array in enumerate(outputs):
-        if _has_nan(array):
+        # Inside a backward pass, the op to blame is the one being differentiated.
+        if not config._in_backward and _has_nan(array):
             cause = "An input already held NaN." if any(map(_has_nan, inputs)) else "No input did."
             raise RuntimeError(
                 f"NaN is detected on forward computation of {node.label}: "

@@ -167,9 +167,11 @@ def _check(
             _require_finite(counted, f"Output {number}", settings.detect_nondifferentiable)
     outputs = [y for y, weight in zip(outputs, subject.weights, strict=True) if weight is not None]
 
-    claimed = subject.gradients({})
+    claimed = subject.gradients(None, {})
     dtype, precision, caveat = _choose_dtype(subject, outputs, dtype)
-    rounding = functools.cache(lambda number: _rounding_error(subject, number, claimed[number]))
+    rounding = functools.cache(
+        lambda number: _rounding_error(subject, number, claimed[number], dtype)
+    )
     noise = 0.0
     for number, argument in enumerate(subject.arguments):
         if not (argument.is_checked and argument.array.size):
@@ -238,8 +240,8 @@ def _choose_dtype(
     return None, own_precision, f"{reason} {noisy}"
 
 
-def _rounding_error(subject: Subject, number: int, claimed: Array) -> Array:
-    """How far backprop's result moves when the arguments change in their last digits."""
+def _rounding_error(subject: Subject, number: int, claimed: Array, dtype: DType | None) -> Array:
+    """How far backprop's result moves with the arguments' last digits, or in a wider dtype."""
     rng = np.random.default_rng(0)
     precision = coarsest_epsilon([*subject.weights, *(x.array for x in subject.arguments)])
     checked = {n: in_float64(x.array) for n, x in enumerate(subject.arguments) if x.is_checked}
@@ -247,8 +249,14 @@ def _rounding_error(subject: Subject, number: int, claimed: Array) -> Array:
     for _ in range(4):
         changes = {n: x * (1 + precision * rng.uniform(-2, 2, x.shape)) for n, x in checked.items()}
         factor = 1 - rng.integers(1, 16) / 32  # exact in every dtype
-        other = subject.gradients(changes, factor)[number]
+        other = subject.gradients(None, changes, factor)[number]
         shifts.append(np.nan_to_num(abs(claimed - (0 if other is None else other)), posinf=0))
     weights = [in_float64(weight) for weight in subject.weights if weight is not None]
     largest = max(abs(array).max(initial=0) for array in (claimed, *weights))
-    return 4 * np.max(shifts, axis=0) + 2 * precision * largest
+    error = 4 * np.max(shifts, axis=0) + 2 * precision * largest
+    wide = None if dtype is None else subject.gradients(dtype, {})[number]
+    if wide is None:
+        return error
+    # Rounding may cost half the digits. More than that is a fault in the narrow dtype's code.
+    lost = abs(claimed - wide)
+    return error + np.where(lost <= precision**0.5 * abs(claimed).max(), lost, 0)

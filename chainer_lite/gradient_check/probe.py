@@ -23,6 +23,11 @@ class Slope(NamedTuple):
     uncertainty: float
     bend: float  # 0 unless there is a kink at the very point
 
+    @property
+    def doubt(self) -> float:
+        """A kink counts too, because a smaller step may show that it is only nearby."""
+        return self.uncertainty + abs(self.bend) / 10
+
 
 def _flat(arrays: Sequence[Array]) -> Array:
     return np.concatenate([np.zeros(0), *(in_float64(array).ravel() for array in arrays)])
@@ -72,15 +77,15 @@ class Probe:
         least = 32 * self.precision * size
         step = max(step, least)
         best = self._fit(index, step)
-        for factor, count in ((1 / 16, 4), (4, 4)):
+        for factor, count in ((1 / 16, 7), (4, 4)):
             for power in range(1, count + 1):
                 trial_step = step * factor**power
-                if best.uncertainty <= enough or not least <= trial_step <= max(size, 1) / 2:
+                if best.doubt <= enough or not least <= trial_step <= max(size, 1) / 2:
                     break
                 trial = self._fit(index, trial_step)
-                if trial.uncertainty > 4 * best.uncertainty:
+                if trial.doubt > 4 * best.doubt and not best.bend:
                     break
-                best = min(best, trial, key=lambda slope: slope.uncertainty)
+                best = min(best, trial, key=lambda slope: slope.doubt)
         return best
 
     def _fit(self, index: int, step: float) -> Slope:

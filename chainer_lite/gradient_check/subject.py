@@ -16,7 +16,7 @@ from chainer_lite.configuration import force_backprop_mode
 from chainer_lite.core.backprop import ancestors, backward
 from chainer_lite.core.hooks import LinkCall, LinkHook
 from chainer_lite.core.op import Identity
-from chainer_lite.core.variable import Variable, as_array, as_variable
+from chainer_lite.core.variable import Variable, as_array
 from chainer_lite.gradient_check.numerical import as_tuple
 
 
@@ -124,9 +124,11 @@ class Subject:
             pairs = zip(output_arrays(results), self.weights, strict=True)
             return [np.array(to_host(y)) for y, weight in pairs if weight is not None]
 
-    def gradients(self, changes: Mapping[int, Array], factor: float = 1) -> list[Array]:
+    def gradients(
+        self, dtype: DType | None, changes: Mapping[int, Array], factor: float = 1
+    ) -> list[Array]:
         """What backprop gives for each argument, or None. The weights are scaled by `factor`."""
-        with np.errstate(all="ignore"), self._call(None, changes) as (sandbox, variables, results):
+        with np.errstate(all="ignore"), self._call(dtype, changes) as (sandbox, variables, results):
             used = [(y, w) for y, w in zip(results, self.weights, strict=True) if w is not None]
             if used:
                 # New nodes, because an output may be an input or may come twice.
@@ -138,9 +140,9 @@ class Subject:
                             and (leaf := node.get_variable_or_none()) is not None
                         ):
                             sandbox.borrow(leaf)
-                seeds = [
-                    w if factor == 1 else as_variable(w * w.dtype.type(factor)) for _, w in used
-                ]
+                seeds = [weight.astype(y.dtype, copy=False) for y, weight in used]
+                if factor != 1:
+                    seeds = [seed * seed.dtype.type(factor) for seed in seeds]
                 backward(outputs, seeds)
             return [None if x.grad is None else in_float64(x.grad) / factor for x in variables]
 

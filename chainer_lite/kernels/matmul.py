@@ -24,7 +24,7 @@ def product(a: Array, b: Array) -> Array:
     if a.itemsize == 2:
         return product(widen(a), widen(b)).astype(a.dtype)
     multiplications = a.size * b.shape[-1]
-    if multiplications < _BLAS_THREADS_FROM or not jit.is_enabled():
+    if multiplications < _BLAS_THREADS_FROM or not (jit.is_enabled() and serial_blas()):
         return a @ b
     with serial_blas():
         return a @ b if multiplications < _OUR_THREADS_FROM else _product_in_pieces(a, b)

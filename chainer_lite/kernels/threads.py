@@ -82,30 +82,42 @@ def run_in_parallel(function: Callable[..., None], count: int, *arguments: Any) 
 
 
 class _SerialBlas:
-    """A context that holds BLAS to one thread. Any number of threads may be inside it."""
+    """A context that holds BLAS to one thread. Any number of threads may be inside it.
+
+    It is false if there is no OpenBLAS with its own pool, as in NumPy's wheels. Other libraries
+    count threads for each caller, and are left to themselves.
+    """
 
     def __init__(self) -> None:
         import threadpoolctl
 
-        self._libraries = threadpoolctl.ThreadpoolController().select(user_api="blas")
+        found = threadpoolctl.ThreadpoolController().select(internal_api="openblas")
+        self._libraries = found.select(threading_layer="pthreads").lib_controllers
         self._lock = threading.Lock()
         self._users = 0
-        self._saved: list[tuple[Any, int]] = []
+        self._saved: list[int] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._libraries)
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._saved = [(blas, blas.num_threads) for blas in self._libraries.lib_controllers]
-                for blas, _ in self._saved:
-                    blas.set_num_threads(1)
+                self._saved = [blas.num_threads for blas in self._libraries]
+                self._set([1] * len(self._saved))
             self._users += 1
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
-                for blas, count in self._saved:
-                    blas.set_num_threads(count)
+                self._set(self._saved)
+
+    def _set(self, counts: list[int]) -> None:
+        for blas, count in zip(self._libraries, counts, strict=True):
+            blas.set_num_threads(count)
+            if hasattr(blas, "clear_controlling_thread"):  # or no other thread could set it again
+                blas.clear_controlling_thread()
 
 
 serial_blas = functools.cache(_SerialBlas)

@@ -9,12 +9,13 @@ from typing import Any
 
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.cupy_loader import load_cupy
-from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.dtypes import DType, working_dtype
 from chainer_lite.kernels.formulas.source import Source
 from chainer_lite.kernels.formulas.terms import Term, spell
 
-# CuPy wants one letter for each operand whose dtype is free. W and Y are ours.
-_TYPE_LETTERS = "ABCDEFGHIJKLMNOPQRSUVXZ"
+# CuPy wants one letter for each operand whose dtype is free.
+_TYPE_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVXYZ"
+_SPECIAL_VALUES = {"inf": "1.0 / 0.0", "-inf": "-1.0 / 0.0", "nan": "0.0 / 0.0"}
 
 
 def _spelling(term: Term, arguments: list[str]) -> str:
@@ -22,66 +23,75 @@ def _spelling(term: Term, arguments: list[str]) -> str:
         return term.primitive.cuda.format(*arguments)
     if term.value is None:
         return f"W(in_{term.name})"
-    if math.isfinite(term.value):
-        return f"W({term.value!r})"
-    return {"inf": "W(1.0 / 0.0)", "-inf": "W(-1.0 / 0.0)", "nan": "W(0.0 / 0.0)"}[str(term.value)]
+    return f"W({term.value if math.isfinite(term.value) else _SPECIAL_VALUES[str(term.value)]})"
 
 
-def _parameters(source: Source, written: int = 0) -> tuple[str, str]:
-    """Declare the operands that are only read, and the first `written` arrays."""
+def _parameters(source: Source, working: DType) -> list[str]:
     arrays = [f"{_TYPE_LETTERS[i]} in_{name}" for i, name in enumerate(source.arrays)]
-    scalars = [f"W in_{name}" for name in source.scalars]
-    return ", ".join([*arrays[written:], *scalars, "W unit"]), ", ".join(arrays[:written])
+    return arrays + [f"{working} in_{name}" for name in source.scalars]
 
 
-def _scalars(arrays: Sequence[Array], scalars: Sequence[float]) -> list[Any]:
-    """The scalars as W. The last, `unit`, tells CuPy what W is when there are no others."""
-    return list(map(working_dtype(arrays[0].dtype).type, (*scalars, 1)))
+def _preamble(working: DType) -> str:
+    c_type = {"float32": "float", "float64": "double"}.get(working.name)
+    if c_type is None:
+        c_type = "unsigned long long" if working.kind == "u" else "long long"
+    return f"typedef {c_type} W;"
 
 
 @functools.cache
-def _elementwise_kernel(source: Source, in_place: bool) -> Any:
+def _elementwise_kernel(source: Source, working: DType, in_place: bool) -> Any:
     statements, results = spell(source.results, _spelling, "const auto {} = {};")
     statements += [f"const W result{i} = {text};" for i, text in enumerate(results)]
-    indexes = range(len(results))
+    inputs, count = _parameters(source, working), len(results)
     if in_place:
-        inputs, outputs = _parameters(source, len(results))
-        statements += [f"in_{source.arrays[i]} = {_TYPE_LETTERS[i]}(result{i});" for i in indexes]
+        inputs, outputs = inputs[count:], inputs[:count]
     else:
-        inputs, outputs = _parameters(source)[0], ", ".join(f"A out{i}" for i in indexes)
-        statements += [f"out{i} = A(result{i});" for i in indexes]
-    return load_cupy().ElementwiseKernel(inputs, outputs, "\n".join(statements), source.name)
+        outputs = [f"A out{i}" for i in range(count)]
+    for i, output in enumerate(outputs):
+        letter, name = output.split()
+        statements.append(f"{name} = {letter}(result{i});")
+    return load_cupy().ElementwiseKernel(
+        ", ".join(inputs),
+        ", ".join(outputs),
+        "\n".join(statements),
+        f"formula_{source.name}",
+        preamble=_preamble(working),
+    )
 
 
 @functools.cache
-def _sum_kernels(source: Source) -> list[Any]:
-    kernels = []
-    for result in source.results:
-        statements, (text,) = spell([result], _spelling, "const auto {} = {};")
-        summand = f"[&] {{ {' '.join(statements)} return W({text}); }}()"
-        inputs = _parameters(source)[0]
-        # The name is fixed because CuPy treats a kernel with "mean" in its name specially.
-        kernels.append(
-            load_cupy().ReductionKernel(inputs, "W out", summand, "a + b", "out = a", "0", "total")
-        )
-    return kernels
+def _sum_kernel(source: Source, result: Term, working: DType) -> Any:
+    statements, (text,) = spell([result], _spelling, "const auto {} = {};")
+    return load_cupy().ReductionKernel(
+        ", ".join(_parameters(source, working)),
+        f"{working} out",
+        f"[&] {{ {' '.join(statements)} return W({text}); }}()",
+        "a + b",
+        "out = a",
+        "0",
+        "total",  # not the formula's name: CuPy treats one that contains "mean" specially
+        preamble=_preamble(working),
+    )
 
 
 def evaluate(
     source: Source, arrays: Sequence[Array], scalars: Sequence[float]
 ) -> tuple[Array, ...]:
-    results = _elementwise_kernel(source, False)(*arrays, *_scalars(arrays, scalars))
+    working = working_dtype(arrays[0].dtype)
+    results = _elementwise_kernel(source, working, False)(*arrays, *map(working.type, scalars))
     return results if isinstance(results, tuple) else (results,)
 
 
 def update(source: Source, arrays: Sequence[Array], scalars: Sequence[float]) -> None:
-    written = len(source.results)
-    operands = (*arrays[written:], *_scalars(arrays, scalars), *arrays[:written])
-    _elementwise_kernel(source, True)(*operands)
+    working, written = working_dtype(arrays[0].dtype), len(source.results)
+    operands = (*arrays[written:], *map(working.type, scalars), *arrays[:written])
+    _elementwise_kernel(source, working, True)(*operands)
 
 
 def total(
     source: Source, arrays: Sequence[Array], scalars: Sequence[float], axes: Shape
 ) -> tuple[Array, ...]:
-    operands = (*arrays, *_scalars(arrays, scalars))
-    return tuple(kernel(*operands, axis=axes, keepdims=True) for kernel in _sum_kernels(source))
+    working = working_dtype(arrays[0].dtype)
+    operands = (*arrays, *map(working.type, scalars))
+    kernels = [_sum_kernel(source, result, working) for result in source.results]
+    return tuple(kernel(*operands, axis=axes, keepdims=True) for kernel in kernels)

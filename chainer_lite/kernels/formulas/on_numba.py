@@ -189,6 +189,6 @@ def total(
     kept = [1 if axis in axes else layout.shape[axis] for axis in layout.order]
     restore = np.argsort(layout.order)
     return tuple(
-        sums.reshape(-1, *kept).sum(axis=0).astype(arrays[0].dtype).transpose(restore)
+        np.asarray(sums.reshape(-1, *kept).sum(axis=0), arrays[0].dtype).transpose(restore)
         for sums in partial_sums
     )

@@ -71,8 +71,8 @@ def _sum_over_taps(values: Array, window: Window, scale: float, adjoint: bool) -
         }}
         result = T(total * scale);
     """
-    arguments = (values, working_dtype(values.dtype).type(scale))
-    launch("sum_over_taps", "raw T values, S scale", "T result", body, window, arguments, (result,))
+    inputs = f"raw T values, {working_dtype(values.dtype)} scale"
+    launch("sum_over_taps", inputs, "T result", body, window, (values, scale), (result,))
     return result
 
 

@@ -1,0 +1,72 @@
+"""`pytest` runs the CPU tests. With `--gpu=host` or `--gpu=cuda` it runs the GPU tests instead."""
+
+import numpy as np
+import pytest
+
+import chainer_lite
+from chainer_lite.backends.cupy_loader import why_no_gpu
+from chainer_lite.kernels import jit
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--gpu",
+        choices=["host", "cuda"],
+        help="run the GPU tests: on real CuPy emulated on this CPU, or on a device",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs CuPy and a GPU, real or emulated")
+    if config.getoption("gpu") == "host":
+        from tests import hostgpu
+
+        hostgpu.install()
+    if config.getoption("gpu") and why_no_gpu():
+        raise pytest.UsageError(f"--gpu was given, but {why_no_gpu()}")
+
+
+def pytest_collection_modifyitems(config, items):
+    wants_gpu = config.getoption("gpu") is not None
+    is_selected = {
+        item: (item.get_closest_marker("gpu") is not None) == wants_gpu for item in items
+    }
+    config.hook.pytest_deselected(items=[item for item in items if not is_selected[item]])
+    items[:] = filter(is_selected.get, items)
+
+
+@pytest.fixture(autouse=True)
+def _seed_random_numbers(request):
+    np.random.seed(0)
+    if request.node.get_closest_marker("gpu"):
+        chainer_lite.cuda.cupy.random.seed(0)
+
+
+@pytest.fixture(autouse=True)
+def host_gpu(request):
+    """The emulated GPU's log under `--gpu=host`, and otherwise None. No launch may have failed."""
+    if request.config.getoption("gpu") != "host":
+        yield None
+        return
+    from tests.hostgpu import machine
+
+    machine.reset()
+    yield machine
+    assert not machine.errors
+
+
+@pytest.fixture(params=["numpy", "numba", pytest.param("cupy", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    """Runs a test on each of the three paths. On Numba's, even tiny arrays use its kernels."""
+    if request.param == "numba":
+        if not jit.is_installed():
+            pytest.skip("needs the extra `fast`")
+        monkeypatch.setattr(jit, "MIN_ELEMENTS", 0)
+    with chainer_lite.using_config("use_numba", "auto" if request.param == "numba" else "never"):
+        yield chainer_lite.get_device(0 if request.param == "cupy" else -1)
+
+
+@pytest.fixture(params=["numpy", pytest.param("cupy", marks=pytest.mark.gpu)])
+def xp(request):
+    """Runs a test with NumPy arrays and with CuPy arrays."""
+    return chainer_lite.cuda.cupy if request.param == "cupy" else np

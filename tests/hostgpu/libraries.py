@@ -1,0 +1,142 @@
+"""NumPy stand-ins for the parts of cuBLAS and cuRAND that CuPy calls."""
+
+import ctypes
+import functools
+import sys
+import types
+
+import ml_dtypes
+import numpy as np
+
+from tests.hostgpu.capsules import do_nothing, new_handle
+from tests.hostgpu.machine import NotEmulated, machine
+
+_FLOAT32, _FLOAT64 = 0, 1  # cudaDataType
+_DTYPES = {_FLOAT32: np.float32, _FLOAT64: np.float64, 2: np.float16, 14: ml_dtypes.bfloat16}
+
+
+def _memory(pointer, dtype, count):
+    size = count * np.dtype(dtype).itemsize
+    return np.frombuffer((ctypes.c_char * size).from_address(pointer), dtype)
+
+
+def _matrix(pointer, data_type, leading, rows, columns, is_transposed=False):
+    """View a column-major matrix, which is rows by columns after any transposition."""
+    if is_transposed:
+        return _matrix(pointer, data_type, leading, columns, rows).T
+    flat = _memory(pointer, _DTYPES[data_type], leading * (columns - 1) + rows)
+    strides = (flat.itemsize, flat.itemsize * leading)
+    return np.ndarray((rows, columns), flat.dtype, flat.view(np.uint8), strides=strides)
+
+
+def _multiply(shape, alpha, beta, operands):
+    """Set C to alpha A B + beta C for each (A, B, C). A matrix is (pointer, type, leading)."""
+    transpose_a, transpose_b, m, n, k = shape
+    machine.launches.append("gemm")
+    for a, b, c in operands:
+        wide = np.float64 if c[1] == _FLOAT64 else np.float32
+        scale, kept = _memory(alpha, wide, 1)[0], _memory(beta, wide, 1)[0]
+        left, right = _matrix(*a, m, k, transpose_a), _matrix(*b, k, n, transpose_b)
+        result = _matrix(*c, m, n)
+        with np.errstate(all="ignore"):
+            product = scale * (left.astype(wide) @ right.astype(wide))
+            result[...] = product + kept * result if kept else product
+
+
+def _gemm(handle, *arguments):
+    shape, alpha, beta = arguments[:5], arguments[5], arguments[12]
+    _multiply(shape, alpha, beta, [(arguments[6:9], arguments[9:12], arguments[13:16])])
+
+
+def _gemm_strided(handle, *arguments):
+    shape, alpha, beta, count = arguments[:5], arguments[5], arguments[14], arguments[19]
+
+    def series(pointer, data_type, leading, stride):
+        step = stride * np.dtype(_DTYPES[data_type]).itemsize
+        return [(pointer + i * step, data_type, leading) for i in range(count)]
+
+    stacks = [series(*arguments[start : start + 4]) for start in (6, 10, 15)]
+    _multiply(shape, alpha, beta, zip(*stacks, strict=True))
+
+
+def _gemm_batched(data_type, handle, *arguments):
+    shape, alpha, beta, count = arguments[:5], arguments[5], arguments[10], arguments[13]
+
+    def series(table, leading):
+        pointers = _memory(table, np.uint64, count).tolist()
+        return [(pointer, data_type, leading) for pointer in pointers]
+
+    stacks = [series(*arguments[start : start + 2]) for start in (6, 8, 11)]
+    _multiply(shape, alpha, beta, zip(*stacks, strict=True))
+
+
+def _seed(generator, seed):
+    generator.rng = np.random.default_rng(int(seed))
+
+
+def _generate(dtype, draw):
+    def generate(generator, pointer, count, *parameters):
+        _memory(pointer, dtype, count)[:] = draw(generator.rng, count, *parameters)
+
+    return generate
+
+
+def _uniform(rng, count):
+    return 1 - rng.random(count)  # cuRAND leaves out 0, not 1
+
+
+def _normal(rng, count, mean, deviation):
+    return rng.normal(mean, deviation, count)
+
+
+class _Library(types.ModuleType):
+    def __getattr__(self, name):
+        if name.isupper():  # a constant, which only needs to differ from the others
+            return vars(self).setdefault(name, 100 + len(vars(self)))
+        error = AttributeError if name.startswith("__") else NotEmulated
+        raise error(f"The host GPU has no {self.__name__}.{name}.")
+
+
+def _provide(name, **members):
+    from cupy_backends.cuda import libs
+
+    library = sys.modules[f"{libs.__name__}.{name}"] = _Library(name)
+    vars(library).update(members)
+    setattr(libs, name, library)
+
+
+def install():
+    _provide(
+        "cublas",
+        create=new_handle,
+        destroy=do_nothing,
+        gemmEx=_gemm,
+        gemmStridedBatchedEx=_gemm_strided,
+        sgemmBatched=functools.partial(_gemm_batched, _FLOAT32),
+        dgemmBatched=functools.partial(_gemm_batched, _FLOAT64),
+    )
+    _provide(
+        "curand",
+        createGenerator=lambda method: types.SimpleNamespace(),
+        destroyGenerator=do_nothing,
+        setGeneratorOffset=do_nothing,
+        setPseudoRandomGeneratorSeed=_seed,
+        generate=_generate(np.uint32, lambda rng, count: rng.integers(0, 2**32, count)),
+        generateUniform=_generate(np.float32, _uniform),
+        generateUniformDouble=_generate(np.float64, _uniform),
+        generateNormal=_generate(np.float32, _normal),
+        generateNormalDouble=_generate(np.float64, _normal),
+    )
+
+
+def refuse_precompiled_code():
+    """Make the routines raise that would otherwise return garbage."""
+    import cupy
+    from cupy.cuda import thrust
+
+    def refuse(name, *arguments, **keywords):
+        raise NotEmulated(f"The host GPU cannot run CuPy's precompiled {name}.")
+
+    cupy.random.default_rng = functools.partial(refuse, "random.Generator")
+    for name in ("sort", "argsort", "lexsort"):
+        setattr(thrust, name, functools.partial(refuse, name))

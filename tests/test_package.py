@@ -1,0 +1,82 @@
+"""Importing the package, and what it says about its environment."""
+
+import io
+import os
+import subprocess
+import sys
+
+import pytest
+
+import chainer_lite
+
+
+def run_python(code, **environment):
+    command = [sys.executable, "-c", code]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+
+
+def test_import_and_a_gradient_check_load_nothing_heavy():
+    result = run_python("""
+import sys, numpy, chainer_lite as c
+x, W = numpy.random.rand(2, 2, 2, 4, 4)
+conv = lambda x, W: c.functions.tanh(c.functions.convolution_2d(x, W))
+c.gradient_check.check_backward(conv, (x, W), numpy.ones((2, 2, 1, 1)))
+print({"scipy", "numba", "cupy", "pytest", "tqdm"} & set(sys.modules))
+""")
+    assert result.stdout == "set()\n", result.stderr
+
+
+def test_old_module_paths_import():
+    import chainer_lite.backend
+    import chainer_lite.utils.type_check
+    from chainer_lite.variable import VariableNode
+
+    assert isinstance(chainer_lite.Variable().node, VariableNode)
+    assert chainer_lite.backend.cuda is chainer_lite.cuda
+
+
+def test_environment_sets_the_defaults():
+    code = "from chainer_lite import config as c; print(c.use_numba, c.dtype, c.debug)"
+    result = run_python(code, CHAINER_USE_NUMBA="never", CHAINER_DTYPE="float64", CHAINER_DEBUG="1")
+    assert result.stdout == "never float64 True\n"
+    assert "CHAINER_USE_NUMBA is 'yes'" in run_python(code, CHAINER_USE_NUMBA="yes").stderr
+
+
+@pytest.mark.parametrize(
+    ("setup", "expected"),
+    [
+        ("sys.modules['cupy'] = None", "pip install '.[cuda12]'"),
+        (
+            "sys.modules['cupy'] = cupy = mock.Mock(__version__='14', ndarray=mock.Mock)\n"
+            "cupy.cuda.runtime.getDeviceCount.side_effect = RuntimeError('no driver')",
+            "finds no CUDA device (no driver)",
+        ),
+    ],
+)
+def test_asking_for_a_missing_gpu_says_what_to_do(setup, expected):
+    result = run_python(f"""
+import sys, numpy, chainer_lite as c
+from unittest import mock
+{setup}
+assert not c.cuda.available and numpy is not c.cuda.cupy
+assert not isinstance(numpy.ones(1), (c.cuda.ndarray, c.cuda.cupy.ndarray))
+for ask in (
+    lambda: c.get_device(0),
+    lambda: c.links.Linear(1, 1).to_gpu(),
+    lambda: c.cuda.to_gpu(numpy.ones(1)),
+    lambda: c.cuda.elementwise("T x", "T y", "y = x", "copy"),
+):
+    try:
+        ask()
+    except RuntimeError as error:
+        print(error)
+""")
+    assert result.stdout.count(expected) == 4, result.stderr
+
+
+def test_runtime_info():
+    out = io.StringIO()
+    with chainer_lite.using_config("use_numba", "never"):
+        chainer_lite.print_runtime_info(out)
+    assert f"chainer_lite: {chainer_lite.__version__}" in out.getvalue()
+    assert "Numba: off" in out.getvalue()
