@@ -2,7 +2,7 @@
 PYTHON ?= python3
 PYTEST = -m pytest -q -n auto $(ARGS)
 
-.PHONY: demo test test-host-gpu lint clean
+.PHONY: demo test test-host-gpu test-chainer lint clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
@@ -14,6 +14,9 @@ test: .venv-test/ready
 test-host-gpu: .venv-test-host-gpu/ready
 	.venv-test-host-gpu/bin/python $(PYTEST) --gpu=host
 
+test-chainer: .venv-test/ready .venv-chainer/ready
+	.venv-test/bin/python $(PYTEST) --chainer=.venv-chainer/bin/python
+
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .
 	.venv-lint/bin/ruff format --check .
@@ -22,6 +25,13 @@ lint: .venv-lint/ready
 
 clean:
 	rm -rf .venv-*
+
+# Real Chainer builds and imports only on Python 3.11 or older, with an old NumPy and setuptools.
+.venv-chainer/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet numpy==1.23.5 'scipy<1.11' 'setuptools<66' 'protobuf<4' wheel
+	$(@D)/bin/python -m pip install --quiet --no-build-isolation chainer==7.8.1
+	touch $@
 
 .venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)

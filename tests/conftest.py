@@ -1,4 +1,4 @@
-"""`pytest` runs the CPU tests. With `--gpu=host` or `--gpu=cuda` it runs the GPU tests instead."""
+"""`pytest` runs the CPU tests. With `--gpu` or `--chainer` it runs those tests instead."""
 
 import numpy as np
 import pytest
@@ -14,10 +14,14 @@ def pytest_addoption(parser):
         choices=["host", "cuda"],
         help="run the GPU tests: on real CuPy emulated on this CPU, or on a device",
     )
+    parser.addoption(
+        "--chainer", metavar="PYTHON", help="compare with the Chainer 7.8.1 of this interpreter"
+    )
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs CuPy and a GPU, real or emulated")
+    config.addinivalue_line("markers", "chainer: needs an interpreter with real Chainer")
     if config.getoption("gpu") == "host":
         from tests import hostgpu
 
@@ -27,9 +31,12 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    wants_gpu = config.getoption("gpu") is not None
+    def needs_what_is_given(item, name):
+        return (item.get_closest_marker(name) is None) == (config.getoption(name) is None)
+
     is_selected = {
-        item: (item.get_closest_marker("gpu") is not None) == wants_gpu for item in items
+        item: needs_what_is_given(item, "gpu") and needs_what_is_given(item, "chainer")
+        for item in items
     }
     config.hook.pytest_deselected(items=[item for item in items if not is_selected[item]])
     items[:] = filter(is_selected.get, items)

@@ -35,3 +35,10 @@ def evaluate(framework, sample, arrays, order):
         options = {"enable_double_backprop": level < order}
         results.append(seeded_gradients(framework, results[-1], inputs, level, **options))
     return results
+
+
+def results_to_compare(framework, sample):
+    """The outputs and first gradients in plain Python types, which any NumPy can unpickle."""
+    order = 0 if sample.unlike_chainer_gradient else 1
+    levels = evaluate(framework, sample, sample.arrays(sample.chainer_dtype), order)
+    return [(y.dtype.name, y.shape, y.array.tolist()) for level in levels for y in level]

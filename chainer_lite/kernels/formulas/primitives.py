@@ -41,6 +41,8 @@ floor = function("np.floor", "floor", None)
 sqrt = function("np.sqrt", "sqrt", lambda t, y, x: t / (2 * y), numba="np.sqrt")
 exp = function("np.exp", "exp", lambda t, y, x: t * y)
 log = function("np.log", "log", lambda t, y, x: t / x)
+expm1: Primitive = function("np.expm1", "expm1", lambda t, y, x: t * exp(x))
+log1p = function("np.log1p", "log1p", lambda t, y, x: t / (1 + x))
 tanh = function("np.tanh", "tanh", lambda t, y, x: t * (1 - y * y))
 
 
@@ -73,4 +75,12 @@ sigmoid = Primitive(
     "(1 / (1 + exp(-{0})))",
     None,
     (lambda t, y, x: t * y * (1 - y),),
+)
+
+# log(1 + exp(x)), which neither overflows nor has a kink at 0 in any derivative.
+softplus = Primitive(
+    "(np.maximum({0}, 0) + np.log1p(np.exp(-np.abs({0}))))",
+    "(({0} < 0 ? W(0) : W({0})) + log1p(exp(-abs({0}))))",
+    None,
+    (lambda t, y, x: t * sigmoid(x),),
 )

@@ -36,7 +36,11 @@ def soft_targets(case, soft_target_loss, reduce):
         return F.softmax_cross_entropy(x, t, reduce=reduce, soft_target_loss=soft_target_loss)
 
     inputs = (uniform(2, 4, 3), lambda rng: special.softmax(rng.uniform(size=(2, 4, 3)), 1))
-    return Sample("softmax_cross_entropy", call, reference, inputs, case)
+    difference = {
+        "cross-entropy": {"unlike_chainer_gradient": "Soft targets get a gradient"},
+        "kl-divergence": {"unlike_chainer": "adds no epsilon to the targets"},
+    }[soft_target_loss]
+    return Sample("softmax_cross_entropy", call, reference, inputs, case, **difference)
 
 
 def accuracy(case, shape, t, ignore_label=None):

@@ -73,6 +73,7 @@ ROWS = [
         integers(4, high=9),
         integers(4, high=9),
         differentiable=False,
+        unlike_chainer="Integer Variables add, subtract and multiply",
     ),
     Refusal(
         r"add: the shapes do not broadcast together \(lhs: \(2,\), rhs: \(3,\)\)",
