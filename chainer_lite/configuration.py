@@ -21,7 +21,7 @@ class LocalConfig(threading.local):
     """One thread's settings. A key that the thread has not set reads from `global_config`."""
 
     def __new__(cls, global_config: GlobalConfig) -> LocalConfig:
-        return super().__new__(global_config._defaults, global_config)
+        return super().__new__(global_config._defaults, global_config)  # type: ignore[call-arg]
 
     def __init__(self, global_config: GlobalConfig) -> None:
         pass

@@ -47,7 +47,8 @@ class Elementwise(Op):
             cls._retained_outputs = rule.retained_outputs
             cls.makes_new_gradients = not rule.passes_gradient_on
             if not rule.formula.source.scalars and "__init__" not in vars(cls):
-                cls.__init__ = object.__init__  # type: ignore[method-assign]  # saves a call
+                # This saves a Python call for each application.
+                cls.__init__ = object.__init__  # type: ignore[method-assign, assignment]
 
     def __init__(self, *scalars: float) -> None:
         for scalar in scalars:
