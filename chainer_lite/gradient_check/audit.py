@@ -182,4 +182,4 @@ class Audit:
                 return ""
         if abs(ratio + 1) < 0.01:
             return "It looks like a wrong sign."
-        return f"It looks like a constant factor: backward gives {ratio:.4g} times too much."
+        return f"It looks like a constant factor: backward gives {ratio:.4g} times the slope."
