@@ -40,6 +40,7 @@ class Audit:
         settings: Settings,
     ) -> None:
         self.largest_noise = 0.0  # the most that had to be allowed for the measurements' noise
+        self.is_conclusive = True  # False if kinks drew every search to themselves
         self._argument, self._rounding = argument, rounding
         self._claimed = claimed.ravel()
         self._probe, self._settings = probe, settings
@@ -55,16 +56,17 @@ class Audit:
         for _ in range(_MAX_DIRECTIONS):
             if clean == _CLEAN_DIRECTIONS or not candidates.size:
                 return
-            step = self._revealing_step(candidates)
-            if step is not None:
-                suspect = self._trace(candidates, step)
+            move = self._revealing_move(candidates)
+            if move is not None:
+                suspect = self._trace(candidates, move)
                 candidates = candidates[candidates != suspect]
                 # If a kink nearby drew the trace here, it may have hidden a real error elsewhere.
-                was_misled = self._excess(np.array([suspect]), step) > 1
+                was_misled = self._excess(np.array([suspect]), move) > 1
                 self._examine(suspect)
                 if was_misled and not self._is_coarse:
                     continue
             clean += 1
+        self.is_conclusive = clean == _CLEAN_DIRECTIONS or not candidates.size
 
     def _direction(self, indexes: Array) -> Array:
         """A random direction in which each of these elements has a share."""
@@ -86,39 +88,43 @@ class Audit:
     def _first_step(self) -> float:
         return max(self._settings.eps, self._probe.precision ** (1 / 3) if self._is_coarse else 0)
 
-    def _disagreement(self, indexes: Array, step: float) -> tuple[float, float, Array]:
-        """Along a direction: the measured rise, its distance from the claimed one, and the span."""
-        rise, span = self._probe.across(step * self._direction(indexes))
+    def _disagreement(self, indexes: Array, move: Array) -> tuple[float, float, Array]:
+        """Move these elements. Return the rise, its distance from the claimed one, and the span."""
+        part = np.zeros_like(move)
+        part[indexes] = move[indexes]
+        rise, span = self._probe.across(part)
         return (
             rise,
             float(np.nan_to_num(abs(rise - self._claimed @ span), nan=np.inf)),
             abs(span[indexes]),
         )
 
-    def _excess(self, indexes: Array, step: float) -> float:
+    def _excess(self, indexes: Array, move: Array) -> float:
         """The disagreement, in units of the least that one wrong element would cause."""
-        rise, gap, span = self._disagreement(indexes, step)
-        if rise == 0 and step < self._first_step() and not self._claimed[indexes].any():
+        rise, gap, span = self._disagreement(indexes, move)
+        is_shortened = np.linalg.norm(move) < self._first_step() / 2
+        if rise == 0 and is_shortened and not self._claimed[indexes].any():
             return np.inf  # the step may be too small for the function to notice
         with np.errstate(all="ignore"):
             return float(np.nan_to_num(gap / (self._tolerances[indexes] * span).min(), nan=0))
 
-    def _revealing_step(self, indexes: Array) -> float | None:
-        """The step that is least disturbed by curvature and kinks, or None if all is well."""
+    def _revealing_move(self, indexes: Array) -> Array:
+        """The move that is least disturbed by curvature and kinks, or None if all is well."""
+        move = self._first_step() * self._direction(indexes)
         if self._is_coarse:
-            return self._first_step()
+            return move
         excesses = {}
-        for step in self._first_step() / np.array([1, 32, 1024]):
-            excesses[step] = self._excess(indexes, step)
-            if excesses[step] <= 1:
+        for divisor in (1, 32, 1024):
+            excesses[divisor] = self._excess(indexes, move / divisor)
+            if excesses[divisor] <= 1:
                 return None
-        return float(min(excesses, key=excesses.__getitem__))
+        return move / min(excesses, key=excesses.__getitem__)
 
-    def _trace(self, indexes: Array, step: float) -> int:
-        """Follow the larger disagreement down to one element."""
+    def _trace(self, indexes: Array, move: Array) -> int:
+        """Follow the larger disagreement down to one element, whose move stays the same."""
 
         def badness(half: Array) -> float:
-            _, gap, span = self._disagreement(half, step)
+            _, gap, span = self._disagreement(half, move)
             return (
                 float(gap / max((self._tolerances[half] * span).mean(), 1e-30))
                 if gap < 1e200

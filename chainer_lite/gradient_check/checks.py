@@ -189,6 +189,12 @@ def _check(
         except AssertionError as error:
             raise AssertionError(f"{error}\n{caveat}".rstrip()) from None
         noise = max(noise, audit.largest_noise)
+        if not audit.is_conclusive:
+            warnings.warn(
+                f"No error was found in the gradient of {argument.name}, but so many elements lie "
+                "next to kinks that one could hide. Move the input away from them.",
+                stacklevel=3,
+            )
     if caveat or (noise and dtype == FLOAT64):
         allowed = f" Rounding noise of up to {noise:.1g} was allowed for." if noise else ""
         warnings.warn(f"The gradient check passed. {caveat}{allowed}", stacklevel=3)

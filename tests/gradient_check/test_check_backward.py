@@ -89,6 +89,11 @@ def test_large_gradients_and_nearby_kinks_hide_no_error():
         )
 
 
+def test_a_check_that_kinks_have_blinded_says_so():
+    with pytest.warns(UserWarning, match="so many elements lie next to kinks"):
+        check_backward(F.relu, np.full(100, 1e-8), np.ones(100))
+
+
 @pytest.mark.parametrize(
     ("error", "hint"),
     [(-1, "wrong sign"), (3.5, "constant factor: .* 3.5 times"), (None, "no gradient at all")],
