@@ -13,10 +13,12 @@ from chainer_lite.functions.connection.convolution import convolution_2d
 from chainer_lite.functions.connection.embed_id import embed_id
 from chainer_lite.functions.connection.linear import linear
 from chainer_lite.functions.evaluation.accuracy import accuracy
+from chainer_lite.functions.loss.sigmoid_cross_entropy import sigmoid_cross_entropy
 from chainer_lite.functions.loss.softmax_cross_entropy import softmax_cross_entropy
 from chainer_lite.functions.math.arithmetic import absolute, add
 from chainer_lite.functions.math.exponential import exp, log, sqrt, square
 from chainer_lite.functions.math.extremes import argmax, argmin, max, min
+from chainer_lite.functions.math.logsumexp import logsumexp
 from chainer_lite.functions.noise.dropout import dropout
 from chainer_lite.functions.normalization.batch_normalization import (
     batch_normalization,
@@ -49,6 +51,7 @@ __all__ = [
     "linear",
     "log",
     "log_softmax",
+    "logsumexp",
     "matmul",
     "max",
     "max_pooling_2d",
@@ -57,6 +60,7 @@ __all__ = [
     "relu",
     "reshape",
     "sigmoid",
+    "sigmoid_cross_entropy",
     "softmax",
     "softmax_cross_entropy",
     "sqrt",

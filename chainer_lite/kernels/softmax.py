@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from chainer_lite.backends import cuda
-from chainer_lite.backends.arrays import Array, array_module, force_array
+from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
 from chainer_lite.backends.dtypes import widen
 from chainer_lite.kernels.formulas import Term, formula, m
 from chainer_lite.kernels.recording import kernel
@@ -17,20 +17,34 @@ def _below_top(x: Term, top: Term) -> Term:
     return m.where(m.equal(x, top), 0, x - top)  # an infinite top counts as equal to itself
 
 
-def _shifted(x: Array, axis: int) -> Array:
-    """The logits less their maximum, as a new array of the working dtype."""
-    x = widen(x)
-    if x.size == 0:
-        return x.copy()
-    top = x.max(axis, keepdims=True)
-    if isinstance(x, np.ndarray) and np.isfinite(top).all():
-        return x - top
-    with np.errstate(invalid="ignore"):
+def _less_top(x: Array, top: Array) -> Array:
+    # A gap that overflows is -inf, whose exponential is the right one.
+    with np.errstate(invalid="ignore", over="ignore"):
+        if isinstance(x, np.ndarray) and np.isfinite(top).all():
+            return x - top
         return _below_top.evaluate((x, top))[0]
 
 
+def _shifted(x: Array, axis: int | Shape) -> Array:
+    """The logits less their maximum, as a new array of the working dtype."""
+    x = widen(x)
+    return _less_top(x, x.max(axis, keepdims=True)) if x.size else x.copy()
+
+
 @kernel
-def softmax(x: Array, axis: int) -> Array:
+def logsumexp(x: Array, axes: Shape) -> Array:
+    """The axes, of which there is at least one, are dropped."""
+    xp, wide = array_module(x), widen(x)
+    if x.size == 0:
+        return xp.full_like(force_array(x.sum(axes)), -np.inf)
+    top = wide.max(axes, keepdims=True)
+    terms = _less_top(wide, top)
+    top += xp.log(xp.exp(terms, out=terms).sum(axes, keepdims=True))
+    return top.squeeze(axes).astype(x.dtype, copy=False)
+
+
+@kernel
+def softmax(x: Array, axis: int | Shape) -> Array:
     y = _shifted(x, axis)
     array_module(y).exp(y, out=y)
     y /= y.sum(axis, keepdims=True)
@@ -38,7 +52,7 @@ def softmax(x: Array, axis: int) -> Array:
 
 
 @kernel
-def log_softmax(x: Array, axis: int) -> Array:
+def log_softmax(x: Array, axis: int | Shape) -> Array:
     xp = array_module(x)
     y = _shifted(x, axis)
     if y.size:

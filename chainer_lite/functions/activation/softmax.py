@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.core.checks import as_axis, float_input
 from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.ops.arithmetic import Mul, Sub
 from chainer_lite.core.ops.averaging import Sum
+from chainer_lite.core.ops.shaping import Cast
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.math.exponential import Exp
 from chainer_lite.kernels import softmax as kernels
@@ -16,23 +18,36 @@ class _AlongAxis(Op):
     _retained_outputs = (0,)
     makes_new_gradients = True
 
-    def __init__(self, axis: int) -> None:
+    def __init__(self, axis: int | Shape) -> None:
         self.axis = axis
 
     def total(self, x: Operand) -> Operand:
-        return Sum((self.axis,), keepdims=True).of(x)
+        axes = self.axis if isinstance(self.axis, tuple) else (self.axis,)
+        return Sum(axes, keepdims=True).of(x)
+
+    def wide_gradient(self, gy: Operand, y: Operand) -> Operand:
+        raise NotImplementedError
+
+    def gradients(self, wanted: Wanted, gy: Operand, y: Operand) -> Gradients:
+        wide = working_dtype(y.dtype)
+        if wide == y.dtype:
+            return (self.wide_gradient(gy, y),)
+        return (Cast(y.dtype).of(self.wide_gradient(Cast(wide).of(gy), Cast(wide).of(y))),)
 
 
 class Softmax(_AlongAxis):
     def compute(self, x: Array) -> Array:
         return kernels.softmax(x, self.axis)
 
-    def gradients(self, wanted: Wanted, gy: Operand, y: Operand) -> Gradients:
-        return (Mul().of(y, Sub().of(gy, self.total(Mul().of(y, gy)))),)
+    def wide_gradient(self, gy: Operand, y: Operand) -> Operand:
+        return Mul().of(y, Sub().of(gy, self.total(Mul().of(y, gy))))
 
 
 def softmax(x: Operand, axis: int = 1) -> Variable:
-    """`exp(x)`, scaled to sum to 1 along `axis`. Logits of +inf share all the mass."""
+    """`exp(x)`, scaled to sum to 1 along `axis`.
+
+    Logits of +inf share all the mass, and so do logits that are all -inf.
+    """
     x = float_input("softmax", "x", x)
     return Softmax(as_axis("softmax", axis, x.ndim)).apply((x,))[0]
 
@@ -41,8 +56,8 @@ class LogSoftmax(_AlongAxis):
     def compute(self, x: Array) -> Array:
         return kernels.log_softmax(x, self.axis)
 
-    def gradients(self, wanted: Wanted, gy: Operand, y: Operand) -> Gradients:
-        return (Sub().of(gy, Mul().of(Exp().of(y), self.total(gy))),)
+    def wide_gradient(self, gy: Operand, y: Operand) -> Operand:
+        return Sub().of(gy, Mul().of(Exp().of(y), self.total(gy)))
 
 
 def log_softmax(x: Operand, axis: int = 1) -> Variable:

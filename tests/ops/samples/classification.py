@@ -1,4 +1,4 @@
-"""Softmax cross-entropy, accuracy and dropout."""
+"""The cross-entropies, logsumexp, accuracy and dropout."""
 
 import numpy as np
 from scipy import special
@@ -43,6 +43,34 @@ def soft_targets(case, soft_target_loss, reduce):
     return Sample("softmax_cross_entropy", call, reference, inputs, case, **difference)
 
 
+def binary_cross_entropy(case, shape, low=-1, dtype=np.int32, unlike_chainer="", **options):
+    def reference(x, t):
+        p = special.expit(x)
+        losses = np.where(t == -1, 0, -np.log(np.where(t == 1, p, 1 - p)))
+        if options.get("reduce") == "no":
+            return losses
+        return losses.sum() / max((t >= 0).sum() if options.get("normalize", True) else len(x), 1)
+
+    return Sample(
+        "sigmoid_cross_entropy",
+        lambda F, x, t: F.sigmoid_cross_entropy(x, t, **options),
+        reference,
+        (uniform(*shape, low=-4, high=4), integers(*shape, low=low, high=2, dtype=dtype)),
+        case,
+        unlike_chainer=unlike_chainer,
+    )
+
+
+def logsumexp(case, shape, axis):
+    return Sample(
+        "logsumexp",
+        lambda F, x: F.logsumexp(x, axis),
+        lambda x: np.log(np.exp(x).sum(axis)),
+        (uniform(*shape, low=-3, high=3),),
+        case,
+    )
+
+
 def accuracy(case, shape, t, ignore_label=None):
     def reference(y, t):
         hits = (y.argmax(1).reshape(t.shape) == t)[t != ignore_label]
@@ -78,6 +106,18 @@ ROWS = [
     cross_entropy("empty", (0, 3)),
     soft_targets("soft", "cross-entropy", "mean"),
     soft_targets("divergence", "kl-divergence", "no"),
+    binary_cross_entropy("plain", (5, 4)),
+    binary_cross_entropy("by_batch", (3, 2, 4), dtype=np.int8, normalize=False),
+    binary_cross_entropy("unreduced", (5, 4), reduce="no"),
+    binary_cross_entropy("unsigned", (6,), 0, np.uint8, "Labels may have any integer dtype"),
+    binary_cross_entropy("scalar", (), low=0),
+    binary_cross_entropy("empty", (0, 3), normalize=False),
+    logsumexp("all", (3, 4), None),
+    logsumexp("axis", (2, 3, 4), -2),
+    logsumexp("axes", (2, 3, 4), (2, 0)),
+    logsumexp("no_axes", (3,), ()),
+    logsumexp("scalar", (), None),
+    logsumexp("empty", (0, 3), 1),
     accuracy("plain", (20, 3), integers(20, high=3)),
     accuracy("spatial", (4, 3, 5), integers(4, 5, low=-1, high=3), ignore_label=-1),
     accuracy("trailing_ones", (8, 3, 1, 1), integers(8, high=3)),
@@ -114,6 +154,29 @@ ROWS = [
         lambda F, x, t, w: F.softmax_cross_entropy(x, t, class_weight=w),
         (uniform(2, 3), integers(2, high=3), uniform(2)),
     ),
+    Refusal(
+        "sigmoid_cross_entropy: label 2 is out of range. It must be from 0 to 1, or -1",
+        lambda F, x, t: F.sigmoid_cross_entropy(x, t),
+        (uniform(3), fixed([-1, 2, 0])),
+        ValueError,
+        only_on_cpu=True,
+    ),
+    Refusal(
+        r"sigmoid_cross_entropy: t must have the shape of x \(x: \(3, 1\), t: \(3,\)\)",
+        lambda F, x, t: F.sigmoid_cross_entropy(x, t),
+        (uniform(3, 1), integers(3, high=2)),
+    ),
+    Refusal(
+        "sigmoid_cross_entropy: t is float32, but must be an integer",
+        lambda F, x: F.sigmoid_cross_entropy(x, x),
+        (uniform(3),),
+    ),
+    Refusal(
+        "sigmoid_cross_entropy: reduce must be 'mean' or 'no'",
+        lambda F, x, t: F.sigmoid_cross_entropy(x, t, reduce="sum"),
+        (uniform(3), integers(3, high=2)),
+    ),
+    Refusal("logsumexp: axis 2 is out of range", lambda F, x: F.logsumexp(x, 2), (uniform(2, 3),)),
     Refusal(
         "accuracy: y must have shape",
         lambda F, y, t: F.accuracy(y, t),
