@@ -1,32 +1,15 @@
-"""NumPy stand-ins for the parts of cuBLAS and cuRAND that CuPy calls."""
+"""NumPy stand-ins for the parts of cuBLAS, cuSOLVER and cuRAND that CuPy calls."""
 
-import ctypes
 import functools
 import sys
 import types
 
-import ml_dtypes
 import numpy as np
 
+from tests.hostgpu import solvers
 from tests.hostgpu.capsules import do_nothing, new_handle
 from tests.hostgpu.machine import NotEmulated, machine
-
-_FLOAT32, _FLOAT64 = 0, 1  # cudaDataType
-_DTYPES = {_FLOAT32: np.float32, _FLOAT64: np.float64, 2: np.float16, 14: ml_dtypes.bfloat16}
-
-
-def _memory(pointer, dtype, count):
-    size = count * np.dtype(dtype).itemsize
-    return np.frombuffer((ctypes.c_char * size).from_address(pointer), dtype)
-
-
-def _matrix(pointer, data_type, leading, rows, columns, is_transposed=False):
-    """View a column-major matrix, which is rows by columns after any transposition."""
-    if is_transposed:
-        return _matrix(pointer, data_type, leading, columns, rows).T
-    flat = _memory(pointer, _DTYPES[data_type], leading * (columns - 1) + rows)
-    strides = (flat.itemsize, flat.itemsize * leading)
-    return np.ndarray((rows, columns), flat.dtype, flat.view(np.uint8), strides=strides)
+from tests.hostgpu.pointers import DTYPES, FLOAT32, FLOAT64, matrix, memory
 
 
 def _multiply(shape, alpha, beta, operands):
@@ -34,10 +17,10 @@ def _multiply(shape, alpha, beta, operands):
     transpose_a, transpose_b, m, n, k = shape
     machine.launches.append("gemm")
     for a, b, c in operands:
-        wide = np.float64 if c[1] == _FLOAT64 else np.float32
-        scale, kept = _memory(alpha, wide, 1)[0], _memory(beta, wide, 1)[0]
-        left, right = _matrix(*a, m, k, transpose_a), _matrix(*b, k, n, transpose_b)
-        result = _matrix(*c, m, n)
+        wide = np.float64 if c[1] == FLOAT64 else np.float32
+        scale, kept = memory(alpha, wide, 1)[0], memory(beta, wide, 1)[0]
+        left, right = matrix(*a, m, k, transpose_a), matrix(*b, k, n, transpose_b)
+        result = matrix(*c, m, n)
         with np.errstate(all="ignore"):
             product = scale * (left.astype(wide) @ right.astype(wide))
             result[...] = product + kept * result if kept else product
@@ -52,7 +35,7 @@ def _gemm_strided(handle, *arguments):
     shape, alpha, beta, count = arguments[:5], arguments[5], arguments[14], arguments[19]
 
     def series(pointer, data_type, leading, stride):
-        step = stride * np.dtype(_DTYPES[data_type]).itemsize
+        step = stride * np.dtype(DTYPES[data_type]).itemsize
         return [(pointer + i * step, data_type, leading) for i in range(count)]
 
     stacks = [series(*arguments[start : start + 4]) for start in (6, 10, 15)]
@@ -63,7 +46,7 @@ def _gemm_batched(data_type, handle, *arguments):
     shape, alpha, beta, count = arguments[:5], arguments[5], arguments[10], arguments[13]
 
     def series(table, leading):
-        pointers = _memory(table, np.uint64, count).tolist()
+        pointers = memory(table, np.uint64, count).tolist()
         return [(pointer, data_type, leading) for pointer in pointers]
 
     stacks = [series(*arguments[start : start + 2]) for start in (6, 8, 11)]
@@ -76,7 +59,7 @@ def _seed(generator, seed):
 
 def _generate(dtype, draw):
     def generate(generator, pointer, count, *parameters):
-        _memory(pointer, dtype, count)[:] = draw(generator.rng, count, *parameters)
+        memory(pointer, dtype, count)[:] = draw(generator.rng, count, *parameters)
 
     return generate
 
@@ -112,9 +95,11 @@ def install():
         destroy=do_nothing,
         gemmEx=_gemm,
         gemmStridedBatchedEx=_gemm_strided,
-        sgemmBatched=functools.partial(_gemm_batched, _FLOAT32),
-        dgemmBatched=functools.partial(_gemm_batched, _FLOAT64),
+        sgemmBatched=functools.partial(_gemm_batched, FLOAT32),
+        dgemmBatched=functools.partial(_gemm_batched, FLOAT64),
+        **solvers.CUBLAS,
     )
+    _provide("cusolver", create=new_handle, destroy=do_nothing, **solvers.CUSOLVER)
     _provide(
         "curand",
         createGenerator=lambda method: types.SimpleNamespace(),
@@ -130,7 +115,7 @@ def install():
 
 
 def refuse_precompiled_code():
-    """Make the routines raise that would otherwise return garbage."""
+    """Make the routines raise that would otherwise return garbage, or stand in for them."""
     import cupy
     from cupy.cuda import thrust
 
@@ -140,3 +125,4 @@ def refuse_precompiled_code():
     cupy.random.default_rng = functools.partial(refuse, "random.Generator")
     for name in ("sort", "argsort", "lexsort"):
         setattr(thrust, name, functools.partial(refuse, name))
+    solvers.replace_whole_routines(cupy)

@@ -1,0 +1,114 @@
+"""LAPACK stand-ins for the factorizations and solvers of cuBLAS and cuSOLVER, and for cuFFT."""
+
+import functools
+
+import numpy as np
+from scipy.linalg import get_blas_funcs, get_lapack_funcs
+
+from tests.hostgpu.pointers import FLOAT32, FLOAT64, matrices, matrix, memory
+
+_CONSTANTS = {
+    "CUBLAS_OP_N": 0,
+    "CUBLAS_OP_T": 1,
+    "CUBLAS_OP_C": 2,
+    "CUBLAS_FILL_MODE_LOWER": 0,
+    "CUBLAS_FILL_MODE_UPPER": 1,
+    "CUBLAS_SIDE_LEFT": 0,
+    "CUBLAS_DIAG_NON_UNIT": 0,
+}
+
+
+def _lapack(name, a, *arguments, **options):
+    return get_lapack_funcs(name, (a,))(a, *arguments, **options)
+
+
+def _factor(a, pivots):
+    """Overwrite `a` with its LU factors, and return the status. CUDA counts pivots from 1."""
+    a[...], from_zero, status = _lapack("getrf", a)
+    pivots[:] = from_zero + 1
+    return status
+
+
+def _getrf(kind, handle, m, n, a, lda, workspace, pivots, status):
+    pivots = memory(pivots, np.int32, min(m, n))
+    memory(status, np.int32, 1)[0] = _factor(matrix(a, kind, lda, m, n), pivots)
+
+
+def _getrf_batched(kind, handle, n, a, lda, pivots, statuses, count):
+    pivots = memory(pivots, np.int32, count * n).reshape(count, n)
+    stack = matrices(a, kind, lda, n, n, count)
+    memory(statuses, np.int32, count)[:] = list(map(_factor, stack, pivots))
+
+
+def _getrs(kind, handle, trans, n, columns, a, lda, pivots, b, ldb, status):
+    a, b = matrix(a, kind, lda, n, n), matrix(b, kind, ldb, n, columns)
+    pivots = memory(pivots, np.int32, n) - 1
+    b[...], memory(status, np.int32, 1)[0] = _lapack("getrs", a, pivots, b, trans=trans)
+
+
+def _getri_batched(kind, handle, n, a, lda, pivots, c, ldc, statuses, count):
+    pivots = memory(pivots, np.int32, count * n).reshape(count, n) - 1
+    factors, inverses = matrices(a, kind, lda, n, n, count), matrices(c, kind, ldc, n, n, count)
+    statuses = memory(statuses, np.int32, count)
+    for i in range(count):
+        inverses[i][...], statuses[i] = _lapack("getri", factors[i], pivots[i])
+
+
+def _potrf(kind, handle, upper, n, a, lda, workspace, size, status):
+    a = matrix(a, kind, lda, n, n)
+    a[...], memory(status, np.int32, 1)[0] = _lapack("potrf", a, lower=not upper, clean=False)
+
+
+def _substitute(side, upper, trans, unit, alpha, a, b):
+    options = {"side": side, "lower": not upper, "trans_a": trans, "diag": unit}
+    b[...] = get_blas_funcs("trsm", (a,))(memory(alpha, a.dtype, 1)[0], a, b, **options)
+
+
+def _trsm(kind, handle, *arguments):
+    *mode, m, n, alpha, a, lda, b, ldb = arguments
+    _substitute(*mode, alpha, matrix(a, kind, lda, m, m), matrix(b, kind, ldb, m, n))
+
+
+def _trsm_batched(kind, handle, *arguments):
+    *mode, m, n, alpha, a, lda, b, ldb, count = arguments
+    stacks = matrices(a, kind, lda, m, m, count), matrices(b, kind, ldb, m, n, count)
+    for system in zip(*stacks, strict=True):
+        _substitute(*mode, alpha, *system)
+
+
+def _workspace_size(*_):
+    return 1
+
+
+def _in_both_precisions(**routines):
+    return {
+        prefix + name: functools.update_wrapper(functools.partial(routine, kind), routine)
+        for name, routine in routines.items()
+        for prefix, kind in (("s", FLOAT32), ("d", FLOAT64))
+    }
+
+
+CUBLAS = _CONSTANTS | _in_both_precisions(
+    getrfBatched=_getrf_batched, getriBatched=_getri_batched, trsm=_trsm, trsmBatched=_trsm_batched
+)
+CUSOLVER = _in_both_precisions(
+    getrf=_getrf,
+    getrs=_getrs,
+    potrf=_potrf,
+    getrf_bufferSize=_workspace_size,
+    potrf_bufferSize=_workspace_size,
+)
+
+
+def replace_whole_routines(cupy):
+    """CuPy reaches these through compiled modules that cannot load, so NumPy does all of each."""
+
+    def by_numpy(routine, a, **options):
+        a = cupy.ascontiguousarray(a)
+        results = routine(memory(a.data.ptr, a.dtype, a.size).reshape(a.shape), **options)
+        is_tuple = isinstance(results, tuple)
+        return tuple(map(cupy.asarray, results)) if is_tuple else cupy.asarray(results)
+
+    for module, name in (("linalg", "svd"), ("linalg", "eigh"), ("fft", "fft"), ("fft", "ifft")):
+        routine = getattr(getattr(np, module), name)
+        setattr(getattr(cupy, module), name, functools.partial(by_numpy, routine))
