@@ -16,9 +16,14 @@ from chainer_lite.functions.evaluation.accuracy import accuracy
 from chainer_lite.functions.loss.sigmoid_cross_entropy import sigmoid_cross_entropy
 from chainer_lite.functions.loss.softmax_cross_entropy import softmax_cross_entropy
 from chainer_lite.functions.math.arithmetic import absolute, add
+from chainer_lite.functions.math.contraction import batch_matmul, einsum, tensordot
+from chainer_lite.functions.math.determinant import batch_det, det
 from chainer_lite.functions.math.exponential import exp, log, sqrt, square
 from chainer_lite.functions.math.extremes import argmax, argmin, max, min
+from chainer_lite.functions.math.fourier import fft, ifft
+from chainer_lite.functions.math.linear_algebra import batch_inv, cholesky, inv
 from chainer_lite.functions.math.logsumexp import logsumexp
+from chainer_lite.functions.math.subscripts import separate
 from chainer_lite.functions.noise.dropout import dropout
 from chainer_lite.functions.normalization.batch_normalization import (
     batch_normalization,
@@ -35,19 +40,28 @@ __all__ = [
     "argmin",
     "average",
     "average_pooling_2d",
+    "batch_det",
+    "batch_inv",
+    "batch_matmul",
     "batch_normalization",
     "broadcast_to",
     "cast",
+    "cholesky",
     "concat",
     "convolution_2d",
+    "det",
     "dropout",
+    "einsum",
     "embed_id",
     "exp",
     "expand_dims",
+    "fft",
     "fixed_batch_normalization",
     "flatten",
     "get_item",
     "identity",
+    "ifft",
+    "inv",
     "linear",
     "log",
     "log_softmax",
@@ -59,6 +73,7 @@ __all__ = [
     "min",
     "relu",
     "reshape",
+    "separate",
     "sigmoid",
     "sigmoid_cross_entropy",
     "softmax",
@@ -70,5 +85,6 @@ __all__ = [
     "sum_to",
     "swapaxes",
     "tanh",
+    "tensordot",
     "transpose",
 ]

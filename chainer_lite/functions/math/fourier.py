@@ -1,0 +1,58 @@
+"""Fourier transforms of complex arrays, given as their real and imaginary parts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.devices import get_device_from_array
+from chainer_lite.core.checks import check_same_dtype, float_input
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.op import Gradients, Op, Wanted
+from chainer_lite.core.variable import Operand, Variable, as_variable
+from chainer_lite.kernels import basic, fourier
+
+
+class FFT(Op):
+    makes_new_gradients = True
+
+    def __init__(self, inverse: bool, divided: bool) -> None:
+        self.inverse = inverse
+        self.divided = divided
+
+    def compute(self, real: Array, imag: Array) -> tuple[Array, Array]:
+        return fourier.transform(real, imag, self.inverse, self.divided)
+
+    def gradients(self, wanted: Wanted, *gys: Operand) -> Gradients:
+        adjoint = FFT(not self.inverse, self.divided)
+        given = [gy for gy in gys if gy is not None]
+        if len(given) == 2:
+            return adjoint.all_of(*gys)
+        zeros = basic.full(given[0].shape, 0, given[0].dtype, get_device_from_array(given[0]))
+        zeros = as_variable(zeros) if isinstance(given[0], Variable) else zeros
+        return adjoint.all_of(*[zeros if gy is None else gy for gy in gys])
+
+
+def _transform(op: str, x: Sequence[Operand], inverse: bool) -> tuple[Variable, ...]:
+    try:
+        real, imag = x
+    except (TypeError, ValueError):
+        raise InvalidType(f"{op}: x must be a pair (real, imag) of arrays or Variables.") from None
+    real, imag = float_input(op, "real", real), float_input(op, "imag", imag)
+    check_same_dtype(op, real=real, imag=imag)
+    if real.shape != imag.shape or real.ndim == 0:
+        raise InvalidType(
+            f"{op}: both parts must have the same shape, with at least one axis "
+            f"(real: {real.shape}, imag: {imag.shape})."
+        )
+    return FFT(inverse, divided=inverse).apply((real, imag))
+
+
+def fft(x: Sequence[Operand]) -> tuple[Variable, ...]:
+    """The discrete Fourier transform along the last axis, from and to a pair (real, imag)."""
+    return _transform("fft", x, inverse=False)
+
+
+def ifft(x: Sequence[Operand]) -> tuple[Variable, ...]:
+    """The inverse of `fft`, from and to a pair (real, imag). It divides by the length."""
+    return _transform("ifft", x, inverse=True)

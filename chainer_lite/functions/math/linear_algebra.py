@@ -1,0 +1,132 @@
+"""Inverses, triangular systems and the Cholesky factor."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.core.checks import check_same_dtype, float_input
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.op import Gradients, Op, Wanted
+from chainer_lite.core.ops.arithmetic import Add, MulConstant, Neg
+from chainer_lite.core.ops.products import MatMul
+from chainer_lite.core.ops.shaping import SumTo, Transpose, cast
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.kernels import linear_algebra as kernels
+
+
+def square_input(op: str, a: Operand, batched: bool = False) -> Variable:
+    matrix = float_input(op, "a", a)
+    if matrix.ndim != 2 + batched or matrix.shape[-1] != matrix.shape[-2]:
+        layout = "(batch, n, n)" if batched else "(n, n)"
+        raise InvalidType(f"{op}: a must have shape {layout}, but has shape {matrix.shape}.")
+    return matrix
+
+
+def apply_widely(node: Op, *inputs: Variable) -> Variable:
+    """Apply an op in the working dtype, so that its gradient's steps are taken in that too."""
+    dtype = inputs[0].dtype
+    return cast(node.apply([cast(x, working_dtype(dtype)) for x in inputs])[0], dtype)
+
+
+class Inv(Op):
+    _retained_outputs = (0,)
+    makes_new_gradients = True
+
+    def compute(self, a: Array) -> Array:
+        return kernels.inverse(a)
+
+    def gradients(self, wanted: Wanted, gy: Operand, y: Operand) -> Gradients:
+        return (Neg().of(MatMul(transb=True).of(MatMul(transa=True).of(y, gy), y)),)
+
+
+def inv(a: Operand) -> Variable:
+    """The inverse of a square matrix.
+
+    A singular one raises `numpy.linalg.LinAlgError`, a ValueError. On a GPU it does so only in
+    debug mode, and otherwise gives a meaningless result.
+    """
+    return apply_widely(Inv(), square_input("inv", a))
+
+
+def batch_inv(a: Operand) -> Variable:
+    """`inv` of each matrix of a, (batch, n, n)."""
+    return apply_widely(Inv(), square_input("batch_inv", a, batched=True))
+
+
+class Triangle(Op):
+    """One triangle of each matrix, with the diagonal scaled. It is its own adjoint."""
+
+    def __init__(self, lower: bool, diagonal_weight: float = 1) -> None:
+        self.lower = lower
+        self.diagonal_weight = diagonal_weight
+
+    def compute(self, a: Array) -> Array:
+        return kernels.triangle(a, self.lower, self.diagonal_weight)
+
+    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+        return (Triangle(self.lower, self.diagonal_weight).of(gy),)
+
+
+class SolveTriangular(Op):
+    _retained_inputs = _retained_outputs = (0,)
+
+    def __init__(self, lower: bool, transposed: bool) -> None:
+        self.lower = lower
+        self.transposed = transposed
+
+    def compute(self, a: Array, b: Array) -> Array:
+        return kernels.solve_triangular(a, b, self.lower, self.transposed)
+
+    def gradients(self, wanted: Wanted, gx: Operand, a: Operand, x: Operand) -> Gradients:
+        ga, gb = None, SolveTriangular(self.lower, not self.transposed).of(a, gx)
+        if 0 in wanted:
+            outer = MatMul(transb=True).of(*((x, gb) if self.transposed else (gb, x)))
+            ga = Neg().of(Triangle(self.lower).of(SumTo(a.shape).of(outer)))
+        return ga, SumTo(self.inputs[1].shape).of(gb) if 1 in wanted else None
+
+
+def solve_triangular(
+    a: Operand, b: Operand, lower: bool = True, transposed: bool = False
+) -> Variable:
+    """The x for which `a @ x` is b, or `a.T @ x` if `transposed`.
+
+    a is (..., n, n), and only its lower or upper triangle is read. b is (..., n, k). The leading
+    axes broadcast. Many right-hand sides for one matrix are cheapest as columns of b.
+    """
+    op = "solve_triangular"
+    a, b = float_input(op, "a", a), float_input(op, "b", b)
+    check_same_dtype(op, a=a, b=b)
+    shapes = f"a: {a.shape}, b: {b.shape}"
+    if b.ndim < 2 or a.shape[-2:] != (b.shape[-2],) * 2:
+        raise InvalidType(f"{op}: a must be (..., n, n) and b (..., n, k) ({shapes}).")
+    try:
+        np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except ValueError:
+        raise InvalidType(f"{op}: the leading axes do not broadcast ({shapes}).") from None
+    return apply_widely(SolveTriangular(lower, transposed), a, b)
+
+
+class Cholesky(Op):
+    _retained_outputs = (0,)
+    makes_new_gradients = True
+
+    def compute(self, a: Array) -> Array:
+        return kernels.cholesky(a)
+
+    def gradients(self, wanted: Wanted, gy: Operand, y: Operand) -> Gradients:
+        # Murray 2016, "Differentiation of the Cholesky decomposition".
+        ga = Triangle(lower=True, diagonal_weight=0.5).of(MatMul(transa=True).of(y, gy))
+        for _ in ("from the left", "from the right"):
+            ga = Transpose((1, 0)).of(SolveTriangular(lower=True, transposed=True).of(y, ga))
+        return (MulConstant(0.5).of(Add().of(ga, Transpose((1, 0)).of(ga))),)
+
+
+def cholesky(a: Operand) -> Variable:
+    """The lower triangular L for which `L @ L.T` is the symmetric, positive definite matrix a.
+
+    Only the lower triangle of a is read, and its gradient is symmetric. A matrix that is not
+    positive definite raises `numpy.linalg.LinAlgError`; on a GPU outside debug mode it gives NaN.
+    """
+    return apply_widely(Cholesky(), square_input("cholesky", a))

@@ -1,0 +1,92 @@
+"""Inverses, factors and solutions, of a square matrix or of a stack of them.
+
+A matrix that has no inverse or factor raises on the CPU. On a GPU, finding out would wait for the
+device, so it raises only in debug mode, and otherwise the result is meaningless.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from chainer_lite.backends import cuda
+from chainer_lite.backends.arrays import Array, array_module
+from chainer_lite.backends.dtypes import widen
+from chainer_lite.configuration import config
+from chainer_lite.kernels.recording import kernel
+
+
+@contextlib.contextmanager
+def _failing_with(message: str, a: Array) -> Iterator[None]:
+    asks_gpu = config.debug and not isinstance(a, np.ndarray)
+    try:
+        with cuda.cupyx.errstate(linalg="raise") if asks_gpu else contextlib.nullcontext():
+            yield
+    except np.linalg.LinAlgError:
+        raise np.linalg.LinAlgError(f"{message} (shape: {a.shape}).") from None
+
+
+@kernel
+def inverse(a: Array) -> Array:
+    with _failing_with("inv: a matrix is singular, so it has no inverse", a):
+        return array_module(a).linalg.inv(widen(a)).astype(a.dtype, copy=False)
+
+
+@kernel
+def cholesky(a: Array) -> Array:
+    xp = array_module(a)
+    with _failing_with("cholesky: the matrix is not positive definite", a):
+        factor = xp.linalg.cholesky(widen(a))
+    if xp is not np:  # a factorization that fails stops half way, at a pivot that is not positive
+        factor = xp.where((factor.diagonal() > 0).all(), factor, factor.dtype.type(np.nan))
+    return factor.astype(a.dtype, copy=False)
+
+
+@kernel
+def triangle(a: Array, lower: bool, diagonal_weight: float) -> Array:
+    """One triangle, with zeros in the other and the diagonal scaled."""
+    xp = array_module(a)
+    kept = xp.tril(a) if lower else xp.triu(a)
+    if diagonal_weight == 1:
+        return kept
+    return xp.where(xp.eye(a.shape[-1], dtype=bool), kept * a.dtype.type(diagonal_weight), kept)
+
+
+@kernel
+def solve_triangular(a: Array, b: Array, lower: bool, transposed: bool) -> Array:
+    """Solve `a @ x = b`, or `a.T @ x = b`, reading one triangle of `a`. The stacks broadcast."""
+    xp = array_module(a)
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    b = xp.broadcast_to(b, stack + b.shape[-2:])
+    if b.size == 0:
+        return b.copy()
+    if transposed:
+        a, lower = a.swapaxes(-1, -2), not lower
+
+    # Right-hand sides that share a matrix become columns of one system.
+    own = [axis for axis, length in enumerate(a.shape[:-2], b.ndim - a.ndim) if length > 1]
+    shared = [axis for axis in range(len(stack)) if axis not in own]
+    order = (*own, b.ndim - 2, *shared, b.ndim - 1)
+    b = b.transpose(order)
+    count, size = math.prod(a.shape[:-2]), a.shape[-1]
+    systems = (count, size) if count > 1 else (size,)
+    with _failing_with("solve_triangular: a matrix has a zero on its diagonal", a):
+        x = _substitute(widen(a).reshape(*systems, size), widen(b).reshape(*systems, -1), lower)
+    return x.astype(b.dtype, copy=False).reshape(b.shape).transpose(np.argsort(order).tolist())
+
+
+def _substitute(a: Array, b: Array, lower: bool) -> Array:
+    if not isinstance(a, np.ndarray):
+        import cupyx.scipy.linalg
+
+        return cupyx.scipy.linalg.solve_triangular(a, b, lower=lower)
+    if a.ndim == 2:
+        import scipy.linalg
+
+        return scipy.linalg.solve_triangular(a, b, lower=lower, check_finite=False)
+    # SciPy would loop in Python. On an upper triangle, NumPy's general solver only substitutes.
+    flip = slice(None, None, -1 if lower else 1)
+    return np.linalg.solve(np.triu(a[:, flip, flip]), b[:, flip])[:, flip]
