@@ -1,5 +1,8 @@
 """Define-by-run autodiff on plain NumPy and CuPy arrays, with Chainer's API."""
 
+import importlib as _importlib
+import typing as _typing
+
 from chainer_lite import (
     backends,
     configuration,
@@ -8,7 +11,6 @@ from chainer_lite import (
     initializers,
     links,
     optimizers,
-    testing,
     utils,
 )
 from chainer_lite import backends as backend
@@ -54,6 +56,9 @@ from chainer_lite.initializers import Initializer
 from chainer_lite.optimizers import GradientMethod, Optimizer, UpdateRule
 from chainer_lite.runtime_info import print_runtime_info
 from chainer_lite.version import __version__
+
+if _typing.TYPE_CHECKING:
+    from chainer_lite import testing
 
 __all__ = [
     "AbstractSerializer",
@@ -110,5 +115,20 @@ __all__ = [
     "using_device",
     "utils",
 ]
+
+# Most programs need none of these, so each loads when it is first read. Name -> its package.
+_ON_FIRST_USE = {"testing": "testing"}
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        package = _importlib.import_module(f"{__name__}.{_ON_FIRST_USE[name]}")
+        return package if name == _ON_FIRST_USE[name] else getattr(package, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_ON_FIRST_USE})
+
 
 _register_module_paths()

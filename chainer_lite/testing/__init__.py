@@ -1,5 +1,40 @@
-"""Helpers for users' tests."""
+"""Helpers for users' tests. They work under pytest and under unittest."""
 
 from chainer_lite.gradient_check import assert_allclose
+from chainer_lite.testing import array, attr, backend, condition
+from chainer_lite.testing.backend import BackendConfig, inject_backend_tests
+from chainer_lite.testing.function_case import FunctionTestCase, FunctionTestError
+from chainer_lite.testing.helper import assert_warns, run_module, with_requires
+from chainer_lite.testing.link_case import (
+    InitializerArgument,
+    LinkInitializersTestCase,
+    LinkTestCase,
+    LinkTestError,
+)
+from chainer_lite.testing.parameterized import parameterize, product, product_dict
+from chainer_lite.testing.random import fix_random
+from chainer_lite.testing.unary_math import unary_math_function_unittest
 
-__all__ = ["assert_allclose"]
+__all__ = [
+    "BackendConfig",
+    "FunctionTestCase",
+    "FunctionTestError",
+    "InitializerArgument",
+    "LinkInitializersTestCase",
+    "LinkTestCase",
+    "LinkTestError",
+    "array",
+    "assert_allclose",
+    "assert_warns",
+    "attr",
+    "backend",
+    "condition",
+    "fix_random",
+    "inject_backend_tests",
+    "parameterize",
+    "product",
+    "product_dict",
+    "run_module",
+    "unary_math_function_unittest",
+    "with_requires",
+]
