@@ -17,6 +17,7 @@ CACHE = _USER_CACHE / "chainer_lite" / "hostgpu"
 
 _KERNEL_NAME = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\([^)]*\)\s*)?(\w+)\s*\(")
 _DYNAMIC_SHARED = re.compile(r"extern\s+__shared__\s+([\w ]+?)\s+(\w+)\[\]")
+_SPECIAL_FUNCTION = re.compile(r"\b(?:erfcx|erfc?inv|normcdfinv)f?\(")
 _MAX_SHARED_BYTES = 232448
 _ENTRY = """
 extern "C" __attribute__((externally_visible)) void run_{name}(void** host_arguments) {{
@@ -77,7 +78,9 @@ def _shim_header():
 def _for_host(source, kernels):
     static_shared = rf"alignas(16) static \1 \2[{_MAX_SHARED_BYTES} / sizeof(\1)]"
     entries = [_ENTRY.format(name=name, kernel=kernel) for kernel, name in kernels.items()]
-    return _DYNAMIC_SHARED.sub(static_shared, source) + "".join(entries)
+    # Only the kernels that need this header get it, so a change to it recompiles no others.
+    header = (_HERE / "cuda_special.h").read_text() if _SPECIAL_FUNCTION.search(source) else ""
+    return header + _DYNAMIC_SHARED.sub(static_shared, source) + "".join(entries)
 
 
 def install():

@@ -26,7 +26,7 @@ class Differentiable:
     ) -> None:
         self.formula = Formula(source)
         self._order = order
-        self._gy, self._y = (operand(name + str(order or "")) for name in ("gy", "y"))
+        self._gy, self._y = (_unused(name + str(order or ""), source) for name in ("gy", "y"))
         inputs = [operand(name) for name in source.arrays]
         self._terms = self._derive(inputs) if grad is None else _call_on_symbols(grad)
 
@@ -62,6 +62,11 @@ class Differentiable:
         """The partials as one formula, for `Formula.quickly` alone."""
         terms = [_NO_GRADIENT if term is None else term for term in self._terms]
         return Formula(self._gradient_source(*terms))
+
+
+def _unused(name: str, source: Source) -> Term:
+    """An operand that no input is mistaken for. Beside an input `y`, the result is `y_`."""
+    return _unused(name + "_", source) if name in source.arrays + source.scalars else operand(name)
 
 
 def _call_on_symbols(function: Callable[..., Any]) -> Sequence[Term | None]:

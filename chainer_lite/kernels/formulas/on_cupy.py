@@ -11,7 +11,7 @@ from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.cupy_loader import load_cupy
 from chainer_lite.backends.dtypes import DType, working_dtype
 from chainer_lite.kernels.formulas.source import Source
-from chainer_lite.kernels.formulas.terms import Term, spell
+from chainer_lite.kernels.formulas.terms import Term, primitives_in, spell
 
 # CuPy wants one letter for each operand whose dtype is free.
 _TYPE_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVXYZ"
@@ -31,11 +31,12 @@ def _parameters(source: Source, working: DType) -> list[str]:
     return arrays + [f"{working} in_{name}" for name in source.scalars]
 
 
-def _preamble(working: DType) -> str:
+def _preamble(results: Sequence[Term], working: DType) -> str:
     c_type = {"float32": "float", "float64": "double"}.get(working.name)
     if c_type is None:
         c_type = "unsigned long long" if working.kind == "u" else "long long"
-    return f"typedef {c_type} W;"
+    preambles = dict.fromkeys(each.cuda_preamble for each in primitives_in(results))
+    return f"typedef {c_type} W;" + "".join(preambles)
 
 
 @functools.cache
@@ -55,7 +56,7 @@ def _elementwise_kernel(source: Source, working: DType, in_place: bool) -> Any:
         ", ".join(outputs),
         "\n".join(statements),
         f"formula_{source.name}",
-        preamble=_preamble(working),
+        preamble=_preamble(source.results, working),
     )
 
 
@@ -70,7 +71,7 @@ def _sum_kernel(source: Source, result: Term, working: DType) -> Any:
         "out = a",
         "0",
         "total",  # not the formula's name: CuPy treats one that contains "mean" specially
-        preamble=_preamble(working),
+        preamble=_preamble([result], working),
     )
 
 

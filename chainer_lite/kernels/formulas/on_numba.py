@@ -18,7 +18,7 @@ from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64
 from chainer_lite.kernels import jit
 from chainer_lite.kernels.formulas.source import Source
-from chainer_lite.kernels.formulas.terms import Term, in_order, spell
+from chainer_lite.kernels.formulas.terms import Term, primitives_in, spell
 from chainer_lite.kernels.threads import run_in_parallel
 
 _MIN_WIDTH = 512
@@ -55,8 +55,7 @@ class Layout(NamedTuple):
 
 
 def supports(source: Source) -> bool:
-    primitives = [term.primitive for term in in_order(source.results) if term.primitive]
-    return all(primitive.numba for primitive in primitives)
+    return all(primitive.numba for primitive in primitives_in(source.results))
 
 
 def find_layout(arrays: Sequence[Array], summed: Shape | None = None) -> Layout | None:

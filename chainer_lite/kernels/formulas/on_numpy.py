@@ -11,7 +11,7 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType
 from chainer_lite.kernels import jit
 from chainer_lite.kernels.formulas.source import Source
-from chainer_lite.kernels.formulas.terms import Term, operand, spell
+from chainer_lite.kernels.formulas.terms import Term, operand, primitives_in, spell
 from chainer_lite.kernels.recording import open_tapes
 
 Function = Callable[[Sequence[Array], Sequence[float]], Any]
@@ -86,7 +86,8 @@ def _body(source: Source, spell_constant: Callable[[float], str]) -> list[str]:
 
 
 def _define(source: Source, template: str, constants: dict[str, Array], **fields: str) -> Function:
-    text = template.format(arrays=", ".join(source.arrays), **fields)
+    preambles = dict.fromkeys(each.numpy_preamble for each in primitives_in(source.results))
+    text = "".join(preambles) + template.format(arrays=", ".join(source.arrays), **fields)
     namespace = {"np": np, "ndarray": np.ndarray, "inf": np.inf, "nan": np.nan, **constants}
     namespace |= {"FLOAT32": FLOAT32, "FLOAT64": FLOAT64, "jit": jit, "open_tapes": open_tapes}
     exec(compile(text, f"<formula {source.name}>", "exec"), namespace)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
+
 from chainer_lite.kernels.formulas.terms import Partial, Primitive, Term, operator
 
 
@@ -35,15 +38,66 @@ minimum = Primitive(
     (lambda t, y, a, b: where(a <= b, t, 0), lambda t, y, a, b: where(a <= b, 0, t)),
 )
 
+
+def clip(x: Term, low: Term | float, high: Term | float) -> Term:
+    """The gradient passes at both bounds."""
+    return minimum(maximum(x, low), high)
+
+
+def is_infinite(x: Term | float) -> Term:
+    return equal(absolute(x), math.inf)
+
+
 sign = Primitive("np.sign({0})", "({0} > 0 ? W(1) : {0} < 0 ? W(-1) : W({0}))", None, (None,))
 absolute = function("np.abs", "abs", lambda t, y, x: t * sign(x), numba="abs")
 floor = function("np.floor", "floor", None)
+ceil = function("np.ceil", "ceil", None)
+trunc = function("np.trunc", "trunc", None)
+rint = function("np.rint", "rint", None)
+# The quotient comes from the remainder, since a / b can round up to a whole number.
+fmod = function("np.fmod", "fmod", lambda t, y, a, b: t, lambda t, y, a, b: -t * rint((a - y) / b))
+
 sqrt = function("np.sqrt", "sqrt", lambda t, y, x: t / (2 * y), numba="np.sqrt")
+rsqrt = Primitive("(1 / np.sqrt({0}))", "rsqrt({0})", None, (lambda t, y, x: -0.5 * t * y * y * y,))
+hypot = function(
+    "np.hypot", "hypot", lambda t, y, a, b: t * (a / y), lambda t, y, a, b: t * (b / y)
+)
 exp = function("np.exp", "exp", lambda t, y, x: t * y)
 log = function("np.log", "log", lambda t, y, x: t / x)
 expm1: Primitive = function("np.expm1", "expm1", lambda t, y, x: t * exp(x))
 log1p = function("np.log1p", "log1p", lambda t, y, x: t / (1 + x))
+log2 = function("np.log2", "log2", lambda t, y, x: t / math.log(2) / x)
+log10 = function("np.log10", "log10", lambda t, y, x: t / math.log(10) / x)
+
+# 1 - x * x. The product keeps its digits near 1, and the derivative keeps them near 0.
+_FACTORED = "((1 - {0}) * (1 + {0}))"
+_one_minus_square = Primitive(_FACTORED, _FACTORED, None, (lambda t, y, x: -2 * t * x,))
+
+
+def _angle_change(t: Term, moving: Term, fixed: Term | float) -> Term:
+    # fixed / radius ** 2, with no square to overflow. It is 0 at the origin and at infinity.
+    is_flat = (equal(moving, 0) & equal(fixed, 0)) | is_infinite(moving) | is_infinite(fixed)
+    fixed = where(is_flat, 0, fixed)
+    radius = hypot(where(is_flat, 1, moving), fixed)
+    return t * (fixed / radius / radius)
+
+
+sin: Primitive = function("np.sin", "sin", lambda t, y, x: t * cos(x))
+cos: Primitive = function("np.cos", "cos", lambda t, y, x: -t * sin(x))
+tan = function("np.tan", "tan", lambda t, y, x: t * (1 + y * y))
+arcsin = function("np.arcsin", "asin", lambda t, y, x: t * rsqrt(_one_minus_square(x)))
+arccos = function("np.arccos", "acos", lambda t, y, x: -t * rsqrt(_one_minus_square(x)))
+arctan = function("np.arctan", "atan", lambda t, y, x: _angle_change(t, x, 1))
+arctan2 = function(
+    "np.arctan2",
+    "atan2",
+    lambda t, y, a, b: _angle_change(t, a, b),
+    lambda t, y, a, b: _angle_change(-t, b, a),
+)
+sinh: Primitive = function("np.sinh", "sinh", lambda t, y, x: t * cosh(x))
+cosh: Primitive = function("np.cosh", "cosh", lambda t, y, x: t * sinh(x))
 tanh = function("np.tanh", "tanh", lambda t, y, x: t * (1 - y * y))
+arctanh = function("np.arctanh", "atanh", lambda t, y, x: t / _one_minus_square(x))
 
 
 def _power_by_base(t: Term, y: Term, base: Term, exponent: Term) -> Term:
@@ -77,10 +131,15 @@ sigmoid = Primitive(
     (lambda t, y, x: t * y * (1 - y),),
 )
 
+# Its derivative costs a second exponential, and keeps its digits in the positive tail too.
+precise_sigmoid: Primitive = dataclasses.replace(
+    sigmoid, partials=(lambda t, y, x: t * y * precise_sigmoid(-x),)
+)
+
 # log(1 + exp(x)), which neither overflows nor has a kink at 0 in any derivative.
 softplus = Primitive(
     "(np.maximum({0}, 0) + np.log1p(np.exp(-np.abs({0}))))",
     "(({0} < 0 ? W(0) : W({0})) + log1p(exp(-abs({0}))))",
     None,
-    (lambda t, y, x: t * sigmoid(x),),
+    (lambda t, y, x: t * precise_sigmoid(x),),
 )

@@ -18,6 +18,8 @@ class Primitive:
     would lose to NumPy's vectorized routine. There is a partial for each argument, called as
     `partial(t, y, *arguments)`: it gives the change of the result `y` when that argument changes
     by `t`, and is None where that is always zero.
+
+    A preamble is source text that a spelling needs. Only kernels that use the primitive get it.
     """
 
     numpy: str
@@ -25,6 +27,8 @@ class Primitive:
     numba: str | None
     partials: tuple[Partial, ...]
     is_boolean: bool = False
+    numpy_preamble: str = ""
+    cuda_preamble: str = ""
 
     def __call__(self, *arguments: Term | float) -> Term:
         return _apply(self, tuple(map(as_term, arguments)))
@@ -142,6 +146,10 @@ def in_order(results: Iterable[Term]) -> list[Term]:
     for result in results:
         visit(result)
     return list(ordered)
+
+
+def primitives_in(results: Iterable[Term]) -> list[Primitive]:
+    return [term.primitive for term in in_order(results) if term.primitive is not None]
 
 
 def substitute(result: Term, replacements: Mapping[Term, Term]) -> Term:
