@@ -5,10 +5,13 @@ from __future__ import annotations
 import functools
 import operator
 
-from chainer_lite.core.checks import any_input
+from chainer_lite.core.checks import any_input, float_input
+from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.ops.arithmetic import Absolute
+from chainer_lite.core.ops.arithmetic import Absolute, Add, Mul, like
 from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.operands import aligned, matching_inputs
+from chainer_lite.kernels.formulas import Term, m
 
 
 def absolute(self: Operand) -> Variable:
@@ -21,3 +24,62 @@ def add(*xs: Operand) -> Variable:
     if not xs:
         raise InvalidType("add: there are no inputs.")
     return functools.reduce(operator.add, xs[1:], any_input("add", "xs[0]", xs[0]))
+
+
+def _aligned_pair(op: str, x: Operand, y: Operand, axis: int) -> tuple[Variable, Variable]:
+    if not isinstance(x, Variable):  # as in `x + y`, a plain array takes the other's dtype
+        x = like(float_input(op, "y", y), any_input(op, "x", x).array)
+    x = float_input(op, "x", x)
+    return x, aligned(op, x, "y", y, axis)
+
+
+def bias(x: Operand, y: Operand, axis: int = 1) -> Variable:
+    """`x + y`, where the axes of y line up with those of x from `axis` on."""
+    return Add().apply(_aligned_pair("bias", x, y, axis))[0]
+
+
+def scale(x: Operand, y: Operand, axis: int = 1) -> Variable:
+    """`x * y`, where the axes of y line up with those of x from `axis` on."""
+    return Mul().apply(_aligned_pair("scale", x, y, axis))[0]
+
+
+class Fmod(Elementwise):
+    @staticmethod
+    def value(x: Term, divisor: Term) -> Term:
+        return m.fmod(x, divisor)
+
+
+def fmod(x: Operand, divisor: Operand) -> Variable:
+    """The remainder of `x / divisor`, which has the sign of x. The inputs broadcast."""
+    return Fmod().apply((x, divisor))[0]
+
+
+class LinearInterpolate(Elementwise):
+    @staticmethod
+    def value(p: Term, x: Term, y: Term) -> Term:
+        return p * x + (1 - p) * y
+
+    @staticmethod
+    def grad(gy: Term, p: Term, x: Term, y: Term) -> tuple[Term, Term, Term]:
+        return gy * (x - y), gy * p, gy * (1 - p)
+
+
+def linear_interpolate(p: Operand, x: Operand, y: Operand) -> Variable:
+    """`p * x + (1 - p) * y`, for three inputs of one shape."""
+    return LinearInterpolate().apply(matching_inputs("linear_interpolate", p=p, x=x, y=y))[0]
+
+
+class SquaredDifference(Elementwise):
+    @staticmethod
+    def value(x1: Term, x2: Term) -> Term:
+        return (x1 - x2) * (x1 - x2)
+
+    @staticmethod
+    def grad(gy: Term, x1: Term, x2: Term) -> tuple[Term, Term]:
+        gx1 = gy * (x1 - x2) * 2
+        return gx1, -gx1
+
+
+def squared_difference(x1: Operand, x2: Operand) -> Variable:
+    """`(x1 - x2) ** 2`, for two inputs of one shape."""
+    return SquaredDifference().apply(matching_inputs("squared_difference", x1=x1, x2=x2))[0]

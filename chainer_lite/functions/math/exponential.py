@@ -18,6 +18,17 @@ def exp(x: Operand) -> Variable:
     return Exp().apply((x,))[0]
 
 
+class Expm1(Elementwise):
+    @staticmethod
+    def value(x: Term) -> Term:
+        return m.expm1(x)
+
+
+def expm1(x: Operand) -> Variable:
+    """`exp(x) - 1`, with full relative precision near 0."""
+    return Expm1().apply((x,))[0]
+
+
 class Log(Elementwise):
     @staticmethod
     def value(x: Term) -> Term:
@@ -29,6 +40,39 @@ def log(x: Operand) -> Variable:
     return Log().apply((x,))[0]
 
 
+class Log1p(Elementwise):
+    @staticmethod
+    def value(x: Term) -> Term:
+        return m.log1p(x)
+
+
+def log1p(x: Operand) -> Variable:
+    """`log(1 + x)`, with full relative precision near 0."""
+    return Log1p().apply((x,))[0]
+
+
+class Log2(Elementwise):
+    @staticmethod
+    def value(x: Term) -> Term:
+        return m.log2(x)
+
+
+def log2(x: Operand) -> Variable:
+    """The logarithm to base 2."""
+    return Log2().apply((x,))[0]
+
+
+class Log10(Elementwise):
+    @staticmethod
+    def value(x: Term) -> Term:
+        return m.log10(x)
+
+
+def log10(x: Operand) -> Variable:
+    """The logarithm to base 10."""
+    return Log10().apply((x,))[0]
+
+
 class Sqrt(Elementwise):
     @staticmethod
     def value(x: Term) -> Term:
@@ -38,6 +82,17 @@ class Sqrt(Elementwise):
 def sqrt(x: Operand) -> Variable:
     """The square root."""
     return Sqrt().apply((x,))[0]
+
+
+class Rsqrt(Elementwise):
+    @staticmethod
+    def value(x: Term) -> Term:
+        return m.rsqrt(x)
+
+
+def rsqrt(x: Operand) -> Variable:
+    """`1 / sqrt(x)`."""
+    return Rsqrt().apply((x,))[0]
 
 
 class Square(Elementwise):

@@ -1,0 +1,117 @@
+"""Trigonometric and hyperbolic functions. Angles are in radians."""
+
+from __future__ import annotations
+
+from chainer_lite.core.elementwise import Elementwise
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.kernels.formulas import Term, m
+
+
+class Sin(Elementwise):
+    @staticmethod
+    def value(x: Term) -> Term:
+        return m.sin(x)
+
+
+def sin(x: Operand) -> Variable:
+    """The sine."""
+    return Sin().apply((x,))[0]
+
+
+class Cos(Elementwise):
+    @staticmethod
+    def value(x: Term) -> Term:
+        return m.cos(x)
+
+
+def cos(x: Operand) -> Variable:
+    """The cosine."""
+    return Cos().apply((x,))[0]
+
+
+class Tan(Elementwise):
+    @staticmethod
+    def value(x: Term) -> Term:
+        return m.tan(x)
+
+
+def tan(x: Operand) -> Variable:
+    """The tangent."""
+    return Tan().apply((x,))[0]
+
+
+class Arcsin(Elementwise):
+    @staticmethod
+    def value(x: Term) -> Term:
+        return m.arcsin(x)
+
+
+def arcsin(x: Operand) -> Variable:
+    """The inverse sine, in [-pi/2, pi/2]."""
+    return Arcsin().apply((x,))[0]
+
+
+class Arccos(Elementwise):
+    @staticmethod
+    def value(x: Term) -> Term:
+        return m.arccos(x)
+
+
+def arccos(x: Operand) -> Variable:
+    """The inverse cosine, in [0, pi]."""
+    return Arccos().apply((x,))[0]
+
+
+class Arctan(Elementwise):
+    @staticmethod
+    def value(x: Term) -> Term:
+        return m.arctan(x)
+
+
+def arctan(x: Operand) -> Variable:
+    """The inverse tangent, in [-pi/2, pi/2]."""
+    return Arctan().apply((x,))[0]
+
+
+class Arctan2(Elementwise):
+    @staticmethod
+    def value(x1: Term, x2: Term) -> Term:
+        return m.arctan2(x1, x2)
+
+
+def arctan2(x1: Operand, x2: Operand) -> Variable:
+    """The angle of the point `(x2, x1)`, in [-pi, pi]. The gradient at the origin is 0."""
+    return Arctan2().apply((x1, x2))[0]
+
+
+class Sinh(Elementwise):
+    @staticmethod
+    def value(x: Term) -> Term:
+        return m.sinh(x)
+
+
+def sinh(x: Operand) -> Variable:
+    """The hyperbolic sine."""
+    return Sinh().apply((x,))[0]
+
+
+class Cosh(Elementwise):
+    @staticmethod
+    def value(x: Term) -> Term:
+        return m.cosh(x)
+
+
+def cosh(x: Operand) -> Variable:
+    """The hyperbolic cosine."""
+    return Cosh().apply((x,))[0]
+
+
+class Arctanh(Elementwise):
+    @staticmethod
+    def value(x: Term) -> Term:
+        return m.arctanh(x)
+
+
+def arctanh(x: Operand) -> Variable:
+    """The inverse hyperbolic tangent."""
+    return Arctanh().apply((x,))[0]
