@@ -7,8 +7,28 @@ from chainer_lite.core.ops.products import matmul
 from chainer_lite.core.ops.shaping import broadcast_to, cast, reshape, sum_to, transpose
 from chainer_lite.functions.activation.pointwise import relu, sigmoid, tanh
 from chainer_lite.functions.activation.softmax import log_softmax, softmax
-from chainer_lite.functions.array.axes import expand_dims, flatten, identity, squeeze, swapaxes
-from chainer_lite.functions.array.joining import concat
+from chainer_lite.functions.array.axes import (
+    expand_dims,
+    flatten,
+    flip,
+    fliplr,
+    flipud,
+    identity,
+    moveaxis,
+    rollaxis,
+    squeeze,
+    swapaxes,
+)
+from chainer_lite.functions.array.joining import concat, dstack, hstack, split_axis, stack, vstack
+from chainer_lite.functions.array.padding import pad
+from chainer_lite.functions.array.repeating import broadcast, repeat, tile
+from chainer_lite.functions.array.selecting import (
+    diagonal,
+    permutate,
+    scatter_add,
+    select_item,
+    where,
+)
 from chainer_lite.functions.connection.convolution import convolution_2d
 from chainer_lite.functions.connection.embed_id import embed_id
 from chainer_lite.functions.connection.linear import linear
@@ -26,6 +46,7 @@ from chainer_lite.functions.math.arithmetic import (
 )
 from chainer_lite.functions.math.bounds import clip, maximum, minimum
 from chainer_lite.functions.math.contraction import batch_matmul, einsum, tensordot
+from chainer_lite.functions.math.cumulative import cumprod, cumsum, prod
 from chainer_lite.functions.math.determinant import batch_det, det
 from chainer_lite.functions.math.error_functions import (
     erf,
@@ -93,6 +114,7 @@ __all__ = [
     "batch_matmul",
     "batch_normalization",
     "bias",
+    "broadcast",
     "broadcast_to",
     "cast",
     "ceil",
@@ -102,9 +124,13 @@ __all__ = [
     "convolution_2d",
     "cos",
     "cosh",
+    "cumprod",
+    "cumsum",
     "det",
+    "diagonal",
     "digamma",
     "dropout",
+    "dstack",
     "einsum",
     "embed_id",
     "erf",
@@ -119,9 +145,13 @@ __all__ = [
     "fix",
     "fixed_batch_normalization",
     "flatten",
+    "flip",
+    "fliplr",
+    "flipud",
     "floor",
     "fmod",
     "get_item",
+    "hstack",
     "identity",
     "ifft",
     "inv",
@@ -142,13 +172,21 @@ __all__ = [
     "mean",
     "min",
     "minimum",
+    "moveaxis",
     "ndtr",
     "ndtri",
+    "pad",
+    "permutate",
     "polygamma",
+    "prod",
     "relu",
+    "repeat",
     "reshape",
+    "rollaxis",
     "rsqrt",
     "scale",
+    "scatter_add",
+    "select_item",
     "separate",
     "sigmoid",
     "sigmoid_cross_entropy",
@@ -157,16 +195,21 @@ __all__ = [
     "sinh",
     "softmax",
     "softmax_cross_entropy",
+    "split_axis",
     "sqrt",
     "square",
     "squared_difference",
     "squeeze",
+    "stack",
     "sum",
     "sum_to",
     "swapaxes",
     "tan",
     "tanh",
     "tensordot",
+    "tile",
     "transpose",
+    "vstack",
+    "where",
     "zeta",
 ]

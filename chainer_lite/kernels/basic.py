@@ -32,6 +32,11 @@ def cast(x: Array, dtype: DType) -> Array:
 
 
 @kernel
+def send(x: Array, device: Device) -> Array:
+    return device.send_array(x)
+
+
+@kernel
 def assign(target: Array, value: Array) -> None:
     target[...] = value
 
@@ -75,22 +80,54 @@ def split(x: Array, bounds: Shape, axis: int) -> tuple[Array, ...]:
 
 
 @kernel
+def stack(arrays: tuple[Array, ...], axis: int) -> Array:
+    new_axis = (*(slice(None),) * axis, None)
+    return concatenate(tuple([x[new_axis] for x in arrays]), axis)
+
+
+@kernel
+def unstack(x: Array, axis: int) -> tuple[Array, ...]:
+    """A view for each position along `axis`."""
+    before = (slice(None),) * axis
+    return tuple([x[(*before, position, ...)] for position in range(x.shape[axis])])
+
+
+@kernel
+def flip(x: Array, axes: Shape) -> Array:
+    return x[(*[slice(None, None, -1 if axis in axes else 1) for axis in range(x.ndim)], ...)]
+
+
+@kernel
 def gather(x: Array, index: tuple[Any, ...]) -> Array:
     return force_array(x[index])
+
+
+def _may_repeat(index: tuple[Any, ...]) -> bool:
+    return any(is_array(part) and part.dtype.kind != "b" for part in index)
 
 
 @kernel
 def scatter(values: Array, index: tuple[Any, ...], shape: Shape) -> Array:
     """The adjoint of `gather`: zeros of `shape`, with the values added at the index."""
     xp = array_module(values)
-    may_repeat = any(is_array(part) and part.dtype.kind != "b" for part in index)
-    if not may_repeat:
+    if not _may_repeat(index):
         result = xp.zeros(shape, values.dtype)
         result[index] = values
         return result
     result = xp.zeros(shape, working_dtype(values.dtype))
     add_at(result, index, widen(values))
     return result.astype(values.dtype, copy=False)
+
+
+@kernel
+def scatter_add(x: Array, index: tuple[Any, ...], values: Array) -> Array:
+    """A copy of `x`, with the values added at the index."""
+    total = x.astype(working_dtype(x.dtype), order="C")
+    if _may_repeat(index):
+        add_at(total, index, widen(values))
+    else:
+        total[index] += widen(values)
+    return total.astype(x.dtype, copy=False)
 
 
 def add_at(total: Array, index: Any, values: Array) -> None:

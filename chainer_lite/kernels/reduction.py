@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, Shape, force_array
-from chainer_lite.backends.dtypes import is_float, working_dtype
+from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
+from chainer_lite.backends.dtypes import is_float, widen, working_dtype
 from chainer_lite.kernels import jit
 from chainer_lite.kernels.formulas import Term, formula
 from chainer_lite.kernels.recording import kernel
@@ -51,6 +51,20 @@ def sum_to(x: Array, shape: Shape) -> Array:
 @kernel
 def extreme(x: Array, axes: Shape, largest: bool, keepdims: bool) -> Array:
     return force_array((x.max if largest else x.min)(axes, keepdims=keepdims))
+
+
+@kernel
+def order_statistic(x: Array, axis: int, rank: int) -> Array:
+    """The element at `rank` in sorted order, or NaN if there is one. The axis keeps length 1."""
+    xp = array_module(x)
+    ordered, before = xp.sort(widen(x), axis), (slice(None),) * axis
+    chosen, last = ordered[(*before, slice(rank, rank + 1))], ordered[(*before, slice(-1, None))]
+    return xp.where(last != last, last, chosen).astype(x.dtype, copy=False)
+
+
+@kernel
+def product(x: Array, axis: int) -> Array:
+    return force_array(x.prod(axis))
 
 
 @kernel

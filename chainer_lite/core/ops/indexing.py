@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, Shape, is_array
+from chainer_lite.backends.arrays import Array, Shape, is_array, to_host
+from chainer_lite.configuration import config
 from chainer_lite.core.checks import any_input
 from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.variable import Operand, Variable, as_array
@@ -50,13 +51,17 @@ def as_index(x: Variable, slices: Any) -> tuple[Any, ...]:
             part = np.asarray(part, None if np.size(part) else np.intp)
         part = as_array(part)
         index.append(x.device.send_array(part) if is_array(part) else part)
+    if config.debug and x.xp is not np:  # CuPy would wrap around what NumPy refuses
+        on_host = tuple([to_host(part) if is_array(part) else part for part in index])
+        np.broadcast_to(False, x.shape)[on_host]
     return tuple(index)
 
 
 def get_item(x: Operand, slices: Any) -> Variable:
     """`x[slices]`, by NumPy's rules. Where an index repeats, the gradients add up.
 
-    On a GPU, entries of an index array that are out of range wrap around, as in CuPy.
+    On a GPU, entries of an index array that are out of range wrap around, as in CuPy. In debug
+    mode they raise.
     """
     x = any_input("get_item", "x", x)
     return GetItem(as_index(x, slices)).apply((x,))[0]

@@ -1,15 +1,28 @@
-"""Adding, removing and reordering axes."""
+"""Adding, removing, reordering and reversing axes."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.core.checks import any_input, as_axes, as_axis
 from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.op import Identity
+from chainer_lite.core.op import Gradients, Identity, Op, Wanted
 from chainer_lite.core.ops.averaging import reduced_shape
-from chainer_lite.core.ops.shaping import reshape, transpose
+from chainer_lite.core.ops.shaping import Transpose, reshape, transpose
 from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.kernels import basic
+
+
+class Flip(Op):
+    def __init__(self, axes: Shape) -> None:
+        self.axes = axes
+
+    def compute(self, x: Array) -> Array:
+        return basic.flip(x, self.axes)
+
+    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+        return (Flip(self.axes).of(gy),)
 
 
 def identity(*inputs: Operand) -> Any:
@@ -48,3 +61,45 @@ def swapaxes(x: Operand, axis1: int, axis2: int) -> Variable:
     order = list(range(x.ndim))
     order[first], order[second] = second, first
     return transpose(x, order)
+
+
+def moveaxis(x: Operand, source: Any, destination: Any) -> Variable:
+    """Move an axis, or a tuple of axes, to new positions. The others keep their order."""
+    x = any_input("moveaxis", "x", x)
+    sources, destinations = (as_axes("moveaxis", axes, x.ndim) for axes in (source, destination))
+    if len(sources) != len(destinations):
+        raise InvalidType(
+            f"moveaxis: source {source} and destination {destination} must name as many axes."
+        )
+    order = [axis for axis in range(x.ndim) if axis not in sources]
+    for position, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(position, axis)
+    return Transpose(tuple(order)).apply((x,))[0]
+
+
+def rollaxis(x: Operand, axis: int, start: int = 0) -> Variable:
+    """Move `axis` to lie before the axis that is now at `start`, or last if that is `x.ndim`."""
+    x = any_input("rollaxis", "x", x)
+    axis = as_axis("rollaxis", axis, x.ndim)
+    start = x.ndim if start == x.ndim else as_axis("rollaxis", start, x.ndim)
+    return moveaxis(x, axis, start - 1 if axis < start else start)
+
+
+def _flipped(op: str, name: str, x: Operand, axis: Any) -> Variable:
+    x = any_input(op, name, x)
+    return Flip(as_axes(op, axis, x.ndim)).apply((x,))[0]
+
+
+def flip(x: Operand, axis: Any) -> Variable:
+    """Reverse an axis, a tuple of axes, or with None all of them. The result is a view."""
+    return _flipped("flip", "x", x, axis)
+
+
+def flipud(a: Operand) -> Variable:
+    """Reverse axis 0: turn a matrix upside down."""
+    return _flipped("flipud", "a", a, 0)
+
+
+def fliplr(a: Operand) -> Variable:
+    """Reverse axis 1: mirror a matrix from left to right."""
+    return _flipped("fliplr", "a", a, 1)

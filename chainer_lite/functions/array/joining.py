@@ -1,17 +1,24 @@
-"""Joining arrays along an axis, and its adjoint."""
+"""Joining arrays along an axis, and cutting them apart again."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
-from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.arrays import Array, Shape, is_array, to_host
 from chainer_lite.backends.devices import get_device_from_array
-from chainer_lite.core.checks import any_input, as_axis, dtype_mismatch
+from chainer_lite.core.checks import any_input, as_axis, as_integers, dtype_mismatch
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.variable import Operand, Variable, as_variable
+from chainer_lite.core.ops.shaping import Reshape
+from chainer_lite.core.variable import Operand, Variable, as_array, as_variable
 from chainer_lite.kernels import basic
+
+
+def _zeros(shape: Shape, like: Operand) -> Operand:
+    zeros = basic.full(shape, 0, like.dtype, get_device_from_array(like))
+    return as_variable(zeros) if isinstance(like, Variable) else zeros
 
 
 class Concat(Op):
@@ -38,32 +45,149 @@ class Split(Op):
 
     def gradients(self, wanted: Wanted, *gys: Operand) -> Gradients:
         given = next(gy for gy in gys if gy is not None)
-        pieces = list(gys)
-        for index, (start, stop) in enumerate(itertools.pairwise(self.bounds)):
-            if pieces[index] is None:
-                shape = (*given.shape[: self.axis], stop - start, *given.shape[self.axis + 1 :])
-                zeros = basic.full(shape, 0, given.dtype, get_device_from_array(given))
-                pieces[index] = as_variable(zeros) if isinstance(given, Variable) else zeros
+        before, after = given.shape[: self.axis], given.shape[self.axis + 1 :]
+        pieces = [
+            _zeros((*before, stop - start, *after), given) if gy is None else gy
+            for gy, (start, stop) in zip(gys, itertools.pairwise(self.bounds), strict=True)
+        ]
         return (Concat(self.axis).of(*pieces),)
+
+
+class Stack(Op):
+    def __init__(self, axis: int) -> None:
+        self.axis = axis
+
+    def compute(self, *xs: Array) -> Array:
+        return basic.stack(xs, self.axis)
+
+    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+        return Separate(self.axis).all_of(gy)
+
+
+class Separate(Op):
+    def __init__(self, axis: int) -> None:
+        self.axis = axis
+
+    def compute(self, x: Array) -> tuple[Array, ...]:
+        return basic.unstack(x, self.axis)
+
+    def gradients(self, wanted: Wanted, *gys: Operand) -> Gradients:
+        given = [gy for gy in gys if gy is not None]
+        zeros = _zeros(given[0].shape, given[0]) if len(given) < len(gys) else None
+        return (Stack(self.axis).of(*[zeros if gy is None else gy for gy in gys]),)
+
+
+def inputs_to_join(op: str, xs: Iterable[Operand]) -> tuple[Variable, ...]:
+    """One or more Variables of one dtype."""
+    inputs = tuple([any_input(op, "an input", x) for x in xs])
+    if not inputs:
+        raise InvalidType(f"{op}: there are no inputs.")
+    dtype = inputs[0].dtype
+    for index, x in enumerate(inputs):
+        if x.dtype != dtype:
+            raise dtype_mismatch(op, f"xs[{index}]", x.dtype, "xs[0]", dtype)
+    return inputs
+
+
+def joining_axis(op: str, inputs: tuple[Variable, ...], axis: int) -> int:
+    """`axis` counted from the front. The inputs' other axes must agree."""
+    shape = inputs[0].shape
+    axis = as_axis(op, axis, len(shape))
+    others = shape[:axis] + shape[axis + 1 :]
+    for index, x in enumerate(inputs):
+        own = x.shape
+        if len(own) != len(shape) or own[:axis] + own[axis + 1 :] != others:
+            raise InvalidType(
+                f"{op}: the shapes may differ only along axis {axis} "
+                f"(xs[0]: {shape}, xs[{index}]: {own})."
+            )
+    return axis
 
 
 def concat(xs: Iterable[Operand], axis: int = 1) -> Variable:
     """Join arrays along an existing axis. Their other axes must agree."""
-    inputs = tuple([any_input("concat", "an input", x) for x in xs])
-    if not inputs:
-        raise InvalidType("concat: there are no inputs.")
-    shape, dtype = inputs[0].shape, inputs[0].dtype
-    axis = as_axis("concat", axis, len(shape))
+    inputs = inputs_to_join("concat", xs)
+    return Concat(joining_axis("concat", inputs, axis)).apply(inputs)[0]
+
+
+def stack(xs: Iterable[Operand], axis: int = 0) -> Variable:
+    """Join arrays of one shape along a new axis, which becomes `axis` of the result."""
+    inputs = inputs_to_join("stack", xs)
+    shape = inputs[0].shape
     for index, x in enumerate(inputs):
-        own = x.shape
-        if x.dtype != dtype:
-            raise dtype_mismatch("concat", f"xs[{index}]", x.dtype, "xs[0]", dtype)
-        if (
-            len(own) != len(shape)
-            or own[:axis] + own[axis + 1 :] != shape[:axis] + shape[axis + 1 :]
-        ):
+        if x.shape != shape:
             raise InvalidType(
-                f"concat: the shapes may differ only along axis {axis} "
-                f"(xs[0]: {shape}, xs[{index}]: {own})."
+                f"stack: the shapes must be equal (xs[0]: {shape}, xs[{index}]: {x.shape})."
             )
-    return Concat(axis).apply(inputs)[0]
+    return Stack(as_axis("stack", axis, len(shape) + 1)).apply(inputs)[0]
+
+
+def _concat_raised(
+    op: str, xs: Iterable[Operand], axis: int, raised: Callable[[Shape], Shape]
+) -> Variable:
+    """Join the inputs, after giving new shapes to those that have too few axes."""
+    inputs = tuple(
+        x if (shape := raised(x.shape)) == x.shape else Reshape(shape).of(x)
+        for x in inputs_to_join(op, xs)
+    )
+    return Concat(joining_axis(op, inputs, min(axis, inputs[0].ndim - 1))).apply(inputs)[0]
+
+
+def vstack(xs: Iterable[Operand]) -> Variable:
+    """Join arrays along axis 0. A vector counts as one row."""
+    return _concat_raised("vstack", xs, 0, lambda shape: (1,) * (2 - len(shape)) + shape)
+
+
+def hstack(xs: Iterable[Operand]) -> Variable:
+    """Join arrays along axis 1, or vectors and numbers end to end."""
+    return _concat_raised("hstack", xs, 1, lambda shape: shape or (1,))
+
+
+def dstack(xs: Iterable[Operand]) -> Variable:
+    """Join arrays along axis 2. Shape (m, n) counts as (m, n, 1), and (n,) as (1, n, 1)."""
+    return _concat_raised(
+        "dstack", xs, 2, lambda shape: shape if len(shape) > 2 else (1, 1, *shape, 1)[-3:]
+    )
+
+
+def _separate(x: Operand, axis: int = 0) -> tuple[Variable, ...]:
+    """The inverse of `stack`: a view for each position along `axis`, without that axis."""
+    x = any_input("separate", "x", x)
+    return Separate(as_axis("separate", axis, x.ndim)).apply((x,))
+
+
+separate = _separate
+
+
+def _split_bounds(indices_or_sections: Any, length: int) -> Shape:
+    given = as_array(indices_or_sections)
+    given = to_host(given).tolist() if is_array(given) else given
+    numbers = as_integers("split_axis", "indices_or_sections", given)
+    if isinstance(given, Iterable):
+        if any(abs(index) > length for index in numbers):
+            raise InvalidType(
+                f"split_axis: the indices {numbers} do not fit an axis of length {length}."
+            )
+        return (0, *[index + length if index < 0 else index for index in numbers], length)
+    (sections,) = numbers
+    if sections < 1 or length % sections:
+        raise InvalidType(
+            f"split_axis: an axis of length {length} has no {sections} equal sections."
+        )
+    return tuple([length // sections * section for section in range(sections + 1)])
+
+
+def split_axis(x: Operand, indices_or_sections: Any, axis: int, force_tuple: bool = True) -> Any:
+    """Cut `axis` into a number of equal sections, or at a sequence of indices, like `np.split`.
+
+    Returns a tuple of views. Without `force_tuple`, a single piece is returned bare.
+    """
+    x = any_input("split_axis", "x", x)
+    axis = as_axis("split_axis", axis, x.ndim)
+    bounds = _split_bounds(indices_or_sections, x.shape[axis])
+    if list(bounds) == sorted(bounds):
+        pieces = Split(bounds, axis).apply((x,))
+    else:  # the pieces overlap, so their gradients must be added and not joined
+        before = (slice(None),) * axis
+        pieces = tuple(x[(*before, slice(*pair))] for pair in itertools.pairwise(bounds))
+    return pieces if force_tuple or len(pieces) > 1 else pieces[0]

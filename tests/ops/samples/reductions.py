@@ -1,4 +1,4 @@
-"""Reductions over axes, and the matrix product."""
+"""Reductions and scans over axes, and the matrix product."""
 
 import numpy as np
 
@@ -27,6 +27,21 @@ def over_axes(name, domain):
     return [row(case, shape, options) for case, (shape, options) in _AXES.items()]
 
 
+def with_zeros(*shape):
+    """Lines with no zero, one zero and several."""
+    return lambda rng: rng.uniform(0.5, 1.5, shape) * rng.choice([-1, 0, 1, 1], shape)
+
+
+def running(name, case, domain, axis):
+    return Sample(
+        name,
+        lambda F, x: getattr(F, name)(x, axis),
+        lambda x: getattr(np, name)(x, axis),
+        (domain,),
+        case,
+    )
+
+
 def position(name, axis):
     return Sample(
         name,
@@ -51,6 +66,21 @@ ROWS = [
     *over_axes("mean", uniform),
     *over_axes("max", distinct),
     *over_axes("min", distinct),
+    *over_axes("prod", positive),
+    running("prod", "zeros", with_zeros(8, 4), 1),
+    running("prod", "of_nothing", uniform(0, 2), 0),
+    running("prod", "no_axes", uniform(2), ()),
+    *(
+        running(name, *row)
+        for name in ("cumsum", "cumprod")
+        for row in [
+            ("flat", positive(2, 3), None),
+            ("middle", uniform(2, 5, 3), -2),
+            ("zeros", with_zeros(8, 4), 1),
+            ("scalar", uniform(), None),
+            ("empty", uniform(2, 0), 1),
+        ]
+    ),
     Sample("sum", lambda F, x: F.sum(x, 0), lambda x: np.zeros(3), (uniform(0, 3),), "of_nothing"),
     *(position(name, axis) for name in ("argmax", "argmin") for axis in (None, -1)),
     Sample(
@@ -83,6 +113,9 @@ ROWS = [
     Refusal("names an axis twice", lambda F, x: F.sum(x, (1, -1)), (uniform(2, 3),)),
     Refusal("sum: axis must be integers", lambda F, x: F.sum(x, 0.5), (uniform(2, 3),)),
     Refusal("sum: x is int32", lambda F, x: F.sum(x), (integers(2, high=2),)),
+    Refusal("prod: x is int32", lambda F, x: F.prod(x), (integers(2, high=2),)),
+    Refusal("cumsum: axis 1 is out of range", lambda F, x: F.cumsum(x, 1), (uniform(2),)),
+    Refusal("cumprod: x is int32", lambda F, x: F.cumprod(x), (integers(2, high=2),)),
     Refusal("max: there is nothing to choose from", lambda F, x: F.max(x), (uniform(0, 3),)),
     Refusal(
         "average: weights must have",

@@ -1,0 +1,201 @@
+"""Padding in each of NumPy's modes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import is_float, working_dtype
+from chainer_lite.core.checks import any_input, check_choice, float_input
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.op import Gradients, Op, Wanted
+from chainer_lite.core.ops.averaging import average
+from chainer_lite.core.ops.indexing import GetItem
+from chainer_lite.core.ops.shaping import broadcast_to, cast
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.array.axes import flip
+from chainer_lite.functions.array.joining import concat
+from chainer_lite.functions.math import extremes
+from chainer_lite.kernels import basic, padding, reduction
+from chainer_lite.kernels.padding import Pairs
+
+
+class PadConstant(Op):
+    def __init__(self, widths: Pairs, values: Pairs) -> None:
+        self.widths = widths
+        self.values = values
+
+    def compute(self, x: Array) -> Array:
+        return padding.pad_constant(x, self.widths, self.values)
+
+    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+        return (GetItem(padding.interior(gy.shape, self.widths)).of(gy),)
+
+
+class _Margins(Op):
+    makes_new_gradients = True
+
+    def __init__(self, widths: Pairs, mode: str, is_odd: bool) -> None:
+        self.layout = (widths, mode, is_odd)
+
+
+class Extend(_Margins):
+    def compute(self, x: Array) -> Array:
+        return padding.extend(x, *self.layout)
+
+    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+        return (Fold(*self.layout).of(gy),)
+
+
+class Fold(_Margins):
+    def compute(self, y: Array) -> Array:
+        return padding.fold(y, *self.layout)
+
+    def gradients(self, wanted: Wanted, gx: Operand) -> Gradients:
+        return (Extend(*self.layout).of(gx),)
+
+
+class OrderStatistic(extremes.Max):
+    """The element of a given rank along an axis. As for a maximum, ties share the gradient."""
+
+    def __init__(self, axis: int, rank: int) -> None:
+        super().__init__((axis,), keepdims=True)
+        self.sorted_position = rank
+
+    def compute(self, x: Array) -> Array:
+        return reduction.order_statistic(x, self.axes[0], self.sorted_position)
+
+
+def _median(x: Variable, axis: int) -> Variable:
+    length = x.shape[axis]
+    (upper,) = OrderStatistic(axis, length // 2).apply((x,))
+    if length % 2:
+        return upper
+    return upper / 2 + OrderStatistic(axis, length // 2 - 1).apply((x,))[0] / 2
+
+
+_STATISTICS: dict[str, Callable[[Variable, int], Variable]] = {
+    "maximum": functools.partial(extremes.max, keepdims=True),
+    "minimum": functools.partial(extremes.min, keepdims=True),
+    "mean": functools.partial(average, keepdims=True),
+    "median": _median,
+}
+_KEYWORD_OF_MODE = {
+    "constant": "constant_values",
+    "empty": None,
+    "edge": None,
+    "wrap": None,
+    "reflect": "reflect_type",
+    "symmetric": "reflect_type",
+    "linear_ramp": "end_values",
+    **dict.fromkeys(_STATISTICS, "stat_length"),
+}
+
+
+def check_fill(op: str, name: str, value: Any, x: Variable) -> None:
+    """Check that a number to fill with survives conversion to the dtype of an integer `x`."""
+    if not is_float(x.dtype):
+        with np.errstate(invalid="ignore"):
+            if np.asarray(value).astype(x.dtype) != value:
+                raise InvalidType(f"{op}: {name} is {value}, which {x.dtype} cannot hold.")
+
+
+def _pairs(name: str, value: Any, ndim: int, minimum: int | None = None) -> Pairs:
+    """A pair of numbers for each axis. With a `minimum`, they must be integers."""
+    try:
+        table = np.broadcast_to(value, (max(ndim, 1), 2))
+    except ValueError:
+        raise InvalidType(
+            f"pad: {name} must be a number, a pair (before, after), or a pair for each of the "
+            f"{ndim} axes, but is {value!r}."
+        ) from None
+    if minimum is None:
+        if table.dtype.kind not in "biuf":
+            raise InvalidType(f"pad: {name} must be real numbers, but is {value!r}.")
+    elif table.dtype.kind not in "iu" or table.min() < minimum:
+        raise InvalidType(f"pad: {name} must be integers of at least {minimum}, but is {value!r}.")
+    return tuple(map(tuple, table[:ndim].tolist()))
+
+
+def _margin(x: Variable, axis: int, is_after: bool, width: int, mode: str, option: Any) -> Variable:
+    """One margin of a ramp or a statistic. `option` is its end value, or its stat_length."""
+    count = 1 if mode == "linear_ramp" else option
+    nearest = x[(*(slice(None),) * axis, slice(-count, None) if is_after else slice(count))]
+    if mode != "linear_ramp":
+        shape = (*x.shape[:axis], width, *x.shape[axis + 1 :])
+        return broadcast_to(_STATISTICS[mode](nearest, axis), shape)
+    with x.device.create_context():
+        steps = basic.reshape(padding.ramp(x.array, width), (width, *[1] * (x.ndim - axis - 1)))
+    margin = (nearest - option) * steps + option
+    return flip(margin, axis) if is_after else margin
+
+
+def _with_computed_margins(x: Variable, widths: Pairs, mode: str, options: Pairs) -> Variable:
+    y = cast(x, working_dtype(x.dtype))
+    for axis in range(x.ndim):
+        before, after = (
+            [_margin(y, axis, is_after, width, mode, option)] if width else []
+            for is_after, width, option in zip(
+                (False, True), widths[axis], options[axis], strict=True
+            )
+        )
+        y = concat([*before, y, *after], axis) if before or after else y
+    return cast(y, x.dtype)
+
+
+def pad(
+    x: Operand,
+    pad_width: Any,
+    mode: str,
+    *,
+    constant_values: Any = None,
+    reflect_type: str | None = None,
+    end_values: Any = None,
+    stat_length: Any = None,
+) -> Variable:
+    """Add margins to `x`, as `np.pad` does. Their gradient goes to the elements they came from.
+
+    `pad_width` is a number, a pair (before, after), or a pair for each axis. So are the keywords
+    that take numbers. The modes, and the keyword that each takes, are:
+
+    - 'constant': `constant_values`, by default 0. 'empty' gives zeros too.
+    - 'edge' and 'wrap'.
+    - 'reflect' and 'symmetric': `reflect_type`, 'even' (the default) or 'odd'.
+    - 'linear_ramp': `end_values`, by default 0.
+    - 'maximum', 'minimum', 'mean' and 'median': `stat_length`, by default the whole axis.
+    """
+    x = any_input("pad", "x", x)
+    check_choice("pad", "mode", mode, *_KEYWORD_OF_MODE)
+    keywords = {
+        "constant_values": constant_values,
+        "reflect_type": reflect_type,
+        "end_values": end_values,
+        "stat_length": stat_length,
+    }
+    for name, value in keywords.items():
+        if value is not None and name != _KEYWORD_OF_MODE[mode]:
+            raise InvalidType(f"pad: mode {mode!r} takes no {name}.")
+    widths = _pairs("pad_width", pad_width, x.ndim, minimum=0)
+
+    if mode in ("constant", "empty"):
+        values = _pairs(
+            "constant_values", 0 if constant_values is None else constant_values, x.ndim
+        )
+        for value in set(sum(values, ())):
+            check_fill("pad", "constant_values", value, x)
+        return PadConstant(widths, values).apply((x,))[0]
+    if any(length == 0 and any(pair) for length, pair in zip(x.shape, widths, strict=True)):
+        raise InvalidType(f"pad: mode {mode!r} cannot extend an empty axis (x: {x.shape}).")
+    if mode == "linear_ramp":
+        options = _pairs("end_values", 0 if end_values is None else end_values, x.ndim)
+    elif mode in _STATISTICS:
+        whole = max((1, *x.shape))
+        options = _pairs("stat_length", whole if stat_length is None else stat_length, x.ndim, 1)
+    else:
+        check_choice("pad", "reflect_type", reflect_type or "even", "even", "odd")
+        return Extend(widths, mode, reflect_type == "odd").apply((x,))[0]
+    return _with_computed_margins(float_input("pad", "x", x), widths, mode, options)

@@ -1,0 +1,182 @@
+"""Choosing elements, and adding to chosen elements."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import is_float
+from chainer_lite.core.checks import (
+    any_input,
+    as_axes,
+    as_axis,
+    as_integers,
+    check_same_dtype,
+    integer_input,
+)
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.guarded import device_context
+from chainer_lite.core.op import Gradients, Op, Wanted
+from chainer_lite.core.ops.indexing import GetItem, as_index
+from chainer_lite.core.ops.shaping import SumTo, cast, reshape
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.array.axes import moveaxis
+from chainer_lite.functions.array.repeating import broadcast_shape
+from chainer_lite.kernels import basic, selection
+
+
+class Where(Op):
+    _retained_inputs = (0,)
+    makes_new_gradients = True
+
+    def compute(self, condition: Array, x: Array, y: Array) -> Array:
+        return selection.where(condition, x, y)
+
+    def gradients(self, wanted: Wanted, gy: Operand, condition: Operand) -> Gradients:
+        results: list[Operand] = [None] * 3
+        for index, kept in ((1, True), (2, False)):
+            if index in wanted:
+                gx, shape = Masked(kept).of(gy, condition), self.inputs[index].shape
+                results[index] = gx if gx.shape == shape else SumTo(shape).of(gx)
+        return results
+
+
+class Masked(Op):
+    """x where a condition equals `kept`, and 0 elsewhere. The condition broadcasts to x."""
+
+    _retained_inputs = (1,)
+    makes_new_gradients = True
+
+    def __init__(self, kept: bool) -> None:
+        self.kept = kept
+
+    def compute(self, x: Array, condition: Array) -> Array:
+        return selection.masked(x, condition, self.kept)
+
+    def gradients(self, wanted: Wanted, gy: Operand, condition: Operand) -> Gradients:
+        return Masked(self.kept).of(gy, condition), None
+
+
+class SelectItem(Op):
+    _retained_inputs = (1,)
+    makes_new_gradients = True
+
+    def compute(self, x: Array, t: Array) -> Array:
+        return selection.take_items(x, t)
+
+    def gradients(self, wanted: Wanted, gy: Operand, t: Operand) -> Gradients:
+        return PlaceItem(self.inputs[0].shape[1]).of(gy, t), None
+
+
+class PlaceItem(Op):
+    _retained_inputs = (1,)
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+
+    def compute(self, items: Array, t: Array) -> Array:
+        return selection.place_items(items, t, self.width)
+
+    def gradients(self, wanted: Wanted, gy: Operand, t: Operand) -> Gradients:
+        return SelectItem().of(gy, t), None
+
+
+class Permutate(Op):
+    _retained_inputs = (1,)
+    makes_new_gradients = True
+
+    def __init__(self, axis: int, inverse: bool) -> None:
+        self.axis = axis
+        self.inverse = inverse
+
+    def compute(self, x: Array, order: Array) -> Array:
+        return selection.permute(x, order, self.axis, self.inverse)
+
+    def gradients(self, wanted: Wanted, gy: Operand, order: Operand) -> Gradients:
+        return Permutate(self.axis, not self.inverse).of(gy, order), None
+
+
+class ScatterAdd(Op):
+    def __init__(self, index: tuple[Any, ...]) -> None:
+        self.index = index
+
+    def compute(self, a: Array, b: Array) -> Array:
+        return basic.scatter_add(a, self.index, b)
+
+    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+        return gy, GetItem(self.index).of(gy) if 1 in wanted else None
+
+
+def where(condition: Operand, x: Operand, y: Operand) -> Variable:
+    """`x` where the boolean `condition` holds, and `y` elsewhere. The three broadcast together.
+
+    An element that is not chosen gets a gradient of 0, even where the result's is not finite.
+    """
+    condition = any_input("where", "condition", condition)
+    x, y = any_input("where", "x", x), any_input("where", "y", y)
+    if condition.dtype != bool:
+        raise InvalidType(f"where: condition is {condition.dtype}, but must be bool.")
+    check_same_dtype("where", x=x, y=y)
+    broadcast_shape("where", condition, x, y)
+    return Where().apply((condition, x, y))[0]
+
+
+def select_item(x: Operand, t: Operand) -> Variable:
+    """The vector of `x[i, t[i]]`, from x of shape (batch, classes) and t of shape (batch,).
+
+    An index out of range, or negative, raises on the CPU and gives NaN on a GPU.
+    """
+    x, t = any_input("select_item", "x", x), integer_input("select_item", "t", t)
+    if x.ndim != 2 or t.shape != x.shape[:1]:
+        raise InvalidType(
+            "select_item: x must have shape (batch, classes), and t shape (batch,) "
+            f"(x: {x.shape}, t: {t.shape})."
+        )
+    return SelectItem().apply((x, t))[0]
+
+
+def permutate(x: Operand, indices: Operand, axis: int = 0, inv: bool = False) -> Variable:
+    """Reorder `axis` so that `y[i] = x[indices[i]]`, or with `inv`, `y[indices[i]] = x[i]`.
+
+    `indices` must name each position once. A GPU checks that only in debug mode, and otherwise
+    gives NaN for an index out of range.
+    """
+    x, indices = any_input("permutate", "x", x), integer_input("permutate", "indices", indices)
+    axis = as_axis("permutate", axis, x.ndim)
+    if indices.shape != (x.shape[axis],):
+        raise InvalidType(
+            f"permutate: indices must be a vector as long as axis {axis} "
+            f"(x: {x.shape}, indices: {indices.shape})."
+        )
+    with device_context("permutate", (x.array, indices.array)):
+        selection.check_permutation(indices.array)
+    return Permutate(axis, bool(inv)).apply((x, indices))[0]
+
+
+def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Variable:
+    """The elements at `(i, i + offset)` of two axes. They become the last axis of the result."""
+    x = any_input("diagonal", "x", x)
+    (offset,) = as_integers("diagonal", "offset", (offset,))
+    matrices = moveaxis(x, as_axes("diagonal", (axis1, axis2), x.ndim), (-2, -1))
+    *stack, rows, columns = matrices.shape
+    row, column = max(-offset, 0), max(offset, 0)
+    start, count = row * columns + column, max(min(rows - row, columns - column), 0)
+    step = columns + 1
+    return reshape(matrices, (*stack, rows * columns))[..., start : start + count * step : step]
+
+
+def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:
+    """A copy of `a` with `b` added to `a[slices]`. Where an index repeats, each value is added.
+
+    `b` has the shape of `a[slices]`, and is converted to the dtype of `a`. Index arrays are read
+    as by `get_item`.
+    """
+    a, b = any_input("scatter_add", "a", a), any_input("scatter_add", "b", b)
+    if not is_float(a.dtype) and is_float(b.dtype):
+        check_same_dtype("scatter_add", a=a, b=b)
+    index = as_index(a, slices)
+    with device_context("scatter_add", (a.array, b.array)):
+        shape = a.array[index].shape
+    if b.shape != shape:
+        raise InvalidType(f"scatter_add: a[slices] has shape {shape}, but b has shape {b.shape}.")
+    return ScatterAdd(index).apply((a, cast(b, a.dtype)))[0]
