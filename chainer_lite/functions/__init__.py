@@ -29,9 +29,24 @@ from chainer_lite.functions.array.selecting import (
     select_item,
     where,
 )
-from chainer_lite.functions.connection.convolution import convolution_2d
+from chainer_lite.functions.connection.convolution import (
+    convolution_1d,
+    convolution_2d,
+    convolution_3d,
+    convolution_nd,
+    depthwise_convolution_2d,
+    dilated_convolution_2d,
+)
+from chainer_lite.functions.connection.deconvolution import (
+    deconvolution_1d,
+    deconvolution_2d,
+    deconvolution_3d,
+    deconvolution_nd,
+)
 from chainer_lite.functions.connection.embed_id import embed_id
 from chainer_lite.functions.connection.linear import linear
+from chainer_lite.functions.connection.patches import im2col, local_convolution_2d
+from chainer_lite.functions.connection.shift import shift
 from chainer_lite.functions.evaluation.accuracy import accuracy
 from chainer_lite.functions.loss.sigmoid_cross_entropy import sigmoid_cross_entropy
 from chainer_lite.functions.loss.softmax_cross_entropy import softmax_cross_entropy
@@ -93,8 +108,25 @@ from chainer_lite.functions.normalization.batch_normalization import (
     batch_normalization,
     fixed_batch_normalization,
 )
-from chainer_lite.functions.pooling.average_pooling import average_pooling_2d
-from chainer_lite.functions.pooling.max_pooling import max_pooling_2d
+from chainer_lite.functions.pooling.average_pooling import (
+    average_pooling_1d,
+    average_pooling_2d,
+    average_pooling_3d,
+    average_pooling_nd,
+)
+from chainer_lite.functions.pooling.max_pooling import (
+    max_pooling_1d,
+    max_pooling_2d,
+    max_pooling_3d,
+    max_pooling_nd,
+)
+from chainer_lite.functions.pooling.unpooling import (
+    unpooling_1d,
+    unpooling_2d,
+    unpooling_3d,
+    unpooling_nd,
+    upsampling_2d,
+)
 
 __all__ = [
     "absolute",
@@ -108,7 +140,10 @@ __all__ = [
     "argmax",
     "argmin",
     "average",
+    "average_pooling_1d",
     "average_pooling_2d",
+    "average_pooling_3d",
+    "average_pooling_nd",
     "batch_det",
     "batch_inv",
     "batch_matmul",
@@ -121,14 +156,23 @@ __all__ = [
     "cholesky",
     "clip",
     "concat",
+    "convolution_1d",
     "convolution_2d",
+    "convolution_3d",
+    "convolution_nd",
     "cos",
     "cosh",
     "cumprod",
     "cumsum",
+    "deconvolution_1d",
+    "deconvolution_2d",
+    "deconvolution_3d",
+    "deconvolution_nd",
+    "depthwise_convolution_2d",
     "det",
     "diagonal",
     "digamma",
+    "dilated_convolution_2d",
     "dropout",
     "dstack",
     "einsum",
@@ -154,10 +198,12 @@ __all__ = [
     "hstack",
     "identity",
     "ifft",
+    "im2col",
     "inv",
     "lgamma",
     "linear",
     "linear_interpolate",
+    "local_convolution_2d",
     "log",
     "log1p",
     "log2",
@@ -167,7 +213,10 @@ __all__ = [
     "logsumexp",
     "matmul",
     "max",
+    "max_pooling_1d",
     "max_pooling_2d",
+    "max_pooling_3d",
+    "max_pooling_nd",
     "maximum",
     "mean",
     "min",
@@ -188,6 +237,7 @@ __all__ = [
     "scatter_add",
     "select_item",
     "separate",
+    "shift",
     "sigmoid",
     "sigmoid_cross_entropy",
     "sign",
@@ -209,6 +259,11 @@ __all__ = [
     "tensordot",
     "tile",
     "transpose",
+    "unpooling_1d",
+    "unpooling_2d",
+    "unpooling_3d",
+    "unpooling_nd",
+    "upsampling_2d",
     "vstack",
     "where",
     "zeta",

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.core.checks import as_integers
+from chainer_lite.core.checks import as_integers, float_input
 from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.variable import Variable
-from chainer_lite.kernels.windows import Window, get_conv_outsize
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.kernels.windows import Window, get_conv_outsize, get_deconv_outsize
 
 _LAYOUTS = {1: "length", 2: "height, width", 3: "depth, height, width"}
 
@@ -22,22 +23,59 @@ def check_spatial(op: str, name: str, x: Variable, ndim: int | None, leading: st
         )
 
 
+def spatial_input(op: str, value: Operand, ndim: int | None) -> Variable:
+    """The input x, a float array of shape (batch, channels, *spatial)."""
+    x = float_input(op, "x", value)
+    check_spatial(op, "x", x, ndim, "batch, channels")
+    return x
+
+
+def images_input(op: str, value: Operand) -> Variable:
+    """The input x, of images that have at least one pixel."""
+    x = spatial_input(op, value, 2)
+    if 0 in x.shape[2:]:
+        raise InvalidType(f"{op}: the images have no pixels (x: {x.shape}).")
+    return x
+
+
 def per_axis(op: str, name: str, value: Any, ndim: int, least: int = 1) -> Shape:
     """An integer for each spatial axis, given one for all or one for each."""
     values = as_integers(op, name, value)
     if len(values) not in (1, ndim) or min(values) < least:
-        raise InvalidType(f"{op}: {name} must be 1 or {ndim} integers >= {least}, but is {value}.")
+        count = "an integer" if ndim == 1 else f"1 or {ndim} integers"
+        raise InvalidType(f"{op}: {name} must be {count} >= {least}, but is {value}.")
     return values * (ndim // len(values))
+
+
+def optional_per_axis(op: str, name: str, value: Any, ndim: int) -> tuple[int | None, ...]:
+    """Like `per_axis`, where None may stand for all axes or for any one."""
+    values = tuple(value) if isinstance(value, Iterable) else (value,)
+    if len(values) not in (1, ndim):
+        raise InvalidType(f"{op}: {name} must have one entry for each of {ndim} axes: {value}.")
+    checked = [None if one is None else positive_integer(op, name, one) for one in values]
+    return tuple(checked) * (ndim // len(values))
+
+
+def positive_integer(op: str, name: str, value: Any) -> int:
+    return per_axis(op, name, value, 1)[0]
+
+
+def _geometry(
+    op: str, ndim: int, ksize: Any, stride: Any, pad: Any, dilate: Any
+) -> tuple[Shape, Shape, Shape, Shape]:
+    return (
+        per_axis(op, "ksize", ksize, ndim),
+        per_axis(op, "stride", stride, ndim),
+        per_axis(op, "pad", pad, ndim, least=0),
+        per_axis(op, "dilate", dilate, ndim),
+    )
 
 
 def sliding_window(
     op: str, size: Shape, ksize: Any, stride: Any, pad: Any, dilate: Any, cover_all: bool
 ) -> Window:
     """The window over an input of spatial size `size`."""
-    ksize = per_axis(op, "ksize", ksize, len(size))
-    stride = per_axis(op, "stride", stride, len(size))
-    pad = per_axis(op, "pad", pad, len(size), least=0)
-    dilate = per_axis(op, "dilate", dilate, len(size))
+    ksize, stride, pad, dilate = _geometry(op, len(size), ksize, stride, pad, dilate)
     axes = zip(size, ksize, stride, pad, dilate, strict=True)
     out_size = tuple([get_conv_outsize(n, k, s, p, cover_all, d) for n, k, s, p, d in axes])
     if min(out_size) < 1:
@@ -46,3 +84,37 @@ def sliding_window(
             f"(size: {size}, ksize: {ksize}, pad: {pad}, dilate: {dilate})."
         )
     return Window(ksize, stride, pad, dilate, size, out_size)
+
+
+def transposed_window(
+    op: str,
+    size: Shape,
+    ksize: Any,
+    stride: Any,
+    pad: Any,
+    dilate: Any,
+    outsize: Any,
+    cover_all: bool | None,
+) -> Window:
+    """The window that has `size` places over an array of spatial size `outsize`.
+
+    If `cover_all` is None, a given `outsize` may fit either with it or without it.
+    """
+    ksize, stride, pad, dilate = _geometry(op, len(size), ksize, stride, pad, dilate)
+    given = optional_per_axis(op, "outsize", outsize, len(size))
+    details = f"size: {size}, ksize: {ksize}, stride: {stride}, pad: {pad}, dilate: {dilate}"
+    lengths = []
+    for length, n, k, s, p, d in zip(given, size, ksize, stride, pad, dilate, strict=True):
+        if length is None:
+            length = get_deconv_outsize(n, k, s, p, bool(cover_all), d)
+        if min(n, length) < 1:
+            raise InvalidType(f"{op}: the input or the output has no elements ({details}).")
+        shortest = get_deconv_outsize(n, k, s, p, cover_all is None or cover_all, d)
+        longest = get_deconv_outsize(n, k, s, p, bool(cover_all), d) + s - 1
+        if not shortest <= length <= longest:
+            raise InvalidType(
+                f"{op}: outsize {outsize} does not fit the input. In place of {length} it needs "
+                f"a length from {shortest} to {longest} ({details})."
+            )
+        lengths.append(length)
+    return Window(ksize, stride, pad, dilate, tuple(lengths), size)

@@ -34,3 +34,22 @@ def convolution(x, W, b=None, stride=1, pad=0, cover_all=False, dilate=1, groups
     parts = [np.einsum("nc...t,kct->nk...", s, f) for s, f in zip(seen, filters, strict=True)]
     y = np.concatenate(parts, axis=1)
     return y if b is None else y + b.reshape(-1, *[1] * (x.ndim - 2))
+
+
+def overlaid(patches, size, stride, pad, dilate=1):
+    """Add patches, (batch, channels, *positions, *taps), into zeros of spatial size `size`."""
+    ndim = len(size)
+    stride, pad, dilate = (per_axis(v, ndim) for v in (stride, pad, dilate))
+    result = np.zeros((*patches.shape[:2], *size))
+    for index in np.ndindex(*patches.shape[2:]):
+        at = stride * index[:ndim] + dilate * index[ndim:] - pad
+        if (at >= 0).all() and (at < size).all():
+            result[(..., *at)] += patches[(..., *index)]
+    return result
+
+
+def deconvolution(x, W, b=None, *, size, stride=1, pad=0, dilate=1, groups=1):
+    pairs = zip(np.split(x, groups, axis=1), np.split(W, groups), strict=True)
+    parts = [np.moveaxis(np.tensordot(xs, Ws, (1, 0)), x.ndim - 1, 1) for xs, Ws in pairs]
+    y = overlaid(np.concatenate(parts, axis=1), size, stride, pad, dilate)
+    return y if b is None else y + b.reshape(-1, *[1] * (x.ndim - 2))

@@ -9,9 +9,15 @@ from chainer_lite.core.checks import float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.ops.averaging import Sum
+from chainer_lite.core.ops.shaping import reshape, transpose
 from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.functions.connection.weights import layer_inputs
-from chainer_lite.functions.windows import check_spatial, sliding_window
+from chainer_lite.functions.connection.weights import check_channels, layer_inputs
+from chainer_lite.functions.windows import (
+    check_spatial,
+    positive_integer,
+    sliding_window,
+    spatial_input,
+)
 from chainer_lite.kernels import convolution as kernels
 from chainer_lite.kernels.windows import Window
 
@@ -63,6 +69,16 @@ class Correlation(_Bilinear):
         )
 
 
+def filters_input(op: str, x: Variable, value: Operand, groups: int) -> Variable:
+    """The input W, whose filters must suit the channels and axes of x."""
+    W = float_input(op, "W", value)
+    check_spatial(op, "W", W, x.ndim - 2, "filters, channels / groups")
+    if len(W) % groups:
+        raise InvalidType(f"{op}: {len(W)} filters cannot be divided into {groups} groups.")
+    check_channels(op, x, W, W.shape[1] * groups, f", groups: {groups}")
+    return W
+
+
 def _convolution(
     op: str,
     ndim: int | None,
@@ -75,18 +91,10 @@ def _convolution(
     dilate: Any,
     groups: int,
 ) -> Variable:
-    x, W = float_input(op, "x", x), float_input(op, "W", W)
-    check_spatial(op, "x", x, ndim, "batch, channels")
-    check_spatial(op, "W", W, x.ndim - 2, "filters, channels / groups")
-    if groups < 1 or len(W) % groups:
-        raise InvalidType(f"{op}: {len(W)} filters cannot be divided into {groups} groups.")
-    if x.shape[1] != W.shape[1] * groups:
-        raise InvalidType(
-            f"{op}: x has {x.shape[1]} channels, but W expects {W.shape[1] * groups} "
-            f"(x: {x.shape}, W: {W.shape}, groups: {groups})."
-        )
+    x, groups = spatial_input(op, x, ndim), positive_integer(op, "groups", groups)
+    W = filters_input(op, x, W, groups)
     window = sliding_window(op, x.shape[2:], W.shape[2:], stride, pad, dilate, cover_all)
-    return Convolution(window, int(groups)).apply(layer_inputs(op, x, W, b, len(W)))[0]
+    return Convolution(window, groups).apply(layer_inputs(op, x, W, b, len(W)))[0]
 
 
 def convolution_2d(
@@ -107,3 +115,77 @@ def convolution_2d(
     overhang at the end so that every pixel is used.
     """
     return _convolution("convolution_2d", 2, x, W, b, stride, pad, cover_all, dilate, groups)
+
+
+def convolution_1d(
+    x: Operand,
+    W: Operand,
+    b: Operand = None,
+    stride: Any = 1,
+    pad: Any = 0,
+    cover_all: bool = False,
+    dilate: Any = 1,
+    groups: int = 1,
+) -> Variable:
+    """`convolution_2d` for sequences, (batch, channels, length)."""
+    return _convolution("convolution_1d", 1, x, W, b, stride, pad, cover_all, dilate, groups)
+
+
+def convolution_3d(
+    x: Operand,
+    W: Operand,
+    b: Operand = None,
+    stride: Any = 1,
+    pad: Any = 0,
+    cover_all: bool = False,
+    dilate: Any = 1,
+    groups: int = 1,
+) -> Variable:
+    """`convolution_2d` for volumes, (batch, channels, depth, height, width)."""
+    return _convolution("convolution_3d", 3, x, W, b, stride, pad, cover_all, dilate, groups)
+
+
+def convolution_nd(
+    x: Operand,
+    W: Operand,
+    b: Operand = None,
+    stride: Any = 1,
+    pad: Any = 0,
+    cover_all: bool = False,
+    dilate: Any = 1,
+    groups: int = 1,
+) -> Variable:
+    """`convolution_2d` for any number of spatial axes, (batch, channels, *spatial)."""
+    return _convolution("convolution_nd", None, x, W, b, stride, pad, cover_all, dilate, groups)
+
+
+def dilated_convolution_2d(
+    x: Operand,
+    W: Operand,
+    b: Operand = None,
+    stride: Any = 1,
+    pad: Any = 0,
+    dilate: Any = 1,
+    cover_all: bool = False,
+) -> Variable:
+    """`convolution_2d` with the taps of each filter `dilate` pixels apart."""
+    return _convolution("dilated_convolution_2d", 2, x, W, b, stride, pad, cover_all, dilate, 1)
+
+
+def depthwise_convolution_2d(
+    x: Operand, W: Operand, b: Operand = None, stride: Any = 1, pad: Any = 0
+) -> Variable:
+    """Convolve each channel of x, (batch, channels, height, width), with filters of its own.
+
+    W is (multiplier, channels, kh, kw). Filter m of channel c gives output channel
+    `c * multiplier + m`, and b has an entry for each of those.
+    """
+    op = "depthwise_convolution_2d"
+    x, W = spatial_input(op, x, 2), float_input(op, "W", W)
+    check_spatial(op, "W", W, 2, "multiplier, channels")
+    multiplier, channels, *ksize = W.shape
+    check_channels(op, x, W, channels)
+    window = sliding_window(op, x.shape[2:], ksize, stride, pad, 1, cover_all=False)
+    x, W, *bias = layer_inputs(op, x, W, b, channels * multiplier)
+    filters = reshape(transpose(W, (1, 0, 2, 3)), (channels * multiplier, 1, *ksize))
+    return Convolution(window, max(channels, 1)).apply((x, filters, *bias))[0]

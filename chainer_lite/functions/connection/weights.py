@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from chainer_lite.backends.arrays import Shape
 from chainer_lite.core.checks import dtype_mismatch, float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.shaping import cast
@@ -9,7 +10,7 @@ from chainer_lite.core.variable import Operand, Variable
 
 
 def layer_inputs(
-    op: str, x: Variable, W: Variable, b: Operand, outputs: int
+    op: str, x: Variable, W: Variable, b: Operand, outputs: int | Shape
 ) -> tuple[Variable, ...]:
     """Return (x, W) or (x, W, b). W is converted to the dtype of x, which b must already have."""
     dtype = x.dtype
@@ -18,6 +19,17 @@ def layer_inputs(
     b = float_input(op, "b", b)
     if b.dtype != dtype:
         raise dtype_mismatch(op, "x", dtype, "W" if W.dtype == b.dtype else "b", b.dtype)
-    if b.shape != (outputs,):
-        raise InvalidType(f"{op}: b must have shape ({outputs},) (W: {W.shape}, b: {b.shape}).")
+    shape = outputs if isinstance(outputs, tuple) else (outputs,)
+    if b.shape != shape:
+        raise InvalidType(f"{op}: b must have shape {shape} (W: {W.shape}, b: {b.shape}).")
     return x, W if W.dtype == dtype else cast(W, dtype), b
+
+
+def check_channels(
+    op: str, x: Variable, W: Variable, expected: int, more_details: str = ""
+) -> None:
+    if x.shape[1] != expected:
+        raise InvalidType(
+            f"{op}: x has {x.shape[1]} channels, but W expects {expected} "
+            f"(x: {x.shape}, W: {W.shape}{more_details})."
+        )

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.checks import float_input
+from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.core.checks import check_choice
 from chainer_lite.core.op import Gradients, Op, Wanted
+from chainer_lite.core.ops.shaping import cast
 from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.functions.windows import check_spatial, sliding_window
-from chainer_lite.kernels import pooling
+from chainer_lite.functions.windows import sliding_window, spatial_input
+from chainer_lite.kernels import basic, pooling
 from chainer_lite.kernels.windows import Window
 
 
@@ -37,14 +39,49 @@ class Unpooling(_Scaled):
         return (AveragePooling(self.window, self.scale).of(gx),)
 
 
+def _average_pooling(
+    op: str, ndim: int | None, x: Operand, ksize: Any, stride: Any, pad: Any, pad_value: int | None
+) -> Variable:
+    x = spatial_input(op, x, ndim)
+    check_choice(op, "pad_value", pad_value, 0, None)
+    stride = ksize if stride is None else stride
+    window = sliding_window(op, x.shape[2:], ksize, stride, pad, 1, cover_all=False)
+    if pad_value is not None or not any(window.pad):
+        return AveragePooling(window, 1 / window.taps).apply((x,))[0]
+    wide = working_dtype(x.dtype)
+    ones = basic.full((1, 1, *window.in_size), 1, wide, x.device)
+    (sums,), (counts,) = (AveragePooling(window, 1).apply((a,)) for a in (cast(x, wide), ones))
+    return cast(sums / counts, x.dtype)
+
+
 def average_pooling_2d(x: Operand, ksize: Any, stride: Any = None, pad: Any = 0) -> Variable:
     """The mean of each window of x, (batch, channels, height, width).
 
     `stride` defaults to `ksize`. Padding counts as zeros.
     """
-    op = "average_pooling_2d"
-    x = float_input(op, "x", x)
-    check_spatial(op, "x", x, 2, "batch, channels")
-    stride = ksize if stride is None else stride
-    window = sliding_window(op, x.shape[2:], ksize, stride, pad, 1, cover_all=False)
-    return AveragePooling(window, 1 / window.taps).apply((x,))[0]
+    return _average_pooling("average_pooling_2d", 2, x, ksize, stride, pad, 0)
+
+
+def average_pooling_1d(
+    x: Operand, ksize: Any, stride: Any = None, pad: Any = 0, pad_value: int | None = 0
+) -> Variable:
+    """`average_pooling_nd` for sequences, (batch, channels, length)."""
+    return _average_pooling("average_pooling_1d", 1, x, ksize, stride, pad, pad_value)
+
+
+def average_pooling_3d(
+    x: Operand, ksize: Any, stride: Any = None, pad: Any = 0, pad_value: int | None = 0
+) -> Variable:
+    """`average_pooling_nd` for volumes, (batch, channels, depth, height, width)."""
+    return _average_pooling("average_pooling_3d", 3, x, ksize, stride, pad, pad_value)
+
+
+def average_pooling_nd(
+    x: Operand, ksize: Any, stride: Any = None, pad: Any = 0, pad_value: int | None = 0
+) -> Variable:
+    """The mean of each window of x, (batch, channels, *spatial).
+
+    `stride` defaults to `ksize`. Padding counts as zeros, or is left out of the mean if
+    `pad_value` is None. A window that holds only padding then gives NaN.
+    """
+    return _average_pooling("average_pooling_nd", None, x, ksize, stride, pad, pad_value)

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.checks import float_input
 from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.variable import Operand
-from chainer_lite.functions.windows import check_spatial, sliding_window
+from chainer_lite.functions.windows import sliding_window, spatial_input
 from chainer_lite.kernels import basic, pooling
 from chainer_lite.kernels.windows import Window
 
@@ -63,8 +62,7 @@ def _max_pooling(
     cover_all: bool,
     return_indices: bool,
 ) -> Any:
-    x = float_input(op, "x", x)
-    check_spatial(op, "x", x, ndim, "batch, channels")
+    x = spatial_input(op, x, ndim)
     stride = ksize if stride is None else stride
     node = MaxPooling(sliding_window(op, x.shape[2:], ksize, stride, pad, 1, cover_all))
     (y,) = node.apply((x,))
@@ -88,3 +86,39 @@ def max_pooling_2d(
     an array of its row-major positions within the windows.
     """
     return _max_pooling("max_pooling_2d", 2, x, ksize, stride, pad, cover_all, return_indices)
+
+
+def max_pooling_1d(
+    x: Operand,
+    ksize: Any,
+    stride: Any = None,
+    pad: Any = 0,
+    cover_all: bool = True,
+    return_indices: bool = False,
+) -> Any:
+    """`max_pooling_2d` for sequences, (batch, channels, length)."""
+    return _max_pooling("max_pooling_1d", 1, x, ksize, stride, pad, cover_all, return_indices)
+
+
+def max_pooling_3d(
+    x: Operand,
+    ksize: Any,
+    stride: Any = None,
+    pad: Any = 0,
+    cover_all: bool = True,
+    return_indices: bool = False,
+) -> Any:
+    """`max_pooling_2d` for volumes, (batch, channels, depth, height, width)."""
+    return _max_pooling("max_pooling_3d", 3, x, ksize, stride, pad, cover_all, return_indices)
+
+
+def max_pooling_nd(
+    x: Operand,
+    ksize: Any,
+    stride: Any = None,
+    pad: Any = 0,
+    cover_all: bool = True,
+    return_indices: bool = False,
+) -> Any:
+    """`max_pooling_2d` for any number of spatial axes, (batch, channels, *spatial)."""
+    return _max_pooling("max_pooling_nd", None, x, ksize, stride, pad, cover_all, return_indices)

@@ -1,5 +1,11 @@
-"""Convolution in any number of dimensions, and its two adjoints."""
+"""Convolution in any number of dimensions and its two adjoints, and copying out its patches."""
 
-from chainer_lite.kernels.convolution.dispatch import convolve, correlate, deconvolve
+from chainer_lite.kernels.convolution.dispatch import (
+    col2im,
+    convolve,
+    correlate,
+    deconvolve,
+    im2col,
+)
 
-__all__ = ["convolve", "correlate", "deconvolve"]
+__all__ = ["col2im", "convolve", "correlate", "deconvolve", "im2col"]

@@ -67,3 +67,17 @@ def correlate(x: Array, y: Array, window: Window, groups: int) -> Array:
     """Return an array like W: the adjoint of `convolve` in its second argument."""
     shape = (y.shape[1], x.shape[1] // groups, *window.ksize)
     return _run("correlate", shape, x, y, window, groups)
+
+
+@kernel
+def im2col(x: Array, window: Window) -> Array:
+    """What each window sees: (batch, channels * taps, *out_size)."""
+    return (on_numpy if isinstance(x, np.ndarray) else on_cupy).im2col(x, window)
+
+
+@kernel
+def col2im(patches: Array, window: Window) -> Array:
+    """The adjoint of `im2col`."""
+    if isinstance(patches, np.ndarray):
+        return on_numpy.col2im(widen(patches), window).astype(patches.dtype, copy=False)
+    return on_cupy.col2im(patches, window)

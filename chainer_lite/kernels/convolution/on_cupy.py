@@ -63,3 +63,12 @@ def correlate(x: Array, y: Array, window: Window, groups: int) -> Array:
     columns = _grouped(_unfold(x, window), groups)
     W = product(_grouped(y.swapaxes(0, 1), groups), columns.swapaxes(-1, -2))
     return W.reshape(y.shape[1], -1, *window.ksize)
+
+
+def im2col(x: Array, window: Window) -> Array:
+    columns = _unfold(x, window)
+    return columns.reshape(len(columns), len(x), *window.out_size).swapaxes(0, 1)
+
+
+def col2im(patches: Array, window: Window) -> Array:
+    return _fold(patches.swapaxes(0, 1), len(patches), patches.shape[1] // window.taps, window)

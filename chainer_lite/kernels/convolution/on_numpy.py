@@ -76,3 +76,18 @@ def correlate(x: Array, y: Array, window: Window, groups: int) -> Array:
         for block in _blocks(len(x), x.shape[1], window)
     )
     return np.ascontiguousarray(channels_first(np.reshape(W, (y.shape[1], *window.ksize, -1))))
+
+
+def im2col(x: Array, window: Window) -> Array:
+    source = padded(x, window)
+    patches = np.stack([channels_first(source[where]) for where in window.tap_slices()], axis=2)
+    return patches.reshape(len(x), x.shape[1] * window.taps, *window.out_size)
+
+
+def col2im(patches: Array, window: Window) -> Array:
+    x = np.zeros(
+        (len(patches), *window.padded_size, patches.shape[1] // window.taps), patches.dtype
+    )
+    for tap, where in enumerate(window.tap_slices()):
+        x[where] += channels_last(patches[:, tap :: window.taps])
+    return unpadded(x, window)

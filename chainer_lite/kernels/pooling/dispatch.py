@@ -14,6 +14,7 @@ from chainer_lite.backends.dtypes import widen
 from chainer_lite.kernels import jit
 from chainer_lite.kernels.pooling import on_cupy, on_numpy
 from chainer_lite.kernels.recording import kernel
+from chainer_lite.kernels.rows import check_ids
 from chainer_lite.kernels.windows import Window
 
 
@@ -34,6 +35,13 @@ def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
     backend, wide = _prepared(x, window)
     y, taps = backend.max_pool(wide, window)
     return y.astype(x.dtype, copy=False), taps
+
+
+@kernel
+def as_taps(op: str, indexes: Array, window: Window) -> Array:
+    """A checked copy of a user's indexes. On a GPU, one that is out of range stays so."""
+    check_ids(op, "index", indexes, window.taps, None)
+    return indexes.astype(np.int64, copy=False).clip(-1, window.taps).astype(np.int32)
 
 
 @kernel

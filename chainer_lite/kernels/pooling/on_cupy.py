@@ -39,7 +39,8 @@ def pick(x: Array, taps: Array, window: Window) -> Array:
     y = _empty(x, window.out_size)
     body = """
         const long long at = source(i % out_count, tap, sizes);
-        y = at < 0 ? T(0.0f) : x[i / out_count * in_count + at];
+        if (tap < 0 || tap >= TAPS) y = T(0.0f / 0.0f);
+        else y = at < 0 ? T(0.0f) : x[i / out_count * in_count + at];
     """
     launch("pick", "raw T x, int32 tap", "T y", body, window, (x, taps), (y,))
     return y
@@ -52,7 +53,10 @@ def place(y: Array, taps: Array, window: Window) -> Array:
         W total = 0;
         for (int tap = 0; tap < TAPS; ++tap) {
             const long long at = reader(i % in_count, tap, sizes);
-            if (at >= 0 && taps[first + at] == tap) total += W(y[first + at]);
+            if (at < 0) continue;
+            const int chosen = taps[first + at];
+            if (chosen == tap) total += W(y[first + at]);
+            else if (chosen < 0 || chosen >= TAPS) total = 0.0f / 0.0f;
         }
         x = T(total);
     """
