@@ -6,10 +6,13 @@ import numbers
 from typing import Any
 
 from chainer_lite.backends.arrays import is_array
-from chainer_lite.core.checks import as_axis, check_same_dtype, float_input
+from chainer_lite.core.checks import any_input, as_axis, check_same_dtype, float_input
 from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.ops.arithmetic import like
 from chainer_lite.core.ops.shaping import Reshape
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.core.variable import Operand, Variable, as_variable
+from chainer_lite.kernels import basic
+from chainer_lite.kernels.reduction import broadcast_axes
 
 
 def as_number(op: str, name: str, value: Any) -> float:
@@ -45,3 +48,15 @@ def aligned(op: str, x: Variable, name: str, value: Operand, axis: int) -> Varia
             f"(x: {x.shape}, {name}: {y.shape})."
         )
     return Reshape(y.shape + (1,) * after).apply((y,))[0] if after else y
+
+
+def spread_over(op: str, x: Variable, name: str, value: Operand) -> Variable:
+    """A number, array or Variable that must broadcast to `x`. The first two take its dtype."""
+    if isinstance(value, numbers.Real):
+        return as_variable(basic.full((), float(value), x.dtype, x.device))
+    y = any_input(op, name, value)
+    try:
+        broadcast_axes(y.shape, x.shape)
+    except ValueError as error:
+        raise InvalidType(f"{op}: {name} of {error}.") from None
+    return like(x, value)

@@ -1,19 +1,66 @@
-"""Kernels that draw from `numpy.random` or `cupy.random`, afresh at every call."""
+"""Kernels that draw from `numpy.random` or `cupy.random`, afresh at every call.
+
+Each returns an array with the shape and dtype of `x`, whose device must be the current one. NumPy
+draws in float64, so a seed gives the same noise in every dtype.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module, force_array
+from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.kernels.formulas import Term, formula, m
 from chainer_lite.kernels.recording import kernel
 
 
+def _draw(x: Array, distribution: str, *parameters: float) -> Array:
+    xp = array_module(x)
+    sample = getattr(xp.random, distribution)
+    if xp is np:
+        return np.asarray(sample(*parameters, x.shape), x.dtype)
+    return sample(*parameters, x.shape, working_dtype(x.dtype)).astype(x.dtype, copy=False)
+
+
 @kernel
-def dropout_mask(x: Array, ratio: float) -> Array:
-    """An array like `x` that is 0 with probability `ratio`, and `1 / (1 - ratio)` otherwise."""
+def uniform_like(x: Array, low: float, high: float) -> Array:
+    return _draw(x, "uniform", low, high)
+
+
+@kernel
+def normal_like(x: Array) -> Array:
+    return _draw(x, "standard_normal")
+
+
+@formula
+def _gumbel_quantile(p: Term) -> Term:
+    # A float32 draw is exactly 0 often enough to matter. Its quantile would be -inf.
+    return -m.log(-m.log(m.where(p > 0, p, 2.0**-33)))
+
+
+@kernel
+def gumbel_like(x: Array) -> Array:
+    """Standard Gumbel noise, which is always finite."""
+    xp = array_module(x)
+    if xp is np:
+        return _draw(x, "gumbel", 0, 1)
+    draws = xp.random.random_sample(x.shape, working_dtype(x.dtype))
+    return _gumbel_quantile.evaluate((draws,))[0].astype(x.dtype, copy=False)
+
+
+@kernel
+def keep_mask(x: Array, ratio: float) -> Array:
+    """0 with probability `ratio`, and 1 otherwise."""
     xp = array_module(x)
     draws = np.random.random_sample(x.shape) if xp is np else xp.random.random_sample(x.shape, "f")
     mask = xp.empty_like(x)  # the same layout keeps the product with x fast
     mask[...] = force_array(draws >= ratio)
+    return mask
+
+
+@kernel
+def dropout_mask(x: Array, ratio: float) -> Array:
+    """0 with probability `ratio`, and `1 / (1 - ratio)` otherwise."""
+    mask = keep_mask(x, ratio)
     mask *= x.dtype.type(1 / (1 - ratio))
     return mask

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from chainer_lite.core.checks import float_input
 from chainer_lite.core.elementwise import Elementwise
+from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.operands import aligned, as_number
 from chainer_lite.kernels.formulas import Term, m
 
 
@@ -42,3 +45,61 @@ class Sigmoid(Elementwise):
 def sigmoid(x: Operand) -> Variable:
     """`1 / (1 + exp(-x))`, with full relative precision in the negative tail."""
     return Sigmoid().apply((x,))[0]
+
+
+class HardSigmoid(Elementwise):
+    @staticmethod
+    def value(x: Term) -> Term:
+        return m.clip(x * 0.2 + 0.5, 0, 1)
+
+    @staticmethod
+    def grad(gy: Term, x: Term) -> Term:
+        return m.where(m.absolute(x) < 2.5, gy * 0.2, 0)
+
+
+def hard_sigmoid(x: Operand) -> Variable:
+    """`clip(0.2 * x + 0.5, 0, 1)`. The gradient at both corners is 0."""
+    return HardSigmoid().apply((x,))[0]
+
+
+class Softplus(Elementwise):
+    @staticmethod
+    def value(x: Term, *, beta: Term) -> Term:
+        return m.softplus(beta * x) / beta
+
+    @staticmethod
+    def grad(gy: Term, x: Term, beta: Term) -> Term:
+        return gy * m.precise_sigmoid(beta * x)
+
+
+def softplus(x: Operand, beta: float = 1.0) -> Variable:
+    """`log(1 + exp(beta * x)) / beta`, a smooth `relu` that is sharper for a larger beta."""
+    beta = as_number("softplus", "beta", beta)
+    if beta == 0:
+        raise InvalidType("softplus: beta must not be 0.")
+    return Softplus(beta).apply((x,))[0]
+
+
+def _unless_zero(factor: Term, x: Term) -> Term:
+    """What to multiply by a factor that falls faster than x grows: 0 * inf should be 0."""
+    return m.where(m.equal(factor, 0), 0, x)
+
+
+class Swish(Elementwise):
+    @staticmethod
+    def value(x: Term, beta: Term) -> Term:
+        gate = m.sigmoid(beta * x)
+        return _unless_zero(gate, x) * gate
+
+    @staticmethod
+    def grad(gy: Term, x: Term, beta: Term) -> tuple[Term, Term]:
+        gate = m.precise_sigmoid(beta * x)
+        gate_slope = gate * m.precise_sigmoid(-(beta * x))
+        x = _unless_zero(gate_slope, x)
+        return gy * (gate + x * gate_slope * beta), gy * (x * gate_slope * x)
+
+
+def swish(x: Operand, beta: Operand) -> Variable:
+    """`x * sigmoid(beta * x)`. The axes of beta line up with those of x after the first."""
+    x = float_input("swish", "x", x)
+    return Swish().apply((x, aligned("swish", x, "beta", beta, 1)))[0]

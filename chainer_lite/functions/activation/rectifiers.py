@@ -1,0 +1,169 @@
+"""The relatives of `relu`."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+from chainer_lite.configuration import config
+from chainer_lite.core.checks import as_axis, check_same_dtype, float_input
+from chainer_lite.core.elementwise import Elementwise
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.ops.shaping import reshape
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.activation.pointwise import relu
+from chainer_lite.functions.array.joining import concat
+from chainer_lite.functions.math.extremes import Max
+from chainer_lite.functions.operands import aligned, as_number, spread_over
+from chainer_lite.kernels import basic
+from chainer_lite.kernels.formulas import Term, m
+from chainer_lite.kernels.random import uniform_like
+
+
+class ClippedReLU(Elementwise):
+    @staticmethod
+    def value(x: Term, *, z: Term) -> Term:
+        return m.clip(x, 0, z)
+
+    @staticmethod
+    def grad(gy: Term, x: Term, z: Term) -> Term:
+        return m.where((x > 0) & (x < z), gy, 0)
+
+
+def clipped_relu(x: Operand, z: float = 20.0) -> Variable:
+    """`min(max(x, 0), z)`. The gradient at both corners is 0."""
+    z = as_number("clipped_relu", "z", z)
+    if not z > 0:
+        raise InvalidType(f"clipped_relu: z must be positive, but is {z}.")
+    return ClippedReLU(z).apply((x,))[0]
+
+
+def relu6(x: Operand) -> Variable:
+    """`clipped_relu(x, 6)`."""
+    return ClippedReLU(6.0).apply((float_input("relu6", "x", x),))[0]
+
+
+def _leaky(x: Term, slope: Term) -> Term:
+    return m.maximum(x, 0) + slope * m.minimum(x, 0)
+
+
+class LeakyReLU(Elementwise):
+    @staticmethod
+    def value(x: Term, *, slope: Term) -> Term:
+        return _leaky(x, slope)
+
+    @staticmethod
+    def grad(gy: Term, x: Term, slope: Term) -> Term:
+        return gy * m.where(x > 0, 1, slope)
+
+
+def leaky_relu(x: Operand, slope: float = 0.2) -> Variable:
+    """x where it is positive, and `slope * x` elsewhere. The gradient at 0 is `slope`."""
+    return LeakyReLU(as_number("leaky_relu", "slope", slope)).apply((x,))[0]
+
+
+class PReLU(Elementwise):
+    @staticmethod
+    def value(x: Term, W: Term) -> Term:
+        return _leaky(x, W)
+
+    @staticmethod
+    def grad(gy: Term, x: Term, W: Term) -> tuple[Term, Term]:
+        return gy * m.where(x >= 0, 1, W), m.where(x < 0, gy, 0) * m.minimum(x, 0)
+
+
+def prelu(x: Operand, W: Operand) -> Variable:
+    """`leaky_relu` with the slopes W, whose axes line up with those of x after the first.
+
+    The gradient at 0 is 1.
+    """
+    x = float_input("prelu", "x", x)
+    return PReLU().apply((x, aligned("prelu", x, "W", W, 1)))[0]
+
+
+def rrelu(
+    x: Operand,
+    l: float = 1 / 8,  # noqa: E741
+    u: float = 1 / 3,
+    *,
+    r: Operand = None,
+    return_r: bool = False,
+) -> Any:
+    """`leaky_relu` with a slope for each element, drawn uniformly from `[l, u)`.
+
+    `return_r` also returns the slopes, which can be given as `r` to repeat the same choice. When
+    `config.train` is false, every slope is `(l + u) / 2`, even if `r` is given.
+    """
+    x = float_input("rrelu", "x", x)
+    low, high = as_number("rrelu", "l", l), as_number("rrelu", "u", u)
+    if not 0 <= low < high < 1:
+        raise InvalidType(f"rrelu: the slopes must obey 0 <= l < u < 1 (l: {l}, u: {u}).")
+    if not config.train:
+        r = basic.full(x.shape, (low + high) / 2, x.dtype, x.device)
+    elif r is None:
+        with x.device.create_context():
+            r = uniform_like(x.array, low, high)
+    slopes = spread_over("rrelu", x, "r", r)
+    check_same_dtype("rrelu", x=x, r=slopes)
+    (y,) = PReLU().apply((x, slopes))
+    return (y, slopes.array) if return_r else y
+
+
+def _elu(x: Term, alpha: Term) -> Term:
+    return m.maximum(x, 0) + alpha * m.expm1(m.minimum(x, 0))
+
+
+def _elu_slope(x: Term, alpha: Term) -> Term:
+    return m.where(x > 0, 1, alpha * m.exp(m.minimum(x, 0)))
+
+
+class ELU(Elementwise):
+    @staticmethod
+    def value(x: Term, *, alpha: Term) -> Term:
+        return _elu(x, alpha)
+
+    @staticmethod
+    def grad(gy: Term, x: Term, alpha: Term) -> Term:
+        return gy * _elu_slope(x, alpha)
+
+
+def elu(x: Operand, alpha: float = 1.0) -> Variable:
+    """x where it is positive, and `alpha * (exp(x) - 1)` elsewhere. The gradient at 0 is alpha."""
+    return ELU(as_number("elu", "alpha", alpha)).apply((x,))[0]
+
+
+class SELU(Elementwise):
+    @staticmethod
+    def value(x: Term, *, alpha: Term, scale: Term) -> Term:
+        return scale * _elu(x, alpha)
+
+    @staticmethod
+    def grad(gy: Term, x: Term, alpha: Term, scale: Term) -> Term:
+        return gy * scale * _elu_slope(x, alpha)
+
+
+def selu(
+    x: Operand, alpha: float = 1.6732632423543772, scale: float = 1.0507009873554805
+) -> Variable:
+    """`scale * elu(x, alpha)`. The defaults keep mean 0 and variance 1 (Klambauer et al. 2017)."""
+    node = SELU(as_number("selu", "alpha", alpha), as_number("selu", "scale", scale))
+    return node.apply((x,))[0]
+
+
+def crelu(x: Operand, axis: int = 1) -> Variable:
+    """`relu(x)` and `relu(-x)`, joined along `axis`, which becomes twice as long."""
+    x = float_input("crelu", "x", x)
+    return relu(concat((x, -x), as_axis("crelu", axis, x.ndim)))
+
+
+def maxout(x: Operand, pool_size: int, axis: int = 1) -> Variable:
+    """The maximum of each run of `pool_size` neighbours along `axis`. Ties share the gradient."""
+    x = float_input("maxout", "x", x)
+    axis = as_axis("maxout", axis, x.ndim)
+    if not isinstance(pool_size, numbers.Integral) or pool_size < 1 or x.shape[axis] % pool_size:
+        raise InvalidType(
+            f"maxout: pool_size must be a positive integer that divides the length of axis {axis} "
+            f"(x: {x.shape}, pool_size: {pool_size!r})."
+        )
+    pooled = (*x.shape[:axis], x.shape[axis] // pool_size, pool_size, *x.shape[axis + 1 :])
+    return Max((axis + 1,), keepdims=False).apply((reshape(x, pooled),))[0]

@@ -1,0 +1,70 @@
+"""Random draws that gradients pass through. They are random whatever `config.train` says."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.core.checks import as_axis, float_input
+from chainer_lite.core.elementwise import Elementwise
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.ops.shaping import cast, reshape
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.activation.softmax import softmax
+from chainer_lite.functions.operands import matching_inputs, spread_over
+from chainer_lite.kernels.formulas import Term, m
+from chainer_lite.kernels.random import gumbel_like, normal_like
+
+
+class Gaussian(Elementwise):
+    @staticmethod
+    def value(mean: Term, ln_var: Term, eps: Term) -> Term:
+        return mean + m.exp(ln_var * 0.5) * eps
+
+
+def gaussian(
+    mean: Operand, ln_var: Operand, *, eps: Operand = None, return_eps: bool = False
+) -> Any:
+    """Draw from normal distributions: `mean + exp(ln_var / 2) * eps`. The inputs have one shape.
+
+    `return_eps` also returns the standard normal noise, which can be given as `eps` to repeat it.
+    """
+    mean, ln_var = matching_inputs("gaussian", mean=mean, ln_var=ln_var)
+    if eps is None:
+        with mean.device.create_context():
+            eps = normal_like(mean.array)
+    noise = spread_over("gaussian", mean, "eps", eps)
+    (y,) = Gaussian().apply((mean, ln_var, noise))
+    return (y, noise.array) if return_eps else y
+
+
+class GumbelLogits(Elementwise):
+    @staticmethod
+    def value(log_pi: Term, noise: Term, tau: Term) -> Term:
+        return (log_pi + noise) / tau
+
+    @staticmethod
+    def grad(gy: Term, y: Term, tau: Term) -> tuple[Term, None, Term]:
+        # An infinite logit is the same at any temperature.
+        return gy / tau, None, -(gy / tau) * m.where(m.is_infinite(y), 0, y)
+
+
+def gumbel_softmax(log_pi: Operand, tau: Operand = 0.1, axis: int = 1) -> Variable:
+    """Draw `softmax((log_pi + g) / tau)` along `axis`, where g is Gumbel noise (Jang et al. 2017).
+
+    The temperature `tau` is a positive number, or an array or Variable that broadcasts to log_pi.
+    A 0-dimensional log_pi is a single class, and gives 1.
+    """
+    log_pi = float_input("gumbel_softmax", "log_pi", log_pi)
+    if log_pi.ndim == 0:
+        return reshape(gumbel_softmax(reshape(log_pi, 1), tau, 0), ())
+    axis = as_axis("gumbel_softmax", axis, log_pi.ndim)
+    if isinstance(tau, numbers.Real) and not float(tau) > 0:
+        raise InvalidType(f"gumbel_softmax: tau must be positive, but is {tau}.")
+    wide = cast(log_pi, working_dtype(log_pi.dtype))
+    tau = cast(spread_over("gumbel_softmax", wide, "tau", tau), wide.dtype)
+    with wide.device.create_context():
+        noise = gumbel_like(wide.array)
+    (logits,) = GumbelLogits().apply((wide, noise, tau))
+    return cast(softmax(logits, axis), log_pi.dtype)

@@ -1,0 +1,35 @@
+"""Zoneout (Krueger et al. 2017)."""
+
+from __future__ import annotations
+
+from chainer_lite.configuration import config
+from chainer_lite.core.checks import any_input, float_input
+from chainer_lite.core.elementwise import Elementwise
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.operands import as_number, spread_over
+from chainer_lite.kernels.formulas import Term, m
+from chainer_lite.kernels.random import keep_mask
+
+
+class Zoneout(Elementwise):
+    @staticmethod
+    def value(x: Term, h: Term, keep: Term) -> Term:
+        return m.where(keep > 0, x, h)
+
+
+def zoneout(h: Operand, x: Operand, ratio: float = 0.5) -> Variable:
+    """Replace each element of x, with probability `ratio`, by that of the previous state h.
+
+    When `config.train` is false, x passes unchanged.
+    """
+    ratio = as_number("zoneout", "ratio", ratio)
+    if not 0 <= ratio <= 1:
+        raise InvalidType(f"zoneout: ratio must be from 0 to 1, but is {ratio}.")
+    if not config.train:
+        return any_input("zoneout", "x", x)
+    x = float_input("zoneout", "x", x)
+    h = spread_over("zoneout", x, "h", h)
+    with x.device.create_context():
+        keep = keep_mask(x.array, ratio)
+    return Zoneout().apply((x, h, keep))[0]
