@@ -5,7 +5,25 @@ from chainer_lite.core.ops.averaging import average as mean
 from chainer_lite.core.ops.indexing import get_item
 from chainer_lite.core.ops.products import matmul
 from chainer_lite.core.ops.shaping import broadcast_to, cast, reshape, sum_to, transpose
-from chainer_lite.functions.activation.pointwise import relu, sigmoid, tanh
+from chainer_lite.functions.activation.pointwise import (
+    hard_sigmoid,
+    relu,
+    sigmoid,
+    softplus,
+    swish,
+    tanh,
+)
+from chainer_lite.functions.activation.rectifiers import (
+    clipped_relu,
+    crelu,
+    elu,
+    leaky_relu,
+    maxout,
+    prelu,
+    relu6,
+    rrelu,
+    selu,
+)
 from chainer_lite.functions.activation.softmax import log_softmax, softmax
 from chainer_lite.functions.array.axes import (
     expand_dims,
@@ -104,6 +122,8 @@ from chainer_lite.functions.math.trigonometric import (
     tan,
 )
 from chainer_lite.functions.noise.dropout import dropout
+from chainer_lite.functions.noise.sampling import gaussian, gumbel_softmax
+from chainer_lite.functions.noise.zoneout import zoneout
 from chainer_lite.functions.normalization.batch_normalization import (
     batch_normalization,
     fixed_batch_normalization,
@@ -155,6 +175,7 @@ __all__ = [
     "ceil",
     "cholesky",
     "clip",
+    "clipped_relu",
     "concat",
     "convolution_1d",
     "convolution_2d",
@@ -162,6 +183,7 @@ __all__ = [
     "convolution_nd",
     "cos",
     "cosh",
+    "crelu",
     "cumprod",
     "cumsum",
     "deconvolution_1d",
@@ -176,6 +198,7 @@ __all__ = [
     "dropout",
     "dstack",
     "einsum",
+    "elu",
     "embed_id",
     "erf",
     "erfc",
@@ -194,12 +217,16 @@ __all__ = [
     "flipud",
     "floor",
     "fmod",
+    "gaussian",
     "get_item",
+    "gumbel_softmax",
+    "hard_sigmoid",
     "hstack",
     "identity",
     "ifft",
     "im2col",
     "inv",
+    "leaky_relu",
     "lgamma",
     "linear",
     "linear_interpolate",
@@ -218,6 +245,7 @@ __all__ = [
     "max_pooling_3d",
     "max_pooling_nd",
     "maximum",
+    "maxout",
     "mean",
     "min",
     "minimum",
@@ -227,15 +255,19 @@ __all__ = [
     "pad",
     "permutate",
     "polygamma",
+    "prelu",
     "prod",
     "relu",
+    "relu6",
     "repeat",
     "reshape",
     "rollaxis",
+    "rrelu",
     "rsqrt",
     "scale",
     "scatter_add",
     "select_item",
+    "selu",
     "separate",
     "shift",
     "sigmoid",
@@ -245,6 +277,7 @@ __all__ = [
     "sinh",
     "softmax",
     "softmax_cross_entropy",
+    "softplus",
     "split_axis",
     "sqrt",
     "square",
@@ -254,6 +287,7 @@ __all__ = [
     "sum",
     "sum_to",
     "swapaxes",
+    "swish",
     "tan",
     "tanh",
     "tensordot",
@@ -267,4 +301,5 @@ __all__ = [
     "vstack",
     "where",
     "zeta",
+    "zoneout",
 ]
