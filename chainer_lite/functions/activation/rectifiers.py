@@ -91,8 +91,8 @@ def rrelu(
 ) -> Any:
     """`leaky_relu` with a slope for each element, drawn uniformly from `[l, u)`.
 
-    `return_r` also returns the slopes, which can be given as `r` to repeat the same choice. When
-    `config.train` is false, every slope is `(l + u) / 2`, even if `r` is given.
+    `return_r` also returns the slopes, which can be given as `r` in place of a draw from that
+    range. When `config.train` is false, every slope is `(l + u) / 2`, even if `r` is given.
     """
     x = float_input("rrelu", "x", x)
     low, high = as_number("rrelu", "l", l), as_number("rrelu", "u", u)
