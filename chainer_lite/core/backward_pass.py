@@ -101,11 +101,12 @@ class BackwardPass:
             is_plain = on_arrays = self._on_arrays and function._is_trusted
             grad_outputs = []
             for reference in function.outputs:
-                gradient = gradients.pop(reference(), None)
+                node = reference()  # it may be gone, or unchained and so a leaf
+                gradient = gradients.pop(node, None) if node and node._creator is function else None
                 if type(gradient) is not ndarray:
                     is_plain, gradient = False, densified(gradient)
                 if observe is not None and gradient is not None:
-                    observe(reference(), gradient)
+                    observe(node, gradient)
                 grad_outputs.append(gradient)
 
             inputs, wanted, index = function.inputs, [], 0

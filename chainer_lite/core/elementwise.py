@@ -45,7 +45,7 @@ class Elementwise(Op):
             cls._rule = rule = Differentiable(trace(cls.value, name), cls.grad)
             cls._retained_inputs = rule.retained_inputs
             cls._retained_outputs = rule.retained_outputs
-            cls.makes_new_gradients = not rule.passes_gradient_on
+            cls.makes_new_gradients = rule.makes_new_gradients
             if not rule.formula.source.scalars and "__init__" not in vars(cls):
                 # This saves a Python call for each application.
                 cls.__init__ = object.__init__  # type: ignore[method-assign, assignment]

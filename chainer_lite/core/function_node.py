@@ -47,7 +47,11 @@ class FunctionNode:
         """Run the op on a tuple of Variables or arrays, add it to the graph, and return a tuple."""
         if type(inputs) is not tuple:
             inputs = guarded.as_tuple(self, inputs)
-        is_plain = self._is_trusted and not (config.debug or config._function_hooks)
+        if self._is_trusted:
+            is_plain = not (config.debug or config._function_hooks)
+        else:
+            is_plain = False
+            guarded.undo_channels_last(inputs)
         arrays, nodes = [], []
         rank, requires_grad = 0, False
         for x in inputs:

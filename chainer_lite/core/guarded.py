@@ -18,6 +18,7 @@ from chainer_lite.core import debug, type_check
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.hooks import FunctionHook
 from chainer_lite.core.variable import Variable, as_array, as_variable, gradient_mismatch
+from chainer_lite.kernels import basic
 
 if TYPE_CHECKING:
     from chainer_lite.core.function_node import FunctionNode
@@ -34,6 +35,22 @@ def as_input(node: FunctionNode, value: Any) -> Variable:
         return as_variable(value)
     except TypeError as error:
         raise InvalidType(f"{node.label}: {error}") from None
+
+
+def undo_channels_last(values: Iterable[Any]) -> None:
+    """Built-in ops leave images channels-last in memory, but users' ops expect C order."""
+    for x in values:
+        if type(x) is Variable and _is_channels_last(x._array):
+            is_users_own = x.creator_node is None and config.enable_backprop
+            if not is_users_own:
+                with x.device.create_context():
+                    x.array = basic.copy(x._array)
+
+
+def _is_channels_last(array: Array) -> bool:
+    if array is None or array.ndim < 3 or array.flags.c_contiguous:
+        return False
+    return bool(array.transpose(0, *range(2, array.ndim), 1).flags.c_contiguous)
 
 
 def device_context(
@@ -108,6 +125,8 @@ def backward(
 ) -> list[Variable | None]:
     """Call `backward`, or `backward_accumulate` if there are `grad_inputs`."""
     hooks = _hooks(node)
+    if not node._is_trusted:
+        undo_channels_last(grad_outputs)
     in_data = tuple([x._data for x in node.inputs])
     out_grad = tuple(map(as_array, grad_outputs))
     if config.debug:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -219,8 +219,23 @@ class Link(DeviceResident):
 
     def addgrads(self, link: Link) -> None:
         """Add the gradients of a link with the same structure, which may be on another device."""
-        for param, source in self._matching_params(link).items():
+        pairs = self._matching_params(link)
+        for child, other in self._children_that_override("addgrads", link):
+            child.addgrads(other)
+            pairs = _without(pairs, child.params())
+        for param, source in pairs.items():
             param.addgrad(source)
+
+    def _children_that_override(self, method: str, link: Link) -> Iterator[tuple[Link, Link]]:
+        """The outermost descendants that define a method their own way, each with its match."""
+        others = dict(link._named_children())
+        for name, child in self._named_children():
+            if name not in others:
+                continue
+            if getattr(type(child), method) is getattr(Link, method):
+                yield from child._children_that_override(method, others[name])
+            else:
+                yield child, others[name]
 
     def _matching_params(self, link: Link) -> dict[Parameter, Parameter]:
         sources = dict(link.namedparams())
@@ -293,11 +308,16 @@ class Link(DeviceResident):
 
     def copyparams(self, link: Link, copy_persistent: bool = True) -> None:
         """Copy the values of a link with the same structure, which may be on another device."""
-        for param, source in self._matching_params(link).items():
+        pairs = self._matching_params(link)
+        paths = {target: path for path, target in self.namedlinks()}
+        for child, other in self._children_that_override("copyparams", link):
+            child.copyparams(other, copy_persistent)
+            pairs, paths = _without(pairs, child.params()), _without(paths, child.links())
+        for param, source in pairs.items():
             param.copydata(source)
         if copy_persistent:
             sources = dict(link.namedlinks())
-            for path, target in self.namedlinks():
+            for target, path in paths.items():
                 for name in target._persistent:
                     target._take_persistent(name, getattr(sources[path], name))
 
@@ -342,6 +362,11 @@ class Link(DeviceResident):
             return "\n  ".join([f"{type(self).__name__}(", *parts]) + "\n)"
         specs = ", ".join(f"{name}={value}" for name, value in self.printable_specs)
         return f"{type(self).__name__}({specs})"
+
+
+def _without(mapping: dict[Any, Any], keys: Iterable[Any]) -> dict[Any, Any]:
+    dropped = set(keys)
+    return {key: value for key, value in mapping.items() if key not in dropped}
 
 
 def _is_length(value: object) -> bool:

@@ -17,7 +17,7 @@ class Parameter(Variable):
 
     `initializer` is an `Initializer` or other callable that fills an array, a number, or an array.
     Without `shape`, an array becomes the parameter's own, and anything else waits for
-    `initialize`. The gradient starts out cleared, though it reads as NaN.
+    `initialize`. The gradient starts out cleared, though after `initialize` it reads as NaN.
     """
 
     update_rule: Any = None
@@ -27,7 +27,7 @@ class Parameter(Variable):
         adopts_array = shape is None and is_array(initializer)
         super().__init__(initializer if adopts_array else None, name=name)
         self.initializer = initializer
-        self._grad = UnsetGradient()
+        self._grad = None if adopts_array else UnsetGradient()
         if shape is not None:
             self.initialize(shape)
 

@@ -126,7 +126,8 @@ class Variable:
         if self.requires_grad and config.enable_backprop:
             raise TypeError(
                 "Converting this Variable to an array would cut it off from its gradient. "
-                "If that is what you want, use its `.array`."
+                "If that is what you want, use its `.array`. To keep the gradient, use a function "
+                "such as F.sum or F.stack, or Python's `sum` on a list."
             )
         return np.array(self._values, dtype, copy=copy)
 
@@ -239,8 +240,10 @@ class Variable:
             return
         if self._array is None:
             self._allocate_like(var)
-        gradient = self.device.send(var.grad)
-        self._check_gradient(gradient)
+        has_graph = isinstance(var._grad, Variable) and var._grad.creator_node is not None
+        keeps_graph = has_graph and var.device == self.device
+        gradient = var._grad if keeps_graph else self.device.send(var.grad)
+        self._check_gradient(as_array(gradient))
         backprop.add_to_leaf(self, gradient, is_own=False, loss_scale=var._loss_scale)
 
     # The graph
@@ -411,6 +414,10 @@ class Variable:
     @property
     def T(self) -> Variable:
         return shaping.transpose(self)
+
+    def astype(self, dtype: Any) -> Variable:
+        """Like `functions.cast`."""
+        return shaping.cast(self, dtype)
 
     def mean(
         self, axis: Any = None, *, weights: Operand = None, keepdims: bool = False

@@ -54,6 +54,15 @@ class VariableNode:
         self.dtype = getattr(array, "dtype", None)  # type: ignore[assignment]
 
     @property
+    def _requires_grad(self) -> bool:
+        """Code written for Chainer sets this to freeze a parameter."""
+        return self.requires_grad
+
+    @_requires_grad.setter
+    def _requires_grad(self, requires_grad: bool) -> None:
+        self.requires_grad = requires_grad
+
+    @property
     def creator_node(self) -> FunctionNode | None:
         """The FunctionNode that made this, or None for a leaf."""
         return self._creator

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ def check_backward(
     """
     inputs = _arguments("x_data", x_data, no_grads)
     settings = Settings(eps, atol, rtol, detect_nondifferentiable)
-    _check(func, inputs, as_tuple(params), y_grad, "y_grad", dtype, settings)
+    _check(func, inputs, _as_params(params), y_grad, "y_grad", dtype, settings)
 
 
 def check_double_backward(
@@ -70,7 +70,7 @@ def check_double_backward(
     of the checked inputs are weighted by `x_grad_grad`, and those of `params` by
     `params_grad_grad`. `no_grads` may go on to cover the entries of `y_grad`.
     """
-    count, params = len(as_tuple(x_data)), as_tuple(params)
+    count, params = len(as_tuple(x_data)), _as_params(params)
     inputs = _arguments("x_data", x_data, None if no_grads is None else no_grads[:count])
     y_grad = _weights(first_outputs(func, inputs), y_grad, "y_grad")
     seeds = _arguments("y_grad", y_grad, (None if no_grads is None else no_grads[count:]) or None)
@@ -102,6 +102,10 @@ def check_double_backward(
         _check(gradients, inputs + seeds, params, weights, name, dtype, settings)
     except AssertionError as error:
         raise AssertionError(f"In the second derivative: {error}") from None
+
+
+def _as_params(params: Any) -> tuple[Any, ...]:
+    return tuple(params) if isinstance(params, Iterator) else as_tuple(params)
 
 
 def _arguments(name: str, data: Any, no_grads: Sequence[bool] | None) -> list[Argument]:
@@ -160,7 +164,15 @@ def _check(
     for number, param in enumerate(params):
         if not isinstance(param, Variable) or param.array is None:
             raise TypeError(f"params[{number}] must be a Variable that has an array.")
+    params = list(dict.fromkeys(params))  # a tied one has one gradient
     subject = Subject(func, inputs, params, _weights(outputs, given_weights, weights_name))
+    if not any(x.is_checked for x in subject.arguments) or all(w is None for w in subject.weights):
+        warnings.warn(
+            "The gradient check checked nothing: it needs a float input that is not in no_grads, "
+            "or a parameter, and a float output with a gradient.",
+            stacklevel=3,
+        )
+        return
     for number, (y, weight) in enumerate(zip(outputs, subject.weights, strict=True)):
         if weight is not None:
             counted = np.where(in_float64(weight) == 0, 0, in_float64(y))
@@ -259,7 +271,10 @@ def _rounding_error(subject: Subject, number: int, claimed: Array, dtype: DType 
         shifts.append(np.nan_to_num(abs(claimed - (0 if other is None else other)), posinf=0))
     weights = [in_float64(weight) for weight in subject.weights if weight is not None]
     largest = max(abs(array).max(initial=0) for array in (claimed, *weights))
-    error = 4 * np.max(shifts, axis=0) + 2 * precision * largest
+    # With a wider dtype, cancellation is measured below. Without one it must be assumed.
+    error = 4 * np.max(shifts, axis=0) + 2 * precision * (
+        largest if dtype is None else abs(claimed)
+    )
     wide = None if dtype is None else subject.gradients(dtype, {})[number]
     if wide is None:
         return error

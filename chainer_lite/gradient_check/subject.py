@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, is_array, to_host
-from chainer_lite.backends.devices import get_device_from_array
+from chainer_lite.backends.devices import copyto, get_device_from_array
 from chainer_lite.backends.dtypes import DType, is_float
 from chainer_lite.configuration import force_backprop_mode
 from chainer_lite.core.backprop import ancestors, backward
 from chainer_lite.core.hooks import LinkCall, LinkHook
+from chainer_lite.core.link import Link
 from chainer_lite.core.op import Identity
 from chainer_lite.core.variable import Variable, as_array
 from chainer_lite.gradient_check.numerical import as_tuple
@@ -51,6 +53,11 @@ class _Sandbox(LinkHook):
         converts = self._dtype is not None and is_array(array) and is_float(array.dtype)
         return array.astype(self._dtype) if converts else array
 
+    def protect(self, array: Array) -> None:
+        """Undo what an op writes into the caller's array. A copy would have other strides."""
+        if array is not None and getattr(array.flags, "writeable", True):
+            self._undo.callback(copyto, array, array.copy())
+
     def _is_new(self, thing: object) -> bool:
         is_new = id(thing) not in self._seen
         self._seen.add(id(thing))
@@ -66,14 +73,27 @@ class _Sandbox(LinkHook):
         variable.array = self.convert(variable.array) if array is None else array
 
     def forward_preprocess(self, args: LinkCall) -> None:
-        for param in args.link.params():
+        self.borrow_link(args.link)
+
+    def borrow_link(self, root: Link) -> None:
+        for param in root.params():
             self.borrow(param)
-        for link in filter(self._is_new, args.link.links()):
+        for link in filter(self._is_new, root.links()):
             for name in link._persistent:
                 value = getattr(link, name)
                 if value is not None:
                     self._undo.callback(setattr, link, name, value)
                     setattr(link, name, self.convert(copy.copy(value)))
+
+
+def _links_named_by(func: Callable[..., Any]) -> list[Link]:
+    """Link hooks miss a call of `forward`, and a link that defines `__call__`. So look for them."""
+    named = [func, getattr(func, "__self__", None)]
+    if inspect.isfunction(func):
+        with contextlib.suppress(ValueError):  # a variable that is not yet assigned
+            variables = inspect.getclosurevars(func)
+            named += [*variables.nonlocals.values(), *variables.globals.values()]
+    return [thing for thing in named if isinstance(thing, Link)]
 
 
 class Subject:
@@ -87,6 +107,7 @@ class Subject:
         weights: Sequence[Array],
     ) -> None:
         self._func = func
+        self._links = _links_named_by(func)
         self._input_count = len(inputs)
         self._params = params
         self.weights = weights
@@ -109,12 +130,16 @@ class Subject:
                 with device.create_context():
                     array = sandbox.convert(array)
                 if number in changes:
-                    array = device.send(np.asarray(changes[number], array.dtype))
+                    array = device.send(np.array(changes[number], array.dtype))
+                if array is self.arguments[number].array:
+                    sandbox.protect(array)
                 if number < self._input_count:
                     variables.append(Variable(array, requires_grad=is_checked))
                 else:
                     variables.append(self._params[number - self._input_count])
                     sandbox.borrow(variables[-1], array)
+            for link in self._links:
+                sandbox.borrow_link(link)
             inputs = [None if x.array is None else x for x in variables[: self._input_count]]
             yield sandbox, variables, as_tuple(self._func(*inputs))
 
@@ -143,6 +168,8 @@ class Subject:
                 seeds = [weight.astype(y.dtype, copy=False) for y, weight in used]
                 if factor != 1:
                     seeds = [seed * seed.dtype.type(factor) for seed in seeds]
+                for seed in seeds:
+                    sandbox.protect(seed)
                 backward(outputs, seeds)
             return [None if x.grad is None else in_float64(x.grad) / factor for x in variables]
 

@@ -45,6 +45,11 @@ def _imports() -> bool:
         message = f"Numba is installed but cannot be imported, so only NumPy is used: {error}"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
         return False
+    if hasattr(os, "register_at_fork"):  # or a child could inherit the lock from another thread
+        lock = importlib.import_module("numba.core.compiler_lock").global_compiler_lock
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
     return True
 
 

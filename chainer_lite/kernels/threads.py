@@ -111,7 +111,12 @@ class _SerialBlas:
         with self._lock:
             self._users -= 1
             if not self._users:
-                self._set(self._saved)
+                self.restore()
+
+    def restore(self) -> None:
+        if self._saved:
+            self._set(self._saved)
+            self._saved = []
 
     def _set(self, counts: list[int]) -> None:
         for blas, count in zip(self._libraries, counts, strict=True):
@@ -125,6 +130,8 @@ serial_blas = functools.cache(_SerialBlas)
 
 def _forget_threads() -> None:
     """A forked child has none of its parent's threads, and maybe a lock that one of them held."""
+    if serial_blas.cache_info().currsize:
+        serial_blas().restore()
     for cached in (thread_count, _pool, serial_blas):
         cached.cache_clear()
 

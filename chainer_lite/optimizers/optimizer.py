@@ -45,7 +45,7 @@ class Optimizer:
         if self.target is None:
             raise RuntimeError(f"This {type(self).__name__} has no target. Call setup(link) first.")
 
-    def _params(self) -> list[Parameter]:
+    def _distinct_params(self) -> list[Parameter]:
         """The target's parameters. A tied one comes once."""
         self._check_set_up()
         return list(dict.fromkeys(self.target.params()))
@@ -85,7 +85,7 @@ class Optimizer:
 
     def call_hook(self, hook: Hook) -> None:
         if getattr(hook, "call_for_each_param", False):
-            for param in self._params():
+            for param in self._distinct_params():
                 hook(param.update_rule, param)
         else:
             hook(self)
@@ -159,7 +159,7 @@ class GradientMethod(Optimizer):
 
     def setup(self, link: Link) -> Self:
         super().setup(link)
-        for param in self._params():
+        for param in self._distinct_params():
             param.update_rule = self.create_update_rule()
             if self._use_fp32_update:
                 param.update_rule.use_fp32_update()
@@ -178,7 +178,7 @@ class GradientMethod(Optimizer):
 
     def reallocate_cleared_grads(self) -> None:
         """Give a gradient of zero to each initialized parameter that has none."""
-        for param in self._params():
+        for param in self._distinct_params():
             if param._current_grad() is None and param.array is not None:
                 param.zerograd()
 
@@ -199,7 +199,7 @@ class GradientMethod(Optimizer):
         self.reallocate_cleared_grads()
         self.check_nan_in_grads()
         if self.is_safe_to_update():
-            self._update_params(self._params())
+            self._update_params(self._distinct_params())
         else:
             count_step(self)
         self.update_loss_scale()

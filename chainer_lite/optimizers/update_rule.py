@@ -75,12 +75,12 @@ class UpdateRule:
         if param.array is None:
             return
         if type(param.array) is np.ndarray and not self._needs_true_scale(param):
-            self._step(param)
+            self._take_step(param)
         else:
             with param.device.create_context(), self._at_true_scale(param):
-                self._step(param)
+                self._take_step(param)
 
-    def _step(self, param: Variable) -> None:
+    def _take_step(self, param: Variable) -> None:
         if self._state is None:
             self._state = {}
             self.init_state(param)

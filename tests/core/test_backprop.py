@@ -10,6 +10,7 @@ from chainer_lite.utils.type_check import InvalidType
 import chainer_lite
 from chainer_lite import Parameter, Variable, backward, grad
 from chainer_lite import functions as F
+from chainer_lite.core.elementwise import Elementwise
 from tests.helpers import assert_close, f32
 
 
@@ -233,3 +234,29 @@ def test_random_graphs_agree_with_forward_differences():
         function = lambda *values, seed=seed: program(seed, *values)  # noqa: E731
         chainer_lite.gradient_check.check_backward(function, (x, y), gys, atol=1e-8, rtol=1e-7)
         chainer_lite.gradient_check.check_double_backward(function, (x, y), gys, (y, x))
+
+
+def test_one_of_several_outputs_can_be_unchained():
+    x = Variable(f32(1))
+    a, b = F.identity(x * 2, x * 3)
+    a.unchain()
+    (a + b).backward()
+    assert (x.grad, a.grad) == (3, 1)
+
+
+def test_equal_partial_derivatives_are_separate_arrays():
+    class Midpoint(Elementwise):
+        @staticmethod
+        def value(a, b):
+            return (a + b) * 0.5
+
+    a, b = Variable(f32(1, 2)), Variable(f32(3, 4))
+    F.sum(a * 5 * 1 * 1 + Midpoint().apply((a, b))[0]).backward()
+    assert (a.grad.tolist(), b.grad.tolist()) == ([5.5, 5.5], [0.5, 0.5])
+
+
+def test_addgrad_keeps_the_gradients_graph():
+    x, total = Variable(f32(3)), Variable(f32(0))
+    (x**3).backward(enable_double_backprop=True)
+    total.addgrad(x)
+    assert chainer_lite.grad([total.grad_var], [x])[0].item() == 18

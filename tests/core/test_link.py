@@ -191,3 +191,19 @@ def test_sequential():
     pipeline.insert(0, F.relu)
     assert list(reversed(pipeline)) == [second, F.add, fork, F.relu]
     assert (first in pipeline, paths(pipeline)) == (False, ["/0/W", "/0/b"])
+
+
+def test_copyparams_and_addgrads_call_a_childs_override():
+    class Stubborn(L.Linear):
+        def copyparams(self, link, copy_persistent=True):
+            self.b.array[...] = 7
+
+        def addgrads(self, link):
+            self.b.grad = self.b.array * 2
+
+    target, source = (Sequential(L.Linear(1, 1), Sequential(Stubborn(1, 1))) for _ in range(2))
+    source(np.ones((1, 1), "f")).backward()
+    target.copyparams(source)
+    target.addgrads(source)
+    assert (target[0].W.array, target[0].W.grad) == (source[0].W.array, source[0].W.grad)
+    assert (target[1][0].b.array, target[1][0].b.grad) == (7, 14)

@@ -261,3 +261,20 @@ def test_type_checks_may_name_inputs_and_branch():
     node.check_type_forward = named
     with chainer_lite.using_config("type_check", False):
         assert_close(node.apply((f32(2), f32(3)))[0], [6])
+
+
+def test_users_ops_get_images_in_c_order(device):
+    seen = []
+
+    class Watch(Function):
+        def forward(self, inputs):
+            seen.extend(inputs)
+            return inputs
+
+        def backward(self, inputs, gys):
+            seen.extend(inputs + gys)
+            return gys
+
+    x, W = (Variable(device.xp.ones((2, 3, *size), "f")) for size in ((6, 6), (2, 2)))
+    F.sum(F.convolution_2d(Watch()(F.max_pooling_2d(x, 2)), W)).backward()
+    assert [array.flags.c_contiguous for array in seen] == [True] * 3

@@ -126,7 +126,8 @@ def test_a_new_gradient_counts_as_cleared(look, xp):
 
 
 def test_a_new_gradient_reads_as_nan_and_can_be_written():
-    p = Parameter(f32(1, 1))
+    assert Parameter(f32(1, 1)).grad is None
+    p = Parameter(1, 2)
     assert np.isnan(p.grad).all()
     p.grad[...] = 5
     F.sum(p * 2).backward()

@@ -242,3 +242,48 @@ def test_tolerances_are_honoured():
 def test_refusals(arguments, error, message):
     with pytest.raises(error, match=message):
         check_backward(**{"func": F.tanh, "x_data": f32(1, 2), "y_grad": f32(1, 2), **arguments})
+
+
+@pytest.mark.parametrize(
+    ("x", "error"), [(f32(1, 1e7), f32(-1, 1)), (np.array([1, 60], "e"), np.array([1.1, 1], "e"))]
+)
+def test_a_large_element_excuses_no_small_one(x, error):
+    with pytest.raises(AssertionError, match=r"x_data\[0\]\[0\] is wrong"):
+        check_backward(square(error), x, np.ones_like(x))
+
+
+@pytest.mark.parametrize("factor", [2, 5])
+def test_an_op_that_works_in_place_is_judged_fairly(factor):
+    class Doubling(chainer_lite.Function):
+        def forward(self, inputs):
+            return (np.multiply(inputs[0], 2, out=inputs[0]),)
+
+        def backward(self, inputs, gys):
+            return (np.multiply(gys[0], factor, out=gys[0]),)
+
+    x, gy = np.array([1.0, 2.0]), np.ones(2)
+    with pytest.raises(AssertionError, match="factor") if factor == 5 else contextlib.nullcontext():
+        check_backward(lambda x: Doubling()(x), x, gy)
+    assert (x.tolist(), gy.tolist()) == ([1, 2], [1, 1])
+
+
+def test_links_that_hooks_do_not_see_are_left_as_they_were():
+    class Old(L.BatchNormalization):
+        def __call__(self, x):
+            return self.forward(x)
+
+    link, (x, gy) = Old(3), next(draws(2, 5, 3))
+    for function in (link, link.forward, lambda x: link(x) * 2):
+        check_backward(function, x, gy, link.params())
+    assert link.avg_var.tolist() == [1, 1, 1]
+
+
+def test_a_tied_parameter_may_come_twice():
+    link, (x, gy) = L.Linear(2, 2), next(draws(2, 3, 2))
+    check_backward(link, x, gy, (link.W, link.W))
+
+
+@pytest.mark.parametrize("change", [{"no_grads": [True]}, {"y_grad": (None,)}])
+def test_a_check_of_nothing_says_so(change):
+    with pytest.warns(UserWarning, match="checked nothing"):
+        check_backward(**{"func": square(5), "x_data": f32(1), "y_grad": f32(1), **change})

@@ -105,3 +105,13 @@ def test_mixed16_keeps_statistics_in_float32(device):
         "f",
         "f",
     )
+
+
+def test_training_does_not_change_an_earlier_inference_graph(xp):
+    link = L.BatchNormalization(1, eps=0).to_device(-1 if xp is np else 0)
+    x = chainer_lite.Variable(xp.ones((1, 1), "f"))
+    with chainer_lite.using_config("train", False):
+        y = link(x)
+    link(xp.array([[0], [50]], "f"))
+    y.backward()
+    assert x.grad.item() == 1

@@ -9,7 +9,7 @@ from chainer_lite import functions as F
 from chainer_lite import gradient_check
 from chainer_lite.kernels.recording import recording
 from tests.helpers import assert_close, host
-from tests.ops.running import evaluate
+from tests.ops.running import evaluate, variables_for
 from tests.ops.table import Refusal, Sample, as_tuple, collect, weights_for
 
 SAMPLES = collect(Sample)
@@ -113,6 +113,19 @@ def test_hooks_change_no_gradient(sample):
         actual = evaluate(chainer_lite, sample, sample.arrays("float32"), order=1)[1]
     for got, want in zip(actual, expected, strict=True):
         np.testing.assert_array_equal(got.array, want.array, strict=True)
+
+
+@for_each(DIFFERENTIABLE)
+def test_each_input_gets_a_gradient_of_its_own(sample):
+    inputs = variables_for(chainer_lite, sample, sample.arrays("float32"))
+    outputs = [y for y in as_tuple(sample.call(F, *inputs)) if y.dtype.kind == "f"]
+    outputs, seeds = as_tuple(F.identity(*outputs)), [np.ones_like(y.array) for y in outputs]
+    chainer_lite.backward(outputs, seeds)
+    gradients = [x.grad for x in inputs if x.grad is not None]
+    others = [*seeds, *(x.array for x in (*inputs, *outputs))]
+    for index, gradient in enumerate(gradients):
+        assert gradient.flags.writeable
+        assert not any(np.shares_memory(gradient, array) for array in gradients[:index] + others)
 
 
 @for_each([sample for sample in SAMPLES if not sample.reads_data])

@@ -34,8 +34,10 @@ class Differentiable:
         self.retained_inputs = tuple(i for i, x in enumerate(inputs) if x in mentioned)
         self.retained_outputs = (0,) if self._y in mentioned else ()
         self.is_identity = source.results[0] is inputs[0]
-        self.passes_gradient_on = self._gy in self._terms
-        self.is_shift = self.passes_gradient_on and len(inputs) == 1
+        self.is_shift = len(inputs) == 1 and self._terms[0] is self._gy
+        terms = [term for term in self._terms if term is not None]
+        computed = {term for term in terms if term.primitive is not None}
+        self.makes_new_gradients = len(computed) == len(terms)  # equal terms give one array
 
     def _derive(self, inputs: list[Term]) -> Sequence[Term | None]:
         (result,) = self.formula.source.results

@@ -20,6 +20,7 @@ from chainer_lite.functions.normalization.batch_normalization import (
 )
 from chainer_lite.initializers.base import generate_array
 from chainer_lite.initializers.fixed import Constant, as_initializer, with_dtype
+from chainer_lite.kernels import basic
 
 
 class BatchNormalization(Link):
@@ -101,6 +102,9 @@ class BatchNormalization(Link):
         beta = self._generate(Constant(0), shape) if self.beta is None else self.beta
         if not config.train:
             statistics = (self.avg_mean, self.avg_var)
+            if config.enable_backprop:  # a later training call would change them under the graph
+                with self.device.create_context():
+                    statistics = (basic.copy(self.avg_mean), basic.copy(self.avg_var))
             return fixed_batch_normalization(x, gamma, beta, *statistics, self.eps, self.axis)
 
         updates = not config.in_recomputing  # the first computation has counted this batch
