@@ -37,6 +37,8 @@ from chainer_lite.functions.array.axes import (
     squeeze,
     swapaxes,
 )
+from chainer_lite.functions.array.blocks import depth2space, space2depth
+from chainer_lite.functions.array.forget import forget
 from chainer_lite.functions.array.joining import concat, dstack, hstack, split_axis, stack, vstack
 from chainer_lite.functions.array.padding import pad
 from chainer_lite.functions.array.repeating import broadcast, repeat, tile
@@ -47,6 +49,9 @@ from chainer_lite.functions.array.selecting import (
     select_item,
     where,
 )
+from chainer_lite.functions.array.sequences import pad_sequence, transpose_sequence
+from chainer_lite.functions.array.strided import as_strided
+from chainer_lite.functions.array.transfer import copy
 from chainer_lite.functions.connection.convolution import (
     convolution_1d,
     convolution_2d,
@@ -65,7 +70,14 @@ from chainer_lite.functions.connection.embed_id import embed_id
 from chainer_lite.functions.connection.linear import linear
 from chainer_lite.functions.connection.patches import im2col, local_convolution_2d
 from chainer_lite.functions.connection.shift import shift
-from chainer_lite.functions.evaluation.accuracy import accuracy
+from chainer_lite.functions.evaluation.accuracy import accuracy, binary_accuracy
+from chainer_lite.functions.evaluation.classification_summary import (
+    classification_summary,
+    f1_score,
+    precision,
+    recall,
+)
+from chainer_lite.functions.evaluation.r2_score import r2_score
 from chainer_lite.functions.loss.sigmoid_cross_entropy import sigmoid_cross_entropy
 from chainer_lite.functions.loss.softmax_cross_entropy import softmax_cross_entropy
 from chainer_lite.functions.math.arithmetic import (
@@ -159,6 +171,7 @@ __all__ = [
     "arctanh",
     "argmax",
     "argmin",
+    "as_strided",
     "average",
     "average_pooling_1d",
     "average_pooling_2d",
@@ -169,11 +182,13 @@ __all__ = [
     "batch_matmul",
     "batch_normalization",
     "bias",
+    "binary_accuracy",
     "broadcast",
     "broadcast_to",
     "cast",
     "ceil",
     "cholesky",
+    "classification_summary",
     "clip",
     "clipped_relu",
     "concat",
@@ -181,6 +196,7 @@ __all__ = [
     "convolution_2d",
     "convolution_3d",
     "convolution_nd",
+    "copy",
     "cos",
     "cosh",
     "crelu",
@@ -190,6 +206,7 @@ __all__ = [
     "deconvolution_2d",
     "deconvolution_3d",
     "deconvolution_nd",
+    "depth2space",
     "depthwise_convolution_2d",
     "det",
     "diagonal",
@@ -208,6 +225,7 @@ __all__ = [
     "exp",
     "expand_dims",
     "expm1",
+    "f1_score",
     "fft",
     "fix",
     "fixed_batch_normalization",
@@ -217,6 +235,7 @@ __all__ = [
     "flipud",
     "floor",
     "fmod",
+    "forget",
     "gaussian",
     "get_item",
     "gumbel_softmax",
@@ -253,10 +272,14 @@ __all__ = [
     "ndtr",
     "ndtri",
     "pad",
+    "pad_sequence",
     "permutate",
     "polygamma",
+    "precision",
     "prelu",
     "prod",
+    "r2_score",
+    "recall",
     "relu",
     "relu6",
     "repeat",
@@ -278,6 +301,7 @@ __all__ = [
     "softmax",
     "softmax_cross_entropy",
     "softplus",
+    "space2depth",
     "split_axis",
     "sqrt",
     "square",
@@ -293,6 +317,7 @@ __all__ = [
     "tensordot",
     "tile",
     "transpose",
+    "transpose_sequence",
     "unpooling_1d",
     "unpooling_2d",
     "unpooling_3d",

@@ -63,11 +63,6 @@ def order_statistic(x: Array, axis: int, rank: int) -> Array:
 
 
 @kernel
-def product(x: Array, axis: int) -> Array:
-    return force_array(x.prod(axis))
-
-
-@kernel
 def arg_extreme(x: Array, axis: int | None, largest: bool) -> Array:
     return force_array((x.argmax if largest else x.argmin)(axis), np.int32)
 

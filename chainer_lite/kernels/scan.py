@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.dtypes import widen
 from chainer_lite.kernels import basic
@@ -24,9 +26,29 @@ def cumulative_sum(x: Array, axis: int, reverse: bool) -> Array:
     return _directed(sums, axis, reverse).astype(x.dtype, copy=False)
 
 
+@formula
+def _zero_marks(x: Term) -> Term:
+    """Their sum is positive if some factor is zero and all are finite.
+
+    The product is then zero, even where the other factors overflow on the way.
+    """
+    return m.where(m.equal(x, 0), 1, x - x)
+
+
+@kernel
+def product(x: Array, axis: int) -> Array:
+    with np.errstate(invalid="ignore"):
+        is_zero = _zero_marks.evaluate((x,))[0].sum(axis) > 0
+        return array_module(x).where(is_zero, x.dtype.type(0), x.prod(axis))
+
+
 @kernel
 def cumulative_product(x: Array, axis: int, reverse: bool) -> Array:
-    return _directed(_directed(x, axis, reverse).cumprod(axis), axis, reverse)
+    x = _directed(x, axis, reverse)
+    with np.errstate(invalid="ignore"):
+        is_zero = _zero_marks.evaluate((x,))[0].cumsum(axis) > 0
+        products = array_module(x).where(is_zero, x.dtype.type(0), x.cumprod(axis))
+    return _directed(products, axis, reverse)
 
 
 @kernel

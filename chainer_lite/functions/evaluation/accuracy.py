@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.core.checks import check_labels, float_input, integer_input
+from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Op
 from chainer_lite.core.ops.shaping import reshape
 from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.kernels import softmax
+from chainer_lite.kernels import scores, softmax
 
 
 class Accuracy(Op):
@@ -18,14 +19,38 @@ class Accuracy(Op):
         return softmax.accuracy(y, t, self.ignore_label)
 
 
+class BinaryAccuracy(Op):
+    def compute(self, y: Array, t: Array) -> Array:
+        return scores.binary_accuracy(y, t)
+
+
+def scores_and_labels(op: str, y: Operand, t: Operand) -> tuple[Variable, Variable]:
+    """Check y and t. Axes of length 1 that y has beyond those of t are dropped."""
+    y, t = float_input(op, "y", y), integer_input(op, "t", t)
+    if set(y.shape[t.ndim + 1 :]) == {1}:
+        y = reshape(y, y.shape[: t.ndim + 1])
+    check_labels(op, "y", y, t)
+    return y, t
+
+
 def accuracy(y: Operand, t: Operand, ignore_label: int | None = None) -> Variable:
     """The share of positions where the best of the scores y, (batch, classes, ...), is the label t.
 
     Positions labelled `ignore_label` are left out, and if none remain the result is 0. Any other
     label that is no class counts as a wrong answer.
     """
-    y, t = float_input("accuracy", "y", y), integer_input("accuracy", "t", t)
-    if set(y.shape[t.ndim + 1 :]) == {1}:
-        y = reshape(y, y.shape[: t.ndim + 1])
-    check_labels("accuracy", "y", y, t)
-    return Accuracy(ignore_label).apply((y, t))[0]
+    return Accuracy(ignore_label).apply(scores_and_labels("accuracy", y, t))[0]
+
+
+def binary_accuracy(y: Operand, t: Operand) -> Variable:
+    """The share of positions where `y >= 0` agrees with the label t, 1 or 0, of the same shape.
+
+    Positions labelled -1 are left out, and if none remain the result is 0. Any other label counts
+    as a wrong answer.
+    """
+    y, t = float_input("binary_accuracy", "y", y), integer_input("binary_accuracy", "t", t)
+    if y.shape != t.shape:
+        raise InvalidType(
+            f"binary_accuracy: the shapes must be equal (y: {y.shape}, t: {t.shape})."
+        )
+    return BinaryAccuracy().apply((y, t))[0]

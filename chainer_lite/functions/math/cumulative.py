@@ -15,7 +15,7 @@ from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.ops.averaging import expand_reduced, reduced_shape
 from chainer_lite.core.ops.shaping import cast, reshape, transpose
 from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.kernels import reduction, scan
+from chainer_lite.kernels import scan
 
 
 class _AbsorbingProduct(Op):
@@ -95,7 +95,7 @@ class Prod(Op):
         self.axis = axis
 
     def compute(self, x: Array) -> Array:
-        return reduction.product(x, self.axis)
+        return scan.product(x, self.axis)
 
     def gradients(self, wanted: Wanted, gy: Operand, x: Operand) -> Gradients:
         earlier, later = (

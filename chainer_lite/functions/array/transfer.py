@@ -1,0 +1,31 @@
+"""Moving a Variable between devices, within the graph."""
+
+from __future__ import annotations
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.devices import Device, DeviceSpec, get_device
+from chainer_lite.core.checks import any_input
+from chainer_lite.core.op import Gradients, Op, Wanted
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.kernels import basic
+
+
+class Transfer(Op):
+    def __init__(self, source: Device, target: Device) -> None:
+        self.source = source
+        self.target = target
+
+    def compute(self, x: Array) -> Array:
+        return basic.send(x, self.target)
+
+    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+        return (Transfer(self.target, self.source).of(gy),)
+
+
+def copy(x: Operand, dst: DeviceSpec) -> Variable:
+    """`x` on the device `dst`, from which its gradient is sent back.
+
+    If it is already there, the result shares its array.
+    """
+    x = any_input("copy", "x", x)
+    return Transfer(x.device, get_device(dst)).apply((x,))[0]

@@ -1,0 +1,65 @@
+"""Precision, recall and F score, for each class."""
+
+from __future__ import annotations
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.core.checks import as_integers
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.op import Op
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.evaluation.accuracy import scores_and_labels
+from chainer_lite.kernels import scores
+
+
+class ClassificationSummary(Op):
+    def __init__(self, label_num: int | None, beta: float, ignore_label: int | None) -> None:
+        self.options = (label_num, beta, ignore_label)
+
+    def compute(self, y: Array, t: Array) -> tuple[Array, ...]:
+        return scores.classification_summary(y, t, *self.options)
+
+
+def classification_summary(
+    y: Operand,
+    t: Operand,
+    label_num: int | None = None,
+    beta: float = 1.0,
+    ignore_label: int | None = -1,
+) -> tuple[Variable, ...]:
+    """Each class's precision, recall, F-beta score (all float64) and count among the labels t.
+
+    The prediction is the best of the scores y, (batch, classes, ...). Positions labelled
+    `ignore_label` are left out. Precision is NaN for a class that is never predicted, recall for
+    one that never occurs, and the F score if both hold.
+
+    There are `label_num` classes. The default, `t.max() + 1`, has to wait for a GPU.
+    """
+    op = "classification_summary"
+    if label_num is not None and as_integers(op, "label_num", (label_num,))[0] < 0:
+        raise InvalidType(f"{op}: label_num must not be negative, but is {label_num}.")
+    node = ClassificationSummary(label_num, float(beta), ignore_label)
+    return node.apply(scores_and_labels(op, y, t))
+
+
+def precision(
+    y: Operand, t: Operand, label_num: int | None = None, ignore_label: int | None = -1
+) -> tuple[Variable, Variable]:
+    """Each class's precision and count, as in `classification_summary`."""
+    score, _, _, support = classification_summary(y, t, label_num, 1.0, ignore_label)
+    return score, support
+
+
+def recall(
+    y: Operand, t: Operand, label_num: int | None = None, ignore_label: int | None = -1
+) -> tuple[Variable, Variable]:
+    """Each class's recall and count, as in `classification_summary`."""
+    _, score, _, support = classification_summary(y, t, label_num, 1.0, ignore_label)
+    return score, support
+
+
+def f1_score(
+    y: Operand, t: Operand, label_num: int | None = None, ignore_label: int | None = -1
+) -> tuple[Variable, Variable]:
+    """Each class's F1 score and count, as in `classification_summary`."""
+    _, _, score, support = classification_summary(y, t, label_num, 1.0, ignore_label)
+    return score, support
