@@ -187,5 +187,7 @@ def depthwise_convolution_2d(
     check_channels(op, x, W, channels)
     window = sliding_window(op, x.shape[2:], ksize, stride, pad, 1, cover_all=False)
     x, W, *bias = layer_inputs(op, x, W, b, channels * multiplier)
-    filters = reshape(transpose(W, (1, 0, 2, 3)), (channels * multiplier, 1, *ksize))
-    return Convolution(window, max(channels, 1)).apply((x, filters, *bias))[0]
+    groups = max(channels, 1)
+    shape = (channels * multiplier, channels // groups, *ksize)
+    filters = reshape(transpose(W, (1, 0, 2, 3)), shape)
+    return Convolution(window, groups).apply((x, filters, *bias))[0]

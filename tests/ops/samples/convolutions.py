@@ -161,6 +161,7 @@ ROWS = [
     depthwise("multiplied", (2, 3, 5, 4), (2, 3, 3, 3), (6,), stride=2, pad=1),
     depthwise("plain", (2, 3, 4, 4), (1, 3, 3, 2)),
     depthwise("empty", (0, 3, 4, 4), (1, 3, 3, 2)),
+    depthwise("no_channels", (2, 0, 4, 4), (1, 0, 3, 2)),
     local("plain", (2, 2, 4, 4), (3, 2, 3, 2, 3, 2), (3, 2, 3)),
     local("strided", (2, 2, 4, 5), (3, 2, 3, 2, 1, 1), stride=2),
     local("empty", (0, 2, 4, 4), (3, 2, 3, 2, 3, 2)),
