@@ -66,6 +66,9 @@ from chainer_lite.functions.connection.deconvolution import (
     deconvolution_3d,
     deconvolution_nd,
 )
+from chainer_lite.functions.connection.deformable_convolution import (
+    deformable_convolution_2d_sampler,
+)
 from chainer_lite.functions.connection.embed_id import embed_id
 from chainer_lite.functions.connection.linear import linear
 from chainer_lite.functions.connection.patches import im2col, local_convolution_2d
@@ -152,12 +155,25 @@ from chainer_lite.functions.pooling.max_pooling import (
     max_pooling_3d,
     max_pooling_nd,
 )
+from chainer_lite.functions.pooling.regions import (
+    roi_average_align_2d,
+    roi_average_pooling_2d,
+    roi_max_align_2d,
+    roi_max_pooling_2d,
+    roi_pooling_2d,
+)
+from chainer_lite.functions.pooling.spatial_pyramid import spatial_pyramid_pooling_2d
 from chainer_lite.functions.pooling.unpooling import (
     unpooling_1d,
     unpooling_2d,
     unpooling_3d,
     unpooling_nd,
     upsampling_2d,
+)
+from chainer_lite.functions.sampling.resize import resize_images
+from chainer_lite.functions.sampling.spatial_transformer import (
+    spatial_transformer_grid,
+    spatial_transformer_sampler,
 )
 
 __all__ = [
@@ -206,6 +222,7 @@ __all__ = [
     "deconvolution_2d",
     "deconvolution_3d",
     "deconvolution_nd",
+    "deformable_convolution_2d_sampler",
     "depth2space",
     "depthwise_convolution_2d",
     "det",
@@ -284,6 +301,12 @@ __all__ = [
     "relu6",
     "repeat",
     "reshape",
+    "resize_images",
+    "roi_average_align_2d",
+    "roi_average_pooling_2d",
+    "roi_max_align_2d",
+    "roi_max_pooling_2d",
+    "roi_pooling_2d",
     "rollaxis",
     "rrelu",
     "rsqrt",
@@ -302,6 +325,9 @@ __all__ = [
     "softmax_cross_entropy",
     "softplus",
     "space2depth",
+    "spatial_pyramid_pooling_2d",
+    "spatial_transformer_grid",
+    "spatial_transformer_sampler",
     "split_axis",
     "sqrt",
     "square",

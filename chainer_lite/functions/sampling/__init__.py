@@ -1,0 +1,1 @@
+"""Resizing and warping images."""

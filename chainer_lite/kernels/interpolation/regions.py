@@ -1,0 +1,45 @@
+"""Pooling the samples in the bins of regions of interest.
+
+x is (batch, channels, height, width), and y and `winners` are (regions, channels, *outsize).
+`winners` holds the row-major index of one sample in each bin. A sample beyond the outermost pixels
+takes their value.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.kernels.interpolation import regions_on_cupy, regions_on_numpy
+from chainer_lite.kernels.interpolation.bins import Bins
+from chainer_lite.kernels.recording import kernel
+
+
+def _backend(array: Array) -> Any:
+    return regions_on_numpy if isinstance(array, np.ndarray) else regions_on_cupy
+
+
+def _pooled_shape(x: Array, bins: Bins) -> Shape:
+    images, rows, columns = bins
+    return len(images), x.shape[1], rows.shape[1], columns.shape[1]
+
+
+@kernel
+def maximum(x: Array, bins: Bins, empty: float) -> tuple[Array, Array]:
+    """Return y and `winners`. The first maximum wins, or NaN. A bin of no samples gives `empty`."""
+    y, winners = _backend(x).maximum(x, bins, empty, _pooled_shape(x, bins))
+    return y, winners
+
+
+@kernel
+def gather(x: Array, bins: Bins, winners: Array | None) -> Array:
+    """The winning sample of each bin, or without `winners` its mean. An empty bin gives 0."""
+    return _backend(x).gather(x, bins, winners, _pooled_shape(x, bins))
+
+
+@kernel
+def scatter(y: Array, bins: Bins, winners: Array | None, shape: Shape) -> Array:
+    """The adjoint of `gather`, for an x of `shape`."""
+    return _backend(y).scatter(y, bins, winners, shape)
