@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
-from chainer_lite.backends.dtypes import widen
+from chainer_lite.backends.dtypes import widen, working_dtype
 from chainer_lite.kernels.formulas import Term, formula, m
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.rows import check_ids
 
 
-@formula
-def _below_top(x: Term, top: Term) -> Term:
+def _gap(x: Term, top: Term) -> Term:
     return m.where(m.equal(x, top), 0, x - top)  # an infinite top counts as equal to itself
+
+
+_below_top = formula(_gap)
 
 
 def _less_top(x: Array, top: Array) -> Array:
@@ -68,49 +72,78 @@ def label_weights(
 
     `divide_by` is 'count', for the labels not ignored, 'batch' or None.
     """
-    xp, classes = array_module(x), x.shape[1]
+    xp, classes, dtype = array_module(x), x.shape[1], working_dtype(x.dtype)
     check_ids("softmax_cross_entropy", "label", t, classes, ignored)
-    dtype = np.float64 if x.dtype == np.float64 else np.float32
-    counts = xp.ones(t.shape, bool) if ignored is None else t != ignored
+    counts = xp.ones(t.shape, bool) if ignored is None else t != np.int64(ignored)
     weights = counts.astype(dtype)
     if divide_by is not None:
         weights /= xp.maximum(weights.sum(), 1) if divide_by == "count" else max(len(t), 1)
-    if class_weight is not None:
-        weights *= xp.where(counts, class_weight.take(xp.where(counts, t, 0)), 0)
-    if xp is not np:
-        weights = xp.where(counts & ((t < 0) | (t >= classes)), dtype(np.nan), weights)
-    return weights
+    if xp is np:
+        if class_weight is not None:
+            weights[counts] *= class_weight[t[counts]]
+        return weights
+    return cuda.elementwise(
+        "W share, I t, raw C class_weight, bool is_weighted, int64 classes",
+        "W weight",
+        """
+        if (share == 0) weight = 0;
+        else if (t < 0 || t >= classes) weight = 0.0f / 0.0f;
+        else weight = is_weighted ? share * W(class_weight[t]) : share;
+        """,
+        "label_weights",
+    )(weights, t, *((weights, False) if class_weight is None else (class_weight, True)), classes)
 
 
 def _label_index(t: Array, classes: int) -> tuple[Array, ...]:
     """The index of each position's labelled class. Ignored labels point at some valid class."""
     batch, *spatial = np.indices(t.shape, sparse=True)
-    return (batch, np.minimum(np.maximum(t, 0).astype(np.intp), classes - 1), *spatial)
+    return (batch, np.minimum(np.maximum(t.astype(np.intp), 0), classes - 1), *spatial)
 
 
-def _labelled(scores: Array, t: Array) -> Array:
-    if isinstance(scores, np.ndarray):
-        return scores[_label_index(t, scores.shape[1])]
-    return cuda.elementwise(
-        "raw T scores, I t, int64 classes, int64 inner",
-        "T y",
-        "y = 0 <= t && t < classes ? scores[(i / inner * classes + t) * inner + i % inner] : T(0)",
-        "labelled_score",
-    )(scores, t, scores.shape[1], t[0].size if len(t) else 1)
+@formula
+def _exp_below_top(x: Term, top: Term) -> Term:
+    return m.exp(_gap(x, top))
+
+
+@formula
+def _probability(normalizer: Term, x: Term, top: Term) -> Term:
+    return m.exp(_gap(x, top)) / normalizer
+
+
+def _cross_entropy_on_cupy(x: Array, t: Array, weights: Array) -> tuple[Array, Array]:
+    top = x.max(1, keepdims=True)
+    (normalizer,) = _exp_below_top.total((x, top), (), (1,))
+    losses = cuda.elementwise(
+        "raw T x, I t, T top, W normalizer, W weight, int64 classes, int64 inner",
+        "W loss",
+        """
+        loss = weight;  // 0 if ignored, and NaN if out of range
+        if (weight != 0 && 0 <= t && t < classes) {
+            const W score = W(x[(i / inner * classes + t) * inner + i % inner]);
+            loss *= log(normalizer) - (score == W(top) ? W(0) : score - W(top));
+        }
+        """,
+        "cross_entropy",
+    )(x, t, top[:, 0], normalizer[:, 0], weights, x.shape[1], math.prod(t.shape[1:]))
+    return losses, _probability.evaluate((normalizer, x, top))[0]
+
+
+def _cross_entropy_on_numpy(x: Array, t: Array, weights: Array) -> tuple[Array, Array]:
+    scores = _shifted(x, 1)
+    labelled = scores[_label_index(t, x.shape[1])]
+    np.exp(scores, out=scores)
+    normalizer = scores.sum(1, keepdims=True)
+    scores /= normalizer
+    # Zero comes first: an ignored position may hold infinite or NaN logits.
+    return np.where(weights == 0, 0, np.log(normalizer[:, 0]) - labelled) * weights, scores
 
 
 @kernel
 def cross_entropy(x: Array, t: Array, weights: Array, summed: bool) -> tuple[Array, Array]:
     """Return the weighted loss, and the softmax in the working dtype."""
-    xp = array_module(x)
-    scores = _shifted(x, 1)
-    labelled = _labelled(scores, t)
-    xp.exp(scores, out=scores)
-    normalizer = scores.sum(1, keepdims=True)
-    scores /= normalizer
-    # Zero comes first: an ignored position may hold infinite or NaN logits.
-    losses = xp.where(weights == 0, 0, xp.log(normalizer[:, 0]) - labelled) * weights
-    return force_array(losses.sum() if summed else losses, x.dtype), scores
+    run = _cross_entropy_on_numpy if isinstance(x, np.ndarray) else _cross_entropy_on_cupy
+    losses, probabilities = run(x, t, weights)
+    return force_array(losses.sum() if summed else losses, x.dtype), probabilities
 
 
 @kernel
@@ -134,7 +167,7 @@ def cross_entropy_gradient(probabilities: Array, t: Array, weights: Array, gy: A
         weights[:, None],
         gy[:, None] if gy.ndim else gy,
         probabilities.shape[1],
-        t[0].size if len(t) else 1,
+        math.prod(t.shape[1:]),
     )
 
 

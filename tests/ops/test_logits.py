@@ -69,3 +69,42 @@ def test_a_bad_binary_label_gives_nan_on_a_gpu():
     x, t = chainer_lite.cuda.to_gpu((f32(1, 1, 1, 1), i32(-2, -1, 1, 2)))
     losses = F.sigmoid_cross_entropy(x, t, reduce="no")
     assert np.isnan(host(losses)).tolist() == [True, False, False, True]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.uint64])
+def test_labels_of_a_dtype_that_cannot_hold_every_class(dtype, device):
+    x = np.random.standard_normal((2, 300)).astype("f")
+    t, weights = np.array([127, 0], dtype), np.arange(1.0, 301)
+    logits, labels, class_weight = device.send((x, t, weights))
+
+    def losses(x):
+        return F.softmax_cross_entropy(x, labels, class_weight=class_weight, reduce="no")
+
+    assert_close(losses(logits), -special.log_softmax(x, 1)[[0, 1], t] * weights[t])
+    expected = (special.softmax(x, 1) - np.eye(300)[t]) * weights[t, None]
+    assert_close(gradient_of(losses, logits), expected)
+
+
+def test_softmax_cross_entropy_of_extreme_logits(device):
+    x = Variable(device.send(f32([INF, 0], [INF, 0], [INF, INF], [0, -INF], [3e38, -3e38])))
+    losses = F.softmax_cross_entropy(x, device.send(i32(0, 1, 1, 1, 0)), reduce="no")
+    assert_close(losses, [0, INF, np.log(2), INF, 0])
+    expected = [[0, 0], [1, -1], [0.5, -0.5], [1, -1], [0, 0]]
+    assert_close(chainer_lite.grad([losses], [x])[0], expected)
+
+
+def test_float16_cross_entropy_of_many_classes_and_positions(device):
+    x, t = device.send((np.zeros((1, 70000), "e"), np.zeros((1, 70000), "i")))
+    assert_close(F.softmax_cross_entropy(x, t[:, 0]), np.log(70000), rtol=1e-3)
+    pairs = F.broadcast_to(x[:, None], (1, 2, 70000))
+    assert_close(F.softmax_cross_entropy(pairs, t), np.log(2), rtol=1e-3)
+
+
+@pytest.mark.parametrize("dtypes", ["fd", "df"])
+def test_soft_targets_of_another_dtype(dtypes):
+    x, t = Variable(np.array([[0, 0, -INF]], dtypes[0])), np.array([[0.25, 0.75, 0]], dtypes[1])
+    loss = F.softmax_cross_entropy(x, t)
+    loss.backward()
+    assert (loss.dtype, x.grad.dtype) == (np.float64, x.dtype)
+    assert_close(loss, np.log(2))
+    assert_close(x.grad, [[0.25, -0.25, 0]])

@@ -8,7 +8,6 @@ from chainer_lite.core.checks import (
     any_input,
     check_choice,
     check_labels,
-    check_same_dtype,
     float_input,
 )
 from chainer_lite.core.elementwise import Elementwise
@@ -70,14 +69,26 @@ class _TimesLog(Elementwise):
 
 
 def _with_soft_targets(x: Variable, t: Variable, reduce: str, soft_target_loss: str) -> Variable:
-    check_same_dtype("softmax_cross_entropy", t=t, x=x)
-    wide = working_dtype(x.dtype)
+    dtype = t.dtype if t.dtype.itemsize > x.dtype.itemsize else x.dtype
+    wide = working_dtype(dtype)
     targets = cast(t, wide)
     terms = -Weighted().of(log_softmax(cast(x, wide)), targets)
     if soft_target_loss == "kl-divergence":
         terms += _TimesLog().of(targets)
     losses = sum(terms, 1)
-    return cast(losses if reduce == "no" else sum(losses) / max(losses.size, 1), x.dtype)
+    return cast(losses if reduce == "no" else sum(losses) / max(losses.size, 1), dtype)
+
+
+def _checked_class_weight(op: str, class_weight: Operand, x: Variable) -> Array:
+    if isinstance(class_weight, Variable) and class_weight.requires_grad:
+        raise InvalidType(f"{op}: class_weight gets no gradient, so pass its `.array`.")
+    weights = float_input(op, "class_weight", class_weight).array
+    if weights.shape != x.shape[1:2]:
+        raise InvalidType(
+            f"{op}: class_weight needs one entry for each class "
+            f"(x: {x.shape}, class_weight: {weights.shape})."
+        )
+    return weights
 
 
 def softmax_cross_entropy(
@@ -106,17 +117,17 @@ def softmax_cross_entropy(
     x, t = float_input(op, "x", x), any_input(op, "t", t)
     check_choice(op, "reduce", reduce, "mean", "no")
     check_choice(op, "soft_target_loss", soft_target_loss, "cross-entropy", "kl-divergence")
-    if is_float(t.dtype) and t.shape == x.shape and x.ndim > 1:
+    if is_float(t.dtype):
+        if t.shape != x.shape or x.ndim < 2:
+            raise InvalidType(
+                f"{op}: t is {t.dtype}, but must be an integer unless it holds probabilities in "
+                f"the shape of x, (batch, classes, ...) (x: {x.shape}, t: {t.shape})."
+            )
         return _with_soft_targets(x, t, reduce, soft_target_loss)
 
     check_labels(op, "x", x, t)
     if class_weight is not None:
-        class_weight = float_input(op, "class_weight", class_weight).array
-        if class_weight.shape != x.shape[1:2]:
-            raise InvalidType(
-                f"{op}: class_weight needs one entry for each class "
-                f"(x: {x.shape}, class_weight: {class_weight.shape})."
-            )
+        class_weight = _checked_class_weight(op, class_weight, x)
     divide_by = None if reduce == "no" else "count" if normalize else "batch"
     with device_context(op, (x.array, t.array, class_weight)):
         weights = softmax.label_weights(x.array, t.array, class_weight, ignore_label, divide_by)

@@ -103,7 +103,12 @@ ROWS = [
     cross_entropy("ignored_class", (9, 3), ignore_label=1, normalize=False, weighted=True),
     cross_entropy("spatial", (2, 3, 4, 2), low=-1, weighted=True),
     cross_entropy("unreduced", (2, 3, 4), low=-1, reduce="no", weighted=True),
+    cross_entropy("nothing_ignored", (4, 3), ignore_label=None),
+    cross_entropy("by_batch", (2, 3, 4), low=-1, normalize=False, enable_double_backprop=True),
+    cross_entropy("one_class", (3, 1), low=-1),
     cross_entropy("empty", (0, 3)),
+    cross_entropy("empty_weighted", (0, 3, 2), reduce="no", weighted=True),
+    cross_entropy("no_positions", (2, 3, 0), normalize=False),
     soft_targets("soft", "cross-entropy", "mean"),
     soft_targets("divergence", "kl-divergence", "no"),
     binary_cross_entropy("plain", (5, 4)),
@@ -151,8 +156,13 @@ ROWS = [
     ),
     Refusal(
         "class_weight needs one entry",
-        lambda F, x, t, w: F.softmax_cross_entropy(x, t, class_weight=w),
+        lambda F, x, t, w: F.softmax_cross_entropy(x, t, class_weight=w.array),
         (uniform(2, 3), integers(2, high=3), uniform(2)),
+    ),
+    Refusal(
+        "class_weight gets no gradient",
+        lambda F, x, t, w: F.softmax_cross_entropy(x, t, class_weight=w),
+        (uniform(2, 3), integers(2, high=3), uniform(3)),
     ),
     Refusal(
         "sigmoid_cross_entropy: label 2 is out of range. It must be from 0 to 1, or -1",
