@@ -1,0 +1,1 @@
+"""Recurrent cells, and stacks of them that run over whole sequences."""

@@ -1,0 +1,62 @@
+"""Batches of sequences, given as a list with one array for each time step."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+from chainer_lite.backends.arrays import Shape, is_array
+from chainer_lite.core.checks import any_input, dtype_mismatch
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.ops.shaping import reshape
+from chainer_lite.core.variable import Variable
+from chainer_lite.functions.array.joining import Concat, Split
+
+
+def pack(op: str, name: str, steps: Any, ndim: int) -> tuple[Variable, Shape]:
+    """Join the steps along their batch axis, and return that with the batch size of each.
+
+    A step is a vector or a matrix, by `ndim`. An array with time as its first axis serves too.
+    """
+    layout = "(batch, features)" if ndim == 2 else "(batch,)"
+    expected = f"{op}: {name} must be a list with an array of shape {layout} for each time step"
+    if isinstance(steps, Variable) or is_array(steps):
+        whole = any_input(op, name, steps)
+        if whole.ndim != ndim + 1 or not len(whole):
+            raise InvalidType(f"{expected}, but is one array of shape {whole.shape}.")
+        length, batch, *features = whole.shape
+        return reshape(whole, (length * batch, *features)), (batch,) * length
+    if not isinstance(steps, Iterable):
+        raise InvalidType(f"{expected}, but is a {type(steps).__name__}.")
+
+    xs = tuple([any_input(op, f"{name}[{t}]", x) for t, x in enumerate(steps)])
+    if not xs:
+        raise InvalidType(f"{expected}, but is empty.")
+    shape, dtype = xs[0].shape, xs[0].dtype
+    for t, x in enumerate(xs):
+        if x.ndim != ndim:
+            raise InvalidType(f"{expected}, but {name}[{t}] has shape {x.shape}.")
+        if x.shape[1:] != shape[1:]:
+            raise InvalidType(
+                f"{op}: the steps of {name} may differ only in batch size "
+                f"({name}[0]: {shape}, {name}[{t}]: {x.shape})."
+            )
+        if x.dtype != dtype:
+            raise dtype_mismatch(op, f"{name}[{t}]", x.dtype, f"{name}[0]", dtype)
+    return Concat(0).apply(xs)[0], tuple(map(len, xs))
+
+
+def unpack(packed: Variable, sizes: Shape) -> tuple[Variable, ...]:
+    """Undo `pack`."""
+    return Split((0, *itertools.accumulate(sizes)), 0).apply((packed,))
+
+
+def first_rows(state: Variable, count: int) -> Variable:
+    """The state of the sequences that have not ended."""
+    return state if len(state) == count else state[:count]
+
+
+def with_rest(new: Variable, old: Variable) -> Variable:
+    """`new`, followed by the rows of `old` that it does not replace."""
+    return new if len(new) == len(old) else Concat(0).apply((new, old[len(new) :]))[0]

@@ -1,0 +1,55 @@
+"""Running a cell over packed sequences, forward or backward in time."""
+
+from __future__ import annotations
+
+from chainer_lite.backends.arrays import Array, Shape, array_module
+from chainer_lite.kernels.matmul import linear, product
+from chainer_lite.kernels.packed import step_rows, with_rest
+from chainer_lite.kernels.recording import kernel
+from chainer_lite.kernels.recurrent.cells import Arrays, Cell
+
+
+@kernel
+def run(
+    cell: Cell, sizes: Shape, reverse: bool, x: Array, W: Array, b: Array, states: Arrays
+) -> tuple[Arrays, tuple[Arrays, ...]]:
+    """Return every step's h, packed, followed by the final states; and what `run_back` needs.
+
+    x is already projected. W and b project h.
+    """
+    order = -1 if reverse else 1
+    hs, history = [], []
+    for rows in step_rows(sizes)[::order]:
+        active = tuple([state[: rows.stop - rows.start] for state in states])
+        new, saved = cell.step(x[rows], linear(active[0], W, b), active)
+        hs.append(new[0])
+        history.append((active[0], *saved))
+        states = tuple(map(with_rest, new, states))
+    return (array_module(x).concatenate(hs[::order]), *states), tuple(history[::order])
+
+
+@kernel
+def run_back(
+    cell: Cell,
+    sizes: Shape,
+    reverse: bool,
+    W: Array,
+    history: tuple[Arrays, ...],
+    ghs: Array,
+    gstates: Arrays,
+) -> Arrays:
+    """Return the gradients of x, W, b and the initial states."""
+    xp = array_module(W)
+    gx = xp.empty((len(ghs), len(W)), W.dtype)
+    glateral = gx if cell.sums_projections else xp.empty_like(gx)
+    steps = list(zip(step_rows(sizes), history, strict=True))
+    for rows, saved in steps if reverse else reversed(steps):
+        gh, *others = [gradient[: rows.stop - rows.start] for gradient in gstates]
+        own = glateral[rows]
+        direct, *others = cell.step_back(gx[rows], own, (gh + ghs[rows], *others), saved[1:])
+        gh = product(own, W)
+        if direct is not None:
+            gh += direct
+        gstates = tuple(map(with_rest, (gh, *others), gstates))
+    previous_hs = xp.concatenate([saved[0] for saved in history])
+    return gx, product(glateral.T, previous_hs), glateral.sum(0), *gstates
