@@ -81,6 +81,8 @@ from chainer_lite.functions.evaluation.classification_summary import (
     recall,
 )
 from chainer_lite.functions.evaluation.r2_score import r2_score
+from chainer_lite.functions.loss.crf1d import argmax_crf1d, crf1d
+from chainer_lite.functions.loss.ctc import connectionist_temporal_classification
 from chainer_lite.functions.loss.sigmoid_cross_entropy import sigmoid_cross_entropy
 from chainer_lite.functions.loss.softmax_cross_entropy import softmax_cross_entropy
 from chainer_lite.functions.math.arithmetic import (
@@ -170,6 +172,15 @@ from chainer_lite.functions.pooling.unpooling import (
     unpooling_nd,
     upsampling_2d,
 )
+from chainer_lite.functions.rnn.lstm import lstm, slstm, tree_lstm
+from chainer_lite.functions.rnn.n_step import (
+    n_step_bigru,
+    n_step_bilstm,
+    n_step_birnn,
+    n_step_gru,
+    n_step_lstm,
+    n_step_rnn,
+)
 from chainer_lite.functions.sampling.resize import resize_images
 from chainer_lite.functions.sampling.spatial_transformer import (
     spatial_transformer_grid,
@@ -186,6 +197,7 @@ __all__ = [
     "arctan2",
     "arctanh",
     "argmax",
+    "argmax_crf1d",
     "argmin",
     "as_strided",
     "average",
@@ -208,6 +220,7 @@ __all__ = [
     "clip",
     "clipped_relu",
     "concat",
+    "connectionist_temporal_classification",
     "convolution_1d",
     "convolution_2d",
     "convolution_3d",
@@ -216,6 +229,7 @@ __all__ = [
     "cos",
     "cosh",
     "crelu",
+    "crf1d",
     "cumprod",
     "cumsum",
     "deconvolution_1d",
@@ -274,6 +288,7 @@ __all__ = [
     "log_ndtr",
     "log_softmax",
     "logsumexp",
+    "lstm",
     "matmul",
     "max",
     "max_pooling_1d",
@@ -286,6 +301,12 @@ __all__ = [
     "min",
     "minimum",
     "moveaxis",
+    "n_step_bigru",
+    "n_step_bilstm",
+    "n_step_birnn",
+    "n_step_gru",
+    "n_step_lstm",
+    "n_step_rnn",
     "ndtr",
     "ndtri",
     "pad",
@@ -321,6 +342,7 @@ __all__ = [
     "sign",
     "sin",
     "sinh",
+    "slstm",
     "softmax",
     "softmax_cross_entropy",
     "softplus",
@@ -344,6 +366,7 @@ __all__ = [
     "tile",
     "transpose",
     "transpose_sequence",
+    "tree_lstm",
     "unpooling_1d",
     "unpooling_2d",
     "unpooling_3d",

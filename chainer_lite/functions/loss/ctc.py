@@ -1,0 +1,133 @@
+"""Connectionist temporal classification (Graves et al. 2006)."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Sequence
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import FLOAT64, working_dtype
+from chainer_lite.core.checks import check_choice, float_input, integer_input
+from chainer_lite.core.elementwise import Elementwise
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.guarded import device_context
+from chainer_lite.core.op import FusedOp, Gradients, Wanted
+from chainer_lite.core.ops.averaging import sum
+from chainer_lite.core.ops.indexing import GetItem
+from chainer_lite.core.ops.shaping import cast, reshape
+from chainer_lite.core.variable import Operand, Variable, as_variable
+from chainer_lite.functions.activation.softmax import log_softmax
+from chainer_lite.functions.array.joining import concat, separate, stack
+from chainer_lite.functions.math.extremes import Weighted
+from chainer_lite.functions.math.logsumexp import logsumexp
+from chainer_lite.functions.sequences import pack
+from chainer_lite.kernels import basic, ctc
+from chainer_lite.kernels.formulas import Term, m
+
+_OP = "connectionist_temporal_classification"
+
+
+class _Emission(Elementwise):
+    """Once an input has ended, a path can only wait in the last state, at no cost."""
+
+    @staticmethod
+    def value(score: Term, counts: Term, end: Term) -> Term:
+        return m.where(m.equal(counts, 0), end, score * counts)
+
+
+class _FlatIfImpossible(Elementwise):
+    """x, with no gradient where it is -inf."""
+
+    @staticmethod
+    def value(x: Term) -> Term:
+        return m.where(m.equal(x, -math.inf), -math.inf, x)
+
+
+class ConnectionistTemporalClassification(FusedOp):
+    """The log-likelihood of each example, from its emissions, (frames, batch, states)."""
+
+    _retained_inputs = (0,)
+
+    def __init__(self, skips: Array, start: Array, end: Array) -> None:
+        self.skips = skips
+        self.start = start
+        self.end = end
+
+    def compute(self, emissions: Array) -> Array:
+        self.total, self.arrivals = ctc.log_likelihood(emissions, self.skips, self.start, self.end)
+        return self.total
+
+    def gradients(self, wanted: Wanted, gy: Array, emissions: Array) -> Gradients:
+        return (ctc.visits(emissions, self.skips, self.end, self.arrivals, self.total, gy),)
+
+    def composed(self, emissions: Variable) -> Variable:
+        scores = as_variable(self.start)
+        wall = basic.full((len(scores), 2), -math.inf, FLOAT64, emissions.device)
+        for emission in (*separate(emissions), self.end):
+            padded = concat((wall, scores))
+            ways = stack((scores, padded[:, 1:-1], padded[:, :-2] + self.skips))
+            scores = logsumexp(ways, 0) + emission
+        return _FlatIfImpossible().apply((logsumexp(scores, 1),))[0]
+
+
+def _checked_logits(x: Sequence[Operand]) -> Variable:
+    """All frames in one array, (frames, batch, symbols)."""
+    packed, sizes = pack(_OP, "x", x, 2)
+    if len(set(sizes)) > 1:
+        raise InvalidType(
+            f"{_OP}: all frames of x must have one batch size, but they have {sizes}. "
+            "Pad the shorter inputs, and give input_length."
+        )
+    return reshape(float_input(_OP, "x", packed), (len(sizes), sizes[0], packed.shape[1]))
+
+
+def _checked_lengths(name: str, lengths: Operand, batch: int) -> Array:
+    if lengths is None:
+        return None
+    lengths = integer_input(_OP, name, lengths)
+    if lengths.shape != (batch,):
+        raise InvalidType(f"{_OP}: {name} must have shape ({batch},), but has {lengths.shape}.")
+    return lengths.array
+
+
+def connectionist_temporal_classification(
+    x: Sequence[Operand],
+    t: Operand,
+    blank_symbol: int,
+    input_length: Operand = None,
+    label_length: Operand = None,
+    reduce: str = "mean",
+) -> Variable:
+    """`-log` of the chance that the frames spell t, once repeats are merged and blanks dropped.
+
+    x lists each frame's logits, (batch, symbols), and t is (batch, labels). `input_length` and
+    `label_length`, (batch,), say how much of each counts; the rest may hold anything. `reduce` is
+    'mean', over the batch, or 'no'. An example that cannot be spelled, as when it has too few
+    frames, has infinite loss and no gradient. A label that is the blank or out of range, or a
+    length out of range, raises, or gives NaN on a GPU.
+    """
+    check_choice(_OP, "reduce", reduce, "mean", "no")
+    logits, t = _checked_logits(x), integer_input(_OP, "t", t)
+    dtype, (_, batch, symbols) = logits.dtype, logits.shape
+    if t.ndim != 2 or len(t) != batch:
+        raise InvalidType(f"{_OP}: t must have shape ({batch}, labels), but has shape {t.shape}.")
+    if not (isinstance(blank_symbol, numbers.Integral) and 0 <= blank_symbol < symbols):
+        raise InvalidType(
+            f"{_OP}: blank_symbol must be an integer from 0 to {symbols - 1}, "
+            f"but is {blank_symbol!r}."
+        )
+    durations = _checked_lengths("input_length", input_length, batch)
+    lengths = _checked_lengths("label_length", label_length, batch)
+
+    logits = cast(logits, working_dtype(dtype))
+    with device_context(_OP, (logits.array, t.array, durations, lengths)):
+        places, counts, skips, start, end = ctc.lattice(
+            logits.array, t.array, int(blank_symbol), durations, lengths
+        )
+    if durations is not None:
+        logits = Weighted().of(logits, counts)
+    scores = GetItem((places,)).of(reshape(log_softmax(logits, 2), logits.size))
+    emissions = _Emission().of(cast(scores, FLOAT64), cast(counts, FLOAT64), end)
+    losses = -ConnectionistTemporalClassification(skips, start, end).of(emissions)
+    return cast(losses if reduce == "no" else sum(losses) / max(batch, 1), dtype)
