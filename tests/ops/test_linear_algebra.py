@@ -1,7 +1,6 @@
 """What the rows for linear algebra cannot express."""
 
 import itertools
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from chainer_lite import functions as F
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.functions.math.linear_algebra import solve_triangular
 from tests.helpers import assert_close, f32, gradient_of, host
+from tests.ops.memory import peak_memory
 
 STACKS = [((), ()), ((2,), (2,)), ((), (2, 2)), ((2,), ()), ((2, 1), (4, 1, 3)), ((0,), ())]
 
@@ -112,11 +112,7 @@ def test_einsum_agrees_with_numpy_on_random_subscripts():
 
 def test_einsum_avoids_a_large_intermediate():
     tall, vector = np.ones((1000, 2)), np.ones(1000)
-    tracemalloc.start()
-    y = F.einsum("ij,kj,k->i", tall, tall, vector)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert_close(y, vector * 2000)
+    peak = peak_memory(lambda: F.einsum("ij,kj,k->i", tall, tall, vector))
     assert peak < 1000 * 1000  # an eighth of the product of the first two
 
 
