@@ -52,6 +52,7 @@ from chainer_lite.functions.array.selecting import (
 from chainer_lite.functions.array.sequences import pad_sequence, transpose_sequence
 from chainer_lite.functions.array.strided import as_strided
 from chainer_lite.functions.array.transfer import copy
+from chainer_lite.functions.connection.bilinear import bilinear
 from chainer_lite.functions.connection.convolution import (
     convolution_1d,
     convolution_2d,
@@ -69,6 +70,7 @@ from chainer_lite.functions.connection.deconvolution import (
 from chainer_lite.functions.connection.deformable_convolution import (
     deformable_convolution_2d_sampler,
 )
+from chainer_lite.functions.connection.dropconnect import simplified_dropconnect
 from chainer_lite.functions.connection.embed_id import embed_id
 from chainer_lite.functions.connection.linear import linear
 from chainer_lite.functions.connection.patches import im2col, local_convolution_2d
@@ -145,6 +147,22 @@ from chainer_lite.functions.normalization.batch_normalization import (
     batch_normalization,
     fixed_batch_normalization,
 )
+from chainer_lite.functions.normalization.batch_renormalization import (
+    batch_renormalization,
+    fixed_batch_renormalization,
+)
+from chainer_lite.functions.normalization.decorrelated_batch_normalization import (
+    decorrelated_batch_normalization,
+    fixed_decorrelated_batch_normalization,
+)
+from chainer_lite.functions.normalization.group_normalization import (
+    group_normalization,
+    layer_normalization,
+)
+from chainer_lite.functions.normalization.l2_normalization import batch_l2_norm_squared, normalize
+from chainer_lite.functions.normalization.local_response_normalization import (
+    local_response_normalization,
+)
 from chainer_lite.functions.pooling.average_pooling import (
     average_pooling_1d,
     average_pooling_2d,
@@ -207,9 +225,12 @@ __all__ = [
     "average_pooling_nd",
     "batch_det",
     "batch_inv",
+    "batch_l2_norm_squared",
     "batch_matmul",
     "batch_normalization",
+    "batch_renormalization",
     "bias",
+    "bilinear",
     "binary_accuracy",
     "broadcast",
     "broadcast_to",
@@ -236,6 +257,7 @@ __all__ = [
     "deconvolution_2d",
     "deconvolution_3d",
     "deconvolution_nd",
+    "decorrelated_batch_normalization",
     "deformable_convolution_2d_sampler",
     "depth2space",
     "depthwise_convolution_2d",
@@ -260,6 +282,8 @@ __all__ = [
     "fft",
     "fix",
     "fixed_batch_normalization",
+    "fixed_batch_renormalization",
+    "fixed_decorrelated_batch_normalization",
     "flatten",
     "flip",
     "fliplr",
@@ -269,6 +293,7 @@ __all__ = [
     "forget",
     "gaussian",
     "get_item",
+    "group_normalization",
     "gumbel_softmax",
     "hard_sigmoid",
     "hstack",
@@ -276,11 +301,13 @@ __all__ = [
     "ifft",
     "im2col",
     "inv",
+    "layer_normalization",
     "leaky_relu",
     "lgamma",
     "linear",
     "linear_interpolate",
     "local_convolution_2d",
+    "local_response_normalization",
     "log",
     "log1p",
     "log2",
@@ -309,6 +336,7 @@ __all__ = [
     "n_step_rnn",
     "ndtr",
     "ndtri",
+    "normalize",
     "pad",
     "pad_sequence",
     "permutate",
@@ -340,6 +368,7 @@ __all__ = [
     "sigmoid",
     "sigmoid_cross_entropy",
     "sign",
+    "simplified_dropconnect",
     "sin",
     "sinh",
     "slstm",

@@ -77,3 +77,22 @@ def normalize_gradients(
     scale, tilt = gamma.reshape(mean.shape) * inverse_std, ggamma * inverse_std / count
     (gx,) = _input_gradient.evaluate((gy, x, mean, scale, gbeta / count, tilt))
     return gx, ggamma.reshape(gamma.shape), gbeta.reshape(gamma.shape)
+
+
+@formula
+def _corrections(
+    mean: Term, var: Term, target_mean: Term, target_var: Term, *, eps: Term, rmax: Term, dmax: Term
+) -> tuple[Term, Term]:
+    target_std = m.sqrt(target_var + eps)
+    scale, shift = m.sqrt(var + eps) / target_std, (mean - target_mean) / target_std
+    return m.minimum(m.maximum(scale, 1 / rmax), rmax), m.minimum(m.maximum(shift, -dmax), dmax)
+
+
+@kernel
+def corrections(
+    batch: tuple[Array, ...], running: tuple[Array, ...], eps_and_limits: tuple[float, ...]
+) -> tuple[Array, ...]:
+    """Batch renormalization's scale and shift, shaped like the running mean and variance."""
+    shape, dtype = running[0].shape, batch[0].dtype
+    arrays = tuple([array.reshape(shape).astype(dtype, copy=False) for array in batch + running])
+    return _corrections.evaluate(arrays, eps_and_limits)

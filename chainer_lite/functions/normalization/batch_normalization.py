@@ -34,17 +34,24 @@ def _normalized(x: Variable, eps: float, axes: Shape, *parameters: Variable) -> 
 
 
 class BatchNormalization(FusedOp):
-    """Its gamma and beta have the working dtype of x."""
+    """Its gamma and beta have the working dtype. `statistics` are those of x, if known."""
 
     _retained_inputs = (0, 1, 2)
 
-    def __init__(self, eps: float, axes: Shape) -> None:
+    def __init__(self, eps: float, axes: Shape, statistics: tuple[Array, ...] = ()) -> None:
         self.eps = eps
         self.axes = axes
+        self.statistics = statistics
 
     def compute(self, x: Array, gamma: Array, beta: Array) -> Array:
-        self.mean, self.var = normalization.statistics(x, self.axes)
+        self.mean, self.var = self.statistics or normalization.statistics(x, self.axes)
         return normalization.normalize(x, gamma, beta, self.mean, self.var, self.eps)
+
+    def update_averages(self, x: Variable, decay: float, mean: Array, var: Array) -> None:
+        """Move the running arrays towards the statistics of x, to which this op was applied."""
+        if count := math.prod([x.shape[axis] for axis in self.axes]):
+            update_average(mean, self.mean, decay)
+            update_average(var, self.var, decay, count / max(count - 1, 1))
 
     def gradients(self, wanted: Wanted, gy: Array, x: Array, gamma: Array, _: Array) -> Gradients:
         return normalization.normalize_gradients(
@@ -60,7 +67,22 @@ class BatchNormalization(FusedOp):
         return _normalized(x, self.eps, self.axes, gamma, beta, mean, var)
 
 
-def _batch_axes(op: str, x: Variable, axis: Any, **parameters: Any) -> Shape:
+def running_arrays(op: str, **pair: Any) -> dict[str, Array]:
+    """Two running averages by name, or nothing if both are None."""
+    if all(value is None for value in pair.values()):
+        return {}
+    arrays = {name: as_array(value) for name, value in pair.items()}
+    if not all(is_array(array) and is_float(array.dtype) for array in arrays.values()):
+        raise InvalidType(f"{op}: {' and '.join(pair)} must both be float arrays, or None.")
+    return arrays
+
+
+def update_average(running: Array, value: Array, decay: float, adjustment: float = 1) -> None:
+    operands = (running, basic.reshape(value, running.shape))
+    normalization.moving_average.update(operands, (float(decay), float(1 - decay) * adjustment))
+
+
+def batch_axes(op: str, x: Variable, axis: Any, **parameters: Any) -> Shape:
     """The axes to take statistics over. Each parameter must have the shape of the others."""
     if axis is None:
         axis = (0, *range(parameters["gamma"].ndim + 1, x.ndim))
@@ -98,14 +120,9 @@ def batch_normalization(
         float_input(op, "gamma", gamma),
         float_input(op, "beta", beta),
     )
-    running = {"running_mean": as_array(running_mean), "running_var": as_array(running_var)}
-    if running_mean is None and running_var is None:
-        running = {}
-    elif not all(is_array(array) and is_float(array.dtype) for array in running.values()):
-        raise InvalidType(f"{op}: running_mean and running_var must both be float arrays, or None.")
-    axes = _batch_axes(op, x, axis, gamma=gamma, beta=beta, **running)
-    count = math.prod([x.shape[axis] for axis in axes])
-    if count == 1:
+    running = running_arrays(op, running_mean=running_mean, running_var=running_var)
+    axes = batch_axes(op, x, axis, gamma=gamma, beta=beta, **running)
+    if math.prod([x.shape[axis] for axis in axes]) == 1:
         warnings.warn(
             f"{op}: each statistic is taken over one value (x: {x.shape}), so the result is just "
             "beta. For inference, use `using_config('train', False)`.",
@@ -116,14 +133,15 @@ def batch_normalization(
     node = BatchNormalization(float(eps), axes)
     with device_context(op, (x.array, *running.values())):
         (y,) = node.apply((x, cast(gamma, wide), cast(beta, wide)))
-        if running and count:
-            weights = (1 - decay, (1 - decay) * count / max(count - 1, 1))
-            for array, value, weight in zip(
-                running.values(), (node.mean, node.var), weights, strict=True
-            ):
-                operands = (array, basic.reshape(value, array.shape))
-                normalization.moving_average.update(operands, (float(decay), float(weight)))
+        if running:
+            node.update_averages(x, decay, *running.values())
     return y
+
+
+def with_fixed_statistics(op: str, x: Operand, eps: float, axis: Any, **given: Operand) -> Variable:
+    x = float_input(op, "x", x)
+    parameters = {name: float_input(op, name, value) for name, value in given.items()}
+    return _normalized(x, eps, batch_axes(op, x, axis, **parameters), *parameters.values())
 
 
 def fixed_batch_normalization(
@@ -137,7 +155,4 @@ def fixed_batch_normalization(
 ) -> Variable:
     """`batch_normalization` with given statistics, for inference. All five inputs get gradients."""
     op = "fixed_batch_normalization"
-    x = float_input(op, "x", x)
-    given = {"gamma": gamma, "beta": beta, "mean": mean, "var": var}
-    parameters = {name: float_input(op, name, value) for name, value in given.items()}
-    return _normalized(x, eps, _batch_axes(op, x, axis, **parameters), *parameters.values())
+    return with_fixed_statistics(op, x, eps, axis, gamma=gamma, beta=beta, mean=mean, var=var)

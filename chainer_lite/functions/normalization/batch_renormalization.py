@@ -1,0 +1,68 @@
+"""Batch renormalization (Ioffe 2017)."""
+
+from __future__ import annotations
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.core.checks import float_input
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.guarded import device_context
+from chainer_lite.core.ops.shaping import cast
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.normalization.batch_normalization import (
+    BatchNormalization,
+    batch_axes,
+    running_arrays,
+    with_fixed_statistics,
+)
+from chainer_lite.kernels import normalization
+
+
+def batch_renormalization(
+    x: Operand,
+    gamma: Operand,
+    beta: Operand,
+    rmax: float,
+    dmax: float,
+    eps: float = 2e-5,
+    running_mean: Array = None,
+    running_var: Array = None,
+    decay: float = 0.9,
+    update_statistics: bool = False,
+) -> Variable:
+    """`batch_normalization`, corrected towards what the running statistics would give.
+
+    The standardized x is scaled by at most `rmax` either way, and shifted by at most `dmax`. These
+    corrections pass no gradient. Both running arrays are required, and change only if
+    `update_statistics` is true.
+    """
+    op = "batch_renormalization"
+    x = float_input(op, "x", x)
+    gamma, beta = float_input(op, "gamma", gamma), float_input(op, "beta", beta)
+    if running_mean is None or running_var is None:
+        raise InvalidType(f"{op}: running_mean and running_var are required.")
+    if not (rmax >= 1 and dmax >= 0):
+        raise InvalidType(
+            f"{op}: it needs rmax >= 1 and dmax >= 0, but they are {rmax} and {dmax}."
+        )
+    running = running_arrays(op, running_mean=running_mean, running_var=running_var)
+    axes = batch_axes(op, x, None, gamma=gamma, beta=beta, **running)
+
+    gamma, beta = (cast(parameter, working_dtype(x.dtype)) for parameter in (gamma, beta))
+    with device_context(op, (x.array, gamma.array, beta.array, *running.values())):
+        statistics = normalization.statistics(x.array, axes)
+        limits = (float(eps), float(rmax), float(dmax))
+        scale, shift = normalization.corrections(statistics, tuple(running.values()), limits)
+        node = BatchNormalization(float(eps), axes, statistics)
+        (y,) = node.apply((x, gamma * scale, beta + gamma * shift))
+        if update_statistics:
+            node.update_averages(x, decay, *running.values())
+    return y
+
+
+def fixed_batch_renormalization(
+    x: Operand, gamma: Operand, beta: Operand, mean: Operand, var: Operand, eps: float = 2e-5
+) -> Variable:
+    """The same as `fixed_batch_normalization`: given statistics need no correction."""
+    op = "fixed_batch_renormalization"
+    return with_fixed_statistics(op, x, eps, None, gamma=gamma, beta=beta, mean=mean, var=var)

@@ -1,0 +1,131 @@
+"""Decorrelated batch normalization (Huang et al. 2018)."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import FLOAT64, working_dtype
+from chainer_lite.core.checks import float_input
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.guarded import device_context
+from chainer_lite.core.op import Gradients, Op, Wanted
+from chainer_lite.core.ops.arithmetic import Add, Neg
+from chainer_lite.core.ops.averaging import average
+from chainer_lite.core.ops.products import MatMul, matmul
+from chainer_lite.core.ops.shaping import Copy, cast, reshape, transpose
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.normalization.batch_normalization import running_arrays, update_average
+from chainer_lite.functions.normalization.channels import channels_per_group
+from chainer_lite.kernels import whitening
+
+
+class InverseRoot(Op):
+    """`(a + eps I) ** -0.5`. Unlike the eigenvectors, it is smooth where eigenvalues are equal."""
+
+    _retained_outputs = (0,)
+
+    def __init__(self, eps: float) -> None:
+        self.eps = eps
+
+    def compute(self, a: Array) -> Array:
+        p, self.spectrum = whitening.inverse_root(a, self.eps)
+        return p
+
+    def gradients(self, wanted: Wanted, gp: Operand, p: Operand) -> Gradients:
+        inverse = MatMul().of(p, p)
+        ginverse = SolveLyapunov(self.spectrum).of(p, gp)
+        return (Neg().of(MatMul().of(MatMul().of(inverse, ginverse), inverse)),)
+
+
+class SolveLyapunov(Op):
+    """The x for which `p @ x + x @ p` is b. The spectrum is that of p."""
+
+    _retained_inputs = _retained_outputs = (0,)
+
+    def __init__(self, spectrum: whitening.Spectrum) -> None:
+        self.spectrum = spectrum
+
+    def compute(self, p: Array, b: Array) -> Array:
+        return whitening.solve_lyapunov(self.spectrum, b)
+
+    def gradients(self, wanted: Wanted, gx: Operand, p: Operand, x: Operand) -> Gradients:
+        gb = SolveLyapunov(self.spectrum).of(p, gx)
+        return Neg().of(Add().of(MatMul(transb=True).of(gb, x), MatMul(transa=True).of(x, gb))), gb
+
+
+def _check_statistics(op: str, x: Variable, groups: int, **statistics: Any) -> None:
+    """They are a mean and a projection, or nothing."""
+    size = channels_per_group(op, x, groups)
+    shapes = ((groups, size), (groups, size, size))
+    for (name, given), shape in zip(statistics.items(), shapes, strict=False):
+        if given.shape != shape:
+            raise InvalidType(
+                f"{op}: {name} must have shape {shape} "
+                f"(x: {x.shape}, groups: {groups}, {name}: {given.shape})."
+            )
+
+
+def _by_group(x: Variable, groups: int) -> Variable:
+    """x as (groups, channels of a group, samples), in the working dtype."""
+    batch, channels, *size = x.shape
+    swapped = transpose(cast(x, working_dtype(x.dtype)), (1, 0, *range(2, x.ndim)))
+    return reshape(swapped, (groups, channels // groups, batch * math.prod(size)))
+
+
+def _like(x: Variable, by_group: Variable) -> Variable:
+    batch, channels, *size = x.shape
+    swapped = reshape(by_group, (channels, batch, *size))
+    return cast(transpose(swapped, (1, 0, *range(2, x.ndim))), x.dtype)
+
+
+def decorrelated_batch_normalization(
+    x: Operand,
+    *,
+    groups: int = 16,
+    eps: float = 2e-5,
+    running_mean: Array = None,
+    running_projection: Array = None,
+    decay: float = 0.9,
+) -> Variable:
+    """Whiten each group of adjacent channels of x, (batch, channels, ...), over all other axes.
+
+    The centered group is multiplied by its projection, `(covariance + eps I) ** -0.5`. The running
+    arrays, (groups, n) and (groups, n, n) for n channels in a group, keep `decay` of their value
+    and take the rest from this batch, in place. The projection that they take is scaled by
+    `m / (m - 1)` for m samples. An empty batch leaves them alone.
+    """
+    op = "decorrelated_batch_normalization"
+    x = float_input(op, "x", x)
+    running = running_arrays(op, running_mean=running_mean, running_projection=running_projection)
+    _check_statistics(op, x, groups, **running)
+    if x.size == 0:
+        return Copy().apply((x,))[0]
+
+    samples = _by_group(x, groups)
+    count = samples.shape[2]
+    mean = average(samples, 2, keepdims=True)
+    centered = samples - mean
+    # The matrices are small, and their derivative holds the fourth power of the projection.
+    covariance = cast(matmul(centered, centered, transb=True), FLOAT64) / count
+    projection = cast(InverseRoot(float(eps)).apply((covariance,))[0], samples.dtype)
+    if running:
+        with device_context(op, (x.array, *running.values())):
+            update_average(running["running_mean"], mean.array, decay)
+            adjustment = count / max(count - 1, 1)
+            update_average(running["running_projection"], projection.array, decay, adjustment)
+    return _like(x, matmul(projection, centered))
+
+
+def fixed_decorrelated_batch_normalization(
+    x: Operand, mean: Operand, projection: Operand, groups: int = 16
+) -> Variable:
+    """`decorrelated_batch_normalization` with given statistics. All three inputs get gradients."""
+    op = "fixed_decorrelated_batch_normalization"
+    x, mean = float_input(op, "x", x), float_input(op, "mean", mean)
+    projection = float_input(op, "projection", projection)
+    _check_statistics(op, x, groups, mean=mean, projection=projection)
+    samples = _by_group(x, groups)
+    centered = samples - reshape(cast(mean, samples.dtype), (*mean.shape, 1))
+    return _like(x, matmul(cast(projection, samples.dtype), centered))

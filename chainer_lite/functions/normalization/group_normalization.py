@@ -1,0 +1,82 @@
+"""Layer normalization (Ba et al. 2016) and group normalization (Wu and He 2018)."""
+
+from __future__ import annotations
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.core.checks import check_ndim, float_input
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.op import FusedOp, Gradients, Wanted
+from chainer_lite.core.ops.averaging import average
+from chainer_lite.core.ops.shaping import cast, reshape
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.normalization.channels import channels_per_group
+from chainer_lite.kernels import group_normalization as kernels
+
+
+class GroupNormalization(FusedOp):
+    """Its gamma and beta have the working dtype of x."""
+
+    _retained_inputs = (0, 1, 2)
+
+    def __init__(self, groups: int, eps: float) -> None:
+        self.groups = groups
+        self.eps = eps
+
+    def compute(self, x: Array, gamma: Array, beta: Array) -> Array:
+        y, self.mean, self.inverse_std = kernels.normalize(x, gamma, beta, self.groups, self.eps)
+        return y
+
+    def gradients(self, wanted: Wanted, gy: Array, x: Array, gamma: Array, _: Array) -> Gradients:
+        return kernels.gradients(gy, x, gamma, self.mean, self.inverse_std, self.groups)
+
+    def composed(self, x: Variable, gamma: Variable, beta: Variable) -> Variable:
+        if x.size == 0:
+            return x * 1
+        rows = reshape(cast(x, gamma.dtype), (len(x), self.groups, -1))
+        centered = rows - average(rows, 2, keepdims=True)
+        standard = centered * (average(centered**2, 2, keepdims=True) + self.eps) ** -0.5
+        by_channel = (-1,) + (1,) * (x.ndim - 2)
+        y = reshape(standard, x.shape) * reshape(gamma, by_channel) + reshape(beta, by_channel)
+        return cast(y, x.dtype)
+
+
+class LayerNormalization(GroupNormalization):
+    """One group, of a matrix."""
+
+
+def _channel_parameter(op: str, name: str, value: Operand, x: Variable) -> Variable:
+    parameter = float_input(op, name, value)
+    if parameter.shape != x.shape[1:2]:
+        raise InvalidType(
+            f"{op}: {name} must have shape {x.shape[1:2]} "
+            f"(x: {x.shape}, {name}: {parameter.shape})."
+        )
+    wide = working_dtype(x.dtype)
+    return parameter if parameter.dtype == wide else cast(parameter, wide)
+
+
+def group_normalization(
+    x: Operand, groups: int, gamma: Operand, beta: Operand, eps: float = 1e-5
+) -> Variable:
+    """Standardize each group of adjacent channels in each example, then scale and shift it.
+
+    x is (batch, channels, ...), and gamma and beta are (channels,). `eps` is added to the variance.
+    """
+    op = "group_normalization"
+    x = float_input(op, "x", x)
+    channels_per_group(op, x, groups)
+    gamma, beta = _channel_parameter(op, "gamma", gamma, x), _channel_parameter(op, "beta", beta, x)
+    return GroupNormalization(int(groups), float(eps)).apply((x, gamma, beta))[0]
+
+
+def layer_normalization(x: Operand, gamma: Operand, beta: Operand, eps: float = 1e-5) -> Variable:
+    """Standardize each row of x, then scale and shift it.
+
+    x is (batch, units), and gamma and beta are (units,). `eps` is added to the variance.
+    """
+    op = "layer_normalization"
+    x = float_input(op, "x", x)
+    check_ndim(op, "x", x, 2, "(batch, units)")
+    gamma, beta = _channel_parameter(op, "gamma", gamma, x), _channel_parameter(op, "beta", beta, x)
+    return LayerNormalization(1, float(eps)).apply((x, gamma, beta))[0]

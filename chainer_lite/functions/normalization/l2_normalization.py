@@ -1,0 +1,89 @@
+"""Euclidean norms, and dividing by them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.core.checks import as_axes, float_input
+from chainer_lite.core.elementwise import Elementwise
+from chainer_lite.core.op import FusedOp, Gradients, Op, Wanted
+from chainer_lite.core.ops.arithmetic import Mul
+from chainer_lite.core.ops.shaping import Reshape, cast
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.normalization.channels import check_channels
+from chainer_lite.kernels import norms
+from chainer_lite.kernels.formulas import Term
+
+
+class _Direction(Elementwise):
+    value = staticmethod(norms.direction)
+
+
+class Norm(Op):
+    """Its input has a working dtype."""
+
+    _retained_inputs = _retained_outputs = (0,)
+
+    def __init__(self, axes: Shape) -> None:
+        self.axes = axes
+
+    def compute(self, x: Array) -> Array:
+        return norms.norm(x, self.axes)
+
+    def gradients(self, wanted: Wanted, gy: Operand, x: Operand, y: Operand) -> Gradients:
+        return (Mul().of(_Direction().of(x, y), gy),)
+
+
+class NormalizeL2(FusedOp):
+    _retained_inputs = (0,)
+
+    def __init__(self, eps: float, axes: Shape) -> None:
+        self.eps = eps
+        self.axes = axes
+
+    def compute(self, x: Array) -> Array:
+        y, self.norm = norms.normalize(x, self.axes, self.eps)
+        return y
+
+    def gradients(self, wanted: Wanted, gy: Array, x: Array) -> Gradients:
+        return (norms.normalize_gradient(gy, x, self.norm, self.axes, self.eps),)
+
+    def composed(self, x: Variable) -> Variable:
+        wide = cast(x, working_dtype(x.dtype))
+        return cast(wide / (Norm(self.axes).apply((wide,))[0] + self.eps), x.dtype)
+
+
+def normalize(x: Operand, eps: float = 1e-5, axis: Any = 1) -> Variable:
+    """`x / (norm + eps)`, with the Euclidean norm taken over an axis or a tuple of axes.
+
+    The squares of x may overflow or underflow. At a zero vector the derivative is `1 / eps`.
+    """
+    x = float_input("normalize", "x", x)
+    axes = tuple(sorted(as_axes("normalize", axis, x.ndim)))
+    return NormalizeL2(float(eps), axes).apply((x,))[0]
+
+
+class _TwiceProduct(Elementwise):
+    @staticmethod
+    def value(x: Term, factor: Term) -> Term:
+        return x * (factor * 2)
+
+
+class BatchL2NormSquared(Op):
+    _retained_inputs = (0,)
+    makes_new_gradients = True
+
+    def compute(self, x: Array) -> Array:
+        return norms.squared_norms(x)
+
+    def gradients(self, wanted: Wanted, gy: Operand, x: Operand) -> Gradients:
+        return (_TwiceProduct().of(x, Reshape(gy.shape + (1,) * (x.ndim - 1)).of(gy)),)
+
+
+def batch_l2_norm_squared(x: Operand) -> Variable:
+    """The sum of the squares of each example: a vector, from x of shape (batch, channels, ...)."""
+    x = float_input("batch_l2_norm_squared", "x", x)
+    check_channels("batch_l2_norm_squared", x)
+    return BatchL2NormSquared().apply((x,))[0]

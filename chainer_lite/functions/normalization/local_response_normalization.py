@@ -1,0 +1,57 @@
+"""Local response normalization (Krizhevsky et al. 2012)."""
+
+from __future__ import annotations
+
+import numbers
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.core.checks import float_input
+from chainer_lite.core.elementwise import Elementwise
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.op import Gradients, Op, Wanted
+from chainer_lite.core.ops.shaping import cast
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.math.exponential import square
+from chainer_lite.functions.normalization.channels import check_channels
+from chainer_lite.kernels import norms
+from chainer_lite.kernels.formulas import Term, m
+
+
+class SumNearbyChannels(Op):
+    """It is its own adjoint."""
+
+    makes_new_gradients = True
+
+    def __init__(self, reach: int) -> None:
+        self.reach = reach
+
+    def compute(self, x: Array) -> Array:
+        return norms.sum_nearby_channels(x, self.reach)
+
+    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+        return (SumNearbyChannels(self.reach).of(gy),)
+
+
+class LocalResponseNormalization(Elementwise):
+    @staticmethod
+    def value(x: Term, squares: Term, *, k: Term, alpha: Term, exponent: Term) -> Term:
+        return x * m.constant_power(k + alpha * squares, exponent)
+
+
+def local_response_normalization(
+    x: Operand, n: int = 5, k: float = 2, alpha: float = 1e-4, beta: float = 0.75
+) -> Variable:
+    """`x / (k + alpha * s) ** beta`, where s sums the squares of channels up to `n // 2` away.
+
+    x is (batch, channels, ...). Unlike in Caffe and PyTorch, alpha is not divided by n.
+    """
+    op = "local_response_normalization"
+    x = float_input(op, "x", x)
+    check_channels(op, x)
+    if not isinstance(n, numbers.Integral) or n < 1:
+        raise InvalidType(f"{op}: n must be a positive integer, but is {n!r}.")
+    wide = cast(x, working_dtype(x.dtype))
+    (squares,) = SumNearbyChannels(int(n) // 2).apply((square(wide),))
+    node = LocalResponseNormalization(float(k), float(alpha), -float(beta))
+    return cast(node.apply((wide, squares))[0], x.dtype)
