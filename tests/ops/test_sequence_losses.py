@@ -73,6 +73,16 @@ def test_a_long_input_keeps_its_digits(dtype, device):
 
 
 @pytest.mark.gpu
+def test_ctc_does_not_depend_on_the_order_of_threads(host_gpu):
+    if not host_gpu:
+        pytest.skip("only the host GPU can reorder threads")
+    host_gpu.reverse_threads = True
+    x = np.random.standard_normal((4, 1, 3)).astype("f")
+    loss = ctc(*chainer_lite.cuda.to_gpu((x, i32([1, 2]))), 0)
+    assert_close(loss, spelling_loss(x[:, 0], [1, 2], 0))
+
+
+@pytest.mark.gpu
 def test_bad_labels_and_lengths_give_nan_on_a_gpu():
     t = i32([1], [3], [-(2**30)], [0], [1], [1], [1], [1])
     durations, lengths = i32(2, 2, 2, 2, 3, -1, 2, 2), i32(1, 1, 1, 1, 1, 1, 2, -1)
