@@ -6,10 +6,11 @@ import numpy as np
 
 from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, Shape, array_module
-from chainer_lite.backends.dtypes import widen
+from chainer_lite.backends.dtypes import widen, working_dtype
 from chainer_lite.configuration import config
-from chainer_lite.kernels.basic import add_at, copy
+from chainer_lite.kernels.basic import copy
 from chainer_lite.kernels.recording import kernel
+from chainer_lite.kernels.sparse import sparse_product
 
 
 def check_ids(op: str, noun: str, ids: Array, count: int, ignored: int | None) -> None:
@@ -55,12 +56,25 @@ def take_rows(table: Array, ids: Array, ignored: int | None) -> Array:
 
 
 class RowSparse:
-    """A matrix that is zero but for some rows, kept as pieces whose ids may repeat."""
+    """A matrix that is zero but for some rows, kept as pieces whose ids may repeat.
 
-    def __init__(self, shape: Shape, ids: Array, rows: Array, ignored: int | None) -> None:
+    A piece adds `rows[i]` to row `ids[i]`. With `sources` and `scales`, which are shaped like the
+    ids, it adds `scales[i] * rows[sources[i]]`, and those products are never stored.
+    """
+
+    def __init__(
+        self,
+        shape: Shape,
+        ids: Array,
+        rows: Array,
+        ignored: int | None,
+        sources: Array = None,
+        scales: Array = None,
+    ) -> None:
         self.shape = shape
         # Copies, because the caller may refill its buffers before anyone reads the gradient.
-        self.pieces = [(copy(ids), copy(rows), ignored)]
+        factors = None if sources is None else (copy(sources), copy(scales))
+        self.pieces = [(copy(ids), copy(rows), ignored, factors)]
 
     def dense(self) -> Array:
         return _dense(tuple(self.pieces), self.shape)
@@ -70,42 +84,40 @@ class RowSparse:
         return _merged(tuple(self.pieces), self.shape)
 
 
-_Pieces = tuple[tuple[Array, Array, int | None], ...]
+_Pieces = tuple[tuple[Array, Array, int | None, tuple[Array, Array] | None], ...]
 
 
-def _joined(pieces: _Pieces, shape: Shape) -> tuple[Array, Array]:
-    """All ids and rows. An id that is ignored or out of range becomes one past the last row."""
+def _joined(pieces: _Pieces, width: int) -> list[Array]:
+    """The scales, ids, sources and rows of one sparse product. Ignored ids become negative."""
     xp = array_module(pieces[0][1])
-    all_ids = []
-    for ids, _, ignored in pieces:
-        ids = ids.astype(np.int64).ravel()
-        unused = (ids < 0) | (ids >= shape[0]) | (ids == (-1 if ignored is None else ignored))
-        all_ids.append(xp.where(unused, shape[0], ids))
-    all_rows = [widen(rows).reshape(ids.size, shape[1]) for ids, rows, _ in pieces]
-    return xp.concatenate(all_ids), xp.concatenate(all_rows)
-
-
-def _add_rows(ids: Array, rows: Array, count: int) -> Array:
-    xp = array_module(rows)
-    total = xp.zeros((count, rows.shape[1]), rows.dtype)
-    if xp is np:  # add.at is fast only on one axis
-        width = rows.shape[1]
-        add_at(total.ravel(), (ids[:, None] * width + np.arange(width)).ravel(), rows.ravel())
-    else:
-        add_at(total, ids, rows)
-    return total
+    parts, start = [], 0
+    for ids, rows, ignored, factors in pieces:
+        ids = ids.astype(np.int64, copy=False).ravel()
+        if ignored is not None and ignored >= 0:
+            ids = xp.where(ids == ignored, -1, ids)
+        if factors is None:
+            rows = rows.reshape(len(ids), width)
+            sources = xp.arange(start, start + len(ids), dtype=np.int64)
+            scales = xp.ones(len(ids), working_dtype(rows.dtype))
+        else:
+            sources, scales = factors[0].ravel(), widen(factors[1]).ravel()
+            ids, sources = xp.where(sources < 0, -1, ids), sources + start
+        parts.append((scales, ids, sources, rows))
+        start += len(rows)
+    if len(parts) == 1:
+        return list(parts[0])
+    return [xp.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
 
 @kernel
 def _dense(pieces: _Pieces, shape: Shape) -> Array:
-    ids, rows = _joined(pieces, shape)
-    return _add_rows(ids, rows, shape[0] + 1)[:-1].astype(pieces[0][1].dtype, copy=False)
+    scales, ids, sources, rows = _joined(pieces, shape[1])
+    return sparse_product(scales, ids, sources, rows, shape[0])
 
 
 @kernel
 def _merged(pieces: _Pieces, shape: Shape) -> tuple[Array, Array]:
-    ids, rows = _joined(pieces, shape)
-    distinct, places = np.unique(ids, return_inverse=True)
-    used = distinct < shape[0]
-    totals = _add_rows(places, rows, len(distinct))
-    return distinct[used], totals[used].astype(pieces[0][1].dtype, copy=False)
+    scales, ids, sources, rows = _joined(pieces, shape[1])
+    used = ids >= 0
+    distinct, places = np.unique(ids[used], return_inverse=True)
+    return distinct, sparse_product(scales[used], places, sources[used], rows, len(distinct))

@@ -1,15 +1,20 @@
-"""Helpers for writing ops."""
+"""Helpers for writing ops, sparse matrices and a sampler."""
 
 from chainer_lite.backends.arrays import force_array, force_type
 from chainer_lite.core import type_check
+from chainer_lite.functions.math.coo_matrix import CooMatrix, to_coo
 from chainer_lite.kernels.reduction import sum_to
+from chainer_lite.kernels.walker_alias import WalkerAlias
 from chainer_lite.kernels.windows import get_conv_outsize, get_deconv_outsize
 
 __all__ = [
+    "CooMatrix",
+    "WalkerAlias",
     "force_array",
     "force_type",
     "get_conv_outsize",
     "get_deconv_outsize",
     "sum_to",
+    "to_coo",
     "type_check",
 ]
