@@ -1,0 +1,86 @@
+"""Losses of the difference between a prediction and its target."""
+
+from __future__ import annotations
+
+from chainer_lite.core.checks import check_choice
+from chainer_lite.core.elementwise import Elementwise
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.loss.totals import alike_inputs, total, widened
+from chainer_lite.kernels.formulas import Term, m
+
+
+class AbsoluteError(Elementwise):
+    @staticmethod
+    def value(x0: Term, x1: Term) -> Term:
+        return m.absolute(x0 - x1)
+
+
+class SquaredError(Elementwise):
+    @staticmethod
+    def value(x0: Term, x1: Term) -> Term:
+        return (x0 - x1) * (x0 - x1)
+
+    @staticmethod
+    def grad(gy: Term, x0: Term, x1: Term) -> tuple[Term, Term]:
+        gx0 = gy * (x0 - x1) * 2
+        return gx0, -gx0
+
+
+def absolute_error(x0: Operand, x1: Operand) -> Variable:
+    """`|x0 - x1|`, for inputs of one shape. Where they are equal the gradient is 0."""
+    return AbsoluteError().apply(alike_inputs("absolute_error", x0=x0, x1=x1))[0]
+
+
+def squared_error(x0: Operand, x1: Operand) -> Variable:
+    """`(x0 - x1) ** 2`, for inputs of one shape."""
+    return SquaredError().apply(alike_inputs("squared_error", x0=x0, x1=x1))[0]
+
+
+def mean_absolute_error(x0: Operand, x1: Operand) -> Variable:
+    """The mean of `|x0 - x1|` over all elements, or 0 if there are none."""
+    x0, x1 = alike_inputs("mean_absolute_error", x0=x0, x1=x1)
+    return total(AbsoluteError().apply(widened(x0, x1))[0], x0.dtype, x0.size)
+
+
+def mean_squared_error(x0: Operand, x1: Operand) -> Variable:
+    """The mean of `(x0 - x1) ** 2` over all elements, or 0 if there are none."""
+    x0, x1 = alike_inputs("mean_squared_error", x0=x0, x1=x1)
+    return total(SquaredError().apply(widened(x0, x1))[0], x0.dtype, x0.size)
+
+
+def _clipped(error: Term, delta: Term) -> Term:
+    return m.minimum(m.maximum(error, -delta), delta)
+
+
+class HuberLoss(Elementwise):
+    @staticmethod
+    def value(x: Term, t: Term, *, delta: Term) -> Term:
+        slope = _clipped(x - t, delta)
+        return slope * (x - t - 0.5 * slope)
+
+    @staticmethod
+    def grad(gy: Term, x: Term, t: Term, delta: Term) -> tuple[Term, Term]:
+        gx = gy * _clipped(x - t, delta)
+        return gx, -gx
+
+
+def huber_loss(
+    x: Operand, t: Operand, delta: float, reduce: str = "sum_along_second_axis"
+) -> Variable:
+    """Half the squared error up to `|x - t| = delta`, and beyond that a line of slope `delta`.
+
+    The losses are summed over axis 1, unless `reduce` is 'no'.
+    """
+    op = "huber_loss"
+    x, t = alike_inputs(op, x=x, t=t)
+    check_choice(op, "reduce", reduce, "sum_along_second_axis", "no")
+    if not delta >= 0:
+        raise InvalidType(f"{op}: delta must be at least 0, but is {delta}.")
+    if reduce == "no":
+        return HuberLoss(delta).apply((x, t))[0]
+    if x.ndim < 2:
+        raise InvalidType(
+            f"{op}: x has shape {x.shape}, so it has no second axis to sum along. Pass reduce='no'."
+        )
+    return total(HuberLoss(delta).apply(widened(x, t))[0], x.dtype, axis=1)

@@ -1,0 +1,52 @@
+"""What the small losses share: their checks, and summing without overflow in 16-bit floats."""
+
+from __future__ import annotations
+
+from chainer_lite.backends.arrays import Shape
+from chainer_lite.backends.dtypes import DType, working_dtype
+from chainer_lite.core.checks import check_same_dtype, float_input, integer_input
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.ops.averaging import Sum
+from chainer_lite.core.ops.shaping import cast
+from chainer_lite.core.variable import Operand, Variable
+
+
+def alike_inputs(op: str, **operands: Operand) -> tuple[Variable, ...]:
+    """Floats of one dtype and shape. Broadcasting (n, 1) against (n,) would hide a mistake."""
+    inputs = {name: float_input(op, name, value) for name, value in operands.items()}
+    check_same_dtype(op, **inputs)
+    if len({x.shape for x in inputs.values()}) > 1:
+        shapes = ", ".join(f"{name}: {x.shape}" for name, x in inputs.items())
+        raise InvalidType(f"{op}: the inputs must have the same shape ({shapes}).")
+    return tuple(inputs.values())
+
+
+def example_labels(op: str, name: str, value: Operand, x: Variable) -> Variable:
+    """An integer for each row of x."""
+    t = integer_input(op, name, value)
+    if t.shape != x.shape[:1]:
+        raise InvalidType(
+            f"{op}: {name} must have one label for each of the {len(x)} examples, "
+            f"but has shape {t.shape}."
+        )
+    return t
+
+
+def widened(*inputs: Variable) -> tuple[Variable, ...]:
+    dtype = working_dtype(inputs[0].dtype)
+    return inputs if dtype == inputs[0].dtype else tuple([cast(x, dtype) for x in inputs])
+
+
+class DividedSum(Sum):
+    def __init__(self, axes: Shape, count: int) -> None:
+        super().__init__(axes, keepdims=False)
+        self.count = count
+
+    def divisor(self, shape: Shape) -> int:
+        return max(self.count, 1)
+
+
+def total(losses: Variable, dtype: DType, count: int = 1, axis: int | None = None) -> Variable:
+    """The sum over one axis or all, divided by `count`, in `dtype`. The mean of nothing is 0."""
+    axes = tuple(range(losses.ndim)) if axis is None else (axis,)
+    return cast(DividedSum(axes, count).apply((losses,))[0], dtype)
