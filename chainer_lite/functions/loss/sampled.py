@@ -1,0 +1,151 @@
+"""Losses that score each example against a few rows of a large vocabulary's weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.core.checks import (
+    as_integers,
+    check_choice,
+    check_ndim,
+    check_same_dtype,
+    float_input,
+    integer_input,
+)
+from chainer_lite.core.elementwise import Elementwise
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.guarded import device_context
+from chainer_lite.core.ops.shaping import cast
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.activation.softmax import log_softmax
+from chainer_lite.functions.loss.totals import example_labels, total
+from chainer_lite.functions.math.sparse_products import EntryDots
+from chainer_lite.kernels import basic, vocabulary
+from chainer_lite.kernels.formulas import Term, m
+
+
+def scored_inputs(op: str, x: Operand, t: Operand, W: Operand) -> tuple[Variable, ...]:
+    x, W = float_input(op, "x", x), float_input(op, "W", W)
+    check_ndim(op, "x", x, 2, "(batch, size)")
+    check_ndim(op, "W", W, 2, "(vocabulary, size)")
+    if x.shape[1] != W.shape[1]:
+        raise InvalidType(
+            f"{op}: x has {x.shape[1]} features per example, but W expects {W.shape[1]} "
+            f"(x: {x.shape}, W: {W.shape})."
+        )
+    return x, example_labels(op, "t", t, x), W
+
+
+def as_sample_size(op: str, sample_size: Any) -> int:
+    (size,) = as_integers(op, "sample_size", [sample_size])
+    if size < 0:
+        raise InvalidType(f"{op}: sample_size must be at least 0, but is {size}.")
+    return size
+
+
+def _scores(x: Variable, W: Variable, examples: Array, ids: Array) -> Variable:
+    return EntryDots(examples, ids, working_dtype(x.dtype)).apply((x, W))[0]
+
+
+class _Logistic(Elementwise):
+    @staticmethod
+    def value(score: Term, sign: Term) -> Term:
+        return m.where(m.equal(sign, 0), 0, m.softplus(-sign * score))
+
+
+def logistic_losses(
+    x: Variable, W: Variable, examples: Array, ids: Array, signs: Array
+) -> Variable:
+    """`-log sigmoid(sign * x[example] @ W[id])` in the working dtype, and 0 where the sign is."""
+    return _Logistic().apply((_scores(x, W, examples, ids), signs))[0]
+
+
+def negative_sampling(
+    x: Operand,
+    t: Operand,
+    W: Operand,
+    sampler: Callable[[Shape], Array],
+    sample_size: int,
+    reduce: str = "sum",
+    *,
+    return_samples: bool = False,
+) -> Any:
+    """`-log sigmoid(x @ W[t])`, plus `-log sigmoid(-x @ W[s])` for `sample_size` drawn words s.
+
+    x is (batch, size) and W is (vocabulary, size). `sampler(shape)` draws an array of ids, as
+    `utils.WalkerAlias.sample` does. The label -1 counts for nothing, and any other out of range
+    raises, or gives NaN on a GPU. `reduce='no'` gives each example's loss. `return_samples` also
+    returns the ids, (batch, 1 + sample_size), with the labels first. The gradient of W holds only
+    the rows that were used (Mikolov et al. 2013).
+    """
+    op = "negative_sampling"
+    x, t, W = scored_inputs(op, x, t, W)
+    check_same_dtype(op, x=x, W=W)
+    check_choice(op, "reduce", reduce, "sum", "no")
+    if not callable(sampler):
+        raise InvalidType(
+            f"{op}: sampler is a {type(sampler).__name__}, but must be a function of a shape, "
+            "such as the method `sample` of a WalkerAlias."
+        )
+    with device_context(op, (x.array, t.array, W.array)):
+        samples = vocabulary.draw_samples(op, sampler, t.array, as_sample_size(op, sample_size))
+        negatives = basic.gather(samples, (slice(None), slice(1, None)))
+        examples, ids = vocabulary.sampled_entries(op, t.array, negatives, len(W))
+        signs = vocabulary.sample_signs(ids, working_dtype(x.dtype))
+    losses = logistic_losses(x, W, examples, ids, signs)
+    loss = total(losses, x.dtype, axis=1 if reduce == "no" else None)
+    return (loss, samples) if return_samples else loss
+
+
+class _Without(Elementwise):
+    @staticmethod
+    def value(score: Term, is_left_out: Term) -> Term:
+        return m.where(is_left_out > 0, -math.inf, score)
+
+
+class _BlackOutTerms(Elementwise):
+    """`1 - p` loses its digits only for the strongest negative sample: all others have p <= 1/2.
+
+    So that one's term is taken at the label, as the ratio `p / q` of the label's probabilities with
+    and without it.
+    """
+
+    @staticmethod
+    def value(log_p: Term, log_q: Term, sign: Term, is_strongest: Term) -> Term:
+        is_label, is_weaker = sign > 0, (sign < 0) & m.equal(is_strongest, 0)
+        label = m.where(is_label & (log_p > -math.inf), log_q, 0) - 2 * m.where(is_label, log_p, 0)
+        return label - m.log1p(-m.exp(m.where(is_weaker, log_p, -math.inf)))
+
+
+def black_out(
+    x: Operand, t: Operand, W: Operand, samples: Operand, reduce: str = "mean"
+) -> Variable:
+    """`-log p(t) - sum(log(1 - p(samples)))`, where p is the softmax of `x @ W.T` over those ids.
+
+    x is (batch, size), W is (vocabulary, size) and `samples` is (batch, negatives). The label -1
+    has a loss of 0, and any other id out of range raises, or gives NaN on a GPU. 'mean' divides by
+    the batch size, and 'no' gives each example's loss. The gradient of W holds only the rows that
+    were used (Ji et al. 2016).
+    """
+    op = "black_out"
+    x, t, W = scored_inputs(op, x, t, W)
+    samples = integer_input(op, "samples", samples)
+    if samples.ndim != 2 or len(samples) != len(x):
+        raise InvalidType(
+            f"{op}: samples must have shape (batch, negatives) "
+            f"(x: {x.shape}, samples: {samples.shape})."
+        )
+    check_choice(op, "reduce", reduce, "mean", "no")
+    dtype = max(W.dtype, x.dtype, key=lambda dtype: dtype.itemsize)
+    with device_context(op, (x.array, t.array, W.array, samples.array)):
+        examples, ids = vocabulary.sampled_entries(op, t.array, samples.array, len(W))
+        scores = _scores(cast(x, dtype), cast(W, dtype), examples, ids)
+        signs = vocabulary.sample_signs(ids, scores.dtype)
+        strongest = vocabulary.strongest_negative(scores.array)
+    log_p, log_q = log_softmax(scores), log_softmax(_Without().of(scores, strongest))
+    (terms,) = _BlackOutTerms().apply((log_p, log_q, signs, strongest))
+    return total(terms, dtype, axis=1) if reduce == "no" else total(terms, dtype, len(x))

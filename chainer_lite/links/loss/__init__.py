@@ -1,0 +1,1 @@
+"""Losses with parameters, for large vocabularies."""

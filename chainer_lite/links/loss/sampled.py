@@ -1,0 +1,88 @@
+"""Output layers that tell the right word from a few drawn at random."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, is_array
+from chainer_lite.backends.resident import DeviceResidentsVisitor
+from chainer_lite.core.link import Link
+from chainer_lite.core.parameter import Parameter
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.loss.sampled import (
+    as_sample_size,
+    black_out,
+    negative_sampling,
+    scored_inputs,
+)
+from chainer_lite.initializers.fixed import Zero
+from chainer_lite.kernels.walker_alias import WalkerAlias, as_weights
+
+
+class _SampledLoss(Link):
+    """W, which is (vocabulary, in_size) and starts at zero, and a sampler that moves with it."""
+
+    def __init__(
+        self, in_size: int, counts: Any, sample_size: int, power: float, dtype: Any
+    ) -> None:
+        super().__init__()
+        op = type(self).__name__
+        counts = as_weights(op, "counts", counts)
+        with np.errstate(divide="ignore", over="ignore"):
+            self.sampler = WalkerAlias(as_weights(op, "(counts ** power)", counts**power))
+        self.sample_size = as_sample_size(op, sample_size)
+        with self.init_scope():
+            self.W = Parameter(Zero(dtype), (len(counts), in_size))
+
+    def device_resident_accept(self, visitor: DeviceResidentsVisitor) -> None:
+        super().device_resident_accept(visitor)
+        self.sampler.device_resident_accept(visitor)
+
+    def _copy_children(self) -> None:
+        self.sampler = copy.copy(self.sampler)  # or moving the copy would move the original's
+
+
+class NegativeSampling(_SampledLoss):
+    """`functions.negative_sampling`, with word i drawn in proportion to `counts[i] ** power`.
+
+    W is (len(counts), in_size) and starts at zero.
+    """
+
+    def __init__(
+        self, in_size: int, counts: Any, sample_size: int, power: float = 0.75, dtype: Any = None
+    ) -> None:
+        super().__init__(in_size, counts, sample_size, power, dtype)
+
+    def forward(
+        self, x: Operand, t: Operand, reduce: str = "sum", *, return_samples: bool = False
+    ) -> Any:
+        sampler, size = self.sampler.sample, self.sample_size
+        return negative_sampling(x, t, self.W, sampler, size, reduce, return_samples=return_samples)
+
+
+class BlackOut(_SampledLoss):
+    """The mean of `functions.black_out`, with word i drawn in proportion to `counts[i]`.
+
+    W is (len(counts), in_size) and starts at zero. If `sample_data` is set to an array of
+    (batch, negatives), it is used in place of drawn samples.
+    """
+
+    sample_data: Array = None
+
+    def __init__(self, in_size: int, counts: Any, sample_size: int) -> None:
+        super().__init__(in_size, counts, sample_size, 1, None)
+
+    def device_resident_accept(self, visitor: DeviceResidentsVisitor) -> None:
+        super().device_resident_accept(visitor)
+        if is_array(self.sample_data):
+            self.sample_data = visitor.visit_array(self.sample_data)
+
+    def forward(self, x: Operand, t: Operand) -> Variable:
+        x, t, W = scored_inputs("black_out", x, t, self.W)
+        samples = self.sample_data
+        if samples is None:
+            samples = self.sampler.sample((len(x), self.sample_size))
+        return black_out(x, t, W, samples)
