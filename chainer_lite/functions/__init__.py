@@ -83,8 +83,28 @@ from chainer_lite.functions.evaluation.classification_summary import (
     recall,
 )
 from chainer_lite.functions.evaluation.r2_score import r2_score
+from chainer_lite.functions.loss.covariance import cross_covariance, decov
 from chainer_lite.functions.loss.crf1d import argmax_crf1d, crf1d
 from chainer_lite.functions.loss.ctc import connectionist_temporal_classification
+from chainer_lite.functions.loss.likelihoods import (
+    bernoulli_nll,
+    gaussian_kl_divergence,
+    gaussian_nll,
+)
+from chainer_lite.functions.loss.margins import (
+    contrastive,
+    discriminative_margin_based_clustering_loss,
+    hinge,
+    triplet,
+)
+from chainer_lite.functions.loss.regression import (
+    absolute_error,
+    huber_loss,
+    mean_absolute_error,
+    mean_squared_error,
+    squared_error,
+)
+from chainer_lite.functions.loss.sampled import black_out, negative_sampling
 from chainer_lite.functions.loss.sigmoid_cross_entropy import sigmoid_cross_entropy
 from chainer_lite.functions.loss.softmax_cross_entropy import softmax_cross_entropy
 from chainer_lite.functions.math.arithmetic import (
@@ -127,6 +147,7 @@ from chainer_lite.functions.math.gamma import digamma, lgamma, polygamma, zeta
 from chainer_lite.functions.math.linear_algebra import batch_inv, cholesky, inv
 from chainer_lite.functions.math.logsumexp import logsumexp
 from chainer_lite.functions.math.rounding import ceil, fix, floor, sign
+from chainer_lite.functions.math.sparse_products import sparse_matmul
 from chainer_lite.functions.math.subscripts import separate
 from chainer_lite.functions.math.trigonometric import (
     arccos,
@@ -207,6 +228,7 @@ from chainer_lite.functions.sampling.spatial_transformer import (
 
 __all__ = [
     "absolute",
+    "absolute_error",
     "accuracy",
     "add",
     "arccos",
@@ -229,9 +251,11 @@ __all__ = [
     "batch_matmul",
     "batch_normalization",
     "batch_renormalization",
+    "bernoulli_nll",
     "bias",
     "bilinear",
     "binary_accuracy",
+    "black_out",
     "broadcast",
     "broadcast_to",
     "cast",
@@ -242,6 +266,7 @@ __all__ = [
     "clipped_relu",
     "concat",
     "connectionist_temporal_classification",
+    "contrastive",
     "convolution_1d",
     "convolution_2d",
     "convolution_3d",
@@ -251,6 +276,7 @@ __all__ = [
     "cosh",
     "crelu",
     "crf1d",
+    "cross_covariance",
     "cumprod",
     "cumsum",
     "deconvolution_1d",
@@ -258,6 +284,7 @@ __all__ = [
     "deconvolution_3d",
     "deconvolution_nd",
     "decorrelated_batch_normalization",
+    "decov",
     "deformable_convolution_2d_sampler",
     "depth2space",
     "depthwise_convolution_2d",
@@ -265,6 +292,7 @@ __all__ = [
     "diagonal",
     "digamma",
     "dilated_convolution_2d",
+    "discriminative_margin_based_clustering_loss",
     "dropout",
     "dstack",
     "einsum",
@@ -292,11 +320,15 @@ __all__ = [
     "fmod",
     "forget",
     "gaussian",
+    "gaussian_kl_divergence",
+    "gaussian_nll",
     "get_item",
     "group_normalization",
     "gumbel_softmax",
     "hard_sigmoid",
+    "hinge",
     "hstack",
+    "huber_loss",
     "identity",
     "ifft",
     "im2col",
@@ -325,6 +357,8 @@ __all__ = [
     "maximum",
     "maxout",
     "mean",
+    "mean_absolute_error",
+    "mean_squared_error",
     "min",
     "minimum",
     "moveaxis",
@@ -336,6 +370,7 @@ __all__ = [
     "n_step_rnn",
     "ndtr",
     "ndtri",
+    "negative_sampling",
     "normalize",
     "pad",
     "pad_sequence",
@@ -376,6 +411,7 @@ __all__ = [
     "softmax_cross_entropy",
     "softplus",
     "space2depth",
+    "sparse_matmul",
     "spatial_pyramid_pooling_2d",
     "spatial_transformer_grid",
     "spatial_transformer_sampler",
@@ -383,6 +419,7 @@ __all__ = [
     "sqrt",
     "square",
     "squared_difference",
+    "squared_error",
     "squeeze",
     "stack",
     "sum",
@@ -396,6 +433,7 @@ __all__ = [
     "transpose",
     "transpose_sequence",
     "tree_lstm",
+    "triplet",
     "unpooling_1d",
     "unpooling_2d",
     "unpooling_3d",

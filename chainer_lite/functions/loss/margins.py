@@ -22,9 +22,10 @@ from chainer_lite.core.ops.shaping import cast, reshape
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.activation.pointwise import relu
 from chainer_lite.functions.array.axes import expand_dims
-from chainer_lite.functions.loss.regression import SquaredError
 from chainer_lite.functions.loss.totals import alike_inputs, example_labels, total, widened
+from chainer_lite.functions.math.arithmetic import SquaredDifference
 from chainer_lite.functions.math.exponential import square
+from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels import loss_masks
 from chainer_lite.kernels.formulas import Term, m
 
@@ -33,9 +34,11 @@ def _batch_mean(losses: Variable, x: Variable, reduce: str) -> Variable:
     return cast(losses, x.dtype) if reduce == "no" else total(losses, x.dtype, len(x))
 
 
-def _check_margin(op: str, margin: float) -> None:
+def _as_margin(op: str, margin: float) -> float:
+    margin = as_number(op, "margin", margin)
     if not margin > 0:
         raise InvalidType(f"{op}: margin must be positive, but is {margin}.")
+    return margin
 
 
 class Hinge(Elementwise):
@@ -92,11 +95,11 @@ def contrastive(
     x0, x1 = alike_inputs(op, x0=x0, x1=x1)
     check_ndim(op, "x0", x0, 2, "(batch, size)")
     y = example_labels(op, "y", y, x0)
-    _check_margin(op, margin)
+    margin = _as_margin(op, margin)
     check_choice(op, "reduce", reduce, "mean", "no")
     with device_context(op, (x0.array, x1.array, y.array)):
         is_similar = loss_masks.binary_labels(op, y.array, working_dtype(x0.dtype))
-    squared = sum(SquaredError().apply(widened(x0, x1))[0], 1)
+    squared = sum(SquaredDifference().apply(widened(x0, x1))[0], 1)
     return _batch_mean(Contrastive(margin).apply((squared, is_similar))[0], x0, reduce)
 
 
@@ -119,7 +122,7 @@ def triplet(
     inputs = alike_inputs(op, anchor=anchor, positive=positive, negative=negative)
     if inputs[0].ndim < 2:
         check_ndim(op, "anchor", inputs[0], 2, "(batch, size, ...)")
-    _check_margin(op, margin)
+    margin = _as_margin(op, margin)
     check_choice(op, "reduce", reduce, "mean", "no")
     losses = relu(sum(Triplet().apply(widened(*inputs))[0], 1) + margin)
     return _batch_mean(losses, inputs[0], reduce)

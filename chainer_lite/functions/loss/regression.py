@@ -7,6 +7,8 @@ from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.loss.totals import alike_inputs, total, widened
+from chainer_lite.functions.math.arithmetic import SquaredDifference
+from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels.formulas import Term, m
 
 
@@ -16,17 +18,6 @@ class AbsoluteError(Elementwise):
         return m.absolute(x0 - x1)
 
 
-class SquaredError(Elementwise):
-    @staticmethod
-    def value(x0: Term, x1: Term) -> Term:
-        return (x0 - x1) * (x0 - x1)
-
-    @staticmethod
-    def grad(gy: Term, x0: Term, x1: Term) -> tuple[Term, Term]:
-        gx0 = gy * (x0 - x1) * 2
-        return gx0, -gx0
-
-
 def absolute_error(x0: Operand, x1: Operand) -> Variable:
     """`|x0 - x1|`, for inputs of one shape. Where they are equal the gradient is 0."""
     return AbsoluteError().apply(alike_inputs("absolute_error", x0=x0, x1=x1))[0]
@@ -34,7 +25,7 @@ def absolute_error(x0: Operand, x1: Operand) -> Variable:
 
 def squared_error(x0: Operand, x1: Operand) -> Variable:
     """`(x0 - x1) ** 2`, for inputs of one shape."""
-    return SquaredError().apply(alike_inputs("squared_error", x0=x0, x1=x1))[0]
+    return SquaredDifference().apply(alike_inputs("squared_error", x0=x0, x1=x1))[0]
 
 
 def mean_absolute_error(x0: Operand, x1: Operand) -> Variable:
@@ -46,7 +37,7 @@ def mean_absolute_error(x0: Operand, x1: Operand) -> Variable:
 def mean_squared_error(x0: Operand, x1: Operand) -> Variable:
     """The mean of `(x0 - x1) ** 2` over all elements, or 0 if there are none."""
     x0, x1 = alike_inputs("mean_squared_error", x0=x0, x1=x1)
-    return total(SquaredError().apply(widened(x0, x1))[0], x0.dtype, x0.size)
+    return total(SquaredDifference().apply(widened(x0, x1))[0], x0.dtype, x0.size)
 
 
 def _clipped(error: Term, delta: Term) -> Term:
@@ -75,6 +66,7 @@ def huber_loss(
     op = "huber_loss"
     x, t = alike_inputs(op, x=x, t=t)
     check_choice(op, "reduce", reduce, "sum_along_second_axis", "no")
+    delta = as_number(op, "delta", delta)
     if not delta >= 0:
         raise InvalidType(f"{op}: delta must be at least 0, but is {delta}.")
     if reduce == "no":

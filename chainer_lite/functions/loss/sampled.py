@@ -22,6 +22,7 @@ from chainer_lite.core.guarded import device_context
 from chainer_lite.core.ops.shaping import cast
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.activation.softmax import log_softmax
+from chainer_lite.functions.loss.sigmoid_cross_entropy import SigmoidCrossEntropy
 from chainer_lite.functions.loss.totals import example_labels, total
 from chainer_lite.functions.math.sparse_products import EntryDots
 from chainer_lite.kernels import basic, vocabulary
@@ -51,17 +52,11 @@ def _scores(x: Variable, W: Variable, examples: Array, ids: Array) -> Variable:
     return EntryDots(examples, ids, working_dtype(x.dtype)).apply((x, W))[0]
 
 
-class _Logistic(Elementwise):
-    @staticmethod
-    def value(score: Term, sign: Term) -> Term:
-        return m.where(m.equal(sign, 0), 0, m.softplus(-sign * score))
-
-
 def logistic_losses(
     x: Variable, W: Variable, examples: Array, ids: Array, signs: Array
 ) -> Variable:
-    """`-log sigmoid(sign * x[example] @ W[id])` in the working dtype, and 0 where the sign is."""
-    return _Logistic().apply((_scores(x, W, examples, ids), signs))[0]
+    """`-log sigmoid(sign * x[example] @ W[id])` in the working dtype, or 0 for a sign of 0."""
+    return SigmoidCrossEntropy().apply((_scores(x, W, examples, ids), signs))[0]
 
 
 def negative_sampling(

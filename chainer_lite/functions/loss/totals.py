@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from chainer_lite.backends.arrays import Shape
 from chainer_lite.backends.dtypes import DType, working_dtype
-from chainer_lite.core.checks import check_same_dtype, float_input, integer_input
+from chainer_lite.core.checks import check_same_dtype, integer_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.averaging import Sum
 from chainer_lite.core.ops.shaping import cast
 from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.operands import matching_inputs
 
 
 def alike_inputs(op: str, **operands: Operand) -> tuple[Variable, ...]:
     """Floats of one dtype and shape. Broadcasting (n, 1) against (n,) would hide a mistake."""
-    inputs = {name: float_input(op, name, value) for name, value in operands.items()}
-    check_same_dtype(op, **inputs)
-    if len({x.shape for x in inputs.values()}) > 1:
-        shapes = ", ".join(f"{name}: {x.shape}" for name, x in inputs.items())
-        raise InvalidType(f"{op}: the inputs must have the same shape ({shapes}).")
-    return tuple(inputs.values())
+    inputs = matching_inputs(op, **operands)
+    check_same_dtype(op, **dict(zip(operands, inputs, strict=True)))
+    return inputs
 
 
 def example_labels(op: str, name: str, value: Operand, x: Variable) -> Variable:

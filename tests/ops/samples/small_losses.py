@@ -227,6 +227,7 @@ ROWS = [
     ),
     refusal("x1 is int64, but must be a float", "mean_squared_error", uniform(2), LABELS),
     refusal("delta must be at least 0", "huber_loss", MATRIX, MATRIX, delta=-1),
+    refusal("delta must be a number", "huber_loss", MATRIX, MATRIX, MATRIX),
     refusal("x has shape .* no second axis", "huber_loss", uniform(2), uniform(2), delta=1),
     refusal("reduce must be", "huber_loss", MATRIX, MATRIX, delta=1, reduce="sum"),
     refusal("norm must be", "hinge", MATRIX, LABELS, error=NotImplementedError, norm="L3"),
