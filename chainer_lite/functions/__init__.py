@@ -39,7 +39,15 @@ from chainer_lite.functions.array.axes import (
 )
 from chainer_lite.functions.array.blocks import depth2space, space2depth
 from chainer_lite.functions.array.forget import forget
-from chainer_lite.functions.array.joining import concat, dstack, hstack, split_axis, stack, vstack
+from chainer_lite.functions.array.joining import (
+    concat,
+    dstack,
+    hstack,
+    separate,
+    split_axis,
+    stack,
+    vstack,
+)
 from chainer_lite.functions.array.padding import pad
 from chainer_lite.functions.array.repeating import broadcast, repeat, tile
 from chainer_lite.functions.array.selecting import (
@@ -148,7 +156,6 @@ from chainer_lite.functions.math.linear_algebra import batch_inv, cholesky, inv
 from chainer_lite.functions.math.logsumexp import logsumexp
 from chainer_lite.functions.math.rounding import ceil, fix, floor, sign
 from chainer_lite.functions.math.sparse_products import sparse_matmul
-from chainer_lite.functions.math.subscripts import separate
 from chainer_lite.functions.math.trigonometric import (
     arccos,
     arcsin,

@@ -150,13 +150,10 @@ def dstack(xs: Iterable[Operand]) -> Variable:
     )
 
 
-def _separate(x: Operand, axis: int = 0) -> tuple[Variable, ...]:
+def separate(x: Operand, axis: int = 0) -> tuple[Variable, ...]:
     """The inverse of `stack`: a view for each position along `axis`, without that axis."""
     x = any_input("separate", "x", x)
     return Separate(as_axis("separate", axis, x.ndim)).apply((x,))
-
-
-separate = _separate
 
 
 def _split_bounds(indices_or_sections: Any, length: int) -> Shape:

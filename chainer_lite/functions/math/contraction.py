@@ -121,7 +121,7 @@ def einsum(*operands: Any) -> Variable:
     The notation is NumPy's, but nothing broadcasts: axes with one label have one length, and '...'
     is the same axes wherever it stands. Operands are multiplied in an order that saves memory.
     """
-    text, arrays = subscripts.separate(operands)
+    text, arrays = subscripts.text_and_operands(operands)
     xs = [float_input("einsum", f"operand {index}", x) for index, x in enumerate(arrays)]
     return contract(xs, *subscripts.parse(text, tuple([x.shape for x in xs])))
 

@@ -18,7 +18,7 @@ _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 
 
-def separate(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+def text_and_operands(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
     """Return the subscripts as a string, and the operands, from either form of the call."""
     if len(arguments) < 2:
         raise InvalidType("einsum: it needs subscripts and at least one operand.")

@@ -27,6 +27,16 @@ def split(case, shape, where, axis, used=slice(None), **options):
     )
 
 
+def separate(case, shape, axis, used=slice(None)):
+    return Sample(
+        "separate",
+        lambda F, x: F.separate(x, axis)[used],
+        lambda x: list(np.moveaxis(x, axis, 0))[used],
+        (uniform(*shape),),
+        case,
+    )
+
+
 MIXED_RANKS = "join inputs with different numbers of axes"
 
 ROWS = [
@@ -62,6 +72,10 @@ ROWS = [
         (uniform(3),),
         "bare",
     ),
+    separate("rows", (3, 2), 0),
+    separate("last", (2, 2, 3), -1),
+    separate("scalars", (3,), 0),
+    separate("some_unused", (2, 3), 1, used=slice(1, 2)),
     Refusal(
         "may differ only along axis 1",
         lambda F, a, b: F.concat([a, b]),
@@ -76,6 +90,7 @@ ROWS = [
     Refusal("stack: the shapes must be equal", lambda F, x: F.stack([x, x.T]), (uniform(2, 3),)),
     Refusal("stack: axis 2 is out of range", lambda F, x: F.stack([x], 2), (uniform(2),)),
     Refusal("vstack: the shapes may differ", lambda F, x: F.vstack([x, x.T]), (uniform(2, 3),)),
+    Refusal("separate: axis 0 is out of range", lambda F, x: F.separate(x), (uniform(),)),
     Refusal("length 5 has no 2 equal sections", lambda F, x: F.split_axis(x, 2, 0), (uniform(5),)),
     Refusal("has no 0 equal sections", lambda F, x: F.split_axis(x, 0, 0), (uniform(5),)),
     Refusal("do not fit an axis of length 5", lambda F, x: F.split_axis(x, [6], 0), (uniform(5),)),
