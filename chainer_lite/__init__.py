@@ -10,7 +10,9 @@ from chainer_lite import (
     gradient_check,
     initializers,
     links,
+    optimizer_hooks,
     optimizers,
+    serializers,
     utils,
 )
 from chainer_lite import backends as backend
@@ -105,10 +107,12 @@ __all__ = [
     "links",
     "mixed16",
     "no_backprop_mode",
+    "optimizer_hooks",
     "optimizers",
     "print_runtime_info",
     "report",
     "report_scope",
+    "serializers",
     "set_debug",
     "testing",
     "using_config",

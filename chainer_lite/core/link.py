@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
@@ -22,6 +23,7 @@ from chainer_lite.core.hooks import (
     delete_local_hook,
 )
 from chainer_lite.core.parameter import Parameter
+from chainer_lite.core.serializer import if_load_fails
 from chainer_lite.initializers.base import generate_array
 from chainer_lite.initializers.fixed import NaN, as_initializer, with_dtype
 
@@ -336,6 +338,7 @@ class Link(DeviceResident):
             if param.array is None and stored is not None:
                 dtype = getattr(param.initializer, "dtype", None)
                 initializer = as_initializer(stored, NaN())
+                if_load_fails(serializer, functools.partial(setattr, param, "array", None))
                 param.array = generate_array(
                     initializer, stored.shape, param.xp, dtype, param.device
                 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Self
 
 
@@ -27,5 +28,21 @@ class Serializer(AbstractSerializer):
 class Deserializer(AbstractSerializer):
     """The base class of serializers that load."""
 
+    _undo_steps: list[Callable[[], object]] | None = None  # a list during a load that can be undone
+
     def load(self, obj: Any) -> None:
         obj.serialize(self)
+
+
+def optional(serializer: AbstractSerializer, key: str, value: Any) -> Any:
+    """Like `serializer(key, value)`, for a key that older files lack. Then `value` stays."""
+    try:
+        return serializer(key, value)
+    except KeyError:
+        return value
+
+
+def if_load_fails(serializer: AbstractSerializer, undo: Callable[[], object]) -> None:
+    """Register how to undo a change that loading the old values again would not undo."""
+    if isinstance(serializer, Deserializer) and serializer._undo_steps is not None:
+        serializer._undo_steps.append(undo)

@@ -1,18 +1,60 @@
 """Optimizers, and the base classes for new ones."""
 
-from chainer_lite.optimizers.adam import Adam
+from chainer_lite.optimizers.adagrad import AdaDelta, AdaDeltaRule, AdaGrad, AdaGradRule
+from chainer_lite.optimizers.adam import Adam, AdamRule
+from chainer_lite.optimizers.adam_variants import AdaBound, AdamW, AMSBound, AMSGrad
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, HyperparameterProxy
+from chainer_lite.optimizers.momentum import (
+    CorrectedMomentumSGD,
+    CorrectedMomentumSGDRule,
+    MomentumSGD,
+    MomentumSGDRule,
+    NesterovAG,
+    NesterovAGRule,
+)
+from chainer_lite.optimizers.msvag import MSVAG, MSVAGRule
 from chainer_lite.optimizers.optimizer import GradientMethod, Optimizer
-from chainer_lite.optimizers.sgd import SGD, MomentumSGD
+from chainer_lite.optimizers.rmsprop import (
+    SMORMS3,
+    RMSprop,
+    RMSpropGraves,
+    RMSpropGravesRule,
+    RMSpropRule,
+    SMORMS3Rule,
+)
+from chainer_lite.optimizers.sgd import SGD, SGDRule
 from chainer_lite.optimizers.update_rule import UpdateRule
 
 __all__ = [
+    "MSVAG",
     "SGD",
+    "SMORMS3",
+    "AMSBound",
+    "AMSGrad",
+    "AdaBound",
+    "AdaDelta",
+    "AdaDeltaRule",
+    "AdaGrad",
+    "AdaGradRule",
     "Adam",
+    "AdamRule",
+    "AdamW",
+    "CorrectedMomentumSGD",
+    "CorrectedMomentumSGDRule",
     "GradientMethod",
     "Hyperparameter",
     "HyperparameterProxy",
+    "MSVAGRule",
     "MomentumSGD",
+    "MomentumSGDRule",
+    "NesterovAG",
+    "NesterovAGRule",
     "Optimizer",
+    "RMSprop",
+    "RMSpropGraves",
+    "RMSpropGravesRule",
+    "RMSpropRule",
+    "SGDRule",
+    "SMORMS3Rule",
     "UpdateRule",
 ]

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from chainer_lite.core.link import Link
 from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.serializer import AbstractSerializer
+from chainer_lite.core.serializer import AbstractSerializer, optional
 from chainer_lite.core.variable import Variable
 from chainer_lite.optimizers.hook_table import Hook, HookTable
 from chainer_lite.optimizers.hyperparameter import Hyperparameter
@@ -91,13 +91,16 @@ class Optimizer:
             hook(self)
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        """Save or load the counters and each parameter's state, but not the parameters."""
+        """Save or load the counters, a dynamic loss scale and each rule's state. Not the link."""
         self._check_set_up()
         self.t = serializer("t", self.t)
         self.epoch = serializer("epoch", self.epoch)
         for path, param in self.target.namedparams():
             if param.update_rule is not None:
-                param.update_rule.serialize(serializer[path])
+                param.update_rule._serialize_for(param, serializer[path], path.lstrip("/"))
+        if self._scale_growth is not None:
+            self._loss_scale = optional(serializer, "_loss_scale", self._loss_scale)
+            self._ever_overflowed = optional(serializer, "_ever_overflowed", self._ever_overflowed)
 
     def loss_scaling(self, interval: int = 1000, scale: float | None = None) -> None:
         """Scale the loss in `update(lossfun)`, so that small 16-bit gradients survive.

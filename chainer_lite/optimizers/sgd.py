@@ -1,4 +1,4 @@
-"""Stochastic gradient descent, plain and with momentum."""
+"""Plain stochastic gradient descent."""
 
 from __future__ import annotations
 
@@ -55,41 +55,3 @@ class SGD(GradientMethod):
 
     def create_update_rule(self) -> SGDRule:
         return SGDRule(self.hyperparam)
-
-
-@formula
-def _momentum_sgd(
-    param: Term, v: Term, grad: Term, *, lr: Term, momentum: Term
-) -> tuple[Term, ...]:
-    v = momentum * v - lr * grad
-    return param + v, v
-
-
-class MomentumSGDRule(FormulaRule):
-    """The update rule of `MomentumSGD`. Its state is the velocity `v`."""
-
-    _formula = _momentum_sgd
-    _defaults = hyperparameter(lr=0.01, momentum=0.9)
-
-    def __init__(
-        self,
-        parent_hyperparam: Hyperparameter | None = None,
-        lr: float | None = None,
-        momentum: float | None = None,
-    ) -> None:
-        super().__init__(parent_hyperparam, lr=lr, momentum=momentum)
-
-
-class MomentumSGD(GradientMethod):
-    """`v = momentum * v - lr * grad`, then `param += v`."""
-
-    lr = HyperparameterProxy("lr")
-    momentum = HyperparameterProxy("momentum")
-
-    def __init__(self, lr: float = 0.01, momentum: float = 0.9) -> None:
-        super().__init__()
-        self.lr = lr
-        self.momentum = momentum
-
-    def create_update_rule(self) -> MomentumSGDRule:
-        return MomentumSGDRule(self.hyperparam)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, array_module, is_array
+from chainer_lite.backends.arrays import Array, Shape, array_module, is_array
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.core.ops.arithmetic import DivConstant
-from chainer_lite.core.serializer import AbstractSerializer, Deserializer
+from chainer_lite.core.serializer import AbstractSerializer, Deserializer, if_load_fails, optional
 from chainer_lite.core.variable import Variable
 from chainer_lite.kernels import basic
 from chainer_lite.kernels.recording import kernel
@@ -47,6 +48,8 @@ class UpdateRule:
         self._hooks = HookTable()
         self._use_fp32_update = False
         self._master: Array = None
+        self._state_is_from_file = False  # and no step has been taken since
+        self._may_lack_state = False
 
     @property
     def state(self) -> Any:
@@ -84,6 +87,8 @@ class UpdateRule:
         if self._state is None:
             self._state = {}
             self.init_state(param)
+        elif self._state_is_from_file:
+            self._fit_loaded_state(param)
         for name, value in self._state.items():
             if type(value) is not np.ndarray or type(param.array) is not np.ndarray:
                 self._state[name] = param.device.send(value) if is_array(value) else value
@@ -92,6 +97,15 @@ class UpdateRule:
         self.update_core(param)
         for hook in self._hooks.at("post"):
             hook(self, param)
+
+    def _fit_loaded_state(self, param: Variable) -> None:
+        """Give the state the dtypes that it would have if this rule had made it."""
+        for name, fresh in self._trial_state(param.shape, param.dtype).items():
+            if is_array(fresh) and is_array(self.state.get(name)):
+                self.state[name] = self.state[name].astype(fresh.dtype, copy=False)
+            elif isinstance(fresh, int | float) and is_array(self.state.get(name)):
+                self.state[name] = self.state[name].item()
+        self._state_is_from_file = False
 
     def _needs_true_scale(self, param: Variable) -> bool:
         return self._use_fp32_update or param._loss_scale is not None
@@ -133,26 +147,54 @@ class UpdateRule:
         raise NotImplementedError(f"{type(self).__name__} does not define update_core_gpu.")
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        """Save or load the step count and the state."""
+        """Save or load the step count, the state, and any float32 copy of the parameter."""
         self.t = serializer("t", self.t)
-        if self._state is not None:
-            self._state = {key: serializer(key, value) for key, value in self._state.items()}
-        elif isinstance(serializer, Deserializer):
-            try:
-                state = {key: serializer(key, None) for key in self._state_keys()}
-            except KeyError:
-                if self.enabled and self.t:
-                    raise
-                return
-            if all(value is not None for value in state.values()):
-                self._state = state
+        if isinstance(serializer, Deserializer):
+            if_load_fails(serializer, functools.partial(vars(self).update, vars(self).copy()))
+            self._load_state(serializer)
+            if self._use_fp32_update:
+                self._master = optional(serializer, "_fp32_param", self._master)
+        else:
+            for key, value in (self._state or {}).items():
+                serializer(key, value)
+            if self._master is not None:
+                serializer("_fp32_param", self._master)
 
-    def _state_keys(self) -> list[str]:
+    def _serialize_for(self, param: Variable, serializer: AbstractSerializer, path: str) -> None:
+        """`serialize`, with the checks that need the parameter."""
+        self._may_lack_state = param.array is None
+        self.serialize(serializer)
+        if self._state_is_from_file and param.array is not None:
+            for key, fresh in self._trial_state(param.shape, param.dtype).items():
+                if (shape := np.shape(self.state.get(key))) != np.shape(fresh):
+                    raise ValueError(
+                        f"The optimizer's {path}/{key} has shape {shape} in the file, "
+                        f"but {np.shape(fresh)} is needed."
+                    )
+
+    def _load_state(self, serializer: Deserializer) -> None:
+        """A file has all of the state, or none if the parameter had never been updated."""
+        is_new = self._state is None
+        current = self._state or dict.fromkeys(self._trial_state((1,), np.float32))
+        loaded, errors = {}, []
+        for key, value in current.items():
+            try:
+                loaded[key] = serializer(key, value)
+            except KeyError as error:
+                errors.append(error)
+        if errors and (loaded or (self.t and self.enabled and not self._may_lack_state)):
+            raise errors[0]
+        if errors or (is_new and any(value is None for value in loaded.values())):
+            self._state, self._state_is_from_file = None, False
+        elif loaded:
+            self._state, self._state_is_from_file = loaded, is_new or self._state_is_from_file
+
+    def _trial_state(self, shape: Shape, dtype: Any) -> dict[str, Any]:
         """What `init_state` would store, found by trying it on a stand-in."""
         trial = copy.copy(self)
         trial._state = {}
-        trial.init_state(Variable(np.zeros(1, np.float32), grad=np.zeros(1, np.float32)))
-        return list(trial._state)
+        trial.init_state(Variable(np.zeros(shape, dtype), grad=np.zeros(shape, dtype)))
+        return trial._state
 
 
 def _replace_array(param: Variable, array: Array) -> None:

@@ -5,7 +5,7 @@ import chainer_lite
 from chainer_lite import Sequential, optimizers
 from chainer_lite import functions as F
 from chainer_lite import links as L
-from chainer_lite.optimizers.sgd import MomentumSGDRule
+from chainer_lite.optimizers import MomentumSGDRule
 from tests.helpers import assert_close, copy_state, f32, host, i32, link_of
 
 

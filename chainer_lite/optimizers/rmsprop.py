@@ -1,0 +1,167 @@
+"""RMSprop and its descendants."""
+
+from __future__ import annotations
+
+from chainer_lite.core.variable import Variable
+from chainer_lite.kernels.formulas import Term, formula
+from chainer_lite.kernels.formulas import m as maths
+from chainer_lite.optimizers.formula_rule import FormulaRule
+from chainer_lite.optimizers.hyperparameter import (
+    Hyperparameter,
+    HyperparameterProxy,
+    hyperparameter,
+)
+from chainer_lite.optimizers.optimizer import GradientMethod
+
+
+@formula
+def _rmsprop(
+    param: Term, ms: Term, grad: Term, *, lr: Term, alpha: Term, inner_eps: Term, outer_eps: Term
+) -> tuple[Term, ...]:
+    ms = alpha * ms + (1 - alpha) * grad * grad
+    return param - lr * grad / (maths.sqrt(ms + inner_eps) + outer_eps), ms
+
+
+class RMSpropRule(FormulaRule):
+    """The update rule of `RMSprop`. Its state is the mean square `ms`."""
+
+    _formula = _rmsprop
+    _defaults = hyperparameter(lr=0.01, alpha=0.99, eps=1e-08, eps_inside_sqrt=False)
+
+    def __init__(
+        self,
+        parent_hyperparam: Hyperparameter | None = None,
+        lr: float | None = None,
+        alpha: float | None = None,
+        eps: float | None = None,
+        eps_inside_sqrt: bool | None = None,
+    ) -> None:
+        super().__init__(
+            parent_hyperparam, lr=lr, alpha=alpha, eps=eps, eps_inside_sqrt=eps_inside_sqrt
+        )
+
+    def _scalars(self) -> list[float]:
+        hp = self.hyperparam
+        return [hp.lr, hp.alpha, *((hp.eps, 0) if hp.eps_inside_sqrt else (0, hp.eps))]
+
+
+class RMSprop(GradientMethod):
+    """Divides each step by the root of a running mean of the squared gradient."""
+
+    lr = HyperparameterProxy("lr")
+    alpha = HyperparameterProxy("alpha")
+    eps = HyperparameterProxy("eps")
+    eps_inside_sqrt = HyperparameterProxy("eps_inside_sqrt")
+
+    def __init__(
+        self,
+        lr: float = 0.01,
+        alpha: float = 0.99,
+        eps: float = 1e-08,
+        eps_inside_sqrt: bool = False,
+    ) -> None:
+        super().__init__()
+        self.lr, self.alpha, self.eps, self.eps_inside_sqrt = lr, alpha, eps, eps_inside_sqrt
+
+    def create_update_rule(self) -> RMSpropRule:
+        return RMSpropRule(self.hyperparam)
+
+
+@formula
+def _rmsprop_graves(
+    param: Term,
+    n: Term,
+    g: Term,
+    delta: Term,
+    grad: Term,
+    *,
+    lr: Term,
+    alpha: Term,
+    momentum: Term,
+    eps: Term,
+) -> tuple[Term, ...]:
+    n = alpha * n + (1 - alpha) * grad * grad
+    g = alpha * g + (1 - alpha) * grad
+    variance = maths.maximum(n - g * g, 0)  # rounding can make it negative
+    delta = momentum * delta - lr * grad / maths.sqrt(variance + eps)
+    return param + delta, n, g, delta
+
+
+class RMSpropGravesRule(FormulaRule):
+    """The update rule of `RMSpropGraves`. Its state is the moments `n` and `g`, and `delta`."""
+
+    _formula = _rmsprop_graves
+    _defaults = hyperparameter(lr=0.0001, alpha=0.95, momentum=0.9, eps=0.0001)
+
+    def __init__(
+        self,
+        parent_hyperparam: Hyperparameter | None = None,
+        lr: float | None = None,
+        alpha: float | None = None,
+        momentum: float | None = None,
+        eps: float | None = None,
+    ) -> None:
+        super().__init__(parent_hyperparam, lr=lr, alpha=alpha, momentum=momentum, eps=eps)
+
+
+class RMSpropGraves(GradientMethod):
+    """RMSprop by the gradient's variance, with momentum (Graves 2013)."""
+
+    lr = HyperparameterProxy("lr")
+    alpha = HyperparameterProxy("alpha")
+    momentum = HyperparameterProxy("momentum")
+    eps = HyperparameterProxy("eps")
+
+    def __init__(
+        self, lr: float = 0.0001, alpha: float = 0.95, momentum: float = 0.9, eps: float = 0.0001
+    ) -> None:
+        super().__init__()
+        self.lr, self.alpha, self.momentum, self.eps = lr, alpha, momentum, eps
+
+    def create_update_rule(self) -> RMSpropGravesRule:
+        return RMSpropGravesRule(self.hyperparam)
+
+
+@formula
+def _smorms3(
+    param: Term, mem: Term, g: Term, g2: Term, grad: Term, *, lr: Term, eps: Term
+) -> tuple[Term, ...]:
+    rate = 1 / (mem + 1)
+    g = (1 - rate) * g + rate * grad
+    g2 = (1 - rate) * g2 + rate * grad * grad
+    steadiness = g * g / (g2 + eps)
+    step = grad * maths.minimum(steadiness, lr) / (maths.sqrt(g2) + eps)
+    return param - step, 1 + mem * (1 - steadiness), g, g2
+
+
+class SMORMS3Rule(FormulaRule):
+    """The update rule of `SMORMS3`. Its state is the memory `mem` and the moments `g` and `g2`."""
+
+    _formula = _smorms3
+    _defaults = hyperparameter(lr=0.001, eps=1e-16)
+
+    def __init__(
+        self,
+        parent_hyperparam: Hyperparameter | None = None,
+        lr: float | None = None,
+        eps: float | None = None,
+    ) -> None:
+        super().__init__(parent_hyperparam, lr=lr, eps=eps)
+
+    def init_state(self, param: Variable) -> None:
+        super().init_state(param)
+        self.state["mem"].fill(1)
+
+
+class SMORMS3(GradientMethod):
+    """RMSprop whose memory shortens, and whose step grows, as gradients agree (Funk 2015)."""
+
+    lr = HyperparameterProxy("lr")
+    eps = HyperparameterProxy("eps")
+
+    def __init__(self, lr: float = 0.001, eps: float = 1e-16) -> None:
+        super().__init__()
+        self.lr, self.eps = lr, eps
+
+    def create_update_rule(self) -> SMORMS3Rule:
+        return SMORMS3Rule(self.hyperparam)

@@ -1,0 +1,114 @@
+"""Reading and writing npz archives, without pickle and without trusting their headers."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import pickletools
+import re
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.serializers.values import (
+    FORMAT_VERSION,
+    as_bfloat16,
+    check_version,
+    is_bfloat16,
+    is_none,
+)
+
+# Chainer expects None as a pickled array. This pickle of `numpy.array(None)` suits any NumPy.
+_PICKLED_NONE = b"cnumpy\narray\n(NtR."
+# How NumPy's own pickle of that array ends: with its elements, the list [None].
+_NUMPYS_NONE = ["EMPTY_LIST", "NONE", "APPEND", "TUPLE", "BUILD", "STOP"]
+_BFLOAT16 = b"bfloat16"
+_CHUNK_BYTES = 1 << 24
+_SIGNS_OF_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+    *(ValueError, TypeError, SyntaxError, tokenize.TokenError, OverflowError),
+)
+
+
+def write_archive(file: IO[bytes], arrays: Mapping[str, Array], compression: bool) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.comment = f"chainer_lite format {FORMAT_VERSION}".encode()
+        for key, array in arrays.items():
+            info = zipfile.ZipInfo(f"{key}.npy")
+            info.compress_type = zipfile.ZIP_DEFLATED if compression else zipfile.ZIP_STORED
+            if is_bfloat16(array):
+                info.comment, array = _BFLOAT16, array.astype(np.float32)
+            with archive.open(info, "w", force_zip64=True) as entry:
+                if is_none(array):
+                    npy.write_array_header_1_0(entry, npy.header_data_from_array_1_0(array))
+                    entry.write(_PICKLED_NONE)
+                else:
+                    npy.write_array(entry, array, allow_pickle=False)
+
+
+@contextlib.contextmanager
+def _reading(place: str) -> Iterator[None]:
+    try:
+        yield
+    except _SIGNS_OF_DAMAGE as error:
+        raise ValueError(f"Cannot load {place}: {error or 'it ends too early'}") from error
+
+
+def open_zip(file: IO[bytes], source: str) -> zipfile.ZipFile:
+    with _reading(f"{source}, which is damaged or is no npz file"):
+        return zipfile.ZipFile(file)
+
+
+class Archive(Mapping[str, Array]):
+    """The arrays of an open npz file. Each is read, and its checksum tested, when asked for."""
+
+    def __init__(self, archive: zipfile.ZipFile, source: str) -> None:
+        if match := re.fullmatch(rb"chainer_lite format (\d+)", archive.comment):
+            check_version(int(match[1]), source)
+        self._archive, self._source = archive, source
+        self._infos = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._infos)
+
+    def __len__(self) -> int:
+        return len(self._infos)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._infos
+
+    def __getitem__(self, key: str) -> Array:
+        info = self._infos[key]
+        with _reading(f"{key!r} in {self._source}"), self._archive.open(info) as entry:
+            array = _read_array(entry, info.file_size)
+        return as_bfloat16(array) if info.comment == _BFLOAT16 else array
+
+
+def _read_array(entry: IO[bytes], entry_bytes: int) -> Array:
+    is_first_version = npy.read_magic(entry) == (1, 0)
+    read_header: Any = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    shape, is_fortran, dtype = read_header(entry)
+    if dtype.hasobject:
+        if shape == () and _is_pickled_none(entry.read(4096)):
+            return np.array(None)
+        raise ValueError("it holds pickled objects, which could run any code.")
+    claimed, present = math.prod(shape) * dtype.itemsize, entry_bytes - entry.tell()
+    if claimed != present:
+        raise ValueError(f"its header claims {claimed} bytes of data, but there are {present}.")
+    data = bytearray()  # it grows with what is really there, whatever the archive claims
+    while chunk := entry.read(_CHUNK_BYTES):
+        data += chunk
+    return np.ndarray(shape, dtype, data, order="F" if is_fortran else "C")
+
+
+def _is_pickled_none(data: bytes) -> bool:
+    """This only lists the pickle's instructions. It runs none."""
+    names = [opcode.name for opcode, _, _ in pickletools.genops(data)]
+    names = [name for name in names if not name.endswith(("PUT", "MEMOIZE"))]
+    return data == _PICKLED_NONE or names[-len(_NUMPYS_NONE) :] == _NUMPYS_NONE

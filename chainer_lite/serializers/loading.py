@@ -1,0 +1,116 @@
+"""Loading all of a file or nothing of it."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, is_array, to_host
+from chainer_lite.backends.devices import copyto
+from chainer_lite.core.serializer import Deserializer, Serializer
+from chainer_lite.core.variable import as_array
+from chainer_lite.serializers.values import from_stored, join
+
+
+class MissingKey(KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would put the whole sentence in quotes
+
+
+class _Nested:
+    """A serializer whose parts are copies of it with a longer path."""
+
+    path = ""
+
+    def __getitem__(self, key: str) -> Self:
+        part = copy.copy(self)
+        part.path = join(self.path, key) + "/"
+        return part
+
+
+class _Backup(_Nested, Serializer):
+    def __init__(self) -> None:
+        self.values: dict[str, tuple[Any, Array]] = {}
+
+    def __call__(self, key: str, value: Any) -> Any:
+        array = as_array(value)
+        contents = np.array(to_host(array)) if is_array(array) else None
+        self.values[join(self.path, key)] = (value, contents)
+        return value
+
+
+class _Restore(_Nested, Deserializer):
+    def __init__(self, backup: _Backup) -> None:
+        self._values = backup.values
+
+    def __call__(self, key: str, value: Any) -> Any:
+        old, contents = self._values.get(join(self.path, key), (value, None))
+        if contents is not None and getattr(getattr(old, "flags", None), "writeable", True):
+            copyto(as_array(old), contents)
+        return old
+
+
+class FileDeserializer(_Nested, Deserializer):
+    """Loads from a mapping of paths to arrays. `source` names it in messages."""
+
+    def __init__(
+        self,
+        entries: Mapping[str, Array],
+        source: str,
+        path: str,
+        strict: bool,
+        is_ignored: Callable[[str], bool] = lambda key: False,
+    ) -> None:
+        self.path, self.strict = path, strict
+        self._entries, self._source, self._is_ignored = entries, source, is_ignored
+        self._used: set[str] = set()
+
+    def __call__(self, key: str, value: Any) -> Any:
+        key = join(self.path, key)
+        if self._is_ignored(key):
+            return value
+        if key not in self._entries:
+            if self.strict:
+                raise MissingKey(f"{self._source} has no key {key!r}.{self._hint(key)}")
+            return value
+        self._used.add(key)
+        return from_stored(f"{key!r} in {self._source}", np.asarray(self._entries[key]), value)
+
+    def _hint(self, key: str) -> str:
+        longer = next((other for other in self._entries if other.endswith(f"/{key}")), None)
+        return "" if longer is None else f" It has {longer!r}: is a `path` missing?"
+
+    def load(self, obj: Any) -> None:
+        """Load into `obj`. If anything goes wrong, `obj` is put back as it was."""
+        backup = _Backup()
+        backup.save(obj)
+        self._undo_steps = []
+        try:
+            obj.serialize(self)
+            if self.strict:
+                self._warn_of_unused_keys()  # it raises where warnings are errors
+        except BaseException as error:
+            for undo in reversed(self._undo_steps):
+                undo()
+            _Restore(backup).load(obj)
+            if self._source not in str(error):
+                error.add_note(f"Nothing was loaded from {self._source}.")
+            raise
+        finally:
+            self._undo_steps = None
+
+    def _warn_of_unused_keys(self) -> None:
+        prefix = f"{self.path.strip('/')}/".lstrip("/")
+        unused = [key for key in self._entries if key.startswith(prefix) and key not in self._used]
+        unused = [repr(key) for key in unused if not self._is_ignored(key)]
+        if unused:
+            more = f" and {len(unused) - 5} more" if len(unused) > 5 else ""
+            warnings.warn(
+                f"{self._source} has keys that were not loaded: {', '.join(unused[:5])}{more}. "
+                "Pass strict=False if that is intended.",
+                stacklevel=4,
+            )

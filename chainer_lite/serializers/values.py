@@ -1,0 +1,93 @@
+"""What all file formats share: how a value becomes a stored array, and comes back."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, is_array, to_host
+from chainer_lite.backends.devices import copyto
+from chainer_lite.backends.dtypes import is_float
+from chainer_lite.core.extras import import_extra
+from chainer_lite.core.variable import as_array
+
+FORMAT_VERSION = 1
+
+
+def check_version(version: int, source: str) -> None:
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{source} has format version {version}, but this release of chainer_lite reads only "
+            f"up to {FORMAT_VERSION}. Upgrade it."
+        )
+
+
+def join(path: str, key: str) -> str:
+    return "/".join(part for part in (path.strip("/"), key.strip("/")) if part)
+
+
+def is_none(stored: Array) -> bool:
+    return bool(stored.dtype == object and stored.shape == () and stored[()] is None)
+
+
+def to_stored(key: str, value: Any) -> Array:
+    """The value as a NumPy array, which may share its memory. None is an array that holds it."""
+    stored = to_host(as_array(value))
+    if stored.dtype.hasobject and not is_none(stored):
+        raise TypeError(
+            f"Cannot save {key!r}: a {type(value).__name__} like this would need pickle. Store "
+            "arrays, numbers or text, such as `json.dumps(value)`."
+        )
+    return stored
+
+
+def is_bfloat16(array: Array) -> bool:
+    """Files hold such an array as float32, which is exact and which any program can read."""
+    return array.dtype.kind == "V" and is_float(array.dtype)
+
+
+def as_bfloat16(array: Array) -> Array:
+    return array.astype(import_extra("ml_dtypes", "Loading a bfloat16 array").bfloat16)
+
+
+def from_stored(place: str, stored: Array, value: Any) -> Any:
+    """What takes the place of `value`. An array is filled in place, and keeps its dtype."""
+    if is_none(stored):
+        return None
+    if value is None:
+        return stored
+    target = as_array(value)
+    if is_array(target):
+        if stored.shape != target.shape:
+            raise ValueError(f"{place} has shape {stored.shape}, but {target.shape} is needed.")
+        copyto(target, _converted(place, stored, target.dtype))
+        return value
+    if isinstance(value, list | tuple):
+        return type(value)(stored.tolist())
+    if stored.size != 1:
+        raise ValueError(f"{place} has shape {stored.shape}, but a single value is needed.")
+    if isinstance(value, str | bytes) != (stored.dtype.kind in "SU"):
+        raise ValueError(f"{place} is {stored.dtype}, but a {type(value).__name__} is needed.")
+    item = stored.item()
+    # What starts as the integer 0 has often become a fraction by the time it is saved.
+    if isinstance(item, float) and isinstance(value, int | np.integer) and not item.is_integer():
+        return item
+    return item.decode() if isinstance(item, bytes) and type(value) is str else type(value)(item)
+
+
+def _converted(place: str, stored: Array, dtype: np.dtype[Any]) -> Array:
+    if stored.dtype == dtype:
+        return stored
+    if is_float(dtype) and (is_float(stored.dtype) or stored.dtype.kind in "biu"):
+        with np.errstate(over="ignore"):
+            converted = stored.astype(dtype)
+        if np.array_equal(np.isfinite(converted), np.isfinite(stored)):
+            return converted
+    elif np.can_cast(stored.dtype, dtype, "same_kind") or {stored.dtype.kind, dtype.kind} < {
+        *"biu"
+    }:
+        converted = stored.astype(dtype)
+        if np.array_equal(converted, stored):
+            return converted
+    raise ValueError(f"{place} is {stored.dtype}, and its values do not fit in {dtype}.")
