@@ -20,7 +20,7 @@ def _in_float64(value: Any) -> Any:
     return value.astype(np.float64) if is_gpu_array(value) else np.float64(value)
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     is_scalar_array = (is_array(value) or isinstance(value, np.generic)) and value.ndim == 0
     return isinstance(value, numbers.Real) or (is_scalar_array and value.dtype.kind in "biufV")
 
@@ -63,9 +63,9 @@ class DictSummary:
         """Add the values that are single numbers, or (number, weight) pairs. Others are skipped."""
         for key, entry in d.items():
             value, weight = map(as_array, entry if isinstance(entry, tuple) else (entry, 1))
-            if not _is_number(weight):
+            if not is_number(weight):
                 raise ValueError(f"The weight of {key!r} must be one number, not {weight!r}.")
-            if _is_number(value):
+            if is_number(value):
                 self._summaries[key].add(value, weight)
 
     def compute_mean(self) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from numpy.lib import format as npy
 from chainer_lite.backends.arrays import Array
 from chainer_lite.serializers.values import (
     FORMAT_VERSION,
+    DamagedFile,
     as_bfloat16,
     check_version,
     is_bfloat16,
@@ -57,7 +58,7 @@ def _reading(place: str) -> Iterator[None]:
     try:
         yield
     except _SIGNS_OF_DAMAGE as error:
-        raise ValueError(f"Cannot load {place}: {error or 'it ends too early'}") from error
+        raise DamagedFile(f"Cannot load {place}: {str(error) or 'it ends too early.'}") from error
 
 
 def open_zip(file: IO[bytes], source: str) -> zipfile.ZipFile:

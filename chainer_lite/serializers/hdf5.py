@@ -17,6 +17,7 @@ from chainer_lite.serializers.loading import FileDeserializer
 from chainer_lite.serializers.npz import flatten
 from chainer_lite.serializers.values import (
     FORMAT_VERSION,
+    DamagedFile,
     as_bfloat16,
     check_version,
     is_bfloat16,
@@ -66,7 +67,7 @@ def _reading(place: str) -> Iterator[None]:
     except FileNotFoundError:
         raise
     except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
-        raise ValueError(f"Cannot load {place}: {error}") from error
+        raise DamagedFile(f"Cannot load {place}: {error}") from error
 
 
 class _Datasets(Mapping[str, Array]):

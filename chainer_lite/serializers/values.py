@@ -15,6 +15,10 @@ from chainer_lite.core.variable import as_array
 FORMAT_VERSION = 1
 
 
+class DamagedFile(ValueError):
+    """A file cannot be read, whatever it is loaded into."""
+
+
 def check_version(version: int, source: str) -> None:
     if version > FORMAT_VERSION:
         raise ValueError(

@@ -1,0 +1,40 @@
+"""The built-in extensions of a Trainer."""
+
+from chainer_lite.training.extensions import snapshot_writers
+from chainer_lite.training.extensions.evaluator import Evaluator
+from chainer_lite.training.extensions.guards import FailOnNonNumber, unchain_variables
+from chainer_lite.training.extensions.observations import MicroAverage, observe_lr, observe_value
+from chainer_lite.training.extensions.progress_bar import ProgressBar
+from chainer_lite.training.extensions.reports import LogReport, PrintReport
+from chainer_lite.training.extensions.shifts import (
+    ExponentialShift,
+    InverseShift,
+    LinearShift,
+    MultistepShift,
+    PolynomialShift,
+    StepShift,
+    WarmupShift,
+)
+from chainer_lite.training.extensions.snapshots import snapshot, snapshot_object
+
+__all__ = [
+    "Evaluator",
+    "ExponentialShift",
+    "FailOnNonNumber",
+    "InverseShift",
+    "LinearShift",
+    "LogReport",
+    "MicroAverage",
+    "MultistepShift",
+    "PolynomialShift",
+    "PrintReport",
+    "ProgressBar",
+    "StepShift",
+    "WarmupShift",
+    "observe_lr",
+    "observe_value",
+    "snapshot",
+    "snapshot_object",
+    "snapshot_writers",
+    "unchain_variables",
+]

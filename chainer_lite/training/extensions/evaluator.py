@@ -1,0 +1,115 @@
+"""Evaluation on held-out data."""
+
+from __future__ import annotations
+
+import copy
+import sys
+import warnings
+from collections.abc import Callable, Sized
+from typing import TYPE_CHECKING, Any
+
+from chainer_lite.backends.devices import DeviceSpec
+from chainer_lite.configuration import no_backprop_mode, using_config
+from chainer_lite.core.reporter import Reporter, report, report_scope
+from chainer_lite.core.summary import DictSummary
+from chainer_lite.dataset.convert import call_converter, concat_examples
+from chainer_lite.training.extension import PRIORITY_WRITER, Extension
+from chainer_lite.training.extensions.progress_bar import Meter
+from chainer_lite.training.updaters.standard import as_arguments, by_name, optional_device
+
+if TYPE_CHECKING:
+    from chainer_lite.training.trainer import Trainer
+
+
+class Evaluator(Extension):
+    """Runs `target`, or `eval_func`, on each batch, and reports the means of what that reports.
+
+    Each batch is weighted by its length, unless a value is reported as `(value, weight)`. Keys
+    are like 'validation/main/loss'. It runs with `config.train` off, after `eval_hook(self)`.
+    """
+
+    trigger = (1, "epoch")
+    default_name = "validation"
+    priority = PRIORITY_WRITER
+
+    def __init__(
+        self,
+        iterator: Any,
+        target: Any,
+        converter: Callable[..., Any] = concat_examples,
+        device: DeviceSpec = None,
+        eval_hook: Callable[[Evaluator], object] | None = None,
+        eval_func: Callable[..., Any] | None = None,
+        *,
+        progress_bar: bool = False,
+    ) -> None:
+        self._iterators = by_name(iterator)
+        self._targets = by_name(target)
+        self.converter = converter
+        self.device = optional_device(device)
+        self.eval_hook = eval_hook
+        self.eval_func = eval_func
+        self._progress_bar = progress_bar
+        for name, one in self._iterators.items():
+            if getattr(one, "repeat", False):
+                message = f"The iterator {name!r} repeats, so evaluation would never end."
+                warnings.warn(f"{message} Give it repeat=False.", stacklevel=2)
+
+    def get_iterator(self, name: str) -> Any:
+        return self._iterators[name]
+
+    def get_all_iterators(self) -> dict[str, Any]:
+        return dict(self._iterators)
+
+    def get_target(self, name: str) -> Any:
+        return self._targets[name]
+
+    def get_all_targets(self) -> dict[str, Any]:
+        return dict(self._targets)
+
+    def __call__(self, trainer: Trainer | None = None) -> dict[str, Any]:
+        """Evaluate, report the result, and return it. This needs no trainer."""
+        reporter, prefix = Reporter(), "" if self.name is None else f"{self.name}/"
+        for name, target in self._targets.items():
+            reporter.add_observer(prefix + name, target)
+            reporter.add_observers(prefix + name, target.namedlinks(skipself=True))
+        with reporter, using_config("train", False):
+            result = self.evaluate()
+        report(result)
+        return result
+
+    def evaluate(self) -> dict[str, Any]:
+        """Go through the data once, and return the means. Override it for another loop."""
+        if self.eval_hook is not None:
+            self.eval_hook(self)
+        iterator = self._iterators["main"]
+        if hasattr(iterator, "reset"):
+            iterator.reset()
+        else:
+            iterator = copy.copy(iterator)
+        function = self._targets["main"] if self.eval_func is None else self.eval_func
+        meter = Meter(sys.stdout, "validation", 1.0) if self._progress_bar else None
+
+        summary = DictSummary()
+        try:
+            for batch in iterator:
+                summary.add(self._evaluate_batch(function, batch))
+                if meter is not None:
+                    meter.show(getattr(iterator, "epoch_detail", 0))
+        finally:
+            if meter is not None:
+                meter.close(leave=False)
+        return summary.compute_mean()
+
+    def _evaluate_batch(self, function: Callable[..., Any], batch: Any) -> dict[str, Any]:
+        observation: dict[str, Any] = {}
+        with report_scope(observation), no_backprop_mode():
+            converted = call_converter(self.converter, batch, optional_device(self.device))
+            args, kwargs = as_arguments(converted)
+            function(*args, **kwargs)
+        weight = len(batch) if isinstance(batch, Sized) else 1
+        return {k: v if isinstance(v, tuple) else (v, weight) for k, v in observation.items()}
+
+    def finalize(self) -> None:
+        for iterator in self._iterators.values():
+            iterator.finalize()

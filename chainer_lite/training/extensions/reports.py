@@ -1,0 +1,125 @@
+"""The log of a run, in a file and on the screen."""
+
+from __future__ import annotations
+
+import json
+import numbers
+import pathlib
+import sys
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TextIO
+
+from chainer_lite.core.files import replacing
+from chainer_lite.core.serializer import AbstractSerializer
+from chainer_lite.core.summary import DictSummary
+from chainer_lite.training.extension import Extension
+from chainer_lite.training.extensions.progress_bar import beside_progress_bars
+from chainer_lite.training.triggers.schedules import get_trigger
+
+if TYPE_CHECKING:
+    from chainer_lite.training.trainer import Trainer
+
+
+def _as_json(log: list[dict[str, Any]], indent: int | None = None) -> str:
+    return json.dumps(log, indent=indent, default=lambda array: array.tolist())
+
+
+class LogReport(Extension):
+    """Averages the reported numbers over each interval of `trigger`, and keeps them in `log`.
+
+    An entry also has 'epoch', 'iteration' and 'elapsed_time', and `postprocess(entry)` may change
+    it. The log is written as JSON to `filename` (or `log_name`, its older name) in the trainer's
+    folder. The name is formatted with the entry. With `log_name=None` there is no file.
+    """
+
+    def __init__(
+        self,
+        keys: Iterable[str] | None = None,
+        trigger: Any = (1, "epoch"),
+        postprocess: Callable[[dict[str, Any]], object] | None = None,
+        filename: str | None = None,
+        *,
+        log_name: str | None = "log",
+    ) -> None:
+        self._keys = [keys] if isinstance(keys, str) else keys and list(keys)
+        self._trigger: Any = get_trigger(trigger)
+        self._postprocess = postprocess
+        self._log_name = log_name if filename is None else filename
+        self._log: list[dict[str, Any]] = []
+        self._summary = DictSummary()
+
+    @property
+    def log(self) -> list[dict[str, Any]]:
+        return self._log
+
+    def __call__(self, trainer: Trainer) -> None:
+        observation = trainer.observation
+        if self._keys is not None:
+            observation = {key: observation[key] for key in self._keys if key in observation}
+        self._summary.add(observation)
+        if not (trainer.is_before_training or self._trigger(trainer)):
+            return
+
+        entry: dict[str, Any] = {k: float(v) for k, v in self._summary.compute_mean().items()}
+        entry["epoch"], entry["iteration"] = trainer.updater.epoch, trainer.updater.iteration
+        entry["elapsed_time"] = trainer.elapsed_time
+        if self._postprocess is not None:
+            self._postprocess(entry)
+        self._log.append(entry)
+        self._summary = DictSummary()
+        if self._log_name is not None:
+            with replacing(pathlib.Path(trainer.out, str(self._log_name).format(**entry))) as draft:
+                pathlib.Path(draft).write_text(_as_json(self._log, indent=4), encoding="utf-8")
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        if hasattr(self._trigger, "serialize"):
+            self._trigger.serialize(serializer["_trigger"])
+        self._summary.serialize(serializer["_summary"])
+        text = _as_json(self._log)
+        if (stored := serializer("_log", text)) != text:
+            self._log = json.loads(stored)
+
+
+class PrintReport(Extension):
+    """Prints a table with a column for each of `entries`, and a row for each entry of a log.
+
+    `log_report` is the name of the trainer's LogReport, or a LogReport for this one to run.
+    """
+
+    def __init__(
+        self, entries: Iterable[str], log_report: Any = "LogReport", out: TextIO = sys.stdout
+    ) -> None:
+        self._entries = [entries] if isinstance(entries, str) else list(entries)
+        self._log_report = log_report
+        self._out = out
+        self._log_len = 0
+        self._has_header = False
+
+    def __call__(self, trainer: Trainer) -> None:
+        if isinstance(self._log_report, str):
+            log = trainer.get_extension(self._log_report).log
+        else:
+            self._log_report(trainer)
+            log = self._log_report.log
+        rows = [[_cell(entry.get(key)) for key in self._entries] for entry in log[self._log_len :]]
+        if not self._has_header:
+            rows.insert(0, self._entries)
+        self._log_len, self._has_header = len(log), True
+        if rows:
+            with beside_progress_bars(self._out):
+                for row in rows:
+                    cells = zip(row, self._entries, strict=True)
+                    line = "  ".join(cell.ljust(max(10, len(key))) for cell, key in cells)
+                    self._out.write(line.rstrip() + "\n")
+                if hasattr(self._out, "flush"):
+                    self._out.flush()
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        if not isinstance(self._log_report, str):
+            self._log_report.serialize(serializer["_log_report"])
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
+        return f"{value:.5g}"
+    return "" if value is None else str(value)

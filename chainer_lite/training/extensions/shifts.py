@@ -1,0 +1,240 @@
+"""Schedules for an optimizer's attribute, such as 'lr'. `t` is the number of calls so far.
+
+`init` is by default the attribute's value when training starts, and `optimizer` the main one. The
+value does not go past `target`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from chainer_lite.core.serializer import AbstractSerializer, optional
+from chainer_lite.training.extension import Extension
+
+if TYPE_CHECKING:
+    from chainer_lite.training.trainer import Trainer
+
+
+class _Shift(Extension):
+    def __init__(self, attr: str, init: float | None, optimizer: Any) -> None:
+        self._attr = attr
+        self._init: Any = init
+        self._optimizer = optimizer
+        self._t = 0
+        self._last_value: float | None = None
+
+    def _value(self) -> float:
+        raise NotImplementedError
+
+    def _get_optimizer(self, trainer: Trainer) -> Any:
+        optimizer = self._optimizer or trainer.updater.get_optimizer("main")
+        if not (hasattr(type(optimizer), self._attr) or hasattr(optimizer, self._attr)):
+            raise AttributeError(f"{type(optimizer).__name__} has no {self._attr!r} to shift.")
+        declared = getattr(type(optimizer), self._attr, None)
+        if isinstance(declared, property) and declared.fset is None:
+            raise AttributeError(
+                f"{type(optimizer).__name__} computes its {self._attr!r}, so that cannot be "
+                "shifted. For Adam, shift 'alpha'."
+            )
+        return optimizer
+
+    def _set(self, trainer: Trainer, value: float) -> None:
+        setattr(self._get_optimizer(trainer), self._attr, value)
+        self._last_value = value
+
+    def initialize(self, trainer: Trainer) -> None:
+        if self._init is None:
+            self._init = getattr(self._get_optimizer(trainer), self._attr)
+        self._set(trainer, self._value() if self._last_value is None else self._last_value)
+
+    def __call__(self, trainer: Trainer) -> None:
+        self._t += 1
+        self._set(trainer, self._value())
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        self._t = serializer("_t", self._t)
+        last = optional(serializer, "_last_value", self._last_value)
+        self._last_value = None if last is None else float(last)
+
+
+class _Decay(_Shift):
+    """`init` times a factor that only grows or only shrinks."""
+
+    def __init__(
+        self, attr: str, init: float | None, target: float | None, optimizer: Any, grows: bool
+    ) -> None:
+        super().__init__(attr, init, optimizer)
+        self._target, self._grows = target, grows
+
+    def _factor(self) -> float:
+        raise NotImplementedError
+
+    def _value(self) -> float:
+        try:
+            value: float = self._init * self._factor()
+        except (OverflowError, ZeroDivisionError):
+            value = self._init * math.inf
+        if self._target is None or self._t == 0:
+            return value
+        return (min if self._grows else max)(value, self._target, key=abs)
+
+
+class ExponentialShift(_Decay):
+    """Sets the optimizer's `attr` to `init * rate ** t` at its call number t, up to `target`."""
+
+    def __init__(
+        self,
+        attr: str,
+        rate: float,
+        init: float | None = None,
+        target: float | None = None,
+        optimizer: Any = None,
+    ) -> None:
+        if rate < 0:
+            raise ValueError(f"ExponentialShift: rate must not be negative, but is {rate}.")
+        super().__init__(attr, init, target, optimizer, grows=rate > 1)
+        self._rate = rate
+
+    def _factor(self) -> float:
+        return self._rate**self._t
+
+
+class InverseShift(_Decay):
+    """Like ExponentialShift, with `init * (1 + gamma * t) ** -power`."""
+
+    def __init__(
+        self,
+        attr: str,
+        gamma: float,
+        power: float,
+        init: float | None = None,
+        target: float | None = None,
+        optimizer: Any = None,
+    ) -> None:
+        if gamma < 0:
+            raise ValueError(f"InverseShift: gamma must not be negative, but is {gamma}.")
+        super().__init__(attr, init, target, optimizer, grows=power < 0)
+        self._gamma, self._power = gamma, power
+
+    def _factor(self) -> float:
+        return math.pow(1 + self._gamma * self._t, -self._power)
+
+
+class PolynomialShift(_Decay):
+    """Like ExponentialShift, with `init * (1 - t / max_count) ** rate`, and 0 beyond."""
+
+    invoke_before_training = True  # inert
+
+    def __init__(
+        self,
+        attr: str,
+        rate: float,
+        max_count: int,
+        init: float | None = None,
+        target: float | None = None,
+        optimizer: Any = None,
+    ) -> None:
+        if not max_count > 0:
+            raise ValueError(f"PolynomialShift: max_count must be positive, but is {max_count}.")
+        super().__init__(attr, init, target, optimizer, grows=rate < 0)
+        self._rate, self._max_count = rate, max_count
+
+    def _factor(self) -> float:
+        return float(max(1 - self._t / self._max_count, 0) ** self._rate)
+
+
+class StepShift(_Decay):
+    """Like ExponentialShift, with `init * gamma ** (t // step)`."""
+
+    def __init__(
+        self,
+        attr: str,
+        gamma: float,
+        step: int,
+        init: float | None = None,
+        target: float | None = None,
+        optimizer: Any = None,
+    ) -> None:
+        if not step > 0:
+            raise ValueError(f"StepShift: step must be positive, but is {step}.")
+        super().__init__(attr, init, target, optimizer, grows=gamma > 1)
+        self._gamma, self._step = gamma, step
+
+    def _factor(self) -> float:
+        return self._gamma ** int(self._t // self._step)
+
+
+class MultistepShift(_Shift):
+    """Multiplies the optimizer's `attr`, from `init`, by `gamma` at each call in `step_value`."""
+
+    def __init__(
+        self,
+        attr: str,
+        gamma: float,
+        step_value: Iterable[int],
+        init: float | None,
+        optimizer: Any = None,
+    ) -> None:
+        super().__init__(attr, init, optimizer)
+        self._gamma, self._step_value = gamma, tuple(step_value)
+
+    def _current_step(self) -> int:
+        return sum(self._t >= max(step, 1) for step in self._step_value)
+
+    def _value(self) -> float:
+        return float(self._init * self._gamma ** self._current_step())
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        super().serialize(serializer)
+        serializer("_current_step", self._current_step())  # Chainer's files have it
+
+
+class LinearShift(_Shift):
+    """Moves the optimizer's `attr` across `value_range`, between the calls in `time_range`."""
+
+    def __init__(
+        self,
+        attr: str,
+        value_range: tuple[float, float],
+        time_range: tuple[int, int],
+        optimizer: Any = None,
+    ) -> None:
+        super().__init__(attr, value_range[0], optimizer)
+        self._value_range, self._time_range = value_range, time_range
+
+    def _value(self) -> float:
+        (first, last), (start, stop) = self._value_range, self._time_range
+        if self._t <= start or self._t >= stop:
+            return first if self._t <= start else last
+        return first + (self._t - start) / (stop - start) * (last - first)
+
+
+class WarmupShift(LinearShift):
+    """Moves the optimizer's `attr` from `warmup_start` to `init`, and then leaves it to others."""
+
+    _has_started = False
+
+    def __init__(
+        self, attr: str, warmup_start: float, warmup_iter: int, init: float, optimizer: Any = None
+    ) -> None:
+        super().__init__(
+            attr, (warmup_start, init), (0 if warmup_iter else -1, warmup_iter), optimizer
+        )
+
+    def __call__(self, trainer: Trainer) -> None:
+        if self._t < self._time_range[1]:
+            super().__call__(trainer)
+        else:
+            self._t += 1
+
+    def initialize(self, trainer: Trainer) -> None:
+        self._optimizer = self._get_optimizer(trainer)
+        self._has_started = True
+        super().initialize(trainer)
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        if self._has_started:  # a resumed run must go on with what others have set since
+            self._last_value = getattr(self._optimizer, self._attr)
+        super().serialize(serializer)

@@ -1,0 +1,205 @@
+"""The training loop."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from chainer_lite.core.files import PathLike
+from chainer_lite.core.reporter import Reporter
+from chainer_lite.core.serializer import AbstractSerializer
+from chainer_lite.training.ambient_state import (
+    HyperparameterRecord,
+    serialize_observation,
+    serialize_random_state,
+)
+from chainer_lite.training.extension import PRIORITY_SNAPSHOT, Extension
+from chainer_lite.training.triggers.schedules import Trigger, get_trigger
+
+
+@dataclasses.dataclass
+class _Entry:
+    extension: Any
+    trigger: Trigger
+    priority: int
+    call_before_training: bool
+
+
+class Trainer:
+    """Calls `updater.update()` until `stop_trigger` fires, and the extensions after each update.
+
+    A trigger is a function of the trainer, or an interval such as `(10, 'epoch')`. `observation`
+    holds what has been reported in the current iteration. Extensions write into the folder `out`.
+    """
+
+    def __init__(
+        self,
+        updater: Any,
+        stop_trigger: Any = None,
+        out: PathLike = "result",
+        extensions: Iterable[Any] | None = None,
+    ) -> None:
+        self.updater = updater
+        self.stop_trigger = get_trigger(stop_trigger)
+        self.out = out
+        self.observation: dict[str, Any] = {}
+        self.reporter = Reporter()
+        for name, optimizer in updater.get_all_optimizers().items():
+            self.reporter.add_observer(name, optimizer.target)
+            self.reporter.add_observers(name, optimizer.target.namedlinks(skipself=True))
+
+        self._extensions: dict[str, _Entry] = {}
+        self._hyperparameters = HyperparameterRecord()
+        self._done = False
+        self._start_at: float | None = None
+        self._snapshot_elapsed_time = 0.0  # before `_start_at`
+        updater.connect_trainer(self)
+        for extension in extensions or ():
+            self.extend(extension)
+
+    @property
+    def elapsed_time(self) -> float:
+        """The seconds spent in `run`, with those before a loaded snapshot."""
+        running = 0 if self._start_at is None else time.perf_counter() - self._start_at
+        return self._snapshot_elapsed_time + running
+
+    @property
+    def is_before_training(self) -> bool:
+        return bool(self.updater.iteration == 0)
+
+    def extend(
+        self,
+        extension: Any,
+        name: str | None = None,
+        trigger: Any = None,
+        priority: int | None = None,
+        *,
+        call_before_training: bool = False,
+    ) -> None:
+        """Call `extension(trainer)` whenever `trigger` fires. Higher priorities come first.
+
+        What is not given is read from the extension. A name that is taken gets '_1', '_2', ...
+        """
+        if not callable(extension) or isinstance(extension, type):
+            raise TypeError(f"An extension is a function or an instance, not {extension!r}.")
+        for attribute in ("name", "default_name", "__name__"):
+            name = name or getattr(extension, attribute, None)
+        if name is None:
+            raise TypeError(f"The extension {extension!r} has no name, so extend must get one.")
+        if name == "training":
+            raise ValueError("The name 'training' is reserved.")
+        candidates = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(1)))
+        name = next(free for free in candidates if free not in self._extensions)
+
+        if trigger is None:
+            trigger = getattr(extension, "trigger", Extension.trigger)
+        if priority is None:
+            priority = getattr(extension, "priority", Extension.priority)
+        entry = _Entry(extension, get_trigger(trigger), priority, call_before_training)
+        self._extensions[name] = entry
+        with contextlib.suppress(AttributeError):  # a bound method takes no attributes
+            extension.name = name
+
+    def get_extension(self, name: str) -> Any:
+        if name not in self._extensions:
+            raise ValueError(f"There is no extension {name!r}, only {list(self._extensions)}.")
+        return self._extensions[name].extension
+
+    def run(self, show_loop_exception_msg: bool = True) -> None:
+        """Train. However it ends, the extensions and the updater are finalized."""
+        if self._done:
+            raise RuntimeError("A Trainer runs only once. Make a new one, and load a snapshot.")
+        os.makedirs(self.out, exist_ok=True)
+        entries = sorted(self._extensions.values(), key=lambda entry: -entry.priority)
+        finalizers = [*_methods(entries, "finalize"), self.updater.finalize]
+        try:
+            self._initialize(entries)
+            self._start_at = time.perf_counter()
+            self._loop(entries)
+        except BaseException as error:
+            handlers = _methods(entries, "on_error") if isinstance(error, Exception) else []
+            if show_loop_exception_msg and isinstance(error, Exception):
+                print(f"Exception in main training loop: {error}", file=sys.stderr)
+            details = (self, error, error.__traceback__)
+            calls = [functools.partial(handler, *details) for handler in handlers]
+            for other in _call_all([*calls, *finalizers]):
+                traceback.print_exception(other, chain=False)
+            raise
+        else:
+            for failure in _call_all(finalizers):
+                raise failure
+        finally:
+            self._snapshot_elapsed_time, self._start_at, self._done = self.elapsed_time, None, True
+
+    def _initialize(self, entries: list[_Entry]) -> None:
+        for load in _methods(entries, "_resume"):
+            load(self)
+        self._hyperparameters.note_start(self.updater.get_all_optimizers())
+        unfinished = [entry for entry in entries if not getattr(entry.trigger, "finished", False)]
+        for initialize in _methods(unfinished, "initialize"):
+            initialize(self)
+        self._hyperparameters.restore(self.updater.get_all_optimizers())
+
+    def _loop(self, entries: list[_Entry]) -> None:
+        if self.is_before_training:
+            with self._new_observation():
+                for entry in entries:
+                    if entry.call_before_training:
+                        entry.extension(self)
+
+        snapshots = [entry for entry in entries if entry.priority <= PRIORITY_SNAPSHOT]
+        others = entries[: len(entries) - len(snapshots)]
+        while not self.stop_trigger(self):
+            with self._new_observation():
+                self.updater.update()
+                for entry in others:
+                    if entry.trigger(self):
+                        entry.extension(self)
+                # All triggers are asked first, so that every snapshot has their final state.
+                for entry in [entry for entry in snapshots if entry.trigger(self)]:
+                    entry.extension(self)
+
+    def _new_observation(self) -> contextlib.AbstractContextManager[None]:
+        self.observation = {}
+        return self.reporter.scope(self.observation)
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Save or load everything that the rest of the run depends on."""
+        self.updater.serialize(serializer["updater"])
+        _serialize_if_able(self.stop_trigger, serializer["stop_trigger"])
+        for name, entry in self._extensions.items():
+            _serialize_if_able(entry.extension, serializer["extensions"][name])
+            _serialize_if_able(entry.trigger, serializer["extension_triggers"][name])
+        elapsed = self.elapsed_time
+        self._snapshot_elapsed_time += serializer("_snapshot_elapsed_time", elapsed) - elapsed
+        self._hyperparameters.serialize(serializer, self.updater.get_all_optimizers())
+        self.observation = serialize_observation(serializer, self.observation)
+        serialize_random_state(serializer)
+
+
+def _serialize_if_able(part: Any, serializer: AbstractSerializer) -> None:
+    if hasattr(part, "serialize"):
+        part.serialize(serializer)
+
+
+def _methods(entries: list[_Entry], name: str) -> list[Callable[..., Any]]:
+    return [method for entry in entries if (method := getattr(entry.extension, name, None))]
+
+
+def _call_all(functions: Iterable[Callable[[], object]]) -> list[Exception]:
+    """One that fails does not keep the others from running."""
+    errors = []
+    for function in functions:
+        try:
+            function()
+        except Exception as error:
+            errors.append(error)
+    return errors

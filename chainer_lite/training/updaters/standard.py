@@ -1,0 +1,140 @@
+"""The usual iteration: take a batch, compute a loss, update."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from chainer_lite.backends.devices import CPU, Device, DeviceSpec, get_device
+from chainer_lite.core.serializer import AbstractSerializer
+from chainer_lite.dataset.convert import call_converter, concat_examples
+from chainer_lite.optimizers.optimizer import Optimizer
+from chainer_lite.training.updaters.updater import Updater
+
+
+def by_name(things: Any) -> dict[str, Any]:
+    """A single thing is called 'main'."""
+    return dict(things) if isinstance(things, Mapping) else {"main": things}
+
+
+def as_arguments(converted: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """What a converter returned, as positional and keyword arguments."""
+    if isinstance(converted, dict):
+        return (), converted
+    return converted if isinstance(converted, tuple) else (converted,), {}
+
+
+def optional_device(device: DeviceSpec) -> Device | None:
+    return None if device is None else get_device(device)
+
+
+class StandardUpdater(Updater):
+    """Updates with `loss_func(*converter(batch, input_device))`, by default the model's own loss.
+
+    `iterator` and `optimizer` may be dicts, in which the usual ones are called 'main'. Override
+    `update_core` to use the others. The models are moved to `device`, unless it is a GPU and they
+    are on one already. `input_device` is by default `device`.
+    """
+
+    def __init__(
+        self,
+        iterator: Any,
+        optimizer: Any,
+        converter: Callable[..., Any] = concat_examples,
+        device: DeviceSpec = None,
+        loss_func: Callable[..., Any] | None = None,
+        loss_scale: float | None = None,
+        auto_new_epoch: bool = True,
+        *,
+        input_device: DeviceSpec = None,
+    ) -> None:
+        self._iterators = by_name(iterator)
+        self._optimizers: dict[str, Optimizer] = by_name(optimizer)
+        self._device = optional_device(device)
+        self._input_device = optional_device(device if input_device is None else input_device)
+        self.converter = converter
+        self.loss_func = loss_func
+        self.loss_scale = loss_scale
+        self.auto_new_epoch = auto_new_epoch
+        self.iteration = 0
+        for one in self._optimizers.values():
+            if getattr(one, "target", ()) is None:
+                raise RuntimeError(f"The {type(one).__name__} has no target. Call setup(link).")
+            if self._device is not None and CPU in (self._device, one.target.device):
+                one.target.to_device(self._device)
+            if loss_scale is not None:
+                one.set_loss_scale(loss_scale)
+            if auto_new_epoch:
+                one.use_auto_new_epoch = True
+
+    @property
+    def device(self) -> Device | None:
+        return self._device
+
+    @device.setter
+    def device(self, device: DeviceSpec) -> None:
+        self._device = optional_device(device)
+
+    @property
+    def input_device(self) -> Device | None:
+        return self._input_device
+
+    @input_device.setter
+    def input_device(self, device: DeviceSpec) -> None:
+        self._input_device = optional_device(device)
+
+    @property
+    def epoch(self) -> Any:
+        return self._iterators["main"].epoch
+
+    @property
+    def epoch_detail(self) -> Any:
+        return self._iterators["main"].epoch_detail
+
+    @property
+    def previous_epoch_detail(self) -> Any:
+        return self._iterators["main"].previous_epoch_detail
+
+    @property
+    def is_new_epoch(self) -> Any:
+        return self._iterators["main"].is_new_epoch
+
+    def get_iterator(self, name: str) -> Any:
+        return self._iterators[name]
+
+    def get_optimizer(self, name: str) -> Optimizer:
+        return self._optimizers[name]
+
+    def get_all_optimizers(self) -> dict[str, Optimizer]:
+        return dict(self._optimizers)
+
+    def update(self) -> None:
+        self.update_core()
+        self.iteration += 1
+
+    def update_core(self) -> None:
+        iterator, optimizer = self._iterators["main"], self._optimizers["main"]
+        try:
+            batch = iterator.next()
+        except StopIteration:
+            raise RuntimeError(
+                "The training iterator ran out before the stop trigger fired. Give it repeat=True."
+            ) from None
+        args, kwargs = as_arguments(call_converter(self.converter, batch, self.input_device))
+        loss_func = optimizer.target if self.loss_func is None else self.loss_func
+        optimizer.update(loss_func, *args, **kwargs)
+        if self.auto_new_epoch and iterator.is_new_epoch:
+            optimizer.new_epoch(auto=True)
+
+    def finalize(self) -> None:
+        for iterator in self._iterators.values():
+            iterator.finalize()
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        for name, iterator in self._iterators.items():
+            iterator.serialize(serializer[f"iterator:{name}"])
+        for name, optimizer in self._optimizers.items():
+            # The model comes first, so that the state is checked against its lazy parameters too.
+            optimizer.target.serialize(serializer[f"model:{name}"])
+            optimizer.serialize(serializer[f"optimizer:{name}"])
+        self.iteration = serializer("iteration", self.iteration)
