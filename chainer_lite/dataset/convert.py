@@ -1,0 +1,170 @@
+"""Turning a list of examples into arrays on a device."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, is_array, is_gpu_array, to_host
+from chainer_lite.backends.devices import DeviceSpec, GpuDevice, get_device, get_device_from_array
+from chainer_lite.backends.dtypes import DType, is_float
+
+
+class Converter:
+    """The base class of converters that are given a `Device` or None, and never a device id."""
+
+    def __call__(self, batch: Any, device: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(batch, device).")
+
+
+class _FunctionConverter(Converter):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
+        self._function = function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if len(args) > 1 and args[1] is not None:
+            args = (args[0], get_device(args[1]), *args[2:])
+        elif kwargs.get("device") is not None:
+            kwargs["device"] = get_device(kwargs["device"])
+        return self._function(*args, **kwargs)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # Used as a decorator, this object has taken its function's name.
+        name: str = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return type(self), (self._function,)
+
+
+def converter() -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Return a decorator that makes a function `f(batch, device)` a `Converter`.
+
+    However the caller names the device, the function receives a `Device` or None.
+    """
+    return _FunctionConverter
+
+
+def call_converter(converter: Callable[..., Any], batch: Any, device: DeviceSpec) -> Any:
+    """Give a `Converter` a Device, and a plain function a device id. None stays None."""
+    if device is not None:
+        device = get_device(device)
+        if not isinstance(converter, Converter):
+            device = device.device.id if isinstance(device, GpuDevice) else -1
+    return converter(batch, device)
+
+
+def to_device(device: DeviceSpec, x: Any) -> Any:
+    """Send an array to a device. If `device` is None, it stays where it is."""
+    return x if device is None else get_device(device).send(x)
+
+
+@converter()
+def concat_examples(batch: Sequence[Any], device: DeviceSpec = None, padding: Any = None) -> Any:
+    """Stack examples along a new first axis, and send the result to `device`.
+
+    Tuples give a tuple of arrays and dicts a dict. Arrays of different shapes are filled up at
+    their ends with `padding`, which may itself be a tuple or a dict. The result's dtype is wide
+    enough for every example, and for the padding where some is written.
+    """
+    if len(batch) == 0:
+        raise ValueError("concat_examples: the batch is empty.")
+    first = batch[0]
+    if not isinstance(first, tuple | dict):
+        return to_device(device, _concat_arrays(batch, padding))
+
+    _check_same_fields(batch)
+    keys: Any = first if isinstance(first, dict) else range(len(first))
+    columns = {}
+    for key in keys:
+        column = [example[key] for example in batch]
+        try:
+            columns[key] = to_device(device, _concat_arrays(column, _padding_for(key, padding)))
+        except ValueError as error:
+            error.add_note(f"This is about item {key!r} of the examples.")
+            raise
+    return columns if isinstance(first, dict) else tuple(columns.values())
+
+
+def _check_same_fields(batch: Sequence[Any]) -> None:
+    first = batch[0]
+    for number, example in enumerate(batch):
+        if isinstance(first, dict):
+            if missing := first.keys() - example:
+                raise KeyError(f"concat_examples: example {number} lacks the keys {missing}.")
+        elif len(example) != len(first):
+            raise IndexError(
+                f"concat_examples: example {number} has {len(example)} items, but example 0 has "
+                f"{len(first)}."
+            )
+
+
+def _padding_for(key: Any, padding: Any) -> Any:
+    if not isinstance(padding, tuple | dict):
+        return padding
+    try:
+        return padding[key]
+    except (LookupError, TypeError):
+        raise ValueError(f"concat_examples: padding {padding} has no item {key!r}.") from None
+
+
+def _concat_arrays(arrays: Sequence[Any], padding: Any) -> Array:
+    if padding is not None:
+        return _concat_arrays_with_padding(arrays, padding)
+    try:
+        if not is_gpu_array(arrays[0]):
+            return np.array(arrays, order="C")
+        device = get_device_from_array(arrays[0])
+        with device.create_context():
+            return device.xp.stack(device.send(list(arrays)))
+    except ValueError:
+        shapes = [np.shape(array) for array in arrays]
+        other = next((i for i, shape in enumerate(shapes) if shape != shapes[0]), None)
+        if other is None:
+            raise
+        raise ValueError(
+            f"concat_examples: example {other} has shape {shapes[other]}, but example 0 has "
+            f"{shapes[0]}. Pass `padding` to fill the smaller ones."
+        ) from None
+
+
+def _concat_arrays_with_padding(arrays: Sequence[Any], padding: Any) -> Array:
+    parts = [array if is_array(array) else np.asarray(array) for array in arrays]
+    shapes = {part.shape for part in parts}
+    if len(shapes) == 1:
+        return _concat_arrays(parts, None)
+    if len({len(shape) for shape in shapes}) > 1:
+        raise ValueError(
+            "concat_examples: padding cannot join examples whose numbers of dimensions differ "
+            f"(shapes: {sorted(shapes)})."
+        )
+    # NumPy calls an empty list float64, which says nothing about the other examples.
+    dtypes = {part.dtype for part in parts if part.size} or {part.dtype for part in parts}
+    dtype = _widened_for(to_host(padding), np.result_type(*dtypes))
+    shape = (len(parts), *map(max, zip(*shapes, strict=True)))
+    device = get_device_from_array(parts[0])
+    with device.create_context():
+        result = device.xp.full(shape, padding, dtype)
+        for row, part in zip(result, parts, strict=True):
+            row[tuple(map(slice, part.shape))] = device.send_array(part)
+    return result
+
+
+def _widened_for(padding: Array, dtype: DType) -> DType:
+    """`dtype` if it can hold the padding, and otherwise one that can. Floats may round it."""
+    if padding.dtype.kind not in "biuf" or not (is_float(dtype) or dtype.kind in "biuc"):
+        return np.result_type(dtype, padding.dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        stored = padding.astype(dtype)
+    if dtype.kind in "biu":
+        fits = np.array_equal(stored, padding)
+    else:
+        fits = np.array_equal(np.isfinite(stored), np.isfinite(padding))
+    if fits:
+        return dtype
+    is_fraction = padding.dtype.kind == "f" and dtype.kind in "biu"
+    return np.result_type(dtype, padding.dtype if is_fraction else np.min_scalar_type(padding))

@@ -1,0 +1,70 @@
+"""What decides the order of the examples in each epoch."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import random
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.core.serializer import AbstractSerializer, Deserializer, optional
+
+Sampler: TypeAlias = Callable[[Array, int], Any]
+
+
+class OrderSampler:
+    """The base class of callables that give an iterator the order of its next epoch.
+
+    The iterator saves and loads the random generators among a sampler's attributes. A sampler
+    with other state defines `serialize(serializer)`, which then takes over.
+    """
+
+    def __call__(self, current_order: Array, current_position: int) -> Array:
+        """Return the indices of the next epoch, as many as `current_order` has."""
+        raise NotImplementedError(f"{type(self).__name__} must define __call__.")
+
+
+class ShuffleOrderSampler(OrderSampler):
+    """A random order for each epoch, drawn from `random_state` or else from `numpy.random`."""
+
+    def __init__(self, random_state: Any = None) -> None:
+        self._random = random_state
+
+    def __call__(self, current_order: Array, current_position: int) -> Array:
+        return (self._random or np.random).permutation(len(current_order))
+
+
+def serialize_sampler(sampler: object, serializer: AbstractSerializer) -> None:
+    if hasattr(sampler, "serialize"):
+        with contextlib.suppress(KeyError if isinstance(serializer, Deserializer) else ()):
+            sampler.serialize(serializer)  # Chainer's files have none of its keys
+        return
+    owner = getattr(sampler, "__self__", sampler)  # a method's state is its object's
+    for name, value in getattr(owner, "__dict__", {}).items():
+        if isinstance(value, np.random.RandomState | np.random.Generator | random.Random):
+            state = json.dumps(_get_state(value), default=np.ndarray.tolist)
+            stored = optional(serializer, name, state)
+            if isinstance(serializer, Deserializer):
+                _set_state(value, json.loads(stored))
+
+
+def _get_state(generator: Any) -> Any:
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return generator.bit_generator.state
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, random.Random):
+        version, words, gauss = state
+        generator.setstate((version, tuple(words), gauss))
+    elif isinstance(generator, np.random.RandomState):
+        generator.set_state(state)
+    else:
+        generator.bit_generator.state = state
