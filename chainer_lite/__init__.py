@@ -121,7 +121,13 @@ __all__ = [
 ]
 
 # Most programs need none of these, so each loads when it is first read. Name -> its package.
-_ON_FIRST_USE = {"testing": "testing"}
+_ON_FIRST_USE = {
+    "dataset": "dataset",
+    "datasets": "datasets",
+    "iterators": "iterators",
+    "testing": "testing",
+    "training": "training",
+}
 
 if not _typing.TYPE_CHECKING:
 
