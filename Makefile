@@ -29,7 +29,8 @@ clean:
 # Real Chainer builds and imports only on Python 3.11 or older, with an old NumPy and setuptools.
 .venv-chainer/ready:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet numpy==1.23.5 'scipy<1.11' 'setuptools<66' 'protobuf<4' wheel
+	$(@D)/bin/python -m pip install --quiet numpy==1.23.5 'scipy<1.11' 'setuptools<66' 'protobuf<4' \
+		wheel h5py
 	$(@D)/bin/python -m pip install --quiet --no-build-isolation chainer==7.8.1
 	touch $@
 

@@ -18,13 +18,11 @@ _ROOM_FOR_TEXT = 64  # columns
 _SECONDS_BETWEEN_LINES = 60
 
 
-def beside_progress_bars(out: TextIO) -> contextlib.AbstractContextManager[Any]:
+def beside_progress_bars(out: TextIO) -> Any:
     """A context for writing lines that a bar on the same terminal does not garble."""
     if "tqdm" not in sys.modules:
         return contextlib.nullcontext()
-    context: contextlib.AbstractContextManager[Any]
-    context = sys.modules["tqdm"].tqdm.external_write_mode(file=out)
-    return context
+    return sys.modules["tqdm"].tqdm.external_write_mode(file=out)
 
 
 class Meter:
@@ -98,12 +96,13 @@ class ProgressBar(Extension):
         self._out = out
         self._meter: Meter | None = None
         self._updater: Any = None
+        self._unit = "iteration"
 
     def _open(self, trainer: Trainer) -> None:
         length: Any = self._training_length
         with contextlib.suppress(AttributeError):  # some stop triggers cannot tell
             length = length or trainer.stop_trigger.get_training_length()  # type: ignore[attr-defined]
-        total, self._unit = length or (None, "iteration")
+        total, self._unit = length or (None, self._unit)
         self._updater = trainer.updater
         self._first = (self._updater.iteration, time.monotonic())
         self._meter = Meter(self._out, "training", total, self._position(), self._bar_length)
