@@ -6,6 +6,7 @@ from chainer_lite.links.connection.linear import Linear
 from chainer_lite.links.loss.adaptive_softmax import AdaptiveSoftmax
 from chainer_lite.links.loss.hierarchical_softmax import BinaryHierarchicalSoftmax
 from chainer_lite.links.loss.sampled import BlackOut, NegativeSampling
+from chainer_lite.links.model.classifier import Classifier
 from chainer_lite.links.normalization.batch_normalization import BatchNormalization
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "BatchNormalization",
     "BinaryHierarchicalSoftmax",
     "BlackOut",
+    "Classifier",
     "Convolution2D",
     "EmbedID",
     "Linear",
