@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
@@ -117,12 +118,14 @@ class HDF5Deserializer(FileDeserializer):
 def save_hdf5(filename: PathLike, obj: Any, compression: int | None = 4) -> None:
     """Like `save_npz`, for HDF5. `compression` is a gzip level, or None."""
     h5py, arrays = _h5py(), flatten(obj)
-    # With a Python file, a full disk is an ordinary OSError. HDF5's own driver can crash on it.
-    with replacing(filename) as draft, open(draft, "w+b") as stream, h5py.File(stream, "w") as file:
+    image = io.BytesIO()  # the HDF5 library can crash the process when a disk is full
+    with h5py.File(image, "w") as file:
         file.attrs[_VERSION_KEY] = FORMAT_VERSION
         serializer = HDF5Serializer(file, compression)
         for key, array in arrays.items():
             serializer(key, array)
+    with replacing(filename) as draft, open(draft, "wb") as stream:
+        stream.write(image.getbuffer())
 
 
 def load_hdf5(filename: PathLike, obj: Any) -> None:

@@ -184,7 +184,7 @@ def test_no_pickle_is_run(tmp_path):
             return open, (str(tmp_path / "was_run"), "w")
 
     np.savez(tmp_path / "file", a=np.array(Canary()))
-    with pytest.raises(ValueError, match="'a' in .* holds pickled objects"):
+    with pytest.raises(ValueError, match=r"'a' in .* holds pickled objects"):
         S.load_npz(tmp_path / "file.npz", link_of(a=f32(1)))
     assert not (tmp_path / "was_run").exists()
 

@@ -27,7 +27,7 @@ def elaborate_trainer(out, seed, iterator=ch.iterators.SerialIterator):
     optimizer.add_hook(ch.optimizer_hooks.GradientNoise(0.01))
 
     stop = triggers.EarlyStoppingTrigger(
-        (2, "iteration"), patience=4, max_trigger=(30, "iteration")
+        (2, "iteration"), patience=6, max_trigger=(30, "iteration")
     )
     updater = ch.training.StandardUpdater(iterator(data, 4), optimizer)
     trainer = ch.training.Trainer(updater, stop, out)
