@@ -58,7 +58,13 @@ from chainer_lite.runtime_info import print_runtime_info
 from chainer_lite.version import __version__
 
 if _typing.TYPE_CHECKING:
-    from chainer_lite import testing
+    from chainer_lite import distributions, link_hooks, testing
+    from chainer_lite.distributions.distribution import (
+        Distribution,
+        cross_entropy,
+        kl_divergence,
+        register_kl,
+    )
 
 __all__ = [
     "AbstractSerializer",
@@ -67,6 +73,7 @@ __all__ = [
     "Deserializer",
     "DeviceResident",
     "DictSummary",
+    "Distribution",
     "Function",
     "FunctionAdapter",
     "FunctionHook",
@@ -91,7 +98,9 @@ __all__ = [
     "backward",
     "config",
     "configuration",
+    "cross_entropy",
     "cuda",
+    "distributions",
     "force_backprop_mode",
     "functions",
     "get_current_reporter",
@@ -102,11 +111,14 @@ __all__ = [
     "gradient_check",
     "initializers",
     "is_debug",
+    "kl_divergence",
+    "link_hooks",
     "links",
     "mixed16",
     "no_backprop_mode",
     "optimizers",
     "print_runtime_info",
+    "register_kl",
     "report",
     "report_scope",
     "set_debug",
@@ -116,16 +128,25 @@ __all__ = [
     "utils",
 ]
 
-# Most programs need none of these, so each loads when it is first read. Name -> its package.
-_ON_FIRST_USE = {"testing": "testing"}
+# Most programs need none of these, so each loads when it is first read. Name -> its module.
+_ON_FIRST_USE = {
+    "Distribution": "distributions.distribution",
+    "cross_entropy": "distributions.distribution",
+    "distributions": "distributions",
+    "kl_divergence": "distributions.distribution",
+    "link_hooks": "link_hooks",
+    "register_kl": "distributions.distribution",
+    "testing": "testing",
+}
 
 if not _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name not in _ON_FIRST_USE:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        package = _importlib.import_module(f"{__name__}.{_ON_FIRST_USE[name]}")
-        return package if name == _ON_FIRST_USE[name] else getattr(package, name)
+        module = _importlib.import_module(f"{__name__}.{_ON_FIRST_USE[name]}")
+        globals()[name] = module if name == _ON_FIRST_USE[name] else getattr(module, name)
+        return globals()[name]
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *_ON_FIRST_USE})

@@ -1,0 +1,201 @@
+"""The base of the built-in distributions, which leaves them only their mathematics."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from chainer_lite.backends.arrays import ArrayModule, Shape, is_array
+from chainer_lite.backends.devices import CPU
+from chainer_lite.backends.dtypes import FLOAT64, DType, is_float, working_dtype
+from chainer_lite.configuration import get_dtype
+from chainer_lite.core.checks import any_input, dtype_mismatch, float_input
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.guarded import device_context
+from chainer_lite.core.ops.shaping import broadcast_to, cast
+from chainer_lite.core.variable import Operand, Variable, as_variable
+from chainer_lite.distributions.distribution import Distribution, as_sample_shape, register_kl
+from chainer_lite.distributions.edges import constant, is_outside, replace
+from chainer_lite.functions.math.exponential import exp, sqrt
+from chainer_lite.kernels import basic, sampling
+
+_SHAPED_LIKE_A_DRAW = ("mean", "mode", "variance", "stddev")
+
+
+def broadcast_shapes(op: str, **shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        listed = ", ".join(f"{name}: {shape}" for name, shape in shapes.items())
+        raise InvalidType(f"{op}: the batch axes do not broadcast together ({listed}).") from None
+
+
+def _converted(op: str, name: str, value: Operand, like: Variable, dtype: DType) -> Variable:
+    """A number, an array or a Variable, in `dtype`. It must go together with `like`."""
+    if isinstance(value, numbers.Real | np.bool_):
+        return as_variable(basic.full((), float(value), dtype, like.device))
+    x = any_input(op, name, value)
+    if isinstance(value, Variable) and is_float(x.dtype) and x.dtype != like.dtype:
+        raise dtype_mismatch(op, name, x.dtype, "the distribution", like.dtype)
+    device_context(op, (like.array, x.array))
+    return cast(x, dtype)
+
+
+class Family(Distribution):
+    """Checks inputs, and settles the shapes and dtypes of results.
+
+    A subclass defines `_mean(*operands)` for `mean`, `_log_prob(x, *operands)` for `log_prob`, and
+    so on. There are also `_sample(shape, *operands)` and `_kl(other)`. The operands are the
+    parameters in the dtype to compute in.
+    """
+
+    # For formulas whose large terms cancel, as those with the gamma function do.
+    _needs_float64: ClassVar[bool] = False
+    _param_names: ClassVar[tuple[str, ...]]
+    _support: ClassVar[str | None] = None
+
+    def __init_subclass__(cls) -> None:
+        if "_kl" in vars(cls):
+            register_kl(cls, cls)(_kl_within_family)
+
+    def _adopt(self, event_axes: tuple[int, ...] = (), /, **given: Operand) -> list[Variable]:
+        """Take the parameters. `event_axes` says how many last axes of each are not the batch's.
+
+        Numbers and plain arrays take the dtype of the first Variable, or else of the first array.
+        """
+        op = type(self).__name__
+        leaders = [name for name, value in given.items() if isinstance(value, Variable)]
+        leaders += [name for name, value in given.items() if is_array(value)]
+        if leaders:
+            self._like = float_input(op, leaders[0], given[leaders[0]])
+        else:
+            self._like = as_variable(basic.full((), 0, get_dtype(), CPU))
+        like = self._like
+        self._given = {name: _converted(op, name, x, like, like.dtype) for name, x in given.items()}
+
+        batches = {}
+        for (name, x), count in zip(
+            self._given.items(), event_axes or [0] * len(given), strict=True
+        ):
+            if x.ndim < count or 0 in x.shape[x.ndim - count :]:
+                layout = f"(...{', n' * count}) with n at least 1"
+                raise InvalidType(f"{op}: {name} must have shape {layout}, not {x.shape}.")
+            batches[name] = x.shape[: x.ndim - count]
+        self._batch_shape = broadcast_shapes(op, **batches)
+        return list(self._given.values())
+
+    def _one_of(self, **choices: Operand) -> dict[str, Operand]:
+        given = {name: value for name, value in choices.items() if value is not None}
+        if len(given) != 1:
+            raise ValueError(f"{type(self).__name__} takes exactly one of {' and '.join(choices)}.")
+        return given
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self._batch_shape
+
+    @property
+    def event_shape(self) -> Shape:
+        return ()
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._param_names}
+
+    @property
+    def support(self) -> str:
+        return self._support or super().support
+
+    @property
+    def xp(self) -> ArrayModule:
+        return self._like.xp
+
+    @property
+    def _wide_dtype(self) -> DType:
+        return FLOAT64 if self._needs_float64 else working_dtype(self._like.dtype)
+
+    @property
+    def _points_dtype(self) -> DType:
+        return self._wide_dtype
+
+    def _wide(self, name: str) -> Variable:
+        return cast(self._given[name], self._wide_dtype)
+
+    def _operands(self) -> tuple[Variable, ...]:
+        return tuple(map(self._wide, self._given))
+
+    def _narrow(self, y: Variable) -> Variable:
+        return cast(y, self._like.dtype)
+
+    def _parameter(self, name: str, derive: Callable[[], Variable]) -> Variable:
+        """A parameter as it was given, or else derived from those that were."""
+        return self._given[name] if name in self._given else self._narrow(derive())
+
+    def _result(self, y: Variable, shape: Shape) -> Variable:
+        return self._narrow(y if y.shape == shape else broadcast_to(y, shape))
+
+    def _rule(self, name: str) -> Callable[..., Variable]:
+        rule: Callable[..., Variable] | None = getattr(self, f"_{name}", None)
+        if rule is None:
+            raise self._lacks(name)
+        return rule
+
+    def _compute(self, name: str, *points: Operand) -> Variable:
+        rule, batch, event = self._rule(name), self.batch_shape, self.event_shape
+        if not points:
+            repeats = 2 if name == "covariance" else name in _SHAPED_LIKE_A_DRAW
+            return self._result(rule(*self._operands()), batch + event * repeats)
+        op = f"{type(self).__name__}.{name}"
+        x = _converted(op, "x", points[0], self._like, self._points_dtype)
+        split = x.ndim - len(event)
+        if split < 0 or x.shape[split:] != event:
+            raise InvalidType(f"{op}: the shape of x, {x.shape}, must end with {event}.")
+        shape = broadcast_shapes(op, x=x.shape[:split], batch_shape=batch)
+        if name == "icdf":
+            x = replace(is_outside(x, 0, 1), np.nan, x)
+        return self._result(rule(x, *self._operands()), shape)
+
+    def _prob(self, x: Variable, *operands: Variable) -> Variable:
+        return exp(self._rule("log_prob")(x, *operands))
+
+    def _stddev(self, *operands: Variable) -> Variable:
+        return sqrt(self._rule("variance")(*operands))
+
+    def sample_n(self, n: int) -> Variable:
+        (count,) = as_sample_shape(f"{type(self).__name__}.sample_n", "n", (n,))
+        shape = (count, *self.batch_shape, *self.event_shape)
+        draws = self._rule("sample")(shape, *self._operands())
+        return self._narrow(draws) if is_float(draws.dtype) else draws
+
+    def _noise(self, routine: str, shape: Shape) -> Variable:
+        """Draws that need no parameters, through whose transformation gradients can pass."""
+        like = constant(0, self._like, self._wide_dtype)
+        return as_variable(sampling.noise(routine, shape, like.array))
+
+    def _draw(
+        self, routine: str, domain: sampling.Domain, shape: Shape, **parameters: Variable
+    ) -> Variable:
+        """Draws that pass no gradient to these parameters."""
+        what = f"{type(self).__name__}.sample: {' and '.join(parameters)}"
+        arrays = tuple(x.array for x in parameters.values())
+        return as_variable(sampling.draw(what, routine, domain, shape, arrays))
+
+
+def _kl_within_family(dist1: Family, dist2: Family) -> Variable:
+    op = "kl_divergence"
+    if dist1._like.dtype != dist2._like.dtype:
+        raise InvalidType(f"{op}: dist1 is {dist1._like.dtype} but dist2 is {dist2._like.dtype}.")
+    device_context(op, (dist1._like.array, dist2._like.array))
+    check_same_events(dist1, dist2)
+    shape = broadcast_shapes(op, dist1=dist1.batch_shape, dist2=dist2.batch_shape)
+    return dist1._result(dist1._rule("kl")(dist2), shape)
+
+
+def check_same_events(dist1: Distribution, dist2: Distribution) -> None:
+    if dist1.event_shape != dist2.event_shape:
+        raise InvalidType(
+            f"kl_divergence: the event shapes differ: {dist1.event_shape} and {dist2.event_shape}."
+        )

@@ -1,0 +1,29 @@
+"""Estimating a matrix's first singular vectors."""
+
+from __future__ import annotations
+
+from chainer_lite.backends.arrays import Array, array_module
+from chainer_lite.backends.devices import get_device_from_array
+from chainer_lite.kernels.matmul import product
+from chainer_lite.kernels.recording import kernel
+
+
+def _unit(x: Array, eps: float, otherwise: Array) -> Array:
+    xp = array_module(x)
+    norm = xp.sqrt((x * x).sum())
+    return xp.where(norm == 0, otherwise, x / xp.where(norm == 0, 1, norm + eps))
+
+
+@kernel
+def power_iteration(matrix: Array, u: Array, steps: int, eps: float) -> tuple[Array, Array]:
+    """Improve the left vector u, and return it as a row, with the right vector as a column.
+
+    A matrix of zeros leaves u as it is. A u of zeros could never recover.
+    """
+    with get_device_from_array(matrix).create_context():
+        u = u.astype(matrix.dtype)[None]
+        for _ in range(steps):
+            v = product(u, matrix).T
+            v = _unit(v, eps, v)
+            u = _unit(product(matrix, v).T, eps, u)
+        return u, v

@@ -1,0 +1,152 @@
+"""Spectral normalization (Miyato et al. 2018)."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from chainer_lite.backends.arrays import to_host
+from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.configuration import config
+from chainer_lite.core.checks import float_input
+from chainer_lite.core.hooks import FinishedLinkCall, LinkCall, LinkHook
+from chainer_lite.core.link import Link
+from chainer_lite.core.ops.products import matmul
+from chainer_lite.core.ops.shaping import cast, reshape
+from chainer_lite.core.parameter import Parameter
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.array.axes import moveaxis
+from chainer_lite.functions.connection.linear import count_features
+from chainer_lite.kernels import basic, sampling
+from chainer_lite.kernels.power_iteration import power_iteration
+from chainer_lite.links.connection.linear import Linear
+
+# Their weights have the output channels on axis 1.
+_DECONVOLUTIONS = {f"Deconvolution{dimensions}D" for dimensions in "123N"}
+
+
+class SpectralNormalization(LinkHook):
+    """Divides a link's weight by its largest singular value, for the duration of each call.
+
+    That value is estimated by `n_power_iteration` steps, whose norms have `eps` added. They start
+    from the link's persistent vector `vector_name`, such as `W_u`, which only training updates.
+    The result is multiplied by `factor`, and with `use_gamma` by a new parameter `gamma`, which
+    starts as the singular value. Add the hook before `optimizer.setup`, so that gamma is trained.
+    """
+
+    name = "SpectralNormalization"
+    axis = 0  # the weight's axis of outputs
+
+    def __init__(
+        self,
+        n_power_iteration: int = 1,
+        eps: float = 1e-6,
+        use_gamma: bool = False,
+        factor: float | None = None,
+        weight_name: str = "W",
+        name: str | None = None,
+    ) -> None:
+        if operator.index(n_power_iteration) < 1:
+            raise ValueError(f"n_power_iteration must be at least 1, not {n_power_iteration!r}.")
+        self.n_power_iteration = n_power_iteration
+        self.eps = eps
+        self.use_gamma = use_gamma
+        self.factor = factor
+        self.weight_name = weight_name
+        self.vector_name = f"{weight_name}_u"
+        self._aside_name = f"_{weight_name}_before_spectral_normalization"
+        if name is not None:
+            self.name = name
+
+    def __enter__(self) -> NoReturn:
+        raise NotImplementedError("SpectralNormalization belongs to one link. Use link.add_hook.")
+
+    def added(self, link: Link) -> None:
+        weight = getattr(link, self.weight_name, None)
+        if not isinstance(weight, Variable):
+            raise ValueError(f"{type(link).__name__} has no weight {self.weight_name!r}.")
+        for name in [self.vector_name] + ["gamma"] * self.use_gamma:
+            if hasattr(link, name):
+                raise AttributeError(f"SpectralNormalization adds {name!r}, but the link has it.")
+        # Registered even before they have a shape, so that loading and optimizers find them.
+        link.add_persistent(self.vector_name, None)
+        if self.use_gamma:
+            with link.init_scope():
+                link.gamma = Parameter()
+        self._select_axis(link)
+        if weight.array is not None:
+            self._initialize_state(link, weight)
+
+    def deleted(self, link: Link) -> None:
+        self._restore_weight(link)
+        delattr(link, self.vector_name)
+        if self.use_gamma:
+            delattr(link, "gamma")
+
+    def forward_preprocess(self, cb_args: LinkCall) -> None:
+        link = cb_args.link
+        self._restore_weight(link)  # in case the last call raised
+        weight = getattr(link, self.weight_name)
+        if weight.array is None:
+            self._initialize_weight(link, *cb_args.args, **cb_args.kwargs)
+        normalized = self.normalize_weight(link)
+        vars(link).update({self._aside_name: weight, self.weight_name: normalized})
+
+    def forward_postprocess(self, cb_args: FinishedLinkCall) -> None:
+        self._restore_weight(cb_args.link)
+
+    def reshape_W(self, W: Operand) -> Any:
+        """The weight as a matrix with a row for each output. An array gives an array."""
+        rows = moveaxis(W, self.axis, 0)
+        matrix = reshape(rows, (len(rows), math.prod(rows.shape[1:])))
+        return matrix if isinstance(W, Variable) else matrix.array
+
+    def normalize_weight(self, link: Link) -> Variable:
+        """Return the normalized weight. In training this also updates the link's vector."""
+        weight = getattr(link, self.weight_name)
+        self._select_axis(link)
+        self._initialize_state(link, weight)
+        wide = cast(weight, working_dtype(weight.dtype))
+        matrix, stored = self.reshape_W(wide), getattr(link, self.vector_name)
+        u, v = power_iteration(matrix.array, stored, self.n_power_iteration, float(self.eps))
+        if config.train and not config.in_recomputing:
+            basic.assign(stored, basic.reshape(u, stored.shape))
+        sigma = reshape(matmul(matmul(u, matrix), v), ())
+        gain: Operand = 1 if self.factor is None else self.factor
+        if self.use_gamma:
+            gain = cast(vars(link)["gamma"], wide.dtype) * gain
+        # A weight of zeros stays as it is, and can still learn.
+        return cast(wide * (gain / (sigma + (sigma == 0))), weight.dtype)
+
+    def _select_axis(self, link: Link) -> None:
+        self.axis = int(any(cls.__name__ in _DECONVOLUTIONS for cls in type(link).__mro__))
+
+    def _restore_weight(self, link: Link) -> None:
+        if self._aside_name in vars(link):
+            vars(link)[self.weight_name] = vars(link).pop(self._aside_name)
+
+    def _initialize_weight(
+        self, link: Any, /, x: Operand = None, n_batch_axes: Any = 1, *_: Any, **__: Any
+    ) -> None:
+        """Do what the link's own forward would, from the arguments of its call."""
+        if x is None or not hasattr(link, "_initialize_params"):
+            raise ValueError(
+                f"SpectralNormalization: {type(link).__name__}.{self.weight_name} has no shape "
+                "yet. Give the link its input size."
+            )
+        x = float_input("SpectralNormalization", "x", x)
+        is_linear = isinstance(link, Linear)
+        link._initialize_params(count_features(x, n_batch_axes) if is_linear else x.shape[1])
+
+    def _initialize_state(self, link: Link, weight: Variable) -> None:
+        if getattr(link, self.vector_name) is None:
+            shape = (weight.shape[self.axis],)
+            setattr(link, self.vector_name, sampling.noise("standard_normal", shape, weight.array))
+        if self.use_gamma and (gamma := vars(link)["gamma"]).array is None:
+            matrix = self.reshape_W(to_host(weight.array).astype(np.float64))
+            # 0 would stop every gradient.
+            gamma.initializer = np.asarray(np.linalg.norm(matrix, 2) or 1, weight.dtype)
+            gamma.array = weight.device.send(gamma.initializer.copy())
