@@ -100,7 +100,11 @@ class LinkTestCase(_LinkCase, GradientCase):
             link, inputs, outputs = self._run_new_link(self.generate_params())
             self._lay_out_params(link)
             params = [self._param(link, name) for name in self.param_names]
-            function = functools.partial(self._function, link)
+
+            def function(*variables: Variable) -> tuple[Variable, ...]:
+                # A closure, where check_backward finds the link even if `forward` bypasses hooks.
+                return self._function(link, *variables)
+
             return function, self._on_backend(inputs), self._grad_outputs(outputs), params
 
         self._check_gradients(check_backward, draw, self.check_backward_options)

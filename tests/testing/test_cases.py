@@ -238,6 +238,7 @@ def with_untrained_bias(self, link, inputs, device):
         ({"fault": "value"}, ["forward"]),
         ({"forward": with_untrained_bias}, ["backward"]),
         ({"forward": with_untrained_bias, "param_names": ("W",)}, []),
+        ({"forward": lambda s, link, xs, d: (link.forward(*xs),), "param_names": ("W",)}, []),
         ({"param_names": ("gamma",)}, ["backward"]),
     ],
 )
