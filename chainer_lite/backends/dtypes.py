@@ -24,6 +24,13 @@ def working_dtype(dtype: DType) -> DType:
     return FLOAT32 if dtype.itemsize == 2 and is_float(dtype) else dtype
 
 
+def common_dtype(a: DType, b: DType) -> DType:
+    """The narrowest float dtype that holds both."""
+    if a.itemsize == b.itemsize and a != b:  # float16 and bfloat16
+        return FLOAT32
+    return a if a.itemsize >= b.itemsize else b
+
+
 def widen(array: Array) -> Array:
     """Convert a 16-bit float array to float32, and return any other as it is."""
     return array if array.itemsize != 2 else array.astype(working_dtype(array.dtype), copy=False)

@@ -120,5 +120,4 @@ class ChainList(Link, MutableSequence[Any]):
         return [(str(position), child) for position, child in enumerate(self._children)]
 
     def _copy_children(self) -> None:
-        items = self._items()
-        self._set_items([item.copy("share") if isinstance(item, Link) else item for item in items])
+        self._set_children([child.copy("share") for child in self._children])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -17,26 +18,49 @@ def _type_name(layer: Layer) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
+def _common_length(layers: list[Layer], others: list[Layer]) -> int:
+    pairs = zip(layers, others, strict=False)
+    return len(list(itertools.takewhile(lambda pair: pair[0] is pair[1], pairs)))
+
+
 class Sequential(ChainList):
     """Calls its layers in order. A tuple that one returns becomes the arguments of the next.
 
     A layer is any callable. Only the links among them are children, and are numbered in paths.
+    The numbers are Chainer's, which saved files depend on: four links are 0, 3, 2 and 1.
     """
 
     def __init__(self, *layers: Layer) -> None:
         super().__init__()
         self._layers: list[Layer] = []
-        self._set_items(list(layers))
+        self.extend(layers)
 
     def _items(self) -> list[Layer]:
         return self._layers
 
     def _set_items(self, items: list[Layer]) -> None:
+        """Replace the stretch of layers that differs. The other links keep their order."""
         for layer in items:
             if not callable(layer):
                 raise ValueError(f"A layer must be callable, and {layer!r} is not.")
+        old, children = self._layers, list(self._children)
+        start = _common_length(old, items)
+        same_end = _common_length(old[start:][::-1], items[start:][::-1])
+        for layer in old[start : len(old) - same_end]:
+            if isinstance(layer, Link):
+                children.remove(layer)
+        for position, layer in enumerate(items[start : len(items) - same_end], start):
+            if isinstance(layer, Link):
+                # Chainer's rule: one after the position, among the layers, of the first link.
+                first = next((at for at in range(position) if isinstance(items[at], Link)), 0)
+                children.insert(first + 1 if position else 0, layer)
         self._layers = items
-        self._set_children([layer for layer in items if isinstance(layer, Link)])
+        self._set_children(children)
+
+    def _copy_children(self) -> None:
+        twins = {id(child): child.copy("share") for child in self._children}
+        self._layers = [twins.get(id(layer), layer) for layer in self._layers]
+        self._set_children([twins[id(child)] for child in self._children])
 
     def _printed_parts(self) -> list[tuple[str, Any]]:
         return [(str(position), layer) for position, layer in enumerate(self._layers)]
@@ -89,7 +113,8 @@ class Sequential(ChainList):
 
     def remove_by_layer_type(self, type_name: str) -> None:
         """Remove the layers whose class, or function, has this name."""
-        self._set_items([layer for layer in self if _type_name(layer) != type_name])
+        for layer in [layer for layer in self if _type_name(layer) == type_name]:
+            self.remove(layer)
 
     def flatten(self) -> Sequential:
         """Return a Sequential of the same layers, with nested Sequentials spliced in."""

@@ -133,6 +133,11 @@ def scatter_add(x: Array, index: tuple[Any, ...], values: Array) -> Array:
 def add_at(total: Array, index: Any, values: Array) -> None:
     """`total[index] += values`, where an index that appears twice adds twice."""
     xp = array_module(total)
-    if xp is not np and config.warn_nondeterministic:
-        warnings.warn("A GPU adds values with equal indexes in no fixed order.", stacklevel=2)
+    if xp is not np:
+        warn_of_atomic_adds("values with equal indexes")
     xp.add.at(total, index, values)
+
+
+def warn_of_atomic_adds(what: str) -> None:
+    if config.warn_nondeterministic:
+        warnings.warn(f"A GPU adds {what} in no fixed order.", stacklevel=2)

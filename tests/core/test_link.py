@@ -193,6 +193,29 @@ def test_sequential():
     assert (first in pipeline, paths(pipeline)) == (False, ["/0/W", "/0/b"])
 
 
+@pytest.mark.parametrize(
+    ("pattern", "change", "numbers"),
+    [
+        ("LLLL", "", "0321"),
+        ("LLffL", "", "021"),
+        ("fLLLL", "", "0132"),
+        ("ffLfLfLfL", "", "0123"),
+        ("LLLL", "model = model.copy()", "0321"),
+        ("LLLL", "del model[1]", "021"),
+        ("LLLL", "model[2] = Link()", "0312"),
+        ("LLLL", "model.insert(0, Link())", "01432"),
+        ("fLfLL", "model.insert(1, Link())", "1023"),
+        ("fLfLL", "model.insert(-1, Link())", "0123"),
+    ],
+)
+def test_sequential_numbers_its_links_as_chainer_does(pattern, change, numbers):
+    """The numbers were read from Chainer 7.8.1."""
+    layers = [chainer_lite.Link() if letter == "L" else F.relu for letter in pattern]
+    names = {"model": Sequential(*layers), "Link": chainer_lite.Link}
+    exec(change, names)
+    assert "".join(layer.name for layer in names["model"] if layer is not F.relu) == numbers
+
+
 def test_copyparams_and_addgrads_call_a_childs_override():
     class Stubborn(L.Linear):
         def copyparams(self, link, copy_persistent=True):

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import DType
+from chainer_lite.backends.dtypes import common_dtype
 from chainer_lite.core.checks import float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Gradients, Op, Wanted
@@ -39,12 +37,6 @@ class MatMul(Op):
         return ga, gb
 
 
-def _common_dtype(a: DType, b: DType) -> DType:
-    if a.itemsize == b.itemsize and a != b:  # float16 and bfloat16
-        return np.dtype(np.float32)
-    return a if a.itemsize >= b.itemsize else b
-
-
 def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -> Variable:
     """`a @ b`, by NumPy's rules for vectors and stacks of matrices.
 
@@ -55,7 +47,7 @@ def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -
     if a.ndim == 0 or b.ndim == 0:
         raise InvalidType(f"matmul: both operands need at least one axis ({shapes}).")
     if a.dtype != b.dtype:
-        dtype = _common_dtype(a.dtype, b.dtype)
+        dtype = common_dtype(a.dtype, b.dtype)
         a, b = cast(a, dtype), cast(b, dtype)
     a_is_vector, b_is_vector = a.ndim == 1, b.ndim == 1
     if a_is_vector:

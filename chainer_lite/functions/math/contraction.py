@@ -10,13 +10,13 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.backends.dtypes import DType, working_dtype
+from chainer_lite.backends.dtypes import DType, common_dtype, working_dtype
 from chainer_lite.core.checks import as_axes, float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Identity
 from chainer_lite.core.ops.averaging import Sum
 from chainer_lite.core.ops.indexing import GetItem
-from chainer_lite.core.ops.products import MatMul, _common_dtype, matmul
+from chainer_lite.core.ops.products import MatMul, matmul
 from chainer_lite.core.ops.shaping import Reshape, Transpose, cast
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.math import subscripts
@@ -100,7 +100,7 @@ def _cheapest_pair(factors: list[_Factor], result: Labels) -> tuple[int, int]:
 
 def contract(xs: Sequence[Variable], labels: Sequence[Labels], result: Labels) -> Variable:
     """Multiply the operands and sum over the labels that the result lacks. Nothing is checked."""
-    dtype: DType = functools.reduce(_common_dtype, [x.dtype for x in xs])
+    dtype: DType = functools.reduce(common_dtype, [x.dtype for x in xs])
     is_one_product = len(xs) == 2 and {*labels[0]} ^ {*labels[1]} <= {*result}
     wide = dtype if is_one_product else working_dtype(dtype)  # no 16-bit value between two steps
     factors = [

@@ -8,6 +8,7 @@ from typing import Any
 
 from chainer_lite.backends.arrays import Array, Shape, is_array
 from chainer_lite.backends.dtypes import is_float, working_dtype
+from chainer_lite.configuration import config
 from chainer_lite.core.checks import as_axes, float_input
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
@@ -78,6 +79,8 @@ def running_arrays(op: str, **pair: Any) -> dict[str, Array]:
 
 
 def update_average(running: Array, value: Array, decay: float, adjustment: float = 1) -> None:
+    if config.in_recomputing:  # the first computation has counted this batch
+        return
     operands = (running, basic.reshape(value, running.shape))
     normalization.moving_average.update(operands, (float(decay), float(1 - decay) * adjustment))
 

@@ -7,13 +7,11 @@ of the result. A position that is NaN has NaN for weights.
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.configuration import config
 from chainer_lite.kernels.windows import channels_first, channels_last
 
 # Whether the weights are those of the derivative along v, and along u.
@@ -117,8 +115,3 @@ struct Corners {
     }
 };
 """
-
-
-def warn_of_atomic_adds() -> None:
-    if config.warn_nondeterministic:
-        warnings.warn("A GPU adds the samples that share a pixel in no fixed order.", stacklevel=2)

@@ -13,13 +13,13 @@ import numpy as np
 
 from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, Shape, array_module
+from chainer_lite.kernels.basic import warn_of_atomic_adds
 from chainer_lite.kernels.interpolation.corners import (
     CUDA_CORNERS,
     Slopes,
     as_rows,
     from_rows,
     sampling_matrix,
-    warn_of_atomic_adds,
 )
 from chainer_lite.kernels.recording import kernel
 
@@ -55,7 +55,7 @@ def splat(y: Array, v: Array, u: Array, slopes: Slopes, size: Shape) -> Array:
     shape = y.shape[:2] + size
     if isinstance(y, np.ndarray):
         return from_rows(_matrix(shape, v, u, slopes).T @ as_rows(y), shape)
-    warn_of_atomic_adds()
+    warn_of_atomic_adds("the samples that share a pixel")
     add = cuda.elementwise(
         f"T y, {_PARAMETERS}", "raw T x", f"{_CORNERS}.add(x, y)", "splat", preamble=CUDA_CORNERS
     )

@@ -8,8 +8,9 @@ import numpy as np
 
 from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, Shape, array_module
+from chainer_lite.kernels.basic import warn_of_atomic_adds
 from chainer_lite.kernels.interpolation.bins import Bins
-from chainer_lite.kernels.interpolation.corners import CUDA_CORNERS, warn_of_atomic_adds
+from chainer_lite.kernels.interpolation.corners import CUDA_CORNERS
 
 _PREAMBLE = """
 // One entry of a table of bins.
@@ -104,7 +105,7 @@ def gather(x: Array, bins: Bins, winners: Array | None, shape: Shape) -> Array:
 
 
 def scatter(y: Array, bins: Bins, winners: Array | None, shape: Shape) -> Array:
-    warn_of_atomic_adds()
+    warn_of_atomic_adds("the samples that share a pixel")
     x = array_module(y).zeros(shape, y.dtype)
     body = "for (int k = start; k < stop; ++k) sample(k).add(x, y / divisor);"
     arguments = (y, -1 if winners is None else winners, x)

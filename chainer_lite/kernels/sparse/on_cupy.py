@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
-
 from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.dtypes import widen, working_dtype
-from chainer_lite.configuration import config
+from chainer_lite.kernels.basic import warn_of_atomic_adds
 
 _WARP = 32
 
@@ -37,8 +35,7 @@ if (i % 32 == 0) y[entry] = total;
 
 
 def sparse_product(values: Array, rows: Array, columns: Array, dense: Array, height: int) -> Array:
-    if config.warn_nondeterministic:
-        warnings.warn("A GPU adds the terms of a sparse product in no fixed order.", stacklevel=2)
+    warn_of_atomic_adds("the terms of a sparse product")
     xp, width = array_module(dense), dense.shape[1]
     y = xp.zeros((height, width), working_dtype(dense.dtype))
     cuda.elementwise(

@@ -107,18 +107,17 @@ class BatchNormalization(Link):
                     statistics = (basic.copy(self.avg_mean), basic.copy(self.avg_var))
             return fixed_batch_normalization(x, gamma, beta, *statistics, self.eps, self.axis)
 
-        updates = not config.in_recomputing  # the first computation has counted this batch
         y = batch_normalization(
             x,
             gamma,
             beta,
             eps=self.eps,
-            running_mean=self.avg_mean if updates else None,
-            running_var=self.avg_var if updates else None,
+            running_mean=self.avg_mean,
+            running_var=self.avg_var,
             decay=self.N / (self.N + 1) if finetune else self.decay,
             axis=self.axis,
         )
-        if finetune and updates and y.size:
+        if finetune and y.size and not config.in_recomputing:
             self.N += 1
         return y
 
