@@ -104,6 +104,9 @@ class LinkHook(_Hook):
     def forward_postprocess(self, args: FinishedLinkCall) -> None:
         pass
 
+    def _forward_failed(self, link: Any) -> None:
+        """The call has raised, perhaps before this hook's `forward_preprocess`."""
+
 
 def add_local_hook(
     owner: object, hooks: dict[str, Any], kind: type[_Hook], hook: Any, name: str | None

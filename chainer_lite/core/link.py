@@ -59,9 +59,14 @@ class Link(DeviceResident):
         if not (config._link_hooks or self._local_link_hooks):
             return forward(*args, **kwargs)
         hooks = list({**config._link_hooks, **(self._local_link_hooks or {})}.values())
-        for hook in hooks:
-            hook.forward_preprocess(LinkCall(self, "forward", args, kwargs))
-        out = forward(*args, **kwargs)
+        try:
+            for hook in hooks:
+                hook.forward_preprocess(LinkCall(self, "forward", args, kwargs))
+            out = forward(*args, **kwargs)
+        except BaseException:
+            for hook in reversed(hooks):
+                hook._forward_failed(self)
+            raise
         for hook in hooks:
             hook.forward_postprocess(FinishedLinkCall(self, "forward", args, kwargs, out))
         return out

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, is_array, to_host
+from chainer_lite.backends.arrays import Array, force_array, is_array, to_host
 from chainer_lite.backends.devices import copyto, get_device_from_array
 from chainer_lite.backends.dtypes import DType, is_float
 from chainer_lite.configuration import force_backprop_mode
@@ -167,7 +167,7 @@ class Subject:
                             sandbox.borrow(leaf)
                 seeds = [weight.astype(y.dtype, copy=False) for y, weight in used]
                 if factor != 1:
-                    seeds = [seed * seed.dtype.type(factor) for seed in seeds]
+                    seeds = [force_array(seed * seed.dtype.type(factor)) for seed in seeds]
                 for seed in seeds:
                     sandbox.protect(seed)
                 backward(outputs, seeds)

@@ -88,7 +88,6 @@ class SpectralNormalization(LinkHook):
 
     def forward_preprocess(self, cb_args: LinkCall) -> None:
         link = cb_args.link
-        self._restore_weight(link)  # in case the last call raised
         weight = getattr(link, self.weight_name)
         if weight.array is None:
             self._initialize_weight(link, *cb_args.args, **cb_args.kwargs)
@@ -97,6 +96,9 @@ class SpectralNormalization(LinkHook):
 
     def forward_postprocess(self, cb_args: FinishedLinkCall) -> None:
         self._restore_weight(cb_args.link)
+
+    def _forward_failed(self, link: Link) -> None:
+        self._restore_weight(link)
 
     def reshape_W(self, W: Operand) -> Any:
         """The weight as a matrix with a row for each output. An array gives an array."""

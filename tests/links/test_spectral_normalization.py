@@ -135,7 +135,6 @@ def test_the_weight_comes_back_after_a_call_that_raised():
     weight = link.W
     with pytest.raises(ValueError, match="features"):
         link(np.ones((1, 5), "float32"))
-    effective_weight(link)
     assert link.W is weight
 
 

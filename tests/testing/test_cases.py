@@ -304,7 +304,7 @@ def positive_data(shape, dtype):
         ({"func": cube("value"), "func_expected": cubed, "forward_options": {"atol": 1}}, set()),
         ({"func": cube("gradient"), "func_expected": cubed}, {"backward"}),
         (
-            {"func": cube("second"), "func_expected": cubed, "make_data": vectors},
+            {"func": cube("second"), "func_expected": cubed},
             {"double_backward"},
         ),
     ],
