@@ -238,6 +238,7 @@ def with_untrained_bias(self, link, inputs, device):
         ({"fault": "value"}, ["forward"]),
         ({"forward": with_untrained_bias}, ["backward"]),
         ({"forward": with_untrained_bias, "param_names": ("W",)}, []),
+        ({"forward": lambda s, link, xs, d: (link.forward(*xs),), "param_names": ("W",)}, []),
         ({"param_names": ("gamma",)}, ["backward"]),
     ],
 )
@@ -303,7 +304,7 @@ def positive_data(shape, dtype):
         ({"func": cube("value"), "func_expected": cubed, "forward_options": {"atol": 1}}, set()),
         ({"func": cube("gradient"), "func_expected": cubed}, {"backward"}),
         (
-            {"func": cube("second"), "func_expected": cubed, "make_data": vectors},
+            {"func": cube("second"), "func_expected": cubed},
             {"double_backward"},
         ),
     ],
