@@ -60,7 +60,15 @@ from chainer_lite.runtime_info import print_runtime_info
 from chainer_lite.version import __version__
 
 if _typing.TYPE_CHECKING:
-    from chainer_lite import distributions, link_hooks, testing
+    from chainer_lite import (
+        dataset,
+        datasets,
+        distributions,
+        iterators,
+        link_hooks,
+        testing,
+        training,
+    )
     from chainer_lite.distributions.distribution import (
         Distribution,
         cross_entropy,
@@ -102,6 +110,8 @@ __all__ = [
     "configuration",
     "cross_entropy",
     "cuda",
+    "dataset",
+    "datasets",
     "distributions",
     "force_backprop_mode",
     "functions",
@@ -113,6 +123,7 @@ __all__ = [
     "gradient_check",
     "initializers",
     "is_debug",
+    "iterators",
     "kl_divergence",
     "link_hooks",
     "links",
@@ -127,6 +138,7 @@ __all__ = [
     "serializers",
     "set_debug",
     "testing",
+    "training",
     "using_config",
     "using_device",
     "utils",

@@ -1,6 +1,5 @@
 """The examples run, and learn."""
 
-import gzip
 import pathlib
 import runpy
 import types
@@ -9,12 +8,18 @@ import numpy as np
 import pytest
 
 import chainer_lite
+from chainer_lite import datasets
 from tests.helpers import assert_close
+
+FOLDER = pathlib.Path(__file__).parents[1] / "examples"
 
 
 def example(name):
-    path = pathlib.Path(__file__).parents[1] / "examples" / f"{name}.py"
-    return types.SimpleNamespace(**runpy.run_path(str(path)))
+    return types.SimpleNamespace(**runpy.run_path(str(FOLDER / f"{name}.py")))
+
+
+def logged(trainer, key):
+    return [entry[key] for entry in trainer.get_extension("LogReport").log]
 
 
 def test_the_demo_reads_held_out_digits():
@@ -31,39 +36,76 @@ def bars(count):
     """Images with a bright row, whose place is the label."""
     rng = np.random.default_rng(count)
     labels = rng.integers(8, size=count)
-    images = rng.integers(100, size=(count, 8, 8)) + 150 * np.eye(8, dtype=int)[labels, :, None]
-    return images.astype(np.uint8), labels.astype(np.uint8)
+    images = rng.uniform(0, 0.4, (count, 8, 8)) + 0.6 * np.eye(8)[labels, :, None]
+    return images.astype(np.float32), labels
+
+
+@pytest.fixture
+def bars_for_fashion_mnist(monkeypatch):
+    def get(withlabel=True, ndim=None):
+        parts = [
+            (images if ndim == 2 else images[:, None], t) for images, t in map(bars, (600, 50))
+        ]
+        return [datasets.TupleDataset(*part) if withlabel else part[0] for part in parts]
+
+    monkeypatch.setattr(datasets, "get_fashion_mnist", get)
+
+
+@pytest.fixture
+def text(tmp_path, monkeypatch):
+    """Stretches about twenty topics in turn, each with its own five words in a fixed order."""
+    monkeypatch.syspath_prepend(FOLDER)
+    topics = np.random.default_rng(0).choice(list("abcdefghijklmnopqrst"), 1500)
+    path = tmp_path / "text"
+    path.write_text(" ".join(topic + letter for topic in topics for letter in "vwxyz" * 4))
+    return str(path)
 
 
 def test_mnist_model_gives_the_same_losses_on_every_path(device):
-    mnist = example("mnist")
     images, labels = bars(8)
-    images = images[:, None].astype(np.float32) / 255
 
     def losses(device):
         np.random.seed(0)
-        model = mnist.CNN()
-        model(images)  # sizes the parameters on the host, from NumPy's random numbers
+        model = chainer_lite.links.Classifier(example("mnist").CNN())
+        model(images[:, None], labels)  # sizes the parameters, from NumPy's random numbers
         optimizer = chainer_lite.optimizers.Adam().setup(model.to_device(device))
-        return [float(mnist.train_step(model, optimizer, images, labels)) for _ in range(4)]
+        for _ in range(4):
+            optimizer.update(model, *model.device.send((images[:, None], labels)))
+            yield float(model.loss)
 
     with chainer_lite.using_config("use_numba", "never"):
-        expected = losses("@numpy")
+        expected = list(losses("@numpy"))
     assert expected[-1] < expected[0] / 2
-    assert_close(losses(device), expected, rtol=1e-3)
+    assert_close(list(losses(device)), expected, rtol=1e-3)
 
 
-def test_mnist_trains_from_idx_files(tmp_path, capsys):
-    for part, count in (("train", 600), ("t10k", 50)):
-        for kind, array in zip(("images-idx3", "labels-idx1"), bars(count), strict=True):
-            header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
-            (tmp_path / f"{part}-{kind}-ubyte.gz").write_bytes(
-                gzip.compress(header + array.tobytes())
-            )
-    example("mnist").main(["--data", str(tmp_path), "--epochs", "2", "--batch-size", "20"])
-    assert "epoch 2: test accuracy 100.00%" in capsys.readouterr().out
+@pytest.mark.usefixtures("bars_for_fashion_mnist")
+def test_mnist_learns_and_resumes(tmp_path):
+    def run(out, epochs):
+        arguments = ["--out", str(tmp_path / out), "--epochs", str(epochs), "--batch-size", "20"]
+        return example("mnist").main(arguments)
+
+    whole, first_half, resumed = run("whole", 2), run("parts", 1), run("parts", 2)
+    assert logged(whole, "validation/main/accuracy")[-1] == 1
+    assert logged(resumed, "main/loss") == logged(whole, "main/loss")
+    assert logged(resumed, "elapsed_time")[0] == logged(first_half, "elapsed_time")[0]
 
 
-def test_mnist_names_the_missing_file(tmp_path):
-    with pytest.raises(SystemExit, match=r"train-images-idx3-ubyte\.gz"):
-        example("mnist").main(["--data", str(tmp_path)])
+@pytest.mark.usefixtures("bars_for_fashion_mnist")
+def test_vae_learns_and_draws(tmp_path):
+    losses = logged(example("vae").main(["--out", str(tmp_path)]), "validation/main/loss")
+    assert losses[-1] < 0.9 * losses[0]
+    assert {"loss.png", "samples.png"} < {path.name for path in tmp_path.iterdir()}
+
+
+@pytest.mark.parametrize("loss", ["negative", "hierarchical"])
+def test_word2vec_finds_the_words_of_a_topic(loss, text, tmp_path, capsys):
+    arguments = ["--text", text, "--out", str(tmp_path), "--loss", loss, "--words", "av"]
+    example("word2vec").main(arguments)
+    _, *nearest = capsys.readouterr().out.splitlines()[-1].split()
+    assert sorted(nearest[:4]) == ["aw", "ax", "ay", "az"]
+
+
+def test_the_language_model_learns_the_order_of_words(text, tmp_path):
+    trainer = example("language_model").main(["--text", text, "--out", str(tmp_path)])
+    assert logged(trainer, "perplexity")[-1] < 3  # of 100 words

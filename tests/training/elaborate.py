@@ -24,6 +24,7 @@ def elaborate_trainer(out, seed, iterator=ch.iterators.SerialIterator):
     optimizer = ch.optimizers.Adam(0.01).setup(model)
     optimizer.use_fp32_update()
     optimizer.loss_scaling(interval=3)
+    optimizer.set_loss_scale(2**12)  # close to overflowing
     optimizer.add_hook(ch.optimizer_hooks.GradientNoise(0.01))
 
     stop = triggers.EarlyStoppingTrigger(
