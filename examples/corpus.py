@@ -21,7 +21,7 @@ def read_text(path=None):
 
 
 def as_ids(text, min_count):
-    """Return the text's ids and the vocabulary, which goes from the commonest word to the rarest."""
+    """Return the text as ids, and the vocabulary, from the commonest word to the rarest."""
     words = re.findall(r"[^\W\d_]+|[.,;:?]", text.lower())
     counts = collections.Counter(words)
     words = [word if counts[word] >= min_count else "<rare>" for word in words]
