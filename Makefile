@@ -2,7 +2,7 @@
 PYTHON ?= python3
 PYTEST = -m pytest -q -n auto $(ARGS)
 
-.PHONY: demo test test-host-gpu test-chainer lint clean
+.PHONY: demo test test-host-gpu test-chainer test-ecosystem lint clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
@@ -16,6 +16,9 @@ test-host-gpu: .venv-test-host-gpu/ready
 
 test-chainer: .venv-test/ready .venv-chainer/ready
 	.venv-test/bin/python $(PYTEST) --chainer=.venv-chainer/bin/python
+
+test-ecosystem: .venv-ecosystem/ready .venv-chainer/ready
+	.venv-ecosystem/bin/python $(PYTEST) --ecosystem --chainer=.venv-chainer/bin/python
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .
@@ -31,7 +34,15 @@ clean:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet numpy==1.23.5 'scipy<1.11' 'setuptools<66' 'protobuf<4' \
 		wheel h5py
-	$(@D)/bin/python -m pip install --quiet --no-build-isolation chainer==7.8.1
+	$(@D)/bin/python -m pip install --quiet --no-build-isolation chainer==7.8.1 chainercv2==0.0.62
+	touch $@
+
+# Packages that were written for Chainer. pip counts their dependency on it as met by ./compat.
+.venv-ecosystem/ready: pyproject.toml $(wildcard compat/*/*.py)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable '.[test]' ./compat
+	$(@D)/bin/python -m pip install --quiet \
+		chainercv2==0.0.62 chainerrl==0.8.0 chainer-chemistry==0.7.1 'setuptools<80'
 	touch $@
 
 .venv-%/ready: pyproject.toml

@@ -1,4 +1,4 @@
-"""`pytest` runs the CPU tests. With `--gpu` or `--chainer` it runs those tests instead."""
+"""`pytest` runs the CPU tests. Each of the options below selects the tests that need it."""
 
 import numpy as np
 import pytest
@@ -17,11 +17,18 @@ def pytest_addoption(parser):
     parser.addoption(
         "--chainer", metavar="PYTHON", help="compare with the Chainer 7.8.1 of this interpreter"
     )
+    parser.addoption(
+        "--ecosystem",
+        action="store_const",
+        const=True,
+        help="run packages that were written for Chainer; give --chainer too",
+    )
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs CuPy and a GPU, real or emulated")
     config.addinivalue_line("markers", "chainer: needs an interpreter with real Chainer")
+    config.addinivalue_line("markers", "ecosystem: needs packages that were written for Chainer")
     if config.getoption("gpu") == "host":
         from tests import hostgpu
 
@@ -35,7 +42,7 @@ def pytest_collection_modifyitems(config, items):
         return (item.get_closest_marker(name) is None) == (config.getoption(name) is None)
 
     is_selected = {
-        item: needs_what_is_given(item, "gpu") and needs_what_is_given(item, "chainer")
+        item: all(needs_what_is_given(item, name) for name in ("gpu", "chainer", "ecosystem"))
         for item in items
     }
     config.hook.pytest_deselected(items=[item for item in items if not is_selected[item]])

@@ -1,0 +1,111 @@
+"""Undocumented names of Chainer that public code uses. `old_paths` says where each appears."""
+
+from __future__ import annotations
+
+import collections.abc as collections_abc
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends import cuda
+from chainer_lite.configuration import config
+from chainer_lite.core.function_node import FunctionNode
+from chainer_lite.core.hooks import FinishedLinkCall, LinkCall
+from chainer_lite.core.variable import Operand, Variable, as_variable
+from chainer_lite.functions.activation.pointwise import ReLU, sigmoid, tanh
+from chainer_lite.functions.connection.linear import linear
+from chainer_lite.functions.pooling.average_pooling import average_pooling_2d
+from chainer_lite.initializers.fixed import as_initializer
+from chainer_lite.initializers.random import LeCunNormal
+
+__all__ = ["ReLU", "collections_abc"]
+
+_ForwardPreprocessCallbackArgs = LinkCall
+_ForwardPostprocessCallbackArgs = FinishedLinkCall
+size_of_shape = math.prod
+
+
+def static_graph(
+    *args: Any,
+    force_test_define_by_run: bool = False,
+    minimize_cache_size: bool = True,
+    verbosity_level: int = 0,
+    enable_double_backprop: bool = False,
+) -> Any:
+    """A decorator that leaves its function as it is. The keywords are inert."""
+    return static_code(*args)
+
+
+def static_code(*dec_args: Any, **dec_kwargs: Any) -> Any:
+    """A decorator that leaves its function as it is. The keywords are inert."""
+    return dec_args[0] if dec_args and callable(dec_args[0]) else lambda function: function
+
+
+def get_function_hooks() -> dict[str, Any]:
+    return dict(config._function_hooks)
+
+
+def _get_link_hooks() -> dict[str, Any]:
+    return dict(config._link_hooks)
+
+
+def get_cpu_array_types() -> tuple[type, ...]:
+    return (np.ndarray,)
+
+
+def get_array_types() -> tuple[type, ...]:
+    return (np.ndarray, cuda.ndarray) if cuda.available else (np.ndarray,)
+
+
+def should_use_cudnn(level: str, lowest_version: int = 0) -> bool:
+    return False
+
+
+def _get_initializer(initializer: Any) -> Any:
+    return as_initializer(initializer, LeCunNormal())
+
+
+def as_tuple(x: Any, n: int) -> tuple[Any, ...]:
+    values = tuple(x) if isinstance(x, Iterable) else (x,) * n
+    if len(values) != n:
+        raise ValueError(f"Expected one value or {n}, but got {x!r}.")
+    return values
+
+
+def _on_variable(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, *others: function(as_variable(x), *others)
+
+
+div, mul, neg, pow, sub = map(
+    _on_variable, (operator.truediv, operator.mul, operator.neg, operator.pow, operator.sub)
+)
+
+
+class AveragePooling2D(FunctionNode):
+    """`average_pooling_2d` as a node. As in Chainer, `cover_all` and `return_indices` are inert."""
+
+    def __init__(
+        self,
+        ksize: Any,
+        stride: Any = None,
+        pad: Any = 0,
+        cover_all: bool = True,
+        return_indices: bool = False,
+    ) -> None:
+        self._settings = (ksize, stride, pad)
+
+    def apply(self, inputs: Iterable[Operand]) -> tuple[Variable, ...]:
+        (x,) = inputs
+        return (average_pooling_2d(x, *self._settings),)
+
+
+def _lstm(
+    x: Operand, h: Operand, c: Operand, w: Sequence[Operand], b: Sequence[Operand]
+) -> tuple[Variable, Variable]:
+    """One step of `n_step_lstm` with one layer's weights. Returns h and c."""
+    i, f, a, o = (linear(x, w[n], b[n]) + linear(h, w[4 + n], b[4 + n]) for n in range(4))
+    c = tanh(a) * sigmoid(i) + sigmoid(f) * c
+    return tanh(c) * sigmoid(o), c

@@ -1,0 +1,3 @@
+"""Puts chainer_lite's stand-in for ChainerX in its own place."""
+
+import chainer
