@@ -1,0 +1,1 @@
+"""Rows for tests/links/table.py. Each module here has a list ROWS."""
