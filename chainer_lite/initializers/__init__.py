@@ -12,10 +12,13 @@ from chainer_lite.initializers.random import (
     Normal,
     Orthogonal,
     Uniform,
+    _get_initializer,
 )
+from chainer_lite.initializers.resampling import DownsamplingConvFilter, UpsamplingDeconvFilter
 
 __all__ = [
     "Constant",
+    "DownsamplingConvFilter",
     "GlorotNormal",
     "GlorotUniform",
     "HeNormal",
@@ -29,6 +32,7 @@ __all__ = [
     "One",
     "Orthogonal",
     "Uniform",
+    "UpsamplingDeconvFilter",
     "Zero",
     "generate_array",
 ]

@@ -13,6 +13,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, array_module, to_host
 from chainer_lite.initializers.base import Initializer, get_fans
+from chainer_lite.initializers.fixed import as_initializer
 
 
 class _Random(Initializer):
@@ -50,6 +51,11 @@ class LeCunNormal(_Normal):
 
     def _variance(self, shape: Shape) -> float:
         return 1 / get_fans(shape)[0]
+
+
+def _get_initializer(initializer: Any) -> Any:
+    """The initializer for a weight. Links that were written for Chainer call it by this name."""
+    return as_initializer(initializer, LeCunNormal())
 
 
 class GlorotNormal(_Normal):

@@ -1,22 +1,78 @@
 """Layers: functions together with their parameters. Import this as `L`."""
 
-from chainer_lite.links.connection.convolution import Convolution2D
+from chainer_lite.links.activation.maxout import Maxout
+from chainer_lite.links.activation.pointwise import PReLU, Swish
+from chainer_lite.links.connection.bilinear import Bilinear
+from chainer_lite.links.connection.convolution import (
+    Convolution1D,
+    Convolution2D,
+    Convolution3D,
+    ConvolutionND,
+    DilatedConvolution2D,
+)
+from chainer_lite.links.connection.deconvolution import (
+    Deconvolution1D,
+    Deconvolution2D,
+    Deconvolution3D,
+    DeconvolutionND,
+)
+from chainer_lite.links.connection.deformable_convolution import DeformableConvolution2D
+from chainer_lite.links.connection.depthwise_convolution import DepthwiseConvolution2D
+from chainer_lite.links.connection.dropconnect import SimplifiedDropconnect
 from chainer_lite.links.connection.embed_id import EmbedID
+from chainer_lite.links.connection.highway import Highway
 from chainer_lite.links.connection.linear import Linear
+from chainer_lite.links.connection.local_convolution import LocalConvolution2D
+from chainer_lite.links.connection.parameter import Parameter
+from chainer_lite.links.connection.scale import Bias, Scale
 from chainer_lite.links.loss.adaptive_softmax import AdaptiveSoftmax
+from chainer_lite.links.loss.crf1d import CRF1d
 from chainer_lite.links.loss.hierarchical_softmax import BinaryHierarchicalSoftmax
 from chainer_lite.links.loss.sampled import BlackOut, NegativeSampling
 from chainer_lite.links.model.classifier import Classifier
 from chainer_lite.links.normalization.batch_normalization import BatchNormalization
+from chainer_lite.links.normalization.batch_renormalization import BatchRenormalization
+from chainer_lite.links.normalization.decorrelated_batch_normalization import (
+    DecorrelatedBatchNormalization,
+)
+from chainer_lite.links.normalization.group_normalization import (
+    GroupNormalization,
+    LayerNormalization,
+)
 
 __all__ = [
     "AdaptiveSoftmax",
     "BatchNormalization",
+    "BatchRenormalization",
+    "Bias",
+    "Bilinear",
     "BinaryHierarchicalSoftmax",
     "BlackOut",
+    "CRF1d",
     "Classifier",
+    "Convolution1D",
     "Convolution2D",
+    "Convolution3D",
+    "ConvolutionND",
+    "Deconvolution1D",
+    "Deconvolution2D",
+    "Deconvolution3D",
+    "DeconvolutionND",
+    "DecorrelatedBatchNormalization",
+    "DeformableConvolution2D",
+    "DepthwiseConvolution2D",
+    "DilatedConvolution2D",
     "EmbedID",
+    "GroupNormalization",
+    "Highway",
+    "LayerNormalization",
     "Linear",
+    "LocalConvolution2D",
+    "Maxout",
     "NegativeSampling",
+    "PReLU",
+    "Parameter",
+    "Scale",
+    "SimplifiedDropconnect",
+    "Swish",
 ]

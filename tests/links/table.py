@@ -1,6 +1,6 @@
 """The rows that drive the checks of every link.
 
-This and the modules in cases/ import only NumPy, so that real Chainer's interpreter can load them.
+This and the modules in cases/ import only NumPy and SciPy, so that real Chainer can load them.
 """
 
 import dataclasses

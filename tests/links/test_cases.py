@@ -110,7 +110,8 @@ def test_an_initialized_copy_starts_afresh(case):
     for param, original in zip(twin.params(), link.params(), strict=True):
         assert (param.shape, param.dtype) == (original.shape, original.dtype)
         assert np.isfinite(param.array).all()
-        assert not np.array_equal(param.array, original.array)
+        if original.initializer is not original.array:
+            assert not np.array_equal(param.array, original.array)
 
 
 @each_case

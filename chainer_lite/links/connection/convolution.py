@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
+from chainer_lite.backends.arrays import Shape
 from chainer_lite.core.checks import float_input
-from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.functions.connection.convolution import convolution_2d
-from chainer_lite.functions.windows import check_spatial, per_axis
-from chainer_lite.links.connection.layer import Layer
+from chainer_lite.functions.connection.convolution import convolution_2d, convolution_nd
+from chainer_lite.functions.windows import check_spatial, spatial_input
+from chainer_lite.links.connection.sliding import GroupedLayer
 
 
-class Convolution2D(Layer):
+def _filter_shape(link_class: type, W: Operand, ndim: int | None) -> Shape:
+    op = f"{link_class.__name__}.from_params"
+    filters = float_input(op, "W", W)
+    check_spatial(op, "W", filters, ndim, "filters, channels / groups")
+    return filters.shape
+
+
+class Convolution2D(GroupedLayer):
     """`functions.convolution_2d`, with W of shape (out_channels, in_channels / groups, *ksize).
 
     `Convolution2D(out_channels, ksize)` and `Convolution2D(None, ...)` take `in_channels` from the
@@ -34,18 +40,8 @@ class Convolution2D(Layer):
         dilate: Any = 1,
         groups: int = 1,
     ) -> None:
-        if ksize is None:
-            in_channels, out_channels, ksize = None, in_channels, out_channels
-        super().__init__(out_channels, nobias, initialW, initial_bias)
-        self.in_channels = in_channels
-        self.out_channels = out_channels
-        self.ksize = ksize
-        self.stride = per_axis("Convolution2D", "stride", stride, 2)
-        self.pad = per_axis("Convolution2D", "pad", pad, 2, least=0)
-        self.dilate = per_axis("Convolution2D", "dilate", dilate, 2)
-        self.groups = int(groups)
-        if in_channels is not None:
-            self._initialize_params(in_channels)
+        sizes = (in_channels, out_channels, ksize, stride, pad)
+        super().__init__(2, *sizes, nobias, initialW, initial_bias, dilate, groups)
 
     @classmethod
     def from_params(
@@ -60,35 +56,124 @@ class Convolution2D(Layer):
         groups: int = 1,
     ) -> Self:
         """Make the link from copies of these arrays. Without `b` the bias is zero."""
-        op = "Convolution2D.from_params"
-        check_spatial(op, "W", float_input(op, "W", W), 2, "filters, channels / groups")
-        link = cls(None, len(W), W.shape[2:], stride, pad, nobias, dilate=dilate, groups=groups)
-        link.in_channels = W.shape[1] * groups
+        shape = _filter_shape(cls, W, 2)
+        link = cls(None, shape[0], shape[2:], stride, pad, nobias, dilate=dilate, groups=groups)
+        link.in_channels = shape[1] * groups
         link._adopt(W, b)
         return link
 
-    def _initialize_params(self, in_channels: int) -> None:
-        if self.groups < 1 or in_channels % self.groups or self.out_channels % self.groups:
-            raise InvalidType(
-                f"Convolution2D: {in_channels} input and {self.out_channels} output channels "
-                f"cannot be divided into {self.groups} groups."
-            )
-        ksize = per_axis("Convolution2D", "ksize", self.ksize, 2)
-        self.W.initialize((self.out_channels, in_channels // self.groups, *ksize))
+    def forward(self, x: Operand) -> Variable:
+        W = self._filters(x)
+        return convolution_2d(
+            x, W, self.b, self.stride, self.pad, dilate=self.dilate, groups=self.groups
+        )
 
-    @property
-    def printable_specs(self) -> Iterator[tuple[str, Any]]:
-        for name in ("in_channels", "out_channels", "ksize", "stride", "pad"):
-            yield name, getattr(self, name)
-        yield "nobias", self.b is None
-        yield "dilate", self.dilate
-        yield "groups", self.groups
+
+class DilatedConvolution2D(GroupedLayer):
+    """`Convolution2D` without groups, and with `dilate` as its sixth argument."""
+
+    def __init__(
+        self,
+        in_channels: int | None,
+        out_channels: Any,
+        ksize: Any = None,
+        stride: Any = 1,
+        pad: Any = 0,
+        dilate: Any = 1,
+        nobias: bool = False,
+        initialW: Any = None,
+        initial_bias: Any = None,
+    ) -> None:
+        sizes = (in_channels, out_channels, ksize, stride, pad)
+        super().__init__(2, *sizes, nobias, initialW, initial_bias, dilate)
 
     def forward(self, x: Operand) -> Variable:
-        if self.W.array is None:
-            x = float_input("convolution_2d", "x", x)
-            check_spatial("convolution_2d", "x", x, 2, "batch, channels")
-            self._initialize_params(x.shape[1])
-        return convolution_2d(
-            x, self.W, self.b, self.stride, self.pad, dilate=self.dilate, groups=self.groups
-        )
+        W = self._filters(x)
+        return convolution_2d(x, W, self.b, self.stride, self.pad, dilate=self.dilate)
+
+
+class ConvolutionND(GroupedLayer):
+    """`Convolution2D` for `ndim` spatial axes, with `cover_all` as in `convolution_nd`."""
+
+    _is_nd = True
+    _fixed_ndim: ClassVar[int | None] = None
+
+    def __init__(
+        self,
+        ndim: int,
+        in_channels: int | None,
+        out_channels: Any,
+        ksize: Any = None,
+        stride: Any = 1,
+        pad: Any = 0,
+        nobias: bool = False,
+        initialW: Any = None,
+        initial_bias: Any = None,
+        cover_all: bool = False,
+        dilate: Any = 1,
+        groups: int = 1,
+    ) -> None:
+        self.cover_all = cover_all
+        sizes = (in_channels, out_channels, ksize, stride, pad)
+        super().__init__(ndim, *sizes, nobias, initialW, initial_bias, dilate, groups)
+
+    @classmethod
+    def from_params(
+        cls,
+        W: Operand,
+        b: Operand = None,
+        stride: Any = 1,
+        pad: Any = 0,
+        nobias: bool = False,
+        *,
+        cover_all: bool = False,
+        dilate: Any = 1,
+        groups: int = 1,
+    ) -> Self:
+        """Make the link from copies of these arrays. Without `b` the bias is zero."""
+        shape = _filter_shape(cls, W, cls._fixed_ndim)
+        ndim = () if cls._fixed_ndim else (len(shape) - 2,)
+        arguments: tuple[Any, ...] = (*ndim, None, shape[0], shape[2:], stride, pad, nobias)
+        options: dict[str, Any] = {"cover_all": cover_all, "dilate": dilate, "groups": groups}
+        link = cls(*arguments, **options)
+        link.in_channels = shape[1] * groups
+        link._adopt(W, b)
+        return link
+
+    def forward(self, x: Operand) -> Variable:
+        x = spatial_input(type(self).__name__, x, self._ndim)
+        options = (self.stride, self.pad, self.cover_all, self.dilate, self.groups)
+        return convolution_nd(x, self._filters(x), self.b, *options)
+
+
+class _FixedConvolution(ConvolutionND):
+    _fixed_ndim: ClassVar[int]
+
+    def __init__(
+        self,
+        in_channels: int | None,
+        out_channels: Any,
+        ksize: Any,
+        stride: Any = 1,
+        pad: Any = 0,
+        nobias: bool = False,
+        initialW: Any = None,
+        initial_bias: Any = None,
+        cover_all: bool = False,
+        dilate: Any = 1,
+        groups: int = 1,
+    ) -> None:
+        sizes = (self._fixed_ndim, in_channels, out_channels, ksize, stride, pad)
+        super().__init__(*sizes, nobias, initialW, initial_bias, cover_all, dilate, groups)
+
+
+class Convolution1D(_FixedConvolution):
+    """`ConvolutionND` for sequences, (batch, channels, length)."""
+
+    _fixed_ndim = 1
+
+
+class Convolution3D(_FixedConvolution):
+    """`ConvolutionND` for volumes, (batch, channels, depth, height, width)."""
+
+    _fixed_ndim = 3

@@ -4,24 +4,31 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.core.checks import float_input
+from chainer_lite.core.checks import as_integers, float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.link import Link
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.initializers.fixed import Zero, as_initializer
-from chainer_lite.initializers.random import LeCunNormal
+from chainer_lite.initializers.random import _get_initializer
+
+
+def group_size(op: str, noun: str, count: int, groups: int) -> int:
+    count, groups = as_integers(op, f"the numbers of {noun} and groups", (count, groups))
+    if groups < 1 or count % groups:
+        raise InvalidType(f"{op}: {count} {noun} cannot be divided into {groups} groups.")
+    return count // groups
 
 
 class Layer(Link):
-    """W starts out uninitialized, and b is None if `nobias`."""
+    """W starts out uninitialized, and so does b if `outputs` is None. b is None if `nobias`."""
 
     W: Parameter
     b: Parameter | None
 
-    def __init__(self, outputs: int, nobias: bool, initialW: Any, initial_bias: Any) -> None:
+    def __init__(self, outputs: int | None, nobias: bool, initialW: Any, initial_bias: Any) -> None:
         super().__init__()
         with self.init_scope():
-            self.W = Parameter(as_initializer(initialW, LeCunNormal()))
+            self.W = Parameter(_get_initializer(initialW))
             self.b = None if nobias else Parameter(as_initializer(initial_bias, Zero()), outputs)
 
     def _adopt(self, W: Any, b: Any) -> None:

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.configuration import config, get_dtype
+from chainer_lite.configuration import get_dtype
 from chainer_lite.core.checks import as_axes, as_integers, float_input
-from chainer_lite.core.link import Link
 from chainer_lite.core.ops.averaging import reduced_shape
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.variable import Operand, Variable
@@ -20,10 +19,10 @@ from chainer_lite.functions.normalization.batch_normalization import (
 )
 from chainer_lite.initializers.base import generate_array
 from chainer_lite.initializers.fixed import Constant, as_initializer, with_dtype
-from chainer_lite.kernels import basic
+from chainer_lite.links.normalization.running_averages import RunningAverages
 
 
-class BatchNormalization(Link):
+class BatchNormalization(RunningAverages):
     """Normalizes by the batch's statistics in training, and by their running averages otherwise.
 
     Give `size`, the shape of the parameters, or `axis`, the axes to take statistics over; then the
@@ -34,7 +33,6 @@ class BatchNormalization(Link):
     beta: Parameter | None = None
     avg_mean: Array
     avg_var: Array
-    N: int
 
     def __init__(
         self,
@@ -52,10 +50,8 @@ class BatchNormalization(Link):
     ) -> None:
         if size is None and axis is None:
             raise RuntimeError("BatchNormalization needs a size or an axis.")
-        super().__init__()
+        super().__init__(decay, eps)
         self.size = size
-        self.decay = decay
-        self.eps = eps
         self.axis = (axis,) if isinstance(axis, int) else axis
         self._dtype = get_dtype(dtype, map_mixed16=np.float32)
         self._initial_avg_mean = self._initializer(initial_avg_mean, 0)
@@ -65,8 +61,8 @@ class BatchNormalization(Link):
                 self.gamma = Parameter(self._initializer(initial_gamma, 1))
             if use_beta:
                 self.beta = Parameter(self._initializer(initial_beta, 0))
-        for name, value in (("avg_mean", None), ("avg_var", None), ("N", 0)):
-            self.add_persistent(name, value)
+        self.add_persistent("avg_mean", None)
+        self.add_persistent("avg_var", None)
         if size is not None:
             self._initialize_params(as_integers("BatchNormalization", "size", size))
 
@@ -91,8 +87,8 @@ class BatchNormalization(Link):
         yield "use_gamma", self.gamma is not None
         yield "use_beta", self.beta is not None
 
-    def forward(self, x: Operand, *, finetune: bool = False) -> Variable:
-        """With `finetune`, the averages become the plain mean of the batches since its start."""
+    def _scale_and_shift(self, x: Operand) -> tuple[Operand, Operand]:
+        """gamma and beta, or their stand-ins. The first input decides their shape."""
         if self.avg_mean is None:
             x = float_input("batch_normalization", "x", x)
             axes = as_axes("batch_normalization", self.axis, x.ndim)
@@ -100,27 +96,20 @@ class BatchNormalization(Link):
         shape = self.avg_mean.shape
         gamma = self._generate(Constant(1), shape) if self.gamma is None else self.gamma
         beta = self._generate(Constant(0), shape) if self.beta is None else self.beta
-        if not config.train:
-            statistics = (self.avg_mean, self.avg_var)
-            if config.enable_backprop:  # a later training call would change them under the graph
-                with self.device.create_context():
-                    statistics = (basic.copy(self.avg_mean), basic.copy(self.avg_var))
-            return fixed_batch_normalization(x, gamma, beta, *statistics, self.eps, self.axis)
+        return gamma, beta
 
-        y = batch_normalization(
+    def _by_averages(self, x: Operand) -> Variable:
+        gamma, beta = self._scale_and_shift(x)
+        mean, var = self._for_graph(self.avg_mean, self.avg_var)
+        return fixed_batch_normalization(x, gamma, beta, mean, var, self.eps, self.axis)
+
+    def _by_batch(self, x: Operand, decay: float, updates: bool) -> Variable:
+        return batch_normalization(
             x,
-            gamma,
-            beta,
+            *self._scale_and_shift(x),
             eps=self.eps,
-            running_mean=self.avg_mean,
-            running_var=self.avg_var,
-            decay=self.N / (self.N + 1) if finetune else self.decay,
+            running_mean=self.avg_mean if updates else None,
+            running_var=self.avg_var if updates else None,
+            decay=decay,
             axis=self.axis,
         )
-        if finetune and y.size and not config.in_recomputing:
-            self.N += 1
-        return y
-
-    def start_finetuning(self) -> None:
-        """Make the next call with `finetune=True` start the averages afresh."""
-        self.N = 0

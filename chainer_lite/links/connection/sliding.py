@@ -1,0 +1,100 @@
+"""What the convolutions and deconvolutions share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from chainer_lite.backends.arrays import Shape
+from chainer_lite.core.variable import Operand
+from chainer_lite.functions.windows import per_axis, positive_integer, spatial_input
+from chainer_lite.links.connection.layer import Layer, group_size
+
+
+class SlidingLayer(Layer):
+    """A layer whose filters slide over `ndim` spatial axes."""
+
+    ksize: Any
+    stride: Any
+
+    def __init__(
+        self,
+        ndim: int,
+        outputs: int | None,
+        ksize: Any,
+        stride: Any,
+        nobias: bool,
+        initialW: Any,
+        initial_bias: Any,
+    ) -> None:
+        super().__init__(outputs, nobias, initialW, initial_bias)
+        self._ndim = positive_integer(type(self).__name__, "ndim", ndim)
+        self._per_axis("ksize", ksize)
+        self.ksize = ksize
+        self.stride = self._per_axis("stride", stride)
+
+    def _per_axis(self, name: str, value: Any, least: int = 1) -> Shape:
+        return per_axis(type(self).__name__, name, value, self._ndim, least)
+
+    def _checked_shape(self, x: Operand) -> Shape:
+        """The shape of a first input. A bad one must not decide the shapes of the parameters."""
+        return spatial_input(type(self).__name__, x, self._ndim).shape
+
+
+class GroupedLayer(SlidingLayer):
+    """One that pads its input, may dilate its filters, and may divide the channels into groups.
+
+    Without `ksize`, the two sizes that are given are `out_channels` and `ksize`.
+    """
+
+    pad: Any
+    _is_nd = _is_transposed = False
+
+    def __init__(
+        self,
+        ndim: int,
+        in_channels: int | None,
+        out_channels: Any,
+        ksize: Any,
+        stride: Any,
+        pad: Any,
+        nobias: bool,
+        initialW: Any,
+        initial_bias: Any,
+        dilate: Any = 1,
+        groups: int = 1,
+    ) -> None:
+        if ksize is None:
+            in_channels, out_channels, ksize = None, in_channels, out_channels
+        if out_channels is None:
+            raise TypeError(f"{type(self).__name__} needs out_channels and a ksize.")
+        super().__init__(ndim, out_channels, ksize, stride, nobias, initialW, initial_bias)
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.pad = self._per_axis("pad", pad, least=0)
+        self.dilate = self._per_axis("dilate", dilate)
+        self.groups = int(groups)
+        if self._is_nd:  # Chainer's N-dimensional links store these the other way round
+            self.ksize, self.stride, self.pad = self._per_axis("ksize", ksize), stride, pad
+        if in_channels is not None:
+            self._initialize_params(in_channels)
+
+    def _initialize_params(self, in_channels: int) -> None:
+        op = type(self).__name__
+        inputs = group_size(op, "input channels", in_channels, self.groups)
+        outputs = group_size(op, "output channels", self.out_channels, self.groups)
+        channels = (in_channels, outputs) if self._is_transposed else (self.out_channels, inputs)
+        self.W.initialize((*channels, *self._per_axis("ksize", self.ksize)))
+
+    def _filters(self, x: Operand) -> Operand:
+        if self.W.array is None:
+            self._initialize_params(self._checked_shape(x)[1])
+        return self.W
+
+    @property
+    def printable_specs(self) -> Iterator[tuple[str, Any]]:
+        for name in ("in_channels", "out_channels", "ksize", "stride", "pad"):
+            yield name, getattr(self, name)
+        yield "nobias", self.b is None
+        yield "dilate", self.dilate
+        yield "groups", self.groups
