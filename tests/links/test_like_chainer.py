@@ -71,8 +71,12 @@ def test_loads_either_file_and_computes_alike(case, in_chainer, tmp_path):
 
 @for_each(UNLIKE)
 def test_a_claimed_difference_is_there(case, in_chainer, tmp_path):
-    with pytest.raises(AssertionError):
+    def compare():
+        assert_agree(in_chainer, initial_values, case, case.chainer_dtype, case.chainer_dtype)
         assert_computes_alike(in_chainer, case, tmp_path)
+
+    with pytest.raises(AssertionError):
+        compare()
 
 
 def test_each_difference_is_documented():

@@ -102,7 +102,15 @@ ROWS = [
     ),
     deconvolution("Deconvolution2D", "", IMAGES, 4, 6, (3, 2), size=(9, 9), **SPREAD, **GIVEN),
     deconvolution(
-        "Deconvolution2D", "lazy", IMAGES, 3, 2, stride=2, nobias=True, outsize=(9, 9), size=(9, 9)
+        "Deconvolution2D",
+        "lazy",
+        IMAGES,
+        3,
+        2,
+        stride=2,
+        nobias=True,
+        outsize=(9, 11),
+        size=(9, 11),
     ),
     deconvolution("Deconvolution3D", "", VOLUMES, 2, 3, (2, 1, 2), size=(4, 4, 4)),
     deconvolution(
@@ -113,8 +121,8 @@ ROWS = [
     depthwise("", 3, 2, (3, 2), stride=2, pad=(1, 0), **GIVEN),
     depthwise("lazy", None, 2, 3),
     depthwise("nobias", 3, 1, 3, nobias=True),
-    local("", 3, 2, (4, 5), (3, 2), stride=2, initialW=0.25, initial_bias=1),
-    local("strides", 3, 2, (4, 5), 2, (1, 2), unlike_chainer="a different stride for each axis"),
+    local("", 3, 2, (4, 5), (3, 2), initialW=0.25, initial_bias=1),
+    local("strides", 3, 2, (4, 5), 2, (1, 2), unlike_chainer="works with a stride other than 1"),
     local("lazy", None, 2, ksize=3),
     local("lazy-size", 3, 2, ksize=3, nobias=True),
     deformable("", 2, 1, 0),

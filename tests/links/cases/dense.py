@@ -75,6 +75,7 @@ ROWS = [
         (uniform(4, 2), uniform(4, 3), integers(4, high=4)),
         "keywords",
         call=lambda link, e1, e2, t: link(e1, e2=e2, t=t),
+        chainer_dtype="float32",
     ),
     *[
         Case(
@@ -83,6 +84,7 @@ ROWS = [
             bilinear,
             (uniform(5, 2), uniform(5, 3)),
             case,
+            chainer_dtype="float32",
         )
         for case, options in {
             "": {},
@@ -108,7 +110,7 @@ ROWS = [
         lambda state, x, mask: np.einsum("ni,oi,noi->no", x, state["W"], mask) * 4 + state["b"],
         (uniform(4, 3), integers(4, 2, 3, high=2, dtype=bool)),
         "mask",
-        call=lambda link, x, mask: link(x, mask=mask),
+        call=lambda link, x, mask: link(x, mask=mask.array),
     ),
     Case(
         "SimplifiedDropconnect",

@@ -89,7 +89,7 @@ ROWS = [
     decorrelated("", "float32"),
     decorrelated("given", "float64", decay=0.5, eps=0.1, dtype=np.float64),
     decorrelated("finetuning", "float64", finetune, dtype=np.float64),
-    by_example("LayerNormalization", "", uniform(3, 4), 1, 0.1, 4, **GIVEN),
+    by_example("LayerNormalization", "", uniform(3, 4), 1, 0.1, 4, 0.1, 2, 3),
     by_example("LayerNormalization", "lazy", uniform(3, 4), 1, 1e-6),
     by_example("GroupNormalization", "", X, 2, 0.1, 2, 4, **GIVEN),
     by_example("GroupNormalization", "lazy", X, 2, 1e-5, 2),
