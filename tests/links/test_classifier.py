@@ -69,3 +69,9 @@ def test_the_last_graph_is_freed_before_the_next_is_built():
     model(X, T)
     model(X, T)
     assert len(outputs) == 2
+
+
+def test_a_move_to_the_same_device_keeps_the_graph():
+    model = L.Classifier(L.Linear(2))
+    loss = model(X, T)
+    assert model.to_device(-1).loss is loss

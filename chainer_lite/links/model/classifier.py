@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from chainer_lite.backends.resident import DeviceResidentsVisitor
 from chainer_lite.core.chain import Chain
 from chainer_lite.core.reporter import report
+from chainer_lite.core.variable import Variable
 from chainer_lite.functions.evaluation.accuracy import accuracy
 from chainer_lite.functions.loss.softmax_cross_entropy import softmax_cross_entropy
 
@@ -41,6 +43,14 @@ class Classifier(Chain):
         self.accuracy: Any = None
         with self.init_scope():
             self.predictor = predictor
+
+    def device_resident_accept(self, visitor: DeviceResidentsVisitor) -> None:
+        super().device_resident_accept(visitor)
+        for name in ("y", "loss", "accuracy"):  # or they would keep the last graph on its device
+            result = getattr(self, name)
+            if isinstance(result, Variable):
+                moved = visitor.visit_array(result.array)
+                setattr(self, name, result if moved is result.array else Variable(moved))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         features, key = list(args), self.label_key

@@ -122,7 +122,9 @@ ROWS = [
     depthwise("lazy", None, 2, 3),
     depthwise("nobias", 3, 1, 3, nobias=True),
     local("", 3, 2, (4, 5), (3, 2), initialW=0.25, initial_bias=1),
-    local("strides", 3, 2, (4, 5), 2, (1, 2), unlike_chainer="works with a stride other than 1"),
+    local(
+        "strides", 3, 2, (4, 5), 2, stride=(1, 2), unlike_chainer="works with a stride other than 1"
+    ),
     local("lazy", None, 2, ksize=3),
     local("lazy-size", 3, 2, ksize=3, nobias=True),
     deformable("", 2, 1, 0),

@@ -39,6 +39,13 @@ def maxout(case, *arguments, **options):
     )
 
 
+def with_mask(link, x, mask):
+    y = link(x, mask=mask.array)
+    if hasattr(link, "mask"):
+        del link.mask  # Chainer would save it
+    return y
+
+
 def ramp(*shape):
     return np.linspace(-1, 1, np.prod(shape)).reshape(shape)
 
@@ -110,7 +117,7 @@ ROWS = [
         lambda state, x, mask: np.einsum("ni,oi,noi->no", x, state["W"], mask) * 4 + state["b"],
         (uniform(4, 3), integers(4, 2, 3, high=2, dtype=bool)),
         "mask",
-        call=lambda link, x, mask: link(x, mask=mask.array),
+        call=with_mask,
     ),
     Case(
         "SimplifiedDropconnect",
