@@ -103,13 +103,13 @@ class BatchNormalization(RunningAverages):
         mean, var = self._for_graph(self.avg_mean, self.avg_var)
         return fixed_batch_normalization(x, gamma, beta, mean, var, self.eps, self.axis)
 
-    def _by_batch(self, x: Operand, decay: float, updates: bool) -> Variable:
+    def _by_batch(self, x: Operand, decay: float) -> Variable:
         return batch_normalization(
             x,
             *self._scale_and_shift(x),
             eps=self.eps,
-            running_mean=self.avg_mean if updates else None,
-            running_var=self.avg_var if updates else None,
+            running_mean=self.avg_mean,
+            running_var=self.avg_var,
             decay=decay,
             axis=self.axis,
         )

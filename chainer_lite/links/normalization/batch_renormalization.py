@@ -6,6 +6,7 @@ from typing import Any
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.resident import DeviceResidentsVisitor
+from chainer_lite.configuration import config
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.normalization.batch_renormalization import batch_renormalization
 from chainer_lite.links.normalization.batch_normalization import BatchNormalization
@@ -57,15 +58,15 @@ class BatchRenormalization(BatchNormalization):
         super().device_resident_accept(visitor)
         self._earlier_averages = tuple(map(visitor.visit_array, self._earlier_averages))
 
-    def _by_batch(self, x: Operand, decay: float, updates: bool) -> Variable:
+    def _by_batch(self, x: Operand, decay: float) -> Variable:
         mean, var = self.avg_mean, self.avg_var
-        if updates:
+        if not config.in_recomputing:
             self._earlier_averages = self._copies(mean, var)
         elif self._earlier_averages:
             mean, var = self._earlier_averages
         gamma, beta = self._scale_and_shift(x)
         return batch_renormalization(
-            x, gamma, beta, self.rmax, self.dmax, self.eps, mean, var, decay, updates
+            x, gamma, beta, self.rmax, self.dmax, self.eps, mean, var, decay, update_statistics=True
         )
 
     def forward(self, x: Operand, finetune: bool = False) -> Variable:

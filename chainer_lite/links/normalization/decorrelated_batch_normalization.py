@@ -46,12 +46,12 @@ class DecorrelatedBatchNormalization(RunningAverages):
         mean, projection = self._for_graph(self.avg_mean, self.avg_projection)
         return fixed_decorrelated_batch_normalization(x, mean, projection, self.groups)
 
-    def _by_batch(self, x: Operand, decay: float, updates: bool) -> Variable:
+    def _by_batch(self, x: Operand, decay: float) -> Variable:
         return decorrelated_batch_normalization(
             x,
             groups=self.groups,
             eps=self.eps,
-            running_mean=self.avg_mean if updates else None,
-            running_projection=self.avg_projection if updates else None,
+            running_mean=self.avg_mean,
+            running_projection=self.avg_projection,
             decay=decay,
         )

@@ -23,7 +23,7 @@ class RunningAverages(Link):
         self.eps = eps
         self.add_persistent("N", 0)
 
-    def _by_batch(self, x: Operand, decay: float, updates: bool) -> Variable:
+    def _by_batch(self, x: Operand, decay: float) -> Variable:
         raise NotImplementedError
 
     def _by_averages(self, x: Operand) -> Variable:
@@ -41,9 +41,8 @@ class RunningAverages(Link):
         """With `finetune`, the averages become the plain mean of the batches since its start."""
         if not config.train:
             return self._by_averages(x)
-        updates = not config.in_recomputing  # the first computation has counted this batch
-        y = self._by_batch(x, self.N / (self.N + 1) if finetune else self.decay, updates)
-        if finetune and updates and y.size:
+        y = self._by_batch(x, self.N / (self.N + 1) if finetune else self.decay)
+        if finetune and y.size and not config.in_recomputing:
             self.N += 1
         return y
 
