@@ -11,8 +11,10 @@ from chainer_lite.testing.link_case import (
     LinkTestCase,
     LinkTestError,
 )
+from chainer_lite.testing.mock_trainer import get_trainer_with_mock_updater
 from chainer_lite.testing.parameterized import parameterize, product, product_dict
 from chainer_lite.testing.random import fix_random
+from chainer_lite.testing.round_trip import save_and_load, save_and_load_hdf5, save_and_load_npz
 from chainer_lite.testing.unary_math import unary_math_function_unittest
 
 __all__ = [
@@ -30,11 +32,15 @@ __all__ = [
     "backend",
     "condition",
     "fix_random",
+    "get_trainer_with_mock_updater",
     "inject_backend_tests",
     "parameterize",
     "product",
     "product_dict",
     "run_module",
+    "save_and_load",
+    "save_and_load_hdf5",
+    "save_and_load_npz",
     "unary_math_function_unittest",
     "with_requires",
 ]

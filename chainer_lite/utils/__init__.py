@@ -6,10 +6,12 @@ from chainer_lite.functions.math.coo_matrix import CooMatrix, to_coo
 from chainer_lite.kernels.reduction import sum_to
 from chainer_lite.kernels.walker_alias import WalkerAlias
 from chainer_lite.kernels.windows import get_conv_outsize, get_deconv_outsize
+from chainer_lite.utils.experimental_features import experimental
 
 __all__ = [
     "CooMatrix",
     "WalkerAlias",
+    "experimental",
     "force_array",
     "force_type",
     "get_conv_outsize",
