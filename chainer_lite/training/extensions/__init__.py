@@ -2,8 +2,11 @@
 
 from chainer_lite.training.extensions import snapshot_writers
 from chainer_lite.training.extensions.evaluator import Evaluator
+from chainer_lite.training.extensions.graph_dump import DumpGraph, dump_graph
 from chainer_lite.training.extensions.guards import FailOnNonNumber, unchain_variables
 from chainer_lite.training.extensions.observations import MicroAverage, observe_lr, observe_value
+from chainer_lite.training.extensions.parameter_statistics import ParameterStatistics
+from chainer_lite.training.extensions.plot_report import PlotReport
 from chainer_lite.training.extensions.progress_bar import ProgressBar
 from chainer_lite.training.extensions.reports import LogReport, PrintReport
 from chainer_lite.training.extensions.shifts import (
@@ -16,8 +19,10 @@ from chainer_lite.training.extensions.shifts import (
     WarmupShift,
 )
 from chainer_lite.training.extensions.snapshots import snapshot, snapshot_object
+from chainer_lite.training.extensions.statistics_plot import VariableStatisticsPlot
 
 __all__ = [
+    "DumpGraph",
     "Evaluator",
     "ExponentialShift",
     "FailOnNonNumber",
@@ -26,11 +31,15 @@ __all__ = [
     "LogReport",
     "MicroAverage",
     "MultistepShift",
+    "ParameterStatistics",
+    "PlotReport",
     "PolynomialShift",
     "PrintReport",
     "ProgressBar",
     "StepShift",
+    "VariableStatisticsPlot",
     "WarmupShift",
+    "dump_graph",
     "observe_lr",
     "observe_value",
     "snapshot",

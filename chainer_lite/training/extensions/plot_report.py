@@ -1,0 +1,100 @@
+"""Curves of the reported numbers."""
+
+from __future__ import annotations
+
+import json
+import os
+import pathlib
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from chainer_lite.core.files import PathLike
+from chainer_lite.core.serializer import AbstractSerializer
+from chainer_lite.core.summary import DictSummary
+from chainer_lite.training.extension import Extension
+from chainer_lite.training.extensions import figures
+from chainer_lite.training.extensions.intervals import Interval
+
+if TYPE_CHECKING:
+    from chainer_lite.training.trainer import Trainer
+
+
+class PlotReport(Extension):
+    """Averages the reported `y_keys` over each interval of `trigger`, and plots them.
+
+    `x_key` is 'iteration', 'epoch', 'elapsed_time' or a reported key. The picture goes to
+    `filename` (or `file_name`, its older name) in the trainer's folder, formatted with those three
+    and the means. `postprocess(figure, axes, summary)` may change it first, through its arguments:
+    pyplot does not know the figure. Without Matplotlib this warns, and only collects the points.
+    """
+
+    def __init__(
+        self,
+        y_keys: Iterable[str] | None,
+        x_key: str = "iteration",
+        trigger: Any = (1, "epoch"),
+        postprocess: Callable[[Any, Any, DictSummary], object] | None = None,
+        filename: PathLike | None = None,
+        marker: str | None = "x",
+        grid: bool = True,
+        *,
+        file_name: PathLike = "plot.png",
+    ) -> None:
+        self._y_keys = [y_keys] if isinstance(y_keys, str) else list(dict.fromkeys(y_keys or ()))
+        self._x_key = x_key
+        self._interval = Interval(trigger)
+        self._postprocess = postprocess
+        self._file_name = os.fspath(file_name if filename is None else filename)
+        self._marker = marker
+        self._grid = grid
+        self._data: dict[str, list[Any]] = {key: [] for key in self._y_keys}  # (x, y) pairs
+        self._can_plot = figures.can_plot()
+
+    @staticmethod
+    def available() -> bool:
+        """Tell whether Matplotlib is installed, and warn if it is not."""
+        return figures.can_plot()
+
+    def __call__(self, trainer: Trainer) -> None:
+        observation, keys = trainer.observation, (self._x_key, *self._y_keys)
+        self._interval.summary.add({key: observation[key] for key in keys if key in observation})
+        if not self._interval.is_over(trainer):
+            return
+
+        summary = self._interval.take_summary()
+        entry: dict[str, Any] = {key: float(mean) for key, mean in summary.compute_mean().items()}
+        entry["epoch"], entry["iteration"] = trainer.updater.epoch, trainer.updater.iteration
+        entry["elapsed_time"] = trainer.elapsed_time
+        new_keys = [key for key in self._y_keys if key in entry]
+        if not new_keys:
+            return
+        if self._x_key not in entry:
+            raise KeyError(
+                f"PlotReport: x_key {self._x_key!r} was not reported in this interval, and is not "
+                "'iteration', 'epoch' or 'elapsed_time'."
+            )
+        for key in new_keys:
+            self._data.setdefault(key, []).append((entry[self._x_key], entry[key]))
+        if self._can_plot:
+            path = pathlib.Path(trainer.out, self._file_name.format(**entry))
+            figures.save_figure(self._draw(summary), path)
+
+    def _draw(self, summary: DictSummary) -> Any:
+        figure, axes = figures.DetachedPyplot.subplots()
+        figures.label_x_axis(axes, self._x_key)
+        axes.grid(self._grid)
+        for key in self._y_keys:
+            if points := self._data.get(key):
+                label = f" {key}" if key.startswith("_") else key  # a legend would leave it out
+                axes.plot(*zip(*points, strict=True), marker=self._marker, label=label)
+        if self._postprocess is not None:
+            self._postprocess(figure, axes, summary)
+        if axes.get_legend() is None:
+            axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+        return figure
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        self._interval.serialize(serializer)
+        text = json.dumps(self._data, default=lambda number: number.item())
+        if (stored := serializer(f"_plot_{self._file_name}", text)) != text:
+            self._data = json.loads(stored)
