@@ -61,9 +61,11 @@ from chainer_lite.version import __version__
 
 if _typing.TYPE_CHECKING:
     from chainer_lite import (
+        computational_graph,
         dataset,
         datasets,
         distributions,
+        function_hooks,
         iterators,
         link_hooks,
         testing,
@@ -106,14 +108,17 @@ __all__ = [
     "backend",
     "backends",
     "backward",
+    "computational_graph",
     "config",
     "configuration",
     "cross_entropy",
     "cuda",
     "dataset",
     "datasets",
+    "disable_experimental_feature_warning",
     "distributions",
     "force_backprop_mode",
+    "function_hooks",
     "functions",
     "get_current_reporter",
     "get_device",
@@ -144,13 +149,17 @@ __all__ = [
     "utils",
 ]
 
+disable_experimental_feature_warning = False  # `utils.experimental` reads it
+
 # Most programs need none of these, so each loads when it is first read. Name -> its module.
 _ON_FIRST_USE = {
     "Distribution": "distributions.distribution",
+    "computational_graph": "computational_graph",
     "cross_entropy": "distributions.distribution",
     "dataset": "dataset",
     "datasets": "datasets",
     "distributions": "distributions",
+    "function_hooks": "function_hooks",
     "iterators": "iterators",
     "kl_divergence": "distributions.distribution",
     "link_hooks": "link_hooks",

@@ -11,7 +11,6 @@ import numpy as np
 from chainer_lite.backends.arrays import to_host
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.configuration import config
-from chainer_lite.core.checks import float_input
 from chainer_lite.core.hooks import FinishedLinkCall, LinkCall, LinkHook
 from chainer_lite.core.link import Link
 from chainer_lite.core.ops.products import matmul
@@ -19,10 +18,9 @@ from chainer_lite.core.ops.shaping import cast, reshape
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.array.axes import moveaxis
-from chainer_lite.functions.connection.linear import count_features
 from chainer_lite.kernels import basic, sampling
 from chainer_lite.kernels.power_iteration import power_iteration
-from chainer_lite.links.connection.linear import Linear
+from chainer_lite.link_hooks.lazy_weights import initialize_weight
 
 # Their weights have the output channels on axis 1.
 _DECONVOLUTIONS = {f"Deconvolution{dimensions}D" for dimensions in "123N"}
@@ -90,7 +88,7 @@ class SpectralNormalization(LinkHook):
         link = cb_args.link
         weight = getattr(link, self.weight_name)
         if weight.array is None:
-            self._initialize_weight(link, *cb_args.args, **cb_args.kwargs)
+            initialize_weight("SpectralNormalization", self.weight_name, cb_args)
         normalized = self.normalize_weight(link)
         vars(link).update({self._aside_name: weight, self.weight_name: normalized})
 
@@ -129,19 +127,6 @@ class SpectralNormalization(LinkHook):
     def _restore_weight(self, link: Link) -> None:
         if self._aside_name in vars(link):
             vars(link)[self.weight_name] = vars(link).pop(self._aside_name)
-
-    def _initialize_weight(
-        self, link: Any, /, x: Operand = None, n_batch_axes: Any = 1, *_: Any, **__: Any
-    ) -> None:
-        """Do what the link's own forward would, from the arguments of its call."""
-        if x is None or not hasattr(link, "_initialize_params"):
-            raise ValueError(
-                f"SpectralNormalization: {type(link).__name__}.{self.weight_name} has no shape "
-                "yet. Give the link its input size."
-            )
-        x = float_input("SpectralNormalization", "x", x)
-        is_linear = isinstance(link, Linear)
-        link._initialize_params(count_features(x, n_batch_axes) if is_linear else x.shape[1])
 
     def _initialize_state(self, link: Link, weight: Variable) -> None:
         if getattr(link, self.vector_name) is None:

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import float_input
 from chainer_lite.core.hooks import FinishedLinkCall, LinkCall, LinkHook
 from chainer_lite.core.link import Link
 from chainer_lite.core.ops.shaping import reshape
-from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.functions.connection.linear import count_features
+from chainer_lite.core.variable import Variable
 from chainer_lite.functions.normalization.group_normalization import layer_normalization
 from chainer_lite.kernels import basic
-from chainer_lite.links.connection.linear import Linear
+from chainer_lite.link_hooks.lazy_weights import initialize_weight
 
 
 @dataclasses.dataclass
@@ -55,7 +53,7 @@ class WeightStandardization(LinkHook):
         if self._swap_name not in attributes:
             weight = getattr(link, self.weight_name)
             if weight.array is None:
-                self._give_weight_a_shape(link, *cb_args.args, **cb_args.kwargs)
+                initialize_weight("WeightStandardization", self.weight_name, cb_args)
             swap = _Swap(weight, self._standardize(weight))
             attributes.update({self._swap_name: swap, self.weight_name: swap.standardized})
         attributes[self._swap_name].open_calls += 1
@@ -88,17 +86,3 @@ class WeightStandardization(LinkHook):
             ones, zeros = (basic.full((width,), fill, dtype, weight.device) for fill in (1, 0))
         rows = layer_normalization(reshape(weight, (len(weight), width)), ones, zeros, self.eps)
         return reshape(rows, weight.shape)
-
-    def _give_weight_a_shape(
-        self, link: Any, /, x: Operand = None, n_batch_axes: Any = 1, *_: Any, **__: Any
-    ) -> None:
-        """The link's forward would, but that comes too late."""
-        if x is None or not hasattr(link, "_initialize_params"):
-            raise ValueError(
-                f"WeightStandardization: {type(link).__name__}.{self.weight_name} has no shape "
-                "yet. Give the link its input size."
-            )
-        x = float_input("WeightStandardization", "x", x)
-        link._initialize_params(
-            count_features(x, n_batch_axes) if isinstance(link, Linear) else x.shape[1]
-        )
