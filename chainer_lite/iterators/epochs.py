@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,6 +22,13 @@ def positive(name: str, value: Any) -> int:
     if not isinstance(value, numbers.Integral) or int(value) < 1:
         raise ValueError(f"{name} must be a positive integer, but is {value!r}.")
     return int(value)
+
+
+def read_examples(dataset: Dataset, visits: Sequence[Visit]) -> list[Any]:
+    try:
+        return [dataset[index] for _, _, index in visits]
+    except StopIteration as error:  # the caller would take it for the end of the epoch
+        raise RuntimeError("The data set raised StopIteration for an example.") from error
 
 
 class EpochIterator(Iterator):
@@ -112,7 +120,7 @@ class EpochIterator(Iterator):
         return visits
 
     def _start_epoch(self, batch_start: int) -> None:
-        if self._repeat and self._order is not None:
+        if self._order is not None:
             order = self._sample(self._order, batch_start)
             if len(order) != len(self._order):
                 raise ValueError(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import random
 from collections.abc import Callable
@@ -40,8 +39,11 @@ class ShuffleOrderSampler(OrderSampler):
 
 def serialize_sampler(sampler: object, serializer: AbstractSerializer) -> None:
     if hasattr(sampler, "serialize"):
-        with contextlib.suppress(KeyError if isinstance(serializer, Deserializer) else ()):
-            sampler.serialize(serializer)  # Chainer's files have none of its keys
+        try:
+            sampler.serialize(serializer)
+        except KeyError:  # Chainer's files have none of its keys
+            if not isinstance(serializer, Deserializer):
+                raise
         return
     owner = getattr(sampler, "__self__", sampler)  # a method's state is its object's
     for name, value in getattr(owner, "__dict__", {}).items():

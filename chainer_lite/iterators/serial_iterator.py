@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.iterators.epochs import EpochIterator
+from chainer_lite.iterators.epochs import EpochIterator, read_examples
 
 
 class SerialIterator(EpochIterator):
@@ -16,4 +16,4 @@ class SerialIterator(EpochIterator):
     """
 
     def __next__(self) -> list[Any]:
-        return [self.dataset[index] for _, _, index in self._advance()]
+        return read_examples(self.dataset, self._advance())

@@ -1,0 +1,99 @@
+"""Data sets for the tests. Spawned workers import them from here."""
+
+import os
+import random
+import signal
+import time
+
+import numpy as np
+
+
+class Noisy:
+    def __len__(self):
+        return 7
+
+    def __getitem__(self, i):
+        time.sleep(0.002 * (i % 2))
+        return i, np.random.rand(), random.random()
+
+
+class Pids:
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, i):
+        return os.getpid()
+
+
+class TwoPartError(Exception):
+    """Pickle cannot rebuild it."""
+
+    def __init__(self, what, why):
+        super().__init__(f"{what} {why}")
+
+
+class Failing:
+    """Example 5 goes wrong. With `stall`, example 4 never comes."""
+
+    def __init__(self, how, stall=False):
+        self.how, self.stall = how, stall
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, i):
+        if i == 4 and self.stall:
+            time.sleep(600)
+        return getattr(self, self.how)() if i == 5 else i
+
+    def key_error(self):
+        raise KeyError("bad example")
+
+    def odd_error(self):
+        raise TwoPartError("bad", "example")
+
+    def stop_iteration(self):
+        next(iter(()))
+
+    def unpicklable(self):
+        return lambda: None
+
+    def exit(self):
+        os._exit(3)
+
+    def kill(self):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def kill_leaving_a_child(self):
+        if os.fork() == 0:
+            time.sleep(3)
+            os._exit(0)
+        self.kill()
+
+    def slow(self):
+        time.sleep(0.4)
+        return 5
+
+
+class Counting:
+    """Counts its reads in memory that all processes share."""
+
+    def __init__(self, counter):
+        self.counter = counter
+
+    def __len__(self):
+        return 100
+
+    def __getitem__(self, i):
+        with self.counter.get_lock():
+            self.counter.value += 1
+        return i
+
+
+class Stuck:
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, i):
+        os.write(1, f"{os.getpid()}\n".encode())
+        time.sleep(600)

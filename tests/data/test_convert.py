@@ -1,0 +1,110 @@
+"""Batching and converters."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import chainer_lite
+from chainer_lite.dataset import ConcatWithAsyncTransfer, concat_examples, converter, to_device
+from chainer_lite.dataset.convert import call_converter
+from tests.helpers import f32, host, i32
+
+
+def assert_is(array, values, dtype):
+    assert (host(array).tolist(), array.dtype) == (values, dtype)
+
+
+def test_tuples_dicts_and_plain_examples(xp):
+    x, t = concat_examples([(xp.asarray(f32(1, 2)), 3), (xp.asarray(f32(4, 5)), 6)])
+    assert isinstance(x, xp.ndarray)
+    assert_is(x, [[1, 2], [4, 5]], "float32")
+    assert_is(t, [3, 6], int)
+    assert_is(concat_examples([{"t": np.int8(1)}, {"t": np.int8(2)}])["t"], [1, 2], "int8")
+    assert concat_examples([np.ones((2, 3)).T] * 2).flags.c_contiguous
+
+
+def test_padding_for_each_item(xp):
+    batch = [(xp.ones((1, 2), "f"), i32(1)), (xp.ones((2, 1), "f"), i32(2, 3))]
+    x, t = concat_examples(batch, padding=(0, -1))
+    assert_is(x, [[[1, 1], [0, 0]], [[1, 0], [1, 0]]], "float32")
+    assert_is(t, [[1, -1], [2, 3]], "int32")
+    padded = concat_examples([{"t": []}, {"t": i32(1)}], padding={"t": 9})
+    assert_is(padded["t"], [[9], [1]], "int32")
+
+
+@pytest.mark.parametrize(
+    ("batch", "padding", "values", "dtype"),
+    [
+        ([1, 2.5], None, [1, 2.5], "float64"),
+        ([np.int8(1), np.int16(300)], None, [1, 300], "int16"),
+        ([f32(1), np.array([0.1])], None, [[1], [0.1]], "float64"),
+        ([i32(1), f32(0.5)], 0, [[1], [0.5]], "float64"),
+        ([i32(1), f32(2.5, 1)], 0, [[1, 0], [2.5, 1]], "float64"),
+        (["a", "bb"], "", ["a", "bb"], "U2"),
+        ([["a"], ["b", "c"]], "<pad>", [["a", "<pad>"], ["b", "c"]], "U5"),
+        ([np.uint8([1]), np.uint8([2, 255])], -1, [[1, -1], [2, 255]], "int16"),
+        ([np.uint8([1]), np.uint8([2])], -1, [[1], [2]], "uint8"),
+        ([i32(1), i32(2, 3)], 0.1, [[1, 0.1], [2, 3]], "float64"),
+        ([i32(1), i32(2, 3)], -1.0, [[1, -1], [2, 3]], "int32"),
+        ([np.float16([1]), np.float16([2, 3])], -1e9, [[1, -1e9], [2, 3]], "float32"),
+        ([f32(1), f32(2, 3)], -np.inf, [[1, -np.inf], [2, 3]], "float32"),
+        ([[True], [False, True]], -1, [[1, -1], [0, 1]], "int8"),
+    ],
+)
+def test_no_value_is_narrowed(batch, padding, values, dtype):
+    assert_is(concat_examples(batch, padding=padding), values, dtype)
+
+
+def test_padding_keeps_bfloat16():
+    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+    padded = concat_examples([np.ones(1, bfloat16), np.ones(2, bfloat16)], padding=-1)
+    assert_is(padded, [[1, -1], [1, 1]], bfloat16)
+
+
+@pytest.mark.parametrize(
+    ("batch", "padding", "error", "message"),
+    [
+        ([], None, ValueError, "empty"),
+        ([f32(1), f32(1), f32(1, 2)], None, ValueError, r"example 2 has shape \(2,\)"),
+        ([f32(1), np.ones((1, 1))], 0, ValueError, "numbers of dimensions"),
+        ([(1,), (1, 2)], None, IndexError, "example 1 has 2 items"),
+        ([{"a": 1}, {"b": 1}], None, KeyError, "example 1 lacks"),
+        ([(1, 2)], (0,), ValueError, "has no item 1"),
+    ],
+)
+def test_bad_batches(batch, padding, error, message):
+    with pytest.raises(error, match=message):
+        concat_examples(batch, padding=padding)
+
+
+@converter()
+def device_given(batch, device):
+    return device
+
+
+def test_what_each_kind_of_converter_is_given(xp):
+    number = -1 if xp is np else 0
+    device = chainer_lite.get_device(number)
+    for spec in (number, device.name, device):
+        assert call_converter(device_given, [], spec) == device_given([], device=spec) == device
+        assert call_converter(lambda batch, device: device, [], spec) == number
+        assert isinstance(to_device(spec, f32(1)), xp.ndarray)
+        assert isinstance(concat_examples([f32(1)], spec), xp.ndarray)
+    assert call_converter(device_given, [], None) is None
+
+
+def test_converters_can_be_pickled():
+    assert pickle.loads(pickle.dumps(device_given)) is device_given
+    assert pickle.loads(pickle.dumps(converter()(max)))._function is max
+
+
+def test_async_transfer_keeps_earlier_batches(xp):
+    convert, device = ConcatWithAsyncTransfer(), -1 if xp is np else 0
+    batches = [convert([(f32(i), 7), (f32(i, 1), 8)], device, -1) for i in range(5)]
+    for i, (x, t) in enumerate(batches):
+        assert isinstance(x, xp.ndarray)
+        assert_is(x, [[i, -1], [i, 1]], "float32")
+        assert_is(t, [7, 8], int)
+    assert_is(convert([{"x": f32(3)}], device)["x"], [[3]], "float32")
+    assert_is(convert([f32()], device), [[]], "float32")
