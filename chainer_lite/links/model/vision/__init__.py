@@ -1,0 +1,1 @@
+"""Image classifiers for the 1000 classes of ImageNet."""
