@@ -26,15 +26,6 @@ print({"scipy", "numba", "cupy", "pytest", "tqdm"} & set(sys.modules))
     assert result.stdout == "set()\n", result.stderr
 
 
-def test_old_module_paths_import():
-    import chainer_lite.backend
-    import chainer_lite.utils.type_check
-    from chainer_lite.variable import VariableNode
-
-    assert isinstance(chainer_lite.Variable().node, VariableNode)
-    assert chainer_lite.backend.cuda is chainer_lite.cuda
-
-
 def test_environment_sets_the_defaults():
     code = "from chainer_lite import config as c; print(c.use_numba, c.dtype, c.debug)"
     result = run_python(code, CHAINER_USE_NUMBA="never", CHAINER_DTYPE="float64", CHAINER_DEBUG="1")

@@ -16,7 +16,7 @@ def build(name):
 
 
 def results(model):
-    """The outputs and every gradient. Training mode is for those without dropout's chance."""
+    """The outputs and every gradient, in training mode."""
     import chainer
 
     rng = np.random.RandomState(0)
