@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import importlib
 import os
 import pathlib
 import sys
@@ -111,8 +112,7 @@ def _blocks(url: str, advice: str) -> Generator[bytes, None, None]:
     import urllib.error
     import urllib.request
 
-    from tqdm import tqdm
-
+    tqdm = importlib.import_module("tqdm").tqdm
     try:
         with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
             length = response.headers.get("Content-Length", "")

@@ -64,12 +64,13 @@ def naming_the_line(source: ImageList | None, index: int) -> Iterator[None]:
         raise
 
 
-def _unquoted(path: str) -> str:
-    return path[1:-1] if len(path) > 2 and path[0] == path[-1] and path[0] in "\"'" else path
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 2 and text[0] == text[-1] and text[0] in "\"'" else text
 
 
 def _as_pair(entry: str, label_dtype: Any, exists: Callable[[str], bool]) -> tuple[str, Any]:
     *rest, text = entry.rsplit(None, 1)
+    text = _unquoted(text)
     if not rest or not _NUMBER.fullmatch(text):
         raise ValueError(f"{entry!r} must be a path, then a space or a tab, then a number.")
     path = _unquoted(rest[0])
@@ -78,6 +79,8 @@ def _as_pair(entry: str, label_dtype: Any, exists: Callable[[str], bool]) -> tup
             f"{entry!r} must be a path, then a space or a tab, then one label, but there is no "
             f"image {path!r}."
         )
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", text) and not is_float(np.dtype(label_dtype)):
+        raise ValueError(f"The point in {text} may mark thousands. Write a plain integer.")
     label = int(text) if text.lstrip("+-").isdecimal() else float(text)
     as_label(label, label_dtype)
     return path, label

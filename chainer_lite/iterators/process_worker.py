@@ -138,7 +138,8 @@ def _work(parent: socket.socket, parcel: _Parcel) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    np.random.set_bit_generator(np.random.MT19937(0))  # the old one's lock may be held for ever
+    # A thread of the parent may have held the old generator's lock during the fork.
+    np.random.set_bit_generator(np.random.MT19937(0))  # type: ignore[attr-defined]
     parent.setblocking(True)
     with parent, contextlib.suppress(EOFError, ConnectionError):
         dataset = parcel.dataset

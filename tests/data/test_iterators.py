@@ -8,7 +8,9 @@ import random
 import numpy as np
 import pytest
 
-from chainer_lite import serializers
+from chainer_lite import links as L
+from chainer_lite import optimizers, serializers, training
+from chainer_lite.datasets import TransformDataset
 from chainer_lite.iterators import (
     MultiprocessIterator,
     MultithreadIterator,
@@ -231,3 +233,23 @@ def test_a_snapshot_of_a_longer_data_set_is_refused(make, shuffle):
     next(longer)
     with pytest.raises(ValueError, match="5 examples"):
         copy_state(longer, make(range(5), 2, shuffle=shuffle))
+
+
+def augmented(i):
+    return np.float32([np.random.randn(), random.random()]), np.int32(i % 2)
+
+
+def test_a_trainer_with_worker_processes_resumes_bit_for_bit(tmp_path):
+    def train(seed, iterations, snapshot=None):
+        np.random.seed(seed)
+        model = L.Classifier(L.Linear(2, 2))
+        it = KINDS["processes"](TransformDataset(range(7), augmented), 3)
+        updater = training.StandardUpdater(it, optimizers.SGD().setup(model))
+        trainer = training.Trainer(updater, (iterations, "iteration"), out=tmp_path)
+        trainer.extend(training.extensions.snapshot(), trigger=(4, "iteration"))
+        if snapshot:
+            serializers.load_npz(tmp_path / snapshot, trainer)
+        trainer.run()
+        return model.predictor.W.array
+
+    assert np.array_equal(train(1, 11), train(2, 11, "snapshot_iter_4"))

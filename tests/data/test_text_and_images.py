@@ -92,7 +92,7 @@ def test_workers_share_text_and_zip_files(start_method):
 def test_image_lists(encoding, end):
     lines = ["a.png", "", " my photos/é 2.png ", "\t", '"a.png"', "", ""]
     assert np.ravel(D.ImageDataset(saved(end.join(lines), encoding))[:]).tolist() == [1, 2, 1]
-    lines = ["a.png 0", "", "my photos/é 2.png\t-1 ", "scan 7  4", '"my photos/é 2.png" 3.0', ""]
+    lines = ["a.png 0", "", "my photos/é 2.png\t-1 ", "scan 7  4", '"my photos/é 2.png" "3.0"', ""]
     dataset = D.LabeledImageDataset(saved(end.join(lines), encoding))
     assert summary(dataset) == [(1, 0), (2, -1), (3, 4), (2, 3)]
     assert [(part.shape, part.dtype) for part in dataset[0]] == [((1, 1, 1), "f"), ((), "int32")]
@@ -113,6 +113,7 @@ def test_paths_as_other_systems_write_them(tmp_path):
         "a.png 1 2",
         "a.png 0.5",
         "a.png 1,000",
+        "a.png 1.000",
         "a.png 1e10",
     ],
 )
