@@ -21,8 +21,10 @@ from chainer_lite.links.connection.depthwise_convolution import DepthwiseConvolu
 from chainer_lite.links.connection.dropconnect import SimplifiedDropconnect
 from chainer_lite.links.connection.embed_id import EmbedID
 from chainer_lite.links.connection.highway import Highway
+from chainer_lite.links.connection.inception import Inception, InceptionBN
 from chainer_lite.links.connection.linear import Linear
 from chainer_lite.links.connection.local_convolution import LocalConvolution2D
+from chainer_lite.links.connection.mlp_convolution import MLPConvolution2D
 from chainer_lite.links.connection.parameter import Parameter
 from chainer_lite.links.connection.scale import Bias, Scale
 from chainer_lite.links.loss.adaptive_softmax import AdaptiveSoftmax
@@ -30,6 +32,9 @@ from chainer_lite.links.loss.crf1d import CRF1d
 from chainer_lite.links.loss.hierarchical_softmax import BinaryHierarchicalSoftmax
 from chainer_lite.links.loss.sampled import BlackOut, NegativeSampling
 from chainer_lite.links.model.classifier import Classifier
+from chainer_lite.links.model.vision.googlenet import GoogLeNet
+from chainer_lite.links.model.vision.resnet import ResNet50Layers, ResNet101Layers, ResNet152Layers
+from chainer_lite.links.model.vision.vgg import VGG16Layers, VGG19Layers
 from chainer_lite.links.normalization.batch_normalization import BatchNormalization
 from chainer_lite.links.normalization.batch_renormalization import BatchRenormalization
 from chainer_lite.links.normalization.decorrelated_batch_normalization import (
@@ -39,8 +44,24 @@ from chainer_lite.links.normalization.group_normalization import (
     GroupNormalization,
     LayerNormalization,
 )
+from chainer_lite.links.rnn.gru import GRU, StatefulGRU, StatefulMGU, StatelessGRU, StatelessMGU
+from chainer_lite.links.rnn.lstm import LSTM, StatelessLSTM
+from chainer_lite.links.rnn.lstm_variants import StatefulPeepholeLSTM, StatefulZoneoutLSTM
+from chainer_lite.links.rnn.n_step import (
+    NStepBiGRU,
+    NStepBiLSTM,
+    NStepBiRNNReLU,
+    NStepBiRNNTanh,
+    NStepGRU,
+    NStepLSTM,
+    NStepRNNReLU,
+    NStepRNNTanh,
+)
+from chainer_lite.links.rnn.tree_lstm import ChildSumTreeLSTM, NaryTreeLSTM
 
 __all__ = [
+    "GRU",
+    "LSTM",
     "AdaptiveSoftmax",
     "BatchNormalization",
     "BatchRenormalization",
@@ -49,6 +70,7 @@ __all__ = [
     "BinaryHierarchicalSoftmax",
     "BlackOut",
     "CRF1d",
+    "ChildSumTreeLSTM",
     "Classifier",
     "Convolution1D",
     "Convolution2D",
@@ -63,16 +85,41 @@ __all__ = [
     "DepthwiseConvolution2D",
     "DilatedConvolution2D",
     "EmbedID",
+    "GoogLeNet",
     "GroupNormalization",
     "Highway",
+    "Inception",
+    "InceptionBN",
     "LayerNormalization",
     "Linear",
     "LocalConvolution2D",
+    "MLPConvolution2D",
     "Maxout",
+    "NStepBiGRU",
+    "NStepBiLSTM",
+    "NStepBiRNNReLU",
+    "NStepBiRNNTanh",
+    "NStepGRU",
+    "NStepLSTM",
+    "NStepRNNReLU",
+    "NStepRNNTanh",
+    "NaryTreeLSTM",
     "NegativeSampling",
     "PReLU",
     "Parameter",
+    "ResNet50Layers",
+    "ResNet101Layers",
+    "ResNet152Layers",
     "Scale",
     "SimplifiedDropconnect",
+    "StatefulGRU",
+    "StatefulMGU",
+    "StatefulPeepholeLSTM",
+    "StatefulZoneoutLSTM",
+    "StatelessGRU",
+    "StatelessLSTM",
+    "StatelessMGU",
     "Swish",
+    "VGG16Layers",
+    "VGG19Layers",
 ]
