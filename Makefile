@@ -42,7 +42,7 @@ clean:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --editable '.[test]' ./compat
 	$(@D)/bin/python -m pip install --quiet \
-		chainercv2==0.0.62 chainerrl==0.8.0 chainer-chemistry==0.7.1 filelock 'setuptools<80'
+		chainercv2==0.0.62 chainerrl==0.8.0 chainer-chemistry==0.7.1 filelock gym==0.22.0 'numpy<2.4'
 	touch $@
 
 .venv-%/ready: pyproject.toml

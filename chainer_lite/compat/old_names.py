@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections.abc as collections_abc
 import math
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -75,13 +74,16 @@ def as_tuple(x: Any, n: int) -> tuple[Any, ...]:
     return values
 
 
-def _on_variable(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, *others: function(as_variable(x), *others)
+def _as_function(method: Callable[[Variable, Any], Variable]) -> Callable[..., Variable]:
+    return lambda self, rhs: method(as_variable(self), rhs)
 
 
-div, mul, neg, pow, sub = map(
-    _on_variable, (operator.truediv, operator.mul, operator.neg, operator.pow, operator.sub)
-)
+div, mul = _as_function(Variable.__truediv__), _as_function(Variable.__mul__)
+pow, sub = _as_function(Variable.__pow__), _as_function(Variable.__sub__)
+
+
+def neg(self: Operand) -> Variable:
+    return -as_variable(self)
 
 
 class AveragePooling2D(FunctionNode):

@@ -20,6 +20,8 @@ _SOURCES = {
     "_backend": "backends",
     "backends": "",
     "backends.intel64": "",
+    "backends.cuda": "",
+    "dataset.convert": "dataset",
     "dataset.dataset_mixin": "dataset",
     "dataset.tabular.delegate_dataset": "dataset.tabular",
     "dataset.tabular.tabular_dataset": "dataset",
@@ -38,6 +40,7 @@ _SOURCES = {
     "link_hook": "core",
     "links.caffe": "",
     "links.caffe.caffe_function": "",
+    "links.model.vision.resnet": "",
     "optimizer": "optimizers optimizer_hooks",
     "reporter": "core",
     "sequential": "core",
@@ -80,7 +83,8 @@ _PACKAGES = {
 
 # In these, the modules lie one level deeper: `functions.math.sum`.
 _FAMILIES = {
-    "functions": "activation array connection evaluation loss math noise normalization pooling rnn",
+    "functions": """activation array connection evaluation loss math noise normalization pooling
+        rnn util""",
     "links": "activation connection loss model normalization rnn theano",
 }
 
@@ -89,10 +93,11 @@ EXTRA_NAMES = {
     "": """_get_link_hooks get_array_types get_cpu_array_types get_function_hooks should_use_cudnn
         static_code static_graph""",
     "backends": "ChainerxDevice Intel64Device from_chx to_chx",
+    "backends.cuda": "should_use_cudnn",
     "backends.intel64": "Intel64Device is_ideep_available mdarray should_use_ideep",
     "exporters.caffe": "export",
     "functions.activation.relu": "ReLU",
-    "functions.math.basic_math": "add div mul neg pow sub",
+    "functions.math.basic_math": "div mul neg pow sub",
     "functions.pooling.average_pooling_2d": "AveragePooling2D",
     "functions.rnn.n_step_lstm": "_lstm",
     "graph_optimizations.static_graph": "static_graph",

@@ -16,6 +16,7 @@ def molecules(count, edge_types):
         yield atoms, bonds[None] if edge_types else bonds + np.eye(len(atoms), dtype="f"), label
 
 
+@pytest.mark.filterwarnings("ignore:A module chainer_chemistry.* RDKit")
 @pytest.mark.parametrize("network", ["NFP", "GGNN"])
 def test_a_graph_network_trains(network, tmp_path):
     import chainer

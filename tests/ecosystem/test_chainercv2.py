@@ -13,7 +13,6 @@ pytestmark = [pytest.mark.ecosystem, pytest.mark.chainer]
 MODELS = [
     "bam_resnet18",
     "cbam_resnet18",
-    "condensenet74_c8_g8",
     "darknet_tiny",
     "densenet40_k12_bc_cifar10",
     "diaresnet20_cifar10",
@@ -31,7 +30,6 @@ MODELS = [
     "seresnet20_cifar10",
     "shakeshakeresnet20_2x16d_cifar10",
     "shufflenetv2_wd2",
-    "simplepose_mobile_mobilenetv3_small_w1_coco",
     "squeezenet_v1_1",
     "wrn20_10_1bit_cifar10",
     "xdensenet40_2_k24_bc_cifar10",

@@ -3,7 +3,11 @@
 import numpy as np
 import pytest
 
-pytestmark = [pytest.mark.ecosystem, pytest.mark.chainer]
+pytestmark = [
+    pytest.mark.ecosystem,
+    pytest.mark.chainer,
+    pytest.mark.filterwarnings("ignore:Conversion of an array with ndim > 0 to a scalar"),
+]
 
 LENGTH, MAX_STEPS = 5, 20
 
