@@ -1,4 +1,4 @@
-"""Agents learn to walk to the right end of a corridor."""
+"""Agents learn to cross a corridor, where each place has its own action that leads on."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,8 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:Conversion of an array with ndim > 0 to a scalar"),
 ]
 
-LENGTH, MAX_STEPS = 5, 20
+ONWARD = (1, 0, 0, 1, 0)
+LENGTH, MAX_STEPS = len(ONWARD) + 1, 30
 
 
 def episode(act):
@@ -17,7 +18,7 @@ def episode(act):
     place, reward, steps = 0, 0.0, 0
     while place < LENGTH - 1 and steps < MAX_STEPS:
         action = act(np.eye(LENGTH, dtype=np.float32)[place], reward)
-        place = max(place + (1 if action == 1 else -1), 0)
+        place = max(place + (1 if action == ONWARD[place] else -1), 0)
         reward = 1.0 if place == LENGTH - 1 else -0.01
         steps += 1
     return np.eye(LENGTH, dtype=np.float32)[place], reward, steps
