@@ -48,6 +48,7 @@ from chainer_lite.functions.array.joining import (
     stack,
     vstack,
 )
+from chainer_lite.functions.array.ordering import roll, sort, take_along_axis, topk
 from chainer_lite.functions.array.padding import pad
 from chainer_lite.functions.array.repeating import broadcast, repeat, tile
 from chainer_lite.functions.array.selecting import (
@@ -60,6 +61,7 @@ from chainer_lite.functions.array.selecting import (
 from chainer_lite.functions.array.sequences import pad_sequence, transpose_sequence
 from chainer_lite.functions.array.strided import as_strided
 from chainer_lite.functions.array.transfer import copy
+from chainer_lite.functions.array.triangles import tril, triu
 from chainer_lite.functions.connection.bilinear import bilinear
 from chainer_lite.functions.connection.convolution import (
     convolution_1d,
@@ -168,6 +170,7 @@ from chainer_lite.functions.math.trigonometric import (
     sinh,
     tan,
 )
+from chainer_lite.functions.math.variance import std, var
 from chainer_lite.functions.noise.dropout import dropout
 from chainer_lite.functions.noise.sampling import gaussian, gumbel_softmax
 from chainer_lite.functions.noise.zoneout import zoneout
@@ -398,6 +401,7 @@ __all__ = [
     "roi_max_align_2d",
     "roi_max_pooling_2d",
     "roi_pooling_2d",
+    "roll",
     "rollaxis",
     "rrelu",
     "rsqrt",
@@ -417,6 +421,7 @@ __all__ = [
     "softmax",
     "softmax_cross_entropy",
     "softplus",
+    "sort",
     "space2depth",
     "sparse_matmul",
     "spatial_pyramid_pooling_2d",
@@ -429,23 +434,29 @@ __all__ = [
     "squared_error",
     "squeeze",
     "stack",
+    "std",
     "sum",
     "sum_to",
     "swapaxes",
     "swish",
+    "take_along_axis",
     "tan",
     "tanh",
     "tensordot",
     "tile",
+    "topk",
     "transpose",
     "transpose_sequence",
     "tree_lstm",
+    "tril",
     "triplet",
+    "triu",
     "unpooling_1d",
     "unpooling_2d",
     "unpooling_3d",
     "unpooling_nd",
     "upsampling_2d",
+    "var",
     "vstack",
     "where",
     "zeta",

@@ -46,10 +46,10 @@ def cholesky(a: Array) -> Array:
 
 
 @kernel
-def triangle(a: Array, lower: bool, diagonal_weight: float) -> Array:
-    """One triangle, with zeros in the other and the diagonal scaled."""
+def triangle(a: Array, lower: bool, diagonal_weight: float, offset: int) -> Array:
+    """One triangle, from the diagonal at `offset`, with zeros elsewhere and the main one scaled."""
     xp = array_module(a)
-    kept = xp.tril(a) if lower else xp.triu(a)
+    kept = xp.tril(a, offset) if lower else xp.triu(a, offset)
     if diagonal_weight == 1:
         return kept
     return xp.where(xp.eye(a.shape[-1], dtype=bool), kept * a.dtype.type(diagonal_weight), kept)

@@ -1,6 +1,7 @@
-"""NumPy stand-ins for the parts of cuBLAS, cuSOLVER and cuRAND that CuPy calls."""
+"""NumPy stand-ins for the parts of cuBLAS, cuSOLVER, cuRAND and Thrust that CuPy calls."""
 
 import functools
+import math
 import sys
 import types
 
@@ -114,6 +115,18 @@ def install():
     )
 
 
+def _rows(dtype, pointer, shape):
+    return memory(pointer, dtype, math.prod(shape)).reshape(shape)
+
+
+def _sort(dtype, data, keys, shape):
+    _rows(dtype, data, shape).sort(kind="stable")
+
+
+def _argsort(dtype, indices, data, keys, shape):
+    _rows(np.int64, indices, shape)[...] = _rows(dtype, data, shape).argsort(kind="stable")
+
+
 def refuse_precompiled_code():
     """Make the routines raise that would otherwise return garbage, or stand in for them."""
     import cupy
@@ -123,6 +136,6 @@ def refuse_precompiled_code():
         raise NotEmulated(f"The host GPU cannot run CuPy's precompiled {name}.")
 
     cupy.random.default_rng = functools.partial(refuse, "random.Generator")
-    for name in ("sort", "argsort", "lexsort"):
-        setattr(thrust, name, functools.partial(refuse, name))
+    thrust.sort, thrust.argsort = _sort, _argsort
+    thrust.lexsort = functools.partial(refuse, "lexsort")
     solvers.replace_whole_routines(cupy)

@@ -58,15 +58,16 @@ def batch_inv(a: Operand) -> Variable:
 class Triangle(Op):
     """One triangle of each matrix, with the diagonal scaled. It is its own adjoint."""
 
-    def __init__(self, lower: bool, diagonal_weight: float = 1) -> None:
+    def __init__(self, lower: bool, diagonal_weight: float = 1, offset: int = 0) -> None:
         self.lower = lower
         self.diagonal_weight = diagonal_weight
+        self.offset = offset
 
     def compute(self, a: Array) -> Array:
-        return kernels.triangle(a, self.lower, self.diagonal_weight)
+        return kernels.triangle(a, self.lower, self.diagonal_weight, self.offset)
 
     def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
-        return (Triangle(self.lower, self.diagonal_weight).of(gy),)
+        return (Triangle(self.lower, self.diagonal_weight, self.offset).of(gy),)
 
 
 class SolveTriangular(Op):

@@ -15,7 +15,6 @@ def pad(case, mode, width=((1, 2), (2, 0)), shape=(3, 4), **keywords):
         (distinct(*shape),),
         f"{mode}-{case}".strip("-"),
         unlike_chainer_gradient="" if mode == "constant" else FOLDED,
-        not_emulated="sort" if mode == "median" else "",
     )
 
 
