@@ -30,6 +30,11 @@ def replacing(path: PathLike) -> Iterator[str]:
     draft = target.with_name(f"{DRAFT_PREFIX}{secrets.token_hex(4)}-{target.name[-50:]}")
     try:
         yield str(draft)
+        if not draft.exists():
+            raise FileNotFoundError(
+                f"Cannot write {path}: nothing was saved under the name given, {draft.name}. "
+                "A function that adds a suffix, as numpy.savez does, needs a name that has it."
+            )
         _flush(draft)
         if target.exists():
             shutil.copymode(target, draft)

@@ -340,6 +340,9 @@ class Link(DeviceResident):
         """Save or load the parameters and persistent values, at any depth."""
         for name, param in self._own_params():
             stored = serializer(name, param.array)
+            if stored is None and param.array is not None:
+                message = f"The file has no array for the parameter {name!r}, so it keeps its own."
+                warnings.warn(message, stacklevel=2)
             if param.array is None and stored is not None:
                 dtype = getattr(param.initializer, "dtype", None)
                 initializer = as_initializer(stored, NaN())

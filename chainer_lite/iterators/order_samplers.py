@@ -11,6 +11,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.core.serializer import AbstractSerializer, Deserializer, optional
+from chainer_lite.serializers.npz import flatten
 
 Sampler: TypeAlias = Callable[[Array, int], Any]
 
@@ -42,7 +43,9 @@ def serialize_sampler(sampler: object, serializer: AbstractSerializer) -> None:
         try:
             sampler.serialize(serializer)
         except KeyError:  # Chainer's files have none of its keys
-            if not isinstance(serializer, Deserializer):
+            if not isinstance(serializer, Deserializer) or any(
+                optional(serializer, key, None) is not None for key in flatten(sampler)
+            ):
                 raise
         return
     owner = getattr(sampler, "__self__", sampler)  # a method's state is its object's

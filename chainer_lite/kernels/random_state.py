@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import random
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -37,3 +40,14 @@ def return_to(mark: Bookmark, device: Device) -> None:
     if mark.gpu_seed is not None:
         with device.create_context():
             device.xp.random.seed(mark.gpu_seed)
+
+
+@contextlib.contextmanager
+def keeping_random_state() -> Iterator[None]:
+    """Undo the block's draws from the global generators of NumPy and Python."""
+    numpys, pythons = np.random.get_state(legacy=False), random.getstate()
+    try:
+        yield
+    finally:
+        np.random.set_state(numpys)
+        random.setstate(pythons)

@@ -32,6 +32,9 @@ class HookTable:
         if self._hooks.pop(name, None) is None:
             raise KeyError(f"There is no hook named {name!r}.")
 
+    def named(self) -> list[tuple[str, Hook]]:
+        return [(name, hook) for name, (_, hook) in self._hooks.items()]
+
     def at(self, timing: str) -> list[Hook]:
         if timing not in ("pre", "post"):
             raise ValueError(f"timing must be 'pre' or 'post', not {timing!r}.")

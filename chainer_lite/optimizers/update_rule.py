@@ -16,6 +16,7 @@ from chainer_lite.core.ops.arithmetic import DivConstant
 from chainer_lite.core.serializer import AbstractSerializer, Deserializer, if_load_fails, optional
 from chainer_lite.core.variable import Variable
 from chainer_lite.kernels import basic
+from chainer_lite.kernels.random_state import keeping_random_state
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.optimizers.hook_table import Hook, HookTable
 from chainer_lite.optimizers.hyperparameter import Hyperparameter
@@ -49,7 +50,7 @@ class UpdateRule:
         self._use_fp32_update = False
         self._master: Array = None
         self._state_is_from_file = False  # and no step has been taken since
-        self._may_lack_state = False
+        self._param_type: tuple[Shape, Any] | None = None  # None while that has no array
 
     @property
     def state(self) -> Any:
@@ -162,7 +163,7 @@ class UpdateRule:
 
     def _serialize_for(self, param: Variable, serializer: AbstractSerializer, path: str) -> None:
         """`serialize`, with the checks that need the parameter."""
-        self._may_lack_state = param.array is None
+        self._param_type = None if param.array is None else (param.shape, param.dtype)
         self.serialize(serializer)
         if self._state_is_from_file and param.array is not None:
             for key, fresh in self._trial_state(param.shape, param.dtype).items():
@@ -175,14 +176,16 @@ class UpdateRule:
     def _load_state(self, serializer: Deserializer) -> None:
         """A file has all of the state, or none if the parameter had never been updated."""
         is_new = self._state is None
-        current = self._state or dict.fromkeys(self._trial_state((1,), np.float32))
+        current = self._state or dict.fromkeys(
+            self._trial_state(*self._param_type or ((1,), np.float32))
+        )
         loaded, errors = {}, []
         for key, value in current.items():
             try:
                 loaded[key] = serializer(key, value)
             except KeyError as error:
                 errors.append(error)
-        if errors and (loaded or (self.t and self.enabled and not self._may_lack_state)):
+        if errors and (loaded or (self.t and self.enabled and self._param_type)):
             raise errors[0]
         if errors or (is_new and any(value is None for value in loaded.values())):
             self._state, self._state_is_from_file = None, False
@@ -193,7 +196,8 @@ class UpdateRule:
         """What `init_state` would store, found by trying it on a stand-in."""
         trial = copy.copy(self)
         trial._state = {}
-        trial.init_state(Variable(np.zeros(shape, dtype), grad=np.zeros(shape, dtype)))
+        with keeping_random_state():
+            trial.init_state(Variable(np.zeros(shape, dtype), grad=np.zeros(shape, dtype)))
         return trial._state
 
 

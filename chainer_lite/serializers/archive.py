@@ -39,7 +39,7 @@ _SIGNS_OF_DAMAGE = (
 
 def write_archive(file: IO[bytes], arrays: Mapping[str, Array], compression: bool) -> None:
     with zipfile.ZipFile(file, "w") as archive:
-        archive.comment = f"chainer_lite format {FORMAT_VERSION}".encode()
+        archive.comment = f"chainer_lite format {FORMAT_VERSION}, {len(arrays)} entries".encode()
         for key, array in arrays.items():
             info = zipfile.ZipInfo(f"{key}.npy")
             info.compress_type = zipfile.ZIP_DEFLATED if compression else zipfile.ZIP_STORED
@@ -70,8 +70,10 @@ class Archive(Mapping[str, Array]):
     """The arrays of an open npz file. Each is read, and its checksum tested, when asked for."""
 
     def __init__(self, archive: zipfile.ZipFile, source: str) -> None:
-        if match := re.fullmatch(rb"chainer_lite format (\d+)", archive.comment):
+        if match := re.match(rb"chainer_lite format (\d+)", archive.comment):
             check_version(int(match[1]), source)
+        with _reading(f"{source}, which is damaged"):
+            _check_directory(archive)
         self._archive, self._source = archive, source
         self._infos = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
 
@@ -89,6 +91,15 @@ class Archive(Mapping[str, Array]):
         with _reading(f"{key!r} in {self._source}"), self._archive.open(info) as entry:
             array = _read_array(entry, info.file_size)
         return as_bfloat16(array) if info.comment == _BFLOAT16 else array
+
+
+def _check_directory(archive: zipfile.ZipFile) -> None:
+    """The directory has no checksum, and damage to it can hide or rename entries."""
+    match = re.fullmatch(rb"chainer_lite format \d+, (\d+) entries", archive.comment)
+    if match and int(match[1]) != len(archive.infolist()):
+        raise ValueError(f"it lists {len(archive.infolist())} of its {int(match[1])} entries.")
+    for info in archive.infolist():
+        archive.open(info).close()  # this compares the name with the entry's own
 
 
 def _read_array(entry: IO[bytes], entry_bytes: int) -> Array:

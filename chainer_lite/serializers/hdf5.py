@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
@@ -34,6 +35,11 @@ def _h5py() -> Any:
     return import_extra("h5py", "The HDF5 format")
 
 
+def _checksum(array: Array) -> int:
+    """For text and scalars, which HDF5's own checksums do not cover."""
+    return zlib.crc32(str(array.tolist()).encode() if array.dtype.kind in "SU" else array.tobytes())
+
+
 class HDF5Serializer(Serializer):
     """Saves into an `h5py.Group`. `compression` is a gzip level, or None."""
 
@@ -56,6 +62,8 @@ class HDF5Serializer(Serializer):
         elif stored.size > 1:
             options = {"compression": self.compression, "fletcher32": True}
         dataset = self.group.create_dataset(key, data=data, **options)
+        if not (is_none(stored) or "fletcher32" in options or is_bfloat16(stored)):
+            dataset.attrs["crc32"] = _checksum(stored)
         if is_bfloat16(stored):
             dataset.attrs["dtype"] = "bfloat16"
         return value
@@ -100,9 +108,11 @@ class _Datasets(Mapping[str, Array]):
             present = dataset.id.get_storage_size()
             if dataset.nbytes > _BEST_COMPRESSION * min(present, dataset.file.id.get_filesize()):
                 raise ValueError(f"it claims {dataset.nbytes} bytes of data, but has {present}.")
-            if _h5py().check_string_dtype(dataset.dtype):
-                return np.array(dataset.asstr()[()], str)
-            array, dtype = np.asarray(dataset[()]), dataset.attrs.get("dtype")
+            is_text = dataset.dtype == object and _h5py().check_string_dtype(dataset.dtype)
+            array = np.array(dataset.asstr()[()], str) if is_text else np.asarray(dataset[()])
+            if "crc32" in dataset.attrs and dataset.attrs["crc32"] != _checksum(array):
+                raise ValueError("its checksum is wrong.")
+            dtype = dataset.attrs.get("dtype")
         return as_bfloat16(array) if dtype == "bfloat16" else array
 
 
@@ -119,7 +129,9 @@ def save_hdf5(filename: PathLike, obj: Any, compression: int | None = 4) -> None
     """Like `save_npz`, for HDF5. `compression` is a gzip level, or None."""
     h5py, arrays = _h5py(), flatten(obj)
     image = io.BytesIO()  # the HDF5 library can crash the process when a disk is full
-    with h5py.File(image, "w") as file:
+    with h5py.File(
+        image, "w", libver=("v108", "v108")
+    ) as file:  # from 1.8 on, headers have checksums
         file.attrs[_VERSION_KEY] = FORMAT_VERSION
         serializer = HDF5Serializer(file, compression)
         for key, array in arrays.items():

@@ -74,6 +74,8 @@ def from_stored(place: str, stored: Array, value: Any) -> Any:
     if isinstance(value, str | bytes) != (stored.dtype.kind in "SU"):
         raise ValueError(f"{place} is {stored.dtype}, but a {type(value).__name__} is needed.")
     item = stored.item()
+    if type(value) in (int, float) and stored.dtype in (np.float16, np.float32):
+        return stored.flat[0]  # going on in float64 would give other digits
     # What starts as the integer 0 has often become a fraction by the time it is saved.
     if isinstance(item, float) and isinstance(value, int | np.integer) and not item.is_integer():
         return item

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import numbers
 import random
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from chainer_lite.core.serializer import AbstractSerializer, optional
 from chainer_lite.core.summary import is_number
 from chainer_lite.core.variable import as_array
+from chainer_lite.optimizers.optimizer import Optimizer
 
 
 def _changed_by_load(serializer: AbstractSerializer, key: str, value: Any) -> Any:
@@ -40,40 +41,53 @@ def serialize_observation(serializer: AbstractSerializer, observation: dict[str,
 
 
 class HyperparameterRecord:
-    """Carries over hyperparameters that changed during a run, such as a hand-made schedule's.
+    """Carries over the optimizers' settings that changed during a run, as by a hand-made schedule.
 
     A value is restored only if it still is what the first run started with. So one that the user
     changed for this run, or that an extension has just set, stays.
     """
 
     def __init__(self) -> None:
-        self._start: dict[str, dict[str, Any]] = {}
-        self._loaded: dict[str, dict[str, Any]] = {}  # name -> key -> (at the start, when saved)
+        self._start: dict[str, Any] | None = None
+        self._loaded: dict[str, Any] = {}  # path -> (at the start, when saved)
 
     def note_start(self, optimizers: Mapping[str, Any]) -> None:
-        self._start = {name: _numbers(optimizer) for name, optimizer in optimizers.items()}
+        self._start = _settings(optimizers)
 
     def restore(self, optimizers: Mapping[str, Any]) -> None:
-        for name, optimizer in optimizers.items():
-            for key, (start, saved) in self._loaded.get(name, {}).items():
-                if _numbers(optimizer).get(key) == start:
-                    setattr(optimizer.hyperparam, key, saved)
+        owners, present = dict(_owners(optimizers)), _settings(optimizers)
+        for path, (start, saved) in self._loaded.items():
+            owner, _, name = path.rpartition("/")
+            if owner in owners and present.get(path) == start:
+                setattr(owners[owner], name, saved)
         self._loaded = {}
 
     def serialize(self, serializer: AbstractSerializer, optimizers: Mapping[str, Any]) -> None:
-        changes = self._loaded or {
-            name: {
-                key: (self._start[name][key], value)
-                for key, value in _numbers(optimizer).items()
-                if self._start.get(name, {}).get(key, value) != value
-            }
-            for name, optimizer in optimizers.items()
-        }
-        loaded = _changed_by_load(serializer, "_hyperparameters", changes)
-        if loaded is not None:
-            self._loaded = loaded
+        if self._start is None:
+            loaded = _changed_by_load(serializer, "_hyperparameters", self._loaded)
+            self._loaded = self._loaded if loaded is None else loaded
+        else:  # an extension that loads during the run looks after the settings itself
+            pairs = {path: (self._start.get(path), v) for path, v in _settings(optimizers).items()}
+            changes = {path: pair for path, pair in pairs.items() if pair[0] != pair[1]}
+            _changed_by_load(serializer, "_hyperparameters", changes)
 
 
-def _numbers(optimizer: Any) -> dict[str, Any]:
-    values = optimizer.hyperparam.get_dict() if hasattr(optimizer, "hyperparam") else {}
-    return {key: value for key, value in values.items() if isinstance(value, numbers.Real)}
+def _owners(optimizers: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, optimizer in optimizers.items():
+        yield name, getattr(optimizer, "hyperparam", None)
+        if isinstance(optimizer, Optimizer):
+            for hook_name, hook in optimizer._hooks.named():
+                yield f"{name}/hooks:{hook_name}", hook
+            for path, param in optimizer.target.namedparams():
+                yield name + path, param.update_rule
+                yield f"{name}{path}/hyperparam", getattr(param.update_rule, "hyperparam", None)
+
+
+def _settings(optimizers: Mapping[str, Any]) -> dict[str, Any]:
+    """The public numbers and flags, by path. A rule saves its step count `t` itself."""
+    return {
+        f"{path}/{name}": value
+        for path, owner in _owners(optimizers)
+        for name, value in getattr(owner, "__dict__", {}).items()
+        if isinstance(value, numbers.Real) and name != "t" and not name.startswith("_")
+    }

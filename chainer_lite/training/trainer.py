@@ -16,6 +16,7 @@ from typing import Any
 from chainer_lite.core.files import PathLike
 from chainer_lite.core.reporter import Reporter
 from chainer_lite.core.serializer import AbstractSerializer
+from chainer_lite.kernels.random_state import keeping_random_state
 from chainer_lite.training.ambient_state import (
     HyperparameterRecord,
     serialize_observation,
@@ -118,7 +119,7 @@ class Trainer:
         if self._done:
             raise RuntimeError("A Trainer runs only once. Make a new one, and load a snapshot.")
         os.makedirs(self.out, exist_ok=True)
-        entries = sorted(self._extensions.values(), key=lambda entry: -entry.priority)
+        entries = sorted(self._extensions.values(), key=_running_order)
         finalizers = [*_methods(entries, "finalize"), self.updater.finalize]
         try:
             self._initialize(entries)
@@ -144,8 +145,10 @@ class Trainer:
             load(self)
         self._hyperparameters.note_start(self.updater.get_all_optimizers())
         unfinished = [entry for entry in entries if not getattr(entry.trigger, "finished", False)]
-        for initialize in _methods(unfinished, "initialize"):
-            initialize(self)
+        # What the initializers draw, a resumed run has drawn before its snapshot.
+        with contextlib.nullcontext() if self.is_before_training else keeping_random_state():
+            for initialize in _methods(unfinished, "initialize"):
+                initialize(self)
         self._hyperparameters.restore(self.updater.get_all_optimizers())
 
     def _loop(self, entries: list[_Entry]) -> None:
@@ -183,6 +186,11 @@ class Trainer:
         self._hyperparameters.serialize(serializer, self.updater.get_all_optimizers())
         self.observation = serialize_observation(serializer, self.observation)
         serialize_random_state(serializer)
+
+
+def _running_order(entry: _Entry) -> tuple[int, bool]:
+    """A snapshot of the trainer says that the other snapshots are done, so it comes last."""
+    return -entry.priority, getattr(entry.extension, "_saves_trainer", False)
 
 
 def _serialize_if_able(part: Any, serializer: AbstractSerializer) -> None:

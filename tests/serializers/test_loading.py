@@ -1,5 +1,6 @@
 """A load gives everything, or an error that names the cause and changes nothing."""
 
+import contextlib
 import io
 import tracemalloc
 import zipfile
@@ -14,6 +15,7 @@ from chainer_lite import links as L
 from chainer_lite import optimizers
 from chainer_lite import serializers as S
 from chainer_lite.serializers.npz import flatten
+from chainer_lite.serializers.values import DamagedFile
 from tests.helpers import f32, i32, link_of
 from tests.serializers.formats import Bag, each_format
 
@@ -23,7 +25,7 @@ def contents(obj):
 
 
 def model(size=None):
-    return chainer_lite.Sequential(
+    return chainer_lite.ChainList(
         L.Linear(size, 3), L.BatchNormalization(axis=0), link_of(last=f32(0, 0))
     )
 
@@ -196,3 +198,48 @@ def test_a_later_format_is_refused(save, load, tmp_path, monkeypatch):
     save(tmp_path / "file", {})
     with pytest.raises(ValueError, match=r"has format version 2.* Upgrade"):
         load(tmp_path / "file", link_of())
+
+
+@each_format
+def test_damage_never_passes_for_a_file_with_fewer_keys_or_other_text(save, load, tmp_path):
+    path, values = tmp_path / "file", {"count": 12345, "text": "0123456789", "last": 0.5}
+    save(path, values)
+    data = path.read_bytes()
+    for at in range(0, len(data), 1 + len(data) // 1000):
+        path.write_bytes(data[:at] + bytes([data[at] ^ 0x40]) + data[at + 1 :])
+        with contextlib.suppress(DamagedFile):
+            load(path, bag := Bag({"count": 0, "text": "", "last": 0.0}))
+            assert bag.values == values
+
+
+def test_a_rule_whose_state_depends_on_the_shape_is_loaded():
+    class RowRule(chainer_lite.UpdateRule):
+        def init_state(self, param):
+            if param.ndim == 2:
+                self.state["rows"] = np.random.rand(param.shape[0])
+
+        def update_core(self, param):
+            pass
+
+    class Rows(chainer_lite.GradientMethod):
+        create_update_rule = RowRule
+
+    first, second = (Rows().setup(L.Linear(2, 3)) for _ in range(2))
+    first.update()
+    position = np.random.get_state()[2]
+    S.NpzDeserializer(flatten(first)).load(second)
+    second.update()
+    assert (contents(second)["W/rows"], np.random.get_state()[2]) == (
+        contents(first)["W/rows"],
+        position,
+    )
+
+
+def test_a_parameter_that_was_saved_without_an_array_gives_a_warning():
+    with pytest.warns(UserWarning, match="no array for the parameter 'W'"):
+        S.NpzDeserializer(flatten(L.Linear(2))).load(L.Linear(3, 2))
+
+
+def test_a_number_that_became_float32_stays_so():
+    S.NpzDeserializer({"mean": np.float32(0.1)}).load(bag := Bag({"mean": 0.0}))
+    assert type(bag.values["mean"]) is np.float32

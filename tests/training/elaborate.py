@@ -22,6 +22,7 @@ def elaborate_trainer(out, seed, iterator=ch.iterators.SerialIterator):
         layers = L.Linear(8), L.BatchNormalization(8), F.tanh, F.dropout, L.Linear(2)
     model = L.Classifier(ch.Sequential(*layers, lambda y: y * random.uniform(1, 2)))
     optimizer = ch.optimizers.Adam(0.01).setup(model)
+    layers[1].disable_update()
     optimizer.use_fp32_update()
     optimizer.loss_scaling(interval=3)
     optimizer.set_loss_scale(2**12)  # close to overflowing
@@ -35,7 +36,7 @@ def elaborate_trainer(out, seed, iterator=ch.iterators.SerialIterator):
     trainer.extend(extensions.ExponentialShift("beta1", 0.99), trigger=(1, "epoch"))
     trainer.extend(extensions.MultistepShift("alpha", 0.5, [2], None), trigger=(2, "epoch"))
     trainer.extend(extensions.WarmupShift("alpha", 0.001, 3, 0.01))
-    trainer.extend(_halve_eta, trigger=(4, "iteration"))
+    trainer.extend(_change_settings, trigger=(4, "iteration"))
     trainer.extend(extensions.Evaluator(ch.iterators.SerialIterator(data, 4, repeat=False), model))
     trainer.extend(extensions.MicroAverage("main/loss", "main/loss", "one", (3, "iteration")))
     trainer.extend(extensions.LogReport(trigger=(3, "iteration"), postprocess=_drop_time))
@@ -52,8 +53,14 @@ def elaborate_trainer(out, seed, iterator=ch.iterators.SerialIterator):
     return trainer, firings
 
 
-def _halve_eta(trainer):
-    optimizer_of(trainer).eta /= 2
+@ch.training.make_extension(initializer=lambda trainer: np.random.rand())
+def _change_settings(trainer):
+    optimizer = optimizer_of(trainer)
+    optimizer.eta /= 2
+    optimizer.beta1 -= 0.1  # between the calls of its shift
+    optimizer.target.enable_update()
+    optimizer.target.predictor[0].W.update_rule.hyperparam.eps = 1 / trainer.updater.iteration
+    optimizer._hooks.at("pre")[0].eta *= 2
 
 
 def _drop_time(entry):

@@ -10,7 +10,7 @@ from tests.training.elaborate import elaborate_trainer, state_of
 from tests.training.toy import optimizer_of, toy_trainer, watch
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:The gradient of .* is not finite", "ignore:overflow"
+    "ignore:The gradient of .* is not finite", "ignore::RuntimeWarning"
 )
 
 

@@ -114,3 +114,57 @@ def test_options_that_conflict():
         extensions.snapshot(serializers.save_npz, writer=writers.SimpleWriter())
     with pytest.raises(TypeError, match="format string"):
         extensions.snapshot(filename=lambda trainer: "name", autoload=True)
+
+
+def test_file_times_do_not_decide_what_is_newest(tmp_path):
+    run(tmp_path, 12)
+    for age, path in enumerate(sorted(tmp_path.iterdir())):
+        os.utime(path, (4e9 + age, 4e9 + age))  # in the future, with 8 the latest
+    assert run(tmp_path, 14, autoload=True, n_retains=2) == [13, 14]
+    assert sorted(os.listdir(tmp_path)) == ["snapshot_iter_12", "snapshot_iter_14"]
+
+
+@pytest.mark.parametrize("spec", ["", ":<4", ":+d"])
+def test_files_that_are_no_earlier_snapshots_stay(spec, tmp_path):
+    others = {"m_0.95", "m_2024"}
+    for name in others:
+        (tmp_path / name).touch()
+    run(tmp_path, filename=f"m_{{.updater.iteration{spec}}}", n_retains=1)
+    assert set(os.listdir(tmp_path)) == {*others, f"m_{{{spec}}}".format(8)}
+
+
+@pytest.mark.parametrize(("at", "name"), [(4, "snapshot_iter_4.on_error"), (5, "snapshot_iter_5")])
+def test_a_snapshot_on_error_displaces_no_good_one(at, name, tmp_path):
+    trainer = toy_trainer(ch, tmp_path)
+    trainer.extend(
+        extensions.snapshot(snapshot_on_error=True, n_retains=1), trigger=(2, "iteration")
+    )
+    trainer.extend(lambda trainer: 1 / 0, trigger=(at, "iteration"), priority=-200)
+    with pytest.raises(ZeroDivisionError):
+        trainer.run()
+    assert set(os.listdir(tmp_path)) == {"snapshot_iter_4", name}
+
+
+def test_the_trainer_is_saved_after_the_other_objects(tmp_path):
+    trainer = toy_trainer(ch, tmp_path)
+    trainer.extend(extensions.snapshot())
+    trainer.extend(extensions.snapshot_object(optimizer_of(trainer), "best", fail))
+    with pytest.raises(OSError, match="full"):
+        trainer.run()
+    assert not os.listdir(tmp_path)
+
+
+def test_a_resumed_run_may_have_a_new_extension(tmp_path):
+    run(tmp_path, 6)
+    trainer = toy_trainer(ch, tmp_path, (12, "iteration"))
+    trainer.extend(extensions.snapshot(autoload=True))
+    watch(trainer)
+    epochs = watch(trainer, trigger=(1, "epoch"))
+    with pytest.warns(UserWarning, match="watch_1.* starts from the snapshot"):
+        trainer.run()
+    assert epochs == [8, 10]
+
+
+def test_a_savefun_that_changes_the_name_is_explained(tmp_path):
+    with pytest.raises(FileNotFoundError, match="adds a suffix"):
+        run(tmp_path, savefun=lambda path, arrays: np.savez(path, **arrays))

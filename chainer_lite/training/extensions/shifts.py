@@ -24,6 +24,7 @@ class _Shift(Extension):
         self._optimizer = optimizer
         self._t = 0
         self._last_value: float | None = None
+        self._shifted: Any = None  # the optimizer, once this has set its attribute
 
     def _value(self) -> float:
         raise NotImplementedError
@@ -41,8 +42,8 @@ class _Shift(Extension):
         return optimizer
 
     def _set(self, trainer: Trainer, value: float) -> None:
-        setattr(self._get_optimizer(trainer), self._attr, value)
-        self._last_value = value
+        self._shifted = self._get_optimizer(trainer)
+        setattr(self._shifted, self._attr, value)
 
     def initialize(self, trainer: Trainer) -> None:
         if self._init is None:
@@ -55,6 +56,8 @@ class _Shift(Extension):
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         self._t = serializer("_t", self._t)
+        if self._shifted is not None:  # a resumed run must go on with what others have set since
+            self._last_value = getattr(self._shifted, self._attr)
         last = optional(serializer, "_last_value", self._last_value)
         self._last_value = None if last is None else float(last)
 
@@ -214,8 +217,6 @@ class LinearShift(_Shift):
 class WarmupShift(LinearShift):
     """Moves the optimizer's `attr` from `warmup_start` to `init`, and then leaves it to others."""
 
-    _has_started = False
-
     def __init__(
         self, attr: str, warmup_start: float, warmup_iter: int, init: float, optimizer: Any = None
     ) -> None:
@@ -228,13 +229,3 @@ class WarmupShift(LinearShift):
             super().__call__(trainer)
         else:
             self._t += 1
-
-    def initialize(self, trainer: Trainer) -> None:
-        self._optimizer = self._get_optimizer(trainer)
-        self._has_started = True
-        super().initialize(trainer)
-
-    def serialize(self, serializer: AbstractSerializer) -> None:
-        if self._has_started:  # a resumed run must go on with what others have set since
-            self._last_value = getattr(self._optimizer, self._attr)
-        super().serialize(serializer)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import multiprocessing
+import os
 import pathlib
 import pickle
 import queue
@@ -67,7 +68,15 @@ class _Thread(threading.Thread):
 class _Process(multiprocessing.Process):
     def run(self) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the parent waits for the file
+        if self.daemon:  # it would wait for its next task for ever
+            threading.Thread(target=_exit_with_parent, daemon=True).start()
         super().run()
+
+
+def _exit_with_parent() -> None:
+    if (parent := multiprocessing.parent_process()) is not None:
+        parent.join()
+        os._exit(1)
 
 
 class _BackgroundWriter(Writer):
@@ -145,16 +154,8 @@ class QueueWriter(_BackgroundWriter):
         raise NotImplementedError
 
     def consume(self, q: Any) -> None:
-        """Run the tasks in the queue until None comes, or the parent process is gone."""
-        parent = multiprocessing.parent_process()
-        while parent is None or parent.is_alive():
-            try:
-                item = q.get(timeout=_POLL_SECONDS)
-            except queue.Empty:
-                continue
-            if item is None:
-                return
-            task, *arguments = item
+        """Run the tasks in the queue until None comes."""
+        for task, *arguments in iter(q.get, None):
             task(*arguments)
 
     def __call__(self, filename: str, outdir: PathLike, target: Any) -> None:
@@ -166,6 +167,7 @@ class QueueWriter(_BackgroundWriter):
             atexit.register(self.finalize)
         if not self._put((self._task, filename, outdir, target)):
             self.finalize()
+            raise RuntimeError("A snapshot could not be written: the worker has stopped.")
 
     def _put(self, item: Any) -> bool:
         """Wait for room in the queue, for as long as the worker lives."""

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import glob
+import functools
 import pathlib
-import re
-import string
 import warnings
 from collections.abc import Callable
 from types import TracebackType
@@ -18,12 +16,11 @@ from chainer_lite.serializers.hdf5 import load_hdf5
 from chainer_lite.serializers.npz import flatten, load_npz, save_npz
 from chainer_lite.serializers.values import DamagedFile
 from chainer_lite.training.extension import PRIORITY_SNAPSHOT, Extension
+from chainer_lite.training.extensions.snapshot_names import SnapshotNames
 from chainer_lite.training.extensions.snapshot_writers import SimpleWriter
 
 if TYPE_CHECKING:
     from chainer_lite.training.trainer import Trainer
-
-_NUMBER = r" *(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)"
 
 
 def snapshot(
@@ -87,14 +84,14 @@ class _Snapshot(Extension):  # this name is its key in snapshots
 
     trigger = (1, "epoch")
     priority = PRIORITY_SNAPSHOT
-    _pattern = None  # of the files that it writes, once it has written one
+    _list_files: Callable[[], list[pathlib.Path]] | None = None  # up to the last one written
 
     def _resume(self, trainer: Trainer) -> None:
         """The Trainer calls this before any extension's `initialize`."""
         if not self.autoload:
             return
         target = trainer if self._target is None else self._target
-        paths = _NamePattern(self.filename, trainer).newest_first()
+        paths = SnapshotNames(self.filename, trainer).newest_first()
         for path in paths:
             with path.open("rb") as file:
                 load = load_hdf5 if file.read(4) == b"\x89HDF" else load_npz
@@ -108,60 +105,43 @@ class _Snapshot(Extension):  # this name is its key in snapshots
             else:
                 return
 
+    @property
+    def _saves_trainer(self) -> bool:
+        return self._target is None
+
     def __call__(self, trainer: Trainer) -> None:
         if self.condition is None or self.condition():
-            self._save(trainer)
+            self._save(trainer, name := self._name(trainer))
+            if self.n_retains > 0:
+                self._list_files = functools.partial(
+                    SnapshotNames(self.filename, trainer).newest_first, name
+                )
+                self._delete_old()
 
     def on_error(self, trainer: Trainer, exc: BaseException, tb: TracebackType | None) -> None:
-        # An error before the loop may be a failed load, whose files must stay as they are.
-        if self._snapshot_on_error and trainer._start_at is not None:
-            self._save(trainer)
+        """This snapshot may be of no use, so no other gives way to it."""
+        if self._snapshot_on_error and trainer._start_at is not None:  # not after a failed load
+            self._list_files = None
+            self.finalize()
+            name = self._name(trainer)
+            self._save(trainer, name + ".on_error" * pathlib.Path(trainer.out, name).exists())
 
-    def _save(self, trainer: Trainer) -> None:
+    def _name(self, trainer: Trainer) -> str:
+        name = self.filename
+        return str(name(trainer)) if callable(name) else str(name).format(trainer)
+
+    def _save(self, trainer: Trainer, name: str) -> None:
         arrays = flatten(trainer if self._target is None else self._target)
         if type(self.writer) is not SimpleWriter:  # training goes on while it writes
             arrays = {key: np.array(array) for key, array in arrays.items()}
-        name = self.filename
-        name = name(trainer) if callable(name) else str(name).format(trainer)
         self.writer(name, trainer.out, arrays)
-        if self.n_retains > 0:
-            self._pattern = _NamePattern(self.filename, trainer)
-            self._delete_old()
 
     def _delete_old(self) -> None:
-        if self._pattern is not None:
-            for path in self._pattern.newest_first()[self.n_retains :]:
+        if self._list_files is not None:
+            for path in self._list_files()[self.n_retains :]:
                 path.unlink(missing_ok=True)
 
     def finalize(self) -> None:
         if hasattr(self.writer, "finalize"):
             self.writer.finalize()
         self._delete_old()
-
-
-class _NamePattern:
-    """The files that a format string can name. They differ in its numbers alone."""
-
-    def __init__(self, template: Any, trainer: Trainer) -> None:
-        self._folder = pathlib.Path(trainer.out)
-        self._glob = self._regex = ""
-        for literal, field, spec, _ in string.Formatter().parse(str(template)):
-            value = "" if field is None else _field_value(field, trainer)
-            text = literal + (format(value, spec or "") if isinstance(value, str) else "")
-            self._glob += glob.escape(text) + ("" if isinstance(value, str) else "*")
-            self._regex += re.escape(text) + ("" if isinstance(value, str) else _NUMBER)
-
-    def newest_first(self) -> list[pathlib.Path]:
-        ages = {}
-        for name in glob.glob(self._glob, root_dir=self._folder):
-            path, match = self._folder / name, re.fullmatch(self._regex, name)
-            if match and path.is_file():
-                ages[path] = (path.stat().st_mtime_ns, *map(float, match.groups()))
-        return sorted(ages, key=ages.__getitem__, reverse=True)
-
-
-def _field_value(field: str, trainer: Trainer) -> Any:
-    try:
-        return string.Formatter().get_field(f"0{field.removeprefix('0')}", (trainer,), {})[0]
-    except KeyError:  # a number that has not been reported yet
-        return 0

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from chainer_lite.core.serializer import AbstractSerializer
+from chainer_lite.core.serializer import AbstractSerializer, optional
 
 if TYPE_CHECKING:
     from chainer_lite.training.trainer import Trainer
@@ -41,11 +42,14 @@ class _ProgressTrigger:
         if unit not in ("epoch", "iteration"):
             raise ValueError(f"A trigger's unit is 'epoch' or 'iteration', not {unit!r}.")
         self.unit = unit
-        self._previous_iteration = 0
+        self._previous_iteration = 0  # -1 if the trigger is new in a resumed run
         self._previous_epoch_detail = 0.0
 
     def _advance(self, updater: Any) -> tuple[float, float]:
         """Return the progress then and now, in the unit."""
+        if self._previous_iteration < 0:
+            self._previous_iteration = updater.iteration - 1
+            self._previous_epoch_detail = getattr(updater, "previous_epoch_detail", None) or 0.0
         then = self._previous_epoch_detail if self.unit == "epoch" else self._previous_iteration
         self._previous_iteration = updater.iteration
         # Only epochs need an updater that counts them.
@@ -54,8 +58,14 @@ class _ProgressTrigger:
         return then, self._previous_epoch_detail if self.unit == "epoch" else updater.iteration
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        for key in ("previous_iteration", "previous_epoch_detail"):
-            setattr(self, f"_{key}", serializer(key, getattr(self, f"_{key}")))
+        try:
+            self._previous_iteration = serializer("previous_iteration", self._previous_iteration)
+        except KeyError as error:
+            warnings.warn(f"{error} That trigger starts from the snapshot.", stacklevel=2)
+            self._previous_iteration = -1
+        else:
+            detail = serializer("previous_epoch_detail", self._previous_epoch_detail)
+            self._previous_epoch_detail = detail
 
 
 class IntervalTrigger(_ProgressTrigger):
@@ -92,7 +102,7 @@ class ManualScheduleTrigger(_ProgressTrigger):
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         super().serialize(serializer)
-        self.finished = serializer("finished", self.finished)
+        self.finished = optional(serializer, "finished", self.finished)
 
 
 class OnceTrigger:
