@@ -9,6 +9,7 @@ from typing import Any
 
 from numpy import ndarray
 
+from chainer_lite.backends.dtypes import FLOAT32
 from chainer_lite.configuration import config, using_config
 from chainer_lite.core import guarded
 from chainer_lite.core.function_node import FunctionNode
@@ -16,6 +17,7 @@ from chainer_lite.core.gradient_forms import Gradient, densified
 from chainer_lite.core.ops.arithmetic import Add
 from chainer_lite.core.variable import Variable, as_array, as_variable
 from chainer_lite.core.variable_node import VariableNode
+from chainer_lite.core.wide_sum import WideSum
 from chainer_lite.kernels import basic
 from chainer_lite.kernels.rows import RowSparse
 
@@ -57,17 +59,32 @@ class BackwardPass:
         self._heap: list[tuple[int, int, Any]] = []
         self._arrivals = itertools.count()  # breaks ties in the heap, always the same way
         self._queued: set[FunctionNode] = set()  # only nodes with several outputs can come twice
+        self._summed_widely: list[VariableNode] = []
 
     def add(self, node: VariableNode, gradient: Gradient, is_own: bool) -> None:
         """Add to the gradient of a node, and queue its creator."""
         gradients, creator = self.gradients, node._creator
         if node in gradients:
-            gradient, is_own = add_gradients(gradients[node], gradient, node in self.owned), True
+            if (dtype := node.dtype) is not FLOAT32 and dtype is not None and dtype.itemsize == 2:
+                gradient = self._add_widely(node, gradient)
+            else:
+                gradient = add_gradients(gradients[node], gradient, node in self.owned)
+            is_own = True
         elif creator is not None and (len(creator.outputs) == 1 or self._is_new(creator)):
             heappush(self._heap, (-node.rank, next(self._arrivals), creator))
         gradients[node] = gradient
         if is_own and creator is None:
             self.owned.add(node)
+
+    def _add_widely(self, node: VariableNode, term: Gradient) -> Gradient:
+        total = self.gradients[node]
+        if isinstance(total, WideSum):
+            total.add(densified(term))
+            return total
+        if isinstance(total, RowSparse) and isinstance(term, RowSparse):
+            return add_gradients(total, term, True)
+        self._summed_widely.append(node)
+        return WideSum(densified(total), densified(term))
 
     def _is_new(self, function: FunctionNode) -> bool:
         is_new = function not in self._queued
@@ -86,6 +103,9 @@ class BackwardPass:
             using_config("_in_backward", True),
         ):
             self._run_nodes()
+            for node in self._summed_widely:
+                if node in self.gradients:
+                    self.gradients[node] = _finished(self.gradients[node])
         for node in self.gradients:
             if node._creator is not None:
                 raise RuntimeError(
@@ -104,7 +124,7 @@ class BackwardPass:
                 node = reference()  # it may be gone, or unchained and so a leaf
                 gradient = gradients.pop(node, None) if node and node._creator is function else None
                 if type(gradient) is not ndarray:
-                    is_plain, gradient = False, densified(gradient)
+                    is_plain, gradient = False, _finished(gradient)
                 if observe is not None and gradient is not None:
                     observe(node, gradient)
                 grad_outputs.append(gradient)
@@ -160,7 +180,12 @@ class BackwardPass:
 
 
 _DEFAULT_ACCUMULATE = FunctionNode.backward_accumulate
+_UNFINISHED = (RowSparse, WideSum)
+
+
+def _finished(gradient: Gradient) -> Gradient:
+    return gradient.dense() if isinstance(gradient, _UNFINISHED) else gradient
 
 
 def _wrapped(gradient: Gradient) -> Variable | None:
-    return None if gradient is None else as_variable(densified(gradient))
+    return None if gradient is None else as_variable(_finished(gradient))

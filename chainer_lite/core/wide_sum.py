@@ -1,0 +1,28 @@
+"""Adding up the gradients that the uses of a 16-bit Variable give it."""
+
+from __future__ import annotations
+
+from chainer_lite.backends.dtypes import FLOAT32
+from chainer_lite.core.ops.arithmetic import Add
+from chainer_lite.core.ops.shaping import Cast
+from chainer_lite.core.variable import Operand
+
+
+class WideSum:
+    """A sum in float32 that is rounded once. The usual two terms need no conversion for that."""
+
+    def __init__(self, first: Operand, second: Operand) -> None:
+        self._earlier = first
+        self._last = second
+
+    def add(self, term: Operand) -> None:
+        self._earlier, self._last = self._total(), term
+
+    def _total(self) -> Operand:
+        terms = (self._earlier, self._last)
+        return Add().of(*[x if x.dtype == FLOAT32 else Cast(FLOAT32).of(x) for x in terms])
+
+    def dense(self) -> Operand:
+        if self._earlier.dtype == self._last.dtype:
+            return Add().of(self._earlier, self._last)
+        return Cast(self._last.dtype).of(self._total())
