@@ -6,6 +6,8 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from chainer_lite.backends.arrays import Shape
 from chainer_lite.backends.dtypes import DType, is_float
 from chainer_lite.core.errors import InvalidType
@@ -19,10 +21,18 @@ def not_float(op: str, name: str, dtype: DType) -> InvalidType:
 
 
 def dtype_mismatch(op: str, name: str, dtype: DType, other: str, other_dtype: DType) -> InvalidType:
+    """Advises converting the first input, unless that would drop its fractions."""
+    keeps_first = is_float(dtype) and not is_float(other_dtype)
+    remedy = f"{other}.astype('{dtype}')" if keeps_first else f"{name}.astype('{other_dtype}')"
     return InvalidType(
-        f"{op}: {name} is {dtype} but {other} is {other_dtype}. "
-        f"Convert the input with {name}.astype('{other_dtype}')."
+        f"{op}: {name} is {dtype} but {other} is {other_dtype}. Convert the input with {remedy}."
     )
+
+
+def kind_of(value: object) -> str:
+    """The name of a value's type with its article, such as 'an int'."""
+    name = type(value).__name__
+    return f"an {name}" if name.lower().startswith((*"aeio", "nd")) else f"a {name}"
 
 
 def any_input(op: str, name: str, value: Operand) -> Variable:
@@ -31,7 +41,7 @@ def any_input(op: str, name: str, value: Operand) -> Variable:
         x = value if isinstance(value, Variable) else as_variable(value)
     except TypeError:
         raise InvalidType(
-            f"{op}: {name} is a {type(value).__name__}, but must be a Variable or an array."
+            f"{op}: {name} is {kind_of(value)}, but must be a Variable or an array."
         ) from None
     if x._array is None:
         raise InvalidType(f"{op}: {name} is None, or a Variable that has no array yet.")
@@ -66,20 +76,38 @@ def check_ndim(op: str, name: str, x: Variable, ndim: int, layout: str) -> None:
         raise InvalidType(f"{op}: {name} must have shape {layout}, but has shape {x.shape}.")
 
 
+def as_integer(op: str, name: str, value: Any, least: int | None = None) -> int:
+    try:
+        integer = operator.index(value)
+    except TypeError:
+        raise InvalidType(f"{op}: {name} must be an integer, but is {value!r}.") from None
+    if least is not None and integer < least:
+        raise InvalidType(f"{op}: {name} must be at least {least}, but is {integer}.")
+    return integer
+
+
+def as_ignore_label(op: str, value: Any) -> int | None:
+    """None or an integer, which may be written as a float."""
+    if value is None or type(value) is int:
+        return value
+    if isinstance(value, float | np.floating) and value.is_integer():
+        return int(value)
+    return as_integer(op, "ignore_label", value)
+
+
 def as_integers(op: str, name: str, value: Any) -> Shape:
     """An integer or a sequence of them, as a tuple."""
+    if not isinstance(value, Iterable):
+        return (as_integer(op, name, value),)
     try:
-        return tuple(map(operator.index, value if isinstance(value, Iterable) else (value,)))
+        return tuple(map(operator.index, value))
     except TypeError:
         raise InvalidType(f"{op}: {name} must be integers, but is {value!r}.") from None
 
 
 def as_axis(op: str, axis: Any, ndim: int) -> int:
     """One axis, counted from the front."""
-    try:
-        axis = operator.index(axis)
-    except TypeError:
-        raise InvalidType(f"{op}: axis must be an integer, but is {axis!r}.") from None
+    axis = as_integer(op, "axis", axis)
     if not -ndim <= axis < ndim:
         raise InvalidType(f"{op}: axis {axis} is out of range for {ndim} dimensions.")
     return int(axis % ndim)

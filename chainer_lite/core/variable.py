@@ -360,10 +360,10 @@ class Variable:
         return arithmetic.reflected(arithmetic.Div, arithmetic.DivFromConstant, self, other)
 
     def __floordiv__(self, other: Any) -> Variable:
-        return arithmetic.Floor().apply((self / other,))[0]
+        return arithmetic.Floor().apply(((self / other).array,))[0]
 
     def __rfloordiv__(self, other: Any) -> Variable:
-        return arithmetic.Floor().apply((other / self,))[0]
+        return arithmetic.Floor().apply(((other / self).array,))[0]
 
     def __pow__(self, other: Any) -> Variable:
         return arithmetic.binary(arithmetic.Pow, arithmetic.PowVarConst, self, other)

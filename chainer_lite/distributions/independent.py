@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from chainer_lite.backends.arrays import ArrayModule, Shape
-from chainer_lite.core.checks import as_integers
+from chainer_lite.core.checks import as_integer
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.averaging import sum
 from chainer_lite.core.ops.shaping import broadcast_to, reshape
@@ -36,7 +36,7 @@ class Independent(Distribution):
         batch, count = distribution.batch_shape, reinterpreted_batch_ndims
         if count is None:
             count = max(len(batch) - 1, 0)
-        (count,) = as_integers("Independent", "reinterpreted_batch_ndims", (count,))
+        count = as_integer("Independent", "reinterpreted_batch_ndims", count)
         if not 0 <= count <= len(batch):
             raise InvalidType(
                 f"Independent: reinterpreted_batch_ndims is {count}, but batch_shape is {batch}."

@@ -1,15 +1,19 @@
-"""Checks of the numbers and the second arrays that elementwise functions take."""
+"""Checks of the settings and the further arrays that several families of functions take."""
 
 from __future__ import annotations
 
+import math
 import numbers
 from typing import Any
 
+import numpy as np
+
 from chainer_lite.backends.arrays import is_array
-from chainer_lite.core.checks import any_input, as_axis, check_same_dtype, float_input
+from chainer_lite.backends.dtypes import is_float
+from chainer_lite.core.checks import any_input, as_axis, check_same_dtype, float_input, kind_of
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.arithmetic import like
-from chainer_lite.core.ops.shaping import Reshape
+from chainer_lite.core.ops.shaping import Reshape, reshape
 from chainer_lite.core.variable import Operand, Variable, as_variable
 from chainer_lite.kernels import basic
 from chainer_lite.kernels.reduction import broadcast_axes
@@ -21,8 +25,37 @@ def as_number(op: str, name: str, value: Any) -> float:
         return float(value)
     if is_array(value) and value.size == 1:
         return float(value.item())
-    got = f"an array of shape {value.shape}" if is_array(value) else f"a {type(value).__name__}"
+    got = f"an array of shape {value.shape}" if is_array(value) else kind_of(value)
     raise InvalidType(f"{op}: {name} must be a number, but is {got}.")
+
+
+def as_drop_ratio(op: str, name: str, value: Any, is_training: bool) -> float:
+    """A probability of dropping. Outside training it is not used, so any number will do."""
+    ratio = as_number(op, name, value)
+    if is_training and not 0 <= ratio < 1:
+        raise InvalidType(f"{op}: {name} must be at least 0 and below 1, but is {value}.")
+    return ratio
+
+
+def check_needs_no_gradient(op: str, name: str, value: Operand) -> None:
+    if isinstance(value, Variable) and value.requires_grad:
+        raise InvalidType(f"{op}: {name} gets no gradient, so pass its `.array`.")
+
+
+def check_fill(op: str, name: str, value: Any, x: Variable) -> None:
+    """Check that a number to fill with survives conversion to the dtype of an integer `x`."""
+    if not is_float(x.dtype):
+        with np.errstate(invalid="ignore"):
+            if np.asarray(value).astype(x.dtype) != value:
+                raise InvalidType(f"{op}: {name} is {value}, which {x.dtype} cannot hold.")
+
+
+def as_rows(op: str, name: str, value: Operand) -> Variable:
+    """A batch as a matrix, with each example flattened."""
+    x = float_input(op, name, value)
+    if x.ndim < 2:
+        raise InvalidType(f"{op}: {name} must have shape (batch, ...), but has shape {x.shape}.")
+    return x if x.ndim == 2 else reshape(x, (len(x), math.prod(x.shape[1:])))
 
 
 def matching_inputs(op: str, **inputs: Operand) -> tuple[Variable, ...]:

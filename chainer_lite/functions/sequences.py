@@ -3,39 +3,43 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable
 from typing import Any
 
 from chainer_lite.backends.arrays import Shape, is_array
-from chainer_lite.core.checks import any_input, dtype_mismatch
+from chainer_lite.core.checks import any_input, dtype_mismatch, kind_of
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.shaping import reshape
 from chainer_lite.core.variable import Variable
 from chainer_lite.functions.array.joining import Concat, Split
 
 
-def pack(op: str, name: str, steps: Any, ndim: int) -> tuple[Variable, Shape]:
+def pack(
+    op: str, name: str, steps: Any, ndim: int, takes_further_axes: bool = False
+) -> tuple[Variable, Shape]:
     """Join the steps along their batch axis, and return that with the batch size of each.
 
     A step is a vector or a matrix, by `ndim`. An array with time as its first axis serves too.
     """
     layout = "(batch, features)" if ndim == 2 else "(batch,)"
     expected = f"{op}: {name} must be a list with an array of shape {layout} for each time step"
+    most = math.inf if takes_further_axes else ndim
     if isinstance(steps, Variable) or is_array(steps):
         whole = any_input(op, name, steps)
-        if whole.ndim != ndim + 1 or not len(whole):
+        if not ndim <= whole.ndim - 1 <= most or not len(whole):
             raise InvalidType(f"{expected}, but is one array of shape {whole.shape}.")
         length, batch, *features = whole.shape
         return reshape(whole, (length * batch, *features)), (batch,) * length
     if not isinstance(steps, Iterable):
-        raise InvalidType(f"{expected}, but is a {type(steps).__name__}.")
+        raise InvalidType(f"{expected}, but is {kind_of(steps)}.")
 
     xs = tuple([any_input(op, f"{name}[{t}]", x) for t, x in enumerate(steps)])
     if not xs:
         raise InvalidType(f"{expected}, but is empty.")
     shape, dtype = xs[0].shape, xs[0].dtype
     for t, x in enumerate(xs):
-        if x.ndim != ndim:
+        if not ndim <= x.ndim <= most:
             raise InvalidType(f"{expected}, but {name}[{t}] has shape {x.shape}.")
         if x.shape[1:] != shape[1:]:
             raise InvalidType(

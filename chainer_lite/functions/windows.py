@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.core.checks import as_integers, float_input
+from chainer_lite.core.checks import as_integer, as_integers, float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.kernels.windows import Window, get_conv_outsize, get_deconv_outsize
@@ -52,12 +52,12 @@ def optional_per_axis(op: str, name: str, value: Any, ndim: int) -> tuple[int | 
     values = tuple(value) if isinstance(value, Iterable) else (value,)
     if len(values) not in (1, ndim):
         raise InvalidType(f"{op}: {name} must have one entry for each of {ndim} axes: {value}.")
-    checked = [None if one is None else positive_integer(op, name, one) for one in values]
+    checked = [None if one is None else as_integer(op, name, one, 1) for one in values]
     return tuple(checked) * (ndim // len(values))
 
 
 def positive_integer(op: str, name: str, value: Any) -> int:
-    return per_axis(op, name, value, 1)[0]
+    return as_integer(op, name, value, 1)
 
 
 def _geometry(

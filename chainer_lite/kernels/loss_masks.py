@@ -46,6 +46,13 @@ def instance_masks(op: str, labels: Array, instances: int, dtype: DType) -> tupl
 
 
 @kernel
+def pooled_shares(members: Array) -> Array:
+    """(batch, pixels): equal shares of 1 for the pixels that an instance has in the whole batch."""
+    counts = members.sum((0, 2), keepdims=True)
+    return (members / array_module(members).maximum(counts, 1)).sum(1)
+
+
+@kernel
 def off_diagonal(square: Array) -> Array:
     """0 on the diagonal of the last two axes, and 1 elsewhere."""
     return 1 - array_module(square).eye(square.shape[-1], dtype=square.dtype)

@@ -17,6 +17,8 @@ _OUR_THREADS_FROM = 1 << 22
 
 def product(a: Array, b: Array) -> Array:
     """`a @ b` for matrices or stacks of them, accumulated in at least float32."""
+    if a.ndim > 2 and b.ndim == 2 and a.size and a.flags.c_contiguous:  # one product is faster
+        return product(a.reshape(-1, a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[1])
     if not isinstance(a, np.ndarray):
         if a.dtype.kind == "f" or a.ndim == b.ndim == 2:
             return array_module(a).matmul(a, b)

@@ -283,7 +283,7 @@ def test_huffman_tree(counts, tree):
         (lambda: huffman_tree([1, 2]), TypeError, "must be a dict"),
         (lambda: L.BlackOut(1, [1, -1], 1), ValueError, r"BlackOut: counts\[1\] is -1"),
         (lambda: L.NegativeSampling(1, [0, 1], 1, -1), ValueError, r"power\)\[0\] is inf"),
-        (lambda: L.NegativeSampling(1, [1], 1.5), TypeError, "sample_size must be integers"),
+        (lambda: L.NegativeSampling(1, [1], 1.5), TypeError, "sample_size must be an integer"),
         (lambda: F.negative_sampling(f32([1]), i32(0), f32([1]), 3, 1), TypeError, "function of"),
     ],
 )

@@ -124,3 +124,71 @@ def test_an_embeddings_gradient_is_sparse_until_read(device):
     assert not hasattr(W._grad, "dtype")
     (F.sum(F.embed_id(ids[:1], W * 2)) + F.sum(W)).backward()
     assert_close(W.grad, [[3], [4], [1], [2]])
+
+
+def test_add_sums_float16_in_float32(xp):
+    y = F.add(xp.full(1, 2048, "e"), *[Variable(xp.ones(1, "e"))] * 8)
+    assert (y.dtype, y.item()) == ("e", 2056)
+
+
+@pytest.mark.parametrize("builds_graph", [False, True])
+@pytest.mark.parametrize("is_leaf", [False, True])
+def test_gradients_of_many_uses_are_summed_in_float32(is_leaf, builds_graph, xp):
+    x = Variable(xp.ones(1, "e"))
+    h = x if is_leaf else F.identity(x)
+    factors = [1] * 8 + [2048] + [1] * 8  # in float16, 2048 + 1 is 2048
+    F.sum(F.concat([h * factor for factor in factors], 0)).backward(
+        enable_double_backprop=builds_graph
+    )
+    assert (x.grad.dtype, x.grad.item()) == ("e", 2064)
+
+
+def test_a_float16_gradient_of_many_uses_has_a_gradient(xp):
+    x = Variable(xp.full(1, 3, "e"))
+    (gx,) = chainer_lite.grad([x * x * x * x], [x], enable_double_backprop=True)
+    gx.backward()
+    assert (gx.item(), x.grad.item()) == (4 * 3**3, 12 * 3**2)
+
+
+def test_sparse_and_dense_float16_gradients_add_up(xp):
+    W, ids = Variable(xp.ones((2, 1), "e")), xp.array([1])
+    F.sum(F.concat([F.embed_id(ids, W), W * 2, F.embed_id(ids, W), W * 4], 0)).backward()
+    assert_close(W.grad, [[6], [8]])
+
+
+def test_floor_division_needs_no_gradient():
+    x = Variable(f32(5))
+    assert [(y.item(), y.requires_grad) for y in (x // 2, 11 // x)] == [(2, False)] * 2
+
+
+def test_power_has_finite_gradients_at_zero(xp):
+    x, y = Variable(xp.zeros(2)), Variable(xp.array([1.0, 2.0]))
+    F.sum(x**y).backward()
+    assert_close([host(x.grad), host(y.grad)], [[1, 0], [0, 0]])
+
+
+def test_a_ratio_that_is_not_used_may_be_1():
+    x = f32([1, 2])
+    with chainer_lite.using_config("train", False):
+        assert_close(F.dropout(x, 1.0), x)
+    assert_close(F.simplified_dropconnect(x, x, ratio=1.0, train=False), [[5]])
+
+
+def test_ignore_label_may_be_a_whole_float():
+    assert F.accuracy(f32([0, 1], [0, 1]), i32(1, 0), ignore_label=0.0).item() == 1
+
+
+def test_pad_sequence_takes_a_0_dimensional_padding(xp):
+    y = F.pad_sequence([xp.ones(2), xp.ones(1)], padding=xp.array(7.0))
+    assert_close(y, [[1, 1], [1, 7]])
+
+
+def test_a_list_of_numpy_integers_indexes_one_axis():
+    assert_close(Variable(f32([1, 2], [3, 4]))[list(i32(1, 0))], [[3, 4], [1, 2]])
+
+
+def test_clustering_loss_pools_an_instance_over_the_batch(xp):
+    x = xp.array([[[[0.0, 2, 5]], [[0, 0, 0]]], [[[0, 0, 9]], [[0, 0, 0]]]])
+    labels = xp.array([[[1, 1, 0]], [[0, 0, 0]]])
+    pull, _, _ = F.discriminative_margin_based_clustering_loss(x, labels, 0, 1.5, 2)
+    assert pull.item() == 0.5

@@ -128,6 +128,60 @@ def test_running_statistics_are_updated_once():
     assert_close([layer.avg_mean, layer.avg_var], [[1], [1.5]])
 
 
+class Renormalization(chainer_lite.Link):
+    def __init__(self):
+        super().__init__()
+        self.add_persistent("mean", f32(0, 0))
+        self.add_persistent("var", f32(1, 1))
+
+    def forward(self, x):
+        ones = self.xp.ones(2, "f")
+        return F.batch_renormalization(x, ones, ones, 9, 9, 2e-5, self.mean, self.var, 0.5, True)
+
+
+class Growing(chainer_lite.Link):
+    """Knows nothing of `config.in_recomputing`."""
+
+    def __init__(self):
+        super().__init__()
+        self.add_persistent("scale", f32(1, 2))
+        self.add_persistent("calls", 0)
+
+    def forward(self, x):
+        self.scale += 1
+        self.calls += 1
+        return x * (self.scale * self.calls)
+
+
+def spectrally_normalized():
+    layer = L.Linear(2, 2)
+    layer.add_hook(chainer_lite.link_hooks.SpectralNormalization())
+    return layer
+
+
+def nested(func, x):
+    return F.forget(lambda x: F.forget(func, x), x)
+
+
+@pytest.mark.parametrize("caller", [F.forget, nested])
+@pytest.mark.parametrize("make_link", [Renormalization, Growing, spectrally_normalized])
+def test_links_see_the_persistent_values_of_the_first_call(make_link, caller, xp):
+    def results(call):
+        np.random.seed(1)
+        link = make_link()
+        link.to_device(-1 if xp is np else 0)
+        x = Variable(xp.asarray(f32([1, 5], [3, -2], [4, 0])))
+        h = call(lambda x: link(F.sin(link(x))), x)
+        loss = F.sum(F.sin(call(link, h * 3)))
+        loss.backward()
+        loss.backward()
+        persistent = [getattr(link, name) for name in sorted(link._persistent)]
+        return [x.grad, *(param.grad for param in link.params()), *persistent]
+
+    for actual, expected in zip(results(caller), results(plainly), strict=True):
+        assert_close(actual, expected)
+
+
 def test_the_settings_of_the_first_call_hold_for_the_second():
     x = Variable(np.ones(20, "f"))
     with chainer_lite.using_config("train", False):

@@ -9,6 +9,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import is_array
 from chainer_lite.backends.dtypes import FLOAT32, is_float
+from chainer_lite.core.checks import kind_of
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.variable import Variable, as_variable
@@ -155,7 +156,7 @@ def like(x: Variable, other: Any) -> Variable:
     if isinstance(other, np.generic):
         other = np.asarray(other)
     if not is_array(other) or other.dtype.kind not in "biufV":
-        kind = f"an array of {other.dtype}" if is_array(other) else f"a {type(other).__name__}"
+        kind = f"an array of {other.dtype}" if is_array(other) else kind_of(other)
         raise TypeError(f"A Variable combines with real numbers, arrays and Variables, not {kind}.")
     if is_float(other.dtype) and not is_float(x.dtype):
         _refuse_fractions(x, f"a {other.dtype} array")

@@ -41,9 +41,10 @@ class Scatter(Op):
 
 def as_index(x: Variable, slices: Any) -> tuple[Any, ...]:
     """An index for `x` as a tuple, in which each list is an array on the device of `x`."""
-    # Old NumPy read a list with slices in it as a tuple.
+    # Old NumPy read a list as a tuple, unless it held only numbers.
     is_tuple = isinstance(slices, tuple) or (
-        isinstance(slices, list) and any(p is None or p is ... or type(p) is slice for p in slices)
+        isinstance(slices, list)
+        and not all(isinstance(p, int | float | np.generic) for p in slices)
     )
     index = []
     for part in slices if is_tuple else (slices,):
@@ -59,6 +60,8 @@ def as_index(x: Variable, slices: Any) -> tuple[Any, ...]:
 
 def get_item(x: Operand, slices: Any) -> Variable:
     """`x[slices]`, by NumPy's rules. Where an index repeats, the gradients add up.
+
+    A list that holds lists, arrays or slices is a tuple: `x[[rows, cols]]` is `x[rows, cols]`.
 
     On a GPU, entries of an index array that are out of range wrap around, as in CuPy. In debug
     mode they raise.

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from chainer_lite.backends.arrays import Array
+import math
+
+from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import common_dtype
 from chainer_lite.core.checks import float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.shaping import SumTo, cast, reshape
+from chainer_lite.core.ops.shaping import Reshape, Transpose, cast, reshape
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.kernels import matmul as kernels
 
@@ -29,12 +31,36 @@ class MatMul(Op):
         transa, transb = self.transa, self.transb
         ga = gb = None
         if 0 in wanted:
-            ga = MatMul(transb, True).of(b, gy) if transa else MatMul(False, not transb).of(gy, b)
-            ga = ga if ga.shape == a.shape else SumTo(a.shape).of(ga)
+            factors = (b, gy, transb, True) if transa else (gy, b, False, not transb)
+            ga = _summed_product(a.shape, *factors)
         if 1 in wanted:
-            gb = MatMul(True, transa).of(gy, a) if transb else MatMul(not transa, False).of(a, gy)
-            gb = gb if gb.shape == b.shape else SumTo(b.shape).of(gb)
+            factors = (gy, a, True, transa) if transb else (a, gy, not transa, False)
+            gb = _summed_product(b.shape, *factors)
         return ga, gb
+
+
+def _summed_product(shape: Shape, a: Operand, b: Operand, transa: bool, transb: bool) -> Operand:
+    """The product, summed over the stack axes along which `shape` broadcasts.
+
+    Those axes join the one that the product sums over, so no matrix is built for each example.
+    """
+    if a.shape[:-2] == b.shape[:-2] == shape[:-2]:
+        return MatMul(transa, transb).of(a, b)
+    ndim = max(a.ndim, b.ndim)
+    lengths = (1,) * (ndim - len(shape)) + shape[:-2]
+    kept = [axis for axis, length in enumerate(lengths) if length != 1]
+    summed = [axis for axis, length in enumerate(lengths) if length == 1]
+    if not summed:
+        return MatMul(transa, transb).of(a, b)
+
+    def folded(x: Operand, inner_is_last: bool) -> Operand:
+        inner, outer = (ndim - 1, ndim - 2) if inner_is_last else (ndim - 2, ndim - 1)
+        full = (1,) * (ndim - x.ndim) + x.shape
+        depth = math.prod([full[axis] for axis in (*summed, inner)])
+        moved = Transpose((*kept, *summed, inner, outer)).of(Reshape(full).of(x))
+        return Reshape((*[full[axis] for axis in kept], depth, full[outer])).of(moved)
+
+    return Reshape(shape).of(MatMul(transa=True).of(folded(a, not transa), folded(b, transb)))
 
 
 def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -> Variable:
@@ -42,10 +68,15 @@ def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -
 
     `transa` and `transb` swap the last two axes of an operand first, without a copy.
     """
-    a, b = float_input("matmul", "a", a), float_input("matmul", "b", b)
+    return checked_matmul("matmul", a, b, transa, transb)
+
+
+def checked_matmul(op: str, a: Operand, b: Operand, transa: bool, transb: bool) -> Variable:
+    """`matmul`, with errors that name `op`."""
+    a, b = float_input(op, "a", a), float_input(op, "b", b)
     shapes = f"a: {a.shape}, b: {b.shape}, transa: {transa}, transb: {transb}"
     if a.ndim == 0 or b.ndim == 0:
-        raise InvalidType(f"matmul: both operands need at least one axis ({shapes}).")
+        raise InvalidType(f"{op}: both operands need at least one axis ({shapes}).")
     if a.dtype != b.dtype:
         dtype = common_dtype(a.dtype, b.dtype)
         a, b = cast(a, dtype), cast(b, dtype)
@@ -57,10 +88,10 @@ def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -
 
     columns, rows = a.shape[-2 if transa else -1], b.shape[-1 if transb else -2]
     if columns != rows:
-        raise InvalidType(f"matmul: a has {columns} columns, but b has {rows} rows ({shapes}).")
+        raise InvalidType(f"{op}: a has {columns} columns, but b has {rows} rows ({shapes}).")
     stacks = zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)
     if any(m != n and 1 not in (m, n) for m, n in stacks):
-        raise InvalidType(f"matmul: the leading axes do not broadcast together ({shapes}).")
+        raise InvalidType(f"{op}: the leading axes do not broadcast together ({shapes}).")
 
     (y,) = MatMul(transa, transb).apply((a, b))
     if a_is_vector or b_is_vector:

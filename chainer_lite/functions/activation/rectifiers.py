@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import numbers
 from typing import Any
 
 from chainer_lite.configuration import config
-from chainer_lite.core.checks import as_axis, check_same_dtype, float_input
+from chainer_lite.core.checks import as_axis, as_integer, check_same_dtype, float_input
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.shaping import reshape
@@ -160,9 +159,10 @@ def maxout(x: Operand, pool_size: int, axis: int = 1) -> Variable:
     """The maximum of each run of `pool_size` neighbours along `axis`. Ties share the gradient."""
     x = float_input("maxout", "x", x)
     axis = as_axis("maxout", axis, x.ndim)
-    if not isinstance(pool_size, numbers.Integral) or pool_size < 1 or x.shape[axis] % pool_size:
+    pool_size = as_integer("maxout", "pool_size", pool_size, 1)
+    if x.shape[axis] % pool_size:
         raise InvalidType(
-            f"maxout: pool_size must be a positive integer that divides the length of axis {axis} "
+            f"maxout: pool_size must divide the length of axis {axis} "
             f"(x: {x.shape}, pool_size: {pool_size!r})."
         )
     pooled = (*x.shape[:axis], x.shape[axis] // pool_size, pool_size, *x.shape[axis + 1 :])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.core.checks import any_input, as_axes, as_axis
+from chainer_lite.core.checks import any_input, as_axes, as_axis, as_integers
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Gradients, Identity, Op, Wanted
 from chainer_lite.core.ops.averaging import reduced_shape
@@ -66,7 +66,8 @@ def swapaxes(x: Operand, axis1: int, axis2: int) -> Variable:
 def moveaxis(x: Operand, source: Any, destination: Any) -> Variable:
     """Move an axis, or a tuple of axes, to new positions. The others keep their order."""
     x = any_input("moveaxis", "x", x)
-    sources, destinations = (as_axes("moveaxis", axes, x.ndim) for axes in (source, destination))
+    sources = as_axes("moveaxis", as_integers("moveaxis", "source", source), x.ndim)
+    destinations = as_axes("moveaxis", as_integers("moveaxis", "destination", destination), x.ndim)
     if len(sources) != len(destinations):
         raise InvalidType(
             f"moveaxis: source {source} and destination {destination} must name as many axes."

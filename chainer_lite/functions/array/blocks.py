@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.core.checks import any_input, as_integers, check_ndim
+from chainer_lite.core.checks import any_input, as_integer, check_ndim
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.shaping import reshape, transpose
 from chainer_lite.core.variable import Operand, Variable
@@ -13,10 +13,7 @@ from chainer_lite.core.variable import Operand, Variable
 def _images_and_factor(op: str, X: Operand, r: Any) -> tuple[Variable, int]:
     images = any_input(op, "X", X)
     check_ndim(op, "X", images, 4, "(batch, channels, height, width)")
-    (factor,) = as_integers(op, "r", (r,))
-    if factor < 1:
-        raise InvalidType(f"{op}: r must be at least 1, but is {r}.")
-    return images, factor
+    return images, as_integer(op, "r", r, 1)
 
 
 def depth2space(X: Operand, r: int) -> Variable:

@@ -10,13 +10,14 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import Device, get_device_from_array
 from chainer_lite.configuration import config, using_config
 from chainer_lite.core.backprop import grad
-from chainer_lite.core.checks import any_input
+from chainer_lite.core.checks import any_input, kind_of
 from chainer_lite.core.function_node import FunctionNode
 from chainer_lite.core.hooks import FunctionHook, LinkCall, LinkHook
 from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.variable import Operand, Variable, as_array
 from chainer_lite.core.variable_node import VariableNode
+from chainer_lite.functions.array.persistent_values import PersistentValues
 from chainer_lite.kernels import random_state
 
 
@@ -54,7 +55,7 @@ def _call(func: Callable[..., Any], xs: Sequence[Variable]) -> tuple[Variable, .
         if not isinstance(y, Variable):
             raise RuntimeError(
                 "forget: func must return a Variable or a tuple of them, "
-                f"but returned a {type(y).__name__}."
+                f"but returned {kind_of(y)}."
             )
     return outputs
 
@@ -105,10 +106,12 @@ class Forget(Op):
         self.device = device
         self.settings = _model_settings()
         self.randomness = random_state.bookmark(device)
+        self.persistent_values = PersistentValues()
 
     def run(self) -> tuple[Variable, ...]:
         """Call `func`, and put this node in place of the graph that it builds."""
-        run = _watched_call(self.func, self.xs)
+        with self.persistent_values:
+            run = _watched_call(self.func, self.xs)
         found = {node: node.get_variable_or_none() for node in run.sources}
         # A leaf that is gone was a constant made within the call.
         self.sources = [x for x in found.values() if x is not None and x.array is not None]
@@ -132,6 +135,7 @@ class Forget(Op):
                 stack.enter_context(using_config(name, value))
             stack.callback(random_state.return_to, random_state.bookmark(self.device), self.device)
             random_state.return_to(self.randomness, self.device)
+            stack.enter_context(self.persistent_values.lent())
             run = _watched_call(self.func, self.xs)
         lasting = {x._node for x in self.sources if isinstance(x, Parameter) or x.creator_node}
         if [(y.shape, y.dtype) for y in run.outputs] != self.types or lasting - set(run.sources):
@@ -167,11 +171,14 @@ def forget(func: Callable[..., Any], *xs: Operand) -> Any:
     `config.in_recomputing` set, which keeps running statistics as they are. It draws the same
     numbers from `numpy.random` and `cupy.random`, provided that no other thread draws meanwhile.
 
+    Each link that is called, as `link(x)`, sees the persistent values that it had the first time,
+    so copies of them are kept. Other arrays that `func` reads must not change before backprop.
+
     A call that could not be repeated keeps its graph: one that initializes a link, replaces a
     recurrent state, or works on another device than that of `xs`.
     """
     if not callable(func):
-        raise TypeError(f"forget: func must be callable, but is a {type(func).__name__}.")
+        raise TypeError(f"forget: func must be callable, but is {kind_of(func)}.")
     inputs = [any_input("forget", "an input", x) for x in xs]
     if config.enable_backprop:
         outputs = Forget(func, inputs, get_device_from_array(*inputs)).run()

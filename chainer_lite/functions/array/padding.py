@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import is_float, working_dtype
+from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.core.checks import any_input, check_choice, float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Gradients, Op, Wanted
@@ -20,6 +20,7 @@ from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.array.axes import flip
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.math import extremes
+from chainer_lite.functions.operands import check_fill
 from chainer_lite.kernels import basic, padding, reduction
 from chainer_lite.kernels.padding import Pairs
 
@@ -96,14 +97,6 @@ _KEYWORD_OF_MODE = {
 }
 
 
-def check_fill(op: str, name: str, value: Any, x: Variable) -> None:
-    """Check that a number to fill with survives conversion to the dtype of an integer `x`."""
-    if not is_float(x.dtype):
-        with np.errstate(invalid="ignore"):
-            if np.asarray(value).astype(x.dtype) != value:
-                raise InvalidType(f"{op}: {name} is {value}, which {x.dtype} cannot hold.")
-
-
 def _pairs(name: str, value: Any, ndim: int, minimum: int | None = None) -> Pairs:
     """A pair of numbers for each axis. With a `minimum`, they must be integers."""
     try:
@@ -147,16 +140,7 @@ def _with_computed_margins(x: Variable, widths: Pairs, mode: str, options: Pairs
     return cast(y, x.dtype)
 
 
-def pad(
-    x: Operand,
-    pad_width: Any,
-    mode: str,
-    *,
-    constant_values: Any = None,
-    reflect_type: str | None = None,
-    end_values: Any = None,
-    stat_length: Any = None,
-) -> Variable:
+def pad(x: Operand, pad_width: Any, mode: str, **keywords: Any) -> Variable:
     """Add margins to `x`, as `np.pad` does. Their gradient goes to the elements they came from.
 
     `pad_width` is a number, a pair (before, after), or a pair for each axis. So are the keywords
@@ -169,33 +153,30 @@ def pad(
     - 'maximum', 'minimum', 'mean' and 'median': `stat_length`, by default the whole axis.
     """
     x = any_input("pad", "x", x)
+    if callable(mode):
+        raise InvalidType(
+            "pad: mode cannot be a function, since what it writes has no known gradient. "
+            "Compute the margins as Variables, and join them with concat."
+        )
     check_choice("pad", "mode", mode, *_KEYWORD_OF_MODE)
-    keywords = {
-        "constant_values": constant_values,
-        "reflect_type": reflect_type,
-        "end_values": end_values,
-        "stat_length": stat_length,
-    }
-    for name, value in keywords.items():
-        if value is not None and name != _KEYWORD_OF_MODE[mode]:
-            raise InvalidType(f"pad: mode {mode!r} takes no {name}.")
+    option = keywords.pop(_KEYWORD_OF_MODE[mode] or "", None)
+    if keywords:
+        raise InvalidType(f"pad: mode {mode!r} takes no {' or '.join(keywords)}.")
     widths = _pairs("pad_width", pad_width, x.ndim, minimum=0)
 
     if mode in ("constant", "empty"):
-        values = _pairs(
-            "constant_values", 0 if constant_values is None else constant_values, x.ndim
-        )
+        values = _pairs("constant_values", 0 if option is None else option, x.ndim)
         for value in set(sum(values, ())):
             check_fill("pad", "constant_values", value, x)
         return PadConstant(widths, values).apply((x,))[0]
     if any(length == 0 and any(pair) for length, pair in zip(x.shape, widths, strict=True)):
         raise InvalidType(f"pad: mode {mode!r} cannot extend an empty axis (x: {x.shape}).")
     if mode == "linear_ramp":
-        options = _pairs("end_values", 0 if end_values is None else end_values, x.ndim)
+        options = _pairs("end_values", 0 if option is None else option, x.ndim)
     elif mode in _STATISTICS:
         whole = max((1, *x.shape))
-        options = _pairs("stat_length", whole if stat_length is None else stat_length, x.ndim, 1)
+        options = _pairs("stat_length", whole if option is None else option, x.ndim, 1)
     else:
-        check_choice("pad", "reflect_type", reflect_type or "even", "even", "odd")
-        return Extend(widths, mode, reflect_type == "odd").apply((x,))[0]
+        check_choice("pad", "reflect_type", option or "even", "even", "odd")
+        return Extend(widths, mode, option == "odd").apply((x,))[0]
     return _with_computed_margins(float_input("pad", "x", x), widths, mode, options)

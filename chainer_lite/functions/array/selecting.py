@@ -10,7 +10,7 @@ from chainer_lite.core.checks import (
     any_input,
     as_axes,
     as_axis,
-    as_integers,
+    as_integer,
     check_same_dtype,
     integer_input,
 )
@@ -156,7 +156,7 @@ def permutate(x: Operand, indices: Operand, axis: int = 0, inv: bool = False) ->
 def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Variable:
     """The elements at `(i, i + offset)` of two axes. They become the last axis of the result."""
     x = any_input("diagonal", "x", x)
-    (offset,) = as_integers("diagonal", "offset", (offset,))
+    offset = as_integer("diagonal", "offset", offset)
     matrices = moveaxis(x, as_axes("diagonal", (axis1, axis2), x.ndim), (-2, -1))
     *stack, rows, columns = matrices.shape
     row, column = max(-offset, 0), max(offset, 0)

@@ -8,17 +8,18 @@ from __future__ import annotations
 import itertools
 import numbers
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array
-from chainer_lite.core.checks import as_integers
+from chainer_lite.backends.arrays import Array, is_array
+from chainer_lite.core.checks import as_integer
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.shaping import reshape
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.array.joining import Concat, Split, inputs_to_join, joining_axis
-from chainer_lite.functions.array.padding import check_fill
 from chainer_lite.functions.array.selecting import Permutate
+from chainer_lite.functions.operands import check_fill
 from chainer_lite.kernels import basic
 
 
@@ -38,18 +39,25 @@ def _joined_rows(pieces: tuple[Operand, ...], order: Array, inverse: bool) -> Va
     return Permutate(0, inverse).apply((rows, rows.device.send_array(order)))[0]
 
 
-def pad_sequence(xs: Iterable[Operand], length: int | None = None, padding: float = 0) -> Variable:
+def _as_padding(value: Any) -> Any:
+    """A number of the value's own type, since a float would round a large integer."""
+    number = value.item() if is_array(value) and value.ndim == 0 else value
+    if not isinstance(number, numbers.Real | np.bool_):
+        raise InvalidType(f"pad_sequence: padding must be a number, but is {value!r}.")
+    return number
+
+
+def pad_sequence(xs: Iterable[Operand], length: int | None = None, padding: Any = 0) -> Variable:
     """Stack sequences into shape (len(xs), length, ...), filling the end of each with `padding`.
 
     By default `length` is that of the longest.
     """
     inputs, lengths = _sequences("pad_sequence", xs)
     first, longest = inputs[0], max(lengths)
-    (length,) = as_integers("pad_sequence", "length", (longest if length is None else length,))
+    length = as_integer("pad_sequence", "length", longest if length is None else length)
     if length < longest:
         raise InvalidType(f"pad_sequence: length is {length}, but a sequence has {longest} steps.")
-    if not isinstance(padding, numbers.Real | np.bool_):
-        raise InvalidType(f"pad_sequence: padding must be a number, but is {padding!r}.")
+    padding = _as_padding(padding)
     check_fill("pad_sequence", "padding", padding, first)
 
     is_filled, step_shape = _is_filled(lengths, length), first.shape[1:]

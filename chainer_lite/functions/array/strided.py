@@ -7,7 +7,7 @@ from typing import Any
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import any_input, as_integers
+from chainer_lite.core.checks import any_input, as_integer, as_integers
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.ops.arithmetic import Div
@@ -77,7 +77,7 @@ def as_strided(x: Operand, shape: Any, strides: Any, storage_offset: int | None 
         return reshape(x[None][:0], shape)
     source, _ = kernels.locate(x.array)
     follows_x = storage_offset is None
-    (offset,) = as_integers(op, "storage_offset", (source.offset if follows_x else storage_offset,))
+    offset = as_integer(op, "storage_offset", source.offset if follows_x else storage_offset)
     target = Layout(shape, strides, offset)
 
     # Only the stretch that the two cover takes part, since the allocation may be a whole dataset.

@@ -2,23 +2,14 @@
 
 from __future__ import annotations
 
-import math
-
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.core.checks import check_ndim, check_same_dtype, float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.products import matmul
-from chainer_lite.core.ops.shaping import cast, reshape
+from chainer_lite.core.ops.shaping import cast
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.math.contraction import contract
-
-
-def as_rows(op: str, name: str, value: Operand) -> Variable:
-    """A batch as a matrix, with each example flattened."""
-    x = float_input(op, name, value)
-    if x.ndim < 2:
-        raise InvalidType(f"{op}: {name} must have shape (batch, ...), but has shape {x.shape}.")
-    return x if x.ndim == 2 else reshape(x, (len(x), math.prod(x.shape[1:])))
+from chainer_lite.functions.operands import as_rows
 
 
 def bilinear(

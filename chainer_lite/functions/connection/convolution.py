@@ -5,16 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.checks import float_input
+from chainer_lite.core.checks import as_integer, float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.ops.averaging import Sum
 from chainer_lite.core.ops.shaping import reshape, transpose
 from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.functions.connection.weights import check_channels, layer_inputs
+from chainer_lite.functions.connection.weights import check_input_channels, layer_inputs
 from chainer_lite.functions.windows import (
     check_spatial,
-    positive_integer,
     sliding_window,
     spatial_input,
 )
@@ -75,7 +74,7 @@ def filters_input(op: str, x: Variable, value: Operand, groups: int) -> Variable
     check_spatial(op, "W", W, x.ndim - 2, "filters, channels / groups")
     if len(W) % groups:
         raise InvalidType(f"{op}: {len(W)} filters cannot be divided into {groups} groups.")
-    check_channels(op, x, W, W.shape[1] * groups, f", groups: {groups}")
+    check_input_channels(op, x, W, W.shape[1] * groups, f", groups: {groups}")
     return W
 
 
@@ -91,7 +90,7 @@ def _convolution(
     dilate: Any,
     groups: int,
 ) -> Variable:
-    x, groups = spatial_input(op, x, ndim), positive_integer(op, "groups", groups)
+    x, groups = spatial_input(op, x, ndim), as_integer(op, "groups", groups, 1)
     W = filters_input(op, x, W, groups)
     window = sliding_window(op, x.shape[2:], W.shape[2:], stride, pad, dilate, cover_all)
     return Convolution(window, groups).apply(layer_inputs(op, x, W, b, len(W)))[0]
@@ -184,7 +183,7 @@ def depthwise_convolution_2d(
     x, W = spatial_input(op, x, 2), float_input(op, "W", W)
     check_spatial(op, "W", W, 2, "multiplier, channels")
     multiplier, channels, *ksize = W.shape
-    check_channels(op, x, W, channels)
+    check_input_channels(op, x, W, channels)
     window = sliding_window(op, x.shape[2:], ksize, stride, pad, 1, cover_all=False)
     x, W, *bias = layer_inputs(op, x, W, b, channels * multiplier)
     groups = max(channels, 1)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.core.checks import float_input
+from chainer_lite.core.checks import as_integer, float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.connection.convolution import Deconvolution
-from chainer_lite.functions.connection.weights import check_channels, layer_inputs
+from chainer_lite.functions.connection.weights import check_input_channels, layer_inputs
 from chainer_lite.functions.windows import (
     check_spatial,
-    positive_integer,
     spatial_input,
     transposed_window,
 )
@@ -31,8 +30,8 @@ def _deconvolution(
 ) -> Variable:
     x, W = spatial_input(op, x, ndim), float_input(op, "W", W)
     check_spatial(op, "W", W, x.ndim - 2, "channels, outputs / groups")
-    check_channels(op, x, W, len(W))
-    groups = positive_integer(op, "groups", groups)
+    check_input_channels(op, x, W, len(W))
+    groups = as_integer(op, "groups", groups, 1)
     if len(W) % groups:
         raise InvalidType(f"{op}: {len(W)} channels cannot be divided into {groups} groups.")
     window = transposed_window(op, x.shape[2:], W.shape[2:], stride, pad, dilate, outsize, None)

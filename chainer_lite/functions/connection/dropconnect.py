@@ -10,9 +10,9 @@ from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.ops.arithmetic import Add
 from chainer_lite.core.ops.averaging import Sum
 from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.functions.connection.bilinear import as_rows
 from chainer_lite.functions.connection.linear import LinearFunction
-from chainer_lite.functions.connection.weights import layer_inputs
+from chainer_lite.functions.connection.weights import check_features, layer_inputs
+from chainer_lite.functions.operands import as_drop_ratio, as_rows
 from chainer_lite.kernels import basic
 from chainer_lite.kernels import dropconnect as kernels
 
@@ -59,19 +59,14 @@ def simplified_dropconnect(
     """`linear`, with each weight dropped with probability `ratio` and the rest scaled to make up.
 
     Each example drops its own weights, unless `use_batchwise_mask` is false. A given `mask`, like W
-    or (batch, *W.shape), multiplies the weights in place of a random one. If `train` is false, the
-    ratio counts as 0; `config.train` is not consulted.
+    or (batch, *W.shape), multiplies the weights in place of a random one, and gets no gradient. If
+    `train` is false, the ratio counts as 0; `config.train` is not consulted.
     """
     op = "simplified_dropconnect"
-    if not 0 <= ratio < 1:
-        raise InvalidType(f"{op}: ratio must be at least 0 and below 1, but is {ratio}.")
+    ratio = as_drop_ratio(op, "ratio", ratio, train)
     x, W = as_rows(op, "x", x), float_input(op, "W", W)
     check_ndim(op, "W", W, 2, "(outputs, features)")
-    if x.shape[1] != W.shape[1]:
-        raise InvalidType(
-            f"{op}: x has {x.shape[1]} features per example, but W expects {W.shape[1]} "
-            f"(W: {W.shape})."
-        )
+    check_features(op, x, W, x.shape[1])
     inputs = layer_inputs(op, x, W, b, len(W))
     if mask is None and not train:
         return LinearFunction().apply(inputs)[0]
@@ -80,11 +75,11 @@ def simplified_dropconnect(
     mask = None if mask is None else any_input(op, "mask", mask).array
     with device_context(op, (x.array, mask)):
         if mask is None:
-            mask = kernels.draw_mask(x.array, shapes[bool(use_batchwise_mask)], float(ratio))
+            mask = kernels.draw_mask(x.array, shapes[bool(use_batchwise_mask)], ratio)
         elif mask.shape not in shapes:
             raise InvalidType(
                 f"{op}: mask must have shape {shapes[0]} or {shapes[1]}, but has {mask.shape}."
             )
         elif mask.dtype != bool:
             mask = basic.cast(mask, x.dtype)
-    return SimplifiedDropconnect(mask, 1 / (1 - float(ratio)) if train else 1.0).apply(inputs)[0]
+    return SimplifiedDropconnect(mask, 1 / (1 - ratio) if train else 1.0).apply(inputs)[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.core.checks import check_ndim, float_input, integer_input
+from chainer_lite.core.checks import as_ignore_label, check_ndim, float_input, integer_input
 from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.kernels.rows import RowSparse, take_rows
@@ -52,4 +52,4 @@ def embed_id(x: Operand, W: Operand, ignore_label: int | None = None) -> Variabl
     """
     x, W = integer_input("embed_id", "x", x), float_input("embed_id", "W", W)
     check_ndim("embed_id", "W", W, 2, "(vocabulary, size)")
-    return EmbedIDFunction(ignore_label).apply((x, W))[0]
+    return EmbedIDFunction(as_ignore_label("embed_id", ignore_label)).apply((x, W))[0]

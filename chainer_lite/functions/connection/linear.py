@@ -12,7 +12,7 @@ from chainer_lite.core.ops.averaging import Sum
 from chainer_lite.core.ops.products import MatMul
 from chainer_lite.core.ops.shaping import reshape
 from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.functions.connection.weights import layer_inputs
+from chainer_lite.functions.connection.weights import check_features, layer_inputs
 from chainer_lite.kernels import matmul as kernels
 
 
@@ -49,12 +49,8 @@ def linear(x: Operand, W: Operand, b: Operand = None, n_batch_axes: int = 1) -> 
     x, W = float_input("linear", "x", x), float_input("linear", "W", W)
     check_ndim("linear", "W", W, 2, "(outputs, features)")
     shape, (outputs, features) = x.shape, W.shape
-    batch, given = shape[:n_batch_axes], count_features(x, n_batch_axes)
-    if given != features:
-        raise InvalidType(
-            f"linear: x has {given} features per example, but W expects {features} "
-            f"(x: {shape}, W: {W.shape})."
-        )
+    batch = shape[:n_batch_axes]
+    check_features("linear", x, W, count_features(x, n_batch_axes))
     if len(shape) > 2:
         x = reshape(x, (math.prod(batch), features))
     (y,) = LinearFunction().apply(layer_inputs("linear", x, W, b, outputs))

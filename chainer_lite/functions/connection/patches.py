@@ -11,7 +11,7 @@ from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.ops.products import matmul
 from chainer_lite.core.ops.shaping import reshape, transpose
 from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.functions.connection.weights import check_channels, layer_inputs
+from chainer_lite.functions.connection.weights import check_input_channels, layer_inputs
 from chainer_lite.functions.windows import sliding_window, spatial_input
 from chainer_lite.kernels import convolution as kernels
 from chainer_lite.kernels.windows import Window
@@ -61,7 +61,7 @@ def local_convolution_2d(x: Operand, W: Operand, b: Operand = None, stride: Any 
     op = "local_convolution_2d"
     x, W = spatial_input(op, x, 2), float_input(op, "W", W)
     check_ndim(op, "W", W, 6, "(filters, output height, output width, channels, kh, kw)")
-    check_channels(op, x, W, W.shape[3])
+    check_input_channels(op, x, W, W.shape[3])
     window = sliding_window(op, x.shape[2:], W.shape[4:], stride, 0, 1, cover_all=False)
     if window.out_size != W.shape[1:3]:
         raise InvalidType(

@@ -25,11 +25,20 @@ def layer_inputs(
     return x, W if W.dtype == dtype else cast(W, dtype), b
 
 
-def check_channels(
+def check_input_channels(
     op: str, x: Variable, W: Variable, expected: int, more_details: str = ""
 ) -> None:
     if x.shape[1] != expected:
         raise InvalidType(
             f"{op}: x has {x.shape[1]} channels, but W expects {expected} "
             f"(x: {x.shape}, W: {W.shape}{more_details})."
+        )
+
+
+def check_features(op: str, x: Variable, W: Variable, features: int) -> None:
+    """Check that W, (outputs, features), fits the `features` that each example of x has."""
+    if features != W.shape[1]:
+        raise InvalidType(
+            f"{op}: x has {features} features per example, but W expects {W.shape[1]} "
+            f"(x: {x.shape}, W: {W.shape})."
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.checks import check_labels, float_input, integer_input
+from chainer_lite.core.checks import as_ignore_label, check_labels, float_input, integer_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Op
 from chainer_lite.core.ops.shaping import reshape
@@ -39,6 +39,7 @@ def accuracy(y: Operand, t: Operand, ignore_label: int | None = None) -> Variabl
     Positions labelled `ignore_label` are left out, and if none remain the result is 0. Any other
     label that is no class counts as a wrong answer.
     """
+    ignore_label = as_ignore_label("accuracy", ignore_label)
     return Accuracy(ignore_label).apply(scores_and_labels("accuracy", y, t))[0]
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.checks import as_integers
-from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.checks import as_ignore_label, as_integer
 from chainer_lite.core.op import Op
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.evaluation.accuracy import scores_and_labels
+from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels import scores
 
 
@@ -17,6 +17,17 @@ class ClassificationSummary(Op):
 
     def compute(self, y: Array, t: Array) -> tuple[Array, ...]:
         return scores.classification_summary(y, t, *self.options)
+
+
+def _summary(
+    op: str, y: Operand, t: Operand, label_num: int | None, beta: float, ignore_label: int | None
+) -> tuple[Variable, ...]:
+    node = ClassificationSummary(
+        None if label_num is None else as_integer(op, "label_num", label_num, 0),
+        as_number(op, "beta", beta),
+        as_ignore_label(op, ignore_label),
+    )
+    return node.apply(scores_and_labels(op, y, t))
 
 
 def classification_summary(
@@ -34,18 +45,14 @@ def classification_summary(
 
     There are `label_num` classes. The default, `t.max() + 1`, has to wait for a GPU.
     """
-    op = "classification_summary"
-    if label_num is not None and as_integers(op, "label_num", (label_num,))[0] < 0:
-        raise InvalidType(f"{op}: label_num must not be negative, but is {label_num}.")
-    node = ClassificationSummary(label_num, float(beta), ignore_label)
-    return node.apply(scores_and_labels(op, y, t))
+    return _summary("classification_summary", y, t, label_num, beta, ignore_label)
 
 
 def precision(
     y: Operand, t: Operand, label_num: int | None = None, ignore_label: int | None = -1
 ) -> tuple[Variable, Variable]:
     """Each class's precision and count, as in `classification_summary`."""
-    score, _, _, support = classification_summary(y, t, label_num, 1.0, ignore_label)
+    score, _, _, support = _summary("precision", y, t, label_num, 1.0, ignore_label)
     return score, support
 
 
@@ -53,7 +60,7 @@ def recall(
     y: Operand, t: Operand, label_num: int | None = None, ignore_label: int | None = -1
 ) -> tuple[Variable, Variable]:
     """Each class's recall and count, as in `classification_summary`."""
-    _, score, _, support = classification_summary(y, t, label_num, 1.0, ignore_label)
+    _, score, _, support = _summary("recall", y, t, label_num, 1.0, ignore_label)
     return score, support
 
 
@@ -61,5 +68,5 @@ def f1_score(
     y: Operand, t: Operand, label_num: int | None = None, ignore_label: int | None = -1
 ) -> tuple[Variable, Variable]:
     """Each class's F1 score and count, as in `classification_summary`."""
-    _, _, score, support = classification_summary(y, t, label_num, 1.0, ignore_label)
+    _, _, score, support = _summary("f1_score", y, t, label_num, 1.0, ignore_label)
     return score, support

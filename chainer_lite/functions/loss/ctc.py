@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Sequence
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import FLOAT64, working_dtype
-from chainer_lite.core.checks import check_choice, float_input, integer_input
+from chainer_lite.core.checks import as_integer, check_choice, float_input, integer_input
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.guarded import device_context
@@ -112,7 +111,8 @@ def connectionist_temporal_classification(
     dtype, (_, batch, symbols) = logits.dtype, logits.shape
     if t.ndim != 2 or len(t) != batch:
         raise InvalidType(f"{_OP}: t must have shape ({batch}, labels), but has shape {t.shape}.")
-    if not (isinstance(blank_symbol, numbers.Integral) and 0 <= blank_symbol < symbols):
+    blank_symbol = as_integer(_OP, "blank_symbol", blank_symbol)
+    if not 0 <= blank_symbol < symbols:
         raise InvalidType(
             f"{_OP}: blank_symbol must be an integer from 0 to {symbols - 1}, "
             f"but is {blank_symbol!r}."
@@ -123,7 +123,7 @@ def connectionist_temporal_classification(
     logits = cast(logits, working_dtype(dtype))
     with device_context(_OP, (logits.array, t.array, durations, lengths)):
         places, counts, skips, start, end = ctc.lattice(
-            logits.array, t.array, int(blank_symbol), durations, lengths
+            logits.array, t.array, blank_symbol, durations, lengths
         )
     if durations is not None:
         logits = Weighted().of(logits, counts)

@@ -7,7 +7,7 @@ import math
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.core.checks import (
     any_input,
-    as_integers,
+    as_integer,
     check_choice,
     check_ndim,
     float_input,
@@ -149,12 +149,13 @@ def discriminative_margin_based_clustering_loss(
 
     `embeddings` is (batch, channels, height, width), and `labels` the same without the channels.
     They number the instances from 1 to `max_embedding_dim`; 0 and -1 are background. Distances use
-    the `norm` 1 or 2. The results are means over the images and all `max_embedding_dim` instances,
-    of which the absent ones have their centre at the origin:
+    the `norm` 1 or 2. The results are means over all `max_embedding_dim` instances, of which the
+    absent ones have their centre at the origin. Each image has its own centres.
 
-    - `alpha` times the mean of `max(distance to the centre - delta_v, 0) ** 2` over the pixels
-    - `beta` times `max(2 * delta_d - distance, 0) ** 2`, for each pair of centres
-    - `gamma` times the distance of the centre from the origin
+    - `alpha` times the mean of `max(distance to the centre - delta_v, 0) ** 2` over the instance's
+      pixels in the whole batch
+    - `beta` times the mean of `max(2 * delta_d - distance, 0) ** 2` over each image's centre pairs
+    - `gamma` times the distance of the centre from the origin, averaged over the images
     """
     op = "discriminative_margin_based_clustering_loss"
     x, labels = float_input(op, "embeddings", embeddings), any_input(op, "labels", labels)
@@ -163,9 +164,7 @@ def discriminative_margin_based_clustering_loss(
             f"{op}: embeddings must have shape (batch, channels, height, width), and labels the "
             f"same without the channels (embeddings: {x.shape}, labels: {labels.shape})."
         )
-    (instances,) = as_integers(op, "max_embedding_dim", [max_embedding_dim])
-    if instances < 1:
-        raise InvalidType(f"{op}: max_embedding_dim must be at least 1, but is {instances}.")
+    instances = as_integer(op, "max_embedding_dim", max_embedding_dim, 1)
     check_choice(op, "norm", norm, 1, 2)
 
     batch, channels, area = *x.shape[:2], math.prod(x.shape[2:])
@@ -175,12 +174,12 @@ def discriminative_margin_based_clustering_loss(
         members, shares = loss_masks.instance_masks(op, flat_labels, instances, pixels.dtype)
         centres = matmul(pixels, shares, transb=True)
         spread = _lengths(pixels - matmul(centres, members), 1, norm)
-        pull = square(relu(spread - delta_v)) * sum(shares, 1)
+        pull = square(relu(spread - delta_v)) * loss_masks.pooled_shares(members)
         gaps = _lengths(expand_dims(centres, 2) - expand_dims(centres, 3), 1, norm)
         push = square(relu(2 * delta_d - gaps)) * loss_masks.off_diagonal(gaps.array)
     count = batch * instances
     return (
-        total(alpha * pull, x.dtype, count),
+        total(alpha * pull, x.dtype, instances),
         total(beta * push, x.dtype, count * (instances - 1)),
         total(gamma * _lengths(centres, 1, norm), x.dtype, count),
     )

@@ -7,14 +7,15 @@ from collections.abc import Callable
 from typing import Any
 
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.dtypes import common_dtype, working_dtype
 from chainer_lite.core.checks import (
-    as_integers,
+    as_integer,
     check_choice,
     check_ndim,
     check_same_dtype,
     float_input,
     integer_input,
+    kind_of,
 )
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
@@ -22,6 +23,7 @@ from chainer_lite.core.guarded import device_context
 from chainer_lite.core.ops.shaping import cast
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.activation.softmax import log_softmax
+from chainer_lite.functions.connection.weights import check_features
 from chainer_lite.functions.loss.sigmoid_cross_entropy import SigmoidCrossEntropy
 from chainer_lite.functions.loss.totals import example_labels, total
 from chainer_lite.functions.math.sparse_products import EntryDots
@@ -33,19 +35,8 @@ def scored_inputs(op: str, x: Operand, t: Operand, W: Operand) -> tuple[Variable
     x, W = float_input(op, "x", x), float_input(op, "W", W)
     check_ndim(op, "x", x, 2, "(batch, size)")
     check_ndim(op, "W", W, 2, "(vocabulary, size)")
-    if x.shape[1] != W.shape[1]:
-        raise InvalidType(
-            f"{op}: x has {x.shape[1]} features per example, but W expects {W.shape[1]} "
-            f"(x: {x.shape}, W: {W.shape})."
-        )
+    check_features(op, x, W, x.shape[1])
     return x, example_labels(op, "t", t, x), W
-
-
-def as_sample_size(op: str, sample_size: Any) -> int:
-    (size,) = as_integers(op, "sample_size", [sample_size])
-    if size < 0:
-        raise InvalidType(f"{op}: sample_size must be at least 0, but is {size}.")
-    return size
 
 
 def _scores(x: Variable, W: Variable, examples: Array, ids: Array) -> Variable:
@@ -81,13 +72,14 @@ def negative_sampling(
     x, t, W = scored_inputs(op, x, t, W)
     check_same_dtype(op, x=x, W=W)
     check_choice(op, "reduce", reduce, "sum", "no")
+    sample_size = as_integer(op, "sample_size", sample_size, 0)
     if not callable(sampler):
         raise InvalidType(
-            f"{op}: sampler is a {type(sampler).__name__}, but must be a function of a shape, "
+            f"{op}: sampler is {kind_of(sampler)}, but must be a function of a shape, "
             "such as the method `sample` of a WalkerAlias."
         )
     with device_context(op, (x.array, t.array, W.array)):
-        samples = vocabulary.draw_samples(op, sampler, t.array, as_sample_size(op, sample_size))
+        samples = vocabulary.draw_samples(op, sampler, t.array, sample_size)
         negatives = basic.gather(samples, (slice(None), slice(1, None)))
         examples, ids = vocabulary.sampled_entries(op, t.array, negatives, len(W))
         signs = vocabulary.sample_signs(ids, working_dtype(x.dtype))
@@ -135,7 +127,7 @@ def black_out(
             f"(x: {x.shape}, samples: {samples.shape})."
         )
     check_choice(op, "reduce", reduce, "mean", "no")
-    dtype = max(W.dtype, x.dtype, key=lambda dtype: dtype.itemsize)
+    dtype = common_dtype(W.dtype, x.dtype)
     with device_context(op, (x.array, t.array, W.array, samples.array)):
         examples, ids = vocabulary.sampled_entries(op, t.array, samples.array, len(W))
         scores = _scores(cast(x, dtype), cast(W, dtype), examples, ids)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import is_float, working_dtype
+from chainer_lite.backends.dtypes import common_dtype, is_float, working_dtype
 from chainer_lite.core.checks import (
     any_input,
+    as_ignore_label,
     check_choice,
     check_labels,
     float_input,
@@ -19,6 +20,7 @@ from chainer_lite.core.ops.shaping import cast
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.activation.softmax import log_softmax
 from chainer_lite.functions.math.extremes import Weighted
+from chainer_lite.functions.operands import check_needs_no_gradient
 from chainer_lite.kernels import basic, softmax
 from chainer_lite.kernels.formulas import Term, m
 
@@ -69,7 +71,7 @@ class _TimesLog(Elementwise):
 
 
 def _with_soft_targets(x: Variable, t: Variable, reduce: str, soft_target_loss: str) -> Variable:
-    dtype = t.dtype if t.dtype.itemsize > x.dtype.itemsize else x.dtype
+    dtype = common_dtype(x.dtype, t.dtype)
     wide = working_dtype(dtype)
     targets = cast(t, wide)
     terms = -Weighted().of(log_softmax(cast(x, wide)), targets)
@@ -80,8 +82,7 @@ def _with_soft_targets(x: Variable, t: Variable, reduce: str, soft_target_loss: 
 
 
 def _checked_class_weight(op: str, class_weight: Operand, x: Variable) -> Array:
-    if isinstance(class_weight, Variable) and class_weight.requires_grad:
-        raise InvalidType(f"{op}: class_weight gets no gradient, so pass its `.array`.")
+    check_needs_no_gradient(op, "class_weight", class_weight)
     weights = float_input(op, "class_weight", class_weight).array
     if weights.shape != x.shape[1:2]:
         raise InvalidType(
@@ -126,6 +127,7 @@ def softmax_cross_entropy(
         return _with_soft_targets(x, t, reduce, soft_target_loss)
 
     check_labels(op, "x", x, t)
+    ignore_label = as_ignore_label(op, ignore_label)
     if class_weight is not None:
         class_weight = _checked_class_weight(op, class_weight, x)
     divide_by = None if reduce == "no" else "count" if normalize else "batch"

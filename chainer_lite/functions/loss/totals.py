@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from chainer_lite.backends.arrays import Shape
 from chainer_lite.backends.dtypes import DType, working_dtype
-from chainer_lite.core.checks import check_same_dtype, integer_input
+from chainer_lite.core.checks import dtype_mismatch, integer_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.averaging import Sum
 from chainer_lite.core.ops.shaping import cast
@@ -15,7 +15,10 @@ from chainer_lite.functions.operands import matching_inputs
 def alike_inputs(op: str, **operands: Operand) -> tuple[Variable, ...]:
     """Floats of one dtype and shape. Broadcasting (n, 1) against (n,) would hide a mistake."""
     inputs = matching_inputs(op, **operands)
-    check_same_dtype(op, **dict(zip(operands, inputs, strict=True)))
+    (first, prediction), *targets = zip(operands, inputs, strict=True)
+    for name, target in targets:
+        if target.dtype != prediction.dtype:
+            raise dtype_mismatch(op, name, target.dtype, first, prediction.dtype)
     return inputs
 
 

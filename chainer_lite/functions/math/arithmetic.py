@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
-import operator
-
-from chainer_lite.core.checks import any_input, float_input
+from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.core.checks import any_input, dtype_mismatch, float_input
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.arithmetic import Absolute, Add, Mul, like
+from chainer_lite.core.ops.shaping import cast
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.operands import aligned, matching_inputs
 from chainer_lite.kernels.formulas import Term, m
@@ -23,7 +22,16 @@ def add(*xs: Operand) -> Variable:
     """The sum of any number of inputs, which broadcast together."""
     if not xs:
         raise InvalidType("add: there are no inputs.")
-    return functools.reduce(operator.add, xs[1:], any_input("add", "xs[0]", xs[0]))
+    first = any_input("add", "xs[0]", xs[0])
+    dtype = first.dtype
+    total = cast(first, working_dtype(dtype)) if len(xs) > 2 else first
+    for index, x in enumerate(xs[1:], 1):
+        if isinstance(x, Variable):
+            if x.dtype != dtype:
+                raise dtype_mismatch("add", f"xs[{index}]", x.dtype, "xs[0]", dtype)
+            x = cast(x, total.dtype)
+        total = total + x
+    return cast(total, dtype)
 
 
 def _aligned_pair(op: str, x: Operand, y: Operand, axis: int) -> tuple[Variable, Variable]:

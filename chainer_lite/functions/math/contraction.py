@@ -16,7 +16,7 @@ from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Identity
 from chainer_lite.core.ops.averaging import Sum
 from chainer_lite.core.ops.indexing import GetItem
-from chainer_lite.core.ops.products import MatMul, matmul
+from chainer_lite.core.ops.products import MatMul, checked_matmul
 from chainer_lite.core.ops.shaping import Reshape, Transpose, cast
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.math import subscripts
@@ -170,4 +170,4 @@ def batch_matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = Fa
             f"batch_matmul: a and b must have 2 or 3 axes (a: {a.shape}, b: {b.shape})."
         )
     a, b = (_reshaped(x, (*x.shape, 1)[:3]) for x in (a, b))
-    return matmul(a, b, transa, transb)
+    return checked_matmul("batch_matmul", a, b, transa, transb)

@@ -6,7 +6,14 @@ import functools
 from typing import Any
 
 from chainer_lite.backends.arrays import Array, is_array
-from chainer_lite.core.checks import any_input, as_integers, check_choice, integer_input
+from chainer_lite.core.checks import (
+    any_input,
+    as_integer,
+    as_integers,
+    check_choice,
+    integer_input,
+    kind_of,
+)
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.guarded import device_context
 from chainer_lite.core.variable import Operand, Variable
@@ -75,13 +82,13 @@ def to_coo(x: Array, ldnz: int | None = None, requires_grad: bool = False) -> Co
     Each matrix is padded to the entries of the fullest, and to at least `ldnz`.
     """
     if not is_array(x):
-        raise InvalidType(f"to_coo: x is a {type(x).__name__}, but must be an array.")
+        raise InvalidType(f"to_coo: x is {kind_of(x)}, but must be an array.")
     if x.ndim not in (2, 3):
         raise InvalidType(
             f"to_coo: x must have shape (rows, columns) or (batch, rows, columns), "
             f"but has shape {x.shape}."
         )
-    (least,) = as_integers("to_coo", "ldnz", [0 if ldnz is None else ldnz])
+    least = as_integer("to_coo", "ldnz", 0 if ldnz is None else ldnz)
     with device_context("to_coo", (x,)):
         data, row, col = coo.from_dense(x, least)
     return CooMatrix(data, row, col, x.shape[-2:], "C", requires_grad)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import DType
+from chainer_lite.backends.dtypes import DType, common_dtype
 from chainer_lite.core.checks import float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.guarded import device_context
@@ -67,7 +67,7 @@ class EntryDots(Op):
 def _sparse_times_dense(matrix: CooMatrix, transposed: bool, dense: Variable) -> Variable:
     op, shape = "sparse_matmul", tuple(matrix.shape)
     values = float_input(op, "the sparse operand", matrix.data)
-    dtype = max(values.dtype, dense.dtype, key=lambda dtype: dtype.itemsize)
+    dtype = common_dtype(values.dtype, dense.dtype)
     with device_context(op, (values.array, matrix.row, matrix.col, dense.array)):
         rows, columns = coo.block_entries(op, matrix.row, matrix.col, shape, transposed)
     *batch, inner, width = dense.shape

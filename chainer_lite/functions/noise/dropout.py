@@ -7,11 +7,11 @@ from typing import Any
 from chainer_lite.backends.arrays import Array
 from chainer_lite.configuration import config
 from chainer_lite.core.checks import any_input, float_input
-from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.ops.arithmetic import Mul, like
 from chainer_lite.core.ops.shaping import broadcast_to
 from chainer_lite.core.variable import Operand
+from chainer_lite.functions.operands import as_drop_ratio, check_needs_no_gradient
 from chainer_lite.kernels.random import dropout_mask
 
 
@@ -39,14 +39,15 @@ def dropout(
     When `config.train` is false, x passes unchanged. `return_mask` also returns the array that x
     was multiplied by (or None), which can be given as `mask` to repeat the same choice.
     """
-    if not 0 <= ratio < 1:
-        raise InvalidType(f"dropout: ratio must be at least 0 and below 1, but is {ratio}.")
-    if not config.train:
+    is_training = config.train
+    ratio = as_drop_ratio("dropout", "ratio", ratio, is_training)
+    if not is_training:
         y = any_input("dropout", "x", x)
         return (y, None) if return_mask else y
     x = float_input("dropout", "x", x)
     if mask is not None:
+        check_needs_no_gradient("dropout", "mask", mask)
         mask = broadcast_to(like(x, any_input("dropout", "mask", mask).array), x.shape).array
-    node = Dropout(float(ratio), mask)
+    node = Dropout(ratio, mask)
     (y,) = node.apply((x,))
     return (y, node.mask) if return_mask else y

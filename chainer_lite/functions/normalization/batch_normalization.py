@@ -17,6 +17,7 @@ from chainer_lite.core.op import FusedOp, Gradients, Wanted
 from chainer_lite.core.ops.averaging import average, reduced_shape
 from chainer_lite.core.ops.shaping import cast, reshape
 from chainer_lite.core.variable import Operand, Variable, as_array
+from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels import basic, normalization
 from chainer_lite.kernels.formulas import Term, m
 
@@ -123,6 +124,7 @@ def batch_normalization(
         float_input(op, "gamma", gamma),
         float_input(op, "beta", beta),
     )
+    eps, decay = as_number(op, "eps", eps), as_number(op, "decay", decay)
     running = running_arrays(op, running_mean=running_mean, running_var=running_var)
     axes = batch_axes(op, x, axis, gamma=gamma, beta=beta, **running)
     if math.prod([x.shape[axis] for axis in axes]) == 1:
@@ -133,7 +135,7 @@ def batch_normalization(
         )
 
     wide = working_dtype(x.dtype)
-    node = BatchNormalization(float(eps), axes)
+    node = BatchNormalization(eps, axes)
     with device_context(op, (x.array, *running.values())):
         (y,) = node.apply((x, cast(gamma, wide), cast(beta, wide)))
         if running:
@@ -144,6 +146,7 @@ def batch_normalization(
 def with_fixed_statistics(op: str, x: Operand, eps: float, axis: Any, **given: Operand) -> Variable:
     x = float_input(op, "x", x)
     parameters = {name: float_input(op, name, value) for name, value in given.items()}
+    eps = as_number(op, "eps", eps)
     return _normalized(x, eps, batch_axes(op, x, axis, **parameters), *parameters.values())
 
 

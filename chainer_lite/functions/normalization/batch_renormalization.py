@@ -15,6 +15,7 @@ from chainer_lite.functions.normalization.batch_normalization import (
     running_arrays,
     with_fixed_statistics,
 )
+from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels import normalization
 
 
@@ -41,6 +42,8 @@ def batch_renormalization(
     gamma, beta = float_input(op, "gamma", gamma), float_input(op, "beta", beta)
     if running_mean is None or running_var is None:
         raise InvalidType(f"{op}: running_mean and running_var are required.")
+    eps, decay = as_number(op, "eps", eps), as_number(op, "decay", decay)
+    rmax, dmax = as_number(op, "rmax", rmax), as_number(op, "dmax", dmax)
     if not (rmax >= 1 and dmax >= 0):
         raise InvalidType(
             f"{op}: it needs rmax >= 1 and dmax >= 0, but they are {rmax} and {dmax}."
@@ -51,9 +54,9 @@ def batch_renormalization(
     gamma, beta = (cast(parameter, working_dtype(x.dtype)) for parameter in (gamma, beta))
     with device_context(op, (x.array, gamma.array, beta.array, *running.values())):
         statistics = normalization.statistics(x.array, axes)
-        limits = (float(eps), float(rmax), float(dmax))
+        limits = (eps, rmax, dmax)
         scale, shift = normalization.corrections(statistics, tuple(running.values()), limits)
-        node = BatchNormalization(float(eps), axes, statistics)
+        node = BatchNormalization(eps, axes, statistics)
         (y,) = node.apply((x, gamma * scale, beta + gamma * shift))
         if update_statistics:
             node.update_averages(x, decay, *running.values())

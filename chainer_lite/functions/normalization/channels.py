@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import numbers
-
+from chainer_lite.core.checks import as_integer
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.variable import Variable
 
@@ -15,9 +14,9 @@ def check_channels(op: str, x: Variable) -> None:
 
 def channels_per_group(op: str, x: Variable, groups: int) -> int:
     check_channels(op, x)
-    if not isinstance(groups, numbers.Integral) or groups < 1 or x.shape[1] % groups:
+    groups = as_integer(op, "groups", groups, 1)
+    if x.shape[1] % groups:
         raise InvalidType(
-            f"{op}: groups must be a positive integer that divides the {x.shape[1]} channels, "
-            f"but is {groups!r} (x: {x.shape})."
+            f"{op}: groups must divide the {x.shape[1]} channels, but is {groups!r} (x: {x.shape})."
         )
-    return x.shape[1] // int(groups)
+    return x.shape[1] // groups

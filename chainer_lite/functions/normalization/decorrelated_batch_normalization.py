@@ -18,6 +18,7 @@ from chainer_lite.core.ops.shaping import Copy, cast, reshape, transpose
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.normalization.batch_normalization import running_arrays, update_average
 from chainer_lite.functions.normalization.channels import channels_per_group
+from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels import whitening
 
 
@@ -98,6 +99,7 @@ def decorrelated_batch_normalization(
     """
     op = "decorrelated_batch_normalization"
     x = float_input(op, "x", x)
+    eps, decay = as_number(op, "eps", eps), as_number(op, "decay", decay)
     running = running_arrays(op, running_mean=running_mean, running_projection=running_projection)
     _check_statistics(op, x, groups, **running)
     if x.size == 0:
@@ -109,7 +111,7 @@ def decorrelated_batch_normalization(
     centered = samples - mean
     # The matrices are small, and their derivative holds the fourth power of the projection.
     covariance = cast(matmul(centered, centered, transb=True), FLOAT64) / count
-    projection = cast(InverseRoot(float(eps)).apply((covariance,))[0], samples.dtype)
+    projection = cast(InverseRoot(eps).apply((covariance,))[0], samples.dtype)
     if running:
         with device_context(op, (x.array, *running.values())):
             update_average(running["running_mean"], mean.array, decay)

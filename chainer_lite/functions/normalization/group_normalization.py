@@ -11,6 +11,7 @@ from chainer_lite.core.ops.averaging import average
 from chainer_lite.core.ops.shaping import cast, reshape
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.normalization.channels import channels_per_group
+from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels import group_normalization as kernels
 
 
@@ -67,7 +68,7 @@ def group_normalization(
     x = float_input(op, "x", x)
     channels_per_group(op, x, groups)
     gamma, beta = _channel_parameter(op, "gamma", gamma, x), _channel_parameter(op, "beta", beta, x)
-    return GroupNormalization(int(groups), float(eps)).apply((x, gamma, beta))[0]
+    return GroupNormalization(int(groups), as_number(op, "eps", eps)).apply((x, gamma, beta))[0]
 
 
 def layer_normalization(x: Operand, gamma: Operand, beta: Operand, eps: float = 1e-5) -> Variable:
@@ -79,4 +80,4 @@ def layer_normalization(x: Operand, gamma: Operand, beta: Operand, eps: float = 
     x = float_input(op, "x", x)
     check_ndim(op, "x", x, 2, "(batch, units)")
     gamma, beta = _channel_parameter(op, "gamma", gamma, x), _channel_parameter(op, "beta", beta, x)
-    return LayerNormalization(1, float(eps)).apply((x, gamma, beta))[0]
+    return LayerNormalization(1, as_number(op, "eps", eps)).apply((x, gamma, beta))[0]

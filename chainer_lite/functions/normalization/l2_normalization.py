@@ -13,6 +13,7 @@ from chainer_lite.core.ops.arithmetic import Mul
 from chainer_lite.core.ops.shaping import Reshape, cast
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.normalization.channels import check_channels
+from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels import norms
 from chainer_lite.kernels.formulas import Term
 
@@ -62,7 +63,7 @@ def normalize(x: Operand, eps: float = 1e-5, axis: Any = 1) -> Variable:
     """
     x = float_input("normalize", "x", x)
     axes = tuple(sorted(as_axes("normalize", axis, x.ndim)))
-    return NormalizeL2(float(eps), axes).apply((x,))[0]
+    return NormalizeL2(as_number("normalize", "eps", eps), axes).apply((x,))[0]
 
 
 class _TwiceProduct(Elementwise):

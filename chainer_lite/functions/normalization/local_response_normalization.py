@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import numbers
-
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import float_input
+from chainer_lite.core.checks import as_integer, float_input
 from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.ops.shaping import cast
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.math.exponential import square
 from chainer_lite.functions.normalization.channels import check_channels
+from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels import norms
 from chainer_lite.kernels.formulas import Term, m
 
@@ -49,9 +47,9 @@ def local_response_normalization(
     op = "local_response_normalization"
     x = float_input(op, "x", x)
     check_channels(op, x)
-    if not isinstance(n, numbers.Integral) or n < 1:
-        raise InvalidType(f"{op}: n must be a positive integer, but is {n!r}.")
+    n, k = as_integer(op, "n", n, 1), as_number(op, "k", k)
+    alpha, beta = as_number(op, "alpha", alpha), as_number(op, "beta", beta)
     wide = cast(x, working_dtype(x.dtype))
-    (squares,) = SumNearbyChannels(int(n) // 2).apply((square(wide),))
-    node = LocalResponseNormalization(float(k), float(alpha), -float(beta))
+    (squares,) = SumNearbyChannels(n // 2).apply((square(wide),))
+    node = LocalResponseNormalization(k, alpha, -beta)
     return cast(node.apply((wide, squares))[0], x.dtype)

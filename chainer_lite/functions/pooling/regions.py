@@ -8,7 +8,7 @@ from typing import Any
 
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import float_input, integer_input
+from chainer_lite.core.checks import as_integer, float_input, integer_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.guarded import device_context
 from chainer_lite.core.op import Gradients, Op, Wanted
@@ -18,7 +18,6 @@ from chainer_lite.functions.windows import (
     images_input,
     optional_per_axis,
     per_axis,
-    positive_integer,
 )
 from chainer_lite.kernels.interpolation import regions
 from chainer_lite.kernels.interpolation.bins import (
@@ -181,7 +180,7 @@ def roi_pooling_2d(
     x, rois = images_input(op, x), float_input(op, "rois", rois)
     if rois.shape[1:] != (5,):
         raise InvalidType(f"{op}: rois must have shape (regions, 5), but has shape {rois.shape}.")
-    outsize = positive_integer(op, "outh", outh), positive_integer(op, "outw", outw)
+    outsize = as_integer(op, "outh", outh, 1), as_integer(op, "outw", outw, 1)
     scale = _checked_scale(op, spatial_scale)
     with device_context(op, (x.array, rois.array)):
         boxes, images = split_indexed_boxes(rois.array)

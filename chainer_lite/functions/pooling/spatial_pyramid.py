@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from chainer_lite.core.checks import check_choice
+from chainer_lite.core.checks import as_integer, check_choice
 from chainer_lite.core.ops.shaping import reshape
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.pooling.max_pooling import max_pooling_2d
 from chainer_lite.functions.pooling.regions import roi_max_pooling_2d
-from chainer_lite.functions.windows import images_input, positive_integer
+from chainer_lite.functions.windows import images_input
 from chainer_lite.kernels.interpolation.bins import whole_images
 
 
@@ -37,5 +37,5 @@ def spatial_pyramid_pooling_2d(
     op = "spatial_pyramid_pooling_2d"
     x = images_input(op, x)
     check_choice(op, "pooling", pooling, "max", None)
-    levels = range(positive_integer(op, "pyramid_height", pyramid_height))
+    levels = range(as_integer(op, "pyramid_height", pyramid_height, 1))
     return concat([reshape(_level(x, 2**n), (len(x), x.shape[1] * 4**n, 1, 1)) for n in levels])

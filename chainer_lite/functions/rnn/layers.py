@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
 from chainer_lite.backends.arrays import Shape
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import check_same_dtype, float_input
+from chainer_lite.configuration import config
+from chainer_lite.core.checks import as_integer, check_same_dtype, float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.shaping import cast
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.array.joining import concat, separate, stack
 from chainer_lite.functions.connection.linear import linear
 from chainer_lite.functions.noise.dropout import dropout
+from chainer_lite.functions.operands import as_drop_ratio, as_rows
 from chainer_lite.functions.rnn.recurrence import Recurrence
 from chainer_lite.functions.sequences import pack, unpack
+from chainer_lite.kernels import basic
 
 Parameters = Sequence[Sequence[Operand]]  # a list for each layer and direction
 
@@ -53,7 +55,10 @@ def _joined(
         raise InvalidType(f"{op}: {name} must hold {2 * gates} arrays, but holds {len(parts)}.")
     checked = []
     for index, part in enumerate(parts):
-        part, shape = float_input(op, f"{name}[{index}]", part), shapes[index // gates]
+        shape = shapes[index // gates]
+        if part is None and len(shape) == 1:  # a bias may be left out
+            part = basic.full(shape, 0, x.dtype, x.device)
+        part = float_input(op, f"{name}[{index}]", part)
         if part.shape != shape:
             raise InvalidType(
                 f"{op}: {name}[{index}] must have shape {shape}, but has shape {part.shape}. "
@@ -75,20 +80,17 @@ def run_layers(
     xs: Any,
 ) -> tuple[Any, ...]:
     """Return the final value of each state, and then the tuple of the last layer's outputs."""
-    if not isinstance(n_layers, numbers.Integral) or n_layers < 1:
-        raise InvalidType(f"{op}: n_layers must be a positive integer, but is {n_layers!r}.")
-    if not 0 <= dropout_ratio < 1:
-        raise InvalidType(
-            f"{op}: dropout_ratio must be at least 0 and below 1, but is {dropout_ratio}."
-        )
+    n_layers = as_integer(op, "n_layers", n_layers, 1)
+    dropout_ratio = as_drop_ratio(op, "dropout_ratio", dropout_ratio, config.train)
     count, gates = n_layers * directions, recurrence.cell.gate_count
     if not len(ws) == len(bs) == count:
         raise InvalidType(
             f"{op}: ws and bs must each hold {count} lists, one for each layer and direction, "
             f"but hold {len(ws)} and {len(bs)}."
         )
-    x, sizes = pack(op, "xs", xs, 2)
-    dtype = float_input(op, "xs", x).dtype
+    x, sizes = pack(op, "xs", xs, 2, takes_further_axes=True)
+    x = as_rows(op, "xs", x)
+    dtype = x.dtype
     stacked = _checked_states(op, states, x, count, max(sizes))
     wide, units = working_dtype(dtype), stacked[0].shape[2]
     initial = [separate(cast(state, wide)) for state in stacked]

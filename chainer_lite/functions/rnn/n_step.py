@@ -37,8 +37,9 @@ def n_step_rnn(
     `xs[t]` is (batch, features), and `ys[t]` is the last layer's h for it. Sequences of different
     lengths go longest first, so that the batch shrinks as they end. hx is (n_layers, batch, units),
     and hy holds each sequence's last h in that shape. `ws[layer]` lists the matrices, (units,
-    features) for x and (units, units) for h, and `bs[layer]` their biases. In training, dropout
-    applies to the input of each layer but the first.
+    features) for x and (units, units) for h, and `bs[layer]` their biases, of which any may be
+    None. Further axes of a step count as features. In training, dropout applies to the input of
+    each layer but the first.
     """
     op = "n_step_rnn"
     return run_layers(

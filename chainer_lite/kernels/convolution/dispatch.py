@@ -20,14 +20,23 @@ from chainer_lite.kernels.formulas import Term, formula
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.windows import Window
 
+_MOST_WORK_PER_USEFUL_WORK = 3
+
+
+def _wastes_work_on_numba(name: str, window: Window) -> bool:
+    """Numba's `deconvolve` runs each tap at each input position, even where no window puts it."""
+    useful = math.prod(window.stride) * math.prod(window.out_size)
+    return name == "deconvolve" and math.prod(window.in_size) > _MOST_WORK_PER_USEFUL_WORK * useful
+
 
 def _run(name: str, shape: Shape, a: Array, b: Array, window: Window, *options: Any) -> Array:
     if a.size == 0 or b.size == 0:
         return array_module(a).zeros(shape, a.dtype)
     backend: Any = on_numpy
+    elements = max(a.size, math.prod(shape)) * window.taps
     if not isinstance(a, np.ndarray):
         backend = on_cupy
-    elif jit.is_worthwhile(max(a.size, math.prod(shape)) * window.taps):
+    elif not _wastes_work_on_numba(name, window) and jit.is_worthwhile(elements):
         from chainer_lite.kernels.convolution import on_numba
 
         backend = on_numba

@@ -6,7 +6,13 @@ import itertools
 from collections.abc import Sequence
 
 from chainer_lite.core.chain import Chain, ChainList
-from chainer_lite.core.checks import as_integers, check_choice, float_input
+from chainer_lite.core.checks import (
+    as_ignore_label,
+    as_integer,
+    as_integers,
+    check_choice,
+    float_input,
+)
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.guarded import device_context
 from chainer_lite.core.ops.indexing import GetItem, Scatter
@@ -50,7 +56,7 @@ class AdaptiveSoftmax(Chain):
 
     def __init__(self, in_size: int, cutoffs: Sequence[int], *, shrink: float = 4) -> None:
         super().__init__()
-        (self.in_size,) = as_integers(_OP, "in_size", [in_size])
+        self.in_size = as_integer(_OP, "in_size", in_size)
         self.cutoffs = as_integers(_OP, "cutoffs", cutoffs)
         if not self.cutoffs or any(a >= b for a, b in itertools.pairwise((0, *self.cutoffs))):
             raise InvalidType(
@@ -91,6 +97,7 @@ class AdaptiveSoftmax(Chain):
         x = self._checked(x)
         t = example_labels(_OP, "t", t, x)
         check_choice(_OP, "reduce", reduce, "mean", "no")
+        ignore_label = as_ignore_label(_OP, ignore_label)
         with device_context(_OP, (x.array, t.array, self.head.W.array)):
             labels = vocabulary.head_labels(_OP, t.array, self.cutoffs, ignore_label)
             members = vocabulary.cluster_members(t.array, labels, self.cutoffs)

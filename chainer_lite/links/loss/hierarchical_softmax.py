@@ -12,7 +12,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.backends.resident import DeviceResidentsVisitor
-from chainer_lite.core.checks import check_same_dtype
+from chainer_lite.core.checks import check_same_dtype, kind_of
 from chainer_lite.core.guarded import device_context
 from chainer_lite.core.link import Link
 from chainer_lite.core.parameter import Parameter
@@ -74,7 +74,7 @@ class BinaryHierarchicalSoftmax(Link):
         """
         if not hasattr(word_counts, "items"):
             raise TypeError(
-                f"create_huffman_tree: word_counts is a {type(word_counts).__name__}, but must be "
+                f"create_huffman_tree: word_counts is {kind_of(word_counts)}, but must be "
                 "a dict. For a list, pass `dict(enumerate(counts))`."
             )
         # As Python numbers, because the sums could overflow a small NumPy integer.

@@ -9,11 +9,11 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.backends.resident import DeviceResidentsVisitor
+from chainer_lite.core.checks import as_integer
 from chainer_lite.core.link import Link
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.loss.sampled import (
-    as_sample_size,
     black_out,
     negative_sampling,
     scored_inputs,
@@ -33,7 +33,7 @@ class _SampledLoss(Link):
         counts = as_weights(op, "counts", counts)
         with np.errstate(divide="ignore", over="ignore"):
             self.sampler = WalkerAlias(as_weights(op, "(counts ** power)", counts**power))
-        self.sample_size = as_sample_size(op, sample_size)
+        self.sample_size = as_integer(op, "sample_size", sample_size, 0)
         with self.init_scope():
             self.W = Parameter(Zero(dtype), (len(counts), in_size))
 

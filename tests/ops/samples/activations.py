@@ -150,9 +150,9 @@ ROWS = [
     ),
     Refusal("crelu: axis 1 is out of range", lambda F, x: F.crelu(x), (uniform(3),)),
     Refusal(
-        r"maxout: pool_size must be .* \(x: \(2, 3\), pool_size: 2\)",
+        r"maxout: pool_size must divide .* \(x: \(2, 3\), pool_size: 2\)",
         lambda F, x: F.maxout(x, 2),
         (uniform(2, 3),),
     ),
-    Refusal("maxout: .* pool_size: 0", lambda F, x: F.maxout(x, 0), (uniform(2, 3),)),
+    Refusal("maxout: pool_size must be at least 1", lambda F, x: F.maxout(x, 0), (uniform(2, 3),)),
 ]

@@ -177,7 +177,7 @@ ROWS = [
     refusal("convolution_1d", r"x must have shape \(batch, channels, length\)", IMAGE, IMAGE),
     refusal("convolution_3d", r"x must have shape \(batch, channels, depth,", IMAGE, IMAGE),
     refusal("convolution_nd", r"W must have shape .*, height, width\)", IMAGE, (1, 2, 3)),
-    refusal("convolution_nd", "groups must be an integer >= 1", IMAGE, IMAGE, groups=0),
+    refusal("convolution_nd", "groups must be at least 1", IMAGE, IMAGE, groups=0),
     refusal("deconvolution_1d", "x must have shape", IMAGE, IMAGE),
     refusal("deconvolution_3d", "x must have shape", IMAGE, IMAGE),
     refusal("deconvolution_2d", "x has 2 channels, but W expects 1", IMAGE, IMAGE),

@@ -191,16 +191,20 @@ ROWS = [
     *(
         refusal(
             "group_normalization",
-            f"groups must be a positive integer that divides the 4 channels, but is {groups}",
+            f"groups must {rule}, but is {groups}",
             (2, 4, 2),
             (4,),
             call=lambda function, x, gamma, groups=groups: function(x, groups, gamma, gamma),
         )
-        for groups in (3, 0, 2.0)
+        for groups, rule in {
+            3: "divide the 4 channels",
+            0: "be at least 1",
+            2.0: "be an integer",
+        }.items()
     ),
     refusal("normalize", "axis 1 is out of range", (3,)),
     refusal("batch_l2_norm_squared", r"x must have shape \(batch, channels", (3,)),
-    refusal("local_response_normalization", "n must be a positive integer", (2, 3), n=0),
+    refusal("local_response_normalization", "n must be at least 1", (2, 3), n=0),
     refusal("batch_renormalization", ".* are required", (4, 3), (3,), (3,), rmax=1, dmax=0),
     refusal(
         "batch_renormalization",
@@ -210,7 +214,7 @@ ROWS = [
         call=lambda function, x, v: function(x, v, v, 0.5, 0, running_mean=v, running_var=v),
     ),
     refusal("fixed_batch_renormalization", "var must have shape", (4, 3), (3,), (3,), (3,), (1,)),
-    refusal("decorrelated_batch_normalization", "groups must be .* but is 16", (4, 6)),
+    refusal("decorrelated_batch_normalization", "groups must divide .* but is 16", (4, 6)),
     refusal(
         "decorrelated_batch_normalization",
         r"running_projection must have shape \(2, 3, 3\)",

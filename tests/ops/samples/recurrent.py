@@ -1,5 +1,6 @@
 """Recurrent cells and stacked recurrent networks."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -117,6 +118,30 @@ def network(name, case, layers, sizes, cell=None, batch=None, outputs=slice(None
     return Sample(name, call, reference, tuple(itertools.chain(*groups)), case, **options)
 
 
+def without_biases(case, *has_bias):
+    def biases(b, absent):
+        return [[b if is_given else absent for is_given in has_bias]]
+
+    def call(F, hx, W_x, W_h, b, x):
+        hy, (y,) = F.n_step_rnn(1, 0.0, hx, [[W_x, W_h]], biases(b, None), [x])
+        return hy, y
+
+    def reference(hx, W_x, W_h, b, x):
+        return network_reference("tanh", 1, [hx], [[W_x, W_h]], biases(b, 0), [x])
+
+    inputs = (uniform(1, 4, 2), uniform(2, 3), uniform(2, 2), uniform(2), uniform(4, 3))
+    return Sample("n_step_rnn", call, reference, inputs, case)
+
+
+def with_further_axes(name):
+    plain = network(name, "further_axes", 1, [2])
+
+    def call(F, *inputs):
+        return plain.call(F, *inputs[:-1], F.expand_dims(inputs[-1], 2))
+
+    return dataclasses.replace(plain, call=call)
+
+
 def refused_rnn(message, **changes):
     """A call of one layer with 2 units and 3 features, with some arguments replaced."""
 
@@ -137,6 +162,10 @@ def refused_cell(name, message, *shapes):
 
 
 ROWS = [
+    without_biases("no_input_bias", False, True),
+    without_biases("no_state_bias", True, False),
+    with_further_axes("n_step_gru"),
+    with_further_axes("n_step_lstm"),
     lstm("plain", (3, 2), 3),
     lstm("spatial", (2, 3, 2), 2),
     lstm("shrinking", (3, 2), 2),
@@ -176,13 +205,13 @@ ROWS = [
         lambda F, c, x: F.lstm(c, F.cast(x, "d")),
         (uniform(2, 1), uniform(2, 4)),
     ),
-    refused_rnn("n_layers must be a positive integer", n_layers=0),
+    refused_rnn("n_layers must be at least 1", n_layers=0),
     refused_rnn("dropout_ratio must be at least 0 and below 1", dropout_ratio=1),
     refused_rnn("activation must be 'tanh' or 'relu'", activation="sigmoid"),
     refused_rnn("ws and bs must each hold 2 lists", n_layers=2),
     refused_rnn(r"ws\[0\] must hold 2 arrays, but holds 4", ws=lambda F, ws: [ws[0] * 2]),
     refused_rnn(r"ws\[0\]\[0\] must have shape \(2, 3\)", ws=lambda F, ws: [ws[0][::-1]]),
-    refused_rnn(r"bs\[0\]\[1\] is None", bs=lambda F, bs: [[bs[0][0], None]]),
+    refused_rnn(r"ws\[0\]\[1\] is None", ws=lambda F, ws: [[ws[0][0], None]]),
     refused_rnn("hx must .* a batch of at least 4", hx=lambda F, hx: hx[:, :3]),
     refused_rnn("xs is float32 but hx is float64", hx=lambda F, hx: F.cast(hx, "d")),
     refused_rnn("xs must be a list .* but is empty", xs=[]),

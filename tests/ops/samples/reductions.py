@@ -111,7 +111,7 @@ ROWS = [
         "sum: axis 2 is out of range for 2 dimensions", lambda F, x: F.sum(x, 2), (uniform(2, 3),)
     ),
     Refusal("names an axis twice", lambda F, x: F.sum(x, (1, -1)), (uniform(2, 3),)),
-    Refusal("sum: axis must be integers", lambda F, x: F.sum(x, 0.5), (uniform(2, 3),)),
+    Refusal("sum: axis must be an integer", lambda F, x: F.sum(x, 0.5), (uniform(2, 3),)),
     Refusal("sum: x is int32", lambda F, x: F.sum(x), (integers(2, high=2),)),
     Refusal("prod: x is int32", lambda F, x: F.prod(x), (integers(2, high=2),)),
     Refusal("cumsum: axis 1 is out of range", lambda F, x: F.cumsum(x, 1), (uniform(2),)),

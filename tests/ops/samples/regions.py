@@ -166,7 +166,7 @@ ROWS = [
     refusal("roi_indices is float32", images=[0.0]),
     refusal("outsize must be 1 or 2 integers >= 1", options=((2, 0), 1)),
     refusal("spatial_scale must be a positive number", options=(2, 0)),
-    refusal("sampling_ratio must be an integer >= 1", options=(2, 1, (1, 0))),
+    refusal("sampling_ratio must be at least 1", options=(2, 1, (1, 0))),
     refusal("batch index -1 is out of range", images=[-1], **ON_DATA),
     refusal("batch index 2 is out of range", images=[2], **ON_DATA),
     refusal("RoI 0 holds NaN or an infinity", rois=[[0, 0, np.inf, 1]], **ON_DATA),
@@ -179,7 +179,7 @@ ROWS = [
         (uniform(1, 1, 2, 2),),
     ),
     Refusal(
-        "spatial_pyramid_pooling_2d: pyramid_height must be an integer >= 1",
+        "spatial_pyramid_pooling_2d: pyramid_height must be at least 1",
         lambda F, x: F.spatial_pyramid_pooling_2d(x, 0, "max"),
         (uniform(1, 1, 2, 2),),
     ),

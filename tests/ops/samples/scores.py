@@ -83,12 +83,12 @@ ROWS = [
         (uniform(2, 1), integers(2, high=2)),
     ),
     Refusal(
-        "classification_summary: y must have shape",
+        "recall: y must have shape",
         lambda F, y, t: F.recall(y, t),
         (uniform(2, 3), integers(3, high=2)),
     ),
     Refusal(
-        "label_num must not be negative",
+        "label_num must be at least 0",
         lambda F, y, t: F.classification_summary(y, t, -1),
         (uniform(2, 3), integers(2, high=2)),
     ),

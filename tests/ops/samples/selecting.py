@@ -47,12 +47,31 @@ def scatter_add(case, index, **options):
     )
 
 
+def list_as_tuple(case, index):
+    """Rows for a list that must index as the tuple of its entries does."""
+    as_tuple, positions = tuple(index), np.arange(12).reshape(4, 3)
+    return [
+        Sample("get_item", lambda F, x: x[index], lambda x: x[as_tuple], (uniform(4, 3),), case),
+        Sample(
+            "scatter_add",
+            lambda F, a, b: F.scatter_add(a, index, b),
+            scatter_add(case, as_tuple).reference,
+            (uniform(4, 3), uniform(*positions[as_tuple].shape)),
+            case,
+        ),
+    ]
+
+
 def bad_index(message, name, x, *indexes):
     inputs = (x, fixed(indexes, np.int32))
     return Refusal(message, lambda F, *xs: getattr(F, name)(*xs), inputs, ValueError, True)
 
 
 ROWS = [
+    *list_as_tuple("list_of_lists", [[0, 1], [1, 2]]),
+    *list_as_tuple("list_of_arrays", [np.array([3, 0, 3]), np.array([1, 2, 1])]),
+    *list_as_tuple("list_of_number_and_list", [1, [0, 2]]),
+    *list_as_tuple("list_of_one_list", [[0, 2]]),
     where("matrix", (3, 4), (3, 4), (3, 4)),
     where("broadcast", (3, 1), (2, 1, 4), ()),
     where("scalar", (), (), ()),

@@ -152,7 +152,7 @@ ROWS = [
     refused_ctc("input_length is float32", input_length=[1.0]),
     refused_ctc(r"t must have shape \(1, labels\)", t=[1]),
     refused_ctc("blank_symbol must be an integer from 0 to 2, but is 3", blank=3),
-    refused_ctc("blank_symbol must be an integer .* but is 1.0", blank=1.0),
+    refused_ctc("blank_symbol must be an integer, but is 1.0", blank=1.0),
     refused_ctc("all frames of x must have one batch size", sizes=(2, 1)),
     refused_ctc("reduce must be", reduce="sum"),
     refused_crf("label -1 is out of range", ys=((0, -1), (2,)), error=ValueError, only_on_cpu=True),

@@ -85,18 +85,21 @@ def clustering(case, batch, channels, instances, marks=None, **options):
         return np.linalg.norm(vectors, settings["norm"], axis=0)
 
     def one_image(x, labels):
-        pulls, centres = np.zeros(instances), np.zeros((instances, channels))
+        pulls, centres = [np.zeros(0)] * instances, np.zeros((instances, channels))
         for index in range(instances):
             if (pixels := x[:, labels == index + 1]).size:
                 centres[index] = pixels.mean(1)
                 distances = length(pixels - centres[index, :, None])
-                pulls[index] = (np.maximum(distances - delta_v, 0) ** 2).mean()
+                pulls[index] = np.maximum(distances - delta_v, 0) ** 2
         pairs = itertools.combinations(centres, 2)
         pushes = [max(2 * delta_d - length(a - b), 0) ** 2 for a, b in pairs]
-        return pulls.mean(), np.mean(pushes or 0), length(centres.T).mean()
+        return pulls, np.mean(pushes or 0), length(centres.T).mean()
 
     def reference(x, labels):
-        means = np.mean(list(map(one_image, x, labels)), axis=0)
+        pulls, pushes, lengths = zip(*map(one_image, x, labels), strict=True)
+        pooled = map(np.concatenate, zip(*pulls, strict=True))
+        pull = np.mean([pixels.mean() if pixels.size else 0 for pixels in pooled])
+        means = np.array([pull, np.mean(pushes), np.mean(lengths)])
         return tuple(means * [settings["alpha"], settings["beta"], settings["gamma"]])
 
     def call(F, x, labels):
@@ -187,6 +190,7 @@ ROWS = [
     triplet("empty", (0, 3), {"unlike_chainer": EMPTY_MEAN}),
     clustering("plain", 1, 3, 3),
     clustering("batch", 2, 2, 2, alpha=2, beta=0.5, gamma=0.25),
+    clustering("unequal_counts", 3, 3, 3),
     clustering("euclidean", 1, 3, 3, {"unlike_chainer_gradient": FINITE}, norm=2, gamma=1),
     clustering("any_sizes", 2, 3, 4, {"unlike_chainer": ANY_SIZES}, norm=2),
     clustering("one_instance", 1, 2, 1, {"unlike_chainer": ANY_SIZES}),
