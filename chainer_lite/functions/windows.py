@@ -56,10 +56,6 @@ def optional_per_axis(op: str, name: str, value: Any, ndim: int) -> tuple[int | 
     return tuple(checked) * (ndim // len(values))
 
 
-def positive_integer(op: str, name: str, value: Any) -> int:
-    return as_integer(op, name, value, 1)
-
-
 def _geometry(
     op: str, ndim: int, ksize: Any, stride: Any, pad: Any, dilate: Any
 ) -> tuple[Shape, Shape, Shape, Shape]:

@@ -78,3 +78,13 @@ def test_renormalization_leaves_nothing_on_the_gpu():
     expected = link(link.device.send(x))
     with chainer_lite.using_config("in_recomputing", True):
         assert_close(link.to_device(-1)(x), expected, atol=1e-5)
+
+
+def test_forget_with_a_renormalization_that_is_called_twice():
+    def gradient(call):
+        link = L.BatchRenormalization(2, rmax=9, dmax=9, decay=0.5)
+        x = chainer_lite.Variable(np.array([[1, 5], [3, -2], [4, 0]], "f"))
+        F.sum(F.sin(call(link, 3 * F.sin(call(link, x))))).backward()
+        return x.grad
+
+    assert_close(gradient(F.forget), gradient(lambda link, x: link(x)))

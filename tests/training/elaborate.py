@@ -9,7 +9,7 @@ from chainer_lite import functions as F
 from chainer_lite import links as L
 from chainer_lite.serializers.npz import flatten
 from chainer_lite.training import extensions, triggers
-from tests.training.toy import optimizer_of, watch
+from tests.training.toy import optimizer_of, report_series, watch
 
 
 def elaborate_trainer(out, seed, iterator=ch.iterators.SerialIterator):
@@ -28,11 +28,10 @@ def elaborate_trainer(out, seed, iterator=ch.iterators.SerialIterator):
     optimizer.set_loss_scale(2**12)  # close to overflowing
     optimizer.add_hook(ch.optimizer_hooks.GradientNoise(0.01))
 
-    stop = triggers.EarlyStoppingTrigger(
-        (2, "iteration"), patience=6, max_trigger=(30, "iteration")
-    )
+    stop = triggers.EarlyStoppingTrigger((2, "iteration"), "v", 5, max_trigger=(30, "iteration"))
     updater = ch.training.StandardUpdater(iterator(data, 4), optimizer)
     trainer = ch.training.Trainer(updater, stop, out)
+    report_series(ch, trainer, abs(np.arange(30) - 7))
     trainer.extend(extensions.ExponentialShift("beta1", 0.99), trigger=(1, "epoch"))
     trainer.extend(extensions.MultistepShift("alpha", 0.5, [2], None), trigger=(2, "epoch"))
     trainer.extend(extensions.WarmupShift("alpha", 0.001, 3, 0.01))

@@ -18,7 +18,7 @@ def test_from_every_iteration(tmp_path):
     whole, all_firings = elaborate_trainer(tmp_path, seed=0)
     whole.run()
     expected, last = state_of(whole), whole.updater.iteration
-    assert 12 < last < 30
+    assert last == 18
     assert optimizer_of(whole)._ever_overflowed
     for start in range(1, last + 1):
         resumed, firings = elaborate_trainer(tmp_path / "again", seed=start)

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from chainer_lite.backends.arrays import Shape
+from chainer_lite.core.checks import as_integer
 from chainer_lite.core.variable import Operand
-from chainer_lite.functions.windows import per_axis, positive_integer, spatial_input
+from chainer_lite.functions.windows import per_axis, spatial_input
 from chainer_lite.links.connection.layer import Layer, group_size
 
 
@@ -28,7 +29,7 @@ class SlidingLayer(Layer):
         initial_bias: Any,
     ) -> None:
         super().__init__(outputs, nobias, initialW, initial_bias)
-        self._ndim = positive_integer(type(self).__name__, "ndim", ndim)
+        self._ndim = as_integer(type(self).__name__, "ndim", ndim, 1)
         self._per_axis("ksize", ksize)
         self.ksize = ksize
         self.stride = self._per_axis("stride", stride)

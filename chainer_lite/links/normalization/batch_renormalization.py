@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.resident import DeviceResidentsVisitor
-from chainer_lite.configuration import config
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.normalization.batch_renormalization import batch_renormalization
 from chainer_lite.links.normalization.batch_normalization import BatchNormalization
@@ -16,11 +13,8 @@ class BatchRenormalization(BatchNormalization):
     """`BatchNormalization` that in training corrects its output towards the running averages.
 
     `rmax` and `dmax` limit the correction, and the defaults allow none: raise them as training goes
-    on. `functions.forget` recomputes with the averages that the last training call started from, so
-    use it only where the link is called once for each backward pass.
+    on.
     """
-
-    _earlier_averages: tuple[Array, ...] = ()
 
     def __init__(
         self,
@@ -54,16 +48,8 @@ class BatchRenormalization(BatchNormalization):
         self.rmax = rmax
         self.dmax = dmax
 
-    def device_resident_accept(self, visitor: DeviceResidentsVisitor) -> None:
-        super().device_resident_accept(visitor)
-        self._earlier_averages = tuple(map(visitor.visit_array, self._earlier_averages))
-
     def _by_batch(self, x: Operand, decay: float) -> Variable:
         mean, var = self.avg_mean, self.avg_var
-        if not config.in_recomputing:
-            self._earlier_averages = self._copies(mean, var)
-        elif self._earlier_averages:
-            mean, var = self._earlier_averages
         gamma, beta = self._scale_and_shift(x)
         return batch_renormalization(
             x, gamma, beta, self.rmax, self.dmax, self.eps, mean, var, decay, update_statistics=True
