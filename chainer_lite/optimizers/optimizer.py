@@ -120,7 +120,7 @@ class Optimizer:
     def set_loss_scale(self, loss_scale: float) -> None:
         if not loss_scale > 0:
             raise ValueError(f"The loss scale must be positive, but is {loss_scale}.")
-        self._loss_scale = loss_scale
+        self._loss_scale = float(loss_scale)
 
     def check_nan_in_grads(self) -> None:
         """Under dynamic loss scaling, note whether any gradient is not finite."""
