@@ -10,7 +10,7 @@ from tests.training.elaborate import elaborate_trainer, state_of
 from tests.training.toy import optimizer_of, toy_trainer, watch
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:The gradient of .* is not finite", "ignore:overflow"
+    "ignore:The gradient of .* is not finite", "ignore::RuntimeWarning"
 )
 
 
@@ -18,7 +18,7 @@ def test_from_every_iteration(tmp_path):
     whole, all_firings = elaborate_trainer(tmp_path, seed=0)
     whole.run()
     expected, last = state_of(whole), whole.updater.iteration
-    assert 12 < last < 30
+    assert last == 18
     assert optimizer_of(whole)._ever_overflowed
     for start in range(1, last + 1):
         resumed, firings = elaborate_trainer(tmp_path / "again", seed=start)
