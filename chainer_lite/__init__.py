@@ -77,6 +77,7 @@ if _typing.TYPE_CHECKING:
         kl_divergence,
         register_kl,
     )
+    from chainer_lite.transforms import hessian, hvp, jacobian, jvp, value_and_grad, vjp
 
 __all__ = [
     "AbstractSerializer",
@@ -126,9 +127,13 @@ __all__ = [
     "global_config",
     "grad",
     "gradient_check",
+    "hessian",
+    "hvp",
     "initializers",
     "is_debug",
     "iterators",
+    "jacobian",
+    "jvp",
     "kl_divergence",
     "link_hooks",
     "links",
@@ -147,6 +152,8 @@ __all__ = [
     "using_config",
     "using_device",
     "utils",
+    "value_and_grad",
+    "vjp",
 ]
 
 disable_experimental_feature_warning = False  # `utils.experimental` reads it
@@ -166,6 +173,7 @@ _ON_FIRST_USE = {
     "register_kl": "distributions.distribution",
     "testing": "testing",
     "training": "training",
+    **dict.fromkeys(("hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp"), "transforms"),
 }
 
 if not _typing.TYPE_CHECKING:

@@ -124,6 +124,7 @@ global_config.use_static_graph = True
 global_config._checks_plain_types = False
 global_config._function_hooks = {}
 global_config._in_backward = False
+global_config._in_transform = False
 global_config._link_hooks = {}
 global_config._reporters = ()
 

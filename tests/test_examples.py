@@ -109,3 +109,9 @@ def test_word2vec_finds_the_words_of_a_topic(loss, text, tmp_path, capsys):
 def test_the_language_model_learns_the_order_of_words(text, tmp_path):
     trainer = example("language_model").main(["--text", text, "--out", str(tmp_path)])
     assert logged(trainer, "perplexity")[-1] < 3  # of 100 words
+
+
+def test_the_pendulums_parameters_are_recovered():
+    result = example("fit_pendulum").main()
+    assert (result.success, result.nhev > 0) == (True, True)
+    assert_close(result.x, [4, 0.3, 1.2], rtol=0.03)

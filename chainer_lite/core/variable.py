@@ -117,6 +117,11 @@ class Variable:
         return self._values.item()
 
     def __float__(self) -> float:
+        if config._in_transform and self.requires_grad:
+            raise TypeError(
+                "float() would cut this value off from its derivative. Use NumPy's functions, not "
+                "those of `math`. To look at the value, use `.item()`."
+            )
         return float(self.item())
 
     def __bool__(self) -> bool:

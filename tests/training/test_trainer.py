@@ -171,3 +171,11 @@ def test_unchain_variables(tmp_path):
     with ch.using_config("keep_graph_on_report", True):
         trainer.run()
     assert y.creator is None
+
+
+def test_cosine_shift(tmp_path):
+    trainer = toy_trainer(ch, tmp_path, (6, "iteration"))
+    trainer.extend(extensions.CosineShift("lr", 5, init=9, target=1, warmup=2))
+    rates = watch(trainer, lambda trainer: optimizer_of(trainer).lr, call_before_training=True)
+    trainer.run()
+    assert rates == pytest.approx([3, 6, 9, 7, 3, 1, 1])

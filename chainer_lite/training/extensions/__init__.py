@@ -10,6 +10,7 @@ from chainer_lite.training.extensions.plot_report import PlotReport
 from chainer_lite.training.extensions.progress_bar import ProgressBar
 from chainer_lite.training.extensions.reports import LogReport, PrintReport
 from chainer_lite.training.extensions.shifts import (
+    CosineShift,
     ExponentialShift,
     InverseShift,
     LinearShift,
@@ -22,6 +23,7 @@ from chainer_lite.training.extensions.snapshots import snapshot, snapshot_object
 from chainer_lite.training.extensions.statistics_plot import VariableStatisticsPlot
 
 __all__ = [
+    "CosineShift",
     "DumpGraph",
     "Evaluator",
     "ExponentialShift",

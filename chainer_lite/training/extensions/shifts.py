@@ -214,6 +214,38 @@ class LinearShift(_Shift):
         return first + (self._t - start) / (stop - start) * (last - first)
 
 
+class CosineShift(_Shift):
+    """Moves the optimizer's `attr` from `init` to `target` along half a cosine.
+
+    It arrives at call `max_count`. Its first `warmup` calls rise evenly from `init / (warmup + 1)`
+    to `init` instead.
+    """
+
+    def __init__(
+        self,
+        attr: str,
+        max_count: int,
+        init: float | None = None,
+        target: float = 0.0,
+        optimizer: Any = None,
+        *,
+        warmup: int = 0,
+    ) -> None:
+        if not 0 <= warmup < max_count:
+            raise ValueError(
+                f"CosineShift needs 0 <= warmup < max_count, but they are {warmup} and {max_count}."
+            )
+        super().__init__(attr, init, optimizer)
+        self._max_count, self._target, self._warmup = max_count, target, warmup
+
+    def _value(self) -> float:
+        if self._t < self._warmup:
+            return float(self._init * (self._t + 1) / (self._warmup + 1))
+        progress = min((self._t - self._warmup) / (self._max_count - self._warmup), 1)
+        share = (1 + math.cos(math.pi * progress)) / 2
+        return float(self._target + (self._init - self._target) * share)
+
+
 class WarmupShift(LinearShift):
     """Moves the optimizer's `attr` from `warmup_start` to `init`, and then leaves it to others."""
 

@@ -1,0 +1,5 @@
+"""Derivatives of functions of plain arrays. Their public names are on the root package."""
+
+from chainer_lite.transforms.derivatives import hessian, hvp, jacobian, jvp, value_and_grad, vjp
+
+__all__ = ["hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp"]

@@ -1,0 +1,40 @@
+"""Arrays nested in tuples, lists and dicts. None is an empty tree, and anything else a leaf."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: map_leaves(function, part) for key, part in tree.items()}
+    if isinstance(tree, tuple | list):
+        parts = [map_leaves(function, part) for part in tree]
+        return type(tree)(*parts) if hasattr(tree, "_fields") else type(tree)(parts)
+    return None if tree is None else function(tree)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, tree)
+    return found
+
+
+def with_leaves(tree: Any, new: Iterable[Any]) -> Any:
+    """A tree of the same structure."""
+    remaining = iter(new)
+    return map_leaves(lambda _: next(remaining), tree)
+
+
+def leaves_like(model: Any, tree: Any) -> list[Any]:
+    """The leaves of `tree`, in the order of `model`'s. A ValueError says where the two differ."""
+    if isinstance(model, dict):
+        if not isinstance(tree, dict) or tree.keys() != model.keys():
+            raise ValueError(f"a dict with the keys {list(model)} is needed")
+        return leaves_like(list(model.values()), [tree[key] for key in model])
+    if isinstance(model, tuple | list):
+        if not isinstance(tree, tuple | list) or len(tree) != len(model):
+            raise ValueError(f"a tuple or list of {len(model)} is needed")
+        return [leaf for pair in zip(model, tree, strict=True) for leaf in leaves_like(*pair)]
+    return [] if model is None else [tree]
