@@ -24,6 +24,7 @@ from chainer_lite.functions.activation.rectifiers import (
     rrelu,
     selu,
 )
+from chainer_lite.functions.activation.self_gated import gelu, silu
 from chainer_lite.functions.activation.softmax import log_softmax, softmax
 from chainer_lite.functions.array.axes import (
     expand_dims,
@@ -62,6 +63,8 @@ from chainer_lite.functions.array.sequences import pad_sequence, transpose_seque
 from chainer_lite.functions.array.strided import as_strided
 from chainer_lite.functions.array.transfer import copy
 from chainer_lite.functions.array.triangles import tril, triu
+from chainer_lite.functions.attention.dot_product import scaled_dot_product_attention
+from chainer_lite.functions.attention.rotary import rotary_embedding
 from chainer_lite.functions.connection.bilinear import bilinear
 from chainer_lite.functions.connection.convolution import (
     convolution_1d,
@@ -194,6 +197,7 @@ from chainer_lite.functions.normalization.l2_normalization import batch_l2_norm_
 from chainer_lite.functions.normalization.local_response_normalization import (
     local_response_normalization,
 )
+from chainer_lite.functions.normalization.rms_normalization import rms_normalization
 from chainer_lite.functions.pooling.average_pooling import (
     average_pooling_1d,
     average_pooling_2d,
@@ -332,6 +336,7 @@ __all__ = [
     "gaussian",
     "gaussian_kl_divergence",
     "gaussian_nll",
+    "gelu",
     "get_item",
     "group_normalization",
     "gumbel_softmax",
@@ -396,6 +401,7 @@ __all__ = [
     "repeat",
     "reshape",
     "resize_images",
+    "rms_normalization",
     "roi_average_align_2d",
     "roi_average_pooling_2d",
     "roi_max_align_2d",
@@ -403,9 +409,11 @@ __all__ = [
     "roi_pooling_2d",
     "roll",
     "rollaxis",
+    "rotary_embedding",
     "rrelu",
     "rsqrt",
     "scale",
+    "scaled_dot_product_attention",
     "scatter_add",
     "select_item",
     "selu",
@@ -414,6 +422,7 @@ __all__ = [
     "sigmoid",
     "sigmoid_cross_entropy",
     "sign",
+    "silu",
     "simplified_dropconnect",
     "sin",
     "sinh",

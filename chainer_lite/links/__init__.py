@@ -2,6 +2,7 @@
 
 from chainer_lite.links.activation.maxout import Maxout
 from chainer_lite.links.activation.pointwise import PReLU, Swish
+from chainer_lite.links.connection.attention import MultiHeadAttention
 from chainer_lite.links.connection.bilinear import Bilinear
 from chainer_lite.links.connection.convolution import (
     Convolution1D,
@@ -44,6 +45,7 @@ from chainer_lite.links.normalization.group_normalization import (
     GroupNormalization,
     LayerNormalization,
 )
+from chainer_lite.links.normalization.rms_normalization import RMSNormalization
 from chainer_lite.links.rnn.gru import GRU, StatefulGRU, StatefulMGU, StatelessGRU, StatelessMGU
 from chainer_lite.links.rnn.lstm import LSTM, StatelessLSTM
 from chainer_lite.links.rnn.lstm_variants import StatefulPeepholeLSTM, StatefulZoneoutLSTM
@@ -95,6 +97,7 @@ __all__ = [
     "LocalConvolution2D",
     "MLPConvolution2D",
     "Maxout",
+    "MultiHeadAttention",
     "NStepBiGRU",
     "NStepBiLSTM",
     "NStepBiRNNReLU",
@@ -107,6 +110,7 @@ __all__ = [
     "NegativeSampling",
     "PReLU",
     "Parameter",
+    "RMSNormalization",
     "ResNet50Layers",
     "ResNet101Layers",
     "ResNet152Layers",

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import check_ndim, float_input
+from chainer_lite.core.checks import float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import FusedOp, Gradients, Wanted
 from chainer_lite.core.ops.averaging import average
@@ -46,11 +48,18 @@ class LayerNormalization(GroupNormalization):
     """One group, of a matrix."""
 
 
-def _channel_parameter(op: str, name: str, value: Operand, x: Variable) -> Variable:
+def count_units(op: str, x: Variable) -> int:
+    if x.ndim == 0:
+        raise InvalidType(f"{op}: x must have shape (..., units), but has no axes.")
+    return x.shape[-1]
+
+
+def parameter_along(op: str, name: str, value: Operand, x: Variable, axis: int) -> Variable:
+    """Check a vector with an entry for each place on an axis, and give it the working dtype."""
     parameter = float_input(op, name, value)
-    if parameter.shape != x.shape[1:2]:
+    if parameter.shape != (x.shape[axis],):
         raise InvalidType(
-            f"{op}: {name} must have shape {x.shape[1:2]} "
+            f"{op}: {name} must have shape {(x.shape[axis],)} "
             f"(x: {x.shape}, {name}: {parameter.shape})."
         )
     wide = working_dtype(x.dtype)
@@ -67,17 +76,21 @@ def group_normalization(
     op = "group_normalization"
     x = float_input(op, "x", x)
     channels_per_group(op, x, groups)
-    gamma, beta = _channel_parameter(op, "gamma", gamma, x), _channel_parameter(op, "beta", beta, x)
+    gamma = parameter_along(op, "gamma", gamma, x, 1)
+    beta = parameter_along(op, "beta", beta, x, 1)
     return GroupNormalization(int(groups), as_number(op, "eps", eps)).apply((x, gamma, beta))[0]
 
 
 def layer_normalization(x: Operand, gamma: Operand, beta: Operand, eps: float = 1e-5) -> Variable:
-    """Standardize each row of x, then scale and shift it.
+    """Standardize x along its last axis, then scale and shift it.
 
-    x is (batch, units), and gamma and beta are (units,). `eps` is added to the variance.
+    x is (..., units), and gamma and beta are (units,). `eps` is added to the variance.
     """
     op = "layer_normalization"
     x = float_input(op, "x", x)
-    check_ndim(op, "x", x, 2, "(batch, units)")
-    gamma, beta = _channel_parameter(op, "gamma", gamma, x), _channel_parameter(op, "beta", beta, x)
-    return LayerNormalization(1, as_number(op, "eps", eps)).apply((x, gamma, beta))[0]
+    units = count_units(op, x)
+    gamma = parameter_along(op, "gamma", gamma, x, -1)
+    beta = parameter_along(op, "beta", beta, x, -1)
+    rows = x if x.ndim == 2 else reshape(x, (math.prod(x.shape[:-1]), units))
+    (y,) = LayerNormalization(1, as_number(op, "eps", eps)).apply((rows, gamma, beta))
+    return y if x.ndim == 2 else reshape(y, x.shape)

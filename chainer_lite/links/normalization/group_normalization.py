@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.configuration import get_dtype
-from chainer_lite.core.checks import check_ndim, float_input
+from chainer_lite.core.checks import float_input
 from chainer_lite.core.link import Link
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.normalization.channels import check_channels
 from chainer_lite.functions.normalization.group_normalization import (
+    count_units,
     group_normalization,
     layer_normalization,
 )
@@ -38,7 +39,7 @@ class _ScaledAndShifted(Link):
 
 
 class LayerNormalization(_ScaledAndShifted):
-    """`functions.layer_normalization` of x, (batch, size), with gamma from 1 and beta from 0.
+    """`functions.layer_normalization` of x, (..., size), with gamma from 1 and beta from 0.
 
     Without `size`, it comes from the first input.
     """
@@ -55,8 +56,7 @@ class LayerNormalization(_ScaledAndShifted):
     def forward(self, x: Operand) -> Variable:
         if self.gamma.array is None:
             x = float_input("layer_normalization", "x", x)
-            check_ndim("layer_normalization", "x", x, 2, "(batch, units)")
-            self._initialize_params(x.shape[1])
+            self._initialize_params(count_units("layer_normalization", x))
         return layer_normalization(x, self.gamma, self.beta, self.eps)
 
 

@@ -186,7 +186,7 @@ ROWS = [
     fixed_decorrelation("matrix", (5, 3), 1),
     fixed_decorrelation("images", (3, 4, 2, 2), 2),
     fixed_decorrelation("empty", (0, 4), 2),
-    refusal("layer_normalization", r"x must have shape \(batch, units\)", (2, 3, 3), (3,), (3,)),
+    refusal("layer_normalization", r"x must have shape \(\.\.\., units\)", (), (3,), (3,)),
     refusal("layer_normalization", r"beta must have shape \(3,\)", (2, 3), (3,), (1,)),
     *(
         refusal(

@@ -1,0 +1,142 @@
+"""Scaled dot-product attention (Vaswani et al. 2017)."""
+
+from __future__ import annotations
+
+import math
+
+from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.dtypes import is_float, working_dtype
+from chainer_lite.configuration import config
+from chainer_lite.core.checks import any_input, check_ndim, check_same_dtype, float_input
+from chainer_lite.core.elementwise import Elementwise
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.op import FusedOp, Gradients, Wanted
+from chainer_lite.core.ops.arithmetic import Mul
+from chainer_lite.core.ops.products import matmul
+from chainer_lite.core.ops.shaping import broadcast_to, cast, reshape
+from chainer_lite.core.variable import Operand, Variable, as_array
+from chainer_lite.functions.activation.softmax import softmax
+from chainer_lite.functions.operands import as_number
+from chainer_lite.kernels import attention as kernels
+from chainer_lite.kernels.formulas import Term, m
+from chainer_lite.kernels.reduction import broadcast_axes
+
+_OP = "scaled_dot_product_attention"
+# Up to this many keys, a query's weights take about as much memory as its vectors do.
+MAX_KEYS_TO_KEEP_WEIGHTS = 256
+
+
+class ScaledDotProductAttention(FusedOp):
+    def __init__(self, settings: kernels.Settings, has_mask: bool) -> None:
+        self.settings = settings
+        self._retained_inputs = (0, 1, 2, 3) if has_mask else (0, 1, 2)
+
+    def compute(self, q: Array, k: Array, v: Array, mask: Array = None) -> Array:
+        self.seed = kernels.draw_seed(q) if self.settings.dropout_ratio else None
+        keep = config.enable_backprop and k.shape[2] <= MAX_KEYS_TO_KEEP_WEIGHTS
+        y, self.weights = kernels.attend((q, k, v, mask), self.seed, self.settings, keep)
+        return y
+
+    def gradients(
+        self, wanted: Wanted, gy: Array, q: Array, k: Array, v: Array, mask: Array = None
+    ) -> Gradients:
+        inputs = (q, k, v, mask)
+        wanted = [index for index in wanted if is_float(inputs[index].dtype)]
+        results = kernels.gradients(gy, inputs, self.seed, self.settings, self.weights, wanted)
+        return results[: len(self.inputs)]
+
+    def composed(
+        self, q: Variable, k: Variable, v: Variable, mask: Variable | None = None
+    ) -> Variable:
+        dtype, wide = q.dtype, working_dtype(q.dtype)
+        q, k, v = cast(q, wide), cast(k, wide), cast(v, wide)
+        scores = matmul(q * self.settings.scale, k, transb=True)
+        if mask is not None and is_float(mask.dtype):
+            scores += cast(mask, wide)
+        visible = kernels.visibility(scores.array, as_array(mask), self.settings.is_causal)
+        weights = Mul().of(softmax(_Hidden().of(scores, visible), 3), visible)
+        if self.seed is not None:
+            factors = kernels.dropout_factors(q.array, k.array, self.seed, self.settings)
+            weights = Mul().of(weights, factors)
+        return cast(matmul(weights, v), dtype)
+
+
+class _Hidden(Elementwise):
+    @staticmethod
+    def value(score: Term, visible: Term) -> Term:
+        return m.where(m.equal(visible, 0), -math.inf, score)
+
+
+def _matched(q: Variable, k: Variable, v: Variable) -> list[Variable]:
+    """Check the shapes, and give k and v the batch and the heads of q."""
+    problem = None
+    if k.shape[3] != q.shape[3]:
+        problem = "q and k must have the same size"
+    elif k.shape[2] != v.shape[2]:
+        problem = "k and v must have the same length"
+    elif any(x.shape[axis] not in (1, q.shape[axis]) for x in (k, v) for axis in (0, 1)):
+        problem = "the batch and the heads of k and v must be those of q, or 1"
+    if problem:
+        raise InvalidType(f"{_OP}: {problem} (q: {q.shape}, k: {k.shape}, v: {v.shape}).")
+    outer = q.shape[:2]
+    return [x if x.shape[:2] == outer else broadcast_to(x, outer + x.shape[2:]) for x in (q, k, v)]
+
+
+def _checked_mask(value: Operand, scores: Shape) -> Variable:
+    mask = any_input(_OP, "mask", value)
+    if mask.dtype.kind != "b" and not is_float(mask.dtype):
+        raise InvalidType(
+            f"{_OP}: mask is {mask.dtype}, but must be bool, to choose keys, or a float, to be "
+            "added to the scores. Convert ones and zeros with astype(bool)."
+        )
+    try:
+        broadcast_axes(mask.shape, scores)
+    except ValueError:
+        raise InvalidType(
+            f"{_OP}: mask has shape {mask.shape}, which does not broadcast to "
+            f"(batch, heads, queries, keys), here {scores}."
+        ) from None
+    return mask if mask.ndim == 4 else reshape(mask, (1,) * (4 - mask.ndim) + mask.shape)
+
+
+def checked_dropout_ratio(op: str, value: float) -> float:
+    ratio = as_number(op, "dropout_ratio", value)
+    if not 0 <= ratio < 1:
+        raise InvalidType(f"{op}: dropout_ratio must be at least 0 and below 1, but is {ratio}.")
+    return ratio
+
+
+def scaled_dot_product_attention(
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    mask: Operand = None,
+    *,
+    is_causal: bool = False,
+    scale: float | None = None,
+    dropout_ratio: float = 0.0,
+) -> Variable:
+    """`softmax(scale * q @ k.T + mask) @ v`, for inputs of shape (batch, heads, length, size).
+
+    k and v share a length, and may have one example or one head for all. v may have its own size.
+    `scale` is `size ** -0.5` by default. Weights are dropped only while `config.train` is true.
+
+    `mask` broadcasts to (batch, heads, queries, keys). A boolean one is true where a query may see
+    a key. A float one is added to the scores, and gets a gradient. `is_causal` also hides later
+    keys, with the last query lined up with the last key, as a cache needs. A query that sees no key
+    gives zeros.
+
+    Memory grows linearly with the length, except under double backprop.
+    """
+    inputs = [float_input(_OP, name, x) for name, x in zip("qkv", (q, k, v), strict=True)]
+    for name, x in zip("qkv", inputs, strict=True):
+        check_ndim(_OP, name, x, 4, "(batch, heads, length, size)")
+    q, k, v = inputs
+    check_same_dtype(_OP, q=q, k=k, v=v)
+    inputs = _matched(q, k, v)
+    if mask is not None:
+        inputs.append(_checked_mask(mask, (*q.shape[:3], k.shape[2])))
+    scale = max(q.shape[3], 1) ** -0.5 if scale is None else as_number(_OP, "scale", scale)
+    ratio = checked_dropout_ratio(_OP, dropout_ratio)
+    settings = kernels.Settings(bool(is_causal), scale, ratio if config.train else 0.0)
+    return ScaledDotProductAttention(settings, mask is not None).apply(inputs)[0]

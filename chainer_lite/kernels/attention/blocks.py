@@ -1,0 +1,68 @@
+"""Cutting the scores, (batch, heads, queries, keys), into blocks of whole rows.
+
+A block's softmax needs nothing from other blocks, and its products are large enough for BLAS.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array
+
+# A CPU wants a block in its cache. A GPU wants few launches.
+SCORES_ON_CPU = 1 << 19
+SCORES_ON_GPU = 1 << 25
+# With fewer queries a product would wait for memory, so long rows make blocks larger instead.
+MIN_QUERIES = 128
+
+
+class Settings(NamedTuple):
+    is_causal: bool
+    scale: float
+    dropout_ratio: float
+
+
+class Block(NamedTuple):
+    number: int
+    queries: tuple[slice, slice, slice]  # an index of q, and of the result
+    keys: tuple[slice, slice, slice]  # an index of k and v
+    last_key: int | None  # the last that its first query may see, if attention is causal
+
+    def of_scores(self, array: Array) -> Array:
+        """The block's part of an array with four axes that broadcasts to the scores."""
+        parts = zip((*self.queries, self.keys[2]), array.shape, strict=True)
+        return array[tuple([slice(None) if length == 1 else part for part, length in parts])]
+
+
+def _stretches(length: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def blocks(q: Array, k: Array, is_causal: bool) -> Iterator[Block]:
+    """Blocks that cover every score that counts. Most keys in the future are left out."""
+    (batch, heads, queries, _), keys = q.shape, k.shape[2]
+    if 0 in (batch, heads, queries, keys):
+        return
+    rows = (SCORES_ON_CPU if isinstance(q, np.ndarray) else SCORES_ON_GPU) // keys
+    # Causal blocks spread over heads first, since fewer queries leave out more of the future.
+    height = min(queries, max(rows // (batch * heads) if is_causal else rows, MIN_QUERIES))
+    matrices = max(rows // height, 1)
+    stretches = itertools.product(
+        _stretches(batch, max(matrices // heads, 1)),
+        _stretches(heads, matrices),
+        _stretches(queries, height),
+    )
+    past = keys - queries
+    for number, (examples, some_heads, some_queries) in enumerate(stretches):
+        seen = past + some_queries.stop if is_causal else keys
+        if seen > 0:
+            yield Block(
+                number,
+                (examples, some_heads, some_queries),
+                (examples, some_heads, slice(0, seen)),
+                past + some_queries.start if is_causal else None,
+            )

@@ -1,0 +1,69 @@
+"""Dividing each row by its root mean square. gamma and the row's factor have the working dtype."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, array_module
+from chainer_lite.backends.dtypes import widen
+from chainer_lite.kernels.formulas import Term, formula, m
+from chainer_lite.kernels.recording import kernel
+from chainer_lite.kernels.row_products import row_dots
+
+
+@formula
+def _inverse_rms(squares: Term, *, units: Term, eps: Term) -> Term:
+    return m.rsqrt(squares / units + eps)
+
+
+@formula
+def _scaled(x: Term, inverse_rms: Term, gamma: Term) -> Term:
+    return x * inverse_rms * gamma
+
+
+@formula
+def _input_gradient(gy: Term, x: Term, inverse_rms: Term, gamma: Term, tilt: Term) -> Term:
+    return (gy * gamma - x * inverse_rms * tilt) * inverse_rms
+
+
+@kernel
+def normalize(x: Array, gamma: Array, eps: float) -> tuple[Array, Array]:
+    """Return the result, and the inverse of each row's root mean square."""
+    if x.size == 0:
+        return x.copy(), None
+    wide = widen(x) if isinstance(x, np.ndarray) else x
+    (inverse_rms,) = _inverse_rms.evaluate((row_dots(wide, wide),), (float(gamma.size), eps))
+    if not isinstance(x, np.ndarray):
+        return _scaled.evaluate((x, inverse_rms, gamma))[0], inverse_rms
+    y = wide * inverse_rms
+    y *= gamma
+    return y.astype(x.dtype, copy=False), inverse_rms
+
+
+def _gradients_on_numpy(gy: Array, x: Array, gamma: Array, inverse_rms: Array) -> tuple[Array, ...]:
+    unit = x * inverse_rms
+    gx = gy * unit
+    ggamma = gx.reshape(-1, gamma.size).sum(0)
+    np.multiply(gy, gamma, out=gx)
+    unit *= row_dots(gx, unit) / gamma.size
+    gx -= unit
+    gx *= inverse_rms
+    return gx, ggamma
+
+
+def _gradients_on_cupy(gy: Array, x: Array, gamma: Array, inverse_rms: Array) -> tuple[Array, ...]:
+    (moments,) = _scaled.evaluate((widen(x), inverse_rms, gy))
+    tilt = row_dots(moments, gamma) / gamma.size
+    (gx,) = _input_gradient.evaluate((gy, x, inverse_rms, gamma, tilt))
+    return gx, moments.reshape(-1, gamma.size).sum(0)
+
+
+@kernel
+def gradients(gy: Array, x: Array, gamma: Array, inverse_rms: Array) -> tuple[Array, ...]:
+    """The gradients of x and gamma."""
+    if x.size == 0:
+        return x.copy(), array_module(x).zeros_like(gamma)
+    if not isinstance(x, np.ndarray):
+        return _gradients_on_cupy(gy, x, gamma, inverse_rms)
+    gx, ggamma = _gradients_on_numpy(widen(gy), widen(x), gamma, inverse_rms)
+    return gx.astype(x.dtype, copy=False), ggamma
