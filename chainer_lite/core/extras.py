@@ -5,7 +5,13 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-_EXTRAS = {"h5py": "hdf5", "matplotlib": "plot", "ml_dtypes": "bfloat16", "PIL": "image"}
+_EXTRAS = {
+    "h5py": "hdf5",
+    "matplotlib": "plot",
+    "ml_dtypes": "bfloat16",
+    "PIL": "image",
+    "safetensors": "safetensors",
+}
 
 
 def import_extra(module: str, purpose: str) -> Any:

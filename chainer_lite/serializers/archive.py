@@ -31,7 +31,7 @@ _PICKLED_NONE = b"cnumpy\narray\n(NtR."
 _NUMPYS_NONE = ["EMPTY_LIST", "NONE", "APPEND", "TUPLE", "BUILD", "STOP"]
 _BFLOAT16 = b"bfloat16"
 _CHUNK_BYTES = 1 << 24
-_SIGNS_OF_DAMAGE = (
+SIGNS_OF_DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
     *(ValueError, TypeError, SyntaxError, tokenize.TokenError, OverflowError),
 )
@@ -46,18 +46,22 @@ def write_archive(file: IO[bytes], arrays: Mapping[str, Array], compression: boo
             if is_bfloat16(array):
                 info.comment, array = _BFLOAT16, array.astype(np.float32)
             with archive.open(info, "w", force_zip64=True) as entry:
-                if is_none(array):
-                    npy.write_array_header_1_0(entry, npy.header_data_from_array_1_0(array))
-                    entry.write(_PICKLED_NONE)
-                else:
-                    npy.write_array(entry, array, allow_pickle=False)
+                write_npy(entry, array)
+
+
+def write_npy(entry: IO[bytes], array: Array) -> None:
+    if is_none(array):
+        npy.write_array_header_1_0(entry, npy.header_data_from_array_1_0(array))
+        entry.write(_PICKLED_NONE)
+    else:
+        npy.write_array(entry, array, allow_pickle=False)
 
 
 @contextlib.contextmanager
 def _reading(place: str) -> Iterator[None]:
     try:
         yield
-    except _SIGNS_OF_DAMAGE as error:
+    except SIGNS_OF_DAMAGE as error:
         raise DamagedFile(f"Cannot load {place}: {str(error) or 'it ends too early.'}") from error
 
 
@@ -89,7 +93,7 @@ class Archive(Mapping[str, Array]):
     def __getitem__(self, key: str) -> Array:
         info = self._infos[key]
         with _reading(f"{key!r} in {self._source}"), self._archive.open(info) as entry:
-            array = _read_array(entry, info.file_size)
+            array = read_npy(entry, info.file_size)
         return as_bfloat16(array) if info.comment == _BFLOAT16 else array
 
 
@@ -102,7 +106,7 @@ def _check_directory(archive: zipfile.ZipFile) -> None:
         archive.open(info).close()  # this compares the name with the entry's own
 
 
-def _read_array(entry: IO[bytes], entry_bytes: int) -> Array:
+def read_npy(entry: IO[bytes], entry_bytes: int) -> Array:
     is_first_version = npy.read_magic(entry) == (1, 0)
     read_header: Any = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
     shape, is_fortran, dtype = read_header(entry)

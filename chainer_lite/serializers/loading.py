@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -63,10 +63,11 @@ class FileDeserializer(_Nested, Deserializer):
         source: str,
         path: str,
         strict: bool,
-        is_ignored: Callable[[str], bool] = lambda key: False,
+        ignore_names: Any = None,
     ) -> None:
         self.path, self.strict = path, strict
-        self._entries, self._source, self._is_ignored = entries, source, is_ignored
+        self.ignore_names = [] if ignore_names is None else ignore_names
+        self._entries, self._source = entries, source
         self._used: set[str] = set()
 
     def __call__(self, key: str, value: Any) -> Any:
@@ -80,9 +81,21 @@ class FileDeserializer(_Nested, Deserializer):
         self._used.add(key)
         return from_stored(f"{key!r} in {self._source}", np.asarray(self._entries[key]), value)
 
+    def _is_ignored(self, key: str) -> bool:
+        rules: Any = self.ignore_names
+        for rule in [rules] if isinstance(rules, str) or callable(rules) else rules:
+            if not (isinstance(rule, str) or callable(rule)):
+                raise ValueError(f"ignore_names takes keys and functions of a key, not {rule!r}.")
+            if rule(key) if callable(rule) else rule == key:
+                return True
+        return False
+
     def _hint(self, key: str) -> str:
         longer = next((other for other in self._entries if other.endswith(f"/{key}")), None)
-        return "" if longer is None else f" It has {longer!r}: is a `path` missing?"
+        if longer is not None:
+            return f" It has {longer!r}: is a `path` missing?"
+        dotted = next((other for other in self._entries if "." in other and "/" not in other), None)
+        return "" if dotted is None else f" It has {dotted!r}: are its names another framework's?"
 
     def load(self, obj: Any) -> None:
         """Load into `obj`. If anything goes wrong, `obj` is put back as it was."""

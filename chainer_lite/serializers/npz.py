@@ -51,20 +51,10 @@ class NpzDeserializer(FileDeserializer):
         self, npz: Any, path: str = "", strict: bool = True, ignore_names: Any = None
     ) -> None:
         self.npz = npz
-        self.ignore_names = [] if ignore_names is None else ignore_names
         archive = getattr(npz, "zip", npz)
         source = str(getattr(archive, "filename", None) or "the npz data")
         entries = Archive(archive, source) if isinstance(archive, zipfile.ZipFile) else npz
-        super().__init__(entries, source, path, strict, self._matches_ignore_names)
-
-    def _matches_ignore_names(self, key: str) -> bool:
-        rules: Any = self.ignore_names
-        for rule in [rules] if isinstance(rules, str) or callable(rules) else rules:
-            if not (isinstance(rule, str) or callable(rule)):
-                raise ValueError(f"ignore_names takes keys and functions of a key, not {rule!r}.")
-            if rule(key) if callable(rule) else rule == key:
-                return True
-        return False
+        super().__init__(entries, source, path, strict, ignore_names)
 
 
 def _is_path(file: Any) -> bool:

@@ -1,12 +1,23 @@
-"""What the tests of both file formats share."""
+"""What the tests of all file formats share."""
 
 import pytest
 
 from chainer_lite import serializers as S
+from chainer_lite.serializers.npz import flatten
 
 each_format = pytest.mark.parametrize(
-    ("save", "load"), [(S.save_npz, S.load_npz), (S.save_hdf5, S.load_hdf5)], ids=["npz", "hdf5"]
+    ("save", "load"),
+    [
+        (S.save_npz, S.load_npz),
+        (S.save_hdf5, S.load_hdf5),
+        (S.save_safetensors, S.load_safetensors),
+    ],
+    ids=["npz", "hdf5", "safetensors"],
 )
+
+
+def contents(obj):
+    return {key: array.tolist() for key, array in flatten(obj).items()}
 
 
 class Bag:

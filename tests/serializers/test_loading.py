@@ -17,11 +17,7 @@ from chainer_lite import serializers as S
 from chainer_lite.serializers.npz import flatten
 from chainer_lite.serializers.values import DamagedFile
 from tests.helpers import f32, i32, link_of
-from tests.serializers.formats import Bag, each_format
-
-
-def contents(obj):
-    return {key: array.tolist() for key, array in flatten(obj).items()}
+from tests.serializers.formats import Bag, contents, each_format
 
 
 def model(size=None):
@@ -149,7 +145,7 @@ def test_any_damage_to_an_npz_is_noticed_or_harmless(compression):
 @each_format
 def test_damage_is_named(save, load, tmp_path):
     path, values = tmp_path / "hurt", np.random.rand(1000)
-    save(path, {"a": values}, compression=None)
+    save(path, {"a": values}, **({} if save is S.save_safetensors else {"compression": None}))
     data = path.read_bytes()
     path.write_bytes(data.replace(values[500].tobytes(), bytes(8)))
     with pytest.raises(ValueError, match=r"Cannot load 'a' in .*hurt"):
@@ -193,7 +189,7 @@ def test_no_pickle_is_run(tmp_path):
 
 @each_format
 def test_a_later_format_is_refused(save, load, tmp_path, monkeypatch):
-    for module in (S.archive, S.hdf5):
+    for module in (S.archive, S.hdf5, S.safetensors):
         monkeypatch.setattr(module, "FORMAT_VERSION", 2)
     save(tmp_path / "file", {})
     with pytest.raises(ValueError, match=r"has format version 2.* Upgrade"):

@@ -86,23 +86,27 @@ chainer_lite.serializers.{save.__name__}({str(path)!r}, {{"a": numpy.random.rand
     assert link.a.array == 7
 
 
-def test_a_replaced_file_keeps_its_mode_and_its_symlink(tmp_path):
+@each_format
+def test_a_replaced_file_keeps_its_mode_and_its_symlink(save, load, tmp_path):
     real, alias = tmp_path / "real", tmp_path / "alias"
     real.touch(0o600)
     alias.symlink_to(real)
-    S.save_npz(alias, link_of(a=f32(7)))
+    save(alias, link_of(a=f32(7)))
     assert alias.is_symlink()
     assert (real.stat().st_mode & 0o777, real.stat().st_size > 0) == (0o600, True)
 
 
-def test_bad_paths_are_named(tmp_path):
+@each_format
+def test_bad_paths_are_named(save, load, tmp_path):
     with pytest.raises(FileNotFoundError, match=r"there is no folder .*absent"):
-        S.save_npz(tmp_path / "absent" / "model", {})
+        save(tmp_path / "absent" / "model", {})
     with pytest.raises(IsADirectoryError):
-        S.save_npz(tmp_path, {})
+        save(tmp_path, {})
 
 
-def test_a_missing_extra_is_named(monkeypatch, tmp_path):
-    monkeypatch.setitem(sys.modules, "h5py", None)
-    with pytest.raises(ImportError, match=r"\[hdf5\]"):
-        S.save_hdf5(tmp_path / "model", {})
+@pytest.mark.parametrize("use", ["save_hdf5", "load_hdf5", "save_safetensors", "load_safetensors"])
+def test_a_missing_extra_is_named(use, monkeypatch, tmp_path):
+    for module in ("h5py", "safetensors", "safetensors.numpy"):
+        monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=rf"\[{use.partition('_')[2]}\]"):
+        getattr(S, use)(tmp_path / "model", {})

@@ -78,7 +78,9 @@ def test_a_dead_writer_is_an_error(writer, tmp_path):
         run(tmp_path, 20, writer=writer(die))
 
 
-@pytest.mark.parametrize("savefun", [serializers.save_npz, serializers.save_hdf5])
+@pytest.mark.parametrize(
+    "savefun", [serializers.save_npz, serializers.save_hdf5, serializers.save_safetensors]
+)
 def test_autoload_takes_the_newest_whole_snapshot(savefun, tmp_path):
     options = {"savefun": savefun, "filename": "run/{.updater.iteration:03}", "autoload": True}
     assert run(tmp_path, 6, **options) == [1, 2, 3, 4, 5, 6]

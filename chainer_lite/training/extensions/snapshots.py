@@ -14,6 +14,7 @@ import numpy as np
 
 from chainer_lite.serializers.hdf5 import load_hdf5
 from chainer_lite.serializers.npz import flatten, load_npz, save_npz
+from chainer_lite.serializers.safetensors import is_safetensors, load_safetensors
 from chainer_lite.serializers.values import DamagedFile
 from chainer_lite.training.extension import PRIORITY_SNAPSHOT, Extension
 from chainer_lite.training.extensions.snapshot_names import SnapshotNames
@@ -94,7 +95,10 @@ class _Snapshot(Extension):  # this name is its key in snapshots
         paths = SnapshotNames(self.filename, trainer).newest_first()
         for path in paths:
             with path.open("rb") as file:
-                load = load_hdf5 if file.read(4) == b"\x89HDF" else load_npz
+                start = file.read(9)
+            load: Callable[..., None] = load_hdf5 if start[:4] == b"\x89HDF" else load_npz
+            if is_safetensors(start):
+                load = load_safetensors
             try:
                 load(path, target)
             except DamagedFile as error:

@@ -1,0 +1,155 @@
+"""The safetensors format, in which most pretrained weights are published."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import os
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.core.extras import import_extra
+from chainer_lite.core.files import PathLike, replacing
+from chainer_lite.serializers.archive import SIGNS_OF_DAMAGE, read_npy, write_npy
+from chainer_lite.serializers.loading import FileDeserializer
+from chainer_lite.serializers.npz import flatten
+from chainer_lite.serializers.values import FORMAT_VERSION, DamagedFile, check_version
+
+_VERSION_KEY = "chainer_lite format"
+_CHECKSUMS_KEY = "chainer_lite crc32"
+_NPY_KEY = "chainer_lite npy"
+# The format's name for each dtype that NumPy has too.
+_DTYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+
+
+def _library(module: str = "safetensors") -> Any:
+    return import_extra(module, "The safetensors format")
+
+
+def _checksum(tensor: Array, is_npy: bool) -> int:
+    """It covers how the bytes are to be read too, since nothing else protects the header."""
+    layout = f"{'npy' if is_npy else tensor.dtype.name} {list(tensor.shape)}"
+    return zlib.crc32(tensor.reshape(-1).view(np.uint8), zlib.crc32(layout.encode()))
+
+
+def _as_npy_bytes(array: Array) -> Array:
+    write_npy(stream := io.BytesIO(), array)
+    return np.frombuffer(stream.getvalue(), np.uint8)
+
+
+def save_safetensors(filename: PathLike, obj: Any) -> None:
+    """Like `save_npz`, for safetensors, which has no compression."""
+    library, tensors, checksums, npy_keys = _library("safetensors.numpy"), {}, {}, []
+    for key, array in flatten(obj).items():
+        if key == "__metadata__":
+            raise ValueError(f"Cannot save {key!r}: the safetensors format reserves that key.")
+        if is_npy := array.dtype.name not in _DTYPES.values():
+            npy_keys.append(key)
+            array = _as_npy_bytes(array)
+        # The library copies raw memory, whatever the strides are.
+        dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+        tensors[key] = np.asarray(array, dtype, order="C")
+        checksums[key] = _checksum(tensors[key], is_npy)
+    metadata = {
+        _VERSION_KEY: str(FORMAT_VERSION),
+        _CHECKSUMS_KEY: json.dumps(checksums),
+        _NPY_KEY: json.dumps(npy_keys),
+    }
+    image = library.save(tensors, metadata)  # its own writing hides a full disk's OSError
+    with replacing(filename) as draft, open(draft, "wb") as stream:
+        stream.write(image)
+
+
+@contextlib.contextmanager
+def _reading(place: str) -> Iterator[None]:
+    signs: tuple[type[Exception], ...] = (*SIGNS_OF_DAMAGE, _library().SafetensorError)
+    try:
+        yield
+    except signs as error:
+        raise DamagedFile(f"Cannot load {place}: {error}") from error
+
+
+class _Tensors(Mapping[str, Array]):
+    """The arrays of an open file. Each is read, and its checksum tested, when asked for."""
+
+    def __init__(self, file: Any, source: str) -> None:
+        self._file, self._source = file, source
+        self._keys = dict.fromkeys(file.keys())
+        metadata, damaged = file.metadata() or {}, f"{source}, which is damaged"
+        with _reading(damaged):
+            version = int(metadata.get(_VERSION_KEY, 0))
+        check_version(version, source)
+        with _reading(damaged):
+            self._checksums = dict(json.loads(metadata.get(_CHECKSUMS_KEY, "{}")))
+            self._npy_keys = set(json.loads(metadata.get(_NPY_KEY, "[]")))
+            if (version or self._checksums) and (odd := self._keys.keys() ^ self._checksums):
+                raise ValueError(f"its tensors and checksums disagree about {min(odd)!r}.")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
+
+    def __getitem__(self, key: str) -> Array:
+        if key not in self._keys:
+            raise KeyError(key)
+        with _reading(f"{key!r} in {self._source}"):
+            dtype, is_npy = self._file.get_slice(key).get_dtype(), key in self._npy_keys
+            if dtype not in _DTYPES:
+                raise ValueError(f"NumPy has no dtype like its {dtype}.")
+            if dtype == "BF16":  # this import teaches NumPy the dtype
+                import_extra("ml_dtypes", "Loading a bfloat16 array")
+            tensor = self._file.get_tensor(key)
+            if self._checksums and self._checksums[key] != _checksum(tensor, is_npy):
+                raise ValueError("its checksum is wrong, so it has changed since it was saved.")
+            return read_npy(io.BytesIO(tensor.tobytes()), tensor.nbytes) if is_npy else tensor
+
+
+def load_safetensors(
+    filename: PathLike,
+    obj: Any,
+    path: str = "",
+    strict: bool = True,
+    ignore_names: Any = None,
+    *,
+    convert: Callable[[dict[str, Array]], Mapping[str, Array]] | None = None,
+) -> None:
+    """Like `load_npz`, for safetensors. After an error `obj` is unchanged.
+
+    `convert` adapts another framework's file. It takes a dict of all the file's NumPy arrays, and
+    returns one with `obj`'s paths and layouts. The other options apply to what it returns.
+    """
+    library, source = _library(), os.fsdecode(filename)
+    open(source, "rb").close()  # a missing file or a folder is no damage, and has its own error
+    with _reading(f"{source}, which is damaged or is no safetensors file"):
+        file = library.safe_open(source, "numpy")
+    with file:
+        entries: Mapping[str, Array] = _Tensors(file, source)
+        if convert is not None:
+            entries, source = convert(dict(entries)), f"{source} (as converted)"
+            if not isinstance(entries, Mapping):
+                raise TypeError(
+                    f"convert must return a dict of arrays, not a {type(entries).__name__}."
+                )
+        FileDeserializer(entries, source, path, strict, ignore_names).load(obj)
+
+
+def is_safetensors(start: bytes) -> bool:
+    """Whether a file's first bytes are a header's length, and then its JSON."""
+    return start[8:9] == b"{"
