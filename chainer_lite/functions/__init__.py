@@ -133,6 +133,7 @@ from chainer_lite.functions.math.bounds import clip, maximum, minimum
 from chainer_lite.functions.math.contraction import batch_matmul, einsum, tensordot
 from chainer_lite.functions.math.cumulative import cumprod, cumsum, prod
 from chainer_lite.functions.math.determinant import batch_det, det
+from chainer_lite.functions.math.eigenvalues import eigh
 from chainer_lite.functions.math.error_functions import (
     erf,
     erfc,
@@ -159,7 +160,11 @@ from chainer_lite.functions.math.fourier import fft, ifft
 from chainer_lite.functions.math.gamma import digamma, lgamma, polygamma, zeta
 from chainer_lite.functions.math.linear_algebra import batch_inv, cholesky, inv
 from chainer_lite.functions.math.logsumexp import logsumexp
+from chainer_lite.functions.math.norms import norm
+from chainer_lite.functions.math.qr import qr
 from chainer_lite.functions.math.rounding import ceil, fix, floor, sign
+from chainer_lite.functions.math.singular_values import svd
+from chainer_lite.functions.math.solving import slogdet, solve
 from chainer_lite.functions.math.sparse_products import sparse_matmul
 from chainer_lite.functions.math.trigonometric import (
     arccos,
@@ -309,6 +314,7 @@ __all__ = [
     "discriminative_margin_based_clustering_loss",
     "dropout",
     "dstack",
+    "eigh",
     "einsum",
     "elu",
     "embed_id",
@@ -386,6 +392,7 @@ __all__ = [
     "ndtr",
     "ndtri",
     "negative_sampling",
+    "norm",
     "normalize",
     "pad",
     "pad_sequence",
@@ -394,6 +401,7 @@ __all__ = [
     "precision",
     "prelu",
     "prod",
+    "qr",
     "r2_score",
     "recall",
     "relu",
@@ -426,10 +434,12 @@ __all__ = [
     "simplified_dropconnect",
     "sin",
     "sinh",
+    "slogdet",
     "slstm",
     "softmax",
     "softmax_cross_entropy",
     "softplus",
+    "solve",
     "sort",
     "space2depth",
     "sparse_matmul",
@@ -446,6 +456,7 @@ __all__ = [
     "std",
     "sum",
     "sum_to",
+    "svd",
     "swapaxes",
     "swish",
     "take_along_axis",

@@ -7,20 +7,21 @@ device, so it raises only in debug mode, and otherwise the result is meaningless
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from chainer_lite.backends import cuda
-from chainer_lite.backends.arrays import Array, array_module
+from chainer_lite.backends.arrays import Array, array_module, force_array
 from chainer_lite.backends.dtypes import widen
 from chainer_lite.configuration import config
 from chainer_lite.kernels.recording import kernel
 
 
 @contextlib.contextmanager
-def _failing_with(message: str, a: Array) -> Iterator[None]:
+def failing_with(message: str, a: Array) -> Iterator[None]:
     asks_gpu = config.debug and not isinstance(a, np.ndarray)
     try:
         with cuda.cupyx.errstate(linalg="raise") if asks_gpu else contextlib.nullcontext():
@@ -31,14 +32,14 @@ def _failing_with(message: str, a: Array) -> Iterator[None]:
 
 @kernel
 def inverse(a: Array) -> Array:
-    with _failing_with("inv: a matrix is singular, so it has no inverse", a):
+    with failing_with("inv: a matrix is singular, so it has no inverse", a):
         return array_module(a).linalg.inv(widen(a)).astype(a.dtype, copy=False)
 
 
 @kernel
 def cholesky(a: Array) -> Array:
     xp = array_module(a)
-    with _failing_with("cholesky: the matrix is not positive definite", a):
+    with failing_with("cholesky: the matrix is not positive definite", a):
         factor = xp.linalg.cholesky(widen(a))
     if xp is not np:  # a factorization that fails stops half way, at a pivot that is not positive
         factor = xp.where((factor.diagonal() > 0).all(), factor, factor.dtype.type(np.nan))
@@ -56,15 +57,33 @@ def triangle(a: Array, lower: bool, diagonal_weight: float, offset: int) -> Arra
 
 
 @kernel
+def slogdet(a: Array) -> tuple[Array, Array]:
+    sign, logarithm = array_module(a).linalg.slogdet(a)
+    return force_array(sign), force_array(logarithm)
+
+
+@kernel
+def solve(a: Array, b: Array, transposed: bool) -> Array:
+    """Solve `a @ x = b`, or `a.T @ x = b`. The stacks broadcast."""
+    with failing_with("solve: a matrix is singular", a):
+        solver = array_module(a).linalg.solve
+        return _solve_stacks(solver, a.swapaxes(-1, -2) if transposed else a, b)
+
+
+@kernel
 def solve_triangular(a: Array, b: Array, lower: bool, transposed: bool) -> Array:
-    """Solve `a @ x = b`, or `a.T @ x = b`, reading one triangle of `a`. The stacks broadcast."""
-    xp = array_module(a)
-    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    b = xp.broadcast_to(b, stack + b.shape[-2:])
-    if b.size == 0:
-        return b.copy()
+    """Like `solve`, reading one triangle of `a`."""
     if transposed:
         a, lower = a.swapaxes(-1, -2), not lower
+    with failing_with("solve_triangular: a matrix has a zero on its diagonal", a):
+        return _solve_stacks(functools.partial(_substitute, lower=lower), a, b)
+
+
+def _solve_stacks(solver: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    b = array_module(a).broadcast_to(b, stack + b.shape[-2:])
+    if b.size == 0:
+        return b.copy()
 
     # Right-hand sides that share a matrix become columns of one system.
     own = [axis for axis, length in enumerate(a.shape[:-2], b.ndim - a.ndim) if length > 1]
@@ -73,8 +92,7 @@ def solve_triangular(a: Array, b: Array, lower: bool, transposed: bool) -> Array
     b = b.transpose(order)
     count, size = math.prod(a.shape[:-2]), a.shape[-1]
     systems = (count, size) if count > 1 else (size,)
-    with _failing_with("solve_triangular: a matrix has a zero on its diagonal", a):
-        x = _substitute(widen(a).reshape(*systems, size), widen(b).reshape(*systems, -1), lower)
+    x = solver(widen(a).reshape(*systems, size), widen(b).reshape(*systems, -1))
     return x.astype(b.dtype, copy=False).reshape(b.shape).transpose(np.argsort(order).tolist())
 
 

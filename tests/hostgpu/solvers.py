@@ -46,6 +46,14 @@ def _getrs(kind, handle, trans, n, columns, a, lda, pivots, b, ldb, status):
     b[...], memory(status, np.int32, 1)[0] = _lapack("getrs", a, pivots, b, trans=trans)
 
 
+def _getrs_batched(kind, handle, trans, n, columns, a, lda, pivots, b, ldb, status, count):
+    pivots = memory(pivots, np.int32, count * n).reshape(count, n) - 1
+    factors, sides = matrices(a, kind, lda, n, n, count), matrices(b, kind, ldb, n, columns, count)
+    for i in range(count):
+        sides[i][...], _ = _lapack("getrs", factors[i], pivots[i], sides[i], trans=trans)
+    memory(status, np.int32, 1)[0] = 0
+
+
 def _getri_batched(kind, handle, n, a, lda, pivots, c, ldc, statuses, count):
     pivots = memory(pivots, np.int32, count * n).reshape(count, n) - 1
     factors, inverses = matrices(a, kind, lda, n, n, count), matrices(c, kind, ldc, n, n, count)
@@ -89,7 +97,11 @@ def _in_both_precisions(**routines):
 
 
 CUBLAS = _CONSTANTS | _in_both_precisions(
-    getrfBatched=_getrf_batched, getriBatched=_getri_batched, trsm=_trsm, trsmBatched=_trsm_batched
+    getrfBatched=_getrf_batched,
+    getrsBatched=_getrs_batched,
+    getriBatched=_getri_batched,
+    trsm=_trsm,
+    trsmBatched=_trsm_batched,
 )
 CUSOLVER = _in_both_precisions(
     getrf=_getrf,
@@ -109,6 +121,7 @@ def replace_whole_routines(cupy):
         is_tuple = isinstance(results, tuple)
         return tuple(map(cupy.asarray, results)) if is_tuple else cupy.asarray(results)
 
-    for module, name in (("linalg", "svd"), ("linalg", "eigh"), ("fft", "fft"), ("fft", "ifft")):
-        routine = getattr(getattr(np, module), name)
-        setattr(getattr(cupy, module), name, functools.partial(by_numpy, routine))
+    for module, names in {"linalg": ("eigh", "qr", "svd"), "fft": ("fft", "ifft")}.items():
+        for name in names:
+            routine = getattr(getattr(np, module), name)
+            setattr(getattr(cupy, module), name, functools.partial(by_numpy, routine))
