@@ -53,6 +53,7 @@ from chainer_lite.core import (
     report,
     report_scope,
 )
+from chainer_lite.core.numpy_dispatch import adapter_packages as _adapter_packages
 from chainer_lite.core.serializer import AbstractSerializer, Deserializer, Serializer
 from chainer_lite.initializers import Initializer
 from chainer_lite.optimizers import GradientMethod, Optimizer, UpdateRule
@@ -189,4 +190,5 @@ if not _typing.TYPE_CHECKING:
         return sorted({*globals(), *_ON_FIRST_USE})
 
 
+_adapter_packages.append(f"{__name__}.functions.numpy_adapters")
 _register_module_paths()

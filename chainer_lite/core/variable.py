@@ -20,8 +20,8 @@ from chainer_lite.backends.devices import (
     get_device_from_array,
 )
 from chainer_lite.backends.dtypes import DType
-from chainer_lite.configuration import config
 from chainer_lite.core import printing
+from chainer_lite.core.array_methods import ArrayMethods
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.gradient_forms import Gradient, UnsetGradient, densified
 from chainer_lite.core.variable_node import VariableNode
@@ -33,14 +33,15 @@ if TYPE_CHECKING:
 Operand: TypeAlias = Any  # a Variable or an array
 
 
-class Variable:
+class Variable(ArrayMethods):
     """A NumPy or CuPy array, its gradient, and the graph of ops that led to it.
 
     Ops on Variables build the graph as they run, and `backward` walks it. The array is not copied.
+    NumPy's functions build the graph too, and so do ndarray's common methods.
     """
 
     __slots__ = ("__dict__", "__weakref__", "_array", "_grad", "_node")
-    __array_priority__ = 200  # makes `array + variable` call `__radd__`
+    __array_priority__ = 200  # for array types that do not look at `__array_ufunc__`
 
     _array: Array
     _grad: Gradient
@@ -126,15 +127,6 @@ class Variable:
 
     def __bool__(self) -> bool:
         return bool(self._values)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        if self.requires_grad and config.enable_backprop:
-            raise TypeError(
-                "Converting this Variable to an array would cut it off from its gradient. "
-                "If that is what you want, use its `.array`. To keep the gradient, use a function "
-                "such as F.sum or F.stack, or Python's `sum` on a list."
-            )
-        return np.array(self._values, dtype, copy=copy)
 
     def copydata(self, var: Variable) -> None:
         """Copy the values of `var` into this Variable's array, across devices if need be."""

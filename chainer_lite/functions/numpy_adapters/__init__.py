@@ -1,0 +1,13 @@
+"""NumPy's functions for Variables. Importing this fills the registry in `core.numpy_dispatch`."""
+
+from chainer_lite.functions.numpy_adapters import (
+    calculus,
+    joining,
+    linalg,
+    no_gradient,
+    products,
+    reductions,
+    selecting,
+    shapes,
+    ufuncs,
+)

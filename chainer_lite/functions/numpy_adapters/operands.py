@@ -1,0 +1,82 @@
+"""Turning whatever NumPy takes as an array into Variables."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, is_array
+from chainer_lite.backends.dtypes import common_dtype, is_float
+from chainer_lite.core.checks import as_axis, not_float
+from chainer_lite.core.numpy_dispatch import on_arrays, variables_in
+from chainer_lite.core.ops.arithmetic import like
+from chainer_lite.core.ops.shaping import cast, reshape
+from chainer_lite.core.variable import Variable, as_variable
+from chainer_lite.functions.array.joining import stack
+from chainer_lite.kernels import basic
+
+
+def together(*values: Any) -> list[Variable]:
+    """Variables, arrays, numbers and nested lists of them, as Variables of one float dtype.
+
+    It is the widest among the Variables. Plain values have no say in it.
+    """
+    variables = list(variables_in(values))
+    floats = [x for x in variables if is_float(x.dtype)]
+    for x in variables:
+        if x.dtype.kind == "c":
+            raise not_float("NumPy dispatch", "an operand", x.dtype)
+    if not floats:
+        raise TypeError("A float Variable was given as an argument that can have no gradient.")
+    model = cast(floats[0], functools.reduce(common_dtype, [x.dtype for x in floats]))
+    return [model if value is floats[0] else _converted(value, model) for value in values]
+
+
+def _converted(value: Any, model: Variable) -> Variable:
+    if isinstance(value, Variable):
+        return cast(value, model.dtype)
+    if isinstance(value, numbers.Real | np.bool_):
+        return as_variable(basic.full((), float(value), model.dtype, model.device))
+    if has_variable(value):
+        return stack([_converted(item, model) for item in value])
+    if not is_array(value) and (array := np.asarray(value)).dtype.kind in "biuf":
+        value = model.device.send(array)
+    return like(model, value)
+
+
+def has_variable(*values: Any) -> bool:
+    return next(variables_in(values), None) is not None
+
+
+def as_mask(condition: Any, model: Variable) -> Array:
+    """Where the condition is not zero. Numbers and lists go to the device of `model`."""
+    if not (isinstance(condition, Variable) or is_array(condition)):
+        condition = model.device.send(np.asarray(condition))
+    condition = as_variable(condition)
+    return condition.array if condition.dtype == bool else on_arrays(np.not_equal, condition, 0)
+
+
+def with_dtype(x: Variable, dtype: Any) -> Variable:
+    return x if dtype is None else cast(x, dtype)
+
+
+def with_ndim(x: Variable, ndim: int) -> Variable:
+    """Add leading axes until there are at least `ndim`."""
+    return x if x.ndim >= ndim else reshape(x, (1,) * (ndim - x.ndim) + x.shape)
+
+
+def flat(x: Variable) -> Variable:
+    return x if x.ndim == 1 else reshape(x, x.size)
+
+
+def along(op: str, x: Variable, axis: int | None) -> tuple[Variable, int]:
+    """`x` and an axis counted from the front. None means the one axis of the flattened `x`."""
+    return (flat(x), 0) if axis is None else (x, as_axis(op, axis, x.ndim))
+
+
+def at(x: Variable, axis: int, index: Any) -> Variable:
+    """`x` indexed along one axis, counted from the front."""
+    return x[(slice(None),) * axis + (index,)]

@@ -1,0 +1,138 @@
+"""Each call of the table, against NumPy itself and against finite differences."""
+
+import numpy as np
+import pytest
+from scipy import special
+
+import chainer_lite
+from chainer_lite import Variable
+from chainer_lite.core import numpy_dispatch
+from chainer_lite.kernels.recording import recording
+from tests.helpers import host
+from tests.numpy_dispatch.calls import CONSTANTS, DIFFERENTIABLE, INPUTS, WITHOUT_GRADIENT
+
+
+def inputs_of(call, dtype=np.float64):
+    names = compile(call, "call", "eval").co_names
+    return {name: INPUTS[name].astype(dtype) for name in names if name in INPUTS}
+
+
+def variables_of(call, xp, dtype=np.float64):
+    return {name: Variable(xp.asarray(x)) for name, x in inputs_of(call, dtype).items()}
+
+
+def evaluate(call, inputs, xp=np):
+    constants = {name: xp.asarray(x) for name, x in CONSTANTS.items()}
+    return eval(call, {"np": np, "special": special, **constants, **inputs})
+
+
+def parts(result):
+    return list(result) if isinstance(result, list | tuple) else [result]
+
+
+def score(call, inputs, xp=np):
+    """A number that depends on every element of the result, and not linearly."""
+    total = 0
+    for y in parts(evaluate(call, inputs, xp)):
+        weights = xp.asarray(np.random.default_rng(y.size).uniform(0.5, 1.5, y.shape))
+        total = total + (y * (y + 3) * weights).sum()
+    return total
+
+
+def nudged(inputs, directions, step):
+    return {name: np.asarray(x + step * directions[name]) for name, x in inputs.items()}
+
+
+@pytest.mark.parametrize("call", DIFFERENTIABLE)
+def test_value_shape_and_dtype(call, xp):
+    actual, expected = evaluate(call, variables_of(call, xp), xp), evaluate(call, inputs_of(call))
+    if isinstance(expected, list | tuple):
+        assert type(actual).__name__ == type(expected).__name__
+    for y, reference in zip(parts(actual), parts(expected), strict=True):
+        assert isinstance(y, Variable)
+        assert y.xp is xp
+        np.testing.assert_allclose(host(y), reference, 1e-11, 1e-13, equal_nan=False, strict=True)
+
+
+@pytest.mark.parametrize("call", DIFFERENTIABLE)
+def test_float32_stays_float32(call):
+    actual = evaluate(call, variables_of(call, np, np.float32))
+    expected = evaluate(call, inputs_of(call))
+    for y, reference in zip(parts(actual), parts(expected), strict=True):
+        assert y.dtype == (np.float64 if "float64" in call or "float_power" in call else np.float32)
+        np.testing.assert_allclose(y.array, reference, 1e-4, 1e-5, equal_nan=False)
+
+
+def gradients(call, variables, xp, **options):
+    results = chainer_lite.grad([score(call, variables, xp)], list(variables.values()), **options)
+    pairs = zip(variables.items(), results, strict=True)
+    return {name: x * 0 if g is None else g for (name, x), g in pairs}
+
+
+def directions_for(inputs):
+    return {name: np.random.uniform(0.5, 1.5, x.shape) for name, x in inputs.items()}
+
+
+@pytest.mark.parametrize("call", DIFFERENTIABLE)
+def test_gradient_matches_differences_of_numpy(call, xp):
+    inputs = inputs_of(call)
+    actual = gradients(call, variables_of(call, xp), xp)
+    for name, x in inputs.items():
+        for index in np.ndindex(x.shape):
+            unit = {other: np.zeros(y.shape) for other, y in inputs.items()}
+            unit[name][index] = 1
+            high, low = (score(call, nudged(inputs, unit, step)) for step in (1e-6, -1e-6))
+            rounding = 1e-8 * (1 + abs(high))
+            expected = pytest.approx((high - low) / 2e-6, rel=1e-6, abs=rounding)
+            assert host(actual[name])[index] == expected
+
+
+@pytest.mark.parametrize("call", DIFFERENTIABLE)
+def test_second_derivative_matches_differences_of_the_first(call):
+    inputs, variables = inputs_of(call), variables_of(call, np)
+    directions = directions_for(inputs)
+    first = gradients(call, variables, np, enable_double_backprop=True)
+    slope = sum((first[name] * directions[name]).sum() for name in inputs)
+    second = chainer_lite.grad([slope], list(variables.values()))
+    high, low = (
+        gradients(call, {k: Variable(x) for k, x in nudged(inputs, directions, step).items()}, np)
+        for step in (1e-6, -1e-6)
+    )
+    for name, actual in zip(inputs, second, strict=True):
+        expected = (high[name].array - low[name].array) / 2e-6
+        rounding = 1e-8 * (1 + max(abs(g.array).max() for g in high.values()))
+        np.testing.assert_allclose(0 if actual is None else actual.array, expected, 1e-5, rounding)
+
+
+@pytest.mark.parametrize("call", DIFFERENTIABLE)
+def test_a_recording_follows_new_inputs(call):
+    inputs = inputs_of(call)
+    others = {name: np.asarray(x if name == "knots" else x * 0.6) for name, x in inputs.items()}
+    with recording(list(inputs.values())) as tape:
+        ys = parts(evaluate(call, {name: Variable(x) for name, x in inputs.items()}))
+    replayed = tape.replay(list(others.values()), [y.array for y in ys])
+    for y, reference in zip(replayed, parts(evaluate(call, others)), strict=True):
+        np.testing.assert_allclose(y, reference, 1e-11, 1e-13, equal_nan=False)
+
+
+@pytest.mark.parametrize("call", WITHOUT_GRADIENT)
+def test_results_without_a_gradient_are_plain(call, xp):
+    arrays = {name: xp.asarray(x) for name, x in inputs_of(call).items()}
+    actual = evaluate(call, {name: Variable(x) for name, x in arrays.items()}, xp)
+    expected = evaluate(call, inputs_of(call))
+    for y, reference in zip(parts(actual), parts(expected), strict=True):
+        assert not isinstance(y, Variable)
+        np.testing.assert_array_equal(host(y), reference, strict=True)
+
+
+def test_the_table_reaches_every_registered_function(monkeypatch):
+    reached, look_up = set(), numpy_dispatch._look_up
+
+    def note(function):
+        reached.update([function, numpy_dispatch._name_of(function)])
+        return look_up(function)
+
+    monkeypatch.setattr(numpy_dispatch, "_look_up", note)
+    for call in DIFFERENTIABLE + WITHOUT_GRADIENT:
+        evaluate(call, variables_of(call, np))
+    assert {*numpy_dispatch._adapters, *numpy_dispatch._without_gradient} - reached == set()
