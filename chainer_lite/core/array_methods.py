@@ -46,7 +46,7 @@ class ArrayMethods:
 
     __slots__ = ()
 
-    if TYPE_CHECKING:
+    if TYPE_CHECKING:  # what Variable provides
 
         @property
         def _values(self) -> Array: ...
@@ -54,11 +54,15 @@ class ArrayMethods:
         @property
         def requires_grad(self) -> bool: ...
 
+        def _call_numpy(
+            self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+        ) -> Any: ...
+
     # NumPy's protocols
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__":
-            return _dispatch(getattr(ufunc, method), inputs, kwargs)
+            return self._call_numpy(getattr(ufunc, method), inputs, kwargs)
         left = inputs[0]
         if (
             ufunc in _REFLECTED
@@ -66,7 +70,7 @@ class ArrayMethods:
             and (not kwargs or _is_augmented_assignment(ufunc, left, kwargs))
         ):
             return getattr(self, _REFLECTED[ufunc])(left)
-        return _dispatch(ufunc, inputs, kwargs)
+        return self._call_numpy(ufunc, inputs, kwargs)
 
     def __array_function__(
         self,
@@ -75,7 +79,7 @@ class ArrayMethods:
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
     ) -> Any:
-        return _dispatch(func, args, kwargs)
+        return self._call_numpy(func, args, kwargs)
 
     # Conversions
 
@@ -118,14 +122,14 @@ class ArrayMethods:
     # Methods that record the graph
 
     def _through(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Variable:
-        result: Variable = _dispatch(function, (self, *args), kwargs)
+        result: Variable = self._call_numpy(function, (self, *args), kwargs)
         return result
 
     def __mod__(self, other: Any) -> Variable:
         return self._through(np.remainder, other)
 
     def __rmod__(self, other: Any) -> Variable:
-        result: Variable = _dispatch(np.remainder, (other, self), {})
+        result: Variable = self._call_numpy(np.remainder, (other, self), {})
         return result
 
     def sum(self, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Variable:
@@ -202,25 +206,19 @@ class ArrayMethods:
     # Methods that give plain arrays
 
     def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
-        return _dispatch(np.argmax, (self, axis), {"keepdims": keepdims})
+        return self._call_numpy(np.argmax, (self, axis), {"keepdims": keepdims})
 
     def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
-        return _dispatch(np.argmin, (self, axis), {"keepdims": keepdims})
+        return self._call_numpy(np.argmin, (self, axis), {"keepdims": keepdims})
 
     def argsort(self, axis: int | None = -1, kind: str | None = None) -> Array:
-        return _dispatch(np.argsort, (self, axis, kind), {})
+        return self._call_numpy(np.argsort, (self, axis, kind), {})
 
     def nonzero(self) -> Array:
-        return _dispatch(np.nonzero, (self,), {})
+        return self._call_numpy(np.nonzero, (self,), {})
 
     def any(self, axis: Any = None, *, keepdims: bool = False) -> Array:
-        return _dispatch(np.any, (self, axis), {"keepdims": keepdims})
+        return self._call_numpy(np.any, (self, axis), {"keepdims": keepdims})
 
     def all(self, axis: Any = None, *, keepdims: bool = False) -> Array:
-        return _dispatch(np.all, (self, axis), {"keepdims": keepdims})
-
-
-def _dispatch(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    import chainer_lite.core.numpy_dispatch as numpy_dispatch  # it needs Variable, which needs this
-
-    return numpy_dispatch.call(function, args, kwargs)
+        return self._call_numpy(np.all, (self, axis), {"keepdims": keepdims})

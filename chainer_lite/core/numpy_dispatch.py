@@ -10,7 +10,7 @@ import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -69,6 +69,17 @@ def variables_in(values: Sequence[Any]) -> Iterator[Variable]:
             yield value
         elif isinstance(value, list | tuple):
             yield from variables_in(value)
+
+
+def has_fractions(values: Iterable[Any]) -> bool:
+    """Whether any Variable among the values holds more than integers or booleans."""
+    for value in values:
+        if isinstance(value, Variable):
+            if value.dtype.kind not in "biu":
+                return True
+        elif isinstance(value, list | tuple) and has_fractions(value):
+            return True
+    return False
 
 
 def _arrays(value: Any) -> Any:
@@ -130,7 +141,7 @@ def _supported_arguments(
     function: Function, entry: _Entry, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Sequence[Any], Mapping[str, Any]]:
     count = entry.positional_count
-    if len(args) <= count and kwargs.keys() <= entry.keywords:
+    if len(args) <= count and entry.keywords.issuperset(kwargs):
         return args, kwargs
     names = list(_parameters_of(function))[count:] or ["out"]
     kwargs = {**dict(zip(names, args[count:], strict=False)), **kwargs}
@@ -142,7 +153,9 @@ def _supported_arguments(
 
 def _look_up(function: Function) -> _Entry | None:
     """The function's adapter, or None if it has no gradient."""
-    if function not in _adapters and function not in _without_gradient:
+    if entry := _adapters.get(function):
+        return entry
+    if function not in _without_gradient:
         for package in adapter_packages:
             importlib.import_module(package)
     if function in _without_gradient:
@@ -164,7 +177,6 @@ def call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
                 raise _unsupported(function, name)
         return on_arrays(function, *args, **kwargs)
     args, kwargs = _supported_arguments(function, entry, args, kwargs)
-    for x in variables_in([args, *kwargs.values()]):
-        if x.dtype.kind not in "biu":
-            return entry.adapter(*args, **kwargs)
+    if has_fractions(args) or has_fractions(kwargs.values()):
+        return entry.adapter(*args, **kwargs)
     return as_constant(on_arrays(function, *args, **kwargs))  # integers have no gradient

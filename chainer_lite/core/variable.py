@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import ref
 
@@ -422,6 +422,11 @@ class Variable(ArrayMethods):
         """Like `functions.mean`."""
         return averaging.average(self, axis, weights, keepdims)
 
+    def _call_numpy(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        return numpy_dispatch.call(function, args, kwargs)
+
     # Printing and copying
 
     def summary(self) -> str:
@@ -517,5 +522,5 @@ def as_array(obj: Any) -> Array:
 
 
 # These need Variable, and its methods need them. This is the package's only import cycle.
-from chainer_lite.core import backprop  # noqa: E402
+from chainer_lite.core import backprop, numpy_dispatch  # noqa: E402
 from chainer_lite.core.ops import arithmetic, averaging, indexing, products, shaping  # noqa: E402

@@ -16,6 +16,8 @@ from chainer_lite.core.variable import Variable, as_variable
 from chainer_lite.kernels import basic
 from chainer_lite.kernels.formulas import Term, m
 
+_NUMBER_TYPES = (np.floating, np.integer, np.bool_, numbers.Real)  # the last is slow to test
+
 
 class _Exact(Elementwise):
     """Arithmetic that keeps integers whole."""
@@ -142,7 +144,7 @@ def reflected(
 def _is_number(x: Variable, other: object) -> bool:
     if (type(other) is float or type(other) is int) and x._node.dtype is FLOAT32:
         return True
-    if not isinstance(other, numbers.Real | np.bool_):
+    if type(other) is np.ndarray or not isinstance(other, _NUMBER_TYPES):
         return False
     if not (is_float(x.dtype) or isinstance(other, numbers.Integral | np.bool_)):
         _refuse_fractions(x, repr(other))

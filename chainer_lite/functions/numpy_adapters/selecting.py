@@ -9,7 +9,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import is_array, to_host
 from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.numpy_dispatch import implements, on_arrays, variables_in
+from chainer_lite.core.numpy_dispatch import has_fractions, implements, on_arrays
 from chainer_lite.core.ops.indexing import Scatter
 from chainer_lite.core.ops.shaping import reshape
 from chainer_lite.core.variable import Variable, as_array
@@ -26,14 +26,10 @@ from chainer_lite.functions.numpy_adapters.operands import (
 
 @implements(np.where)
 def _where(condition: Any, *choices: Any) -> Any:
-    if len(choices) != 2 or not any(map(_is_differentiable, choices)):
+    if len(choices) != 2 or not has_fractions(choices):
         return on_arrays(np.where, condition, *choices)
     x, y = together(*choices)
     return where(as_mask(condition, x), x, y)
-
-
-def _is_differentiable(value: Any) -> bool:
-    return any(x.dtype.kind not in "biu" for x in variables_in([value]))
 
 
 @implements(np.select)
