@@ -20,6 +20,7 @@ from chainer_lite.backends.devices import (
     get_device_from_array,
 )
 from chainer_lite.backends.dtypes import DType
+from chainer_lite.configuration import config
 from chainer_lite.core import printing
 from chainer_lite.core.array_methods import ArrayMethods
 from chainer_lite.core.errors import InvalidType

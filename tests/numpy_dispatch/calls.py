@@ -162,6 +162,13 @@ ALGEBRA = _lines("""
     np.linalg.inv(M); np.linalg.inv(Ms); np.linalg.det(M); np.linalg.det(Ms[None])
     np.linalg.cholesky(M @ M.T); np.linalg.cholesky(Ms @ Ms.mT, upper=True)
     np.linalg.matrix_power(M, 5); np.linalg.matrix_power(Ms, -2); np.linalg.matrix_power(Ms, 0)
+    np.linalg.solve(M, u); np.linalg.solve(Ms, c); np.linalg.solve(M, [1, 2, 3])
+    np.linalg.solve([[2, 1], [0, 3]], a); np.linalg.slogdet(Ms); np.linalg.norm(a)
+    np.linalg.norm(a, 1, 1, True); np.linalg.norm(c, "nuc"); np.linalg.norm(u, ord=np.inf)
+    np.linalg.eigh(M + M.T).eigenvectors ** 2; np.linalg.eigh(M + M.T, "U")[0]
+    np.linalg.eigvalsh(Ms + Ms.mT); np.linalg.svd(c, full_matrices=False).Vh ** 2
+    np.linalg.svd(c, compute_uv=False); np.linalg.svdvals(t); np.linalg.qr(c.T).Q ** 2
+    np.linalg.qr(c, "r") ** 2
 """)
 
 DIFFERENTIABLE = ELEMENTWISE + REDUCTIONS + SHAPES + CALCULUS + ALGEBRA

@@ -116,7 +116,9 @@ def test_a_recording_follows_new_inputs(call):
 
 
 @pytest.mark.parametrize("call", WITHOUT_GRADIENT)
-def test_results_without_a_gradient_are_plain(call, xp):
+def test_results_without_a_gradient_are_plain(call, xp, host_gpu):
+    if host_gpu and "matrix_rank" in call:
+        pytest.skip("CuPy calls cuSOLVER's SVD here, which is not emulated")
     arrays = {name: xp.asarray(x) for name, x in inputs_of(call).items()}
     actual = evaluate(call, {name: Variable(x) for name, x in arrays.items()}, xp)
     expected = evaluate(call, inputs_of(call))

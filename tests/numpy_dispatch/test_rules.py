@@ -151,6 +151,12 @@ def test_a_numpy_scalar_on_the_left_is_a_constant(number, xp):
     assert_close(y, [2, 2])
 
 
+def test_an_array_on_the_left_records_the_graph(xp):
+    array = xp.asarray(f32(2, 3))
+    assert_close(gradient_of(lambda x: array * x + array / x + array @ x, array), [5.5, 9 - 1 / 3])
+    assert host(array < Variable(array[::-1])).tolist() == [True, False]
+
+
 def test_the_adapters_load_at_their_first_use_and_operators_need_none():
     result = run_python("""
 import sys, numpy, chainer_lite

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from chainer_lite.core.checks import as_integer
@@ -10,7 +12,32 @@ from chainer_lite.core.ops.shaping import broadcast_to
 from chainer_lite.core.variable import Variable
 from chainer_lite.functions.array.joining import separate, stack
 from chainer_lite.functions.math.determinant import Det
+from chainer_lite.functions.math.eigenvalues import eigh
 from chainer_lite.functions.math.linear_algebra import Inv, apply_widely, cholesky
+from chainer_lite.functions.math.norms import norm
+from chainer_lite.functions.math.qr import qr
+from chainer_lite.functions.math.singular_values import svd
+from chainer_lite.functions.math.solving import slogdet, solve
+from chainer_lite.functions.numpy_adapters.operands import together
+
+# These have NumPy's parameters already.
+for _function in (eigh, norm, qr, slogdet, svd):
+    implements(getattr(np.linalg, _function.__name__))(_function)
+
+
+@implements(np.linalg.solve)
+def _solve(a: Any, b: Any) -> Variable:
+    return solve(*together(a, b))
+
+
+@implements(np.linalg.eigvalsh)
+def _eigvalsh(a: Variable, UPLO: str = "L") -> Variable:
+    return eigh(a, UPLO).eigenvalues
+
+
+@implements(np.linalg.svdvals)
+def _svdvals(x: Variable) -> Any:
+    return svd(x, compute_uv=False)
 
 
 def _square(op: str, a: Variable) -> Variable:
