@@ -2,7 +2,7 @@
 PYTHON ?= python3
 PYTEST = -m pytest -q -n auto $(ARGS)
 
-.PHONY: demo test test-host-gpu test-chainer test-ecosystem lint clean
+.PHONY: demo test test-host-gpu test-chainer test-ecosystem test-pretrained lint clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
@@ -19,6 +19,9 @@ test-chainer: .venv-test/ready .venv-chainer/ready
 
 test-ecosystem: .venv-ecosystem/ready .venv-chainer/ready
 	.venv-ecosystem/bin/python $(PYTEST) --ecosystem --chainer=.venv-chainer/bin/python
+
+test-pretrained: .venv-test-pretrained/ready
+	.venv-test-pretrained/bin/python -m pytest -q $(ARGS) --pretrained tests/pretrained
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .

@@ -23,12 +23,19 @@ def pytest_addoption(parser):
         const=True,
         help="run packages that were written for Chainer; give --chainer too",
     )
+    parser.addoption(
+        "--pretrained",
+        action="store_const",
+        const=True,
+        help="download two published models, and compare their outputs with PyTorch's",
+    )
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs CuPy and a GPU, real or emulated")
     config.addinivalue_line("markers", "chainer: needs an interpreter with real Chainer")
     config.addinivalue_line("markers", "ecosystem: needs packages that were written for Chainer")
+    config.addinivalue_line("markers", "pretrained: needs the Hugging Face hub and PyTorch")
     if config.getoption("gpu") == "host":
         from tests import hostgpu
 
@@ -41,10 +48,8 @@ def pytest_collection_modifyitems(config, items):
     def needs_what_is_given(item, name):
         return (item.get_closest_marker(name) is None) == (config.getoption(name) is None)
 
-    is_selected = {
-        item: all(needs_what_is_given(item, name) for name in ("gpu", "chainer", "ecosystem"))
-        for item in items
-    }
+    options = ("gpu", "chainer", "ecosystem", "pretrained")
+    is_selected = {item: all(needs_what_is_given(item, name) for name in options) for item in items}
     config.hook.pytest_deselected(items=[item for item in items if not is_selected[item]])
     items[:] = filter(is_selected.get, items)
 
