@@ -20,36 +20,51 @@ from chainer_lite.core.ops.shaping import cast
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.activation.softmax import log_softmax
 from chainer_lite.functions.math.extremes import Weighted
-from chainer_lite.functions.operands import check_needs_no_gradient
+from chainer_lite.functions.operands import as_number, check_needs_no_gradient
 from chainer_lite.kernels import basic, softmax
+from chainer_lite.kernels import label_smoothing as smoothing
 from chainer_lite.kernels.formulas import Term, m
 
 
 class SoftmaxCrossEntropy(FusedOp):
-    """`weights` says what each position counts for."""
+    """`weights` says what each position's label counts for, and `shares` what the position does.
+
+    With a `spread`, x has its working dtype, and that much of each target lies on every class.
+    """
 
     _retained_inputs = (0, 1)
 
-    def __init__(self, weights: Array, summed: bool, cache_score: bool) -> None:
+    def __init__(
+        self, weights: Array, shares: Array, spread: Array | None, summed: bool, cache_score: bool
+    ) -> None:
         self.weights = weights
+        self.shares = shares
+        self.spread = spread
         self.summed = summed
         self.cache_score = cache_score
 
     def compute(self, x: Array, t: Array) -> Array:
         loss, probabilities = softmax.cross_entropy(x, t, self.weights, self.summed)
         self.probabilities = probabilities if self.cache_score else None
-        return loss
+        if self.spread is None:
+            return loss
+        return smoothing.add_loss(loss, x, probabilities, self.shares, self.spread, self.summed)
 
     def gradients(self, wanted: Wanted, gy: Array, x: Array, t: Array) -> Gradients:
         probabilities = self.probabilities
         if probabilities is None:
             probabilities = softmax.cross_entropy(x, t, self.weights, self.summed)[1]
-        return softmax.cross_entropy_gradient(probabilities, t, self.weights, gy), None
+        gx = softmax.cross_entropy_gradient(probabilities, t, self.weights, gy)
+        if self.spread is not None:
+            gx = smoothing.add_gradient(gx, probabilities, self.shares, self.spread, gy)
+        return gx, None
 
     def composed(self, x: Variable, t: Variable) -> Variable:
         wide = cast(x, self.weights.dtype)
         targets = softmax.weighted_one_hot(wide.array, t.array, self.weights)
-        counted = _Unless().of(wide, basic.reshape(self.weights, (len(x), 1, *x.shape[2:])))
+        if self.spread is not None:
+            targets = smoothing.add_targets(targets, self.shares, self.spread)
+        counted = _Unless().of(wide, basic.reshape(self.shares, (len(x), 1, *x.shape[2:])))
         losses = -Weighted().of(log_softmax(counted), targets)
         return cast(sum(losses, None if self.summed else 1), x.dtype)
 
@@ -70,10 +85,14 @@ class _TimesLog(Elementwise):
         return t * m.log(m.where(m.equal(t, 0), 1, t))
 
 
-def _with_soft_targets(x: Variable, t: Variable, reduce: str, soft_target_loss: str) -> Variable:
+def _with_soft_targets(
+    x: Variable, t: Variable, reduce: str, soft_target_loss: str, label_smoothing: float
+) -> Variable:
     dtype = common_dtype(x.dtype, t.dtype)
     wide = working_dtype(dtype)
     targets = cast(t, wide)
+    if label_smoothing:
+        targets = targets * (1 - label_smoothing) + label_smoothing / max(x.shape[1], 1)
     terms = -Weighted().of(log_softmax(cast(x, wide)), targets)
     if soft_target_loss == "kl-divergence":
         terms += _TimesLog().of(targets)
@@ -102,6 +121,8 @@ def softmax_cross_entropy(
     reduce: str = "mean",
     enable_double_backprop: bool = False,
     soft_target_loss: str = "cross-entropy",
+    *,
+    label_smoothing: float = 0.0,
 ) -> Variable:
     """`-log softmax(x)[t]` for logits x, (batch, classes, ...), and labels t, (batch, ...).
 
@@ -111,6 +132,9 @@ def softmax_cross_entropy(
     ignored, or by the batch size if `normalize` is false. `cache_score` keeps the softmax for the
     backward pass. `enable_double_backprop` is inert, as higher derivatives always work.
 
+    `label_smoothing` moves that fraction of each target evenly onto all classes. `class_weight`
+    then applies to each class's own part of the loss.
+
     A float t with the shape of x holds target probabilities, and `soft_target_loss` may then be
     'kl-divergence'. For such targets `normalize`, `class_weight` and `ignore_label` are inert.
     """
@@ -118,13 +142,16 @@ def softmax_cross_entropy(
     x, t = float_input(op, "x", x), any_input(op, "t", t)
     check_choice(op, "reduce", reduce, "mean", "no")
     check_choice(op, "soft_target_loss", soft_target_loss, "cross-entropy", "kl-divergence")
+    label_smoothing = as_number(op, "label_smoothing", label_smoothing)
+    if not 0 <= label_smoothing <= 1:
+        raise InvalidType(f"{op}: label_smoothing must be from 0 to 1, but is {label_smoothing}.")
     if is_float(t.dtype):
         if t.shape != x.shape or x.ndim < 2:
             raise InvalidType(
                 f"{op}: t is {t.dtype}, but must be an integer unless it holds probabilities in "
                 f"the shape of x, (batch, classes, ...) (x: {x.shape}, t: {t.shape})."
             )
-        return _with_soft_targets(x, t, reduce, soft_target_loss)
+        return _with_soft_targets(x, t, reduce, soft_target_loss, label_smoothing)
 
     check_labels(op, "x", x, t)
     ignore_label = as_ignore_label(op, ignore_label)
@@ -133,4 +160,14 @@ def softmax_cross_entropy(
     divide_by = None if reduce == "no" else "count" if normalize else "batch"
     with device_context(op, (x.array, t.array, class_weight)):
         weights = softmax.label_weights(x.array, t.array, class_weight, ignore_label, divide_by)
-    return SoftmaxCrossEntropy(weights, reduce == "mean", cache_score).apply((x, t))[0]
+        logits, shares, spread = x, weights, None
+        if label_smoothing:
+            logits = cast(x, weights.dtype)
+            if class_weight is not None:
+                shares = softmax.label_weights(x.array, t.array, None, ignore_label, divide_by)
+            weights, spread = smoothing.split_target(
+                logits.array, weights, class_weight, label_smoothing
+            )
+    node = SoftmaxCrossEntropy(weights, shares, spread, reduce == "mean", cache_score)
+    (loss,) = node.apply((logits, t))
+    return loss if logits is x else cast(loss, x.dtype)
