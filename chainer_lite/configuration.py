@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 import sys
 import threading
@@ -101,7 +102,9 @@ _DTYPES = {name: np.dtype(name) for name in ("float16", "float32", "float64")}
 
 global_config = GlobalConfig()
 global_config.debug = _flag("debug", False)
-global_config.dtype = _from_environment("dtype", "float32", {**_DTYPES, "mixed16": mixed16})
+global_config.dtype = _from_environment(
+    "dtype", "float32", {**_DTYPES, "bfloat16": "bfloat16", "mixed16": mixed16}
+)
 global_config.enable_backprop = True
 global_config.in_recomputing = False
 global_config.keep_graph_on_report = _flag("keep_graph_on_report", False)
@@ -176,4 +179,16 @@ def get_dtype(
     chosen = config.dtype if dtype is None else dtype
     if chosen is mixed16:
         chosen = np.float16 if map_mixed16 is None else map_mixed16
+    if type(chosen) is str and chosen == "bfloat16":
+        _teach_numpy_bfloat16()
     return np.dtype(chosen)
+
+
+def _teach_numpy_bfloat16() -> None:
+    try:
+        importlib.import_module("ml_dtypes")
+    except ImportError as error:
+        raise ImportError(
+            "bfloat16 needs ml_dtypes. Install it with `pip install '.[bfloat16]'` in "
+            "chainer_lite's source folder."
+        ) from error

@@ -1,10 +1,19 @@
 """What many tests share."""
 
 import numpy as np
+import pytest
 
 import chainer_lite
 from chainer_lite import functions as F
 from chainer_lite.backends.arrays import to_host
+
+try:
+    import ml_dtypes  # which teaches NumPy the name "bfloat16"
+except ImportError:
+    ml_dtypes = None
+
+needs_bfloat16 = pytest.mark.skipif(ml_dtypes is None, reason="needs the extra `bfloat16`")
+BFLOAT16 = pytest.param("bfloat16", marks=needs_bfloat16)
 
 
 def f32(*values):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +18,13 @@ FLOAT64 = np.dtype(np.float64)
 def is_float(dtype: DType) -> bool:
     kind = dtype.kind
     return kind == "f" or (kind == "V" and dtype.name == "bfloat16")
+
+
+def is_real_number(value: object) -> bool:
+    """A Python or NumPy scalar that is real. bfloat16 is not registered as a `numbers.Real`."""
+    return isinstance(value, numbers.Real) or (
+        isinstance(value, np.generic) and is_float(value.dtype)
+    )
 
 
 def working_dtype(dtype: DType) -> DType:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import ArrayModule, Shape, is_array
 from chainer_lite.backends.devices import CPU
-from chainer_lite.backends.dtypes import FLOAT64, DType, is_float, working_dtype
+from chainer_lite.backends.dtypes import FLOAT64, DType, is_float, is_real_number, working_dtype
 from chainer_lite.configuration import get_dtype
 from chainer_lite.core.checks import any_input, dtype_mismatch, float_input
 from chainer_lite.core.errors import InvalidType
@@ -35,7 +34,7 @@ def broadcast_shapes(op: str, **shapes: Shape) -> Shape:
 
 def _converted(op: str, name: str, value: Operand, like: Variable, dtype: DType) -> Variable:
     """A number, an array or a Variable, in `dtype`. It must go together with `like`."""
-    if isinstance(value, numbers.Real | np.bool_):
+    if is_real_number(value) or isinstance(value, np.bool_):
         return as_variable(basic.full((), float(value), dtype, like.device))
     x = any_input(op, name, value)
     if isinstance(value, Variable) and is_float(x.dtype) and x.dtype != like.dtype:

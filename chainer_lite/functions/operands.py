@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-import numbers
 from typing import Any
 
 import numpy as np
 
 from chainer_lite.backends.arrays import is_array
-from chainer_lite.backends.dtypes import is_float
+from chainer_lite.backends.dtypes import is_float, is_real_number
 from chainer_lite.core.checks import any_input, as_axis, check_same_dtype, float_input, kind_of
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.arithmetic import like
@@ -21,7 +20,7 @@ from chainer_lite.kernels.reduction import broadcast_axes
 
 def as_number(op: str, name: str, value: Any) -> float:
     """A setting as a Python float. A Variable is refused, since it would get no gradient."""
-    if type(value) is float or isinstance(value, numbers.Real):
+    if type(value) is float or is_real_number(value):
         return float(value)
     if is_array(value) and value.size == 1:
         return float(value.item())
@@ -85,7 +84,7 @@ def aligned(op: str, x: Variable, name: str, value: Operand, axis: int) -> Varia
 
 def spread_over(op: str, x: Variable, name: str, value: Operand) -> Variable:
     """A number, array or Variable that must broadcast to `x`. The first two take its dtype."""
-    if isinstance(value, numbers.Real):
+    if is_real_number(value):
         return as_variable(basic.full((), float(value), x.dtype, x.device))
     y = any_input(op, name, value)
     try:

@@ -96,4 +96,5 @@ def fold(y: Array, widths: Pairs, mode: str, is_odd: bool) -> Array:
 @kernel
 def ramp(like: Array, width: int) -> Array:
     """`width` equal steps from 0 up to, but without, 1."""
-    return array_module(like).arange(width, dtype=like.dtype) / width
+    steps = array_module(like).arange(width, dtype=working_dtype(like.dtype)) / width
+    return steps.astype(like.dtype, copy=False)

@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 
-from tests.ops.table import weights_for
+from tests.ops.table import holds_floats, weights_for
 
 
 def flatten(outputs):
@@ -33,7 +33,7 @@ def run(framework, case, link, arrays, train=True):
     """Call the link from its initial state. Return the inputs and outputs as lists of Variables."""
     reset_states(link)
     inputs = [
-        framework.Variable(link.device.send(x), requires_grad=x.dtype.kind == "f") for x in arrays
+        framework.Variable(link.device.send(x), requires_grad=holds_floats(x)) for x in arrays
     ]
     with framework.using_config("train", train):
         return inputs, [framework.as_variable(y) for y in flatten(case.call(link, *inputs))]
@@ -51,7 +51,7 @@ def trained(framework, case, dtype, seed=1):
 
 
 def weighted_sum(framework, outputs):
-    floats = [y for y in outputs if y.dtype.kind == "f"]
+    floats = [y for y in outputs if holds_floats(y)]
     pairs = zip(floats, weights_for(floats, seed=0), strict=True)
     return sum(framework.functions.sum(y * y.device.send(w.astype(y.dtype))) for y, w in pairs)
 

@@ -13,13 +13,16 @@ import chainer_lite
 from chainer_lite import links as L
 from chainer_lite import serializers
 from chainer_lite.backends.arrays import is_array
-from tests.helpers import assert_close, host
+from tests.helpers import BFLOAT16, Saver, assert_close, host, needs_bfloat16
 from tests.links import running
 from tests.links.running import flatten, using_dtype
 from tests.links.table import Case, TooLarge, collect
+from tests.ops.table import holds_floats
 
 CASES = collect(Case)
 TOLERANCES = {"float16": 2e-2, "mixed16": 2e-2, "float32": 2e-5, "float64": 1e-9}
+DTYPES = [*TOLERANCES, BFLOAT16]
+TOLERANCES["bfloat16"] = 8 * TOLERANCES["float16"]  # it has 3 bits fewer
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
 
@@ -37,7 +40,7 @@ def outputs_of(case, link, dtype="float32", train=False):
 
 
 def widened(array):
-    return array if array is None or array.dtype.kind != "f" else array.astype(np.float64)
+    return array if array is None or not holds_floats(array) else array.astype(np.float64)
 
 
 def assert_all_close(actual, expected, tolerance):
@@ -53,7 +56,7 @@ def test_every_public_link_has_a_row():
         assert row.name in pathlib.Path(__file__).with_name(row.test_file).read_text()
 
 
-@pytest.mark.parametrize("dtype_name", TOLERANCES)
+@pytest.mark.parametrize("dtype_name", DTYPES)
 @each_case
 def test_values_and_dtypes(case, dtype_name):
     with using_dtype(chainer_lite, dtype_name) as dtype:
@@ -65,8 +68,10 @@ def test_values_and_dtypes(case, dtype_name):
             expected = flatten(reference(state, *map(widened, case.arrays(dtype))))
             outputs = outputs_of(case, link, dtype, train)
             assert_all_close(outputs, expected, TOLERANCES[dtype_name])
-            assert {y.dtype for y in outputs if y.dtype.kind == "f"} == {dtype}
-    saved = {x.dtype.name for x in state_of(link).values() if x is not None and x.dtype.kind == "f"}
+            assert {y.dtype for y in outputs if holds_floats(y)} == {dtype}
+    stored = {}
+    Saver(stored).save(link)  # NumPy would read bfloat16 from a file as float32
+    saved = {x.dtype.name for x in stored.values() if x is not None and holds_floats(x)}
     allowed = {"float16", "float32"} if dtype_name == "mixed16" else {dtype_name}
     assert case.own_dtype or saved <= allowed
 
@@ -89,6 +94,34 @@ def test_gradients_match_finite_differences(case):
             direction = np.random.uniform(-1, 1, gradient.shape)
             slope = (loss(key, 1e-6 * direction) - loss(key, -1e-6 * direction)) / 2e-6
             assert_close((gradient * direction).sum(), slope, 1e-5, 1e-6)
+
+
+@needs_bfloat16
+@each_case
+def test_bfloat16_gradients_and_files(case, tmp_path):
+    def loaded_and_run(dtype, arrays):
+        with using_dtype(chainer_lite, dtype):
+            serializers.load_npz(file, link := case.make(L))
+            return link, *running.run(chainer_lite, case, link, arrays, case.modes[0])
+
+    arrays, file = case.arrays("bfloat16"), tmp_path / "link.npz"
+    with using_dtype(chainer_lite, "bfloat16"):
+        serializers.save_npz(file, trained(case, "bfloat16"))
+    link, inputs, outputs = loaded_and_run("bfloat16", arrays)
+    wide_link, wide_inputs, wide_outputs = loaded_and_run("float64", list(map(widened, arrays)))
+    # Rounding may take an output across a ReLU's kink, where the gradient jumps.
+    pairs = [(y, z) for y, z in zip(outputs, wide_outputs, strict=True) if holds_floats(y)]
+    alike = [(y.array == 0) == (z.array == 0) for y, z in pairs]
+    assert np.mean(np.concatenate(alike, axis=None)) > 0.98
+    outputs = [y * counts for (y, _), counts in zip(pairs, alike, strict=True)]
+    wide_outputs = [z * counts for (_, z), counts in zip(pairs, alike, strict=True)]
+    actual = running.gradients(chainer_lite, link, inputs, outputs)
+    expected = running.gradients(chainer_lite, wide_link, wide_inputs, wide_outputs)
+    assert all(param.grad is None or param.grad.dtype == param.dtype for param in link.params())
+    assert actual.keys() == expected.keys()
+    for key, gradient in expected.items():
+        scale = abs(gradient).max(initial=1)
+        assert_close(actual[key], gradient, 0, TOLERANCES["bfloat16"] * scale)
 
 
 @pytest.mark.parametrize("how", ["share", "copy", "pickle"])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.ops.table import as_tuple, weights_for
+from tests.ops.table import as_tuple, holds_floats, weights_for
 
 
 def variables_for(framework, sample, arrays):
@@ -14,7 +14,7 @@ def variables_for(framework, sample, arrays):
 
 def seeded_gradients(framework, outputs, inputs, seed, **options):
     """The inputs' gradients, for fixed gradients of the float outputs. None becomes zeros."""
-    outputs = [y for y in outputs if y.dtype.kind == "f"]
+    outputs = [y for y in outputs if holds_floats(y)]
     weights = [
         framework.Variable(y.device.send(np.asarray(weight, y.dtype)))
         for y, weight in zip(outputs, weights_for(outputs, seed), strict=True)

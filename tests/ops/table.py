@@ -45,7 +45,7 @@ class Sample:
         return [array.astype(dtype) if array.dtype.kind == "f" else array for array in arrays]
 
     def has_gradient(self, index, array):
-        return self.differentiable and array.dtype.kind == "f" and index not in self.constants
+        return self.differentiable and holds_floats(array) and index not in self.constants
 
 
 @dataclasses.dataclass
@@ -65,6 +65,10 @@ def collect(kind):
     names = [f"{__package__}.samples.{info.name}" for info in pkgutil.iter_modules([str(folder)])]
     rows = [row for name in names for row in importlib.import_module(name).ROWS]
     return [row for row in rows if isinstance(row, kind)]
+
+
+def holds_floats(array):
+    return array.dtype.kind == "f" or array.dtype.name == "bfloat16"
 
 
 def as_tuple(outputs):

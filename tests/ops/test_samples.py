@@ -8,14 +8,28 @@ import chainer_lite
 from chainer_lite import functions as F
 from chainer_lite import gradient_check
 from chainer_lite.kernels.recording import recording
-from tests.helpers import assert_close, host
+from tests.helpers import assert_close, host, needs_bfloat16
 from tests.ops.running import evaluate, variables_for
-from tests.ops.table import Refusal, Sample, as_tuple, collect, weights_for
+from tests.ops.table import Refusal, Sample, as_tuple, collect, holds_floats, weights_for
 
 SAMPLES = collect(Sample)
 DIFFERENTIABLE = [sample for sample in SAMPLES if sample.differentiable]
-# Relative to the largest expected magnitude, or to 1.
-TOLERANCES = {"float16": 4e-3, "float32": 1e-5, "float64": 1e-11}
+# Relative to the largest expected magnitude, or to 1. bfloat16 has 3 bits fewer than float16.
+TOLERANCES = {"bfloat16": 8 * 4e-3, "float16": 4e-3, "float32": 1e-5, "float64": 1e-11}
+BFLOAT16_ON_HOST_GPU = {
+    "batch_normalization-images",
+    "convolution_2d-plain",
+    "embed_id-repeats",
+    "gelu-tanh-matrix",
+    "layer_normalization-sequences",
+    "linear-plain",
+    "matmul-broadcast",
+    "max_pooling_2d-overlapping",
+    "rms_normalization-sequences",
+    "rotary_embedding-heads",
+    "scaled_dot_product_attention-bias",
+    "softmax_cross_entropy-ignored",
+}
 
 
 def for_each(samples):
@@ -38,33 +52,57 @@ def assert_all_close(actual, expected, dtype):
 
 def on_numpy_in_float64(sample, arrays, order):
     """What the other paths and dtypes must agree with. Finite differences vouch for it."""
-    wide = [array.astype(float) if array.dtype.kind == "f" else array for array in arrays]
+    wide = [array.astype(float) if holds_floats(array) else array for array in arrays]
     with chainer_lite.using_config("use_numba", "never"):
         return wide, evaluate(chainer_lite, sample, wide, order)
 
 
 def test_every_public_function_has_a_row():
     assert {sample.name for sample in SAMPLES} >= set(F.__all__)
+    assert {sample.id for sample in SAMPLES} >= BFLOAT16_ON_HOST_GPU
     assert len({sample.id for sample in SAMPLES}) == len(SAMPLES)
 
 
-@for_each(SAMPLES)
-@pytest.mark.parametrize("dtype", TOLERANCES)
-def test_values_and_gradients(sample, dtype, send, device):
+def check_values_and_gradients(sample, dtype, device):
     arrays = sample.arrays(dtype)
-    inputs = send([array.copy() for array in arrays])
+    inputs = device.send([array.copy() for array in arrays])
     outputs, *gradients = evaluate(chainer_lite, sample, inputs, order=1)
 
     wide, (_, *expected_gradients) = on_numpy_in_float64(sample, arrays, order=1)
     assert_all_close(outputs, as_tuple(sample.reference(*wide)), dtype)
     for actual, expected in zip(gradients, expected_gradients, strict=True):
         assert_all_close(actual, expected, dtype)
-    has_floats = any(array.dtype.kind == "f" for array in arrays)
+    has_floats = any(holds_floats(array) for array in arrays)
     for y in [*outputs, *(gx for level in gradients for gx in level)]:
         assert device.is_array_supported(y.array)
-        assert y.dtype == dtype or y.dtype.kind != "f" or not has_floats
+        assert y.dtype == dtype or not holds_floats(y) or not has_floats
     for before, after in zip(arrays, inputs, strict=True):
         np.testing.assert_array_equal(host(after), before)
+
+
+@for_each(SAMPLES)
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.usefixtures("send")
+def test_values_and_gradients(sample, dtype, device):
+    check_values_and_gradients(sample, dtype, device)
+
+
+@needs_bfloat16
+@for_each(SAMPLES)
+@pytest.mark.usefixtures("send")
+def test_bfloat16(sample, device, host_gpu):
+    if host_gpu and sample.id not in BFLOAT16_ON_HOST_GPU:
+        pytest.skip("each kernel would be compiled again")
+    check_values_and_gradients(sample, "bfloat16", device)
+
+
+@needs_bfloat16
+@for_each(DIFFERENTIABLE)
+def test_bfloat16_to_second_order(sample):
+    arrays = sample.arrays("bfloat16")
+    actual = evaluate(chainer_lite, sample, arrays, order=2)[-1]
+    assert all(gx.dtype == "bfloat16" for gx in actual)
+    assert_all_close(actual, on_numpy_in_float64(sample, arrays, order=2)[1][-1], "bfloat16")
 
 
 def strided(array, send):
@@ -87,7 +125,7 @@ def check_arguments(sample):
     no_grads = [not sample.has_gradient(index, array) for index, array in enumerate(arrays)]
 
     def function(*inputs):
-        return [y for y in as_tuple(sample.call(F, *inputs)) if y.dtype.kind == "f"]
+        return [y for y in as_tuple(sample.call(F, *inputs)) if holds_floats(y)]
 
     weights = weights_for(function(*map(chainer_lite.Variable, arrays)), seed=0)
     return function, arrays, weights, {"no_grads": no_grads, "atol": 1e-7, "rtol": 1e-6}
@@ -118,7 +156,7 @@ def test_hooks_change_no_gradient(sample):
 @for_each(DIFFERENTIABLE)
 def test_each_input_gets_a_gradient_of_its_own(sample):
     inputs = variables_for(chainer_lite, sample, sample.arrays("float32"))
-    outputs = [y for y in as_tuple(sample.call(F, *inputs)) if y.dtype.kind == "f"]
+    outputs = [y for y in as_tuple(sample.call(F, *inputs)) if holds_floats(y)]
     outputs, seeds = as_tuple(F.identity(*outputs)), [np.ones_like(y.array) for y in outputs]
     chainer_lite.backward(outputs, seeds)
     gradients = [x.grad for x in inputs if x.grad is not None]

@@ -8,7 +8,7 @@ from chainer_lite import functions as F
 from chainer_lite import optimizer_hooks as hooks
 from chainer_lite import optimizers
 from chainer_lite.kernels.recording import recording
-from tests.helpers import assert_close, f32, link_of
+from tests.helpers import assert_close, f32, link_of, needs_bfloat16
 from tests.training.scenarios import HOOKS, OPTIMIZERS, optimized
 
 CASES = [(text, None) for text in OPTIMIZERS]
@@ -21,6 +21,16 @@ def test_every_path_takes_the_same_steps(optimizer, hook, dtype, atol, device):
     with chainer_lite.using_config("use_numba", "never"):
         expected = optimized(chainer_lite, optimizer, hook)
     assert_close(optimized(chainer_lite, optimizer, hook, dtype, device), expected, 0, atol)
+
+
+@needs_bfloat16
+@pytest.mark.parametrize(("optimizer", "hook"), CASES)
+def test_bfloat16_takes_the_same_steps(optimizer, hook, device, host_gpu):
+    if host_gpu and optimizer not in ("Adam()", "MomentumSGD()"):
+        pytest.skip("each kernel would be compiled again")
+    expected = optimized(chainer_lite, optimizer, hook)
+    actual = optimized(chainer_lite, optimizer, hook, "bfloat16", device)
+    assert_close(actual, expected, 0, 8 * 1e-2)  # it has 3 bits fewer than float16
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.dtypes import is_float, working_dtype
 from chainer_lite.core.checks import any_input, check_choice, float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Gradients, Op, Wanted
@@ -107,7 +107,7 @@ def _pairs(name: str, value: Any, ndim: int, minimum: int | None = None) -> Pair
             f"{ndim} axes, but is {value!r}."
         ) from None
     if minimum is None:
-        if table.dtype.kind not in "biuf":
+        if table.dtype.kind not in "biu" and not is_float(table.dtype):
             raise InvalidType(f"pad: {name} must be real numbers, but is {value!r}.")
     elif table.dtype.kind not in "iu" or table.min() < minimum:
         raise InvalidType(f"pad: {name} must be integers of at least {minimum}, but is {value!r}.")

@@ -16,7 +16,7 @@ from chainer_lite.core.ops.products import matmul
 from chainer_lite.core.ops.shaping import broadcast_to, cast, reshape
 from chainer_lite.core.variable import Operand, Variable, as_array
 from chainer_lite.functions.activation.softmax import softmax
-from chainer_lite.functions.operands import as_number
+from chainer_lite.functions.operands import as_drop_ratio, as_number
 from chainer_lite.kernels import attention as kernels
 from chainer_lite.kernels.formulas import Term, m
 from chainer_lite.kernels.reduction import broadcast_axes
@@ -99,13 +99,6 @@ def _checked_mask(value: Operand, scores: Shape) -> Variable:
     return mask if mask.ndim == 4 else reshape(mask, (1,) * (4 - mask.ndim) + mask.shape)
 
 
-def checked_dropout_ratio(op: str, value: float) -> float:
-    ratio = as_number(op, "dropout_ratio", value)
-    if not 0 <= ratio < 1:
-        raise InvalidType(f"{op}: dropout_ratio must be at least 0 and below 1, but is {ratio}.")
-    return ratio
-
-
 def scaled_dot_product_attention(
     q: Operand,
     k: Operand,
@@ -137,6 +130,6 @@ def scaled_dot_product_attention(
     if mask is not None:
         inputs.append(_checked_mask(mask, (*q.shape[:3], k.shape[2])))
     scale = max(q.shape[3], 1) ** -0.5 if scale is None else as_number(_OP, "scale", scale)
-    ratio = checked_dropout_ratio(_OP, dropout_ratio)
+    ratio = as_drop_ratio(_OP, "dropout_ratio", dropout_ratio, config.train)
     settings = kernels.Settings(bool(is_causal), scale, ratio if config.train else 0.0)
     return ScaledDotProductAttention(settings, mask is not None).apply(inputs)[0]

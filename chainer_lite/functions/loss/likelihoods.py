@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-import numbers
 
 from chainer_lite.backends.arrays import is_array
+from chainer_lite.backends.dtypes import is_real_number
 from chainer_lite.core.checks import any_input, check_choice, check_same_dtype, float_input
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.ops.arithmetic import like
@@ -24,7 +24,7 @@ def _inputs(op: str, operands: dict[str, Operand]) -> tuple[Variable, ...]:
     model = float_input(op, leader, operands[leader])
     inputs = {}
     for name, value in operands.items():
-        if isinstance(value, numbers.Real):
+        if is_real_number(value):
             value = basic.full((), float(value), model.dtype, model.device)
         any_input(op, name, value)
         inputs[name] = float_input(op, name, like(model, value))

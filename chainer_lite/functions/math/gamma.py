@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import numbers
-
+from chainer_lite.backends.dtypes import is_real_number
 from chainer_lite.configuration import config
 from chainer_lite.core.checks import any_input, float_input, integer_input
 from chainer_lite.core.elementwise import Elementwise
@@ -68,7 +67,7 @@ def zeta(x: Operand, q: Operand) -> Variable:
     `x` is a number above 1, or an array of them that broadcasts with q. Only q has a gradient.
     """
     q = float_input("zeta", "q", q)
-    if isinstance(x, numbers.Real):
+    if is_real_number(x):
         return ZetaOfConstant(float(x)).apply((q,))[0]
     x = any_input("zeta", "x", x)
     if x.requires_grad and config.enable_backprop:

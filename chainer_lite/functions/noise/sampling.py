@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import numbers
 from typing import Any
 
-from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.dtypes import is_real_number, working_dtype
 from chainer_lite.core.checks import as_axis, float_input
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
@@ -60,7 +59,7 @@ def gumbel_softmax(log_pi: Operand, tau: Operand = 0.1, axis: int = 1) -> Variab
     if log_pi.ndim == 0:
         return reshape(gumbel_softmax(reshape(log_pi, 1), tau, 0), ())
     axis = as_axis("gumbel_softmax", axis, log_pi.ndim)
-    if isinstance(tau, numbers.Real) and not float(tau) > 0:
+    if is_real_number(tau) and not float(tau) > 0:
         raise InvalidType(f"gumbel_softmax: tau must be positive, but is {tau}.")
     wide = cast(log_pi, working_dtype(log_pi.dtype))
     tau = cast(spread_over("gumbel_softmax", wide, "tau", tau), wide.dtype)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-import numbers
 from typing import Any
 
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.dtypes import is_real_number, working_dtype
 from chainer_lite.core.checks import as_integer, float_input, integer_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.guarded import device_context
@@ -105,7 +104,7 @@ def _bins(
 
 
 def _checked_scale(op: str, scale: Any) -> float:
-    if not (isinstance(scale, numbers.Real) and 0 < float(scale) < math.inf):
+    if not (is_real_number(scale) and 0 < float(scale) < math.inf):
         raise InvalidType(f"{op}: spatial_scale must be a positive number, but is {scale!r}.")
     return float(scale)
 

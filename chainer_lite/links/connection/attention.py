@@ -10,11 +10,9 @@ from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.shaping import reshape, transpose
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.array.joining import concat
-from chainer_lite.functions.attention.dot_product import (
-    checked_dropout_ratio,
-    scaled_dot_product_attention,
-)
+from chainer_lite.functions.attention.dot_product import scaled_dot_product_attention
 from chainer_lite.functions.attention.rotary import rotary_embedding
+from chainer_lite.functions.operands import as_drop_ratio
 from chainer_lite.links.connection.linear import Linear
 
 _OP = "MultiHeadAttention"
@@ -57,7 +55,7 @@ class MultiHeadAttention(Chain):
         self.size = size
         self.n_heads = n_heads
         self.memory_size = size if memory_size is None else memory_size
-        self.dropout_ratio = checked_dropout_ratio(_OP, dropout_ratio)
+        self.dropout_ratio = as_drop_ratio(_OP, "dropout_ratio", dropout_ratio, is_training=True)
         self.rotary_base = rotary_base
         with self.init_scope():
             self.query = Linear(size, size, nobias, initialW, initial_bias)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import linalg, special, stats
 
-from tests.ops.table import Refusal, Sample, fixed, integers, positive, uniform
+from tests.ops.table import Refusal, Sample, fixed, holds_floats, integers, positive, uniform
 
 
 def framework(F):
@@ -20,7 +20,7 @@ def D(F):
 
 def as_points(x):
     """Chainer takes integers only as plain arrays."""
-    return x if x.dtype.kind == "f" else x.array
+    return x if holds_floats(x) else x.array
 
 
 def between(low, high):
