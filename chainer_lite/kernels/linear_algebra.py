@@ -52,7 +52,7 @@ def triangle(a: Array, lower: bool, diagonal_weight: float, offset: int) -> Arra
     xp = array_module(a)
     kept = xp.tril(a, offset) if lower else xp.triu(a, offset)
     if diagonal_weight == 1:
-        return kept
+        return kept.astype(a.dtype, copy=False)  # CuPy widens bfloat16
     return xp.where(xp.eye(a.shape[-1], dtype=bool), kept * a.dtype.type(diagonal_weight), kept)
 
 

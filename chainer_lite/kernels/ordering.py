@@ -61,6 +61,11 @@ def _is_in_range(positions: Array, length: int) -> Array:
     return (positions < length) & (positions >= (-length if positions.dtype.kind == "i" else 0))
 
 
+def _in_range_or(missing: float, x: Array, positions: Array, length: int) -> Array:
+    chosen = array_module(x).where(_is_in_range(positions, length), x, x.dtype.type(missing))
+    return chosen.astype(x.dtype, copy=False)  # CuPy's `where` widens bfloat16
+
+
 @kernel
 def check_positions(positions: Array, length: int) -> None:
     """Like `check_ids`, a GPU raises only in debug mode."""
@@ -88,8 +93,7 @@ def take_along(x: Array, positions: Array, axis: int) -> Array:
     if isinstance(x, np.ndarray):
         return np.take_along_axis(x, positions, axis)
     taken = x.take(_flat_positions(positions, axis, x.shape))
-    missing = x.dtype.type(np.nan if is_float(x.dtype) else 0)
-    return array_module(x).where(_is_in_range(positions, x.shape[axis]), taken, missing)
+    return _in_range_or(np.nan if is_float(x.dtype) else 0, taken, positions, x.shape[axis])
 
 
 @kernel
@@ -104,5 +108,5 @@ def place_along(values: Array, positions: Array, axis: int, shape: Shape, distin
         placed[flat] = values.ravel()
         return placed.reshape(shape)
     if xp is not np:
-        values = xp.where(_is_in_range(positions, shape[axis]), values, values.dtype.type(0))
+        values = _in_range_or(0, values, positions, shape[axis])
     return basic.scatter(values.ravel(), (flat,), (size,)).reshape(shape)

@@ -46,5 +46,23 @@ def test_a_bad_index_gives_nan_and_no_gradient_on_a_gpu(index):
     assert_close(gradient_of(lambda x: F.take_along_axis(x, indices), x), [0, 1, 0])
 
 
+@pytest.mark.parametrize(
+    ("function", "expected", "gradient"),
+    [
+        (F.sort, [1, 2], [1, 1]),
+        (lambda x: F.topk(x, 1).values, [2], [1, 0]),
+        (lambda x: F.take_along_axis(x, x.xp.ones(2, "i")), [1, 1], [0, 2]),
+        (lambda x: F.roll(x, 1), [1, 2], [1, 1]),
+        (F.tril, [[2, 0], [2, 1]], [2, 1]),
+    ],
+)
+def test_bfloat16_stays_bfloat16(function, expected, gradient, xp):
+    x = xp.asarray(f32(2, 1).astype(pytest.importorskip("ml_dtypes").bfloat16))
+    y, gx = function(chainer_lite.Variable(x)), gradient_of(function, x)
+    assert y.dtype == gx.dtype == x.dtype
+    assert_close(y, expected)
+    assert_close(gx, gradient)
+
+
 def test_a_triangle_hides_what_is_not_finite(xp):
     assert_close(F.tril(xp.asarray(f32([1, np.nan], [2, 3]))), [[1, 0], [2, 3]])
