@@ -14,7 +14,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array
 
 # A CPU wants a block in its cache. A GPU wants few launches.
-SCORES_ON_CPU = 1 << 19
+SCORES_ON_CPU = 1 << 17
 SCORES_ON_GPU = 1 << 25
 # With fewer queries a product would wait for memory, so long rows make blocks larger instead.
 MIN_QUERIES = 128
