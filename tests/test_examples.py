@@ -6,11 +6,13 @@ import types
 
 import numpy as np
 import pytest
+from scipy import special
 
 import chainer_lite
 from chainer_lite import datasets
 from tests.helpers import assert_close
 
+TOPICS = "abcdefghijklmnopqrst"
 FOLDER = pathlib.Path(__file__).parents[1] / "examples"
 
 
@@ -55,7 +57,7 @@ def bars_for_fashion_mnist(monkeypatch):
 def text(tmp_path, monkeypatch):
     """Stretches about twenty topics in turn, each with its own five words in a fixed order."""
     monkeypatch.syspath_prepend(FOLDER)
-    topics = np.random.default_rng(0).choice(list("abcdefghijklmnopqrst"), 1500)
+    topics = np.random.default_rng(0).choice(list(TOPICS), 1500)
     path = tmp_path / "text"
     path.write_text(" ".join(topic + letter for topic in topics for letter in "vwxyz" * 4))
     return str(path)
@@ -93,17 +95,20 @@ def test_mnist_learns_and_resumes(tmp_path):
 
 @pytest.mark.usefixtures("bars_for_fashion_mnist")
 def test_vae_learns_and_draws(tmp_path):
-    losses = logged(example("vae").main(["--out", str(tmp_path)]), "validation/main/loss")
-    assert losses[-1] < 0.9 * losses[0]
+    trainer = example("vae").main(["--out", str(tmp_path), "--epochs", "20"])
+    mean = bars(50)[0].mean(0)
+    without_a_code = np.sum(special.entr(mean) + special.entr(1 - mean))  # the least loss then
+    assert logged(trainer, "validation/main/loss")[-1] < without_a_code
     assert {"loss.png", "samples.png"} < {path.name for path in tmp_path.iterdir()}
 
 
 @pytest.mark.parametrize("loss", ["negative", "hierarchical"])
 def test_word2vec_finds_the_words_of_a_topic(loss, text, tmp_path, capsys):
-    arguments = ["--text", text, "--out", str(tmp_path), "--loss", loss, "--words", "av"]
-    example("word2vec").main(arguments)
-    _, *nearest = capsys.readouterr().out.splitlines()[-1].split()
-    assert sorted(nearest[:4]) == ["aw", "ax", "ay", "az"]
+    arguments = ["--text", text, "--out", str(tmp_path), "--loss", loss, "--words"]
+    example("word2vec").main([*arguments, *(f"{topic}x" for topic in TOPICS)])
+    lines = capsys.readouterr().out.splitlines()[-len(TOPICS) :]
+    hits = [word[0] == nearest[0] for word, nearest, *_ in map(str.split, lines)]
+    assert sum(hits) >= 15  # chance gives one of the twenty
 
 
 def test_the_language_model_learns_the_order_of_words(text, tmp_path):

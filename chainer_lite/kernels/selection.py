@@ -16,14 +16,15 @@ from chainer_lite.kernels.rows import check_ids
 
 @kernel
 def where(condition: Array, x: Array, y: Array) -> Array:
-    return array_module(x).where(condition, x, y)
+    # CuPy's `where` turns bfloat16 into float32.
+    return array_module(condition).where(condition, x, y).astype(x.dtype, copy=False)
 
 
 @kernel
 def masked(x: Array, condition: Array, kept: bool) -> Array:
     """`x` where the condition equals `kept`, and elsewhere zero, even in place of NaN."""
     zero = x.dtype.type(0)
-    return array_module(x).where(condition, *((x, zero) if kept else (zero, x)))
+    return where(condition, *((x, zero) if kept else (zero, x)))
 
 
 def _take_on_gpu(x: Array, ids: Array, axis: int, shape: Shape) -> Array:

@@ -96,7 +96,7 @@ ROWS = [
         )
         for index in (3, -4)
     ),
-    refused("roll: shift must be integers", "roll", MATRIX, 0.5),
+    refused("roll: shift must be an integer", "roll", MATRIX, 0.5),
     refused("roll: shift .* have different lengths", "roll", MATRIX, (1, 2, 3), (0, 1)),
     refused("roll: axis 2 is out of range", "roll", MATRIX, 1, 2),
     refused("tril: x must have shape", "tril", (uniform(),)),
