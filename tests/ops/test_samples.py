@@ -37,9 +37,7 @@ def for_each(samples):
 
 
 @pytest.fixture
-def send(device, host_gpu, sample):
-    if host_gpu and sample.not_emulated:
-        pytest.skip(f"the host GPU has no {sample.not_emulated}")
+def send(device):
     return device.send
 
 
@@ -182,7 +180,7 @@ def test_replay_on_other_inputs(sample, order):
 
 
 @pytest.mark.gpu
-@for_each([sample for sample in SAMPLES if not (sample.reads_data or sample.not_emulated)])
+@for_each([sample for sample in SAMPLES if not sample.reads_data])
 def test_gpu_is_never_waited_for(sample, host_gpu):
     if not host_gpu:
         pytest.skip("only the host GPU counts transfers")
