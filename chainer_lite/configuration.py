@@ -127,9 +127,10 @@ global_config.use_static_graph = True
 global_config._checks_plain_types = False
 global_config._function_hooks = {}
 global_config._in_backward = False
-global_config._in_transform = False
+global_config._differentiates_backward = False
 global_config._link_hooks = {}
 global_config._reporters = ()
+global_config._transform_constants = None  # inside a transform, a dict of its own
 
 config = LocalConfig(global_config)
 

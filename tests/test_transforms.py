@@ -1,5 +1,7 @@
 import collections
+import copy
 import math
+import operator
 
 import numpy as np
 import pytest
@@ -120,7 +122,41 @@ def test_users_ops():
     assert_close(hessian(lambda x: F.sum(cube(x)))(X), np.diag(6 * X))
     assert_close(jacobian(cube)(X, True), np.diag(3 * X**2))
     with pytest.raises(RuntimeError, match="must compute on Variables"):
-        jvp(lambda x: cube(x, True) + x, (X,), (V,))
+        jvp(lambda x: cube(x, True) + 1e9 * x, (X,), (V,))
+    with pytest.raises(RuntimeError, match="must compute on Variables"):
+        hessian(lambda x: F.sum(cube(x, True)))(X)
+
+
+def test_arrays_may_change_after_they_were_used(xp):
+    def simulate(k):
+        time, index, total = xp.zeros(2), xp.zeros(1, int), 0
+        for step in range(2):
+            total += F.sum(k * time) + F.sum(k[index]) + F.sum(np.where(time > 0, k, 0))
+            time += 1
+            index += step + 1
+        return total
+
+    assert grad(simulate)(xp.ones(2)).tolist() == [3, 3]
+    x = X.copy()
+    pull_back = vjp(F.square, x)[1]
+    x[...] = 0
+    assert_close(pull_back(V)[0], 2 * X * V)
+
+
+def test_an_unchanged_matrix_is_copied_once():
+    matrix, kept = np.eye(3), []
+
+    def f(x):
+        kept.extend(ch.as_variable(matrix.T).array for _ in range(2))
+        return F.sum(x)
+
+    grad(f)(X)
+    assert kept[0] is kept[1]
+
+
+def test_copies_keep_their_derivative():
+    assert grad(lambda x: copy.deepcopy({"a": x})["a"] * copy.copy(x))(3.0) == 6
+    assert jacobian(lambda a, b: a * b, np.array([0, 1]))(1.0, 2.0) == (2, 1)
 
 
 @pytest.mark.parametrize("dtype", ["e", "f", "d"])
@@ -143,6 +179,8 @@ def test_jvp_raises_no_false_alarm_where_terms_cancel(dtype):
         (lambda: jacobian(F.sin, (0, -1))(1.0), "twice"),
         (lambda: jvp(F.sin, X, V), r"Write jvp\(f, \(x,\), \(v,\)\)"),
         (lambda: jvp(F.sin, (X,), (V[:2],)), r"must have shape \(3,\), not \(2,\)"),
+        (lambda: jvp(F.sin, (X,), (V * 1j,)), "must be real"),
+        (lambda: grad(lambda x: operator.imul(np.eye(3)[0], x))(X), "into a view"),
         (lambda: vjp(lambda x: (x, x), X)[1](V), "a tuple or list of 2"),
     ],
 )

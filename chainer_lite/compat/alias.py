@@ -14,6 +14,7 @@ from chainer_lite.compat.module_paths import Redirect, ours
 from chainer_lite.compat.old_paths import PACKAGE
 
 CHAINER_VERSION = "7.8.1"
+_OLD_MODULES = "function function_node initializer link optimizer reporter serializer variable"
 
 
 class _Root(ModuleType):
@@ -66,5 +67,6 @@ def install() -> None:
     root = _Root("chainer", ours("").__doc__)
     root.__spec__, root.__path__ = ModuleSpec("chainer", None, is_package=True), []
     root.__version__ = CHAINER_VERSION
+    root.__all__ = [*ours("").__all__, *_OLD_MODULES.split()]
     sys.meta_path.insert(0, _Finder())
     sys.modules.update(chainer=root, chainerx=ours("compat.chainerx"))

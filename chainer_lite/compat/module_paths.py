@@ -75,6 +75,8 @@ class _OldNames:
                 return self._own_getattr(name)
         if is_old_path(child := f"{self._path}.{name}".lstrip(".")):
             return ours(child)
+        if name == "__all__" and (names := self._star_names()):
+            return names
         sources = [] if name.startswith("_") else sources_of(self._path) or []
         if name in EXTRA_NAMES.get(self._path, "").split():
             sources = ["compat.left_out", "compat.old_names"]
@@ -82,6 +84,13 @@ class _OldNames:
             with contextlib.suppress(AttributeError):
                 return getattr(ours(source), name)
         raise AttributeError(f"module {self._name!r} has no attribute {name!r}")
+
+    def _star_names(self) -> list[str]:
+        sources = sources_of(self._path) or []
+        names = EXTRA_NAMES.get(self._path, "").split()
+        for module in map(ours, [*sources, self._path] if sources else []):
+            names += vars(module).get("__all__", vars(module))
+        return [name for name in names if not name.startswith("_")]
 
 
 def _extend_loaded_modules(package: str) -> None:

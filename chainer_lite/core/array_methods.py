@@ -9,6 +9,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.configuration import config
+from chainer_lite.core.constants import in_transform
 
 if TYPE_CHECKING:
     from chainer_lite.core.variable import Operand, Variable
@@ -69,6 +70,11 @@ class ArrayMethods:
             and (type(left) is np.ndarray or isinstance(left, np.generic) or is_array(left))
             and (not kwargs or _is_augmented_assignment(ufunc, left, kwargs))
         ):
+            if kwargs and left.base is not None and in_transform():
+                raise TypeError(
+                    "A Variable cannot be written into a view of an array, whose base would not "
+                    "change. Write `a = a + x`, and join pieces with np.stack or np.where."
+                )
             return getattr(self, _REFLECTED[ufunc])(left)
         return self._call_numpy(ufunc, inputs, kwargs)
 
@@ -84,11 +90,12 @@ class ArrayMethods:
     # Conversions
 
     def _values_if_no_gradient_is_lost(self) -> Array:
-        if self.requires_grad and config.enable_backprop:
+        if self.requires_grad and config.enable_backprop and self._values.dtype.kind not in "biu":
             raise TypeError(
                 "Converting this Variable to an array would cut it off from its gradient. "
-                "If that is what you want, use its `.array`. To keep the gradient, join a list "
-                "of Variables with np.stack, or add it up with Python's `sum`."
+                "To keep the gradient, use NumPy's functions and operators: np.stack or Python's "
+                "`sum` for a list, `A @ x` for A.dot(x), np.where for an assignment. To drop it, "
+                "use the Variable's `.array`."
             )
         return self._values
 

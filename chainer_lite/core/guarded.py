@@ -138,11 +138,35 @@ def backward(
     else:
         results = node.backward_accumulate(indexes, grad_outputs, grad_inputs)
     gradients = checked_gradients(node, indexes, results)
+    if config._differentiates_backward and not node._is_trusted:
+        _check_graph_is_whole(node, grad_outputs, gradients)
     for hook in hooks:
         hook.backward_postprocess(node, in_data, out_grad)
     if config.debug:
         debug.after_backward(node, indexes, list(map(as_array, gradients)))
     return gradients
+
+
+def _check_graph_is_whole(
+    node: FunctionNode,
+    grad_outputs: Sequence[Variable | None],
+    gradients: Sequence[Variable | None],
+) -> None:
+    """A gradient that is not zero must have been computed from the outputs' gradients."""
+    sources = {gy._node for gy in grad_outputs if gy is not None}
+    floor = min(source.rank for source in sources)
+    for gradient in filter(lambda gradient: gradient is not None, gradients):
+        pending, seen = [as_variable(gradient)._node], set()
+        while pending and pending[-1] not in sources:
+            creator = pending.pop()._creator
+            if creator is not None and creator.rank >= floor and creator not in seen:
+                seen.add(creator)
+                pending += creator.inputs
+        if not pending and as_array(gradient).any():
+            raise RuntimeError(
+                f"{node.label}: this transform differentiates `backward`, which must compute on "
+                "Variables, not on their arrays."
+            )
 
 
 def checked_gradients(

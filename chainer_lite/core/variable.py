@@ -23,6 +23,7 @@ from chainer_lite.backends.dtypes import DType
 from chainer_lite.configuration import config
 from chainer_lite.core import printing
 from chainer_lite.core.array_methods import ArrayMethods
+from chainer_lite.core.constants import as_it_is_now, in_transform
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.gradient_forms import Gradient, UnsetGradient, densified
 from chainer_lite.core.variable_node import VariableNode
@@ -119,7 +120,7 @@ class Variable(ArrayMethods):
         return self._values.item()
 
     def __float__(self) -> float:
-        if config._in_transform and self.requires_grad:
+        if in_transform() and self.requires_grad:
             raise TypeError(
                 "float() would cut this value off from its derivative. Use NumPy's functions, not "
                 "those of `math`. To look at the value, use `.item()`."
@@ -447,6 +448,11 @@ class Variable(ArrayMethods):
     def __format__(self, spec: str) -> str:
         return format(to_host(self._values), spec) if spec else str(self)
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if in_transform() and self.requires_grad and type(self) is Variable:
+            return (lambda: self.copy()), ()  # a copy keeps its derivative, and pickle fails
+        return super().__reduce_ex__(protocol)
+
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles are leaves: they take everything but the graph."""
         unset = isinstance(self._grad, UnsetGradient) and self._current_grad() is None
@@ -514,7 +520,10 @@ def as_variable(obj: Operand) -> Variable:
     """Return a Variable as it is, and wrap an array in one that needs no gradient."""
     if isinstance(obj, Variable):
         return obj
-    return new_variable(obj if type(obj) is np.ndarray else _array_or_none(obj), False)
+    array = obj if type(obj) is np.ndarray else _array_or_none(obj)
+    return new_variable(
+        array if config._transform_constants is None else as_it_is_now(array), False
+    )
 
 
 def as_array(obj: Any) -> Array:

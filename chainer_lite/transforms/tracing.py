@@ -10,9 +10,10 @@ import numpy as np
 
 from chainer_lite.backends.arrays import is_array
 from chainer_lite.backends.dtypes import is_float
-from chainer_lite.configuration import config, force_backprop_mode, using_config
+from chainer_lite.configuration import force_backprop_mode, using_config
 from chainer_lite.core.backprop import grad
 from chainer_lite.core.checks import kind_of
+from chainer_lite.core.constants import in_transform
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Identity
 from chainer_lite.core.ops.shaping import cast
@@ -23,7 +24,7 @@ from chainer_lite.transforms.trees import leaves, leaves_like, map_leaves
 
 def is_nested(*trees: Any) -> bool:
     """Tell whether results must be Variables, because someone may differentiate them in turn."""
-    return config._in_transform or any(isinstance(leaf, Variable) for leaf in leaves(trees))
+    return in_transform() or any(isinstance(leaf, Variable) for leaf in leaves(trees))
 
 
 def as_result(variable: Variable, nested: bool) -> Any:
@@ -53,6 +54,8 @@ def matching(transform: str, what: str, models: Any, tree: Any) -> list[Variable
     variables = []
     for model, value in zip(leaves(models), values, strict=True):
         variable = _leaf(transform, f"the {what}", value)
+        if variable.dtype.kind == "c":
+            raise InvalidType(f"{transform}: the {what} must be real, not {variable.dtype}.")
         if variable.shape != model.shape:
             raise InvalidType(
                 f"{transform}: the {what} must have shape {model.shape}, not {variable.shape}."
@@ -70,7 +73,7 @@ class Trace:
         self, transform: str, function: Callable[..., Any], primals: Sequence[Any]
     ) -> None:
         self._transform = transform
-        with force_backprop_mode(), using_config("_in_transform", True):
+        with force_backprop_mode(), using_config("_transform_constants", {}):
             self.inputs = map_leaves(self._input, tuple(primals))
             outputs = function(*self.inputs)
         self.outputs = map_leaves(lambda y: _leaf(transform, "the function's result", y), outputs)
@@ -90,9 +93,9 @@ class Trace:
         pairs = zip(leaves(self.outputs), cotangents, strict=True)
         used = [(y, gy) for y, gy in pairs if gy is not None and is_float(y.dtype)]
         inputs = leaves(self.inputs)
-        gradients = grad(
-            [y for y, _ in used], inputs, [gy for _, gy in used], enable_double_backprop=keeps_graph
-        )
+        ys, gys = [y for y, _ in used], [gy for _, gy in used]
+        with using_config("_differentiates_backward", keeps_graph):
+            gradients = grad(ys, inputs, gys, enable_double_backprop=keeps_graph)
         return [
             zeros_like(x) if gx is None else gx for x, gx in zip(inputs, gradients, strict=True)
         ]

@@ -25,7 +25,10 @@ from chainer import cuda, Variable
 from chainer.functions.connection.convolution_2d import convolution_2d
 from chainer.training.extensions import log_report
 from chainer.utils import type_check
+from chainer.optimizer import *
+from chainer import *
 
+assert UpdateRule is optimizer.UpdateRule is chainer_lite.UpdateRule
 assert (chainer.__version__, chainer_lite.__version__ == "7.8.1") == ("7.8.1", False)
 assert (Variable, L, cuda) == (chainer_lite.Variable, chainer_lite.links, chainer_lite.cuda)
 assert convolution_2d is chainer_lite.functions.convolution_2d

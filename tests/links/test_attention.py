@@ -84,3 +84,12 @@ def test_a_refused_call_leaves_the_cache_alone(x, options, message):
 def test_mistakes(mistake, message):
     with pytest.raises(InvalidType, match=message):
         mistake(sequences(2, 3, 8))
+
+
+def test_a_cached_memory_serves_only_its_own_link():
+    first, second = L.MultiHeadAttention(8, 2), L.MultiHeadAttention(8, 2)
+    x, cache = sequences(2, 3, 8), {}
+    first(x, x, cache=cache)
+    assert_close(second(x, x, cache=cache), second(x, x), 0)
+    with pytest.raises(ValueError, match="3 axes is ambiguous"):
+        first(x, mask=np.ones((2, 3, 3), bool))

@@ -9,6 +9,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, Shape, is_array, to_host
 from chainer_lite.configuration import config
 from chainer_lite.core.checks import any_input
+from chainer_lite.core.constants import as_it_is_now
 from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.variable import Operand, Variable, as_array
 from chainer_lite.kernels import basic
@@ -51,7 +52,7 @@ def as_index(x: Variable, slices: Any) -> tuple[Any, ...]:
         if isinstance(part, list | tuple | range):
             part = np.asarray(part, None if np.size(part) else np.intp)
         part = as_array(part)
-        index.append(x.device.send_array(part) if is_array(part) else part)
+        index.append(as_it_is_now(x.device.send_array(part)) if is_array(part) else part)
     if config.debug and x.xp is not np:  # CuPy would wrap around what NumPy refuses
         on_host = tuple([to_host(part) if is_array(part) else part for part in index])
         np.broadcast_to(False, x.shape)[on_host]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.configuration import config
 from chainer_lite.core.chain import Chain
 from chainer_lite.core.checks import as_integers, float_input
 from chainer_lite.core.errors import InvalidType
@@ -86,12 +87,18 @@ class MultiHeadAttention(Chain):
             raise InvalidType(f"{_OP}: cache must be a dict, but is a {type(cache).__name__}.")
         if cache and ("memory" in cache) != (memory is not None):
             raise InvalidType(f"{_OP}: calls with and without a memory need separate caches.")
+        if getattr(mask, "ndim", 0) == 3:
+            raise InvalidType(
+                f"{_OP}: a mask with 3 axes is ambiguous. Give mask[:, None] for one of each "
+                "example, or mask[None] for one of each head."
+            )
         past = cache or {}
         q = self._heads(self.query, x)
         if memory is None:
             q, entries = self._from_self(q, x, past)
         else:
-            entries = past if past.get("memory") is memory else self._from_memory(memory)
+            is_current = past.get("memory") is memory and past["maker"] == self._maker()
+            entries = past if is_current else self._from_memory(memory)
         mixed = scaled_dot_product_attention(
             q,
             entries["keys"],
@@ -104,6 +111,10 @@ class MultiHeadAttention(Chain):
         if cache is not None:  # last, so that a call that fails leaves it as it was
             cache.update(entries)
         return y
+
+    def _maker(self) -> tuple[Chain, bool]:
+        """Another link's projections, or ones made with no graph, must not be reused."""
+        return self, config.enable_backprop
 
     def _heads(self, projection: Linear, x: Variable) -> Variable:
         shape = (*x.shape[:2], self.n_heads, self.size // self.n_heads)
@@ -133,4 +144,4 @@ class MultiHeadAttention(Chain):
             raise InvalidType(f"{_OP}: with rotary_base, x can attend only to itself.")
         source = _sequences("memory", memory, self.memory_size)
         keys, values = self._heads(self.key, source), self._heads(self.value, source)
-        return {"memory": memory, "keys": keys, "values": values}
+        return {"memory": memory, "maker": self._maker(), "keys": keys, "values": values}
