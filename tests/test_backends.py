@@ -125,5 +125,5 @@ def test_host_gpu_notices_mistakes(host_gpu):
     assert (host_gpu.launches.count("reverse"), host_gpu.copies_to_host) == (2, 2)
     reversed_and_paired("if (threadIdx.x == 5) __syncthreads()")
     assert "different barriers" in host_gpu.errors.pop()
-    with pytest.raises(NotImplementedError, match="precompiled sort"):
-        cuda.cupy.sort(cuda.cupy.ones(3))
+    with pytest.raises(NotImplementedError, match="precompiled lexsort"):
+        cuda.cupy.lexsort(cuda.cupy.ones((2, 3)))
