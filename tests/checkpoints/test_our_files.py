@@ -2,7 +2,6 @@
 
 import pathlib
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -10,6 +9,8 @@ from chainer_lite import serializers
 from chainer_lite.serializers.npz import flatten
 from tests.serializers.formats import Bag
 from tests.training.elaborate import elaborate_trainer
+
+ml_dtypes = pytest.importorskip("ml_dtypes")
 
 FOLDERS = sorted(pathlib.Path(__file__).parent.glob("format_*"))
 pytestmark = [

@@ -5,7 +5,6 @@ import subprocess
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import chainer_lite
 from chainer_lite import initializers, serializers
@@ -15,6 +14,8 @@ from chainer_lite.links.model.vision import googlenet, resnet, vgg
 from tests.helpers import assert_close
 from tests.links import vision_probe
 from tests.links.vision_probe import picture
+
+Image = pytest.importorskip("PIL.Image")
 
 # The number of parameters, of saved keys and of layers, and the file that 'auto' means.
 NETWORKS = {

@@ -4,12 +4,14 @@ import json
 
 import numpy as np
 import pytest
-import safetensors.numpy
-import tokenizers
 from scipy.special import softmax
 
 import chainer_lite
 from tests.helpers import assert_close, host
+
+safetensors = pytest.importorskip("safetensors")
+pytest.importorskip("safetensors.numpy")
+tokenizers = pytest.importorskip("tokenizers")
 
 WORDS = [*"abcdefghij", "<end>"]
 CONFIG = {"n_embd": 16, "n_head": 2, "n_layer": 2, "n_positions": 12, "vocab_size": 11}

@@ -4,13 +4,15 @@ import json
 
 import numpy as np
 import pytest
-import safetensors.numpy
 from numpy.lib.stride_tricks import sliding_window_view
-from PIL import Image
 from scipy.special import softmax
 
 import chainer_lite
 from tests.helpers import assert_close, host
+
+safetensors = pytest.importorskip("safetensors")
+pytest.importorskip("safetensors.numpy")
+Image = pytest.importorskip("PIL.Image")
 
 SETTINGS = {"input_size": [3, 40, 40], "crop_pct": 0.5, "mean": [0.5, 0, 1], "std": [0.5, 1, 2]}
 CONFIG = {"architecture": "resnet18", "num_features": 32, "num_classes": 7}

@@ -5,7 +5,6 @@ import io
 import tracemalloc
 import zipfile
 
-import h5py
 import numpy as np
 import pytest
 
@@ -18,6 +17,8 @@ from chainer_lite.serializers.npz import flatten
 from chainer_lite.serializers.values import DamagedFile
 from tests.helpers import f32, i32, link_of
 from tests.serializers.formats import Bag, contents, each_format
+
+h5py = pytest.importorskip("h5py")
 
 
 def model(size=None):

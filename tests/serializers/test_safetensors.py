@@ -9,7 +9,6 @@ import zlib
 
 import numpy as np
 import pytest
-import safetensors.numpy
 
 import chainer_lite
 from chainer_lite import links as L
@@ -18,6 +17,9 @@ from chainer_lite.serializers.values import DamagedFile
 from tests.checkpoints import make, models
 from tests.helpers import f32, host, link_of
 from tests.serializers.formats import Bag, contents
+
+safetensors = pytest.importorskip("safetensors")
+pytest.importorskip("safetensors.numpy")
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -15,6 +14,8 @@ from chainer_lite import links as L
 from chainer_lite import serializers as S
 from tests.helpers import f32, host, link_of
 from tests.serializers.formats import Bag, each_format
+
+ml_dtypes = pytest.importorskip("ml_dtypes")
 
 
 @each_format
@@ -33,6 +34,7 @@ def test_values_keep_their_types(save, load, tmp_path):
 @each_format
 @pytest.mark.parametrize("dtype", ["float16", "float64", "int8", "bool", ml_dtypes.bfloat16])
 def test_arrays_survive(save, load, dtype, xp, tmp_path):
+    pytest.importorskip({S.save_hdf5: "h5py", S.save_safetensors: "safetensors"}.get(save, "numpy"))
     table = np.random.uniform(0, 100, (4, 3)).astype(dtype)
     arrays = {"a": table, "strided": table.T[::2], "one": table[0, 0, ...], "none": table[:0]}
     save(tmp_path / "file", Bag({key: xp.asarray(array) for key, array in arrays.items()}))

@@ -120,7 +120,8 @@ def test_time_trigger_does_not_catch_up():
     assert list(map(trigger, moments)) == [False, True, False, True, False, True]
 
 
-def test_evaluation_weights_a_short_last_batch(xp, capsys, monkeypatch):
+def test_evaluation_weights_a_short_last_batch(xp, capsys):
+    pytest.importorskip("tqdm")
     model = L.Classifier(ch.Sequential(L.Linear(2, 2, initialW=np.eye(2)), ch.functions.dropout))
     device = -1 if xp is np else 0
     data = [(f32(1, 0), np.int32(t)) for t in (0, 0, 0, 0, 1)]
