@@ -36,7 +36,7 @@ clean:
 .venv-chainer/ready:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet numpy==1.23.5 'scipy<1.11' 'setuptools<66' 'protobuf<4' \
-		wheel h5py
+		wheel h5py mock pillow 'pytest<8'
 	$(@D)/bin/python -m pip install --quiet --no-build-isolation chainer==7.8.1 chainercv2==0.0.62
 	touch $@
 
