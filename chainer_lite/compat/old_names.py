@@ -17,8 +17,6 @@ from chainer_lite.core.variable import Operand, Variable, as_variable
 from chainer_lite.functions.activation.pointwise import ReLU, sigmoid, tanh
 from chainer_lite.functions.connection.linear import linear
 from chainer_lite.functions.pooling.average_pooling import average_pooling_2d
-from chainer_lite.initializers.fixed import as_initializer
-from chainer_lite.initializers.random import LeCunNormal
 
 __all__ = ["ReLU", "collections_abc"]
 
@@ -61,10 +59,6 @@ def get_array_types() -> tuple[type, ...]:
 
 def should_use_cudnn(level: str, lowest_version: int = 0) -> bool:
     return False
-
-
-def _get_initializer(initializer: Any) -> Any:
-    return as_initializer(initializer, LeCunNormal())
 
 
 def as_tuple(x: Any, n: int) -> tuple[Any, ...]:

@@ -102,7 +102,6 @@ EXTRA_NAMES = {
     "functions.rnn.n_step_lstm": "_lstm",
     "graph_optimizations.static_graph": "static_graph",
     "graph_optimizations.static_graph_utilities": "static_code",
-    "initializers": "_get_initializer",
     "iterators": "DaliIterator",
     "iterators.dali_iterator": "DaliIterator",
     "link_hook": "_ForwardPostprocessCallbackArgs _ForwardPreprocessCallbackArgs",
