@@ -7,7 +7,7 @@ import importlib
 import os
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 import numpy as np
@@ -135,27 +135,43 @@ global_config._transform_constants = None  # inside a transform, a dict of its o
 config = LocalConfig(global_config)
 
 
-@contextlib.contextmanager
-def using_config(name: str, value: Any, config: LocalConfig = config) -> Iterator[None]:
-    """Change one setting for this thread, inside a `with` block or a decorated function."""
-    overrides = vars(config)
-    was_set, previous = name in overrides, overrides.get(name)
-    overrides[name] = value
-    try:
-        yield
-    finally:
-        if was_set:
-            overrides[name] = previous
+_UNSET = object()
+
+
+class _Setting(contextlib.ContextDecorator):
+    """A class, because a generator costs every backward pass several microseconds."""
+
+    def __init__(self, name: str, value: Any, config: LocalConfig) -> None:
+        self._name, self._value, self._config = name, value, config
+        self._previous: list[Any] = []
+
+    def _recreate_cm(self) -> _Setting:  # a decorated function may run in several threads
+        return _Setting(self._name, self._value, self._config)
+
+    def __enter__(self) -> None:
+        overrides = self._config.__dict__
+        self._previous.append(overrides.get(self._name, _UNSET))
+        overrides[self._name] = self._value
+
+    def __exit__(self, *exception: object) -> None:
+        previous = self._previous.pop()
+        if previous is _UNSET:
+            self._config.__dict__.pop(self._name, None)
         else:
-            overrides.pop(name, None)
+            self._config.__dict__[self._name] = previous
 
 
-def no_backprop_mode() -> contextlib._GeneratorContextManager[None]:
+def using_config(name: str, value: Any, config: LocalConfig = config) -> _Setting:
+    """Change one setting for this thread, inside a `with` block or a decorated function."""
+    return _Setting(name, value, config)
+
+
+def no_backprop_mode() -> _Setting:
     """Build no graph inside this context, which saves memory in inference."""
     return using_config("enable_backprop", False)
 
 
-def force_backprop_mode() -> contextlib._GeneratorContextManager[None]:
+def force_backprop_mode() -> _Setting:
     """Build the graph inside this context, even within `no_backprop_mode`."""
     return using_config("enable_backprop", True)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from heapq import heappop, heappush
 from typing import Any
 
@@ -19,6 +19,7 @@ from chainer_lite.core.variable import Variable, as_array, as_variable
 from chainer_lite.core.variable_node import VariableNode
 from chainer_lite.core.wide_sum import WideSum
 from chainer_lite.kernels import basic
+from chainer_lite.kernels.postponed import PostponedSum
 from chainer_lite.kernels.rows import RowSparse
 
 
@@ -26,6 +27,10 @@ def add_gradients(total: Gradient, term: Gradient, in_place: bool) -> Gradient:
     """Add two gradients of any form. `in_place` allows the first to be overwritten."""
     if in_place and type(total) is ndarray and type(term) is ndarray:
         return basic.add_into(total, term)
+    if type(total) is PostponedSum:
+        return total.plus(term if type(term) is PostponedSum else as_array(densified(term)))
+    if type(term) is PostponedSum:
+        return term.plus(densified(total))
     if isinstance(total, RowSparse) and isinstance(term, RowSparse):
         total.pieces += term.pieces
         return total
@@ -55,114 +60,138 @@ class BackwardPass:
         self._builds_graph = builds_graph
         self._needed = needed
         self._observe = observe
-        self._on_arrays = not (builds_graph or config.debug or config._function_hooks)
-        self._heap: list[tuple[int, int, Any]] = []
+        self._is_watched = bool(config.debug or config._function_hooks)
+        # An entry ends in a FunctionNode and its output, or None if it has several.
+        self._heap: list[tuple[int, int, Any, Any]] = []
         self._arrivals = itertools.count()  # breaks ties in the heap, always the same way
         self._queued: set[FunctionNode] = set()  # only nodes with several outputs can come twice
-        self._summed_widely: list[VariableNode] = []
-
-    def add(self, node: VariableNode, gradient: Gradient, is_own: bool) -> None:
-        """Add to the gradient of a node, and queue its creator."""
-        gradients, creator = self.gradients, node._creator
-        if node in gradients:
-            if (dtype := node.dtype) is not FLOAT32 and dtype is not None and dtype.itemsize == 2:
-                gradient = self._add_widely(node, gradient)
-            else:
-                gradient = add_gradients(gradients[node], gradient, node in self.owned)
-            is_own = True
-        elif creator is not None and (len(creator.outputs) == 1 or self._is_new(creator)):
-            heappush(self._heap, (-node.rank, next(self._arrivals), creator))
-        gradients[node] = gradient
-        if is_own and creator is None:
-            self.owned.add(node)
-
-    def _add_widely(self, node: VariableNode, term: Gradient) -> Gradient:
-        total = self.gradients[node]
-        if isinstance(total, WideSum):
-            total.add(densified(term))
-            return total
-        if isinstance(total, RowSparse) and isinstance(term, RowSparse):
-            return add_gradients(total, term, True)
-        self._summed_widely.append(node)
-        return WideSum(densified(total), densified(term))
-
-    def _is_new(self, function: FunctionNode) -> bool:
-        is_new = function not in self._queued
-        self._queued.add(function)
-        return is_new
 
     def seed(self, node: VariableNode, gradient: Gradient) -> None:
-        with using_config("enable_backprop", self._builds_graph):
-            self.add(
-                node, as_variable(gradient) if self._builds_graph else as_array(gradient), False
-            )
+        gradient = as_variable(gradient) if self._builds_graph else as_array(gradient)
+        if node in self.gradients:
+            with using_config("enable_backprop", self._builds_graph):
+                self._add(node, gradient)
+        else:
+            self.gradients[node] = gradient
+            if node._creator is not None:
+                self._queue(node._creator, node)
+
+    def _queue(self, function: FunctionNode, output: VariableNode) -> None:
+        if function not in self._queued:
+            self._queued.add(function)
+            sole = output if len(function.outputs) == 1 else None
+            heappush(self._heap, (-output.rank, next(self._arrivals), function, sole))
+
+    def _add(self, node: VariableNode, term: Gradient) -> None:
+        """Add to a gradient that has been begun."""
+        total, dtype = self.gradients[node], node.dtype
+        if dtype is FLOAT32 or dtype is None or dtype.itemsize != 2:
+            total = add_gradients(total, term, node in self.owned)
+        elif isinstance(total, WideSum):
+            total.add(densified(term))
+        elif isinstance(total, RowSparse) and isinstance(term, RowSparse):
+            total = add_gradients(total, term, True)
+        else:
+            total = WideSum(densified(total), densified(term))
+        self.gradients[node] = total
+        if node._creator is None:
+            self.owned.add(node)
 
     def run(self) -> None:
+        gradients = self.gradients
         with (
             using_config("enable_backprop", self._builds_graph),
             using_config("_in_backward", True),
         ):
             self._run_nodes()
-            for node in self._summed_widely:
-                if node in self.gradients:
-                    self.gradients[node] = _finished(self.gradients[node])
-        for node in self.gradients:
-            if node._creator is not None:
-                raise RuntimeError(
-                    f"One {node._creator.label} instance was applied more than once, so its "
-                    "earlier inputs are lost. Make a new instance for each call."
-                )
+            for node, gradient in gradients.items():
+                if node._creator is not None:
+                    raise RuntimeError(
+                        f"One {node._creator.label} instance was applied more than once, so its "
+                        "earlier inputs are lost. Make a new instance for each call."
+                    )
+                if type(gradient) in (PostponedSum, WideSum):
+                    gradients[node] = gradient.dense()
 
     def _run_nodes(self) -> None:
         heap, gradients, needed, observe = self._heap, self.gradients, self._needed, self._observe
-        arrivals = self._arrivals
+        arrivals, on_arrays = self._arrivals, not (self._builds_graph or self._is_watched)
+        is_plain = on_arrays and observe is None
         while heap:
-            function = heappop(heap)[2]
-            is_plain = on_arrays = self._on_arrays and function._is_trusted
-            grad_outputs = []
-            for reference in function.outputs:
-                node = reference()  # it may be gone, or unchained and so a leaf
-                gradient = gradients.pop(node, None) if node and node._creator is function else None
-                if type(gradient) is not ndarray:
-                    is_plain, gradient = False, _finished(gradient)
-                if observe is not None and gradient is not None:
-                    observe(node, gradient)
-                grad_outputs.append(gradient)
-
+            _, _, function, output = heappop(heap)
             inputs, wanted, index = function.inputs, [], 0
             for node in inputs:
                 if node.requires_grad if needed is None else node in needed:
                     wanted.append(index)
                 index += 1  # noqa: SIM113 - faster than enumerate
-            if not wanted:
-                continue
-            if is_plain:
-                results = function.backward_on_arrays(wanted, grad_outputs)
+
+            is_trusted = function._is_trusted
+            gradient = gradients.get(output)
+            if (
+                type(gradient) is ndarray
+                and is_trusted
+                and is_plain
+                and function.outputs[0]() is output
+            ):
+                del gradients[output]
+                if not wanted:
+                    continue
+                results = function.backward_on_arrays(wanted, gradient)
             else:
-                results = self._run_with_care(function, wanted, grad_outputs)
+                results = self._run_with_care(function, wanted)
+
             for index in wanted:
-                node, gradient = inputs[index], results[index]
+                gradient = results[index]
                 if gradient is None:
                     continue
+                node = inputs[index]
+                if node in gradients:
+                    self._add(node, gradient)
+                    continue
+                gradients[node] = gradient
                 creator = node._creator
-                if creator is None or node in gradients or len(creator.outputs) > 1:
-                    self.add(node, gradient, on_arrays and function.makes_new_gradients)
-                else:  # what `add` would do in the commonest case
-                    gradients[node] = gradient
-                    heappush(heap, (-node.rank, next(arrivals), creator))
+                if creator is None:
+                    if on_arrays and is_trusted and function.makes_new_gradients:
+                        self.owned.add(node)
+                elif len(creator.outputs) == 1:
+                    heappush(heap, (-node.rank, next(arrivals), creator, node))
+                else:
+                    self._queue(creator, node)
 
-    def _run_with_care(self, function: Any, wanted: list[int], grad_outputs: list[Gradient]) -> Any:
+    def _run_with_care(self, function: Any, wanted: list[int]) -> Any:
         """Return the gradients by input index."""
-        if all(gradient is None for gradient in grad_outputs):
+        grad_outputs, is_reached, is_on_cpu = [], False, True
+        for reference in function.outputs:
+            node = reference()  # it may be gone, or unchained and so a leaf
+            gradient = (
+                self.gradients.pop(node, None) if node and node._creator is function else None
+            )
+            if gradient is not None:
+                is_reached, gradient = True, _finished(gradient)
+                is_on_cpu = is_on_cpu and type(as_array(gradient)) is ndarray
+                if self._observe is not None:
+                    self._observe(node, gradient)
+            grad_outputs.append(gradient)
+        if not (is_reached and wanted):
             return dict.fromkeys(wanted)
+        if is_on_cpu:
+            return self._run_one(function, wanted, grad_outputs)
         with guarded.device_context(function.label, map(as_array, grad_outputs)):
-            if self._on_arrays and function._is_trusted:
-                return function.backward_on_arrays(wanted, grad_outputs)
-            return self._run_on_variables(function, wanted, grad_outputs)
+            return self._run_one(function, wanted, grad_outputs)
 
-    def _run_on_variables(
-        self, function: FunctionNode, wanted: list[int], grad_outputs: list[Gradient]
-    ) -> dict[int, Gradient]:
+    def _run_one(self, function: Any, wanted: list[int], grad_outputs: list[Gradient]) -> Any:
+        indexes = tuple(wanted)
+        if self._is_watched or not function._is_trusted:
+            return dict(
+                zip(wanted, self._run_guarded(function, indexes, grad_outputs), strict=True)
+            )
+        if self._builds_graph:
+            return dict(zip(wanted, function.backward(indexes, tuple(grad_outputs)), strict=True))
+        return function.backward_on_arrays(wanted, *grad_outputs)
+
+    def _run_guarded(
+        self, function: FunctionNode, wanted: tuple[int, ...], grad_outputs: list[Gradient]
+    ) -> Sequence[Gradient]:
         targets = [function.inputs[index] for index in wanted]
         grad_inputs = None
         if getattr(function.backward_accumulate, "__func__", None) is not _DEFAULT_ACCUMULATE:
@@ -170,21 +199,20 @@ class BackwardPass:
             grad_inputs = tuple([_wrapped(self.gradients.pop(node, None)) for node in targets])
             self.owned.difference_update(targets)
         results = guarded.backward(
-            function, tuple(wanted), tuple(map(_wrapped, grad_outputs)), grad_inputs
+            function, wanted, tuple(map(_wrapped, grad_outputs)), grad_inputs
         )
         if grad_inputs is not None:
             pairs = zip(results, grad_inputs, strict=True)
             results = [old if new is None else new for new, old in pairs]
-        gradients = results if self._builds_graph else map(as_array, results)
-        return dict(zip(wanted, gradients, strict=True))
+        return results if self._builds_graph else list(map(as_array, results))
 
 
 _DEFAULT_ACCUMULATE = FunctionNode.backward_accumulate
-_UNFINISHED = (RowSparse, WideSum)
+_UNFINISHED = (PostponedSum, RowSparse, WideSum)
 
 
 def _finished(gradient: Gradient) -> Gradient:
-    return gradient.dense() if isinstance(gradient, _UNFINISHED) else gradient
+    return gradient.dense() if type(gradient) in _UNFINISHED else gradient
 
 
 def _wrapped(gradient: Gradient) -> Variable | None:

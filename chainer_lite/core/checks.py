@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.backends.dtypes import DType, is_float
+from chainer_lite.backends.dtypes import FLOAT32, DType, is_float
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.variable import Operand, Variable, as_variable
 
@@ -49,6 +49,8 @@ def any_input(op: str, name: str, value: Operand) -> Variable:
 
 
 def float_input(op: str, name: str, value: Operand) -> Variable:
+    if isinstance(value, Variable) and value._node.dtype is FLOAT32 and value._array is not None:
+        return value
     x = any_input(op, name, value)
     if not is_float(x._array.dtype):
         raise not_float(op, name, x.dtype)
@@ -107,7 +109,8 @@ def as_integers(op: str, name: str, value: Any) -> Shape:
 
 def as_axis(op: str, axis: Any, ndim: int) -> int:
     """One axis, counted from the front."""
-    axis = as_integer(op, "axis", axis)
+    if type(axis) is not int:
+        axis = as_integer(op, "axis", axis)
     if not -ndim <= axis < ndim:
         raise InvalidType(f"{op}: axis {axis} is out of range for {ndim} dimensions.")
     return int(axis % ndim)

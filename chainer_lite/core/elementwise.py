@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -17,7 +18,34 @@ from chainer_lite.core.ops.shaping import SumTo
 from chainer_lite.core.variable import Operand
 from chainer_lite.kernels.formulas.differentiable import Differentiable
 from chainer_lite.kernels.formulas.formula import trace
+from chainer_lite.kernels.formulas.on_numpy import with_shortcut
 from chainer_lite.kernels.formulas.terms import Term
+
+# On small arrays each Python call counts, so every op gets these two methods with its formula in.
+_FORWARD = """\
+def formula(self, inputs):
+    try:
+        [{arrays}] = inputs
+        {take_scalars}
+        {shortcut}
+        return self._evaluate(inputs)
+    except ValueError:
+        self._check_shapes(inputs)
+        raise
+"""
+_BACKWARD_ON_ARRAYS = """\
+def formula(self, wanted, gradient):
+    nodes = self.inputs
+    {arrays} = gradient{retained}
+    if {needs_no_sums}:
+        {take_scalars}
+        {shortcut}
+    return self.gradients(wanted, {arrays})
+"""
+
+
+def _pass_on(self: Op, wanted: Wanted, gy: Array) -> Gradients:
+    return (gy,)
 
 
 def _python_number(value: Any) -> float:
@@ -36,19 +64,54 @@ class Elementwise(Op):
     grad: ClassVar[Callable[..., Any] | None] = None
     accepts_integers: ClassVar[bool] = False
     scalars: tuple[float, ...] = ()
-    _rule: Differentiable
+    _rule: ClassVar[Differentiable]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "value" in vars(cls):
-            name = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", cls.__name__).strip("_").lower()
-            cls._rule = rule = Differentiable(trace(cls.value, name), cls.grad)
-            cls._retained_inputs = rule.retained_inputs
-            cls._retained_outputs = rule.retained_outputs
-            cls.makes_new_gradients = rule.makes_new_gradients
-            if not rule.formula.source.scalars and "__init__" not in vars(cls):
-                # This saves a Python call for each application.
-                cls.__init__ = object.__init__  # type: ignore[method-assign, assignment]
+        if "value" not in vars(cls):
+            if hasattr(cls, "value"):  # a user's subclass, which may not call our `forward`
+                cls._prepare()
+            return
+        cls.forward = Elementwise.forward  # type: ignore[method-assign]
+        if not cls.value.__code__.co_kwonlyargcount and "__init__" not in vars(cls):
+            # This saves a Python call for each application.
+            cls.__init__ = object.__init__  # type: ignore[method-assign, assignment]
+
+    def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        """Runs once, since tracing every formula would slow the import."""
+        return self._prepare().forward(self, inputs)
+
+    @classmethod
+    def _prepare(cls) -> type[Elementwise]:
+        """Return the class that has the formula, with its methods written."""
+        owner: type[Elementwise] = next(base for base in cls.__mro__ if "value" in vars(base))
+        name = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", owner.__name__).strip("_").lower()
+        owner._take_rule(Differentiable(trace(owner.value, name), owner.grad))
+        return owner
+
+    @classmethod
+    def _take_rule(cls, rule: Differentiable) -> None:
+        cls._rule = rule
+        cls._retained_inputs, cls._retained_outputs = rule.retained_inputs, rule.retained_outputs
+        cls.makes_new_gradients = rule.makes_new_gradients
+        source = rule.formula.source
+        take_scalars = f"[{', '.join(source.scalars)}] = self.scalars" if source.scalars else ""
+        retained = [f", nodes[{index}]._data" for index in rule.retained_inputs]
+        retained += [", self._output_arrays[0]"] * len(rule.retained_outputs)
+        tests = [
+            f"nodes[{index}].shape == nodes[0].shape" for index in range(1, len(source.arrays))
+        ]
+        tests += [f"len(wanted) == {len(source.arrays)}"] if tests else ["True"]
+        cls.backward_on_arrays = with_shortcut(  # type: ignore[method-assign]
+            rule.all_gradients,
+            _BACKWARD_ON_ARRAYS,
+            take_scalars=take_scalars,
+            retained="".join(retained),
+            needs_no_sums=" and ".join(tests),
+        )
+        if rule.is_shift:
+            cls.backward_on_arrays = _pass_on  # type: ignore[method-assign]
+        cls.forward = with_shortcut(source, _FORWARD, take_scalars=take_scalars)  # type: ignore[method-assign]
 
     def __init__(self, *scalars: float) -> None:
         for scalar in scalars:
@@ -56,26 +119,16 @@ class Elementwise(Op):
                 scalars = tuple(map(_python_number, scalars))
         self.scalars = scalars
 
-    def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
-        formula = self._rule.formula
-        try:
-            outputs: tuple[Array, ...] | None = formula.quickly(inputs, self.scalars)
-            if outputs is None:
-                self._check_dtypes(inputs)
-                return formula.evaluate(inputs, self.scalars)
-            return outputs
-        except ValueError:
-            self._check_shapes(inputs)
-            raise
-
-    def _check_dtypes(self, inputs: tuple[Array, ...]) -> None:
-        op, names, _, _ = self._rule.formula.source
-        dtype = inputs[0].dtype
+    def _evaluate(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        formula, dtype = self._rule.formula, inputs[0].dtype
+        op, names, _, _ = formula.source
         if not (is_float(dtype) or (self.accepts_integers and dtype.kind in "iu")):
             raise not_float(op, names[0], dtype)
-        for name, x in zip(names, inputs, strict=True):
+        for x in inputs:
             if x.dtype != dtype:
+                name = names[[each.dtype for each in inputs].index(x.dtype)]
                 raise dtype_mismatch(op, names[0], dtype, name, x.dtype)
+        return formula.evaluate_any(inputs, self.scalars)
 
     def _check_shapes(self, inputs: tuple[Array, ...]) -> None:
         op, names, _, _ = self._rule.formula.source
@@ -89,39 +142,16 @@ class Elementwise(Op):
         results: list[Operand] = [None] * len(self.inputs)
         for index in wanted:
             if (rule := self._rule.partials[index]) is not None:
-                gx = (
-                    operands[0] if rule.is_identity else _Gradient(rule, self.scalars).of(*operands)
-                )
+                gx = operands[0] if rule.is_identity else _op_of(rule)(*self.scalars).of(*operands)
                 shape = self.inputs[index].shape
                 results[index] = gx if gx.shape == shape else SumTo(shape).of(gx)
         return results
 
-    def backward_on_arrays(self, wanted: Wanted, grad_outputs: list[Array]) -> Gradients:
-        """On small arrays with no broadcast to undo, one call gives all the gradients."""
-        rule, inputs, operands = self._rule, self.inputs, grad_outputs
-        if rule.is_shift:
-            return grad_outputs
-        for index in rule.retained_inputs:
-            operands.append(inputs[index]._data)
-        if rule.retained_outputs:
-            operands += self._output_arrays
-        count = len(inputs)
-        if count == 1 or (count == len(wanted) == 2 and inputs[0].shape == inputs[1].shape):
-            results: Gradients | None = rule.all_gradients.quickly(operands, self.scalars)
-            if results is not None:
-                return results
-        return self.gradients(wanted, *operands)
 
-
-class _Gradient(Elementwise):
+@functools.cache
+def _op_of(gradient: Differentiable) -> type[Elementwise]:
     """The gradient of an elementwise op, as one node that can be differentiated in turn."""
-
-    accepts_integers = True
-
-    def __init__(self, rule: Differentiable, scalars: tuple[float, ...]) -> None:
-        self._rule, self.scalars = rule, scalars
-        self._retained_inputs, self._retained_outputs = rule.retained_inputs, rule.retained_outputs
-
-    @property
-    def label(self) -> str:
-        return self._rule.formula.source.name.title().replace("_", "")
+    name = gradient.formula.source.name.title().replace("_", "")
+    op: type[Elementwise] = type(name, (Elementwise,), {"accepts_integers": True})
+    op._take_rule(gradient)
+    return op

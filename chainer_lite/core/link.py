@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import operator
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
@@ -162,7 +163,7 @@ class Link(DeviceResident):
 
     def children(self) -> Iterator[Link]:
         """The links directly inside this one."""
-        return (child for _, child in self._named_children())
+        return map(operator.itemgetter(1), self._named_children())
 
     def links(self, skipself: bool = False) -> Iterator[Link]:
         """This link and all that are inside it, at any depth."""
@@ -178,8 +179,10 @@ class Link(DeviceResident):
 
     def params(self, include_uninit: bool = True) -> Iterator[Parameter]:
         """The parameters at any depth. One that is registered twice comes twice."""
-        for _, param in self._own_params():
-            if include_uninit or param.array is not None:
+        attributes = self.__dict__
+        for name in sorted(self._params):
+            param = attributes[name]
+            if param is not None and (include_uninit or param._array is not None):
                 yield param
         for child in self.children():
             yield from child.params(include_uninit)

@@ -62,10 +62,11 @@ class Op(FunctionNode):
         gradients = self.gradients(target_input_indexes, *grad_outputs, *retained)
         return [gradients[index] for index in target_input_indexes]
 
-    def backward_on_arrays(self, wanted: Wanted, grad_outputs: list[Array]) -> Gradients:
+    def backward_on_arrays(self, wanted: Wanted, *operands: Array) -> Gradients:
+        """Called with the outputs' gradients."""
         for index in self._retained_inputs:
-            grad_outputs.append(self.inputs[index]._data)
-        return self.gradients(wanted, *grad_outputs, *self._output_arrays)
+            operands += (self.inputs[index]._data,)
+        return self.gradients(wanted, *operands, *self._output_arrays)
 
 
 class FusedOp(Op):
@@ -87,9 +88,7 @@ class FusedOp(Op):
         from chainer_lite.core.backprop import grad
 
         if not config.enable_backprop:
-            arrays = self.backward_on_arrays(
-                target_input_indexes, list(map(as_array, grad_outputs))
-            )
+            arrays = self.backward_on_arrays(target_input_indexes, *map(as_array, grad_outputs))
             return [as_variable(densified(arrays[index])) for index in target_input_indexes]
         # Fresh nodes keep the inputs apart even where one was computed from another.
         inputs = Identity().apply(self.get_retained_inputs())

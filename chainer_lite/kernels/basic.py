@@ -12,6 +12,8 @@ from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
 from chainer_lite.backends.devices import Device
 from chainer_lite.backends.dtypes import DType, widen, working_dtype
 from chainer_lite.configuration import config
+from chainer_lite.kernels import jit
+from chainer_lite.kernels.formulas import Term, formula
 from chainer_lite.kernels.recording import kernel
 
 
@@ -21,9 +23,24 @@ def full(shape: Shape, value: float, dtype: DType, device: Device) -> Array:
         return device.xp.full(shape, value, dtype)
 
 
+@formula
+def _overwrite(target: Term, x: Term) -> Term:
+    return x
+
+
+def copy_into(target: Array, x: Array) -> None:
+    """`target[...] = x`, in threads where that pays. The arrays must not overlap."""
+    if not _overwrite.update_on_numba((target, x), ()):
+        target[...] = x
+
+
 @kernel
 def copy(x: Array) -> Array:
-    return x.copy(order="C")
+    if type(x) is not np.ndarray or x.size < jit.MIN_ELEMENTS:
+        return x.copy(order="C")
+    result = np.empty(x.shape, x.dtype)
+    copy_into(result, x)
+    return result
 
 
 @kernel

@@ -2,60 +2,54 @@
 
 from __future__ import annotations
 
-import numpy as np
+import sys
 
-from chainer_lite.backends.arrays import Array, array_module
+from numpy import ndarray
+
+from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import widen
 from chainer_lite.kernels import jit
 from chainer_lite.kernels.recording import kernel
-from chainer_lite.kernels.threads import run_in_parallel, serial_blas
 
-# In multiplications. BLAS starts its own threads above the first; ours pay off above the second.
-_BLAS_THREADS_FROM = 1 << 18
-_OUR_THREADS_FROM = 1 << 22
-
-
-def product(a: Array, b: Array) -> Array:
-    """`a @ b` for matrices or stacks of them, accumulated in at least float32."""
-    if a.ndim > 2 and b.ndim == 2 and a.size and a.flags.c_contiguous:  # one product is faster
-        return product(a.reshape(-1, a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[1])
-    if not isinstance(a, np.ndarray):
-        if a.dtype.kind == "f" or a.ndim == b.ndim == 2:
-            return array_module(a).matmul(a, b)
-        return product(widen(a), widen(b)).astype(a.dtype)  # CuPy has no batched bfloat16
-    if a.itemsize == 2:
-        return product(widen(a), widen(b)).astype(a.dtype)
-    multiplications = a.size * b.shape[-1]
-    if multiplications < _BLAS_THREADS_FROM or not (jit.is_enabled() and serial_blas()):
-        return a @ b
-    with serial_blas():
-        return a @ b if multiplications < _OUR_THREADS_FROM else _product_in_pieces(a, b)
+# Up to the same size BLAS uses one thread. Its idle threads would spin against ours.
+MULTIPLICATIONS_PER_ELEMENT = 16
+# Apple's BLAS has a matrix unit that compiled loops cannot reach.
+_PREFERS_BLAS = sys.platform == "darwin"
 
 
-def _product_in_pieces(a: Array, b: Array) -> Array:
-    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    rows, columns = a.shape[-2], b.shape[-1]
-    c = np.empty((*stack, rows, columns), a.dtype)
-    if stack and stack[0] > 1:
-        a, b = (np.broadcast_to(x, stack + x.shape[-2:]) for x in (a, b))
-        run_in_parallel(_some_matrices, stack[0], a, b, c)
-    elif rows >= columns:
-        run_in_parallel(_some_rows, rows, a, b, c)
+def product(a: Array, b: Array, bias: Array | None = None) -> Array:
+    """`a @ b + bias` for matrices or stacks of them, accumulated in at least float32."""
+    if not isinstance(a, ndarray):
+        c = _on_cupy(a, b)
+    elif a.itemsize == 2:
+        c = product(widen(a), widen(b)).astype(a.dtype)
     else:
-        run_in_parallel(_some_columns, columns, a, b, c)
+        elements = a.size * b.shape[-1] // MULTIPLICATIONS_PER_ELEMENT
+        if (
+            elements >= jit.MIN_ELEMENTS
+            and jit.is_worthwhile(elements or a.size)
+            and not _PREFERS_BLAS
+        ):
+            from chainer_lite.kernels import matmul_on_numba
+
+            if (c := matmul_on_numba.product(a, b, bias)) is not None:
+                return c
+        c = a.dot(b) if a.ndim == b.ndim == 2 else _of_stacks(a, b)
+    if bias is not None:
+        c += bias
     return c
 
 
-def _some_matrices(start: int, stop: int, a: Array, b: Array, c: Array) -> None:
-    np.matmul(a[start:stop], b[start:stop], out=c[start:stop])
+def _of_stacks(a: Array, b: Array) -> Array:
+    if a.ndim > 2 and b.ndim == 2 and a.size and a.flags.c_contiguous:  # one product is faster
+        return (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[1])
+    return a @ b
 
 
-def _some_rows(start: int, stop: int, a: Array, b: Array, c: Array) -> None:
-    np.matmul(a[..., start:stop, :], b, out=c[..., start:stop, :])
-
-
-def _some_columns(start: int, stop: int, a: Array, b: Array, c: Array) -> None:
-    np.matmul(a, b[..., start:stop], out=c[..., start:stop])
+def _on_cupy(a: Array, b: Array) -> Array:
+    if a.dtype.kind == "f" or a.ndim == b.ndim == 2:
+        return _of_stacks(a, b)
+    return _of_stacks(widen(a), widen(b)).astype(a.dtype)  # CuPy has no batched bfloat16
 
 
 @kernel
@@ -66,8 +60,5 @@ def matmul(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
 
 
 @kernel
-def linear(x: Array, W: Array, b: Array | None) -> Array:
-    y = product(x, W.T)
-    if b is not None:
-        y += b
-    return y
+def linear(x: Array, W: Array, b: Array | None = None) -> Array:
+    return product(x, W.T, b)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
-from chainer_lite.backends.dtypes import is_float, widen, working_dtype
+from chainer_lite.backends.dtypes import DType, is_float, widen, working_dtype
 from chainer_lite.kernels import jit
 from chainer_lite.kernels.formulas import Term, formula
 from chainer_lite.kernels.recording import kernel
+
+_MAX_ONES = 4096
 
 
 @formula
@@ -18,8 +22,12 @@ def _summand(x: Term) -> Term:
 
 def wide_sum(x: Array, axes: Shape) -> Array:
     """Sum in the working dtype, and keep the axes."""
-    if type(x) is np.ndarray and x.itemsize > 2 and jit.is_worthwhile(x.size):
-        return _summand.total((x,), (), axes)[0]
+    if type(x) is np.ndarray and x.itemsize > 2 and x.dtype.kind == "f" and x.ndim:
+        if jit.is_worthwhile(x.size):
+            return _summand.total((x,), (), axes)[0]
+        if x.ndim == 2 and axes == (0,) and len(x) <= _MAX_ONES:  # several times faster
+            return _ones(len(x), x.dtype).dot(x)[None]
+        return np.add.reduce(x, axes, keepdims=True)
     dtype = working_dtype(x.dtype) if is_float(x.dtype) else None
     return force_array(x.sum(axes, dtype, keepdims=True))
 
@@ -31,6 +39,17 @@ def scaled_sum(x: Array, axes: Shape, divisor: float, shape: Shape) -> Array:
     if divisor != 1:
         total /= divisor
     return total.astype(x.dtype, copy=False).reshape(shape)
+
+
+@kernel
+def sum_rows(x: Array) -> Array:
+    """The sum of the rows of a matrix that is in its working dtype."""
+    return wide_sum(x, (0,))[0]
+
+
+@functools.lru_cache(maxsize=64)
+def _ones(length: int, dtype: DType) -> Array:
+    return np.ones(length, dtype)
 
 
 def broadcast_axes(shape: Shape, larger: Shape) -> Shape:

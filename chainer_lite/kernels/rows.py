@@ -13,6 +13,13 @@ from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.sparse import sparse_product
 
 
+def all_count(ids: Array, count: int, ignored: int | None) -> bool:
+    """Tell whether there are ids, all in range, and none can be ignored. This waits for a GPU."""
+    if ids.size == 0 or (ignored is not None and 0 <= ignored < count):
+        return False
+    return bool(ids.astype(np.uint64).max() < count)  # a negative id becomes huge
+
+
 def check_ids(op: str, noun: str, ids: Array, count: int, ignored: int | None) -> None:
     """Raise unless each id is below `count` or is `ignored`.
 
@@ -21,7 +28,7 @@ def check_ids(op: str, noun: str, ids: Array, count: int, ignored: int | None) -
     """
     if ids.size == 0 or not (isinstance(ids, np.ndarray) or config.debug):
         return
-    if ids.min() < 0 or ids.max() >= count:
+    if not all_count(ids, count, None):
         wrong = (ids < 0) | (ids >= count)
         if ignored is not None:
             wrong &= ids != ignored

@@ -2,16 +2,50 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from typing import Any
 
 import numpy as np
 
 from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
-from chainer_lite.backends.dtypes import widen, working_dtype
+from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, widen, working_dtype
+from chainer_lite.kernels import jit
 from chainer_lite.kernels.formulas import Term, formula, m
 from chainer_lite.kernels.recording import kernel
-from chainer_lite.kernels.rows import check_ids
+from chainer_lite.kernels.rows import all_count, check_ids
+
+_COST = 16  # of an element, in additions
+
+
+def compiled_for(rows: Array) -> Any:
+    """The module of Numba kernels, if it should work along the last axis of this array."""
+    if not (type(rows) is np.ndarray and jit.is_worthwhile(rows.size * _COST)):
+        return None
+    if not (rows.flags.c_contiguous and rows.dtype in (FLOAT32, FLOAT64)):
+        return None
+    from chainer_lite.kernels import softmax_on_numba
+
+    return softmax_on_numba
+
+
+def _on_numba(x: Array, axis: int | Shape, is_log: bool) -> Array | None:
+    """The softmax, if its axis is the innermost in memory."""
+    if type(axis) is not int or x.size * _COST < jit.MIN_ELEMENTS:
+        return None
+    rows = _last(widen(x), axis)
+    if (compiled := compiled_for(rows)) is None:
+        return None
+    return _from_last(compiled.softmax(rows, is_log), axis).astype(x.dtype, copy=False)
+
+
+def _last(x: Array, axis: int) -> Array:
+    return x if axis == x.ndim - 1 else np.moveaxis(x, axis, -1)
+
+
+def _from_last(x: Array, axis: int) -> Array:
+    return x if axis == x.ndim - 1 else np.moveaxis(x, -1, axis)
 
 
 def _gap(x: Term, top: Term) -> Term:
@@ -21,12 +55,12 @@ def _gap(x: Term, top: Term) -> Term:
 _below_top = formula(_gap)
 
 
+# A gap that overflows is -inf, whose exponential is the right one.
+@np.errstate(invalid="ignore", over="ignore")
 def _less_top(x: Array, top: Array) -> Array:
-    # A gap that overflows is -inf, whose exponential is the right one.
-    with np.errstate(invalid="ignore", over="ignore"):
-        if isinstance(x, np.ndarray) and np.isfinite(top).all():
-            return x - top
-        return _below_top.evaluate((x, top))[0]
+    if isinstance(x, np.ndarray) and np.count_nonzero(np.isfinite(top)) == top.size:
+        return x - top
+    return _below_top.evaluate((x, top))[0]
 
 
 def _shifted(x: Array, axis: int | Shape) -> Array:
@@ -49,6 +83,8 @@ def logsumexp(x: Array, axes: Shape) -> Array:
 
 @kernel
 def softmax(x: Array, axis: int | Shape) -> Array:
+    if (y := _on_numba(x, axis, is_log=False)) is not None:
+        return y
     y = _shifted(x, axis)
     array_module(y).exp(y, out=y)
     y /= y.sum(axis, keepdims=True)
@@ -57,6 +93,8 @@ def softmax(x: Array, axis: int | Shape) -> Array:
 
 @kernel
 def log_softmax(x: Array, axis: int | Shape) -> Array:
+    if (y := _on_numba(x, axis, is_log=True)) is not None:
+        return y
     xp = array_module(x)
     y = _shifted(x, axis)
     if y.size:
@@ -73,6 +111,10 @@ def label_weights(
     `divide_by` is 'count', for the labels not ignored, 'batch' or None.
     """
     xp, classes, dtype = array_module(x), x.shape[1], working_dtype(x.dtype)
+    if xp is np and class_weight is None and all_count(t, classes, ignored):
+        weights = np.empty(t.shape, dtype)
+        weights.fill(1 / (1 if divide_by is None else t.size if divide_by == "count" else len(t)))
+        return weights
     check_ids("softmax_cross_entropy", "label", t, classes, ignored)
     counts = xp.ones(t.shape, bool) if ignored is None else t != np.int64(ignored)
     weights = counts.astype(dtype)
@@ -96,8 +138,17 @@ def label_weights(
 
 def _label_index(t: Array, classes: int) -> tuple[Array, ...]:
     """The index of each position's labelled class. Ignored labels point at some valid class."""
-    batch, *spatial = np.indices(t.shape, sparse=True)
-    return (batch, np.minimum(np.maximum(t.astype(np.intp), 0), classes - 1), *spatial)
+    batch, *spatial = _positions(t.shape)
+    return (batch, _classes(classes).take(t, mode="clip"), *spatial)
+
+
+@functools.lru_cache(maxsize=64)
+def _positions(shape: Shape) -> tuple[Array, ...]:
+    return np.indices(shape, sparse=True)
+
+
+def _classes(count: int) -> Array:
+    return _positions((count,))[0]
 
 
 @formula
@@ -129,13 +180,19 @@ def _cross_entropy_on_cupy(x: Array, t: Array, weights: Array) -> tuple[Array, A
 
 
 def _cross_entropy_on_numpy(x: Array, t: Array, weights: Array) -> tuple[Array, Array]:
+    x = widen(x)
+    if compiled := compiled_for(rows := _last(x, 1)):
+        losses, probabilities = compiled.cross_entropy(rows, t, weights)
+        return losses, _from_last(probabilities, 1)
     scores = _shifted(x, 1)
     labelled = scores[_label_index(t, x.shape[1])]
-    np.exp(scores, out=scores)
-    normalizer = scores.sum(1, keepdims=True)
+    np.exp(scores, scores)
+    normalizer = np.add.reduce(scores, 1, keepdims=True)
     scores /= normalizer
-    # Zero comes first: an ignored position may hold infinite or NaN logits.
-    return np.where(weights == 0, 0, np.log(normalizer[:, 0]) - labelled) * weights, scores
+    losses = np.log(normalizer[:, 0]) - labelled
+    if np.count_nonzero(weights) < weights.size:  # an ignored position's logits may be anything
+        losses[weights == 0] = 0
+    return losses * weights, scores
 
 
 @kernel
@@ -149,11 +206,14 @@ def cross_entropy(x: Array, t: Array, weights: Array, summed: bool) -> tuple[Arr
 @kernel
 def cross_entropy_gradient(probabilities: Array, t: Array, weights: Array, gy: Array) -> Array:
     if isinstance(probabilities, np.ndarray):
+        if compiled := compiled_for(rows := _last(probabilities, 1)):
+            gx = compiled.cross_entropy_gradient(rows, t, weights, widen(gy))
+            return _from_last(gx, 1).astype(gy.dtype, copy=False)
         scale = weights * gy
         gx = probabilities * scale[:, None]
         index = _label_index(t, gx.shape[1])
         gx[index] = (probabilities[index] - 1) * scale
-        if not weights.all():
+        if np.count_nonzero(weights) < weights.size:
             np.moveaxis(gx, 1, -1)[weights == 0] = 0
         return gx.astype(gy.dtype, copy=False)
     return cuda.elementwise(

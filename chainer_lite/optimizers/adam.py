@@ -14,6 +14,7 @@ from chainer_lite.optimizers.hyperparameter import (
     Hyperparameter,
     HyperparameterProxy,
     hyperparameter,
+    nearest,
 )
 from chainer_lite.optimizers.optimizer import GradientMethod
 
@@ -88,12 +89,13 @@ class AdamRule(FormulaRule):
 
     @property
     def _formula(self) -> Formula:
-        return _adam(bool(self.hyperparam.amsgrad), bool(self.hyperparam.adabound))
+        hp = nearest(self.hyperparam)
+        return _adam(bool(hp.amsgrad), bool(hp.adabound))
 
     @property
     def alpha_t(self) -> float:
         """`alpha`, corrected for the moments' bias at this step."""
-        return _corrected_alpha(self.hyperparam, self.t)
+        return _corrected_alpha(nearest(self.hyperparam), self.t)
 
     lr = alpha_t
 
@@ -104,8 +106,11 @@ class AdamRule(FormulaRule):
         final_lr, progress = hp.final_lr * hp.alpha / self.initial_alpha, hp.gamma * self.t
         return final_lr * (1 - 1 / (progress + 1)), final_lr * (1 + 1 / progress)
 
+    def _scalars_depend_on(self) -> tuple[object, ...]:
+        return type(self), nearest(self.hyperparam), self.t, self.initial_alpha
+
     def _scalars(self) -> list[float]:
-        hp = self.hyperparam
+        hp = nearest(self.hyperparam)
         eta = hp.eta
         common = [
             self.alpha_t,

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
+from numpy import ndarray
+
+from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.variable import Variable
 from chainer_lite.kernels.recording import kernel
-from chainer_lite.optimizers.hyperparameter import Hyperparameter, hyperparameter
-from chainer_lite.optimizers.update_rule import UpdateRule
+from chainer_lite.optimizers.hyperparameter import Hyperparameter, hyperparameter, nearest
+from chainer_lite.optimizers.update_rule import UpdateRule, count_steps
+
+_STEPS = {"update", "update_core", "update_core_cpu"}
 
 
 @kernel
@@ -25,13 +33,23 @@ class FormulaRule(UpdateRule):
 
     _formula: Any
     _defaults: ClassVar[Hyperparameter]
+    _is_built_in: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._is_built_in = cls.__module__.startswith(__package__)
 
     def __init__(self, parent_hyperparam: Hyperparameter | None, **overrides: Any) -> None:
         super().__init__()
         self.hyperparam = hyperparameter(parent_hyperparam or self._defaults, **overrides)
 
     def _scalars(self) -> list[float]:
-        return [getattr(self.hyperparam, name) for name in self._formula.source.scalars]
+        hp = nearest(self.hyperparam)
+        return [getattr(hp, name) for name in self._formula.source.scalars]
+
+    def _scalars_depend_on(self) -> tuple[object, ...]:
+        """Rules for which this is equal have equal scalars."""
+        return type(self), nearest(self.hyperparam), self.t
 
     def init_state(self, param: Variable) -> None:
         # A subclass with kernels of its own expects the state in the parameter's dtype.
@@ -51,6 +69,48 @@ class FormulaRule(UpdateRule):
 
     def _apply_formula(self, param: Variable) -> None:
         if param._current_grad() is not None:
-            formula, state = self._formula, self.state
-            arrays = [state[name] for name in formula.source.arrays[1:-1]]
-            formula.update((param.array, *arrays, param.grad), current_scalars(self))
+            formula = self._formula
+            state = [self.state[name] for name in formula.source.arrays[1:-1]]
+            formula.update((param.array, *state, param.grad), current_scalars(self))
+
+
+def update_all(params: Iterable[Parameter]) -> None:
+    """Call `update` of each parameter, or do the same for a run of plain ones together."""
+    for kind, run in itertools.groupby(params, _kind_of_plain_step):
+        if kind is None:
+            for param in run:
+                param.update()
+        else:
+            _update_together(list(run))
+
+
+def _kind_of_plain_step(param: Parameter) -> tuple[object, ...] | None:
+    """None unless the step is just a built-in formula on NumPy arrays."""
+    rule = param.update_rule
+    is_plain = (
+        type(param) is Parameter
+        and type(param._grad) is type(param._array) is ndarray
+        and isinstance(rule, FormulaRule)
+        and rule._is_built_in
+        and rule.enabled
+        and not (rule._hooks._hooks or rule._needs_true_scale(param))
+        and "update" not in param.__dict__
+        and _STEPS.isdisjoint(rule.__dict__)
+    )
+    return rule._scalars_depend_on() if is_plain else None
+
+
+def _update_together(params: list[Parameter]) -> None:
+    rules = tuple([param.update_rule for param in params])
+    if len(set(rules)) < len(rules):  # a shared rule counts a step for each parameter
+        for param in params:
+            param.update()
+        return
+    count_steps(rules)
+    formula = rules[0]._formula
+    names = formula.source.arrays[1:-1]
+    operands: list[tuple[Array, ...]] = []
+    for rule, param in zip(rules, params, strict=True):
+        rule._prepare_state(param)
+        operands.append((param._array, *map(rule._state.__getitem__, names), param._grad))
+    formula.update_each(tuple(operands), current_scalars(rules[0]))

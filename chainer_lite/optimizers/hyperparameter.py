@@ -48,6 +48,11 @@ class HyperparameterProxy:
         setattr(owner.hyperparam, self._name, value)
 
 
+def nearest(hp: Hyperparameter) -> Hyperparameter:
+    """`hp`, or its parent if it sets nothing itself. Inherited values are slow to read."""
+    return hp._parent or hp if type(hp) is Hyperparameter and len(hp.__dict__) == 1 else hp
+
+
 def hyperparameter(parent: Hyperparameter | None = None, **values: Any) -> Hyperparameter:
     """A Hyperparameter with those of the values that are not None."""
     result = Hyperparameter(parent)

@@ -9,6 +9,7 @@ from chainer_lite.optimizers.hyperparameter import (
     Hyperparameter,
     HyperparameterProxy,
     hyperparameter,
+    nearest,
 )
 from chainer_lite.optimizers.optimizer import GradientMethod
 
@@ -56,7 +57,8 @@ class MSVAGRule(FormulaRule):
         )
 
     def _scalars(self) -> list[float]:
-        hp, forgotten = self.hyperparam, self.hyperparam.beta**self.t
+        hp = nearest(self.hyperparam)
+        forgotten = hp.beta**self.t
         # The variance of the mean, relative to that of one gradient. It is 1 at the first step.
         rho = min((1 - hp.beta) * (1 + forgotten) / ((1 + hp.beta) * (1 - forgotten)), 0.9999)
         corrections = [1 / (1 - forgotten), rho / (1 - rho)]

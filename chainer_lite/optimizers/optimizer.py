@@ -11,9 +11,10 @@ from chainer_lite.core.link import Link
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.serializer import AbstractSerializer, optional
 from chainer_lite.core.variable import Variable
+from chainer_lite.optimizers.formula_rule import update_all
 from chainer_lite.optimizers.hook_table import Hook, HookTable
 from chainer_lite.optimizers.hyperparameter import Hyperparameter
-from chainer_lite.optimizers.update_rule import UpdateRule, count_step
+from chainer_lite.optimizers.update_rule import UpdateRule, count_steps
 
 _MAX_LOSS_SCALE = 65504.0  # the largest float16
 
@@ -181,8 +182,9 @@ class GradientMethod(Optimizer):
 
     def reallocate_cleared_grads(self) -> None:
         """Give a gradient of zero to each initialized parameter that has none."""
-        for param in self._distinct_params():
-            if param._current_grad() is None and param.array is not None:
+        self._check_set_up()
+        for param in self.target.params():
+            if param._current_grad() is None and param._array is not None:
                 param.zerograd()
 
     def call_hook(self, hook: Hook) -> None:
@@ -204,17 +206,16 @@ class GradientMethod(Optimizer):
         if self.is_safe_to_update():
             self._update_params(self._distinct_params())
         else:
-            count_step(self)
+            count_steps((self,))
         self.update_loss_scale()
 
     def _update_params(self, params: list[Parameter]) -> None:
         with contextlib.ExitStack() as scope:
             for param in params:
                 rule = param.update_rule
-                if rule is not None and param.array is not None and rule._needs_true_scale(param):
+                if rule is not None and rule._needs_true_scale(param) and param._array is not None:
                     scope.enter_context(rule._at_true_scale(param))
             self.call_hooks("pre")
-            count_step(self)
-            for param in params:
-                param.update()
+            count_steps((self,))
+            update_all(params)
             self.call_hooks("post")

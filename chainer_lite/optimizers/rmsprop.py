@@ -10,6 +10,7 @@ from chainer_lite.optimizers.hyperparameter import (
     Hyperparameter,
     HyperparameterProxy,
     hyperparameter,
+    nearest,
 )
 from chainer_lite.optimizers.optimizer import GradientMethod
 
@@ -41,7 +42,7 @@ class RMSpropRule(FormulaRule):
         )
 
     def _scalars(self) -> list[float]:
-        hp = self.hyperparam
+        hp = nearest(self.hyperparam)
         return [hp.lr, hp.alpha, *((hp.eps, 0) if hp.eps_inside_sqrt else (0, hp.eps))]
 
 

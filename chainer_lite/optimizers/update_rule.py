@@ -23,8 +23,9 @@ from chainer_lite.optimizers.hyperparameter import Hyperparameter
 
 
 @kernel
-def count_step(counter: Any) -> None:
-    counter.t += 1
+def count_steps(counters: tuple[Any, ...]) -> None:
+    for counter in counters:
+        counter.t += 1
 
 
 @kernel
@@ -75,29 +76,31 @@ class UpdateRule:
         """Take one step, with the hooks around it, unless the rule is disabled."""
         if not self.enabled:
             return
-        count_step(self)
-        if param.array is None:
-            return
-        if type(param.array) is np.ndarray and not self._needs_true_scale(param):
+        count_steps((self,))
+        if type(param._array) is np.ndarray and not self._needs_true_scale(param):
             self._take_step(param)
-        else:
+        elif param._array is not None:
             with param.device.create_context(), self._at_true_scale(param):
                 self._take_step(param)
 
     def _take_step(self, param: Variable) -> None:
-        if self._state is None:
-            self._state = {}
-            self.init_state(param)
-        elif self._state_is_from_file:
-            self._fit_loaded_state(param)
-        for name, value in self._state.items():
-            if type(value) is not np.ndarray or type(param.array) is not np.ndarray:
-                self._state[name] = param.device.send(value) if is_array(value) else value
+        self._prepare_state(param)
         for hook in self._hooks.at("pre"):
             hook(self, param)
         self.update_core(param)
         for hook in self._hooks.at("post"):
             hook(self, param)
+
+    def _prepare_state(self, param: Variable) -> None:
+        if self._state is None:
+            self._state = {}
+            self.init_state(param)
+        elif self._state_is_from_file:
+            self._fit_loaded_state(param)
+        is_elsewhere = type(param._array) is not np.ndarray
+        for name, value in self._state.items():
+            if is_elsewhere or type(value) is not np.ndarray:
+                self._state[name] = param.device.send(value) if is_array(value) else value
 
     def _fit_loaded_state(self, param: Variable) -> None:
         """Give the state the dtypes that it would have if this rule had made it."""
@@ -136,7 +139,7 @@ class UpdateRule:
 
     def update_core(self, param: Variable) -> None:
         """Change `param.array` in place."""
-        if isinstance(param.array, np.ndarray):
+        if isinstance(param._array, np.ndarray):
             self.update_core_cpu(param)
         else:
             self.update_core_gpu(param)

@@ -11,7 +11,7 @@ import pytest
 
 import chainer_lite
 from chainer_lite import functions as F
-from chainer_lite.kernels import convolution, jit, threads
+from chainer_lite.kernels import convolution, jit
 from chainer_lite.kernels.windows import Window, get_conv_outsize
 from tests.helpers import assert_close
 from tests.ops import windows
@@ -85,24 +85,6 @@ def test_kernels_are_safe_after_fork():
     expected = network_results()[2]
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert_close(pool.apply_async(network_results).get(timeout=120)[2], expected, rtol=0)
-
-
-def test_work_is_shared_and_errors_come_back(monkeypatch):
-    monkeypatch.setattr(threads, "thread_count", lambda: 3)
-    monkeypatch.setattr(threads, "_pool", lambda pool=threads._Pool(): pool)  # noqa: B008
-    slices = []
-    threads.run_in_parallel(lambda *bounds: slices.append(bounds), 10)
-    assert sorted(slices) == [(0, 3), (3, 6), (6, 10)]
-    with pytest.raises(ZeroDivisionError):
-        threads.run_in_parallel(lambda start, stop: 1 / (stop - 10), 10)
-
-
-def test_blas_gets_its_threads_back():
-    import threadpoolctl
-
-    before = threadpoolctl.threadpool_info()
-    F.matmul(np.ones((300, 300)), np.ones((300, 300)))
-    assert threadpoolctl.threadpool_info() == before
 
 
 COMPILATIONS = """

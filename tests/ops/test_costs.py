@@ -29,9 +29,9 @@ def test_deconvolution_that_is_mostly_padding_runs_on_numpy(
     used = []
     for backend in ("on_numpy", "on_numba"):
 
-        def note(y, W, window, groups, backend=backend):
+        def note(*arguments, backend=backend):
             used.append(backend)
-            return np.zeros((1, 1, *window.in_size), "f")
+            return np.zeros((1, 1, *arguments[-2].in_size), "f")
 
         monkeypatch.setattr(f"chainer_lite.kernels.convolution.{backend}.deconvolve", note)
     monkeypatch.setattr(jit, "MIN_ELEMENTS", 0)

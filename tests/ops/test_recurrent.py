@@ -58,9 +58,9 @@ def test_each_direction_has_its_own_dropout(xp):
 def test_only_the_lateral_products_repeat_at_each_step(monkeypatch):
     products = []
 
-    def counted(a, b):
+    def counted(a, b, bias=None):
         products.append(a.shape)
-        return a @ b
+        return a @ b if bias is None else a @ b + bias
 
     monkeypatch.setattr(matmul, "product", counted)
     monkeypatch.setattr(sequence, "product", counted)

@@ -79,24 +79,27 @@ class Separate(Op):
 
 def inputs_to_join(op: str, xs: Iterable[Operand]) -> tuple[Variable, ...]:
     """One or more Variables of one dtype."""
-    inputs = tuple([any_input(op, "an input", x) for x in xs])
+    inputs: list[Variable] = []
+    for given in xs:
+        inputs.append(x := any_input(op, "an input", given))
+        if x._array.dtype != inputs[0]._array.dtype:
+            raise dtype_mismatch(op, f"xs[{len(inputs) - 1}]", x.dtype, "xs[0]", inputs[0].dtype)
     if not inputs:
         raise InvalidType(f"{op}: there are no inputs.")
-    dtype = inputs[0].dtype
-    for index, x in enumerate(inputs):
-        if x.dtype != dtype:
-            raise dtype_mismatch(op, f"xs[{index}]", x.dtype, "xs[0]", dtype)
-    return inputs
+    return tuple(inputs)
+
+
+def _beside(shape: Shape, axis: int) -> Shape:
+    return shape[:axis] + shape[axis + 1 :]
 
 
 def joining_axis(op: str, inputs: tuple[Variable, ...], axis: int) -> int:
     """`axis` counted from the front. The inputs' other axes must agree."""
-    shape = inputs[0].shape
+    shape = inputs[0]._array.shape
     axis = as_axis(op, axis, len(shape))
-    others = shape[:axis] + shape[axis + 1 :]
     for index, x in enumerate(inputs):
-        own = x.shape
-        if len(own) != len(shape) or own[:axis] + own[axis + 1 :] != others:
+        own = x._array.shape
+        if own != shape and (len(own), *_beside(own, axis)) != (len(shape), *_beside(shape, axis)):
             raise InvalidType(
                 f"{op}: the shapes may differ only along axis {axis} "
                 f"(xs[0]: {shape}, xs[{index}]: {own})."

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+from numpy import ndarray
+
 from chainer_lite.backends.arrays import Array
 from chainer_lite.core.checks import check_ndim, float_input
 from chainer_lite.core.errors import InvalidType
@@ -14,14 +16,28 @@ from chainer_lite.core.ops.shaping import reshape
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.connection.weights import check_features, layer_inputs
 from chainer_lite.kernels import matmul as kernels
+from chainer_lite.kernels.basic import copy
+from chainer_lite.kernels.postponed import ENOUGH_ROWS, PostponedSum
+from chainer_lite.kernels.reduction import sum_rows
 
 
 class LinearFunction(Op):
     _retained_inputs = (0, 1)
     makes_new_gradients = True
 
-    def compute(self, x: Array, W: Array, b: Array = None) -> Array:
-        return kernels.linear(x, W, b)
+    def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        return (kernels.linear(*inputs),)
+
+    def backward_on_arrays(self, wanted: Wanted, gy: Array) -> Gradients:
+        x, W = self.inputs[0]._data, self.inputs[1]._data
+        if type(gy) is not ndarray or gy.itemsize == 2:
+            return self.gradients(wanted, gy, x, W)
+        gx = kernels.matmul(gy, W, False, False) if 0 in wanted else None
+        if len(gy) < ENOUGH_ROWS:
+            gy = copy(gy)  # a user's op may overwrite it meanwhile
+            return gx, PostponedSum(gy, x), PostponedSum(gy)
+        gW = kernels.matmul(gy, x, True, False) if 1 in wanted else None
+        return gx, gW, sum_rows(gy) if 2 in wanted else None
 
     def gradients(self, wanted: Wanted, gy: Operand, x: Operand, W: Operand) -> Gradients:
         return (
@@ -47,8 +63,11 @@ def linear(x: Operand, W: Operand, b: Operand = None, n_batch_axes: int = 1) -> 
     The first `n_batch_axes` axes of `x` are kept, and the others are flattened into the features.
     """
     x, W = float_input("linear", "x", x), float_input("linear", "W", W)
+    shape, W_shape = x._array.shape, W._array.shape
+    if len(shape) == 2 and n_batch_axes == 1 and shape[1:] == W_shape[1:]:
+        return LinearFunction().apply(layer_inputs("linear", x, W, b, W_shape[:1]))[0]
     check_ndim("linear", "W", W, 2, "(outputs, features)")
-    shape, (outputs, features) = x.shape, W.shape
+    outputs, features = W_shape
     batch = shape[:n_batch_axes]
     check_features("linear", x, W, count_features(x, n_batch_axes))
     if len(shape) > 2:

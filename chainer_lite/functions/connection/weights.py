@@ -13,16 +13,17 @@ def layer_inputs(
     op: str, x: Variable, W: Variable, b: Operand, outputs: int | Shape
 ) -> tuple[Variable, ...]:
     """Return (x, W) or (x, W, b). W is converted to the dtype of x, which b must already have."""
-    dtype = x.dtype
+    dtype = x._array.dtype
+    weights = W if W._array.dtype == dtype else cast(W, dtype)
     if b is None:
-        return x, W if W.dtype == dtype else cast(W, dtype)
+        return x, weights
     b = float_input(op, "b", b)
-    if b.dtype != dtype:
+    if b._array.dtype != dtype:
         raise dtype_mismatch(op, "x", dtype, "W" if W.dtype == b.dtype else "b", b.dtype)
     shape = outputs if isinstance(outputs, tuple) else (outputs,)
-    if b.shape != shape:
+    if b._array.shape != shape:
         raise InvalidType(f"{op}: b must have shape {shape} (W: {W.shape}, b: {b.shape}).")
-    return x, W if W.dtype == dtype else cast(W, dtype), b
+    return x, weights, b
 
 
 def check_input_channels(

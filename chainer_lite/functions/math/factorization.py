@@ -32,7 +32,7 @@ def apply_to_stack(node: Op, a: Variable) -> list[Variable]:
 class MatrixOp(Op):
     """An op whose `gradients` always gets Variables, so that it can be written with operators."""
 
-    def backward_on_arrays(self, wanted: Wanted, grad_outputs: list[Array]) -> Gradients:
+    def backward_on_arrays(self, wanted: Wanted, *grad_outputs: Array) -> Gradients:
         gys = [None if gy is None else as_variable(gy) for gy in grad_outputs]
         retained = self.get_retained_inputs() + self.get_retained_outputs()
         return list(map(as_array, self.gradients(wanted, *gys, *retained)))

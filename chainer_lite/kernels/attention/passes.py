@@ -13,6 +13,7 @@ from chainer_lite.kernels.matmul import product
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.reduction import sum_to
 from chainer_lite.kernels.row_products import row_dots
+from chainer_lite.kernels.softmax import compiled_for
 
 
 @kernel
@@ -61,8 +62,11 @@ def gradients(
             surviving *= weights
         if gv is not None:
             gv[block.keys] += product(surviving.swapaxes(2, 3), gy[block.queries])
-        gscores -= row_dots(gscores, weights)
-        gscores *= weights
+        if compiled_for(gscores) and (compiled := compiled_for(weights)):
+            compiled.to_score_gradient(gscores, weights)
+        else:
+            gscores -= row_dots(gscores, weights)
+            gscores *= weights
         if gq is not None:
             gq[block.queries] = product(gscores, k[block.keys])
         if gk is not None:

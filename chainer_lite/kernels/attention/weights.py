@@ -11,6 +11,7 @@ from chainer_lite.kernels.attention.blocks import Block
 from chainer_lite.kernels.formulas import Term, formula, m
 from chainer_lite.kernels.matmul import product
 from chainer_lite.kernels.recording import kernel
+from chainer_lite.kernels.softmax import compiled_for
 
 
 def _hide(scores: Array, mask: Array | None, last_key: int | None) -> None:
@@ -39,6 +40,10 @@ def block_weights(block: Block, scaled_q: Array, k: Array, mask: Array | None) -
             mask = block.of_scores(mask)
             if mask.dtype.kind != "b":
                 scores += mask.astype(scores.dtype, copy=False)
+        if compiled := compiled_for(scores):
+            _hide(scores, mask, None)
+            compiled.to_attention_weights(scores, block.last_key)
+            return scores
         _hide(scores, mask, block.last_key)
         top = scores.max(3, keepdims=True)
         if xp is np and np.isfinite(top).all():

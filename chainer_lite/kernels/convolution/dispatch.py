@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, array_module
-from chainer_lite.backends.dtypes import widen
+from chainer_lite.backends.dtypes import widen, working_dtype
 from chainer_lite.kernels import jit
 from chainer_lite.kernels.convolution import on_cupy, on_numpy
 from chainer_lite.kernels.formulas import Term, formula
@@ -23,27 +23,35 @@ from chainer_lite.kernels.windows import Window
 _MOST_WORK_PER_USEFUL_WORK = 3
 
 
-def _wastes_work_on_numba(name: str, window: Window) -> bool:
+def _on_numba(given: Array, shape: Shape, window: Window) -> Any:
+    """The module of compiled kernels, if it should turn this array into one of this shape."""
+    size = math.prod(shape)
+    is_native = isinstance(given, np.ndarray) and given.dtype.isnative and size and given.size
+    if not (is_native and jit.is_worthwhile(max(given.size, size) * window.taps)):
+        return None
+    from chainer_lite.kernels.convolution import on_numba
+
+    return on_numba
+
+
+def _is_mostly_padding(window: Window) -> bool:
     """Numba's `deconvolve` runs each tap at each input position, even where no window puts it."""
     useful = math.prod(window.stride) * math.prod(window.out_size)
-    return name == "deconvolve" and math.prod(window.in_size) > _MOST_WORK_PER_USEFUL_WORK * useful
+    return math.prod(window.in_size) > _MOST_WORK_PER_USEFUL_WORK * useful
 
 
-def _run(name: str, shape: Shape, a: Array, b: Array, window: Window, *options: Any) -> Array:
+def _run(name: str, shape: Shape, a: Array, b: Array, *geometry: Any) -> Array:
     if a.size == 0 or b.size == 0:
         return array_module(a).zeros(shape, a.dtype)
-    backend: Any = on_numpy
-    elements = max(a.size, math.prod(shape)) * window.taps
     if not isinstance(a, np.ndarray):
-        backend = on_cupy
-    elif not _wastes_work_on_numba(name, window) and jit.is_worthwhile(elements):
-        from chainer_lite.kernels.convolution import on_numba
+        return getattr(on_cupy, name)(a, b, *geometry)
+    return _widely(getattr(on_numpy, name), (a, b), *geometry)
 
-        backend = on_numba
-    function: Callable[..., Array] = getattr(backend, name)
-    if backend is on_cupy:
-        return function(a, b, window, *options)
-    return function(widen(a), widen(b), window, *options).astype(a.dtype, copy=False)
+
+def _widely(function: Callable[..., Array], arrays: tuple[Array, ...], *geometry: Any) -> Array:
+    dtype = working_dtype(arrays[0].dtype)
+    wide = [None if x is None else x.astype(dtype, copy=False) for x in arrays]
+    return function(*wide, *geometry).astype(arrays[0].dtype, copy=False)
 
 
 def _add_bias(y: Array, b: Array | None) -> Array:
@@ -61,6 +69,8 @@ def _shift(y: Term, b: Term) -> Term:
 def convolve(x: Array, W: Array, b: Array | None, window: Window, groups: int) -> Array:
     """Return y."""
     shape = (len(x), len(W), *window.out_size)
+    if compiled := _on_numba(x, shape, window):
+        return _widely(compiled.convolve, (x, W, b), window, groups)
     return _add_bias(_run("convolve", shape, x, W, window, groups), b)
 
 
@@ -68,14 +78,19 @@ def convolve(x: Array, W: Array, b: Array | None, window: Window, groups: int) -
 def deconvolve(y: Array, W: Array, b: Array | None, window: Window, groups: int) -> Array:
     """Return an array like x: the adjoint of `convolve` in its first argument."""
     shape = (len(y), W.shape[1] * groups, *window.in_size)
+    if not _is_mostly_padding(window) and (compiled := _on_numba(y, shape, window)):
+        return _widely(compiled.deconvolve, (y, W, b), window, groups)
     return _add_bias(_run("deconvolve", shape, y, W, window, groups), b)
 
 
 @kernel
 def correlate(x: Array, y: Array, window: Window, groups: int) -> Array:
     """Return an array like W: the adjoint of `convolve` in its second argument."""
-    shape = (y.shape[1], x.shape[1] // groups, *window.ksize)
-    return _run("correlate", shape, x, y, window, groups)
+    if compiled := _on_numba(x, y.shape, window):
+        return _widely(compiled.correlate, (x, y), window, groups)
+    return _run(
+        "correlate", (y.shape[1], x.shape[1] // groups, *window.ksize), x, y, window, groups
+    )
 
 
 @kernel

@@ -1,18 +1,21 @@
-"""Direct convolution on channels-last memory: each map is an indexed matrix product."""
+"""Direct convolution on channels-last memory: each map is a contraction of strided arrays."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.kernels.convolution.indexed_product import Axis, Matrix, Sizes, multiply
-from chainer_lite.kernels.threads import run_in_parallel
+from chainer_lite.backends.dtypes import DType
+from chainer_lite.kernels import basic
+from chainer_lite.kernels.contraction import Contraction, Plan, plan
+from chainer_lite.kernels.loops import Loop, dense_steps, turns
+from chainer_lite.kernels.native.vectors import VECTOR_BYTES
 from chainer_lite.kernels.windows import Window, channels_first, channels_last, interior
 
 # The weight gradient is summed in parts of about this depth, within this many elements in all.
@@ -20,138 +23,177 @@ _PART_DEPTH = 2048
 _PARTS_ELEMENTS = 1 << 20
 
 
-def _offsets(coordinates: Sequence[Iterable[int]], shape: Shape) -> Array:
-    """The flat offsets in an array of `shape` of every combination of leading coordinates."""
-    offsets = np.zeros((), np.int64)
-    for axis, values in enumerate(coordinates):
-        offsets = np.add.outer(
-            offsets, np.fromiter(values, np.int64) * math.prod(shape[axis + 1 :])
-        )
-    return offsets.ravel()
+class _Layer(NamedTuple):
+    window: Window
+    batch: int
+    groups: int
+    channels: int  # of one group, as are the filters
+    filters: int
+    dtype: DType
+
+    @classmethod
+    def of(cls, window: Window, image: Array, groups: int, W_shape: Shape) -> _Layer:
+        return cls(window, len(image), groups, W_shape[1], W_shape[0] // groups, image.dtype)
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups > 1 and self.channels == self.filters == 1
+
+    def x_steps(self, size: Shape) -> Shape:
+        return dense_steps((self.batch, *size, self.groups * self.channels))
+
+    def y_steps(self, size: Shape) -> Shape:
+        return dense_steps((self.batch, *size, self.groups * self.filters))
+
+    def planned(
+        self, group: Loop, rows: list[Loop], depth: list[Loop], columns: Loop, *parts: int
+    ) -> Plan:
+        if self.is_depthwise:  # the groups fill the vectors
+            return plan(Contraction([], rows, depth, group), self.dtype, *parts)
+        return plan(Contraction([group], rows, depth, columns), self.dtype, *parts)
 
 
-def _every(step: int) -> Axis:
-    return Axis(np.zeros(1, np.int64), step)
+def _loops(lengths: Sequence[int], a: Shape = (), b: Shape = (), c: Shape = ()) -> list[Loop]:
+    """Loops from each operand's steps. An operand without steps does not move."""
+    steps = [own or (0,) * len(lengths) for own in (a, b, c, ())]
+    return list(map(Loop, lengths, zip(*steps, strict=True)))
 
 
-def _flat_padded(x: Array, before: Shape, size: Shape) -> Array:
+def _scaled(steps: Shape, factors: Sequence[int]) -> Shape:
+    return tuple([step * factor for step, factor in zip(steps, factors, strict=True)])
+
+
+def _padded(x: Array, before: Shape, size: Shape, needs_room: bool = False) -> Array:
     """Channels-last memory of spatial size `size`: zeros, with `x` placed at `before`."""
     x = channels_last(x)
-    if x.shape[1:-1] == size and x.flags.c_contiguous and x.flags.writeable:
-        return x.reshape(-1)
-    result = np.empty((len(x), *size, x.shape[-1]), x.dtype)
-    inside = interior(before, x.shape[1:-1])
-
-    def fill(start: int, stop: int) -> None:
-        images = result[start:stop]
-        for axis, kept in enumerate(inside[1:], 1):
-            images.swapaxes(0, axis)[: kept.start] = 0
-            images.swapaxes(0, axis)[kept.stop :] = 0
-        images[inside] = x[start:stop]
-
-    run_in_parallel(fill, len(x))
-    return result.reshape(-1)
+    if x.shape[1:-1] == size and x.flags.c_contiguous and not needs_room:
+        return x
+    shape = (len(x), *size, x.shape[-1])
+    memory = np.empty(math.prod(shape) + VECTOR_BYTES, x.dtype)
+    memory[-VECTOR_BYTES:] = 0
+    result, inside = memory[:-VECTOR_BYTES].reshape(shape), interior(before, x.shape[1:-1])
+    basic.copy_into(result[inside], x)
+    for axis, kept in enumerate(inside[1:], 1):
+        result.swapaxes(0, axis)[: kept.start] = 0
+        result.swapaxes(0, axis)[kept.stop :] = 0
+    return result
 
 
-@functools.lru_cache(maxsize=256)
-def _patch_axes(window: Window, channels: int, groups: int) -> tuple[Axis, Axis]:
-    """The padded input as a matrix: (image, position) by (tap, channel of a group)."""
-    shape = (*window.padded_size, channels)
-    corners = [range(0, o * s, s) for o, s in zip(window.out_size, window.stride, strict=True)]
-    taps = [range(0, k * d, d) for k, d in zip(window.ksize, window.dilate, strict=True)]
-    positions = Axis(_offsets(corners, shape), math.prod(shape))
-    return positions, Axis(_offsets([*taps, range(channels // groups)], shape))
-
-
-def convolve(x: Array, W: Array, window: Window, groups: int) -> Array:
-    filters, channels = len(W) // groups, W.shape[1]
-    positions, taps = _patch_axes(window, x.shape[1], groups)
-    weights = W.reshape(groups, filters, channels, -1).transpose(0, 3, 2, 1).flatten()
-    y = np.empty((len(x), *window.out_size, len(W)), x.dtype)
-    multiply(
-        Matrix(_flat_padded(x, window.pad, window.padded_size), channels, positions),
-        taps,
-        Matrix(weights, W.size // groups, _every(filters)),
-        Matrix(y.reshape(-1), filters, _every(len(W))),
-        Sizes(groups, y.size // len(W), window.taps * channels, filters),
+@functools.lru_cache(maxsize=512)
+def _convolution(layer: _Layer) -> Plan:
+    window, batch, groups, channels, filters, _ = layer
+    x, y = layer.x_steps(window.padded_size), layer.y_steps(window.out_size)
+    size = channels * window.taps
+    weights = (channels, *window.ksize)
+    return layer.planned(
+        Loop(groups, (channels, filters * size, filters, filters)),
+        _loops((batch, *window.out_size), a=_scaled(x[:-1], (1, *window.stride)), c=y[:-1]),
+        _loops(weights, a=(1, *_scaled(x[1:-1], window.dilate)), b=dense_steps(weights)),
+        Loop(filters, (0, size, 1, 1)),
     )
+
+
+def convolve(x: Array, W: Array, b: Array | None, window: Window, groups: int) -> Array:
+    layer = _Layer.of(window, x, groups, W.shape)
+    y = np.empty((len(x), *window.out_size, len(W)), x.dtype)
+    source = _padded(x, window.pad, window.padded_size, layer.is_depthwise)
+    _convolution(layer).run(source, np.ascontiguousarray(W), y, b)
     return channels_first(y)
 
 
-def correlate(x: Array, y: Array, window: Window, groups: int) -> Array:
-    filters, channels = y.shape[1] // groups, x.shape[1] // groups
-    positions, taps = _patch_axes(window, x.shape[1], groups)
-    sizes = Sizes(groups, window.taps * channels, y.size // y.shape[1], filters)
-    parts = max(1, min(sizes.depth // _PART_DEPTH, _PARTS_ELEMENTS // (sizes.rows * y.shape[1])))
-    sums = np.empty((parts, groups, window.taps, channels, filters), x.dtype)
-    no_padding = (0,) * len(window.pad)
-    multiply(
-        Matrix(_flat_padded(x, window.pad, window.padded_size), channels, taps),
-        positions,
-        Matrix(_flat_padded(y, no_padding, window.out_size), filters, _every(y.shape[1])),
-        Matrix(sums.reshape(-1), sizes.rows * filters, _every(filters)),
-        sizes,
+@functools.lru_cache(maxsize=512)
+def _correlation(layer: _Layer) -> tuple[int, Plan]:
+    """The result is (parts, taps, channels, groups, filters)."""
+    window, batch, groups, channels, filters, _ = layer
+    x, y = layer.x_steps(window.padded_size), layer.y_steps(window.out_size)
+    weights = (*window.ksize, channels)
+    size = math.prod(weights) * groups * filters
+    sums = dense_steps((*weights, groups * filters))
+    depth = _loops((batch, *window.out_size), a=_scaled(x[:-1], (1, *window.stride)), b=y[:-1])
+    parts = max(1, min(turns(depth) // _PART_DEPTH, _PARTS_ELEMENTS // size))
+    return parts, layer.planned(
+        Loop(groups, (channels, filters, filters, 0)),
+        _loops(weights, a=(*_scaled(x[1:-1], window.dilate), 1), c=sums[:-1]),
+        depth,
+        Loop(filters, (0, 1, 1, 0)),
         parts,
+        size,
     )
-    W = sums.sum(axis=0).transpose(0, 3, 2, 1)
-    return np.ascontiguousarray(W).reshape(y.shape[1], channels, *window.ksize)
+
+
+def correlate(x: Array, y: Array, window: Window, groups: int) -> Array:
+    filters, channels = y.shape[1], x.shape[1] // groups
+    layer = _Layer.of(window, x, groups, (filters, channels))
+    parts, correlation = _correlation(layer)
+    sums = np.empty((parts, window.taps, channels, filters), x.dtype)
+    source = _padded(x, window.pad, window.padded_size, layer.is_depthwise)
+    correlation.run(source, _padded(y, (0,) * len(window.pad), window.out_size), sums)
+    W = np.empty((filters, channels, window.taps), x.dtype)
+    basic.copy_into(W, (sums[0] if parts == 1 else np.add.reduce(sums)).T)
+    return W.reshape(filters, channels, *window.ksize)
 
 
 class _Phase(NamedTuple):
-    """The input positions with one remainder by the stride. The same taps read all of them."""
+    """Along one axis, the input positions with one remainder by the stride, and who reads them."""
 
-    y_positions: Axis
-    y_taps: Axis
-    weight_taps: Axis
-    x_positions: Axis
+    positions: range
+    taps: range
+    first_output: int  # where the first tap reads the first position, in the padded y
+    output_per_tap: int
 
 
-@functools.lru_cache(maxsize=256)
-def _phases(
-    window: Window, channels: int, filters: int, groups: int
-) -> tuple[Shape, Shape, list[_Phase]]:
-    """The padding before y, its padded size, and the phases that some tap reaches."""
+def _phases(k: int, s: int, p: int, d: int, n: int, margin: int) -> list[_Phase]:
+    period, phases = s // math.gcd(s, d), []
+    for remainder in range(min(s, n)):
+        if taps := [tap for tap in range(k) if (remainder + p - tap * d) % s == 0]:
+            first = margin + (remainder + p - taps[0] * d) // s
+            positions = range(remainder, n, s)
+            phases.append(_Phase(positions, range(taps[0], k, period), first, -period * d // s))
+    return phases
+
+
+@functools.lru_cache(maxsize=512)
+def _deconvolution(layer: _Layer) -> tuple[Shape, Shape, list[tuple[Plan, Shape]]]:
+    """The padding before y, its padded size, and each phase's plan and starts in y, W and x."""
+    window, batch, groups, channels, filters, _ = layer
     before, size, by_axis = [], [], []
     for k, s, p, d, n, o in zip(*window, strict=True):
-        margin = max(0, ((k - 1) * d - p) // s)
-        before.append(margin)
+        before.append(margin := max(0, ((k - 1) * d - p) // s))
         size.append(margin + max(o, (n - 1 + p) // s + 1))
-        choices = []
-        for remainder in range(min(s, n)):
-            taps = [tap for tap in range(k) if (remainder + p - tap * d) % s == 0]
-            shifts = [margin + (remainder + p - tap * d) // s for tap in taps]
-            if taps:
-                choices.append((range(remainder, n, s), taps, shifts))
-        by_axis.append(choices)
+        by_axis.append(_phases(k, s, p, d, n, margin))
 
-    y_shape, x_shape = (*size, filters * groups), (*window.in_size, channels * groups)
-    phases = []
-    for choice in itertools.product(*by_axis):
-        targets, tap_lists, shift_lists = zip(*choice, strict=True)
-        phases.append(
-            _Phase(
-                Axis(_offsets([range(len(t)) for t in targets], y_shape), math.prod(y_shape)),
-                Axis(_offsets([*shift_lists, range(filters)], y_shape)),
-                Axis(_offsets([*tap_lists, range(filters)], (*window.ksize, filters, channels))),
-                Axis(_offsets(targets, x_shape), math.prod(x_shape)),
-            )
+    y, x = layer.y_steps(tuple(size)), layer.x_steps(window.in_size)
+    W, filter_size = dense_steps(window.ksize), channels * window.taps
+    plans: list[tuple[Plan, Shape]] = []
+    for phases in itertools.product(*by_axis):
+        positions, taps, first_outputs, outputs_per_tap = zip(*phases, strict=True)
+        steps = layer.planned(
+            Loop(groups, (filters, filters * filter_size, channels, channels)),
+            _loops((batch, *map(len, positions)), a=y[:-1], c=_scaled(x[:-1], (1, *window.stride))),
+            _loops(
+                (filters, *map(len, taps)),
+                a=(1, *_scaled(y[1:-1], outputs_per_tap)),
+                b=(filter_size, *_scaled(W, [own.step for own in taps])),
+            ),
+            Loop(channels, (0, window.taps, 1, 1)),
         )
-    return tuple(before), tuple(size), phases
-
-
-def deconvolve(y: Array, W: Array, window: Window, groups: int) -> Array:
-    filters, channels = len(W) // groups, W.shape[1]
-    before, size, phases = _phases(window, channels, filters, groups)
-    source = _flat_padded(y, before, size)
-    weights = W.reshape(groups, filters, channels, -1).transpose(0, 3, 1, 2).flatten()
-    allocate = np.empty if len(phases) == math.prod(window.stride) else np.zeros
-    x = allocate((len(y), *window.in_size, channels * groups), y.dtype)
-    for phase in phases:
-        multiply(
-            Matrix(source, filters, phase.y_positions),
-            phase.y_taps,
-            Matrix(weights, W.size // groups, phase.weight_taps),
-            Matrix(x.reshape(-1), channels, phase.x_positions),
-            Sizes(groups, len(y) * len(phase.x_positions.table), len(phase.y_taps.table), channels),
+        starts = (
+            sum(_scaled(y[1:-1], first_outputs)),
+            sum(_scaled(W, [own.start for own in taps])),
+            sum(_scaled(x[1:-1], [own.start for own in positions])),
         )
+        plans.append((steps, starts))
+    return tuple(before), tuple(size), plans
+
+
+def deconvolve(y: Array, W: Array, b: Array | None, window: Window, groups: int) -> Array:
+    layer = _Layer.of(window, y, groups, W.shape)
+    before, size, plans = _deconvolution(layer)
+    x = np.empty((len(y), *window.in_size, W.shape[1] * groups), y.dtype)
+    if len(plans) < math.prod(window.stride):  # some positions are read by no tap
+        x[...] = 0 if b is None else b
+    operands = [array.ravel() for array in (_padded(y, before, size, layer.is_depthwise), W, x)]
+    for steps, starts in plans:
+        source, weights, target = [a[start:] for a, start in zip(operands, starts, strict=True)]
+        steps.run(source, weights, target, b)
     return channels_first(x)

@@ -60,10 +60,10 @@ class Differentiable:
         )
 
     @functools.cached_property
-    def all_gradients(self) -> Formula:
-        """The partials as one formula, for `Formula.quickly` alone."""
+    def all_gradients(self) -> Source:
+        """The partials together, for NumPy alone."""
         terms = [_NO_GRADIENT if term is None else term for term in self._terms]
-        return Formula(self._gradient_source(*terms))
+        return self._gradient_source(*terms)
 
 
 def _unused(name: str, source: Source) -> Term:

@@ -13,10 +13,16 @@ from numpy import ndarray
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import widen
 from chainer_lite.kernels import jit
-from chainer_lite.kernels.formulas import on_cupy, on_numba, on_numpy
+from chainer_lite.kernels.formulas import loop_source, on_cupy, on_numba, on_numpy
 from chainer_lite.kernels.formulas.source import Source
 from chainer_lite.kernels.formulas.terms import Term, operand
 from chainer_lite.kernels.recording import kernel
+
+_IF_SMALL = """\
+def formula(arrays, scalars):
+    [{arrays}], [{scalars}] = arrays, scalars
+    {shortcut}
+"""
 
 
 class Formula:
@@ -28,12 +34,11 @@ class Formula:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        # Gives the results of `evaluate` for small NumPy arrays of one dtype, and otherwise None.
-        self.quickly: on_numpy.Function = self._build_quick
+        self._loops = on_numba.Loops(source)
 
-    def _build_quick(self, arrays: Sequence[Array], scalars: Sequence[float]) -> Any:
-        self.quickly = on_numpy.quick(self.source)
-        return self.quickly(arrays, scalars)
+    @functools.cached_property
+    def _if_small(self) -> on_numpy.Function:
+        return on_numpy.with_shortcut(self.source, _IF_SMALL)
 
     @functools.cached_property
     def _on_numpy(self) -> on_numpy.Function:
@@ -41,31 +46,34 @@ class Formula:
 
     @functools.cached_property
     def _suits_numba(self) -> bool:
-        return on_numba.supports(self.source)
+        return loop_source.supports(self.source)
+
+    @functools.cached_property
+    def _cost(self) -> int:
+        return self.source.cost()
 
     def _evaluate_widely(self, arrays: Sequence[Array], scalars: Sequence[float]) -> Any:
         return self._on_numpy(list(map(widen, arrays)), scalars)
 
-    def _numba_layout(
-        self, arrays: Sequence[Array], summed: Shape | None = None
-    ) -> on_numba.Layout | None:
-        if jit.is_worthwhile(arrays[0].size) and self._suits_numba:
-            return on_numba.find_layout(arrays, summed)
-        return None
+    def _is_for_numba(self, elements: int) -> bool:
+        return self._suits_numba and jit.is_worthwhile(elements * self._cost)
 
     def evaluate(
         self, arrays: tuple[Array, ...], scalars: Sequence[float] = ()
     ) -> tuple[Array, ...]:
         """Return the results as new arrays."""
-        return self.quickly(arrays, scalars) or self._evaluate(arrays, scalars)
+        return self._if_small(arrays, scalars) or self.evaluate_any(arrays, scalars)
 
     @kernel
-    def _evaluate(self, arrays: tuple[Array, ...], scalars: Sequence[float]) -> tuple[Array, ...]:
+    def evaluate_any(
+        self, arrays: tuple[Array, ...], scalars: Sequence[float]
+    ) -> tuple[Array, ...]:
+        """`evaluate`, without the shortcut for small arrays."""
         first = arrays[0]
         if not isinstance(first, ndarray):
             return on_cupy.evaluate(self.source, arrays, scalars)
-        if layout := self._numba_layout(arrays):
-            return on_numba.evaluate(self.source, layout, arrays, scalars)
+        if self._is_for_numba(first.size) and (results := self._loops.evaluate(arrays, scalars)):
+            return results
         results = self._evaluate_widely(arrays, scalars)
         return tuple([np.asarray(result, first.dtype) for result in results])
 
@@ -74,12 +82,25 @@ class Formula:
         """Write the results over the first arrays, one for each."""
         if not isinstance(arrays[0], ndarray):
             on_cupy.update(self.source, arrays, scalars)
-        elif layout := self._numba_layout(arrays):
-            on_numba.update(self.source, layout, arrays, scalars)
-        else:
-            results = self.quickly(arrays, scalars) or self._evaluate_widely(arrays, scalars)
-            for target, result in zip(arrays, results, strict=False):
-                target[...] = result
+        elif not self.update_on_numba(arrays, scalars):
+            self._update_on_numpy(arrays, scalars)
+
+    @kernel
+    def update_each(self, sets: tuple[tuple[Array, ...], ...], scalars: Sequence[float]) -> None:
+        """`update` for several sets of NumPy arrays, which together may be worth compiling for."""
+        is_compiled = self._is_for_numba(sum([arrays[0].size for arrays in sets]))
+        for arrays in sets:
+            if not (is_compiled and self._loops.overwrite(arrays, scalars)):
+                self._update_on_numpy(arrays, scalars)
+
+    def update_on_numba(self, arrays: tuple[Array, ...], scalars: Sequence[float]) -> bool:
+        """Return false, and do nothing, if `update` would take another path."""
+        return self._is_for_numba(arrays[0].size) and self._loops.overwrite(arrays, scalars)
+
+    def _update_on_numpy(self, arrays: tuple[Array, ...], scalars: Sequence[float]) -> None:
+        results = self._if_small(arrays, scalars) or self._evaluate_widely(arrays, scalars)
+        for index, result in enumerate(results):
+            arrays[index][...] = result
 
     @kernel
     def total(
@@ -88,8 +109,10 @@ class Formula:
         """Sum each result over `axes`, which keep length 1. The sums have the working dtype."""
         if not isinstance(arrays[0], ndarray):
             return on_cupy.total(self.source, arrays, scalars, axes)
-        if layout := self._numba_layout(arrays, axes):
-            return on_numba.total(self.source, layout, arrays, scalars, axes)
+        if self._is_for_numba(arrays[0].size) and (
+            sums := self._loops.total(arrays, scalars, axes)
+        ):
+            return sums
         results = self._evaluate_widely(arrays, scalars)
         return tuple([np.asarray(np.add.reduce(r, axes, keepdims=True)) for r in results])
 

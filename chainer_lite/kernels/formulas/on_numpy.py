@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,25 +14,23 @@ from chainer_lite.kernels.formulas.source import Source
 from chainer_lite.kernels.formulas.terms import Term, operand, primitives_in, spell
 from chainer_lite.kernels.recording import open_tapes
 
-Function = Callable[[Sequence[Array], Sequence[float]], Any]
+Function = Callable[..., Any]
 
 _GENERAL = """\
 def formula(arrays, scalars):
-    [{arrays}] = arrays
+    [{arrays}], [{scalars}] = arrays, scalars
     {body}
 """
 
 # On small arrays the time goes to Python, so the tests are written out for each formula. NumPy
 # takes constants that are arrays in half the time that it needs for Python numbers.
-_QUICK = """\
-def formula(arrays, scalars):
-    [{arrays}] = arrays
-    if type({first}) is ndarray and 1 < {first}.size < jit.MIN_ELEMENTS and not open_tapes:
-        dtype = {first}.dtype
-        if dtype is FLOAT32{same_dtypes}:
-            {body32}
-        if dtype is FLOAT64{same_dtypes}:
-            {body64}
+_SHORTCUT = """\
+if type({x}) is ndarray and {cost} < {x}.size * {cost} < jit.MIN_ELEMENTS and not open_tapes:
+    dtype = {x}.dtype
+    if dtype is FLOAT32{same_dtypes}:
+        {body32}
+    if dtype is FLOAT64{same_dtypes}:
+        {body64}
 """
 
 
@@ -42,8 +40,11 @@ def general(source: Source) -> Function:
     return _define(source, _GENERAL, {}, body="\n    ".join(body))
 
 
-def quick(source: Source) -> Function:
-    """Like `general`, but it returns None unless the arrays are small and of one native dtype."""
+def with_shortcut(source: Source, template: str, **fields: str) -> Function:
+    """Define the function `formula` of a template, which names the `{arrays}` and `{scalars}`.
+
+    Its line `{shortcut}` then returns the results if the arrays are small and of one native dtype.
+    """
     constants: dict[str, Array] = {}
 
     def body(dtype: DType) -> str:
@@ -52,17 +53,18 @@ def quick(source: Source) -> Function:
             constants[name] = np.array(value, dtype)
             return name
 
-        return ("\n" + " " * 12).join(_body(source, spell_constant))
+        return ("\n" + " " * 8).join(_body(source, spell_constant))
 
-    return _define(
-        source,
-        _QUICK,
-        constants,
-        first=source.arrays[0],
+    shortcut = _SHORTCUT.format(
+        x=source.arrays[0],
+        cost=source.cost(),
         same_dtypes="".join(f" and {name}.dtype is dtype" for name in source.arrays[1:]),
         body32=body(FLOAT32),
         body64=body(FLOAT64),
     )
+    margin = template.partition("{shortcut}")[0].rpartition("\n")[2]
+    shortcut = shortcut.rstrip().replace("\n", "\n" + margin)
+    return _define(source, template, constants, shortcut=shortcut, **fields)
 
 
 def _body(source: Source, spell_constant: Callable[[float], str]) -> list[str]:
@@ -80,14 +82,13 @@ def _body(source: Source, spell_constant: Callable[[float], str]) -> list[str]:
         return text
 
     statements, results = spell(source.results, spelling, "{} = {}")
-    if source.scalars:
-        statements.insert(0, f"[{', '.join(source.scalars)}] = scalars")
     return [*statements, f"return {', '.join(results)},"]
 
 
 def _define(source: Source, template: str, constants: dict[str, Array], **fields: str) -> Function:
     preambles = dict.fromkeys(each.numpy_preamble for each in primitives_in(source.results))
-    text = "".join(preambles) + template.format(arrays=", ".join(source.arrays), **fields)
+    names = {"arrays": ", ".join(source.arrays), "scalars": ", ".join(source.scalars)}
+    text = "".join(preambles) + template.format(**names, **fields)
     namespace = {"np": np, "ndarray": np.ndarray, "inf": np.inf, "nan": np.nan, **constants}
     namespace |= {"FLOAT32": FLOAT32, "FLOAT64": FLOAT64, "jit": jit, "open_tapes": open_tapes}
     exec(compile(text, f"<formula {source.name}>", "exec"), namespace)

@@ -20,7 +20,7 @@ not_equal = operator("!=")
 where: Primitive = Primitive(
     "np.where({0}, {1}, {2})",
     "({0} ? W({1}) : W({2}))",
-    "({1} if {0} else {2})",
+    "where({0}, {1}, {2})",
     (None, lambda t, y, c, a, b: where(c, t, 0), lambda t, y, c, a, b: where(c, 0, t)),
 )
 
@@ -28,13 +28,13 @@ where: Primitive = Primitive(
 maximum = Primitive(
     "np.maximum({0}, {1})",
     "({0} >= {1} || {0} != {0} ? W({0}) : W({1}))",
-    "np.maximum({0}, {1})",
+    "maximum({0}, {1})",
     (lambda t, y, a, b: where(a >= b, t, 0), lambda t, y, a, b: where(a >= b, 0, t)),
 )
 minimum = Primitive(
     "np.minimum({0}, {1})",
     "({0} <= {1} || {0} != {0} ? W({0}) : W({1}))",
-    "np.minimum({0}, {1})",
+    "minimum({0}, {1})",
     (lambda t, y, a, b: where(a <= b, t, 0), lambda t, y, a, b: where(a <= b, 0, t)),
 )
 
@@ -48,8 +48,10 @@ def is_infinite(x: Term | float) -> Term:
     return equal(absolute(x), math.inf)
 
 
-sign = Primitive("np.sign({0})", "({0} > 0 ? W(1) : {0} < 0 ? W(-1) : W({0}))", None, (None,))
-absolute = function("np.abs", "abs", lambda t, y, x: t * sign(x), numba="abs")
+sign = Primitive(
+    "np.sign({0})", "({0} > 0 ? W(1) : {0} < 0 ? W(-1) : W({0}))", "sign({0})", (None,)
+)
+absolute = function("np.abs", "abs", lambda t, y, x: t * sign(x), numba="absolute")
 floor = function("np.floor", "floor", None)
 ceil = function("np.ceil", "ceil", None)
 trunc = function("np.trunc", "trunc", None)
@@ -57,21 +59,23 @@ rint = function("np.rint", "rint", None)
 # The quotient comes from the remainder, since a / b can round up to a whole number.
 fmod = function("np.fmod", "fmod", lambda t, y, a, b: t, lambda t, y, a, b: -t * rint((a - y) / b))
 
-sqrt = function("np.sqrt", "sqrt", lambda t, y, x: t / (2 * y), numba="np.sqrt")
-rsqrt = Primitive("(1 / np.sqrt({0}))", "rsqrt({0})", None, (lambda t, y, x: -0.5 * t * y * y * y,))
+sqrt = function("np.sqrt", "sqrt", lambda t, y, x: t / (2 * y), numba="sqrt")
+rsqrt = Primitive(
+    "(1 / np.sqrt({0}))", "rsqrt({0})", "(1 / sqrt({0}))", (lambda t, y, x: -0.5 * t * y * y * y,)
+)
 hypot = function(
     "np.hypot", "hypot", lambda t, y, a, b: t * (a / y), lambda t, y, a, b: t * (b / y)
 )
-exp = function("np.exp", "exp", lambda t, y, x: t * y)
-log = function("np.log", "log", lambda t, y, x: t / x)
-expm1: Primitive = function("np.expm1", "expm1", lambda t, y, x: t * exp(x))
-log1p = function("np.log1p", "log1p", lambda t, y, x: t / (1 + x))
+exp = function("np.exp", "exp", lambda t, y, x: t * y, numba="exp")
+log = function("np.log", "log", lambda t, y, x: t / x, numba="log")
+expm1: Primitive = function("np.expm1", "expm1", lambda t, y, x: t * exp(x), numba="expm1")
+log1p = function("np.log1p", "log1p", lambda t, y, x: t / (1 + x), numba="log1p")
 log2 = function("np.log2", "log2", lambda t, y, x: t / math.log(2) / x)
 log10 = function("np.log10", "log10", lambda t, y, x: t / math.log(10) / x)
 
 # 1 - x * x. The product keeps its digits near 1, and the derivative keeps them near 0.
 _FACTORED = "((1 - {0}) * (1 + {0}))"
-_one_minus_square = Primitive(_FACTORED, _FACTORED, None, (lambda t, y, x: -2 * t * x,))
+_one_minus_square = Primitive(_FACTORED, _FACTORED, _FACTORED, (lambda t, y, x: -2 * t * x,))
 
 
 def _angle_change(t: Term, moving: Term, fixed: Term | float) -> Term:
@@ -96,7 +100,7 @@ arctan2 = function(
 )
 sinh: Primitive = function("np.sinh", "sinh", lambda t, y, x: t * cosh(x))
 cosh: Primitive = function("np.cosh", "cosh", lambda t, y, x: t * sinh(x))
-tanh = function("np.tanh", "tanh", lambda t, y, x: t * (1 - y * y))
+tanh = function("np.tanh", "tanh", lambda t, y, x: t * (1 - y * y), numba="tanh")
 arctanh = function("np.arctanh", "atanh", lambda t, y, x: t / _one_minus_square(x))
 
 
@@ -127,7 +131,7 @@ constant_power: Primitive = Primitive(
 sigmoid = Primitive(
     "(np.exp(np.minimum({0}, 0)) / (1 + np.exp(-np.abs({0}))))",
     "(1 / (1 + exp(-{0})))",
-    None,
+    "sigmoid({0})",
     (lambda t, y, x: t * y * (1 - y),),
 )
 
@@ -140,6 +144,6 @@ precise_sigmoid: Primitive = dataclasses.replace(
 softplus = Primitive(
     "(np.maximum({0}, 0) + np.log1p(np.exp(-np.abs({0}))))",
     "(({0} < 0 ? W(0) : W({0})) + log1p(exp(-abs({0}))))",
-    None,
+    "softplus({0})",
     (lambda t, y, x: t * precise_sigmoid(x),),
 )

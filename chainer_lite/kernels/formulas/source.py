@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from chainer_lite.kernels.formulas.terms import Term
+from chainer_lite.kernels.formulas.terms import Term, primitives_in
+
+_MAX_COST = 16
 
 
 class Source(NamedTuple):
@@ -14,3 +16,7 @@ class Source(NamedTuple):
     arrays: tuple[str, ...]
     scalars: tuple[str, ...]
     results: tuple[Term, ...]
+
+    def cost(self) -> int:
+        """About how many additions NumPy could do in the same time, up to a limit."""
+        return min(sum([each.cost for each in primitives_in(self.results)]) or 1, _MAX_COST)

@@ -23,8 +23,8 @@ _ERF_SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 
 
-def _function(scipy: str, cuda: str, partial: Partial) -> Primitive:
-    primitive = m.function(f"scipy.special.{scipy}", cuda, partial)
+def _function(scipy: str, cuda: str, partial: Partial, numba: str | None = None) -> Primitive:
+    primitive = m.function(f"scipy.special.{scipy}", cuda, partial, numba=numba)
     return dataclasses.replace(primitive, numpy_preamble=_SCIPY)
 
 
@@ -73,7 +73,7 @@ erfc = _function("erfc", "erfc", lambda t, y, x: t * -_ERF_SLOPE_AT_ZERO * _bell
 erfcx = _function("erfcx", "erfcx", lambda t, y, x: t * _erfcx_derivative(1)(x))
 erfinv = _function("erfinv", "erfinv", lambda t, y, x: t * erfinv_slope(y))
 erfcinv = _function("erfcinv", "erfcinv", lambda t, y, x: t * erfcinv_slope(y))
-ndtr = _function("ndtr", "normcdf", lambda t, y, x: t * _normal_density(x))
+ndtr = _function("ndtr", "normcdf", lambda t, y, x: t * _normal_density(x), numba="ndtr")
 ndtri = _function("ndtri", "normcdfinv", lambda t, y, x: t * ndtri_slope(y))
 log_ndtr = Primitive(
     "scipy.special.log_ndtr({0})",

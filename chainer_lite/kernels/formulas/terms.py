@@ -14,10 +14,10 @@ Partial: TypeAlias = "Callable[..., Term] | None"
 class Primitive:
     """An operation that every backend can spell. Calling it on terms makes a term.
 
-    The spellings are format strings over the arguments. `numba` is None where a compiled loop
-    would lose to NumPy's vectorized routine. There is a partial for each argument, called as
-    `partial(t, y, *arguments)`: it gives the change of the result `y` when that argument changes
-    by `t`, and is None where that is always zero.
+    The spellings are format strings over the arguments. `numba` works on the vectors of
+    `kernels/native`, and is None where those lack the function. There is a partial for each
+    argument, called as `partial(t, y, *arguments)`: it gives the change of the result `y` when
+    that argument changes by `t`, and is None where that is always zero.
 
     A preamble is source text that a spelling needs. Only kernels that use the primitive get it.
     """
@@ -29,6 +29,11 @@ class Primitive:
     is_boolean: bool = False
     numpy_preamble: str = ""
     cuda_preamble: str = ""
+
+    @property
+    def cost(self) -> int:
+        """NumPy's operators are several times faster than most of its functions."""
+        return 1 if "np." not in self.numpy else 8
 
     def __call__(self, *arguments: Term | float) -> Term:
         return _apply(self, tuple(map(as_term, arguments)))
@@ -126,7 +131,7 @@ _add = operator("+", lambda t, y, a, b: t, lambda t, y, a, b: t)
 _subtract = operator("-", lambda t, y, a, b: t, lambda t, y, a, b: -t)
 _multiply = operator("*", lambda t, y, a, b: t * b, lambda t, y, a, b: t * a)
 _divide = operator("/", lambda t, y, a, b: t / b, lambda t, y, a, b: -(t / b) * y)
-_negative = Primitive("(-{0})", "(-{0})", "(-{0})", (lambda t, y, x: -t,))
+_negative = Primitive("(-{0})", "(-{0})", "negative({0})", (lambda t, y, x: -t,))
 _less = operator("<")
 _less_equal = operator("<=")
 _and = Primitive("np.logical_and({0}, {1})", "({0} && {1})", "({0} & {1})", (None, None), True)

@@ -6,12 +6,14 @@ that the inner loop is the long one. Sums are kept in float64.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numba
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.kernels.jit import compiled
-from chainer_lite.kernels.threads import run_in_parallel
+from chainer_lite.kernels.native.instructions import compiled
+from chainer_lite.kernels.native.pool import threaded
 
 _ELEMENTS_PER_TASK = 1 << 15
 _MAX_TASKS = 64
@@ -25,10 +27,11 @@ def _add(total: float, value: float) -> float:
 _accumulate = numba.njit(_add, fastmath={"reassoc"})
 
 
-@compiled
+@threaded
 def _normalize_rows(
     start: int,
     stop: int,
+    zero: Any,
     x: Array,
     gamma: Array,
     beta: Array,
@@ -67,10 +70,11 @@ def _span(channel: int, positions: int) -> range:
     return range(np.uint64(channel * positions), np.uint64((channel + 1) * positions))
 
 
-@compiled
+@threaded
 def _gradients_of_rows(
     first_task: int,
     last_task: int,
+    zero: Any,
     gy: Array,
     x: Array,
     gamma: Array,
@@ -126,10 +130,8 @@ def _rows(x: Array) -> Array:
 def normalize(x: Array, gamma: Array, beta: Array, eps: float) -> tuple[Array, Array, Array]:
     y = np.empty_like(x)
     mean, inverse_std = np.empty((2, *x.shape[:2], 1, 1), x.dtype)
-    inputs = (_rows(x), gamma[..., 0], beta[..., 0], eps)
-    run_in_parallel(
-        _normalize_rows, mean.size, *inputs, _rows(y), mean.ravel(), inverse_std.ravel()
-    )
+    inputs = (_rows(x), gamma[..., 0], beta[..., 0], float(eps))
+    _normalize_rows(x.dtype, mean.size, *inputs, _rows(y), mean.ravel(), inverse_std.ravel())
     return y, mean, inverse_std
 
 
@@ -141,5 +143,5 @@ def gradients(
     tasks = max(1, min(worthwhile, mean.size, _MAX_TASKS))
     gx, sums = np.empty_like(x), np.zeros((2, tasks, *gamma.shape[:2]))
     inputs = (_rows(gy), _rows(x), gamma[..., 0], mean.ravel(), inverse_std.ravel())
-    run_in_parallel(_gradients_of_rows, tasks, *inputs, _rows(gx), *sums)
+    _gradients_of_rows(x.dtype, tasks, *inputs, _rows(gx), *sums)
     return gx, sums[0].sum(0).astype(x.dtype), sums[1].sum(0).astype(x.dtype)

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.kernels.jit import compiled
-from chainer_lite.kernels.threads import run_in_parallel
+from chainer_lite.kernels.native.pool import threaded
 from chainer_lite.kernels.windows import Window, channels_first, channels_last, interior
 
 
@@ -40,8 +40,10 @@ def _readers(window: Window) -> tuple[Array, Array]:
     return table[0], table[1]
 
 
-@compiled
-def _max_loop(start: int, stop: int, x: Array, sources: Array, y: Array, taps: Array) -> None:
+@threaded
+def _max_loop(
+    start: int, stop: int, zero: Any, x: Array, sources: Array, y: Array, taps: Array
+) -> None:
     for row in range(start, stop):
         image, position = divmod(row, len(sources))
         for c in range(y.shape[2]):
@@ -57,11 +59,17 @@ def _max_loop(start: int, stop: int, x: Array, sources: Array, y: Array, taps: A
                     taps[image, position, c] = max(taps[image, position, c], np.int32(tap * wins))
 
 
-@compiled
+@threaded
 def _place_loop(
-    start: int, stop: int, y: Array, taps: Array, readers: Array, reader_taps: Array, x: Array
+    start: int,
+    stop: int,
+    zero: Any,
+    y: Array,
+    taps: Array,
+    readers: Array,
+    reader_taps: Array,
+    x: Array,
 ) -> None:
-    zero = x.dtype.type(0)
     for row in range(start, stop):
         image, position = divmod(row, len(readers))
         for c in range(x.shape[2]):
@@ -74,8 +82,10 @@ def _place_loop(
                     x[image, position, c] += value if taps[image, reader, c] == tap else zero
 
 
-@compiled
-def _sum_loop(start: int, stop: int, x: Array, table: Array, scale: float, y: Array) -> None:
+@threaded
+def _sum_loop(
+    start: int, stop: int, zero: Any, x: Array, table: Array, scale: float, y: Array
+) -> None:
     for row in range(start, stop):
         image, position = divmod(row, len(table))
         for c in range(y.shape[2]):
@@ -102,21 +112,21 @@ def _empty(like: Array, size: Shape, dtype: type | None = None) -> Array:
 def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
     y, taps = _empty(x, window.out_size), _empty(x, window.out_size, np.int32)
     sources = _sources(window)
-    run_in_parallel(_max_loop, len(x) * len(sources), _rows(x), sources, _rows(y), _rows(taps))
+    _max_loop(x.dtype, len(x) * len(sources), _rows(x), sources, _rows(y), _rows(taps))
     return y, taps
 
 
 def place(y: Array, taps: Array, window: Window) -> Array:
     x = _empty(y, window.in_size)
     count = x.size // x.shape[1]
-    run_in_parallel(_place_loop, count, _rows(y), _rows(taps), *_readers(window), _rows(x))
+    _place_loop(y.dtype, count, _rows(y), _rows(taps), *_readers(window), _rows(x))
     return x
 
 
 def _sum_by_table(values: Array, table: Array, scale: float, size: Shape) -> Array:
     result = _empty(values, size)
     arguments = (_rows(values), table, values.dtype.type(scale), _rows(result))
-    run_in_parallel(_sum_loop, len(values) * len(table), *arguments)
+    _sum_loop(values.dtype, len(values) * len(table), *arguments)
     return result
 
 

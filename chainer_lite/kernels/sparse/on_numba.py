@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numba
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.kernels.jit import compiled
-from chainer_lite.kernels.threads import run_in_parallel
+from chainer_lite.kernels.native.pool import threaded
 
 
 def _dot_in_order(u: Array, v: Array) -> Array:
@@ -21,13 +22,15 @@ def _dot_in_order(u: Array, v: Array) -> Array:
 _dot = numba.njit(_dot_in_order, fastmath={"reassoc", "contract"})
 
 
-@compiled
-def _loop(start: int, stop: int, a: Array, b: Array, rows: Array, columns: Array, y: Array) -> None:
+@threaded
+def _loop(
+    start: int, stop: int, zero: Any, a: Array, b: Array, rows: Array, columns: Array, y: Array
+) -> None:
     for entry in range(start, stop):
         y[entry] = _dot(a[rows[entry]], b[columns[entry]])
 
 
 def dots(a: Array, b: Array, rows: Array, columns: Array) -> Array:
     y = np.empty(len(rows), a.dtype)
-    run_in_parallel(_loop, len(rows), a, b, rows, columns, y)
+    _loop(a.dtype, len(rows), a, b, rows.astype(np.int64), columns.astype(np.int64), y)
     return y

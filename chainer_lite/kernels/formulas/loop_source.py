@@ -1,0 +1,133 @@
+"""A formula as the source of a loop over vectors, which serves every shape and layout."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from typing import Literal
+
+from chainer_lite.backends.dtypes import DType
+from chainer_lite.kernels.formulas.source import Source
+from chainer_lite.kernels.formulas.terms import Term, in_order, primitives_in, spell
+
+Mode = Literal["evaluate", "update", "total"]
+
+_LOOP = """\
+import numpy as np
+from numpy import inf, nan
+from chainer_lite.kernels.native.elementary import *
+from chainer_lite.kernels.native.memory import *
+from chainer_lite.kernels.native.offsets import offset
+from chainer_lite.kernels.native.vectors import *
+
+W = np.{dtype}
+
+def loop(first_task, last_task, _, inner, tiles, tasks, count, height, width, patch_height, room,
+         {parameters}):
+    zero = broadcast(W(0))
+    lanes = lane_count(zero)
+{constants}
+    for task in range(first_task, last_task):
+        for tile in range(count * task // tasks, count * (task + 1) // tasks):
+            columns = min(width, inner[0, -1] - offset(tiles, -3, tile))
+            rows = min(height, inner[1, -1] - offset(tiles, -2, tile))
+{corners}
+{walk}
+"""
+
+_WRITING = """\
+for row in range(rows):
+    for column in range(0, columns, lanes):
+        left = columns - column
+{body}
+"""
+
+# `step_out` is 0 where the columns are summed. Otherwise it is 1, and a patch is one vector wide.
+_SUMMING = """\
+if step_out == 0:
+    for row in range(rows):
+        {sums} = zero
+        for column in range(0, columns, lanes):
+            left = columns - column
+{body}
+{add_lanes}
+    continue
+for top in range(0, rows, patch_height):
+    for column in range(0, columns, lanes):
+        left = columns - column
+        {sums} = zero
+        for row in range(top, min(top + patch_height, rows)):
+{body}
+{add_vectors}
+"""
+
+
+def supports(source: Source) -> bool:
+    return all(primitive.numba for primitive in primitives_in(source.results))
+
+
+def _spelling(term: Term, arguments: list[str]) -> str:
+    if term.primitive is not None:
+        assert term.primitive.numba is not None
+        return term.primitive.numba.format(*arguments)
+    return f"broadcast(W({term.value!r}))" if term.name is None else f"value_{term.name}"
+
+
+def _block(lines: Sequence[str], level: int) -> str:
+    return textwrap.indent("\n".join(lines), "    " * level)
+
+
+def _place(array: str, operand: str | int) -> str:
+    index = f"row * pitch_{operand} + column * step_{operand}"
+    return f"corner_{array}, {index}, left, step_{operand}"
+
+
+def _walk(source: Source, mode: Mode) -> str:
+    """The loops over one tile."""
+    used = {term.name for term in in_order(source.results)}
+    body = [
+        f"value_{name} = load({_place(str(number), number)})"
+        for number, name in enumerate(source.arrays)
+        if name in used
+    ]
+    statements, results = spell(source.results, _spelling, "{} = {}")
+    body += statements
+    numbers = range(len(results))
+    if mode != "total":
+        places = [
+            _place(str(n), n) if mode == "update" else _place(f"out{n}", "out") for n in numbers
+        ]
+        body += [f"store({place}, {value})" for place, value in zip(places, results, strict=True)]
+        return _WRITING.format(body=_block(body, 2))
+    body += [f"sum{n} += filled_from({value}, left, 0)" for n, value in enumerate(results)]
+    return _SUMMING.format(
+        sums=" = ".join([f"sum{n}" for n in numbers]),
+        body=_block(body, 3),
+        add_lanes=_block(
+            [f"corner_out{n}[row * pitch_out] += lane_sum(sum{n})" for n in numbers], 2
+        ),
+        add_vectors=_block(
+            [f"add_widely(corner_out{n}, top * pitch_out + column, sum{n})" for n in numbers], 2
+        ),
+    )
+
+
+def module_text(source: Source, dtype: DType, mode: Mode) -> str:
+    """A module with the function `loop`, which takes a tiling, the arrays' ids and the scalars."""
+    inputs = range(len(source.arrays))
+    outputs = [] if mode == "update" else [f"out{n}" for n in range(len(source.results))]
+    constants = [f"value_{name} = broadcast(W(number_{name}))" for name in source.scalars]
+    for column, name in enumerate([*inputs, "out"]):
+        constants.append(f"step_{name}, pitch_{name} = inner[0, {column}], inner[1, {column}]")
+    corners = [f"corner_{n} = at(elements(id_{n}, W(0)), offset(tiles, {n}, tile))" for n in inputs]
+    like, start = ("0.0", "task * room + ") if mode == "total" else ("W(0)", "")
+    start += f"offset(tiles, {len(inputs)}, tile)"
+    corners += [f"corner_{name} = at(elements(id_{name}, {like}), {start})" for name in outputs]
+    parameters = [f"id_{name}" for name in (*inputs, *outputs)]
+    return _LOOP.format(
+        dtype=dtype.name,
+        parameters=", ".join(parameters + [f"number_{name}" for name in source.scalars]),
+        constants=_block(constants, 1),
+        corners=_block(corners, 3),
+        walk=_block([_walk(source, mode)], 3),
+    )

@@ -1,0 +1,73 @@
+"""The product of strided matrices, or of stacks of them, as a contraction."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType
+from chainer_lite.kernels.contraction import Contraction, Plan, plan
+from chainer_lite.kernels.loops import Loop, dense_steps, element_steps
+from chainer_lite.kernels.native import vector_products
+from chainer_lite.kernels.native.vector_products import COLUMNS_PER_TURN
+
+_Layout = tuple[Shape, Shape, DType]
+
+
+def product(a: Array, b: Array, bias: Array | None) -> Array | None:
+    """Return None if the kernel cannot take these arrays."""
+    bias_layout = None if bias is None else (bias.shape, bias.strides, bias.dtype)
+    found = _plan((a.shape, a.strides, a.dtype), (b.shape, b.strides, b.dtype), bias_layout)
+    if found is None:
+        return None
+    shape, steps = found
+    if a.ndim == b.ndim == 2 and 1 in shape:
+        c = _of_vector(a, b) if len(a) == 1 else _of_vector(b.T, a.T)
+        if c is not None:
+            return c.reshape(shape) if bias is None else c.reshape(shape) + bias
+    c = np.empty(shape, a.dtype)
+    steps.run(a, b, c, bias)
+    return c
+
+
+def _of_vector(x: Array, b: Array) -> Array | None:
+    (depth, columns), (down, across) = b.shape, [stride // b.itemsize for stride in b.strides]
+    if down == 1:
+        multiply, turns, pitch = vector_products.dot_columns, -(-columns // 4), across
+    elif across == 1:
+        multiply, turns, pitch = vector_products.add_rows, -(-columns // COLUMNS_PER_TURN), down
+    else:
+        return None
+    x, y = np.ascontiguousarray(x), np.empty(columns, b.dtype)
+    multiply(b.dtype, turns, depth, pitch, columns, id(x), id(b), id(y))
+    return y
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(a: _Layout, b: _Layout, bias: _Layout | None) -> tuple[Shape, Plan] | None:
+    dtype, (rows, depth), (b_depth, columns) = a[2], a[0][-2:], b[0][-2:]
+    stack = np.broadcast_shapes(a[0][:-2], b[0][:-2])
+    shape = (*stack, rows, columns)
+    operands = []
+    for own, strides, own_dtype in (a, b, bias or ((), (), dtype)):
+        steps = element_steps(own, strides, dtype.itemsize, len(shape))
+        if steps is None or own_dtype != dtype or dtype not in (FLOAT32, FLOAT64):
+            return None
+        operands.append(steps)
+    if 0 in (*shape, depth) or depth != b_depth or (bias and bias[0] != (columns,)):
+        return None
+
+    a_steps, b_steps, _ = operands
+    c_steps = dense_steps(shape)
+    batch = [Loop(n, (a_steps[i], b_steps[i], c_steps[i], 0)) for i, n in enumerate(stack)]
+    shares_b = not any(b_steps[:-2])  # then the stack is only more rows
+    row_loops = [*batch * shares_b, Loop(rows, (a_steps[-2], 0, c_steps[-2], 0))]
+    product = Contraction(
+        [] if shares_b else batch,
+        row_loops,
+        [Loop(depth, (a_steps[-1], b_steps[-2], 0, 0))],
+        Loop(columns, (0, b_steps[-1], 1, 1)),
+    )
+    return shape, plan(product, dtype)

@@ -1,0 +1,1 @@
+"""What compiled CPU kernels are made of. Importing any module here imports Numba."""

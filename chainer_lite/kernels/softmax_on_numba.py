@@ -1,0 +1,214 @@
+"""Threaded softmax over the rows of a dense matrix. Each row is finished while it is in cache."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import DType
+from chainer_lite.kernels.native.elementary import exp
+from chainer_lite.kernels.native.instructions import inlined
+from chainer_lite.kernels.native.memory import at, elements, lanes_of, load, store
+from chainer_lite.kernels.native.pool import threaded
+from chainer_lite.kernels.native.vectors import (
+    broadcast,
+    filled_from,
+    lane_max,
+    lane_sum,
+    where,
+)
+
+_ELEMENTS_PER_TURN = 1 << 12
+_STRETCH = 1024  # so many terms are summed in the rows' dtype, and those sums in float64
+
+
+@inlined
+def _gap(x: Any, top: Any) -> Any:
+    return where(x == top, 0, x - top)  # an infinite top counts as equal to itself
+
+
+@inlined
+def _top(x: Array, count: int) -> Any:
+    """A NaN is passed over here, and spoils the sum of the exponentials."""
+    tops = broadcast(type(x[0])(-math.inf))
+    for j in range(0, count, lanes_of(x)):
+        values = load(x, j, count - j, 1)
+        tops = where(tops < values, values, tops)
+    return lane_max(tops)
+
+
+@inlined
+def _exponentiate(y: Array, x: Array, count: int, top: Any) -> float:
+    """Write `exp(x - top)`, and return its sum."""
+    total = 0.0
+    for start in range(0, count, _STRETCH):
+        sums = broadcast(type(top)(0))
+        for j in range(start, min(start + _STRETCH, count), lanes_of(x)):
+            terms = exp(_gap(load(x, j, count - j, 1), top))
+            store(y, j, count - j, 1, terms)
+            sums += filled_from(terms, count - j, 0)
+        total += lane_sum(sums)
+    return total
+
+
+@inlined
+def _scale(y: Array, x: Array, count: int, factor: Any) -> None:
+    for j in range(0, count, lanes_of(x)):
+        store(y, j, count - j, 1, load(x, j, count - j, 1) * factor)
+
+
+@threaded
+def _softmax(
+    first: int,
+    last: int,
+    zero: Any,
+    group: int,
+    rows: int,
+    width: int,
+    is_log: bool,
+    x_id: int,
+    y_id: int,
+) -> None:
+    for row in range(first * group, min(last * group, rows)):
+        x, y = at(elements(x_id, zero), row * width), at(elements(y_id, zero), row * width)
+        top = _top(x, width)
+        total = _exponentiate(y, x, width, top)
+        if is_log:
+            log_total = math.log(total)
+            for j in range(0, width, lanes_of(x)):
+                store(y, j, width - j, 1, _gap(load(x, j, width - j, 1), top) - log_total)
+        else:
+            _scale(y, y, width, 1 / total)
+
+
+@threaded
+def _cross_entropy(
+    first: int,
+    last: int,
+    zero: Any,
+    group: int,
+    width: int,
+    labels: Array,
+    weights: Array,
+    losses: Array,
+    x_id: int,
+    y_id: int,
+) -> None:
+    for row in range(first * group, min(last * group, len(labels))):
+        x, y = at(elements(x_id, zero), row * width), at(elements(y_id, zero), row * width)
+        top = _top(x, width)
+        total = _exponentiate(y, x, width, top)
+        _scale(y, y, width, 1 / total)
+        score = x[min(max(labels[row], 0), width - 1)]
+        loss = math.log(total) - (0 if score == top else score - top)
+        losses[row] = 0 if weights[row] == 0 else loss * weights[row]
+
+
+@threaded
+def _cross_entropy_gradient(
+    first: int,
+    last: int,
+    zero: Any,
+    group: int,
+    width: int,
+    labels: Array,
+    weights: Array,
+    scales: Array,
+    y_id: int,
+    gx_id: int,
+) -> None:
+    for row in range(first * group, min(last * group, len(labels))):
+        y, gx = at(elements(y_id, zero), row * width), at(elements(gx_id, zero), row * width)
+        if weights[row] == 0:  # its probabilities may be NaN
+            for j in range(width):
+                gx[j] = zero
+        else:
+            label = min(max(labels[row], 0), width - 1)
+            _scale(gx, y, width, scales[row])
+            gx[label] = (y[label] - 1) * scales[row]
+
+
+@threaded
+def _attention_weights(
+    first: int,
+    last: int,
+    zero: Any,
+    group: int,
+    rows: int,
+    width: int,
+    queries: int,
+    last_key: int,
+    scores_id: int,
+) -> None:
+    for row in range(first * group, min(last * group, rows)):
+        x = at(elements(scores_id, zero), row * width)
+        seen = min(max(last_key + row % queries + 1, 0), width)
+        top = _top(x, seen)
+        if top == -math.inf:  # nothing is visible, though a NaN must still show
+            total = zero
+            for j in range(seen):
+                total += zero if x[j] == top else x[j]
+            seen, rest = 0, total
+        else:
+            _scale(x, x, seen, 1 / _exponentiate(x, x, seen, top))
+            rest = zero
+        for j in range(seen, width):
+            x[j] = rest
+
+
+@threaded
+def _gradient(
+    first: int, last: int, zero: Any, group: int, rows: int, width: int, gy_id: int, y_id: int
+) -> None:
+    for row in range(first * group, min(last * group, rows)):
+        gy, y = at(elements(gy_id, zero), row * width), at(elements(y_id, zero), row * width)
+        sums = broadcast(zero)
+        for j in range(0, width, lanes_of(y)):
+            left = width - j
+            sums += filled_from(load(gy, j, left, 1) * load(y, j, left, 1), left, 0)
+        mean = lane_sum(sums)
+        for j in range(0, width, lanes_of(y)):
+            left = width - j
+            store(gy, j, left, 1, (load(gy, j, left, 1) - mean) * load(y, j, left, 1))
+
+
+def _turns(x: Array) -> tuple[DType, int, int]:
+    """The first arguments of a kernel."""
+    width = x.shape[-1]
+    group = _ELEMENTS_PER_TURN // width + 1
+    return x.dtype, -(-x.size // (width * group)), group
+
+
+def softmax(x: Array, is_log: bool) -> Array:
+    y, width = np.empty(x.shape, x.dtype), x.shape[-1]
+    _softmax(*_turns(x), x.size // width, width, is_log, id(x), id(y))
+    return y
+
+
+def cross_entropy(x: Array, t: Array, weights: Array) -> tuple[Array, Array]:
+    y, losses = np.empty(x.shape, x.dtype), np.empty(t.shape, x.dtype)
+    per_row = (t.astype(np.int64, "C").ravel(), weights.flatten(), losses.ravel())
+    _cross_entropy(*_turns(x), x.shape[-1], *per_row, id(x), id(y))
+    return losses, y
+
+
+def cross_entropy_gradient(y: Array, t: Array, weights: Array, gy: Array) -> Array:
+    gx = np.empty(y.shape, y.dtype)
+    per_row = (t.astype(np.int64, "C").ravel(), weights.flatten(), (weights * gy).ravel())
+    _cross_entropy_gradient(*_turns(y), y.shape[-1], *per_row, id(y), id(gx))
+    return gx
+
+
+def to_attention_weights(scores: Array, last_key: int | None) -> None:
+    """In place. A query sees one key more than the one before it, if there is a `last_key`."""
+    queries, keys = scores.shape[-2:]
+    reach = keys if last_key is None else last_key
+    _attention_weights(*_turns(scores), scores.size // keys, keys, queries, reach, id(scores))
+
+
+def to_score_gradient(gy: Array, y: Array) -> None:
+    """Turn the gradient of a softmax into that of its logits, in place."""
+    _gradient(*_turns(y), y.size // y.shape[-1], y.shape[-1], id(gy), id(y))

@@ -1,0 +1,69 @@
+"""Our own matrix product, against NumPy's in float64."""
+
+import numpy as np
+import pytest
+
+from tests.helpers import assert_close
+from tests.kernels.layouts import scattered
+
+matmul_on_numba = pytest.importorskip("chainer_lite.kernels.matmul_on_numba")
+
+# Around the sizes of a vector, a tile, a stretch of the depth and a block.
+LENGTHS = [1, 1, 2, 5, 6, 7, 8, 9, 15, 16, 17, 33, 100, 129, 257, 300]
+
+
+def check_product(a, b, bias=None):
+    expected = a.astype(float) @ b.astype(float) + (0 if bias is None else bias)
+    c = matmul_on_numba.product(a, b, bias)
+    assert c.dtype == a.dtype
+    assert_close(c, expected, rtol=0, atol=4 * np.finfo(a.dtype).eps * (a.shape[-1] + 4))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("seed", range(4))
+def test_any_sizes_and_strides(seed, dtype):
+    rng = np.random.default_rng(seed)
+    for _ in range(40):
+        rows, depth, columns = rng.choice(LENGTHS, 3)
+        stacks = [((), ()), ((), ()), ((3,), (3,)), ((2,), ()), ((2, 1), (3,))][rng.integers(5)]
+        a = scattered(rng, (*stacks[0], rows, depth), dtype)
+        b = scattered(rng, (*stacks[1], depth, columns), dtype)
+        check_product(a, b, scattered(rng, (columns,), dtype) if rng.integers(2) else None)
+
+
+@pytest.mark.parametrize("sizes", [(1601, 40, 300), (13, 1100, 600), (1, 1001, 1003), (999, 77, 1)])
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+def test_several_blocks(sizes, orders):
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal(sizes[:2]), rng.standard_normal(sizes[1:])
+    check_product(a.astype("f", orders[0]), b.astype("f", orders[1]))
+
+
+def test_repeated_operands():
+    rng = np.random.default_rng(0)
+    column, row = rng.standard_normal((20, 1)), rng.standard_normal((1, 20))
+    for a in (column, row):
+        for b in (column, row):
+            check_product(np.broadcast_to(a, (20, 20)), np.broadcast_to(b, (20, 20)))
+
+
+def test_nan_and_infinity_reach_only_their_own_row_and_column():
+    a, b = np.ones((2, 19, 19), "f")
+    a[18, 3], b[5, 18] = np.nan, np.inf
+    expected = np.full((19, 19), 19, "f")
+    expected[:, 18], expected[18] = np.inf, np.nan
+    np.testing.assert_array_equal(matmul_on_numba.product(a, b, None), expected)
+
+
+@pytest.mark.parametrize(
+    "a",
+    [
+        np.ones((4, 4), "i"),
+        np.ones((4, 4), "d"),
+        np.ones((4, 4), ">f4"),
+        np.ones((4, 5), "f"),
+        np.ones((4, 4), "f4,u1")["f0"],
+    ],
+)
+def test_what_the_kernel_cannot_read_is_left_to_numpy(a):
+    assert matmul_on_numba.product(a, np.ones((4, 4), "f"), None) is None
