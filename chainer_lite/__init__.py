@@ -17,6 +17,7 @@ from chainer_lite import (
 )
 from chainer_lite import backends as backend
 from chainer_lite.backends import cuda, get_device, using_device
+from chainer_lite.backends.heap import keep_freed_memory as _keep_freed_memory
 from chainer_lite.backends.resident import DeviceResident
 from chainer_lite.compat.module_paths import register_module_paths as _register_module_paths
 from chainer_lite.configuration import (
@@ -192,3 +193,4 @@ if not _typing.TYPE_CHECKING:
 
 _adapter_packages.append(f"{__name__}.functions.numpy_adapters")
 _register_module_paths()
+_keep_freed_memory()
