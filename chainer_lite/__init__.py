@@ -3,18 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from chainer_lite import (
-    backends,
-    configuration,
-    functions,
-    gradient_check,
-    initializers,
-    links,
-    optimizer_hooks,
-    optimizers,
-    serializers,
-    utils,
-)
+from chainer_lite import backends, configuration, initializers, optimizers
 from chainer_lite import backends as backend
 from chainer_lite.backends import cuda, get_device, using_device
 from chainer_lite.backends.heap import keep_freed_memory as _keep_freed_memory
@@ -68,10 +57,16 @@ if _typing.TYPE_CHECKING:
         datasets,
         distributions,
         function_hooks,
+        functions,
+        gradient_check,
         iterators,
         link_hooks,
+        links,
+        optimizer_hooks,
+        serializers,
         testing,
         training,
+        utils,
     )
     from chainer_lite.distributions.distribution import (
         Distribution,
@@ -160,21 +155,16 @@ __all__ = [
 
 disable_experimental_feature_warning = False  # `utils.experimental` reads it
 
-# Most programs need none of these, so each loads when it is first read. Name -> its module.
+# Each of these loads when it is first read. Name -> its module.
 _ON_FIRST_USE = {
-    "Distribution": "distributions.distribution",
-    "computational_graph": "computational_graph",
-    "cross_entropy": "distributions.distribution",
-    "dataset": "dataset",
-    "datasets": "datasets",
-    "distributions": "distributions",
-    "function_hooks": "function_hooks",
-    "iterators": "iterators",
-    "kl_divergence": "distributions.distribution",
-    "link_hooks": "link_hooks",
-    "register_kl": "distributions.distribution",
-    "testing": "testing",
-    "training": "training",
+    **{name: name for name in ("dataset", "datasets", "iterators", "serializers", "training")},
+    **{name: name for name in ("distributions", "functions", "links", "utils")},
+    **{name: name for name in ("function_hooks", "link_hooks", "optimizer_hooks")},
+    **{name: name for name in ("computational_graph", "gradient_check", "testing")},
+    **dict.fromkeys(
+        ("Distribution", "cross_entropy", "kl_divergence", "register_kl"),
+        "distributions.distribution",
+    ),
     **dict.fromkeys(("hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp"), "transforms"),
 }
 

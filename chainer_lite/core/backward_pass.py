@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Container, Sequence
-from heapq import heappop, heappush
+from heapq import heappop, heappush, heappushpop
 from typing import Any
 
 from numpy import ndarray
@@ -79,12 +79,15 @@ class BackwardPass:
     def _queue(self, function: FunctionNode, output: VariableNode) -> None:
         if function not in self._queued:
             self._queued.add(function)
-            sole = output if len(function.outputs) == 1 else None
+            sole = None if function._only_output is None else output
             heappush(self._heap, (-output.rank, next(self._arrivals), function, sole))
 
     def _add(self, node: VariableNode, term: Gradient) -> None:
         """Add to a gradient that has been begun."""
         total, dtype = self.gradients[node], node.dtype
+        if type(total) is type(term) is ndarray and node in self.owned and dtype is FLOAT32:
+            basic.add_into(total, term)
+            return
         if dtype is FLOAT32 or dtype is None or dtype.itemsize != 2:
             total = add_gradients(total, term, node in self.owned)
         elif isinstance(total, WideSum):
@@ -117,8 +120,10 @@ class BackwardPass:
         heap, gradients, needed, observe = self._heap, self.gradients, self._needed, self._observe
         arrivals, on_arrays = self._arrivals, not (self._builds_graph or self._is_watched)
         is_plain = on_arrays and observe is None
-        while heap:
-            _, _, function, output = heappop(heap)
+        latest = None  # an entry kept off the heap, because in a chain it is the next
+        while latest or heap:
+            _, _, function, output = heappushpop(heap, latest) if latest else heappop(heap)
+            latest = None
             inputs, wanted, index = function.inputs, [], 0
             for node in inputs:
                 if node.requires_grad if needed is None else node in needed:
@@ -131,7 +136,7 @@ class BackwardPass:
                 type(gradient) is ndarray
                 and is_trusted
                 and is_plain
-                and function.outputs[0]() is output
+                and function._only_output() is output
             ):
                 del gradients[output]
                 if not wanted:
@@ -153,8 +158,10 @@ class BackwardPass:
                 if creator is None:
                     if on_arrays and is_trusted and function.makes_new_gradients:
                         self.owned.add(node)
-                elif len(creator.outputs) == 1:
-                    heappush(heap, (-node.rank, next(arrivals), creator, node))
+                elif creator._only_output is not None:
+                    if latest:
+                        heappush(heap, latest)
+                    latest = (-node.rank, next(arrivals), creator, node)
                 else:
                     self._queue(creator, node)
 

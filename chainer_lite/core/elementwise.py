@@ -40,6 +40,8 @@ def formula(self, wanted, gradient):
     if {needs_no_sums}:
         {take_scalars}
         {shortcut}
+        if fused := self._rule.fused_gradients:
+            return fused.evaluate_any(({arrays},), self.scalars)
     return self.gradients(wanted, {arrays})
 """
 

@@ -14,7 +14,7 @@ from chainer_lite.backends.arrays import Array, is_gpu_array
 from chainer_lite.configuration import config
 from chainer_lite.core import guarded
 from chainer_lite.core.hooks import FunctionHook, add_local_hook, delete_local_hook
-from chainer_lite.core.variable import Operand, Variable, new_variable
+from chainer_lite.core.variable import Operand, Variable, new_variable, variable_of
 from chainer_lite.core.variable_node import VariableNode
 
 if TYPE_CHECKING:
@@ -31,11 +31,12 @@ class FunctionNode:
 
     # All state has a default here, so a subclass need not call `__init__`.
     inputs: tuple[VariableNode, ...] = None  # type: ignore[assignment]
-    outputs: tuple[ref[VariableNode], ...] = None  # type: ignore[assignment]
     rank = 0
     stack: traceback.StackSummary | None = None  # where it was applied, in debug mode
     lazy_grad_sum = False  # inert
 
+    _only_output: Any = None  # in place of a tuple, which would slow the cycle collector
+    _outputs: Any = None
     _retained_inputs: tuple[int, ...] = ()
     _retained_outputs: tuple[int, ...] = ()
     _output_arrays: tuple[Array, ...] = ()  # the retained ones, which may outlive their nodes
@@ -52,32 +53,41 @@ class FunctionNode:
         else:
             is_plain = False
             guarded.undo_channels_last(inputs)
-        arrays, nodes = [], []
-        rank, requires_grad = 0, False
-        for x in inputs:
-            if not isinstance(x, Variable):
-                x = guarded.as_input(self, x)
+
+        arrays: tuple[Array, ...]
+        nodes: tuple[VariableNode, ...]
+        if len(inputs) == 1 and type(x := inputs[0]) is Variable:  # most ops, in half the time
             array, node = x._array, x._node
-            arrays.append(array)
-            nodes.append(node)
+            arrays, nodes, rank, requires_grad = (array,), (node,), node.rank, node.requires_grad
             if type(array) is not ndarray:
                 is_plain = False
-            if node.rank > rank:
-                rank = node.rank
-            if node.requires_grad:
-                requires_grad = True
+        else:
+            array_list, node_list, rank, requires_grad = [], [], 0, False
+            for x in inputs:
+                if not isinstance(x, Variable):
+                    x = guarded.as_input(self, x)
+                array, node = x._array, x._node
+                array_list.append(array)
+                node_list.append(node)
+                if type(array) is not ndarray:
+                    is_plain = False
+                if node.rank > rank:
+                    rank = node.rank
+                if node.requires_grad:
+                    requires_grad = True
+            arrays, nodes = tuple(array_list), tuple(node_list)
 
-        outputs = self.forward(tuple(arrays)) if is_plain else guarded.forward(self, tuple(arrays))
+        outputs = self.forward(arrays) if is_plain else guarded.forward(self, arrays)
 
         if not config.enable_backprop:
             return tuple(map(new_variable, outputs, repeat(requires_grad)))
-        self.inputs = tuple(nodes)
+        self.inputs = nodes
         self.rank = rank
         for index in self._retained_inputs:
             nodes[index]._data = arrays[index]
         if len(outputs) == 1:
             y = new_variable(outputs[0], requires_grad, self, rank + 1)
-            self.outputs = (ref(y._node),)
+            self._only_output = ref(y._node)
             if self._retained_outputs:
                 self._output_arrays, y._node._data = outputs, outputs[0]
             return (y,)
@@ -159,24 +169,33 @@ class FunctionNode:
         if self.inputs is None:
             return ()
         nodes = [self.inputs[index] for index in self._retained_inputs]
-        return tuple([None if node._data is None else node.get_variable() for node in nodes])
+        return tuple([None if node._data is None else variable_of(node) for node in nodes])
 
     def get_retained_outputs(self) -> tuple[Any, ...]:
         """Return the retained outputs as Variables, in the order in which they were named."""
         variables = []
         for index, array in zip(self._retained_outputs, self._output_arrays, strict=False):
-            node = self.outputs[index]()
+            node = (self._only_output or self._outputs[index])()
             if node is None:  # nobody used this output; a higher derivative may need its node
                 variable = new_variable(array, True, self, self.rank + 1)
                 variable._node._data = array
                 revived = ref(variable._node)
                 self.outputs = (*self.outputs[:index], revived, *self.outputs[index + 1 :])
             else:
-                variable = node.get_variable()
+                variable = variable_of(node)
             variables.append(None if array is None else variable)
         return tuple(variables)
 
     # The node in the graph
+
+    @property
+    def outputs(self) -> tuple[ref[VariableNode], ...]:
+        """Weak references to the outputs' nodes."""
+        return self._outputs if self._only_output is None else (self._only_output,)  # type: ignore[no-any-return]
+
+    @outputs.setter
+    def outputs(self, references: tuple[ref[VariableNode], ...]) -> None:
+        self._only_output, self._outputs = None, references
 
     @property
     def label(self) -> str:

@@ -63,7 +63,7 @@ def device_context(
         if array is not None
     ]
     first = devices[0] if devices else CPU
-    if any(device is not first and device != first for device in devices):
+    if devices.count(first) < len(devices):
         raise InvalidType(
             f"{label}: the arrays are on different devices ({', '.join(map(str, devices))}). "
             "Move a link with `link.to_device(device)`, and an array with `device.send(array)`."

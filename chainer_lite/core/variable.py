@@ -496,6 +496,15 @@ def new_variable(
     return variable
 
 
+def variable_of(node: VariableNode) -> Variable:
+    """`node.get_variable()`."""
+    variable = node._variable()
+    if variable is None:
+        variable = _allocate(Variable)
+        variable._array, variable._grad, variable._node = node._data, None, node
+    return variable
+
+
 def _array_or_none(value: object) -> Array:
     if value is None or is_array(value):
         return value

@@ -116,13 +116,9 @@ class VariableNode:
 
     def get_variable(self) -> Variable:
         """Return the Variable. If it is gone, return a new one with the retained array."""
-        variable = self._variable()
-        if variable is None:
-            from chainer_lite.core.variable import Variable
+        from chainer_lite.core.variable import variable_of
 
-            variable = Variable(self._data)
-            variable._node = self
-        return variable
+        return variable_of(self)
 
     @property
     def grad(self) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, array_module, force_array, is_array
-from chainer_lite.backends.devices import Device
+from chainer_lite.backends.devices import CPU, Device
 from chainer_lite.backends.dtypes import DType, widen, working_dtype
 from chainer_lite.configuration import config
 from chainer_lite.kernels import jit
@@ -19,6 +19,10 @@ from chainer_lite.kernels.recording import kernel
 
 @kernel
 def full(shape: Shape, value: float, dtype: DType, device: Device) -> Array:
+    if device is CPU:  # several times faster than `np.full`
+        result = np.empty(shape, dtype)
+        result[...] = value
+        return result
     with device.create_context():
         return device.xp.full(shape, value, dtype)
 
@@ -81,7 +85,16 @@ def transpose(x: Array, axes: Shape) -> Array:
 
 @kernel
 def broadcast_to(x: Array, shape: Shape) -> Array:
-    return array_module(x).broadcast_to(x, shape)
+    if type(x) is not np.ndarray or not (x.flags.c_contiguous and x.dtype.kind == "f" and x.size):
+        return array_module(x).broadcast_to(x, shape)
+    # `np.broadcast_to` takes as long as a small op.
+    strides = [0] * (len(shape) - x.ndim) + list(x.strides)
+    for axis, length in enumerate(x.shape, len(shape) - x.ndim):
+        if length == 1:
+            strides[axis] = 0
+    result = np.ndarray(shape, x.dtype, x, 0, strides)
+    result.setflags(write=False)
+    return result
 
 
 @kernel

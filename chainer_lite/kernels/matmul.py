@@ -11,8 +11,8 @@ from chainer_lite.backends.dtypes import widen
 from chainer_lite.kernels import jit
 from chainer_lite.kernels.recording import kernel
 
-# Up to the same size BLAS uses one thread. Its idle threads would spin against ours.
-MULTIPLICATIONS_PER_ELEMENT = 16
+# OpenBLAS starts threads at the same size as we do. Once idle, they would spin against ours.
+MULTIPLICATIONS_PER_ELEMENT = 32
 # Apple's BLAS has a matrix unit that compiled loops cannot reach.
 _PREFERS_BLAS = sys.platform == "darwin"
 

@@ -16,7 +16,7 @@ from chainer_lite.kernels.formulas import Term, formula, m
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.rows import all_count, check_ids
 
-_COST = 16  # of an element, in additions
+_COST = 64  # of an element in NumPy, whose reductions along short rows are slow, in additions
 
 
 def compiled_for(rows: Array) -> Any:

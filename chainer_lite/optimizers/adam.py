@@ -29,10 +29,9 @@ def _adam(amsgrad: bool, adabound: bool) -> Formula:
     m += rate1 * (grad - m)
     v += rate2 * (grad * grad - v)
     vhat = maths.maximum(operand("vhat"), v) if amsgrad else v
-    step = alpha_t / (maths.sqrt(vhat) + eps)
-    if adabound:
-        step = maths.minimum(maths.maximum(step, bounds[0]), bounds[1])
-    results = (kept * param - eta * step * m, m, v, *[vhat] * amsgrad)
+    spread = maths.sqrt(vhat) + eps
+    step = eta * maths.clip(alpha_t / spread, *bounds) if adabound else eta * alpha_t / spread
+    results = (kept * param - step * m, m, v, *[vhat] * amsgrad)
     return Formula(Source("adam", arrays, scalars, results))
 
 

@@ -65,6 +65,14 @@ class Differentiable:
         terms = [_NO_GRADIENT if term is None else term for term in self._terms]
         return self._gradient_source(*terms)
 
+    @functools.cached_property
+    def fused_gradients(self) -> Formula | None:
+        """The partials as one kernel, if each is an array of its own."""
+        if None in self._terms or not self.makes_new_gradients:
+            return None
+        only = self.partials[0] if len(self._terms) == 1 else None
+        return Formula(self.all_gradients) if only is None else only.formula
+
 
 def _unused(name: str, source: Source) -> Term:
     """An operand that no input is mistaken for. Beside an input `y`, the result is `y_`."""

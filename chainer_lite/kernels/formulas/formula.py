@@ -98,9 +98,10 @@ class Formula:
         return self._is_for_numba(arrays[0].size) and self._loops.overwrite(arrays, scalars)
 
     def _update_on_numpy(self, arrays: tuple[Array, ...], scalars: Sequence[float]) -> None:
-        results = self._if_small(arrays, scalars) or self._evaluate_widely(arrays, scalars)
-        for index, result in enumerate(results):
-            arrays[index][...] = result
+        for block in on_numpy.blocks(arrays):
+            results = self._if_small(block, scalars) or self._evaluate_widely(block, scalars)
+            for index, result in enumerate(results):
+                block[index][...] = result
 
     @kernel
     def total(

@@ -41,9 +41,12 @@ class Loops(dict[tuple[DType, Mode], Callable[..., None]]):
     def evaluate(self, arrays: Sequence[Array], scalars: Sequence[float]) -> tuple[Array, ...]:
         if (tiling := find_tiling(arrays)) is None:
             return ()
-        results = [np.empty(tiling.result_shape, arrays[0].dtype) for _ in self._source.results]
+        shape, dtype = tiling.result_shape, arrays[0].dtype
+        results: tuple[Array, ...] = ()
+        for _ in self._source.results:
+            results += (np.empty(shape, dtype),)
         self._run("evaluate", tiling, (*arrays, *results), scalars)
-        return _in_arrays_order(results, tiling)
+        return results if tiling.result_axes is None else _in_arrays_order(results, tiling)
 
     def overwrite(self, arrays: Sequence[Array], scalars: Sequence[float]) -> bool:
         targets = len(self._source.results)
@@ -69,6 +72,6 @@ class Loops(dict[tuple[DType, Mode], Callable[..., None]]):
         return _in_arrays_order(sums, tiling)
 
 
-def _in_arrays_order(results: list[Array], tiling: Tiling) -> tuple[Array, ...]:
+def _in_arrays_order(results: Sequence[Array], tiling: Tiling) -> tuple[Array, ...]:
     axes = tiling.result_axes
     return tuple(results if axes is None else [result.transpose(axes) for result in results])

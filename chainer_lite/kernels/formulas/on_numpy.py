@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType
 from chainer_lite.kernels import jit
+from chainer_lite.kernels.formulas.primitives import where
 from chainer_lite.kernels.formulas.source import Source
 from chainer_lite.kernels.formulas.terms import Term, operand, primitives_in, spell
 from chainer_lite.kernels.recording import open_tapes
@@ -33,10 +35,46 @@ if type({x}) is ndarray and {cost} < {x}.size * {cost} < jit.MIN_ELEMENTS and no
         {body64}
 """
 
+_BLOCK = 1 << 16  # from 256 KiB on, NumPy reuses a temporary in place
+_INTEGERS_LIKE = {FLOAT32: np.dtype(np.int32), FLOAT64: np.dtype(np.int64)}
+
+
+def _where_else_zero(mask: Array, x: Array) -> Array:
+    """`np.where` branches for each element, and a product of floats would keep NaN."""
+    if type(x) is not np.ndarray or x.ndim == 0 or x.dtype not in _INTEGERS_LIKE:
+        return np.where(mask, x, 0)
+    return (x.view(_INTEGERS_LIKE[x.dtype]) * mask).view(x.dtype)
+
+
+_NAMESPACE = {
+    "FLOAT32": FLOAT32,
+    "FLOAT64": FLOAT64,
+    "as_float32": functools.lru_cache(256)(functools.partial(np.array, dtype=FLOAT32)),
+    "as_float64": functools.lru_cache(256)(functools.partial(np.array, dtype=FLOAT64)),
+    "inf": np.inf,
+    "jit": jit,
+    "nan": np.nan,
+    "ndarray": np.ndarray,
+    "np": np,
+    "open_tapes": open_tapes,
+    "where_else_zero": _where_else_zero,
+}
+
+
+def blocks(arrays: Sequence[Array]) -> Iterable[Sequence[Array]]:
+    """The arrays in pieces whose temporaries stay in the cache, if they are dense and alike."""
+    first = arrays[0]
+    if first.size <= _BLOCK or not all(
+        type(x) is np.ndarray and x.shape == first.shape and x.flags.c_contiguous for x in arrays
+    ):
+        return (arrays,)
+    flat = [x.ravel() for x in arrays]
+    return ([x[start : start + _BLOCK] for x in flat] for start in range(0, first.size, _BLOCK))
+
 
 def general(source: Source) -> Function:
     """Return `f(arrays, scalars)`, which computes in the dtype of the first array."""
-    body = _body(source, lambda value: f"({value!r})")
+    body = _body(source, lambda value: f"({value!r})", "{0}")
     return _define(source, _GENERAL, {}, body="\n    ".join(body))
 
 
@@ -53,7 +91,9 @@ def with_shortcut(source: Source, template: str, **fields: str) -> Function:
             constants[name] = np.array(value, dtype)
             return name
 
-        return ("\n" + " " * 8).join(_body(source, spell_constant))
+        # The cache cannot tell 0.0 from -0.0.
+        beside_array = f"({{0}} and as_{dtype.name}({{0}}))"
+        return ("\n" + " " * 8).join(_body(source, spell_constant, beside_array))
 
     shortcut = _SHORTCUT.format(
         x=source.arrays[0],
@@ -67,13 +107,20 @@ def with_shortcut(source: Source, template: str, **fields: str) -> Function:
     return _define(source, template, constants, shortcut=shortcut, **fields)
 
 
-def _body(source: Source, spell_constant: Callable[[float], str]) -> list[str]:
+def _body(source: Source, spell_constant: Callable[[float], str], beside_array: str) -> list[str]:
+    """`beside_array` spells a scalar that an operator combines with an array."""
+    scalars = set(map(operand, source.scalars))
     typed = set(map(operand, source.arrays))  # the terms known to have the right dtype
 
     def spelling(term: Term, arguments: list[str]) -> str:
         if term.primitive is None:
             return str(term.name) if term.value is None else spell_constant(term.value)
+        if term.primitive.is_operator and not typed.isdisjoint(term.arguments):
+            pairs = zip(term.arguments, arguments, strict=True)
+            arguments = [beside_array.format(text) if x in scalars else text for x, text in pairs]
         text = term.primitive.numpy.format(*arguments)
+        if _keeps_or_zeroes(term):
+            text = f"where_else_zero({arguments[0]}, {arguments[1]})"
         if term.primitive.is_boolean:
             return text
         typed.add(term)
@@ -85,12 +132,19 @@ def _body(source: Source, spell_constant: Callable[[float], str]) -> list[str]:
     return [*statements, f"return {', '.join(results)},"]
 
 
+def _keeps_or_zeroes(term: Term) -> bool:
+    if term.primitive is not where:
+        return False
+    test, _, other = term.arguments
+    is_zero = repr(other.value) in ("0", "0.0")
+    return is_zero and test.primitive is not None and test.primitive.is_boolean
+
+
 def _define(source: Source, template: str, constants: dict[str, Array], **fields: str) -> Function:
     preambles = dict.fromkeys(each.numpy_preamble for each in primitives_in(source.results))
     names = {"arrays": ", ".join(source.arrays), "scalars": ", ".join(source.scalars)}
     text = "".join(preambles) + template.format(**names, **fields)
-    namespace = {"np": np, "ndarray": np.ndarray, "inf": np.inf, "nan": np.nan, **constants}
-    namespace |= {"FLOAT32": FLOAT32, "FLOAT64": FLOAT64, "jit": jit, "open_tapes": open_tapes}
+    namespace = _NAMESPACE | constants
     exec(compile(text, f"<formula {source.name}>", "exec"), namespace)
     function: Function = namespace["formula"]
     return function

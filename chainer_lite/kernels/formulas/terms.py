@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 Partial: TypeAlias = "Callable[..., Term] | None"
+
+_CHEAP_CALLS = {"np.abs": 1, "np.maximum": 2, "np.minimum": 2, "np.sqrt": 2, "np.where": 4}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,10 +33,15 @@ class Primitive:
     numpy_preamble: str = ""
     cuda_preamble: str = ""
 
-    @property
+    @functools.cached_property
     def cost(self) -> int:
         """NumPy's operators are several times faster than most of its functions."""
-        return 1 if "np." not in self.numpy else 8
+        calls = re.findall(r"([\w.]+)\(", self.numpy)
+        return sum([_CHEAP_CALLS.get(name, 8) for name in calls]) or 1
+
+    @property
+    def is_operator(self) -> bool:
+        return re.fullmatch(r"\(\{0\} [-+*/] \{1\}\)", self.numpy) is not None
 
     def __call__(self, *arguments: Term | float) -> Term:
         return _apply(self, tuple(map(as_term, arguments)))

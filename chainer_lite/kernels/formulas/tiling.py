@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ _MAX_TASKS = 64
 _SHORT_ROW = 8
 _PATCH_ROWS = 16
 _WIDEST_VECTOR = 16
+
+_layout = operator.attrgetter("shape", "strides", "dtype", "__class__")
 
 
 class Tiling(NamedTuple):
@@ -40,17 +43,21 @@ class Tiling(NamedTuple):
 
 def find_tiling(arrays: Sequence[Array], summed: Shape | None = None) -> Tiling | None:
     """Return None if the loop cannot take these arrays. The first must have the results' shape."""
-    operands = [(x.shape, x.strides, x.dtype) for x in arrays if type(x) is ndarray]
-    return _tiling(tuple(operands), summed) if len(operands) == len(arrays) else None
+    try:
+        return _tiling(tuple(map(_layout, arrays)), summed)
+    except AttributeError:  # a Python number
+        return None
 
 
 @functools.lru_cache(maxsize=4096)
 def _tiling(
-    operands: tuple[tuple[Shape, Shape, DType], ...], summed: Shape | None
+    operands: tuple[tuple[Shape, Shape, DType, type], ...], summed: Shape | None
 ) -> Tiling | None:
-    shape, _, dtype = operands[0]
+    shape, _, dtype, _ = operands[0]
     steps = []
-    for own, strides, own_dtype in operands:
+    for own, strides, own_dtype, kind in operands:
+        if kind is not ndarray:
+            return None
         fits = len(own) <= len(shape) and all(
             length in (1, full) for length, full in zip(own[::-1], shape[::-1], strict=False)
         )
