@@ -99,7 +99,9 @@ def as_ignore_label(op: str, value: Any) -> int | None:
 
 def as_integers(op: str, name: str, value: Any) -> Shape:
     """An integer or a sequence of them, as a tuple."""
-    if not isinstance(value, Iterable):
+    if type(value) is int:
+        return (value,)
+    if type(value) is not tuple and not isinstance(value, Iterable):
         return (as_integer(op, name, value),)
     try:
         return tuple(map(operator.index, value))

@@ -80,6 +80,8 @@ class FunctionNode:
         outputs = self.forward(arrays) if is_plain else guarded.forward(self, arrays)
 
         if not config.enable_backprop:
+            if len(outputs) == 1:
+                return (new_variable(outputs[0], requires_grad),)
             return tuple(map(new_variable, outputs, repeat(requires_grad)))
         self.inputs = nodes
         self.rank = rank

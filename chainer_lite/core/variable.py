@@ -106,7 +106,7 @@ class Variable(ArrayMethods):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self.shape if self._array is None else self._array.shape)
 
     @property
     def size(self) -> int:

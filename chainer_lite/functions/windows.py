@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -43,7 +44,8 @@ def per_axis(op: str, name: str, value: Any, ndim: int, least: int = 1) -> Shape
     values = as_integers(op, name, value)
     if len(values) not in (1, ndim) or min(values) < least:
         count = "an integer" if ndim == 1 else f"1 or {ndim} integers"
-        raise InvalidType(f"{op}: {name} must be {count} >= {least}, but is {value}.")
+        given = values[0] if len(values) == 1 else values
+        raise InvalidType(f"{op}: {name} must be {count} >= {least}, but is {given}.")
     return values * (ndim // len(values))
 
 
@@ -71,6 +73,19 @@ def sliding_window(
     op: str, size: Shape, ksize: Any, stride: Any, pad: Any, dilate: Any, cover_all: bool
 ) -> Window:
     """The window over an input of spatial size `size`."""
+    geometry = (
+        as_integers(op, "ksize", ksize),
+        as_integers(op, "stride", stride),
+        as_integers(op, "pad", pad),
+        as_integers(op, "dilate", dilate),
+    )
+    return _sliding_window(op, size, *geometry, bool(cover_all))
+
+
+@functools.lru_cache(maxsize=1024)
+def _sliding_window(
+    op: str, size: Shape, ksize: Shape, stride: Shape, pad: Shape, dilate: Shape, cover_all: bool
+) -> Window:
     ksize, stride, pad, dilate = _geometry(op, len(size), ksize, stride, pad, dilate)
     axes = zip(size, ksize, stride, pad, dilate, strict=True)
     out_size = tuple([get_conv_outsize(n, k, s, p, cover_all, d) for n, k, s, p, d in axes])

@@ -36,7 +36,7 @@ def product(a: Array, b: Array, bias: Array | None = None) -> Array:
                 return c
         c = a.dot(b) if a.ndim == b.ndim == 2 else _of_stacks(a, b)
     if bias is not None:
-        c += bias
+        c += bias[None] if len(c) == 1 else bias  # equal shapes save NumPy a microsecond
     return c
 
 

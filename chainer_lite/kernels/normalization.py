@@ -7,8 +7,9 @@ working dtype.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
-from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.arrays import Array, Shape, force_array
 from chainer_lite.kernels.formulas import Term, formula, m
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.reduction import wide_sum
@@ -77,6 +78,45 @@ def normalize_gradients(
     scale, tilt = gamma.reshape(mean.shape) * inverse_std, ggamma * inverse_std / count
     (gx,) = _input_gradient.evaluate((gy, x, mean, scale, gbeta / count, tilt))
     return gx, ggamma.reshape(gamma.shape), gbeta.reshape(gamma.shape)
+
+
+@formula
+def _scale(gy: Term, scale: Term) -> Term:
+    return gy * scale
+
+
+def _beside(x: Array, axes: Shape, parameters: tuple[Array, ...]) -> list[Array]:
+    shape = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
+    return [parameter.reshape(shape) for parameter in parameters]
+
+
+@kernel
+def normalize_fixed(x: Array, parameters: tuple[Array, ...], eps: float, axes: Shape) -> Array:
+    """The parameters are gamma, beta, mean and var, which all lack the axes."""
+    gamma, beta, mean, var = _beside(x, axes, parameters)
+    return normalize(x, gamma, beta, mean, var, eps)
+
+
+@kernel
+def fixed_gradients(
+    gy: Array,
+    x: Array,
+    parameters: tuple[Array, ...],
+    eps: float,
+    axes: Shape,
+    wanted: Sequence[int],
+) -> tuple[Array, ...]:
+    """The gradients of x and the parameters."""
+    gamma, _, mean, var = _beside(x, axes, parameters)
+    (inverse_std,) = _inverse_std.evaluate((var,), (eps,))
+    scale = gamma * inverse_std
+    gx = _scale.evaluate((gy, scale))[0] if 0 in wanted else None
+    if max(wanted) == 0:
+        return gx, None, None, None, None
+    gbeta, moment = _gradient_moments.total((gy, x, mean), (), axes)
+    ggamma = moment * inverse_std
+    gradients = ggamma, gbeta, -gbeta * scale, -0.5 * ggamma * scale * inverse_std
+    return gx, *[force_array(gradient).reshape(parameters[0].shape) for gradient in gradients]
 
 
 @formula

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -46,6 +47,7 @@ class Window(NamedTuple):
         return math.prod(self.ksize)
 
     @property
+    @functools.lru_cache(maxsize=1024)  # noqa: B019 - a window is only a few numbers
     def padded_size(self) -> Shape:
         """A size that holds the input and everything that the windows reach."""
         return tuple(

@@ -126,5 +126,7 @@ def sum_to(x: Operand, shape: Any) -> Variable:
 
 def cast(x: Operand, typ: Any) -> Variable:
     """Convert `x` to the dtype `typ`. Gradients pass only between float dtypes."""
+    if isinstance(x, Variable) and x._array is not None and x._array.dtype is typ:
+        return x
     variable, dtype = any_input("cast", "x", x), np.dtype(typ)
     return variable if variable.dtype == dtype else Cast(dtype).apply((variable,))[0]

@@ -25,12 +25,20 @@ class Concat(Op):
     def __init__(self, axis: int) -> None:
         self.axis = axis
 
-    def compute(self, *xs: Array) -> Array:
-        return basic.concatenate(xs, self.axis)
+    def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        return (basic.concatenate(inputs, self.axis),)
+
+    def _bounds(self) -> Shape:
+        bounds = [0]
+        for node in self.inputs:
+            bounds.append(bounds[-1] + node.shape[self.axis])
+        return tuple(bounds)
+
+    def backward_on_arrays(self, wanted: Wanted, gy: Array) -> Gradients:
+        return basic.split(gy, self._bounds(), self.axis)
 
     def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
-        bounds = (0, *itertools.accumulate([x.shape[self.axis] for x in self.inputs]))
-        return Split(bounds, self.axis).all_of(gy)
+        return Split(self._bounds(), self.axis).all_of(gy)
 
 
 class Split(Op):
@@ -80,8 +88,10 @@ class Separate(Op):
 def inputs_to_join(op: str, xs: Iterable[Operand]) -> tuple[Variable, ...]:
     """One or more Variables of one dtype."""
     inputs: list[Variable] = []
-    for given in xs:
-        inputs.append(x := any_input(op, "an input", given))
+    for x in xs:
+        if type(x) is not Variable or x._array is None:
+            x = any_input(op, "an input", x)
+        inputs.append(x)
         if x._array.dtype != inputs[0]._array.dtype:
             raise dtype_mismatch(op, f"xs[{len(inputs) - 1}]", x.dtype, "xs[0]", inputs[0].dtype)
     if not inputs:
@@ -96,10 +106,12 @@ def _beside(shape: Shape, axis: int) -> Shape:
 def joining_axis(op: str, inputs: tuple[Variable, ...], axis: int) -> int:
     """`axis` counted from the front. The inputs' other axes must agree."""
     shape = inputs[0]._array.shape
-    axis = as_axis(op, axis, len(shape))
-    for index, x in enumerate(inputs):
+    if type(axis) is not int or not 0 <= axis < len(shape):
+        axis = as_axis(op, axis, len(shape))
+    for x in inputs:
         own = x._array.shape
         if own != shape and (len(own), *_beside(own, axis)) != (len(shape), *_beside(shape, axis)):
+            index = [each.shape for each in inputs].index(own)
             raise InvalidType(
                 f"{op}: the shapes may differ only along axis {axis} "
                 f"(xs[0]: {shape}, xs[{index}]: {own})."

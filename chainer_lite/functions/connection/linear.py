@@ -64,7 +64,7 @@ def linear(x: Operand, W: Operand, b: Operand = None, n_batch_axes: int = 1) -> 
     """
     x, W = float_input("linear", "x", x), float_input("linear", "W", W)
     shape, W_shape = x._array.shape, W._array.shape
-    if len(shape) == 2 and n_batch_axes == 1 and shape[1:] == W_shape[1:]:
+    if len(shape) == len(W_shape) == 2 and n_batch_axes == 1 and shape[1] == W_shape[1]:
         return LinearFunction().apply(layer_inputs("linear", x, W, b, W_shape[:1]))[0]
     check_ndim("linear", "W", W, 2, "(outputs, features)")
     outputs, features = W_shape

@@ -22,7 +22,7 @@ from chainer_lite.kernels import basic, normalization
 from chainer_lite.kernels.formulas import Term, m
 
 
-class FixedBatchNormalization(Elementwise):
+class _Normalized(Elementwise):
     @staticmethod
     def value(x: Term, gamma: Term, beta: Term, mean: Term, var: Term, *, eps: Term) -> Term:
         return (x - mean) * (gamma / m.sqrt(var + eps)) + beta
@@ -32,7 +32,26 @@ def _normalized(x: Variable, eps: float, axes: Shape, *parameters: Variable) -> 
     """Apply gamma, beta, mean and var in the working dtype."""
     wide, shape = working_dtype(x.dtype), reduced_shape(x.shape, axes, keepdims=True)
     inputs = (cast(x, wide), *(reshape(cast(one, wide), shape) for one in parameters))
-    return cast(FixedBatchNormalization(eps).apply(inputs)[0], x.dtype)
+    return cast(_Normalized(eps).apply(inputs)[0], x.dtype)
+
+
+class FixedBatchNormalization(FusedOp):
+    """Its gamma, beta, mean and var have the working dtype."""
+
+    _retained_inputs = (0, 1, 2, 3, 4)
+
+    def __init__(self, eps: float, axes: Shape) -> None:
+        self.eps = eps
+        self.axes = axes
+
+    def compute(self, x: Array, *parameters: Array) -> Array:
+        return normalization.normalize_fixed(x, parameters, self.eps, self.axes)
+
+    def gradients(self, wanted: Wanted, gy: Array, x: Array, *parameters: Array) -> Gradients:
+        return normalization.fixed_gradients(gy, x, parameters, self.eps, self.axes, wanted)
+
+    def composed(self, x: Variable, *parameters: Variable) -> Variable:
+        return _normalized(x, self.eps, self.axes, *parameters)
 
 
 class BatchNormalization(FusedOp):
@@ -88,9 +107,10 @@ def update_average(running: Array, value: Array, decay: float, adjustment: float
 
 def batch_axes(op: str, x: Variable, axis: Any, **parameters: Any) -> Shape:
     """The axes to take statistics over. Each parameter must have the shape of the others."""
-    if axis is None:
-        axis = (0, *range(parameters["gamma"].ndim + 1, x.ndim))
-    axes = tuple(sorted(as_axes(op, axis, x.ndim)))
+    if axis is None and x.ndim:
+        axes = (0, *range(parameters["gamma"].ndim + 1, x.ndim))
+    else:
+        axes = tuple(sorted(as_axes(op, 0 if axis is None else axis, x.ndim)))
     shape = reduced_shape(x.shape, axes, keepdims=False)
     for name, parameter in parameters.items():
         if parameter.shape != shape:
@@ -147,7 +167,9 @@ def with_fixed_statistics(op: str, x: Operand, eps: float, axis: Any, **given: O
     x = float_input(op, "x", x)
     parameters = {name: float_input(op, name, value) for name, value in given.items()}
     eps = as_number(op, "eps", eps)
-    return _normalized(x, eps, batch_axes(op, x, axis, **parameters), *parameters.values())
+    axes, wide = batch_axes(op, x, axis, **parameters), working_dtype(x.dtype)
+    inputs = (x, *[cast(parameter, wide) for parameter in parameters.values()])
+    return FixedBatchNormalization(eps, axes).apply(inputs)[0]
 
 
 def fixed_batch_normalization(

@@ -27,7 +27,7 @@ def _on_numba(given: Array, shape: Shape, window: Window) -> Any:
     """The module of compiled kernels, if it should turn this array into one of this shape."""
     size = math.prod(shape)
     is_native = isinstance(given, np.ndarray) and given.dtype.isnative and size and given.size
-    if not (is_native and jit.is_worthwhile(max(given.size, size) * window.taps)):
+    if not (is_native and jit.is_worthwhile(max(given.size, size) * max(window.taps, 8))):
         return None
     from chainer_lite.kernels.convolution import on_numba
 

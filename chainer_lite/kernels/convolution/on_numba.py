@@ -21,6 +21,7 @@ from chainer_lite.kernels.windows import Window, channels_first, channels_last, 
 # The weight gradient is summed in parts of about this depth, within this many elements in all.
 _PART_DEPTH = 2048
 _PARTS_ELEMENTS = 1 << 20
+_SMALL_IMAGE = 1 << 16
 
 
 class _Layer(NamedTuple):
@@ -69,9 +70,13 @@ def _padded(x: Array, before: Shape, size: Shape, needs_room: bool = False) -> A
     if x.shape[1:-1] == size and x.flags.c_contiguous and not needs_room:
         return x
     shape = (len(x), *size, x.shape[-1])
-    memory = np.empty(math.prod(shape) + VECTOR_BYTES, x.dtype)
-    memory[-VECTOR_BYTES:] = 0
+    is_small = x.size <= _SMALL_IMAGE  # then two passes over it cost less than more calls
+    memory = (np.zeros if is_small else np.empty)(math.prod(shape) + VECTOR_BYTES, x.dtype)
     result, inside = memory[:-VECTOR_BYTES].reshape(shape), interior(before, x.shape[1:-1])
+    if is_small:
+        result[inside] = x
+        return result
+    memory[-VECTOR_BYTES:] = 0
     basic.copy_into(result[inside], x)
     for axis, kept in enumerate(inside[1:], 1):
         result.swapaxes(0, axis)[: kept.start] = 0

@@ -16,11 +16,13 @@ from chainer_lite.kernels import jit
 from chainer_lite.kernels.group_normalization import on_cupy, on_numpy
 from chainer_lite.kernels.recording import kernel
 
+_COST = 16  # of an element in NumPy, in additions
+
 
 def _backend(x: Array) -> Any:
     if not isinstance(x, np.ndarray):
         return on_cupy
-    if jit.is_worthwhile(x.size):
+    if jit.is_worthwhile(x.size * _COST):
         from chainer_lite.kernels.group_normalization import on_numba
 
         return on_numba
