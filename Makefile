@@ -2,7 +2,7 @@
 PYTHON ?= python3
 PYTEST = -m pytest -q -n auto $(ARGS)
 
-.PHONY: demo test test-host-gpu test-chainer test-ecosystem test-pretrained lint clean
+.PHONY: demo test test-host-gpu test-chainer test-ecosystem test-pretrained lint benchmark clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
@@ -28,6 +28,9 @@ lint: .venv-lint/ready
 	.venv-lint/bin/ruff format --check .
 	.venv-lint/bin/mypy
 	.venv-lint/bin/lint-imports
+
+benchmark: .venv-benchmark/ready .venv-chainer/ready
+	.venv-benchmark/bin/python benchmarks/run.py --chainer=.venv-chainer/bin/python $(ARGS)
 
 clean:
 	rm -rf .venv-*

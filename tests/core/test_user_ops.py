@@ -11,9 +11,10 @@ from chainer_lite.utils.type_check import InvalidType
 import chainer_lite
 from chainer_lite import Function, FunctionNode, Variable, gradient_check
 from chainer_lite import functions as F
+from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.functions.activation.pointwise import ReLU
 from chainer_lite.utils import type_check
-from tests.helpers import assert_close, f32
+from tests.helpers import assert_close, f32, gradient_of
 
 
 class Product(FunctionNode):
@@ -278,3 +279,16 @@ def test_users_ops_get_images_in_c_order(device):
     x, W = (Variable(device.xp.ones((2, 3, *size), "f")) for size in ((6, 6), (2, 2)))
     F.sum(F.convolution_2d(Watch()(F.max_pooling_2d(x, 2)), W)).backward()
     assert [array.flags.c_contiguous for array in seen] == [True] * 3
+
+
+def test_a_subclass_of_a_built_in_may_replace_only_its_forward():
+    class Square(Elementwise):  # a class that has never run
+        @staticmethod
+        def value(x):
+            return x * x
+
+    class Mine(Square):
+        def forward(self, inputs):
+            return (inputs[0] ** 2,)
+
+    assert_close(gradient_of(lambda x: Mine().apply((x,))[0], f32(1, 3)), f32(2, 6))

@@ -24,7 +24,7 @@ class Gelu(Elementwise):
     @staticmethod
     def grad(gy: Term, x: Term) -> Term:
         x = m.clip(x, -_FLAT, _FLAT)
-        return gy * (special.ndtr(x) + x * m.exp(-0.5 * x * x) / math.sqrt(2 * math.pi))
+        return gy * (special.ndtr(x) + x * special.bell(x) * (1 / math.sqrt(2 * math.pi)))
 
 
 def _cubic_gate(x: Term) -> Term:

@@ -34,6 +34,15 @@ def _bell(x: Term, rate: float) -> Term:
     return m.exp(-rate * x * x)
 
 
+# `_bell(x, 0.5)` for an x that is already clipped. Compiled, it shares its work with `ndtr`.
+bell = Primitive(
+    "np.exp(-0.5 * {0} * {0})",
+    "exp(W(-0.5) * {0} * {0})",
+    "bell({0})",
+    (lambda t, y, x: -t * x * y,),
+)
+
+
 def _normal_density(x: Term) -> Term:
     return _NORMAL_PEAK * _bell(x, 0.5)
 

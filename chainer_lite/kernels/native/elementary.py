@@ -22,7 +22,7 @@ from chainer_lite.kernels.native.vectors import (
 # The first part has so few digits that its product with an exponent is exact.
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.4286068203094173e-06
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(2, 14))
-_ATANH_SERIES = tuple(1 / (2 * power + 1) for power in range(17))
+_ATANH_SERIES = tuple(1 / (2 * power + 1) for power in range(1, 17))
 _TAIL_CENTER = 5.0
 
 
@@ -40,7 +40,7 @@ def _tail_series(terms: int) -> tuple[float, ...]:
     return tuple(series.tolist())
 
 
-_SHORT_TAIL_SERIES, _LONG_TAIL_SERIES = _tail_series(11), _tail_series(23)
+_SHORT_TAIL_SERIES, _LONG_TAIL_SERIES = _tail_series(10), _tail_series(24)
 
 
 @inlined
@@ -60,9 +60,11 @@ def sign(x: Any) -> Any:
 
 @inlined
 def _polynomial(x: Any, coefficients: tuple[float, ...], terms: int) -> Any:
+    """Takes an even number of terms in pairs, which halves the chain of dependent steps."""
     total = multiply_add(x, coefficients[terms - 1], coefficients[terms - 2])
-    for power in range(terms - 3, -1, -1):
-        total = multiply_add(total, x, coefficients[power])
+    for power in range(terms - 4, -1, -2):
+        pair = multiply_add(x, coefficients[power + 1], coefficients[power])
+        total = multiply_add(total, x * x, pair)
     return total
 
 
@@ -116,7 +118,8 @@ def sigmoid(x: Any) -> Any:
 @inlined
 def _log_of_ratio(t: Any) -> Any:
     """`log((1 + t) / (1 - t))`, for t up to a third."""
-    return (t + t) * _polynomial(t * t, _ATANH_SERIES, 8 if is_float32(t) else 17)
+    rest = t * t * _polynomial(t * t, _ATANH_SERIES, 8 if is_float32(t) else 16)
+    return multiply_add(t + t, rest, t + t)
 
 
 @inlined
@@ -144,15 +147,26 @@ def log1p(x: Any) -> Any:
 
 
 @inlined
+def _capped_size(x: Any) -> Any:
+    return where(40 < absolute(x), 40, absolute(x))  # noqa: SIM300
+
+
+@inlined
+def bell(x: Any) -> Any:
+    """`exp(-x * x / 2)`, corrected for the rounding of the square."""
+    size = _capped_size(x)
+    square = size * size
+    return exp(square * -0.5) * multiply_add(multiply_add(size, size, negative(square)), -0.5, 1)
+
+
+@inlined
 def ndtr(x: Any) -> Any:
     """The normal distribution function."""
-    size = minimum(absolute(x), 40)
-    square = size * size
-    bell = exp(square * -0.5) * multiply_add(multiply_add(size, size, negative(square)), -0.5, 1)
+    size = _capped_size(x)
     t = (size - _TAIL_CENTER) / (size + _TAIL_CENTER)
     if is_float32(x):
         series = _polynomial(t, _SHORT_TAIL_SERIES, len(_SHORT_TAIL_SERIES))
     else:
         series = _polynomial(t, _LONG_TAIL_SERIES, len(_LONG_TAIL_SERIES))
-    tail = bell * (series / (1 + size))
+    tail = bell(x) * (series / (1 + size))
     return where(x < 0, tail, 1 - tail)
