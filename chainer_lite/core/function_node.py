@@ -193,7 +193,7 @@ class FunctionNode:
     @property
     def outputs(self) -> tuple[ref[VariableNode], ...]:
         """Weak references to the outputs' nodes."""
-        return self._outputs if self._only_output is None else (self._only_output,)  # type: ignore[no-any-return]
+        return self._outputs if self._only_output is None else (self._only_output,)
 
     @outputs.setter
     def outputs(self, references: tuple[ref[VariableNode], ...]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.dtypes import widen, working_dtype
-from chainer_lite.kernels.attention.blocks import Settings, blocks
+from chainer_lite.kernels.attention.blocks import Block, Settings, blocks
 from chainer_lite.kernels.attention.dropping import block_factors
 from chainer_lite.kernels.attention.weights import block_weights
 from chainer_lite.kernels.formulas import Term, formula

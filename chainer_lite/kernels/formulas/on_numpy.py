@@ -36,7 +36,7 @@ if type({x}) is ndarray and {cost} < {x}.size * {cost} < jit.MIN_ELEMENTS and no
 """
 
 _BLOCK = 1 << 16  # from 256 KiB on, NumPy reuses a temporary in place
-_INTEGERS_LIKE = {FLOAT32: np.dtype(np.int32), FLOAT64: np.dtype(np.int64)}
+_INTEGERS_LIKE: dict[DType, DType] = {FLOAT32: np.dtype(np.int32), FLOAT64: np.dtype(np.int64)}
 
 
 def _where_else_zero(mask: Array, x: Array) -> Array:
@@ -46,7 +46,7 @@ def _where_else_zero(mask: Array, x: Array) -> Array:
     return (x.view(_INTEGERS_LIKE[x.dtype]) * mask).view(x.dtype)
 
 
-_NAMESPACE = {
+_NAMESPACE: dict[str, Any] = {
     "FLOAT32": FLOAT32,
     "FLOAT64": FLOAT64,
     "as_float32": functools.lru_cache(256)(functools.partial(np.array, dtype=FLOAT32)),
