@@ -21,9 +21,16 @@ import sys, numpy, chainer_lite as c
 x, W = numpy.random.rand(2, 2, 2, 4, 4)
 conv = lambda x, W: c.functions.tanh(c.functions.convolution_2d(x, W))
 c.gradient_check.check_backward(conv, (x, W), numpy.ones((2, 2, 1, 1)))
+c.gradient_check.check_backward(c.functions.softmax, numpy.eye(16), numpy.eye(16))
 print({"scipy", "numba", "cupy", "pytest", "tqdm"} & set(sys.modules))
 """)
     assert result.stdout == "set()\n", result.stderr
+
+
+def test_numba_can_be_turned_off_by_its_own_variable():
+    code = "import numpy, chainer_lite as c; print(c.functions.relu(numpy.ones(10**5)).array.sum())"
+    result = run_python(code, NUMBA_DISABLE_JIT="1")
+    assert result.stdout == "100000.0\n", result.stderr
 
 
 def test_environment_sets_the_defaults():

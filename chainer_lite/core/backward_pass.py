@@ -65,6 +65,7 @@ class BackwardPass:
         self._heap: list[tuple[int, int, Any, Any]] = []
         self._arrivals = itertools.count()  # breaks ties in the heap, always the same way
         self._queued: set[FunctionNode] = set()  # only nodes with several outputs can come twice
+        self._postponed: set[PostponedSum] = set()
 
     def seed(self, node: VariableNode, gradient: Gradient) -> None:
         gradient = as_variable(gradient) if self._builds_graph else as_array(gradient)
@@ -97,6 +98,8 @@ class BackwardPass:
         else:
             total = WideSum(densified(total), densified(term))
         self.gradients[node] = total
+        if type(total) is PostponedSum:
+            self._postponed.add(total)
         if node._creator is None:
             self.owned.add(node)
 
@@ -154,6 +157,8 @@ class BackwardPass:
                     self._add(node, gradient)
                     continue
                 gradients[node] = gradient
+                if type(gradient) is PostponedSum:
+                    self._postponed.add(gradient)
                 creator = node._creator
                 if creator is None:
                     if on_arrays and is_trusted and function.makes_new_gradients:
@@ -174,6 +179,8 @@ class BackwardPass:
                 self.gradients.pop(node, None) if node and node._creator is function else None
             )
             if gradient is not None:
+                if type(gradient) is PostponedSum:
+                    self._postponed.discard(gradient)
                 is_reached, gradient = True, _finished(gradient)
                 is_on_cpu = is_on_cpu and type(as_array(gradient)) is ndarray
                 if self._observe is not None:
@@ -199,6 +206,8 @@ class BackwardPass:
     def _run_guarded(
         self, function: FunctionNode, wanted: tuple[int, ...], grad_outputs: list[Gradient]
     ) -> Sequence[Gradient]:
+        while self._postponed:  # a user's op may overwrite the arrays that these wait with
+            self._postponed.pop().dense()
         targets = [function.inputs[index] for index in wanted]
         grad_inputs = None
         if getattr(function.backward_accumulate, "__func__", None) is not _DEFAULT_ACCUMULATE:

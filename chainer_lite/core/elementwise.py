@@ -74,7 +74,7 @@ class Elementwise(Op):
             if hasattr(cls, "value"):  # a user's subclass, which may not call our `forward`
                 cls._prepare()
             return
-        cls.forward = Elementwise.forward  # type: ignore[method-assign]
+        cls.forward = Elementwise.forward  # type: ignore[method-assign]  # not a base's formula
         if not cls.value.__code__.co_kwonlyargcount and "__init__" not in vars(cls):
             # This saves a Python call for each application.
             cls.__init__ = object.__init__  # type: ignore[method-assign, assignment]

@@ -7,6 +7,7 @@ import importlib.util
 import os
 import warnings
 
+from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType, working_dtype
 from chainer_lite.configuration import config
 
 # Below this many elements NumPy is about as fast, and nobody should wait for a compiler.
@@ -26,22 +27,23 @@ def is_enabled() -> bool:
     return mode == "auto" and is_installed()
 
 
-def is_worthwhile(elements: int) -> bool:
+def is_worthwhile(elements: int, dtype: DType) -> bool:
     """Tell whether a job that touches this many elements should run a Numba kernel."""
     if elements < MIN_ELEMENTS or not elements:
         return False
-    return _imports() if config.use_numba == "auto" else is_enabled()
+    is_native = dtype is FLOAT32 or working_dtype(dtype) in (FLOAT32, FLOAT64)
+    return is_native and is_enabled() and _imports()
 
 
 @functools.cache
 def _imports() -> bool:
-    if not is_installed():
-        return False
     try:
-        importlib.import_module("numba")
+        numba = importlib.import_module("numba")
     except ImportError as error:
         message = f"Numba is installed but cannot be imported, so only NumPy is used: {error}"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return False
+    if numba.config.DISABLE_JIT:
         return False
     if hasattr(os, "register_at_fork"):  # or a child could inherit the lock from another thread
         lock = importlib.import_module("numba.core.compiler_lock").global_compiler_lock

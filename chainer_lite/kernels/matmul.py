@@ -24,17 +24,16 @@ def product(a: Array, b: Array, bias: Array | None = None) -> Array:
     elif a.itemsize == 2:
         c = product(widen(a), widen(b)).astype(a.dtype)
     else:
-        elements = a.size * b.shape[-1] // MULTIPLICATIONS_PER_ELEMENT
         if (
-            elements >= jit.MIN_ELEMENTS
-            and jit.is_worthwhile(elements or a.size)
+            jit.is_worthwhile(a.size * b.shape[-1] // MULTIPLICATIONS_PER_ELEMENT, a.dtype)
             and not _PREFERS_BLAS
         ):
             from chainer_lite.kernels import matmul_on_numba
 
             if (c := matmul_on_numba.product(a, b, bias)) is not None:
                 return c
-        c = a.dot(b) if a.ndim == b.ndim == 2 else _of_stacks(a, b)
+        # `dot` is the quickest to call, but loses NaN where one operand is a single zero.
+        c = a.dot(b) if a.ndim == b.ndim == 2 and a.size != 1 != b.size else _of_stacks(a, b)
     if bias is not None:
         c += bias[None] if len(c) == 1 else bias  # equal shapes save NumPy a microsecond
     return c

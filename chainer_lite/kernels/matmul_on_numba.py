@@ -11,7 +11,7 @@ from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType
 from chainer_lite.kernels.contraction import Contraction, Plan, plan
 from chainer_lite.kernels.loops import Loop, dense_steps, element_steps
 from chainer_lite.kernels.native import vector_products
-from chainer_lite.kernels.native.vector_products import COLUMNS_PER_TURN
+from chainer_lite.kernels.native.vector_products import COLUMNS_PER_TURN, DOTS_PER_TURN
 
 _Layout = tuple[Shape, Shape, DType]
 
@@ -35,7 +35,7 @@ def product(a: Array, b: Array, bias: Array | None) -> Array | None:
 def _of_vector(x: Array, b: Array) -> Array | None:
     (depth, columns), (down, across) = b.shape, [stride // b.itemsize for stride in b.strides]
     if down == 1:
-        multiply, turns, pitch = vector_products.dot_columns, -(-columns // 4), across
+        multiply, turns, pitch = vector_products.dot_columns, -(-columns // DOTS_PER_TURN), across
     elif across == 1:
         multiply, turns, pitch = vector_products.add_rows, -(-columns // COLUMNS_PER_TURN), down
     else:
@@ -63,10 +63,10 @@ def _plan(a: _Layout, b: _Layout, bias: _Layout | None) -> tuple[Shape, Plan] | 
     c_steps = dense_steps(shape)
     batch = [Loop(n, (a_steps[i], b_steps[i], c_steps[i], 0)) for i, n in enumerate(stack)]
     shares_b = not any(b_steps[:-2])  # then the stack is only more rows
-    row_loops = [*batch * shares_b, Loop(rows, (a_steps[-2], 0, c_steps[-2], 0))]
+    row_loop = Loop(rows, (a_steps[-2], 0, c_steps[-2], 0))
     product = Contraction(
         [] if shares_b else batch,
-        row_loops,
+        [*batch, row_loop] if shares_b else [row_loop],
         [Loop(depth, (a_steps[-1], b_steps[-2], 0, 0))],
         Loop(columns, (0, b_steps[-1], 1, 1)),
     )

@@ -23,12 +23,12 @@ def _summand(x: Term) -> Term:
 def wide_sum(x: Array, axes: Shape) -> Array:
     """Sum in the working dtype, and keep the axes."""
     if type(x) is np.ndarray and x.itemsize > 2 and x.dtype.kind == "f" and x.ndim:
-        if jit.is_worthwhile(x.size):
+        if jit.is_worthwhile(x.size, x.dtype):
             return _summand.total((x,), (), axes)[0]
         if x.ndim == 2 and axes == (0,) and len(x) <= _MAX_ONES:  # several times faster
             return _ones(len(x), x.dtype).dot(x)[None]
         return np.add.reduce(x, axes, keepdims=True)
-    dtype = working_dtype(x.dtype) if is_float(x.dtype) else None
+    dtype = working_dtype(x.dtype).type if is_float(x.dtype) else None
     return force_array(x.sum(axes, dtype, keepdims=True))
 
 

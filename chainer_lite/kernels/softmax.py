@@ -12,16 +12,17 @@ from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, widen, working_dtype
 from chainer_lite.kernels import jit
+from chainer_lite.kernels.fit import check_fit
 from chainer_lite.kernels.formulas import Term, formula, m
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.rows import all_count, check_ids
 
-_COST = 64  # of an element in NumPy, whose reductions along short rows are slow, in additions
+_COST = 16  # of an element in NumPy, in additions
 
 
 def compiled_for(rows: Array) -> Any:
     """The module of Numba kernels, if it should work along the last axis of this array."""
-    if not (type(rows) is np.ndarray and jit.is_worthwhile(rows.size * _COST)):
+    if not (type(rows) is np.ndarray and jit.is_worthwhile(rows.size * _COST, rows.dtype)):
         return None
     if not (rows.flags.c_contiguous and rows.dtype in (FLOAT32, FLOAT64)):
         return None
@@ -198,6 +199,8 @@ def _cross_entropy_on_numpy(x: Array, t: Array, weights: Array) -> tuple[Array, 
 @kernel
 def cross_entropy(x: Array, t: Array, weights: Array, summed: bool) -> tuple[Array, Array]:
     """Return the weighted loss, and the softmax in the working dtype."""
+    check_fit("softmax_cross_entropy", t, weights.shape)
+    check_fit("softmax_cross_entropy", x, (len(t), x.shape[1], *t.shape[1:]))
     run = _cross_entropy_on_numpy if isinstance(x, np.ndarray) else _cross_entropy_on_cupy
     losses, probabilities = run(x, t, weights)
     return force_array(losses.sum() if summed else losses, x.dtype), probabilities
@@ -205,6 +208,7 @@ def cross_entropy(x: Array, t: Array, weights: Array, summed: bool) -> tuple[Arr
 
 @kernel
 def cross_entropy_gradient(probabilities: Array, t: Array, weights: Array, gy: Array) -> Array:
+    check_fit("softmax_cross_entropy", t, weights.shape)
     if isinstance(probabilities, np.ndarray):
         if compiled := compiled_for(rows := _last(probabilities, 1)):
             gx = compiled.cross_entropy_gradient(rows, t, weights, widen(gy))

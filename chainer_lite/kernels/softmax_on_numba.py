@@ -9,6 +9,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import DType
+from chainer_lite.kernels.fit import check_fit
 from chainer_lite.kernels.native.elementary import exp
 from chainer_lite.kernels.native.instructions import inlined
 from chainer_lite.kernels.native.memory import at, elements, lanes_of, load, store
@@ -182,6 +183,10 @@ def _turns(x: Array) -> tuple[DType, int, int]:
     return x.dtype, -(-x.size // (width * group)), group
 
 
+def _flat(per_row: Array, dtype: Any) -> Array:
+    return per_row.astype(dtype, "C").ravel()
+
+
 def softmax(x: Array, is_log: bool) -> Array:
     y, width = np.empty(x.shape, x.dtype), x.shape[-1]
     _softmax(*_turns(x), x.size // width, width, is_log, id(x), id(y))
@@ -190,14 +195,14 @@ def softmax(x: Array, is_log: bool) -> Array:
 
 def cross_entropy(x: Array, t: Array, weights: Array) -> tuple[Array, Array]:
     y, losses = np.empty(x.shape, x.dtype), np.empty(t.shape, x.dtype)
-    per_row = (t.astype(np.int64, "C").ravel(), weights.flatten(), losses.ravel())
+    per_row = (_flat(t, np.int64), _flat(weights, x.dtype), losses.ravel())
     _cross_entropy(*_turns(x), x.shape[-1], *per_row, id(x), id(y))
     return losses, y
 
 
 def cross_entropy_gradient(y: Array, t: Array, weights: Array, gy: Array) -> Array:
     gx = np.empty(y.shape, y.dtype)
-    per_row = (t.astype(np.int64, "C").ravel(), weights.flatten(), (weights * gy).ravel())
+    per_row = (_flat(t, np.int64), _flat(weights, y.dtype), _flat(weights * gy, y.dtype))
     _cross_entropy_gradient(*_turns(y), y.shape[-1], *per_row, id(y), id(gx))
     return gx
 
@@ -211,4 +216,5 @@ def to_attention_weights(scores: Array, last_key: int | None) -> None:
 
 def to_score_gradient(gy: Array, y: Array) -> None:
     """Turn the gradient of a softmax into that of its logits, in place."""
+    check_fit("attention", gy, y.shape)
     _gradient(*_turns(y), y.size // y.shape[-1], y.shape[-1], id(gy), id(y))

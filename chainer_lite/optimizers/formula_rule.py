@@ -3,26 +3,37 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from numpy import ndarray
+from numpy import may_share_memory, ndarray
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.variable import Variable
+from chainer_lite.kernels import basic
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, hyperparameter, nearest
 from chainer_lite.optimizers.update_rule import UpdateRule, count_steps
 
-_STEPS = {"update", "update_core", "update_core_cpu"}
+_STEPS = frozenset({"update", "update_core", "update_core_cpu"})
+_steps_of = operator.attrgetter(*_STEPS)
+_PARAMETER_UPDATE = Parameter.update
 
 
 @kernel
 def current_scalars(rule: FormulaRule) -> list[float]:
     """A kernel, so that a replay reads the hyperparameters and the step count again."""
     return list(map(float, rule._scalars()))
+
+
+def _apart(grad: Array, param: Variable) -> Array:
+    """A kernel updates in place, so a gradient that is a view of its parameter needs a copy."""
+    array = param._array
+    is_view = type(grad) is ndarray and (grad.base is not None or array.base is not None)
+    return basic.copy(grad) if is_view and may_share_memory(grad, array) else grad
 
 
 class FormulaRule(UpdateRule):
@@ -33,11 +44,11 @@ class FormulaRule(UpdateRule):
 
     _formula: Any
     _defaults: ClassVar[Hyperparameter]
-    _is_built_in: ClassVar[bool] = True
+    _built_in_steps: ClassVar[object] = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls._is_built_in = cls.__module__.startswith(__package__)
+        cls._built_in_steps = _steps_of(cls) if cls.__module__.startswith(__package__) else None
 
     def __init__(self, parent_hyperparam: Hyperparameter | None, **overrides: Any) -> None:
         super().__init__()
@@ -71,7 +82,7 @@ class FormulaRule(UpdateRule):
         if param._current_grad() is not None:
             formula = self._formula
             state = [self.state[name] for name in formula.source.arrays[1:-1]]
-            formula.update((param.array, *state, param.grad), current_scalars(self))
+            formula.update((param.array, *state, _apart(param.grad, param)), current_scalars(self))
 
 
 def update_all(params: Iterable[Parameter]) -> None:
@@ -91,7 +102,7 @@ def _kind_of_plain_step(param: Parameter) -> tuple[object, ...] | None:
         type(param) is Parameter
         and type(param._grad) is type(param._array) is ndarray
         and isinstance(rule, FormulaRule)
-        and rule._is_built_in
+        and rule._built_in_steps
         and rule.enabled
         and not (rule._hooks._hooks or rule._needs_true_scale(param))
         and "update" not in param.__dict__
@@ -100,9 +111,14 @@ def _kind_of_plain_step(param: Parameter) -> tuple[object, ...] | None:
     return rule._scalars_depend_on() if is_plain else None
 
 
+def _is_patched(kind: type[FormulaRule]) -> bool:
+    return _steps_of(kind) != kind._built_in_steps or Parameter.update is not _PARAMETER_UPDATE
+
+
 def _update_together(params: list[Parameter]) -> None:
     rules = tuple([param.update_rule for param in params])
-    if len(set(rules)) < len(rules):  # a shared rule counts a step for each parameter
+    # A shared rule counts a step for each parameter.
+    if _is_patched(type(rules[0])) or len(set(rules)) < len(rules):
         for param in params:
             param.update()
         return
@@ -112,5 +128,6 @@ def _update_together(params: list[Parameter]) -> None:
     operands: list[tuple[Array, ...]] = []
     for rule, param in zip(rules, params, strict=True):
         rule._prepare_state(param)
-        operands.append((param._array, *map(rule._state.__getitem__, names), param._grad))
+        state = map(rule._state.__getitem__, names)
+        operands.append((param._array, *state, _apart(param._grad, param)))
     formula.update_each(tuple(operands), current_scalars(rules[0]))

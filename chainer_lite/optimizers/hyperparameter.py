@@ -50,7 +50,8 @@ class HyperparameterProxy:
 
 def nearest(hp: Hyperparameter) -> Hyperparameter:
     """`hp`, or its parent if it sets nothing itself. Inherited values are slow to read."""
-    return hp._parent or hp if type(hp) is Hyperparameter and len(hp.__dict__) == 1 else hp
+    has_only_parent = type(hp) is Hyperparameter and len(hp.__dict__) == 1
+    return (hp._parent or hp) if has_only_parent else hp
 
 
 def hyperparameter(parent: Hyperparameter | None = None, **values: Any) -> Hyperparameter:

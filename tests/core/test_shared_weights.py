@@ -51,3 +51,20 @@ def test_a_users_op_that_overwrites_a_gradient_does_not_reach_a_waiting_sum():
     y.grad = np.ones((3, 2))
     y.backward()
     assert_close(W.grad, np.full((2, 2), 3))
+
+
+class ReuseOutputInBackward(chainer_lite.Function):
+    def forward(self, inputs):
+        self.buffer = inputs[0].copy()
+        return (self.buffer,)
+
+    def backward(self, inputs, grad_outputs):
+        self.buffer[...] = grad_outputs[0]
+        return (self.buffer,)
+
+
+@pytest.mark.parametrize("uses", [1, 3])
+def test_nor_does_one_that_overwrites_its_output(uses):
+    x, W = ReuseOutputInBackward()(Variable(np.ones((3, 2)))), Variable(np.ones((2, 2)))
+    sum(F.sum(F.linear(x, W)) for _ in range(uses)).backward()
+    assert_close(W.grad, np.full((2, 2), 3 * uses))

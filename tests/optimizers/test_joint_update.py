@@ -1,5 +1,7 @@
 """Plain parameters are updated together. Whatever a user attached to one must still be called."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -49,6 +51,35 @@ def test_one_parameter_among_plain_ones(freeze, device):
     freeze(link.b)
     optimizer.update()
     assert [float(param.array[0]) for param in link.params()] == [-0.5, 0, -0.5]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (chainer_lite.Parameter, "update"),
+        (chainer_lite.UpdateRule, "update"),
+        (chainer_lite.UpdateRule, "update_core"),
+        (type(optimizers.SGD().create_update_rule()), "update_core_cpu"),
+    ],
+)
+def test_a_patched_class(owner, name):
+    optimizer = optimizers.SGD()
+    three_parameters(optimizer, chainer_lite.get_device(-1))
+    with mock.patch.object(owner, name) as method:
+        optimizer.update()
+    assert method.call_count == 3
+
+
+@pytest.mark.parametrize("has_hook", [False, True])
+def test_a_gradient_that_is_a_view_of_its_parameter(has_hook):
+    W = np.random.rand(300, 300)
+    link = link_of(W=W.copy())
+    optimizer = optimizers.SGD(0.5).setup(link)
+    if has_hook:
+        link.W.update_rule.add_hook(lambda rule, param: None)
+    link.W.grad = link.W.array.T
+    optimizer.update()
+    assert_close(link.W.array, W - 0.5 * W.T)
 
 
 def test_each_parameter_has_its_own_step_count(device):

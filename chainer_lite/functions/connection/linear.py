@@ -16,7 +16,6 @@ from chainer_lite.core.ops.shaping import reshape
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.connection.weights import check_features, layer_inputs
 from chainer_lite.kernels import matmul as kernels
-from chainer_lite.kernels.basic import copy
 from chainer_lite.kernels.postponed import ENOUGH_ROWS, PostponedSum
 from chainer_lite.kernels.reduction import sum_rows
 
@@ -34,7 +33,6 @@ class LinearFunction(Op):
             return self.gradients(wanted, gy, x, W)
         gx = kernels.matmul(gy, W, False, False) if 0 in wanted else None
         if len(gy) < ENOUGH_ROWS:
-            gy = copy(gy)  # a user's op may overwrite it meanwhile
             return gx, PostponedSum(gy, x), PostponedSum(gy)
         gW = kernels.matmul(gy, x, True, False) if 1 in wanted else None
         return gx, gW, sum_rows(gy) if 2 in wanted else None

@@ -91,7 +91,8 @@ def gradients(
         if gv is not None:
             term = product(surviving.swapaxes(2, 3), gy[block.queries])
             collect.update((gv[block.keys], term), (1.0,))
-        if compiled_for(gscores) and (compiled := compiled_for(weights)):
+        compiled = gscores.dtype == weights.dtype and compiled_for(weights)
+        if compiled and compiled_for(gscores):
             compiled.to_score_gradient(gscores, weights)
         else:
             gscores -= row_dots(gscores, weights)

@@ -16,6 +16,7 @@ from chainer_lite.backends.arrays import Array, Shape, array_module
 from chainer_lite.backends.dtypes import widen, working_dtype
 from chainer_lite.kernels import jit
 from chainer_lite.kernels.convolution import on_cupy, on_numpy
+from chainer_lite.kernels.fit import check_fit
 from chainer_lite.kernels.formulas import Term, formula
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.windows import Window
@@ -26,8 +27,8 @@ _MOST_WORK_PER_USEFUL_WORK = 3
 def _on_numba(given: Array, shape: Shape, window: Window) -> Any:
     """The module of compiled kernels, if it should turn this array into one of this shape."""
     size = math.prod(shape)
-    is_native = isinstance(given, np.ndarray) and given.dtype.isnative and size and given.size
-    if not (is_native and jit.is_worthwhile(max(given.size, size) * max(window.taps, 8))):
+    cost = max(given.size, size) * max(window.taps, 8) if size and given.size else 0
+    if not (isinstance(given, np.ndarray) and jit.is_worthwhile(cost, given.dtype)):
         return None
     from chainer_lite.kernels.convolution import on_numba
 
@@ -68,6 +69,8 @@ def _shift(y: Term, b: Term) -> Term:
 @kernel
 def convolve(x: Array, W: Array, b: Array | None, window: Window, groups: int) -> Array:
     """Return y."""
+    check_fit("convolution", x, (len(x), W.shape[1] * groups, *window.in_size))
+    check_fit("convolution", W, (*W.shape[:2], *window.ksize))
     shape = (len(x), len(W), *window.out_size)
     if compiled := _on_numba(x, shape, window):
         return _widely(compiled.convolve, (x, W, b), window, groups)
@@ -77,6 +80,8 @@ def convolve(x: Array, W: Array, b: Array | None, window: Window, groups: int) -
 @kernel
 def deconvolve(y: Array, W: Array, b: Array | None, window: Window, groups: int) -> Array:
     """Return an array like x: the adjoint of `convolve` in its first argument."""
+    check_fit("convolution", y, (len(y), len(W), *window.out_size))
+    check_fit("convolution", W, (*W.shape[:2], *window.ksize))
     shape = (len(y), W.shape[1] * groups, *window.in_size)
     if not _is_mostly_padding(window) and (compiled := _on_numba(y, shape, window)):
         return _widely(compiled.deconvolve, (y, W, b), window, groups)
@@ -86,6 +91,8 @@ def deconvolve(y: Array, W: Array, b: Array | None, window: Window, groups: int)
 @kernel
 def correlate(x: Array, y: Array, window: Window, groups: int) -> Array:
     """Return an array like W: the adjoint of `convolve` in its second argument."""
+    check_fit("convolution", x, (len(y), x.shape[1], *window.in_size))
+    check_fit("convolution", y, (*y.shape[:2], *window.out_size))
     if compiled := _on_numba(x, y.shape, window):
         return _widely(compiled.correlate, (x, y), window, groups)
     return _run(

@@ -11,7 +11,7 @@ import numpy as np
 from numpy import ndarray
 
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.backends.dtypes import widen
+from chainer_lite.backends.dtypes import FLOAT32, widen
 from chainer_lite.kernels import jit
 from chainer_lite.kernels.formulas import loop_source, on_cupy, on_numba, on_numpy
 from chainer_lite.kernels.formulas.source import Source
@@ -56,7 +56,8 @@ class Formula:
         return self._on_numpy(list(map(widen, arrays)), scalars)
 
     def _is_for_numba(self, elements: int) -> bool:
-        return self._suits_numba and jit.is_worthwhile(elements * self._cost)
+        # The loops themselves refuse other dtypes.
+        return self._suits_numba and jit.is_worthwhile(elements * self._cost, FLOAT32)
 
     def evaluate(
         self, arrays: tuple[Array, ...], scalars: Sequence[float] = ()

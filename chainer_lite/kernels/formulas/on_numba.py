@@ -46,7 +46,7 @@ class Loops(dict[tuple[DType, Mode], Callable[..., None]]):
         for _ in self._source.results:
             results += (np.empty(shape, dtype),)
         self._run("evaluate", tiling, (*arrays, *results), scalars)
-        return results if tiling.result_axes is None else _in_arrays_order(results, tiling)
+        return _in_arrays_order(results, tiling)
 
     def overwrite(self, arrays: Sequence[Array], scalars: Sequence[float]) -> bool:
         targets = len(self._source.results)
@@ -63,7 +63,7 @@ class Loops(dict[tuple[DType, Mode], Callable[..., None]]):
     ) -> tuple[Array, ...]:
         if (tiling := find_tiling(arrays, axes)) is None:
             return ()
-        parts = [np.zeros((tiling.tasks, tiling.arguments[-1])) for _ in self._source.results]
+        parts = [np.zeros((tiling.tasks, tiling.room)) for _ in self._source.results]
         self._run("total", tiling, (*arrays, *parts), scalars)
         shape, dtype = tiling.result_shape, arrays[0].dtype
         sums = [

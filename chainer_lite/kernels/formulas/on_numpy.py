@@ -25,7 +25,8 @@ def formula(arrays, scalars):
 """
 
 # On small arrays the time goes to Python, so the tests are written out for each formula. NumPy
-# takes constants that are arrays in half the time that it needs for Python numbers.
+# takes constants that are arrays in half the time that it needs for Python numbers. The size
+# must be over 1, since NumPy makes scalars of 0-dimensional results.
 _SHORTCUT = """\
 if type({x}) is ndarray and {cost} < {x}.size * {cost} < jit.MIN_ELEMENTS and not open_tapes:
     dtype = {x}.dtype

@@ -40,6 +40,11 @@ class Tiling(NamedTuple):
     result_axes: Shape | None  # transposes that to the arrays' order, if it is another
     whole_arrays: int  # so many of the first have an element of their own for each of a result's
 
+    @property
+    def room(self) -> int:
+        """The number of elements for the sums of one task."""
+        return int(self.arguments[-1])
+
 
 def find_tiling(arrays: Sequence[Array], summed: Shape | None = None) -> Tiling | None:
     """Return None if the loop cannot take these arrays. The first must have the results' shape."""
@@ -101,5 +106,5 @@ def _cut(outer: list[Loop], rows: Loop, columns: Loop, sums: int) -> tuple[int, 
     patch_height = _PATCH_ROWS if rows.steps[-1] == 0 and columns.steps[-1] else 1
     operands = len(rows.steps)
     tables = as_table([rows, columns], operands), as_table(merged(tiles), operands + 2)
-    room = sums + _WIDEST_VECTOR  # for the sums of one task
+    room = sums + _WIDEST_VECTOR
     return tasks, (*tables, tasks, turns(tiles), height, width, patch_height, room)

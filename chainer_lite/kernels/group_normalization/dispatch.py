@@ -13,6 +13,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.dtypes import widen
 from chainer_lite.kernels import jit
+from chainer_lite.kernels.fit import check_fit
 from chainer_lite.kernels.group_normalization import on_cupy, on_numpy
 from chainer_lite.kernels.recording import kernel
 
@@ -22,7 +23,7 @@ _COST = 16  # of an element in NumPy, in additions
 def _backend(x: Array) -> Any:
     if not isinstance(x, np.ndarray):
         return on_cupy
-    if jit.is_worthwhile(x.size * _COST):
+    if jit.is_worthwhile(x.size * _COST, x.dtype):
         from chainer_lite.kernels.group_normalization import on_numba
 
         return on_numba
@@ -60,9 +61,14 @@ def gradients(
     gy: Array, x: Array, gamma: Array, mean: Array, inverse_std: Array, groups: int
 ) -> tuple[Array, Array, Array]:
     """The gradients of x, gamma and beta."""
+    check_fit("normalization", x, gy.shape)
     if x.size == 0:
         xp = array_module(x)
         return x.copy(), xp.zeros_like(gamma), xp.zeros_like(gamma)
+    check_fit("normalization", mean, (len(x), groups, 1, 1))
+    check_fit("normalization", gamma.ravel(), x.shape[1:2])
+    if gy.dtype.name != x.dtype.name or not gamma.itemsize == mean.itemsize == max(x.itemsize, 4):
+        raise ValueError("normalization: an array's dtype has changed since the forward pass.")
     gx, ggamma, gbeta = _backend(x).gradients(
         _grouped(gy, groups), _grouped(x, groups), _by_channel(gamma, groups), mean, inverse_std
     )

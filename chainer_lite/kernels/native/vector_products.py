@@ -9,6 +9,7 @@ from chainer_lite.kernels.native.pool import threaded
 from chainer_lite.kernels.native.vectors import broadcast, lane_sum, multiply_add
 
 COLUMNS_PER_TURN = 256
+DOTS_PER_TURN = 4
 
 
 @threaded
@@ -23,10 +24,10 @@ def dot_columns(
     b_id: int,
     y_id: int,
 ) -> None:
-    """For a matrix whose columns are dense. A turn is four columns."""
+    """For a matrix whose columns are dense. A turn is `DOTS_PER_TURN` columns."""
     x, b, y = elements(x_id, zero), elements(b_id, zero), elements(y_id, zero)
     lanes = lanes_of(x)
-    for j in range(4 * start, min(4 * stop, columns), 4):
+    for j in range(DOTS_PER_TURN * start, min(DOTS_PER_TURN * stop, columns), DOTS_PER_TURN):
         j1, j2, j3 = min(j + 1, columns - 1), min(j + 2, columns - 1), min(j + 3, columns - 1)
         sum0 = sum1 = sum2 = sum3 = broadcast(zero)
         whole = depth // lanes * lanes

@@ -12,6 +12,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import widen
 from chainer_lite.kernels import jit
+from chainer_lite.kernels.fit import check_fit
 from chainer_lite.kernels.pooling import on_cupy, on_numpy
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.rows import check_ids
@@ -22,7 +23,7 @@ def _prepared(array: Array, window: Window) -> tuple[Any, Array]:
     """The backend for an array, and the array in a dtype that it takes."""
     if not isinstance(array, np.ndarray):
         return on_cupy, array
-    if jit.is_worthwhile(array.size * window.taps):
+    if jit.is_worthwhile(array.size * window.taps, array.dtype):
         from chainer_lite.kernels.pooling import on_numba
 
         return on_numba, widen(array)
@@ -53,6 +54,7 @@ def pick(x: Array, taps: Array, window: Window) -> Array:
 @kernel
 def place(y: Array, taps: Array, window: Window) -> Array:
     """The adjoint of `pick`."""
+    check_fit("pooling", y, taps.shape)
     backend, wide = _prepared(y, window)
     return backend.place(wide, taps, window).astype(y.dtype, copy=False)
 
@@ -67,5 +69,6 @@ def sum_pool(x: Array, window: Window, scale: float) -> Array:
 @kernel
 def spread(y: Array, window: Window, scale: float) -> Array:
     """The adjoint of `sum_pool`."""
+    check_fit("pooling", y, (*y.shape[:2], *window.out_size))
     backend, wide = _prepared(y, window)
     return backend.spread(wide, window, scale).astype(y.dtype, copy=False)

@@ -49,7 +49,7 @@ def entry_dots(a: Array, b: Array, rows: Array, columns: Array) -> Array:
 def _dots(a: Array, b: Array, rows: Array, columns: Array) -> Array:
     (a, rows), (b, columns) = _compact(a, rows), _compact(b, columns)
     count, width = len(rows), a.shape[1]
-    if jit.is_worthwhile(count * width):
+    if jit.is_worthwhile(count * width, a.dtype):
         from chainer_lite.kernels.sparse import on_numba
 
         return on_numba.dots(a, b, rows, columns)
