@@ -17,12 +17,17 @@ from chainer_lite.kernels.formulas import Term, formula, m
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.rows import all_count, check_ids
 
-_COST = 16  # of an element in NumPy, in additions
+# In NumPy, counted in additions. Its reductions start anew for each row.
+_ELEMENT_COST, _ROW_COST = 16, 512
+
+
+def _cost(x: Array, axis: int) -> int:
+    return int(x.size and x.size * _ELEMENT_COST + x.size // x.shape[axis] * _ROW_COST)
 
 
 def compiled_for(rows: Array) -> Any:
     """The module of Numba kernels, if it should work along the last axis of this array."""
-    if not (type(rows) is np.ndarray and jit.is_worthwhile(rows.size * _COST, rows.dtype)):
+    if not (type(rows) is np.ndarray and jit.is_worthwhile(_cost(rows, -1), rows.dtype)):
         return None
     if not (rows.flags.c_contiguous and rows.dtype in (FLOAT32, FLOAT64)):
         return None
@@ -33,7 +38,7 @@ def compiled_for(rows: Array) -> Any:
 
 def _on_numba(x: Array, axis: int | Shape, is_log: bool) -> Array | None:
     """The softmax, if its axis is the innermost in memory."""
-    if type(axis) is not int or x.size * _COST < jit.MIN_ELEMENTS:
+    if type(axis) is not int or _cost(x, axis) < jit.MIN_ELEMENTS:
         return None
     rows = _last(widen(x), axis)
     if (compiled := compiled_for(rows)) is None:

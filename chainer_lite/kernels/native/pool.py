@@ -91,16 +91,16 @@ def threaded(body: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(body)
     def kernel(dtype: DType, count: int, *arguments: Any) -> None:
-        if dtype not in entries:
+        if (entry := entries.get(dtype)) is None:
             kinds = (types.int64, types.int64, from_dtype(dtype), typeof(arguments))
-            entries[dtype] = launch.compile(kinds)
+            entry = entries[dtype] = launch.compile(kinds)
         board = _ALONE
         if count > 1:
             pool = _pool()
             board = pool.board
             if pool.sleepers:
                 pool.wake()
-        if entries[dtype](id(board), count, 0.0, arguments):
+        if entry(id(board), count, 0.0, arguments):
             raise MemoryError(f"The kernel {body.__name__} found no room for its buffers.")
 
     return kernel
