@@ -19,6 +19,8 @@ def freeze_by_subclass_of_rule(param):
         def update_core_cpu(self, param):
             pass
 
+        update_core_gpu = update_core_cpu
+
     param.update_rule = Frozen()
 
 
@@ -29,7 +31,7 @@ FREEZERS = [
     lambda param: setattr(param, "update_rule", None),
     lambda param: setattr(param.update_rule, "update", lambda param: None),
     lambda param: setattr(param.update_rule, "update_core", lambda param: None),
-    lambda param: setattr(param.update_rule, "update_core_cpu", lambda param: None),
+    lambda param: vars(param.update_rule).update(update_core_cpu=id, update_core_gpu=id),
     lambda param: setattr(param.update_rule, "enabled", False),
     lambda param: setattr(param.update_rule.hyperparam, "lr", 0),
     lambda param: param.update_rule.add_hook(lambda rule, param: param.grad.fill(0)),
