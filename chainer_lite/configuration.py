@@ -111,6 +111,7 @@ global_config.keep_graph_on_report = _flag("keep_graph_on_report", False)
 global_config.train = True
 global_config.type_check = _flag("type_check", True)
 global_config.use_numba = _mode("use_numba", "auto", "never")
+global_config.use_tf32 = _flag("use_tf32", False)
 global_config.warn_nondeterministic = False
 
 # Inert: programs may set and read these, and nothing depends on them.

@@ -3,8 +3,12 @@
 import pathlib
 import subprocess
 import sys
+import time
 
+import gpu_check
 import pytest
+
+from tests.helpers import needs_bfloat16
 
 BENCHMARKS = pathlib.Path(__file__).parents[1] / "benchmarks"
 
@@ -15,3 +19,31 @@ def test_two_sides_take_turns(options):
     command = [sys.executable, BENCHMARKS / "training_step.py", "mlp_small", "--turns=1", *options]
     output = subprocess.check_output([*command, "--sides", *["chainer_lite"] * 2], text=True)
     assert [row.split()[:2] for row in output.splitlines()] == [["mlp_small", "chainer_lite"]] * 2
+
+
+WORKER = """
+import json, os, sys
+for job in json.load(sys.stdin):
+    if job == "crash":
+        os._exit(3)
+    print("noise")
+    print("answer:", json.dumps({"failure": "wrong"} if job == "fail" else {}), flush=True)
+    if job == "fail":
+        break
+"""
+
+
+def test_gpu_check_goes_on_after_a_failure_or_a_crash():
+    jobs, command = ["pass", "fail", "crash", "pass"], [sys.executable, "-c", WORKER]
+    failures = [answer.get("failure") for answer in gpu_check.run_all(jobs, command, None)]
+    assert failures == [None, "wrong", "crashed or hung (status 3)", None]
+    late = gpu_check.run_all(jobs, command, deadline=time.monotonic())
+    assert late == [{"failure": "no time was left"}] * 4
+
+
+@needs_bfloat16
+@pytest.mark.gpu
+def test_gpu_check_runs_from_any_folder(host_gpu, tmp_path):
+    command = [sys.executable, BENCHMARKS / "gpu_check.py", "softmax", "mlp_small"]
+    output = subprocess.check_output(command + ["--rehearse"] * bool(host_gpu), cwd=tmp_path)
+    assert b"8 of 8 jobs passed" in output

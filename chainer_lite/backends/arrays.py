@@ -34,7 +34,9 @@ def to_host(array: Array) -> Array:
 
 def force_array(x: Any, dtype: Any = None) -> Array:
     """Return `x` as an array. NumPy turns 0-dimensional results into scalars; this undoes that."""
-    return array_module(x).asanyarray(x, dtype)
+    if array_module(x) is np:
+        return np.asanyarray(x, dtype)
+    return x if dtype is None else x.astype(dtype, copy=False)  # it stays on its own GPU
 
 
 def force_type(dtype: Any, value: Any) -> Any:

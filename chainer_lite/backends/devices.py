@@ -6,6 +6,7 @@ import contextlib
 import numbers
 import re
 import sys
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -185,6 +186,27 @@ def get_device(device_spec: DeviceSpec) -> Device:
 def using_device(device_spec: DeviceSpec) -> contextlib.AbstractContextManager[Any]:
     """Return a context in which new CuPy arrays go to the given device."""
     return get_device(device_spec).create_context()
+
+
+_STAY = contextlib.nullcontext()
+
+
+def beside(array: Array) -> contextlib.AbstractContextManager[Any]:
+    """A context to enter at once, with the array's device as the current one. It is cheap."""
+    if type(array) is np.ndarray or not is_gpu_array(array) or are_on_current_gpu((array,)):
+        return _STAY
+    return GpuDevice(array.device).create_context()
+
+
+def are_on_current_gpu(values: Iterable[object]) -> bool:
+    on_gpu, current = getattr(sys.modules.get("cupy"), "ndarray", None), None
+    for value in values:
+        if on_gpu is None or not isinstance(value, on_gpu):
+            return False
+        current = load_cupy().cuda.runtime.getDevice() if current is None else current
+        if value.data.device_id != current:
+            return False
+    return True
 
 
 def get_device_from_array(*arrays: Any) -> Device:

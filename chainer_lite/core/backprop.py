@@ -5,13 +5,16 @@ from __future__ import annotations
 import operator
 import warnings
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+from chainer_lite.backends.arrays import is_gpu_array
+from chainer_lite.backends.devices import CPU
 from chainer_lite.configuration import using_config
 from chainer_lite.core.backward_pass import BackwardPass, add_gradients
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.function_node import FunctionNode
 from chainer_lite.core.gradient_forms import Gradient, densified
-from chainer_lite.core.ops.arithmetic import MulConstant
+from chainer_lite.core.ops.arithmetic import Mul, MulConstant
 from chainer_lite.core.ops.shaping import Copy
 from chainer_lite.core.variable import Operand, Variable, as_array, as_variable
 from chainer_lite.core.variable_node import VariableNode
@@ -98,15 +101,23 @@ def add_to_leaf(leaf: Variable, gradient: Gradient, is_own: bool, loss_scale: fl
     if previous is not None:
         if not isinstance(gradient, Variable):
             previous = as_array(previous)
-        if leaf._loss_scale != loss_scale:
-            ratio = (loss_scale or 1) / (leaf._loss_scale or 1)
-            previous = MulConstant(ratio).of(densified(previous))
         with leaf.device.create_context():
+            if leaf._loss_scale is not loss_scale:
+                previous = _rescaled(previous, leaf, loss_scale)
             gradient = add_gradients(gradient, previous, is_own)
     elif not (is_own or isinstance(gradient, RowSparse)):
-        with leaf.device.create_context():
-            gradient = Copy().of(gradient)
+        gradient = Copy().of(gradient)
     leaf._grad, leaf._loss_scale = gradient, loss_scale
+
+
+def _rescaled(gradient: Gradient, leaf: Variable, loss_scale: Any) -> Gradient:
+    """Bring the leaf's gradient to another scale, without waiting for one that is on a GPU."""
+    scales = [1 if scale is None else scale for scale in (loss_scale, leaf._loss_scale)]
+    if leaf.device == CPU or not any(map(is_gpu_array, scales)):
+        ratio = float(scales[0]) / float(scales[1])
+        return gradient if ratio == 1 else MulConstant(ratio).of(densified(gradient))
+    new, old = leaf.device.send(scales)
+    return Mul().of(densified(gradient), basic.cast(new / old, leaf.dtype))
 
 
 def _store(node: VariableNode, gradient: Gradient) -> None:
@@ -190,7 +201,9 @@ def _descendants(sources: set[VariableNode], sinks: list[VariableNode]) -> set[V
     return reached
 
 
-def _ones_like(y: Variable, loss_scale: float | None) -> Gradient:
+def _ones_like(y: Variable, loss_scale: Any) -> Gradient:
+    if loss_scale is not None and is_gpu_array(loss_scale):
+        return basic.broadcast_to(basic.cast(basic.send(loss_scale, y.device), y.dtype), y.shape)
     return basic.full(y.shape, 1 if loss_scale is None else loss_scale, y.dtype, y.device)
 
 

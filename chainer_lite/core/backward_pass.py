@@ -9,7 +9,8 @@ from typing import Any
 
 from numpy import ndarray
 
-from chainer_lite.backends.dtypes import FLOAT32
+from chainer_lite.backends.devices import are_on_current_gpu, beside
+from chainer_lite.backends.dtypes import FLOAT32, DType
 from chainer_lite.configuration import config, using_config
 from chainer_lite.core import guarded
 from chainer_lite.core.function_node import FunctionNode
@@ -39,6 +40,18 @@ def add_gradients(total: Gradient, term: Gradient, in_place: bool) -> Gradient:
     if in_place or isinstance(total, RowSparse):
         return basic.add_into(densified(total), densified(term))
     return Add().of(total, densified(term))
+
+
+def _sum(total: Gradient, term: Gradient, dtype: DType | None, in_place: bool) -> Gradient:
+    """`add_gradients`, but 16-bit terms are rounded only once."""
+    if dtype is FLOAT32 or dtype is None or dtype.itemsize != 2:
+        return add_gradients(total, term, in_place)
+    if isinstance(total, WideSum):
+        total.add(densified(term))
+        return total
+    if isinstance(total, RowSparse) and isinstance(term, RowSparse):
+        return add_gradients(total, term, True)
+    return WideSum(densified(total), densified(term))
 
 
 class BackwardPass:
@@ -89,14 +102,12 @@ class BackwardPass:
         if type(total) is type(term) is ndarray and node in self.owned and dtype is FLOAT32:
             basic.add_into(total, term)
             return
-        if dtype is FLOAT32 or dtype is None or dtype.itemsize != 2:
-            total = add_gradients(total, term, node in self.owned)
-        elif isinstance(total, WideSum):
-            total.add(densified(term))
-        elif isinstance(total, RowSparse) and isinstance(term, RowSparse):
-            total = add_gradients(total, term, True)
+        array = term.any_array() if type(term) in _UNFINISHED else as_array(term)
+        if type(array) is ndarray:
+            total = _sum(total, term, dtype, node in self.owned)
         else:
-            total = WideSum(densified(total), densified(term))
+            with beside(array):
+                total = _sum(total, term, dtype, node in self.owned)
         self.gradients[node] = total
         if type(total) is PostponedSum:
             self._postponed.add(total)
@@ -136,9 +147,9 @@ class BackwardPass:
             is_trusted = function._is_trusted
             gradient = gradients.get(output)
             if (
-                type(gradient) is ndarray
+                is_plain
                 and is_trusted
-                and is_plain
+                and (type(gradient) is ndarray or are_on_current_gpu((gradient,)))
                 and function._only_output() is output
             ):
                 del gradients[output]

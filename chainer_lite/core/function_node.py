@@ -52,7 +52,7 @@ class FunctionNode:
             is_plain = not (config.debug or config._function_hooks)
         else:
             is_plain = False
-            guarded.undo_channels_last(inputs)
+            guarded.restore_c_order(inputs)
 
         arrays: tuple[Array, ...]
         nodes: tuple[VariableNode, ...]

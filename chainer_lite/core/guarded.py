@@ -1,6 +1,6 @@
-"""The careful way to run a node: for users' ops, hooks, debug mode and GPU arrays.
+"""The careful way to run a node: for users' ops, hooks, debug mode and a change of device.
 
-Built-in ops on NumPy arrays skip all of this while no hook or debug mode is on.
+Built-in ops on the CPU or the current GPU skip all of this while no hook or debug mode is on.
 """
 
 from __future__ import annotations
@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, is_array
-from chainer_lite.backends.devices import CPU, get_device_from_array
+from chainer_lite.backends.devices import CPU, are_on_current_gpu, get_device_from_array
 from chainer_lite.configuration import config
 from chainer_lite.core import debug, type_check
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.hooks import FunctionHook
 from chainer_lite.core.variable import Variable, as_array, as_variable, gradient_mismatch
 from chainer_lite.kernels import basic
+from chainer_lite.kernels.gpu.layouts import has_channels_outermost
 
 if TYPE_CHECKING:
     from chainer_lite.core.function_node import FunctionNode
@@ -37,19 +38,20 @@ def as_input(node: FunctionNode, value: Any) -> Variable:
         raise InvalidType(f"{node.label}: {error}") from None
 
 
-def undo_channels_last(values: Iterable[Any]) -> None:
-    """Built-in ops leave images channels-last in memory, but users' ops expect C order."""
+def restore_c_order(values: Iterable[Any]) -> None:
+    """Built-in ops move the channels of images in memory, but users' ops expect C order."""
     for x in values:
-        if type(x) is Variable and _is_channels_last(x._array):
+        if type(x) is Variable and _has_moved_channels(x._array):
             is_users_own = x.creator_node is None and config.enable_backprop
             if not is_users_own:
-                with x.device.create_context():
-                    x.array = basic.copy(x._array)
+                x.array = basic.copy(x._array)
 
 
-def _is_channels_last(array: Array) -> bool:
+def _has_moved_channels(array: Array) -> bool:
     if array is None or array.ndim < 3 or array.flags.c_contiguous:
         return False
+    if not isinstance(array, np.ndarray) and has_channels_outermost(array):
+        return True
     return bool(array.transpose(0, *range(2, array.ndim), 1).flags.c_contiguous)
 
 
@@ -57,11 +59,10 @@ def device_context(
     label: str, arrays: Iterable[Array]
 ) -> contextlib.AbstractContextManager[object]:
     """Make the arrays' device the current one. They must all be on the same."""
-    devices = [
-        CPU if type(array) is np.ndarray else get_device_from_array(array)
-        for array in arrays
-        if array is not None
-    ]
+    arrays = [array for array in arrays if array is not None]
+    if are_on_current_gpu(arrays):
+        return contextlib.nullcontext()
+    devices = [CPU if type(x) is np.ndarray else get_device_from_array(x) for x in arrays]
     first = devices[0] if devices else CPU
     if devices.count(first) < len(devices):
         raise InvalidType(
@@ -76,6 +77,9 @@ def _hooks(node: FunctionNode) -> list[FunctionHook]:
 
 
 def forward(node: FunctionNode, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+    is_watched = config.debug or config._function_hooks
+    if node._is_trusted and not is_watched and are_on_current_gpu(inputs):
+        return node.forward(inputs)
     if node._is_trusted and any(array is None for array in inputs):
         raise InvalidType(f"{node.label}: an input is None, or a Variable that has no array yet.")
     hooks = _hooks(node)
@@ -126,7 +130,7 @@ def backward(
     """Call `backward`, or `backward_accumulate` if there are `grad_inputs`."""
     hooks = _hooks(node)
     if not node._is_trusted:
-        undo_channels_last(grad_outputs)
+        restore_c_order(grad_outputs)
     in_data = tuple([x._data for x in node.inputs])
     out_grad = tuple(map(as_array, grad_outputs))
     if config.debug:

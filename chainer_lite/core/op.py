@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.configuration import config
@@ -28,7 +28,7 @@ class Op(FunctionNode):
 
     _is_trusted = True
     # True if nothing else refers to the arrays that `gradients` returns, which saves copying them.
-    makes_new_gradients: ClassVar[bool] = False
+    makes_new_gradients = False
 
     def __init_subclass__(cls) -> None:
         is_users = not cls.__module__.startswith(__name__.partition(".")[0] + ".")

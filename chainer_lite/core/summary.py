@@ -6,18 +6,27 @@ import collections
 import json
 import numbers
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from chainer_lite.backends.arrays import array_module, is_array, is_gpu_array
+from chainer_lite.backends.devices import are_on_current_gpu, beside
 from chainer_lite.core.variable import as_array
+from chainer_lite.kernels.formulas import Term, formula
 
 
 def _in_float64(value: Any) -> Any:
-    """A GPU value stays on its device, so that adding it does not wait."""
-    value = as_array(value)
-    return value.astype(np.float64) if is_gpu_array(value) else np.float64(value)
+    """A GPU value comes to the current GPU, so that adding it does not wait."""
+    if not is_gpu_array(value):
+        return np.float64(value)
+    return (value if are_on_current_gpu((value,)) else value.copy()).astype(np.float64)
+
+
+@formula
+def _with_value(total: Term, squares: Term, value: Term, *, weight: Term) -> tuple[Term, Term]:
+    return total + weight * value, squares + weight * value * value
 
 
 def is_number(value: Any) -> bool:
@@ -34,19 +43,31 @@ class Summary:
         self._n: Any = 0
 
     def add(self, value: Any, weight: Any = 1) -> None:
-        value, weight = _in_float64(value), _in_float64(weight)
-        self._x = self._x + weight * value
-        self._x2 = self._x2 + weight * value * value
-        self._n = self._n + weight
+        value, weight = as_array(value), as_array(weight)
+        with self._beside(value, weight):
+            if are_on_current_gpu((self._x, self._x2, value)) and not is_gpu_array(weight):
+                weight = np.float64(weight)
+                self._x, self._x2 = _with_value.evaluate((self._x, self._x2, value), (weight,))
+            else:
+                value, weight = _in_float64(value), _in_float64(weight)
+                self._x = self._x + weight * value
+                self._x2 = self._x2 + weight * value * value
+            self._n = self._n + weight
+
+    def _beside(self, *values: Any) -> AbstractContextManager[Any]:
+        """The sums stay on the GPU of the first value that was on one."""
+        return beside(next(filter(is_gpu_array, (self._x, *values)), None))
 
     def compute_mean(self) -> Any:
-        return self._x / self._n
+        with self._beside():
+            return self._x / self._n
 
     def make_statistics(self) -> tuple[Any, Any]:
         """Return the mean and the standard deviation."""
         mean = self.compute_mean()
         xp = array_module(mean)
-        return mean, xp.sqrt(xp.maximum(self._x2 / self._n - mean * mean, 0))
+        with self._beside():
+            return mean, xp.sqrt(xp.maximum(self._x2 / self._n - mean * mean, 0))
 
     def serialize(self, serializer: Any) -> None:
         for key in ("_x", "_x2", "_n"):

@@ -48,7 +48,7 @@ class Variable(ArrayMethods):
     _array: Array
     _grad: Gradient
     _node: VariableNode
-    _loss_scale: float | None = None  # the factor by which the gradient is too large
+    _loss_scale: Any = None  # the factor by which the gradient is too large; it may be on a GPU
     _device_while_empty: Device = CPU
 
     def __init__(

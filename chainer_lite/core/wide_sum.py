@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+from chainer_lite.backends.arrays import is_gpu_array
+from chainer_lite.backends.devices import beside
 from chainer_lite.backends.dtypes import FLOAT32
 from chainer_lite.core.ops.arithmetic import Add
 from chainer_lite.core.ops.shaping import Cast
-from chainer_lite.core.variable import Operand
+from chainer_lite.core.variable import Operand, as_array
+from chainer_lite.kernels.formulas import Term, formula
+
+
+@formula
+def _wide_plus_narrow(wide: Term, narrow: Term) -> Term:
+    return wide + narrow
 
 
 class WideSum:
@@ -20,9 +28,12 @@ class WideSum:
 
     def _total(self) -> Operand:
         terms = (self._earlier, self._last)
+        if is_gpu_array(self._earlier) and self._earlier.dtype == FLOAT32:
+            return _wide_plus_narrow.evaluate(terms)[0]  # one launch in place of two
         return Add().of(*[x if x.dtype == FLOAT32 else Cast(FLOAT32).of(x) for x in terms])
 
     def dense(self) -> Operand:
-        if self._earlier.dtype == self._last.dtype:
-            return Add().of(self._earlier, self._last)
-        return Cast(self._last.dtype).of(self._total())
+        with beside(as_array(self._last)):
+            if self._earlier.dtype == self._last.dtype:
+                return Add().of(self._earlier, self._last)
+            return Cast(self._last.dtype).of(self._total())

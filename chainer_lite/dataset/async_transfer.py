@@ -13,6 +13,8 @@ from chainer_lite.backends.cupy_loader import load_cupy
 from chainer_lite.backends.devices import DeviceSpec, GpuDevice, get_device
 from chainer_lite.dataset.convert import Converter, concat_examples
 
+_MAX_IN_FLIGHT = 8  # batches that the device has not reached yet, each holding pinned memory
+
 
 class ConcatWithAsyncTransfer(Converter):
     """Like `concat_examples`, but the copy to a GPU does not wait for the kernels in its queue.
@@ -47,8 +49,9 @@ class ConcatWithAsyncTransfer(Converter):
         with device.create_context():
             self._stream = self._stream or cuda.Stream(non_blocking=True)
             compute_stream = self.compute_stream or cuda.get_current_stream()
-            if len(self._in_flight) == 2:
+            if len(self._in_flight) == _MAX_IN_FLIGHT:
                 self._in_flight[0][0].synchronize()
+            while self._in_flight and self._in_flight[0][0].done:
                 self._in_flight.popleft()
             buffers: list[Array] = []
             with self._stream:

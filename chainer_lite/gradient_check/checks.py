@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module, is_array
+from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.backends.dtypes import FLOAT64, DType, epsilon, is_float
 from chainer_lite.core.backprop import grad
 from chainer_lite.core.ops.shaping import cast
@@ -47,7 +48,9 @@ def check_backward(
     """
     inputs = _arguments("x_data", x_data, no_grads)
     settings = Settings(eps, atol, rtol, detect_nondifferentiable)
-    _check(func, inputs, _as_params(params), y_grad, "y_grad", dtype, settings)
+    params = _as_params(params)
+    with _on_their_device(inputs, params):
+        _check(func, inputs, params, y_grad, "y_grad", dtype, settings)
 
 
 def check_double_backward(
@@ -99,7 +102,8 @@ def check_double_backward(
     settings = Settings(eps, atol, rtol, detect_nondifferentiable)
     name = "x_grad_grad and params_grad_grad"
     try:
-        _check(gradients, inputs + seeds, params, weights, name, dtype, settings)
+        with _on_their_device(inputs, params):
+            _check(gradients, inputs + seeds, params, weights, name, dtype, settings)
     except AssertionError as error:
         raise AssertionError(f"In the second derivative: {error}") from None
 
@@ -145,6 +149,10 @@ def _weights(outputs: Sequence[Array], given: Any, name: str) -> list[Array]:
         else:
             weights[number] = weight.astype(y.dtype, copy=False)
     return weights
+
+
+def _on_their_device(inputs: list[Argument], params: Sequence[Variable]) -> Any:
+    return get_device_from_array(*[x.array for x in inputs], *params).create_context()
 
 
 def _check(

@@ -1,4 +1,7 @@
-"""Kernels that create, copy, view and index arrays."""
+"""Kernels that create, copy, view and index arrays.
+
+Those that are also called outside of ops choose their device themselves.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, array_module, force_array, is_array
-from chainer_lite.backends.devices import CPU, Device
+from chainer_lite.backends.devices import CPU, Device, beside
 from chainer_lite.backends.dtypes import DType, widen, working_dtype
 from chainer_lite.configuration import config
 from chainer_lite.kernels import jit
@@ -40,7 +43,10 @@ def copy_into(target: Array, x: Array) -> None:
 
 @kernel
 def copy(x: Array) -> Array:
-    if type(x) is not np.ndarray or x.size < jit.MIN_ELEMENTS:
+    if type(x) is not np.ndarray:
+        with beside(x):
+            return x.copy(order="C")
+    if x.size < jit.MIN_ELEMENTS:
         return x.copy(order="C")
     result = np.empty(x.shape, x.dtype)
     copy_into(result, x)
@@ -49,7 +55,10 @@ def copy(x: Array) -> Array:
 
 @kernel
 def cast(x: Array, dtype: DType) -> Array:
-    return x.astype(dtype, copy=False)
+    if type(x) is np.ndarray:
+        return x.astype(dtype, copy=False)
+    with beside(x):
+        return x.astype(dtype, copy=False)
 
 
 @kernel
@@ -59,7 +68,8 @@ def send(x: Array, device: Device) -> Array:
 
 @kernel
 def assign(target: Array, value: Array) -> None:
-    target[...] = value
+    with beside(target):
+        target[...] = value
 
 
 @kernel
@@ -70,7 +80,8 @@ def add_into(total: Array, x: Array) -> Array:
 
 @kernel
 def compare(comparison: Callable[[Any, Any], Any], a: Array, b: Any) -> Array:
-    return force_array(comparison(a, b))
+    with beside(a):
+        return force_array(comparison(a, b))
 
 
 @kernel

@@ -7,8 +7,10 @@ import sys
 from numpy import ndarray
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import widen
+from chainer_lite.backends.dtypes import common_dtype, widen
 from chainer_lite.kernels import jit
+from chainer_lite.kernels.formulas import Term, formula
+from chainer_lite.kernels.gpu import cublas
 from chainer_lite.kernels.recording import kernel
 
 # OpenBLAS starts threads at the same size as we do. Once idle, they would spin against ours.
@@ -20,8 +22,8 @@ _PREFERS_BLAS = sys.platform == "darwin"
 def product(a: Array, b: Array, bias: Array | None = None) -> Array:
     """`a @ b + bias` for matrices or stacks of them, accumulated in at least float32."""
     if not isinstance(a, ndarray):
-        c = _on_cupy(a, b)
-    elif a.itemsize == 2:
+        return _on_cupy(a, b, bias)
+    if a.itemsize == 2:
         c = product(widen(a), widen(b)).astype(a.dtype)
     else:
         if (
@@ -45,10 +47,19 @@ def _of_stacks(a: Array, b: Array) -> Array:
     return a @ b
 
 
-def _on_cupy(a: Array, b: Array) -> Array:
-    if a.dtype.kind == "f" or a.ndim == b.ndim == 2:
-        return _of_stacks(a, b)
-    return _of_stacks(widen(a), widen(b)).astype(a.dtype)  # CuPy has no batched bfloat16
+@formula
+def _add_bias(c: Term, bias: Term) -> Term:
+    return c + bias
+
+
+def _on_cupy(a: Array, b: Array, bias: Array | None) -> Array:
+    if a.dtype != b.dtype:
+        dtype = common_dtype(a.dtype, b.dtype)
+        a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
+    c = cublas.multiply(a, b)
+    if bias is not None:
+        _add_bias.update((c, bias), ())
+    return c
 
 
 @kernel

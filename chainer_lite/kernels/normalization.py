@@ -9,8 +9,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from chainer_lite.backends.arrays import Array, Shape, force_array
+from chainer_lite.backends.arrays import Array, Shape, force_array, is_gpu_array
+from chainer_lite.kernels import normalization_on_cupy
 from chainer_lite.kernels.formulas import Term, formula, m
+from chainer_lite.kernels.gpu.summing import moments
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.reduction import wide_sum
 
@@ -52,6 +54,8 @@ def _count(x: Array, axes: Shape) -> int:
 @kernel
 def statistics(x: Array, axes: Shape) -> tuple[Array, Array]:
     """The mean and the biased variance."""
+    if is_gpu_array(x):
+        return moments(x, axes)
     count = _count(x, axes)
     center = wide_sum(x, axes) / count
     # The second pass also measures the rounding error of the first, and removes it.
@@ -61,6 +65,8 @@ def statistics(x: Array, axes: Shape) -> tuple[Array, Array]:
 
 @kernel
 def normalize(x: Array, gamma: Array, beta: Array, mean: Array, var: Array, eps: float) -> Array:
+    if is_gpu_array(x):
+        return normalization_on_cupy.normalize(x, gamma, beta, mean, var, eps)
     (inverse_std,) = _inverse_std.evaluate((var,), (eps,))
     scale = gamma.reshape(mean.shape) * inverse_std
     return _scale_and_shift.evaluate((x, mean, scale, beta.reshape(mean.shape)))[0]
@@ -72,6 +78,8 @@ def normalize_gradients(
 ) -> tuple[Array, Array, Array]:
     """The gradients of x, gamma and beta, where the statistics are those of x."""
     count = _count(x, axes)
+    if is_gpu_array(x):
+        return normalization_on_cupy.gradients((gy, x, mean, var), gamma, eps, axes, count)
     (inverse_std,) = _inverse_std.evaluate((var,), (eps,))
     gbeta, moment = _gradient_moments.total((gy, x, mean), (), axes)
     ggamma = moment * inverse_std

@@ -6,6 +6,7 @@ One product over the rows of all uses is much faster than a product and an addit
 from __future__ import annotations
 
 from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.devices import beside
 from chainer_lite.kernels import basic
 from chainer_lite.kernels.matmul import matmul
 from chainer_lite.kernels.reduction import sum_rows
@@ -37,11 +38,15 @@ class PostponedSum:
             basic.add_into(self._total, term)
         return self
 
+    def any_array(self) -> Array:
+        return self._gys[0] if self._gys else self._total
+
     def dense(self) -> Array:
         if self._gys:
-            gy = _joined(self._gys)
-            term = matmul(gy, _joined(self._xs), True, False) if self._xs else sum_rows(gy)
-            self._total = term if self._total is None else basic.add_into(self._total, term)
+            with beside(self._gys[0]):
+                gy = _joined(self._gys)
+                term = matmul(gy, _joined(self._xs), True, False) if self._xs else sum_rows(gy)
+                self._total = term if self._total is None else basic.add_into(self._total, term)
             self._gys, self._xs, self._rows = [], [], 0
         return self._total
 

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, array_module, force_array
+from chainer_lite.backends.arrays import Array, array_module, is_gpu_array
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.kernels.formulas import Term, formula, m
+from chainer_lite.kernels.gpu import dropout as on_gpu
+from chainer_lite.kernels.gpu.layouts import empty_like
 from chainer_lite.kernels.recording import kernel
 
 
@@ -51,16 +53,23 @@ def gumbel_like(x: Array) -> Array:
 @kernel
 def keep_mask(x: Array, ratio: float) -> Array:
     """0 with probability `ratio`, and 1 otherwise."""
-    xp = array_module(x)
-    draws = np.random.random_sample(x.shape) if xp is np else xp.random.random_sample(x.shape, "f")
-    mask = xp.empty_like(x)  # the same layout keeps the product with x fast
-    mask[...] = force_array(draws >= ratio)
+    if is_gpu_array(x):
+        return on_gpu.fill_mask(empty_like(x), on_gpu.dropping(on_gpu.next_key(), 0, ratio), 1)
+    mask = np.empty_like(x)  # the same layout keeps the product with x fast
+    mask[...] = np.random.random_sample(x.shape) >= ratio
     return mask
+
+
+@formula
+def _masked(x: Term, mask: Term) -> Term:
+    return x * mask
 
 
 @kernel
-def dropout_mask(x: Array, ratio: float) -> Array:
-    """0 with probability `ratio`, and `1 / (1 - ratio)` otherwise."""
+def dropout(x: Array, ratio: float) -> tuple[Array, Array]:
+    """Return `x * mask` and the mask: 0 with probability `ratio`, or else `1 / (1 - ratio)`."""
+    if is_gpu_array(x):
+        return on_gpu.dropout(x, ratio)
     mask = keep_mask(x, ratio)
     mask *= x.dtype.type(1 / (1 - ratio))
-    return mask
+    return _masked.evaluate((x, mask))[0], mask

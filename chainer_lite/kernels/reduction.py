@@ -6,10 +6,11 @@ import functools
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
+from chainer_lite.backends.arrays import Array, Shape, array_module, force_array, is_gpu_array
 from chainer_lite.backends.dtypes import DType, is_float, widen, working_dtype
 from chainer_lite.kernels import jit
 from chainer_lite.kernels.formulas import Term, formula
+from chainer_lite.kernels.gpu.summing import plain_sum
 from chainer_lite.kernels.recording import kernel
 
 _MAX_ONES = 4096
@@ -20,6 +21,10 @@ def _summand(x: Term) -> Term:
     return x
 
 
+def _is_gpu_float(x: Array) -> bool:
+    return is_gpu_array(x) and is_float(x.dtype)
+
+
 def wide_sum(x: Array, axes: Shape) -> Array:
     """Sum in the working dtype, and keep the axes."""
     if type(x) is np.ndarray and x.itemsize > 2 and x.dtype.kind == "f" and x.ndim:
@@ -28,6 +33,8 @@ def wide_sum(x: Array, axes: Shape) -> Array:
         if x.ndim == 2 and axes == (0,) and len(x) <= _MAX_ONES:  # several times faster
             return _ones(len(x), x.dtype).dot(x)[None]
         return np.add.reduce(x, axes, keepdims=True)
+    if _is_gpu_float(x):
+        return plain_sum(x, axes)
     dtype = working_dtype(x.dtype).type if is_float(x.dtype) else None
     return force_array(x.sum(axes, dtype, keepdims=True))
 
@@ -35,6 +42,8 @@ def wide_sum(x: Array, axes: Shape) -> Array:
 @kernel
 def scaled_sum(x: Array, axes: Shape, divisor: float, shape: Shape) -> Array:
     """Sum over `axes`, divide, and give the result `shape`."""
+    if type(x) is not np.ndarray and _is_gpu_float(x):
+        return plain_sum(x, axes, divisor, x.dtype).reshape(shape)
     total = wide_sum(x, axes)
     if divisor != 1:
         total /= divisor

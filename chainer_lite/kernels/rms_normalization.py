@@ -6,6 +6,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.dtypes import widen
+from chainer_lite.kernels import row_normalization
 from chainer_lite.kernels.formulas import Term, formula, m
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.row_products import row_dots
@@ -17,13 +18,8 @@ def _inverse_rms(squares: Term, *, units: Term, eps: Term) -> Term:
 
 
 @formula
-def _scaled(x: Term, inverse_rms: Term, gamma: Term) -> Term:
-    return x * inverse_rms * gamma
-
-
-@formula
-def _input_gradient(gy: Term, x: Term, inverse_rms: Term, gamma: Term, tilt: Term) -> Term:
-    return (gy * gamma - x * inverse_rms * tilt) * inverse_rms
+def _gamma_gradient(gy: Term, x: Term, inverse_rms: Term) -> Term:
+    return gy * (x * inverse_rms)
 
 
 @kernel
@@ -31,10 +27,11 @@ def normalize(x: Array, gamma: Array, eps: float) -> tuple[Array, Array]:
     """Return the result, and the inverse of each row's root mean square."""
     if x.size == 0:
         return x.copy(), None
-    wide = widen(x) if isinstance(x, np.ndarray) else x
-    (inverse_rms,) = _inverse_rms.evaluate((row_dots(wide, wide),), (float(gamma.size), eps))
     if not isinstance(x, np.ndarray):
-        return _scaled.evaluate((x, inverse_rms, gamma))[0], inverse_rms
+        y, _, inverse_rms = row_normalization.normalize(x, gamma, None, eps)
+        return y, inverse_rms
+    wide = widen(x)
+    (inverse_rms,) = _inverse_rms.evaluate((row_dots(wide, wide),), (float(gamma.size), eps))
     y = wide * inverse_rms
     y *= gamma
     return y.astype(x.dtype, copy=False), inverse_rms
@@ -52,10 +49,8 @@ def _gradients_on_numpy(gy: Array, x: Array, gamma: Array, inverse_rms: Array) -
 
 
 def _gradients_on_cupy(gy: Array, x: Array, gamma: Array, inverse_rms: Array) -> tuple[Array, ...]:
-    (moments,) = _scaled.evaluate((widen(x), inverse_rms, gy))
-    tilt = row_dots(moments, gamma) / gamma.size
-    (gx,) = _input_gradient.evaluate((gy, x, inverse_rms, gamma, tilt))
-    return gx, moments.reshape(-1, gamma.size).sum(0)
+    (ggamma,) = _gamma_gradient.total((gy, x, inverse_rms), (), tuple(range(x.ndim - 1)))
+    return row_normalization.input_gradient(gy, x, gamma, None, inverse_rms), ggamma.ravel()
 
 
 @kernel

@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from chainer_lite.backends import cuda
-from chainer_lite.backends.arrays import Array, Shape, array_module
+from chainer_lite.backends.arrays import Array, Shape, array_module, is_gpu_array
+from chainer_lite.backends.devices import beside
 from chainer_lite.backends.dtypes import widen, working_dtype
 from chainer_lite.configuration import config
-from chainer_lite.kernels.basic import copy
+from chainer_lite.kernels.basic import copy, warn_of_atomic_adds
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.sparse import sparse_product
 
@@ -83,8 +84,12 @@ class RowSparse:
         factors = None if sources is None else (copy(sources), copy(scales))
         self.pieces = [(copy(ids), copy(rows), ignored, factors)]
 
+    def any_array(self) -> Array:
+        return self.pieces[0][1]
+
     def dense(self) -> Array:
-        return _dense(tuple(self.pieces), self.shape)
+        with beside(self.any_array()):
+            return _dense(tuple(self.pieces), self.shape)
 
     def merged(self) -> tuple[Array, Array]:
         """The distinct ids and their rows, on the CPU. The sums are those of `dense`, exactly."""
@@ -116,8 +121,30 @@ def _joined(pieces: _Pieces, width: int) -> list[Array]:
     return [xp.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
 
+def _added_on_cupy(pieces: _Pieces, shape: Shape) -> Array:
+    """Neighbouring threads add to neighbouring numbers. An id out of range is left out."""
+    warn_of_atomic_adds("the rows of equal ids")
+    first = pieces[0][1]
+    total = array_module(first).zeros(shape, working_dtype(first.dtype))
+    add_rows = cuda.elementwise(
+        "T value, I id, int64 ignored, int64 count, int64 width",
+        "raw W total",
+        """
+        if (id != ignored && 0 <= id && id < count)
+            atomicAdd(&total[(long long)id * width + i % width], W(value));
+        """,
+        "add_rows",
+    )
+    for ids, rows, ignored, _ in pieces:
+        rows = rows.reshape(*ids.shape, shape[1])
+        add_rows(rows, ids[..., None], -1 if ignored is None else ignored, *shape, total)
+    return total.astype(first.dtype, copy=False)
+
+
 @kernel
 def _dense(pieces: _Pieces, shape: Shape) -> Array:
+    if is_gpu_array(pieces[0][1]) and all(factors is None for *_, factors in pieces):
+        return _added_on_cupy(pieces, shape)
     scales, ids, sources, rows = _joined(pieces, shape[1])
     return sparse_product(scales, ids, sources, rows, shape[0])
 

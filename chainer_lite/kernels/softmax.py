@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, widen, working_dtype
-from chainer_lite.kernels import jit
+from chainer_lite.kernels import jit, softmax_on_cupy
 from chainer_lite.kernels.fit import check_fit
 from chainer_lite.kernels.formulas import Term, formula, m
 from chainer_lite.kernels.recording import kernel
@@ -36,8 +34,10 @@ def compiled_for(rows: Array) -> Any:
     return softmax_on_numba
 
 
-def _on_numba(x: Array, axis: int | Shape, is_log: bool) -> Array | None:
-    """The softmax, if its axis is the innermost in memory."""
+def _fused(x: Array, axis: int | Shape, is_log: bool) -> Array | None:
+    """The softmax along one axis, which for Numba must be the innermost in memory."""
+    if type(axis) is int and not isinstance(x, np.ndarray):
+        return softmax_on_cupy.softmax(x, axis, is_log)
     if type(axis) is not int or _cost(x, axis) < jit.MIN_ELEMENTS:
         return None
     rows = _last(widen(x), axis)
@@ -89,7 +89,7 @@ def logsumexp(x: Array, axes: Shape) -> Array:
 
 @kernel
 def softmax(x: Array, axis: int | Shape) -> Array:
-    if (y := _on_numba(x, axis, is_log=False)) is not None:
+    if (y := _fused(x, axis, is_log=False)) is not None:
         return y
     y = _shifted(x, axis)
     array_module(y).exp(y, out=y)
@@ -99,13 +99,19 @@ def softmax(x: Array, axis: int | Shape) -> Array:
 
 @kernel
 def log_softmax(x: Array, axis: int | Shape) -> Array:
-    if (y := _on_numba(x, axis, is_log=True)) is not None:
+    if (y := _fused(x, axis, is_log=True)) is not None:
         return y
     xp = array_module(x)
     y = _shifted(x, axis)
     if y.size:
         y -= xp.log(xp.exp(y).sum(axis, keepdims=True))
     return y.astype(x.dtype, copy=False)
+
+
+@kernel
+def gradient_on_cupy(gy: Array, y: Array, axis: int, is_log: bool) -> Array:
+    check_fit("softmax", gy, y.shape)
+    return softmax_on_cupy.softmax_gradient(gy, y, axis, is_log)
 
 
 @kernel
@@ -122,24 +128,15 @@ def label_weights(
         weights.fill(1 / (1 if divide_by is None else t.size if divide_by == "count" else len(t)))
         return weights
     check_ids("softmax_cross_entropy", "label", t, classes, ignored)
-    counts = xp.ones(t.shape, bool) if ignored is None else t != np.int64(ignored)
+    if xp is not np:
+        return softmax_on_cupy.label_weights(x, t, class_weight, ignored, divide_by)
+    counts = np.ones(t.shape, bool) if ignored is None else t != np.int64(ignored)
     weights = counts.astype(dtype)
     if divide_by is not None:
-        weights /= xp.maximum(weights.sum(), 1) if divide_by == "count" else max(len(t), 1)
-    if xp is np:
-        if class_weight is not None:
-            weights[counts] *= class_weight[t[counts]]
-        return weights
-    return cuda.elementwise(
-        "W share, I t, raw C class_weight, bool is_weighted, int64 classes",
-        "W weight",
-        """
-        if (share == 0) weight = 0;
-        else if (t < 0 || t >= classes) weight = 0.0f / 0.0f;
-        else weight = is_weighted ? share * W(class_weight[t]) : share;
-        """,
-        "label_weights",
-    )(weights, t, *((weights, False) if class_weight is None else (class_weight, True)), classes)
+        weights /= np.maximum(weights.sum(), 1) if divide_by == "count" else max(len(t), 1)
+    if class_weight is not None:
+        weights[counts] *= class_weight[t[counts]]
+    return weights
 
 
 def _label_index(t: Array, classes: int) -> tuple[Array, ...]:
@@ -155,34 +152,6 @@ def _positions(shape: Shape) -> tuple[Array, ...]:
 
 def _classes(count: int) -> Array:
     return _positions((count,))[0]
-
-
-@formula
-def _exp_below_top(x: Term, top: Term) -> Term:
-    return m.exp(_gap(x, top))
-
-
-@formula
-def _probability(normalizer: Term, x: Term, top: Term) -> Term:
-    return m.exp(_gap(x, top)) / normalizer
-
-
-def _cross_entropy_on_cupy(x: Array, t: Array, weights: Array) -> tuple[Array, Array]:
-    top = x.max(1, keepdims=True)
-    (normalizer,) = _exp_below_top.total((x, top), (), (1,))
-    losses = cuda.elementwise(
-        "raw T x, I t, T top, W normalizer, W weight, int64 classes, int64 inner",
-        "W loss",
-        """
-        loss = weight;  // 0 if ignored, and NaN if out of range
-        if (weight != 0 && 0 <= t && t < classes) {
-            const W score = W(x[(i / inner * classes + t) * inner + i % inner]);
-            loss *= log(normalizer) - (score == W(top) ? W(0) : score - W(top));
-        }
-        """,
-        "cross_entropy",
-    )(x, t, top[:, 0], normalizer[:, 0], weights, x.shape[1], math.prod(t.shape[1:]))
-    return losses, _probability.evaluate((normalizer, x, top))[0]
 
 
 def _cross_entropy_on_numpy(x: Array, t: Array, weights: Array) -> tuple[Array, Array]:
@@ -206,38 +175,27 @@ def cross_entropy(x: Array, t: Array, weights: Array, summed: bool) -> tuple[Arr
     """Return the weighted loss, and the softmax in the working dtype."""
     check_fit("softmax_cross_entropy", t, weights.shape)
     check_fit("softmax_cross_entropy", x, (len(t), x.shape[1], *t.shape[1:]))
-    run = _cross_entropy_on_numpy if isinstance(x, np.ndarray) else _cross_entropy_on_cupy
-    losses, probabilities = run(x, t, weights)
+    if not isinstance(x, np.ndarray):
+        return softmax_on_cupy.cross_entropy(x, t, weights, summed)
+    losses, probabilities = _cross_entropy_on_numpy(x, t, weights)
     return force_array(losses.sum() if summed else losses, x.dtype), probabilities
 
 
 @kernel
 def cross_entropy_gradient(probabilities: Array, t: Array, weights: Array, gy: Array) -> Array:
     check_fit("softmax_cross_entropy", t, weights.shape)
-    if isinstance(probabilities, np.ndarray):
-        if compiled := compiled_for(rows := _last(probabilities, 1)):
-            gx = compiled.cross_entropy_gradient(rows, t, weights, widen(gy))
-            return _from_last(gx, 1).astype(gy.dtype, copy=False)
-        scale = weights * gy
-        gx = probabilities * scale[:, None]
-        index = _label_index(t, gx.shape[1])
-        gx[index] = (probabilities[index] - 1) * scale
-        if np.count_nonzero(weights) < weights.size:
-            np.moveaxis(gx, 1, -1)[weights == 0] = 0
-        return gx.astype(gy.dtype, copy=False)
-    return cuda.elementwise(
-        "W p, I t, W weight, T gy, int64 classes, int64 inner",
-        "T gx",
-        "gx = T(weight == 0 ? W(0) : (p - (i / inner % classes == t)) * weight * W(gy))",
-        "cross_entropy_gradient",
-    )(
-        probabilities,
-        t[:, None],
-        weights[:, None],
-        gy[:, None] if gy.ndim else gy,
-        probabilities.shape[1],
-        math.prod(t.shape[1:]),
-    )
+    if not isinstance(probabilities, np.ndarray):
+        return softmax_on_cupy.cross_entropy_gradient(probabilities, t, weights, gy)
+    if compiled := compiled_for(rows := _last(probabilities, 1)):
+        gx = compiled.cross_entropy_gradient(rows, t, weights, widen(gy))
+        return _from_last(gx, 1).astype(gy.dtype, copy=False)
+    scale = weights * gy
+    gx = probabilities * scale[:, None]
+    index = _label_index(t, gx.shape[1])
+    gx[index] = (probabilities[index] - 1) * scale
+    if np.count_nonzero(weights) < weights.size:
+        np.moveaxis(gx, 1, -1)[weights == 0] = 0
+    return gx.astype(gy.dtype, copy=False)
 
 
 @kernel
@@ -249,7 +207,8 @@ def weighted_one_hot(x: Array, t: Array, weights: Array) -> Array:
 
 @kernel
 def accuracy(y: Array, t: Array, ignored: int | None) -> Array:
-    xp = array_module(y)
-    counts = xp.ones(t.shape, bool) if ignored is None else t != ignored
+    if not isinstance(y, np.ndarray):
+        return softmax_on_cupy.accuracy(y, t, ignored)
+    counts = np.ones(t.shape, bool) if ignored is None else t != ignored
     hits = (counts & (y.argmax(1) == t)).sum()
-    return force_array(hits / xp.maximum(counts.sum(), 1), y.dtype)
+    return force_array(hits / np.maximum(counts.sum(), 1), y.dtype)

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, ClassVar
 
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.devices import beside
 from chainer_lite.core.variable import Variable
+from chainer_lite.kernels import many
 from chainer_lite.kernels.formulas import Formula
 from chainer_lite.kernels.recording import kernel
 
@@ -15,6 +19,10 @@ def _settings(hook: Any, names: tuple[str, ...]) -> list[float]:
     return [float(getattr(hook, name)) for name in names]
 
 
+def has_gradient(param: Variable) -> bool:
+    return param._array is not None and param._current_grad() is not None
+
+
 class ParameterHook:
     """Changes each gradient by itself. A parameter with no array or no gradient is passed over."""
 
@@ -22,8 +30,8 @@ class ParameterHook:
     timing = "pre"
 
     def __call__(self, rule: Any, param: Variable) -> None:
-        if param.array is not None and param._current_grad() is not None:
-            with param.device.create_context():
+        if has_gradient(param):
+            with beside(param.array):
                 self._change(rule, param)
 
     def _change(self, rule: Any, param: Variable) -> None:
@@ -32,3 +40,22 @@ class ParameterHook:
     def _apply(self, formula: Formula, *arrays: Any) -> None:
         """Overwrite the first array. The formula's scalars are attributes of the hook."""
         formula.update(arrays, _settings(self, formula.source.scalars))
+
+
+class FormulaHook(ParameterHook):
+    """`_formula` maps the gradient, and the parameter if it takes that, to the new gradient."""
+
+    _formula: ClassVar[Formula]
+
+    def _operands(self, param: Variable) -> tuple[Array, ...]:
+        return (param.grad, param.array)[: len(self._formula.source.arrays)]
+
+    def _change(self, rule: Any, param: Variable) -> None:
+        self._apply(self._formula, *self._operands(param))
+
+    def _call_for_all(self, params: Iterable[Variable]) -> None:
+        scalars = _settings(self, self._formula.source.scalars)
+        sets = map(self._operands, filter(has_gradient, params))
+        for group in many.by_device(sets, lambda arrays: arrays[0]):
+            with beside(group[0][0]):
+                self._formula.update_each(tuple(group), scalars, None)

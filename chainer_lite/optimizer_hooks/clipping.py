@@ -4,56 +4,33 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
-from chainer_lite.backends.arrays import Array, array_module
-from chainer_lite.backends.devices import get_device_from_array
+from chainer_lite.backends.arrays import Array, array_module, force_array
+from chainer_lite.backends.devices import beside, get_device_from_array
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.core.variable import Variable
+from chainer_lite.kernels import basic, many
 from chainer_lite.kernels.formulas import Term, formula, m
 from chainer_lite.kernels.recording import kernel
-from chainer_lite.optimizer_hooks.base import ParameterHook
+from chainer_lite.optimizer_hooks.base import FormulaHook, ParameterHook, has_gradient
 from chainer_lite.optimizers.optimizer import Optimizer
 
 
-@kernel
-def _norm(arrays: tuple[Array, ...]) -> Array:
-    """The joint L2 norm in float64, on the first array's device, so that nothing waits for it."""
-    device = get_device_from_array(arrays[0])
-    squares = [device.send(_sum_of_squares(array)) for array in arrays]
-    with device.create_context():
-        return device.xp.asarray(device.xp.sqrt(sum(squares)))
-
-
-def _sum_of_squares(array: Array) -> Array:
-    if array.dtype == np.float32 and isinstance(array, np.ndarray):
-        flat = array.ravel("K")
-        with np.errstate(over="ignore"):
-            total = np.einsum("i,i", flat, flat)
-        if np.isfinite(total):  # exploding gradients overflow float32
-            return np.float64(total)
-    with get_device_from_array(array).create_context():
-        return array_module(array).square(array.astype(np.float64, copy=False)).sum()
+@formula
+def _shrunk(squares: Term, *, threshold: Term) -> Term:
+    is_over = m.sqrt(squares) > threshold
+    return m.where(is_over, threshold / m.where(is_over, m.sqrt(squares), 1), 1)
 
 
 @kernel
-def _beside(norm: Array, array: Array) -> Array:
-    """The norm on the array's device, in its working dtype."""
-    device = get_device_from_array(array)
-    with device.create_context():
-        return device.send(norm).astype(working_dtype(array.dtype))
-
-
-@kernel
-def _shrinkage(hook: GradientClipping, norm: Array) -> Array:
-    xp = array_module(norm)
-    with get_device_from_array(norm).create_context():
-        is_over = norm > hook.threshold
-        return xp.where(is_over, hook.threshold / xp.where(is_over, norm, 1), 1)
+def _shrinkage(hook: GradientClipping, sums_of_squares: tuple[Array, ...]) -> Array:
+    """One float64. It stays on the first sum's device, so that nothing waits for it."""
+    first, *others = get_device_from_array(sums_of_squares[0]).send(sums_of_squares)
+    with beside(first):
+        return _shrunk.evaluate((force_array(sum(others, first)),), (float(hook.threshold),))[0]
 
 
 @formula
-def _scale(grad: Term, factor: Term) -> Term:
+def _scale(grad: Term, *, factor: Term) -> Term:
     return grad * factor
 
 
@@ -69,13 +46,15 @@ class GradientClipping:
         self.threshold = threshold
 
     def __call__(self, opt: Optimizer) -> None:
-        params = dict.fromkeys(opt.target.params(include_uninit=False))
-        params = {param: param.grad for param in params if param._current_grad() is not None}
-        if params:
-            factor = _shrinkage(self, _norm(tuple(params.values())))
-            for param, gradient in params.items():
-                with param.device.create_context():
-                    _scale.update((gradient, _beside(factor, gradient)), ())
+        params = filter(has_gradient, dict.fromkeys(opt.target.params()))
+        groups = many.by_device([param.grad for param in params], lambda gradient: gradient)
+        if not groups:
+            return
+        factor = _shrinkage(self, tuple([many.sum_of_squares(tuple(group)) for group in groups]))
+        for group in groups:
+            own = basic.send(factor, get_device_from_array(group[0]))
+            with beside(own):
+                _scale.update_each(tuple(zip(group, strict=True)), (own,), None)
 
 
 @formula
@@ -83,10 +62,11 @@ def _hard_clipping(grad: Term, *, lower_bound: Term, upper_bound: Term) -> Term:
     return m.minimum(m.maximum(grad, lower_bound), upper_bound)
 
 
-class GradientHardClipping(ParameterHook):
+class GradientHardClipping(FormulaHook):
     """Clips each element of each gradient to the bounds."""
 
     name = "GradientHardClipping"
+    _formula = _hard_clipping
 
     def __init__(self, lower_bound: float, upper_bound: float) -> None:
         if not lower_bound <= upper_bound:
@@ -95,9 +75,6 @@ class GradientHardClipping(ParameterHook):
             )
         self.lower_bound = lower_bound
         self.upper_bound = upper_bound
-
-    def _change(self, rule: Any, param: Variable) -> None:
-        self._apply(_hard_clipping, param.grad)
 
 
 @formula
@@ -113,6 +90,12 @@ def _lars(
 ) -> Term:
     trust = m.where(norm > threshold, norm / (eps + grad_norm + weight_decay * norm), 1)
     return trust * (grad + weight_decay * param)
+
+
+@kernel
+def _norm(array: Array) -> Array:
+    norm = array_module(array).sqrt(many.sum_of_squares((array,)))
+    return force_array(norm, working_dtype(array.dtype))
 
 
 class GradientLARS(ParameterHook):
@@ -133,4 +116,4 @@ class GradientLARS(ParameterHook):
 
     def _change(self, rule: Any, param: Variable) -> None:
         arrays = (param.grad, param.array)
-        self._apply(_lars, *arrays, *(_beside(_norm((array,)), array) for array in arrays))
+        self._apply(_lars, *arrays, *map(_norm, arrays))

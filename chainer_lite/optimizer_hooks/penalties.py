@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from chainer_lite.core.variable import Variable
 from chainer_lite.kernels.formulas import Term, formula, m
-from chainer_lite.optimizer_hooks.base import ParameterHook
+from chainer_lite.optimizer_hooks.base import FormulaHook
 
 
 @formula
@@ -14,16 +11,14 @@ def _weight_decay(grad: Term, param: Term, *, rate: Term) -> Term:
     return grad + rate * param
 
 
-class WeightDecay(ParameterHook):
+class WeightDecay(FormulaHook):
     """L2 regularization: adds `rate * param` to the gradient."""
 
     name = "WeightDecay"
+    _formula = _weight_decay
 
     def __init__(self, rate: float) -> None:
         self.rate = rate
-
-    def _change(self, rule: Any, param: Variable) -> None:
-        self._apply(_weight_decay, param.grad, param.array)
 
 
 @formula
@@ -31,13 +26,11 @@ def _lasso(grad: Term, param: Term, *, rate: Term) -> Term:
     return grad + rate * m.sign(param)
 
 
-class Lasso(ParameterHook):
+class Lasso(FormulaHook):
     """L1 regularization: adds `rate * sign(param)` to the gradient."""
 
     name = "Lasso"
+    _formula = _lasso
 
     def __init__(self, rate: float) -> None:
         self.rate = rate
-
-    def _change(self, rule: Any, param: Variable) -> None:
-        self._apply(_lasso, param.grad, param.array)

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from numpy import may_share_memory, ndarray
 
-from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.arrays import Array, is_gpu_array
+from chainer_lite.backends.devices import beside
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.variable import Variable
-from chainer_lite.kernels import basic
+from chainer_lite.kernels import basic, many
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, hyperparameter, nearest
+from chainer_lite.optimizers.true_scale import needs_true_scale
 from chainer_lite.optimizers.update_rule import UpdateRule, count_steps
 
-_STEPS = frozenset({"update", "update_core", "update_core_cpu"})
+_STEPS = frozenset({"update", "update_core", "update_core_cpu", "update_core_gpu"})
 _steps_of = operator.attrgetter(*_STEPS)
 _PARAMETER_UPDATE = Parameter.update
 
@@ -85,49 +86,83 @@ class FormulaRule(UpdateRule):
             formula.update((param.array, *state, _apart(param.grad, param)), current_scalars(self))
 
 
-def update_all(params: Iterable[Parameter]) -> None:
-    """Call `update` of each parameter, or do the same for a run of plain ones together."""
-    for kind, run in itertools.groupby(params, _kind_of_plain_step):
-        if kind is None:
-            for param in run:
-                param.update()
-        else:
-            _update_together(list(run))
+def update_all(params: Iterable[Parameter], unless: Array | None = None) -> None:
+    """Call `update` of each parameter, or do the same for the plain ones among them together.
+
+    If `steps_are_plain_on_one_gpu`, then `unless` may be a bool there that calls the steps off.
+    """
+    groups: dict[object, list[Parameter]] = {}
+    for param in params:
+        rule = param.update_rule
+        if _is_plain(param) and not needs_true_scale(rule, param):
+            kind = rule._scalars_depend_on(), many.device_id(param._array)
+            groups.setdefault(kind, []).append(param)
+        else:  # someone's own step may look at the parameters before it
+            _update_groups(groups, unless)
+            param.update()
+    _update_groups(groups, unless)
 
 
-def _kind_of_plain_step(param: Parameter) -> tuple[object, ...] | None:
-    """None unless the step is just a built-in formula on NumPy arrays."""
+def _is_plain(param: Parameter) -> bool:
+    """Tell whether the step is just a built-in formula on whole arrays."""
     rule = param.update_rule
-    is_plain = (
+    return bool(
         type(param) is Parameter
-        and type(param._grad) is type(param._array) is ndarray
+        and (
+            type(param._grad) is type(param._array) is ndarray
+            or (is_gpu_array(param._array) and param._current_grad() is not None)
+        )
         and isinstance(rule, FormulaRule)
         and rule._built_in_steps
         and rule.enabled
-        and not (rule._hooks._hooks or rule._needs_true_scale(param))
+        and not rule._hooks._hooks
         and "update" not in param.__dict__
         and _STEPS.isdisjoint(rule.__dict__)
     )
-    return rule._scalars_depend_on() if is_plain else None
 
 
-def _is_patched(kind: type[FormulaRule]) -> bool:
-    return _steps_of(kind) != kind._built_in_steps or Parameter.update is not _PARAMETER_UPDATE
+def _can_be_joined(rules: tuple[FormulaRule, ...]) -> bool:
+    return (
+        len(set(rules)) == len(rules)  # a shared rule counts a step for each parameter
+        and Parameter.update is _PARAMETER_UPDATE
+        and all(_steps_of(kind) == kind._built_in_steps for kind in {type(rule) for rule in rules})
+    )
 
 
-def _update_together(params: list[Parameter]) -> None:
-    rules = tuple([param.update_rule for param in params])
-    # A shared rule counts a step for each parameter.
-    if _is_patched(type(rules[0])) or len(set(rules)) < len(rules):
-        for param in params:
-            param.update()
-        return
+def steps_are_plain_on_one_gpu(params: list[Parameter]) -> bool:
+    devices = {many.device_id(param._array) for param in params}
+    active = [param for param in params if getattr(param.update_rule, "enabled", False)]
+    return (
+        len(devices) == 1
+        and devices != {-1}
+        and all(map(_is_plain, active))
+        and _can_be_joined(tuple([param.update_rule for param in active]))
+    )
+
+
+def _update_groups(groups: dict[object, list[Parameter]], unless: Array | None) -> None:
+    for params in groups.values():
+        rules = tuple([param.update_rule for param in params])
+        if _can_be_joined(rules):
+            with beside(params[0]._array):
+                _update_together(params, rules, unless)
+        else:
+            for param in params:
+                param.update()
+    groups.clear()
+
+
+def _update_together(
+    params: list[Parameter], rules: tuple[FormulaRule, ...], unless: Array | None
+) -> None:
     count_steps(rules)
     formula = rules[0]._formula
     names = formula.source.arrays[1:-1]
     operands: list[tuple[Array, ...]] = []
     for rule, param in zip(rules, params, strict=True):
         rule._prepare_state(param)
-        state = map(rule._state.__getitem__, names)
-        operands.append((param._array, *state, _apart(param._grad, param)))
-    formula.update_each(tuple(operands), current_scalars(rules[0]))
+        gradient = param._grad if type(param._grad) is ndarray else param.grad
+        operands.append(
+            (param._array, *map(rule.state.__getitem__, names), _apart(gradient, param))
+        )
+    formula.update_each(tuple(operands), current_scalars(rules[0]), unless)

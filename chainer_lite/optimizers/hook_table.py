@@ -8,6 +8,11 @@ from typing import Any
 Hook = Callable[..., None]
 
 
+def is_built_in(hook: Hook) -> bool:
+    """Then it changes nothing but gradients. A user's subclass may do anything."""
+    return type(hook).__module__.startswith(__name__.partition(".")[0] + ".optimizer_hooks.")
+
+
 class HookTable:
     """Hooks by name, in the order of registration. Each runs before or after the update."""
 

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
+from chainer_lite.backends.arrays import Array
+from chainer_lite.configuration import config
 from chainer_lite.core.link import Link
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.serializer import AbstractSerializer, optional
 from chainer_lite.core.variable import Variable
-from chainer_lite.optimizers.formula_rule import update_all
-from chainer_lite.optimizers.hook_table import Hook, HookTable
+from chainer_lite.kernels import many
+from chainer_lite.optimizers.dynamic_scale import next_scale
+from chainer_lite.optimizers.formula_rule import steps_are_plain_on_one_gpu, update_all
+from chainer_lite.optimizers.hook_table import Hook, HookTable, is_built_in
 from chainer_lite.optimizers.hyperparameter import Hyperparameter
+from chainer_lite.optimizers.true_scale import at_true_scale
 from chainer_lite.optimizers.update_rule import UpdateRule, count_steps
 
-_MAX_LOSS_SCALE = 65504.0  # the largest float16
+_OVERFLOW_METHODS = ("check_nan_in_grads", "is_safe_to_update", "call_hook", "call_hooks")
 
 
 class Optimizer:
@@ -28,10 +32,11 @@ class Optimizer:
     use_auto_new_epoch = False
 
     _hooks: HookTable
-    _loss_scale: float | None = None
     _scale_growth: float | None = None  # per step; None unless the scale is dynamic
-    _overflowed = False
-    _ever_overflowed = False
+    # Under dynamic scaling on a GPU these three are arrays there.
+    _loss_scale: Any = None
+    _overflowed: Any = False
+    _ever_overflowed: Any = False
 
     def setup(self, link: Link) -> Self:
         """Start optimizing `link`, and return this optimizer."""
@@ -85,11 +90,13 @@ class Optimizer:
             self.call_hook(hook)
 
     def call_hook(self, hook: Hook) -> None:
-        if getattr(hook, "call_for_each_param", False):
+        if not getattr(hook, "call_for_each_param", False):
+            hook(self)
+        elif is_built_in(hook) and (call_for_all := getattr(hook, "_call_for_all", None)):
+            call_for_all(self._distinct_params())
+        else:
             for param in self._distinct_params():
                 hook(param.update_rule, param)
-        else:
-            hook(self)
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load the counters, a dynamic loss scale and each rule's state. Not the link."""
@@ -100,8 +107,9 @@ class Optimizer:
             if param.update_rule is not None:
                 param.update_rule._serialize_for(param, serializer[path], path.lstrip("/"))
         if self._scale_growth is not None:
-            self._loss_scale = optional(serializer, "_loss_scale", self._loss_scale)
-            self._ever_overflowed = optional(serializer, "_ever_overflowed", self._ever_overflowed)
+            self._loss_scale = optional(serializer, "_loss_scale", float(self._loss_scale))
+            ever_overflowed = bool(self._ever_overflowed)
+            self._ever_overflowed = optional(serializer, "_ever_overflowed", ever_overflowed)
 
     def loss_scaling(self, interval: int = 1000, scale: float | None = None) -> None:
         """Scale the loss in `update(lossfun)`, so that small 16-bit gradients survive.
@@ -109,6 +117,9 @@ class Optimizer:
         Without `scale` it is dynamic. It starts at 1 and doubles at each step until a gradient
         overflows. Each overflow skips its step and halves the scale, which from then on takes
         `interval` steps to double.
+
+        With built-in rules and hooks on one GPU, the device decides all that without being waited
+        for. A skipped step then gives no warning, and counts in each rule's `t`.
         """
         if scale is not None:
             self._scale_growth, self._overflowed = None, False
@@ -127,16 +138,20 @@ class Optimizer:
         """Under dynamic loss scaling, note whether any gradient is not finite."""
         if self._scale_growth is None:
             return
-        self._overflowed = False
-        for path, param in self.target.namedparams(include_uninit=False):
-            if param._current_grad() is not None and not param.xp.isfinite(param.grad).all():
-                self._overflowed = self._ever_overflowed = True
-                warnings.warn(
-                    f"The gradient of {path} is not finite at step {self.t} with loss scale "
-                    f"{self._loss_scale}, so the step is skipped.",
-                    stacklevel=3,
-                )
-                return
+        params = self.target.namedparams(include_uninit=False)
+        found = [(path, param.grad) for path, param in params if param._current_grad() is not None]
+        self._overflowed = any(
+            many.any_not_finite(tuple([gradient for _, gradient in group]))
+            for group in many.by_device(found, lambda pair: pair[1])
+        )
+        if self._overflowed:
+            self._ever_overflowed = True
+            path = next(path for path, gradient in found if many.any_not_finite((gradient,)))
+            warnings.warn(
+                f"The gradient of {path} is not finite at step {self.t} with loss scale "
+                f"{self._loss_scale}, so the step is skipped.",
+                stacklevel=3,
+            )
 
     def is_safe_to_update(self) -> bool:
         return not self._overflowed
@@ -144,9 +159,9 @@ class Optimizer:
     def update_loss_scale(self) -> None:
         """Under dynamic loss scaling, choose the scale for the next step."""
         if self._scale_growth is not None:
-            growth = self._scale_growth if self._ever_overflowed else 2.0
-            scale = (self._loss_scale or 1) * (0.5 if self._overflowed else growth)
-            self._loss_scale = min(max(scale, 1.0), _MAX_LOSS_SCALE)
+            self._loss_scale, self._ever_overflowed = next_scale(
+                self._loss_scale, self._ever_overflowed, self._overflowed, self._scale_growth
+            )
 
 
 class GradientMethod(Optimizer):
@@ -202,20 +217,36 @@ class GradientMethod(Optimizer):
             del loss  # frees the graph before the update needs memory
 
         self.reallocate_cleared_grads()
-        self.check_nan_in_grads()
-        if self.is_safe_to_update():
-            self._update_params(self._distinct_params())
+        if self._scale_growth is not None and self._device_can_skip_steps():
+            gradients = [param.grad for param in self.target.params(include_uninit=False)]
+            self._overflowed = many.any_not_finite(tuple(gradients))
+            self._update_params(unless=self._overflowed)
         else:
-            count_steps((self,))
+            self.check_nan_in_grads()
+            if self.is_safe_to_update():
+                self._update_params()
+            else:
+                count_steps((self,))
         self.update_loss_scale()
 
-    def _update_params(self, params: list[Parameter]) -> None:
-        with contextlib.ExitStack() as scope:
-            for param in params:
-                rule = param.update_rule
-                if rule is not None and rule._needs_true_scale(param) and param._array is not None:
-                    scope.enter_context(rule._at_true_scale(param))
+    def _device_can_skip_steps(self) -> bool:
+        """Users' code must not run in a skipped step, so with any the host has to know."""
+        return (
+            not config.debug
+            and all(
+                getattr(getattr(self, name), "__func__", None) is getattr(GradientMethod, name)
+                for name in _OVERFLOW_METHODS
+            )
+            and all(is_built_in(hook) for _, hook in self._hooks.named())
+            and steps_are_plain_on_one_gpu(
+                [param for param in self._distinct_params() if param._array is not None]
+            )
+        )
+
+    def _update_params(self, unless: Array | None = None) -> None:
+        params = self._distinct_params()
+        with at_true_scale([(rule, p) for p in params if (rule := p.update_rule) is not None]):
             self.call_hooks("pre")
             count_steps((self,))
-            update_all(params)
+            update_all(params, unless)
             self.call_hooks("post")

@@ -2,37 +2,27 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, Shape, array_module, is_array
-from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.ops.arithmetic import DivConstant
+from chainer_lite.backends.arrays import Array, Shape, is_array
+from chainer_lite.backends.devices import are_on_current_gpu, beside
 from chainer_lite.core.serializer import AbstractSerializer, Deserializer, if_load_fails, optional
 from chainer_lite.core.variable import Variable
-from chainer_lite.kernels import basic
 from chainer_lite.kernels.random_state import keeping_random_state
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.optimizers.hook_table import Hook, HookTable
 from chainer_lite.optimizers.hyperparameter import Hyperparameter
+from chainer_lite.optimizers.true_scale import at_true_scale, needs_true_scale
 
 
 @kernel
 def count_steps(counters: tuple[Any, ...]) -> None:
     for counter in counters:
         counter.t += 1
-
-
-@kernel
-def _follow(master: Array, stored: Array) -> None:
-    """Take over the elements that someone has changed since they were rounded from the master."""
-    changed = master.astype(stored.dtype) != stored
-    master[...] = array_module(master).where(changed, stored.astype(master.dtype), master)
 
 
 class UpdateRule:
@@ -77,10 +67,10 @@ class UpdateRule:
         if not self.enabled:
             return
         count_steps((self,))
-        if type(param._array) is np.ndarray and not self._needs_true_scale(param):
+        if type(param._array) is np.ndarray and not needs_true_scale(self, param):
             self._take_step(param)
         elif param._array is not None:
-            with param.device.create_context(), self._at_true_scale(param):
+            with beside(param._array), at_true_scale([(self, param)]):
                 self._take_step(param)
 
     def _take_step(self, param: Variable) -> None:
@@ -97,9 +87,9 @@ class UpdateRule:
             self.init_state(param)
         elif self._state_is_from_file:
             self._fit_loaded_state(param)
-        is_elsewhere = type(param._array) is not np.ndarray
+        is_on_cpu = isinstance(param._array, np.ndarray)
         for name, value in self._state.items():
-            if is_elsewhere or type(value) is not np.ndarray:
+            if not (type(value) is np.ndarray if is_on_cpu else are_on_current_gpu((value,))):
                 self._state[name] = param.device.send(value) if is_array(value) else value
 
     def _fit_loaded_state(self, param: Variable) -> None:
@@ -110,32 +100,6 @@ class UpdateRule:
             elif isinstance(fresh, int | float) and is_array(self.state.get(name)):
                 self.state[name] = self.state[name].item()
         self._state_is_from_file = False
-
-    def _needs_true_scale(self, param: Variable) -> bool:
-        return self._use_fp32_update or param._loss_scale is not None
-
-    @contextlib.contextmanager
-    def _at_true_scale(self, param: Variable) -> Iterator[None]:
-        """Divide the loss scale out of the gradient, and let the master copy stand in."""
-        stored, wide = param.array, working_dtype(param.dtype)
-        has_master = self._use_fp32_update and wide != stored.dtype
-        if has_master:
-            if self._master is None or self._master.shape != stored.shape:
-                with param.device.create_context():
-                    self._master = stored.astype(wide)
-            self._master = param.device.send(self._master)
-            _follow(self._master, stored)
-            _replace_array(param, self._master)
-        if param._loss_scale is not None and param._current_grad() is not None:
-            param.grad = DivConstant(param._loss_scale).of(param.grad)
-        param._loss_scale = None
-        try:
-            yield
-        finally:
-            if has_master:
-                self._master = param.array
-                basic.assign(stored, self._master)
-                _replace_array(param, stored)
 
     def update_core(self, param: Variable) -> None:
         """Change `param.array` in place."""
@@ -202,10 +166,3 @@ class UpdateRule:
         with keeping_random_state():
             trial.init_state(Variable(np.zeros(shape, dtype), grad=np.zeros(shape, dtype)))
         return trial._state
-
-
-def _replace_array(param: Variable, array: Array) -> None:
-    """Give a parameter an array of another dtype, and convert its gradient to match."""
-    gradient = None if param._current_grad() is None else param.grad
-    param.array = array
-    param.grad = None if gradient is None else basic.cast(gradient, array.dtype)

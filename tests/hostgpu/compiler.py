@@ -11,6 +11,8 @@ import shutil
 import subprocess
 import tempfile
 
+from tests.hostgpu.machine import machine
+
 _HERE = pathlib.Path(__file__).parent
 _USER_CACHE = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache")
 CACHE = _USER_CACHE / "chainer_lite" / "hostgpu"
@@ -89,6 +91,7 @@ def install():
     compile_for_device = compiler._compile_module_with_cache
 
     def compile_for_host(source, options=(), **settings):
+        machine.compilations += 1
         compile_for_device(source, options, **settings)
         expressions = settings.get("name_expressions") or ()
         instances = {expression: f"instance{i}" for i, expression in enumerate(expressions)}

@@ -114,6 +114,8 @@ ATOMIC(double, atomicAdd, old + value)
 INTEGER_ATOMICS(int)
 INTEGER_ATOMICS(unsigned)
 INTEGER_ATOMICS(unsigned long long)
+ATOMIC(unsigned, atomicInc, old >= value ? 0 : old + 1)
+inline void __threadfence() {}
 #undef ATOMIC
 #undef INTEGER_ATOMICS
 

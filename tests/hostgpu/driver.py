@@ -25,13 +25,14 @@ def install(scheduler):
 
     def launch(kernel, *details):
         name, entry = kernels[kernel]
-        grid_and_block, arguments = details[:6], details[8]
-        machine.launches.append(name)
+        grid_and_block, stream, arguments = details[:6], details[7], details[8]
+        machine.note(name, stream)
         status = scheduler.launch(
             entry,
             ctypes.c_void_p(arguments),
             (ctypes.c_uint * 6)(*grid_and_block),
             machine.reverse_threads,
+            machine.last_blocks,
         )
         if status:
             machine.errors.append(f"{name}: {_FAILURES[status]}")

@@ -13,11 +13,25 @@ from tests.hostgpu.machine import NotEmulated, machine
 from tests.hostgpu.pointers import DTYPES, FLOAT32, FLOAT64, matrix, memory
 
 
-def _multiply(shape, alpha, beta, operands):
+def _check(shape, a, b, c):
+    """The rules of cuBLAS's manual for `cublasGemmEx`."""
+    transpose_a, transpose_b, m, n, k = shape
+    heights = (k if transpose_a else m, n if transpose_b else k, m)
+    if any(one[2] < max(height, 1) for one, height in zip((a, b, c), heights, strict=True)):
+        raise ValueError("cuBLAS: a leading dimension is too small.")
+    if a[1] != b[1] or c[1] not in (a[1], FLOAT64 if a[1] == FLOAT64 else FLOAT32):
+        raise ValueError("cuBLAS: these types are not supported.")
+    if max(m, n, k, a[2], b[2], c[2]) >= 2**31:
+        raise OverflowError("cuBLAS takes sizes as int.")
+
+
+def _multiply(shape, alpha, beta, operands, compute_type=None):
     """Set C to alpha A B + beta C for each (A, B, C). A matrix is (pointer, type, leading)."""
     transpose_a, transpose_b, m, n, k = shape
-    machine.launches.append("gemm")
+    machine.note("gemm", sys.modules["cupy"].cuda.get_current_stream().ptr)
     for a, b, c in operands:
+        _check(shape, a, b, c)
+        machine.products.append((DTYPES[a[1]].__name__, DTYPES[c[1]].__name__, compute_type))
         wide = np.float64 if c[1] == FLOAT64 else np.float32
         scale, kept = memory(alpha, wide, 1)[0], memory(beta, wide, 1)[0]
         left, right = matrix(*a, m, k, transpose_a), matrix(*b, k, n, transpose_b)
@@ -29,7 +43,9 @@ def _multiply(shape, alpha, beta, operands):
 
 def _gemm(handle, *arguments):
     shape, alpha, beta = arguments[:5], arguments[5], arguments[12]
-    _multiply(shape, alpha, beta, [(arguments[6:9], arguments[9:12], arguments[13:16])])
+    _multiply(
+        shape, alpha, beta, [(arguments[6:9], arguments[9:12], arguments[13:16])], arguments[16]
+    )
 
 
 def _gemm_strided(handle, *arguments):
@@ -40,7 +56,7 @@ def _gemm_strided(handle, *arguments):
         return [(pointer + i * step, data_type, leading) for i in range(count)]
 
     stacks = [series(*arguments[start : start + 4]) for start in (6, 10, 15)]
-    _multiply(shape, alpha, beta, zip(*stacks, strict=True))
+    _multiply(shape, alpha, beta, zip(*stacks, strict=True), arguments[20])
 
 
 def _gemm_batched(data_type, handle, *arguments):
@@ -94,6 +110,7 @@ def install():
         "cublas",
         create=new_handle,
         destroy=do_nothing,
+        setMathMode=do_nothing,
         gemmEx=_gemm,
         gemmStridedBatchedEx=_gemm_strided,
         sgemmBatched=functools.partial(_gemm_batched, FLOAT32),

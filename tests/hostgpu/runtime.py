@@ -1,13 +1,14 @@
-"""The CUDA runtime: one device whose memory is the host's, and whose streams are always idle."""
+"""The CUDA runtime: two devices whose memory is the host's, and whose streams are always idle."""
 
 import ctypes
 
 from tests.hostgpu.capsules import do_nothing, new_handle, replace
-from tests.hostgpu.machine import machine
+from tests.hostgpu.machine import current, machine
 
 _ALIGNMENT = 512
 _MEMORY = 1 << 33
-_DEVICE_TO_HOST = 2
+_DEVICE_TO_DEVICE, _DEVICE_TO_HOST, _HOST_TO_DEVICE = 3, 2, 1
+_MAX_POISONED_BYTES = 1 << 28  # larger arrays take only the pages that are touched
 _ATTRIBUTES = {
     1: 1024,  # threads in a block
     10: 32,  # warp size
@@ -24,20 +25,45 @@ _libc.free.argtypes = [ctypes.c_void_p]
 
 def _allocate(size, *_):
     pointer = _libc.aligned_alloc(_ALIGNMENT, (size // _ALIGNMENT + 1) * _ALIGNMENT)
-    ctypes.memset(pointer, 0xFF, size)  # NaN in every float type
+    if size <= _MAX_POISONED_BYTES:
+        ctypes.memset(pointer, 0xFF, size)  # NaN in every float type
     return pointer
+
+
+_pinned = {}  # sizes by address
+
+
+def _allocate_pinned(size, *_):
+    pointer = _allocate(size)
+    _pinned[pointer] = size
+    return pointer
+
+
+def _free_pinned(pointer, pinned=_pinned, free=_libc.free):
+    del pinned[pointer]
+    free(pointer)
 
 
 def _free(pointer, free=_libc.free):  # bound now, as globals are gone at shutdown
     free(pointer)
 
 
-def _copy(target, source, size, kind, *_):
-    machine.copies_to_host += kind == _DEVICE_TO_HOST
+def _copy(target, source, size, kind, stream=0):
+    if kind == _DEVICE_TO_HOST:
+        machine.copies_to_host += 1
+    elif kind == _HOST_TO_DEVICE:
+        machine.unpinned_uploads += not any(0 <= source - p < n for p, n in _pinned.items())
+    else:
+        machine.note("memcpy", stream)
     ctypes.memmove(target, source, size)
 
 
-def _fill(pointer, value, size, *_):
+def _copy_between_devices(target, target_device, source, source_device, size, stream=0):
+    _copy(target, source, size, _DEVICE_TO_DEVICE, stream)
+
+
+def _fill(pointer, value, size, stream=0):
+    machine.note("memset", stream)
     ctypes.memset(pointer, value, size)
 
 
@@ -52,21 +78,24 @@ def install():
         runtime,
         # The device
         _ensure_context=do_nothing,
+        deviceCanAccessPeer=lambda device, peer: 0,
         deviceGetAttribute=lambda attribute, device: _ATTRIBUTES.get(attribute, 0),
         deviceSynchronize=_synchronize,
         driverGetVersion=lambda: 13000,
-        getDevice=lambda: 0,
-        getDeviceCount=lambda: 1,
+        getDevice=lambda: current.device,
+        getDeviceCount=lambda: 2,
         getDeviceProperties=lambda device: {"name": b"host", "warpSize": 32},
-        setDevice=do_nothing,
+        setDevice=lambda device: setattr(current, "device", device),
         # Memory
         free=_free,
-        freeHost=_free,
-        hostAlloc=_allocate,
+        freeHost=_free_pinned,
+        hostAlloc=_allocate_pinned,
         malloc=_allocate,
         memGetInfo=lambda: (_MEMORY, _MEMORY),
         memcpy=_copy,
         memcpyAsync=_copy,
+        memcpyPeer=_copy_between_devices,
+        memcpyPeerAsync=_copy_between_devices,
         memset=_fill,
         memsetAsync=_fill,
         pointerGetAttributes=lambda pointer: runtime.PointerAttributes(0, pointer, pointer, 0),

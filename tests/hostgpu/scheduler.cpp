@@ -131,7 +131,8 @@ extern "C" uint64_t shuffle_bits(unsigned mask, uint64_t bits, int lane) {
     return bits;
 }
 
-extern "C" Status launch(void (*entry)(void**), void** arguments, unsigned* sizes, int reverse) {
+extern "C" Status launch(
+        void (*entry)(void**), void** arguments, unsigned* sizes, int reverse, unsigned last_blocks) {
     kernel = entry;
     kernel_arguments = arguments;
     gridDim = {sizes[0], sizes[1], sizes[2]};
@@ -141,10 +142,12 @@ extern "C" Status launch(void (*entry)(void**), void** arguments, unsigned* size
     if (is_empty || thread_count > MAX_THREADS || gridDim.y > 65535 || gridDim.z > 65535) {
         return BAD_SIZE;
     }
+    const unsigned first = last_blocks && last_blocks < gridDim.x ? gridDim.x - last_blocks : 0;
     for (unsigned z = 0; z < gridDim.z; ++z) {
         for (unsigned y = 0; y < gridDim.y; ++y) {
-            for (unsigned x = 0; x < gridDim.x; ++x) {
+            for (unsigned x = first; x < gridDim.x; ++x) {
                 blockIdx = {x, y, z};
+                if (reverse) blockIdx = {first + gridDim.x - 1 - x, gridDim.y - 1 - y, z};
                 if (const Status status = run_block(reverse)) return status;
             }
         }

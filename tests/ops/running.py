@@ -21,7 +21,7 @@ def seeded_gradients(framework, outputs, inputs, seed, **options):
     ]
     gradients = framework.grad(outputs, inputs, weights, **options)
     return [
-        framework.Variable(x.xp.zeros_like(x.array)) if gx is None else gx
+        framework.Variable(x.device.send(np.zeros(x.shape, x.dtype))) if gx is None else gx
         for x, gx in zip(inputs, gradients, strict=True)
     ]
 

@@ -66,6 +66,7 @@ class Cast(Op):
         self.dtype = dtype
 
     def compute(self, x: Array) -> Array:
+        self.makes_new_gradients = x.dtype != self.dtype
         return basic.cast(x, self.dtype)
 
     def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:

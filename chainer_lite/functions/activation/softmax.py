@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.arrays import Array, Shape, is_gpu_array
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.core.checks import as_axis, float_input
 from chainer_lite.core.op import Gradients, Op, Wanted
@@ -29,6 +29,8 @@ class _AlongAxis(Op):
         raise NotImplementedError
 
     def gradients(self, wanted: Wanted, gy: Operand, y: Operand) -> Gradients:
+        if type(self.axis) is int and is_gpu_array(gy):
+            return (kernels.gradient_on_cupy(gy, y, self.axis, isinstance(self, LogSoftmax)),)
         wide = working_dtype(y.dtype)
         if wide == y.dtype:
             return (self.wide_gradient(gy, y),)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-from numpy import ndarray
-
 from chainer_lite.backends.arrays import Array
 from chainer_lite.core.checks import check_ndim, float_input
 from chainer_lite.core.errors import InvalidType
@@ -29,7 +27,7 @@ class LinearFunction(Op):
 
     def backward_on_arrays(self, wanted: Wanted, gy: Array) -> Gradients:
         x, W = self.inputs[0]._data, self.inputs[1]._data
-        if type(gy) is not ndarray or gy.itemsize == 2:
+        if gy.itemsize == 2:
             return self.gradients(wanted, gy, x, W)
         gx = kernels.matmul(gy, W, False, False) if 0 in wanted else None
         if len(gy) < ENOUGH_ROWS:

@@ -12,7 +12,7 @@ from chainer_lite.core.ops.arithmetic import Mul, like
 from chainer_lite.core.ops.shaping import broadcast_to
 from chainer_lite.core.variable import Operand
 from chainer_lite.functions.operands import as_drop_ratio, check_needs_no_gradient
-from chainer_lite.kernels.random import dropout_mask
+from chainer_lite.kernels import random
 
 
 class Dropout(Op):
@@ -23,9 +23,10 @@ class Dropout(Op):
         self.mask = mask
 
     def compute(self, x: Array) -> Array:
-        if self.mask is None:
-            self.mask = dropout_mask(x, self.ratio)
-        return Mul().of(x, self.mask)
+        if self.mask is not None:
+            return Mul().of(x, self.mask)
+        y, self.mask = random.dropout(x, self.ratio)
+        return y
 
     def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Mul().of(gy, self.mask),)

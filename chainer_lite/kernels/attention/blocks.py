@@ -66,3 +66,8 @@ def blocks(q: Array, k: Array, is_causal: bool) -> Iterator[Block]:
                 (examples, some_heads, slice(0, seen)),
                 past + some_queries.start if is_causal else None,
             )
+
+
+def are_whole(parts: list[Block], q: Array) -> bool:
+    """Tell whether each block has all queries and keys of its heads, so results need no zeros."""
+    return bool(parts) and parts[0].queries[2] == slice(0, q.shape[2])

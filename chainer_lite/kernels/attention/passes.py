@@ -4,63 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from chainer_lite.backends.arrays import Array, array_module
-from chainer_lite.backends.dtypes import widen, working_dtype
-from chainer_lite.kernels.attention.blocks import Block, Settings, blocks
-from chainer_lite.kernels.attention.dropping import block_factors
-from chainer_lite.kernels.attention.weights import block_weights
-from chainer_lite.kernels.formulas import Term, formula
-from chainer_lite.kernels.matmul import product
+from chainer_lite.backends.arrays import Array, is_gpu_array
+from chainer_lite.kernels.attention import on_cpu, on_cupy
+from chainer_lite.kernels.attention.blocks import Settings
 from chainer_lite.kernels.recording import kernel
-from chainer_lite.kernels.reduction import sum_to
-from chainer_lite.kernels.row_products import row_dots
-from chainer_lite.kernels.softmax import compiled_for
-
-
-@formula
-def _scaled(x: Term, *, scale: Term) -> Term:
-    return x * scale
-
-
-@formula
-def _write(target: Term, x: Term, *, scale: Term) -> Term:
-    return x * scale
-
-
-@formula
-def _add(target: Term, x: Term, *, scale: Term) -> Term:
-    return target + x * scale
-
-
-def _scaled_queries(q: Array, settings: Settings) -> Array:
-    return _scaled.evaluate((widen(q),), (settings.scale,))[0]
-
-
-def _are_whole(parts: list[Block], q: Array) -> bool:
-    """Tell whether each block has all queries and keys of its heads, so results need no zeros."""
-    return bool(parts) and parts[0].queries[2] == slice(0, q.shape[2])
 
 
 @kernel
 def attend(
     inputs: tuple[Array, ...], seed: Array | None, settings: Settings, keep_weights: bool
 ) -> tuple[Array, tuple[Array, ...]]:
-    """Return the result for (q, k, v, mask), and each block's weights if they are to be kept."""
-    q, k, v, mask = inputs
-    scaled_q, k, v = _scaled_queries(q, settings), widen(k), widen(v)
-    xp, parts = array_module(q), list(blocks(q, k, settings.is_causal))
-    new_like = xp.empty_like if _are_whole(parts, q) else xp.zeros_like
-    # In the layout of q, heads that were split by a view are joined by a view.
-    y = new_like(q, shape=(*q.shape[:3], v.shape[3]))
-    kept = []
-    for block in parts:
-        weights = block_weights(block, scaled_q, k, mask)
-        if keep_weights:
-            kept.append(weights)
-        if seed is not None:
-            weights = weights * block_factors(block, weights, seed, settings.dropout_ratio)
-        _write.update((y[block.queries], product(weights, v[block.keys])), (1.0,))
-    return y, tuple(kept)
+    """Return the result for (q, k, v, mask), and what `gradients` need not compute again."""
+    run = on_cupy.attend if is_gpu_array(inputs[0]) else on_cpu.attend
+    return run(inputs, seed, settings, keep_weights)
 
 
 @kernel
@@ -72,38 +28,7 @@ def gradients(
     kept: tuple[Array, ...],
     wanted: Sequence[int],
 ) -> tuple[Array | None, ...]:
-    """The wanted gradients of (q, k, v, mask). Weights that were not kept are computed again."""
-    q, k, v, mask = inputs
-    gy, q, k, v = widen(gy), widen(q), widen(k), widen(v)
-    scaled_q, scale = None if kept else _scaled_queries(q, settings), (settings.scale,)
-    xp, parts = array_module(q), list(blocks(q, k, settings.is_causal))
-    new_like, collect = (xp.empty_like, _write) if _are_whole(parts, q) else (xp.zeros_like, _add)
-    gq, gk, gv = [new_like(x) if index in wanted else None for index, x in enumerate((q, k, v))]
-    gmask = xp.zeros_like(mask, working_dtype(mask.dtype)) if 3 in wanted else None
-    for position, block in enumerate(parts):
-        weights = kept[position] if kept else block_weights(block, scaled_q, k, mask)
-        gscores = product(gy[block.queries], v[block.keys].swapaxes(2, 3))
-        surviving = weights
-        if seed is not None:
-            surviving = block_factors(block, weights, seed, settings.dropout_ratio)
-            gscores *= surviving
-            surviving *= weights
-        if gv is not None:
-            term = product(surviving.swapaxes(2, 3), gy[block.queries])
-            collect.update((gv[block.keys], term), (1.0,))
-        compiled = gscores.dtype == weights.dtype and compiled_for(weights)
-        if compiled and compiled_for(gscores):
-            compiled.to_score_gradient(gscores, weights)
-        else:
-            gscores -= row_dots(gscores, weights)
-            gscores *= weights
-        if gq is not None:
-            _write.update((gq[block.queries], product(gscores, k[block.keys])), scale)
-        if gk is not None:
-            term = product(gscores.swapaxes(2, 3), q[block.queries])
-            collect.update((gk[block.keys], term), scale)
-        if gmask is not None:
-            part = block.of_scores(gmask)
-            part += sum_to(gscores, part.shape)
-    pairs = zip((gq, gk, gv, gmask), inputs, strict=True)
+    """The wanted gradients of (q, k, v, mask)."""
+    run = on_cupy.gradients if is_gpu_array(gy) else on_cpu.gradients
+    pairs = zip(run(gy, inputs, seed, settings, kept, wanted), inputs, strict=True)
     return tuple([None if gx is None else gx.astype(x.dtype, copy=False) for gx, x in pairs])

@@ -32,7 +32,6 @@ def _exp_below_top(score: Term, top: Term) -> Term:
 
 
 def block_weights(block: Block, scaled_q: Array, k: Array, mask: Array | None) -> Array:
-    xp = array_module(k)
     scores = product(scaled_q[block.queries], k[block.keys].swapaxes(2, 3))
     # A sum or a gap that overflows is -inf, whose exponential is the right one.
     with np.errstate(over="ignore", invalid="ignore"):
@@ -46,12 +45,12 @@ def block_weights(block: Block, scaled_q: Array, k: Array, mask: Array | None) -
             return scores
         _hide(scores, mask, block.last_key)
         top = scores.max(3, keepdims=True)
-        if xp is np and np.isfinite(top).all():
+        if np.isfinite(top).all():
             scores -= top
             np.exp(scores, out=scores)
         else:
             _exp_below_top.update((scores, top), ())
-    scores /= xp.maximum(scores.sum(3, keepdims=True), 1)  # a total is 0, or at least the top's 1
+    scores /= np.maximum(scores.sum(3, keepdims=True), 1)  # a total is 0, or at least the top's 1
     return scores
 
 

@@ -1,7 +1,8 @@
 """The three bilinear maps that relate a convolution's input x, weights W and output y.
 
 x is (batch, channels, *in_size), y is (batch, filters, *out_size), and W is
-(filters, channels / groups, *ksize). On the CPU, x and y come out channels-last in memory.
+(filters, channels / groups, *ksize). In memory, x and y come out channels-last on the CPU, and with
+channels outermost on a GPU.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, Shape, array_module
 from chainer_lite.backends.dtypes import widen, working_dtype
 from chainer_lite.kernels import jit
-from chainer_lite.kernels.convolution import on_cupy, on_numpy
+from chainer_lite.kernels.convolution import depthwise_on_cupy, on_cupy, on_numpy
 from chainer_lite.kernels.fit import check_fit
 from chainer_lite.kernels.formulas import Term, formula
 from chainer_lite.kernels.recording import kernel
@@ -41,12 +42,16 @@ def _is_mostly_padding(window: Window) -> bool:
     return math.prod(window.in_size) > _MOST_WORK_PER_USEFUL_WORK * useful
 
 
-def _run(name: str, shape: Shape, a: Array, b: Array, *geometry: Any) -> Array:
-    if a.size == 0 or b.size == 0:
+def _run(name: str, shape: Shape, a: Array, b: Array, window: Window, groups: int) -> Array:
+    if a.size == 0 or b.size == 0 or 0 in shape:
         return array_module(a).zeros(shape, a.dtype)
     if not isinstance(a, np.ndarray):
-        return getattr(on_cupy, name)(a, b, *geometry)
-    return _widely(getattr(on_numpy, name), (a, b), *geometry)
+        channels = (shape if name == "deconvolve" else a.shape)[1]
+        backend = (
+            depthwise_on_cupy if depthwise_on_cupy.suits(channels, window, groups) else on_cupy
+        )
+        return getattr(backend, name)(a, b.astype(a.dtype, copy=False), window, groups)
+    return _widely(getattr(on_numpy, name), (a, b), window, groups)
 
 
 def _widely(function: Callable[..., Array], arrays: tuple[Array, ...], *geometry: Any) -> Array:
@@ -103,12 +108,14 @@ def correlate(x: Array, y: Array, window: Window, groups: int) -> Array:
 @kernel
 def im2col(x: Array, window: Window) -> Array:
     """What each window sees: (batch, channels * taps, *out_size)."""
+    check_fit("im2col", x, (*x.shape[:2], *window.in_size))
     return (on_numpy if isinstance(x, np.ndarray) else on_cupy).im2col(x, window)
 
 
 @kernel
 def col2im(patches: Array, window: Window) -> Array:
     """The adjoint of `im2col`."""
+    check_fit("im2col", patches, (*patches.shape[:2], *window.out_size))
     if isinstance(patches, np.ndarray):
         return on_numpy.col2im(widen(patches), window).astype(patches.dtype, copy=False)
     return on_cupy.col2im(patches, window)

@@ -16,6 +16,8 @@ from chainer_lite.kernels import jit
 from chainer_lite.kernels.formulas import loop_source, on_cupy, on_numba, on_numpy
 from chainer_lite.kernels.formulas.source import Source
 from chainer_lite.kernels.formulas.terms import Term, operand
+from chainer_lite.kernels.gpu import jointly, mapping, summing
+from chainer_lite.kernels.gpu.code import Code
 from chainer_lite.kernels.recording import kernel
 
 _IF_SMALL = """\
@@ -45,6 +47,10 @@ class Formula:
         return on_numpy.general(self.source)
 
     @functools.cached_property
+    def _on_cupy(self) -> Code:
+        return on_cupy.code_of(self.source)
+
+    @functools.cached_property
     def _suits_numba(self) -> bool:
         return loop_source.supports(self.source)
 
@@ -72,7 +78,7 @@ class Formula:
         """`evaluate`, without the shortcut for small arrays."""
         first = arrays[0]
         if not isinstance(first, ndarray):
-            return on_cupy.evaluate(self.source, arrays, scalars)
+            return mapping.evaluate(self._on_cupy, arrays, scalars)
         if self._is_for_numba(first.size) and (results := self._loops.evaluate(arrays, scalars)):
             return results
         results = self._evaluate_widely(arrays, scalars)
@@ -82,17 +88,27 @@ class Formula:
     def update(self, arrays: tuple[Array, ...], scalars: Sequence[float]) -> None:
         """Write the results over the first arrays, one for each."""
         if not isinstance(arrays[0], ndarray):
-            on_cupy.update(self.source, arrays, scalars)
+            mapping.update(self._on_cupy, arrays, scalars)
         elif not self.update_on_numba(arrays, scalars):
             self._update_on_numpy(arrays, scalars)
 
     @kernel
-    def update_each(self, sets: tuple[tuple[Array, ...], ...], scalars: Sequence[float]) -> None:
-        """`update` for several sets of NumPy arrays, which together may be worth compiling for."""
-        is_compiled = self._is_for_numba(sum([arrays[0].size for arrays in sets]))
-        for arrays in sets:
-            if not (is_compiled and self._loops.overwrite(arrays, scalars)):
-                self._update_on_numpy(arrays, scalars)
+    def update_each(
+        self, sets: tuple[tuple[Array, ...], ...], scalars: Sequence[Any], unless: Array | None
+    ) -> None:
+        """`update` for several sets on one device. The arrays of a set have one shape.
+
+        Together they may be worth compiling for, and on a GPU they take one launch. A scalar may be
+        a float64 array on that device. Nothing changes if `unless`, a bool array there, is true.
+        """
+        if not isinstance(sets[0][0], ndarray):
+            jointly.update(self._on_cupy, sets, scalars, unless)
+        elif not unless:
+            scalars = list(map(float, scalars))
+            is_compiled = self._is_for_numba(sum([arrays[0].size for arrays in sets]))
+            for arrays in sets:
+                if not (is_compiled and self._loops.overwrite(arrays, scalars)):
+                    self._update_on_numpy(arrays, scalars)
 
     def update_on_numba(self, arrays: tuple[Array, ...], scalars: Sequence[float]) -> bool:
         """Return false, and do nothing, if `update` would take another path."""
@@ -110,7 +126,7 @@ class Formula:
     ) -> tuple[Array, ...]:
         """Sum each result over `axes`, which keep length 1. The sums have the working dtype."""
         if not isinstance(arrays[0], ndarray):
-            return on_cupy.total(self.source, arrays, scalars, axes)
+            return summing.total(self._on_cupy, arrays, scalars, axes)
         if self._is_for_numba(arrays[0].size) and (
             sums := self._loops.total(arrays, scalars, axes)
         ):

@@ -12,6 +12,7 @@ from chainer_lite.kernels.formulas.terms import Partial, Primitive, Term
 
 _SCIPY = "import scipy.special\n"
 _CUPY_GAMMA_FAMILY = """
+#include <cupy/complex.cuh>
 #include <cupy/xsf/digamma.h>
 
 __device__ double polygamma(double n, double x) {

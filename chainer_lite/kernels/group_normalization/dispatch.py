@@ -1,7 +1,7 @@
 """Choosing a backend. Each sees x as (batch, groups, channels of a group, positions).
 
 gamma and beta are then (groups, channels of a group, 1), and the statistics (batch, groups, 1, 1).
-Those have the working dtype, and every array is contiguous.
+Those have the working dtype, and on the CPU every array is contiguous.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ def _backend(x: Array) -> Any:
 
 
 def _grouped(x: Array, groups: int) -> Array:
-    x = _contiguous(widen(x) if isinstance(x, np.ndarray) else x)
+    x = _contiguous(widen(x)) if isinstance(x, np.ndarray) else x
     return x.reshape(len(x), groups, x.shape[1] // groups, -1)
 
 

@@ -1,88 +1,54 @@
-"""Pooling on a GPU, with a thread for each element of the result."""
+"""Launching the kernels of pooling.cu. The results have the first array's order in memory."""
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, Shape, array_module
-from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.kernels.fit import check_fit
+from chainer_lite.kernels.gpu.layouts import contiguous, empty, has_channels_outermost
+from chainer_lite.kernels.gpu.modules import Module, blocks_for
+from chainer_lite.kernels.gpu.windows import window_kernel
 from chainer_lite.kernels.windows import Window
-from chainer_lite.kernels.windows_cuda import launch
+
+_MODULE = Module("gpu/windows.cuh", "pooling/pooling.cu")
+_TAPS = np.dtype(np.int32)
 
 
-def _empty(like: Array, size: Shape) -> Array:
-    return array_module(like).empty(like.shape[:2] + size, like.dtype)
+def _result(like: Array, size: Shape, dtype: Any = None) -> Array:
+    return empty(like.shape[:2] + size, dtype or like.dtype, has_channels_outermost(like))
 
 
-def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
-    y = _empty(x, window.out_size)
-    taps = array_module(x).empty(y.shape, np.int32)
-    body = """
-        W best = -1.0f / 0.0f;
-        best_tap = 0;
-        for (int tap = 0; tap < TAPS; ++tap) {
-            const long long at = source(i % out_count, tap, sizes);
-            if (at < 0) continue;
-            const W value = W(x[i / out_count * in_count + at]);
-            if (!(value <= best) && best == best) {
-                best = value;
-                best_tap = tap;
-            }
-        }
-        y = T(best);
-    """
-    launch("max_pool", "raw T x", "T y, int32 best_tap", body, window, (x,), (y, taps))
-    return y, taps
-
-
-def pick(x: Array, taps: Array, window: Window) -> Array:
-    y = _empty(x, window.out_size)
-    body = """
-        const long long at = source(i % out_count, tap, sizes);
-        if (tap < 0 || tap >= TAPS) y = T(0.0f / 0.0f);
-        else y = at < 0 ? T(0.0f) : x[i / out_count * in_count + at];
-    """
-    launch("pick", "raw T x, int32 tap", "T y", body, window, (x, taps), (y,))
-    return y
-
-
-def place(y: Array, taps: Array, window: Window) -> Array:
-    x = _empty(y, window.in_size)
-    body = """
-        const long long first = i / in_count * out_count;
-        W total = 0;
-        for (int tap = 0; tap < TAPS; ++tap) {
-            const long long at = reader(i % in_count, tap, sizes);
-            if (at < 0) continue;
-            const int chosen = taps[first + at];
-            if (chosen == tap) total += W(y[first + at]);
-            else if (chosen < 0 || chosen >= TAPS) total = 0.0f / 0.0f;
-        }
-        x = T(total);
-    """
-    launch("place", "raw T y, raw int32 taps", "T x", body, window, (y, taps), (x,))
-    return x
-
-
-def _sum_over_taps(values: Array, window: Window, scale: float, adjoint: bool) -> Array:
-    find, own, other = ("reader", "in", "out") if adjoint else ("source", "out", "in")
-    result = _empty(values, window.in_size if adjoint else window.out_size)
-    body = f"""
-        W total = 0;
-        for (int tap = 0; tap < TAPS; ++tap) {{
-            const long long at = {find}(i % {own}_count, tap, sizes);
-            if (at >= 0) total += W(values[i / {own}_count * {other}_count + at]);
-        }}
-        result = T(total * scale);
-    """
-    inputs = f"raw T values, {working_dtype(values.dtype)} scale"
-    launch("sum_over_taps", inputs, "T result", body, window, (values, scale), (result,))
+def _run(
+    name: str, window: Window, inputs: tuple[Array, ...], result: Array, *others: Any
+) -> Array:
+    size = window.out_size if name in ("place", "spread") else window.in_size
+    check_fit("pooling", inputs[0], (*result.shape[:2], *size))
+    inputs = tuple([contiguous(x, like=inputs[0]) for x in inputs])
+    kernel = window_kernel(_MODULE, name, result.dtype, window)
+    kernel(blocks_for(result.size), result.size, *inputs, result, *others)
     return result
 
 
+def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
+    taps = _result(x, window.out_size, _TAPS)
+    return _run("max_pool", window, (x,), _result(x, window.out_size), taps), taps
+
+
+def pick(x: Array, taps: Array, window: Window) -> Array:
+    check_fit("pooling", taps, (*x.shape[:2], *window.out_size))
+    return _run("pick", window, (x, taps.astype(_TAPS, copy=False)), _result(x, window.out_size))
+
+
+def place(y: Array, taps: Array, window: Window) -> Array:
+    return _run("place", window, (y, taps.astype(_TAPS, copy=False)), _result(y, window.in_size))
+
+
 def sum_pool(x: Array, window: Window, scale: float) -> Array:
-    return _sum_over_taps(x, window, scale, adjoint=False)
+    return _run("sum_pool", window, (x,), _result(x, window.out_size), float(scale))
 
 
 def spread(y: Array, window: Window, scale: float) -> Array:
-    return _sum_over_taps(y, window, scale, adjoint=True)
+    return _run("spread", window, (y,), _result(y, window.in_size), float(scale))

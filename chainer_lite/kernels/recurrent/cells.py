@@ -15,7 +15,7 @@ class Cell:
     """Its states are h and maybe more. `x` and `lateral` are the input and h, each projected."""
 
     gate_count = 1
-    sums_projections = True  # if so, x and lateral have the same gradient
+    sums_projections = True  # if so, `lateral` includes x, and the two have the same gradient
 
     def step(self, x: Array, lateral: Array, states: Arrays) -> tuple[Arrays, Arrays]:
         """Return the new states, and what `step_back` needs. `lateral` may be overwritten."""
@@ -36,7 +36,7 @@ class PlainCell(Cell):
         self._gradient = gradient
 
     def step(self, x: Array, lateral: Array, states: Arrays) -> tuple[Arrays, Arrays]:
-        states = self._activation.evaluate((x, lateral))
+        states = self._activation.evaluate((lateral,))
         return states, states
 
     def step_back(self, gx: Array, glateral: Array, gstates: Arrays, saved: Arrays) -> Arrays:
@@ -70,7 +70,6 @@ class LSTMCell(Cell):
 
     @np.errstate(over="ignore")
     def step(self, x: Array, lateral: Array, states: Arrays) -> tuple[Arrays, Arrays]:
-        lateral += x
         i, f, a, o = self.split(lateral)
         h, c, *saved = gates.lstm_step.evaluate((states[1], a, i, f, o))
         return (h, c), (states[1], *saved)

@@ -82,8 +82,8 @@ def gru_gradient(
 
 
 @formula
-def tanh_step(x: Term, lateral: Term) -> Term:
-    return m.tanh(x + lateral)
+def tanh_step(total: Term) -> Term:
+    return m.tanh(total)
 
 
 @formula
@@ -92,8 +92,8 @@ def tanh_gradient(gx: Term, gh: Term, h: Term) -> Term:
 
 
 @formula
-def relu_step(x: Term, lateral: Term) -> Term:
-    return m.maximum(x + lateral, 0)
+def relu_step(total: Term) -> Term:
+    return m.maximum(total, 0)
 
 
 @formula

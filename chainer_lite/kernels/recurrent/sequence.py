@@ -2,11 +2,29 @@
 
 from __future__ import annotations
 
-from chainer_lite.backends.arrays import Array, Shape, array_module
+from collections.abc import Callable
+
+from chainer_lite.backends.arrays import Array, Shape, array_module, is_gpu_array
+from chainer_lite.kernels.gpu import cublas
 from chainer_lite.kernels.matmul import linear, product
 from chainer_lite.kernels.packed import step_rows, with_rest
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.recurrent.cells import Arrays, Cell
+
+
+def _projection(cell: Cell, x: Array, W: Array, b: Array) -> Callable[[slice, Array], Array]:
+    """A function from a step's rows and h to the cell's `lateral`."""
+    if is_gpu_array(x):  # all but the product is done beforehand, so a step takes one launch
+        starts = x + b if cell.sums_projections else array_module(x).broadcast_to(b, x.shape).copy()
+        return lambda rows, h: cublas.multiply(h, W.T, starts[rows], adds=True)
+
+    def project(rows: slice, h: Array) -> Array:
+        lateral = linear(h, W, b)
+        if cell.sums_projections:
+            lateral += x[rows]
+        return lateral
+
+    return project
 
 
 @kernel
@@ -18,10 +36,10 @@ def run(
     x is already projected. W and b project h.
     """
     order = -1 if reverse else 1
-    hs, history = [], []
+    hs, history, project = [], [], _projection(cell, x, W, b)
     for rows in step_rows(sizes)[::order]:
         active = tuple([state[: rows.stop - rows.start] for state in states])
-        new, saved = cell.step(x[rows], linear(active[0], W, b), active)
+        new, saved = cell.step(x[rows], project(rows, active[0]), active)
         hs.append(new[0])
         history.append((active[0], *saved))
         states = tuple(map(with_rest, new, states))

@@ -14,6 +14,7 @@ from chainer_lite.core.reporter import report
 from chainer_lite.core.serializer import AbstractSerializer
 from chainer_lite.core.summary import is_number
 from chainer_lite.core.variable import Variable, as_array
+from chainer_lite.kernels import many
 from chainer_lite.training.extension import PRIORITY_WRITER, Extension
 from chainer_lite.training.extensions.intervals import Interval
 
@@ -45,7 +46,8 @@ def flat_values(variable: Variable, attribute: str) -> Array:
         if is_gradient and variable._current_grad() is None:
             return None
         values = widen(getattr(variable, attribute)).ravel()
-        return values / variable._loss_scale if is_gradient and variable._loss_scale else values
+        scale = variable._loss_scale if is_gradient else None
+        return values if scale is None else many.divided((values,), scale, (values.dtype,))[0]
 
 
 class ParameterStatistics(Extension):

@@ -63,7 +63,9 @@ def eigh(case, shape, parts=(0, 1), UPLO="L"):
         return [(w, signed(v))[part] for part in parts]
 
     def call(F, a):
-        return chosen(*F.eigh((a + transposed(a)) / 2 + a.xp.asarray(unread, a.dtype), UPLO))
+        return chosen(
+            *F.eigh((a + transposed(a)) / 2 + a.device.send(np.asarray(unread, a.dtype)), UPLO)
+        )
 
     def reference(a):
         a = (a + transposed(a)) / 2

@@ -291,7 +291,7 @@ def gaussian(D, loc, tril):
 
 def masked_gaussian(D, loc, tril):
     """With no gradient for the upper triangle in Chainer either."""
-    return gaussian(D, loc, tril * tril.xp.tri(tril.shape[-1]))
+    return gaussian(D, loc, tril * tril.device.send(np.tri(tril.shape[-1])))
 
 
 def gaussians(loc, tril):

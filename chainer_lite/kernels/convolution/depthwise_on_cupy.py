@@ -1,0 +1,47 @@
+"""Launching the kernels of depthwise.cu. As products, its matrices would have a single row."""
+
+from __future__ import annotations
+
+from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.kernels.gpu.layouts import contiguous, empty
+from chainer_lite.kernels.gpu.modules import THREADS, Module, blocks_for
+from chainer_lite.kernels.gpu.teams import Teams
+from chainer_lite.kernels.gpu.windows import window_kernel
+from chainer_lite.kernels.windows import Window
+
+_MODULE = Module("gpu/windows.cuh", "convolution/depthwise.cu")
+_MAX_TAPS = 64  # a thread keeps a sum for each in its registers
+
+
+def suits(channels: int, window: Window, groups: int) -> bool:
+    return 1 < groups == channels and window.taps <= _MAX_TAPS
+
+
+def _by_channel(x: Array) -> Array:
+    return contiguous(x.swapaxes(0, 1))
+
+
+def _filtered(name: str, x: Array, W: Array, shape: Shape, window: Window, groups: int) -> Array:
+    result = empty((len(x), *shape), x.dtype, channels_outermost=True)
+    sizes, inputs = (result.size, len(x), len(W) // groups), (_by_channel(x), contiguous(W))
+    window_kernel(_MODULE, name, x.dtype, window)(blocks_for(result.size), *sizes, *inputs, result)
+    return result
+
+
+def convolve(x: Array, W: Array, window: Window, groups: int) -> Array:
+    return _filtered("convolve_depthwise", x, W, (len(W), *window.out_size), window, groups)
+
+
+def deconvolve(y: Array, W: Array, window: Window, groups: int) -> Array:
+    return _filtered("deconvolve_depthwise", y, W, (groups, *window.in_size), window, groups)
+
+
+def correlate(x: Array, y: Array, window: Window, groups: int) -> Array:
+    W = empty((y.shape[1], 1, *window.ksize), x.dtype)
+    teams = Teams(THREADS, 1, len(W))
+    parts = teams.parts_for(y.size // len(W))
+    room = teams.room(parts, window.taps * working_dtype(x.dtype).itemsize)
+    kernel = window_kernel(_MODULE, "correlate_depthwise", x.dtype, window)
+    kernel((len(W), parts), len(x), len(W) // groups, _by_channel(x), _by_channel(y), W, *room)
+    return W

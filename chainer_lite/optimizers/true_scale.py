@@ -1,0 +1,79 @@
+"""Showing hooks and rules a gradient without its loss scale, and a parameter's float32 copy."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.devices import beside
+from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.core.variable import Variable
+from chainer_lite.kernels import many
+
+if TYPE_CHECKING:
+    from chainer_lite.optimizers.update_rule import UpdateRule
+
+
+def _has_master(rule: UpdateRule, param: Variable) -> bool:
+    return rule._use_fp32_update and working_dtype(param.dtype) != param.dtype
+
+
+def needs_true_scale(rule: UpdateRule, param: Variable) -> bool:
+    return param._loss_scale is not None or (rule._use_fp32_update and _has_master(rule, param))
+
+
+def at_true_scale(pairs: Iterable[tuple[UpdateRule, Variable]]) -> contextlib.ExitStack:
+    """Divide the loss scale out of the gradients for good, and let the master copies stand in."""
+    needy = [pair for pair in pairs if pair[1]._array is not None and needs_true_scale(*pair)]
+    if not needy:
+        return contextlib.ExitStack()
+    with contextlib.ExitStack() as scope:
+        for group in many.by_device(needy, lambda pair: pair[1]._array):
+            scope.enter_context(_on_one_device(group))
+        return scope.pop_all()
+
+
+@contextlib.contextmanager
+def _on_one_device(pairs: list[tuple[UpdateRule, Variable]]) -> Iterator[None]:
+    rules = {param: rule for rule, param in pairs if _has_master(rule, param)}
+    stored = {param: param.array for param in rules}
+    masters = {param: _master_of(rule, param) for param, rule in rules.items()}
+    if masters:
+        many.follow(tuple(zip(masters.values(), stored.values(), strict=True)))
+    _replace_arrays({param: param.array for _, param in pairs} | masters)
+    try:
+        yield
+    finally:
+        for param, rule in rules.items():
+            rule._master = param.array
+        if stored:
+            many.assign(tuple([(array, param.array) for param, array in stored.items()]))
+            _replace_arrays(stored)
+
+
+def _master_of(rule: UpdateRule, param: Variable) -> Array:
+    master, stored = rule._master, param.array
+    if master is None or master.shape != stored.shape:
+        with beside(stored):
+            return stored.astype(working_dtype(stored.dtype))
+    is_here = many.device_id(master) == many.device_id(stored)
+    return master if is_here else param.device.send(master)
+
+
+def _replace_arrays(arrays: dict[Variable, Array]) -> None:
+    """Give each parameter its array, and a gradient of that dtype with no loss scale."""
+    by_scale = collections.defaultdict(list)
+    for param in arrays:
+        if param._current_grad() is not None:
+            by_scale[id(param._loss_scale)].append(param)
+    gradients: dict[Variable, Array] = {}
+    for params in by_scale.values():
+        scale = 1.0 if params[0]._loss_scale is None else params[0]._loss_scale
+        old, dtypes = [param.grad for param in params], [arrays[param].dtype for param in params]
+        gradients.update(zip(params, many.divided(tuple(old), scale, tuple(dtypes)), strict=True))
+    for param, array in arrays.items():
+        param.array = array
+        param._grad, param._loss_scale = gradients.get(param), None
