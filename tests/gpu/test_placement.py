@@ -37,13 +37,13 @@ ON_1 = OnTheSecondGpu()
 @contextlib.contextmanager
 def only_on_the_second_gpu(log):
     with cuda.Device(1):
-        stream = cuda.Stream().use()
+        stream = cuda.Stream().__enter__()
     log.reset()
     try:
         yield
     finally:
         with cuda.Device(1):
-            cuda.Stream.null.use()
+            stream.__exit__(None, None, None)
     assert log.places <= {(1, stream.ptr)}
     assert cuda.Device().id == 0
 
