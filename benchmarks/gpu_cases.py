@@ -78,7 +78,7 @@ def _uniform(*shape):
 _op("formula", lambda x, y: F.tanh(x * y), lambda n: [(37 * n, 131), (131,)])
 _op("formula in packs", lambda x, y: F.gelu(x + y), lambda n: [(9 * n, 5, 128), (5, 1)])
 _op("special functions", lambda x: F.lgamma(F.erfcx(x) + 1), lambda n: [_uniform(300 * n)])
-_op("sum of all", F.mean, lambda n: [1 + _uniform(301 * n, 257)])
+_op("sum of all", lambda x: F.mean(x) * 1000, lambda n: [1 + _uniform(301 * n, 257)])
 _op("sums of columns", lambda x: F.sum(x, 0), lambda n: [(500 * n, 70)])
 _op("sums of rows", lambda x: F.sum(x, (0, 2)), lambda n: [(7 * n, 9, 700)])
 _op("norm", F.normalize, lambda n: [(9 * n, 300)])

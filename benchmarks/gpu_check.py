@@ -18,7 +18,7 @@ import traceback
 sys.path.insert(1, str(pathlib.Path(__file__).resolve().parents[1]))
 
 CHECK_SECONDS, TOTAL_SECONDS, JOB_SECONDS = 180, 460, 60
-SIZE_ON_A_DEVICE = 32
+CHECK_SIZE = 32
 TIMED_DTYPES = ("float32", "bfloat16")
 # What multiplies each workload's batch so that it fills an H100.
 FILLING_SCALES = {
@@ -102,9 +102,8 @@ def jobs_for(rehearses):
     import gpu_cases
     import gpu_huge
 
-    size = 1 if rehearses else SIZE_ON_A_DEVICE
     checks = [
-        ("check", name, dtype, size)
+        ("check", name, dtype, CHECK_SIZE)
         for name, (_, dtypes) in gpu_cases.CHECKS.items()
         for dtype in dtypes
     ]

@@ -8,9 +8,11 @@ import numpy as np
 
 from chainer_lite import cuda
 from chainer_lite import functions as F
-from chainer_lite.kernels import many
+from chainer_lite.kernels import convolution, many
+from chainer_lite.kernels.windows import Window
 
 ROWS, WIDTH = 2**21 + 8, 1024
+_EACH_ELEMENT = Window((1,), (1,), (0,), (1,), (WIDTH,), (WIDTH,))
 
 
 def _ones(x):
@@ -36,6 +38,9 @@ CHECKS = {
     "depthwise convolution": lambda x: F.convolution_1d(
         x.reshape(2, -1, WIDTH).transpose(1, 0, 2), x.xp.ones((2, 1, 3), x.dtype), groups=2
     )[:, 1],
+    "cross-entropy": lambda x: F.softmax_cross_entropy(x, x.xp.zeros(len(x), "i"), reduce="no"),
+    "im2col": lambda x: F.im2col(x.reshape(-1, 1, 32, 32), (2, 1))[:, 1],
+    "col2im": lambda x: convolution.col2im(x.array.reshape(-1, 1, WIDTH), _EACH_ELEMENT),
     "joint update": _divided_jointly,
 }
 

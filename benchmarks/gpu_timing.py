@@ -1,5 +1,6 @@
 """Timing a training step on a GPU. Both sides live in one process, and take turns."""
 
+import functools
 import gc
 import importlib.util
 import time
@@ -21,10 +22,11 @@ def _burst(step, first, seconds):
     return np.median(times) * 1e3
 
 
-def _compare(sides, dtype, turn_count, seconds):
-    losses = [[check(step(i)) for i in range(turns.CHECKED_STEPS)] for step, check in sides]
-    assert np.isfinite(losses).all(), f"the losses are {losses}"
-    np.testing.assert_allclose(losses[0], losses[-1], LOSS_TOLERANCES[dtype], err_msg="losses")
+def _losses(step, check):
+    return [check(step(i)) for i in range(turns.CHECKED_STEPS)]
+
+
+def _compare(sides, turn_count, seconds):
     rounds = [[_burst(step, turn, seconds) for step, _ in sides] for turn in range(turn_count)]
     ours, peer = np.transpose(rounds)
     return {"ours": np.median(ours), "torch": np.median(peer), "ratio": np.median(ours / peer)}
@@ -34,12 +36,17 @@ def measure(name, dtype, scale, rehearses):
     """A rehearsal takes two examples, and a peer on the CPU: PyTorch, or else our own side."""
     has_torch = importlib.util.find_spec("torch") is not None
     peer = "chainer_lite" if rehearses and not has_torch else "torch"
-    options = {"name": name, "scale": scale, "dtype": dtype, "examples": 2 if rehearses else None}
+    options = {"name": name, "scale": scale, "examples": 2 if rehearses else None}
+    build_peer = functools.partial(training_step.build, peer, device="cpu" if rehearses else "cuda")
+    # The reference is float32, since PyTorch's own bfloat16 drifts from that within a few steps.
+    expected = _losses(*build_peer(**options))
     sides = [
-        training_step.build("chainer_lite", device="cuda", **options),
-        training_step.build(peer, device="cpu" if rehearses else "cuda", **options),
+        training_step.build("chainer_lite", device="cuda", dtype=dtype, **options),
+        build_peer(dtype=dtype, **options),
     ]
-    figures = _compare(sides, dtype, *((1, 0) if rehearses else (TURNS, BURST_SECONDS)))
+    ours, _ = [_losses(*side) for side in sides]
+    np.testing.assert_allclose(ours, expected, LOSS_TOLERANCES[dtype], equal_nan=False)
+    figures = _compare(sides, *((1, 0) if rehearses else (TURNS, BURST_SECONDS)))
     del sides
     gc.collect()
     if has_torch:

@@ -53,6 +53,7 @@ class FunctionNode:
         else:
             is_plain = False
             guarded.restore_c_order(inputs)
+            inputs = guarded.in_c_order_on_gpu(inputs)
 
         arrays: tuple[Array, ...]
         nodes: tuple[VariableNode, ...]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, is_array
+from chainer_lite.backends.arrays import Array, is_array, is_gpu_array
 from chainer_lite.backends.devices import CPU, are_on_current_gpu, get_device_from_array
 from chainer_lite.configuration import config
 from chainer_lite.core import debug, type_check
@@ -45,6 +45,17 @@ def restore_c_order(values: Iterable[Any]) -> None:
             is_users_own = x.creator_node is None and config.enable_backprop
             if not is_users_own:
                 x.array = basic.copy(x._array)
+
+
+def in_c_order_on_gpu(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Copies for the rest, since a user's `RawKernel` would misread them without a sign."""
+    return tuple([_in_c_order(x) if is_gpu_array(as_array(x)) else x for x in values])
+
+
+def _in_c_order(x: Any) -> Any:
+    from chainer_lite.core.ops.shaping import Copy
+
+    return Copy().of(x) if has_channels_outermost(as_array(x)) else x
 
 
 def _has_moved_channels(array: Array) -> bool:

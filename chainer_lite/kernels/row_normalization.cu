@@ -4,9 +4,14 @@ extern "C" __global__ void normalize_rows(
         Rows rows, const T* x, const W* gamma, const W* beta, double eps,
         T* y, W* means, W* inverse_stds) {
     const Row row(rows);
-    const Moments moments = row.sum([&](Index, Index at) { return Moments::of(W(x[at])); });
-    const W mean = means ? moments.mean() : 0, rest = means ? 0 : moments.mean();
-    const W inverse_std = 1 / sqrt(moments.variance() + rest * rest + W(eps));
+    W mean = 0, variance;
+    if (means) {
+        const Moments moments = row.sum([&](Index, Index at) { return Moments::of(W(x[at])); });
+        mean = moments.mean(), variance = moments.variance();
+    } else {
+        variance = row.sum([&](Index, Index at) { return W(x[at]) * W(x[at]); }) / rows.length;
+    }
+    const W inverse_std = 1 / sqrt(variance + W(eps));
     if (row.is_leader()) {
         inverse_stds[row.number] = inverse_std;
         if (means) means[row.number] = mean;

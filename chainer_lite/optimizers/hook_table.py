@@ -9,8 +9,10 @@ Hook = Callable[..., None]
 
 
 def is_built_in(hook: Hook) -> bool:
-    """Then it changes nothing but gradients. A user's subclass may do anything."""
-    return type(hook).__module__.startswith(__name__.partition(".")[0] + ".optimizer_hooks.")
+    """Then it changes nothing but gradients. A subclass or a patch may do anything."""
+    package = __name__.partition(".")[0] + ".optimizer_hooks."
+    parts = type(hook), type(hook).__call__
+    return all(str(getattr(part, "__module__", "")).startswith(package) for part in parts)
 
 
 class HookTable:

@@ -13,7 +13,7 @@ from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.serializer import AbstractSerializer, optional
 from chainer_lite.core.variable import Variable
 from chainer_lite.kernels import many
-from chainer_lite.optimizers.dynamic_scale import next_scale
+from chainer_lite.optimizers.dynamic_scale import Alarm, next_scale
 from chainer_lite.optimizers.formula_rule import steps_are_plain_on_one_gpu, update_all
 from chainer_lite.optimizers.hook_table import Hook, HookTable, is_built_in
 from chainer_lite.optimizers.hyperparameter import Hyperparameter
@@ -37,6 +37,7 @@ class Optimizer:
     _loss_scale: Any = None
     _overflowed: Any = False
     _ever_overflowed: Any = False
+    _alarm: Alarm
 
     def setup(self, link: Link) -> Self:
         """Start optimizing `link`, and return this optimizer."""
@@ -119,7 +120,7 @@ class Optimizer:
         `interval` steps to double.
 
         With built-in rules and hooks on one GPU, the device decides all that without being waited
-        for. A skipped step then gives no warning, and counts in each rule's `t`.
+        for. A skipped step then counts in each rule's `t`, and warns only at a scale of 1, late.
         """
         if scale is not None:
             self._scale_growth, self._overflowed = None, False
@@ -128,6 +129,7 @@ class Optimizer:
             raise ValueError(f"interval must be at least 1, but is {interval}.")
         else:
             self._scale_growth, self._loss_scale = 2 ** (1 / interval), 1.0
+            self._alarm = Alarm()
 
     def set_loss_scale(self, loss_scale: float) -> None:
         if not loss_scale > 0:
@@ -220,6 +222,7 @@ class GradientMethod(Optimizer):
         if self._scale_growth is not None and self._device_can_skip_steps():
             gradients = [param.grad for param in self.target.params(include_uninit=False)]
             self._overflowed = many.any_not_finite(tuple(gradients))
+            self._alarm.watch(self._loss_scale, self._overflowed, self.t)
             self._update_params(unless=self._overflowed)
         else:
             self.check_nan_in_grads()

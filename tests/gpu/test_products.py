@@ -107,5 +107,12 @@ def test_users_ops_get_images_in_c_order():
     (x, W), orders = ones("f", (2, 3, 4, 4), (3, 3, 3, 3)), []
     h = F.relu(F.convolution_2d(x, W, pad=1))
     assert not h.array.flags.c_contiguous
-    F.sum(F.convolution_2d(Peek()(h), W)).backward()
-    assert orders == [True, True]
+    for given in (h.array, chainer_lite.Variable(h.array), h):
+        F.sum(F.convolution_2d(Peek()(given), W)).backward()
+    assert orders == [True] * 5
+
+
+def test_a_size_beyond_cublas_is_refused():
+    long = cuda.cupy.broadcast_to(cuda.cupy.ones(1, "e"), (2**31,))
+    with pytest.raises(ValueError, match=r"no length or stride of 2\*\*31"):
+        product(long[None], long[:, None])

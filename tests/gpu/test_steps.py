@@ -25,7 +25,7 @@ def step_of(name, device):
 
 
 def waits(log):
-    return log.copies_to_host + log.synchronizations + log.unpinned_uploads
+    return log.unpinned_downloads + log.synchronizations + log.unpinned_uploads
 
 
 @pytest.mark.parametrize("name", workloads.WORKLOADS)
@@ -34,7 +34,7 @@ def test_a_steady_step_neither_waits_nor_compiles(name, log):
     losses = [step(0), step(1)]
     log.reset()
     losses.append(step(2))
-    assert (waits(log), log.compilations) == (0, 0)
+    assert (waits(log), log.copies_to_host, log.compilations) == (0, 0, 0)
     assert 0 < len(log.launches) <= MOST_LAUNCHES.get(name, np.inf)
     with chainer_lite.using_config("use_numba", "never"):
         expected = list(map(step_of(name, "cpu"), range(3)))
@@ -47,6 +47,7 @@ def test_the_log_notices_a_compilation_and_each_kind_of_wait(log):
     x.set(np.ones(3, "f"))
     assert log.launches == ["memset", "compiled_only_here"]
     assert (log.compilations, log.copies_to_host, log.unpinned_uploads) == (1, 1, 1)
+    assert log.synchronizations > 0
 
 
 @pytest.mark.parametrize("make_converter", [lambda: concat_examples, ConcatWithAsyncTransfer])

@@ -1,5 +1,6 @@
 """Optimizers on a GPU: few launches, and no waiting."""
 
+import copy
 import warnings
 
 import numpy as np
@@ -48,7 +49,7 @@ def test_the_launches_of_a_full_update_do_not_grow_with_the_model(log):
         assert waits(log) == 0
         return len(log.launches)
 
-    assert launches(5) == launches(100) <= 15
+    assert launches(5) == launches(100) <= 17
 
 
 def history(device, prepare=lambda optimizer: None):
@@ -100,6 +101,18 @@ def test_a_users_hook_never_sees_an_overflow(owner):
     on_cpu, expected = expected_history()
     assert_same_steps(steps, expected)
     assert seen == [True] * on_cpu.target.a.update_rule.t
+
+
+def test_gradients_that_no_scale_can_cure_give_a_warning():
+    link = link_of(a=np.zeros(2, "e")).to_gpu()
+    optimizer = optimizers.SGD().setup(link)
+    optimizer.loss_scaling()
+    optimizer.update(lambda: F.sum(link.a * np.nan))
+    cuda.Device().synchronize()
+    assert copy.deepcopy(optimizer).t == 1
+    with pytest.warns(UserWarning, match="not finite at step 0 even with loss scale 1"):
+        optimizer.update(lambda: F.sum(link.a))
+    assert_close(link.a, [-0.01] * 2, rtol=1e-3)
 
 
 def test_debug_mode_warns_of_an_overflow():

@@ -91,7 +91,9 @@ def _normal(rng, count, mean, deviation):
 
 class _Library(types.ModuleType):
     def __getattr__(self, name):
-        if name.isupper():  # a constant, which only needs to differ from the others
+        # A constant only needs to differ from the others. Those of cuBLAS are the real ones, since
+        # our own code names them.
+        if name.isupper() and not name.startswith("CUBLAS"):
             return vars(self).setdefault(name, 100 + len(vars(self)))
         error = AttributeError if name.startswith("__") else NotEmulated
         raise error(f"The host GPU has no {self.__name__}.{name}.")

@@ -27,6 +27,7 @@ class Machine:
     copies_to_host: int = 0
     synchronizations: int = 0
     unpinned_uploads: int = 0  # on a device these may wait for the stream
+    unpinned_downloads: int = 0  # and these do
     compilations: int = 0
 
     def note(self, name, stream):

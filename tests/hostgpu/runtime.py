@@ -33,6 +33,10 @@ def _allocate(size, *_):
 _pinned = {}  # sizes by address
 
 
+def _is_pinned(pointer):
+    return any(0 <= pointer - start < size for start, size in _pinned.items())
+
+
 def _allocate_pinned(size, *_):
     pointer = _allocate(size)
     _pinned[pointer] = size
@@ -51,8 +55,9 @@ def _free(pointer, free=_libc.free):  # bound now, as globals are gone at shutdo
 def _copy(target, source, size, kind, stream=0):
     if kind == _DEVICE_TO_HOST:
         machine.copies_to_host += 1
+        machine.unpinned_downloads += not _is_pinned(target)
     elif kind == _HOST_TO_DEVICE:
-        machine.unpinned_uploads += not any(0 <= source - p < n for p, n in _pinned.items())
+        machine.unpinned_uploads += not _is_pinned(source)
     else:
         machine.note("memcpy", stream)
     ctypes.memmove(target, source, size)

@@ -8,6 +8,13 @@ from scipy.linalg import get_blas_funcs, get_lapack_funcs
 from tests.hostgpu.pointers import FLOAT32, FLOAT64, matrices, matrix, memory
 
 _CONSTANTS = {
+    "CUBLAS_COMPUTE_32F": 68,
+    "CUBLAS_COMPUTE_32F_PEDANTIC": 69,
+    "CUBLAS_COMPUTE_64F": 70,
+    "CUBLAS_COMPUTE_64F_PEDANTIC": 71,
+    "CUBLAS_COMPUTE_32F_FAST_TF32": 77,
+    "CUBLAS_GEMM_DEFAULT": -1,
+    "CUBLAS_GEMM_DEFAULT_TENSOR_OP": 99,
     "CUBLAS_OP_N": 0,
     "CUBLAS_OP_T": 1,
     "CUBLAS_OP_C": 2,

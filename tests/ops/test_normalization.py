@@ -133,3 +133,9 @@ def test_nan_stays_in_its_own_group(device):
     x[0, 0] = np.nan
     y = F.decorrelated_batch_normalization(device.send(x), groups=2)
     assert np.isnan(host(y)).tolist() == [[True] * 3 + [False] * 3] * 5
+
+
+def test_an_infinity_leaves_the_rest_of_its_rms_row_zero(xp):
+    with np.errstate(invalid="ignore"):
+        y = F.rms_normalization(xp.array([[1, np.inf, 2]]), xp.ones(3))
+    np.testing.assert_array_equal(chainer_lite.cuda.to_cpu(y.array), [[0, np.nan, 0]])

@@ -1,5 +1,7 @@
 """Every rule and hook on every path. The comparison with Chainer vouches for NumPy's float64."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -92,3 +94,11 @@ def test_bad_settings():
         hooks.GradientClipping(-1)
     with pytest.raises(ValueError, match="lower bound 1 is above -1"):
         hooks.GradientHardClipping(1, -1)
+
+
+def test_a_patched_hook_is_called():
+    optimizer = optimizers.SGD().setup(link_of(a=f32(1), b=f32(2)))
+    optimizer.add_hook(hooks.WeightDecay(1))
+    with mock.patch.object(hooks.WeightDecay, "__call__") as call:
+        optimizer.update()
+    assert call.call_count == 2

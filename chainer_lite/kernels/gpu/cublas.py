@@ -20,6 +20,9 @@ from chainer_lite.kernels.gpu.layouts import empty
 from chainer_lite.kernels.loops import Loop, merged
 
 _DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}  # cudaDataType
+# CuPy has no name for this. Without it, the parts of a long sum may be added in 16 bits.
+_DISALLOW_REDUCED_PRECISION_REDUCTION = 16
+_MAX_SIZE = 2**31 - 1
 _thread = threading.local()
 
 
@@ -41,10 +44,9 @@ def _handle(cuda: Any) -> int:
     handles, device = vars(_thread), str(cuda.runtime.getDevice())
     if device not in handles:
         cublas = cuda.cublas
-        handles[device] = cuda.device.Handle(cublas.create(), cublas.destroy)
-        # By default the parts of a long sum may be added in a 16-bit result's own dtype.
-        mode = cublas.CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
-        cublas.setMathMode(handles[device].handle, mode)
+        handle = cuda.device.Handle(cublas.create(), cublas.destroy)
+        cublas.setMathMode(handle.handle, _DISALLOW_REDUCED_PRECISION_REDUCTION)
+        handles[device] = handle
     return int(handles[device].handle)
 
 
@@ -81,13 +83,18 @@ def _plan(layouts: tuple[Layout, ...]) -> _Plan:
         for shape, steps in zip(shapes, steps_of(layouts, len(stack) + 2), strict=True)
     ]
     tall_a, tall_c = merged(a[:-1]), merged(c[:-1])
-    if not any(loop.steps[0] for loop in b[:-2]) and len(tall_a) == len(tall_c) == 1:
+    is_one_matrix = len(tall_a) == len(tall_c) == 1 and tall_c[0].length <= _MAX_SIZE
+    if is_one_matrix and not any(loop.steps[0] for loop in b[:-2]):
         a, b, c = [*tall_a, a[-1]], b[-2:], [*tall_c, c[-1]]  # the stack is only more rows
     operands = [
         _operand(merged(loops[:-2]), loops[-2], loops[-1], layout[2])
         for loops, layout in zip((a, b, c), layouts, strict=True)
     ]
     count = int(np.prod([loop.length for loop in c[:-2]]))
+    leading = [operand.leading for operand in operands if operand]
+    if max(count, rows, columns, depth, *leading) > _MAX_SIZE:
+        found = " and ".join([str(layout[0]) for layout in layouts[:2]])
+        raise ValueError(f"matmul: cuBLAS takes no length or stride of 2**31 or more ({found}).")
     return _Plan(count, (columns, c[-2].length, depth), tuple(operands))
 
 
