@@ -75,6 +75,7 @@ if _typing.TYPE_CHECKING:
         register_kl,
     )
     from chainer_lite.transforms import hessian, hvp, jacobian, jvp, value_and_grad, vjp
+    from chainer_lite.transforms.compiling import compile as compile
 
 __all__ = [
     "AbstractSerializer",
@@ -166,6 +167,7 @@ _ON_FIRST_USE = {
         "distributions.distribution",
     ),
     **dict.fromkeys(("hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp"), "transforms"),
+    "compile": "transforms.compiling",  # not in `__all__`, where it would hide the built-in
 }
 
 if not _typing.TYPE_CHECKING:

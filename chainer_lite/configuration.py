@@ -111,6 +111,7 @@ global_config.keep_graph_on_report = _flag("keep_graph_on_report", False)
 global_config.train = True
 global_config.type_check = _flag("type_check", True)
 global_config.use_numba = _mode("use_numba", "auto", "never")
+global_config.use_static_graph = True
 global_config.use_tf32 = _flag("use_tf32", False)
 global_config.warn_nondeterministic = False
 
@@ -122,7 +123,6 @@ global_config.lazy_grad_sum = False
 global_config.use_cudnn = _mode("use_cudnn", "auto", "always", "never")
 global_config.use_cudnn_tensor_core = "auto"
 global_config.use_ideep = "never"
-global_config.use_static_graph = True
 
 # Per-thread state of the core. It is replaced and never mutated, so threads share no change.
 global_config._checks_plain_types = False

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, ArrayModule, is_array, is_gpu_array, to_host
-from chainer_lite.backends.cupy_loader import load_cupy
+from chainer_lite.backends.cupy_loader import load_cupy, why_no_gpu
 
 DeviceSpec: TypeAlias = Any  # whatever `get_device` accepts
 
@@ -196,6 +196,12 @@ def beside(array: Array) -> contextlib.AbstractContextManager[Any]:
     if type(array) is np.ndarray or not is_gpu_array(array) or are_on_current_gpu((array,)):
         return _STAY
     return GpuDevice(array.device).create_context()
+
+
+def current_gpu() -> int:
+    """The id of the thread's current GPU, or -1 if none is in use."""
+    is_in_use = "cupy" in sys.modules and why_no_gpu() is None
+    return int(load_cupy().cuda.runtime.getDevice()) if is_in_use else -1
 
 
 def are_on_current_gpu(values: Iterable[object]) -> bool:

@@ -79,7 +79,7 @@ class _OldNames:
             return names
         sources = [] if name.startswith("_") else sources_of(self._path) or []
         if name in EXTRA_NAMES.get(self._path, "").split():
-            sources = ["compat.left_out", "compat.old_names"]
+            sources = ["compat.left_out", "compat.old_names", "compat.static"]
         for source in sources:
             with contextlib.suppress(AttributeError):
                 return getattr(ours(source), name)

@@ -25,22 +25,6 @@ _ForwardPostprocessCallbackArgs = FinishedLinkCall
 size_of_shape = math.prod
 
 
-def static_graph(
-    *args: Any,
-    force_test_define_by_run: bool = False,
-    minimize_cache_size: bool = True,
-    verbosity_level: int = 0,
-    enable_double_backprop: bool = False,
-) -> Any:
-    """A decorator that leaves its function as it is. The keywords are inert."""
-    return static_code(*args)
-
-
-def static_code(*dec_args: Any, **dec_kwargs: Any) -> Any:
-    """A decorator that leaves its function as it is. The keywords are inert."""
-    return dec_args[0] if dec_args and callable(dec_args[0]) else lambda function: function
-
-
 def get_function_hooks() -> dict[str, Any]:
     return dict(config._function_hooks)
 

@@ -88,7 +88,7 @@ _FAMILIES = {
     "links": "activation connection loss model normalization rnn theano",
 }
 
-# Names that Chainer had at a path, and that only `old_names` and `left_out` define.
+# Names that Chainer had at a path, and that only `old_names`, `left_out` and `static` define.
 EXTRA_NAMES = {
     "": """_get_link_hooks get_array_types get_cpu_array_types get_function_hooks should_use_cudnn
         static_code static_graph""",

@@ -10,6 +10,8 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.configuration import config
 from chainer_lite.core.constants import in_transform
+from chainer_lite.core.listening import listener
+from chainer_lite.kernels.recording import open_tapes
 
 if TYPE_CHECKING:
     from chainer_lite.core.variable import Operand, Variable
@@ -89,6 +91,12 @@ class ArrayMethods:
 
     # Conversions
 
+    def _read(self, how: str) -> Array:
+        """The array, for Python to look at its numbers."""
+        if open_tapes:
+            listener().reads(self, how)
+        return self._values
+
     def _values_if_no_gradient_is_lost(self) -> Array:
         if self.requires_grad and config.enable_backprop and self._values.dtype.kind not in "biu":
             raise TypeError(
@@ -97,7 +105,7 @@ class ArrayMethods:
                 "`sum` for a list, `A @ x` for A.dot(x), np.where for an assignment. To drop it, "
                 "use the Variable's `.array`."
             )
-        return self._values
+        return self._read("a conversion to an array")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._values_if_no_gradient_is_lost(), dtype, copy=copy)
@@ -120,7 +128,7 @@ class ArrayMethods:
         return device
 
     def __int__(self) -> int:
-        return int(self._values.item())
+        return int(self._read("`int`").item())
 
     def tolist(self) -> Any:
         """The elements as nested lists. Like `np.asarray`, it refuses to drop a gradient."""

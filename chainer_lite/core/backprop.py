@@ -7,18 +7,20 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from chainer_lite.backends.arrays import is_gpu_array
+from chainer_lite.backends.arrays import is_array, is_gpu_array
 from chainer_lite.backends.devices import CPU
 from chainer_lite.configuration import using_config
 from chainer_lite.core.backward_pass import BackwardPass, add_gradients
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.function_node import FunctionNode
 from chainer_lite.core.gradient_forms import Gradient, densified
+from chainer_lite.core.listening import effect, listener
 from chainer_lite.core.ops.arithmetic import Mul, MulConstant
 from chainer_lite.core.ops.shaping import Copy
 from chainer_lite.core.variable import Operand, Variable, as_array, as_variable
 from chainer_lite.core.variable_node import VariableNode
 from chainer_lite.kernels import basic
+from chainer_lite.kernels.recording import open_tapes
 from chainer_lite.kernels.rows import RowSparse
 
 
@@ -83,6 +85,8 @@ def _propagate(
     builds_graph: bool,
     loss_scale: float | None,
 ) -> None:
+    if open_tapes:
+        listener().differentiates(ancestors(seeds), accumulates=True)
     walk = BackwardPass(builds_graph, observe=_store if retain_grad else None)
     for node, gradient in seeds.items():
         walk.seed(node, gradient)
@@ -95,6 +99,7 @@ def _propagate(
                 add_to_leaf(leaf, gradient, node in walk.owned, loss_scale)
 
 
+@effect
 def add_to_leaf(leaf: Variable, gradient: Gradient, is_own: bool, loss_scale: float | None) -> None:
     """Add to a stored gradient, such that the result shares memory with nothing."""
     previous = leaf._current_grad()
@@ -158,6 +163,8 @@ def grad(
             _store(node, gradient)
 
     needed = _descendants(targets, [y._node for y in outputs])
+    if open_tapes:
+        listener().differentiates([x._creator for x in needed - targets], accumulates=False)
     walk = BackwardPass(enable_double_backprop, needed, observe)
     for y, gradient in zip(outputs, grad_outputs, strict=True):
         walk.seed(y._node, _ones_like(y, loss_scale) if gradient is None else gradient)
@@ -202,7 +209,7 @@ def _descendants(sources: set[VariableNode], sinks: list[VariableNode]) -> set[V
 
 
 def _ones_like(y: Variable, loss_scale: Any) -> Gradient:
-    if loss_scale is not None and is_gpu_array(loss_scale):
+    if loss_scale is not None and is_array(loss_scale):
         return basic.broadcast_to(basic.cast(basic.send(loss_scale, y.device), y.dtype), y.shape)
     return basic.full(y.shape, 1 if loss_scale is None else loss_scale, y.dtype, y.device)
 

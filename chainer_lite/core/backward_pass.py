@@ -78,7 +78,7 @@ class BackwardPass:
         self._heap: list[tuple[int, int, Any, Any]] = []
         self._arrivals = itertools.count()  # breaks ties in the heap, always the same way
         self._queued: set[FunctionNode] = set()  # only nodes with several outputs can come twice
-        self._postponed: set[PostponedSum] = set()
+        self._postponed: dict[PostponedSum, None] = {}  # in order, so that traces agree
 
     def seed(self, node: VariableNode, gradient: Gradient) -> None:
         gradient = as_variable(gradient) if self._builds_graph else as_array(gradient)
@@ -110,7 +110,7 @@ class BackwardPass:
                 total = _sum(total, term, dtype, node in self.owned)
         self.gradients[node] = total
         if type(total) is PostponedSum:
-            self._postponed.add(total)
+            self._postponed[total] = None
         if node._creator is None:
             self.owned.add(node)
 
@@ -169,7 +169,7 @@ class BackwardPass:
                     continue
                 gradients[node] = gradient
                 if type(gradient) is PostponedSum:
-                    self._postponed.add(gradient)
+                    self._postponed[gradient] = None
                 creator = node._creator
                 if creator is None:
                     if on_arrays and is_trusted and function.makes_new_gradients:
@@ -191,7 +191,7 @@ class BackwardPass:
             )
             if gradient is not None:
                 if type(gradient) is PostponedSum:
-                    self._postponed.discard(gradient)
+                    self._postponed.pop(gradient, None)
                 is_reached, gradient = True, _finished(gradient)
                 is_on_cpu = is_on_cpu and type(as_array(gradient)) is ndarray
                 if self._observe is not None:
@@ -218,7 +218,7 @@ class BackwardPass:
         self, function: FunctionNode, wanted: tuple[int, ...], grad_outputs: list[Gradient]
     ) -> Sequence[Gradient]:
         while self._postponed:  # a user's op may overwrite the arrays that these wait with
-            self._postponed.pop().dense()
+            self._postponed.popitem()[0].dense()
         targets = [function.inputs[index] for index in wanted]
         grad_inputs = None
         if getattr(function.backward_accumulate, "__func__", None) is not _DEFAULT_ACCUMULATE:

@@ -14,8 +14,10 @@ from chainer_lite.backends.arrays import Array, is_gpu_array
 from chainer_lite.configuration import config
 from chainer_lite.core import guarded
 from chainer_lite.core.hooks import FunctionHook, add_local_hook, delete_local_hook
+from chainer_lite.core.listening import listener
 from chainer_lite.core.variable import Operand, Variable, new_variable, variable_of
 from chainer_lite.core.variable_node import VariableNode
+from chainer_lite.kernels.recording import open_tapes
 
 if TYPE_CHECKING:
     from chainer_lite.core.type_check import TypeInfoTuple
@@ -54,6 +56,9 @@ class FunctionNode:
             is_plain = False
             guarded.restore_c_order(inputs)
             inputs = guarded.in_c_order_on_gpu(inputs)
+
+        if open_tapes:
+            listener().applies(self, inputs)
 
         arrays: tuple[Array, ...]
         nodes: tuple[VariableNode, ...]

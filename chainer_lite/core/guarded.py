@@ -17,9 +17,11 @@ from chainer_lite.configuration import config
 from chainer_lite.core import debug, type_check
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.hooks import FunctionHook
+from chainer_lite.core.listening import listener
 from chainer_lite.core.variable import Variable, as_array, as_variable, gradient_mismatch
 from chainer_lite.kernels import basic
 from chainer_lite.kernels.gpu.layouts import has_channels_outermost
+from chainer_lite.kernels.recording import open_tapes
 
 if TYPE_CHECKING:
     from chainer_lite.core.function_node import FunctionNode
@@ -88,9 +90,16 @@ def _hooks(node: FunctionNode) -> list[FunctionHook]:
 
 
 def forward(node: FunctionNode, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+    if open_tapes and not node._is_trusted:
+        outputs: tuple[Array, ...] = listener().users_forward(_forward, node, inputs)
+        return outputs
     is_watched = config.debug or config._function_hooks
     if node._is_trusted and not is_watched and are_on_current_gpu(inputs):
         return node.forward(inputs)
+    return _forward(node, inputs)
+
+
+def _forward(node: FunctionNode, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
     if node._is_trusted and any(array is None for array in inputs):
         raise InvalidType(f"{node.label}: an input is None, or a Variable that has no array yet.")
     hooks = _hooks(node)
@@ -139,9 +148,19 @@ def backward(
     grad_inputs: tuple[Variable | None, ...] | None,
 ) -> list[Variable | None]:
     """Call `backward`, or `backward_accumulate` if there are `grad_inputs`."""
+    if node._is_trusted:
+        return _backward(node, indexes, grad_outputs, grad_inputs)
+    restore_c_order(grad_outputs)
+    return list(listener().users_backward(_backward, node, indexes, grad_outputs, grad_inputs))
+
+
+def _backward(
+    node: FunctionNode,
+    indexes: tuple[int, ...],
+    grad_outputs: tuple[Variable | None, ...],
+    grad_inputs: tuple[Variable | None, ...] | None,
+) -> list[Variable | None]:
     hooks = _hooks(node)
-    if not node._is_trusted:
-        restore_c_order(grad_outputs)
     in_data = tuple([x._data for x in node.inputs])
     out_grad = tuple(map(as_array, grad_outputs))
     if config.debug:

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from chainer_lite.backends.arrays import is_array
-from chainer_lite.backends.devices import copyto
 from chainer_lite.backends.resident import DeviceResident, DeviceResidentsVisitor
 from chainer_lite.configuration import config
 from chainer_lite.core.hooks import (
@@ -23,10 +22,12 @@ from chainer_lite.core.hooks import (
     add_local_hook,
     delete_local_hook,
 )
+from chainer_lite.core.listening import copy_values, effect, listener
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.serializer import if_load_fails
 from chainer_lite.initializers.base import generate_array
 from chainer_lite.initializers.fixed import NaN, as_initializer, with_dtype
+from chainer_lite.kernels.recording import open_tapes
 
 if TYPE_CHECKING:
     from chainer_lite.core.sequential import Sequential
@@ -59,6 +60,8 @@ class Link(DeviceResident):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # A base class that comes later in the order of inheritance may define __call__.
         forward = getattr(super(), "__call__", None) or self.forward  # noqa: B004
+        if open_tapes:
+            listener().meets(self)
         if not (config._link_hooks or self._local_link_hooks):
             return forward(*args, **kwargs)
         hooks = list({**config._link_hooks, **(self._local_link_hooks or {})}.values())
@@ -94,6 +97,8 @@ class Link(DeviceResident):
             self._within_init_scope = previous
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if open_tapes:
+            listener().sets(self, name)
         if self._within_init_scope and isinstance(value, Parameter):
             value.name = name
             if value.array is None or value.xp is np:
@@ -103,6 +108,7 @@ class Link(DeviceResident):
         super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
+        listener().sets(self, name)
         self._params.discard(name)
         self._persistent.discard(name)
         super().__delattr__(name)
@@ -217,11 +223,13 @@ class Link(DeviceResident):
 
     # Gradients and updates
 
+    @effect
     def cleargrads(self) -> None:
         """Clear all gradients. Call this before each backward pass, or they add up."""
         for param in self.params():
             param.cleargrad()
 
+    @effect
     def zerograds(self) -> None:
         """Make all gradients zero. `cleargrads` costs less."""
         for param in self.params():
@@ -334,7 +342,7 @@ class Link(DeviceResident):
     def _take_persistent(self, name: str, value: Any) -> None:
         current = getattr(self, name)
         if is_array(value) and is_array(current) and current.shape == value.shape:
-            copyto(current, value)
+            copy_values(current, value)
         else:
             value = copy.deepcopy(value)
             setattr(self, name, self.device.send(value) if is_array(value) else value)

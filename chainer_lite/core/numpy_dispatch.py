@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from chainer_lite.backends.arrays import force_array, is_array
+from chainer_lite.core.listening import listener
 from chainer_lite.core.variable import Variable, as_array, as_variable
 from chainer_lite.kernels.numpy_call import numpy_call
 
@@ -175,7 +176,7 @@ def call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
         for name in ("out", "where"):
             if name in kwargs and not _is_default(function, name, kwargs[name]):
                 raise _unsupported(function, name)
-        return on_arrays(function, *args, **kwargs)
+        return listener().hands_out(on_arrays(function, *args, **kwargs))
     args, kwargs = _supported_arguments(function, entry, args, kwargs)
     if has_fractions(args) or has_fractions(kwargs.values()):
         return entry.adapter(*args, **kwargs)

@@ -7,6 +7,7 @@ from typing import Any
 
 from chainer_lite.backends.arrays import is_array
 from chainer_lite.core.gradient_forms import UnsetGradient
+from chainer_lite.core.listening import effect
 from chainer_lite.core.variable import Variable
 from chainer_lite.initializers.base import generate_array
 from chainer_lite.initializers.fixed import NaN, as_initializer
@@ -47,6 +48,7 @@ class Parameter(Variable):
     def _allocate_like(self, other: Variable) -> None:
         self.initialize(other.shape)
 
+    @effect
     def update(self) -> None:
         """Take one step of the update rule, if there is one."""
         if self.update_rule is not None:

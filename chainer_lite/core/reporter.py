@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from chainer_lite.configuration import config
+from chainer_lite.core.listening import effect, listener
 from chainer_lite.core.variable import Variable
 
 
@@ -20,6 +21,7 @@ class Reporter:
         self._observers: dict[int, tuple[str, object]] = {}
 
     def __enter__(self) -> Self:
+        listener().refuses("opens a scope of its own for reports")
         config._reporters = (*config._reporters, self)
         return self
 
@@ -47,6 +49,10 @@ class Reporter:
 
     def report(self, values: Mapping[str, Any], observer: object = None) -> None:
         """Store values. Variables lose their graph, unless `config.keep_graph_on_report`."""
+        self._store(dict(values), observer)
+
+    @effect
+    def _store(self, values: Mapping[str, Any], observer: object) -> None:
         prefix = ""
         if observer is not None:
             if id(observer) not in self._observers:
@@ -70,6 +76,11 @@ def get_current_reporter() -> Reporter:
 
 def report(values: Mapping[str, Any], observer: object = None) -> None:
     """Give values to the current Reporter. Without one, nothing happens."""
+    _report(values, observer)
+
+
+@effect
+def _report(values: Mapping[str, Any], observer: object) -> None:
     if config._reporters:
         get_current_reporter().report(values, observer)
 

@@ -15,7 +15,6 @@ from chainer_lite.backends.devices import (
     CPU,
     Device,
     DeviceSpec,
-    copyto,
     get_device,
     get_device_from_array,
 )
@@ -26,8 +25,11 @@ from chainer_lite.core.array_methods import ArrayMethods
 from chainer_lite.core.constants import as_it_is_now, in_transform
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.gradient_forms import Gradient, UnsetGradient, densified
+from chainer_lite.core.listening import copy_values, effect, listener
 from chainer_lite.core.variable_node import VariableNode
+from chainer_lite.core.watched import Watched, unwatched
 from chainer_lite.kernels import basic
+from chainer_lite.kernels.recording import open_tapes
 
 if TYPE_CHECKING:
     from chainer_lite.core.function_node import FunctionNode
@@ -63,6 +65,8 @@ class Variable(ArrayMethods):
         self._grad = None
         self._node = VariableNode(self, name)
         self._node.requires_grad = requires_grad
+        if open_tapes:
+            listener().makes(self)
         if grad is not None:
             self.grad = grad
 
@@ -71,9 +75,10 @@ class Variable(ArrayMethods):
     @property
     def array(self) -> Array:
         """The array, or None if there is none yet."""
-        return self._array
+        return listener().hands_out(self._array, self) if open_tapes else self._array
 
     @array.setter
+    @effect
     def array(self, array: Array) -> None:
         old, node = self._array, self._node
         self._array = array = _array_or_none(array)
@@ -117,7 +122,7 @@ class Variable(ArrayMethods):
 
     def item(self) -> Any:
         """Return the only element as a Python number."""
-        return self._values.item()
+        return self._read("`item` or `float`").item()
 
     def __float__(self) -> float:
         if in_transform() and self.requires_grad:
@@ -128,7 +133,7 @@ class Variable(ArrayMethods):
         return float(self.item())
 
     def __bool__(self) -> bool:
-        return bool(self._values)
+        return bool(self._read("`bool`"))
 
     def copydata(self, var: Variable) -> None:
         """Copy the values of `var` into this Variable's array, across devices if need be."""
@@ -140,7 +145,7 @@ class Variable(ArrayMethods):
             var._allocate_like(self)
         if var.shape != self.shape:
             raise InvalidType(f"copydata: cannot copy shape {var.shape} into {self.shape}.")
-        copyto(self._array, var._array)
+        copy_values(self.array, var.array)
 
     def _allocate_like(self, other: Variable) -> None:
         self.array = self.device.send(other.array.copy())
@@ -161,6 +166,8 @@ class Variable(ArrayMethods):
     def to_device(self, device: DeviceSpec) -> None:
         """Move the array and the gradient, in place. The move is not part of the graph."""
         target = get_device(device)
+        if open_tapes and self._array is not None and target != self.device:
+            listener().reads(self, "`to_device`")
         if self._array is None:
             self._device_while_empty = target
         self.array = target.send(self._array)
@@ -180,14 +187,21 @@ class Variable(ArrayMethods):
     @property
     def grad(self) -> Array:
         """The gradient as an array, or None if it is cleared."""
+        return listener().hands_out(self._read_grad()) if open_tapes else self._read_grad()
+
+    @grad.setter
+    def grad(self, array: Array) -> None:
+        self._write_grad(_array_or_none(array))
+
+    @effect
+    def _read_grad(self) -> Array:
         gradient = self._grad = densified(self._grad)
         if isinstance(gradient, UnsetGradient):
             return gradient.read(self._array)
         return gradient._array if isinstance(gradient, Variable) else gradient
 
-    @grad.setter
-    def grad(self, array: Array) -> None:
-        array = _array_or_none(array)
+    @effect
+    def _write_grad(self, array: Array) -> None:
         self._check_gradient(array)
         self._grad = array
 
@@ -204,6 +218,7 @@ class Variable(ArrayMethods):
         return variable
 
     @grad_var.setter
+    @effect
     def grad_var(self, variable: Variable | None) -> None:
         if not isinstance(variable, Variable | None):
             raise TypeError("grad_var takes a Variable. Assign an array to `grad` instead.")
@@ -221,10 +236,12 @@ class Variable(ArrayMethods):
         gradient = self._grad
         return gradient.written() if type(gradient) is UnsetGradient else gradient
 
+    @effect
     def cleargrad(self) -> None:
         """Forget the gradient. Backprop adds to a gradient that is not cleared."""
         self._grad = self._loss_scale = None
 
+    @effect
     def zerograd(self) -> None:
         """Make the gradient zero. `cleargrad` has the same effect on backprop, and costs less."""
         self._loss_scale = None
@@ -243,7 +260,7 @@ class Variable(ArrayMethods):
         keeps_graph = has_graph and var.device == self.device
         gradient = var._grad if keeps_graph else self.device.send(var.grad)
         self._check_gradient(as_array(gradient))
-        backprop.add_to_leaf(self, gradient, is_own=False, loss_scale=var._loss_scale)
+        backprop.add_to_leaf(self, gradient, False, var._loss_scale)
 
     # The graph
 
@@ -376,23 +393,29 @@ class Variable(ArrayMethods):
     def __rmatmul__(self, other: Any) -> Variable:
         return products.matmul(arithmetic.like(self, other), self)
 
+    def _compared(self, comparison: Callable[[Any, Any], Any], other: Any) -> Array:
+        if not open_tapes:
+            return basic.compare(comparison, self._values, as_array(other))
+        own, other = unwatched((as_array(self), as_array(other)))
+        return listener().hands_out(basic.compare(comparison, own, other))
+
     def __lt__(self, other: Any) -> Array:
-        return basic.compare(operator.lt, self._values, as_array(other))
+        return self._compared(operator.lt, other)
 
     def __le__(self, other: Any) -> Array:
-        return basic.compare(operator.le, self._values, as_array(other))
+        return self._compared(operator.le, other)
 
     def __gt__(self, other: Any) -> Array:
-        return basic.compare(operator.gt, self._values, as_array(other))
+        return self._compared(operator.gt, other)
 
     def __ge__(self, other: Any) -> Array:
-        return basic.compare(operator.ge, self._values, as_array(other))
+        return self._compared(operator.ge, other)
 
     def __eq__(self, other: object) -> Array:
-        return basic.compare(operator.eq, self._values, as_array(other))
+        return self._compared(operator.eq, other)
 
     def __ne__(self, other: object) -> Array:
-        return basic.compare(operator.ne, self._values, as_array(other))
+        return self._compared(operator.ne, other)
 
     __hash__ = object.__hash__
 
@@ -439,14 +462,17 @@ class Variable(ArrayMethods):
         """Describe the array and the gradient, with their statistics."""
         return printing.describe(self)
 
+    def _printed(self) -> Array:
+        return None if self._array is None else self._read("printing it")
+
     def __repr__(self) -> str:
-        return printing.format_values(self.name, self._array, separator=", ")
+        return printing.format_values(self.name, self._printed(), separator=", ")
 
     def __str__(self) -> str:
-        return printing.format_values(self.name, self._array, separator=" ")
+        return printing.format_values(self.name, self._printed(), separator=" ")
 
     def __format__(self, spec: str) -> str:
-        return format(to_host(self._values), spec) if spec else str(self)
+        return format(to_host(self._read("`format`")), spec) if spec else str(self)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if in_transform() and self.requires_grad and type(self) is Variable:
@@ -506,6 +532,8 @@ def variable_of(node: VariableNode) -> Variable:
 
 
 def _array_or_none(value: object) -> Array:
+    if type(value) is Watched:
+        return value._array
     if value is None or is_array(value):
         return value
     if isinstance(value, np.generic):
@@ -537,7 +565,9 @@ def as_variable(obj: Operand) -> Variable:
 
 def as_array(obj: Any) -> Array:
     """Return a Variable's array, and anything else as it is."""
-    return obj._array if isinstance(obj, Variable) else obj
+    if not isinstance(obj, Variable):
+        return obj
+    return listener().hands_out(obj._array, obj) if open_tapes else obj._array
 
 
 # These need Variable, and its methods need them. This is the package's only import cycle.

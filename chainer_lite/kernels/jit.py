@@ -27,6 +27,10 @@ def is_enabled() -> bool:
     return mode == "auto" and is_installed()
 
 
+def is_usable() -> bool:
+    return is_enabled() and _imports()
+
+
 def is_worthwhile(elements: int, dtype: DType) -> bool:
     """Tell whether a job that touches this many elements should run a Numba kernel."""
     if elements < MIN_ELEMENTS or not elements:

@@ -7,7 +7,7 @@ import sys
 from numpy import ndarray
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import common_dtype, widen
+from chainer_lite.backends.dtypes import DType, common_dtype, widen
 from chainer_lite.kernels import jit
 from chainer_lite.kernels.formulas import Term, formula
 from chainer_lite.kernels.gpu import cublas
@@ -26,10 +26,7 @@ def product(a: Array, b: Array, bias: Array | None = None) -> Array:
     if a.itemsize == 2:
         c = product(widen(a), widen(b)).astype(a.dtype)
     else:
-        if (
-            jit.is_worthwhile(a.size * b.shape[-1] // MULTIPLICATIONS_PER_ELEMENT, a.dtype)
-            and not _PREFERS_BLAS
-        ):
+        if is_compiled(a.size * b.shape[-1], a.dtype):
             from chainer_lite.kernels import matmul_on_numba
 
             if (c := matmul_on_numba.product(a, b, bias)) is not None:
@@ -39,6 +36,12 @@ def product(a: Array, b: Array, bias: Array | None = None) -> Array:
     if bias is not None:
         c += bias[None] if len(c) == 1 else bias  # equal shapes save NumPy a microsecond
     return c
+
+
+def is_compiled(multiplications: int, dtype: DType) -> bool:
+    """Tell whether `product` tries our own kernel for a job of this size on the CPU."""
+    elements = multiplications // MULTIPLICATIONS_PER_ELEMENT
+    return jit.is_worthwhile(elements, dtype) and not _PREFERS_BLAS
 
 
 def _of_stacks(a: Array, b: Array) -> Array:

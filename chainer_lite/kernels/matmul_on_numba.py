@@ -19,7 +19,7 @@ _Layout = tuple[Shape, Shape, DType]
 def product(a: Array, b: Array, bias: Array | None) -> Array | None:
     """Return None if the kernel cannot take these arrays."""
     bias_layout = None if bias is None else (bias.shape, bias.strides, bias.dtype)
-    found = _plan((a.shape, a.strides, a.dtype), (b.shape, b.strides, b.dtype), bias_layout)
+    found = plan_for((a.shape, a.strides, a.dtype), (b.shape, b.strides, b.dtype), bias_layout)
     if found is None:
         return None
     shape, steps = found
@@ -46,7 +46,7 @@ def _of_vector(x: Array, b: Array) -> Array | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(a: _Layout, b: _Layout, bias: _Layout | None) -> tuple[Shape, Plan] | None:
+def plan_for(a: _Layout, b: _Layout, bias: _Layout | None) -> tuple[Shape, Plan] | None:
     dtype, (rows, depth), (b_depth, columns) = a[2], a[0][-2:], b[0][-2:]
     stack = np.broadcast_shapes(a[0][:-2], b[0][:-2])
     shape = (*stack, rows, columns)

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
+_Recorder = TypeVar("_Recorder", bound="Recorder")
 
 
 class Call(NamedTuple):
@@ -25,12 +26,25 @@ class Call(NamedTuple):
     result: Any
 
 
-class Tape:
+class Recorder:
+    """Is shown each kernel that its thread calls."""
+
+    def kernel(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        return function(*arguments)
+
+
+class Tape(Recorder):
     """The calls of one recording. It keeps their values alive, which keeps their ids unique."""
 
     def __init__(self, inputs: Sequence[Any]) -> None:
         self.inputs = tuple(inputs)
         self.calls: list[Call] = []
+
+    def kernel(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        with paused():  # the kernels that it calls in turn are part of it
+            result = function(*arguments)
+        self.calls.append(Call(function, arguments, result))
+        return result
 
     def replay(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple[Any, ...]:
         """Repeat the calls on new inputs, and return what becomes of the recorded `outputs`."""
@@ -55,34 +69,36 @@ class Tape:
 
 
 # By thread. While it is empty, recording costs a kernel one truth test.
-open_tapes: dict[int, Tape] = {}
+open_tapes: dict[int, Recorder] = {}
 
 
 @contextlib.contextmanager
-def recording(inputs: Sequence[Any]) -> Iterator[Tape]:
-    """Run a block as usual, and note the kernels that this thread calls in it."""
+def recording_with(recorder: _Recorder) -> Iterator[_Recorder]:
     if is_recording():
         raise RuntimeError("This thread is already recording.")
-    tape = open_tapes[get_ident()] = Tape(inputs)
+    open_tapes[get_ident()] = recorder
     try:
-        yield tape
+        yield recorder
     finally:
         del open_tapes[get_ident()]
+
+
+def recording(inputs: Sequence[Any]) -> contextlib.AbstractContextManager[Tape]:
+    """Run a block as usual, and note the kernels that this thread calls in it."""
+    return recording_with(Tape(inputs))
 
 
 def is_recording() -> bool:
     return get_ident() in open_tapes
 
 
-def _record(function: Callable[..., _Result], arguments: tuple[Any, ...]) -> _Result:
-    """Make one call and note it. The kernels that it calls in turn are part of it."""
-    tape = open_tapes.pop(get_ident())
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    recorder = open_tapes.pop(get_ident())
     try:
-        result = function(*arguments)
+        yield
     finally:
-        open_tapes[get_ident()] = tape
-    tape.calls.append(Call(function, arguments, result))
-    return result
+        open_tapes[get_ident()] = recorder
 
 
 def kernel(function: Callable[[*_Arguments], _Result]) -> Callable[[*_Arguments], _Result]:
@@ -95,7 +111,8 @@ def kernel(function: Callable[[*_Arguments], _Result]) -> Callable[[*_Arguments]
     @functools.wraps(function)
     def call(*arguments: *_Arguments) -> _Result:
         if open_tapes and is_recording():
-            return _record(function, arguments)
+            result: _Result = open_tapes[get_ident()].kernel(function, arguments)
+            return result
         return function(*arguments)
 
     return call

@@ -51,7 +51,7 @@ class Alarm:
                 return
             if flag[0]:
                 message = f"A gradient is not finite at step {earlier} even with loss scale 1"
-                warnings.warn(f"{message}, so the step was skipped.", stacklevel=3)
+                warnings.warn(f"{message}, so the step was skipped.", stacklevel=5)
         device = get_device_from_array(overflowed)
         with device.create_context():
             cuda = device.xp.cuda

@@ -6,13 +6,17 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
-from chainer_lite.backends.arrays import Array
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, force_array, is_gpu_array
 from chainer_lite.configuration import config
 from chainer_lite.core.link import Link
+from chainer_lite.core.listening import effect, listener
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.serializer import AbstractSerializer, optional
 from chainer_lite.core.variable import Variable
 from chainer_lite.kernels import many
+from chainer_lite.kernels.recording import open_tapes
 from chainer_lite.optimizers.dynamic_scale import Alarm, next_scale
 from chainer_lite.optimizers.formula_rule import steps_are_plain_on_one_gpu, update_all
 from chainer_lite.optimizers.hook_table import Hook, HookTable, is_built_in
@@ -152,7 +156,7 @@ class Optimizer:
             warnings.warn(
                 f"The gradient of {path} is not finite at step {self.t} with loss scale "
                 f"{self._loss_scale}, so the step is skipped.",
-                stacklevel=3,
+                stacklevel=5,
             )
 
     def is_safe_to_update(self) -> bool:
@@ -215,9 +219,23 @@ class GradientMethod(Optimizer):
         if lossfun is not None:
             loss = lossfun(*args, **kwds)
             (self.target.cleargrads if self._use_cleargrads else self.target.zerograds)()
-            loss.backward(loss_scale=self._loss_scale)
+            loss.backward(loss_scale=self._scale_in_a_trace() if open_tapes else self._loss_scale)
             del loss  # frees the graph before the update needs memory
+        self._step()
 
+    def _scale_in_a_trace(self) -> Array | None:
+        def way_to_start() -> tuple[bool, ...]:
+            return self._use_cleargrads, self._loss_scale is None, is_gpu_array(self._loss_scale)
+
+        listener().assumes("the optimizer's loss scale", way_to_start)
+        return None if self._loss_scale is None else self._current_scale()
+
+    @effect
+    def _current_scale(self) -> Array:
+        return force_array(self._loss_scale, np.float64)
+
+    @effect
+    def _step(self) -> None:
         self.reallocate_cleared_grads()
         if self._scale_growth is not None and self._device_can_skip_steps():
             gradients = [param.grad for param in self.target.params(include_uninit=False)]

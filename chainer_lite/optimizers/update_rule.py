@@ -10,6 +10,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, is_array
 from chainer_lite.backends.devices import are_on_current_gpu, beside
+from chainer_lite.core.listening import effect
 from chainer_lite.core.serializer import AbstractSerializer, Deserializer, if_load_fails, optional
 from chainer_lite.core.variable import Variable
 from chainer_lite.kernels.random_state import keeping_random_state
@@ -62,6 +63,7 @@ class UpdateRule:
     def init_state(self, param: Variable) -> None:
         """Fill `self.state` before the first step."""
 
+    @effect
     def update(self, param: Variable) -> None:
         """Take one step, with the hooks around it, unless the rule is disabled."""
         if not self.enabled:

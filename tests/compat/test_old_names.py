@@ -99,9 +99,9 @@ def test_what_is_left_out_says_so(use, library):
         use()
 
 
-def test_static_decorators_pass_their_function_through():
+def test_static_decorators_keep_their_functions_name_and_result():
     for decorator in (ch.static_graph, ch.static_graph(verbosity_level=1), ch.static_code):
-        assert decorator(abs) is abs
+        assert (decorator(abs).__name__, decorator(abs)(-2)) == ("abs", 2)
 
 
 def test_old_ops():

@@ -10,6 +10,7 @@ from chainer_lite.backends.arrays import Array, Shape, is_array, to_host
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.core.checks import any_input, as_axis, as_integers, dtype_mismatch
 from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.listening import listener
 from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.ops.shaping import Reshape
 from chainer_lite.core.variable import Operand, Variable, as_array, as_variable
@@ -172,6 +173,7 @@ def separate(x: Operand, axis: int = 0) -> tuple[Variable, ...]:
 
 
 def _split_bounds(indices_or_sections: Any, length: int) -> Shape:
+    listener().reads(indices_or_sections, "`split_axis`")
     given = as_array(indices_or_sections)
     given = to_host(given).tolist() if is_array(given) else given
     numbers = as_integers("split_axis", "indices_or_sections", given)

@@ -10,6 +10,7 @@ from chainer_lite.backends.dtypes import FLOAT64, DType
 from chainer_lite.core.checks import check_choice, check_same_dtype, float_input, integer_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.guarded import device_context
+from chainer_lite.core.listening import listener
 from chainer_lite.core.op import FusedOp, Gradients, Wanted
 from chainer_lite.core.ops.averaging import sum
 from chainer_lite.core.ops.indexing import GetItem, Scatter
@@ -113,4 +114,4 @@ def argmax_crf1d(cost: Operand, xs: Sequence[Operand]) -> tuple[Variable, list[A
     with device_context(op, (cost.array, x.array)):
         path = crf.best_path(cost.array, x.array, sizes)
         scores = _path_scores(cost, x, path, sizes)
-    return cast(scores, dtype), [step.array for step in unpack(path, sizes)]
+    return cast(scores, dtype), listener().hands_out([step.array for step in unpack(path, sizes)])

@@ -20,6 +20,7 @@ from chainer_lite.core.checks import (
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.guarded import device_context
+from chainer_lite.core.listening import listener
 from chainer_lite.core.ops.shaping import cast
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.activation.softmax import log_softmax
@@ -85,7 +86,7 @@ def negative_sampling(
         signs = vocabulary.sample_signs(ids, working_dtype(x.dtype))
     losses = logistic_losses(x, W, examples, ids, signs)
     loss = total(losses, x.dtype, axis=1 if reduce == "no" else None)
-    return (loss, samples) if return_samples else loss
+    return (loss, listener().hands_out(samples)) if return_samples else loss
 
 
 class _Without(Elementwise):

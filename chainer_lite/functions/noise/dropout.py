@@ -7,6 +7,7 @@ from typing import Any
 from chainer_lite.backends.arrays import Array
 from chainer_lite.configuration import config
 from chainer_lite.core.checks import any_input, float_input
+from chainer_lite.core.listening import listener
 from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.ops.arithmetic import Mul, like
 from chainer_lite.core.ops.shaping import broadcast_to
@@ -51,4 +52,4 @@ def dropout(
         mask = broadcast_to(like(x, any_input("dropout", "mask", mask).array), x.shape).array
     node = Dropout(ratio, mask)
     (y,) = node.apply((x,))
-    return (y, node.mask) if return_mask else y
+    return (y, listener().hands_out(node.mask)) if return_mask else y

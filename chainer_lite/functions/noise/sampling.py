@@ -8,6 +8,7 @@ from chainer_lite.backends.dtypes import is_real_number, working_dtype
 from chainer_lite.core.checks import as_axis, float_input
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.listening import listener
 from chainer_lite.core.ops.shaping import cast, reshape
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.activation.softmax import softmax
@@ -35,7 +36,7 @@ def gaussian(
             eps = normal_like(mean.array)
     noise = spread_over("gaussian", mean, "eps", eps)
     (y,) = Gaussian().apply((mean, ln_var, noise))
-    return (y, noise.array) if return_eps else y
+    return (y, listener().hands_out(noise.array)) if return_eps else y
 
 
 class GumbelLogits(Elementwise):

@@ -9,6 +9,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import is_array, to_host
 from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.listening import listener
 from chainer_lite.core.numpy_dispatch import has_fractions, implements, on_arrays
 from chainer_lite.core.ops.indexing import Scatter
 from chainer_lite.core.ops.shaping import reshape
@@ -58,6 +59,7 @@ def _take(a: Variable, indices: Any, axis: int | None = None) -> Variable:
 @implements(np.delete)
 def _delete(arr: Variable, obj: Any, axis: int | None = None) -> Variable:
     arr, axis = along("delete", arr, axis)
+    listener().reads(obj, "`numpy.delete`")
     obj = to_host(obj) if is_array(obj := as_array(obj)) else obj
     return at(arr, axis, np.delete(np.arange(arr.shape[axis]), obj))
 

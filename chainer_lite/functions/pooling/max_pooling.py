@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
+from chainer_lite.core.listening import listener
 from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.variable import Operand
 from chainer_lite.functions.windows import sliding_window, spatial_input
@@ -68,7 +69,8 @@ def _max_pooling(
     (y,) = node.apply((x,))
     if not return_indices:
         return y
-    return y, basic.cast(node.indexes, np.dtype(np.int64 if x.xp is np else np.int32))
+    indices = basic.cast(node.indexes, np.dtype(np.int64 if x.xp is np else np.int32))
+    return y, listener().hands_out(indices)
 
 
 def max_pooling_2d(

@@ -11,7 +11,7 @@ import numpy as np
 from numpy import ndarray
 
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.backends.dtypes import FLOAT32, widen
+from chainer_lite.backends.dtypes import FLOAT32, DType, widen
 from chainer_lite.kernels import jit
 from chainer_lite.kernels.formulas import loop_source, on_cupy, on_numba, on_numpy
 from chainer_lite.kernels.formulas.source import Source
@@ -113,6 +113,10 @@ class Formula:
     def update_on_numba(self, arrays: tuple[Array, ...], scalars: Sequence[float]) -> bool:
         """Return false, and do nothing, if `update` would take another path."""
         return self._is_for_numba(arrays[0].size) and self._loops.overwrite(arrays, scalars)
+
+    def updating_loop(self, dtype: DType) -> Callable[..., None]:
+        """The compiled loop of `update`, for a caller that has worked out its `Tiling`."""
+        return self._loops[dtype, "update"]
 
     def _update_on_numpy(self, arrays: tuple[Array, ...], scalars: Sequence[float]) -> None:
         for block in on_numpy.blocks(arrays):

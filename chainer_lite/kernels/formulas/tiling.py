@@ -49,13 +49,13 @@ class Tiling(NamedTuple):
 def find_tiling(arrays: Sequence[Array], summed: Shape | None = None) -> Tiling | None:
     """Return None if the loop cannot take these arrays. The first must have the results' shape."""
     try:
-        return _tiling(tuple(map(_layout, arrays)), summed)
+        return tiling_for(tuple(map(_layout, arrays)), summed)
     except AttributeError:  # a Python number
         return None
 
 
 @functools.lru_cache(maxsize=4096)
-def _tiling(
+def tiling_for(
     operands: tuple[tuple[Shape, Shape, DType, type], ...], summed: Shape | None
 ) -> Tiling | None:
     shape, _, dtype, _ = operands[0]

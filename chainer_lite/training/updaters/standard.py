@@ -10,6 +10,7 @@ from chainer_lite.core.serializer import AbstractSerializer
 from chainer_lite.dataset.convert import call_converter, concat_examples
 from chainer_lite.optimizers.optimizer import Optimizer
 from chainer_lite.training.updaters.updater import Updater
+from chainer_lite.transforms import compiling
 
 
 def by_name(things: Any) -> dict[str, Any]:
@@ -28,13 +29,21 @@ def optional_device(device: DeviceSpec) -> Device | None:
     return None if device is None else get_device(device)
 
 
+def _training_step(optimizer: Optimizer, loss_func: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    optimizer.update(loss_func, *args, **kwargs)
+
+
 class StandardUpdater(Updater):
     """Updates with `loss_func(*converter(batch, input_device))`, by default the model's own loss.
 
     `iterator` and `optimizer` may be dicts, in which the usual ones are called 'main'. Override
     `update_core` to use the others. The models are moved to `device`, unless it is a GPU and they
     are on one already. `input_device` is by default `device`.
+
+    With `compile`, the loss and the update are one compiled step, whose arrays arrive as Variables.
     """
+
+    _take_step: Any = staticmethod(_training_step)  # for a subclass with a constructor of its own
 
     def __init__(
         self,
@@ -47,7 +56,10 @@ class StandardUpdater(Updater):
         auto_new_epoch: bool = True,
         *,
         input_device: DeviceSpec = None,
+        compile: bool = False,
     ) -> None:
+        if compile:
+            self._take_step = compiling.compile(_training_step)
         self._iterators = by_name(iterator)
         self._optimizers: dict[str, Optimizer] = by_name(optimizer)
         self._device = optional_device(device)
@@ -122,7 +134,7 @@ class StandardUpdater(Updater):
             ) from None
         args, kwargs = as_arguments(call_converter(self.converter, batch, self.input_device))
         loss_func = optimizer.target if self.loss_func is None else self.loss_func
-        optimizer.update(loss_func, *args, **kwargs)
+        self._take_step(optimizer, loss_func, args, kwargs)
         if self.auto_new_epoch and iterator.is_new_epoch:
             optimizer.new_epoch(auto=True)
 

@@ -1,0 +1,81 @@
+"""What the core tells `compile` while that traces a function, besides the kernels that it calls."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from threading import get_ident
+from typing import Any, TypeVar, TypeVarTuple
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.devices import copyto
+from chainer_lite.kernels.recording import Recorder, open_tapes
+
+_Arguments = TypeVarTuple("_Arguments")
+_Result = TypeVar("_Result")
+
+
+class Listener(Recorder):
+    """This one lets everything happen and keeps nothing. Hot code tests `open_tapes` first."""
+
+    def effect(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        """Call a function that reads or changes something which outlives the traced call."""
+        return function(*arguments)
+
+    def refuses(self, reason: str) -> None:
+        """The traced function does something that no replay can, which `reason` describes."""
+
+    def assumes(self, subject: str, test: Callable[[], Any]) -> None:
+        """A replay is right only while `test` gives what it gives now."""
+
+    def reads(self, value: Any, how: str) -> None:
+        """Python is about to look at the numbers in an array or a Variable."""
+
+    def hands_out(self, value: Any, owner: Any = None) -> Any:
+        """Return what the caller should get in place of plain arrays, alone or in a tuple."""
+        return value
+
+    def makes(self, variable: Any) -> None:
+        """A Variable's constructor runs."""
+
+    def meets(self, link: Any) -> None:
+        """A link is about to be called."""
+
+    def sets(self, link: Any, name: str) -> None:
+        """A link's attribute is about to be assigned or deleted."""
+
+    def applies(self, node: Any, inputs: tuple[Any, ...]) -> None:
+        """An op is about to run."""
+
+    def differentiates(self, functions: Iterable[Any], accumulates: bool) -> None:
+        """A backward pass is about to run these nodes, and maybe to add to the leaves' `grad`."""
+
+    def users_forward(self, run: Callable[..., Any], node: Any, inputs: tuple[Array, ...]) -> Any:
+        return run(node, inputs)
+
+    def users_backward(self, run: Callable[..., Any], node: Any, *arguments: Any) -> Any:
+        return run(node, *arguments)
+
+
+_DEAF = Listener()
+
+
+def listener() -> Listener:
+    tape = open_tapes.get(get_ident())
+    return tape if isinstance(tape, Listener) else _DEAF
+
+
+def effect(function: Callable[[*_Arguments], _Result]) -> Callable[[*_Arguments], _Result]:
+    """Mark a function that a replay must call again, and not just the kernels inside it."""
+
+    @functools.wraps(function)
+    def call(*arguments: *_Arguments) -> _Result:
+        if open_tapes:
+            result: _Result = listener().effect(function, arguments)
+            return result
+        return function(*arguments)
+
+    return call
+
+
+copy_values = effect(copyto)

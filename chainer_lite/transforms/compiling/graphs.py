@@ -1,0 +1,164 @@
+"""Giving a replay's results a graph, so that they can be differentiated from outside.
+
+It is the graph of the traced call, built again around the replay's arrays.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+from weakref import ref
+
+from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.dtypes import DType
+from chainer_lite.core.function_node import FunctionNode
+from chainer_lite.core.variable import Variable, new_variable
+from chainer_lite.core.variable_node import VariableNode
+from chainer_lite.transforms.compiling.templates import Built, Constant, Slot, Step, Template
+from chainer_lite.transforms.compiling.values import Identities, Values
+
+_LINKS = ("inputs", "rank", "_only_output", "_outputs", "_output_arrays")
+_Type = tuple[Shape, DType, bool, str | None]  # with `requires_grad` and the name
+
+
+class Spent(FunctionNode):
+    """The creator of what a function returns after it has called `backward` itself."""
+
+    _source = Variable()
+    inputs = (_source.node,)
+
+    def backward(self, target_input_indexes: Any, grad_outputs: Any) -> Any:
+        raise RuntimeError(
+            "This came from a compiled function that calls `backward` itself, so it has no graph. "
+            "Compile the forward pass alone to differentiate its results."
+        )
+
+
+def spent(y: Variable) -> Variable:
+    y._node._creator = creator = Spent()
+    creator._only_output = ref(y._node)
+    return y
+
+
+def _typed(array: Array, kind: _Type, creator: FunctionNode | None = None) -> Variable:
+    """A Variable that has no array unless someone needs it."""
+    shape, dtype, requires_grad, name = kind
+    y = new_variable(array, requires_grad, creator, 0 if creator is None else creator.rank + 1)
+    y._node.shape, y._node.dtype, y._node.name = shape, dtype, name
+    return y
+
+
+def link(
+    node: FunctionNode,
+    inputs: tuple[Variable, ...],
+    retained: tuple[Array, ...],
+    outputs: tuple[Array, ...],
+    kinds: tuple[_Type | None, ...],
+) -> tuple[Variable, ...]:
+    """What `apply` does after the forward pass."""
+    node.inputs = tuple([x._node for x in inputs])
+    node.rank = max([x.rank for x in node.inputs], default=0)
+    for index, array in zip(node._retained_inputs, retained, strict=True):
+        node.inputs[index]._data = array
+    ys = [
+        new_variable(array, True, node, node.rank + 1)
+        if kind is None
+        else _typed(array, kind, node)
+        for array, kind in zip(outputs, kinds, strict=True)
+    ]
+    node.outputs = tuple([ref(y._node) for y in ys])
+    if len(ys) == 1:
+        node._only_output = node.outputs[0]
+    node._output_arrays = tuple([outputs[index] for index in node._retained_outputs])
+    for index in node._retained_outputs:
+        ys[index].retain_data()
+    return tuple(ys)
+
+
+def same(value: Any) -> Any:
+    return value
+
+
+def _type_of(node: VariableNode) -> _Type:
+    return node.shape, node.dtype, node.requires_grad, node.name
+
+
+def _variables_in(value: Any) -> Iterator[Variable]:
+    if isinstance(value, Variable):
+        yield value
+    elif isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _variables_in(item)
+
+
+class GraphWriter:
+    """Writes steps that make some Variables. Afterwards `values` describes each as a slot."""
+
+    def __init__(
+        self,
+        values: Values,
+        applied: Identities[bool],
+        add: Callable[[Step], None],
+        refuse: Callable[[str], None],
+    ) -> None:
+        self._refuse = refuse
+        self._values, self._applied, self._add = values, applied, add
+        self._made: dict[VariableNode, Template] = {}
+
+    def _is_ours(self, node: VariableNode) -> bool:
+        return node._creator is not None and bool(self._applied.get(node._creator))
+
+    def write_spent(self, kept: Any) -> None:
+        for y in _variables_in(kept):
+            if self._is_ours(y._node) and y.requires_grad:
+                source = self._values.describe(y)
+                self._add(Step(spent, (source,), self._values.new_slot(spent(y)), False))
+
+    def write(self, kept: Any) -> None:
+        roots = {y._node: y for y in _variables_in(kept) if self._is_ours(y._node)}
+        functions: dict[Any, None] = {}
+        pending = [node for node in roots if node.requires_grad]
+        while pending:
+            node = pending.pop()
+            if self._is_ours(node) and node.requires_grad and node._creator not in functions:
+                function: Any = node._creator
+                functions[function] = None
+                pending += function.inputs
+        for function in sorted(functions, key=operator.attrgetter("rank")):
+            self._write_link(function, roots)
+
+    def _input(self, node: VariableNode) -> Template:
+        if node not in self._made:
+            x = node._variable()
+            if x is None or not node.requires_grad:
+                return Built(_typed, (Constant(None), Constant(_type_of(node))))
+            source = self._values.describe(x)
+            if type(source) is Built:  # a leaf of the function's own, which it may also return
+                self._add(Step(same, (source,), slot := self._values.new_slot(x), False))
+                source = slot
+            self._made[node] = source
+        return self._made[node]
+
+    def _write_link(self, function: FunctionNode, roots: dict[VariableNode, Variable]) -> None:
+        describe, nodes = self._values.describe, [output() for output in function.outputs]
+        arrays = [roots[node]._array if node in roots else None for node in nodes]
+        for index, array in zip(function._retained_outputs, function._output_arrays, strict=True):
+            arrays[index] = array
+        attributes = {name: value for name, value in vars(function).items() if name not in _LINKS}
+        is_users = self._values.slots.get(function) is not None
+        if not is_users and any(True for _ in _variables_in(attributes)):
+            self._refuse(f"returns a graph with {function.label}, which cannot be built again")
+        arguments = (
+            self._values.slots.get(function) or self._values.instance(function, attributes),
+            tuple(map(self._input, function.inputs)),
+            describe(tuple([function.inputs[index]._data for index in function._retained_inputs])),
+            describe(tuple(arrays)),
+            Constant(tuple([node and _type_of(node) for node in nodes])),
+        )
+        outputs: list[Slot] = []
+        for node in nodes:
+            outputs.append(self._values.new_slot(roots[node] if node in roots else object()))
+            if node is not None and node._creator is function:
+                self._made[node] = outputs[-1]
+        self._add(Step(link, arguments, tuple(outputs), False))

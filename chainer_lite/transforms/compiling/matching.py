@@ -1,0 +1,119 @@
+"""Comparing the traces of two calls. Only what both did alike can be replayed."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+import types
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import is_array, to_host
+from chainer_lite.backends.devices import beside
+from chainer_lite.core.variable import Variable
+from chainer_lite.transforms.compiling.templates import (
+    Built,
+    Constant,
+    Slot,
+    Template,
+    address_of,
+    make_instance,
+    slots_in,
+)
+from chainer_lite.transforms.compiling.tracer import Trace
+
+_OTHER_WORK = "does other work than in the call before"
+
+
+class Difference(Exception):
+    """Its arguments are the reason and, once that is known, the line."""
+
+
+def _bytes(constant: Constant) -> bytes:
+    array = constant.value if constant.first_value is None else constant.first_value
+    with beside(array):
+        return bytes(to_host(array).tobytes())
+
+
+def _captured(function: types.FunctionType) -> tuple[Any, ...]:
+    return function.__defaults__, *[cell.cell_contents for cell in function.__closure__ or ()]
+
+
+def _are_equal(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    if type(a) is not type(b) or isinstance(a, Variable) or is_array(a):
+        return False
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(_are_equal, a, b))
+    if isinstance(a, types.FunctionType):  # such as a lambda that each call makes again
+        return a.__code__ is b.__code__ and _are_equal(_captured(a), _captured(b))
+    if isinstance(a, float | np.floating):
+        return repr(a) == repr(b)  # which is right for NaN and -0.0
+    try:
+        return bool(a == b)
+    except (TypeError, ValueError):
+        return False
+
+
+def _contrast(a: Any, b: Any) -> str:
+    if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
+        return _contrast(*next(pair for pair in zip(a, b, strict=True) if not _are_equal(*pair)))
+    if isinstance(a, numbers.Number) and isinstance(b, numbers.Number):
+        return f"uses the number {b} where the call before had {a}"
+    return f"uses another {type(b).__name__} than in the call before"
+
+
+def _match_constants(a: Constant, b: Constant, earlier: Trace) -> None:
+    if not (is_array(a.value) and is_array(b.value)):
+        if not _are_equal(a.value, b.value):
+            raise Difference(_contrast(a.value, b.value))
+    elif earlier.values.made.get(b.value):
+        raise Difference("carries state over from the call before")
+    elif a.layout != b.layout:
+        raise Difference("makes an array whose shape differs between calls")
+    elif a.value is not b.value and address_of(a.value) != address_of(b.value):
+        if _bytes(a) != _bytes(b):
+            raise Difference("uses an array that is no argument, and differs between calls")
+        b.is_fresh = True
+
+
+def _matched(a: Template, b: Template, earlier: Trace) -> Template:
+    """The second template, with a constant for each object that both calls had."""
+    if type(a) is not type(b):
+        raise Difference(_OTHER_WORK)
+    if type(b) is Constant:
+        _match_constants(a, b, earlier)
+    elif type(b) is Slot:
+        if a.number != b.number:
+            raise Difference(_OTHER_WORK)
+        if a.layout != b.layout:
+            raise Difference("computes an array whose shape differs between calls")
+    elif type(b) is Built:
+        is_same = b.original is not None and a.original is b.original
+        if is_same and (b.maker is make_instance or not slots_in(b)):
+            return Constant(b.original)
+        if a.maker is not b.maker:
+            raise Difference(_OTHER_WORK)
+        return Built(b.maker, _matched(a.parts, b.parts, earlier))
+    elif len(a) != len(b):
+        raise Difference(_OTHER_WORK)
+    else:
+        return tuple([_matched(*pair, earlier) for pair in zip(a, b, strict=True)])
+    return b
+
+
+def match(earlier: Trace, trace: Trace) -> tuple[list[tuple[Template, ...]], Template]:
+    """Return the arguments of each of the trace's steps, and its result, as a replay needs them."""
+    arguments, line = [], "its last line"
+    try:
+        for a, b in itertools.zip_longest(earlier.steps, trace.steps):
+            line = (b or a).line
+            if a is None or b is None or a.function != b.function:
+                raise Difference(_OTHER_WORK)
+            arguments.append(_matched(a.arguments, b.arguments, earlier))
+            _matched(a.result, b.result, earlier)
+        return arguments, _matched(earlier.result, trace.result, earlier)
+    except Difference as difference:
+        raise Difference(difference.args[0], line) from None

@@ -1,0 +1,94 @@
+"""Taking a call's arguments apart: the arrays that a replay gets, and the key for all the rest."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from numpy import ndarray
+
+from chainer_lite.backends.arrays import is_gpu_array
+from chainer_lite.core.variable import Variable, as_variable
+
+
+class _Identity:
+    """An unhashable object as a key. This keeps it alive, and so its id its own."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.value is self.value
+
+
+def take_apart(value: Any, inputs: list[Any], others: list[Any]) -> Any:
+    """Return the key. `inputs` gets each array, and each Variable after its array."""
+    kind = type(value)
+    if kind is ndarray:
+        inputs.append(value)
+        return value.shape, value.strides, value.dtype
+    if kind is tuple or kind is list or (isinstance(value, tuple) and hasattr(value, "_make")):
+        return kind, *[take_apart(item, inputs, others) for item in value]
+    if kind is dict:
+        return tuple(value), *[take_apart(item, inputs, others) for item in value.values()]
+    if value is None:
+        return None
+    if is_gpu_array(value):
+        inputs.append(value)
+        return value.shape, value.strides, value.dtype, value.data.device_id
+    if isinstance(value, ndarray):
+        return take_apart(value.view(ndarray), inputs, others)
+    if isinstance(value, Variable) and value._array is not None:
+        for position, earlier in enumerate(inputs):
+            if earlier is value:
+                return Variable, position
+        key = take_apart(value._array, inputs, others)
+        inputs.append(value)
+        return kind, key, value.requires_grad, value.creator_node is None
+    others.append(value)
+    if isinstance(value, float):
+        return kind, repr(value)  # which is right for NaN and -0.0
+    return kind, _Identity(value) if kind.__hash__ is None or isinstance(value, Variable) else value
+
+
+@contextlib.contextmanager
+def with_own_views(inputs: list[Any]) -> Iterator[list[Any]]:
+    """Give each input an array object of its own, so that a trace cannot take it for another."""
+    views: list[Any] = []
+    lent = []
+    for x in inputs:
+        if isinstance(x, Variable):
+            lent.append((x, x._array, views[-1]))
+            x._array = views[-1]
+        views.append(x if isinstance(x, Variable) else x.view())
+    try:
+        yield views
+    finally:
+        for x, array, view in lent:
+            if x._array is view:
+                x._array = array
+
+
+def with_variables(value: Any, arrays: Iterator[Any] | None = None) -> Any:
+    """The arguments with a Variable for each plain array, or for the next of `arrays` instead."""
+    if isinstance(value, ndarray) or is_gpu_array(value):
+        return as_variable(value if arrays is None else next(arrays))
+    if type(value) in (tuple, list, dict) or (isinstance(value, tuple) and hasattr(value, "_make")):
+        old = list(value.values() if type(value) is dict else value)
+        new = [with_variables(item, arrays) for item in old]
+        if any(a is not b for a, b in zip(old, new, strict=True)):
+            if type(value) is dict:
+                return dict(zip(value, new, strict=True))
+            return getattr(value, "_make", type(value))(new)
+    return value
+
+
+def plain_arrays(inputs: list[Any]) -> Iterator[Any]:
+    """Those that were not given inside a Variable."""
+    for x, following in zip(inputs, [*inputs[1:], None], strict=False):
+        if not isinstance(x, Variable) and not isinstance(following, Variable):
+            yield x

@@ -1,0 +1,75 @@
+"""Rewriting steps so that more of them can be fused, and dropping those that nothing needs."""
+
+from __future__ import annotations
+
+import collections
+import math
+
+from chainer_lite.backends.dtypes import FLOAT32, FLOAT64
+from chainer_lite.kernels import basic, matmul
+from chainer_lite.kernels.formulas import Formula, Term, formula
+from chainer_lite.transforms.compiling.knowledge import PURE, call_of, is_call
+from chainer_lite.transforms.compiling.templates import Constant, Slot, Step, Template, slots_in
+from chainer_lite.transforms.compiling.tracer import array_of
+
+
+@formula
+def _plus(a: Term, b: Term) -> Term:
+    return a + b
+
+
+def _sum(a: Template, b: Template, result: Slot) -> Step:
+    return call_of(Formula.evaluate_any, (Constant(_plus), (a, b), Constant(())), (result,))
+
+
+def _is_wide(slot: Slot) -> bool:
+    return slot.layout is not None and slot.layout.dtype in (FLOAT32, FLOAT64)
+
+
+def _has_separate_bias(step: Step) -> bool:
+    """Only the large products of the CPU add their bias themselves."""
+    x, _, *bias = step.arguments
+    if not (bias and bias[0].layout and _is_wide(step.result)):
+        return False
+    work = math.prod(step.result.layout.shape) * x.layout.shape[-1]
+    return x.layout.device >= 0 or not matmul.is_compiled(work, x.layout.dtype)
+
+
+def with_formulas(steps: list[Step], result: Template) -> list[Step]:
+    """Write the additions of biases and of gradients as formulas."""
+    last_use = {slot: i for i, step in enumerate(steps) for slot in slots_in(step.arguments)}
+    last_use |= dict.fromkeys(slots_in(result), len(steps))
+    views = collections.Counter([slot.viewed for step in steps for slot in slots_in(step.result)])
+    kept = {slot for step in steps if not step.is_kernel for slot in slots_in(step.arguments)}
+    computed: set[Slot] = set()
+    rewritten = []
+    for position, step in enumerate(steps):
+        total = step.arguments[0] if is_call(step, basic.add_into) else None
+        if (
+            total in computed
+            and total.viewed is None
+            and _is_wide(total)
+            and step.arguments[1].layout.dtype == total.layout.dtype
+            and (views[total], last_use[total], total in kept) == (1, position, False)
+        ):  # nobody would see that the sum was made in place
+            step.result.viewed = None
+            rewritten.append(_sum(total, step.arguments[1], step.result))
+        elif is_call(step, matmul.linear) and _has_separate_bias(step):
+            product = Slot(-1, step.result.layout)
+            rewritten.append(call_of(matmul.linear, step.arguments[:2], product))
+            rewritten.append(_sum(product, step.arguments[2], step.result))
+        else:
+            rewritten.append(step)
+        if rewritten[-1].function in PURE:
+            computed.update(slots_in(step.result))
+    return rewritten
+
+
+def without_dead_work(steps: list[Step], result: Template) -> list[Step]:
+    needed, alive = set(slots_in(result)), []
+    for step in reversed(steps):
+        can_go = step.function in PURE or step.function is array_of
+        if not (can_go and needed.isdisjoint(slots_in(step.result))):
+            needed.update(slots_in(step.arguments))
+            alive.append(step)
+    return alive[::-1]

@@ -1,0 +1,125 @@
+"""How a trace writes down a value, such that a replay can make it again.
+
+A template is a `Slot`, a `Constant`, a `Built`, or a tuple of templates.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+from chainer_lite.backends.arrays import Array, Shape, is_array, is_gpu_array
+from chainer_lite.backends.dtypes import DType
+
+Template: TypeAlias = Any
+
+
+class Layout(NamedTuple):
+    shape: Shape
+    strides: Shape
+    dtype: DType
+    device: int  # -1 is the CPU
+
+
+def layout_of(value: Any) -> Layout | None:
+    if not is_array(value):
+        return None
+    device = value.data.device_id if is_gpu_array(value) else -1
+    return Layout(value.shape, value.strides, value.dtype, device)
+
+
+def address_of(array: Array) -> int:
+    return int(array.data.ptr if is_gpu_array(array) else array.__array_interface__["data"][0])
+
+
+@dataclasses.dataclass(eq=False)
+class Slot:
+    """An argument, or a result of a step. Only arrays have a layout."""
+
+    number: int
+    layout: Layout | None
+    viewed: Slot | Constant | None = None  # what it shares memory with
+    is_outside: bool = False  # its memory was there before the replay, or may have been
+
+    @property
+    def owner(self) -> Slot | Constant:
+        """The value whose memory this is."""
+        value: Slot | Constant = self
+        while isinstance(value, Slot) and value.viewed is not None:
+            value = value.viewed
+        return value
+
+
+@dataclasses.dataclass(eq=False)
+class Constant:
+    """Anything that no step has made. A trace has one for each array."""
+
+    value: Any
+    is_fresh: bool = False  # an array that each call makes anew, with the same numbers
+    first_value: Any = None  # a copy from before any step could write to it
+
+    @property
+    def layout(self) -> Layout | None:
+        return layout_of(self.value)
+
+    @property
+    def owner(self) -> Constant:
+        return self
+
+
+@dataclasses.dataclass(eq=False)
+class Built:
+    """`maker(*parts)`. If two calls both had the `original`, a replay uses that instead."""
+
+    maker: Callable[..., Any]
+    parts: tuple[Template, ...]
+    original: Any = None
+
+
+@dataclasses.dataclass(eq=False)
+class Step:
+    function: Callable[..., Any]
+    arguments: tuple[Template, ...]
+    result: Template  # its arrays are new slots
+    is_kernel: bool  # otherwise it is an effect, which may keep its arguments and change anything
+    line: str = ""  # in the traced function
+
+
+def leaves(template: Template) -> Iterator[Slot | Constant]:
+    if type(template) is tuple:
+        for part in template:
+            yield from leaves(part)
+    elif type(template) is Built:
+        yield from leaves(template.parts)
+    else:
+        yield template
+
+
+def slots_in(template: Template) -> list[Slot]:
+    return [leaf for leaf in leaves(template) if type(leaf) is Slot]
+
+
+def arrays_in(template: Template) -> list[Slot | Constant]:
+    return [leaf for leaf in leaves(template) if leaf.layout is not None]
+
+
+def plain(template: Template) -> Any:
+    """The value of a template that is made of constants."""
+    if type(template) is Built:
+        return template.maker(*plain(template.parts))
+    return tuple(map(plain, template)) if type(template) is tuple else template.value
+
+
+def make_list(*items: Any) -> list[Any]:
+    return list(items)
+
+
+def make_dict(keys: tuple[Any, ...], *values: Any) -> dict[Any, Any]:
+    return dict(zip(keys, values, strict=True))
+
+
+def make_instance(kind: type, attributes: dict[str, Any]) -> Any:
+    instance: Any = object.__new__(kind)
+    vars(instance).update(attributes)
+    return instance

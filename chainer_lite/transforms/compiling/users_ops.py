@@ -1,0 +1,66 @@
+"""The steps that run a user's op. Each replay gives it a new instance, as the function would."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.devices import get_device
+from chainer_lite.configuration import using_config
+from chainer_lite.core import guarded
+from chainer_lite.core.function import Function
+from chainer_lite.core.function_node import FunctionNode
+from chainer_lite.core.variable import Variable, as_array, as_variable, new_variable
+
+
+@contextlib.contextmanager
+def configured(settings: Mapping[str, Any]) -> Iterator[None]:
+    """The key `_gpu` stands for the current device."""
+    with contextlib.ExitStack() as scope:
+        for name, value in settings.items():
+            is_device = name == "_gpu"
+            scope.enter_context(
+                get_device(value).create_context() if is_device else using_config(name, value)
+            )
+        yield
+
+
+def with_settings(settings: Mapping[str, Any], function: Any, *arguments: Any) -> Any:
+    with configured(settings):
+        return function(*arguments)
+
+
+def forward(
+    op: FunctionNode | Function,
+    settings: Mapping[str, Any],
+    requires_grad: tuple[bool, ...],
+    arrays: tuple[Array, ...],
+) -> tuple[FunctionNode, tuple[Array, ...]]:
+    inputs = tuple(map(new_variable, arrays, requires_grad))
+    with configured(settings):
+        if isinstance(op, FunctionNode):
+            node, outputs = op, op.apply(inputs)
+        else:
+            outputs = op(*inputs)
+            node = op.node
+    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+    return node, tuple([y._array for y in outputs])
+
+
+def backward(
+    node: FunctionNode,
+    settings: Mapping[str, Any],
+    indexes: tuple[int, ...],
+    grad_outputs: tuple[Array, ...],
+    grad_inputs: tuple[Array, ...] | None,
+) -> tuple[Array, ...]:
+    sums = None if grad_inputs is None else _variables(grad_inputs)
+    with configured(settings):
+        gradients = guarded.backward(node, indexes, _variables(grad_outputs), sums)
+    return tuple(map(as_array, gradients))
+
+
+def _variables(arrays: tuple[Array, ...]) -> tuple[Variable | None, ...]:
+    return tuple([None if array is None else as_variable(array) for array in arrays])
