@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.kernels.fit import check_fit
 from chainer_lite.kernels.native.elementary import exp
@@ -85,51 +85,87 @@ def _softmax(
             _scale(y, y, width, 1 / total)
 
 
+@inlined
+def _label(t_id: int, is_wide: bool, row: int) -> int:
+    if is_wide:
+        return int(elements(t_id, 0)[row])
+    # To `elements` every integer is an int64.
+    return int(np.float32(elements(t_id, np.float32(0))[row]).view(np.int32))
+
+
 @threaded
-def _cross_entropy(
+def share_equally(
+    first: int,
+    last: int,
+    zero: Any,
+    rows: int,
+    classes: int,
+    is_wide: bool,
+    share: float,
+    t_id: int,
+    weights_id: int,
+) -> None:
+    """Give each label the same weight, or the first a weight of 0 if some label is no class."""
+    weights = elements(weights_id, zero)
+    for row in range(rows):
+        weights[row] = share
+        if not 0 <= _label(t_id, is_wide, row) < classes:
+            weights[0] = zero
+            return
+
+
+@threaded
+def row_losses(
     first: int,
     last: int,
     zero: Any,
     group: int,
+    rows: int,
     width: int,
-    labels: Array,
-    weights: Array,
-    losses: Array,
+    is_wide: bool,
     x_id: int,
+    t_id: int,
+    weights_id: int,
+    losses_id: int,
     y_id: int,
 ) -> None:
-    for row in range(first * group, min(last * group, len(labels))):
+    for row in range(first * group, min(last * group, rows)):
         x, y = at(elements(x_id, zero), row * width), at(elements(y_id, zero), row * width)
-        top = _top(x, width)
+        top, weight = _top(x, width), elements(weights_id, zero)[row]
         total = _exponentiate(y, x, width, top)
         _scale(y, y, width, 1 / total)
-        score = x[min(max(labels[row], 0), width - 1)]
+        score = x[min(max(_label(t_id, is_wide, row), 0), width - 1)]
         loss = math.log(total) - (0 if score == top else score - top)
-        losses[row] = 0 if weights[row] == 0 else loss * weights[row]
+        elements(losses_id, zero)[row] = 0 if weight == 0 else loss * weight
 
 
 @threaded
-def _cross_entropy_gradient(
+def row_gradients(
     first: int,
     last: int,
     zero: Any,
     group: int,
+    rows: int,
     width: int,
-    labels: Array,
-    weights: Array,
-    scales: Array,
+    is_wide: bool,
+    gy_step: int,
     y_id: int,
+    t_id: int,
+    weights_id: int,
+    gy_id: int,
     gx_id: int,
 ) -> None:
-    for row in range(first * group, min(last * group, len(labels))):
+    for row in range(first * group, min(last * group, rows)):
         y, gx = at(elements(y_id, zero), row * width), at(elements(gx_id, zero), row * width)
-        if weights[row] == 0:  # its probabilities may be NaN
+        weight = elements(weights_id, zero)[row]
+        if weight == 0:  # its probabilities may be NaN
             for j in range(width):
                 gx[j] = zero
         else:
-            label = min(max(labels[row], 0), width - 1)
-            _scale(gx, y, width, scales[row])
-            gx[label] = (y[label] - 1) * scales[row]
+            label = min(max(_label(t_id, is_wide, row), 0), width - 1)
+            scale = weight * elements(gy_id, zero)[row * gy_step]
+            _scale(gx, y, width, scale)
+            gx[label] = (y[label] - 1) * scale
 
 
 @threaded
@@ -178,13 +214,16 @@ def _gradient(
 
 def _turns(x: Array) -> tuple[DType, int, int]:
     """The first arguments of a kernel."""
-    width = x.shape[-1]
-    group = _ELEMENTS_PER_TURN // width + 1
-    return x.dtype, -(-x.size // (width * group)), group
+    return turns_for(x.shape, x.dtype)
 
 
-def _flat(per_row: Array, dtype: Any) -> Array:
-    return per_row.astype(dtype, "C").ravel()
+def turns_for(shape: Shape, dtype: DType) -> tuple[DType, int, int]:
+    group = _ELEMENTS_PER_TURN // shape[-1] + 1
+    return dtype, -(-math.prod(shape[:-1]) // group), group
+
+
+def _dense(per_row: Array, dtype: Any) -> Array:
+    return per_row.astype(dtype, "C", copy=False)
 
 
 def softmax(x: Array, is_log: bool) -> Array:
@@ -195,15 +234,16 @@ def softmax(x: Array, is_log: bool) -> Array:
 
 def cross_entropy(x: Array, t: Array, weights: Array) -> tuple[Array, Array]:
     y, losses = np.empty(x.shape, x.dtype), np.empty(t.shape, x.dtype)
-    per_row = (_flat(t, np.int64), _flat(weights, x.dtype), losses.ravel())
-    _cross_entropy(*_turns(x), x.shape[-1], *per_row, id(x), id(y))
+    t, weights = _dense(t, np.int64), _dense(weights, x.dtype)
+    row_losses(*_turns(x), t.size, x.shape[-1], True, *map(id, (x, t, weights, losses, y)))
     return losses, y
 
 
 def cross_entropy_gradient(y: Array, t: Array, weights: Array, gy: Array) -> Array:
+    check_fit("softmax_cross_entropy", gy, t.shape if gy.ndim else ())
     gx = np.empty(y.shape, y.dtype)
-    per_row = (_flat(t, np.int64), _flat(weights, y.dtype), _flat(weights * gy, y.dtype))
-    _cross_entropy_gradient(*_turns(y), y.shape[-1], *per_row, id(y), id(gx))
+    arrays = y, _dense(t, np.int64), _dense(weights, y.dtype), _dense(gy, y.dtype), gx
+    row_gradients(*_turns(y), t.size, y.shape[-1], True, min(gy.ndim, 1), *map(id, arrays))
     return gx
 
 

@@ -30,7 +30,7 @@ def current_scalars(rule: FormulaRule) -> list[float]:
     return list(map(float, rule._scalars()))
 
 
-def _apart(grad: Array, param: Variable) -> Array:
+def apart(grad: Array, param: Variable) -> Array:
     """A kernel updates in place, so a gradient that is a view of its parameter needs a copy."""
     array = param._array
     is_view = type(grad) is ndarray and (grad.base is not None or array.base is not None)
@@ -83,7 +83,7 @@ class FormulaRule(UpdateRule):
         if param._current_grad() is not None:
             formula = self._formula
             state = [self.state[name] for name in formula.source.arrays[1:-1]]
-            formula.update((param.array, *state, _apart(param.grad, param)), current_scalars(self))
+            formula.update((param.array, *state, apart(param.grad, param)), current_scalars(self))
 
 
 def update_all(params: Iterable[Parameter], unless: Array | None = None) -> None:
@@ -95,8 +95,8 @@ def update_all(params: Iterable[Parameter], unless: Array | None = None) -> None
     for param in params:
         rule = param.update_rule
         if _is_plain(param) and not needs_true_scale(rule, param):
-            kind = rule._scalars_depend_on(), many.device_id(param._array)
-            groups.setdefault(kind, []).append(param)
+            device = -1 if type(param._array) is ndarray else many.device_id(param._array)
+            groups.setdefault((rule._scalars_depend_on(), device), []).append(param)
         else:  # someone's own step may look at the parameters before it
             _update_groups(groups, unless)
             param.update()
@@ -121,12 +121,22 @@ def _is_plain(param: Parameter) -> bool:
     )
 
 
+def is_patched(kind: type[FormulaRule]) -> bool:
+    return _steps_of(kind) != kind._built_in_steps or Parameter.update is not _PARAMETER_UPDATE
+
+
 def _can_be_joined(rules: tuple[FormulaRule, ...]) -> bool:
-    return (
-        len(set(rules)) == len(rules)  # a shared rule counts a step for each parameter
-        and Parameter.update is _PARAMETER_UPDATE
-        and all(_steps_of(kind) == kind._built_in_steps for kind in {type(rule) for rule in rules})
-    )
+    # A shared rule counts a step for each parameter.
+    return len(set(rules)) == len(rules) and not any(map(is_patched, {type(x) for x in rules}))
+
+
+def operands_if_one_call(params: list[Parameter]) -> list[tuple[Array, ...]]:
+    """What `update_all` gives its formula, if that is one call on the CPU. Otherwise nothing."""
+    if not all(_is_plain(param) and type(param._array) is ndarray for param in params):
+        return []
+    rules = tuple([param.update_rule for param in params])
+    is_one_call = len({rule._scalars_depend_on() for rule in rules}) == 1 and _can_be_joined(rules)
+    return _operands(params, rules) if is_one_call else []
 
 
 def steps_are_plain_on_one_gpu(params: list[Parameter]) -> bool:
@@ -156,13 +166,15 @@ def _update_together(
     params: list[Parameter], rules: tuple[FormulaRule, ...], unless: Array | None
 ) -> None:
     count_steps(rules)
-    formula = rules[0]._formula
-    names = formula.source.arrays[1:-1]
-    operands: list[tuple[Array, ...]] = []
     for rule, param in zip(rules, params, strict=True):
         rule._prepare_state(param)
-        gradient = param._grad if type(param._grad) is ndarray else param.grad
-        operands.append(
-            (param._array, *map(rule.state.__getitem__, names), _apart(gradient, param))
-        )
-    formula.update_each(tuple(operands), current_scalars(rules[0]), unless)
+    operands = tuple(_operands(params, rules))
+    rules[0]._formula.update_each(operands, current_scalars(rules[0]), unless)
+
+
+def _operands(params: list[Parameter], rules: tuple[Any, ...]) -> list[tuple[Array, ...]]:
+    names, operands = rules[0]._formula.source.arrays[1:-1], []
+    for rule, param in zip(rules, params, strict=True):
+        gradient = apart(param._grad if type(param._grad) is ndarray else param.grad, param)
+        operands.append((param._array, *map(rule._state.__getitem__, names), gradient))
+    return operands

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
@@ -21,10 +22,20 @@ from chainer_lite.optimizers.dynamic_scale import Alarm, next_scale
 from chainer_lite.optimizers.formula_rule import steps_are_plain_on_one_gpu, update_all
 from chainer_lite.optimizers.hook_table import Hook, HookTable, is_built_in
 from chainer_lite.optimizers.hyperparameter import Hyperparameter
+from chainer_lite.optimizers.routine import Routine, routine_for
 from chainer_lite.optimizers.true_scale import at_true_scale
 from chainer_lite.optimizers.update_rule import UpdateRule, count_steps
 
-_OVERFLOW_METHODS = ("check_nan_in_grads", "is_safe_to_update", "call_hook", "call_hooks")
+# A subclass that overrides one of these expects it to be called at each step.
+_STEP_PARTS = frozenset(
+    {"call_hook", "call_hooks", "check_nan_in_grads", "is_safe_to_update", "update_loss_scale"}
+    | {"reallocate_cleared_grads"}
+)
+_step_parts = operator.attrgetter(*_STEP_PARTS)
+
+
+def _lacks_gradient(param: Parameter) -> bool:
+    return param._current_grad() is None and param._array is not None
 
 
 class Optimizer:
@@ -175,6 +186,7 @@ class GradientMethod(Optimizer):
 
     _use_cleargrads = True
     _use_fp32_update = False
+    _routine: Routine | None = None
 
     def __init__(self) -> None:
         self.hyperparam = Hyperparameter()
@@ -205,7 +217,7 @@ class GradientMethod(Optimizer):
         """Give a gradient of zero to each initialized parameter that has none."""
         self._check_set_up()
         for param in self.target.params():
-            if param._current_grad() is None and param._array is not None:
+            if type(param._grad) is not np.ndarray and _lacks_gradient(param):
                 param.zerograd()
 
     def call_hook(self, hook: Hook) -> None:
@@ -236,6 +248,10 @@ class GradientMethod(Optimizer):
 
     @effect
     def _step(self) -> None:
+        routine = self._routine
+        if routine and self._does_nothing_else() and routine.repeat(list(self.target.params())):
+            self.t += 1
+            return
         self.reallocate_cleared_grads()
         if self._scale_growth is not None and self._device_can_skip_steps():
             gradients = [param.grad for param in self.target.params(include_uninit=False)]
@@ -249,15 +265,22 @@ class GradientMethod(Optimizer):
             else:
                 count_steps((self,))
         self.update_loss_scale()
+        # Looking for a routine takes time, so a model that has none tries less and less often.
+        is_due = self.t & (self.t - 1) == 0 or self.t % 256 == 0
+        is_plain = (routine or is_due) and self._does_nothing_else()
+        self._routine = routine_for(list(self.target.params())) if is_plain else None
+
+    def _does_nothing_else(self) -> bool:
+        return not (open_tapes or self._hooks._hooks or self._scale_growth or self._is_overridden())
+
+    def _is_overridden(self) -> bool:
+        return _step_parts(type(self)) != _OWN_STEP_PARTS or not _STEP_PARTS.isdisjoint(vars(self))
 
     def _device_can_skip_steps(self) -> bool:
         """Users' code must not run in a skipped step, so with any the host has to know."""
         return (
             not config.debug
-            and all(
-                getattr(getattr(self, name), "__func__", None) is getattr(GradientMethod, name)
-                for name in _OVERFLOW_METHODS
-            )
+            and not self._is_overridden()
             and all(is_built_in(hook) for _, hook in self._hooks.named())
             and steps_are_plain_on_one_gpu(
                 [param for param in self._distinct_params() if param._array is not None]
@@ -271,3 +294,6 @@ class GradientMethod(Optimizer):
             count_steps((self,))
             update_all(params, unless)
             self.call_hooks("post")
+
+
+_OWN_STEP_PARTS = _step_parts(GradientMethod)

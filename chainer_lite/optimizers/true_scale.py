@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import beside
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from chainer_lite.optimizers.update_rule import UpdateRule
 
 
+_AS_IT_IS = contextlib.nullcontext()
+
+
 def _has_master(rule: UpdateRule, param: Variable) -> bool:
     return rule._use_fp32_update and working_dtype(param.dtype) != param.dtype
 
@@ -25,11 +28,18 @@ def needs_true_scale(rule: UpdateRule, param: Variable) -> bool:
     return param._loss_scale is not None or (rule._use_fp32_update and _has_master(rule, param))
 
 
-def at_true_scale(pairs: Iterable[tuple[UpdateRule, Variable]]) -> contextlib.ExitStack:
+def at_true_scale(
+    pairs: Iterable[tuple[UpdateRule, Variable]],
+) -> Any:
     """Divide the loss scale out of the gradients for good, and let the master copies stand in."""
-    needy = [pair for pair in pairs if pair[1]._array is not None and needs_true_scale(*pair)]
+    needy = [
+        (rule, param)
+        for rule, param in pairs
+        if (rule._use_fp32_update or param._loss_scale is not None) and param._array is not None
+        if needs_true_scale(rule, param)
+    ]
     if not needy:
-        return contextlib.ExitStack()
+        return _AS_IT_IS
     with contextlib.ExitStack() as scope:
         for group in many.by_device(needy, lambda pair: pair[1]._array):
             scope.enter_context(_on_one_device(group))

@@ -106,9 +106,21 @@ class Formula:
         elif not unless:
             scalars = list(map(float, scalars))
             is_compiled = self._is_for_numba(sum([arrays[0].size for arrays in sets]))
+            small = []
             for arrays in sets:
-                if not (is_compiled and self._loops.overwrite(arrays, scalars)):
+                if is_compiled and on_numba.is_small_set(arrays, sets[0][0].dtype):
+                    small.append(arrays)
+                elif not (is_compiled and self._loops.overwrite(arrays, scalars)):
                     self._update_on_numpy(arrays, scalars)
+            if small:
+                on_numba.SmallSets(self._loops, small).overwrite(scalars)
+
+    def small_sets(self, sets: Sequence[tuple[Array, ...]]) -> on_numba.SmallSets | None:
+        """None unless `update_each` takes all these sets in one compiled call."""
+        are_small = all(on_numba.is_small_set(arrays, sets[0][0].dtype) for arrays in sets)
+        if are_small and self._is_for_numba(sum([arrays[0].size for arrays in sets])):
+            return on_numba.SmallSets(self._loops, sets)
+        return None
 
     def update_on_numba(self, arrays: tuple[Array, ...], scalars: Sequence[float]) -> bool:
         """Return false, and do nothing, if `update` would take another path."""
@@ -118,7 +130,7 @@ class Formula:
         """The compiled loop of `update`, for a caller that has worked out its `Tiling`."""
         return self._loops[dtype, "update"]
 
-    def _update_on_numpy(self, arrays: tuple[Array, ...], scalars: Sequence[float]) -> None:
+    def _update_on_numpy(self, arrays: Sequence[Array], scalars: Sequence[float]) -> None:
         for block in on_numpy.blocks(arrays):
             results = self._if_small(block, scalars) or self._evaluate_widely(block, scalars)
             for index, result in enumerate(results):

@@ -10,9 +10,9 @@ from chainer_lite.backends.dtypes import DType
 from chainer_lite.kernels.formulas.source import Source
 from chainer_lite.kernels.formulas.terms import Term, in_order, primitives_in, spell
 
-Mode = Literal["evaluate", "update", "total"]
+Mode = Literal["evaluate", "update", "total", "each"]
 
-_LOOP = """\
+_START = """\
 import numpy as np
 from numpy import inf, nan
 from chainer_lite.kernels.native.elementary import *
@@ -21,7 +21,22 @@ from chainer_lite.kernels.native.offsets import offset
 from chainer_lite.kernels.native.vectors import *
 
 W = np.{dtype}
+"""
 
+# A row of the table has a size, and the ids of some dense arrays of that size.
+_EACH = """
+def loop(first_task, last_task, _, table_id, sets, {parameters}):
+    lanes = lane_count(broadcast(W(0)))
+{constants}
+    for row in range(sets):
+        ids = at(elements(table_id, 0), row * {width})
+{starts}
+        for column in range(0, ids[0], lanes):
+            left = ids[0] - column
+{body}
+"""
+
+_LOOP = """
 def loop(first_task, last_task, _, inner, tiles, tasks, count, height, width, patch_height, room,
          {parameters}):
     zero = broadcast(W(0))
@@ -112,11 +127,27 @@ def _walk(source: Source, mode: Mode) -> str:
     )
 
 
+def _each(source: Source, constants: list[str]) -> str:
+    numbers = range(len(source.arrays))
+    statements, results = spell(source.results, _spelling, "{} = {}")
+    body = [f"value_{x} = load(start_{n}, column, left, 1)" for n, x in enumerate(source.arrays)]
+    body += statements + [f"store(start_{n}, column, left, 1, {y})" for n, y in enumerate(results)]
+    return _EACH.format(
+        parameters=", ".join([f"number_{name}" for name in source.scalars]),
+        constants=_block(constants, 1),
+        width=1 + len(numbers),
+        starts=_block([f"start_{n} = elements(ids[{n + 1}], W(0))" for n in numbers], 2),
+        body=_block(body, 3),
+    )
+
+
 def module_text(source: Source, dtype: DType, mode: Mode) -> str:
     """A module with the function `loop`, which takes a tiling, the arrays' ids and the scalars."""
-    inputs = range(len(source.arrays))
+    head, inputs = _START.format(dtype=dtype.name), range(len(source.arrays))
     outputs = [] if mode == "update" else [f"out{n}" for n in range(len(source.results))]
     constants = [f"value_{name} = broadcast(W(number_{name}))" for name in source.scalars]
+    if mode == "each":
+        return head + _each(source, constants)
     for column, name in enumerate([*inputs, "out"]):
         constants.append(f"step_{name}, pitch_{name} = inner[0, {column}], inner[1, {column}]")
     corners = [f"corner_{n} = at(elements(id_{n}, W(0)), offset(tiles, {n}, tile))" for n in inputs]
@@ -124,8 +155,7 @@ def module_text(source: Source, dtype: DType, mode: Mode) -> str:
     start += f"offset(tiles, {len(inputs)}, tile)"
     corners += [f"corner_{name} = at(elements(id_{name}, {like}), {start})" for name in outputs]
     parameters = [f"id_{name}" for name in (*inputs, *outputs)]
-    return _LOOP.format(
-        dtype=dtype.name,
+    return head + _LOOP.format(
         parameters=", ".join(parameters + [f"number_{name}" for name in source.scalars]),
         constants=_block(constants, 1),
         corners=_block(corners, 3),

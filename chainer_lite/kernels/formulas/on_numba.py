@@ -2,16 +2,51 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.backends.dtypes import DType
+from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType
 from chainer_lite.kernels.formulas.loop_source import Mode, module_text
 from chainer_lite.kernels.formulas.source import Source
 from chainer_lite.kernels.formulas.tiling import Tiling, find_tiling
+
+_SMALL = 1 << 15  # a larger array is worth threads
+_kind = operator.attrgetter("shape", "dtype", "__class__", "flags.carray")
+
+
+def is_small_set(arrays: Sequence[Array], dtype: DType) -> bool:
+    first = arrays[0]
+    kinds = list(map(_kind, arrays))
+    is_alike = kinds.count((first.shape, dtype, np.ndarray, True)) == len(kinds)
+    return is_alike and first.size < _SMALL and (dtype is FLOAT32 or dtype is FLOAT64)
+
+
+class SmallSets:
+    """Sets that pass `is_small_set`, which one call updates."""
+
+    def __init__(self, loops: Loops, sets: Sequence[Sequence[Array]]) -> None:
+        self._sets, self._dtype = sets, sets[0][0].dtype  # the table is worthless without them
+        self._loop = loops[self._dtype, "each"]
+        self._table = np.array([(arrays[0].size, *map(id, arrays)) for arrays in sets], np.int64)
+
+    @functools.cached_property
+    def _kinds(self) -> list[object]:
+        return [_kind(arrays[0]) for arrays in self._sets]
+
+    def replace_last(self, arrays: list[Array]) -> bool:
+        """Give each set another last array, if they all fit. The caller keeps them alive."""
+        if list(map(_kind, arrays)) != self._kinds:
+            return False
+        self._table[:, -1] = list(map(id, arrays))
+        return True
+
+    def overwrite(self, scalars: Sequence[float]) -> None:
+        self._loop(self._dtype, 1, id(self._table), len(self._sets), *map(float, scalars))
 
 
 class Loops(dict[tuple[DType, Mode], Callable[..., None]]):

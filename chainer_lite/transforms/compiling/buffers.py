@@ -7,19 +7,26 @@ import math
 from collections.abc import Container
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.transforms.compiling.lowering import empty
+from chainer_lite.kernels import basic
+from chainer_lite.transforms.compiling.knowledge import VIEWS, is_call, written_by
+from chainer_lite.transforms.compiling.layouts import Layout, empty
 from chainer_lite.transforms.compiling.templates import (
     Constant,
-    Layout,
     Slot,
     Step,
     Template,
     arrays_in,
+    plain,
     slots_in,
 )
 
 # Allocating a larger array costs little beside filling it, and a trace should not hold it.
 MAX_KEPT_BYTES = 1 << 18
+
+
+def _is_kept(layout: Layout) -> bool:
+    """A GPU's pool reuses memory by itself, and knows of streams."""
+    return layout.device < 0 and math.prod(layout.shape) * layout.dtype.itemsize <= MAX_KEPT_BYTES
 
 
 def escaping(steps: list[Step], result: Template) -> set[Slot | Constant]:
@@ -52,10 +59,27 @@ def shared_buffers(
         for slot in slots_in(step.result) if step in lowered else ():
             layout = slot.layout
             assert layout is not None
-            is_small = math.prod(layout.shape) * layout.dtype.itemsize <= MAX_KEPT_BYTES
-            if is_small and layout.device < 0 and slot not in kept:
+            if _is_kept(layout) and slot not in kept:
                 buffers[slot] = free[layout].pop() if free[layout] else empty(layout)
                 freed_after[ends[slot]].append((layout, buffers[slot]))
         for layout, buffer in freed_after.pop(position, ()):
             free[layout].append(buffer)
     return buffers
+
+
+def precomputed(steps: list[Step], result: Template) -> tuple[list[Step], dict[Slot, Array]]:
+    """Run now the steps that only make small constants, such as the seed of a backward pass."""
+    changing = escaping(steps, result).union(*map(written_by, steps))
+    values: dict[Slot, Array] = {}
+    others = []
+    for step in steps:
+        slot = step.result
+        is_seed = is_call(step, basic.full) and _is_kept(slot.layout) and slot not in changing
+        is_view = step.function in VIEWS and type(slot) is Slot and slot.viewed in values
+        if is_seed:
+            values[slot] = step.function(*plain(step.arguments))
+        elif is_view:
+            values[slot] = step.function(values[step.arguments[0]], *plain(step.arguments[1:]))
+        else:
+            others.append(step)
+    return others, values

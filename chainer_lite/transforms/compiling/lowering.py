@@ -10,19 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.cupy_loader import load_cupy
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64
-from chainer_lite.kernels import jit, matmul
+from chainer_lite.kernels import jit, matmul, reduction, softmax
 from chainer_lite.kernels.formulas import loop_source
 from chainer_lite.kernels.formulas.source import Source
-from chainer_lite.kernels.formulas.terms import primitives_in
 from chainer_lite.kernels.formulas.tiling import tiling_for
 from chainer_lite.transforms.compiling.fusion import formula_of, is_plain_formula
 from chainer_lite.transforms.compiling.knowledge import is_call
-from chainer_lite.transforms.compiling.templates import Layout, Step, Template, layout_of, plain
-
-_MIN_PRIMITIVES_TO_COMPILE = 2  # for small arrays; NumPy does one as fast
+from chainer_lite.transforms.compiling.layouts import is_dense, is_in_c_order
+from chainer_lite.transforms.compiling.templates import Constant, Step, Template, arrays_in, plain
 
 
 class Call(NamedTuple):
@@ -31,25 +27,9 @@ class Call(NamedTuple):
     text: str
     operands: tuple[Any, ...]
 
-
-def empty(layout: Layout) -> Array:
-    """An array with exactly these strides, which must be those of a dense one."""
-    shape, strides, dtype, device = layout
-    if device < 0:
-        return np.ndarray(
-            shape, dtype, np.empty(shape, dtype).reshape(-1).view(np.uint8), 0, strides
-        )
-    cupy = load_cupy()
-    return cupy.ndarray(shape, dtype, cupy.empty(shape, dtype).data, strides)
-
-
-def is_dense(layout: Layout) -> bool:
-    size = layout.dtype.itemsize
-    for stride, length in sorted(zip(layout.strides, layout.shape, strict=True)):
-        if length > 1 and stride != size:
-            return False
-        size *= length
-    return True
+    def then(self, other: Call) -> Call:
+        shifted = [f"{{{len(self.operands) + i}}}" for i in range(len(other.operands))]
+        return Call(f"{self.text}; {other.text.format(*shifted)}", self.operands + other.operands)
 
 
 def _listed(start: int, count: int, pattern: str = "{{{}}}") -> str:
@@ -65,9 +45,7 @@ def _formula(step: Step) -> Call | None:
     if layout.device >= 0:
         text = f"{{0}}(({_listed(2, len(arrays))}), {{1}})"
         return Call(text, (into.update, plain(scalars), *arrays))
-    is_large = jit.is_worthwhile(math.prod(layout.shape) * source.cost(), layout.dtype)
-    is_long = len(primitives_in(source.results)) >= _MIN_PRIMITIVES_TO_COMPILE
-    if not ((is_large or is_long) and loop_source.supports(source) and jit.is_usable()):
+    if not (loop_source.supports(source) and jit.is_usable()):
         return None
     if (tiling := tiling_for(tuple([(*x.layout[:3], np.ndarray) for x in arrays]), None)) is None:
         return None
@@ -76,6 +54,70 @@ def _formula(step: Step) -> Call | None:
     ids = _listed(1 + len(before), len(arrays), "id({{{}}})")
     text = f"{{0}}({_listed(1, len(before))}{ids}{_listed(1 + len(before + arrays), len(numbers))})"
     return Call(text, (into.updating_loop(layout.dtype), *before, *arrays, *numbers))
+
+
+def _native(kernel: Any, numbers: tuple[Any, ...], arrays: tuple[Template, ...]) -> Call:
+    ids = _listed(1 + len(numbers), len(arrays), "id({{{}}})")
+    return Call(f"{{0}}({_listed(1, len(numbers))}{ids})", (kernel, *numbers, *arrays))
+
+
+def _suits_loss_kernels(rows: Template, t: Template, *floats: Template) -> bool:
+    """A matrix of scores with a label for each row, and other arrays of its dtype."""
+    dtype, shape = rows.layout.dtype, rows.layout.shape
+    return (
+        all(x.layout.device < 0 and is_in_c_order(x.layout) for x in (rows, t, *floats))
+        and all(x.layout.dtype == dtype for x in floats)
+        and (len(shape), t.layout.shape) == (2, shape[:1])
+        and 0 not in shape
+        and dtype in (FLOAT32, FLOAT64)
+        and t.layout.dtype in (np.int32, np.int64)
+        and jit.is_usable()
+    )
+
+
+def _loss(step: Step) -> Call | None:
+    """Small losses take more time to prepare than to compute."""
+    x, t, *rest = step.arguments
+    is_weighing = is_call(step, softmax.label_weights)
+    if not _suits_loss_kernels(x, t, *arrays_in((tuple(rest), step.result))):
+        return None
+    from chainer_lite.kernels import softmax_on_numba as kernels
+
+    sizes = (*x.layout.shape, t.layout.dtype == np.int64)
+    start = (*kernels.turns_for(x.layout.shape, x.layout.dtype), *sizes)
+    if is_weighing:
+        if arrays_in(tuple(rest)) or plain(rest[1]) in range(sizes[1]):  # an ignored class
+            return None
+        numbers = (x.layout.dtype, 1, *sizes, 1 / sizes[0] if plain(rest[2]) else 1.0)
+        weigh = _native(kernels.share_equally, numbers, (t, step.result))
+        # If some label is ignored or wrong, the traced kernel sorts that out.
+        otherwise = "{0}.item(0) or {1}({0}, {2}({3}, {4}, {5}, {6}, {7}))"
+        return weigh.then(Call(otherwise, (step.result, np.copyto, step.function, *step.arguments)))
+    if is_call(step, softmax.cross_entropy_gradient):
+        gy_step = len(rest[1].layout.shape)
+        return _native(kernels.row_gradients, (*start, gy_step), (x, t, *rest, step.result))
+    loss, probabilities = step.result
+    losses = Constant(np.empty(sizes[0], x.layout.dtype)) if plain(rest[1]) else loss
+    call = _native(kernels.row_losses, start, (x, t, rest[0], losses, probabilities))
+    summing = Call("{0}({1}, 0, None, {2})", (np.add.reduce, losses, loss))
+    return call if losses is loss else call.then(summing)
+
+
+def _small_sum(step: Step) -> Call | None:
+    x, total = step.arguments[0], step.result.layout
+    axes, divisor = plain(step.arguments[1:3]) or ((0,), 1)
+    shape, is_plain = x.layout.shape, total.device < 0 and total.dtype in (FLOAT32, FLOAT64)
+    rest = tuple([length for axis, length in enumerate(shape) if axis not in axes])
+    if not (is_plain and axes and total.shape == rest and is_in_c_order(total)):
+        return None
+    if not 1 < math.prod(shape) < jit.MIN_ELEMENTS:
+        return None
+    if len(shape) == 2 and axes == (0,) and shape[0] > 1:  # NumPy is slow to sum short rows
+        call = Call("{0}.dot({1}, {2})", (np.ones(shape[0], total.dtype), x, step.result))
+    else:
+        call = Call("{0}({1}, {2}, None, {3})", (np.add.reduce, x, axes, step.result))
+    dividing = Call("{0}({1}, {2}, {1})", (np.divide, step.result, np.array(divisor, total.dtype)))
+    return call if divisor == 1 else call.then(dividing)
 
 
 def _factors(step: Step) -> tuple[Template, Template, Template, tuple[bool, ...]]:
@@ -94,9 +136,7 @@ def _product(step: Step) -> Call | None:
     ]
     (a_shape, *_), (b_shape, *_) = layouts
     is_plain = c.device < 0 and c.dtype in (FLOAT32, FLOAT64) and len(a_shape) == len(b_shape) == 2
-    if not (
-        is_plain and a.layout.dtype == b.layout.dtype and c == layout_of(np.empty(c.shape, c.dtype))
-    ):
+    if not (is_plain and a.layout.dtype == b.layout.dtype and is_in_c_order(c)):
         return None
     if not matmul.is_compiled(math.prod(a_shape) * b_shape[1], c.dtype):
         if bias is not None or min(map(math.prod, (a_shape, b_shape))) <= 1:
@@ -116,4 +156,8 @@ def lowered(step: Step) -> Call | None:
         return _formula(step) if all(is_dense(result.layout) for result in step.result) else None
     if is_call(step, matmul.linear) or is_call(step, matmul.matmul):
         return _product(step)
-    return None
+    losses = softmax.label_weights, softmax.cross_entropy, softmax.cross_entropy_gradient
+    if any(is_call(step, kernel) for kernel in losses):
+        return _loss(step)
+    is_sum = is_call(step, reduction.sum_rows) or is_call(step, reduction.scaled_sum)
+    return _small_sum(step) if is_sum else None

@@ -12,12 +12,12 @@ import numpy as np
 from chainer_lite.backends.arrays import is_array, to_host
 from chainer_lite.backends.devices import beside
 from chainer_lite.core.variable import Variable
+from chainer_lite.transforms.compiling.layouts import address_of
 from chainer_lite.transforms.compiling.templates import (
     Built,
     Constant,
     Slot,
     Template,
-    address_of,
     make_instance,
     slots_in,
 )

@@ -13,20 +13,18 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import beside
 from chainer_lite.kernels import basic
 from chainer_lite.kernels.formulas import Formula
-from chainer_lite.kernels.loops import dense_steps
 from chainer_lite.transforms.compiling import buffers, knowledge, simplifying
 from chainer_lite.transforms.compiling.fusion import fused
 from chainer_lite.transforms.compiling.guards import Guard
-from chainer_lite.transforms.compiling.lowering import Call, empty, is_dense, lowered
+from chainer_lite.transforms.compiling.layouts import Layout, empty, is_dense, layout_of
+from chainer_lite.transforms.compiling.lowering import Call, lowered
 from chainer_lite.transforms.compiling.templates import (
     Built,
     Constant,
-    Layout,
     Slot,
     Step,
     Template,
     arrays_in,
-    layout_of,
     slots_in,
 )
 from chainer_lite.transforms.compiling.tracer import Trace, store
@@ -108,10 +106,7 @@ class _Writer:
     def allocate(self, slot: Slot) -> None:
         layout = slot.layout
         assert layout is not None
-        sizes = zip(dense_steps(layout.shape), layout.strides, strict=True)
-        if layout.device < 0 and all(
-            step * layout.dtype.itemsize == stride for step, stride in sizes
-        ):
+        if layout == layout_of(np.empty(layout.shape, layout.dtype)):
             self.add("{0} = {1}({2}, {3})", slot, np.empty, layout.shape, layout.dtype)
         else:
             self.add("{0} = {1}({2})", slot, empty, layout)
@@ -163,9 +158,10 @@ class Program:
         pairs = zip(trace.steps, arguments, strict=True)
         steps = [dataclasses.replace(step, arguments=matched) for step, matched in pairs]
         steps = simplifying.with_formulas(simplifying.without_dead_work(steps, result), result)
-        self.steps = steps = fused(steps, result)
+        steps, constants = buffers.precomputed(fused(steps, result), result)
+        self.steps = steps
         calls = {step: call for step in steps if (call := lowered(step)) is not None}
-        self.buffers = buffers.shared_buffers(steps, result, calls)
+        self.buffers = buffers.shared_buffers(steps, result, calls) | constants
 
         writer = _Writer()
         for guard in guards:

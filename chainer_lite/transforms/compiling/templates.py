@@ -7,30 +7,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
-from chainer_lite.backends.arrays import Array, Shape, is_array, is_gpu_array
-from chainer_lite.backends.dtypes import DType
+from chainer_lite.transforms.compiling.layouts import Layout, layout_of
 
 Template: TypeAlias = Any
-
-
-class Layout(NamedTuple):
-    shape: Shape
-    strides: Shape
-    dtype: DType
-    device: int  # -1 is the CPU
-
-
-def layout_of(value: Any) -> Layout | None:
-    if not is_array(value):
-        return None
-    device = value.data.device_id if is_gpu_array(value) else -1
-    return Layout(value.shape, value.strides, value.dtype, device)
-
-
-def address_of(array: Array) -> int:
-    return int(array.data.ptr if is_gpu_array(array) else array.__array_interface__["data"][0])
 
 
 @dataclasses.dataclass(eq=False)

@@ -15,13 +15,13 @@ from chainer_lite.backends.devices import beside
 from chainer_lite.core.variable import Variable, new_variable
 from chainer_lite.core.watched import Watched
 from chainer_lite.kernels.rows import RowSparse
+from chainer_lite.transforms.compiling.layouts import layout_of
 from chainer_lite.transforms.compiling.templates import (
     Built,
     Constant,
     Slot,
     Template,
     arrays_in,
-    layout_of,
     make_dict,
     make_instance,
     make_list,

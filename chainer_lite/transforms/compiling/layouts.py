@@ -1,0 +1,56 @@
+"""How an array lies in memory. A replay's arrays lie exactly as the traced ones did."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, Shape, is_array, is_gpu_array
+from chainer_lite.backends.cupy_loader import load_cupy
+from chainer_lite.backends.dtypes import DType
+
+
+class Layout(NamedTuple):
+    shape: Shape
+    strides: Shape
+    dtype: DType
+    device: int  # -1 is the CPU
+
+
+def layout_of(value: Any) -> Layout | None:
+    if not is_array(value):
+        return None
+    device = value.data.device_id if is_gpu_array(value) else -1
+    return Layout(value.shape, value.strides, value.dtype, device)
+
+
+def address_of(array: Array) -> int:
+    return int(array.data.ptr if is_gpu_array(array) else array.__array_interface__["data"][0])
+
+
+def empty(layout: Layout) -> Array:
+    """An array with exactly these strides, which must be those of a dense one."""
+    shape, strides, dtype, device = layout
+    if device < 0:
+        return np.ndarray(
+            shape, dtype, np.empty(shape, dtype).reshape(-1).view(np.uint8), 0, strides
+        )
+    cupy = load_cupy()
+    return cupy.ndarray(shape, dtype, cupy.empty(shape, dtype).data, strides)
+
+
+def is_dense(layout: Layout) -> bool:
+    size = layout.dtype.itemsize
+    for stride, length in sorted(zip(layout.strides, layout.shape, strict=True)):
+        if length > 1 and stride != size:
+            return False
+        size *= length
+    return True
+
+
+def is_in_c_order(layout: Layout) -> bool:
+    strides = [
+        stride for stride, length in zip(layout.strides, layout.shape, strict=True) if length > 1
+    ]
+    return is_dense(layout) and strides == sorted(strides, reverse=True)
