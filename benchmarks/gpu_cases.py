@@ -307,6 +307,23 @@ def _optimizer(dtype, n):
         _assert_close(_trained(0, dtype, n), _trained(-1, dtype, n), TOLERANCES[dtype])
 
 
+@_check()
+def _compiled_step(dtype, n):
+    def weights(wrap):
+        np.random.seed(0)
+        cuda.cupy.random.seed(0)
+        with chainer_lite.using_config("dtype", dtype):
+            model = L.Linear(20, 8).to_gpu()
+        optimizer = optimizers.SGD(0.1).setup(model)
+        step = wrap(lambda x: optimizer.update(lambda: F.mean(F.dropout(F.tanh(model(x)) * 3 + 1))))
+        for x in np.random.normal(size=(5, 130 * n, 20)).astype(dtype):
+            step(cuda.to_gpu(x))
+        return [cuda.to_cpu(param.array) for param in model.params()]
+
+    compiled = weights(functools.partial(chainer_lite.compile, strict=True))
+    _assert_close(compiled, weights(lambda step: step), TOLERANCES[dtype])
+
+
 @_check("float32")
 def _batch_transfer(dtype, n):
     convert = chainer_lite.dataset.ConcatWithAsyncTransfer()

@@ -119,11 +119,11 @@ def jobs_for(rehearses):
 
 
 def print_table(answers):
-    print("\n| Workload | Batch times | dtype | Ours, ms | PyTorch, ms | Ratio |")
+    print("\n| Workload | Batch times | dtype | PyTorch, ms | Eager, ratio | Compiled, ratio |")
     print("| --- " * 6 + "|")
     for (kind, name, dtype, scale), answer in answers.items():
         if kind == "time":
-            figures = [answer.get(key) for key in ("ours", "torch", "ratio")]
+            figures = [answer.get(key) for key in ("torch", "eager", "compiled")]
             cells = ["-" if figure is None else f"{figure:.2f}" for figure in figures]
             print("|", " | ".join([name, str(scale), dtype, *cells]), "|")
     failures = {job: answer["failure"] for job, answer in answers.items() if "failure" in answer}

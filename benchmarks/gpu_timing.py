@@ -1,4 +1,4 @@
-"""Timing a training step on a GPU. Both sides live in one process, and take turns."""
+"""Timing a training step on a GPU. All sides live in one process, and take turns."""
 
 import functools
 import gc
@@ -28,8 +28,9 @@ def _losses(step, check):
 
 def _compare(sides, turn_count, seconds):
     rounds = [[_burst(step, turn, seconds) for step, _ in sides] for turn in range(turn_count)]
-    ours, peer = np.transpose(rounds)
-    return {"ours": np.median(ours), "torch": np.median(peer), "ratio": np.median(ours / peer)}
+    *ours, peer = np.transpose(rounds)
+    ratios = [np.median(times / peer) for times in ours]
+    return {"torch": np.median(peer), **dict(zip(("eager", "compiled"), ratios, strict=False))}
 
 
 def measure(name, dtype, scale, rehearses):
@@ -38,14 +39,17 @@ def measure(name, dtype, scale, rehearses):
     peer = "chainer_lite" if rehearses and not has_torch else "torch"
     options = {"name": name, "scale": scale, "examples": 2 if rehearses else None}
     build_peer = functools.partial(training_step.build, peer, device="cpu" if rehearses else "cuda")
+    build_ours = functools.partial(training_step.build, device="cuda", dtype=dtype, **options)
     # The reference is float32, since PyTorch's own bfloat16 drifts from that within a few steps.
     expected = _losses(*build_peer(**options))
     sides = [
-        training_step.build("chainer_lite", device="cuda", dtype=dtype, **options),
+        build_ours("chainer_lite"),
         build_peer(dtype=dtype, **options),
     ]
-    ours, _ = [_losses(*side) for side in sides]
-    np.testing.assert_allclose(ours, expected, LOSS_TOLERANCES[dtype], equal_nan=False)
+    if name != "tree":  # its shape changes at each step
+        sides.insert(1, build_ours("chainer_lite+compile"))
+    for losses in [_losses(*side) for side in sides][:-1]:
+        np.testing.assert_allclose(losses, expected, LOSS_TOLERANCES[dtype], equal_nan=False)
     figures = _compare(sides, *((1, 0) if rehearses else (TURNS, BURST_SECONDS)))
     del sides
     gc.collect()

@@ -10,6 +10,8 @@ import turns
 from workloads import WORKLOADS
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
+COMPILED = "chainer_lite+compile"
+AGAINST_JAX = ("mlp_small", "penalty", "mlp", "lstm")
 
 
 def print_row(*cells):
@@ -23,12 +25,12 @@ def print_head(*titles):
     print_row(*["---"] * len(titles))
 
 
-def against(peer, python, module, environment=None, **options):
+def against(peer, python, module, environment=None, ours="chainer_lite", **options):
     """Our result and the peer's."""
     results = turns.compare(
         [
             turns.Contestant(module, {"side": side, **options}, interpreter, environment)
-            for side, interpreter in (("chainer_lite", sys.executable), (peer, python))
+            for side, interpreter in ((ours, sys.executable), (peer, python))
         ]
     )
     if not results[0].agrees:
@@ -45,6 +47,20 @@ def training(args):
         print_row(f"`{name}`", peer.milliseconds, ours.ratio, ours.mebibytes / peer.mebibytes)
     print_row("Geometric mean", "", statistics.geometric_mean(ratios.values()), "")
     return ratios
+
+
+def compiled(args):
+    print_head("Workload", "Peer", "Its time, ms", "Time", "Warm-up, s")
+    for name in WORKLOADS:
+        if name != "tree":  # its shape changes at each step
+            peer = "jax" if name in AGAINST_JAX else "torch"
+            turns.compare([turns.Contestant("training_step", {"side": COMPILED, "name": name})], 1)
+            # That has filled the kernel cache.
+            ours, theirs = against(
+                peer, vars(args)[peer], "training_step", None, COMPILED, name=name
+            )
+            title = "JAX" if peer == "jax" else "PyTorch"
+            print_row(f"`{name}`", title, theirs.milliseconds, ours.ratio, ours.warm_up_seconds)
 
 
 def conditions(args):
@@ -100,6 +116,7 @@ def start(_):
 
 SUITES = {
     "training": training,
+    "compiled": compiled,
     "conditions": conditions,
     "layers": single_layers,
     "numpy": numpy_alone,
@@ -112,6 +129,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=", ".join(SUITES))
     parser.add_argument("--torch", default=sys.executable, help="an interpreter with PyTorch")
+    parser.add_argument("--jax", default=sys.executable, help="an interpreter with JAX")
     parser.add_argument("--chainer", help="an interpreter with Chainer 7.8.1, for the suite numpy")
     parser.add_argument("--chart", help="an SVG file for the suites training and layers")
     args = parser.parse_args()
