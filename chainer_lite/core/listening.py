@@ -79,3 +79,18 @@ def effect(function: Callable[[*_Arguments], _Result]) -> Callable[[*_Arguments]
 
 
 copy_values = effect(copyto)
+
+
+@effect
+def set_attribute(owner: Any, name: str, value: Any) -> None:
+    vars(owner)[name] = value
+
+
+class Replayed:
+    """An ordinary attribute, whose assignments a replay repeats."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, owner: Any, value: Any) -> None:
+        set_attribute(owner, self._name, value)

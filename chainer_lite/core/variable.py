@@ -331,13 +331,17 @@ class Variable(ArrayMethods):
         """
         backprop.backward_from(self, retain_grad, enable_double_backprop, loss_scale)
 
+    @effect
     def unchain(self) -> None:
         """Forget the creator, so that backprop stops here."""
         self._node.unchain()
 
+    @effect
     def unchain_backward(self) -> None:
         """Take apart the whole graph behind this Variable, as truncated backprop needs."""
-        for function in backprop.ancestors([self._node]):
+        functions = backprop.ancestors([self._node])
+        listener().differentiates(functions, accumulates=False)
+        for function in functions:
             function.unchain()
 
     # Operators

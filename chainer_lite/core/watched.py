@@ -62,9 +62,10 @@ def _recorded(function: Any, *args: Any, **keywords: Any) -> Any:
     if _has_variable(args):
         return NotImplemented
     args, keywords = unwatched(args), unwatched(keywords)
-    if "out" in keywords:
-        listener().refuses("gives a traced array to NumPy together with `out`")
-    return listener().hands_out(array_call(function, args, keywords))
+    result = array_call(function, args, keywords)
+    if "out" in keywords or any(result is argument for argument in args[1:]):
+        listener().refuses("has NumPy write to `out` from a traced array")
+    return listener().hands_out(result)
 
 
 class Watched:

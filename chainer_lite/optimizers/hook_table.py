@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from chainer_lite.core.listening import listener
+
 Hook = Callable[..., None]
 
 
@@ -22,6 +24,7 @@ class HookTable:
         self._hooks: dict[str, tuple[str, Hook]] = {}
 
     def add(self, hook: Any, name: str | None, timing: str) -> None:
+        listener().refuses("adds a hook to an optimizer")
         if not callable(hook):
             raise TypeError(f"A hook must be callable, and {hook!r} is not.")
         if timing == "auto":
@@ -36,6 +39,7 @@ class HookTable:
         self._hooks[name] = (timing, hook)
 
     def remove(self, name: str) -> None:
+        listener().refuses("removes a hook from an optimizer")
         if self._hooks.pop(name, None) is None:
             raise KeyError(f"There is no hook named {name!r}.")
 

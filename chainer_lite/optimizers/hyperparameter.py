@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from chainer_lite.core.listening import listener, set_attribute
+from chainer_lite.kernels.recording import open_tapes
 
 
 class Hyperparameter:
@@ -17,9 +20,11 @@ class Hyperparameter:
             raise AttributeError(f"There is no hyperparameter {name!r}.")
         return getattr(parent, name)
 
-    if TYPE_CHECKING:
-
-        def __setattr__(self, name: str, value: Any) -> None: ...
+    def __setattr__(self, name: str, value: Any) -> None:
+        if open_tapes and not hasattr(type(self), name):
+            set_attribute(self, name, value)
+        else:
+            super().__setattr__(name, value)
 
     @property
     def parent(self) -> Hyperparameter | None:
@@ -42,7 +47,11 @@ class HyperparameterProxy:
         self._name = attr_name
 
     def __get__(self, owner: Any, owner_type: type | None = None) -> Any:
-        return self if owner is None else getattr(owner.hyperparam, self._name)
+        if owner is None:
+            return self
+        if open_tapes:
+            listener().assumes(f"`{self._name}`", lambda: getattr(owner.hyperparam, self._name))
+        return getattr(owner.hyperparam, self._name)
 
     def __set__(self, owner: Any, value: Any) -> None:
         setattr(owner.hyperparam, self._name, value)

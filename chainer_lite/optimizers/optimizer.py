@@ -85,6 +85,10 @@ class Optimizer:
                 f"new_epoch(auto={auto}) was called, but use_auto_new_epoch is "
                 f"{self.use_auto_new_epoch}. Epochs would be counted twice or not at all."
             )
+        self._count_epoch()
+
+    @effect
+    def _count_epoch(self) -> None:
         self.epoch += 1
 
     def add_hook(self, hook: Hook, name: str | None = None, timing: str = "auto") -> None:
@@ -137,6 +141,7 @@ class Optimizer:
         With built-in rules and hooks on one GPU, the device decides all that without being waited
         for. A skipped step then counts in each rule's `t`, and warns only at a scale of 1, late.
         """
+        listener().refuses("sets the loss scale")
         if scale is not None:
             self._scale_growth, self._overflowed = None, False
             self.set_loss_scale(scale)
@@ -147,6 +152,7 @@ class Optimizer:
             self._alarm = Alarm()
 
     def set_loss_scale(self, loss_scale: float) -> None:
+        listener().refuses("sets the loss scale")
         if not loss_scale > 0:
             raise ValueError(f"The loss scale must be positive, but is {loss_scale}.")
         self._loss_scale = float(loss_scale)

@@ -28,16 +28,19 @@ class Routine:
         for rule in self._rules:
             self._tables += vars(rule), vars(rule.hyperparam), rule._hooks._hooks, rule.state
         self._expected = self._contents(params)
-        of_rules = {id(vars(rule)) for rule in self._rules}
-        keys = [(id(table) in of_rules, key) for table in self._tables for key in table]
-        self._places_of_t = [i for i, key in enumerate(keys, 2 * len(params)) if key == (True, "t")]
+        self._places_of_t = self._find_counts()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # a copy of the optimizer has other arrays
 
     def _contents(self, params: list[Parameter]) -> list[Any]:
         values = itertools.chain.from_iterable(map(dict.values, self._tables))
-        return [*params, *map(_array_of, params), *values]
+        return [*values, *params, *map(_array_of, params)]
+
+    def _find_counts(self) -> list[int]:
+        """Where each rule's `t` is among the contents, which start with the tables."""
+        keys = [(id(table), key) for table in self._tables for key in table]
+        return [keys.index((id(vars(rule)), "t")) for rule in self._rules]
 
     def repeat(self, params: list[Parameter]) -> bool:
         """Take a step, or return false and leave that to the usual way."""
@@ -45,7 +48,9 @@ class Routine:
         for param in params:
             if param._grad is None and param._array is not None:
                 param.zerograd()
-            if type(param._grad) is not ndarray:
+            if not (
+                type(param._grad) is type(param._array) is ndarray and param._array.flags.writeable
+            ):
                 return False
             gradients.append(formula_rule.apart(param._grad, param))
         found, first = self._contents(params), self._rules[0]

@@ -10,7 +10,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, is_array
 from chainer_lite.backends.devices import are_on_current_gpu, beside
-from chainer_lite.core.listening import effect
+from chainer_lite.core.listening import Replayed, effect
 from chainer_lite.core.serializer import AbstractSerializer, Deserializer, if_load_fails, optional
 from chainer_lite.core.variable import Variable
 from chainer_lite.kernels.random_state import keeping_random_state
@@ -32,6 +32,8 @@ class UpdateRule:
     A subclass defines `update_core`, or `update_core_cpu` and `update_core_gpu`, and fills
     `self.state` in `init_state`. `t` counts the steps, the current one included.
     """
+
+    enabled: Any = Replayed()
 
     def __init__(self, parent_hyperparam: Hyperparameter | None = None) -> None:
         self.hyperparam = Hyperparameter(parent_hyperparam)

@@ -62,9 +62,9 @@ def pythons_noise():
 
 
 @case("differs between calls")
-def own_generator():
-    rng = np.random.default_rng(0)
-    return lambda x: x + rng.normal(size=3).astype("f")  # here
+def hidden_generator():
+    generators = [np.random.default_rng(0)]
+    return lambda x: x + generators[0].normal(size=3).astype("f")  # here
 
 
 @case("carries state over")
@@ -97,6 +97,47 @@ def older_graph():
     return lambda x: (F.sum(x * h).backward(), w.grad)[1]  # here
 
 
+@case("shape differs between calls")
+def count():
+    return lambda x: F.sum(x) / len(x.array[x.array > 0])  # here
+
+
+@case("computes a shape from the data after")
+def mask_after_backward():
+    link = L.Linear(3, 1)
+    return lambda x: (F.sum(link(x)).backward(), x[x < 9])[1]  # here
+
+
+@case("write to `out`")
+def clipping_in_place():
+    link = L.Linear(3, 1)
+    return lambda x: link(x) + np.clip(link.b.array, 1, 2, link.b.array)  # here
+
+
+@case("draws random numbers")
+def branch_on_own_generator():
+    rng = np.random.RandomState(0)
+    return lambda x: x if rng.rand() > 0.5 else -x  # here
+
+
+@case("depends on `SGD.t`")
+def step_count():
+    optimizer = chainer_lite.optimizers.SGD().setup(L.Linear(3, 1))
+    return lambda x: (optimizer.update(), x if optimizer.t > 4 else -x)[1]  # here
+
+
+@case("stores a result in `latest`")
+def stored_result():
+    latest = None
+
+    def step(x):  # here
+        nonlocal latest
+        previous, latest = latest, F.tanh(x)
+        return x * (previous is None)
+
+    return step
+
+
 def marked_line(make):
     lines, first = inspect.getsourcelines(make)
     return first + next(i for i, line in enumerate(lines) if "# here" in line)
@@ -106,7 +147,7 @@ def marked_line(make):
 def test_it_warns_once_and_is_right(make, reason):
     def scenario(wrap):
         run = wrap(make())
-        for number in (0, 0, 0, 1, 2, 3, 4):
+        for number in (0, 0, 0, 1, 2, 3, 4, 5):
             yield run(batch(number)[0])
 
     with pytest.warns(RuntimeWarning, match=f"{reason}.*py:{marked_line(make)}\\)") as caught:
@@ -118,7 +159,7 @@ def test_it_warns_once_and_is_right(make, reason):
 def test_strict_raises(make, reason):
     run = strictly(make())
     with pytest.raises(RuntimeError, match=reason):
-        [run(batch(0)[0]) for _ in range(3)]
+        [run(batch(number)[0]) for number in range(6)]
     with pytest.raises(RuntimeError, match=reason):
         run(batch(0)[0])
 

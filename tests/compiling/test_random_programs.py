@@ -1,5 +1,7 @@
 """Seeded programs of ops, views, noise, statistics and users' code, trained for several steps."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -11,6 +13,7 @@ from tests.compiling.test_users_code import Cube, OldCube
 from tests.compiling.twins import CALLS, assert_same_as_eager
 
 WIDTH = 4
+ADAM = functools.partial(optimizers.Adam, eps=1e-2)  # a tiny one would magnify rounding
 # Each takes the model, two earlier values and the labels.
 OPS = [
     lambda m, a, b, t: a + b,
@@ -32,7 +35,8 @@ OPS = [
     lambda m, a, b, t: m.table(t) * a,
     lambda m, a, b, t: a * np.tanh(b.array),
     lambda m, a, b, t: F.matmul(F.tanh(a), F.tanh(F.matmul(a, b, transa=True))),
-    lambda m, a, b, t: F.forget(lambda a: F.dropout(m.first(a)), a),
+    lambda m, a, b, t: a * (b.array > 0) + F.mean(a[m.mask]),
+    lambda m, a, b, t: (m.scale.array.__imul__(0.99), F.tanh(a) + m.scale)[1],
     lambda m, a, b, t: Cube().apply((F.tanh(a),))[0],
     lambda m, a, b, t: OldCube()(F.tanh(b)),
     lambda m, a, b, t: chainer_lite.grad(
@@ -41,12 +45,18 @@ OPS = [
 ]
 
 
+def forgetting(m, a, b, t):
+    """A graph that has this cannot be returned."""
+    return F.forget(lambda a: F.dropout(m.first(a)), a)
+
+
 def make_model(rng, dtype):
     model = chainer_lite.Chain()
     with chainer_lite.using_config("dtype", dtype), model.init_scope():
         model.first, model.second = L.Linear(WIDTH, WIDTH), L.Linear(None, WIDTH)
         model.norm, model.table = L.BatchNormalization(WIDTH), L.EmbedID(WIDTH, WIDTH)
         model.scale = chainer_lite.Parameter(rng.normal(size=WIDTH).astype(dtype))
+    model.mask = np.arange(6) % 2 == 0
     return model
 
 
@@ -54,10 +64,10 @@ def check_program(seed, device):
     def scenario(wrap):
         rng = np.random.default_rng(seed)
         dtype, is_whole_step = np.dtype(rng.choice(["f", "d"])), rng.random() < 0.7
-        ops = OPS if is_whole_step else OPS[:19] + OPS[20:]  # `forget` would keep a closure
+        ops = [*OPS, forgetting] if is_whole_step else OPS
         recipe = [(rng.choice(ops), *rng.integers(max(n - 3, 0), n, 2)) for n in range(1, 11)]
         model = make_model(rng, dtype).to_device(device)
-        optimizer = rng.choice([optimizers.SGD, optimizers.MomentumSGD])(0.01).setup(model)
+        optimizer = rng.choice([optimizers.SGD, optimizers.MomentumSGD, ADAM])(0.01).setup(model)
         optimizer.add_hook(optimizer_hooks.GradientClipping(5))
 
         def forward(x, t):
@@ -82,7 +92,7 @@ def check_program(seed, device):
             kept.append(run(*device.send((x, t))))
             if not is_whole_step:
                 train(kept[-1][0])
-            optimizer.lr *= 0.9
+            optimizer.hyperparam.lr = optimizer.hyperparam.alpha = 0.01 * rng.random()
             yield model
         yield kept
 

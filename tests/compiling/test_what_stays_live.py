@@ -1,5 +1,6 @@
 """What may change between replays."""
 
+import collections
 import copy
 import io
 import pickle
@@ -155,6 +156,93 @@ def test_an_argument_that_needs_a_gradient_gets_one():
             yield saliency(x := chainer_lite.Variable(batch(number)[0])), x.grad
 
     assert_same_as_eager(scenario)
+
+
+def test_settings_that_the_step_itself_reads_and_writes():
+    def scenario(wrap):
+        optimizer = optimizers.SGD().setup(model := network())
+
+        @wrap
+        def step(x, rate):
+            factor, optimizer.lr = optimizer.lr, rate
+            model[0].disable_update()
+            optimizer.update(lambda: F.sum(model(x)) * factor)
+            model[0].enable_update()
+            optimizer.new_epoch()
+
+        for number, rate in enumerate([0.1] * 5 + [0.2] * 5 + [0.1] * 3):
+            step(batch(number)[0], rate)
+            yield model, optimizer.lr, optimizer.epoch
+
+    assert_same_as_eager(scenario)
+
+
+class Standardizes(chainer_lite.Link):
+    power = 1
+
+    def __init__(self):
+        super().__init__()
+        self.shifts = [0]
+        self.add_persistent("var", np.ones(3, "f"))
+
+    def forward(self, x):
+        return (x / np.sqrt(self.var) * SCALE + sum(self.shifts)) ** self.power
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda link, patch: link.var.fill(4),
+        lambda link, patch: link.shifts.append(1),
+        lambda link, patch: patch.setattr(Standardizes, "power", 2),
+        lambda link, patch: patch.setitem(globals(), "SCALE", 5.0),
+    ],
+)
+def test_what_a_links_own_code_names(change, monkeypatch):
+    model, x = chainer_lite.Sequential(Standardizes()), batch(0)[0]
+    run = strictly(model)
+    before = [run(x) for _ in range(4)][-1]
+    change(model[0], monkeypatch)
+    assert_close(run(x), model(x))
+    assert (run(x) != before).all()
+
+
+def test_results_keep_their_gradients():
+    def scenario(wrap):
+        @wrap
+        def saliency(x):
+            h = F.sin(x := chainer_lite.Variable(x.array))
+            F.sum(h * h).backward(retain_grad=True)
+            return x, h
+
+        for number in range(CALLS):
+            yield [y.grad for y in saliency(batch(number)[0])]
+
+    assert_same_as_eager(scenario)
+
+
+def test_what_is_computed_after_backward_can_be_differentiated():
+    def scenario(wrap):
+        optimizer = optimizers.SGD().setup(model := network())
+        step = wrap(lambda x: (optimizer.update(lambda: F.sum(model(x))), F.sum(model(-x)))[1])
+        for number in range(CALLS):
+            step(batch(number)[0]).backward()
+            yield model
+
+    assert_same_as_eager(scenario)
+
+
+def test_an_argument_that_the_closure_has_too():
+    a, b = chainer_lite.Variable(np.ones(2)), chainer_lite.Variable(np.full(2, 5.0))
+    run = strictly(lambda x: x - a)
+    assert [float(run(x)[0]) for x in (a, a, a, b, b, b, a)] == [0, 0, 0, 4, 4, 4, 0]
+
+
+def test_any_kind_of_dict_is_taken_apart():
+    run, arrays = strictly(lambda d: d["x"] * 2), collections.OrderedDict(x=np.ones(1))
+    for value in (1, 1, 1, 3):
+        arrays["x"] = np.full(1, float(value))
+        assert float(run(arrays)) == 2 * value
 
 
 def test_results_are_the_callers_own():

@@ -17,9 +17,10 @@ from chainer_lite.configuration import config
 from chainer_lite.core.constants import in_transform
 from chainer_lite.kernels.recording import is_recording, open_tapes
 from chainer_lite.transforms.compiling import signature
-from chainer_lite.transforms.compiling.guards import Surroundings, guards_for
+from chainer_lite.transforms.compiling.guards import guards_for
 from chainer_lite.transforms.compiling.matching import Difference, match
 from chainer_lite.transforms.compiling.program import Program, ShapeChanged, Stale
+from chainer_lite.transforms.compiling.surroundings import Surroundings
 from chainer_lite.transforms.compiling.tracer import Trace
 
 MAX_TRACES = 32
@@ -29,7 +30,11 @@ OnFailure = Literal["warn", "raise", "ignore"]
 
 
 class _Entry:
-    """What is known of the calls with one key."""
+    """What is known of the calls with one key.
+
+    They are traced until two in a row agree, and then replayed until a guard fails. After
+    `_ATTEMPTS` failures with no replay between them, they run eagerly for good.
+    """
 
     def __init__(self) -> None:
         self.is_new = True
@@ -141,20 +146,21 @@ class CompiledFunction:
     def _trace(self, entry: _Entry, args: Any, kwargs: Any, inputs: Any, others: Any) -> Any:
         earlier, entry.trace, entry.is_new = entry.trace, None, False
         trace, surroundings = Trace(earlier), Surroundings(self._function, others)
-        for link in surroundings.links():
+        for link in surroundings.links.values():
             trace.meets(link)
         with signature.with_own_views(inputs) as views:
             arrays = signature.plain_arrays(views)
             result = trace.run(lambda: self._run_eagerly(args, kwargs, arrays), views)
-        entry.trace, failure = trace, trace.refusal
+        failure = trace.refusal = trace.refusal or surroundings.problem()
+        entry.trace = trace
         if earlier is not None and not (failure or earlier.refusal):
             try:
                 arguments, returned = match(earlier, trace)
+                guards = guards_for(earlier, trace, surroundings, inputs)
+                entry.program = Program(trace, arguments, returned, guards)
             except Difference as difference:
                 failure = difference.args
             else:
-                guards = guards_for(earlier, trace, surroundings)
-                entry.program = Program(trace, arguments, returned, guards)
                 entry.trace, entry.has_replayed = None, False
         if failure:
             entry.failures, entry.problem = entry.failures + 1, "{} ({})".format(*failure)

@@ -23,7 +23,7 @@ _Type = tuple[Shape, DType, bool, str | None]  # with `requires_grad` and the na
 
 
 class Spent(FunctionNode):
-    """The creator of what a function returns after it has called `backward` itself."""
+    """The creator of what a function returns from before its own `backward`."""
 
     _source = Variable()
     inputs = (_source.node,)
@@ -98,7 +98,7 @@ class GraphWriter:
     def __init__(
         self,
         values: Values,
-        applied: Identities[bool],
+        applied: Identities[int],
         add: Callable[[Step], None],
         refuse: Callable[[str], None],
     ) -> None:
@@ -107,16 +107,21 @@ class GraphWriter:
         self._made: dict[VariableNode, Template] = {}
 
     def _is_ours(self, node: VariableNode) -> bool:
-        return node._creator is not None and bool(self._applied.get(node._creator))
+        return node._creator is not None and self._applied.get(node._creator) is not None
 
-    def write_spent(self, kept: Any) -> None:
-        for y in _variables_in(kept):
-            if self._is_ours(y._node) and y.requires_grad:
+    def write(self, kept: Any, backward_passes: int) -> None:
+        """Only what was computed after the function's last `backward` gets its graph."""
+        ys = {y._node: y for y in _variables_in(kept) if self._is_ours(y._node)}
+        roots = {n: y for n, y in ys.items() if self._applied.get(n._creator) == backward_passes}
+        self._write_graph(roots)
+        for node, y in ys.items():
+            if node not in roots and y.requires_grad:
                 source = self._values.describe(y)
                 self._add(Step(spent, (source,), self._values.new_slot(spent(y)), False))
 
-    def write(self, kept: Any) -> None:
-        roots = {y._node: y for y in _variables_in(kept) if self._is_ours(y._node)}
+    def _write_graph(self, roots: dict[VariableNode, Variable]) -> None:
+        if any(y._grad is not None for y in roots.values()):
+            self._refuse("returns a Variable that has both a graph and a gradient")
         functions: dict[Any, None] = {}
         pending = [node for node in roots if node.requires_grad]
         while pending:

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
-import dis
-import functools
-import inspect
 import operator
-import types
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from chainer_lite.backends.arrays import Array
 from chainer_lite.core.link import Link
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.variable import Variable
-from chainer_lite.optimizers.optimizer import Optimizer
-from chainer_lite.transforms.compiling.lines import ROOT
+from chainer_lite.transforms.compiling.surroundings import Surroundings
 from chainer_lite.transforms.compiling.tracer import MISSING, Trace, array_of
+
+_MAX_COMPARED_BYTES = 1 << 16
 
 
 class Guard(NamedTuple):
@@ -36,81 +33,9 @@ def _unchanged(subject: str, reading: str, holder: Any, value: Any) -> Guard:
     return Guard(subject, f"{reading} is {{1}}", (holder, value))
 
 
-def _entry(subject: str, table: dict[str, Any], name: str, value: Any) -> Guard:
+def _entry(subject: str, table: Any, name: str, value: Any) -> Guard:
     guard = _unchanged(subject, f"{{0}}.get({name!r}, {{2}})", table, value)
     return guard._replace(objects=(*guard.objects, MISSING))
-
-
-def _names_in(code: types.CodeType) -> set[str]:
-    inner = [_names_in(part) for part in code.co_consts if isinstance(part, types.CodeType)]
-    return set(code.co_names).union(*inner)
-
-
-class Surroundings:
-    """What a function's own code names: globals, the closure, `self`, and their attributes."""
-
-    def __init__(self, function: Any, arguments: Sequence[Any]) -> None:
-        self._roots = list(arguments)
-        while isinstance(function, functools.partial):
-            self._roots += [*function.args, *function.keywords.values()]
-            function = function.func
-        if not inspect.isroutine(function):
-            function = function.forward if hasattr(function, "forward") else function.__call__
-        self._roots.append(getattr(function, "__self__", None))
-        function = inspect.unwrap(getattr(function, "__func__", function))
-        self._function = function if inspect.isfunction(function) else None
-        is_users = self._function and not str(self._function.__module__).startswith(ROOT)
-        called = [] if is_users else [x for x in arguments if inspect.isroutine(x)]
-        self._inner = [Surroundings(one, ()) for one in called]  # as an updater's loss function
-        self._names = sorted(_names_in(function.__code__)) if self._function else []
-
-    def _variables(self) -> Iterator[tuple[Any, Guard]]:
-        if (function := self._function) is None:
-            return
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
-            with contextlib.suppress(ValueError):  # it is not assigned yet
-                value = cell.cell_contents
-                yield value, _unchanged(f"`{name}`", "{0}.cell_contents", cell, value)
-        for name in self._names:
-            value = function.__globals__.get(name, MISSING)
-            if value is not MISSING and name in _globals_read_by(function.__code__):
-                yield value, _entry(f"`{name}`", function.__globals__, name, value)
-
-    def _objects(self) -> list[Any]:
-        return self._roots + [value for value, _ in self._variables()]
-
-    def links(self) -> Iterator[Link]:
-        for inner in self._inner:
-            yield from inner.links()
-        holders = self._objects()
-        for holder in holders + [x for one in holders for _, x in self._attributes(one)]:
-            if isinstance(holder, Optimizer):
-                holder = holder.target
-            if isinstance(holder, Link):
-                yield from holder.links()
-
-    def _attributes(self, holder: Any) -> list[tuple[str, Any]]:
-        if isinstance(holder, Link | Variable | types.ModuleType | type):
-            return []
-        table = getattr(holder, "__dict__", {})
-        return [(name, table[name]) for name in self._names if name in table]
-
-    def guards(self) -> Iterator[Guard]:
-        for inner in self._inner:
-            yield from inner.guards()
-        yield from [guard for _, guard in self._variables()]
-        for holder in self._objects():
-            for name, value in self._attributes(holder):
-                yield _entry(f"`{type(holder).__name__}.{name}`", vars(holder), name, value)
-
-
-@functools.lru_cache(maxsize=64)
-def _globals_read_by(code: types.CodeType) -> frozenset[str]:
-    own = {op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"}
-    inner = [_globals_read_by(c) for c in code.co_consts if isinstance(c, types.CodeType)]
-    return frozenset(own.union(*inner))
 
 
 def _items(container: list[Any] | dict[Any, Any]) -> list[Any]:
@@ -156,11 +81,43 @@ def _variable_guards(earlier: Trace, trace: Trace) -> Iterator[Guard]:
             yield Guard(subject, "{0}._array is {1}", (x, x._array))
 
 
-def guards_for(earlier: Trace, trace: Trace, surroundings: Surroundings) -> list[Guard]:
-    assumed = [Guard(subject, "{0}() == {1}", pair) for subject, *pair in trace.assumptions]
+def _has_bytes(array: Array, expected: bytes) -> bool:
+    return bool(array.tobytes() == expected)
+
+
+def _place_guards(trace: Trace, surroundings: Surroundings) -> Iterator[Guard]:
+    for place in surroundings.places.values():
+        value = place.read()
+        if (id(place.owner), place.name) in trace.assigned:
+            continue
+        if place.name is not None:
+            yield _entry(place.subject, place.holder, place.name, value)
+        elif value is not MISSING:
+            yield _unchanged(place.subject, "{0}.cell_contents", place.holder, value)
+        if isinstance(place.owner, Link) and isinstance(value, list | dict):
+            yield Guard(place.subject, "{0}({1}, {2})", (_has_items, value, _items(value)))
+        # An array that goes into no op may have gone into NumPy's own work.
+        is_unseen = type(value) is np.ndarray and id(value) not in trace.values.constants
+        if is_unseen and value.nbytes <= _MAX_COMPARED_BYTES and value.dtype != object:
+            yield Guard(place.subject, "{0}({1}, {2})", (_has_bytes, value, value.tobytes()))
+
+
+def _argument_guards(earlier: Trace, trace: Trace, inputs: list[Any]) -> Iterator[Guard]:
+    """A Variable that both calls were given may also be reached in another way."""
+    for x, slot in zip(inputs, trace.inputs, strict=True):
+        if isinstance(x, Variable) and earlier.values.slots.get(x) in earlier.inputs:
+            yield Guard("an argument", "{0} is {1}", (slot, x))
+
+
+def guards_for(
+    earlier: Trace, trace: Trace, surroundings: Surroundings, inputs: list[Any]
+) -> list[Guard]:
+    for link, _ in trace.links.values():
+        surroundings.add_link(link)
     return [
-        *assumed,
-        *surroundings.guards(),
+        *[Guard(subject, "{0}() == {1}", pair) for subject, *pair in trace.assumptions],
+        *_argument_guards(earlier, trace, inputs),
+        *_place_guards(trace, surroundings),
         *_link_guards(earlier, trace),
         *_variable_guards(earlier, trace),
     ]

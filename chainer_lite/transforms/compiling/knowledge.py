@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from typing import Any
+
+import numpy as np
 
 from chainer_lite.core import backprop, reporter
 from chainer_lite.core.link import Link
+from chainer_lite.core.listening import set_attribute
 from chainer_lite.core.variable import Variable
 from chainer_lite.core.watched import array_call
 from chainer_lite.kernels import (
@@ -27,7 +31,7 @@ from chainer_lite.kernels.formulas import Formula
 from chainer_lite.kernels.numpy_call import numpy_call
 from chainer_lite.kernels.recurrent import lstm
 from chainer_lite.transforms.compiling import users_ops
-from chainer_lite.transforms.compiling.templates import Constant, Slot, Step, arrays_in
+from chainer_lite.transforms.compiling.templates import Constant, Slot, Step, arrays_in, slots_in
 
 
 def _bare(*functions: Any) -> frozenset[Any]:
@@ -59,20 +63,22 @@ PURE = VIEWS | _bare(
     *(softmax.cross_entropy, softmax.cross_entropy_gradient, softmax.label_weights),
     *(softmax.log_softmax, softmax.softmax),
 )
-_SIZED_BY_DATA = _bare(
-    array_call,
-    numpy_call,
-    coo.from_dense,
-    scores.classification_summary,
-    vocabulary.cluster_members,
-)
+_SIZED_BY_DATA = _bare(coo.from_dense, vocabulary.cluster_members)
+# Nothing is known of their results.
+_OPAQUE = _bare(array_call, numpy_call, scores.classification_summary, Variable._read_grad) | {
+    users_ops.forward,
+    users_ops.backward,
+    users_ops.with_settings,
+}
 _CLEARING = _bare(Variable.cleargrad, Variable.zerograd, Link.cleargrads, Link.zerograds)
 # They change nothing but the `grad` of Variables.
 GRADIENT_EFFECTS = _CLEARING | _bare(
     backprop.add_to_leaf, Variable._read_grad, Variable._write_grad
 )
 # Doing these twice is the same as doing them once.
-REPEATABLE = _CLEARING | _bare(reporter._report, reporter.Reporter._store, Variable._read_grad)
+REPEATABLE = _CLEARING | _bare(
+    set_attribute, reporter._report, reporter.Reporter._store, Variable._read_grad
+)
 
 
 def written_by(step: Step) -> list[Slot | Constant]:
@@ -88,11 +94,22 @@ def written_by(step: Step) -> list[Slot | Constant]:
     ]
 
 
+def is_sized_by_data(step: Step) -> bool:
+    """Tell whether the shapes of the step's results do depend on traced numbers."""
+    arguments = step.arguments
+    if is_call(step, array_call) and arguments[0].value is np.where:
+        return len(arrays_in(arguments)) == 1
+    if is_call(step, array_call) and arguments[0].value is operator.getitem:
+        arguments = arguments[1]
+    elif not is_call(step, basic.gather):
+        return step.function in _SIZED_BY_DATA
+    return any(x.layout and x.layout.dtype == bool for x in slots_in(arguments[1:]))
+
+
 def may_change_shape(step: Step) -> bool:
-    """Tell whether the shapes of the step's results may depend on the numbers."""
-    if is_call(step, basic.gather):
-        return any(
-            part.layout and part.layout.dtype == bool for part in arrays_in(step.arguments[1])
-        )
-    opaque = (users_ops.forward, users_ops.backward, users_ops.with_settings)
-    return step.function in opaque or step.function in _SIZED_BY_DATA
+    return step.function in _OPAQUE or is_sized_by_data(step) or _has_mask(step)
+
+
+def _has_mask(step: Step) -> bool:
+    masks = [x for x in arrays_in(step.arguments[1:]) if x.layout and x.layout.dtype == bool]
+    return is_call(step, basic.gather) and bool(masks)

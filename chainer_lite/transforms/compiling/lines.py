@@ -39,16 +39,15 @@ def is_asked_by_user(giver: FrameType) -> bool:
 
 
 def current_line(boundary: FrameType) -> str:
-    """The innermost line of the user's inside the boundary, or else that of a built-in link."""
-    frame, fallback, is_link = sys._getframe(1), boundary, False
-    while frame is not boundary and frame.f_back is not None:
-        module = _module(frame)
-        if not (module + ".").startswith(_NOT_USERS):
-            return line_of(frame)
-        if not is_link:
-            fallback, is_link = frame, module.startswith(ROOT + "links.")
+    """The innermost line of the user's, or that of a built-in link if it is inside the boundary."""
+    frame, of_link = sys._getframe(1), None
+    while frame.f_back is not None and (_module(frame) + ".").startswith(_NOT_USERS):
+        if of_link is None and _module(frame).startswith(ROOT + "links."):
+            of_link = frame
+        if frame is boundary and of_link is not None:
+            return line_of(of_link)
         frame = frame.f_back
-    return line_of(fallback)
+    return line_of(frame)
 
 
 @contextlib.contextmanager

@@ -22,6 +22,7 @@ from chainer_lite.transforms.compiling.templates import (
     slots_in,
 )
 from chainer_lite.transforms.compiling.tracer import Trace
+from chainer_lite.transforms.compiling.values import make_variable
 
 _OTHER_WORK = "does other work than in the call before"
 
@@ -92,7 +93,7 @@ def _matched(a: Template, b: Template, earlier: Trace) -> Template:
             raise Difference("computes an array whose shape differs between calls")
     elif type(b) is Built:
         is_same = b.original is not None and a.original is b.original
-        if is_same and (b.maker is make_instance or not slots_in(b)):
+        if is_same and (b.maker in (make_instance, make_variable) or not slots_in(b)):
             return Constant(b.original)
         if a.maker is not b.maker:
             raise Difference(_OTHER_WORK)

@@ -18,6 +18,7 @@ from chainer_lite.transforms.compiling.fusion import fused
 from chainer_lite.transforms.compiling.guards import Guard
 from chainer_lite.transforms.compiling.layouts import Layout, empty, is_dense, layout_of
 from chainer_lite.transforms.compiling.lowering import Call, lowered
+from chainer_lite.transforms.compiling.matching import Difference
 from chainer_lite.transforms.compiling.templates import (
     Built,
     Constant,
@@ -192,6 +193,8 @@ def _with_way_back(replay: Callable[..., Any], steps: list[Step]) -> Callable[..
             step.is_kernel or step.function in knowledge.REPEATABLE or step.function is store
         ):
             break
+    for step in filter(knowledge.is_sized_by_data, steps[undoable:]):
+        raise Difference("computes a shape from the data after it has stored a gradient", step.line)
     for step in steps[:undoable]:
         lasting = [c for c in knowledge.written_by(step) if type(c) is Constant and not c.is_fresh]
         written |= {id(constant.value): constant.value for constant in lasting if step.is_kernel}
@@ -203,7 +206,9 @@ def _with_way_back(replay: Callable[..., Any], steps: list[Step]) -> Callable[..
             return replay(*inputs)
         except ShapeChanged as change:
             (position,) = change.args
-        problem = f"computes an array whose shape differs between calls ({steps[position].line})"
+        problem = (
+            f"gets an array whose presence or shape differs between calls ({steps[position].line})"
+        )
         if position >= undoable:
             raise RuntimeError(
                 f"compile: the function {problem}. A part of this replay has taken effect, so it "

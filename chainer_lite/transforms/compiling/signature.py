@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,16 +26,20 @@ class _Identity:
         return isinstance(other, _Identity) and other.value is self.value
 
 
+def _is_named_tuple(value: Any) -> bool:
+    return isinstance(value, tuple) and hasattr(value, "_make")
+
+
 def take_apart(value: Any, inputs: list[Any], others: list[Any]) -> Any:
     """Return the key. `inputs` gets each array, and each Variable after its array."""
     kind = type(value)
     if kind is ndarray:
         inputs.append(value)
         return value.shape, value.strides, value.dtype
-    if kind is tuple or kind is list or (isinstance(value, tuple) and hasattr(value, "_make")):
+    if kind is tuple or kind is list or _is_named_tuple(value):
         return kind, *[take_apart(item, inputs, others) for item in value]
-    if kind is dict:
-        return tuple(value), *[take_apart(item, inputs, others) for item in value.values()]
+    if isinstance(value, dict):
+        return kind, tuple(value), *[take_apart(item, inputs, others) for item in value.values()]
     if value is None:
         return None
     if is_gpu_array(value):
@@ -77,13 +82,14 @@ def with_variables(value: Any, arrays: Iterator[Any] | None = None) -> Any:
     """The arguments with a Variable for each plain array, or for the next of `arrays` instead."""
     if isinstance(value, ndarray) or is_gpu_array(value):
         return as_variable(value if arrays is None else next(arrays))
-    if type(value) in (tuple, list, dict) or (isinstance(value, tuple) and hasattr(value, "_make")):
-        old = list(value.values() if type(value) is dict else value)
+    if type(value) in (tuple, list) or isinstance(value, dict) or _is_named_tuple(value):
+        old = list(value.values() if isinstance(value, dict) else value)
         new = [with_variables(item, arrays) for item in old]
         if any(a is not b for a, b in zip(old, new, strict=True)):
-            if type(value) is dict:
-                return dict(zip(value, new, strict=True))
-            return getattr(value, "_make", type(value))(new)
+            if not isinstance(value, dict):
+                return getattr(value, "_make", type(value))(new)
+            value = copy.copy(value)
+            value.update(zip(list(value), new, strict=True))
     return value
 
 

@@ -8,7 +8,7 @@ import math
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64
 from chainer_lite.kernels import basic, matmul
 from chainer_lite.kernels.formulas import Formula, Term, formula
-from chainer_lite.transforms.compiling.knowledge import PURE, call_of, is_call
+from chainer_lite.transforms.compiling.knowledge import PURE, call_of, is_call, may_change_shape
 from chainer_lite.transforms.compiling.templates import Constant, Slot, Step, Template, slots_in
 from chainer_lite.transforms.compiling.tracer import array_of
 
@@ -68,7 +68,8 @@ def with_formulas(steps: list[Step], result: Template) -> list[Step]:
 def without_dead_work(steps: list[Step], result: Template) -> list[Step]:
     needed, alive = set(slots_in(result)), []
     for step in reversed(steps):
-        can_go = step.function in PURE or step.function is array_of
+        # The function may have looked at a shape, so that must still be checked.
+        can_go = (step.function in PURE and not may_change_shape(step)) or step.function is array_of
         if not (can_go and needed.isdisjoint(slots_in(step.result))):
             needed.update(slots_in(step.arguments))
             alive.append(step)

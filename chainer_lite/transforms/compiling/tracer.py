@@ -31,7 +31,7 @@ from chainer_lite.transforms.compiling.values import Identities, Values, checksu
 MISSING = object()
 _KERNEL_SETTINGS = {"_gpu", "debug", "use_numba", "use_tf32", "warn_nondeterministic"}
 _NODE_OF_FUNCTION = ("_unapplied_node", "_node_reference")
-_DRAWS = "draws random numbers of its own"
+DRAWS = "draws random numbers of its own"
 
 
 def array_of(param: Parameter) -> Array:
@@ -71,10 +71,12 @@ class Trace(Listener):
         self.assigned: dict[tuple[int, str], bool] = {}  # true once a step has done it too
 
         self._is_own: Identities[bool] = Identities()  # of Variables
-        self._applied: Identities[bool] = Identities()
+        self._applied: Identities[int] = Identities()  # with the backward passes before each
         self._requires_grad: tuple[bool, ...] = ()  # of the latest op's inputs
-        self._has_called_backward = False
-        self._finds_draws = bool(earlier and earlier.refusal and earlier.refusal[0] == _DRAWS)
+        self._backward_passes = 0
+        self._loads: dict[Parameter, Slot | None] = {}
+        self._are_loaded: set[Parameter] = set()  # since the latest effect, which may rebind them
+        self._finds_draws = bool(earlier and earlier.refusal and earlier.refusal[0] == DRAWS)
         self._checksums: dict[int, tuple[Array, int, str]] = {}  # with the line of the last use
         if earlier is not None:
             self._checksums |= earlier._checksums
@@ -109,7 +111,7 @@ class Trace(Listener):
             return
         kept = [vars(self.links[number][0]).get(name) for number, name in self.assigned]
         writer = GraphWriter(self.values, self._applied, self._add_last, self.refuses)
-        (writer.write_spent if self._has_called_backward else writer.write)([result, kept])
+        writer.write([result, kept], self._backward_passes)
         self.assigned = dict.fromkeys(self.assigned, False)
         self._write_assignments()
         self.result = self.values.describe(result)
@@ -143,6 +145,7 @@ class Trace(Listener):
         self._check_constants(self._checksums)
         result = self._step(function, arguments, False, run)
         self._take_checksums(self._checksums)
+        self._are_loaded.clear()
         return result
 
     def _step(self, function: Any, arguments: tuple[Any, ...], is_kernel: bool, run: Any) -> Any:
@@ -234,8 +237,12 @@ class Trace(Listener):
         if variable._array is None or self._is_inside(variable) or self.values.slots.get(variable):
             return
         self.variables[variable] = None
-        if isinstance(variable, Parameter) and not self._is_traced(variable._array):
+        if not isinstance(variable, Parameter) or variable in self._are_loaded:
+            return
+        if self.values.slots.get(variable._array) in (None, self._loads.get(variable)):
             self._step(array_of, (variable,), True, lambda: variable._array)
+            self._are_loaded.add(variable)
+            self._loads[variable] = self.steps[-1].result if self.steps else None
             self.values.made.put(variable._array, False)
 
     def assumes(self, subject: str, test: Callable[[], Any]) -> None:
@@ -245,7 +252,7 @@ class Trace(Listener):
         self._is_own.put(variable, True)
 
     def applies(self, node: Any, inputs: tuple[Any, ...]) -> None:
-        self._applied.put(node, True)
+        self._applied.put(node, self._backward_passes)
         self._requires_grad = tuple([isinstance(x, Variable) and x.requires_grad for x in inputs])
         for x in inputs:
             if isinstance(x, Variable):
@@ -282,8 +289,8 @@ class Trace(Listener):
             self.refuses(f"reads a traced value in Python, by {how}")
 
     def differentiates(self, functions: Iterable[Any], accumulates: bool) -> None:
-        self._has_called_backward |= accumulates
-        if not all(map(self._applied.get, functions)):
+        self._backward_passes += accumulates
+        if None in map(self._applied.get, functions):
             self.refuses("differentiates a graph that was built before the call")
 
     def _check_draws(self, line: str, is_over: bool = False) -> None:
@@ -292,7 +299,7 @@ class Trace(Listener):
             and (is_over or is_recording())
             and _random_state() != self._random_state
         ):
-            self.refuses(_DRAWS, line)
+            self.refuses(DRAWS, line)
 
     def _check_constants(self, ids: Iterable[int], line: str = "") -> None:
         for array, known, used_at in filter(None, map(self._checksums.get, ids)):

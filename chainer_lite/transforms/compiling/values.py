@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import numbers
 import weakref
@@ -48,9 +49,9 @@ class Identities(Generic[_Note]):
         return note if reference is not None and reference() is thing else None
 
 
-def make_variable(array: Array, requires_grad: bool, name: str | None) -> Variable:
+def make_variable(array: Array, requires_grad: bool, name: str | None, gradient: Any) -> Variable:
     variable = new_variable(array, requires_grad)
-    variable._node.name = name
+    variable._node.name, variable._grad = name, gradient
     return variable
 
 
@@ -121,12 +122,14 @@ class Values:
             return Built(type(value), parts) if hasattr(value, "_make") else parts
         if type(value) is list:
             return Built(make_list, tuple(map(self.describe, value)), value)
+        if type(value) is collections.OrderedDict:
+            return Built(collections.OrderedDict, (self.describe(dict(value)),), value)
         if type(value) is dict:
             parts = tuple(map(self.describe, value.values()))
             return Built(make_dict, (Constant(tuple(value)), *parts), value)
         if type(value) is Variable:
             details = Constant(value.requires_grad), Constant(value.name)
-            parts = (self.describe(value._array), *details)
+            parts = (self.describe(value._array), *details, self.describe(value._grad))
             return Built(make_variable, parts, value if type(parts[0]) is Constant else None)
         if type(value) is RowSparse:
             return self.instance(value, vars(value))
