@@ -1,6 +1,7 @@
 """Run the CPU benchmarks, and print the tables of docs/performance.md."""
 
 import argparse
+import pathlib
 import statistics
 import sys
 
@@ -103,6 +104,19 @@ def vocabulary(_):
         print_row(*[f"{m}, {n:,} words" for m, n in pair], turns.compare(contestants)[0].ratio)
 
 
+def ranks(_):
+    print_head("Workload", "One rank, ms", "Two ranks, ms", "Throughput")
+    mpiexec = str(pathlib.Path(sys.executable).with_name("mpiexec"))
+    for name in ("resnet", "gpt", "mlp"):
+        two, one = turns.compare(
+            [
+                turns.Contestant("ranks", {"name": name}, sys.executable, ONE_THREAD, launcher)
+                for launcher in ((mpiexec, "-n", "2"), ())
+            ]
+        )
+        print_row(f"`{name}`", one.milliseconds, two.milliseconds, 2 / two.ratio)
+
+
 def start(_):
     print_head("Start", "Time")
     statements = ["import chainer_lite", "import chainer_lite.functions, chainer_lite.links"]
@@ -121,6 +135,7 @@ SUITES = {
     "layers": single_layers,
     "numpy": numpy_alone,
     "vocabulary": vocabulary,
+    "ranks": ranks,
     "start": start,
 }
 

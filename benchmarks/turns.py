@@ -27,6 +27,7 @@ class Contestant(NamedTuple):
     options: dict
     python: str = sys.executable
     environment: dict | None = None
+    launcher: tuple = ()  # such as mpiexec
 
 
 class Result(NamedTuple):
@@ -39,9 +40,9 @@ class Result(NamedTuple):
 
 class _Process:
     def __init__(self, contestant):
-        module, options, python, environment = contestant
+        module, options, python, environment, launcher = contestant
         self._process = subprocess.Popen(
-            [python, __file__, module, json.dumps(options)],
+            [*launcher, python, __file__, module, json.dumps(options)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

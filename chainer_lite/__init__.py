@@ -55,6 +55,7 @@ if _typing.TYPE_CHECKING:
         computational_graph,
         dataset,
         datasets,
+        distributed,
         distributions,
         function_hooks,
         functions,
@@ -115,6 +116,7 @@ __all__ = [
     "dataset",
     "datasets",
     "disable_experimental_feature_warning",
+    "distributed",
     "distributions",
     "force_backprop_mode",
     "function_hooks",
@@ -159,7 +161,7 @@ disable_experimental_feature_warning = False  # `utils.experimental` reads it
 # Each of these loads when it is first read. Name -> its module.
 _ON_FIRST_USE = {
     **{name: name for name in ("dataset", "datasets", "iterators", "serializers", "training")},
-    **{name: name for name in ("distributions", "functions", "links", "utils")},
+    **{name: name for name in ("distributed", "distributions", "functions", "links", "utils")},
     **{name: name for name in ("function_hooks", "link_hooks", "optimizer_hooks")},
     **{name: name for name in ("computational_graph", "gradient_check", "testing")},
     **dict.fromkeys(

@@ -7,7 +7,9 @@ import time
 
 import gpu_check
 import pytest
+import turns
 
+from tests.distributed.jobs import MPIEXEC, needs_mpi
 from tests.helpers import needs_bfloat16
 
 BENCHMARKS = pathlib.Path(__file__).parents[1] / "benchmarks"
@@ -19,6 +21,13 @@ def test_two_sides_take_turns(options):
     command = [sys.executable, BENCHMARKS / "training_step.py", "mlp_small", "--turns=1", *options]
     output = subprocess.check_output([*command, "--sides", *["chainer_lite"] * 2], text=True)
     assert [row.split()[:2] for row in output.splitlines()] == [["mlp_small", "chainer_lite"]] * 2
+
+
+@needs_mpi
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_job_of_two_ranks_takes_turns():
+    job = turns.Contestant("ranks", {"name": "mlp_small"}, launcher=(MPIEXEC, "-n", "2"))
+    assert turns.compare([job], 1)[0].ratio == 1
 
 
 WORKER = """

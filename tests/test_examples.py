@@ -10,6 +10,7 @@ from scipy import special
 
 import chainer_lite
 from chainer_lite import datasets
+from tests.distributed.jobs import on_ranks
 from tests.helpers import assert_close
 
 TOPICS = "abcdefghijklmnopqrst"
@@ -42,15 +43,14 @@ def bars(count):
     return images.astype(np.float32), labels
 
 
+def get_bars(withlabel=True, ndim=None):
+    parts = [(images if ndim == 2 else images[:, None], t) for images, t in map(bars, (600, 50))]
+    return [datasets.TupleDataset(*part) if withlabel else part[0] for part in parts]
+
+
 @pytest.fixture
 def bars_for_fashion_mnist(monkeypatch):
-    def get(withlabel=True, ndim=None):
-        parts = [
-            (images if ndim == 2 else images[:, None], t) for images, t in map(bars, (600, 50))
-        ]
-        return [datasets.TupleDataset(*part) if withlabel else part[0] for part in parts]
-
-    monkeypatch.setattr(datasets, "get_fashion_mnist", get)
+    monkeypatch.setattr(datasets, "get_fashion_mnist", get_bars)
 
 
 @pytest.fixture
@@ -91,6 +91,16 @@ def test_mnist_learns_and_resumes(tmp_path):
     assert logged(whole, "validation/main/accuracy")[-1] == 1
     assert logged(resumed, "main/loss") == logged(whole, "main/loss")
     assert logged(resumed, "elapsed_time")[0] == logged(first_half, "elapsed_time")[0]
+
+
+@on_ranks(None, 2)
+def test_distributed_mnist_learns(folder):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(datasets, "get_fashion_mnist", get_bars)
+        monkeypatch.syspath_prepend(FOLDER)
+        arguments = ["--out", str(folder), "--epochs", "2", "--batch-size", "10"]
+        trainer = example("distributed_mnist").main(arguments)
+    assert trainer.observation["validation/main/accuracy"] == 1
 
 
 @pytest.mark.usefixtures("bars_for_fashion_mnist")

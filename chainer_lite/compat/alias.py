@@ -41,7 +41,9 @@ class _Finder(MetaPathFinder):
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         top, _, rest = fullname.partition(".")
-        if top != "chainer" or not rest:
+        if top == "chainermn":
+            rest = f"distributed.{rest}".rstrip(".")
+        elif top != "chainer" or not rest:
             return None
         if f"{PACKAGE}.{rest}" not in sys.modules and not importlib.util.find_spec(
             f"{PACKAGE}.{rest}"
@@ -53,8 +55,8 @@ class _Finder(MetaPathFinder):
 def install() -> None:
     """Make `import chainer`, and each of its old submodules, give this package.
 
-    It holds for this process and its forks. Calling it again does nothing. It raises ImportError
-    if real Chainer has already been imported.
+    `import chainermn` gives `distributed`. It holds for this process and its forks. Calling it
+    again does nothing. It raises ImportError if real Chainer has already been imported.
     """
     present = sys.modules.get("chainer")
     if isinstance(present, _Root):

@@ -9,8 +9,10 @@ _EXTRAS = {
     "h5py": "hdf5",
     "matplotlib": "plot",
     "ml_dtypes": "bfloat16",
+    "mpi4py": "mpi",
     "PIL": "image",
     "safetensors": "safetensors",
+    "threadpoolctl": "mpi",
 }
 
 

@@ -49,7 +49,7 @@ def split_dataset_random(
     dataset: Dataset, first_size: int, seed: int | None = None
 ) -> tuple[SubDataset, SubDataset]:
     """Return `first_size` random examples, and the rest. Without `seed`, `numpy.random` decides."""
-    return split_dataset(dataset, first_size, _random_order(dataset, seed))
+    return split_dataset(dataset, first_size, random_order(dataset, seed))
 
 
 def split_dataset_n(dataset: Dataset, n: int, order: Any = None) -> list[SubDataset]:
@@ -61,7 +61,7 @@ def split_dataset_n(dataset: Dataset, n: int, order: Any = None) -> list[SubData
 
 def split_dataset_n_random(dataset: Dataset, n: int, seed: int | None = None) -> list[SubDataset]:
     """Like `split_dataset_n`, in a random order."""
-    return split_dataset_n(dataset, n, _random_order(dataset, seed))
+    return split_dataset_n(dataset, n, random_order(dataset, seed))
 
 
 def get_cross_validation_datasets(
@@ -92,11 +92,11 @@ def get_cross_validation_datasets_random(
     n_fold: int | None = None,
 ) -> list[tuple[SubDataset, SubDataset]]:
     """Like `get_cross_validation_datasets`, in a random order."""
-    order = _random_order(dataset, seed)
+    order = random_order(dataset, seed)
     return get_cross_validation_datasets(dataset, n_folds, order, n_fold=n_fold)
 
 
-def _random_order(dataset: Dataset, seed: int | None) -> Array:
+def random_order(dataset: Dataset, seed: int | None) -> Array:
     return (np.random if seed is None else np.random.RandomState(seed)).permutation(len(dataset))
 
 

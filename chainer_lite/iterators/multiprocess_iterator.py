@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import warnings
 
 import numpy as np
@@ -14,6 +13,7 @@ from chainer_lite.iterators.epochs import Visit, positive
 from chainer_lite.iterators.order_samplers import Sampler
 from chainer_lite.iterators.pool import Worker
 from chainer_lite.iterators.prefetching import PrefetchingIterator
+from chainer_lite.kernels.threads import core_count
 
 
 class MultiprocessIterator(PrefetchingIterator):
@@ -42,7 +42,7 @@ class MultiprocessIterator(PrefetchingIterator):
         dataset_timeout: float | None = 30.0,
         maxtasksperchild: int | None = None,
     ) -> None:
-        self.n_processes = positive("n_processes", n_processes or _usable_cpus())
+        self.n_processes = positive("n_processes", n_processes or core_count())
         self.n_prefetch = max(n_prefetch, 1)
         self.shuffle, self.shared_mem, self.dataset_timeout = shuffle, shared_mem, dataset_timeout
         if maxtasksperchild is not None:
@@ -83,7 +83,3 @@ class MultiprocessIterator(PrefetchingIterator):
             stacklevel=4,
         )
         return True
-
-
-def _usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

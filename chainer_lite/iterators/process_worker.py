@@ -24,7 +24,7 @@ from chainer_lite.dataset.dataset_mixin import Dataset
 from chainer_lite.iterators.epochs import Visit, read_examples
 from chainer_lite.iterators.pool import Worker
 
-_POLL_SECONDS = 0.25
+POLL_SECONDS = 0.25
 _PROTOCOL = 4  # with 5, a read-only array would arrive read-only
 
 # A child forked while another is being started would inherit that one's socket, and keep it open.
@@ -80,7 +80,7 @@ class ProcessWorker(Worker):
             _send(self._socket, [self._unsent])
             self._unsent = None
         _send(self._socket, [request])
-        while not multiprocessing.connection.wait([self._socket], _POLL_SECONDS):
+        while not multiprocessing.connection.wait([self._socket], POLL_SECONDS):
             if not self._process.is_alive():  # a child of its own can keep the socket open
                 raise EOFError
         return _receive(self._socket)
@@ -95,7 +95,7 @@ class ProcessWorker(Worker):
         with self._ending:
             with contextlib.suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)  # an idle child then exits by itself
-            self._process.join(_POLL_SECONDS)
+            self._process.join(POLL_SECONDS)
             self._process.kill()
             self._process.join()
             self._socket.close()
@@ -107,12 +107,15 @@ class ProcessWorker(Worker):
             return exit_code
 
 
-def _obituary(exit_code: int | None, visits: Sequence[Visit]) -> str:
-    how = f"exited with code {exit_code}"
+def how_it_ended(exit_code: int | None) -> str:
     if exit_code is not None and exit_code < 0:
-        how = f"was ended by signal {-exit_code} ({signal.strsignal(-exit_code)})"
+        return f"was ended by signal {-exit_code} ({signal.strsignal(-exit_code)})"
+    return f"exited with code {exit_code}"
+
+
+def _obituary(exit_code: int | None, visits: Sequence[Visit]) -> str:
     return (
-        f"A worker of MultiprocessIterator {how}, with the examples "
+        f"A worker of MultiprocessIterator {how_it_ended(exit_code)}, with the examples "
         f"{[index for _, _, index in visits]} still to read. It may have run out of memory, or "
         "crashed in the data set's code. SerialIterator runs that code in this process."
     )
@@ -137,7 +140,7 @@ class _Parcel:
 def _work(parent: socket.socket, parcel: _Parcel) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
     # A thread of the parent may have held the old generator's lock during the fork.
     np.random.set_bit_generator(np.random.MT19937(0))  # type: ignore[attr-defined]
     parent.setblocking(True)
@@ -151,14 +154,14 @@ def _work(parent: socket.socket, parcel: _Parcel) -> None:
                     dataset, pickled = pickle.loads(pickled), None
                 reply = [b"", *(_read_seeded(dataset, seed, visit) for visit in visits)]
             except Exception as error:
-                reply = [_pickle_error(error)]
+                reply = [pickle_error(error)]
             _send(parent, reply)
 
 
-def _exit_with_parent() -> None:
+def exit_with_parent() -> None:
     parent, parent_id = multiprocessing.parent_process(), os.getppid()
     while parent is not None and parent.is_alive() and os.getppid() == parent_id:
-        parent.join(_POLL_SECONDS)
+        parent.join(POLL_SECONDS)
     os._exit(1)
 
 
@@ -174,7 +177,7 @@ def _read_seeded(dataset: Dataset, seed: int, visit: Visit) -> bytes:
         raise
 
 
-def _pickle_error(error: Exception) -> bytes:
+def pickle_error(error: Exception) -> bytes:
     """The error with its traceback as a note, or a RuntimeError if pickle would garble it."""
     note = "In a worker process:\n" + "".join(traceback.format_exception(error)).rstrip()
     with contextlib.suppress(Exception):

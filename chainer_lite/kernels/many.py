@@ -83,14 +83,18 @@ def divided(
 
 
 @kernel
-def assign(pairs: _Pairs) -> None:
-    """Copy the second of each pair into the first."""
+def assign(pairs: _Pairs, divisor: int) -> None:
+    """Write the second of each pair, divided, into the first."""
     if is_gpu_array(pairs[0][0]):
         with beside(pairs[0][0]):
-            jointly.update(_QUOTIENT, pairs, (1,))
+            jointly.update(_QUOTIENT, pairs, (divisor,))
         return
     for target, value in pairs:
-        target[...] = value
+        if divisor == 1:
+            target[...] = value
+        else:
+            with np.errstate(over="ignore"):  # loss scaling looks for overflows itself
+                np.divide(widen(value), divisor, out=target, casting="unsafe")
 
 
 @kernel

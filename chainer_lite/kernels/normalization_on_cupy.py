@@ -17,7 +17,7 @@ def _by_channel(gy: Term, x: Term, mean: Term, var: Term, *, eps: Term) -> tuple
 
 
 @formula
-def _standardized_gradient(
+def standardized_gradient(
     gy: Term,
     x: Term,
     mean: Term,
@@ -46,5 +46,5 @@ def gradients(
     """The operands are gy, x, the mean and the variance."""
     ggamma, gbeta = _by_channel.total(operands, (eps,), axes)
     operands = (*operands, gamma.reshape(ggamma.shape), ggamma, gbeta)
-    (gx,) = _standardized_gradient.evaluate(operands, (eps, 1 / count))
+    (gx,) = standardized_gradient.evaluate(operands, (eps, 1 / count))
     return gx, ggamma.reshape(gamma.shape), gbeta.reshape(gamma.shape)

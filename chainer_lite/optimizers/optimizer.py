@@ -235,11 +235,12 @@ class GradientMethod(Optimizer):
     ) -> None:
         self._check_set_up()
         if lossfun is not None:
-            loss = lossfun(*args, **kwds)
-            (self.target.cleargrads if self._use_cleargrads else self.target.zerograds)()
-            loss.backward(loss_scale=self._scale_in_a_trace() if open_tapes else self._loss_scale)
-            del loss  # frees the graph before the update needs memory
+            self._set_gradients(lossfun(*args, **kwds))
         self._step()
+
+    def _set_gradients(self, loss: Variable) -> None:
+        (self.target.cleargrads if self._use_cleargrads else self.target.zerograds)()
+        loss.backward(loss_scale=self._scale_in_a_trace() if open_tapes else self._loss_scale)
 
     def _scale_in_a_trace(self) -> Array | None:
         def way_to_start() -> tuple[bool, ...]:

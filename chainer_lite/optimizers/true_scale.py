@@ -60,7 +60,7 @@ def _on_one_device(pairs: list[tuple[UpdateRule, Variable]]) -> Iterator[None]:
         for param, rule in rules.items():
             rule._master = param.array
         if stored:
-            many.assign(tuple([(array, param.array) for param, array in stored.items()]))
+            many.assign(tuple([(array, param.array) for param, array in stored.items()]), 1)
             _replace_arrays(stored)
 
 

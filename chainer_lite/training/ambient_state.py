@@ -13,7 +13,7 @@ import numpy as np
 from chainer_lite.core.serializer import AbstractSerializer, optional
 from chainer_lite.core.summary import is_number
 from chainer_lite.core.variable import as_array
-from chainer_lite.optimizers.optimizer import Optimizer
+from chainer_lite.optimizers.hook_table import HookTable
 
 
 def _changed_by_load(serializer: AbstractSerializer, key: str, value: Any) -> Any:
@@ -75,7 +75,7 @@ class HyperparameterRecord:
 def _owners(optimizers: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, optimizer in optimizers.items():
         yield name, getattr(optimizer, "hyperparam", None)
-        if isinstance(optimizer, Optimizer):
+        if isinstance(getattr(optimizer, "_hooks", None), HookTable):  # also behind a wrapper
             for hook_name, hook in optimizer._hooks.named():
                 yield f"{name}/hooks:{hook_name}", hook
             for path, param in optimizer.target.namedparams():

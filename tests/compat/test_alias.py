@@ -20,14 +20,17 @@ def run(script, folder, *path):
 
 
 OLD_SCRIPT = """
-import chainerx, chainer, chainer.links as L, chainer_lite, numpy, pickle, pytest
+import chainermn, chainerx, chainer, chainer.links as L, chainer_lite, numpy, pickle, pytest
 from chainer import cuda, Variable
 from chainer.functions.connection.convolution_2d import convolution_2d
 from chainer.training.extensions import log_report
 from chainer.utils import type_check
 from chainer.optimizer import *
 from chainer import *
+from chainermn.links import MultiNodeBatchNormalization
 
+assert chainermn is chainer_lite.distributed
+assert MultiNodeBatchNormalization is chainermn.links.MultiNodeBatchNormalization
 assert UpdateRule is optimizer.UpdateRule is chainer_lite.UpdateRule
 assert (chainer.__version__, chainer_lite.__version__ == "7.8.1") == ("7.8.1", False)
 assert (Variable, L, cuda) == (chainer_lite.Variable, chainer_lite.links, chainer_lite.cuda)

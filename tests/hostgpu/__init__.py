@@ -8,7 +8,7 @@ right values. It shows nothing about speed, real concurrency or a GPU's rounding
 import os
 import sys
 
-from tests.hostgpu import compiler, driver, libraries, runtime
+from tests.hostgpu import compiler, driver, libraries, nccl, runtime
 from tests.hostgpu.machine import NotEmulated, machine
 
 __all__ = ["NotEmulated", "install", "machine"]
@@ -23,5 +23,6 @@ def install():
     runtime.install()
     driver.install(compiler.load_scheduler())
     libraries.install()
+    nccl.install()
     compiler.install()
     libraries.refuse_precompiled_code()

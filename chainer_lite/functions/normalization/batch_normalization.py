@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from chainer_lite.backends.arrays import Array, Shape, is_array
@@ -28,7 +29,7 @@ class _Normalized(Elementwise):
         return (x - mean) * (gamma / m.sqrt(var + eps)) + beta
 
 
-def _normalized(x: Variable, eps: float, axes: Shape, *parameters: Variable) -> Variable:
+def normalized(x: Variable, eps: float, axes: Shape, *parameters: Variable) -> Variable:
     """Apply gamma, beta, mean and var in the working dtype."""
     wide, shape = working_dtype(x.dtype), reduced_shape(x.shape, axes, keepdims=True)
     inputs = (cast(x, wide), *(reshape(cast(one, wide), shape) for one in parameters))
@@ -51,7 +52,7 @@ class FixedBatchNormalization(FusedOp):
         return normalization.fixed_gradients(gy, x, parameters, self.eps, self.axes, wanted)
 
     def composed(self, x: Variable, *parameters: Variable) -> Variable:
-        return _normalized(x, self.eps, self.axes, *parameters)
+        return normalized(x, self.eps, self.axes, *parameters)
 
 
 class BatchNormalization(FusedOp):
@@ -68,9 +69,13 @@ class BatchNormalization(FusedOp):
         self.mean, self.var = self.statistics or normalization.statistics(x, self.axes)
         return normalization.normalize(x, gamma, beta, self.mean, self.var, self.eps)
 
+    def count(self, x: Variable) -> int:
+        """How many values each statistic is taken over."""
+        return math.prod([x.shape[axis] for axis in self.axes])
+
     def update_averages(self, x: Variable, decay: float, mean: Array, var: Array) -> None:
         """Move the running arrays towards the statistics of x, to which this op was applied."""
-        if count := math.prod([x.shape[axis] for axis in self.axes]):
+        if count := self.count(x):
             update_average(mean, self.mean, decay)
             update_average(var, self.var, decay, count / max(count - 1, 1))
 
@@ -85,7 +90,7 @@ class BatchNormalization(FusedOp):
         wide = cast(x, gamma.dtype)
         mean = average(wide, self.axes, keepdims=True)
         var = average((wide - mean) ** 2, self.axes)
-        return _normalized(x, self.eps, self.axes, gamma, beta, mean, var)
+        return normalized(x, self.eps, self.axes, gamma, beta, mean, var)
 
 
 def running_arrays(op: str, **pair: Any) -> dict[str, Array]:
@@ -138,26 +143,32 @@ def batch_normalization(
     The running arrays, if given, keep `decay` of their value and take the rest from this batch, in
     place; the variance that they take is the unbiased one. An empty batch leaves them alone.
     """
-    op = "batch_normalization"
-    x, gamma, beta = (
-        float_input(op, "x", x),
-        float_input(op, "gamma", gamma),
-        float_input(op, "beta", beta),
-    )
-    eps, decay = as_number(op, "eps", eps), as_number(op, "decay", decay)
-    running = running_arrays(op, running_mean=running_mean, running_var=running_var)
-    axes = batch_axes(op, x, axis, gamma=gamma, beta=beta, **running)
-    if math.prod([x.shape[axis] for axis in axes]) == 1:
-        warnings.warn(
-            f"{op}: each statistic is taken over one value (x: {x.shape}), so the result is just "
-            "beta. For inference, use `using_config('train', False)`.",
-            stacklevel=2,
-        )
+    averages = running_mean, running_var
+    return with_batch_statistics(BatchNormalization, (x, gamma, beta), averages, eps, decay, axis)
 
-    wide = working_dtype(x.dtype)
-    node = BatchNormalization(eps, axes)
+
+def with_batch_statistics(
+    make_node: Callable[[float, Shape], BatchNormalization],
+    inputs: tuple[Operand, ...],
+    averages: tuple[Array, Array],
+    eps: float,
+    decay: float,
+    axis: Any,
+) -> Variable:
+    op = "batch_normalization"
+    x, gamma, beta = map(float_input, [op] * 3, ("x", "gamma", "beta"), inputs)
+    eps, decay = as_number(op, "eps", eps), as_number(op, "decay", decay)
+    running = running_arrays(op, running_mean=averages[0], running_var=averages[1])
+    axes = batch_axes(op, x, axis, gamma=gamma, beta=beta, **running)
+    wide, node = working_dtype(x.dtype), make_node(eps, axes)
     with device_context(op, (x.array, *running.values())):
         (y,) = node.apply((x, cast(gamma, wide), cast(beta, wide)))
+        if node.count(x) == 1:
+            warnings.warn(
+                f"{op}: each statistic is taken over one value (x: {x.shape}), so the result is "
+                "just beta. For inference, use `using_config('train', False)`.",
+                stacklevel=3,
+            )
         if running:
             node.update_averages(x, decay, *running.values())
     return y

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import functools
-import os
 import queue
 import threading
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from chainer_lite.kernels.native.caching import cached_beside
 from chainer_lite.kernels.native.instructions import compiled
 from chainer_lite.kernels.native.memory import elements
 from chainer_lite.kernels.native.sharing import as_job, new_board, run_job, serve
-from chainer_lite.kernels.threads import thread_count
+from chainer_lite.kernels.threads import on_change, thread_count
 
 _serve = cached_beside(serve, serve)
 
@@ -68,8 +67,7 @@ def _pool() -> _Pool:
     return pool
 
 
-if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+on_change.append(_pool.cache_clear)
 
 _ALONE = new_board(1)
 _body: Any = None  # each copy of `_launch` has its own

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import sys
 import warnings
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Mapping, Sized
 from typing import TYPE_CHECKING, Any
 
 from chainer_lite.backends.devices import DeviceSpec
@@ -31,6 +31,7 @@ class Evaluator(Extension):
     trigger = (1, "epoch")
     default_name = "validation"
     priority = PRIORITY_WRITER
+    _weights: Mapping[str, Any] = {}  # of the latest means, for joining them with other ranks'
 
     def __init__(
         self,
@@ -99,6 +100,7 @@ class Evaluator(Extension):
         finally:
             if meter is not None:
                 meter.close(leave=False)
+        self._weights = {key: one._n for key, one in summary._summaries.items()}
         return summary.compute_mean()
 
     def _evaluate_batch(self, function: Callable[..., Any], batch: Any) -> dict[str, Any]:

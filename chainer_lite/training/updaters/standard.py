@@ -125,18 +125,23 @@ class StandardUpdater(Updater):
         self.iteration += 1
 
     def update_core(self) -> None:
-        iterator, optimizer = self._iterators["main"], self._optimizers["main"]
+        batch, optimizer = self._next_batch(), self._optimizers["main"]
+        args, kwargs = as_arguments(call_converter(self.converter, batch, self.input_device))
+        loss_func = optimizer.target if self.loss_func is None else self.loss_func
+        self._take_step(optimizer, loss_func, args, kwargs)
+        self._note_new_epoch()
+
+    def _next_batch(self) -> Any:
         try:
-            batch = iterator.next()
+            return self._iterators["main"].next()
         except StopIteration:
             raise RuntimeError(
                 "The training iterator ran out before the stop trigger fired. Give it repeat=True."
             ) from None
-        args, kwargs = as_arguments(call_converter(self.converter, batch, self.input_device))
-        loss_func = optimizer.target if self.loss_func is None else self.loss_func
-        self._take_step(optimizer, loss_func, args, kwargs)
-        if self.auto_new_epoch and iterator.is_new_epoch:
-            optimizer.new_epoch(auto=True)
+
+    def _note_new_epoch(self) -> None:
+        if self.auto_new_epoch and self._iterators["main"].is_new_epoch:
+            self._optimizers["main"].new_epoch(auto=True)
 
     def finalize(self) -> None:
         for iterator in self._iterators.values():

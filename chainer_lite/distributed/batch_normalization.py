@@ -1,0 +1,78 @@
+"""Batch normalization with the statistics of all ranks' batches together."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, Shape, array_module
+from chainer_lite.core.op import Gradients, Op, Wanted
+from chainer_lite.core.ops.shaping import cast
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.distributed.group import Group
+from chainer_lite.functions import sum as total
+from chainer_lite.functions.normalization.batch_normalization import BatchNormalization, normalized
+from chainer_lite.kernels import normalization
+from chainer_lite.kernels.normalization_on_cupy import standardized_gradient
+
+
+class SumOverRanks(Op):
+    def __init__(self, group: Group) -> None:
+        self.group = group
+
+    def compute(self, x: Array) -> Array:
+        return self.group.allreduce(x)
+
+    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+        return (SumOverRanks(self.group).of(gy),)
+
+
+class JointBatchNormalization(BatchNormalization):
+    """The gradients of gamma and beta are this rank's part, as those of other parameters are."""
+
+    def __init__(self, eps: float, axes: Shape, group: Group) -> None:
+        super().__init__(eps, axes)
+        self.group = group
+
+    def count(self, x: Any) -> int:
+        return self.total_count
+
+    def compute(self, x: Array, gamma: Array, beta: Array) -> Array:
+        own_count = math.prod([x.shape[axis] for axis in self.axes])
+        counts = self.group._roll_call(f"a batch normalization of {gamma.shape}", own_count)
+        self.total_count = int(counts.sum())
+        mean, var = normalization.statistics(x, self.axes)
+        # Each rank fills a row. Raw moments would be less to send, but lose a small variance.
+        xp = array_module(x)
+        table = xp.zeros((self.group.size, 3, *mean.shape), mean.dtype)
+        if own_count:
+            row = table[self.group.rank]
+            row[0], row[1], row[2] = own_count / self.total_count, mean, var
+        self.group._add_up(table, "the statistics of a batch normalization")
+        shares, means, variances = table.swapaxes(0, 1).astype(np.float64)
+        joint_mean = (shares * means).sum(axis=0)
+        joint_var = (shares * (variances + (means - joint_mean) ** 2)).sum(axis=0)
+        self.statistics = joint_mean.astype(mean.dtype), joint_var.astype(mean.dtype)
+        return super().compute(x, gamma, beta)
+
+    def gradients(
+        self, wanted: Wanted, gy: Array, x: Array, gamma: Array, beta: Array
+    ) -> Gradients:
+        parameters = gamma, beta, self.mean, self.var
+        own = normalization.fixed_gradients(gy, x, parameters, self.eps, self.axes, (1, 2))[1:3]
+        sums = array_module(x).stack(own).reshape(2, *self.mean.shape)
+        self.group._add_up(sums, "the gradient of a batch normalization")
+        operands = gy, x, self.mean, self.var, gamma.reshape(self.mean.shape), *sums
+        scalars = self.eps, 1 / max(self.total_count, 1)
+        return *standardized_gradient.evaluate(operands, scalars), *own
+
+    def composed(self, x: Variable, gamma: Variable, beta: Variable) -> Variable:
+        def joint_mean(values: Variable) -> Variable:
+            part = total(values, self.axes, keepdims=True) / max(self.total_count, 1)
+            return SumOverRanks(self.group).apply((part,))[0]
+
+        wide = cast(x, gamma.dtype)
+        mean = joint_mean(wide)
+        return normalized(x, self.eps, self.axes, gamma, beta, mean, joint_mean((wide - mean) ** 2))

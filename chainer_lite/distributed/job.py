@@ -1,0 +1,72 @@
+"""Starting MPI, and being a good member of a job: sharing cores, and not failing alone."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import os
+import sys
+import time
+from types import TracebackType
+from typing import Any
+
+from chainer_lite.core.extras import import_extra
+from chainer_lite.kernels import threads
+
+_LAUNCHED_RANKS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_OUTPUT_SECONDS = 0.2  # a launcher drops what it has not forwarded before an abort
+
+
+@functools.cache
+def mpi() -> Any:
+    """mpi4py's module `MPI`. The first call starts MPI."""
+    try:
+        return import_extra("mpi4py.MPI", "Training on several processes")
+    except RuntimeError as error:
+        raise ImportError(
+            "mpi4py finds no MPI library. Load your cluster's, or `pip install mpich`."
+        ) from error
+
+
+def world() -> Any:
+    """`COMM_WORLD`, unless it lacks ranks that the launcher has started."""
+    for name in _LAUNCHED_RANKS:
+        launched = os.environ.get(name, "")
+        if mpi().COMM_WORLD.size == 1 and launched.isdigit() and int(launched) > 1:
+            raise RuntimeError(
+                f"{name} says that {launched} ranks were started, but MPI sees only this one. The "
+                f"launcher does not match mpi4py's library, {mpi().get_vendor()[0]}. For separate "
+                "jobs of one, pass mpi_comm=MPI.COMM_SELF."
+            )
+    return mpi().COMM_WORLD
+
+
+@functools.cache
+def add_hook() -> None:
+    """Make an uncaught exception end all ranks. `create_communicator` has done this."""
+    everyone, report, process = mpi().COMM_WORLD, sys.excepthook, os.getpid()
+
+    def abort(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if os.getpid() != process or mpi().Is_finalized():
+            report(kind, error, trace)
+            return
+        try:
+            error.add_note(f"This is rank {everyone.rank} of {everyone.size}. It ends the job.")
+            report(kind, error, trace)
+            sys.stderr.flush()
+            sys.stdout.flush()
+            time.sleep(_OUTPUT_SECONDS)
+        finally:
+            everyone.Abort(1)
+
+    if everyone.size > 1:
+        sys.excepthook = abort
+
+
+def share_cores(neighbours: Any) -> None:
+    """Divide each core among the ranks of this machine that may run on it."""
+    own = threads.usable_cores()
+    users = collections.Counter(core for cores in neighbours.allgather(own) for core in cores)
+    share = max(int(round(sum(1 / users[core] for core in own), 6)), 1)
+    if share < len(own) and threads.share_cores(share):
+        import_extra("threadpoolctl", "Sharing cores").threadpool_limits(share)

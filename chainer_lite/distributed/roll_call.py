@@ -1,0 +1,78 @@
+"""Before each collective the ranks say what they are doing, so that a deadlock becomes an error."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import time
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.distributed.job import mpi
+
+_ANSWER = np.dtype([("activity", "S120"), ("number", np.float64)])
+_LEAVING = "its exit"
+_BUSY_SECONDS, _NAP_SECONDS = 0.05, 0.001
+
+_open: list[RollCall] = []
+_yield_core = getattr(os, "sched_yield", lambda: None)
+
+
+def _wait(requests: list[Any]) -> None:
+    """MPI's own wait keeps the core from a rank that needs it, and is deaf to Ctrl-C."""
+    start = time.monotonic()
+    while not mpi().Request.Testall(requests):
+        if time.monotonic() - start < _BUSY_SECONDS:
+            _yield_core()
+        else:
+            time.sleep(_NAP_SECONDS)
+
+
+class RollCall:
+    def __init__(self, mpi_comm: Any) -> None:
+        self._comm, self._process = mpi_comm.Dup(), os.getpid()
+        self._own, self._answers = np.zeros(1, _ANSWER), np.zeros(mpi_comm.size, _ANSWER)
+        self._why_closed = ""
+        _open.append(self)
+
+    def _answer(self, activity: str, number: float = 0) -> Any:
+        self._own[0] = activity.encode(), number
+        return self._comm.Iallgather(self._own.view(np.uint8), self._answers.view(np.uint8))
+
+    def __call__(self, activity: str, number: float = 0) -> Array:
+        """Wait until all ranks are in this activity, and return the number of each."""
+        if self._why_closed:
+            raise RuntimeError(f"Cannot start {activity}: {self._why_closed}.")
+        _wait([self._answer(activity, number)])
+        activities = self._answers["activity"]
+        if (activities == self._own["activity"]).all():
+            return self._answers["number"].copy()
+        if _LEAVING.encode() in activities:
+            self._close("a rank has left the job")
+        other = int(np.argmax(activities != self._own["activity"]))
+        raise RuntimeError(
+            f"The ranks are out of step: rank {self._comm.rank} is in {activity}, but rank {other} "
+            f"is in {activities[other].decode(errors='replace')}. All must make the same calls in "
+            "the same order, so their epochs must be equally long."
+        )
+
+    def _close(self, why: str) -> None:
+        self._why_closed = why
+        _open.remove(self)
+
+    def leave(self) -> None:
+        """Wait for the others to leave too. One that does anything else gets an error."""
+        if not self._why_closed:
+            _wait([self._answer(_LEAVING)])
+            self._close("the communicator is finalized")
+            self._comm.Free()
+
+
+@atexit.register
+def _leave_all() -> None:
+    """`sys.exit` on one rank runs no exception hook, and would leave the others waiting."""
+    own = [roll_call for roll_call in _open if roll_call._process == os.getpid()]
+    if own and not mpi().Is_finalized():
+        _wait([roll_call._answer(_LEAVING) for roll_call in own])

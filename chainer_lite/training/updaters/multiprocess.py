@@ -1,0 +1,144 @@
+"""A process for each device of one machine."""
+
+from __future__ import annotations
+
+import atexit
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.devices import CPU, Device, get_device
+from chainer_lite.core.backprop import add_to_leaf
+from chainer_lite.core.serializer import AbstractSerializer, Deserializer, optional
+from chainer_lite.dataset.convert import concat_examples
+from chainer_lite.training.updaters.parallel import loss_on, replica
+from chainer_lite.training.updaters.standard import StandardUpdater
+from chainer_lite.training.updaters.worker import Worker, arrays_of, saved, take_arrays
+
+
+def _main_first(devices: Any) -> list[Device]:
+    if isinstance(devices, Mapping):
+        devices = [devices["main"], *[device for name, device in devices.items() if name != "main"]]
+    if not isinstance(devices, list | tuple):
+        raise ValueError(f"`devices` must be a dict, a list or a tuple, not {devices!r}.")
+    return list(map(get_device, devices))
+
+
+class MultiprocessParallelUpdater(StandardUpdater):
+    """Each device has a process and an iterator. It updates with the sum of their gradients.
+
+    `devices` is a list with the main one first, or a dict that calls it 'main'. Only that one's
+    reports are seen. A worker on a GPU is spawned: the model, its iterator and the converter are
+    pickled, and the script needs an `if __name__ == '__main__':`.
+    """
+
+    def __init__(
+        self,
+        iterators: Sequence[Any],
+        optimizer: Any,
+        converter: Callable[..., Any] = concat_examples,
+        devices: Any = None,
+        auto_new_epoch: bool = True,
+    ) -> None:
+        self._devices = _main_first(devices)
+        if len(iterators) != len(self._devices):
+            raise ValueError(
+                f"Each device needs an iterator, but there are {len(self._devices)} devices and "
+                f"{len(iterators)} iterators."
+            )
+        super().__init__(iterators[0], optimizer, converter, auto_new_epoch=auto_new_epoch)
+        self.device = self.input_device = self._devices[0]
+        self.get_optimizer("main").target.to_device(self._devices[0])
+        self._other_iterators = list(iterators[1:])
+        self._workers: list[Worker] = []
+        # Where those iterators are, as files, while no worker knows better.
+        self._positions: list[bytes] | None = None
+
+    @staticmethod
+    def available() -> bool:
+        """Always true: without NCCL, arrays go through the host."""
+        return True
+
+    def setup_workers(self) -> None:
+        """Start the processes, unless they are running. The first update does that too."""
+        if self._workers or not self._other_iterators:
+            return
+        main, *others = self._devices
+        model = replica(self.get_optimizer("main").target, CPU)
+        try:
+            for device, iterator in zip(others, self._other_iterators, strict=True):
+                self._workers.append(Worker(main, device, model, (iterator, self.converter)))
+        finally:
+            atexit.register(self._stop_workers)  # or Python would wait for them
+        for worker in self._workers:
+            worker.connect(main)
+
+    def update_core(self) -> None:
+        is_first = not self._workers
+        try:
+            self.setup_workers()
+            self._sum_gradients(is_first)
+        except BaseException:
+            self._stop_workers()  # their answers to this step must not reach the next
+            raise
+        self.get_optimizer("main").update()
+        self._note_new_epoch()
+
+    def _sum_gradients(self, is_first: bool) -> None:
+        optimizer, batch = self.get_optimizer("main"), self._next_batch()
+        model = optimizer.target
+        scale = None if optimizer._loss_scale is None else float(optimizer._loss_scale)
+        if self._positions is not None:
+            for worker, position in zip(self._workers, self._positions, strict=True):
+                worker.ask("load", position)
+            self._positions = None
+
+        loss = None
+        if is_first and any(param.array is None for param in model.params()):
+            loss = loss_on(self._devices[0], model, self.converter, batch)
+        arrays = arrays_of(model)
+        for worker in self._workers:
+            worker.ask("step", np.random.randint(2**31), scale, arrays=arrays)
+        if loss is None:
+            loss = loss_on(self._devices[0], model, self.converter, batch)
+        model.cleargrads()
+        loss.backward(loss_scale=scale)
+
+        params = dict(model.namedparams())
+        for worker in self._workers:
+            new, gradients = worker.answer()
+            take_arrays(model, {path: x for path, x in new.items() if params[path].array is None})
+            for path, gradient in gradients.items():
+                add_to_leaf(params[path], gradient, True, scale)
+
+    def _current_positions(self) -> list[bytes]:
+        if self._positions is not None:
+            return self._positions
+        for worker in self._workers:
+            worker.ask("save")
+        positions = [worker.answer()[0] for worker in self._workers]
+        return positions or list(map(saved, self._other_iterators))
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        super().serialize(serializer)
+        is_loading, positions = isinstance(serializer, Deserializer), []
+        for number, position in enumerate(self._current_positions(), 1):
+            file = None if is_loading else np.frombuffer(position, np.uint8)
+            file = optional(serializer, f"_worker{number}", file)  # Chainer did not save these
+            positions.append(position if file is None else file.tobytes())
+        if is_loading:
+            self._positions = positions
+
+    def _stop_workers(self) -> None:
+        atexit.unregister(self._stop_workers)
+        while self._workers:
+            self._workers.pop().stop()
+
+    def finalize(self) -> None:
+        try:
+            if self._workers:
+                self._positions = self._current_positions()  # for a snapshot after the run
+        finally:
+            self._stop_workers()
+            super().finalize()
