@@ -1,18 +1,21 @@
-"""Checks of the settings and the further arrays that several families of functions take."""
+"""Checking and preparing the operands that several families of functions take."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import is_array
-from chainer_lite.backends.dtypes import is_float, is_real_number
+from chainer_lite.backends.arrays import Shape, is_array
+from chainer_lite.backends.devices import get_device_from_array
+from chainer_lite.backends.dtypes import is_float, is_real_number, working_dtype
 from chainer_lite.core.checks import any_input, as_axis, check_same_dtype, float_input, kind_of
 from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.op import Op
 from chainer_lite.core.ops.arithmetic import like
-from chainer_lite.core.ops.shaping import Reshape, reshape
+from chainer_lite.core.ops.shaping import Reshape, cast, reshape
 from chainer_lite.core.variable import Operand, Variable, as_variable
 from chainer_lite.kernels import basic
 from chainer_lite.kernels.reduction import broadcast_axes
@@ -92,3 +95,34 @@ def spread_over(op: str, x: Variable, name: str, value: Operand) -> Variable:
     except ValueError as error:
         raise InvalidType(f"{op}: {name} of {error}.") from None
     return like(x, value)
+
+
+def along(op: str, x: Variable, axis: int | None) -> tuple[Variable, int]:
+    """`x` and an axis counted from the front. None means the one axis of the flattened `x`."""
+    if axis is None:
+        return x if x.ndim == 1 else reshape(x, x.size), 0
+    return x, as_axis(op, axis, x.ndim)
+
+
+def at(x: Variable, axis: int, index: Any) -> Variable:
+    """`x` indexed along one axis, counted from the front."""
+    return x[(slice(None),) * axis + (index,)]
+
+
+def zeros(shape: Shape, like: Operand) -> Operand:
+    """Zeros with the dtype and device of `like`, as a Variable if it is one."""
+    array = basic.full(shape, 0, like.dtype, get_device_from_array(like))
+    return as_variable(array) if isinstance(like, Variable) else array
+
+
+def zeros_for_missing(gys: Sequence[Operand]) -> list[Operand]:
+    """The gradients of outputs that have one shape, with zeros in place of None."""
+    given = [gy for gy in gys if gy is not None]
+    filling = zeros(given[0].shape, given[0]) if len(given) < len(gys) else None
+    return [filling if gy is None else gy for gy in gys]
+
+
+def apply_widely(node: Op, *inputs: Variable) -> Variable:
+    """Apply an op in the working dtype, so that its gradient's steps are taken in that too."""
+    dtype = inputs[0].dtype
+    return cast(node.apply([cast(x, working_dtype(dtype)) for x in inputs])[0], dtype)

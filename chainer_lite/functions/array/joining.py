@@ -7,19 +7,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from chainer_lite.backends.arrays import Array, Shape, is_array, to_host
-from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.core.checks import any_input, as_axis, as_integers, dtype_mismatch
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.listening import listener
 from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.ops.shaping import Reshape
-from chainer_lite.core.variable import Operand, Variable, as_array, as_variable
+from chainer_lite.core.variable import Operand, Variable, as_array
+from chainer_lite.functions.operands import at, zeros, zeros_for_missing
 from chainer_lite.kernels import basic
-
-
-def _zeros(shape: Shape, like: Operand) -> Operand:
-    zeros = basic.full(shape, 0, like.dtype, get_device_from_array(like))
-    return as_variable(zeros) if isinstance(like, Variable) else zeros
 
 
 class Concat(Op):
@@ -56,7 +51,7 @@ class Split(Op):
         given = next(gy for gy in gys if gy is not None)
         before, after = given.shape[: self.axis], given.shape[self.axis + 1 :]
         pieces = [
-            _zeros((*before, stop - start, *after), given) if gy is None else gy
+            zeros((*before, stop - start, *after), given) if gy is None else gy
             for gy, (start, stop) in zip(gys, itertools.pairwise(self.bounds), strict=True)
         ]
         return (Concat(self.axis).of(*pieces),)
@@ -81,9 +76,7 @@ class Separate(Op):
         return basic.unstack(x, self.axis)
 
     def gradients(self, wanted: Wanted, *gys: Operand) -> Gradients:
-        given = [gy for gy in gys if gy is not None]
-        zeros = _zeros(given[0].shape, given[0]) if len(given) < len(gys) else None
-        return (Stack(self.axis).of(*[zeros if gy is None else gy for gy in gys]),)
+        return (Stack(self.axis).of(*zeros_for_missing(gys)),)
 
 
 def inputs_to_join(op: str, xs: Iterable[Operand]) -> tuple[Variable, ...]:
@@ -202,6 +195,5 @@ def split_axis(x: Operand, indices_or_sections: Any, axis: int, force_tuple: boo
     if list(bounds) == sorted(bounds):
         pieces = Split(bounds, axis).apply((x,))
     else:  # the pieces overlap, so their gradients must be added and not joined
-        before = (slice(None),) * axis
-        pieces = tuple(x[(*before, slice(*pair))] for pair in itertools.pairwise(bounds))
+        pieces = tuple(at(x, axis, slice(*pair)) for pair in itertools.pairwise(bounds))
     return pieces if force_tuple or len(pieces) > 1 else pieces[0]

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.core.checks import any_input, as_axis, as_integers, integer_input
+from chainer_lite.core.checks import any_input, as_axis, as_integer, as_integers, integer_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.guarded import device_context
 from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.ops.shaping import reshape
 from chainer_lite.core.variable import Operand, Variable, as_array, as_variable
 from chainer_lite.functions.array.axes import flatten
+from chainer_lite.functions.operands import along
 from chainer_lite.kernels import ordering as kernels
 
 
@@ -59,7 +60,7 @@ def take_along_axis(x: Operand, indices: Operand, axis: int | None = -1) -> Vari
     op = "take_along_axis"
     x, indices = any_input(op, "x", x), integer_input(op, "indices", indices)
     shapes = f"x: {x.shape}, indices: {indices.shape}, axis: {axis}"
-    x, axis = (flatten(x), 0) if axis is None else (x, as_axis(op, axis, x.ndim))
+    x, axis = along(op, x, axis)
     if indices.ndim != x.ndim:
         raise InvalidType(f"{op}: indices must be {x.ndim}-dimensional ({shapes}).")
     for at, lengths in enumerate(zip(x.shape, indices.shape, strict=True)):
@@ -92,8 +93,7 @@ def sort(x: Operand, axis: int | None = -1) -> Variable:
 
     The sort is stable: equal elements keep their order, and each gets the gradient of its place.
     """
-    x = any_input("sort", "x", x)
-    x, axis = (flatten(x), 0) if axis is None else (x, as_axis("sort", axis, x.ndim))
+    x, axis = along("sort", any_input("sort", "x", x), axis)
     return Sort(axis).apply((x,))[0]
 
 
@@ -109,7 +109,7 @@ def topk(x: Operand, k: int, axis: int = -1, largest: bool = True) -> TopkResult
     first. NaN counts as larger than any number.
     """
     x = any_input("topk", "x", x)
-    (k,), axis = as_integers("topk", "k", (k,)), as_axis("topk", axis, x.ndim)
+    k, axis = as_integer("topk", "k", k), as_axis("topk", axis, x.ndim)
     if not 0 <= k <= x.shape[axis]:
         raise InvalidType(
             f"topk: k must be from 0 to {x.shape[axis]}, but is {k} (x: {x.shape}, axis: {axis})."

@@ -20,7 +20,7 @@ from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.array.axes import flip
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.math import extremes
-from chainer_lite.functions.operands import check_fill
+from chainer_lite.functions.operands import at, check_fill
 from chainer_lite.kernels import basic, padding, reduction
 from chainer_lite.kernels.padding import Pairs
 
@@ -117,7 +117,7 @@ def _pairs(name: str, value: Any, ndim: int, minimum: int | None = None) -> Pair
 def _margin(x: Variable, axis: int, is_after: bool, width: int, mode: str, option: Any) -> Variable:
     """One margin of a ramp or a statistic. `option` is its end value, or its stat_length."""
     count = 1 if mode == "linear_ramp" else option
-    nearest = x[(*(slice(None),) * axis, slice(-count, None) if is_after else slice(count))]
+    nearest = at(x, axis, slice(-count, None) if is_after else slice(count))
     if mode != "linear_ramp":
         shape = (*x.shape[:axis], width, *x.shape[axis + 1 :])
         return broadcast_to(_STATISTICS[mode](nearest, axis), shape)

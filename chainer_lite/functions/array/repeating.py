@@ -11,6 +11,7 @@ from chainer_lite.core.checks import any_input, as_axis, as_integers
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.shaping import BroadcastTo, Copy, Reshape, reshape
 from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.operands import at
 
 
 def broadcast_shape(op: str, *inputs: Variable) -> Shape:
@@ -84,4 +85,4 @@ def repeat(x: Operand, repeats: Any, axis: int | None = None) -> Variable:
         raise InvalidType(
             f"repeat: there are {len(counts)} repeats for an axis of length {length}."
         )
-    return variable[(*(slice(None),) * axis, np.repeat(np.arange(length), counts))]
+    return at(variable, axis, np.repeat(np.arange(length), counts))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from chainer_lite.core.checks import any_input, as_integers
+from chainer_lite.core.checks import any_input, as_integer
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.shaping import broadcast_to
 from chainer_lite.core.variable import Operand, Variable
@@ -10,7 +10,7 @@ from chainer_lite.functions.math.linear_algebra import Triangle
 
 
 def _triangle(op: str, x: Operand, k: int, lower: bool) -> Variable:
-    x, (k,) = any_input(op, "x", x), as_integers(op, "k", (k,))
+    x, k = any_input(op, "x", x), as_integer(op, "k", k)
     if x.ndim == 0:
         raise InvalidType(f"{op}: x must have shape (..., rows, columns), but has shape ().")
     x = broadcast_to(x, x.shape * 2) if x.ndim == 1 else x

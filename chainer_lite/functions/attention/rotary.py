@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import numbers
-
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.checks import float_input, integer_input
+from chainer_lite.core.checks import as_integer, float_input, integer_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.guarded import device_context
 from chainer_lite.core.op import Gradients, Op, Wanted
@@ -65,10 +63,9 @@ def rotary_embedding(
         )
     if not base > 0:
         raise InvalidType(f"{_OP}: base must be positive, but is {base}.")
-    if not isinstance(offset, numbers.Integral):
-        raise InvalidType(f"{_OP}: offset must be an integer, but is {offset!r}.")
+    offset = as_integer(_OP, "offset", offset)
     if positions is not None:
         positions = _checked_positions(positions, x)
     with device_context(_OP, (x.array, positions)):
-        cos, sin = kernels.cosines_and_sines(x.array, positions, int(offset), base)
+        cos, sin = kernels.cosines_and_sines(x.array, positions, offset, base)
     return RotaryEmbedding(cos, sin, bool(interleaved)).apply((x,))[0]

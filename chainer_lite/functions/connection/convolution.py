@@ -12,11 +12,7 @@ from chainer_lite.core.ops.averaging import Sum
 from chainer_lite.core.ops.shaping import reshape, transpose
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.connection.weights import check_input_channels, layer_inputs
-from chainer_lite.functions.windows import (
-    check_spatial,
-    sliding_window,
-    spatial_input,
-)
+from chainer_lite.functions.windows import check_spatial, sliding_window, spatial_input
 from chainer_lite.kernels import convolution as kernels
 from chainer_lite.kernels.windows import Window
 

@@ -9,11 +9,7 @@ from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.connection.convolution import Deconvolution
 from chainer_lite.functions.connection.weights import check_input_channels, layer_inputs
-from chainer_lite.functions.windows import (
-    check_spatial,
-    spatial_input,
-    transposed_window,
-)
+from chainer_lite.functions.windows import check_spatial, spatial_input, transposed_window
 
 
 def _deconvolution(

@@ -5,13 +5,7 @@ from __future__ import annotations
 import math
 
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import (
-    any_input,
-    as_integer,
-    check_choice,
-    check_ndim,
-    float_input,
-)
+from chainer_lite.core.checks import any_input, as_integer, check_choice, check_ndim, float_input
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.guarded import device_context

@@ -10,11 +10,12 @@ from typing import Any
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import as_axes, as_axis, float_input
+from chainer_lite.core.checks import as_axes, float_input
 from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.ops.averaging import expand_reduced, reduced_shape
 from chainer_lite.core.ops.shaping import cast, reshape, transpose
 from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.operands import along, apply_widely
 from chainer_lite.kernels import scan
 
 
@@ -105,21 +106,16 @@ class Prod(Op):
         return (_times(expand_reduced(gy, x.shape, (self.axis,)), _times(earlier, later)),)
 
 
-def _scan_input(op: str, x: Operand, axis: int | None) -> tuple[Variable, int]:
-    x = float_input(op, "x", x)
-    return (reshape(x, x.size), 0) if axis is None else (x, as_axis(op, axis, x.ndim))
-
-
 def cumsum(x: Operand, axis: int | None = None) -> Variable:
     """The running sum along `axis`, or of the flattened `x`."""
-    x, axis = _scan_input("cumsum", x, axis)
+    x, axis = along("cumsum", float_input("cumsum", "x", x), axis)
     return Cumsum(axis).apply((x,))[0]
 
 
 def cumprod(x: Operand, axis: int | None = None) -> Variable:
     """The running product along `axis`, or of the flattened `x`."""
-    x, axis = _scan_input("cumprod", x, axis)
-    return cast(Cumprod(axis).of(cast(x, working_dtype(x.dtype))), x.dtype)
+    x, axis = along("cumprod", float_input("cumprod", "x", x), axis)
+    return apply_widely(Cumprod(axis), x)
 
 
 def prod(x: Operand, axis: Any = None, keepdims: bool = False) -> Variable:

@@ -8,7 +8,8 @@ from chainer_lite.core.ops.arithmetic import Add, Mul, SubFromConstant
 from chainer_lite.core.ops.averaging import Sum
 from chainer_lite.core.ops.shaping import Reshape
 from chainer_lite.core.variable import Operand, Variable, as_array
-from chainer_lite.functions.math.linear_algebra import apply_widely, square_input
+from chainer_lite.functions.math.linear_algebra import square_input
+from chainer_lite.functions.operands import apply_widely
 from chainer_lite.kernels import determinant as kernels
 
 

@@ -19,8 +19,8 @@ from chainer_lite.functions.math.factorization import (
     stack_input,
     symmetric_part,
     transposed,
-    zeros,
 )
+from chainer_lite.functions.operands import zeros
 from chainer_lite.kernels import decompositions
 
 

@@ -12,7 +12,8 @@ from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.ops.shaping import cast
 from chainer_lite.core.variable import Operand, Variable, as_array, as_variable
 from chainer_lite.functions.array.axes import swapaxes
-from chainer_lite.kernels import basic, degeneracy
+from chainer_lite.functions.operands import zeros
+from chainer_lite.kernels import degeneracy
 from chainer_lite.kernels.formulas import Term, m
 
 
@@ -36,10 +37,6 @@ class MatrixOp(Op):
         gys = [None if gy is None else as_variable(gy) for gy in grad_outputs]
         retained = self.get_retained_inputs() + self.get_retained_outputs()
         return list(map(as_array, self.gradients(wanted, *gys, *retained)))
-
-
-def zeros(shape: tuple[int, ...], like: Variable) -> Variable:
-    return as_variable(basic.full(shape, 0, like.dtype, like.device))
 
 
 def transposed(a: Variable) -> Variable:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.core.checks import check_same_dtype, float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.variable import Operand, Variable, as_variable
-from chainer_lite.kernels import basic, fourier
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.operands import zeros_for_missing
+from chainer_lite.kernels import fourier
 
 
 class FFT(Op):
@@ -24,13 +24,7 @@ class FFT(Op):
         return fourier.transform(real, imag, self.inverse, self.divided)
 
     def gradients(self, wanted: Wanted, *gys: Operand) -> Gradients:
-        adjoint = FFT(not self.inverse, self.divided)
-        given = [gy for gy in gys if gy is not None]
-        if len(given) == 2:
-            return adjoint.all_of(*gys)
-        zeros = basic.full(given[0].shape, 0, given[0].dtype, get_device_from_array(given[0]))
-        zeros = as_variable(zeros) if isinstance(given[0], Variable) else zeros
-        return adjoint.all_of(*[zeros if gy is None else gy for gy in gys])
+        return FFT(not self.inverse, self.divided).all_of(*zeros_for_missing(gys))
 
 
 def _transform(op: str, x: Sequence[Operand], inverse: bool) -> tuple[Variable, ...]:

@@ -1,18 +1,18 @@
-"""Inverses, triangular systems and the Cholesky factor."""
+"""Inverses, the op that solves linear systems, and the Cholesky factor."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.core.checks import check_same_dtype, float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.ops.arithmetic import Add, MulConstant, Neg
 from chainer_lite.core.ops.products import MatMul
-from chainer_lite.core.ops.shaping import SumTo, Transpose, cast
+from chainer_lite.core.ops.shaping import SumTo, Transpose
 from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.operands import apply_widely
 from chainer_lite.kernels import linear_algebra as kernels
 
 
@@ -22,12 +22,6 @@ def square_input(op: str, a: Operand, batched: bool = False) -> Variable:
         layout = "(batch, n, n)" if batched else "(n, n)"
         raise InvalidType(f"{op}: a must have shape {layout}, but has shape {matrix.shape}.")
     return matrix
-
-
-def apply_widely(node: Op, *inputs: Variable) -> Variable:
-    """Apply an op in the working dtype, so that its gradient's steps are taken in that too."""
-    dtype = inputs[0].dtype
-    return cast(node.apply([cast(x, working_dtype(dtype)) for x in inputs])[0], dtype)
 
 
 class Inv(Op):
@@ -70,22 +64,36 @@ class Triangle(Op):
         return (Triangle(self.lower, self.diagonal_weight, self.offset).of(gy),)
 
 
-class SolveTriangular(Op):
+class Solve(Op):
+    """Unless `lower` is None, only that triangle of a is read."""
+
     _retained_inputs = _retained_outputs = (0,)
 
-    def __init__(self, lower: bool, transposed: bool) -> None:
-        self.lower = lower
+    def __init__(self, transposed: bool, lower: bool | None = None) -> None:
         self.transposed = transposed
+        self.lower = lower
 
     def compute(self, a: Array, b: Array) -> Array:
+        if self.lower is None:
+            return kernels.solve(a, b, self.transposed)
         return kernels.solve_triangular(a, b, self.lower, self.transposed)
 
     def gradients(self, wanted: Wanted, gx: Operand, a: Operand, x: Operand) -> Gradients:
-        ga, gb = None, SolveTriangular(self.lower, not self.transposed).of(a, gx)
+        ga, gb = None, Solve(not self.transposed, self.lower).of(a, gx)
         if 0 in wanted:
             outer = MatMul(transb=True).of(*((x, gb) if self.transposed else (gb, x)))
-            ga = Neg().of(Triangle(self.lower).of(SumTo(a.shape).of(outer)))
+            ga = Neg().of(SumTo(a.shape).of(outer))
+            ga = ga if self.lower is None else Triangle(self.lower).of(ga)
         return ga, SumTo(self.inputs[1].shape).of(gb) if 1 in wanted else None
+
+
+def check_stacks_broadcast(op: str, a: Variable, b: Variable) -> None:
+    try:
+        np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except ValueError:
+        raise InvalidType(
+            f"{op}: the leading axes do not broadcast (a: {a.shape}, b: {b.shape})."
+        ) from None
 
 
 def solve_triangular(
@@ -102,11 +110,8 @@ def solve_triangular(
     shapes = f"a: {a.shape}, b: {b.shape}"
     if b.ndim < 2 or a.shape[-2:] != (b.shape[-2],) * 2:
         raise InvalidType(f"{op}: a must be (..., n, n) and b (..., n, k) ({shapes}).")
-    try:
-        np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    except ValueError:
-        raise InvalidType(f"{op}: the leading axes do not broadcast ({shapes}).") from None
-    return apply_widely(SolveTriangular(lower, transposed), a, b)
+    check_stacks_broadcast(op, a, b)
+    return apply_widely(Solve(transposed, bool(lower)), a, b)
 
 
 class Cholesky(Op):
@@ -120,7 +125,7 @@ class Cholesky(Op):
         # Murray 2016, "Differentiation of the Cholesky decomposition".
         ga = Triangle(lower=True, diagonal_weight=0.5).of(MatMul(transa=True).of(y, gy))
         for _ in ("from the left", "from the right"):
-            ga = Transpose((1, 0)).of(SolveTriangular(lower=True, transposed=True).of(y, ga))
+            ga = Transpose((1, 0)).of(Solve(transposed=True, lower=True).of(y, ga))
         return (MulConstant(0.5).of(Add().of(ga, Transpose((1, 0)).of(ga))),)
 
 

@@ -6,21 +6,42 @@ import math
 import numbers
 from typing import Any
 
-from chainer_lite.backends.arrays import Shape
+from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.core.checks import as_axes, check_choice, float_input
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.op import Gradients, Op, Wanted
+from chainer_lite.core.ops.arithmetic import Mul
 from chainer_lite.core.ops.averaging import reduced_shape, sum
 from chainer_lite.core.ops.shaping import cast, reshape
 from chainer_lite.core.variable import Operand, Variable, as_variable
 from chainer_lite.functions.array.axes import moveaxis
 from chainer_lite.functions.math.extremes import max, min
 from chainer_lite.functions.math.singular_values import svd
-from chainer_lite.functions.normalization.l2_normalization import Norm
+from chainer_lite.kernels import norms
 from chainer_lite.kernels.formulas import Term, m
 
 _MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
+
+
+class _Direction(Elementwise):
+    value = staticmethod(norms.direction)
+
+
+class Norm(Op):
+    """Its input has a working dtype."""
+
+    _retained_inputs = _retained_outputs = (0,)
+
+    def __init__(self, axes: Shape) -> None:
+        self.axes = axes
+
+    def compute(self, x: Array) -> Array:
+        return norms.norm(x, self.axes)
+
+    def gradients(self, wanted: Wanted, gy: Operand, x: Operand, y: Operand) -> Gradients:
+        return (Mul().of(_Direction().of(x, y), gy),)
 
 
 class _IsNonzero(Elementwise):

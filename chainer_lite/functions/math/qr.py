@@ -17,9 +17,9 @@ from chainer_lite.functions.math.factorization import (
     stack_input,
     transposed,
     without_spare_columns,
-    zeros,
 )
 from chainer_lite.functions.math.linear_algebra import solve_triangular
+from chainer_lite.functions.operands import zeros
 from chainer_lite.kernels import decompositions, degeneracy
 
 

@@ -23,8 +23,8 @@ from chainer_lite.functions.math.factorization import (
     symmetric_part,
     transposed,
     without_spare_columns,
-    zeros,
 )
+from chainer_lite.functions.operands import zeros
 from chainer_lite.kernels import decompositions
 from chainer_lite.kernels.formulas import Term, m
 

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import common_dtype
 from chainer_lite.core.checks import float_input
 from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.arithmetic import Neg
-from chainer_lite.core.ops.products import MatMul
-from chainer_lite.core.ops.shaping import SumTo, cast, reshape
+from chainer_lite.core.op import Gradients, Wanted
+from chainer_lite.core.ops.shaping import cast, reshape
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.array.selecting import where
 from chainer_lite.functions.math.factorization import (
@@ -22,26 +18,10 @@ from chainer_lite.functions.math.factorization import (
     stack_input,
     transposed,
 )
-from chainer_lite.functions.math.linear_algebra import Inv, apply_widely
+from chainer_lite.functions.math.linear_algebra import Inv, Solve, check_stacks_broadcast
+from chainer_lite.functions.operands import apply_widely
 from chainer_lite.kernels import degeneracy
 from chainer_lite.kernels import linear_algebra as kernels
-
-
-class Solve(Op):
-    _retained_inputs = _retained_outputs = (0,)
-
-    def __init__(self, transposed: bool) -> None:
-        self.transposed = transposed
-
-    def compute(self, a: Array, b: Array) -> Array:
-        return kernels.solve(a, b, self.transposed)
-
-    def gradients(self, wanted: Wanted, gx: Operand, a: Operand, x: Operand) -> Gradients:
-        ga, gb = None, Solve(not self.transposed).of(a, gx)
-        if 0 in wanted:
-            outer = MatMul(transb=True).of(*((x, gb) if self.transposed else (gb, x)))
-            ga = Neg().of(SumTo(a.shape).of(outer))
-        return ga, SumTo(self.inputs[1].shape).of(gb) if 1 in wanted else None
 
 
 def solve(a: Operand, b: Operand) -> Variable:
@@ -51,16 +31,13 @@ def solve(a: Operand, b: Operand) -> Variable:
     does so only in debug mode, and otherwise gives a meaningless result.
     """
     a, b = stack_input("solve", a, square=True), float_input("solve", "b", b)
-    shapes = f"a: {a.shape}, b: {b.shape}"
     columns = reshape(b, (len(b), 1)) if b.ndim == 1 else b
     if b.ndim == 0 or columns.shape[-2] != a.shape[-1]:
         raise InvalidType(
-            f"solve: b must have shape (n,) or (..., n, k), for a of (..., n, n) ({shapes})."
+            "solve: b must have shape (n,) or (..., n, k), for a of (..., n, n) "
+            f"(a: {a.shape}, b: {b.shape})."
         )
-    try:
-        np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    except ValueError:
-        raise InvalidType(f"solve: the leading axes do not broadcast ({shapes}).") from None
+    check_stacks_broadcast("solve", a, b)
     x = apply_widely(Solve(transposed=False), cast(a, common_dtype(a.dtype, b.dtype)), columns)
     return reshape(x, x.shape[:-1]) if b.ndim == 1 else x
 

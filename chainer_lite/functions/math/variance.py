@@ -14,7 +14,7 @@ from chainer_lite.core.ops.averaging import Sum, reduced_shape
 from chainer_lite.core.ops.shaping import cast, reshape
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.math.exponential import square
-from chainer_lite.functions.normalization.l2_normalization import Norm
+from chainer_lite.functions.math.norms import Norm
 from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels import centering
 

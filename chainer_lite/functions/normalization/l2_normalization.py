@@ -1,4 +1,4 @@
-"""Euclidean norms, and dividing by them."""
+"""Dividing by Euclidean norms, and the squared norm of each example."""
 
 from __future__ import annotations
 
@@ -9,32 +9,13 @@ from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.core.checks import as_axes, float_input
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.op import FusedOp, Gradients, Op, Wanted
-from chainer_lite.core.ops.arithmetic import Mul
 from chainer_lite.core.ops.shaping import Reshape, cast
 from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.math.norms import Norm
 from chainer_lite.functions.normalization.channels import check_channels
 from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels import norms
 from chainer_lite.kernels.formulas import Term
-
-
-class _Direction(Elementwise):
-    value = staticmethod(norms.direction)
-
-
-class Norm(Op):
-    """Its input has a working dtype."""
-
-    _retained_inputs = _retained_outputs = (0,)
-
-    def __init__(self, axes: Shape) -> None:
-        self.axes = axes
-
-    def compute(self, x: Array) -> Array:
-        return norms.norm(x, self.axes)
-
-    def gradients(self, wanted: Wanted, gy: Operand, x: Operand, y: Operand) -> Gradients:
-        return (Mul().of(_Direction().of(x, y), gy),)
 
 
 class NormalizeL2(FusedOp):

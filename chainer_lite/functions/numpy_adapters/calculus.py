@@ -16,7 +16,8 @@ from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.array.selecting import where
 from chainer_lite.functions.connection.convolution import convolution_1d
 from chainer_lite.functions.math.bounds import maximum, minimum
-from chainer_lite.functions.numpy_adapters.operands import at, together, with_dtype, with_ndim
+from chainer_lite.functions.numpy_adapters.operands import together, with_dtype, with_ndim
+from chainer_lite.functions.operands import at
 
 _HEAD, _TAIL = slice(None, -1), slice(1, None)
 

@@ -14,7 +14,8 @@ from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.numpy_dispatch import implements
 from chainer_lite.core.variable import Variable, as_array
 from chainer_lite.functions.array import joining
-from chainer_lite.functions.numpy_adapters.operands import at, flat, together, with_dtype, with_ndim
+from chainer_lite.functions.numpy_adapters.operands import flat, together, with_dtype
+from chainer_lite.functions.operands import at
 
 
 @implements(np.concatenate)
@@ -36,19 +37,17 @@ def _stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Variab
 
 @implements(np.vstack)
 def _vstack(tup: Sequence[Any], *, dtype: Any = None) -> Variable:
-    return with_dtype(joining.concat([with_ndim(x, 2) for x in together(*tup)], 0), dtype)
+    return with_dtype(joining.vstack(together(*tup)), dtype)
 
 
 @implements(np.hstack)
 def _hstack(tup: Sequence[Any], *, dtype: Any = None) -> Variable:
-    xs = [with_ndim(x, 1) for x in together(*tup)]
-    return with_dtype(joining.concat(xs, min(xs[0].ndim - 1, 1)), dtype)
+    return with_dtype(joining.hstack(together(*tup)), dtype)
 
 
 @implements(np.dstack)
 def _dstack(tup: Sequence[Any]) -> Variable:
-    xs = [with_ndim(x, 2) for x in together(*tup)]
-    return joining.concat([x[..., None] if x.ndim == 2 else x for x in xs], 2)
+    return joining.dstack(together(*tup))
 
 
 @implements(np.column_stack)

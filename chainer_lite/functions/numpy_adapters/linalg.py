@@ -13,12 +13,13 @@ from chainer_lite.core.variable import Variable
 from chainer_lite.functions.array.joining import separate, stack
 from chainer_lite.functions.math.determinant import Det
 from chainer_lite.functions.math.eigenvalues import eigh
-from chainer_lite.functions.math.linear_algebra import Inv, apply_widely, cholesky
+from chainer_lite.functions.math.linear_algebra import Inv, cholesky
 from chainer_lite.functions.math.norms import norm
 from chainer_lite.functions.math.qr import qr
 from chainer_lite.functions.math.singular_values import svd
 from chainer_lite.functions.math.solving import slogdet, solve
 from chainer_lite.functions.numpy_adapters.operands import together
+from chainer_lite.functions.operands import apply_widely
 
 # These have NumPy's parameters already.
 for _function in (eigh, norm, qr, slogdet, svd):

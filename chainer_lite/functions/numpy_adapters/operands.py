@@ -10,7 +10,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.backends.dtypes import common_dtype, is_float
-from chainer_lite.core.checks import as_axis, not_float
+from chainer_lite.core.checks import not_float
 from chainer_lite.core.numpy_dispatch import on_arrays, variables_in
 from chainer_lite.core.ops.arithmetic import like
 from chainer_lite.core.ops.shaping import cast, reshape
@@ -70,13 +70,3 @@ def with_ndim(x: Variable, ndim: int) -> Variable:
 
 def flat(x: Variable) -> Variable:
     return x if x.ndim == 1 else reshape(x, x.size)
-
-
-def along(op: str, x: Variable, axis: int | None) -> tuple[Variable, int]:
-    """`x` and an axis counted from the front. None means the one axis of the flattened `x`."""
-    return (flat(x), 0) if axis is None else (x, as_axis(op, axis, x.ndim))
-
-
-def at(x: Variable, axis: int, index: Any) -> Variable:
-    """`x` indexed along one axis, counted from the front."""
-    return x[(slice(None),) * axis + (index,)]

@@ -17,12 +17,8 @@ from chainer_lite.core.variable import Variable, as_array
 from chainer_lite.functions.array.ordering import roll, sort, take_along_axis
 from chainer_lite.functions.array.selecting import diagonal, where
 from chainer_lite.functions.array.triangles import tril, triu
-from chainer_lite.functions.numpy_adapters.operands import (
-    along,
-    as_mask,
-    at,
-    together,
-)
+from chainer_lite.functions.numpy_adapters.operands import as_mask, together
+from chainer_lite.functions.operands import along, at
 
 
 @implements(np.where)

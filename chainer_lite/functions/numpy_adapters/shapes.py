@@ -15,11 +15,7 @@ from chainer_lite.core.variable import Variable, as_array
 from chainer_lite.functions.array import axes as axis_ops
 from chainer_lite.functions.array.padding import pad
 from chainer_lite.functions.array.repeating import broadcast_shape, repeat, tile
-from chainer_lite.functions.numpy_adapters.operands import (
-    has_variable,
-    together,
-    with_ndim,
-)
+from chainer_lite.functions.numpy_adapters.operands import has_variable, together, with_ndim
 
 
 @implements(np.reshape)

@@ -11,13 +11,9 @@ from chainer_lite.core.checks import as_integer, float_input, integer_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.guarded import device_context
 from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.shaping import cast
 from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.functions.windows import (
-    images_input,
-    optional_per_axis,
-    per_axis,
-)
+from chainer_lite.functions.operands import apply_widely
+from chainer_lite.functions.windows import images_input, optional_per_axis, per_axis
 from chainer_lite.kernels.interpolation import regions
 from chainer_lite.kernels.interpolation.bins import (
     Bins,
@@ -71,10 +67,6 @@ class ROIMaximum(ROIGather):
         return y
 
 
-def _pooled(node: Op, x: Variable) -> Variable:
-    return cast(node.apply((cast(x, working_dtype(x.dtype)),))[0], x.dtype)
-
-
 def _bins(
     op: str,
     x: Variable,
@@ -122,7 +114,7 @@ def roi_max_pooling_2d(
     """
     op = "roi_max_pooling_2d"
     x = images_input(op, x)
-    return _pooled(ROIMaximum(_bins(op, x, rois, roi_indices, outsize, spatial_scale)), x)
+    return apply_widely(ROIMaximum(_bins(op, x, rois, roi_indices, outsize, spatial_scale)), x)
 
 
 def roi_average_pooling_2d(
@@ -131,7 +123,7 @@ def roi_average_pooling_2d(
     """Like `roi_max_pooling_2d`, with the mean of each bin's pixels, or 0 if it has none."""
     op = "roi_average_pooling_2d"
     x = images_input(op, x)
-    return _pooled(ROIGather(_bins(op, x, rois, roi_indices, outsize, spatial_scale)), x)
+    return apply_widely(ROIGather(_bins(op, x, rois, roi_indices, outsize, spatial_scale)), x)
 
 
 def roi_max_align_2d(
@@ -150,7 +142,8 @@ def roi_max_align_2d(
     """
     op = "roi_max_align_2d"
     x, ratios = images_input(op, x), optional_per_axis(op, "sampling_ratio", sampling_ratio, 2)
-    return _pooled(ROIMaximum(_bins(op, x, rois, roi_indices, outsize, spatial_scale, ratios)), x)
+    bins = _bins(op, x, rois, roi_indices, outsize, spatial_scale, ratios)
+    return apply_widely(ROIMaximum(bins), x)
 
 
 def roi_average_align_2d(
@@ -164,7 +157,8 @@ def roi_average_align_2d(
     """Like `roi_max_align_2d`, with the mean of each bin. Samples left out count as zeros."""
     op = "roi_average_align_2d"
     x, ratios = images_input(op, x), optional_per_axis(op, "sampling_ratio", sampling_ratio, 2)
-    return _pooled(ROIGather(_bins(op, x, rois, roi_indices, outsize, spatial_scale, ratios)), x)
+    bins = _bins(op, x, rois, roi_indices, outsize, spatial_scale, ratios)
+    return apply_widely(ROIGather(bins), x)
 
 
 def roi_pooling_2d(
@@ -185,4 +179,4 @@ def roi_pooling_2d(
         boxes, images = split_indexed_boxes(rois.array)
         boxes, owners = checked_regions(op, boxes, images, len(x), scale)
         rows, columns = pixel_bins(boxes, x.shape[2:], outsize, working_dtype(x.dtype), True)
-    return _pooled(ROIMaximum((owners, rows, columns), empty=0), x)
+    return apply_widely(ROIMaximum((owners, rows, columns), empty=0), x)

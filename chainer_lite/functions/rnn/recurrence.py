@@ -5,15 +5,14 @@ from __future__ import annotations
 from typing import ClassVar
 
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.core.op import FusedOp, Gradients, Wanted
 from chainer_lite.core.variable import Variable
 from chainer_lite.functions.activation.pointwise import relu, sigmoid, tanh
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.connection.linear import linear
+from chainer_lite.functions.operands import zeros
 from chainer_lite.functions.rnn.gates import remember, side_by_side
 from chainer_lite.functions.sequences import first_rows, unpack, with_rest
-from chainer_lite.kernels import basic
 from chainer_lite.kernels.recurrent import cells, sequence
 
 States = tuple[Variable, ...]
@@ -45,7 +44,7 @@ class Recurrence(FusedOp):
         x, W, _, *states = operands[count:]
         shapes = [(len(x), W.shape[1]), *(state.shape for state in states)]
         ghs, *gstates = [
-            basic.full(shape, 0, x.dtype, get_device_from_array(x)) if given is None else given
+            zeros(shape, x) if given is None else given
             for given, shape in zip(operands[:count], shapes, strict=True)
         ]
         return sequence.run_back(
