@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from chainer_lite.backends.arrays import Array, array_module, force_array
 from chainer_lite.backends.dtypes import DType
+from chainer_lite.kernels.checks import check_ids
 from chainer_lite.kernels.formulas import Term, formula, m
 from chainer_lite.kernels.recording import kernel
-from chainer_lite.kernels.rows import check_ids
 
 
 @formula

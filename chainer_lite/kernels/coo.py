@@ -8,8 +8,8 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, array_module
 from chainer_lite.backends.dtypes import is_float
-from chainer_lite.configuration import config
 from chainer_lite.kernels.basic import scatter
+from chainer_lite.kernels.checks import may_read, out_of_range
 from chainer_lite.kernels.recording import kernel
 
 
@@ -24,8 +24,8 @@ def block_entries(
     xp = array_module(row)
     row, col = row.astype(np.int64), col.astype(np.int64)
     is_padding = (row == -1) & (col == -1)
-    is_wrong = ~is_padding & ((row < 0) | (row >= shape[0]) | (col < 0) | (col >= shape[1]))
-    if (xp is np or config.debug) and is_wrong.any():
+    is_wrong = ~is_padding & (out_of_range(row, shape[0]) | out_of_range(col, shape[1]))
+    if may_read(row) and is_wrong.any():
         raise ValueError(
             f"{op}: the entry at ({int(row[is_wrong][0])}, {int(col[is_wrong][0])}) is outside a "
             f"matrix of shape {shape}. Padding must be at (-1, -1)."

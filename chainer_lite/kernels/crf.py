@@ -13,10 +13,10 @@ import numpy as np
 
 from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, Shape, array_module
+from chainer_lite.kernels.checks import check_ids
 from chainer_lite.kernels.formulas import Term, formula, m
 from chainer_lite.kernels.packed import step_rows, with_rest
 from chainer_lite.kernels.recording import kernel
-from chainer_lite.kernels.rows import check_ids
 from chainer_lite.kernels.softmax import logsumexp
 
 # For each step after the first: the scores before its transition, and after it.

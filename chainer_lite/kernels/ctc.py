@@ -13,9 +13,8 @@ import numpy as np
 
 from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, array_module
-from chainer_lite.configuration import config
+from chainer_lite.kernels.checks import check_ids, may_read, out_of_range
 from chainer_lite.kernels.recording import kernel
-from chainer_lite.kernels.rows import check_ids
 from chainer_lite.kernels.softmax import logsumexp, softmax
 
 _OP = "connectionist_temporal_classification"
@@ -79,15 +78,15 @@ def lattice(
     labels = xp.where(is_label, t.astype(np.int64), blank)
     check_ids(_OP, "label", labels, symbols, None)
     is_blank = is_label & (labels == blank)
-    if (xp is np or config.debug) and is_blank.any():
+    if may_read(x) and is_blank.any():
         raise ValueError(
             f"{_OP}: t holds the blank symbol {blank} as a label. "
             "If that is padding, give label_length."
         )
     counts = xp.arange(frames)[:, None, None] < durations
     if xp is not np:
-        is_bad = (is_blank | (labels < 0) | (labels >= symbols)).any(1, keepdims=True)
-        is_bad |= (durations < 0) | (durations > frames) | (lengths < 0) | (lengths > most)
+        is_bad = (is_blank | out_of_range(labels, symbols)).any(1, keepdims=True)
+        is_bad |= out_of_range(durations, frames + 1) | out_of_range(lengths, most + 1)
         counts = xp.where(is_bad, np.nan, counts)
         labels = labels.clip(0, symbols - 1)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.dtypes import DType, epsilon
-from chainer_lite.configuration import config
+from chainer_lite.kernels.checks import may_read
 from chainer_lite.kernels.recording import kernel
 
 _ROUNDINGS = 16  # values that are equal may be computed this many epsilons apart
@@ -23,7 +23,7 @@ _DEGENERATE = {"eigh": "that repeats", "svd": "that repeats or is 0"}
 
 def _refuse(is_refused: Array, message: str, otherwise: Array, dtype: DType) -> Array:
     """Raise on the CPU or in debug mode. A GPU would have to be waited for, so it gives NaN."""
-    if (isinstance(is_refused, np.ndarray) or config.debug) and is_refused.any():
+    if may_read(is_refused) and is_refused.any():
         raise np.linalg.LinAlgError(message)
     return array_module(is_refused).where(is_refused, dtype.type(np.nan), otherwise.astype(dtype))
 

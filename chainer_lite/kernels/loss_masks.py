@@ -6,8 +6,8 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.dtypes import DType
+from chainer_lite.kernels.checks import check_ids, out_of_range
 from chainer_lite.kernels.recording import kernel
-from chainer_lite.kernels.rows import check_ids
 
 
 def _poisoned(op: str, mask: Array, labels: Array, count: int, ignored: int | None) -> Array:
@@ -15,9 +15,7 @@ def _poisoned(op: str, mask: Array, labels: Array, count: int, ignored: int | No
     check_ids(op, "label", labels, count, ignored)
     if isinstance(mask, np.ndarray):
         return mask
-    is_wrong = (labels < 0) | (labels >= count)
-    if ignored is not None:
-        is_wrong &= labels != ignored
+    is_wrong = out_of_range(labels, count, ignored)
     return array_module(mask).where(is_wrong, mask.dtype.type(np.nan), mask)
 
 

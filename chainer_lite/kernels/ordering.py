@@ -8,8 +8,8 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, array_module
 from chainer_lite.backends.dtypes import is_float, widen
-from chainer_lite.configuration import config
 from chainer_lite.kernels import basic
+from chainer_lite.kernels.checks import may_read
 from chainer_lite.kernels.recording import kernel
 
 
@@ -69,13 +69,11 @@ def _in_range_or(missing: float, x: Array, positions: Array, length: int) -> Arr
 @kernel
 def check_positions(positions: Array, length: int) -> None:
     """Like `check_ids`, a GPU raises only in debug mode."""
-    if isinstance(positions, np.ndarray) or config.debug:
-        is_valid = _is_in_range(positions, length)
-        if not is_valid.all():
-            raise IndexError(
-                f"take_along_axis: index {int(positions[~is_valid][0])} is out of range for an "
-                f"axis of length {length}."
-            )
+    if may_read(positions) and not (is_valid := _is_in_range(positions, length)).all():
+        raise IndexError(
+            f"take_along_axis: index {int(positions[~is_valid][0])} is out of range for an "
+            f"axis of length {length}."
+        )
 
 
 def _flat_positions(positions: Array, axis: int, shape: Shape) -> Array:

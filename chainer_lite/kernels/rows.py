@@ -8,37 +8,10 @@ from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, Shape, array_module, is_gpu_array
 from chainer_lite.backends.devices import beside
 from chainer_lite.backends.dtypes import widen, working_dtype
-from chainer_lite.configuration import config
 from chainer_lite.kernels.basic import copy, warn_of_atomic_adds
+from chainer_lite.kernels.checks import check_ids
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.sparse import sparse_product
-
-
-def all_count(ids: Array, count: int, ignored: int | None) -> bool:
-    """Tell whether there are ids, all in range, and none can be ignored. This waits for a GPU."""
-    if ids.size == 0 or (ignored is not None and 0 <= ignored < count):
-        return False
-    return bool(ids.astype(np.uint64).max() < count)  # a negative id becomes huge
-
-
-def check_ids(op: str, noun: str, ids: Array, count: int, ignored: int | None) -> None:
-    """Raise unless each id is below `count` or is `ignored`.
-
-    On a GPU that would wait for the device, so it happens only in debug mode. GPU kernels must
-    therefore make NaN of an id that is out of range.
-    """
-    if ids.size == 0 or not (isinstance(ids, np.ndarray) or config.debug):
-        return
-    if not all_count(ids, count, None):
-        wrong = (ids < 0) | (ids >= count)
-        if ignored is not None:
-            wrong &= ids != ignored
-        if wrong.any():
-            also = "" if ignored is None else f", or {ignored} to be ignored"
-            raise ValueError(
-                f"{op}: {noun} {int(ids[wrong][0])} is out of range. "
-                f"It must be from 0 to {count - 1}{also}."
-            )
 
 
 @kernel

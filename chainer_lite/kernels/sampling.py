@@ -9,7 +9,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.backends.dtypes import FLOAT64, working_dtype
-from chainer_lite.configuration import config
+from chainer_lite.kernels.checks import may_read
 from chainer_lite.kernels.recording import kernel
 
 Domain = tuple[str, Callable[[Array], Array]]  # what values must be, in words and as a test
@@ -24,7 +24,7 @@ def _is_within(what: str, x: Array, domain: Domain) -> Array:
     """Raise if any value is outside. A GPU would have to be waited for, except in debug mode."""
     words, test = domain
     is_valid = force_array(test(x))
-    if (isinstance(x, np.ndarray) or config.debug) and not is_valid.all():
+    if may_read(x) and not is_valid.all():
         raise ValueError(f"{what} must be {words}, but one is {x[~is_valid][0]}.")
     return is_valid
 

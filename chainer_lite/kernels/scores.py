@@ -6,8 +6,8 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module, force_array
 from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.kernels.checks import check_ids, out_of_range
 from chainer_lite.kernels.recording import kernel
-from chainer_lite.kernels.rows import check_ids
 
 
 @kernel
@@ -35,7 +35,7 @@ def classification_summary(
     check_ids("classification_summary", "label", t, classes, ignored)
     labels, guesses = t.astype(np.int64).ravel(), y.argmax(1).ravel()
     counts = xp.ones(labels.shape, bool) if ignored is None else labels != ignored
-    is_wrong = counts & ((labels < 0) | (labels >= classes))
+    is_wrong = counts & out_of_range(labels, classes)
     counts &= ~is_wrong
 
     support, guessed = _tally(labels, counts, classes), _tally(guesses, counts, classes)

@@ -9,9 +9,8 @@ import numpy as np
 from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, Shape, array_module
 from chainer_lite.backends.dtypes import is_float
-from chainer_lite.configuration import config
+from chainer_lite.kernels.checks import check_ids, may_read, out_of_range
 from chainer_lite.kernels.recording import kernel
-from chainer_lite.kernels.rows import check_ids
 
 
 @kernel
@@ -75,7 +74,7 @@ def _inverted(order: Array) -> Array:
     xp, length = array_module(order), len(order)
     order = order.astype(np.int64, copy=False)
     inverse = xp.full(length + 1, -1, np.int64)  # the extra place takes what is out of range
-    inverse[xp.where((order < 0) | (order >= length), length, order)] = xp.arange(length)
+    inverse[xp.where(out_of_range(order, length), length, order)] = xp.arange(length)
     return inverse[:length]
 
 
@@ -83,7 +82,7 @@ def _inverted(order: Array) -> Array:
 def check_permutation(order: Array) -> None:
     """Raise unless each position is named once. Like `check_ids`, a GPU does it in debug mode."""
     check_ids("permutate", "index", order, len(order), None)
-    if (isinstance(order, np.ndarray) or config.debug) and order.size:
+    if may_read(order) and order.size:
         inverse = _inverted(order)
         if inverse.min() < 0:
             raise ValueError(

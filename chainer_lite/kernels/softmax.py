@@ -10,10 +10,10 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, widen, working_dtype
 from chainer_lite.kernels import jit, softmax_on_cupy
+from chainer_lite.kernels.checks import all_count, check_ids
 from chainer_lite.kernels.fit import check_fit
 from chainer_lite.kernels.formulas import Term, formula, m
 from chainer_lite.kernels.recording import kernel
-from chainer_lite.kernels.rows import all_count, check_ids
 
 # In NumPy, counted in additions. Its reductions start anew for each row.
 _ELEMENT_COST, _ROW_COST = 16, 512

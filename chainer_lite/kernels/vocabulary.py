@@ -15,9 +15,8 @@ from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, Shape, array_module, is_array
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.backends.dtypes import DType
-from chainer_lite.configuration import config
+from chainer_lite.kernels.checks import check_ids, may_read
 from chainer_lite.kernels.recording import kernel
-from chainer_lite.kernels.rows import check_ids
 
 IGNORED = -1
 
@@ -57,7 +56,7 @@ def sampled_entries(op: str, t: Array, negatives: Array, vocabulary: int) -> tup
     ids = xp.empty((len(t), negatives.shape[1] + 1), np.int64)
     ids[:, 0], ids[:, 1:] = t, negatives
     is_ignored = ids[:, :1] == IGNORED
-    if xp is np or config.debug:
+    if may_read(t):
         check_ids(op, "sample", xp.where(is_ignored, 0, ids), vocabulary, None)
     return _examples(ids), xp.where(is_ignored, -1, xp.where(ids < 0, vocabulary, ids))
 
@@ -131,7 +130,7 @@ def tree_entries(
     """
     xp = array_module(t)
     check_ids(op, "label", t, len(leaf_edges), IGNORED)
-    if xp is np or config.debug:
+    if may_read(t):
         labels = t[t != IGNORED]
         if (missing := labels[leaf_edges[labels] == NO_LEAF]).size:
             raise ValueError(f"{op}: label {int(missing[0])} is not a leaf of the tree.")

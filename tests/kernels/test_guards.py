@@ -77,3 +77,14 @@ def test_zero_times_nan_is_nan_in_a_product_with_one_number():
     row = np.array([[np.nan, 1.0]])
     np.testing.assert_array_equal(F.matmul(np.zeros((1, 1)), row).array, [[np.nan, 0]])
     np.testing.assert_array_equal(F.matmul(row.T, np.zeros((1, 1))).array, [[np.nan], [0]])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_batch_index_just_below_zero_is_out_of_range(dtype, device):
+    x = device.xp.ones((2, 3, 8, 8), dtype)
+    rois = device.xp.array([[-0.5, 0, 0, 5, 5]], dtype)
+    with (
+        chainer_lite.using_config("debug", device.xp is not np),
+        pytest.raises(ValueError, match=r"batch index -0\.5 is out of range"),
+    ):
+        F.roi_pooling_2d(x, rois, 1, 1, 1.0)

@@ -15,9 +15,8 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, Shape, array_module
 from chainer_lite.backends.devices import Device
 from chainer_lite.backends.dtypes import DType
-from chainer_lite.configuration import config
+from chainer_lite.kernels.checks import check_ids, may_read
 from chainer_lite.kernels.recording import kernel
-from chainer_lite.kernels.rows import check_ids
 
 Bins = tuple[Array, Array, Array]
 
@@ -52,7 +51,7 @@ def checked_regions(
     xp = array_module(boxes)
     boxes = boxes.astype(np.float64) * scale
     is_finite = xp.isfinite(boxes).all(axis=1) & xp.isfinite(images)
-    if (xp is np or config.debug) and not is_finite.all():
+    if may_read(boxes) and not is_finite.all():
         raise ValueError(f"{op}: RoI {int(is_finite.argmin())} holds NaN or an infinity.")
     check_ids(op, "batch index", images, batch, None)
     is_usable = is_finite & (images >= 0) & (images < batch)

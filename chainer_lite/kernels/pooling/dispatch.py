@@ -12,10 +12,10 @@ import numpy as np
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import widen
 from chainer_lite.kernels import jit
+from chainer_lite.kernels.checks import check_ids
 from chainer_lite.kernels.fit import check_fit
 from chainer_lite.kernels.pooling import on_cupy, on_numpy
 from chainer_lite.kernels.recording import kernel
-from chainer_lite.kernels.rows import check_ids
 from chainer_lite.kernels.windows import Window
 
 
