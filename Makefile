@@ -2,7 +2,8 @@
 PYTHON ?= python3
 PYTEST = -m pytest -q -n auto $(ARGS)
 
-.PHONY: demo test test-host-gpu test-chainer test-ecosystem test-pretrained lint benchmark clean
+.PHONY: demo test test-host-gpu test-chainer test-ecosystem test-pretrained test-installation
+.PHONY: test-oldest lint docs benchmark clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
@@ -22,6 +23,15 @@ test-ecosystem: .venv-ecosystem/ready .venv-chainer/ready
 
 test-pretrained: .venv-test-pretrained/ready
 	.venv-test-pretrained/bin/python -m pytest -q $(ARGS) --pretrained tests/pretrained
+
+test-installation: .venv-test/ready
+	.venv-test/bin/python -m pytest -q $(ARGS) --installation tests/test_installation.py
+
+test-oldest: .venv-oldest/ready
+	.venv-oldest/bin/python $(PYTEST)
+
+docs: .venv-docs/ready
+	.venv-docs/bin/mkdocs build --strict
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .
@@ -49,6 +59,13 @@ clean:
 	$(@D)/bin/python -m pip install --quiet --editable '.[test]' ./compat
 	$(@D)/bin/python -m pip install --quiet \
 		chainercv2==0.0.62 chainerrl==0.8.0 chainer-chemistry==0.7.1 filelock gym==0.22.0 'numpy<2.4'
+	touch $@
+
+# The oldest versions that pyproject.toml allows.
+.venv-oldest/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable '.[test]' \
+		numpy==2.0.0 scipy==1.13.0 tqdm==4.60.0 numba==0.61.0 h5py==3.11.0
 	touch $@
 
 .venv-%/ready: pyproject.toml

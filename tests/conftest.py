@@ -29,6 +29,12 @@ def pytest_addoption(parser):
         const=True,
         help="download two published models, and compare their outputs with PyTorch's",
     )
+    parser.addoption(
+        "--installation",
+        action="store_const",
+        const=True,
+        help="build the package, and install it into new environments",
+    )
 
 
 def pytest_configure(config):
@@ -36,6 +42,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "chainer: needs an interpreter with real Chainer")
     config.addinivalue_line("markers", "ecosystem: needs packages that were written for Chainer")
     config.addinivalue_line("markers", "pretrained: needs the Hugging Face hub and PyTorch")
+    config.addinivalue_line("markers", "installation: needs git and a package index")
     if config.getoption("gpu") == "host":
         from tests import hostgpu
 
@@ -48,7 +55,7 @@ def pytest_collection_modifyitems(config, items):
     def needs_what_is_given(item, name):
         return (item.get_closest_marker(name) is None) == (config.getoption(name) is None)
 
-    options = ("gpu", "chainer", "ecosystem", "pretrained")
+    options = ("gpu", "chainer", "ecosystem", "pretrained", "installation")
     is_selected = {item: all(needs_what_is_given(item, name) for name in options) for item in items}
     config.hook.pytest_deselected(items=[item for item in items if not is_selected[item]])
     items[:] = filter(is_selected.get, items)

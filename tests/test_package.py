@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import subprocess
 import sys
 
@@ -77,4 +78,25 @@ def test_runtime_info():
     with chainer_lite.using_config("use_numba", "never"):
         chainer_lite.print_runtime_info(out)
     assert f"chainer_lite: {chainer_lite.__version__}" in out.getvalue()
-    assert "Numba: off" in out.getvalue()
+    assert "Numba: off (config.use_numba" in out.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("setup", "expected"),
+    [
+        ("os.environ['NUMBA_DISABLE_JIT'] = '1'", "Numba: off (NUMBA_DISABLE_JIT)"),
+        ("sys.modules['llvmlite'] = None", "Numba: off (it cannot be imported"),
+        ("sys.modules['cupy'] = None", "CuPy: off ("),
+    ],
+)
+def test_the_command_says_why_a_path_is_off(setup, expected):
+    pytest.importorskip("numba")
+    code = f"import os, runpy, sys; {setup}; runpy.run_module('chainer_lite', None, '__main__')"
+    assert expected in run_python(code).stdout
+
+
+@pytest.mark.gpu
+def test_runtime_info_lists_the_gpus():
+    chainer_lite.print_runtime_info(out := io.StringIO())
+    assert "CuPy: on" in out.getvalue()
+    assert re.search(r"^Device @cupy:0: .+, \d+ MiB$", out.getvalue(), re.MULTILINE)

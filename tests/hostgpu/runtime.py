@@ -89,7 +89,11 @@ def install():
         driverGetVersion=lambda: 13000,
         getDevice=lambda: current.device,
         getDeviceCount=lambda: 2,
-        getDeviceProperties=lambda device: {"name": b"host", "warpSize": 32},
+        getDeviceProperties=lambda device: {
+            "name": b"host",
+            "warpSize": 32,
+            "totalGlobalMem": 1 << 30,
+        },
         setDevice=lambda device: setattr(current, "device", device),
         # Memory
         free=_free,
