@@ -9,14 +9,9 @@ from chainer_lite.kernels.formulas import Formula
 from chainer_lite.kernels.formulas import m as maths
 from chainer_lite.kernels.formulas.source import Source
 from chainer_lite.kernels.formulas.terms import operand
+from chainer_lite.optimizers.formula_method import FormulaMethod
 from chainer_lite.optimizers.formula_rule import FormulaRule
-from chainer_lite.optimizers.hyperparameter import (
-    Hyperparameter,
-    HyperparameterProxy,
-    hyperparameter,
-    nearest,
-)
-from chainer_lite.optimizers.optimizer import GradientMethod
+from chainer_lite.optimizers.hyperparameter import Hyperparameter, nearest
 
 
 @functools.cache
@@ -43,19 +38,6 @@ def _corrected_alpha(hp: Hyperparameter, t: int) -> float:
 
 class AdamRule(FormulaRule):
     """The update rule of `Adam`. Its state is the moments `m` and `v`, and `vhat` for AMSGrad."""
-
-    _defaults = hyperparameter(
-        alpha=0.001,
-        beta1=0.9,
-        beta2=0.999,
-        eps=1e-8,
-        eta=1.0,
-        weight_decay_rate=0,
-        amsgrad=False,
-        adabound=False,
-        final_lr=0.1,
-        gamma=0.001,
-    )
 
     def __init__(
         self,
@@ -110,36 +92,18 @@ class AdamRule(FormulaRule):
 
     def _scalars(self) -> list[float]:
         hp = nearest(self.hyperparam)
-        eta = hp.eta
-        common = [
-            self.alpha_t,
-            1 - hp.beta1,
-            1 - hp.beta2,
-            hp.eps,
-            eta,
-            1 - eta * hp.weight_decay_rate,
-        ]
+        kept = 1 - hp.eta * hp.weight_decay_rate
+        common = [self.alpha_t, 1 - hp.beta1, 1 - hp.beta2, hp.eps, hp.eta, kept]
         return [*common, *self.bounds] if hp.adabound else common
 
 
-class Adam(GradientMethod):
+class Adam(FormulaMethod, rule=AdamRule):
     """Steps of about `alpha`, by running averages of the gradient and its square.
 
     `eta` scales the whole step. `weight_decay_rate` shrinks the weights apart from the gradient
     (AdamW). `amsgrad` uses the largest second moment so far. `adabound` clips the step size to
     limits that approach `final_lr` at a speed of `gamma`.
     """
-
-    alpha = HyperparameterProxy("alpha")
-    beta1 = HyperparameterProxy("beta1")
-    beta2 = HyperparameterProxy("beta2")
-    eps = HyperparameterProxy("eps")
-    eta = HyperparameterProxy("eta")
-    weight_decay_rate = HyperparameterProxy("weight_decay_rate")
-    amsgrad = HyperparameterProxy("amsgrad")
-    adabound = HyperparameterProxy("adabound")
-    final_lr = HyperparameterProxy("final_lr")
-    gamma = HyperparameterProxy("gamma")
 
     def __init__(
         self,
@@ -158,9 +122,6 @@ class Adam(GradientMethod):
         self.alpha, self.beta1, self.beta2, self.eps = alpha, beta1, beta2, eps
         self.eta, self.weight_decay_rate = eta, weight_decay_rate
         self.amsgrad, self.adabound, self.final_lr, self.gamma = amsgrad, adabound, final_lr, gamma
-
-    def create_update_rule(self) -> AdamRule:
-        return AdamRule(self.hyperparam)
 
     @property
     def alpha_t(self) -> float:

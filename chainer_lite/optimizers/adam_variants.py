@@ -47,9 +47,8 @@ class AdaBound(Adam):
         eps: float = 1e-8,
         eta: float = 1.0,
     ) -> None:
-        super().__init__(
-            alpha, beta1, beta2, eps, eta, adabound=True, final_lr=final_lr, gamma=gamma
-        )
+        super().__init__(alpha, beta1, beta2, eps, eta, adabound=True)
+        self.final_lr, self.gamma = final_lr, gamma
 
 
 class AMSBound(Adam):
@@ -65,14 +64,5 @@ class AMSBound(Adam):
         eps: float = 1e-8,
         eta: float = 1.0,
     ) -> None:
-        super().__init__(
-            alpha,
-            beta1,
-            beta2,
-            eps,
-            eta,
-            amsgrad=True,
-            adabound=True,
-            final_lr=final_lr,
-            gamma=gamma,
-        )
+        super().__init__(alpha, beta1, beta2, eps, eta, amsgrad=True, adabound=True)
+        self.final_lr, self.gamma = final_lr, gamma

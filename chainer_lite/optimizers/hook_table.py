@@ -49,6 +49,6 @@ class HookTable:
     def at(self, timing: str) -> list[Hook]:
         if timing not in ("pre", "post"):
             raise ValueError(f"timing must be 'pre' or 'post', not {timing!r}.")
-        return (
-            [hook for when, hook in self._hooks.values() if when == timing] if self._hooks else []
-        )
+        if not self._hooks:
+            return []
+        return [hook for when, hook in self._hooks.values() if when == timing]

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from chainer_lite.kernels.formulas import Term, formula
+from chainer_lite.optimizers.formula_method import FormulaMethod
 from chainer_lite.optimizers.formula_rule import FormulaRule
-from chainer_lite.optimizers.hyperparameter import (
-    Hyperparameter,
-    HyperparameterProxy,
-    hyperparameter,
-)
-from chainer_lite.optimizers.optimizer import GradientMethod
+from chainer_lite.optimizers.hyperparameter import Hyperparameter
+
+
+class _MomentumRule(FormulaRule):
+    def __init__(
+        self,
+        parent_hyperparam: Hyperparameter | None = None,
+        lr: float | None = None,
+        momentum: float | None = None,
+    ) -> None:
+        super().__init__(parent_hyperparam, lr=lr, momentum=momentum)
 
 
 @formula
@@ -20,34 +26,18 @@ def _momentum_sgd(
     return param + v, v
 
 
-class MomentumSGDRule(FormulaRule):
+class MomentumSGDRule(_MomentumRule):
     """The update rule of `MomentumSGD`. Its state is the velocity `v`."""
 
     _formula = _momentum_sgd
-    _defaults = hyperparameter(lr=0.01, momentum=0.9)
-
-    def __init__(
-        self,
-        parent_hyperparam: Hyperparameter | None = None,
-        lr: float | None = None,
-        momentum: float | None = None,
-    ) -> None:
-        super().__init__(parent_hyperparam, lr=lr, momentum=momentum)
 
 
-class MomentumSGD(GradientMethod):
+class MomentumSGD(FormulaMethod, rule=MomentumSGDRule):
     """`v = momentum * v - lr * grad`, then `param += v`."""
-
-    lr = HyperparameterProxy("lr")
-    momentum = HyperparameterProxy("momentum")
 
     def __init__(self, lr: float = 0.01, momentum: float = 0.9) -> None:
         super().__init__()
-        self.lr = lr
-        self.momentum = momentum
-
-    def create_update_rule(self) -> MomentumSGDRule:
-        return MomentumSGDRule(self.hyperparam)
+        self.lr, self.momentum = lr, momentum
 
 
 @formula
@@ -58,33 +48,18 @@ def _corrected_momentum_sgd(
     return param + lr * v, v
 
 
-class CorrectedMomentumSGDRule(FormulaRule):
+class CorrectedMomentumSGDRule(_MomentumRule):
     """The update rule of `CorrectedMomentumSGD`. Its state is the velocity `v`."""
 
     _formula = _corrected_momentum_sgd
-    _defaults = hyperparameter(lr=0.01, momentum=0.9)
-
-    def __init__(
-        self,
-        parent_hyperparam: Hyperparameter | None = None,
-        lr: float | None = None,
-        momentum: float | None = None,
-    ) -> None:
-        super().__init__(parent_hyperparam, lr=lr, momentum=momentum)
 
 
-class CorrectedMomentumSGD(GradientMethod):
+class CorrectedMomentumSGD(FormulaMethod, rule=CorrectedMomentumSGDRule):
     """Momentum whose velocity leaves out `lr`, so a new `lr` acts at once (Goyal et al. 2017)."""
-
-    lr = HyperparameterProxy("lr")
-    momentum = HyperparameterProxy("momentum")
 
     def __init__(self, lr: float = 0.01, momentum: float = 0.9) -> None:
         super().__init__()
         self.lr, self.momentum = lr, momentum
-
-    def create_update_rule(self) -> CorrectedMomentumSGDRule:
-        return CorrectedMomentumSGDRule(self.hyperparam)
 
 
 @formula
@@ -93,30 +68,15 @@ def _nesterov_ag(param: Term, v: Term, grad: Term, *, lr: Term, momentum: Term) 
     return param + momentum * momentum * v - (1 + momentum) * lr * grad, v
 
 
-class NesterovAGRule(FormulaRule):
+class NesterovAGRule(_MomentumRule):
     """The update rule of `NesterovAG`. Its state is the velocity `v`."""
 
     _formula = _nesterov_ag
-    _defaults = hyperparameter(lr=0.01, momentum=0.9)
-
-    def __init__(
-        self,
-        parent_hyperparam: Hyperparameter | None = None,
-        lr: float | None = None,
-        momentum: float | None = None,
-    ) -> None:
-        super().__init__(parent_hyperparam, lr=lr, momentum=momentum)
 
 
-class NesterovAG(GradientMethod):
+class NesterovAG(FormulaMethod, rule=NesterovAGRule):
     """Nesterov's accelerated gradient, in the form of Bengio et al. 2012."""
-
-    lr = HyperparameterProxy("lr")
-    momentum = HyperparameterProxy("momentum")
 
     def __init__(self, lr: float = 0.01, momentum: float = 0.9) -> None:
         super().__init__()
         self.lr, self.momentum = lr, momentum
-
-    def create_update_rule(self) -> NesterovAGRule:
-        return NesterovAGRule(self.hyperparam)

@@ -4,14 +4,9 @@ from __future__ import annotations
 
 from chainer_lite.kernels.formulas import Term, formula
 from chainer_lite.kernels.formulas import m as maths
+from chainer_lite.optimizers.formula_method import FormulaMethod
 from chainer_lite.optimizers.formula_rule import FormulaRule
-from chainer_lite.optimizers.hyperparameter import (
-    Hyperparameter,
-    HyperparameterProxy,
-    hyperparameter,
-    nearest,
-)
-from chainer_lite.optimizers.optimizer import GradientMethod
+from chainer_lite.optimizers.hyperparameter import Hyperparameter, nearest
 
 
 @formula
@@ -42,7 +37,6 @@ class MSVAGRule(FormulaRule):
     """The update rule of `MSVAG`. Its state is the moments `m` and `v`."""
 
     _formula = _msvag
-    _defaults = hyperparameter(lr=0.1, beta=0.9, eta=1.0, weight_decay_rate=0)
 
     def __init__(
         self,
@@ -65,19 +59,11 @@ class MSVAGRule(FormulaRule):
         return [hp.lr, hp.beta, 1 - hp.beta, *corrections, hp.eta, hp.weight_decay_rate]
 
 
-class MSVAG(GradientMethod):
+class MSVAG(FormulaMethod, rule=MSVAGRule):
     """Momentum that is shortened where the gradient is noisy. `eta` and the decay are Adam's."""
-
-    lr = HyperparameterProxy("lr")
-    beta = HyperparameterProxy("beta")
-    eta = HyperparameterProxy("eta")
-    weight_decay_rate = HyperparameterProxy("weight_decay_rate")
 
     def __init__(
         self, lr: float = 0.1, beta: float = 0.9, eta: float = 1.0, weight_decay_rate: float = 0
     ) -> None:
         super().__init__()
         self.lr, self.beta, self.eta, self.weight_decay_rate = lr, beta, eta, weight_decay_rate
-
-    def create_update_rule(self) -> MSVAGRule:
-        return MSVAGRule(self.hyperparam)

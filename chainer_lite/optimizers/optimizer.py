@@ -19,23 +19,19 @@ from chainer_lite.core.variable import Variable
 from chainer_lite.kernels import many
 from chainer_lite.kernels.recording import open_tapes
 from chainer_lite.optimizers.dynamic_scale import Alarm, next_scale
-from chainer_lite.optimizers.formula_rule import steps_are_plain_on_one_gpu, update_all
 from chainer_lite.optimizers.hook_table import Hook, HookTable, is_built_in
 from chainer_lite.optimizers.hyperparameter import Hyperparameter
+from chainer_lite.optimizers.joint_update import steps_are_plain_on_one_gpu, update_all
 from chainer_lite.optimizers.routine import Routine, routine_for
 from chainer_lite.optimizers.true_scale import at_true_scale
 from chainer_lite.optimizers.update_rule import UpdateRule, count_steps
 
 # A subclass that overrides one of these expects it to be called at each step.
 _STEP_PARTS = frozenset(
-    {"call_hook", "call_hooks", "check_nan_in_grads", "is_safe_to_update", "update_loss_scale"}
-    | {"reallocate_cleared_grads"}
+    {"call_hook", "call_hooks", "reallocate_cleared_grads"}
+    | {"check_nan_in_grads", "is_safe_to_update", "update_loss_scale"}
 )
 _step_parts = operator.attrgetter(*_STEP_PARTS)
-
-
-def _lacks_gradient(param: Parameter) -> bool:
-    return param._current_grad() is None and param._array is not None
 
 
 class Optimizer:
@@ -101,10 +97,12 @@ class Optimizer:
         self._hooks.add(hook, name, timing)
 
     def remove_hook(self, name: str) -> None:
+        """Remove the hook that `add_hook` registered under `name`."""
         self._check_set_up()
         self._hooks.remove(name)
 
     def call_hooks(self, timing: str = "pre") -> None:
+        """Call the hooks of one timing, in the order of their registration."""
         self._check_set_up()
         for hook in self._hooks.at(timing):
             self.call_hook(hook)
@@ -143,15 +141,16 @@ class Optimizer:
         """
         listener().refuses("sets the loss scale")
         if scale is not None:
-            self._scale_growth, self._overflowed = None, False
             self.set_loss_scale(scale)
+            self._scale_growth, self._overflowed = None, False
         elif interval < 1:
             raise ValueError(f"interval must be at least 1, but is {interval}.")
         else:
             self._scale_growth, self._loss_scale = 2 ** (1 / interval), 1.0
-            self._alarm = Alarm()
+            self._alarm, self._ever_overflowed = Alarm(), False
 
     def set_loss_scale(self, loss_scale: float) -> None:
+        """Set the factor on the loss in `update(lossfun)`. A dynamic scale goes on from there."""
         listener().refuses("sets the loss scale")
         if not loss_scale > 0:
             raise ValueError(f"The loss scale must be positive, but is {loss_scale}.")
@@ -177,6 +176,7 @@ class Optimizer:
             )
 
     def is_safe_to_update(self) -> bool:
+        """Tell whether the gradients were finite when they were last checked."""
         return not self._overflowed
 
     def update_loss_scale(self) -> None:
@@ -198,6 +198,7 @@ class GradientMethod(Optimizer):
         self.hyperparam = Hyperparameter()
 
     def create_update_rule(self) -> UpdateRule:
+        """Return a new rule, whose hyperparameters inherit from `self.hyperparam`."""
         raise NotImplementedError(f"{type(self).__name__} must define create_update_rule.")
 
     def setup(self, link: Link) -> Self:
@@ -223,7 +224,8 @@ class GradientMethod(Optimizer):
         """Give a gradient of zero to each initialized parameter that has none."""
         self._check_set_up()
         for param in self.target.params():
-            if type(param._grad) is not np.ndarray and _lacks_gradient(param):
+            may_lack_one = type(param._grad) is not np.ndarray and param._array is not None
+            if may_lack_one and param._current_grad() is None:
                 param.zerograd()
 
     def call_hook(self, hook: Hook) -> None:

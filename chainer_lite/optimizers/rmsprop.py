@@ -5,14 +5,9 @@ from __future__ import annotations
 from chainer_lite.core.variable import Variable
 from chainer_lite.kernels.formulas import Term, formula
 from chainer_lite.kernels.formulas import m as maths
+from chainer_lite.optimizers.formula_method import FormulaMethod
 from chainer_lite.optimizers.formula_rule import FormulaRule
-from chainer_lite.optimizers.hyperparameter import (
-    Hyperparameter,
-    HyperparameterProxy,
-    hyperparameter,
-    nearest,
-)
-from chainer_lite.optimizers.optimizer import GradientMethod
+from chainer_lite.optimizers.hyperparameter import Hyperparameter, nearest
 
 
 @formula
@@ -27,7 +22,6 @@ class RMSpropRule(FormulaRule):
     """The update rule of `RMSprop`. Its state is the mean square `ms`."""
 
     _formula = _rmsprop
-    _defaults = hyperparameter(lr=0.01, alpha=0.99, eps=1e-08, eps_inside_sqrt=False)
 
     def __init__(
         self,
@@ -46,13 +40,8 @@ class RMSpropRule(FormulaRule):
         return [hp.lr, hp.alpha, *((hp.eps, 0) if hp.eps_inside_sqrt else (0, hp.eps))]
 
 
-class RMSprop(GradientMethod):
+class RMSprop(FormulaMethod, rule=RMSpropRule):
     """Divides each step by the root of a running mean of the squared gradient."""
-
-    lr = HyperparameterProxy("lr")
-    alpha = HyperparameterProxy("alpha")
-    eps = HyperparameterProxy("eps")
-    eps_inside_sqrt = HyperparameterProxy("eps_inside_sqrt")
 
     def __init__(
         self,
@@ -63,9 +52,6 @@ class RMSprop(GradientMethod):
     ) -> None:
         super().__init__()
         self.lr, self.alpha, self.eps, self.eps_inside_sqrt = lr, alpha, eps, eps_inside_sqrt
-
-    def create_update_rule(self) -> RMSpropRule:
-        return RMSpropRule(self.hyperparam)
 
 
 @formula
@@ -92,7 +78,6 @@ class RMSpropGravesRule(FormulaRule):
     """The update rule of `RMSpropGraves`. Its state is the moments `n` and `g`, and `delta`."""
 
     _formula = _rmsprop_graves
-    _defaults = hyperparameter(lr=0.0001, alpha=0.95, momentum=0.9, eps=0.0001)
 
     def __init__(
         self,
@@ -105,22 +90,14 @@ class RMSpropGravesRule(FormulaRule):
         super().__init__(parent_hyperparam, lr=lr, alpha=alpha, momentum=momentum, eps=eps)
 
 
-class RMSpropGraves(GradientMethod):
+class RMSpropGraves(FormulaMethod, rule=RMSpropGravesRule):
     """RMSprop by the gradient's variance, with momentum (Graves 2013)."""
-
-    lr = HyperparameterProxy("lr")
-    alpha = HyperparameterProxy("alpha")
-    momentum = HyperparameterProxy("momentum")
-    eps = HyperparameterProxy("eps")
 
     def __init__(
         self, lr: float = 0.0001, alpha: float = 0.95, momentum: float = 0.9, eps: float = 0.0001
     ) -> None:
         super().__init__()
         self.lr, self.alpha, self.momentum, self.eps = lr, alpha, momentum, eps
-
-    def create_update_rule(self) -> RMSpropGravesRule:
-        return RMSpropGravesRule(self.hyperparam)
 
 
 @formula
@@ -139,7 +116,6 @@ class SMORMS3Rule(FormulaRule):
     """The update rule of `SMORMS3`. Its state is the memory `mem` and the moments `g` and `g2`."""
 
     _formula = _smorms3
-    _defaults = hyperparameter(lr=0.001, eps=1e-16)
 
     def __init__(
         self,
@@ -154,15 +130,9 @@ class SMORMS3Rule(FormulaRule):
         self.state["mem"].fill(1)
 
 
-class SMORMS3(GradientMethod):
+class SMORMS3(FormulaMethod, rule=SMORMS3Rule):
     """RMSprop whose memory shortens, and whose step grows, as gradients agree (Funk 2015)."""
-
-    lr = HyperparameterProxy("lr")
-    eps = HyperparameterProxy("eps")
 
     def __init__(self, lr: float = 0.001, eps: float = 1e-16) -> None:
         super().__init__()
         self.lr, self.eps = lr, eps
-
-    def create_update_rule(self) -> SMORMS3Rule:
-        return SMORMS3Rule(self.hyperparam)

@@ -11,7 +11,8 @@ from numpy import ndarray
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.kernels import jit
 from chainer_lite.kernels.formulas.on_numba import SmallSets
-from chainer_lite.optimizers import formula_rule
+from chainer_lite.optimizers.formula_rule import apart
+from chainer_lite.optimizers.joint_update import is_patched, operands_if_one_call
 
 _array_of = operator.attrgetter("_array")
 
@@ -52,13 +53,13 @@ class Routine:
                 type(param._grad) is type(param._array) is ndarray and param._array.flags.writeable
             ):
                 return False
-            gradients.append(formula_rule.apart(param._grad, param))
+            gradients.append(apart(param._grad, param))
         found, first = self._contents(params), self._rules[0]
         if not (
             len(found) == len(self._expected)
             and all(map(operator.is_, found, self._expected))
             and first._formula is self._formula
-            and not formula_rule.is_patched(type(first))
+            and not is_patched(type(first))
             and jit.is_enabled()
             and self._sets.replace_last(gradients)
         ):
@@ -71,6 +72,6 @@ class Routine:
 
 def routine_for(params: list[Parameter]) -> Routine | None:
     """Call it after an update."""
-    sets = formula_rule.operands_if_one_call(params)
+    sets = operands_if_one_call(params)
     small = sets and params[0].update_rule._formula.small_sets(sets)
     return Routine(params, small) if small else None

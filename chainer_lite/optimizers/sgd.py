@@ -7,13 +7,9 @@ from chainer_lite.core.variable import Variable
 from chainer_lite.kernels.formulas import Term, formula
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.rows import RowSparse
+from chainer_lite.optimizers.formula_method import FormulaMethod
 from chainer_lite.optimizers.formula_rule import FormulaRule, current_scalars
-from chainer_lite.optimizers.hyperparameter import (
-    Hyperparameter,
-    HyperparameterProxy,
-    hyperparameter,
-)
-from chainer_lite.optimizers.optimizer import GradientMethod
+from chainer_lite.optimizers.hyperparameter import Hyperparameter
 
 
 @formula
@@ -30,7 +26,6 @@ class SGDRule(FormulaRule):
     """The update rule of `SGD`."""
 
     _formula = _sgd
-    _defaults = hyperparameter(lr=0.01)
 
     def __init__(
         self, parent_hyperparam: Hyperparameter | None = None, lr: float | None = None
@@ -44,14 +39,9 @@ class SGDRule(FormulaRule):
             super().update_core_cpu(param)
 
 
-class SGD(GradientMethod):
+class SGD(FormulaMethod, rule=SGDRule):
     """`param -= lr * grad`. Of an embedding table on the CPU, it touches only the rows used."""
-
-    lr = HyperparameterProxy("lr")
 
     def __init__(self, lr: float = 0.01) -> None:
         super().__init__()
         self.lr = lr
-
-    def create_update_rule(self) -> SGDRule:
-        return SGDRule(self.hyperparam)

@@ -16,7 +16,6 @@ from chainer_lite.kernels import many
 if TYPE_CHECKING:
     from chainer_lite.optimizers.update_rule import UpdateRule
 
-
 _AS_IT_IS = contextlib.nullcontext()
 
 
@@ -28,9 +27,7 @@ def needs_true_scale(rule: UpdateRule, param: Variable) -> bool:
     return param._loss_scale is not None or (rule._use_fp32_update and _has_master(rule, param))
 
 
-def at_true_scale(
-    pairs: Iterable[tuple[UpdateRule, Variable]],
-) -> Any:
+def at_true_scale(pairs: Iterable[tuple[UpdateRule, Variable]]) -> Any:
     """Divide the loss scale out of the gradients for good, and let the master copies stand in."""
     needy = [
         (rule, param)

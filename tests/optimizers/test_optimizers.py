@@ -168,6 +168,15 @@ def test_dynamic_loss_scaling_skips_an_overflow():
     assert_close(scales, [1, 2, 4, 8, 4, 4 * 2**0.5])
     assert_close(link.a, -5, rtol=1e-2)
 
+    scales.clear()
+    link.a.array[...] = 0
+    optimizer.loss_scaling(interval=2)  # it starts afresh
+    with pytest.raises(ValueError, match="must be positive"):
+        optimizer.loss_scaling(scale=0)  # and this changes nothing
+    for _ in range(3):
+        optimizer.update(loss)
+    assert scales == [1, 2, 4]
+
 
 def test_a_subclass_may_add_state_and_kernels(xp):
     class CountingRule(MomentumSGDRule):
