@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import pickletools
 import re
-import tokenize
 import zipfile
-import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
 from chainer_lite.backends.arrays import Array
+from chainer_lite.serializers.entries import Entries, reading
 from chainer_lite.serializers.values import (
     FORMAT_VERSION,
-    DamagedFile,
     as_bfloat16,
     check_version,
     is_bfloat16,
@@ -31,10 +28,6 @@ _PICKLED_NONE = b"cnumpy\narray\n(NtR."
 _NUMPYS_NONE = ["EMPTY_LIST", "NONE", "APPEND", "TUPLE", "BUILD", "STOP"]
 _BFLOAT16 = b"bfloat16"
 _CHUNK_BYTES = 1 << 24
-SIGNS_OF_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
-    *(ValueError, TypeError, SyntaxError, tokenize.TokenError, OverflowError),
-)
 
 
 def write_archive(file: IO[bytes], arrays: Mapping[str, Array], compression: bool) -> None:
@@ -57,42 +50,25 @@ def write_npy(entry: IO[bytes], array: Array) -> None:
         npy.write_array(entry, array, allow_pickle=False)
 
 
-@contextlib.contextmanager
-def _reading(place: str) -> Iterator[None]:
-    try:
-        yield
-    except SIGNS_OF_DAMAGE as error:
-        raise DamagedFile(f"Cannot load {place}: {str(error) or 'it ends too early.'}") from error
-
-
 def open_zip(file: IO[bytes], source: str) -> zipfile.ZipFile:
-    with _reading(f"{source}, which is damaged or is no npz file"):
+    with reading(f"{source}, which is damaged or is no npz file"):
         return zipfile.ZipFile(file)
 
 
-class Archive(Mapping[str, Array]):
-    """The arrays of an open npz file. Each is read, and its checksum tested, when asked for."""
+class Archive(Entries):
+    """The arrays of an open npz file."""
 
     def __init__(self, archive: zipfile.ZipFile, source: str) -> None:
         if match := re.match(rb"chainer_lite format (\d+)", archive.comment):
             check_version(int(match[1]), source)
-        with _reading(f"{source}, which is damaged"):
+        with reading(f"{source}, which is damaged"):
             _check_directory(archive)
         self._archive, self._source = archive, source
-        self._infos = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._infos)
-
-    def __len__(self) -> int:
-        return len(self._infos)
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._infos
+        self._index = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
 
     def __getitem__(self, key: str) -> Array:
-        info = self._infos[key]
-        with _reading(f"{key!r} in {self._source}"), self._archive.open(info) as entry:
+        info = self._index[key]
+        with reading(f"{key!r} in {self._source}"), self._archive.open(info) as entry:
             array = read_npy(entry, info.file_size)
         return as_bfloat16(array) if info.comment == _BFLOAT16 else array
 

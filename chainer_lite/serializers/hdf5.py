@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
-import os
 import zlib
-from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -15,11 +12,12 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.core.extras import import_extra
 from chainer_lite.core.files import PathLike, replacing
 from chainer_lite.core.serializer import Serializer
+from chainer_lite.serializers.entries import Entries, readable, reading
 from chainer_lite.serializers.loading import FileDeserializer
 from chainer_lite.serializers.npz import flatten
 from chainer_lite.serializers.values import (
     FORMAT_VERSION,
-    DamagedFile,
+    VERSION_KEY,
     as_bfloat16,
     check_version,
     is_bfloat16,
@@ -27,7 +25,6 @@ from chainer_lite.serializers.values import (
     to_stored,
 )
 
-_VERSION_KEY = "chainer_lite format"
 _BEST_COMPRESSION = 1100  # gzip never shrinks data by more than a factor of 1,032
 
 
@@ -62,47 +59,28 @@ class HDF5Serializer(Serializer):
         elif stored.size > 1:
             options = {"compression": self.compression, "fletcher32": True}
         dataset = self.group.create_dataset(key, data=data, **options)
-        if not (is_none(stored) or "fletcher32" in options or is_bfloat16(stored)):
-            dataset.attrs["crc32"] = _checksum(stored)
         if is_bfloat16(stored):
             dataset.attrs["dtype"] = "bfloat16"
+        elif not (is_none(stored) or "fletcher32" in options):
+            dataset.attrs["crc32"] = _checksum(stored)
         return value
 
 
-@contextlib.contextmanager
-def _reading(place: str) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError:
-        raise
-    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
-        raise DamagedFile(f"Cannot load {place}: {error}") from error
-
-
-class _Datasets(Mapping[str, Array]):
+class _Datasets(Entries):
     """The datasets at any depth in a group, by path."""
 
     def __init__(self, group: Any, source: str) -> None:
         self._source = source
         members: dict[str, Any] = {}
-        with _reading(source):
-            version = int(group.file.attrs.get(_VERSION_KEY, 0))
+        with reading(source, KeyError):
+            version = int(group.file.attrs.get(VERSION_KEY, 0))
             group.visititems(members.__setitem__)
         check_version(version, source)
-        self._datasets = {key: d for key, d in members.items() if isinstance(d, _h5py().Dataset)}
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._datasets)
-
-    def __len__(self) -> int:
-        return len(self._datasets)
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._datasets
+        self._index = {key: d for key, d in members.items() if isinstance(d, _h5py().Dataset)}
 
     def __getitem__(self, key: str) -> Array:
-        dataset = self._datasets[key]
-        with _reading(f"{key!r} in {self._source}"):
+        dataset = self._index[key]
+        with reading(f"{key!r} in {self._source}", KeyError):
             if dataset.shape is None:
                 return np.array(None)
             present = dataset.id.get_storage_size()
@@ -129,10 +107,9 @@ def save_hdf5(filename: PathLike, obj: Any, compression: int | None = 4) -> None
     """Like `save_npz`, for HDF5. `compression` is a gzip level, or None."""
     h5py, arrays = _h5py(), flatten(obj)
     image = io.BytesIO()  # the HDF5 library can crash the process when a disk is full
-    with h5py.File(
-        image, "w", libver=("v108", "v108")
-    ) as file:  # from 1.8 on, headers have checksums
-        file.attrs[_VERSION_KEY] = FORMAT_VERSION
+    versions = ("v108", "v108")  # from 1.8 on, headers have checksums
+    with h5py.File(image, "w", libver=versions) as file:
+        file.attrs[VERSION_KEY] = FORMAT_VERSION
         serializer = HDF5Serializer(file, compression)
         for key, array in arrays.items():
             serializer(key, array)
@@ -142,8 +119,8 @@ def save_hdf5(filename: PathLike, obj: Any, compression: int | None = 4) -> None
 
 def load_hdf5(filename: PathLike, obj: Any) -> None:
     """Load into `obj`. After an error `obj` is unchanged. `HDF5Deserializer` can load a part."""
-    h5py = _h5py()
-    with _reading(f"{os.fspath(filename)}, which is damaged or is no HDF5 file"):
+    h5py, source = _h5py(), readable(filename)
+    with reading(f"{source}, which is damaged or is no HDF5 file"):
         file = h5py.File(filename, "r")
     with file:
         HDF5Deserializer(file).load(obj)

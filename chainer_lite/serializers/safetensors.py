@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import json
-import os
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,12 +13,12 @@ import numpy as np
 from chainer_lite.backends.arrays import Array
 from chainer_lite.core.extras import import_extra
 from chainer_lite.core.files import PathLike, replacing
-from chainer_lite.serializers.archive import SIGNS_OF_DAMAGE, read_npy, write_npy
+from chainer_lite.serializers.archive import read_npy, write_npy
+from chainer_lite.serializers.entries import Entries, readable, reading
 from chainer_lite.serializers.loading import FileDeserializer
 from chainer_lite.serializers.npz import flatten
-from chainer_lite.serializers.values import FORMAT_VERSION, DamagedFile, check_version
+from chainer_lite.serializers.values import FORMAT_VERSION, VERSION_KEY, check_version
 
-_VERSION_KEY = "chainer_lite format"
 _CHECKSUMS_KEY = "chainer_lite crc32"
 _NPY_KEY = "chainer_lite npy"
 # The format's name for each dtype that NumPy has too.
@@ -63,7 +61,7 @@ def save_safetensors(filename: PathLike, obj: Any) -> None:
         tensors[key] = np.asarray(array, dtype, order="C")
         checksums[key] = _checksum(tensors[key], is_npy)
     metadata = {
-        _VERSION_KEY: str(FORMAT_VERSION),
+        VERSION_KEY: str(FORMAT_VERSION),
         _CHECKSUMS_KEY: json.dumps(checksums),
         _NPY_KEY: json.dumps(npy_keys),
     }
@@ -72,44 +70,24 @@ def save_safetensors(filename: PathLike, obj: Any) -> None:
         stream.write(image)
 
 
-@contextlib.contextmanager
-def _reading(place: str) -> Iterator[None]:
-    signs: tuple[type[Exception], ...] = (*SIGNS_OF_DAMAGE, _library().SafetensorError)
-    try:
-        yield
-    except signs as error:
-        raise DamagedFile(f"Cannot load {place}: {error}") from error
-
-
-class _Tensors(Mapping[str, Array]):
-    """The arrays of an open file. Each is read, and its checksum tested, when asked for."""
-
+class _Tensors(Entries):
     def __init__(self, file: Any, source: str) -> None:
         self._file, self._source = file, source
-        self._keys = dict.fromkeys(file.keys())
+        self._index = dict.fromkeys(file.keys())
         metadata, damaged = file.metadata() or {}, f"{source}, which is damaged"
-        with _reading(damaged):
-            version = int(metadata.get(_VERSION_KEY, 0))
+        with reading(damaged):
+            version = int(metadata.get(VERSION_KEY, 0))
         check_version(version, source)
-        with _reading(damaged):
+        with reading(damaged):
             self._checksums = dict(json.loads(metadata.get(_CHECKSUMS_KEY, "{}")))
             self._npy_keys = set(json.loads(metadata.get(_NPY_KEY, "[]")))
-            if (version or self._checksums) and (odd := self._keys.keys() ^ self._checksums):
+            if (version or self._checksums) and (odd := self._index.keys() ^ self._checksums):
                 raise ValueError(f"its tensors and checksums disagree about {min(odd)!r}.")
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._keys)
-
-    def __len__(self) -> int:
-        return len(self._keys)
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._keys
-
     def __getitem__(self, key: str) -> Array:
-        if key not in self._keys:
+        if key not in self._index:
             raise KeyError(key)
-        with _reading(f"{key!r} in {self._source}"):
+        with reading(f"{key!r} in {self._source}", _library().SafetensorError):
             dtype, is_npy = self._file.get_slice(key).get_dtype(), key in self._npy_keys
             if dtype not in _DTYPES:
                 raise ValueError(f"NumPy has no dtype like its {dtype}.")
@@ -135,9 +113,8 @@ def load_safetensors(
     `convert` adapts another framework's file. It takes a dict of all the file's NumPy arrays, and
     returns one with `obj`'s paths and layouts. The other options apply to what it returns.
     """
-    library, source = _library(), os.fsdecode(filename)
-    open(source, "rb").close()  # a missing file or a folder is no damage, and has its own error
-    with _reading(f"{source}, which is damaged or is no safetensors file"):
+    library, source = _library(), readable(filename)
+    with reading(f"{source}, which is damaged or is no safetensors file", library.SafetensorError):
         file = library.safe_open(source, "numpy")
     with file:
         entries: Mapping[str, Array] = _Tensors(file, source)

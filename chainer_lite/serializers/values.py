@@ -13,6 +13,7 @@ from chainer_lite.core.extras import import_extra
 from chainer_lite.core.variable import as_array
 
 FORMAT_VERSION = 1
+VERSION_KEY = "chainer_lite format"
 
 
 class DamagedFile(ValueError):
@@ -85,14 +86,13 @@ def from_stored(place: str, stored: Array, value: Any) -> Any:
 def _converted(place: str, stored: Array, dtype: np.dtype[Any]) -> Array:
     if stored.dtype == dtype:
         return stored
+    are_integers = stored.dtype.kind in "biu" and dtype.kind in "biu"
     if is_float(dtype) and (is_float(stored.dtype) or stored.dtype.kind in "biu"):
         with np.errstate(over="ignore"):
             converted = stored.astype(dtype)
         if np.array_equal(np.isfinite(converted), np.isfinite(stored)):
             return converted
-    elif np.can_cast(stored.dtype, dtype, "same_kind") or {stored.dtype.kind, dtype.kind} < {
-        *"biu"
-    }:
+    elif np.can_cast(stored.dtype, dtype, "same_kind") or are_integers:
         converted = stored.astype(dtype)
         if np.array_equal(converted, stored):
             return converted

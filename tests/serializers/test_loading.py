@@ -156,6 +156,8 @@ def test_damage_is_named(save, load, tmp_path):
         load(path, link_of(a=np.zeros(1000)))
     with pytest.raises(FileNotFoundError):
         load(tmp_path / "absent", link_of())
+    with pytest.raises(IsADirectoryError):
+        load(tmp_path, link_of())
 
 
 @pytest.mark.parametrize("load", [S.load_npz, S.load_hdf5])

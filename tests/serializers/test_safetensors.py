@@ -210,8 +210,3 @@ print(link.b.array.tolist())
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout == "[1.5, -2.0]\n", result.stderr
-
-
-def test_a_folder_is_no_damaged_file(tmp_path):
-    with pytest.raises(IsADirectoryError):
-        S.load_safetensors(tmp_path, link_of())
