@@ -50,7 +50,7 @@ class EpochIterator(Iterator):
             order_sampler = ShuffleOrderSampler()
         self.dataset = dataset
         self.batch_size = positive("batch_size", batch_size)
-        self._repeat, self._shuffle = repeat, shuffle
+        self._repeat = repeat
         self.order_sampler = order_sampler
         self.reset()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import random
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -12,6 +11,9 @@ import numpy as np
 from chainer_lite.backends.arrays import Array
 from chainer_lite.core.serializer import AbstractSerializer, Deserializer, optional
 from chainer_lite.serializers.npz import flatten
+from chainer_lite.serializers.states import (
+    serialize_generator,
+)
 
 Sampler: TypeAlias = Callable[[Array, int], Any]
 
@@ -51,25 +53,4 @@ def serialize_sampler(sampler: object, serializer: AbstractSerializer) -> None:
     owner = getattr(sampler, "__self__", sampler)  # a method's state is its object's
     for name, value in getattr(owner, "__dict__", {}).items():
         if isinstance(value, np.random.RandomState | np.random.Generator | random.Random):
-            state = json.dumps(_get_state(value), default=np.ndarray.tolist)
-            stored = optional(serializer, name, state)
-            if isinstance(serializer, Deserializer):
-                _set_state(value, json.loads(stored))
-
-
-def _get_state(generator: Any) -> Any:
-    if isinstance(generator, random.Random):
-        return generator.getstate()
-    if isinstance(generator, np.random.RandomState):
-        return generator.get_state(legacy=False)
-    return generator.bit_generator.state
-
-
-def _set_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, random.Random):
-        version, words, gauss = state
-        generator.setstate((version, tuple(words), gauss))
-    elif isinstance(generator, np.random.RandomState):
-        generator.set_state(state)
-    else:
-        generator.bit_generator.state = state
+            serialize_generator(serializer, name, value)

@@ -196,10 +196,8 @@ def _send(peer: socket.socket, parts: Sequence[bytes]) -> None:
 
 def _receive(peer: socket.socket) -> list[memoryview]:
     (count,) = struct.unpack("<Q", _receive_exactly(peer, 8))
-    ends = [
-        0,
-        *itertools.accumulate(struct.unpack(f"<{count}Q", _receive_exactly(peer, 8 * count))),
-    ]
+    sizes = struct.unpack(f"<{count}Q", _receive_exactly(peer, 8 * count))
+    ends = [0, *itertools.accumulate(sizes)]
     data = _receive_exactly(peer, ends[-1])
     return [data[start:end] for start, end in itertools.pairwise(ends)]
 

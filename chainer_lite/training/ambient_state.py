@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import numbers
 import random
 from collections.abc import Iterator, Mapping
@@ -10,34 +9,28 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.core.serializer import AbstractSerializer, optional
+from chainer_lite.core.serializer import AbstractSerializer
 from chainer_lite.core.summary import is_number
 from chainer_lite.core.variable import as_array
 from chainer_lite.optimizers.hook_table import HookTable
-
-
-def _changed_by_load(serializer: AbstractSerializer, key: str, value: Any) -> Any:
-    """Save a value as JSON. Return what a load gives in its place, or None if that is the same."""
-    text = json.dumps(value, default=lambda array: array.tolist())
-    stored = optional(serializer, key, text)
-    return None if stored is None or stored == text else json.loads(stored)
+from chainer_lite.serializers.states import (
+    serialize_generator,
+    serialize_json,
+)
 
 
 def serialize_random_state(serializer: AbstractSerializer) -> None:
     """The global generators of NumPy and of Python."""
-    if state := _changed_by_load(serializer, "_random/numpy", np.random.get_state(legacy=False)):
-        np.random.set_state(state)
-    if state := _changed_by_load(serializer, "_random/python", random.getstate()):
-        version, words, next_gauss = state
-        random.setstate((version, tuple(words), next_gauss))
+    serialize_generator(serializer, "_random/numpy", np.random)
+    serialize_generator(serializer, "_random/python", random)
 
 
 def serialize_observation(serializer: AbstractSerializer, observation: dict[str, Any]) -> Any:
     """The stop trigger reads the last iteration's numbers only after the snapshot is taken."""
     values = {key: as_array(value) for key, value in observation.items()}
     values = {key: float(value) for key, value in values.items() if is_number(value)}
-    loaded = _changed_by_load(serializer, "_observation", values)
-    return observation if loaded is None else loaded
+    loaded = serialize_json(serializer, "_observation", values)
+    return observation if loaded is values else loaded
 
 
 class HyperparameterRecord:
@@ -64,12 +57,11 @@ class HyperparameterRecord:
 
     def serialize(self, serializer: AbstractSerializer, optimizers: Mapping[str, Any]) -> None:
         if self._start is None:
-            loaded = _changed_by_load(serializer, "_hyperparameters", self._loaded)
-            self._loaded = self._loaded if loaded is None else loaded
+            self._loaded = serialize_json(serializer, "_hyperparameters", self._loaded)
         else:  # an extension that loads during the run looks after the settings itself
             pairs = {path: (self._start.get(path), v) for path, v in _settings(optimizers).items()}
             changes = {path: pair for path, pair in pairs.items() if pair[0] != pair[1]}
-            _changed_by_load(serializer, "_hyperparameters", changes)
+            serialize_json(serializer, "_hyperparameters", changes)
 
 
 def _owners(optimizers: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

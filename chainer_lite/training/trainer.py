@@ -17,6 +17,9 @@ from chainer_lite.core.files import PathLike
 from chainer_lite.core.reporter import Reporter
 from chainer_lite.core.serializer import AbstractSerializer
 from chainer_lite.kernels.random_state import keeping_random_state
+from chainer_lite.serializers.states import (
+    serialize_if_able,
+)
 from chainer_lite.training.ambient_state import (
     HyperparameterRecord,
     serialize_observation,
@@ -74,6 +77,7 @@ class Trainer:
 
     @property
     def is_before_training(self) -> bool:
+        """Whether no iteration has been done, here or before a loaded snapshot."""
         return bool(self.updater.iteration == 0)
 
     def extend(
@@ -110,6 +114,7 @@ class Trainer:
             extension.name = name
 
     def get_extension(self, name: str) -> Any:
+        """Return the extension that `extend` registered under `name`."""
         if name not in self._extensions:
             raise ValueError(f"There is no extension {name!r}, only {list(self._extensions)}.")
         return self._extensions[name].extension
@@ -177,10 +182,10 @@ class Trainer:
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load everything that the rest of the run depends on."""
         self.updater.serialize(serializer["updater"])
-        _serialize_if_able(self.stop_trigger, serializer["stop_trigger"])
+        serialize_if_able(self.stop_trigger, serializer["stop_trigger"])
         for name, entry in self._extensions.items():
-            _serialize_if_able(entry.extension, serializer["extensions"][name])
-            _serialize_if_able(entry.trigger, serializer["extension_triggers"][name])
+            serialize_if_able(entry.extension, serializer["extensions"][name])
+            serialize_if_able(entry.trigger, serializer["extension_triggers"][name])
         elapsed = self.elapsed_time
         self._snapshot_elapsed_time += serializer("_snapshot_elapsed_time", elapsed) - elapsed
         self._hyperparameters.serialize(serializer, self.updater.get_all_optimizers())
@@ -191,11 +196,6 @@ class Trainer:
 def _running_order(entry: _Entry) -> tuple[int, bool]:
     """A snapshot of the trainer says that the other snapshots are done, so it comes last."""
     return -entry.priority, getattr(entry.extension, "_saves_trainer", False)
-
-
-def _serialize_if_able(part: Any, serializer: AbstractSerializer) -> None:
-    if hasattr(part, "serialize"):
-        part.serialize(serializer)
 
 
 def _methods(entries: list[_Entry], name: str) -> list[Callable[..., Any]]:

@@ -139,6 +139,13 @@ def test_evaluation_weights_a_short_last_batch(xp, capsys):
         extensions.Evaluator(ch.iterators.SerialIterator(data, 4), model)
 
 
+def test_a_list_of_batches_can_be_evaluated():
+    model, t = L.Classifier(L.Linear(2, 2, initialW=np.eye(2))), np.int32(0)
+    evaluator = extensions.Evaluator([[(f32(1, 0), t)], [(f32(0, 1), t)]], model)
+    assert evaluator()["main/accuracy"] == 0.5
+    evaluator.finalize()
+
+
 def test_the_updater_moves_the_model_and_passes_dicts_as_keywords(xp):
     model, seen = L.Linear(1, 1, initialW=0), []
 

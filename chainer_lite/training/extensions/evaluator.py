@@ -6,7 +6,7 @@ import copy
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sized
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from chainer_lite.backends.devices import DeviceSpec
 from chainer_lite.configuration import no_backprop_mode, using_config
@@ -15,10 +15,8 @@ from chainer_lite.core.summary import DictSummary
 from chainer_lite.dataset.convert import call_converter, concat_examples
 from chainer_lite.training.extension import PRIORITY_WRITER, Extension
 from chainer_lite.training.extensions.progress_bar import Meter
+from chainer_lite.training.trainer import Trainer
 from chainer_lite.training.updaters.standard import as_arguments, by_name, optional_device
-
-if TYPE_CHECKING:
-    from chainer_lite.training.trainer import Trainer
 
 
 class Evaluator(Extension):
@@ -106,12 +104,12 @@ class Evaluator(Extension):
     def _evaluate_batch(self, function: Callable[..., Any], batch: Any) -> dict[str, Any]:
         observation: dict[str, Any] = {}
         with report_scope(observation), no_backprop_mode():
-            converted = call_converter(self.converter, batch, optional_device(self.device))
-            args, kwargs = as_arguments(converted)
+            args, kwargs = as_arguments(call_converter(self.converter, batch, self.device))
             function(*args, **kwargs)
         weight = len(batch) if isinstance(batch, Sized) else 1
         return {k: v if isinstance(v, tuple) else (v, weight) for k, v in observation.items()}
 
     def finalize(self) -> None:
         for iterator in self._iterators.values():
-            iterator.finalize()
+            if hasattr(iterator, "finalize"):  # a list of batches will do as an iterator
+                iterator.finalize()

@@ -9,7 +9,7 @@ import subprocess
 import threading
 import warnings
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from chainer_lite.computational_graph import build_computational_graph
 from chainer_lite.configuration import config, using_config
@@ -17,9 +17,7 @@ from chainer_lite.core.files import PathLike, replacing
 from chainer_lite.core.serializer import AbstractSerializer
 from chainer_lite.core.variable import Variable
 from chainer_lite.training.extension import Extension
-
-if TYPE_CHECKING:
-    from chainer_lite.training.trainer import Trainer
+from chainer_lite.training.trainer import Trainer
 
 _RENDER_SECONDS = 60  # laying out an unrolled recurrent network can take hours
 

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from chainer_lite.configuration import config
 from chainer_lite.core.variable import Variable
 from chainer_lite.training.extension import Extension
-
-if TYPE_CHECKING:
-    from chainer_lite.training.trainer import Trainer
+from chainer_lite.training.trainer import Trainer
 
 
 class FailOnNonNumber(Extension):

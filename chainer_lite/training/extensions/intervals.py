@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from chainer_lite.core.serializer import AbstractSerializer
 from chainer_lite.core.summary import DictSummary
+from chainer_lite.serializers.states import (
+    serialize_if_able,
+)
+from chainer_lite.training.trainer import Trainer
 from chainer_lite.training.triggers.schedules import get_trigger
-
-if TYPE_CHECKING:
-    from chainer_lite.training.trainer import Trainer
 
 
 class Interval:
     """A trigger, and the `summary` of what was collected since it last fired."""
 
     def __init__(self, trigger: Any) -> None:
-        self._trigger: Any = get_trigger(trigger)
+        self._trigger = get_trigger(trigger)
         self.summary = DictSummary()
 
     def is_over(self, trainer: Trainer) -> bool:
@@ -31,5 +32,4 @@ class Interval:
     def serialize(self, serializer: AbstractSerializer) -> None:
         with contextlib.suppress(KeyError):  # Chainer saved neither
             self.summary.serialize(serializer["_summary"])
-            if hasattr(self._trigger, "serialize"):
-                self._trigger.serialize(serializer["_trigger"])
+            serialize_if_able(self._trigger, serializer["_trigger"])

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from chainer_lite.core.reporter import report
 from chainer_lite.core.serializer import AbstractSerializer
+from chainer_lite.serializers.states import (
+    serialize_if_able,
+)
 from chainer_lite.training.extension import (
     PRIORITY_EDITOR,
     PRIORITY_WRITER,
     Extension,
     make_extension,
 )
+from chainer_lite.training.trainer import Trainer
 from chainer_lite.training.triggers.schedules import get_trigger
-
-if TYPE_CHECKING:
-    from chainer_lite.training.trainer import Trainer
 
 
 def observe_value(observation_key: str, target_func: Callable[[Trainer], Any]) -> Any:
@@ -46,7 +47,7 @@ class MicroAverage(Extension):
     ) -> None:
         self._keys = (numerator_key, denominator_key)
         self._result_key = result_key
-        self._trigger: Any = get_trigger(trigger)
+        self._trigger = get_trigger(trigger)
         self._numerator = self._denominator = 0.0
 
     def __call__(self, trainer: Trainer) -> None:
@@ -62,6 +63,5 @@ class MicroAverage(Extension):
     def serialize(self, serializer: AbstractSerializer) -> None:
         self._numerator = serializer("_numerator", self._numerator)
         self._denominator = serializer("_denominator", self._denominator)
-        if hasattr(self._trigger, "serialize"):
-            with contextlib.suppress(KeyError):  # Chainer did not save it
-                self._trigger.serialize(serializer["_trigger"])
+        with contextlib.suppress(KeyError):  # Chainer did not save it
+            serialize_if_able(self._trigger, serializer["_trigger"])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,9 +17,7 @@ from chainer_lite.core.variable import Variable, as_array
 from chainer_lite.kernels import many
 from chainer_lite.training.extension import PRIORITY_WRITER, Extension
 from chainer_lite.training.extensions.intervals import Interval
-
-if TYPE_CHECKING:
-    from chainer_lite.training.trainer import Trainer
+from chainer_lite.training.trainer import Trainer
 
 Statistic = Callable[[Array], Any]
 

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import json
 import os
 import pathlib
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from chainer_lite.core.files import PathLike
 from chainer_lite.core.serializer import AbstractSerializer
 from chainer_lite.core.summary import DictSummary
+from chainer_lite.serializers.states import (
+    serialize_json,
+)
 from chainer_lite.training.extension import Extension
 from chainer_lite.training.extensions import figures
 from chainer_lite.training.extensions.intervals import Interval
-
-if TYPE_CHECKING:
-    from chainer_lite.training.trainer import Trainer
+from chainer_lite.training.extensions.reports import log_entry
+from chainer_lite.training.trainer import Trainer
 
 
 class PlotReport(Extension):
@@ -62,9 +63,7 @@ class PlotReport(Extension):
             return
 
         summary = self._interval.take_summary()
-        entry: dict[str, Any] = {key: float(mean) for key, mean in summary.compute_mean().items()}
-        entry["epoch"], entry["iteration"] = trainer.updater.epoch, trainer.updater.iteration
-        entry["elapsed_time"] = trainer.elapsed_time
+        entry = log_entry(summary, trainer)
         new_keys = [key for key in self._y_keys if key in entry]
         if not new_keys:
             return
@@ -95,6 +94,5 @@ class PlotReport(Extension):
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         self._interval.serialize(serializer)
-        text = json.dumps(self._data, default=lambda number: number.item())
-        if (stored := serializer(f"_plot_{self._file_name}", text)) != text:
-            self._data = json.loads(stored)
+        key = f"_plot_{self._file_name}"
+        self._data = serialize_json(serializer, key, self._data, is_required=True)

@@ -7,12 +7,10 @@ import importlib
 import shutil
 import sys
 import time
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 from chainer_lite.training.extension import Extension
-
-if TYPE_CHECKING:
-    from chainer_lite.training.trainer import Trainer
+from chainer_lite.training.trainer import Trainer
 
 _ROOM_FOR_TEXT = 64  # columns
 _SECONDS_BETWEEN_LINES = 60

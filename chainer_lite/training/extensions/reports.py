@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-import json
 import numbers
 import pathlib
 import sys
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 from chainer_lite.core.files import replacing
 from chainer_lite.core.serializer import AbstractSerializer
 from chainer_lite.core.summary import DictSummary
+from chainer_lite.serializers.states import (
+    as_json,
+    serialize_if_able,
+    serialize_json,
+)
 from chainer_lite.training.extension import Extension
 from chainer_lite.training.extensions.progress_bar import beside_progress_bars
+from chainer_lite.training.trainer import Trainer
 from chainer_lite.training.triggers.schedules import get_trigger
 
-if TYPE_CHECKING:
-    from chainer_lite.training.trainer import Trainer
 
-
-def _as_json(log: list[dict[str, Any]], indent: int | None = None) -> str:
-    return json.dumps(log, indent=indent, default=lambda array: array.tolist())
+def log_entry(summary: DictSummary, trainer: Trainer) -> dict[str, Any]:
+    """The means, and how far training has come."""
+    means = {key: float(mean) for key, mean in summary.compute_mean().items()}
+    progress = {"epoch": trainer.updater.epoch, "iteration": trainer.updater.iteration}
+    return means | progress | {"elapsed_time": trainer.elapsed_time}
 
 
 class LogReport(Extension):
@@ -42,7 +47,7 @@ class LogReport(Extension):
         log_name: str | None = "log",
     ) -> None:
         self._keys = [keys] if isinstance(keys, str) else keys and list(keys)
-        self._trigger: Any = get_trigger(trigger)
+        self._trigger = get_trigger(trigger)
         self._postprocess = postprocess
         self._log_name = log_name if filename is None else filename
         self._log: list[dict[str, Any]] = []
@@ -50,6 +55,7 @@ class LogReport(Extension):
 
     @property
     def log(self) -> list[dict[str, Any]]:
+        """An entry for each interval so far."""
         return self._log
 
     def __call__(self, trainer: Trainer) -> None:
@@ -60,24 +66,19 @@ class LogReport(Extension):
         if not (trainer.is_before_training or self._trigger(trainer)):
             return
 
-        entry: dict[str, Any] = {k: float(v) for k, v in self._summary.compute_mean().items()}
-        entry["epoch"], entry["iteration"] = trainer.updater.epoch, trainer.updater.iteration
-        entry["elapsed_time"] = trainer.elapsed_time
+        entry = log_entry(self._summary, trainer)
         if self._postprocess is not None:
             self._postprocess(entry)
         self._log.append(entry)
         self._summary = DictSummary()
         if self._log_name is not None:
             with replacing(pathlib.Path(trainer.out, str(self._log_name).format(**entry))) as draft:
-                pathlib.Path(draft).write_text(_as_json(self._log, indent=4), encoding="utf-8")
+                pathlib.Path(draft).write_text(as_json(self._log, indent=4), encoding="utf-8")
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        if hasattr(self._trigger, "serialize"):
-            self._trigger.serialize(serializer["_trigger"])
+        serialize_if_able(self._trigger, serializer["_trigger"])
         self._summary.serialize(serializer["_summary"])
-        text = _as_json(self._log)
-        if (stored := serializer("_log", text)) != text:
-            self._log = json.loads(stored)
+        self._log = serialize_json(serializer, "_log", self._log, is_required=True)
 
 
 class PrintReport(Extension):

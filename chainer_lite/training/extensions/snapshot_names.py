@@ -8,10 +8,9 @@ import numbers
 import pathlib
 import re
 import string
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from chainer_lite.training.trainer import Trainer
+from chainer_lite.training.trainer import Trainer
 
 _INTEGER = r" *\+?(\d+) *"
 _NUMBER = r" *([-+]?\d+(?:\.\d+)?(?:e[-+]\d+)?) *"

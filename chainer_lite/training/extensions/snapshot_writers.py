@@ -8,7 +8,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import multiprocessing
-import os
 import pathlib
 import pickle
 import queue
@@ -18,6 +17,7 @@ from collections.abc import Callable
 from typing import Any
 
 from chainer_lite.core.files import PathLike, replacing
+from chainer_lite.iterators.process_worker import exit_with_parent
 from chainer_lite.serializers.npz import save_npz
 
 SaveFunction = Callable[..., object]
@@ -69,14 +69,8 @@ class _Process(multiprocessing.Process):
     def run(self) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the parent waits for the file
         if self.daemon:  # it would wait for its next task for ever
-            threading.Thread(target=_exit_with_parent, daemon=True).start()
+            threading.Thread(target=exit_with_parent, daemon=True).start()
         super().run()
-
-
-def _exit_with_parent() -> None:
-    if (parent := multiprocessing.parent_process()) is not None:
-        parent.join()
-        os._exit(1)
 
 
 class _BackgroundWriter(Writer):

@@ -8,7 +8,7 @@ import pathlib
 import warnings
 from collections.abc import Callable
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +19,7 @@ from chainer_lite.serializers.values import DamagedFile
 from chainer_lite.training.extension import PRIORITY_SNAPSHOT, Extension
 from chainer_lite.training.extensions.snapshot_names import SnapshotNames
 from chainer_lite.training.extensions.snapshot_writers import SimpleWriter
-
-if TYPE_CHECKING:
-    from chainer_lite.training.trainer import Trainer
+from chainer_lite.training.trainer import Trainer
 
 
 def snapshot(

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import json
 import math
 import pathlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, to_host
 from chainer_lite.core.files import PathLike
 from chainer_lite.core.link import Link
-from chainer_lite.core.serializer import AbstractSerializer, optional
+from chainer_lite.core.serializer import AbstractSerializer
 from chainer_lite.core.variable import Variable
+from chainer_lite.serializers.states import (
+    serialize_json,
+)
 from chainer_lite.training.extension import Extension
 from chainer_lite.training.extensions import figures
 from chainer_lite.training.extensions.intervals import Interval
@@ -23,9 +25,7 @@ from chainer_lite.training.extensions.parameter_statistics import (
     flat_values,
     one_or_many,
 )
-
-if TYPE_CHECKING:
-    from chainer_lite.training.trainer import Trainer
+from chainer_lite.training.trainer import Trainer
 
 
 class _Reservoir:
@@ -52,9 +52,9 @@ class _Reservoir:
         return np.array([record.get(key, math.nan) for record in records])
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        text = json.dumps([self._offered, self._records], separators=(",", ":"))
-        if (stored := optional(serializer, "_samples", text)) != text:
-            self._offered, records = json.loads(stored)
+        state = [self._offered, self._records]
+        if (loaded := serialize_json(serializer, "_samples", state)) is not state:
+            self._offered, records = loaded
             kept = np.random.default_rng(0).permutation(len(records))[: self._size]  # it may shrink
             self._records = [records[slot] for slot in sorted(kept)]
 

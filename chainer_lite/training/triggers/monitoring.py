@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from chainer_lite.core.serializer import AbstractSerializer
 from chainer_lite.core.summary import DictSummary
+from chainer_lite.serializers.states import (
+    serialize_if_able,
+)
 from chainer_lite.training.triggers.schedules import get_trigger
 
 if TYPE_CHECKING:
@@ -20,7 +23,7 @@ class _Watcher:
     """Averages a reported value over each interval."""
 
     def __init__(self, trigger: Any) -> None:
-        self._interval_trigger: Any = get_trigger(trigger)
+        self._interval_trigger = get_trigger(trigger)
         self._summary = DictSummary()
 
     def _ends_interval(self, trainer: Trainer, key: str) -> bool:
@@ -34,8 +37,7 @@ class _Watcher:
         return None if mean is None else float(mean)
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        if hasattr(self._interval_trigger, "serialize"):
-            self._interval_trigger.serialize(serializer["interval_trigger"])
+        serialize_if_able(self._interval_trigger, serializer["interval_trigger"])
         self._summary.serialize(serializer["summary"])
 
 
@@ -60,12 +62,11 @@ class BestValueTrigger(_Watcher):
         value, best = self._take_mean(self._key), self._best_value
         if value is None:
             raise KeyError(_never_reported(self._key, trainer))
-        if math.isnan(value) or not (
-            best is None or math.isnan(best) or self._compare(best, value)
-        ):
+        if math.isnan(value):
             return False
-        self._best_value = value
-        return True
+        if is_best := best is None or math.isnan(best) or bool(self._compare(best, value)):
+            self._best_value = value
+        return is_best
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         super().serialize(serializer)
@@ -148,5 +149,4 @@ class EarlyStoppingTrigger(_Watcher):
             return
         self.best = serializer("best", self.best)
         super().serialize(serializer)
-        if hasattr(self._max_trigger, "serialize"):
-            self._max_trigger.serialize(serializer["max_trigger"])
+        serialize_if_able(self._max_trigger, serializer["max_trigger"])

@@ -125,6 +125,7 @@ class StandardUpdater(Updater):
         self.iteration += 1
 
     def update_core(self) -> None:
+        """Do one iteration, without counting it."""
         batch, optimizer = self._next_batch(), self._optimizers["main"]
         args, kwargs = as_arguments(call_converter(self.converter, batch, self.input_device))
         loss_func = optimizer.target if self.loss_func is None else self.loss_func
