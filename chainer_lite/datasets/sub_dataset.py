@@ -25,7 +25,7 @@ class SubDataset(DatasetMixin):
                 f"`order` has {len(order)} indices, but the data set has {len(dataset)} examples."
             )
         self._dataset, self._order = dataset, order
-        self._start, self._finish, self._size = start, finish, finish - start
+        self._start, self._size = start, finish - start
 
     def __len__(self) -> int:
         return self._size

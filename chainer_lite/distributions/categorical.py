@@ -74,8 +74,7 @@ class Categorical(_Choice):
     def _sample(self, shape: Shape) -> Variable:
         return as_variable(self._classes(shape[0]))
 
-    def _kl(self, other: Categorical) -> Variable:
-        return self._divergence(other)
+    _kl = _Choice._divergence
 
 
 class OneHotCategorical(_Choice):
@@ -104,5 +103,4 @@ class OneHotCategorical(_Choice):
     def _sample(self, shape: Shape) -> Variable:
         return as_variable(sampling.one_hot(self._classes(shape[0]), self.p.array))
 
-    def _kl(self, other: OneHotCategorical) -> Variable:
-        return self._divergence(other)
+    _kl = _Choice._divergence

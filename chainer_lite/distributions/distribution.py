@@ -95,6 +95,7 @@ class Distribution:
         return self._compute("cdf", x)
 
     def log_cdf(self, x: Operand) -> Variable:
+        """The logarithm of `cdf`."""
         return self._compute("log_cdf", x)
 
     def icdf(self, x: Operand) -> Variable:
@@ -106,6 +107,7 @@ class Distribution:
         return self._compute("survival_function", x)
 
     def log_survival_function(self, x: Operand) -> Variable:
+        """The logarithm of `survival_function`."""
         return self._compute("log_survival_function", x)
 
     def perplexity(self, x: Operand) -> Variable:

@@ -53,11 +53,6 @@ class LeCunNormal(_Normal):
         return 1 / get_fans(shape)[0]
 
 
-def _get_initializer(initializer: Any) -> Any:
-    """The initializer for a weight. Links that were written for Chainer call it by this name."""
-    return as_initializer(initializer, LeCunNormal())
-
-
 class GlorotNormal(_Normal):
     """A Gaussian with standard deviation `scale * sqrt(2 / (fan_in + fan_out))`."""
 
@@ -148,3 +143,8 @@ class Orthogonal(_Random):
         q, r = np.linalg.qr(gaussian if rows > columns else gaussian.T)
         q *= np.copysign(self.scale, np.diag(r))  # fixes the signs that QR leaves open
         return (q if rows > columns else q.T).reshape(shape)
+
+
+def _get_initializer(initializer: Any) -> Any:
+    """The initializer for a weight. Links that were written for Chainer call it by this name."""
+    return as_initializer(initializer, LeCunNormal())

@@ -64,37 +64,37 @@ class TabularDataset(DatasetMixin):
 
         Rows are a slice, indices or booleans. Keys are names or indices: a tuple, or a single one.
         """
-        from chainer_lite.dataset.tabular.selecting import Slicer
+        from chainer_lite.dataset.tabular.views import Slicer
 
         return Slicer(self)
 
     def astuple(self) -> TabularDataset:
         """Return a view whose examples are tuples."""
-        from chainer_lite.dataset.tabular.delegating import WithMode
+        from chainer_lite.dataset.tabular.views import WithMode
 
         return WithMode(self, tuple)
 
     def asdict(self) -> TabularDataset:
         """Return a view whose examples are dicts."""
-        from chainer_lite.dataset.tabular.delegating import WithMode
+        from chainer_lite.dataset.tabular.views import WithMode
 
         return WithMode(self, dict)
 
     def with_converter(self, converter: Callable[..., Any]) -> TabularDataset:
         """Return a view whose `convert` calls `converter` with the columns as its arguments."""
-        from chainer_lite.dataset.tabular.delegating import WithConverter
+        from chainer_lite.dataset.tabular.views import WithConverter
 
         return WithConverter(self, converter)
 
     def concat(self, *datasets: TabularDataset) -> TabularDataset:
         """Return a view with the rows of these data sets added. All must have the same keys."""
-        from chainer_lite.dataset.tabular.stacking import Concatenated
+        from chainer_lite.dataset.tabular.views import Concatenated
 
         return Concatenated(self, *datasets)
 
     def join(self, *datasets: TabularDataset) -> TabularDataset:
         """Return a view with the columns of these data sets added. All must be equally long."""
-        from chainer_lite.dataset.tabular.stacking import Joined
+        from chainer_lite.dataset.tabular.views import Joined
 
         return Joined(self, *datasets)
 
@@ -103,7 +103,7 @@ class TabularDataset(DatasetMixin):
 
         It returns a tuple, a dict or a single value for `keys`, and that decides the mode.
         """
-        from chainer_lite.dataset.tabular.transforming import Transformed
+        from chainer_lite.dataset.tabular.views import Transformed
 
         return Transformed(self, keys, transform)
 
@@ -111,7 +111,7 @@ class TabularDataset(DatasetMixin):
         self, keys: str | Sequence[str], transform_batch: Callable[..., Any]
     ) -> TabularDataset:
         """Like `transform`, for a function that takes and returns whole columns."""
-        from chainer_lite.dataset.tabular.transforming import BatchTransformed
+        from chainer_lite.dataset.tabular.views import BatchTransformed
 
         return BatchTransformed(self, keys, transform_batch)
 
@@ -121,16 +121,6 @@ def pack(dataset: TabularDataset, values: Sequence[Any]) -> Any:
     if dataset.mode is dict:
         return dict(zip(dataset.keys, values, strict=True))
     return values[0] if dataset.mode is None else tuple(values)
-
-
-def call_with(function: Callable[..., Any], packed: Any, mode: Mode) -> Any:
-    if mode is None:
-        return function(packed)
-    return function(**packed) if mode is dict else function(*packed)
-
-
-def mode_of(packed: Any) -> Mode:
-    return next((mode for mode in (tuple, dict) if isinstance(packed, mode)), None)
 
 
 def select(items: Any, indices: Sequence[int] | slice | None) -> Any:
