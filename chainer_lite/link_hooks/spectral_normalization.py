@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from chainer_lite.backends.arrays import to_host
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.configuration import config
-from chainer_lite.core.hooks import FinishedLinkCall, LinkCall, LinkHook
 from chainer_lite.core.link import Link
 from chainer_lite.core.ops.products import matmul
 from chainer_lite.core.ops.shaping import cast, reshape
@@ -20,13 +19,13 @@ from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.array.axes import moveaxis
 from chainer_lite.kernels import basic, sampling
 from chainer_lite.kernels.power_iteration import power_iteration
-from chainer_lite.link_hooks.lazy_weights import initialize_weight
+from chainer_lite.link_hooks.weight_hook import WeightHook
 
 # Their weights have the output channels on axis 1.
 _DECONVOLUTIONS = {f"Deconvolution{dimensions}D" for dimensions in "123N"}
 
 
-class SpectralNormalization(LinkHook):
+class SpectralNormalization(WeightHook):
     """Divides a link's weight by its largest singular value, for the duration of each call.
 
     That value is estimated by `n_power_iteration` steps, whose norms have `eps` added. They start
@@ -49,23 +48,15 @@ class SpectralNormalization(LinkHook):
     ) -> None:
         if operator.index(n_power_iteration) < 1:
             raise ValueError(f"n_power_iteration must be at least 1, not {n_power_iteration!r}.")
+        super().__init__(weight_name, name)
         self.n_power_iteration = n_power_iteration
         self.eps = eps
         self.use_gamma = use_gamma
         self.factor = factor
-        self.weight_name = weight_name
         self.vector_name = f"{weight_name}_u"
-        self._aside_name = f"_{weight_name}_before_spectral_normalization"
-        if name is not None:
-            self.name = name
-
-    def __enter__(self) -> NoReturn:
-        raise NotImplementedError("SpectralNormalization belongs to one link. Use link.add_hook.")
 
     def added(self, link: Link) -> None:
-        weight = getattr(link, self.weight_name, None)
-        if not isinstance(weight, Variable):
-            raise ValueError(f"{type(link).__name__} has no weight {self.weight_name!r}.")
+        super().added(link)
         for name in [self.vector_name] + ["gamma"] * self.use_gamma:
             if hasattr(link, name):
                 raise AttributeError(f"SpectralNormalization adds {name!r}, but the link has it.")
@@ -75,28 +66,16 @@ class SpectralNormalization(LinkHook):
             with link.init_scope():
                 link.gamma = Parameter()
         self._select_axis(link)
-        if weight.array is not None:
+        if (weight := getattr(link, self.weight_name)).array is not None:
             self._initialize_state(link, weight)
 
     def deleted(self, link: Link) -> None:
-        self._restore_weight(link)
         delattr(link, self.vector_name)
         if self.use_gamma:
             delattr(link, "gamma")
 
-    def forward_preprocess(self, cb_args: LinkCall) -> None:
-        link = cb_args.link
-        weight = getattr(link, self.weight_name)
-        if weight.array is None:
-            initialize_weight("SpectralNormalization", self.weight_name, cb_args)
-        normalized = self.normalize_weight(link)
-        vars(link).update({self._aside_name: weight, self.weight_name: normalized})
-
-    def forward_postprocess(self, cb_args: FinishedLinkCall) -> None:
-        self._restore_weight(cb_args.link)
-
-    def _forward_failed(self, link: Link) -> None:
-        self._restore_weight(link)
+    def _replacement(self, link: Link) -> Variable:
+        return self.normalize_weight(link)
 
     def reshape_W(self, W: Operand) -> Any:
         """The weight as a matrix with a row for each output. An array gives an array."""
@@ -123,10 +102,6 @@ class SpectralNormalization(LinkHook):
 
     def _select_axis(self, link: Link) -> None:
         self.axis = int(any(cls.__name__ in _DECONVOLUTIONS for cls in type(link).__mro__))
-
-    def _restore_weight(self, link: Link) -> None:
-        if self._aside_name in vars(link):
-            vars(link)[self.weight_name] = vars(link).pop(self._aside_name)
 
     def _initialize_state(self, link: Link, weight: Variable) -> None:
         if getattr(link, self.vector_name) is None:

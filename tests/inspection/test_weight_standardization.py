@@ -47,7 +47,13 @@ def test_float16_is_standardized_in_float32():
 
 @pytest.mark.parametrize(
     ("make", "options"),
-    [(lambda: L.Linear(2), {"n_batch_axes": 2}), (lambda: L.Convolution2D(2, 2), {})],
+    [
+        (lambda: L.Linear(2), {"n_batch_axes": 2}),
+        (lambda: L.Convolution2D(2, 2), {}),
+        (lambda: L.DepthwiseConvolution2D(None, 2, 2), {}),
+        (lambda: L.LocalConvolution2D(None, 2, ksize=2), {}),
+        (lambda: L.SimplifiedDropconnect(None, 2), {"train": False}),
+    ],
 )
 def test_a_lazy_weight_is_standardized_from_the_first_call(make, options):
     link, x = make().add_hook(WeightStandardization()), np.random.rand(1, 3, 2, 2).astype("f")
@@ -84,6 +90,7 @@ def test_together_with_spectral_normalization(standardizes_first):
         link.add_hook(hook)
         expected = standardized(normalized(W), 0.1)
     assert_close(link(), expected)
+    assert_close(link(first=link), expected)
     assert link.V.array is W
 
 

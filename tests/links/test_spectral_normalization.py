@@ -178,3 +178,14 @@ def test_agrees_with_chainer(pytestconfig):
     theirs = run(pathlib.Path(pytestconfig.getoption("chainer")).absolute(), "chainer")
     for actual, expected in zip(run(sys.executable, "chainer_lite"), theirs, strict=True):
         assert_close(actual, expected, atol=1e-5 * np.abs(expected).max())
+
+
+def test_a_link_that_calls_itself_keeps_its_parameter():
+    class Recursive(L.Linear):
+        def forward(self, x, again=True):
+            return super().forward(x) + (self(x, again=False) if again else 0)
+
+    link = Recursive.from_params(W, nobias=True).add_hook(SpectralNormalization(50, factor=3))
+    parameter = link.W
+    assert_close(effective_weight(link), 2 * 3 * W / SIGMA, 1e-4, 1e-5)
+    assert link.W is parameter

@@ -40,6 +40,5 @@ class DepthwiseConvolution2D(SlidingLayer):
             self.b.initialize(self.channel_multiplier * in_channels)
 
     def forward(self, x: Operand) -> Variable:
-        if self.W.array is None:
-            self._initialize_params(self._checked_shape(x)[1])
-        return depthwise_convolution_2d(x, self.W, self.b, self.stride, self.pad)
+        """x is (batch, in_channels, height, width)."""
+        return depthwise_convolution_2d(x, self._filters(x), self.b, self.stride, self.pad)

@@ -7,7 +7,7 @@ from typing import Any
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.connection.patches import local_convolution_2d
-from chainer_lite.functions.windows import sliding_window
+from chainer_lite.functions.windows import sliding_window, spatial_input
 from chainer_lite.links.connection.sliding import SlidingLayer
 
 
@@ -45,8 +45,10 @@ class LocalConvolution2D(SlidingLayer):
         if self.b is not None:
             self.b.initialize(outputs)
 
+    def _initialize_for(self, x: Operand) -> None:
+        shape = spatial_input(type(self).__name__, x, 2).shape
+        self._initialize_params(shape[1], shape[2:])
+
     def forward(self, x: Operand) -> Variable:
-        if self.W.array is None:
-            shape = self._checked_shape(x)
-            self._initialize_params(shape[1], shape[2:])
-        return local_convolution_2d(x, self.W, self.b, self.stride)
+        """x is (batch, in_channels, *in_size)."""
+        return local_convolution_2d(x, self._filters(x), self.b, self.stride)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from chainer_lite.backends.arrays import Shape
@@ -17,6 +17,7 @@ class SlidingLayer(Layer):
 
     ksize: Any
     stride: Any
+    _initialize_params: Callable[..., None]
 
     def __init__(
         self,
@@ -37,9 +38,14 @@ class SlidingLayer(Layer):
     def _per_axis(self, name: str, value: Any, least: int = 1) -> Shape:
         return per_axis(type(self).__name__, name, value, self._ndim, least)
 
-    def _checked_shape(self, x: Operand) -> Shape:
-        """The shape of a first input. A bad one must not decide the shapes of the parameters."""
-        return spatial_input(type(self).__name__, x, self._ndim).shape
+    def _initialize_for(self, x: Operand) -> None:
+        """The first input is checked, since a bad one must not decide the parameters' shapes."""
+        self._initialize_params(spatial_input(type(self).__name__, x, self._ndim).shape[1])
+
+    def _filters(self, x: Operand) -> Operand:
+        if self.W.array is None:
+            self._initialize_for(x)
+        return self.W
 
 
 class GroupedLayer(SlidingLayer):
@@ -86,11 +92,6 @@ class GroupedLayer(SlidingLayer):
         outputs = group_size(op, "output channels", self.out_channels, self.groups)
         channels = (in_channels, outputs) if self._is_transposed else (self.out_channels, inputs)
         self.W.initialize((*channels, *self._per_axis("ksize", self.ksize)))
-
-    def _filters(self, x: Operand) -> Operand:
-        if self.W.array is None:
-            self._initialize_params(self._checked_shape(x)[1])
-        return self.W
 
     @property
     def printable_specs(self) -> Iterator[tuple[str, Any]]:
