@@ -8,6 +8,7 @@ from chainer_lite.configuration import config
 from chainer_lite.core.checks import as_axis, as_integer, check_same_dtype, float_input
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.listening import listener
 from chainer_lite.core.ops.shaping import reshape
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.activation.pointwise import relu
@@ -105,7 +106,7 @@ def rrelu(
     slopes = spread_over("rrelu", x, "r", r)
     check_same_dtype("rrelu", x=x, r=slopes)
     (y,) = PReLU().apply((x, slopes))
-    return (y, slopes.array) if return_r else y
+    return (y, listener().hands_out(slopes.array)) if return_r else y
 
 
 def _elu(x: Term, alpha: Term) -> Term:

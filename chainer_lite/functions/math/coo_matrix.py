@@ -16,6 +16,7 @@ from chainer_lite.core.checks import (
 )
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.guarded import device_context
+from chainer_lite.core.listening import listener
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.kernels import coo
 
@@ -65,6 +66,7 @@ class CooMatrix:
 
     @functools.cached_property
     def order(self) -> str:
+        """'C', 'F' or 'other'. If none was given, it is found at first use."""
         with self.data.device.create_context():
             return "C" if coo.is_sorted(self.row) else "F" if coo.is_sorted(self.col) else "other"
 
@@ -73,7 +75,7 @@ class CooMatrix:
         op, arrays = "CooMatrix.to_dense", (self.data.array, self.row, self.col)
         self._check(op)
         with device_context(op, arrays):
-            return coo.to_dense(*arrays, tuple(self.shape))
+            return listener().hands_out(coo.to_dense(*arrays, tuple(self.shape)))
 
 
 def to_coo(x: Array, ldnz: int | None = None, requires_grad: bool = False) -> CooMatrix:

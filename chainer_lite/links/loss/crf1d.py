@@ -10,6 +10,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.link import Link
+from chainer_lite.core.listening import listener
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.array.selecting import permutate
@@ -66,6 +67,7 @@ class CRF1d(Link):
         reduce: str = "mean",
         transpose: bool = False,
     ) -> Variable:
+        """The negative log-likelihood of the labels ys, given the scores xs."""
         if not transpose:
             return crf1d(self.cost, xs, ys, reduce)
         batch = _LongestFirst(xs)
@@ -76,8 +78,10 @@ class CRF1d(Link):
         self, xs: Sequence[Operand], transpose: bool = False
     ) -> tuple[Variable, list[Array]]:
         """The score of each sequence's best path, and the labels along it, laid out like xs."""
-        if not transpose:
-            return argmax_crf1d(self.cost, xs)
-        batch = _LongestFirst(xs)
-        scores, path = argmax_crf1d(self.cost, batch.steps("xs", xs))
-        return batch.restored(scores), batch.sequences(path)
+        if transpose:
+            batch = _LongestFirst(xs)
+            scores, path = argmax_crf1d(self.cost, batch.steps("xs", xs))
+            scores, path = batch.restored(scores), batch.sequences(path)
+        else:
+            scores, path = argmax_crf1d(self.cost, xs)
+        return scores, listener().hands_out(path)

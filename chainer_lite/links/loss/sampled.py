@@ -11,13 +11,10 @@ from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.backends.resident import DeviceResidentsVisitor
 from chainer_lite.core.checks import as_integer
 from chainer_lite.core.link import Link
+from chainer_lite.core.listening import listener
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.functions.loss.sampled import (
-    black_out,
-    negative_sampling,
-    scored_inputs,
-)
+from chainer_lite.functions.loss.sampled import black_out, negative_sampling, scored_inputs
 from chainer_lite.initializers.fixed import Zero
 from chainer_lite.kernels.walker_alias import WalkerAlias, as_weights
 
@@ -59,8 +56,15 @@ class NegativeSampling(_SampledLoss):
     def forward(
         self, x: Operand, t: Operand, reduce: str = "sum", *, return_samples: bool = False
     ) -> Any:
+        """The loss of x, (batch, in_size), for the words t, (batch,)."""
         sampler, size = self.sampler.sample, self.sample_size
-        return negative_sampling(x, t, self.W, sampler, size, reduce, return_samples=return_samples)
+        y = negative_sampling(x, t, self.W, sampler, size, reduce, return_samples=return_samples)
+        return listener().hands_out(y) if return_samples else y
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # `compile` watches the samples only if the frame that hands them out is the user's callee.
+        y = super().__call__(*args, **kwargs)
+        return listener().hands_out(y) if type(y) is tuple else y
 
 
 class BlackOut(_SampledLoss):
@@ -81,6 +85,7 @@ class BlackOut(_SampledLoss):
             self.sample_data = visitor.visit_array(self.sample_data)
 
     def forward(self, x: Operand, t: Operand) -> Variable:
+        """The loss of x, (batch, in_size), for the words t, (batch,)."""
         x, t, W = scored_inputs("black_out", x, t, self.W)
         samples = self.sample_data
         if samples is None:
