@@ -183,7 +183,7 @@ REFUSALS = {
     r"h1 must have shape \(batch, 3\)": lambda: L.ChildSumTreeLSTM(2, 3)(None, noise(1, 2), None),
     "5 inputs, not 1": lambda: L.NaryTreeLSTM(2, 3)(noise(1, 2)),
     "n_ary must be at least 1": lambda: L.NaryTreeLSTM(2, 3, 0),
-    "n_layers must be a positive integer": lambda: L.NStepLSTM(0, 2, 3, 0),
+    "n_layers must be at least 1": lambda: L.NStepLSTM(0, 2, 3, 0),
     "dropout must be at least 0 and below 1": lambda: L.NStepLSTM(1, 2, 3, 1),
     "xs must be a list of sequences": lambda: L.NStepGRU(1, 2, 3, 0)(None, None),
     "a sequence of at least one step": run_stack,

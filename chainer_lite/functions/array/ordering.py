@@ -98,6 +98,8 @@ def sort(x: Operand, axis: int | None = -1) -> Variable:
 
 
 class TopkResult(NamedTuple):
+    """What `topk` returns."""
+
     values: Variable
     indices: Variable
 

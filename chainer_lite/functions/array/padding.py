@@ -140,7 +140,17 @@ def _with_computed_margins(x: Variable, widths: Pairs, mode: str, options: Pairs
     return cast(y, x.dtype)
 
 
-def pad(x: Operand, pad_width: Any, mode: str, **keywords: Any) -> Variable:
+def pad(
+    x: Operand,
+    pad_width: Any,
+    mode: str,
+    *,
+    constant_values: Any = None,
+    reflect_type: str | None = None,
+    end_values: Any = None,
+    stat_length: Any = None,
+    **unknown: Any,
+) -> Variable:
     """Add margins to `x`, as `np.pad` does. Their gradient goes to the elements they came from.
 
     `pad_width` is a number, a pair (before, after), or a pair for each axis. So are the keywords
@@ -159,9 +169,15 @@ def pad(x: Operand, pad_width: Any, mode: str, **keywords: Any) -> Variable:
             "Compute the margins as Variables, and join them with concat."
         )
     check_choice("pad", "mode", mode, *_KEYWORD_OF_MODE)
+    keywords = {
+        "constant_values": constant_values,
+        "reflect_type": reflect_type,
+        "end_values": end_values,
+        "stat_length": stat_length,
+    }
     option = keywords.pop(_KEYWORD_OF_MODE[mode] or "", None)
-    if keywords:
-        raise InvalidType(f"pad: mode {mode!r} takes no {' or '.join(keywords)}.")
+    if unused := [*(name for name, value in keywords.items() if value is not None), *unknown]:
+        raise InvalidType(f"pad: mode {mode!r} takes no {' or '.join(unused)}.")
     widths = _pairs("pad_width", pad_width, x.ndim, minimum=0)
 
     if mode in ("constant", "empty"):

@@ -64,6 +64,8 @@ class EigenvalueGradient(MatrixOp):
 
 
 class EighResult(NamedTuple):
+    """What `eigh` returns."""
+
     eigenvalues: Variable
     eigenvectors: Variable
 

@@ -60,6 +60,8 @@ def _tall_gradient(q: Variable, r: Variable, gq: Variable, gr: Variable) -> Vari
 
 
 class QRResult(NamedTuple):
+    """What `qr` returns."""
+
     Q: Variable
     R: Variable
 

@@ -111,6 +111,8 @@ class _WithSignOf(Elementwise):
 
 
 class SVDResult(NamedTuple):
+    """What `svd` returns."""
+
     U: Variable
     S: Variable
     Vh: Variable

@@ -58,6 +58,8 @@ class Slogdet(MatrixOp):
 
 
 class SlogdetResult(NamedTuple):
+    """What `slogdet` returns."""
+
     sign: Variable
     logabsdet: Variable
 

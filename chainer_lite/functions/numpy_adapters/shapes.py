@@ -180,11 +180,12 @@ def _pad(
 ) -> Variable:
     if has_variable(constant_values, end_values):
         raise TypeError("pad: `constant_values` and `end_values` cannot be Variables.")
-    options = {
-        "constant_values": constant_values,
-        "reflect_type": reflect_type,
-        "end_values": end_values,
-        "stat_length": stat_length,
-    }
-    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    return pad(array, pad_width, mode, **given)
+    return pad(
+        array,
+        pad_width,
+        mode,
+        constant_values=constant_values,
+        reflect_type=reflect_type,
+        end_values=end_values,
+        stat_length=stat_length,
+    )

@@ -46,4 +46,5 @@ class Maxout(Chain):
             self.linear = Linear(in_size, out_size * pool_size, b is None, W, b)
 
     def forward(self, x: Operand) -> Variable:
+        """From x, (batch, in_size), to (batch, out_size)."""
         return maxout(self.linear(x), self.pool_size)

@@ -23,6 +23,7 @@ class PReLU(Link):
             self.W = Parameter(init, shape)
 
     def forward(self, x: Operand) -> Variable:
+        """The axes of W line up with those of x after the first."""
         return prelu(x, self.W)
 
 
@@ -40,6 +41,7 @@ class Swish(Link):
         self.beta.initialize(beta_shape)
 
     def forward(self, x: Operand) -> Variable:
+        """The axes of beta line up with those of x after the first."""
         if self.beta.array is None:
             self._initialize_params(float_input("swish", "x", x).shape[1:])
         return swish(x, self.beta)

@@ -45,6 +45,7 @@ class Bilinear(Link):
             self.b = Parameter(as_initializer(initial[2], Zero()), out_size)
 
     def forward(self, e1: Operand, e2: Operand) -> Variable:
+        """From (batch, left_size) and (batch, right_size) to (batch, out_size)."""
         linear_terms = () if self.nobias else (self.V1, self.V2, self.b)
         return bilinear(e1, e2, self.W, *linear_terms)
 

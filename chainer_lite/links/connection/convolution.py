@@ -63,6 +63,7 @@ class Convolution2D(GroupedLayer):
         return link
 
     def forward(self, x: Operand) -> Variable:
+        """x is (batch, in_channels, height, width)."""
         W = self._filters(x)
         return convolution_2d(
             x, W, self.b, self.stride, self.pad, dilate=self.dilate, groups=self.groups
@@ -88,6 +89,7 @@ class DilatedConvolution2D(GroupedLayer):
         super().__init__(2, *sizes, nobias, initialW, initial_bias, dilate)
 
     def forward(self, x: Operand) -> Variable:
+        """x is (batch, in_channels, height, width)."""
         W = self._filters(x)
         return convolution_2d(x, W, self.b, self.stride, self.pad, dilate=self.dilate)
 
@@ -141,6 +143,7 @@ class ConvolutionND(GroupedLayer):
         return link
 
     def forward(self, x: Operand) -> Variable:
+        """x is (batch, in_channels, *spatial)."""
         x = spatial_input(type(self).__name__, x, self._ndim)
         options = (self.stride, self.pad, self.cover_all, self.dilate, self.groups)
         return convolution_nd(x, self._filters(x), self.b, *options)

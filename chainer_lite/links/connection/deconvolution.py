@@ -40,6 +40,7 @@ class Deconvolution2D(GroupedLayer):
         super().__init__(2, *sizes, nobias, initialW, initial_bias, dilate, groups)
 
     def forward(self, x: Operand) -> Variable:
+        """x is (batch, in_channels, height, width)."""
         inputs = (x, self._filters(x), self.b)
         return deconvolution_2d(
             *inputs, self.stride, self.pad, self.outsize, dilate=self.dilate, groups=self.groups
@@ -71,6 +72,7 @@ class DeconvolutionND(GroupedLayer):
         super().__init__(ndim, *sizes, nobias, initialW, initial_bias, dilate, groups)
 
     def forward(self, x: Operand) -> Variable:
+        """x is (batch, in_channels, *spatial)."""
         x = spatial_input(type(self).__name__, x, self._ndim)
         options = (self.stride, self.pad, self.outsize, self.dilate, self.groups)
         return deconvolution_nd(x, self._filters(x), self.b, *options)

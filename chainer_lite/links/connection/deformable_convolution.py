@@ -20,6 +20,7 @@ class DeformableConvolution2DSampler(GroupedLayer):
     """The filters of `DeformableConvolution2D`, applied at given offsets."""
 
     def forward(self, x: Operand, offset: Operand) -> Variable:
+        """`offset` is (batch, 2 * kh * kw, output height, output width)."""
         W = self._filters(x)
         return deformable_convolution_2d_sampler(x, offset, W, self.b, self.stride, self.pad)
 
@@ -57,5 +58,6 @@ class DeformableConvolution2D(Chain):
             )
 
     def forward(self, x: Operand) -> Variable:
+        """x is (batch, in_channels, height, width)."""
         y: Variable = self.deform_conv(x, self.offset_conv(x))
         return y

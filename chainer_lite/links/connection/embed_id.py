@@ -35,4 +35,5 @@ class EmbedID(Link):
         return link.to_device(table.device)
 
     def forward(self, x: Operand) -> Variable:
+        """The row of W for each integer in x: (*x.shape, out_size)."""
         return embed_id(x, self.W, self.ignore_label)

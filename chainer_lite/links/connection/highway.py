@@ -36,6 +36,7 @@ class Highway(Chain):
             self.transform = Linear(in_out_size, in_out_size, nobias, init_Wt, init_bt)
 
     def forward(self, x: Operand) -> Variable:
+        """x and the result are (batch, in_out_size)."""
         x = float_input("Highway", "x", x)
         check_ndim("Highway", "x", x, 2, "(batch, in_out_size)")
         activated = self.activate(self.plain(x))

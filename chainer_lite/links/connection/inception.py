@@ -49,6 +49,7 @@ class Inception(Chain):
             self.projp = convolution(in_channels, proj_pool, 1)
 
     def forward(self, x: Operand) -> Variable:
+        """x is (batch, in_channels, height, width)."""
         paths = [
             self.conv1(x),
             self.conv3(relu(self.proj3(x))),
@@ -111,6 +112,7 @@ class InceptionBN(Chain):
         return h
 
     def forward(self, x: Operand) -> Variable:
+        """x is (batch, in_channels, height, width)."""
         paths = [self._path(x, "conv1")] if self.out1 > 0 else []
         paths.append(self._path(x, "proj3", "conv3"))
         paths.append(self._path(x, "proj33", "conv33a", "conv33b"))

@@ -55,6 +55,7 @@ class Linear(Layer):
         yield "nobias", self.b is None
 
     def forward(self, x: Operand, n_batch_axes: int = 1) -> Variable:
+        """The first `n_batch_axes` axes of x are kept, and the others are its features."""
         if self.W.array is None:
             self._initialize_params(count_features(float_input("linear", "x", x), n_batch_axes))
         return linear(x, self.W, self.b, n_batch_axes)

@@ -46,6 +46,7 @@ class MLPConvolution2D(ChainList):
         self.activation = activation
 
     def forward(self, x: Operand) -> Variable:
+        """x is (batch, in_channels, height, width)."""
         first, *others = self
         h: Variable = first(x)
         for convolution in others:

@@ -36,6 +36,7 @@ class Bias(Link):
                 self.b = Parameter(0, shape)
 
     def forward(self, *xs: Operand) -> Variable:
+        """Take x, and then the bias if the link has no b."""
         return bias(*_operands(self, "b", xs), self.axis)
 
 
@@ -60,5 +61,6 @@ class Scale(Chain):
                 self.bias = Bias(axis, bias_shape if W_shape is None else W_shape)
 
     def forward(self, *xs: Operand) -> Variable:
+        """Take x, and then the scale if the link has no W."""
         y = scale(*_operands(self, "W", xs), self.axis)
         return self.bias(y) if hasattr(self, "bias") else y

@@ -53,6 +53,7 @@ class Classifier(Chain):
                 setattr(self, name, result if moved is result.array else Variable(moved))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Take the features and the labels, and return the loss."""
         features, key = list(args), self.label_key
         try:
             labels = kwargs.pop(key) if isinstance(key, str) else features.pop(key)

@@ -54,6 +54,7 @@ class LayerNormalization(_ScaledAndShifted):
         super().__init__(size, eps, initial_gamma, initial_beta, None)
 
     def forward(self, x: Operand) -> Variable:
+        """Normalize x along its last axis."""
         if self.gamma.array is None:
             x = float_input("layer_normalization", "x", x)
             self._initialize_params(count_units("layer_normalization", x))
@@ -82,6 +83,7 @@ class GroupNormalization(_ScaledAndShifted):
         super()._initialize_params(size)
 
     def forward(self, x: Operand) -> Variable:
+        """Normalize each group of channels in each example."""
         if self.gamma.array is None:
             x = float_input("group_normalization", "x", x)
             check_channels("group_normalization", x)

@@ -37,6 +37,7 @@ class RMSNormalization(Link):
         self.gamma.initialize(size)
 
     def forward(self, x: Operand) -> Variable:
+        """Normalize x along its last axis."""
         if self.gamma.array is None:
             x = float_input("rms_normalization", "x", x)
             self._initialize_params(count_units("rms_normalization", x))

@@ -29,13 +29,12 @@ class RunningAverages(Link):
     def _by_averages(self, x: Operand) -> Variable:
         raise NotImplementedError
 
-    def _copies(self, *averages: Array) -> tuple[Array, ...]:
-        with self.device.create_context():
-            return tuple(map(basic.copy, averages))
-
     def _for_graph(self, *averages: Array) -> tuple[Array, ...]:
         """The averages, safe from a training call that comes before the backward pass."""
-        return self._copies(*averages) if config.enable_backprop else averages
+        if not config.enable_backprop:
+            return averages
+        with self.device.create_context():
+            return tuple(map(basic.copy, averages))
 
     def forward(self, x: Operand, *, finetune: bool = False) -> Variable:
         """With `finetune`, the averages become the plain mean of the batches since its start."""

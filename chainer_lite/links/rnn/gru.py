@@ -29,6 +29,8 @@ class _KeepsOutput(Stateful):
 
 
 class GRUBase(Cell):
+    """The parameters of `StatelessGRU` and `StatefulGRU`."""
+
     def __init__(
         self,
         in_size: int | None,
@@ -89,6 +91,8 @@ class GRU(StatefulGRU):
 
 
 class MGUBase(Cell):
+    """The parameters of `StatelessMGU` and `StatefulMGU`."""
+
     def __init__(self, n_inputs: int | None, n_units: int) -> None:
         super().__init__(n_units)
         joined = None if n_inputs is None else n_units + n_inputs

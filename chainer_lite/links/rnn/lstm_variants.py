@@ -40,6 +40,7 @@ class StatefulPeepholeLSTM(_StatefulLSTM):
             self.peep_o = Linear(out_size, out_size, nobias=True)
 
     def forward(self, x: Operand) -> Variable:
+        """Take a step, and return the new `h`."""
         x = self._input("x", x)
         gates = self._gates(self.h, x)
         a, i, f, o = separate(reshape(gates, (len(gates), self.state_size, 4)), 2)
@@ -74,6 +75,7 @@ class StatefulZoneoutLSTM(_StatefulLSTM):
         self._set_states(c=c, h=h)
 
     def forward(self, x: Operand) -> Variable:
+        """Take a step, and return the new `h`."""
         x = self._input("x", x)
         old_c, old_h = self._state_or_zeros("c", self.c, x), self._state_or_zeros("h", self.h, x)
         c, h = lstm(old_c, self._gates(self.h, x))

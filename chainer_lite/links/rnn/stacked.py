@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from chainer_lite.core.chain import ChainList
-from chainer_lite.core.checks import check_ndim, dtype_mismatch, float_input
+from chainer_lite.core.checks import as_integer, check_ndim, dtype_mismatch, float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.link import Link
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.array.selecting import Permutate
 from chainer_lite.functions.array.sequences import transpose_sequence
+from chainer_lite.functions.operands import as_drop_ratio
 from chainer_lite.initializers.fixed import Zero, as_initializer
 from chainer_lite.initializers.random import LeCunNormal
 from chainer_lite.links.rnn.state import zero_state
@@ -43,14 +43,10 @@ class NStepRNNBase(ChainList):
         initial_bias: Any = None,
     ) -> None:
         op = type(self).__name__
-        if not isinstance(n_layers, numbers.Integral) or n_layers < 1:
-            raise InvalidType(f"{op}: n_layers must be a positive integer, but is {n_layers!r}.")
-        if not 0 <= dropout < 1:
-            raise InvalidType(f"{op}: dropout must be at least 0 and below 1, but is {dropout}.")
         super().__init__()
-        self.n_layers = n_layers
+        self.n_layers = as_integer(op, "n_layers", n_layers, 1)
         self.out_size = out_size
-        self.dropout = dropout
+        self.dropout = as_drop_ratio(op, "dropout", dropout, is_training=True)
         self.direction = 2 if self.use_bi_direction else 1
         weight, bias = as_initializer(initialW, LeCunNormal()), as_initializer(initial_bias, Zero())
         for layer in range(n_layers):

@@ -81,7 +81,7 @@ ROWS = [
     refused("sort: axis 2 is out of range", "sort", MATRIX, 2),
     refused("topk: k must be from 0 to 3, but is 4", "topk", MATRIX, 4),
     refused("topk: k must be from 0 to 3, but is -1", "topk", MATRIX, -1),
-    refused("topk: k must be integers", "topk", MATRIX, 1.5),
+    refused("topk: k must be an integer", "topk", MATRIX, 1.5),
     refused("take_along_axis: indices is float32", TAKE, MATRIX * 2),
     refused("indices must be 2-dimensional", TAKE, (*MATRIX, fixed([0]))),
     refused("the other axes do not broadcast", TAKE, (*MATRIX, fixed([[0]] * 3))),
@@ -100,5 +100,5 @@ ROWS = [
     refused("roll: shift .* have different lengths", "roll", MATRIX, (1, 2, 3), (0, 1)),
     refused("roll: axis 2 is out of range", "roll", MATRIX, 1, 2),
     refused("tril: x must have shape", "tril", (uniform(),)),
-    refused("triu: k must be integers", "triu", MATRIX, 0.5),
+    refused("triu: k must be an integer", "triu", MATRIX, 0.5),
 ]

@@ -33,6 +33,8 @@ def prepare(image: Any, size: Size = (224, 224)) -> Array:
 
 
 class VGGLayers(PretrainedNetwork):
+    """The base of `VGG16Layers` and `VGG19Layers`."""
+
     _bgr_mean = _BGR_MEAN
     _feature_layer = "fc7"
     _depths: ClassVar[tuple[int, ...]]  # how many convolutions come before each pooling
