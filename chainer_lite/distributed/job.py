@@ -5,8 +5,10 @@ from __future__ import annotations
 import collections
 import functools
 import os
+import signal
 import sys
 import time
+from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
@@ -15,6 +17,8 @@ from chainer_lite.kernels import threads
 
 _LAUNCHED_RANKS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _OUTPUT_SECONDS = 0.2  # a launcher drops what it has not forwarded before an abort
+
+_hooks: list[object] = []  # each calls the one before, so only the last ends the job
 
 
 @functools.cache
@@ -41,26 +45,41 @@ def world() -> Any:
     return mpi().COMM_WORLD
 
 
-@functools.cache
-def add_hook() -> None:
-    """Make an uncaught exception end all ranks. `create_communicator` has done this."""
-    everyone, report, process = mpi().COMM_WORLD, sys.excepthook, os.getpid()
+def _end_job_at_exceptions(note: str, end: Callable[[], None]) -> None:
+    report, process = sys.excepthook, os.getpid()
 
-    def abort(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if os.getpid() != process or mpi().Is_finalized():
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if os.getpid() != process or _hooks[-1] is not hook:
             report(kind, error, trace)
             return
         try:
-            error.add_note(f"This is rank {everyone.rank} of {everyone.size}. It ends the job.")
+            error.add_note(f"{note} It ends the job.")
             report(kind, error, trace)
             sys.stderr.flush()
             sys.stdout.flush()
             time.sleep(_OUTPUT_SECONDS)
         finally:
-            everyone.Abort(1)
+            end()
 
-    if everyone.size > 1:
-        sys.excepthook = abort
+    _hooks.append(hook)
+    sys.excepthook = hook
+
+
+def _abort() -> None:
+    if not mpi().Is_finalized():
+        mpi().COMM_WORLD.Abort(1)
+
+
+def _terminate() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGTERM)
+
+
+@functools.cache
+def add_hook() -> None:
+    """Make an uncaught exception end all ranks. `create_communicator` has done this."""
+    if (everyone := mpi().COMM_WORLD).size > 1:
+        _end_job_at_exceptions(f"This is rank {everyone.rank} of {everyone.size}.", _abort)
 
 
 def share_cores(neighbours: Any) -> None:
@@ -70,3 +89,8 @@ def share_cores(neighbours: Any) -> None:
     share = max(int(round(sum(1 / users[core] for core in own), 6)), 1)
     if share < len(own) and threads.share_cores(share):
         import_extra("threadpoolctl", "Sharing cores").threadpool_limits(share)
+
+
+# Until a rank has started MPI, MPICH's launcher overlooks its exit, but not its death by a signal.
+if os.environ.get("PMI_SIZE", "1") != "1":
+    _end_job_at_exceptions(f"This is rank {os.environ.get('PMI_RANK')}.", _terminate)

@@ -51,7 +51,7 @@ class _Step:
         elif lossfun is not None:
             self._gradients(lossfun, args, kwds)
         self._average()
-        self.optimizer.update()
+        self.optimizer.update(None, *args, **kwds)  # a subclass may need the arguments
 
     def _first_gradients(self, lossfun: Any, args: Any, kwds: Any) -> None:
         listener().refuses("starts a multi-node optimizer")

@@ -34,22 +34,36 @@ class RollCall:
     def __init__(self, mpi_comm: Any) -> None:
         self._comm, self._process = mpi_comm.Dup(), os.getpid()
         self._own, self._answers = np.zeros(1, _ANSWER), np.zeros(mpi_comm.size, _ANSWER)
+        self._request = mpi().REQUEST_NULL  # true until all have answered
         self._why_closed = ""
         _open.append(self)
 
     def _answer(self, activity: str, number: float = 0) -> Any:
         self._own[0] = activity.encode(), number
-        return self._comm.Iallgather(self._own.view(np.uint8), self._answers.view(np.uint8))
+        own, answers = self._own.view(np.uint8), self._answers.view(np.uint8)
+        self._request = self._comm.Iallgather(own, answers)
+        return self._request
+
+    def _has_lost_a_rank(self) -> bool:
+        return _LEAVING.encode() in self._answers["activity"]
+
+    def _finish_interrupted(self) -> None:
+        """A roll call that Ctrl-C has cut short still takes the others' next answers."""
+        if self._request:
+            _wait([self._request])
+            if self._has_lost_a_rank():
+                self._close("a rank has left the job")
 
     def __call__(self, activity: str, number: float = 0) -> Array:
         """Wait until all ranks are in this activity, and return the number of each."""
+        self._finish_interrupted()
         if self._why_closed:
             raise RuntimeError(f"Cannot start {activity}: {self._why_closed}.")
         _wait([self._answer(activity, number)])
         activities = self._answers["activity"]
         if (activities == self._own["activity"]).all():
             return self._answers["number"].copy()
-        if _LEAVING.encode() in activities:
+        if self._has_lost_a_rank():
             self._close("a rank has left the job")
         other = int(np.argmax(activities != self._own["activity"]))
         raise RuntimeError(
@@ -64,6 +78,7 @@ class RollCall:
 
     def leave(self) -> None:
         """Wait for the others to leave too. One that does anything else gets an error."""
+        self._finish_interrupted()
         if not self._why_closed:
             _wait([self._answer(_LEAVING)])
             self._close("the communicator is finalized")
@@ -74,5 +89,6 @@ class RollCall:
 def _leave_all() -> None:
     """`sys.exit` on one rank runs no exception hook, and would leave the others waiting."""
     own = [roll_call for roll_call in _open if roll_call._process == os.getpid()]
-    if own and not mpi().Is_finalized():
-        _wait([roll_call._answer(_LEAVING) for roll_call in own])
+    while own and not mpi().Is_finalized():  # twice if one was interrupted
+        _wait([roll_call._request or roll_call._answer(_LEAVING) for roll_call in own])
+        own = [roll_call for roll_call in own if not roll_call._has_lost_a_rank()]

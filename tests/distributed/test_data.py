@@ -56,6 +56,20 @@ def test_evaluation_counts_each_example_once(comm):
         assert not is_padded or len(shard) == -(-count // comm.size)
 
 
+@on_ranks(2)
+def test_evaluation_averages_arrays(comm, device):
+    class PerClass(Evaluator):
+        def evaluate(self):
+            rows = device.send(np.array(self.get_iterator("main").dataset[:]))
+            return {"means": rows.mean(axis=0), "rows": rows}
+
+    whole = np.arange(10.0).reshape(5, 2) ** 2
+    batches = iterators.SerialIterator(distributed.scatter_dataset(whole, comm), 2, repeat=False)
+    result = distributed.create_multi_node_evaluator(PerClass(batches, chainer_lite.Link()), comm)()
+    assert_close(result["means"], whole.mean(axis=0))
+    assert_close(result["rows"], np.split(whole, [2])[comm.rank])
+
+
 def progress(iterator):
     names = ("epoch", "epoch_detail", "previous_epoch_detail", "is_new_epoch", "batch_size")
     return [getattr(iterator, name) for name in names]

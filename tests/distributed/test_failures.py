@@ -2,13 +2,16 @@
 
 import os
 import signal
+import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import chainer_lite
 from chainer_lite import distributed, iterators, optimizers, serializers, training
+from chainer_lite.distributed import roll_call
 from chainer_lite.kernels import threads
 from chainer_lite.training import extensions
 from tests.distributed import jobs, models
@@ -40,6 +43,38 @@ def test_one_rank_ends_the_job(ending):
     assert status != 0
     assert ENDINGS[ending][1] in output
     assert "passed" not in output
+
+
+def fail_before_joining():
+    if os.environ["PMI_RANK"] == "1":
+        ENDINGS["exception"][0]()
+    distributed.create_communicator()
+
+
+def test_a_rank_that_fails_before_it_joins_ends_the_job():
+    if "HYDRA" not in subprocess.getoutput(f"{jobs.MPIEXEC} --version"):
+        pytest.skip("needs MPICH's launcher")
+    status, output = launch(fail_before_joining, 2)
+    assert status != 0
+    assert "KeyError: 'lost key'\nThis is rank 1." in output
+
+
+def catch_ctrl_c(comm):
+    """Those that are interrupted wait in a roll call, which the last rank has not reached."""
+    if comm.rank < comm.size - 1:
+        with (
+            mock.patch.object(roll_call, "_wait", side_effect=KeyboardInterrupt),
+            pytest.raises(KeyboardInterrupt),
+        ):
+            comm.allreduce_obj(1)
+    comm.mpi_comm.barrier()
+
+
+@on_ranks(3)
+def test_ranks_that_catch_ctrl_c_can_exit(comm):
+    catch_ctrl_c(finalized := comm.split(0, comm.rank))
+    finalized.finalize()
+    catch_ctrl_c(comm)
 
 
 def train(comm, folder):

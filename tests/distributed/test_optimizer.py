@@ -86,6 +86,19 @@ def test_plain_mean_when_there_is_no_batch_size(comm):
         assert_close(link.w, [expected])
 
 
+@on_ranks(2)
+def test_a_subclass_gets_its_arguments(comm):
+    class WithRate(optimizers.SGD):
+        def update(self, lossfun, *, rate):
+            self.lr = rate
+            super().update(lossfun)
+
+    link = link_of(w=f32(0))
+    optimizer = distributed.create_multi_node_optimizer(WithRate(), comm).setup(link)
+    optimizer.update(lambda rate: F.sum(link.w * comm.rank), rate=3)
+    assert_close(link.w, [-1.5])
+
+
 @on_ranks(3)
 def test_parameters_that_only_some_ranks_use(comm, device):
     np.random.seed(comm.rank)

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,8 +12,10 @@ import chainer_lite
 from chainer_lite import iterators, optimizers, serializers, training
 from chainer_lite.dataset import concat_examples
 from chainer_lite.training.updaters import MultiprocessParallelUpdater, ParallelUpdater
+from chainer_lite.training.updaters.worker import Worker
 from tests.distributed import models
 from tests.distributed.jobs import on_ranks
+from tests.helpers import copy_state
 
 PARTS = {"main": slice(0, None, 2), "second": slice(1, None, 2)}
 
@@ -21,8 +24,13 @@ def batches(part=slice(None), size=6):
     return iterators.SerialIterator(models.dataset(12)[part], size, shuffle=False)
 
 
-def momentum(model):
-    return optimizers.MomentumSGD(0.05).setup(model)
+def momentum(model, lr=0.05):
+    return optimizers.MomentumSGD(lr).setup(model)
+
+
+def on_processes(iterators, optimizer, devices):
+    with pytest.warns(UserWarning, match="is changed to"):
+        return MultiprocessParallelUpdater(iterators, optimizer, devices=devices)
 
 
 def reference(steps, lazy, device=-1):
@@ -72,14 +80,34 @@ def test_bad_arguments():
         MultiprocessParallelUpdater([batches()], optimizer, devices=[-1, -1])
 
 
+# What Chainer 7.8.1 does for three devices. It fails on subclasses of Adam.
+@pytest.mark.parametrize(
+    ("names", "setting", "factor"),
+    [
+        ("SGD MomentumSGD CorrectedMomentumSGD NesterovAG MSVAG SMORMS3", "lr", 1 / 3),
+        ("Adam AdamW AdaGrad RMSprop", "eps", 3),
+        ("AdaDelta RMSpropGraves", "eps", 9),
+    ],
+)
+def test_the_optimizer_makes_up_for_the_sum(names, setting, factor):
+    for name in names.split():
+        optimizer = getattr(optimizers, name)().setup(models.classifier(0))
+        expected = dict(optimizer.hyperparam.get_dict())
+        expected[setting] *= factor
+        MultiprocessParallelUpdater([batches()], optimizer, devices=[-1])
+        on_processes([batches()] * 3, optimizer, [-1] * 3)
+        assert optimizer.hyperparam.get_dict() == pytest.approx(expected, rel=1e-12, abs=0)
+
+
 @on_ranks(None)
 def test_a_process_for_each_device(device, folder):
     devices = {name: -1 if device.xp is np else number for number, name in enumerate(PARTS)}
     for lazy in (False, True):
-        optimizer = momentum(model := models.classifier(0, devices["main"], lazy=lazy, norm=False))
+        model = models.classifier(0, devices["main"], lazy=lazy, norm=False)
+        optimizer = momentum(model, 0.1)  # the updater halves it
         optimizer.set_loss_scale(4.0)
         halves = [batches(part, 3) for part in PARTS.values()]
-        updater = MultiprocessParallelUpdater(halves, optimizer, devices=devices)
+        updater = on_processes(halves, optimizer, devices)
         training.Trainer(updater, (2, "epoch"), folder).run()
         models.assert_same_state(model, reference(4, lazy, devices["main"]))
         assert optimizer.epoch == 2
@@ -95,7 +123,7 @@ def test_workers_resume_exactly(folder):
         loaders = [
             iterators.MultiprocessIterator(models.dataset(7, i), 3, n_processes=1) for i in range(3)
         ]
-        updater = MultiprocessParallelUpdater(loaders, momentum(model), devices=[-1] * 3)
+        updater = on_processes(loaders, momentum(model), [-1] * 3)
         trainer = training.Trainer(updater, (steps, "iteration"), folder)
         trainer.extend(training.extensions.snapshot(), trigger=(3, "iteration"))
         if start:
@@ -110,11 +138,26 @@ def test_workers_resume_exactly(folder):
 
 
 @on_ranks(None)
+def test_no_arrays_are_sent_to_a_worker_that_cannot_resume():
+    def updater(second):
+        return on_processes([batches(), second], momentum(models.classifier(0)), [-1, -1])
+
+    shuffled = [iterators.SerialIterator(models.dataset(count), 3) for count in (5, 7)]
+    copy_state(updater(shuffled[0]), resumed := updater(shuffled[1]))
+    with (
+        mock.patch.object(Worker, "ask", autospec=True, side_effect=Worker.ask) as ask,
+        pytest.raises(ValueError, match="In a worker process"),
+    ):
+        resumed.update()
+    assert [call.args[1] for call in ask.call_args_list] == ["load", "stop"]
+
+
+@on_ranks(None)
 def test_a_workers_failure_is_raised():
     def start(fail):
         broken = chainer_lite.datasets.TransformDataset([0], fail)
         both = [batches(), iterators.SerialIterator(broken, 1)]
-        return MultiprocessParallelUpdater(both, momentum(models.classifier(0)), devices=[-1, -1])
+        return on_processes(both, momentum(models.classifier(0)), [-1, -1])
 
     with pytest.raises(ZeroDivisionError, match="In a worker process"):
         start(lambda x: 1 / x).update()

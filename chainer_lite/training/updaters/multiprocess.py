@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,9 +13,13 @@ from chainer_lite.backends.devices import CPU, Device, get_device
 from chainer_lite.core.backprop import add_to_leaf
 from chainer_lite.core.serializer import AbstractSerializer, Deserializer, optional
 from chainer_lite.dataset.convert import concat_examples
+from chainer_lite.optimizers.adam import Adam
 from chainer_lite.training.updaters.parallel import loss_on, replica
 from chainer_lite.training.updaters.standard import StandardUpdater
 from chainer_lite.training.updaters.worker import Worker, arrays_of, saved, take_arrays
+
+# These optimizers divide by the gradients' size, so of a sum only their `eps` feels the factor.
+_POWER_OF_EPS = {"Adam": 1, "AdaGrad": 1, "RMSprop": 1, "AdaDelta": 2, "RMSpropGraves": 2}
 
 
 def _main_first(devices: Any) -> list[Device]:
@@ -25,12 +30,25 @@ def _main_first(devices: Any) -> list[Device]:
     return list(map(get_device, devices))
 
 
+def _adapt_to_sum(optimizer: Any, count: int) -> None:
+    """Change the setting that Chainer changes, so that a sum of gradients acts like their mean."""
+    kind = "Adam" if isinstance(optimizer, Adam) else type(optimizer).__name__
+    name, power = ("eps", _POWER_OF_EPS[kind]) if kind in _POWER_OF_EPS else ("lr", -1)
+    if count > 1 and hasattr(optimizer, name):
+        setattr(optimizer, name, value := getattr(optimizer, name) * count**power)
+        message = f"optimizer.{name} is changed to {value:g}, since {count} gradients are added."
+        warnings.warn(message, stacklevel=3)
+
+
 class MultiprocessParallelUpdater(StandardUpdater):
     """Each device has a process and an iterator. It updates with the sum of their gradients.
 
     `devices` is a list with the main one first, or a dict that calls it 'main'. Only that one's
     reports are seen. A worker on a GPU is spawned: the model, its iterator and the converter are
     pickled, and the script needs an `if __name__ == '__main__':`.
+
+    To make up for the sum, it divides the optimizer's `lr` by the number of devices, or raises the
+    `eps` of an adaptive one, and warns.
     """
 
     def __init__(
@@ -50,6 +68,7 @@ class MultiprocessParallelUpdater(StandardUpdater):
         super().__init__(iterators[0], optimizer, converter, auto_new_epoch=auto_new_epoch)
         self.device = self.input_device = self._devices[0]
         self.get_optimizer("main").target.to_device(self._devices[0])
+        _adapt_to_sum(self.get_optimizer("main"), len(self._devices))
         self._other_iterators = list(iterators[1:])
         self._workers: list[Worker] = []
         # Where those iterators are, as files, while no worker knows better.
@@ -92,6 +111,7 @@ class MultiprocessParallelUpdater(StandardUpdater):
         if self._positions is not None:
             for worker, position in zip(self._workers, self._positions, strict=True):
                 worker.ask("load", position)
+                worker.answer()  # NCCL would wait for ever to send to one that has failed
             self._positions = None
 
         loss = None

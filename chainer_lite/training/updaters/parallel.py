@@ -86,11 +86,8 @@ class ParallelUpdater(StandardUpdater):
             trainer.reporter.add_observers(name, model.namedlinks(skipself=True))
 
     def update_core(self) -> None:
-        batch, optimizer, main = (
-            self._next_batch(),
-            self.get_optimizer("main"),
-            self._models["main"],
-        )
+        batch, optimizer = self._next_batch(), self.get_optimizer("main")
+        main = self._models["main"]
         others = [model for model in self._models.values() if model is not main]
         for model in others:
             model.copyparams(main)

@@ -105,6 +105,7 @@ class _Server:
 
     def load(self, _: Arrays, file: bytes) -> None:
         load_npz(io.BytesIO(file), self._iterator)
+        self._channel.send((None, "loaded"))
 
     def step(self, arrays: Arrays, seed: int, loss_scale: float | None) -> None:
         """Answer with the gradients, and with the parameters that this pass has initialized."""
