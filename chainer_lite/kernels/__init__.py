@@ -1,1 +1,1 @@
-"""Arrays in, arrays out. Internal: nothing here is part of the public API."""
+"""Arrays in, arrays out. Internal, but for the few names that `utils` re-exports."""

@@ -8,16 +8,15 @@ from __future__ import annotations
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module
-from chainer_lite.kernels.linear_algebra import failing_with, triangle
+from chainer_lite.kernels.linear_algebra import failing_with, finite_matrices, triangle
 from chainer_lite.kernels.matmul import product
 from chainer_lite.kernels.recording import kernel
 
 
 def _made_finite(a: Array) -> tuple[Array, Array]:
     """Matrices on which an iteration converges, and factors, (..., 1), to mark the results with."""
-    xp, number = array_module(a), a.dtype.type
-    is_finite = xp.isfinite(a).all((-2, -1), keepdims=True)
-    return xp.where(is_finite, a, number(0)), xp.where(is_finite, number(1), number(np.nan))[..., 0]
+    (a, is_finite), number = finite_matrices(a), a.dtype.type
+    return a, array_module(a).where(is_finite, number(1), number(np.nan))[..., 0]
 
 
 @kernel

@@ -12,6 +12,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module, force_array
 from chainer_lite.backends.dtypes import widen
+from chainer_lite.kernels.linear_algebra import finite_matrices
 from chainer_lite.kernels.recording import kernel
 
 
@@ -23,8 +24,8 @@ def determinant(a: Array) -> Array:
 def _decompose(a: Array) -> tuple[Array, Array, Array, Array]:
     """Return u, s, vt and `det(u @ vt)`, which is NaN for a matrix that is not finite."""
     xp = array_module(a)
-    is_finite = xp.isfinite(a).all((-2, -1), keepdims=True)  # or the iteration would not converge
-    u, s, vt = xp.linalg.svd(xp.where(is_finite, a, 0))
+    a, is_finite = finite_matrices(a)
+    u, s, vt = xp.linalg.svd(a)
     return u, s, vt, xp.where(is_finite, xp.sign(xp.linalg.det(u @ vt))[..., None, None], np.nan)
 
 

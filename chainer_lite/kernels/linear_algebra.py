@@ -30,6 +30,13 @@ def failing_with(message: str, a: Array) -> Iterator[None]:
         raise np.linalg.LinAlgError(f"{message} (shape: {a.shape}).") from None
 
 
+def finite_matrices(a: Array) -> tuple[Array, Array]:
+    """Zeros for each matrix on which no iteration would converge, and which ones were kept."""
+    xp = array_module(a)
+    is_finite = xp.isfinite(a).all((-2, -1), keepdims=True)
+    return xp.where(is_finite, a, a.dtype.type(0)), is_finite
+
+
 @kernel
 def inverse(a: Array) -> Array:
     with failing_with("inv: a matrix is singular, so it has no inverse", a):
@@ -38,6 +45,7 @@ def inverse(a: Array) -> Array:
 
 @kernel
 def cholesky(a: Array) -> Array:
+    """Of one matrix, not of a stack."""
     xp = array_module(a)
     with failing_with("cholesky: the matrix is not positive definite", a):
         factor = xp.linalg.cholesky(widen(a))

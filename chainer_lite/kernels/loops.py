@@ -18,6 +18,10 @@ class Loop(NamedTuple):
     steps: Shape
 
 
+def stretches(length: int, most: int) -> list[slice]:
+    return [slice(start, min(start + most, length)) for start in range(0, length, most)]
+
+
 def turns(nest: Iterable[Loop]) -> int:
     return math.prod([loop.length for loop in nest])
 

@@ -9,7 +9,7 @@ from numpy import ndarray
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import DType, common_dtype, widen
 from chainer_lite.kernels import jit
-from chainer_lite.kernels.formulas import Term, formula
+from chainer_lite.kernels.formulas.common import plus
 from chainer_lite.kernels.gpu import cublas
 from chainer_lite.kernels.recording import kernel
 
@@ -50,18 +50,13 @@ def _of_stacks(a: Array, b: Array) -> Array:
     return a @ b
 
 
-@formula
-def _add_bias(c: Term, bias: Term) -> Term:
-    return c + bias
-
-
 def _on_cupy(a: Array, b: Array, bias: Array | None) -> Array:
     if a.dtype != b.dtype:
         dtype = common_dtype(a.dtype, b.dtype)
         a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
     c = cublas.multiply(a, b)
     if bias is not None:
-        _add_bias.update((c, bias), ())
+        plus.update((c, bias), ())
     return c
 
 

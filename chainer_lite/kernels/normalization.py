@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from chainer_lite.backends.arrays import Array, Shape, force_array, is_gpu_array
 from chainer_lite.kernels import normalization_on_cupy
 from chainer_lite.kernels.formulas import Term, formula, m
+from chainer_lite.kernels.formulas.common import inverse_root, times
 from chainer_lite.kernels.gpu.summing import moments
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.reduction import wide_sum
@@ -20,11 +21,6 @@ from chainer_lite.kernels.reduction import wide_sum
 @formula
 def _deviations(x: Term, center: Term) -> tuple[Term, Term]:
     return x - center, (x - center) * (x - center)
-
-
-@formula
-def _inverse_std(var: Term, *, eps: Term) -> Term:
-    return 1 / m.sqrt(var + eps)
 
 
 @formula
@@ -67,7 +63,7 @@ def statistics(x: Array, axes: Shape) -> tuple[Array, Array]:
 def normalize(x: Array, gamma: Array, beta: Array, mean: Array, var: Array, eps: float) -> Array:
     if is_gpu_array(x):
         return normalization_on_cupy.normalize(x, gamma, beta, mean, var, eps)
-    (inverse_std,) = _inverse_std.evaluate((var,), (eps,))
+    (inverse_std,) = inverse_root.evaluate((var,), (eps,))
     scale = gamma.reshape(mean.shape) * inverse_std
     return _scale_and_shift.evaluate((x, mean, scale, beta.reshape(mean.shape)))[0]
 
@@ -80,17 +76,12 @@ def normalize_gradients(
     count = _count(x, axes)
     if is_gpu_array(x):
         return normalization_on_cupy.gradients((gy, x, mean, var), gamma, eps, axes, count)
-    (inverse_std,) = _inverse_std.evaluate((var,), (eps,))
+    (inverse_std,) = inverse_root.evaluate((var,), (eps,))
     gbeta, moment = _gradient_moments.total((gy, x, mean), (), axes)
     ggamma = moment * inverse_std
     scale, tilt = gamma.reshape(mean.shape) * inverse_std, ggamma * inverse_std / count
     (gx,) = _input_gradient.evaluate((gy, x, mean, scale, gbeta / count, tilt))
     return gx, ggamma.reshape(gamma.shape), gbeta.reshape(gamma.shape)
-
-
-@formula
-def _scale(gy: Term, scale: Term) -> Term:
-    return gy * scale
 
 
 def _beside(x: Array, axes: Shape, parameters: tuple[Array, ...]) -> list[Array]:
@@ -116,9 +107,9 @@ def fixed_gradients(
 ) -> tuple[Array, ...]:
     """The gradients of x and the parameters."""
     gamma, _, mean, var = _beside(x, axes, parameters)
-    (inverse_std,) = _inverse_std.evaluate((var,), (eps,))
+    (inverse_std,) = inverse_root.evaluate((var,), (eps,))
     scale = gamma * inverse_std
-    gx = _scale.evaluate((gy, scale))[0] if 0 in wanted else None
+    gx = times.evaluate((gy, scale))[0] if 0 in wanted else None
     if max(wanted) == 0:
         return gx, None, None, None, None
     gbeta, moment = _gradient_moments.total((gy, x, mean), (), axes)

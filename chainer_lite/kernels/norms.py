@@ -1,4 +1,4 @@
-"""Sums of squares and Euclidean norms. Sums over axes keep those axes, in the working dtype."""
+"""Dot products and Euclidean norms. Sums over axes keep those axes, in the working dtype."""
 
 from __future__ import annotations
 
@@ -10,12 +10,15 @@ from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
 from chainer_lite.backends.dtypes import widen, working_dtype
 from chainer_lite.kernels.formulas import Term, formula, m
+from chainer_lite.kernels.formulas.common import times
 from chainer_lite.kernels.recording import kernel
 
 
-@formula
-def _product(a: Term, b: Term) -> Term:
-    return a * b
+def row_dots(a: Array, b: Array) -> Array:
+    """Sum `a * b` over the last axis."""
+    if isinstance(a, np.ndarray):
+        return np.vecdot(widen(a), widen(b))[..., None]
+    return times.total((a, b), (), (a.ndim - 1,))[0]
 
 
 def _dot(a: Array, b: Array, axes: Shape) -> Array:
@@ -24,7 +27,7 @@ def _dot(a: Array, b: Array, axes: Shape) -> Array:
     if isinstance(a, np.ndarray) and axes[:1] == (kept,):  # the last axes: no temporary array
         rows = (*a.shape[:kept], *[1] * len(axes), math.prod(a.shape[kept:]))
         return np.vecdot(widen(a).reshape(rows), widen(b).reshape(rows))
-    return _product.total((a, b), (), axes)[0]
+    return times.total((a, b), (), axes)[0]
 
 
 @kernel

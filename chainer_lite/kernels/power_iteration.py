@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from chainer_lite.backends.arrays import Array, array_module
-from chainer_lite.backends.devices import get_device_from_array
+from chainer_lite.backends.devices import beside
 from chainer_lite.kernels.matmul import product
 from chainer_lite.kernels.recording import kernel
 
@@ -20,7 +20,7 @@ def power_iteration(matrix: Array, u: Array, steps: int, eps: float) -> tuple[Ar
 
     A matrix of zeros leaves u as it is. A u of zeros could never recover.
     """
-    with get_device_from_array(matrix).create_context():
+    with beside(matrix):
         u = u.astype(matrix.dtype)[None]
         for _ in range(steps):
             v = product(u, matrix).T

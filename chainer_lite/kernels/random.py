@@ -11,6 +11,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, array_module, is_gpu_array
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.kernels.formulas import Term, formula, m
+from chainer_lite.kernels.formulas.common import times
 from chainer_lite.kernels.gpu import dropout as on_gpu
 from chainer_lite.kernels.gpu.layouts import empty_like
 from chainer_lite.kernels.recording import kernel
@@ -60,11 +61,6 @@ def keep_mask(x: Array, ratio: float) -> Array:
     return mask
 
 
-@formula
-def _masked(x: Term, mask: Term) -> Term:
-    return x * mask
-
-
 @kernel
 def dropout(x: Array, ratio: float) -> tuple[Array, Array]:
     """Return `x * mask` and the mask: 0 with probability `ratio`, or else `1 / (1 - ratio)`."""
@@ -72,4 +68,4 @@ def dropout(x: Array, ratio: float) -> tuple[Array, Array]:
         return on_gpu.dropout(x, ratio)
     mask = keep_mask(x, ratio)
     mask *= x.dtype.type(1 / (1 - ratio))
-    return _masked.evaluate((x, mask))[0], mask
+    return times.evaluate((x, mask))[0], mask

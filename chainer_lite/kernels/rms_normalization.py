@@ -8,8 +8,8 @@ from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.dtypes import widen
 from chainer_lite.kernels import row_normalization
 from chainer_lite.kernels.formulas import Term, formula, m
+from chainer_lite.kernels.norms import row_dots
 from chainer_lite.kernels.recording import kernel
-from chainer_lite.kernels.row_products import row_dots
 
 
 @formula

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
-from chainer_lite.backends.devices import get_device_from_array
+from chainer_lite.backends.devices import beside
 from chainer_lite.backends.dtypes import FLOAT64, working_dtype
 from chainer_lite.kernels.checks import may_read
 from chainer_lite.kernels.recording import kernel
@@ -33,7 +33,7 @@ def _is_within(what: str, x: Array, domain: Domain) -> Array:
 def noise(routine: str, shape: Shape, like: Array) -> Array:
     """Draws of the routine of `xp.random` that has this name, with its default parameters."""
     xp = array_module(like)
-    with get_device_from_array(like).create_context():
+    with beside(like):
         is_direct = xp is not np and routine == "standard_normal"
         options = {"dtype": working_dtype(like.dtype)} if is_direct else {}
         return force_array(getattr(xp.random, routine)(size=shape, **options), like.dtype)
@@ -46,7 +46,7 @@ def draw(
     """Draws of a routine of `xp.random`. On a GPU, parameters outside the domain give NaN."""
     first = parameters[0]
     xp = array_module(first)
-    with get_device_from_array(first).create_context():
+    with beside(first):
         masks = [_is_within(what, x, domain) for x in parameters]
         # CuPy's rejection loops never end on NaN.
         safe = [xp.where(mask, x, 1) for mask, x in zip(masks, parameters, strict=True)]
@@ -59,7 +59,7 @@ def draw(
 @kernel
 def coin_flips(what: str, shape: Shape, p: Array) -> Array:
     """Integers that are 1 with probability p, and otherwise 0."""
-    with get_device_from_array(p).create_context():
+    with beside(p):
         _is_within(what, p, PROBABILITY)
         return force_array(array_module(p).random.random_sample(shape) < p, np.int64)
 
@@ -68,7 +68,7 @@ def coin_flips(what: str, shape: Shape, p: Array) -> Array:
 def class_draws(what: str, count: int, weights: Array) -> Array:
     """`count` indexes into the last axis of each row, in proportion to its weights."""
     xp, (*batch, classes) = array_module(weights), weights.shape
-    with get_device_from_array(weights).create_context():
+    with beside(weights):
         _is_within(what, weights, NONNEGATIVE)
         ends = weights.reshape(-1, classes).astype(FLOAT64).cumsum(1)
         _is_within(f"{what}, summed over the classes,", ends[:, -1], POSITIVE)
@@ -84,7 +84,7 @@ def class_draws(what: str, count: int, weights: Array) -> Array:
 @kernel
 def one_hot(ids: Array, like: Array) -> Array:
     """Rows as long as those of `like`, and of its dtype, with a 1 at each id."""
-    with get_device_from_array(like).create_context():
+    with beside(like):
         return (ids[..., None] == array_module(like).arange(like.shape[-1])).astype(like.dtype)
 
 
@@ -96,7 +96,7 @@ def class_index(what: str, labels: Array, shape: Shape) -> tuple[tuple[Array, ..
         f"whole numbers from 0 to {classes - 1}",
         lambda x: (x >= 0) & (x < classes) & (x == xp.floor(x)),
     )
-    with get_device_from_array(labels).create_context():
+    with beside(labels):
         is_valid = _is_within(what, labels, domain)
         rows = xp.ix_(*map(xp.arange, batch))
         return (*rows, xp.where(is_valid, labels, 0).astype(np.int64)), force_array(~is_valid)

@@ -54,11 +54,11 @@ def _from_last(x: Array, axis: int) -> Array:
     return x if axis == x.ndim - 1 else np.moveaxis(x, -1, axis)
 
 
-def _gap(x: Term, top: Term) -> Term:
+def gap(x: Term, top: Term) -> Term:
     return m.where(m.equal(x, top), 0, x - top)  # an infinite top counts as equal to itself
 
 
-_below_top = formula(_gap)
+_below_top = formula(gap)
 
 
 # A gap that overflows is -inf, whose exponential is the right one.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module
+from chainer_lite.kernels.linear_algebra import finite_matrices
 from chainer_lite.kernels.recording import kernel
 
 Spectrum = tuple[Array, Array]  # eigenvalues, (..., 1, n), and eigenvectors as columns
@@ -14,8 +15,8 @@ Spectrum = tuple[Array, Array]  # eigenvalues, (..., 1, n), and eigenvectors as 
 def inverse_root(a: Array, eps: float) -> tuple[Array, Spectrum]:
     """`(a + eps I) ** -0.5` for a positive semidefinite `a`, and the spectrum of that."""
     xp = array_module(a)
-    is_finite = xp.isfinite(a).all((-2, -1), keepdims=True)  # or the iteration would not converge
-    values, vectors = xp.linalg.eigh(xp.where(is_finite, a, 0))
+    a, is_finite = finite_matrices(a)
+    values, vectors = xp.linalg.eigh(a)
     values = xp.maximum(values[..., None, :], 0)  # rounding can make them negative
     values = xp.where(is_finite, (values + eps) ** -0.5, np.nan)
     return vectors * values @ vectors.swapaxes(-1, -2), (values, vectors)

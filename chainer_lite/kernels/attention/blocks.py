@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
+from chainer_lite.kernels.loops import stretches
 
 # A CPU wants a block in its cache. A GPU wants few launches.
 SCORES_ON_CPU = 1 << 17
@@ -38,10 +39,6 @@ class Block(NamedTuple):
         return array[tuple([slice(None) if length == 1 else part for part, length in parts])]
 
 
-def _stretches(length: int, step: int) -> list[slice]:
-    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
-
-
 def blocks(q: Array, k: Array, is_causal: bool) -> Iterator[Block]:
     """Blocks that cover every score that counts. Most keys in the future are left out."""
     (batch, heads, queries, _), keys = q.shape, k.shape[2]
@@ -51,13 +48,13 @@ def blocks(q: Array, k: Array, is_causal: bool) -> Iterator[Block]:
     # Causal blocks spread over heads first, since fewer queries leave out more of the future.
     height = min(queries, max(rows // (batch * heads) if is_causal else rows, MIN_QUERIES))
     matrices = max(rows // height, 1)
-    stretches = itertools.product(
-        _stretches(batch, max(matrices // heads, 1)),
-        _stretches(heads, matrices),
-        _stretches(queries, height),
+    places = itertools.product(
+        stretches(batch, max(matrices // heads, 1)),
+        stretches(heads, matrices),
+        stretches(queries, height),
     )
     past = keys - queries
-    for number, (examples, some_heads, some_queries) in enumerate(stretches):
+    for number, (examples, some_heads, some_queries) in enumerate(places):
         seen = past + some_queries.stop if is_causal else keys
         if seen > 0:
             yield Block(

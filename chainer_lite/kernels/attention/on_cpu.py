@@ -13,8 +13,8 @@ from chainer_lite.kernels.attention.dropping import block_factors
 from chainer_lite.kernels.attention.weights import block_weights
 from chainer_lite.kernels.formulas import Term, formula
 from chainer_lite.kernels.matmul import product
+from chainer_lite.kernels.norms import row_dots
 from chainer_lite.kernels.reduction import sum_to
-from chainer_lite.kernels.row_products import row_dots
 from chainer_lite.kernels.softmax import compiled_for
 
 

@@ -11,7 +11,7 @@ from chainer_lite.kernels.attention.blocks import Block
 from chainer_lite.kernels.formulas import Term, formula, m
 from chainer_lite.kernels.matmul import product
 from chainer_lite.kernels.recording import kernel
-from chainer_lite.kernels.softmax import compiled_for
+from chainer_lite.kernels.softmax import compiled_for, gap
 
 
 def _hide(scores: Array, mask: Array | None, last_key: int | None) -> None:
@@ -27,8 +27,7 @@ def _hide(scores: Array, mask: Array | None, last_key: int | None) -> None:
 
 @formula
 def _exp_below_top(score: Term, top: Term) -> Term:
-    gap = m.where(m.equal(score, top), 0, score - top)  # scores of +inf share all the weight
-    return m.where(m.equal(score, -math.inf), 0, m.exp(gap))
+    return m.where(m.equal(score, -math.inf), 0, m.exp(gap(score, top)))
 
 
 def block_weights(block: Block, scaled_q: Array, k: Array, mask: Array | None) -> Array:

@@ -18,7 +18,7 @@ from chainer_lite.backends.dtypes import widen, working_dtype
 from chainer_lite.kernels import jit
 from chainer_lite.kernels.convolution import depthwise_on_cupy, on_cupy, on_numpy
 from chainer_lite.kernels.fit import check_fit
-from chainer_lite.kernels.formulas import Term, formula
+from chainer_lite.kernels.formulas.common import plus
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.windows import Window
 
@@ -62,13 +62,8 @@ def _widely(function: Callable[..., Array], arrays: tuple[Array, ...], *geometry
 
 def _add_bias(y: Array, b: Array | None) -> Array:
     if b is not None:
-        _shift.update((y, b.reshape(-1, *[1] * (y.ndim - 2))), ())
+        plus.update((y, b.reshape(-1, *[1] * (y.ndim - 2))), ())
     return y
-
-
-@formula
-def _shift(y: Term, b: Term) -> Term:
-    return y + b
 
 
 @kernel

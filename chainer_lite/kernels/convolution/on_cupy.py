@@ -14,6 +14,7 @@ from chainer_lite.kernels.gpu.cublas import multiply
 from chainer_lite.kernels.gpu.layouts import contiguous, empty
 from chainer_lite.kernels.gpu.modules import Module, blocks_for
 from chainer_lite.kernels.gpu.windows import window_kernel
+from chainer_lite.kernels.loops import stretches
 from chainer_lite.kernels.windows import Window
 
 _MODULE = Module("gpu/windows.cuh", "convolution/columns.cu")
@@ -36,10 +37,6 @@ def _is_pointwise(window: Window) -> bool:
     """Then x is its own columns."""
     is_plain = window.taps == math.prod(window.stride) == 1 and not any(window.pad)
     return is_plain and window.in_size == window.out_size
-
-
-def _stretches(length: int, most: int) -> list[slice]:
-    return [slice(start, min(start + most, length)) for start in range(0, length, most)]
 
 
 def _workspace(rows: int, width: int, like: Array) -> Array:
@@ -70,7 +67,7 @@ def _columns(images: Array, window: Window) -> Iterator[tuple[slice, Array]]:
     rows = len(x) * window.taps
     most = max(WORKSPACE_BYTES // (rows * x.itemsize * _ALIGNMENT), 1) * _ALIGNMENT
     workspace = _workspace(rows, min(most, total), x)
-    for some in _stretches(total, most):
+    for some in stretches(total, most):
         yield some, _unfold(x, some.start, workspace[:, : some.stop - some.start], window)
 
 
@@ -109,9 +106,9 @@ def deconvolve(y: Array, W: Array, window: Window, groups: int) -> Array:
     most_channels = min(max(planes // unit, 1) * unit, len(inputs))
     most_images = min(max(planes // len(inputs), 1), len(y))
     workspace = _workspace(most_channels * taps, most_images * out_count, y)
-    for images in _stretches(len(y), most_images):
+    for images in stretches(len(y), most_images):
         some_outputs = outputs[..., _scaled(images, out_count)]
-        for channels in _stretches(len(inputs), most_channels):
+        for channels in stretches(len(inputs), most_channels):
             rows = _scaled(channels, taps)
             columns = workspace[: rows.stop - rows.start, : some_outputs.shape[-1]]
             if groups == 1:

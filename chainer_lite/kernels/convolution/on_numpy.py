@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from chainer_lite.backends.arrays import Array
+from chainer_lite.kernels.loops import stretches
 from chainer_lite.kernels.windows import Window, channels_first, channels_last, padded, unpadded
 
 _PATCH_ELEMENTS = 1 << 19  # about what stays in cache
 
 
-def _blocks(batch: int, channels: int, window: Window) -> Iterator[slice]:
+def _blocks(batch: int, channels: int, window: Window) -> list[slice]:
     per_image = channels * window.taps * math.prod(window.out_size)
-    step = max(1, _PATCH_ELEMENTS // per_image)
-    return (slice(start, start + step) for start in range(0, batch, step))
+    return stretches(batch, max(1, _PATCH_ELEMENTS // per_image))
 
 
 def _patches(x: Array, window: Window, groups: int) -> Array:

@@ -14,7 +14,7 @@ from chainer_lite.backends.arrays import Array
 
 _TAIL_START = 3
 _FRACTION_DEPTH = 40  # enough for float64 from the start of the tail on
-_ERF_SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
+ERF_SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
 
 CUDA_SOURCE = f"""
 __device__ double erfcx_derivative(int order, double x) {{
@@ -27,7 +27,7 @@ __device__ double erfcx_derivative(int order, double x) {{
         }}
         return y;
     }}
-    double lower_term = -{_ERF_SLOPE_AT_ZERO};
+    double lower_term = -{ERF_SLOPE_AT_ZERO};
     for (int k = 1; k <= order; k++) {{
         const double next = 2 * x * y + lower_term;
         lower_term = 2 * k * y;
@@ -39,7 +39,7 @@ __device__ double erfcx_derivative(int order, double x) {{
 
 
 def _upwards(order: int, x: Array, y: Array) -> Array:
-    lower_term = -_ERF_SLOPE_AT_ZERO
+    lower_term = -ERF_SLOPE_AT_ZERO
     for k in range(1, order + 1):
         y, lower_term = 2 * x * y + lower_term, 2 * k * y
     return y

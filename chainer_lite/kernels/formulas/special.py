@@ -8,6 +8,7 @@ import math
 
 from chainer_lite.kernels.formulas import erfcx_derivatives
 from chainer_lite.kernels.formulas import primitives as m
+from chainer_lite.kernels.formulas.erfcx_derivatives import ERF_SLOPE_AT_ZERO
 from chainer_lite.kernels.formulas.terms import Partial, Primitive, Term
 
 _SCIPY = "import scipy.special\n"
@@ -20,7 +21,6 @@ __device__ double polygamma(double n, double x) {
     return (fmod(n, 2.0) == 0 ? -1 : 1) * tgamma(n + 1) * xsf::cephes::zeta(n + 1, x);
 }
 """
-_ERF_SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 
 
@@ -49,7 +49,7 @@ def _normal_density(x: Term) -> Term:
 
 
 def erfinv_slope(y: Term) -> Term:
-    return m.exp(y * y) / _ERF_SLOPE_AT_ZERO
+    return m.exp(y * y) / ERF_SLOPE_AT_ZERO
 
 
 def erfcinv_slope(y: Term) -> Term:
@@ -78,8 +78,8 @@ def _log_ndtr_slope(x: Term) -> Term:
     return m.where(x < 0, left, _normal_density(x) / ndtr(m.maximum(x, 0)))
 
 
-erf = _function("erf", "erf", lambda t, y, x: t * _ERF_SLOPE_AT_ZERO * _bell(x, 1))
-erfc = _function("erfc", "erfc", lambda t, y, x: t * -_ERF_SLOPE_AT_ZERO * _bell(x, 1))
+erf = _function("erf", "erf", lambda t, y, x: t * ERF_SLOPE_AT_ZERO * _bell(x, 1))
+erfc = _function("erfc", "erfc", lambda t, y, x: t * -ERF_SLOPE_AT_ZERO * _bell(x, 1))
 erfcx = _function("erfcx", "erfcx", lambda t, y, x: t * _erfcx_derivative(1)(x))
 erfinv = _function("erfinv", "erfinv", lambda t, y, x: t * erfinv_slope(y))
 erfcinv = _function("erfcinv", "erfcinv", lambda t, y, x: t * erfcinv_slope(y))

@@ -8,13 +8,9 @@ from __future__ import annotations
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.kernels import row_normalization
-from chainer_lite.kernels.formulas import Term, formula, m
+from chainer_lite.kernels.formulas import Term, formula
+from chainer_lite.kernels.formulas.common import inverse_root
 from chainer_lite.kernels.gpu.summing import moments
-
-
-@formula
-def _inverse_std(var: Term, *, eps: Term) -> Term:
-    return 1 / m.sqrt(var + eps)
 
 
 @formula
@@ -53,7 +49,7 @@ def normalize(x: Array, gamma: Array, beta: Array, eps: float) -> tuple[Array, A
         rows = x.swapaxes(2, 3)
         return row_normalization.normalize(rows, gamma.ravel(), beta.ravel(), eps)
     mean, var = moments(x, (2, 3))
-    (inverse_std,) = _inverse_std.evaluate((var,), (eps,))
+    (inverse_std,) = inverse_root.evaluate((var,), (eps,))
     return _normalized_groups.evaluate((x, mean, inverse_std, gamma, beta))[0], mean, inverse_std
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import widen, working_dtype
 from chainer_lite.kernels import jit
+from chainer_lite.kernels.loops import stretches
 
 # In multiplications. Below the first, building a SciPy matrix costs more than it saves. The second
 # keeps the gathered rows in the cache.
@@ -54,8 +55,6 @@ def _dots(a: Array, b: Array, rows: Array, columns: Array) -> Array:
 
         return on_numba.dots(a, b, rows, columns)
     dots = np.empty(count, a.dtype)
-    step = _CHUNK // (width + 1) + 1
-    for start in range(0, count, step):
-        some = slice(start, start + step)
+    for some in stretches(count, _CHUNK // (width + 1) + 1):
         np.einsum("ij,ij->i", a.take(rows[some], 0), b.take(columns[some], 0), out=dots[some])
     return dots
