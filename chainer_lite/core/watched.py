@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import operator
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from chainer_lite.backends.arrays import Array, force_array
 from chainer_lite.core.listening import listener
 from chainer_lite.kernels.recording import kernel
 
-_DESCRIPTIONS = {"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "device"}
+_LAYOUT = {"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "device", "flags"}
 # These return arrays and change none.
 _METHODS = {
     *("all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var"),
@@ -24,6 +25,7 @@ _FUNCTIONS = _METHODS | {
     *("amax", "amin", "count_nonzero", "where", "full_like", "ones_like", "zeros_like"),
     *("broadcast_to", "concatenate", "expand_dims", "moveaxis", "stack"),
 }
+_OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 
 
 @kernel
@@ -37,18 +39,25 @@ def array_call(
     return force_array(result) if isinstance(result, np.generic) else result
 
 
+def with_items(function: Callable[[Any], Any], container: Any) -> Any:
+    """Map a function over a tuple, list or dict. If no item changes, it stays the same object."""
+    old = list(container.values() if isinstance(container, dict) else container)
+    new = list(map(function, old))
+    if all(map(operator.is_, old, new)):
+        return container
+    if not isinstance(container, dict):
+        return getattr(container, "_make", type(container))(new)
+    twin = copy.copy(container)
+    for key, item in zip(container, new, strict=True):
+        twin[key] = item
+    return twin
+
+
 def unwatched(value: Any) -> Any:
-    """The value with its real arrays. A container that has no stand-in stays the same object."""
+    """The value with its real arrays."""
     if type(value) is Watched:
         return value._array
-    if isinstance(value, tuple | list) or type(value) is dict:
-        old = list(value.values() if type(value) is dict else value)
-        new = list(map(unwatched, old))
-        if any(map(operator.is_not, old, new)):
-            if type(value) is dict:
-                return dict(zip(value, new, strict=True))
-            return getattr(value, "_make", type(value))(new)
-    return value
+    return with_items(unwatched, value) if isinstance(value, tuple | list | dict) else value
 
 
 def _has_variable(values: tuple[Any, ...]) -> bool:
@@ -92,7 +101,7 @@ class Watched:
         return map(self.__getitem__, range(len(self)))
 
     def __getattr__(self, name: str) -> Any:
-        if name in _DESCRIPTIONS or name == "flags":
+        if name in _LAYOUT:
             return getattr(self._array, name)
         if name in _METHODS:
             return functools.partial(_recorded, name, self)
@@ -146,23 +155,12 @@ def _define_operators() -> None:
         methods[f"__{reader.__name__}__"] = _reading(reader.__name__, reader)
     for name in ("neg", "pos", "abs", "invert", "getitem", "lt", "le", "gt", "ge", "eq", "ne"):
         methods[f"__{name}__"] = _computing(getattr(operator, f"__{name}__"))
-    for name in (
-        "add",
-        "sub",
-        "mul",
-        "truediv",
-        "floordiv",
-        "mod",
-        "pow",
-        "matmul",
-        "and",
-        "or",
-        "xor",
-    ):
+    for name in _OPERATORS.split():
         function = getattr(operator, f"__{name}__")
         methods[f"__{name}__"] = _computing(function)
         methods[f"__r{name}__"] = _computing(function, is_reflected=True)
         methods[f"__i{name}__"] = _writing(getattr(operator, f"__i{name}__"))
+    methods |= {"__divmod__": _computing(divmod), "__rdivmod__": _computing(divmod, True)}
     methods["__reduce_ex__"] = _reading("copy", lambda array, level: array.__reduce_ex__(level))
     for name, method in methods.items():
         setattr(Watched, name, method)

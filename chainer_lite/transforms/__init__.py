@@ -1,4 +1,4 @@
-"""Derivatives of functions of plain arrays. Their public names are on the root package."""
+"""Derivatives of functions of arrays, and `compile`. The public names are on the root package."""
 
 from chainer_lite.transforms.derivatives import hessian, hvp, jacobian, jvp, value_and_grad, vjp
 

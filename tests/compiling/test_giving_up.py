@@ -1,7 +1,10 @@
 """A function that no replay can follow runs eagerly, and is told the line."""
 
+import collections
+import dataclasses
 import inspect
 import random
+import types
 
 import numpy as np
 import pytest
@@ -197,3 +200,25 @@ def test_hooks_and_transforms_see_an_eager_call():
 def test_only_a_callable_is_compiled():
     with pytest.raises(TypeError, match="a function or a link, not a int"):
         chainer_lite.compile(3)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Record:
+    value: object
+
+
+@pytest.mark.parametrize("expose", [lambda y: y, lambda y: y.array], ids=["Variable", "array"])
+@pytest.mark.parametrize(
+    ("pack", "unpack"),
+    [
+        (Record, lambda result: result.value),
+        (lambda y: types.SimpleNamespace(ys=[y]), lambda result: result.ys[0]),
+        (lambda y: collections.defaultdict(int, y=y), lambda result: result["y"]),
+        (lambda y: collections.deque([y]), lambda result: result[0]),
+    ],
+)
+def test_a_result_inside_another_object_is_never_taken_for_a_constant(pack, unpack, expose):
+    total = chainer_lite.compile(lambda x: pack(expose(F.sum(x))))
+    with pytest.warns(RuntimeWarning, match="uses another .* than in the call before"):
+        sums = [float(unpack(total(np.full(3, k, "f")))) for k in (1, 1, 1, 2, 3)]
+    assert sums == [3, 3, 3, 6, 9]

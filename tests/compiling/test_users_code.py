@@ -1,5 +1,8 @@
 """Users' ops, rules and hooks run their own Python at every replay."""
 
+import collections
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -129,3 +132,29 @@ def test_a_higher_derivative_of_a_users_op_is_not_replayed():
     slope(np.ones(2))
     with pytest.raises(RuntimeError, match="higher derivative of Cube"):
         slope(np.ones(2))
+
+
+def test_arrays_shift_and_divide_with_remainder():
+    def scenario(wrap):
+        step = wrap(lambda x: (x.array >> 1, 1 << x.array, divmod(x.array, 3), divmod(9, x.array)))
+        for number in range(CALLS):
+            yield step(np.arange(1, 5) + number)
+
+    assert_same_as_eager(scenario)
+
+
+def test_an_ordered_dict_comes_back_with_real_arrays():
+    step = strictly(lambda x: collections.OrderedDict(y=(x * 2).array))
+    for number in range(CALLS):
+        y = step(np.full(2, number, "f"))["y"]
+        assert (type(y), y.tolist()) == (np.ndarray, [2 * number] * 2)
+
+
+def test_an_argument_may_refuse_to_be_hashed():
+    @dataclasses.dataclass(frozen=True)
+    class Options:
+        shift: np.ndarray
+
+    step, options = strictly(lambda x, options: x + options.shift), Options(np.ones(2, "f"))
+    for number in range(CALLS):
+        assert step(np.full(2, number, "f"), options).array.tolist() == [number + 1] * 2

@@ -76,6 +76,8 @@ def _are_equal(settings: Any, others: Any) -> bool:
 
 
 class CompiledFunction:
+    """What `compile` returns. It keeps an entry for each kind of arguments and settings."""
+
     def __init__(self, function: Callable[..., Any], on_failure: OnFailure) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._on_failure = function, on_failure

@@ -6,7 +6,7 @@ It is the graph of the traced call, built again around the replay's arrays.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 from weakref import ref
 
@@ -17,6 +17,7 @@ from chainer_lite.core.variable import Variable, new_variable
 from chainer_lite.core.variable_node import VariableNode
 from chainer_lite.transforms.compiling.templates import Built, Constant, Slot, Step, Template
 from chainer_lite.transforms.compiling.values import Identities, Values
+from chainer_lite.transforms.trees import leaves
 
 _LINKS = ("inputs", "rank", "_only_output", "_outputs", "_output_arrays")
 _Type = tuple[Shape, DType, bool, str | None]  # with `requires_grad` and the name
@@ -41,11 +42,11 @@ def spent(y: Variable) -> Variable:
     return y
 
 
-def _typed(array: Array, kind: _Type, creator: FunctionNode | None = None) -> Variable:
-    """A Variable that has no array unless someone needs it."""
-    shape, dtype, requires_grad, name = kind
-    y = new_variable(array, requires_grad, creator, 0 if creator is None else creator.rank + 1)
-    y._node.shape, y._node.dtype, y._node.name = shape, dtype, name
+def _typed(array: Array, kind: _Type | None, creator: FunctionNode | None = None) -> Variable:
+    """A Variable that has no array unless someone needs it. An output nobody kept has no kind."""
+    y = new_variable(array, True, creator, 0 if creator is None else creator.rank + 1)
+    if kind is not None:
+        y._node.shape, y._node.dtype, y._node.requires_grad, y._node.name = kind
     return y
 
 
@@ -61,12 +62,7 @@ def link(
     node.rank = max([x.rank for x in node.inputs], default=0)
     for index, array in zip(node._retained_inputs, retained, strict=True):
         node.inputs[index]._data = array
-    ys = [
-        new_variable(array, True, node, node.rank + 1)
-        if kind is None
-        else _typed(array, kind, node)
-        for array, kind in zip(outputs, kinds, strict=True)
-    ]
+    ys = [_typed(array, kind, node) for array, kind in zip(outputs, kinds, strict=True)]
     node.outputs = tuple([ref(y._node) for y in ys])
     if len(ys) == 1:
         node._only_output = node.outputs[0]
@@ -84,12 +80,8 @@ def _type_of(node: VariableNode) -> _Type:
     return node.shape, node.dtype, node.requires_grad, node.name
 
 
-def _variables_in(value: Any) -> Iterator[Variable]:
-    if isinstance(value, Variable):
-        yield value
-    elif isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _variables_in(item)
+def _variables_in(tree: Any) -> list[Variable]:
+    return [leaf for leaf in leaves(tree) if isinstance(leaf, Variable)]
 
 
 class GraphWriter:
@@ -152,7 +144,7 @@ class GraphWriter:
             arrays[index] = array
         attributes = {name: value for name, value in vars(function).items() if name not in _LINKS}
         is_users = self._values.slots.get(function) is not None
-        if not is_users and any(True for _ in _variables_in(attributes)):
+        if not is_users and _variables_in(attributes):
             self._refuse(f"returns a graph with {function.label}, which cannot be built again")
         arguments = (
             self._values.slots.get(function) or self._values.instance(function, attributes),

@@ -50,15 +50,15 @@ def _formula(step: Step) -> Call | None:
     if (tiling := tiling_for(tuple([(*x.layout[:3], np.ndarray) for x in arrays]), None)) is None:
         return None
     before = (layout.dtype, tiling.tasks, *tiling.arguments)
-    numbers = tuple(map(float, plain(scalars)))
+    loop = into.updating_loop(layout.dtype)
+    return _native(loop, before, arrays, *map(float, plain(scalars)))
+
+
+def _native(kernel: Any, before: tuple[Any, ...], arrays: tuple[Template, ...], *rest: Any) -> Call:
+    """A compiled kernel takes each array by its id."""
     ids = _listed(1 + len(before), len(arrays), "id({{{}}})")
-    text = f"{{0}}({_listed(1, len(before))}{ids}{_listed(1 + len(before + arrays), len(numbers))})"
-    return Call(text, (into.updating_loop(layout.dtype), *before, *arrays, *numbers))
-
-
-def _native(kernel: Any, numbers: tuple[Any, ...], arrays: tuple[Template, ...]) -> Call:
-    ids = _listed(1 + len(numbers), len(arrays), "id({{{}}})")
-    return Call(f"{{0}}({_listed(1, len(numbers))}{ids})", (kernel, *numbers, *arrays))
+    listed = _listed(1, len(before)) + ids + _listed(1 + len(before + arrays), len(rest))
+    return Call(f"{{0}}({listed})", (kernel, *before, *arrays, *rest))
 
 
 def _suits_loss_kernels(rows: Template, t: Template, *floats: Template) -> bool:
@@ -81,7 +81,7 @@ def _loss(step: Step) -> Call | None:
     is_weighing = is_call(step, softmax.label_weights)
     if not _suits_loss_kernels(x, t, *arrays_in((tuple(rest), step.result))):
         return None
-    from chainer_lite.kernels import softmax_on_numba as kernels
+    from chainer_lite.kernels import softmax_on_numba as kernels  # this loads Numba
 
     sizes = (*x.layout.shape, t.layout.dtype == np.int64)
     start = (*kernels.turns_for(x.layout.shape, x.layout.dtype), *sizes)
@@ -144,7 +144,7 @@ def _product(step: Step) -> Call | None:
         factors = [f"{{{number}}}" + ".T" * flip for number, flip in enumerate(flips)]
         return Call(f"{factors[0]}.dot({factors[1]}, {{2}})", (a, b, step.result))
 
-    from chainer_lite.kernels.matmul_on_numba import plan_for
+    from chainer_lite.kernels.matmul_on_numba import plan_for  # this loads Numba
 
     found = None if 1 in c.shape else plan_for(*layouts, bias and bias.layout[:3])
     return found and Call("{0}({1}, {2}, {3}, {4})", (found[1].run, a, b, step.result, bias))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import numbers
 import types
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -32,13 +34,27 @@ class Difference(Exception):
 
 
 def _bytes(constant: Constant) -> bytes:
-    array = constant.value if constant.first_value is None else constant.first_value
-    with beside(array):
-        return bytes(to_host(array).tobytes())
+    with beside(constant.value):
+        return bytes(to_host(constant.at_first).tobytes())
 
 
 def _captured(function: types.FunctionType) -> tuple[Any, ...]:
     return function.__defaults__, *[cell.cell_contents for cell in function.__closure__ or ()]
+
+
+def _parts(value: Any) -> list[Any]:
+    """An object's attributes, and its items."""
+    items = list(value.values()) if isinstance(value, Mapping) else value
+    is_container = isinstance(items, tuple | list | collections.deque)
+    return [object.__getstate__(value), *(items if is_container else ())]
+
+
+def _hold_other_results(a: Any, b: Any) -> bool:
+    """Two calls may compute the same numbers, but that does not make them constants."""
+    if a is b:
+        return False
+    is_result = isinstance(b, Variable) or is_array(b)
+    return is_result or any(map(_hold_other_results, _parts(a), _parts(b)))
 
 
 def _are_equal(a: Any, b: Any) -> bool:
@@ -53,8 +69,8 @@ def _are_equal(a: Any, b: Any) -> bool:
     if isinstance(a, float | np.floating):
         return repr(a) == repr(b)  # which is right for NaN and -0.0
     try:
-        return bool(a == b)
-    except (TypeError, ValueError):
+        return bool(a == b) and not _hold_other_results(a, b)
+    except (TypeError, ValueError, RecursionError):
         return False
 
 

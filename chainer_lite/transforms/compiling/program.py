@@ -68,7 +68,7 @@ class _Writer:
         if type(template) is tuple:
             return f"({''.join([self.text(part) + ', ' for part in template])})"
         if type(template) is Built:
-            return self.name_of(template.maker) + (self.text(template.parts) or "()")
+            return self.name_of(template.maker) + self.text(template.parts)
         if type(template) is Slot:
             return self.names.setdefault(template, f"v{len(self.names)}")
         return self.names.get(template) or self.name_of(template.value)
@@ -90,9 +90,9 @@ class _Writer:
             return name
 
         self.lines.append(f"{target(template)} = {expression}")
-        is_opaque = not step.is_kernel or knowledge.may_change_shape(step)
-        if step.function in knowledge.VIEWS or (not is_opaque and not arrays_in(template)):
+        if step.function in knowledge.VIEWS:
             return
+        is_opaque = not step.is_kernel or knowledge.may_change_shape(step)
         for name, layout in checks:
             if is_opaque:
                 test = f"{self.name_of(layout_of)}({name}) != {self.name_of(layout)}"
@@ -124,14 +124,12 @@ def _copy_fresh_constants(writer: _Writer, steps: list[Step], result: Template) 
     written = [owner for step in steps for owner in knowledge.written_by(step)]
     changing = {*written, *buffers.escaping(steps, result)}
     for leaf in dict.fromkeys(arrays_in((*[step.arguments for step in steps], result))):
-        if type(leaf) is Constant and leaf.is_fresh:
-            first = leaf.value if leaf.first_value is None else leaf.first_value
-            assert leaf.layout is not None
-            if leaf in changing and is_dense(leaf.layout):
-                name = writer.names[leaf] = f"v{len(writer.names)}"
-                writer.add(
-                    name + " = {0}({1}, {2}, -1)", _conformed, basic.copy(first), leaf.layout
-                )
+        if type(leaf) is not Constant or not leaf.is_fresh:
+            continue
+        if leaf in changing and leaf.layout and is_dense(leaf.layout):
+            name = writer.names[leaf] = f"v{len(writer.names)}"
+            first = basic.copy(leaf.at_first)
+            writer.add(name + " = {0}({1}, {2}, -1)", _conformed, first, leaf.layout)
 
 
 def _write_step(writer: _Writer, step: Step, position: int, call: Call | None) -> None:

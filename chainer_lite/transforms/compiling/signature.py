@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +10,7 @@ from numpy import ndarray
 
 from chainer_lite.backends.arrays import is_gpu_array
 from chainer_lite.core.variable import Variable, as_variable
+from chainer_lite.core.watched import with_items
 
 
 class _Identity:
@@ -57,7 +57,11 @@ def take_apart(value: Any, inputs: list[Any], others: list[Any]) -> Any:
     others.append(value)
     if isinstance(value, float):
         return kind, repr(value)  # which is right for NaN and -0.0
-    return kind, _Identity(value) if kind.__hash__ is None or isinstance(value, Variable) else value
+    try:
+        hash(value)
+    except TypeError:
+        return kind, _Identity(value)
+    return kind, _Identity(value) if isinstance(value, Variable) else value
 
 
 @contextlib.contextmanager
@@ -83,13 +87,7 @@ def with_variables(value: Any, arrays: Iterator[Any] | None = None) -> Any:
     if isinstance(value, ndarray) or is_gpu_array(value):
         return as_variable(value if arrays is None else next(arrays))
     if type(value) in (tuple, list) or isinstance(value, dict) or _is_named_tuple(value):
-        old = list(value.values() if isinstance(value, dict) else value)
-        new = [with_variables(item, arrays) for item in old]
-        if any(a is not b for a, b in zip(old, new, strict=True)):
-            if not isinstance(value, dict):
-                return getattr(value, "_make", type(value))(new)
-            value = copy.copy(value)
-            value.update(zip(list(value), new, strict=True))
+        return with_items(lambda item: with_variables(item, arrays), value)
     return value
 
 

@@ -8,6 +8,7 @@ import math
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64
 from chainer_lite.kernels import basic, matmul
 from chainer_lite.kernels.formulas import Formula, Term, formula
+from chainer_lite.transforms.compiling.buffers import last_uses
 from chainer_lite.transforms.compiling.knowledge import PURE, call_of, is_call, may_change_shape
 from chainer_lite.transforms.compiling.templates import Constant, Slot, Step, Template, slots_in
 from chainer_lite.transforms.compiling.tracer import array_of
@@ -37,8 +38,7 @@ def _has_separate_bias(step: Step) -> bool:
 
 def with_formulas(steps: list[Step], result: Template) -> list[Step]:
     """Write the additions of biases and of gradients as formulas."""
-    last_use = {slot: i for i, step in enumerate(steps) for slot in slots_in(step.arguments)}
-    last_use |= dict.fromkeys(slots_in(result), len(steps))
+    last_use = last_uses(steps, result)
     views = collections.Counter([slot.viewed for step in steps for slot in slots_in(step.result)])
     kept = {slot for step in steps if not step.is_kernel for slot in slots_in(step.arguments)}
     computed: set[Slot] = set()

@@ -45,6 +45,10 @@ class Constant:
         return layout_of(self.value)
 
     @property
+    def at_first(self) -> Any:
+        return self.value if self.first_value is None else self.first_value
+
+    @property
     def owner(self) -> Constant:
         return self
 
