@@ -55,7 +55,7 @@ def in_c_order_on_gpu(values: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _in_c_order(x: Any) -> Any:
-    from chainer_lite.core.ops.shaping import Copy
+    from chainer_lite.core.ops.shaping import Copy  # a FunctionNode, whose module imports this one
 
     return Copy().of(x) if has_channels_outermost(as_array(x)) else x
 
@@ -138,6 +138,8 @@ def _checked_outputs(node: FunctionNode, input_count: int, outputs: object) -> t
         for index in indexes:
             if not -count <= index < count:
                 raise IndexError(f"{node.label} retains {noun} {index}, but has only {count}.")
+            if index < 0:  # the rest of the core counts from the front
+                setattr(node, f"_retained_{noun}s", tuple([i % count for i in indexes]))
     return arrays
 
 

@@ -43,6 +43,7 @@ class Summary:
         self._n: Any = 0
 
     def add(self, value: Any, weight: Any = 1) -> None:
+        """Add a number, which may be a 0-dimensional array or Variable."""
         value, weight = as_array(value), as_array(weight)
         with self._beside(value, weight):
             if are_on_current_gpu((self._x, self._x2, value)) and not is_gpu_array(weight):
@@ -83,7 +84,8 @@ class DictSummary:
     def add(self, d: Mapping[str, Any]) -> None:
         """Add the values that are single numbers, or (number, weight) pairs. Others are skipped."""
         for key, entry in d.items():
-            value, weight = map(as_array, entry if isinstance(entry, tuple) else (entry, 1))
+            is_pair = isinstance(entry, tuple) and len(entry) == 2
+            value, weight = map(as_array, entry if is_pair else (entry, 1))
             if not is_number(weight):
                 raise ValueError(f"The weight of {key!r} must be one number, not {weight!r}.")
             if is_number(value):

@@ -48,3 +48,9 @@ def test_dict_summary():
     assert loaded.make_statistics() == {"a": 2, "a.std": 1, "b": 2, "b.std": 0}
     with pytest.raises(ValueError, match="weight"):
         summary.add({"a": (1, f32(1, 2))})
+
+
+def test_a_tuple_that_is_no_pair_is_skipped():
+    summary = chainer_lite.DictSummary()
+    summary.add({"shape": (2, 3, 4), "nothing": (), "loss": (5, 2)})
+    assert summary.compute_mean() == {"loss": 5}

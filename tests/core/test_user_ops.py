@@ -292,3 +292,27 @@ def test_a_subclass_of_a_built_in_may_replace_only_its_forward():
             return (inputs[0] ** 2,)
 
     assert_close(gradient_of(lambda x: Mine().apply((x,))[0], f32(1, 3)), f32(2, 6))
+
+
+def test_a_negative_index_retains_from_the_end():
+    class Scale(Function):
+        def forward(self, inputs):
+            self.retain_inputs((-1,))
+            return (inputs[0] * inputs[1],)
+
+        def backward(self, inputs, gys):
+            return gys[0] * inputs[1], None
+
+    class Exponentials(FunctionNode):
+        def forward(self, inputs):
+            self.retain_outputs((-1,))
+            return 2 * np.exp(inputs[0]), np.exp(inputs[0])
+
+        def backward(self, indexes, gys):
+            return (2 * gys[0] * self.get_retained_outputs()[0],)
+
+    x = Variable(np.zeros(1))
+    y = Exponentials().apply((Scale()(x, np.full(1, 3.0)),))[0]
+    assert y.creator.output_data[1].tolist() == [1]
+    y.backward()
+    assert (x.grad.tolist(), len(y.creator.outputs)) == ([6], 2)
