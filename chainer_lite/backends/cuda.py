@@ -17,7 +17,12 @@ from chainer_lite.backends import devices
 from chainer_lite.backends.arrays import Array, is_gpu_array
 from chainer_lite.backends.cuda_kernels import clear_memo, elementwise, memoize, raw, reduce
 from chainer_lite.backends.cupy_loader import check_cuda_available, load_cupy, why_no_gpu
-from chainer_lite.backends.devices import DummyDeviceType, GpuDevice, get_array_module
+from chainer_lite.backends.devices import (
+    DummyDeviceType,
+    GpuDevice,
+    get_array_module,
+    gpu_or_current,
+)
 
 __all__ = [
     "DummyDevice",
@@ -96,16 +101,9 @@ def get_device(*args: Any) -> Any:
     return DummyDevice
 
 
-def _gpu_or_current(device: devices.DeviceSpec) -> devices.Device:
-    """The GPU that `device` names. None, or a name for the CPU, means the current GPU."""
-    if device is not None and (named := devices.get_device(device)) != devices.CPU:
-        return named
-    return GpuDevice(load_cupy().cuda.Device())
-
-
 def to_gpu(array: Any, device: devices.DeviceSpec = None, stream: Any = None) -> Any:
     """Copy an array, or a list or tuple of them, to a GPU: by default the current one."""
-    target = _gpu_or_current(device)
+    target = gpu_or_current(device)
     with target.create_context(), stream or contextlib.nullcontext():
         return target.send(array)
 
@@ -123,7 +121,7 @@ def copy(
     if not is_gpu_array(array):
         raise TypeError(f"cuda.copy takes a CuPy array, not a {type(array).__name__}.")
     if out is None:
-        with _gpu_or_current(array.device if out_device is None else out_device).create_context():
+        with gpu_or_current(array.device if out_device is None else out_device).create_context():
             out = load_cupy().empty_like(array)
     with stream or contextlib.nullcontext():
         devices.copyto(out, array)

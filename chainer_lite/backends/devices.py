@@ -68,9 +68,6 @@ class Device:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Device) and self.name == other.name
 
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
     def __hash__(self) -> int:
         return hash(self.name)
 
@@ -110,6 +107,7 @@ class GpuDevice(Device):
 
     @staticmethod
     def from_device_id(device_id: int) -> GpuDevice:
+        """Return the GPU with this number, counted from 0."""
         cuda = load_cupy().cuda
         count = cuda.runtime.getDeviceCount()
         if not 0 <= device_id < count:
@@ -181,6 +179,13 @@ def get_device(device_spec: DeviceSpec) -> Device:
     if "cupy" in sys.modules and isinstance(device_spec, sys.modules["cupy"].cuda.Device):
         return GpuDevice(device_spec)
     raise TypeError(f"A device is named by a Device, an int or a str, not by {device_spec!r}.")
+
+
+def gpu_or_current(device_spec: DeviceSpec) -> Device:
+    """The GPU that `device_spec` names. None, or a name for the CPU, means the current GPU."""
+    if device_spec is not None and (named := get_device(device_spec)) != CPU:
+        return named
+    return GpuDevice(load_cupy().cuda.Device())
 
 
 def using_device(device_spec: DeviceSpec) -> contextlib.AbstractContextManager[Any]:

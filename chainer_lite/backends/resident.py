@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, ArrayModule
-from chainer_lite.backends.devices import CPU, Device, DeviceSpec, get_device
+from chainer_lite.backends.devices import CPU, Device, DeviceSpec, get_device, gpu_or_current
 
 
 class DeviceResidentsVisitor:
@@ -53,7 +52,7 @@ class DeviceResident:
 
     def to_gpu(self, device: DeviceSpec = None) -> Self:
         """Move all arrays to a GPU, by default the current one, and return this object."""
-        self.device_resident_accept(_Mover(cuda._gpu_or_current(device), self))
+        self.device_resident_accept(_Mover(gpu_or_current(device), self))
         return self
 
 

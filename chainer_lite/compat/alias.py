@@ -45,9 +45,8 @@ class _Finder(MetaPathFinder):
             rest = f"distributed.{rest}".rstrip(".")
         elif top != "chainer" or not rest:
             return None
-        if f"{PACKAGE}.{rest}" not in sys.modules and not importlib.util.find_spec(
-            f"{PACKAGE}.{rest}"
-        ):
+        own_name = f"{PACKAGE}.{rest}"
+        if own_name not in sys.modules and not importlib.util.find_spec(own_name):
             return None
         return ModuleSpec(fullname, Redirect(rest))
 

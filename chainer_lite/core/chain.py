@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, MutableSequence
-from typing import Any, Self
+from collections.abc import Iterator, MutableSequence
+from typing import Any
 
 from chainer_lite.core.link import Link
 
@@ -101,10 +101,6 @@ class ChainList(Link, MutableSequence[Any]):
         items = list(self._items())
         del items[index]
         self._set_items(items)
-
-    def __iadd__(self, values: Iterable[Any]) -> Self:
-        self.extend(values)
-        return self
 
     def insert(self, index: int, link: Any) -> None:
         items = list(self._items())

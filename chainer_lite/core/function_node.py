@@ -242,4 +242,5 @@ class FunctionNode:
         add_local_hook(self, self.local_function_hooks, FunctionHook, hook, name)
 
     def delete_hook(self, name: str) -> None:
+        """Undo `add_hook`."""
         delete_local_hook(self, self.local_function_hooks, name)

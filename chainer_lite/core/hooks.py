@@ -50,20 +50,20 @@ class FunctionHook(_Hook):
         """The hook was removed from `function`, which is None for a `with` block."""
 
     def forward_preprocess(self, function: Any, in_data: tuple[Array, ...]) -> None:
-        pass
+        """The op's forward pass is about to run."""
 
     def forward_postprocess(self, function: Any, in_data: tuple[Array, ...]) -> None:
-        pass
+        """The op's forward pass has run."""
 
     def backward_preprocess(
         self, function: Any, in_data: tuple[Array, ...], out_grad: tuple[Array, ...]
     ) -> None:
-        pass
+        """The op's backward pass is about to run, on the gradients `out_grad`."""
 
     def backward_postprocess(
         self, function: Any, in_data: tuple[Array, ...], out_grad: tuple[Array, ...]
     ) -> None:
-        pass
+        """The op's backward pass has run."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,10 +99,10 @@ class LinkHook(_Hook):
         """The hook was removed from `link`, which is None for a `with` block."""
 
     def forward_preprocess(self, args: LinkCall) -> None:
-        pass
+        """The link is about to be called."""
 
     def forward_postprocess(self, args: FinishedLinkCall) -> None:
-        pass
+        """The link has returned."""
 
     def _forward_failed(self, link: Any) -> None:
         """The call has raised, perhaps before this hook's `forward_preprocess`."""

@@ -152,6 +152,7 @@ class Link(DeviceResident):
         return self
 
     def delete_hook(self, name: str) -> None:
+        """Undo `add_hook`."""
         delete_local_hook(self, self.local_link_hooks, name)
 
     # Walking the hierarchy. Names are visited in sorted order, so that every run agrees.
@@ -320,7 +321,7 @@ class Link(DeviceResident):
 
     def repeat(self, n_repeat: int, mode: str = "init") -> Sequential:
         """Return a Sequential of copies of this link, each made by `copy(mode)`."""
-        from chainer_lite.core.sequential import Sequential
+        from chainer_lite.core.sequential import Sequential  # a subclass, so it loads later
 
         return Sequential(*(self.copy(mode) for _ in range(n_repeat)))
 

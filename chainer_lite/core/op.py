@@ -7,6 +7,7 @@ from typing import Any
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.configuration import config
+from chainer_lite.core import backprop  # still loading: see the end of `variable`
 from chainer_lite.core.function_node import FunctionNode
 from chainer_lite.core.gradient_forms import densified
 from chainer_lite.core.variable import Operand, Variable, as_array, as_variable
@@ -85,8 +86,6 @@ class FusedOp(Op):
     def backward(
         self, target_input_indexes: tuple[int, ...], grad_outputs: tuple[Any, ...]
     ) -> Sequence[Variable | None]:
-        from chainer_lite.core.backprop import grad
-
         if not config.enable_backprop:
             arrays = self.backward_on_arrays(target_input_indexes, *map(as_array, grad_outputs))
             return [as_variable(densified(arrays[index])) for index in target_input_indexes]
@@ -95,7 +94,7 @@ class FusedOp(Op):
         outputs = self.composed(*inputs)
         outputs = outputs if isinstance(outputs, tuple) else (outputs,)
         used = [(y, gy) for y, gy in zip(outputs, grad_outputs, strict=True) if gy is not None]
-        return grad(
+        return backprop.grad(
             [y for y, _ in used],
             [inputs[index] for index in target_input_indexes],
             [gy for _, gy in used],

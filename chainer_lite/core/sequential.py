@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from chainer_lite.core.chain import ChainList
@@ -66,6 +66,7 @@ class Sequential(ChainList):
         return [(str(position), layer) for position, layer in enumerate(self._layers)]
 
     def forward(self, *x: Any) -> Any:
+        """Pass the arguments through the layers."""
         if not self._layers:
             raise RuntimeError("This Sequential has no layers.")
         result: Any = x
@@ -77,12 +78,6 @@ class Sequential(ChainList):
         if not isinstance(other, Sequential):
             raise ValueError(f"Only a Sequential can be added, not a {type(other).__name__}.")
         return Sequential(*self, *other)
-
-    def __contains__(self, layer: object) -> bool:
-        return layer in self._layers
-
-    def __reversed__(self) -> Iterator[Layer]:
-        return reversed(self._layers)
 
     # These are the list methods, under the parameter names that callers use.
 

@@ -22,6 +22,7 @@ class Serializer(AbstractSerializer):
     """The base class of serializers that save."""
 
     def save(self, obj: Any) -> None:
+        """Save the state of an object that has a `serialize` method."""
         obj.serialize(self)
 
 
@@ -31,6 +32,7 @@ class Deserializer(AbstractSerializer):
     _undo_steps: list[Callable[[], object]] | None = None  # a list during a load that can be undone
 
     def load(self, obj: Any) -> None:
+        """Load the state of an object that has a `serialize` method."""
         obj.serialize(self)
 
 

@@ -60,14 +60,16 @@ class TypeInfoTuple(tuple[Any, ...]):
         return len(self) if self.name is None else Variable(len(self), f"{self.name}.size")
 
 
-def _binary(symbol: str, function: Callable[..., Any], priority: int, reflect: bool = False) -> Any:
-    def method(self: Expr, other: Any) -> Expr:
-        left, right = (_as_expr(other), self) if reflect else (self, _as_expr(other))
+def _binary(symbol: str, function: Callable[..., Any], priority: int) -> tuple[Any, Any]:
+    """An operator's method, and its reflected one."""
+
+    def method(first: Any, second: Any) -> Expr:
+        left, right = _as_expr(first), _as_expr(second)
         tighter = (priority + 1, priority) if priority == _POWER else (priority, priority + 1)
         text = f"{left._within(tighter[0])} {symbol} {right._within(tighter[1])}"
         return _Derived(priority, lambda: text, lambda: function(left.eval(), right.eval()))
 
-    return method
+    return method, lambda self, other: method(other, self)
 
 
 def _unary(symbol: str, function: Callable[[Any], Any]) -> Any:
@@ -93,6 +95,7 @@ class Expr:
         self.priority = priority
 
     def eval(self) -> Any:
+        """Return the value."""
         raise NotImplementedError
 
     def _within(self, priority: int) -> str:
@@ -132,29 +135,18 @@ class Expr:
     __gt__ = _comparison(">", "<=", operator.gt)
     __ge__ = _comparison(">=", "<", operator.ge)
 
-    __add__ = _binary("+", operator.add, _SUM)
-    __radd__ = _binary("+", operator.add, _SUM, reflect=True)
-    __sub__ = _binary("-", operator.sub, _SUM)
-    __rsub__ = _binary("-", operator.sub, _SUM, reflect=True)
-    __mul__ = _binary("*", operator.mul, _PRODUCT)
-    __rmul__ = _binary("*", operator.mul, _PRODUCT, reflect=True)
-    __truediv__ = _binary("/", operator.truediv, _PRODUCT)
-    __rtruediv__ = _binary("/", operator.truediv, _PRODUCT, reflect=True)
-    __floordiv__ = _binary("//", operator.floordiv, _PRODUCT)
-    __rfloordiv__ = _binary("//", operator.floordiv, _PRODUCT, reflect=True)
-    __mod__ = _binary("%", operator.mod, _PRODUCT)
-    __rmod__ = _binary("%", operator.mod, _PRODUCT, reflect=True)
-    __pow__ = _binary("**", operator.pow, _POWER)
-    __lshift__ = _binary("<<", operator.lshift, _SHIFT)
-    __rlshift__ = _binary("<<", operator.lshift, _SHIFT, reflect=True)
-    __rshift__ = _binary(">>", operator.rshift, _SHIFT)
-    __rrshift__ = _binary(">>", operator.rshift, _SHIFT, reflect=True)
-    __and__ = _binary("&", operator.and_, _AND)
-    __rand__ = _binary("&", operator.and_, _AND, reflect=True)
-    __xor__ = _binary("^", operator.xor, _XOR)
-    __rxor__ = _binary("^", operator.xor, _XOR, reflect=True)
-    __or__ = _binary("|", operator.or_, _OR)
-    __ror__ = _binary("|", operator.or_, _OR, reflect=True)
+    __add__, __radd__ = _binary("+", operator.add, _SUM)
+    __sub__, __rsub__ = _binary("-", operator.sub, _SUM)
+    __mul__, __rmul__ = _binary("*", operator.mul, _PRODUCT)
+    __truediv__, __rtruediv__ = _binary("/", operator.truediv, _PRODUCT)
+    __floordiv__, __rfloordiv__ = _binary("//", operator.floordiv, _PRODUCT)
+    __mod__, __rmod__ = _binary("%", operator.mod, _PRODUCT)
+    __pow__, __rpow__ = _binary("**", operator.pow, _POWER)
+    __lshift__, __rlshift__ = _binary("<<", operator.lshift, _SHIFT)
+    __rshift__, __rrshift__ = _binary(">>", operator.rshift, _SHIFT)
+    __and__, __rand__ = _binary("&", operator.and_, _AND)
+    __xor__, __rxor__ = _binary("^", operator.xor, _XOR)
+    __or__, __ror__ = _binary("|", operator.or_, _OR)
 
     __neg__ = _unary("-", operator.neg)
     __pos__ = _unary("+", operator.pos)

@@ -9,7 +9,6 @@ from weakref import ref
 
 import numpy as np
 
-from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, ArrayModule, Shape, is_array, to_host
 from chainer_lite.backends.devices import (
     CPU,
@@ -17,6 +16,7 @@ from chainer_lite.backends.devices import (
     DeviceSpec,
     get_device,
     get_device_from_array,
+    gpu_or_current,
 )
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.configuration import config
@@ -177,10 +177,12 @@ class Variable(ArrayMethods):
             self._grad = target.send(densified(self._grad))
 
     def to_cpu(self) -> None:
+        """Like `to_device`, to the host."""
         self.to_device(CPU)
 
     def to_gpu(self, device: DeviceSpec = None) -> None:
-        self.to_device(cuda._gpu_or_current(device))
+        """Like `to_device`, to a GPU: by default the current one."""
+        self.to_device(gpu_or_current(device))
 
     # The gradient
 
@@ -301,6 +303,7 @@ class Variable(ArrayMethods):
 
     @property
     def creator_node(self) -> FunctionNode | None:
+        """Like `creator`, but a `Function` is given as its FunctionNode."""
         return self._node._creator
 
     @creator_node.setter
@@ -574,6 +577,6 @@ def as_array(obj: Any) -> Array:
     return listener().hands_out(obj._array, obj) if open_tapes else obj._array
 
 
-# These need Variable, and its methods need them. This is the package's only import cycle.
+# These need Variable, and its methods need them. The cycle stays inside `core`.
 from chainer_lite.core import backprop, numpy_dispatch  # noqa: E402
 from chainer_lite.core.ops import arithmetic, averaging, indexing, products, shaping  # noqa: E402

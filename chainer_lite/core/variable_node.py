@@ -116,7 +116,7 @@ class VariableNode:
 
     def get_variable(self) -> Variable:
         """Return the Variable. If it is gone, return a new one with the retained array."""
-        from chainer_lite.core.variable import variable_of
+        from chainer_lite.core.variable import variable_of  # that module imports this one
 
         return variable_of(self)
 

@@ -93,11 +93,8 @@ class Audit:
         part = np.zeros_like(move)
         part[indexes] = move[indexes]
         rise, span = self._probe.across(part)
-        return (
-            rise,
-            float(np.nan_to_num(abs(rise - self._claimed @ span), nan=np.inf)),
-            abs(span[indexes]),
-        )
+        gap = float(np.nan_to_num(abs(rise - self._claimed @ span), nan=np.inf))
+        return rise, gap, abs(span[indexes])
 
     def _excess(self, indexes: Array, move: Array) -> float:
         """The disagreement, in units of the least that one wrong element would cause."""
@@ -125,11 +122,8 @@ class Audit:
 
         def badness(half: Array) -> float:
             _, gap, span = self._disagreement(half, move)
-            return (
-                float(gap / max((self._tolerances[half] * span).mean(), 1e-30))
-                if gap < 1e200
-                else np.inf
-            )
+            allowed = max((self._tolerances[half] * span).mean(), 1e-30)
+            return float(gap / allowed) if gap < 1e200 else np.inf
 
         while indexes.size > 1:
             indexes = max(np.array_split(indexes, 2), key=badness)

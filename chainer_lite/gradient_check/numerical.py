@@ -138,11 +138,8 @@ def check_smooth(
         is_wrong, problem = is_finite.any(0) & ~is_finite.all(0), "is finite at only some points"
         if not is_wrong.any():
             values = np.where(is_finite, values, 0)
-            rounding = (
-                4
-                * abs(values).max(0)
-                * (epsilon(series[0].dtype) if is_float(series[0].dtype) else 0)
-            )
+            dtype = series[0].dtype
+            rounding = 4 * epsilon(dtype) * abs(values).max(0) if is_float(dtype) else 0
             rises = values - values[0]
             misfit = np.linalg.norm(rises - basis @ np.linalg.pinv(basis) @ rises, axis=0)
             is_wrong = misfit > atol + rtol * np.ptp(values, axis=0) + rounding

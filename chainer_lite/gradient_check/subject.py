@@ -160,10 +160,8 @@ class Subject:
                 outputs = Identity().apply(tuple(y for y, _ in used))
                 for function in ancestors(y.node for y in outputs):
                     for node in function.inputs:
-                        if (
-                            node.creator_node is None
-                            and (leaf := node.get_variable_or_none()) is not None
-                        ):
+                        leaf = node.get_variable_or_none()
+                        if leaf is not None and node.creator_node is None:
                             sandbox.borrow(leaf)
                 seeds = [weight.astype(y.dtype, copy=False) for y, weight in used]
                 if factor != 1:

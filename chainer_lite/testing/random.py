@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -78,12 +77,6 @@ def fix_random(
     def decorator(target: Any) -> Any:
         if isinstance(target, type):
             return _seed_class(target, setup_method, teardown_method)
-
-        @functools.wraps(target)
-        def test(*args: Any, **kwargs: Any) -> Any:
-            with _seeded():
-                return target(*args, **kwargs)
-
-        return test
+        return _seeded()(target)
 
     return lambda target: variants.decorate(target, decorator)

@@ -71,12 +71,26 @@ def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -
     return checked_matmul("matmul", a, b, transa, transb)
 
 
+def _misfit(a: Shape, b: Shape, transa: bool, transb: bool) -> str:
+    """Say why these shapes have no product. Empty if they have one."""
+    if not (a and b):
+        return "both operands need at least one axis"
+    columns, rows = a[-2 if transa and len(a) > 1 else -1], b[-1 if transb or len(b) == 1 else -2]
+    if columns != rows:
+        return f"a has {columns} columns, but b has {rows} rows"
+    for m, n in zip(a[-3::-1], b[-3::-1], strict=False):
+        if m != n and 1 not in (m, n):
+            return "the leading axes do not broadcast together"
+    return ""
+
+
 def checked_matmul(op: str, a: Operand, b: Operand, transa: bool, transb: bool) -> Variable:
     """`matmul`, with errors that name `op`."""
     a, b = float_input(op, "a", a), float_input(op, "b", b)
-    shapes = f"a: {a.shape}, b: {b.shape}, transa: {transa}, transb: {transb}"
-    if a.ndim == 0 or b.ndim == 0:
-        raise InvalidType(f"{op}: both operands need at least one axis ({shapes}).")
+    if problem := _misfit(a.shape, b.shape, transa, transb):
+        raise InvalidType(
+            f"{op}: {problem} (a: {a.shape}, b: {b.shape}, transa: {transa}, transb: {transb})."
+        )
     if a.dtype != b.dtype:
         dtype = common_dtype(a.dtype, b.dtype)
         a, b = cast(a, dtype), cast(b, dtype)
@@ -85,14 +99,6 @@ def checked_matmul(op: str, a: Operand, b: Operand, transa: bool, transb: bool) 
         a, transa = reshape(a, (1, len(a))), False
     if b_is_vector:
         b, transb = reshape(b, (len(b), 1)), False
-
-    columns, rows = a.shape[-2 if transa else -1], b.shape[-1 if transb else -2]
-    if columns != rows:
-        raise InvalidType(f"{op}: a has {columns} columns, but b has {rows} rows ({shapes}).")
-    stacks = zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)
-    if any(m != n and 1 not in (m, n) for m, n in stacks):
-        raise InvalidType(f"{op}: the leading axes do not broadcast together ({shapes}).")
-
     (y,) = MatMul(transa, transb).apply((a, b))
     if a_is_vector or b_is_vector:
         *stack, height, width = y.shape
