@@ -1,4 +1,4 @@
-"""Each way to install gives a package that trains, outside the checkout and without writing to it."""
+"""Each way to install gives a package that trains, outside the checkout and read-only."""
 
 import os
 import pathlib

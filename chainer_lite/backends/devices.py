@@ -68,6 +68,9 @@ class Device:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Device) and self.name == other.name
 
+    def __ne__(self, other: object) -> bool:  # Chainer's API lists it
+        return not self == other
+
     def __hash__(self) -> int:
         return hash(self.name)
 

@@ -145,6 +145,9 @@ def grad(
     Only the part of the graph between them runs, and no `grad` is touched unless `set_grad` (for
     the inputs) or `retain_grad` (for the intermediates) asks. A missing entry of `grad_outputs` is
     all ones, times `loss_scale`. `grad_inputs` are added to the results.
+
+    The results are constants, unless `enable_double_backprop` gives them a graph, as a gradient
+    penalty needs.
     """
     _check_variables("grad", "outputs", outputs)
     _check_variables("grad", "inputs", inputs)

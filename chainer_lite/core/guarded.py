@@ -169,10 +169,15 @@ def _backward(
         debug.before_backward(node)
     for hook in hooks:
         hook.backward_preprocess(node, in_data, out_grad)
-    if grad_inputs is None:
-        results = node.backward(indexes, grad_outputs)
-    else:
-        results = node.backward_accumulate(indexes, grad_outputs, grad_inputs)
+    try:
+        if grad_inputs is None:
+            results = node.backward(indexes, grad_outputs)
+        else:
+            results = node.backward_accumulate(indexes, grad_outputs, grad_inputs)
+    except (IndexError, ValueError) as error:  # as from taking an empty tuple apart
+        if not (node._is_trusted or node._retained_inputs or node._retained_outputs):
+            error.add_note(f"{node.label} retained no inputs or outputs in its forward.")
+        raise
     gradients = checked_gradients(node, indexes, results)
     if config._differentiates_backward and not node._is_trusted:
         _check_graph_is_whole(node, grad_outputs, gradients)

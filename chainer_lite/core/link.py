@@ -83,13 +83,16 @@ class Link(DeviceResident):
     def within_init_scope(self) -> bool:
         return self._within_init_scope
 
-    @contextlib.contextmanager
-    def init_scope(self) -> Iterator[None]:
-        """Register the Parameters, and in a Chain the links, that are assigned in this block."""
+    def _check_constructed(self) -> None:
         if not hasattr(self, "_params"):
             raise RuntimeError(
                 f"{type(self).__name__}.__init__ must call super().__init__() first."
             )
+
+    @contextlib.contextmanager
+    def init_scope(self) -> Iterator[None]:
+        """Register the Parameters, and in a Chain the links, that are assigned in this block."""
+        self._check_constructed()
         previous, self._within_init_scope = self._within_init_scope, True
         try:
             yield

@@ -546,6 +546,8 @@ def _array_or_none(value: object) -> Array:
     if isinstance(value, np.generic):
         return np.asarray(value)
     hint = "Use its `.array`" if isinstance(value, Variable) else "Convert it with numpy.asarray"
+    if isinstance(value, Variable) and open_tapes:
+        hint = "A compiled function gets its arrays as Variables, so use `as_array(x)`"
     raise TypeError(f"Expected a NumPy or CuPy array, not a {type(value).__name__}. {hint}.")
 
 

@@ -128,7 +128,7 @@ def _concat_arrays(arrays: Sequence[Any], padding: Any) -> Array:
             raise
         raise ValueError(
             f"concat_examples: example {other} has shape {shapes[other]}, but example 0 has "
-            f"{shapes[0]}. Pass `padding` to fill the smaller ones."
+            f"{shapes[0]}. Pass `padding` to fill the smaller ones, or use a converter of your own."
         ) from None
 
 

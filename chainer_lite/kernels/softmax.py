@@ -1,16 +1,14 @@
-"""Softmax and its cross-entropy. Classes lie along axis 1 in the loss."""
+"""Softmax, its logarithm and its normalizer."""
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
-from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, widen, working_dtype
+from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, widen
 from chainer_lite.kernels import jit, softmax_on_cupy
-from chainer_lite.kernels.checks import all_count, check_ids
 from chainer_lite.kernels.fit import check_fit
 from chainer_lite.kernels.formulas import Term, formula, m
 from chainer_lite.kernels.recording import kernel
@@ -40,17 +38,17 @@ def _fused(x: Array, axis: int | Shape, is_log: bool) -> Array | None:
         return softmax_on_cupy.softmax(x, axis, is_log)
     if type(axis) is not int or _cost(x, axis) < jit.MIN_ELEMENTS:
         return None
-    rows = _last(widen(x), axis)
+    rows = axis_last(widen(x), axis)
     if (compiled := compiled_for(rows)) is None:
         return None
-    return _from_last(compiled.softmax(rows, is_log), axis).astype(x.dtype, copy=False)
+    return axis_from_last(compiled.softmax(rows, is_log), axis).astype(x.dtype, copy=False)
 
 
-def _last(x: Array, axis: int) -> Array:
+def axis_last(x: Array, axis: int) -> Array:
     return x if axis == x.ndim - 1 else np.moveaxis(x, axis, -1)
 
 
-def _from_last(x: Array, axis: int) -> Array:
+def axis_from_last(x: Array, axis: int) -> Array:
     return x if axis == x.ndim - 1 else np.moveaxis(x, -1, axis)
 
 
@@ -69,7 +67,7 @@ def _less_top(x: Array, top: Array) -> Array:
     return _below_top.evaluate((x, top))[0]
 
 
-def _shifted(x: Array, axis: int | Shape) -> Array:
+def shifted(x: Array, axis: int | Shape) -> Array:
     """The logits less their maximum, as a new array of the working dtype."""
     x = widen(x)
     return _less_top(x, x.max(axis, keepdims=True)) if x.size else x.copy()
@@ -91,7 +89,7 @@ def logsumexp(x: Array, axes: Shape) -> Array:
 def softmax(x: Array, axis: int | Shape) -> Array:
     if (y := _fused(x, axis, is_log=False)) is not None:
         return y
-    y = _shifted(x, axis)
+    y = shifted(x, axis)
     array_module(y).exp(y, out=y)
     y /= y.sum(axis, keepdims=True)
     return y.astype(x.dtype, copy=False)
@@ -102,7 +100,7 @@ def log_softmax(x: Array, axis: int | Shape) -> Array:
     if (y := _fused(x, axis, is_log=True)) is not None:
         return y
     xp = array_module(x)
-    y = _shifted(x, axis)
+    y = shifted(x, axis)
     if y.size:
         y -= xp.log(xp.exp(y).sum(axis, keepdims=True))
     return y.astype(x.dtype, copy=False)
@@ -112,103 +110,3 @@ def log_softmax(x: Array, axis: int | Shape) -> Array:
 def gradient_on_cupy(gy: Array, y: Array, axis: int, is_log: bool) -> Array:
     check_fit("softmax", gy, y.shape)
     return softmax_on_cupy.softmax_gradient(gy, y, axis, is_log)
-
-
-@kernel
-def label_weights(
-    x: Array, t: Array, class_weight: Array | None, ignored: int | None, divide_by: str | None
-) -> Array:
-    """What each position's loss counts for: 0 if ignored, and NaN for a bad label on a GPU.
-
-    `divide_by` is 'count', for the labels not ignored, 'batch' or None.
-    """
-    xp, classes, dtype = array_module(x), x.shape[1], working_dtype(x.dtype)
-    if xp is np and class_weight is None and all_count(t, classes, ignored):
-        weights = np.empty(t.shape, dtype)
-        weights.fill(1 / (1 if divide_by is None else t.size if divide_by == "count" else len(t)))
-        return weights
-    check_ids("softmax_cross_entropy", "label", t, classes, ignored)
-    if xp is not np:
-        return softmax_on_cupy.label_weights(x, t, class_weight, ignored, divide_by)
-    counts = np.ones(t.shape, bool) if ignored is None else t != np.int64(ignored)
-    weights = counts.astype(dtype)
-    if divide_by is not None:
-        weights /= np.maximum(weights.sum(), 1) if divide_by == "count" else max(len(t), 1)
-    if class_weight is not None:
-        weights[counts] *= class_weight[t[counts]]
-    return weights
-
-
-def _label_index(t: Array, classes: int) -> tuple[Array, ...]:
-    """The index of each position's labelled class. Ignored labels point at some valid class."""
-    batch, *spatial = _positions(t.shape)
-    return (batch, _classes(classes).take(t, mode="clip"), *spatial)
-
-
-@functools.lru_cache(maxsize=64)
-def _positions(shape: Shape) -> tuple[Array, ...]:
-    return np.indices(shape, sparse=True)
-
-
-def _classes(count: int) -> Array:
-    return _positions((count,))[0]
-
-
-def _cross_entropy_on_numpy(x: Array, t: Array, weights: Array) -> tuple[Array, Array]:
-    x = widen(x)
-    if compiled := compiled_for(rows := _last(x, 1)):
-        losses, probabilities = compiled.cross_entropy(rows, t, weights)
-        return losses, _from_last(probabilities, 1)
-    scores = _shifted(x, 1)
-    labelled = scores[_label_index(t, x.shape[1])]
-    np.exp(scores, scores)
-    normalizer = np.add.reduce(scores, 1, keepdims=True)
-    scores /= normalizer
-    losses = np.log(normalizer[:, 0]) - labelled
-    if np.count_nonzero(weights) < weights.size:  # an ignored position's logits may be anything
-        losses[weights == 0] = 0
-    return losses * weights, scores
-
-
-@kernel
-def cross_entropy(x: Array, t: Array, weights: Array, summed: bool) -> tuple[Array, Array]:
-    """Return the weighted loss, and the softmax in the working dtype."""
-    check_fit("softmax_cross_entropy", t, weights.shape)
-    check_fit("softmax_cross_entropy", x, (len(t), x.shape[1], *t.shape[1:]))
-    if not isinstance(x, np.ndarray):
-        return softmax_on_cupy.cross_entropy(x, t, weights, summed)
-    losses, probabilities = _cross_entropy_on_numpy(x, t, weights)
-    return force_array(losses.sum() if summed else losses, x.dtype), probabilities
-
-
-@kernel
-def cross_entropy_gradient(probabilities: Array, t: Array, weights: Array, gy: Array) -> Array:
-    check_fit("softmax_cross_entropy", t, weights.shape)
-    if not isinstance(probabilities, np.ndarray):
-        return softmax_on_cupy.cross_entropy_gradient(probabilities, t, weights, gy)
-    if compiled := compiled_for(rows := _last(probabilities, 1)):
-        gx = compiled.cross_entropy_gradient(rows, t, weights, widen(gy))
-        return _from_last(gx, 1).astype(gy.dtype, copy=False)
-    scale = weights * gy
-    gx = probabilities * scale[:, None]
-    index = _label_index(t, gx.shape[1])
-    gx[index] = (probabilities[index] - 1) * scale
-    if np.count_nonzero(weights) < weights.size:
-        np.moveaxis(gx, 1, -1)[weights == 0] = 0
-    return gx.astype(gy.dtype, copy=False)
-
-
-@kernel
-def weighted_one_hot(x: Array, t: Array, weights: Array) -> Array:
-    """An array like `x` with each position's weight at its labelled class, and 0 elsewhere."""
-    classes = array_module(x).arange(x.shape[1]).reshape(-1, *[1] * (x.ndim - 2))
-    return ((classes == t[:, None]) * weights[:, None]).astype(x.dtype, copy=False)
-
-
-@kernel
-def accuracy(y: Array, t: Array, ignored: int | None) -> Array:
-    if not isinstance(y, np.ndarray):
-        return softmax_on_cupy.accuracy(y, t, ignored)
-    counts = np.ones(t.shape, bool) if ignored is None else t != ignored
-    hits = (counts & (y.argmax(1) == t)).sum()
-    return force_array(hits / np.maximum(counts.sum(), 1), y.dtype)

@@ -100,6 +100,7 @@ class AdamRule(FormulaRule):
 class Adam(FormulaMethod, rule=AdamRule):
     """Steps of about `alpha`, by running averages of the gradient and its square.
 
+    `alpha` is the learning rate, and `lr` is computed from it.
     `eta` scales the whole step. `weight_decay_rate` shrinks the weights apart from the gradient
     (AdamW). `amsgrad` uses the largest second moment so far. `adabound` clips the step size to
     limits that approach `final_lr` at a speed of `gamma`.

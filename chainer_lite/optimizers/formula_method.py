@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from typing import ClassVar
+from collections.abc import Iterator
+from typing import ClassVar, Self
 
+from chainer_lite.core.link import Link
 from chainer_lite.optimizers.formula_rule import FormulaRule
 from chainer_lite.optimizers.hyperparameter import HyperparameterProxy, hyperparameter
 from chainer_lite.optimizers.optimizer import GradientMethod
@@ -25,6 +27,15 @@ class FormulaMethod(GradientMethod):
             cls._rule_class, rule._defaults = rule, hyperparameter(None, **defaults)
             for name in defaults:
                 setattr(cls, name, HyperparameterProxy(name))
+
+    def setup(self, link: Link) -> Self:
+        for name, value in vars(self.hyperparam).items():
+            if isinstance(value, Link | Iterator):
+                raise TypeError(
+                    f"{name} must be a number, not a {type(value).__name__}. An optimizer gets the "
+                    f"model from setup alone: `{type(self).__name__}().setup(model)`."
+                )
+        return super().setup(link)
 
     def create_update_rule(self) -> FormulaRule:
         return self._rule_class(self.hyperparam)

@@ -23,6 +23,7 @@ from chainer_lite.optimizers.hook_table import Hook, HookTable, is_built_in
 from chainer_lite.optimizers.hyperparameter import Hyperparameter
 from chainer_lite.optimizers.joint_update import steps_are_plain_on_one_gpu, update_all
 from chainer_lite.optimizers.routine import Routine, routine_for
+from chainer_lite.optimizers.strays import warn_of_strays
 from chainer_lite.optimizers.true_scale import at_true_scale
 from chainer_lite.optimizers.update_rule import UpdateRule, count_steps
 
@@ -54,6 +55,8 @@ class Optimizer:
         """Start optimizing `link`, and return this optimizer."""
         if not isinstance(link, Link):
             raise TypeError(f"An optimizer's target must be a Link, not a {type(link).__name__}.")
+        link._check_constructed()
+        warn_of_strays(link)
         self.target = link
         self.t = self.epoch = 0
         self._hooks = HookTable()

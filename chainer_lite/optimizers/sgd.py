@@ -5,11 +5,14 @@ from __future__ import annotations
 from chainer_lite.backends.arrays import Array
 from chainer_lite.core.variable import Variable
 from chainer_lite.kernels.formulas import Term, formula
+from chainer_lite.kernels.loops import stretches
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.rows import RowSparse
 from chainer_lite.optimizers.formula_method import FormulaMethod
 from chainer_lite.optimizers.formula_rule import FormulaRule, current_scalars
 from chainer_lite.optimizers.hyperparameter import Hyperparameter
+
+_BLOCK_BYTES = 1 << 19  # rows that are still in the cache when they are written back
 
 
 @formula
@@ -19,7 +22,10 @@ def _sgd(param: Term, grad: Term, *, lr: Term) -> Term:
 
 @kernel
 def _sgd_on_rows(param: Array, ids: Array, rows: Array, scalars: list[float]) -> None:
-    (param[ids],) = _sgd.evaluate((param[ids], rows), scalars)
+    for some in stretches(len(ids), max(_BLOCK_BYTES // max(param[:1].nbytes, 1), 1)):
+        block = param.take(ids[some], axis=0)
+        _sgd.update((block, rows[some]), scalars)
+        param[ids[some]] = block
 
 
 class SGDRule(FormulaRule):

@@ -14,7 +14,7 @@ from chainer_lite.core.files import PathLike, replacing
 from chainer_lite.core.serializer import Serializer
 from chainer_lite.serializers.entries import Entries, readable, reading
 from chainer_lite.serializers.loading import FileDeserializer
-from chainer_lite.serializers.npz import flatten
+from chainer_lite.serializers.npz import check_order, flatten
 from chainer_lite.serializers.values import (
     FORMAT_VERSION,
     VERSION_KEY,
@@ -119,6 +119,7 @@ def save_hdf5(filename: PathLike, obj: Any, compression: int | None = 4) -> None
 
 def load_hdf5(filename: PathLike, obj: Any) -> None:
     """Load into `obj`. After an error `obj` is unchanged. `HDF5Deserializer` can load a part."""
+    check_order(obj)
     h5py, source = _h5py(), readable(filename)
     with reading(f"{source}, which is damaged or is no HDF5 file"):
         file = h5py.File(filename, "r")

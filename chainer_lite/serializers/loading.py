@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import difflib
 import warnings
 from collections.abc import Mapping
 from typing import Any, Self
@@ -69,6 +70,7 @@ class FileDeserializer(_Nested, Deserializer):
         self.ignore_names = [] if ignore_names is None else ignore_names
         self._entries, self._source = entries, source
         self._used: set[str] = set()
+        self._missing: list[str] = []
 
     def __call__(self, key: str, value: Any) -> Any:
         key = join(self.path, key)
@@ -77,6 +79,7 @@ class FileDeserializer(_Nested, Deserializer):
         if key not in self._entries:
             if self.strict:
                 raise MissingKey(f"{self._source} has no key {key!r}.{self._hint(key)}")
+            self._missing.append(key)
             return value
         self._used.add(key)
         return from_stored(f"{key!r} in {self._source}", np.asarray(self._entries[key]), value)
@@ -95,7 +98,10 @@ class FileDeserializer(_Nested, Deserializer):
         if longer is not None:
             return f" It has {longer!r}: is a `path` missing?"
         dotted = next((other for other in self._entries if "." in other and "/" not in other), None)
-        return "" if dotted is None else f" It has {dotted!r}: are its names another framework's?"
+        if dotted is not None:
+            return f" It has {dotted!r}: are its names another framework's?"
+        alike = difflib.get_close_matches(key, self._entries, 1, cutoff=0.4)
+        return f" The nearest is {alike[0]!r}." if alike else ""
 
     def load(self, obj: Any) -> None:
         """Load into `obj`. If anything goes wrong, `obj` is put back as it was."""
@@ -106,6 +112,10 @@ class FileDeserializer(_Nested, Deserializer):
             obj.serialize(self)
             if self.strict:
                 self._warn_of_unused_keys()  # it raises where warnings are errors
+            elif self._missing and not self._used:
+                key = self._missing[0]
+                message = f"Nothing was loaded: {self._source} lacks every key, such as {key!r}."
+                warnings.warn(message + self._hint(key), stacklevel=3)
         except BaseException as error:
             for undo in reversed(self._undo_steps):
                 undo()

@@ -35,8 +35,14 @@ class DictionarySerializer(Serializer):
         return value
 
 
+def check_order(obj: Any) -> None:
+    if _is_path(obj):
+        raise TypeError(f"The file comes first, and then the object to save or load, not {obj!r}.")
+
+
 def flatten(obj: Any) -> dict[str, Array]:
     """The arrays of an object that has `serialize`, or of a dict that already is flat."""
+    check_order(obj)
     if isinstance(obj, Mapping) and not hasattr(obj, "serialize"):
         return {key: to_stored(key, value) for key, value in obj.items()}
     serializer = DictionarySerializer()
@@ -83,6 +89,7 @@ def load_npz(
     an error and an unused one gives a warning. `ignore_names` is a key to leave out, a function
     that tells such keys, or a list of those.
     """
+    check_order(obj)
     with contextlib.ExitStack() as scope:
         stream = scope.enter_context(open(file, "rb")) if _is_path(file) else file
         archive = scope.enter_context(open_zip(stream, getattr(stream, "name", "the npz data")))

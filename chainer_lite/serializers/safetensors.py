@@ -16,7 +16,7 @@ from chainer_lite.core.files import PathLike, replacing
 from chainer_lite.serializers.archive import read_npy, write_npy
 from chainer_lite.serializers.entries import Entries, readable, reading
 from chainer_lite.serializers.loading import FileDeserializer
-from chainer_lite.serializers.npz import flatten
+from chainer_lite.serializers.npz import check_order, flatten
 from chainer_lite.serializers.values import FORMAT_VERSION, VERSION_KEY, check_version
 
 _CHECKSUMS_KEY = "chainer_lite crc32"
@@ -113,6 +113,7 @@ def load_safetensors(
     `convert` adapts another framework's file. It takes a dict of all the file's NumPy arrays, and
     returns one with `obj`'s paths and layouts. The other options apply to what it returns.
     """
+    check_order(obj)
     library, source = _library(), readable(filename)
     with reading(f"{source}, which is damaged or is no safetensors file", library.SafetensorError):
         file = library.safe_open(source, "numpy")

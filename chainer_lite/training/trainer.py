@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import inspect
 import itertools
 import os
 import sys
@@ -93,7 +94,11 @@ class Trainer:
 
         What is not given is read from the extension. A name that is taken gets '_1', '_2', ...
         """
-        if not callable(extension) or isinstance(extension, type):
+        if isinstance(extension, type) or _makes_extensions(extension):
+            raise TypeError(
+                f"An extension is a function or an instance. Call {extension.__name__}(...)."
+            )
+        if not callable(extension):
             raise TypeError(f"An extension is a function or an instance, not {extension!r}.")
         for attribute in ("name", "default_name", "__name__"):
             name = name or getattr(extension, attribute, None)
@@ -191,6 +196,13 @@ class Trainer:
         self._hyperparameters.serialize(serializer, self.updater.get_all_optimizers())
         self.observation = serialize_observation(serializer, self.observation)
         serialize_random_state(serializer)
+
+
+def _makes_extensions(thing: Any) -> bool:
+    """Such as `snapshot`. Called with the trainer, it would do nothing."""
+    module = f"{__package__}.extensions"
+    is_ours = inspect.isfunction(thing) and thing.__module__.startswith(module)
+    return is_ours and not hasattr(thing, "trigger")
 
 
 def _running_order(entry: _Entry) -> tuple[int, bool]:

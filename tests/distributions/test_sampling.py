@@ -8,8 +8,8 @@ import chainer_lite
 from chainer_lite import distributions as D
 from chainer_lite import functions as F
 from chainer_lite import gradient_check
-from chainer_lite.kernels.recording import recording
 from tests.helpers import assert_close, host
+from tests.tape import recording
 
 COUNT = 2000
 LEAST_P_VALUE = 1e-4

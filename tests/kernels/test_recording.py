@@ -9,8 +9,8 @@ import pytest
 from chainer_lite import Sequential, optimizers
 from chainer_lite import functions as F
 from chainer_lite import links as L
-from chainer_lite.kernels.recording import recording
 from tests.helpers import host
+from tests.tape import recording
 
 
 def mlp():

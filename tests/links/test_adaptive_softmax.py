@@ -8,8 +8,8 @@ import chainer_lite
 from chainer_lite import functions as F
 from chainer_lite import gradient_check, optimizers
 from chainer_lite import links as L
-from chainer_lite.kernels.recording import recording
 from tests.helpers import assert_close, f32, host, i32
+from tests.tape import recording
 
 CUTOFFS = [3, 5, 9]
 LABELS = i32(0, 8, 2, 3, 5, 4, 8)

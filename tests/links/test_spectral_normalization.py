@@ -12,9 +12,9 @@ import chainer_lite
 from chainer_lite import functions as F
 from chainer_lite import gradient_check
 from chainer_lite import links as L
-from chainer_lite.kernels.recording import recording
 from chainer_lite.link_hooks import SpectralNormalization
 from tests.helpers import assert_close, copy_state, host, link_of
+from tests.tape import recording
 
 W = np.array([[-1, 0, 1], [2, 3, 4]], np.float32)
 SIGMA = np.linalg.norm(W.astype(float), 2)

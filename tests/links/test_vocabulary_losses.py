@@ -12,8 +12,8 @@ import chainer_lite
 from chainer_lite import functions as F
 from chainer_lite import gradient_check, optimizers
 from chainer_lite import links as L
-from chainer_lite.kernels.recording import recording
 from tests.helpers import assert_close, copy_state, f32, gradient_of, host, i32
+from tests.tape import recording
 
 COUNTS = [5, 3, 4, 1, 2, 6]
 TREE = ((0, (5, 1)), ((2, 3), 4))

@@ -7,9 +7,9 @@ from scipy import special
 import chainer_lite
 from chainer_lite import Variable
 from chainer_lite.core import numpy_dispatch
-from chainer_lite.kernels.recording import recording
 from tests.helpers import host
 from tests.numpy_dispatch.calls import CONSTANTS, DIFFERENTIABLE, INPUTS, WITHOUT_GRADIENT
+from tests.tape import recording
 
 
 def inputs_of(call, dtype=np.float64):

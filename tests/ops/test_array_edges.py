@@ -8,8 +8,8 @@ import pytest
 import chainer_lite
 from chainer_lite import Variable
 from chainer_lite import functions as F
-from chainer_lite.kernels.recording import recording
 from tests.helpers import assert_close, f32, gradient_of, host, i32
+from tests.tape import recording
 
 LINEAR_PADDINGS = [
     *((mode, {}) for mode in ("edge", "wrap", "reflect", "symmetric", "mean", "linear_ramp")),

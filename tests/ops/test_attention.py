@@ -11,12 +11,12 @@ from chainer_lite import Variable, gradient_check
 from chainer_lite import functions as F
 from chainer_lite.functions.attention import dot_product
 from chainer_lite.kernels.attention import blocks
-from chainer_lite.kernels.recording import recording
 from tests.helpers import assert_close, f32, host
 from tests.ops.memory import peak_memory
 from tests.ops.running import evaluate
 from tests.ops.samples import attention as table
 from tests.ops.table import Sample
+from tests.tape import recording
 
 attention = F.scaled_dot_product_attention
 SAMPLES = [row for row in table.ROWS if isinstance(row, Sample) and row.name == table.NAME]

@@ -10,8 +10,8 @@ import chainer_lite
 from chainer_lite import Variable, config
 from chainer_lite import functions as F
 from chainer_lite import links as L
-from chainer_lite.kernels.recording import recording
 from tests.helpers import assert_close, f32, host
+from tests.tape import recording
 
 
 def plainly(func, *xs):

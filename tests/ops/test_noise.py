@@ -7,8 +7,8 @@ from scipy import special, stats
 import chainer_lite
 from chainer_lite import Variable
 from chainer_lite import functions as F
-from chainer_lite.kernels.recording import recording
 from tests.helpers import assert_close, f32, gradient_of, host
+from tests.tape import recording
 
 COUNT = 3000
 RANDOM_CALLS = {

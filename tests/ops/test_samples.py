@@ -7,10 +7,10 @@ from chainer_lite.utils.type_check import InvalidType
 import chainer_lite
 from chainer_lite import functions as F
 from chainer_lite import gradient_check
-from chainer_lite.kernels.recording import recording
 from tests.helpers import assert_close, host, needs_bfloat16
 from tests.ops.running import evaluate, variables_for
 from tests.ops.table import Refusal, Sample, as_tuple, collect, holds_floats, weights_for
+from tests.tape import recording
 
 SAMPLES = collect(Sample)
 DIFFERENTIABLE = [sample for sample in SAMPLES if sample.differentiable]

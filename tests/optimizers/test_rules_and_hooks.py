@@ -9,8 +9,8 @@ import chainer_lite
 from chainer_lite import functions as F
 from chainer_lite import optimizer_hooks as hooks
 from chainer_lite import optimizers
-from chainer_lite.kernels.recording import recording
 from tests.helpers import assert_close, f32, link_of, needs_bfloat16
+from tests.tape import recording
 from tests.training.scenarios import HOOKS, OPTIMIZERS, optimized
 
 CASES = [(text, None) for text in OPTIMIZERS]

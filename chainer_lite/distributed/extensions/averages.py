@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import statistics
 from collections.abc import Callable
 from typing import Any
@@ -12,9 +11,10 @@ from chainer_lite.backends.arrays import is_array
 from chainer_lite.backends.devices import beside
 from chainer_lite.backends.dtypes import is_float, widen
 from chainer_lite.core.link import Link
-from chainer_lite.core.serializer import AbstractSerializer, optional
+from chainer_lite.core.serializer import AbstractSerializer
 from chainer_lite.distributed.communicators import CommunicatorBase, checked
 from chainer_lite.distributed.replicas import persistent_values
+from chainer_lite.serializers.states import serialize_if_able, serialize_json
 from chainer_lite.training.extension import PRIORITY_EDITOR, PRIORITY_WRITER, Extension
 from chainer_lite.training.trainer import Trainer
 from chainer_lite.training.triggers.schedules import get_trigger
@@ -74,8 +74,6 @@ class ObservationAggregator(Extension):
                 trainer.observation[self.aggregated_key] = self.aggregator(by_rank)
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        text = json.dumps(list(map(float, self._values)))
-        self._values = json.loads(optional(serializer, "_values", text))
-        if hasattr(self.comm_trigger, "serialize"):
-            with contextlib.suppress(KeyError):  # ChainerMN did not save it
-                self.comm_trigger.serialize(serializer["comm_trigger"])
+        self._values = serialize_json(serializer, "_values", list(map(float, self._values)))
+        with contextlib.suppress(KeyError):  # ChainerMN did not save it
+            serialize_if_able(self.comm_trigger, serializer["comm_trigger"])

@@ -39,7 +39,9 @@ def check_input_channels(
 def check_features(op: str, x: Variable, W: Variable, features: int) -> None:
     """Check that W, (outputs, features), fits the `features` that each example of x has."""
     if features != W.shape[1]:
+        fits_last = op == "linear" and x.shape[-1] == W.shape[1]
+        hint = f" To apply it to the last axis, pass n_batch_axes={x.ndim - 1}." * fits_last
         raise InvalidType(
             f"{op}: x has {features} features per example, but W expects {W.shape[1]} "
-            f"(x: {x.shape}, W: {W.shape})."
+            f"(x: {x.shape}, W: {W.shape}).{hint}"
         )

@@ -8,7 +8,7 @@ from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Op
 from chainer_lite.core.ops.shaping import reshape
 from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.kernels import scores, softmax
+from chainer_lite.kernels import classification, scores
 
 
 class Accuracy(Op):
@@ -16,7 +16,7 @@ class Accuracy(Op):
         self.ignore_label = ignore_label
 
     def compute(self, y: Array, t: Array) -> Array:
-        return softmax.accuracy(y, t, self.ignore_label)
+        return classification.accuracy(y, t, self.ignore_label)
 
 
 class BinaryAccuracy(Op):

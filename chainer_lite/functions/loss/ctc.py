@@ -100,17 +100,20 @@ def connectionist_temporal_classification(
 ) -> Variable:
     """`-log` of the chance that the frames spell t, once repeats are merged and blanks dropped.
 
-    x lists each frame's logits, (batch, symbols), and t is (batch, labels). `input_length` and
-    `label_length`, (batch,), say how much of each counts; the rest may hold anything. `reduce` is
-    'mean', over the batch, or 'no'. An example that cannot be spelled, as when it has too few
-    frames, has infinite loss and no gradient. A label that is the blank or out of range, or a
-    length out of range, raises, or gives NaN on a GPU.
+    x is the logits: (frames, batch, symbols), or a list of the frames. t is (batch, labels).
+    `input_length` and `label_length`, (batch,), say how much of each counts; the rest may hold
+    anything. `reduce` is 'mean', over the batch, or 'no'. An example that cannot be spelled, as
+    when it has too few frames, has infinite loss and no gradient. A label that is the blank or out
+    of range, or a length out of range, raises, or gives NaN on a GPU.
     """
     check_choice(_OP, "reduce", reduce, "mean", "no")
     logits, t = _checked_logits(x), integer_input(_OP, "t", t)
     dtype, (_, batch, symbols) = logits.dtype, logits.shape
     if t.ndim != 2 or len(t) != batch:
-        raise InvalidType(f"{_OP}: t must have shape ({batch}, labels), but has shape {t.shape}.")
+        raise InvalidType(
+            f"{_OP}: t must have shape ({batch}, labels), but has shape {t.shape}. x was read as "
+            f"(frames, batch, symbols) = {logits.shape}."
+        )
     blank_symbol = as_integer(_OP, "blank_symbol", blank_symbol)
     if not 0 <= blank_symbol < symbols:
         raise InvalidType(

@@ -12,8 +12,8 @@ from chainer_lite.core.guarded import device_context
 from chainer_lite.core.ops.averaging import sum
 from chainer_lite.core.ops.shaping import cast
 from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.kernels.binary_labels import label_signs
 from chainer_lite.kernels.formulas import Term, m
+from chainer_lite.kernels.loss_masks import label_signs
 
 
 class SigmoidCrossEntropy(Elementwise):

@@ -21,7 +21,7 @@ from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.activation.softmax import log_softmax
 from chainer_lite.functions.math.extremes import Weighted
 from chainer_lite.functions.operands import as_number, check_needs_no_gradient
-from chainer_lite.kernels import basic, softmax
+from chainer_lite.kernels import basic, classification
 from chainer_lite.kernels import label_smoothing as smoothing
 from chainer_lite.kernels.formulas import Term, m
 
@@ -44,7 +44,7 @@ class SoftmaxCrossEntropy(FusedOp):
         self.cache_score = cache_score
 
     def compute(self, x: Array, t: Array) -> Array:
-        loss, probabilities = softmax.cross_entropy(x, t, self.weights, self.summed)
+        loss, probabilities = classification.cross_entropy(x, t, self.weights, self.summed)
         self.probabilities = probabilities if self.cache_score else None
         if self.spread is None:
             return loss
@@ -53,15 +53,15 @@ class SoftmaxCrossEntropy(FusedOp):
     def gradients(self, wanted: Wanted, gy: Array, x: Array, t: Array) -> Gradients:
         probabilities = self.probabilities
         if probabilities is None:
-            probabilities = softmax.cross_entropy(x, t, self.weights, self.summed)[1]
-        gx = softmax.cross_entropy_gradient(probabilities, t, self.weights, gy)
+            probabilities = classification.cross_entropy(x, t, self.weights, self.summed)[1]
+        gx = classification.cross_entropy_gradient(probabilities, t, self.weights, gy)
         if self.spread is not None:
             gx = smoothing.add_gradient(gx, probabilities, self.shares, self.spread, gy)
         return gx, None
 
     def composed(self, x: Variable, t: Variable) -> Variable:
         wide = cast(x, self.weights.dtype)
-        targets = softmax.weighted_one_hot(wide.array, t.array, self.weights)
+        targets = classification.weighted_one_hot(wide.array, t.array, self.weights)
         if self.spread is not None:
             targets = smoothing.add_targets(targets, self.shares, self.spread)
         counted = _Unless().of(wide, basic.reshape(self.shares, (len(x), 1, *x.shape[2:])))
@@ -159,12 +159,16 @@ def softmax_cross_entropy(
         class_weight = _checked_class_weight(op, class_weight, x)
     divide_by = None if reduce == "no" else "count" if normalize else "batch"
     with device_context(op, (x.array, t.array, class_weight)):
-        weights = softmax.label_weights(x.array, t.array, class_weight, ignore_label, divide_by)
+        weights = classification.label_weights(
+            x.array, t.array, class_weight, ignore_label, divide_by
+        )
         logits, shares, spread = x, weights, None
         if label_smoothing:
             logits = cast(x, weights.dtype)
             if class_weight is not None:
-                shares = softmax.label_weights(x.array, t.array, None, ignore_label, divide_by)
+                shares = classification.label_weights(
+                    x.array, t.array, None, ignore_label, divide_by
+                )
             weights, spread = smoothing.split_target(
                 logits.array, weights, class_weight, label_smoothing
             )

@@ -16,7 +16,12 @@ from chainer_lite.dataset.convert import call_converter, concat_examples
 from chainer_lite.training.extension import PRIORITY_WRITER, Extension
 from chainer_lite.training.extensions.progress_bar import Meter
 from chainer_lite.training.trainer import Trainer
-from chainer_lite.training.updaters.standard import as_arguments, by_name, optional_device
+from chainer_lite.training.updaters.standard import (
+    as_arguments,
+    by_name,
+    iterators_by_name,
+    optional_device,
+)
 
 
 class Evaluator(Extension):
@@ -42,7 +47,7 @@ class Evaluator(Extension):
         *,
         progress_bar: bool = False,
     ) -> None:
-        self._iterators = by_name(iterator)
+        self._iterators = iterators_by_name(iterator)
         self._targets = by_name(target)
         self.converter = converter
         self.device = optional_device(device)

@@ -130,7 +130,11 @@ class _Snapshot(Extension):  # this name is its key in snapshots
 
     def _name(self, trainer: Trainer) -> str:
         name = self.filename
-        return str(name(trainer)) if callable(name) else str(name).format(trainer)
+        try:
+            return str(name(trainer)) if callable(name) else str(name).format(trainer)
+        except KeyError as error:
+            error.add_note("A snapshot's name is formatted with the trainer: '{.updater.epoch}'.")
+            raise
 
     def _save(self, trainer: Trainer, name: str) -> None:
         arrays = flatten(trainer if self._target is None else self._target)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from chainer_lite.backends.devices import CPU, Device, DeviceSpec, get_device
 from chainer_lite.core.serializer import AbstractSerializer
 from chainer_lite.dataset.convert import call_converter, concat_examples
+from chainer_lite.dataset.dataset_mixin import DatasetMixin
+from chainer_lite.datasets import DictDataset, TupleDataset
 from chainer_lite.optimizers.optimizer import Optimizer
 from chainer_lite.training.updaters.updater import Updater
 from chainer_lite.transforms import compiling
@@ -16,6 +19,16 @@ from chainer_lite.transforms import compiling
 def by_name(things: Any) -> dict[str, Any]:
     """A single thing is called 'main'."""
     return dict(things) if isinstance(things, Mapping) else {"main": things}
+
+
+def iterators_by_name(iterators: Any) -> dict[str, Any]:
+    for one in (named := by_name(iterators)).values():
+        if isinstance(one, DatasetMixin | TupleDataset | DictDataset):
+            raise TypeError(
+                f"Expected an iterator, not a {type(one).__name__}. Wrap that in "
+                "iterators.SerialIterator(dataset, batch_size)."
+            )
+    return named
 
 
 def as_arguments(converted: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -44,6 +57,7 @@ class StandardUpdater(Updater):
     """
 
     _take_step: Any = staticmethod(_training_step)  # for a subclass with a constructor of its own
+    _awaits_compiled_step = False
 
     def __init__(
         self,
@@ -60,7 +74,8 @@ class StandardUpdater(Updater):
     ) -> None:
         if compile:
             self._take_step = compiling.compile(_training_step)
-        self._iterators = by_name(iterator)
+        self._awaits_compiled_step = compile
+        self._iterators = iterators_by_name(iterator)
         self._optimizers: dict[str, Optimizer] = by_name(optimizer)
         self._device = optional_device(device)
         self._input_device = optional_device(device if input_device is None else input_device)
@@ -123,13 +138,34 @@ class StandardUpdater(Updater):
     def update(self) -> None:
         self.update_core()
         self.iteration += 1
+        if self._awaits_compiled_step:
+            self._awaits_compiled_step = False
+            warnings.warn(
+                "compile=True does not reach an `update_core` of your own. Wrap the step that it "
+                "takes in chainer_lite.compile.",
+                stacklevel=2,
+            )
 
     def update_core(self) -> None:
         """Do one iteration, without counting it."""
+        if "main" not in self._optimizers:
+            raise KeyError(
+                f"No optimizer is called 'main'. Override update_core to use {[*self._optimizers]}."
+            )
         batch, optimizer = self._next_batch(), self._optimizers["main"]
+        self._awaits_compiled_step = False
         args, kwargs = as_arguments(call_converter(self.converter, batch, self.input_device))
         loss_func = optimizer.target if self.loss_func is None else self.loss_func
-        self._take_step(optimizer, loss_func, args, kwargs)
+        try:
+            self._take_step(optimizer, loss_func, args, kwargs)
+        except (TypeError, ValueError) as error:
+            is_wrapped = hasattr(loss_func, "predictor")
+            if self.iteration == 0 and self.loss_func is None and not is_wrapped:
+                error.add_note(
+                    "The model is called with the whole batch, labels too, and must return the "
+                    "loss. If it returns predictions, wrap it in L.Classifier or give a loss_func."
+                )
+            raise
         self._note_new_epoch()
 
     def _next_batch(self) -> Any:

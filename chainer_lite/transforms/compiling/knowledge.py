@@ -15,6 +15,7 @@ from chainer_lite.core.variable import Variable
 from chainer_lite.core.watched import array_call
 from chainer_lite.kernels import (
     basic,
+    classification,
     convolution,
     coo,
     group_normalization,
@@ -59,8 +60,12 @@ PURE = VIEWS | _bare(
     *(convolution.convolve, convolution.correlate, convolution.deconvolve, pooling.max_pool),
     *(pooling.place, pooling.spread, pooling.sum_pool, lstm.step, lstm.step_back),
     *(normalization.statistics, normalization.normalize_gradients, rows.take_rows),
-    *(group_normalization.normalize, group_normalization.gradients, softmax.accuracy),
-    *(softmax.cross_entropy, softmax.cross_entropy_gradient, softmax.label_weights),
+    *(group_normalization.normalize, group_normalization.gradients, classification.accuracy),
+    *(
+        classification.cross_entropy,
+        classification.cross_entropy_gradient,
+        classification.label_weights,
+    ),
     *(softmax.log_softmax, softmax.softmax),
 )
 _SIZED_BY_DATA = _bare(coo.from_dense, vocabulary.cluster_members)

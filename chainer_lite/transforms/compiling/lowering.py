@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64
-from chainer_lite.kernels import jit, matmul, reduction, softmax
+from chainer_lite.kernels import classification, jit, matmul, reduction
 from chainer_lite.kernels.formulas import loop_source
 from chainer_lite.kernels.formulas.source import Source
 from chainer_lite.kernels.formulas.tiling import tiling_for
@@ -78,7 +78,7 @@ def _suits_loss_kernels(rows: Template, t: Template, *floats: Template) -> bool:
 def _loss(step: Step) -> Call | None:
     """Small losses take more time to prepare than to compute."""
     x, t, *rest = step.arguments
-    is_weighing = is_call(step, softmax.label_weights)
+    is_weighing = is_call(step, classification.label_weights)
     if not _suits_loss_kernels(x, t, *arrays_in((tuple(rest), step.result))):
         return None
     from chainer_lite.kernels import softmax_on_numba as kernels  # this loads Numba
@@ -93,7 +93,7 @@ def _loss(step: Step) -> Call | None:
         # If some label is ignored or wrong, the traced kernel sorts that out.
         otherwise = "{0}.item(0) or {1}({0}, {2}({3}, {4}, {5}, {6}, {7}))"
         return weigh.then(Call(otherwise, (step.result, np.copyto, step.function, *step.arguments)))
-    if is_call(step, softmax.cross_entropy_gradient):
+    if is_call(step, classification.cross_entropy_gradient):
         gy_step = len(rest[1].layout.shape)
         return _native(kernels.row_gradients, (*start, gy_step), (x, t, *rest, step.result))
     loss, probabilities = step.result
@@ -156,7 +156,11 @@ def lowered(step: Step) -> Call | None:
         return _formula(step) if all(is_dense(result.layout) for result in step.result) else None
     if is_call(step, matmul.linear) or is_call(step, matmul.matmul):
         return _product(step)
-    losses = softmax.label_weights, softmax.cross_entropy, softmax.cross_entropy_gradient
+    losses = (
+        classification.label_weights,
+        classification.cross_entropy,
+        classification.cross_entropy_gradient,
+    )
     if any(is_call(step, kernel) for kernel in losses):
         return _loss(step)
     is_sum = is_call(step, reduction.sum_rows) or is_call(step, reduction.scaled_sum)
