@@ -37,6 +37,17 @@ def _checksum(array: Array) -> int:
     return zlib.crc32(str(array.tolist()).encode() if array.dtype.kind in "SU" else array.tobytes())
 
 
+def _fixed_width(text: Array) -> Array:
+    """Text as UTF-8. Strings of variable length lie in a heap whose damage makes HDF5 hang."""
+    encoded = np.asarray(np.strings.encode(text, "utf-8"))
+    return encoded.astype(_h5py().string_dtype("utf-8", max(encoded.itemsize, 1)))
+
+
+def _is_text(dtype: np.dtype[Any]) -> bool:
+    string = _h5py().check_string_dtype(dtype)
+    return string is not None and (string.length is None or string.encoding == "utf-8")
+
+
 class HDF5Serializer(Serializer):
     """Saves into an `h5py.Group`. `compression` is a gzip level, or None."""
 
@@ -55,12 +66,12 @@ class HDF5Serializer(Serializer):
         if is_none(stored):
             data = _h5py().Empty("f")
         elif stored.dtype.kind == "U":
-            data, options = stored.tolist(), {"dtype": _h5py().string_dtype()}
+            data = _fixed_width(stored)
         elif stored.size > 1:
             options = {"compression": self.compression, "fletcher32": True}
         dataset = self.group.create_dataset(key, data=data, **options)
         if is_bfloat16(stored):
-            dataset.attrs["dtype"] = "bfloat16"
+            dataset.attrs["dtype"] = _fixed_width(np.array("bfloat16"))
         elif not (is_none(stored) or "fletcher32" in options):
             dataset.attrs["crc32"] = _checksum(stored)
         return value
@@ -86,12 +97,12 @@ class _Datasets(Entries):
             present = dataset.id.get_storage_size()
             if dataset.nbytes > _BEST_COMPRESSION * min(present, dataset.file.id.get_filesize()):
                 raise ValueError(f"it claims {dataset.nbytes} bytes of data, but has {present}.")
-            is_text = dataset.dtype == object and _h5py().check_string_dtype(dataset.dtype)
+            is_text = _is_text(dataset.dtype)
             array = np.array(dataset.asstr()[()], str) if is_text else np.asarray(dataset[()])
             if "crc32" in dataset.attrs and dataset.attrs["crc32"] != _checksum(array):
                 raise ValueError("its checksum is wrong.")
             dtype = dataset.attrs.get("dtype")
-        return as_bfloat16(array) if dtype == "bfloat16" else array
+        return as_bfloat16(array) if dtype in (b"bfloat16", "bfloat16") else array
 
 
 class HDF5Deserializer(FileDeserializer):

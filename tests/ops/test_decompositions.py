@@ -192,12 +192,15 @@ def test_third_derivatives(name, xp):
 NOT_UNIQUE = "vectors of a value that repeats"
 SPARE = "only complete the basis.* Pass "
 TIED, TALL = np.diag([1.0, 1, 2]), np.eye(5, 3) * [3, 2, 1]
+TIED_BUT_FOR_ROUNDING = np.diag([1, 1 + 4 * np.finfo("d").eps, 2])
 
 
 @pytest.mark.parametrize(
     ("message", "function", "a", "order"),
     [
         (f"eigh: .*{NOT_UNIQUE}", lambda a: F.eigh(a)[1], TIED, 1),
+        (f"eigh: .*{NOT_UNIQUE}", lambda a: F.eigh(a)[1], TIED_BUT_FOR_ROUNDING, 1),
+        (f"svd: .*{NOT_UNIQUE}", lambda a: F.svd(a).Vh, TIED_BUT_FOR_ROUNDING, 1),
         (f"eigh: .*{NOT_UNIQUE}", _eigh_cubed, TIED, 1),
         (f"eigh: .*{NOT_UNIQUE}", lambda a: (v := F.eigh(a)[1][:, 2:]) @ v.T, TIED, 2),
         ("eigh: .* too high an order", lambda a: F.sum(F.eigh(a)[0] ** 4), TIED, 3),

@@ -211,6 +211,38 @@ def test_damage_never_passes_for_a_file_with_fewer_keys_or_other_text(save, load
             assert bag.values == values
 
 
+def test_an_hdf5_file_has_no_heap_of_strings_whose_damage_would_hang_the_library(tmp_path):
+    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+    words = np.array([["", "naïve"], ["a\0b", "日本"]])
+    values = {
+        "text": "é",
+        "blank": "",
+        "words": words,
+        "no words": np.empty(0, str),
+        "raw": b"\xff",
+    }
+    values["halves"] = np.ones(2, bfloat16)
+    S.save_hdf5(tmp_path / "file", values)
+    assert b"GCOL" not in (tmp_path / "file").read_bytes()  # the signature of a global heap
+    S.load_hdf5(tmp_path / "file", bag := Bag(dict.fromkeys(values)))
+    for key, value in values.items():
+        np.testing.assert_array_equal(bag.values[key], np.asarray(value), strict=True)
+
+
+def test_text_that_other_programs_stored_becomes_a_str(tmp_path):
+    with h5py.File(tmp_path / "file", "w") as file:
+        file["variable"], file["bytes"] = "naïve", np.bytes_("naïve".encode())
+    S.load_hdf5(tmp_path / "file", bag := Bag({"variable": "", "bytes": ""}))
+    assert bag.values == {"variable": "naïve", "bytes": "naïve"}
+
+
+def test_an_hdf5_dataset_that_was_never_written_does_not_pass_for_zeros(tmp_path):
+    with h5py.File(tmp_path / "file", "w") as file:
+        file.create_dataset("a", (3,), "f")
+    with pytest.raises(ValueError, match="claims 12 bytes of data, but has 0"):
+        S.load_hdf5(tmp_path / "file", link_of(a=f32(1, 2, 3)))
+
+
 def test_a_rule_whose_state_depends_on_the_shape_is_loaded():
     class RowRule(chainer_lite.UpdateRule):
         def init_state(self, param):
