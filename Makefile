@@ -1,6 +1,8 @@
 # Each target builds the environment that it needs, in a folder .venv-<extra>.
 PYTHON ?= python3
 PYTEST = -m pytest -q -n auto $(ARGS)
+# Many tests start interpreters, and each would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-host-gpu test-chainer test-ecosystem test-pretrained test-installation
 .PHONY: test-oldest lint docs benchmark clean
@@ -65,7 +67,7 @@ clean:
 .venv-oldest/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --editable '.[test]' \
-		numpy==2.0.0 scipy==1.13.0 tqdm==4.60.0 numba==0.61.0 h5py==3.11.0
+		numpy==2.0.0 scipy==1.13.0 tqdm==4.66.2 numba==0.61.0 h5py==3.11.0
 	touch $@
 
 .venv-%/ready: pyproject.toml

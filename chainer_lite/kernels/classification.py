@@ -43,7 +43,8 @@ def label_weights(
 def _label_index(t: Array, classes: int) -> tuple[Array, ...]:
     """The index of each position's labelled class. Ignored labels point at some valid class."""
     batch, *spatial = _positions(t.shape)
-    return (batch, _classes(classes).take(t, mode="clip"), *spatial)
+    labels = t.astype(np.intp, copy=False)  # NumPy 2.0's `take` refuses uint64
+    return (batch, _classes(classes).take(labels, mode="clip"), *spatial)
 
 
 @functools.lru_cache(maxsize=64)

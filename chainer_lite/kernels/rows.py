@@ -19,7 +19,7 @@ def take_rows(table: Array, ids: Array, ignored: int | None) -> Array:
     """`table[ids]`, with a row of zeros for the ignored id."""
     check_ids("embed_id", "id", ids, len(table), ignored)
     if isinstance(table, np.ndarray):
-        rows = table.take(ids, axis=0, mode="clip")
+        rows = table.take(ids.astype(np.intp, copy=False), axis=0, mode="clip")
         if ignored is not None:
             rows[ids == ignored] = 0
         return rows

@@ -151,7 +151,8 @@ def test_a_worker_killed_from_outside_is_an_error(start_method):
 def test_a_slow_batch_warns_once_and_arrives():
     with pytest.warns(MultiprocessIterator.TimeoutWarning) as caught:
         examples = read(sources.Failing("slow"), batch_size=8, dataset_timeout=0.1)
-    assert (examples, len(caught)) == (list(range(8)), 1)
+    assert examples == list(range(8))
+    assert [warning.category for warning in caught].count(MultiprocessIterator.TimeoutWarning) == 1
 
 
 @needs_proc

@@ -78,7 +78,10 @@ def test_cdf_and_icdf_at_the_ends(constructor, parameters, law, x, xp):
     q = f32(-0.5, 0, 1e-30, 0.5, 1 - 2**-24, 1, 1.5)
     with np.errstate(divide="ignore"):
         actual = host(d.icdf(xp.asarray(q)))
-    np.testing.assert_allclose(actual, law.ppf(q.astype(float)), rtol=1e-5, equal_nan=True)
+    expected = law.ppf(q.astype(float))
+    if constructor is D.Cauchy:  # SciPy 1.13 rounds the tail away; it is -scale / (pi * q)
+        expected[2] = -host(d.scale) / (np.pi * 1e-30)
+    np.testing.assert_allclose(actual, expected, rtol=1e-5, equal_nan=True)
 
 
 def test_far_tails(xp):

@@ -80,7 +80,6 @@ def test_kernels_are_safe_under_threads():
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_kernels_are_safe_after_fork():
     expected = network_results()[2]
     with multiprocessing.get_context("fork").Pool(1) as pool:

@@ -66,13 +66,15 @@ ELEMENTWISE = [
     np.add(a, [1, 2, 3]); np.divide([1, 2, 3], a); np.hypot(a, [[1], [2]]); np.add(u, [s, 1, s])
     np.fmax(a + gaps, b); np.fmin(a, b + gaps); np.logaddexp(a, -np.inf)
     np.clip(a, -1, 1); np.clip(a, None, 0); np.clip(a, u, None); np.clip(a, 1, -1)
-    np.clip(plain, u, 1); np.clip(a, a_min=[0, -1, 1], a_max=1.5); np.clip(a, None, None)
+    np.clip(plain, u, 1); np.clip(a, a_min=[0, -1, 1], a_max=1.5)
     np.nan_to_num(a + gaps, nan=3); np.nan_to_num(a + infinities, posinf=7, neginf=-8)
     plain + a; plain - a; plain * a; plain / a; plain // a; plain % a; abs(plain) ** a; plain @ c
     a % 0.7; 3 % a; a % b; a.clip(-1, 1); a.clip(max=0); a.round(1)
     np.sin(a, out=None); np.add(a, b, where=True)
     """),
 ]
+if np.lib.NumpyVersion(np.__version__) >= "2.1.0":
+    ELEMENTWISE.append("np.clip(a, None, None)")
 
 REDUCTIONS = [
     *[

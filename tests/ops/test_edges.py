@@ -126,6 +126,14 @@ def test_an_embeddings_gradient_is_sparse_until_read(device):
     assert_close(W.grad, [[3], [4], [1], [2]])
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint64])
+def test_an_embedding_learns_from_ids_of_any_integer_dtype(dtype, device):
+    embed = chainer_lite.links.EmbedID(3, 1, initialW=0).to_device(device)
+    ids = device.send(np.array([2, 0, 2], dtype))
+    chainer_lite.optimizers.SGD(1).setup(embed).update(lambda: F.sum(embed(ids)))
+    assert_close(embed.W, [[-1], [0], [-2]])
+
+
 def test_add_sums_float16_in_float32(xp):
     y = F.add(xp.full(1, 2048, "e"), *[Variable(xp.ones(1, "e"))] * 8)
     assert (y.dtype, y.item()) == ("e", 2056)

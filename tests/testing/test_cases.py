@@ -314,8 +314,9 @@ def test_unary_math_function_unittest(arguments, expected, monkeypatch):
     monkeypatch.setenv("CHAINER_TEST_GPU_LIMIT", "0")
     case = type("Case", (unittest.TestCase,), {"__module__": "suite"})
     testing.unary_math_function_unittest(**arguments)(case)
-    result = unittest.defaultTestLoader.loadTestsFromModule(module).run(unittest.TestResult())
+    suite = unittest.defaultTestLoader.loadTestsFromModule(module)
+    result = suite.run(unittest.TestResult())
     assert not result.errors
-    assert result.testsRun - len(result.skipped) >= 18
+    assert suite.countTestCases() - len(result.skipped) >= 18
     names = {test.id().rpartition(".test_")[2] for test, _ in result.failures}
     assert {name.removesuffix("_cpu") for name in names} == expected

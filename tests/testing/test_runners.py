@@ -43,7 +43,7 @@ def test_pytest_selects_by_mark_and_gives_reasons(run):
 def test_unittest_needs_no_pytest(run):
     code = "import sys, unittest; sys.modules['pytest'] = None; unittest.main('test_suite')"
     status, output = run("-c", code, "-v")
-    assert "Ran 88 tests" in output, output
+    assert output.count(" ... ok\n") == 31, output
     assert "FAILED (failures=1, skipped=56)" in output
     assert "needs 2 GPUs, but CHAINER_TEST_GPU_LIMIT is 0" in output
     assert status == 1

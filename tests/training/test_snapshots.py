@@ -16,7 +16,6 @@ BACKGROUND = [
     writers.ThreadQueueWriter,
     writers.ProcessQueueWriter,
 ]
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 
 def run(out, stop=8, **options):
