@@ -89,10 +89,10 @@ def test_kernels_are_safe_after_fork():
 COMPILATIONS = """
 import numpy as np, chainer_lite.functions as F
 from numba.core import event
-with event.install_recorder("numba:compile") as recorder:
+with event.install_recorder("numba:run_pass") as recorder:
     for size in {sizes}:
         F.relu(np.ones((size, 300), "f"))
-print(sum(event.is_start for _, event in recorder.buffer))
+print(sum(event.data["module"].startswith("chainer_lite_") for _, event in recorder.buffer))
 """
 
 

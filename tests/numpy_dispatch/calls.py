@@ -42,7 +42,7 @@ def _lines(text):
 
 _ANYWHERE = """negative positive conjugate absolute fabs reciprocal square cbrt exp exp2 expm1 sin
     cos tan arctan sinh cosh tanh arcsinh sinc deg2rad radians rad2deg degrees real copy floor ceil
-    trunc rint sign fix round around"""
+    trunc rint sign round around"""
 _BELOW_ONE = "sqrt log log2 log10 log1p arcsin arccos arctanh"
 _SPECIAL = "erf erfc erfcx erfinv erfcinv ndtr log_ndtr ndtri expit gammaln digamma"
 _BINARY = """add subtract multiply divide floor_divide remainder fmod maximum minimum fmax fmin
@@ -75,6 +75,8 @@ ELEMENTWISE = [
 ]
 if np.lib.NumpyVersion(np.__version__) >= "2.1.0":
     ELEMENTWISE.append("np.clip(a, None, None)")
+if np.lib.NumpyVersion(np.__version__) < "2.5.0":  # which deprecates it
+    ELEMENTWISE.append("np.fix(a)")
 
 REDUCTIONS = [
     *[

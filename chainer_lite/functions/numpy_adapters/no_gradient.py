@@ -36,7 +36,8 @@ def _stepwise(function: Function, x: Variable) -> Any:
 
 for _step in (np.floor, np.ceil, np.trunc, np.rint, np.sign):
     implements(_step)(functools.partial(_stepwise, _step))
-implements(np.fix)(functools.partial(_stepwise, np.trunc))
+if hasattr(np, "fix"):  # deprecated since NumPy 2.5
+    implements(np.fix)(functools.partial(_stepwise, np.trunc))
 
 
 @implements(np.round, np.around)

@@ -126,7 +126,7 @@ class Formula:
         """Return false, and do nothing, if `update` would take another path."""
         return self._is_for_numba(arrays[0].size) and self._loops.overwrite(arrays, scalars)
 
-    def updating_loop(self, dtype: DType) -> Callable[..., None]:
+    def updating_loop(self, dtype: DType) -> on_numba.Loop:
         """The compiled loop of `update`, for a caller that has worked out its `Tiling`."""
         return self._loops[dtype, "update"]
 

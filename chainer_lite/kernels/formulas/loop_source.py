@@ -10,21 +10,20 @@ from chainer_lite.backends.dtypes import DType
 from chainer_lite.kernels.formulas.source import Source
 from chainer_lite.kernels.formulas.terms import Term, in_order, primitives_in, spell
 
-Mode = Literal["evaluate", "update", "total", "each"]
+Mode = Literal["evaluate", "update", "total"]
 
 _START = """\
 import numpy as np
 from numpy import inf, nan
 from chainer_lite.kernels.native.elementary import *
 from chainer_lite.kernels.native.memory import *
-from chainer_lite.kernels.native.offsets import offset
 from chainer_lite.kernels.native.vectors import *
 
 W = np.{dtype}
 """
 
 # A row of the table has a size, and the ids of some dense arrays of that size.
-_EACH = """
+_SMALL_SETS = """
 def loop(first_task, last_task, _, table_id, sets, {parameters}):
     lanes = lane_count(broadcast(W(0)))
 {constants}
@@ -36,17 +35,11 @@ def loop(first_task, last_task, _, table_id, sets, {parameters}):
 {body}
 """
 
-_LOOP = """
-def loop(first_task, last_task, _, inner, tiles, tasks, count, height, width, patch_height, room,
-         {parameters}):
+_TILE = """
+def loop(starts, inner, arrays_id, numbers_id, rows, columns, patch_height):
     zero = broadcast(W(0))
     lanes = lane_count(zero)
-{constants}
-    for task in range(first_task, last_task):
-        for tile in range(count * task // tasks, count * (task + 1) // tasks):
-            columns = min(width, inner[0, -1] - offset(tiles, -3, tile))
-            rows = min(height, inner[1, -1] - offset(tiles, -2, tile))
-{corners}
+{operands}
 {walk}
 """
 
@@ -66,7 +59,7 @@ if step_out == 0:
             left = columns - column
 {body}
 {add_lanes}
-    continue
+    return
 for top in range(0, rows, patch_height):
     for column in range(0, columns, lanes):
         left = columns - column
@@ -127,37 +120,40 @@ def _walk(source: Source, mode: Mode) -> str:
     )
 
 
-def _each(source: Source, constants: list[str]) -> str:
+def _operands(source: Source, mode: Mode) -> list[str]:
+    """The statements that find a tile's scalars, steps and corners."""
+    lines = [
+        f"value_{name} = broadcast(W(float_of(item_id(numbers_id, {number}))))"
+        for number, name in enumerate(source.scalars)
+    ]
+    inputs = len(source.arrays)
+    for column, name in enumerate([*range(inputs), "out"]):
+        lines.append(f"step_{name}, pitch_{name} = inner[{column}], inner[{inputs + 2 + column}]")
+    corner = "corner_{} = at(elements(item_id(arrays_id, {}), {}), starts[{}])".format
+    lines += [corner(n, n, "W(0)", n) for n in range(inputs)]
+    if mode != "update":
+        like = "0.0" if mode == "total" else "W(0)"
+        lines += [corner(f"out{n}", inputs + n, like, inputs) for n in range(len(source.results))]
+    return lines
+
+
+def tile_text(source: Source, dtype: DType, mode: Mode) -> str:
+    """A module with the function `loop`, for `native.walking`."""
+    operands, walk = _block(_operands(source, mode), 1), _block([_walk(source, mode)], 1)
+    return _START.format(dtype=dtype.name) + _TILE.format(operands=operands, walk=walk)
+
+
+def small_sets_text(source: Source, dtype: DType) -> str:
+    """A module with the function `loop`, which takes a table of arrays' ids, and the scalars."""
+    constants = [f"value_{name} = broadcast(W(number_{name}))" for name in source.scalars]
     numbers = range(len(source.arrays))
     statements, results = spell(source.results, _spelling, "{} = {}")
     body = [f"value_{x} = load(start_{n}, column, left, 1)" for n, x in enumerate(source.arrays)]
     body += statements + [f"store(start_{n}, column, left, 1, {y})" for n, y in enumerate(results)]
-    return _EACH.format(
+    return _START.format(dtype=dtype.name) + _SMALL_SETS.format(
         parameters=", ".join([f"number_{name}" for name in source.scalars]),
         constants=_block(constants, 1),
         width=1 + len(numbers),
         starts=_block([f"start_{n} = elements(ids[{n + 1}], W(0))" for n in numbers], 2),
         body=_block(body, 3),
-    )
-
-
-def module_text(source: Source, dtype: DType, mode: Mode) -> str:
-    """A module with the function `loop`, which takes a tiling, the arrays' ids and the scalars."""
-    head, inputs = _START.format(dtype=dtype.name), range(len(source.arrays))
-    outputs = [] if mode == "update" else [f"out{n}" for n in range(len(source.results))]
-    constants = [f"value_{name} = broadcast(W(number_{name}))" for name in source.scalars]
-    if mode == "each":
-        return head + _each(source, constants)
-    for column, name in enumerate([*inputs, "out"]):
-        constants.append(f"step_{name}, pitch_{name} = inner[0, {column}], inner[1, {column}]")
-    corners = [f"corner_{n} = at(elements(id_{n}, W(0)), offset(tiles, {n}, tile))" for n in inputs]
-    like, start = ("0.0", "task * room + ") if mode == "total" else ("W(0)", "")
-    start += f"offset(tiles, {len(inputs)}, tile)"
-    corners += [f"corner_{name} = at(elements(id_{name}, {like}), {start})" for name in outputs]
-    parameters = [f"id_{name}" for name in (*inputs, *outputs)]
-    return head + _LOOP.format(
-        parameters=", ".join(parameters + [f"number_{name}" for name in source.scalars]),
-        constants=_block(constants, 1),
-        corners=_block(corners, 3),
-        walk=_block([_walk(source, mode)], 3),
     )

@@ -11,9 +11,11 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType
-from chainer_lite.kernels.formulas.loop_source import Mode, module_text
+from chainer_lite.kernels.formulas.loop_source import Mode, small_sets_text, tile_text
 from chainer_lite.kernels.formulas.source import Source
 from chainer_lite.kernels.formulas.tiling import Tiling, find_tiling
+
+Loop = Callable[[Tiling, Sequence[Array], Sequence[float]], None]
 
 _SMALL = 1 << 15  # a larger array is worth threads
 _kind = operator.attrgetter("shape", "dtype", "__class__", "flags.carray")
@@ -31,7 +33,7 @@ class SmallSets:
 
     def __init__(self, loops: Loops, sets: Sequence[Sequence[Array]]) -> None:
         self._sets, self._dtype = sets, sets[0][0].dtype  # the table is worthless without them
-        self._loop = loops[self._dtype, "each"]
+        self._loop = loops.for_small_sets(self._dtype)
         self._table = np.array([(arrays[0].size, *map(id, arrays)) for arrays in sets], np.int64)
 
     @functools.cached_property
@@ -49,7 +51,20 @@ class SmallSets:
         self._loop(self._dtype, 1, id(self._table), len(self._sets), *map(float, scalars))
 
 
-class Loops(dict[tuple[DType, Mode], Callable[..., None]]):
+def _compiled(text: str) -> Loop:
+    from chainer_lite.kernels.native.caching import function_from_source
+    from chainer_lite.kernels.native.walking import compile_tile_loop, walk
+
+    tile_loop = compile_tile_loop(function_from_source(text, "loop"))
+
+    def loop(tiling: Tiling, arrays: Sequence[Array], scalars: Sequence[float]) -> None:
+        operands, numbers = tuple(arrays), tuple(map(float, scalars))
+        walk(FLOAT64, tiling.tasks, tile_loop.address, id(operands), id(numbers), *tiling.arguments)
+
+    return loop
+
+
+class Loops(dict[tuple[DType, Mode], Loop]):
     """A formula's kernels, each compiled at its first use.
 
     The methods are those of `Formula`. They return something false if they cannot take the arrays.
@@ -57,21 +72,19 @@ class Loops(dict[tuple[DType, Mode], Callable[..., None]]):
 
     def __init__(self, source: Source) -> None:
         self._source = source
+        self._for_small_sets: dict[DType, Callable[..., None]] = {}
 
-    def __missing__(self, key: tuple[DType, Mode]) -> Callable[..., None]:
-        from chainer_lite.kernels.native.caching import function_from_source
-        from chainer_lite.kernels.native.pool import threaded
+    def __missing__(self, key: tuple[DType, Mode]) -> Loop:
+        return self.setdefault(key, _compiled(tile_text(self._source, *key)))
 
-        body = function_from_source(module_text(self._source, *key), "loop")
-        return self.setdefault(key, threaded(body))
+    def for_small_sets(self, dtype: DType) -> Callable[..., None]:
+        if dtype not in self._for_small_sets:
+            from chainer_lite.kernels.native.caching import function_from_source
+            from chainer_lite.kernels.native.pool import threaded
 
-    def _run(
-        self, mode: Mode, tiling: Tiling, arrays: Sequence[Array], scalars: Sequence[float]
-    ) -> None:
-        dtype = arrays[0].dtype
-        self[dtype, mode](
-            dtype, tiling.tasks, *tiling.arguments, *map(id, arrays), *map(float, scalars)
-        )
+            body = function_from_source(small_sets_text(self._source, dtype), "loop")
+            self._for_small_sets[dtype] = threaded(body)
+        return self._for_small_sets[dtype]
 
     def evaluate(self, arrays: Sequence[Array], scalars: Sequence[float]) -> tuple[Array, ...]:
         if (tiling := find_tiling(arrays)) is None:
@@ -80,7 +93,7 @@ class Loops(dict[tuple[DType, Mode], Callable[..., None]]):
         results: tuple[Array, ...] = ()
         for _ in self._source.results:
             results += (np.empty(shape, dtype),)
-        self._run("evaluate", tiling, (*arrays, *results), scalars)
+        self[dtype, "evaluate"](tiling, (*arrays, *results), scalars)
         return _in_arrays_order(results, tiling)
 
     def overwrite(self, arrays: Sequence[Array], scalars: Sequence[float]) -> bool:
@@ -90,7 +103,7 @@ class Loops(dict[tuple[DType, Mode], Callable[..., None]]):
         for target in arrays[:targets]:
             if not target.flags.writeable:
                 return False
-        self._run("update", tiling, arrays, scalars)
+        self[arrays[0].dtype, "update"](tiling, arrays, scalars)
         return True
 
     def total(
@@ -99,8 +112,8 @@ class Loops(dict[tuple[DType, Mode], Callable[..., None]]):
         if (tiling := find_tiling(arrays, axes)) is None:
             return ()
         parts = [np.zeros((tiling.tasks, tiling.room)) for _ in self._source.results]
-        self._run("total", tiling, (*arrays, *parts), scalars)
         shape, dtype = tiling.result_shape, arrays[0].dtype
+        self[dtype, "total"](tiling, (*arrays, *parts), scalars)
         sums = [
             np.add.reduce(part)[: math.prod(shape)].astype(dtype).reshape(shape) for part in parts
         ]

@@ -35,7 +35,7 @@ class Tiling(NamedTuple):
     """
 
     tasks: int  # depends on the sizes alone, so sums do not depend on the number of threads
-    arguments: tuple[Any, ...]  # of the compiled loop
+    arguments: tuple[Any, ...]  # of `native.walking.walk`
     result_shape: Shape  # as a result lies in memory
     result_axes: Shape | None  # transposes that to the arrays' order, if it is another
     whole_arrays: int  # so many of the first have an element of their own for each of a result's
@@ -106,5 +106,5 @@ def _cut(outer: list[Loop], rows: Loop, columns: Loop, sums: int) -> tuple[int, 
     patch_height = _PATCH_ROWS if rows.steps[-1] == 0 and columns.steps[-1] else 1
     operands = len(rows.steps)
     tables = as_table([rows, columns], operands), as_table(merged(tiles), operands + 2)
-    room = sums + _WIDEST_VECTOR
+    room = sums + _WIDEST_VECTOR if sums else 0
     return tasks, (*tables, tasks, turns(tiles), height, width, patch_height, room)

@@ -28,24 +28,32 @@ def _version() -> str:
     return _digest(repr([VECTOR_BYTES, *[path.read_bytes() for path in helpers]]))[:8]
 
 
-def cached_beside(function: Any, owner: Any, **constants: Any) -> Compiled:
-    """Compile a copy of `function`, with some globals replaced, under the name and file of `owner`.
-
-    The result releases Python's lock while it runs.
-    """
+def _cached(decorator: Callable[..., Any], function: Any, owner: Any, **constants: Any) -> Any:
     name = f"{owner.__name__}_{_version()}"
     code = function.__code__.replace(
         co_filename=owner.__code__.co_filename, co_name=name, co_qualname=name
     )
     twin = types.FunctionType(code, function.__globals__ | constants)
     twin.__module__ = owner.__module__
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    dispatcher: Compiled
     try:
-        dispatcher = numba.njit(twin, cache=True, **options)
+        return decorator(cache=True, error_model="numpy")(twin)
     except RuntimeError:  # there is nowhere to write a cache
-        dispatcher = numba.njit(twin, **options)
+        return decorator(error_model="numpy")(twin)
+
+
+def cached_beside(function: Any, owner: Any, **constants: Any) -> Compiled:
+    """Compile a copy of `function`, with some globals replaced, under the name and file of `owner`.
+
+    The result releases Python's lock while it runs.
+    """
+    decorator = functools.partial(numba.njit, nogil=True, no_cfunc_wrapper=True)
+    dispatcher: Compiled = _cached(decorator, function, owner, **constants)
     return dispatcher
+
+
+def cached_c_function(function: Any, signature: Any) -> Any:
+    """Compile a function that other kernels call through its `address`."""
+    return _cached(functools.partial(numba.cfunc, signature), function, function)
 
 
 def function_from_source(source: str, name: str) -> Callable[..., Any]:

@@ -16,6 +16,12 @@ from chainer_lite.kernels.native.instructions import INT32, INT64, call, instruc
 from chainer_lite.kernels.native.vectors import Vector, bits, repeated, vector_of
 
 
+def _field(builder: Any, object_id: Any, base: type, kind: Any) -> Any:
+    """Emit a load of what a Python object holds after the fields of its base."""
+    address = builder.add(object_id, INT64(base.__basicsize__))
+    return builder.load(builder.inttoptr(address, kind.as_pointer()))
+
+
 @instruction(lambda array_id, like: types.CPointer(like))
 def elements(builder: Any, array_id: Any, like: Any) -> Any:
     """The first element of the NumPy array with this `id`, whose dtype is that of `like`.
@@ -23,8 +29,19 @@ def elements(builder: Any, array_id: Any, like: Any) -> Any:
     This is `PyArray_DATA`. Passing the array itself would cost more than a small kernel does, and
     would compile the kernel again for each number of axes and each layout.
     """
-    field = builder.add(array_id, INT64(object.__basicsize__))
-    return builder.load(builder.inttoptr(field, like.type.as_pointer().as_pointer()))
+    return _field(builder, array_id, object, like.type.as_pointer())
+
+
+@instruction(types.int64)
+def item_id(builder: Any, tuple_id: Any, index: Any) -> Any:
+    """`PyTuple_GET_ITEM`. Through a tuple's id, one signature serves any number of operands."""
+    return _field(builder, builder.add(tuple_id, builder.mul(index, INT64(8))), tuple, INT64)
+
+
+@instruction(types.float64)
+def float_of(builder: Any, float_id: Any) -> Any:
+    """`PyFloat_AS_DOUBLE`."""
+    return _field(builder, float_id, object, ir.DoubleType())
 
 
 @instruction(lambda place, index: types.CPointer(place.dtype))
@@ -110,7 +127,7 @@ def add_widely(builder: Any, sums: Any, index: Any, x: Any) -> None:
 
 @instruction(lambda like, count: types.CPointer(like))
 def on_stack(builder: Any, like: Any, count: Any) -> Any:
-    """Room for a constant number of elements, aligned to a cache line, until the caller returns."""
+    """Room for a few elements, aligned to a cache line, until the caller returns."""
     room = builder.alloca(like.type, count)
     room.align = 64
     return room

@@ -49,9 +49,8 @@ def _formula(step: Step) -> Call | None:
         return None
     if (tiling := tiling_for(tuple([(*x.layout[:3], np.ndarray) for x in arrays]), None)) is None:
         return None
-    before = (layout.dtype, tiling.tasks, *tiling.arguments)
-    loop = into.updating_loop(layout.dtype)
-    return _native(loop, before, arrays, *map(float, plain(scalars)))
+    text = f"{{0}}({{1}}, ({_listed(3, len(arrays))}), {{2}})"
+    return Call(text, (into.updating_loop(layout.dtype), tiling, plain(scalars), *arrays))
 
 
 def _native(kernel: Any, before: tuple[Any, ...], arrays: tuple[Template, ...], *rest: Any) -> Call:
