@@ -15,7 +15,8 @@ from chainer_lite.kernels.formulas.loop_source import Mode, small_sets_text, til
 from chainer_lite.kernels.formulas.source import Source
 from chainer_lite.kernels.formulas.tiling import Tiling, find_tiling
 
-Loop = Callable[[Tiling, Sequence[Array], Sequence[float]], None]
+# It reads both tuples through their ids, so they must be nothing else, and the numbers floats.
+Loop = Callable[[Tiling, tuple[Array, ...], tuple[float, ...]], None]
 
 _SMALL = 1 << 15  # a larger array is worth threads
 _kind = operator.attrgetter("shape", "dtype", "__class__", "flags.carray")
@@ -57,9 +58,8 @@ def _compiled(text: str) -> Loop:
 
     tile_loop = compile_tile_loop(function_from_source(text, "loop"))
 
-    def loop(tiling: Tiling, arrays: Sequence[Array], scalars: Sequence[float]) -> None:
-        operands, numbers = tuple(arrays), tuple(map(float, scalars))
-        walk(FLOAT64, tiling.tasks, tile_loop.address, id(operands), id(numbers), *tiling.arguments)
+    def loop(tiling: Tiling, arrays: tuple[Array, ...], numbers: tuple[float, ...]) -> None:
+        walk(FLOAT64, tiling.tasks, tile_loop.address, id(arrays), id(numbers), *tiling.arguments)
 
     return loop
 
@@ -93,7 +93,7 @@ class Loops(dict[tuple[DType, Mode], Loop]):
         results: tuple[Array, ...] = ()
         for _ in self._source.results:
             results += (np.empty(shape, dtype),)
-        self[dtype, "evaluate"](tiling, (*arrays, *results), scalars)
+        self[dtype, "evaluate"](tiling, (*arrays, *results), tuple(map(float, scalars)))
         return _in_arrays_order(results, tiling)
 
     def overwrite(self, arrays: Sequence[Array], scalars: Sequence[float]) -> bool:
@@ -103,7 +103,7 @@ class Loops(dict[tuple[DType, Mode], Loop]):
         for target in arrays[:targets]:
             if not target.flags.writeable:
                 return False
-        self[arrays[0].dtype, "update"](tiling, arrays, scalars)
+        self[arrays[0].dtype, "update"](tiling, tuple(arrays), tuple(map(float, scalars)))
         return True
 
     def total(
@@ -113,7 +113,7 @@ class Loops(dict[tuple[DType, Mode], Loop]):
             return ()
         parts = [np.zeros((tiling.tasks, tiling.room)) for _ in self._source.results]
         shape, dtype = tiling.result_shape, arrays[0].dtype
-        self[dtype, "total"](tiling, (*arrays, *parts), scalars)
+        self[dtype, "total"](tiling, (*arrays, *parts), tuple(map(float, scalars)))
         sums = [
             np.add.reduce(part)[: math.prod(shape)].astype(dtype).reshape(shape) for part in parts
         ]

@@ -50,7 +50,8 @@ def _formula(step: Step) -> Call | None:
     if (tiling := tiling_for(tuple([(*x.layout[:3], np.ndarray) for x in arrays]), None)) is None:
         return None
     text = f"{{0}}({{1}}, ({_listed(3, len(arrays))}), {{2}})"
-    return Call(text, (into.updating_loop(layout.dtype), tiling, plain(scalars), *arrays))
+    numbers = tuple(map(float, plain(scalars)))
+    return Call(text, (into.updating_loop(layout.dtype), tiling, numbers, *arrays))
 
 
 def _native(kernel: Any, before: tuple[Any, ...], arrays: tuple[Template, ...], *rest: Any) -> Call:
