@@ -14,14 +14,13 @@ from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.kernels import basic
 from chainer_lite.kernels.contraction import Contraction, Plan, plan
+from chainer_lite.kernels.convolution.padding_on_numba import zero_padded
 from chainer_lite.kernels.loops import Loop, dense_steps, turns
-from chainer_lite.kernels.native.vectors import VECTOR_BYTES
-from chainer_lite.kernels.windows import Window, channels_first, channels_last, interior
+from chainer_lite.kernels.windows import Window, channels_first
 
 # The weight gradient is summed in parts of about this depth, within this many elements in all.
 _PART_DEPTH = 2048
 _PARTS_ELEMENTS = 1 << 20
-_SMALL_IMAGE = 1 << 16
 
 
 class _Layer(NamedTuple):
@@ -64,26 +63,6 @@ def _scaled(steps: Shape, factors: Sequence[int]) -> Shape:
     return tuple([step * factor for step, factor in zip(steps, factors, strict=True)])
 
 
-def _padded(x: Array, before: Shape, size: Shape, needs_room: bool = False) -> Array:
-    """Channels-last memory of spatial size `size`: zeros, with `x` placed at `before`."""
-    x = channels_last(x)
-    if x.shape[1:-1] == size and x.flags.c_contiguous and not needs_room:
-        return x
-    shape = (len(x), *size, x.shape[-1])
-    is_small = x.size <= _SMALL_IMAGE  # then two passes over it cost less than more calls
-    memory = (np.zeros if is_small else np.empty)(math.prod(shape) + VECTOR_BYTES, x.dtype)
-    result, inside = memory[:-VECTOR_BYTES].reshape(shape), interior(before, x.shape[1:-1])
-    if is_small:
-        result[inside] = x
-        return result
-    memory[-VECTOR_BYTES:] = 0
-    basic.copy_into(result[inside], x)
-    for axis, kept in enumerate(inside[1:], 1):
-        result.swapaxes(0, axis)[: kept.start] = 0
-        result.swapaxes(0, axis)[kept.stop :] = 0
-    return result
-
-
 @functools.lru_cache(maxsize=512)
 def _convolution(layer: _Layer) -> Plan:
     window, batch, groups, channels, filters, _ = layer
@@ -101,7 +80,7 @@ def _convolution(layer: _Layer) -> Plan:
 def convolve(x: Array, W: Array, b: Array | None, window: Window, groups: int) -> Array:
     layer = _Layer.of(window, x, groups, W.shape)
     y = np.empty((len(x), *window.out_size, len(W)), x.dtype)
-    source = _padded(x, window.pad, window.padded_size, layer.is_depthwise)
+    source = zero_padded(x, window.pad, window.padded_size, layer.is_depthwise)
     _convolution(layer).run(source, np.ascontiguousarray(W), y, b)
     return channels_first(y)
 
@@ -131,8 +110,8 @@ def correlate(x: Array, y: Array, window: Window, groups: int) -> Array:
     layer = _Layer.of(window, x, groups, (filters, channels))
     parts, correlation = _correlation(layer)
     sums = np.empty((parts, window.taps, channels, filters), x.dtype)
-    source = _padded(x, window.pad, window.padded_size, layer.is_depthwise)
-    correlation.run(source, _padded(y, (0,) * len(window.pad), window.out_size), sums)
+    source = zero_padded(x, window.pad, window.padded_size, layer.is_depthwise)
+    correlation.run(source, zero_padded(y, (0,) * len(window.pad), window.out_size), sums)
     W = np.empty((filters, channels, window.taps), x.dtype)
     basic.copy_into(W, (sums[0] if parts == 1 else np.add.reduce(sums)).T)
     return W.reshape(filters, channels, *window.ksize)
@@ -197,7 +176,7 @@ def deconvolve(y: Array, W: Array, b: Array | None, window: Window, groups: int)
     x = np.empty((len(y), *window.in_size, W.shape[1] * groups), y.dtype)
     if len(plans) < math.prod(window.stride):  # some positions are read by no tap
         x[...] = 0 if b is None else b
-    operands = [array.ravel() for array in (_padded(y, before, size, layer.is_depthwise), W, x)]
+    operands = [array.ravel() for array in (zero_padded(y, before, size, layer.is_depthwise), W, x)]
     for steps, starts in plans:
         source, weights, target = [a[start:] for a, start in zip(operands, starts, strict=True)]
         steps.run(source, weights, target, b)
