@@ -59,7 +59,8 @@ def sources(tmp_path_factory):
         run("git", *arguments, cwd=copy)
     run(sys.executable, "-m", "build", cwd=copy)  # makes the wheel from the sdist
     (wheel,), (sdist,) = copy.glob("dist/*.whl"), copy.glob("dist/*.tar.gz")
-    return {"wheel": wheel.as_uri(), "sdist": sdist.as_uri(), "git": f"git+{copy.as_uri()}"}
+    # After a name and an @, older pips take only a URL that has a host.
+    return {"wheel": wheel.as_uri(), "sdist": sdist.as_uri(), "git": f"git+file://localhost{copy}"}
 
 
 def test_the_wheel_has_every_file_of_the_package_and_no_other(sources):

@@ -26,6 +26,7 @@ from chainer_lite.serializers.values import (
 )
 
 _BEST_COMPRESSION = 1100  # gzip never shrinks data by more than a factor of 1,032
+_UTF8 = ("utf-8", "surrogatepass")  # file names may have lone surrogates
 
 
 def _h5py() -> Any:
@@ -33,19 +34,16 @@ def _h5py() -> Any:
 
 
 def _checksum(array: Array) -> int:
-    """For text and scalars, which HDF5's own checksums do not cover."""
-    return zlib.crc32(str(array.tolist()).encode() if array.dtype.kind in "SU" else array.tobytes())
+    """For single values, which HDF5's own checksums do not cover."""
+    if array.dtype.kind in "SU":
+        return zlib.crc32(str(array.tolist()).encode(*_UTF8))
+    return zlib.crc32(array.tobytes())
 
 
 def _fixed_width(text: Array) -> Array:
     """Text as UTF-8. Strings of variable length lie in a heap whose damage makes HDF5 hang."""
-    encoded = np.asarray(np.strings.encode(text, "utf-8"))
+    encoded = np.asarray(np.strings.encode(text, *_UTF8))
     return encoded.astype(_h5py().string_dtype("utf-8", max(encoded.itemsize, 1)))
-
-
-def _is_text(dtype: np.dtype[Any]) -> bool:
-    string = _h5py().check_string_dtype(dtype)
-    return string is not None and (string.length is None or string.encoding == "utf-8")
 
 
 class HDF5Serializer(Serializer):
@@ -61,19 +59,19 @@ class HDF5Serializer(Serializer):
     def __call__(self, key: str, value: Any) -> Any:
         key = key.strip("/")
         stored = to_stored(key, value)
-        data: Any = stored.astype(np.float32) if is_bfloat16(stored) else stored
-        options: dict[str, Any] = {}
+        data, dtype = stored, None
         if is_none(stored):
             data = _h5py().Empty("f")
+        elif is_bfloat16(stored):
+            data, dtype = stored.astype(np.float32), "bfloat16"
         elif stored.dtype.kind == "U":
-            data = _fixed_width(stored)
-        elif stored.size > 1:
-            options = {"compression": self.compression, "fletcher32": True}
+            data, dtype = _fixed_width(stored), "str"
+        options = {"compression": self.compression, "fletcher32": True} if stored.size > 1 else {}
         dataset = self.group.create_dataset(key, data=data, **options)
-        if is_bfloat16(stored):
-            dataset.attrs["dtype"] = _fixed_width(np.array("bfloat16"))
-        elif not (is_none(stored) or "fletcher32" in options):
-            dataset.attrs["crc32"] = _checksum(stored)
+        if dtype:
+            dataset.attrs["dtype"] = np.bytes_(dtype)
+        if not (is_none(stored) or options):
+            dataset.attrs["crc32"] = _checksum(stored if dtype == "str" else data)
         return value
 
 
@@ -97,12 +95,12 @@ class _Datasets(Entries):
             present = dataset.id.get_storage_size()
             if dataset.nbytes > _BEST_COMPRESSION * min(present, dataset.file.id.get_filesize()):
                 raise ValueError(f"it claims {dataset.nbytes} bytes of data, but has {present}.")
-            is_text = _is_text(dataset.dtype)
-            array = np.array(dataset.asstr()[()], str) if is_text else np.asarray(dataset[()])
+            dtype = np.array(dataset.attrs.get("dtype", ""), str).tolist()
+            is_text = dtype == "str" or _h5py().check_vlen_dtype(dataset.dtype) in (str, bytes)
+            array = np.array(dataset.asstr(*_UTF8)[()], str) if is_text else np.asarray(dataset[()])
             if "crc32" in dataset.attrs and dataset.attrs["crc32"] != _checksum(array):
                 raise ValueError("its checksum is wrong.")
-            dtype = dataset.attrs.get("dtype")
-        return as_bfloat16(array) if dtype in (b"bfloat16", "bfloat16") else array
+        return as_bfloat16(array) if dtype == "bfloat16" else array
 
 
 class HDF5Deserializer(FileDeserializer):

@@ -80,6 +80,8 @@ def from_stored(place: str, stored: Array, value: Any) -> Any:
     # What starts as the integer 0 has often become a fraction by the time it is saved.
     if isinstance(item, float) and isinstance(value, int | np.integer) and not item.is_integer():
         return item
+    if isinstance(item, str) and type(value) is bytes:
+        return item.encode()
     return item.decode() if isinstance(item, bytes) and type(value) is str else type(value)(item)
 
 

@@ -41,3 +41,11 @@ def test_bfloat16_and_none(folder, kind):
         [1.5, -2],
         None,
     )
+
+
+def test_text(folder, kind):
+    """Unlike the other HDF5 files, this one has strings of a fixed length."""
+    bag = Bag(dict.fromkeys(["text", "words", "bfloat16"]))
+    getattr(serializers, f"load_{kind}")(folder / f"text.{kind}", bag)
+    assert (bag.values["text"].item(), bag.values["words"].tolist()) == ("naïve", ["a", "日本"])
+    assert bag.values["bfloat16"].dtype == ml_dtypes.bfloat16

@@ -92,3 +92,10 @@ def test_functions_are_right_to_a_few_units_in_the_last_place(name, dtype):
     is_finite = np.isfinite(rounded)
     np.testing.assert_array_equal(y[~is_finite], rounded[~is_finite])
     assert errors[is_finite].max() <= units
+
+
+@pytest.mark.parametrize(("arrays", "scalars"), [(1, 0), (1, 2), (2, 1)])
+def test_a_loop_never_reads_operands_that_it_was_not_given(arrays, scalars):
+    loops = Loops(formula(lambda x, *, scale: x * scale).source)
+    with pytest.raises(TypeError, match=r"takes the operands \('x', 'scale'\)"):
+        loops.evaluate((np.ones(3),) * arrays, (2.0,) * scalars)

@@ -107,7 +107,8 @@ from numba.core import event
 with event.install_recorder("numba:run_pass") as recorder:
     for size in {sizes}:
         F.relu(np.ones((size, 300), "f"))
-print(sum(event.data["module"].startswith("chainer_lite_") for _, event in recorder.buffer))
+modules = [event.data["module"] for _, event in recorder.buffer]
+print(len(modules), sum(module.startswith("chainer_lite_") for module in modules))
 """
 
 
@@ -115,10 +116,10 @@ def test_a_kernel_is_compiled_once_for_all_sizes_and_processes(tmp_path):
     def compilations(cache, *sizes):
         command = [sys.executable, "-c", COMPILATIONS.format(sizes=sizes)]
         environment = os.environ | {"XDG_CACHE_HOME": str(cache), "CHAINER_USE_NUMBA": "auto"}
-        return int(subprocess.check_output(command, env=environment))
+        return tuple(map(int, subprocess.check_output(command, env=environment).split()))
 
-    first = compilations(tmp_path, 300)
-    assert first > 0
-    assert compilations(tmp_path, 301, 500) == 0
+    _, of_formulas = compilations(tmp_path, 300)
+    assert of_formulas > 0
+    assert compilations(tmp_path, 301, 500) == (0, 0)
     (tmp_path / "file").touch()  # nothing can be written below a file
-    assert compilations(tmp_path / "file", 300, 400) == first
+    assert compilations(tmp_path / "file", 300, 400)[1] == of_formulas

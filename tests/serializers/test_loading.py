@@ -221,7 +221,8 @@ def test_an_hdf5_file_has_no_heap_of_strings_whose_damage_would_hang_the_library
         "no words": np.empty(0, str),
         "raw": b"\xff",
     }
-    values["halves"] = np.ones(2, bfloat16)
+    values |= {"halves": np.ones(2, bfloat16), "half": np.ones((), bfloat16), "path": "a\udc80"}
+    values["raw in h5py's dtype"] = np.array([b"\xff"], h5py.string_dtype("utf-8", 4))
     S.save_hdf5(tmp_path / "file", values)
     assert b"GCOL" not in (tmp_path / "file").read_bytes()  # the signature of a global heap
     S.load_hdf5(tmp_path / "file", bag := Bag(dict.fromkeys(values)))
@@ -234,6 +235,18 @@ def test_text_that_other_programs_stored_becomes_a_str(tmp_path):
         file["variable"], file["bytes"] = "naïve", np.bytes_("naïve".encode())
     S.load_hdf5(tmp_path / "file", bag := Bag({"variable": "", "bytes": ""}))
     assert bag.values == {"variable": "naïve", "bytes": "naïve"}
+
+
+@each_format
+def test_text_loads_into_bytes(save, load, tmp_path):
+    save(tmp_path / "file", {"text": "é"})
+    load(tmp_path / "file", bag := Bag({"text": b""}))
+    assert bag.values == {"text": b"\xc3\xa9"}
+
+
+def test_the_padding_of_text_in_hdf5_is_compressed(tmp_path):
+    S.save_hdf5(tmp_path / "file", {"words": np.array(["a" * 1000] + ["b"] * 1000)})
+    assert (tmp_path / "file").stat().st_size < 50_000
 
 
 def test_an_hdf5_dataset_that_was_never_written_does_not_pass_for_zeros(tmp_path):

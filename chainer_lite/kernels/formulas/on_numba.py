@@ -52,13 +52,17 @@ class SmallSets:
         self._loop(self._dtype, 1, id(self._table), len(self._sets), *map(float, scalars))
 
 
-def _compiled(text: str) -> Loop:
+def _compiled(source: Source, dtype: DType, mode: Mode) -> Loop:
     from chainer_lite.kernels.native.caching import function_from_source
     from chainer_lite.kernels.native.walking import compile_tile_loop, walk
 
-    tile_loop = compile_tile_loop(function_from_source(text, "loop"))
+    tile_loop = compile_tile_loop(function_from_source(tile_text(source, dtype, mode), "loop"))
+    array_count = len(source.arrays) + (0 if mode == "update" else len(source.results))
+    number_count = len(source.scalars)
 
     def loop(tiling: Tiling, arrays: tuple[Array, ...], numbers: tuple[float, ...]) -> None:
+        if len(arrays) != array_count or len(numbers) != number_count:
+            raise TypeError(f"{source.name} takes the operands {source.arrays + source.scalars}.")
         walk(FLOAT64, tiling.tasks, tile_loop.address, id(arrays), id(numbers), *tiling.arguments)
 
     return loop
@@ -75,7 +79,7 @@ class Loops(dict[tuple[DType, Mode], Loop]):
         self._for_small_sets: dict[DType, Callable[..., None]] = {}
 
     def __missing__(self, key: tuple[DType, Mode]) -> Loop:
-        return self.setdefault(key, _compiled(tile_text(self._source, *key)))
+        return self.setdefault(key, _compiled(self._source, *key))
 
     def for_small_sets(self, dtype: DType) -> Callable[..., None]:
         if dtype not in self._for_small_sets:
