@@ -69,17 +69,21 @@ def _polynomial(x: Any, coefficients: tuple[float, ...], terms: int) -> Any:
 
 
 @inlined
-def _rounded(x: Any) -> Any:
+def _rounded_product(x: Any, factor: Any) -> Any:
     shift = 1.5 * 2.0**23 if is_float32(x) else 1.5 * 2.0**52
-    return (x + shift) - shift
+    return multiply_add(x, factor, shift) - shift
+
+
+@inlined
+def _small_expm1(r: Any) -> Any:
+    return multiply_add(_polynomial(r, _EXP_SERIES, 6 if is_float32(r) else 12), r * r, r)
 
 
 @inlined
 def _reduced(x: Any) -> tuple[Any, Any]:
     """n and q such that `exp(x) = 2 ** n * (1 + q)`."""
-    n = _rounded(x * (1 / math.log(2)))
-    r = multiply_add(n, -_LN2_LOW, multiply_add(n, -_LN2_HIGH, x))
-    return n, multiply_add(_polynomial(r, _EXP_SERIES, 6 if is_float32(x) else 12), r * r, r)
+    n = _rounded_product(x, 1 / math.log(2))
+    return n, _small_expm1(multiply_add(n, -_LN2_LOW, multiply_add(n, -_LN2_HIGH, x)))
 
 
 @inlined
@@ -87,9 +91,24 @@ def exp(x: Any) -> Any:
     limit = 104 if is_float32(x) else 746
     is_zero = x < -limit  # and arithmetic that underflows is slow
     n, q = _reduced(where(is_zero, 0, where(limit < x, limit, x)))
-    half = _rounded(n * 0.5)  # 2 ** n itself may be out of range
+    half = _rounded_product(n, 0.5)  # 2 ** n itself may be out of range
     scale = power_of_two(half)
     return where(is_zero, 0, multiply_add(q, scale, scale) * power_of_two(n - half))
+
+
+@inlined
+def _scaled_down(n: Any, q: Any) -> Any:
+    """`2 ** n * (1 + q)` for n up to 0, where the result may be subnormal."""
+    scale = power_of_two(n + 64)
+    return multiply_add(q, scale, scale) * 2.0**-64
+
+
+@inlined
+def _decay(x: Any) -> Any:
+    """`exp(-abs(x))`, in fewer steps."""
+    is_zero = (104 if is_float32(x) else 746) < absolute(x)
+    n, q = _reduced(where(is_zero, 0, negative(absolute(x))))
+    return where(is_zero, 0, _scaled_down(n, q))
 
 
 @inlined
@@ -111,7 +130,7 @@ def tanh(x: Any) -> Any:
 
 @inlined
 def sigmoid(x: Any) -> Any:
-    small = exp(negative(absolute(x)))
+    small = _decay(x)
     return where(x < 0, small, 1) / (1 + small)
 
 
@@ -124,7 +143,7 @@ def _log_of_ratio(t: Any) -> Any:
 
 @inlined
 def softplus(x: Any) -> Any:
-    small = exp(negative(absolute(x)))
+    small = _decay(x)
     near_zero = where(small < 1e-20, small, _log_of_ratio(small / (2 + small)))
     return where(x < 0, 0, x) + near_zero
 
@@ -147,22 +166,25 @@ def log1p(x: Any) -> Any:
 
 
 @inlined
-def _capped_size(x: Any) -> Any:
-    return where(40 < absolute(x), 40, absolute(x))  # noqa: SIM300
+def _size_in_bell(x: Any) -> tuple[Any, Any]:
+    """Whether `bell` is 0 here, and `abs(x)` where it is not."""
+    is_zero = (14.5 if is_float32(x) else 38.7) < absolute(x)
+    return is_zero, where(is_zero, 0, absolute(x))
 
 
 @inlined
 def bell(x: Any) -> Any:
-    """`exp(-x * x / 2)`, corrected for the rounding of the square."""
-    size = _capped_size(x)
-    square = size * size
-    return exp(square * -0.5) * multiply_add(multiply_add(size, size, negative(square)), -0.5, 1)
+    """`exp(-x * x / 2)`, in which the square is never rounded."""
+    is_zero, size = _size_in_bell(x)
+    n = _rounded_product(size, size * (-0.5 / math.log(2)))
+    r = multiply_add(n, -_LN2_LOW, multiply_add(size, size * -0.5, n * -_LN2_HIGH))
+    return where(is_zero, 0, _scaled_down(n, _small_expm1(r)))
 
 
 @inlined
 def ndtr(x: Any) -> Any:
     """The normal distribution function."""
-    size = _capped_size(x)
+    _, size = _size_in_bell(x)
     t = (size - _TAIL_CENTER) / (size + _TAIL_CENTER)
     if is_float32(x):
         series = _polynomial(t, _SHORT_TAIL_SERIES, len(_SHORT_TAIL_SERIES))
