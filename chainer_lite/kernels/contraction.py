@@ -34,6 +34,7 @@ class Contraction(NamedTuple):
     rows: Sequence[Loop]
     depth: Sequence[Loop]
     columns: Loop
+    is_in_panels: bool = False  # whether b came from `in_panels`
 
 
 class Plan(NamedTuple):
@@ -45,6 +46,20 @@ class Plan(NamedTuple):
         bias = None if bias is None else np.ascontiguousarray(bias)
         bias_id = 0 if bias is None else id(bias)
         products.multiply(c.dtype, self.tasks, *self.arguments, id(a), id(b), id(c), bias_id)
+
+
+def in_panels(b: Array) -> Array:
+    """A matrix as the kernel reads it, with the axes panel, depth and column in the panel."""
+    (depth, columns), width = b.shape, TILE_VECTORS * VECTOR_BYTES // b.itemsize
+    whole, rest = divmod(columns, width)
+    size = (whole + bool(rest)) * depth * width
+    room = np.empty(size + width, b.dtype)
+    start = -room.ctypes.data % VECTOR_BYTES // b.itemsize
+    panels = room[start : start + size].reshape(-1, depth, width)
+    panels[:whole] = b[:, : whole * width].reshape(depth, whole, width).swapaxes(0, 1)
+    panels[whole:] = 0
+    panels[whole:, :, :rest] = b[:, whole * width :]
+    return panels
 
 
 def plan(product: Contraction, dtype: DType, parts: int = 1, part_step: int = 0) -> Plan:
@@ -70,6 +85,6 @@ def plan(product: Contraction, dtype: DType, parts: int = 1, part_step: int = 0)
             break
 
     tables = np.stack([as_table(nest, 4, max(map(len, nests))) for nest in nests])
-    sizes = (rows, depth, down, across, parts, part_step)
+    sizes = (rows, depth, down, across, parts, part_step, product.is_in_panels)
     count = tasks if threads > 1 else 1
     return Plan(count, (tables, tasks // count, *sizes))

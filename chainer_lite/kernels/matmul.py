@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 
 from numpy import ndarray
 
-from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import DType, common_dtype, widen
 from chainer_lite.kernels import jit
 from chainer_lite.kernels.formulas.common import plus
@@ -17,6 +18,7 @@ from chainer_lite.kernels.recording import kernel
 MULTIPLICATIONS_PER_ELEMENT = 32
 # Apple's BLAS has a matrix unit that compiled loops cannot reach.
 _PREFERS_BLAS = sys.platform == "darwin"
+_USES_THAT_REPAY_A_COPY = 12
 
 
 def product(a: Array, b: Array, bias: Array | None = None) -> Array:
@@ -36,6 +38,23 @@ def product(a: Array, b: Array, bias: Array | None = None) -> Array:
     if bias is not None:
         c += bias[None] if len(c) == 1 else bias  # equal shapes save NumPy a microsecond
     return c
+
+
+def product_with(b: Array, bias: Array | None, heights: Shape) -> Callable[[Array], Array]:
+    """`product`, ready for a series of matrices of b's dtype, with these numbers of rows."""
+
+    def plain(a: Array) -> Array:
+        return product(a, b, bias)
+
+    if not isinstance(b, ndarray) or b.itemsize == 2:
+        return plain
+    large = {rows for rows in set(heights) if rows > 1 and is_compiled(rows * b.size, b.dtype)}
+    if sum(rows in large for rows in heights) < _USES_THAT_REPAY_A_COPY:
+        return plain
+    from chainer_lite.kernels import matmul_on_numba
+
+    prepared = matmul_on_numba.product_with(b, bias)
+    return lambda a: prepared(a) if len(a) in large else plain(a)
 
 
 def is_compiled(multiplications: int, dtype: DType) -> bool:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType
-from chainer_lite.kernels.contraction import Contraction, Plan, plan
+from chainer_lite.kernels.contraction import Contraction, Plan, in_panels, plan
 from chainer_lite.kernels.loops import Loop, dense_steps, element_steps
 from chainer_lite.kernels.native import vector_products
 from chainer_lite.kernels.native.vector_products import COLUMNS_PER_TURN, DOTS_PER_TURN
@@ -30,6 +31,24 @@ def product(a: Array, b: Array, bias: Array | None) -> Array | None:
     c = np.empty(shape, a.dtype)
     steps.run(a, b, c, bias)
     return c
+
+
+def product_with(b: Array, bias: Array | None) -> Callable[[Array], Array]:
+    """Copy b to panels once, for many matrices of its dtype and depth."""
+    panels, (depth, columns) = in_panels(b), b.shape
+
+    def multiply(a: Array) -> Array:
+        a, c = np.ascontiguousarray(a, b.dtype), np.empty((len(a), columns), b.dtype)
+        _plan_for_panels(len(a), depth, columns, b.dtype).run(a, panels, c, bias)
+        return c
+
+    return multiply
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan_for_panels(rows: int, depth: int, columns: int, dtype: DType) -> Plan:
+    loops = [Loop(rows, (depth, 0, columns, 0))], [Loop(depth, (1, 0, 0, 0))]
+    return plan(Contraction([], *loops, Loop(columns, (0, depth, 1, 1)), is_in_panels=True), dtype)
 
 
 def _of_vector(x: Array, b: Array) -> Array | None:

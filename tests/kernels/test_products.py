@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import chainer_lite
+import chainer_lite.links as L
 from tests.helpers import assert_close
 from tests.kernels.layouts import scattered
 
@@ -37,6 +39,37 @@ def test_several_blocks(sizes, orders):
     rng = np.random.default_rng(0)
     a, b = rng.standard_normal(sizes[:2]), rng.standard_normal(sizes[1:])
     check_product(a.astype("f", orders[0]), b.astype("f", orders[1]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_panels_that_were_copied_once_give_the_same_bits(dtype):
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        depth, columns = rng.choice([*LENGTHS, 600], 2)
+        b = scattered(rng, (depth, columns + 1), dtype)
+        bias = scattered(rng, (columns + 1,), dtype) if rng.integers(2) else None
+        multiply = matmul_on_numba.product_with(b, bias)
+        for rows in rng.choice(LENGTHS, 2) + 1:
+            a = scattered(rng, (rows, depth), dtype)
+            np.testing.assert_array_equal(multiply(a), matmul_on_numba.product(a, b, bias))
+
+
+@pytest.mark.parametrize("kind", [L.NStepBiLSTM, L.NStepGRU, L.NStepRNNTanh])
+def test_a_long_sequence_copies_its_weight_once_in_each_pass(kind, compiled, monkeypatch):
+    link, rng, copied = kind(1, 5, 37, 0.0), np.random.default_rng(0), []
+    xs = [rng.standard_normal((length, 5), "f") for length in (20, 17, 13, 4)]
+    in_panels = matmul_on_numba.in_panels
+    monkeypatch.setattr(matmul_on_numba, "in_panels", lambda b: copied.append(b) or in_panels(b))
+
+    def results(use_numba):
+        with chainer_lite.using_config("use_numba", use_numba):
+            ys = link(*[None] * (2 if kind is L.NStepBiLSTM else 1), xs)[-1]
+            y = chainer_lite.functions.concat(ys, 0)
+            return [x.array for x in (y, *chainer_lite.grad([(y * y).sum()], [*link.params()]))]
+
+    for ours, expected in zip(results("auto"), results("never"), strict=True):
+        assert_close(ours, expected, rtol=1e-4, atol=1e-4)
+    assert len(copied) == 2 * len(link)
 
 
 def test_repeated_operands():

@@ -2,7 +2,7 @@
 
 A task is a block of rows and columns of c. For each stretch of the depth it copies its part of b
 into panels that are one tile wide, and which stay in the second-level cache. Then it runs each tile
-of rows, which stays in the first, along the panels.
+of rows, which stays in the first, along the panels. A b that is in panels already is not copied.
 """
 
 from __future__ import annotations
@@ -40,10 +40,11 @@ _AHEAD = 4  # rows of b
 
 @compiled
 def _copy_to_panels(
-    panels: Array, b: Array, starts: Array, depth: int, columns: int, step: int, is_dense: bool
+    panels: Array, b: Array, starts: Array, depth: int, columns: int, step: int
 ) -> None:
-    """`is_dense` says that the starts are consecutive."""
-    lanes = lanes_of(b)
+    lanes, is_dense = lanes_of(b), True
+    for k in range(depth):
+        is_dense &= starts[k] == starts[0] + k
     width = TILE_VECTORS * lanes
     whole = columns // width * width if step == 1 else 0
     for k in range(depth if whole else 0):
@@ -99,7 +100,8 @@ def _multiply_block(
     row_span: tuple[int, int],
     depth_span: tuple[int, int],
     columns: int,
-    panels: Array,
+    room: Array,
+    is_in_panels: bool,
 ) -> None:
     (first_row, rows), lanes = row_span, lanes_of(c)
     width, a_step, b_step = TILE_VECTORS * lanes, tables[COLUMNS, 0, A], tables[COLUMNS, 0, B]
@@ -114,15 +116,16 @@ def _multiply_block(
     for stretch in range(stretches):
         start, depth = _stretch(depth_span[1], 16, stretch, stretches)
         fill_offsets(a_depth, tables[DEPTH], A, depth_span[0] + start, depth)
-        fill_offsets(b_depth, tables[DEPTH], B, depth_span[0] + start, depth)
-        is_dense = True
-        for k in range(depth):
-            is_dense &= b_depth[k] == b_depth[0] + k
-        _copy_to_panels(panels, b, b_depth, depth, columns, b_step, is_dense)
+        if is_in_panels:
+            panels, pitch = at(b, (depth_span[0] + start) * width), b_step
+        else:
+            fill_offsets(b_depth, tables[DEPTH], B, depth_span[0] + start, depth)
+            _copy_to_panels(room, b, b_depth, depth, columns, b_step)
+            panels, pitch = room, depth
         for row in range(0, rows, TILE_ROWS):
             height, starts = min(TILE_ROWS, rows - row), at(a_rows, row)
             for column in range(0, columns, width):
-                left, panel = columns - column, at(panels, column * depth)
+                left, panel = columns - column, at(panels, column * pitch)
                 for r in range(row, row + height):
                     prefetch(c, c_rows[r] + column + width - 1)
                 vectors, source = (min(left, width) + lanes - 1) // lanes, at(a, column * a_step)
@@ -144,6 +147,7 @@ def multiply(
     across: int,
     parts: int,
     part_step: int,
+    is_in_panels: bool,
     a_id: int,
     b_id: int,
     c_id: int,
@@ -166,5 +170,7 @@ def multiply(
             bias[j] = elements(bias_id, zero)[start + j * steps[BIAS]] if bias_id else zero
         row_span = _stretch(rows, TILE_ROWS, row_block, down)
         depth_span = _stretch(depth, 1, part, parts)
-        _multiply_block(a, b, c, bias, tables, row_span, depth_span, columns, aligned(room))
+        _multiply_block(
+            a, b, c, bias, tables, row_span, depth_span, columns, aligned(room), is_in_panels
+        )
     room[0] = zero  # Numba frees an array after its last use

@@ -6,20 +6,24 @@ from collections.abc import Callable
 
 from chainer_lite.backends.arrays import Array, Shape, array_module, is_gpu_array
 from chainer_lite.kernels.gpu import cublas
-from chainer_lite.kernels.matmul import linear, product
+from chainer_lite.kernels.matmul import product, product_with
 from chainer_lite.kernels.packed import step_rows, with_rest
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.recurrent.cells import Arrays, Cell
 
 
-def _projection(cell: Cell, x: Array, W: Array, b: Array) -> Callable[[slice, Array], Array]:
+def _projection(
+    cell: Cell, sizes: Shape, x: Array, W: Array, b: Array
+) -> Callable[[slice, Array], Array]:
     """A function from a step's rows and h to the cell's `lateral`."""
     if is_gpu_array(x):  # all but the product is done beforehand, so a step takes one launch
         starts = x + b if cell.sums_projections else array_module(x).broadcast_to(b, x.shape).copy()
         return lambda rows, h: cublas.multiply(h, W.T, starts[rows], adds=True)
 
+    linear = product_with(W.T, b, sizes)
+
     def project(rows: slice, h: Array) -> Array:
-        lateral = linear(h, W, b)
+        lateral = linear(h)
         if cell.sums_projections:
             lateral += x[rows]
         return lateral
@@ -36,7 +40,7 @@ def run(
     x is already projected. W and b project h.
     """
     order = -1 if reverse else 1
-    hs, history, project = [], [], _projection(cell, x, W, b)
+    hs, history, project = [], [], _projection(cell, sizes, x, W, b)
     for rows in step_rows(sizes)[::order]:
         active = tuple([state[: rows.stop - rows.start] for state in states])
         new, saved = cell.step(x[rows], project(rows, active[0]), active)
@@ -61,11 +65,12 @@ def run_back(
     gx = xp.empty((len(ghs), len(W)), W.dtype)
     glateral = gx if cell.sums_projections else xp.empty_like(gx)
     steps = list(zip(step_rows(sizes), history, strict=True))
+    project_back = product_with(W, None, sizes)
     for rows, saved in steps if reverse else reversed(steps):
         gh, *others = [gradient[: rows.stop - rows.start] for gradient in gstates]
         own = glateral[rows]
         direct, *others = cell.step_back(gx[rows], own, (gh + ghs[rows], *others), saved[1:])
-        gh = product(own, W)
+        gh = project_back(own)
         if direct is not None:
             gh += direct
         gstates = tuple(map(with_rest, (gh, *others), gstates))
