@@ -75,7 +75,7 @@ ELEMENTWISE = [
 ]
 if np.lib.NumpyVersion(np.__version__) >= "2.1.0":
     ELEMENTWISE.append("np.clip(a, None, None)")
-if np.lib.NumpyVersion(np.__version__) < "2.5.0":  # which deprecates it
+if hasattr(np, "fix"):  # deprecated since NumPy 2.5
     ELEMENTWISE.append("np.fix(a)")
 
 REDUCTIONS = [
