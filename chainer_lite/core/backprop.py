@@ -125,6 +125,11 @@ def _rescaled(gradient: Gradient, leaf: Variable, loss_scale: Any) -> Gradient:
     return Mul().of(densified(gradient), basic.cast(new / old, leaf.dtype))
 
 
+def set_requires_grad(variable: Variable, requires_grad: bool) -> None:
+    """Freeze or thaw a leaf."""
+    variable._node.requires_grad = requires_grad
+
+
 def _store(node: VariableNode, gradient: Gradient) -> None:
     if (variable := node._variable()) is not None:
         variable._grad = gradient

@@ -278,15 +278,20 @@ class Link(DeviceResident):
     def _update_rules(self) -> list[Any]:
         return [param.update_rule for param in self.params() if param.update_rule is not None]
 
+    @effect
     def enable_update(self) -> None:
         """Undo `disable_update`."""
-        for rule in self._update_rules():
-            rule.enabled = True
+        for param in self.params():
+            param._enable_update(True)
 
+    @effect
     def disable_update(self) -> None:
-        """Freeze all parameters. Call it after `optimizer.setup`, which makes the rules."""
-        for rule in self._update_rules():
-            rule.enabled = False
+        """Keep every optimizer, present or future, from changing the parameters.
+
+        They still get gradients. Set a parameter's `requires_grad` to False to save that work too.
+        """
+        for param in self.params():
+            param._enable_update(False)
 
     # Copying and saving
 

@@ -22,6 +22,7 @@ class Parameter(Variable):
     """
 
     update_rule: Any = None
+    _starts_enabled = True  # what `enabled` will be in the first rule that it gets
 
     def __init__(self, initializer: Any = None, shape: Any = None, name: str | None = None) -> None:
         as_initializer(initializer, NaN())  # refuses a bad one now, not at the first forward pass
@@ -47,6 +48,11 @@ class Parameter(Variable):
 
     def _allocate_like(self, other: Variable) -> None:
         self.initialize(other.shape)
+
+    def _enable_update(self, enabled: bool) -> None:
+        self._starts_enabled = enabled
+        if self.update_rule is not None:
+            self.update_rule.enabled = enabled
 
     @effect
     def update(self) -> None:

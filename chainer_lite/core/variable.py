@@ -289,8 +289,15 @@ class Variable(ArrayMethods):
 
     @property
     def requires_grad(self) -> bool:
-        """Whether `backward` computes a gradient for this Variable."""
+        """Whether `backward` computes a gradient for this Variable.
+
+        Setting it to False freezes a leaf: its gradient is dropped, and optimizers pass it over.
+        """
         return self._node.requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, requires_grad: bool) -> None:
+        backprop.set_requires_grad(self, bool(requires_grad))
 
     @property
     def creator(self) -> Any:
