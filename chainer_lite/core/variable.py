@@ -19,7 +19,7 @@ from chainer_lite.backends.devices import (
     gpu_or_current,
 )
 from chainer_lite.backends.dtypes import DType
-from chainer_lite.configuration import config
+from chainer_lite.configuration import current_settings
 from chainer_lite.core import printing
 from chainer_lite.core.array_methods import ArrayMethods
 from chainer_lite.core.constants import as_it_is_now, in_transform
@@ -52,6 +52,7 @@ class Variable(ArrayMethods):
     _node: VariableNode
     _loss_scale: Any = None  # the factor by which the gradient is too large; it may be on a GPU
     _device_while_empty: Device = CPU
+    _can_be_frozen = False  # if True, it keeps no gradient while `requires_grad` is False
 
     def __init__(
         self,
@@ -245,16 +246,24 @@ class Variable(ArrayMethods):
 
     @effect
     def zerograd(self) -> None:
-        """Make the gradient zero. `cleargrad` has the same effect on backprop, and costs less."""
+        """Make the gradient zero. `cleargrad` has the same effect on backprop, and costs less.
+
+        The gradient of a frozen Parameter stays None.
+        """
         self._loss_scale = None
-        if self._array is None:
+        if self._can_be_frozen and not self._node.requires_grad:
+            self._grad = None
+        elif self._array is None:
             self._grad = UnsetGradient(0.0)
         else:
             self._grad = basic.full(self.shape, 0, self.dtype, self.device)
 
     def addgrad(self, var: Variable) -> None:
-        """Add the gradient of `var` to this Variable's, across devices if need be."""
-        if var._current_grad() is None:
+        """Add the gradient of `var` to this Variable's, across devices if need be.
+
+        A frozen Parameter takes nothing.
+        """
+        if var._current_grad() is None or (self._can_be_frozen and not self._node.requires_grad):
             return
         if self._array is None:
             self._allocate_like(var)
@@ -574,9 +583,9 @@ def as_variable(obj: Operand) -> Variable:
     if isinstance(obj, Variable):
         return obj
     array = obj if type(obj) is np.ndarray else _array_or_none(obj)
-    return new_variable(
-        array if config._transform_constants is None else as_it_is_now(array), False
-    )
+    if current_settings()._transform_constants is not None:
+        array = as_it_is_now(array)
+    return new_variable(array, False)
 
 
 def as_array(obj: Any) -> Array:
