@@ -11,7 +11,7 @@ from weakref import ref
 from numpy import ndarray
 
 from chainer_lite.backends.arrays import Array, is_gpu_array
-from chainer_lite.configuration import config
+from chainer_lite.configuration import current_settings
 from chainer_lite.core import guarded
 from chainer_lite.core.hooks import FunctionHook, add_local_hook, delete_local_hook
 from chainer_lite.core.listening import listener
@@ -50,8 +50,9 @@ class FunctionNode:
         """Run the op on a tuple of Variables or arrays, add it to the graph, and return a tuple."""
         if type(inputs) is not tuple:
             inputs = guarded.as_tuple(self, inputs)
+        settings = current_settings()
         if self._is_trusted:
-            is_plain = not (config.debug or config._function_hooks)
+            is_plain = not (settings.debug or settings._function_hooks)
         else:
             is_plain = False
             guarded.restore_c_order(inputs)
@@ -85,7 +86,7 @@ class FunctionNode:
 
         outputs = self.forward(arrays) if is_plain else guarded.forward(self, arrays)
 
-        if not config.enable_backprop:
+        if not settings.enable_backprop:
             if len(outputs) == 1:
                 return (new_variable(outputs[0], requires_grad),)
             return tuple(map(new_variable, outputs, repeat(requires_grad)))

@@ -11,7 +11,7 @@ from chainer_lite.configuration import config
 
 
 class _Hook:
-    """Inside `with hook:`, it applies to everything that this thread runs."""
+    """Inside `with hook:`, it applies to everything that this thread or task runs."""
 
     name: str
     _registry: ClassVar[str]  # the key in `config` of the active hooks of this kind
@@ -106,6 +106,23 @@ class LinkHook(_Hook):
 
     def _forward_failed(self, link: Any) -> None:
         """The call has raised, perhaps before this hook's `forward_preprocess`."""
+
+
+def function_hooks_table() -> dict[str, Any]:
+    """The active function hooks by name. Adding or removing an entry takes effect."""
+    return _own_table(FunctionHook._registry)
+
+
+def link_hooks_table() -> dict[str, Any]:
+    """The active link hooks by name. Adding or removing an entry takes effect."""
+    return _own_table(LinkHook._registry)
+
+
+def _own_table(registry: str) -> dict[str, Any]:
+    if registry not in vars(config):  # all threads share the default
+        setattr(config, registry, {})
+    table: dict[str, Any] = getattr(config, registry)
+    return table
 
 
 def add_local_hook(

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from chainer_lite.backends.devices import beside, current_gpu
-from chainer_lite.configuration import config
+from chainer_lite.configuration import current_settings
 from chainer_lite.core.constants import in_transform
 from chainer_lite.kernels.recording import is_recording, open_tapes
 from chainer_lite.transforms.compiling import signature
@@ -56,7 +56,8 @@ class _Settings:
         self._latest: tuple[Any, Any, int] = (None, None, -1)
 
     def number(self) -> int:
-        defaults, own = vars(type(config)), vars(config)
+        settings = current_settings()
+        defaults, own = vars(type(settings)), vars(settings)
         if not (_are_equal(defaults, self._latest[0]) and _are_equal(own, self._latest[1])):
             public = {
                 name: x for name, x in {**defaults, **own}.items() if not name.startswith("_")
@@ -98,7 +99,8 @@ class CompiledFunction:
         return type(self), (self._function, self._on_failure)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        is_watched = config.debug or config._function_hooks or config._link_hooks or in_transform()
+        now = current_settings()
+        is_watched = now.debug or now._function_hooks or now._link_hooks or in_transform()
         if is_watched or (open_tapes and is_recording()) or not self._lock.acquire(False):
             return self._run_eagerly(args, kwargs)
         try:

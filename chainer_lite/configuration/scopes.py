@@ -1,0 +1,133 @@
+"""Changing a setting for one block, function, generator or coroutine."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import AsyncGenerator, Callable, Generator
+from contextvars import ContextVar
+from typing import Any, TypeVar, cast
+
+from chainer_lite.configuration.defaults import config
+from chainer_lite.configuration.settings import (
+    UNSET,
+    LocalConfig,
+    context_of,
+    override,
+    replace_overrides,
+)
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Scope:
+    """One changed setting, as a context manager or a decorator."""
+
+    __slots__ = ("_context", "_name", "_previous", "_value")
+
+    def __init__(self, name: str, value: Any, context: ContextVar[Any]) -> None:
+        self._name, self._value, self._context = name, value, context
+        self._previous: list[Any] = []
+
+    def __enter__(self) -> None:
+        self._previous.append(override(self._context, self._name, self._value))
+
+    def __exit__(self, *exception: object) -> None:
+        override(self._context, self._name, self._previous.pop())
+
+    def __call__(self, function: _Function) -> _Function:
+        # Each call has a scope of its own, since several threads or tasks may be in the function.
+        setting = self._name, self._value, self._context
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with Scope(*setting):
+                return function(*args, **kwargs)
+
+        async def call_and_await(*args: Any, **kwargs: Any) -> Any:
+            with Scope(*setting):
+                return await function(*args, **kwargs)
+
+        wrapper: Callable[..., Any] = call
+        if inspect.isgeneratorfunction(function):
+            wrapper = _generator_in(setting, function)
+        elif inspect.isasyncgenfunction(function):
+            wrapper = _async_generator_in(setting, function)
+        elif inspect.iscoroutinefunction(function):
+            wrapper = call_and_await
+        return cast(_Function, functools.wraps(function)(wrapper))
+
+
+class _GeneratorScope:
+    """A generator's own overrides. They hold while it runs, and are put aside while it waits."""
+
+    def __init__(self, name: str, value: Any, context: ContextVar[Any]) -> None:
+        self._own, self._context = {name: value}, context
+
+    def __enter__(self) -> None:
+        self._callers = vars(self._context.get())
+        self._at_entry = self._callers | self._own
+        replace_overrides(self._context, self._at_entry)
+
+    def __exit__(self, *exception: object) -> None:
+        self._own = {
+            name: value
+            for name, value in vars(self._context.get()).items()
+            if name in self._own or self._at_entry.get(name, UNSET) is not value
+        }
+        replace_overrides(self._context, self._callers)
+
+
+def _generator_in(setting: tuple[Any, ...], function: Callable[..., Any]) -> Callable[..., Any]:
+    def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        scope, inner = _GeneratorScope(*setting), function(*args, **kwargs)
+        resume, message = inner.send, None
+        while True:
+            try:
+                with scope:
+                    item = resume(message)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                resume, message = inner.send, (yield item)
+            except BaseException as error:  # `close` too, so that cleaning up runs in the scope
+                resume, message = inner.throw, error
+
+    return generate
+
+
+def _async_generator_in(
+    setting: tuple[Any, ...], function: Callable[..., Any]
+) -> Callable[..., Any]:
+    async def generate(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        scope, inner = _GeneratorScope(*setting), function(*args, **kwargs)
+        resume, message = inner.asend, None
+        while True:
+            try:
+                with scope:
+                    item = await resume(message)
+            except StopAsyncIteration:
+                return
+            try:
+                resume, message = inner.asend, (yield item)
+            except BaseException as error:
+                resume, message = inner.athrow, error
+
+    return generate
+
+
+def using_config(name: str, value: Any, config: LocalConfig = config) -> Scope:
+    """Change one setting for this thread or task, inside a `with` block or a decorated function.
+
+    In a decorated generator it holds whenever the generator runs, and not while that waits.
+    """
+    return Scope(name, value, context_of(config))
+
+
+def no_backprop_mode() -> Scope:
+    """Build no graph inside this context, which saves memory in inference."""
+    return using_config("enable_backprop", False)
+
+
+def force_backprop_mode() -> Scope:
+    """Build the graph inside this context, even within `no_backprop_mode`."""
+    return using_config("enable_backprop", True)
