@@ -1,10 +1,11 @@
-"""When the Numba path is taken."""
+"""When the Numba path is taken, and where its kernels are kept."""
 
 from __future__ import annotations
 
 import functools
 import importlib.util
 import os
+import pathlib
 import warnings
 
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType, working_dtype
@@ -37,6 +38,15 @@ def is_worthwhile(elements: int, dtype: DType) -> bool:
         return False
     is_native = dtype is FLOAT32 or working_dtype(dtype) in (FLOAT32, FLOAT64)
     return is_native and is_enabled() and _imports()
+
+
+def cache_folder() -> pathlib.Path | None:
+    """Return the folder for compiled kernels, which may not exist yet. None if there is no home."""
+    root = importlib.import_module("numba").config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME")
+    try:
+        return pathlib.Path(root or pathlib.Path.home() / ".cache", "chainer_lite", "kernels")
+    except RuntimeError:
+        return None
 
 
 @functools.cache

@@ -12,13 +12,13 @@ from typing import Any
 from numba import from_dtype, typeof, types
 
 from chainer_lite.backends.dtypes import DType
-from chainer_lite.kernels.native.caching import cached_beside
+from chainer_lite.kernels.native.caching import cached_kernel
 from chainer_lite.kernels.native.instructions import compiled
 from chainer_lite.kernels.native.memory import elements
 from chainer_lite.kernels.native.sharing import as_job, new_board, run_job, serve
 from chainer_lite.kernels.threads import on_change, thread_count
 
-_serve = cached_beside(serve, serve)
+_serve = cached_kernel(serve, serve)
 
 
 class _Pool:
@@ -84,7 +84,7 @@ def threaded(body: Callable[..., None]) -> Callable[..., None]:
     It is compiled at the first call with each dtype, and cached on disk. Later calls must give
     arguments of the same types: testing them would take longer than a small kernel does.
     """
-    launch: Any = cached_beside(_launch, body, _body=compiled(body))
+    launch: Any = cached_kernel(_launch, body, _body=compiled(body))
     entries: dict[DType, Callable[..., int]] = {}
 
     @functools.wraps(body)
