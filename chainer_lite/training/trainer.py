@@ -129,7 +129,7 @@ class Trainer:
         if self._done:
             raise RuntimeError("A Trainer runs only once. Make a new one, and load a snapshot.")
         os.makedirs(self.out, exist_ok=True)
-        entries = sorted(self._extensions.values(), key=_running_order)
+        entries = self._entries()
         finalizers = [*_methods(entries, "finalize"), self.updater.finalize]
         try:
             self._initialize(entries)
@@ -149,6 +149,9 @@ class Trainer:
                 raise failure
         finally:
             self._snapshot_elapsed_time, self._start_at, self._done = self.elapsed_time, None, True
+
+    def _entries(self) -> list[_Entry]:
+        return sorted(self._extensions.values(), key=_running_order)
 
     def _initialize(self, entries: list[_Entry]) -> None:
         for load in _methods(entries, "_resume"):

@@ -1,7 +1,8 @@
 """Schedules for an optimizer's attribute, such as 'lr'. `t` is the number of calls so far.
 
 `init` is by default the attribute's value when training starts, and `optimizer` the main one. The
-value does not go past `target`.
+value does not go past `target`. Beside a warm-up of the same attribute, a shift leaves that alone
+until the warm-up has ended, and its default `init` is the value that the warm-up reaches.
 """
 
 from __future__ import annotations
@@ -10,57 +11,12 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from chainer_lite.core.serializer import AbstractSerializer, optional
-from chainer_lite.training.extension import Extension
+from chainer_lite.core.serializer import AbstractSerializer
+from chainer_lite.training.extensions.shift_base import Shift
 from chainer_lite.training.trainer import Trainer
 
 
-class _Shift(Extension):
-    def __init__(self, attr: str, init: float | None, optimizer: Any) -> None:
-        self._attr = attr
-        self._init: Any = init
-        self._optimizer = optimizer
-        self._t = 0
-        self._last_value: float | None = None
-        self._shifted: Any = None  # the optimizer, once this has set its attribute
-
-    def _value(self) -> float:
-        raise NotImplementedError
-
-    def _get_optimizer(self, trainer: Trainer) -> Any:
-        optimizer = self._optimizer or trainer.updater.get_optimizer("main")
-        if not (hasattr(type(optimizer), self._attr) or hasattr(optimizer, self._attr)):
-            raise AttributeError(f"{type(optimizer).__name__} has no {self._attr!r} to shift.")
-        declared = getattr(type(optimizer), self._attr, None)
-        if isinstance(declared, property) and declared.fset is None:
-            raise AttributeError(
-                f"{type(optimizer).__name__} computes its {self._attr!r}, so that cannot be "
-                "shifted. For Adam, shift 'alpha'."
-            )
-        return optimizer
-
-    def _set(self, trainer: Trainer, value: float) -> None:
-        self._shifted = self._get_optimizer(trainer)
-        setattr(self._shifted, self._attr, value)
-
-    def initialize(self, trainer: Trainer) -> None:
-        if self._init is None:
-            self._init = getattr(self._get_optimizer(trainer), self._attr)
-        self._set(trainer, self._value() if self._last_value is None else self._last_value)
-
-    def __call__(self, trainer: Trainer) -> None:
-        self._t += 1
-        self._set(trainer, self._value())
-
-    def serialize(self, serializer: AbstractSerializer) -> None:
-        self._t = serializer("_t", self._t)
-        if self._shifted is not None:  # a resumed run must go on with what others have set since
-            self._last_value = getattr(self._shifted, self._attr)
-        last = optional(serializer, "_last_value", self._last_value)
-        self._last_value = None if last is None else float(last)
-
-
-class _Decay(_Shift):
+class _Decay(Shift):
     """`init` times a factor that only grows or only shrinks."""
 
     def __init__(
@@ -167,7 +123,7 @@ class StepShift(_Decay):
         return self._gamma ** int(self._t // self._step)
 
 
-class MultistepShift(_Shift):
+class MultistepShift(Shift):
     """Multiplies the optimizer's `attr`, from `init`, by `gamma` at each call in `step_value`."""
 
     def __init__(
@@ -192,8 +148,11 @@ class MultistepShift(_Shift):
         serializer("_current_step", self._current_step())  # Chainer's files have it
 
 
-class LinearShift(_Shift):
-    """Moves the optimizer's `attr` across `value_range`, between the calls in `time_range`."""
+class LinearShift(Shift):
+    """Moves the optimizer's `attr` across `value_range`, between the calls in `time_range`.
+
+    One that rises is a warm-up: at its end, any other shift of `attr` takes over.
+    """
 
     def __init__(
         self,
@@ -204,6 +163,8 @@ class LinearShift(_Shift):
     ) -> None:
         super().__init__(attr, value_range[0], optimizer)
         self._value_range, self._time_range = value_range, time_range
+        if abs(value_range[1]) > abs(value_range[0]):
+            self._warmup, self._peak = time_range[1], value_range[1]
 
     def _value(self) -> float:
         (first, last), (start, stop) = self._value_range, self._time_range
@@ -212,7 +173,7 @@ class LinearShift(_Shift):
         return first + (self._t - start) / (stop - start) * (last - first)
 
 
-class CosineShift(_Shift):
+class CosineShift(Shift):
     """Moves the optimizer's `attr` from `init` to `target` along half a cosine.
 
     It arrives at call `max_count`. Its first `warmup` calls rise evenly from `init / (warmup + 1)`
@@ -253,6 +214,7 @@ class WarmupShift(LinearShift):
         super().__init__(
             attr, (warmup_start, init), (0 if warmup_iter else -1, warmup_iter), optimizer
         )
+        self._warmup, self._peak = warmup_iter, init
 
     def __call__(self, trainer: Trainer) -> None:
         if self._t < self._time_range[1]:
