@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.configuration import config
 from chainer_lite.core.constants import in_transform
+from chainer_lite.core.conversions import is_explicit
 from chainer_lite.core.listening import listener
 from chainer_lite.kernels.recording import open_tapes
 
@@ -97,8 +99,13 @@ class ArrayMethods:
             listener().reads(self, how)
         return self._values
 
+    def _carries_gradient(self) -> bool:
+        return (
+            self.requires_grad and config.enable_backprop and self._values.dtype.kind not in "biu"
+        )
+
     def _values_if_no_gradient_is_lost(self) -> Array:
-        if self.requires_grad and config.enable_backprop and self._values.dtype.kind not in "biu":
+        if self._carries_gradient():
             raise TypeError(
                 "Converting this Variable to an array would cut it off from its gradient. "
                 "To keep the gradient, use NumPy's functions and operators: np.stack or Python's "
@@ -126,6 +133,27 @@ class ArrayMethods:
     def __dlpack_device__(self) -> tuple[int, int]:
         device: tuple[int, int] = self._values.__dlpack_device__()
         return device
+
+    def item(self) -> Any:
+        """Return the only element as a Python number, which has no gradient."""
+        return self._read("`item` or `float`").item()
+
+    def __float__(self) -> float:
+        if in_transform() and self.requires_grad:
+            raise TypeError(
+                "float() would cut this value off from its derivative. Use NumPy's functions, not "
+                "those of `math`. To look at the value, use `.item()`."
+            )
+        if self._carries_gradient() and not is_explicit(sys._getframe().f_back):
+            raise TypeError(
+                "Converting this Variable to a number would cut it off from its gradient. To keep "
+                "the gradient, use NumPy's functions: np.exp(x) for math.exp(x), and np.stack or "
+                "np.where for `array[i] = x`. To drop it, write `float(x)` or `x.item()`."
+            )
+        return float(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self._read("`bool`"))
 
     def __int__(self) -> int:
         return int(self._read("`int`").item())

@@ -48,7 +48,7 @@ class Reporter:
             self.add_observer(prefix + name, observer)
 
     def report(self, values: Mapping[str, Any], observer: object = None) -> None:
-        """Store values. Variables lose their graph, unless `config.keep_graph_on_report`."""
+        """Store values. Variables become constants, unless `config.keep_graph_on_report`."""
         self._store(dict(values), observer)
 
     @effect
@@ -63,6 +63,8 @@ class Reporter:
         for key, value in values.items():
             if isinstance(value, Variable) and not config.keep_graph_on_report:
                 value = copy.copy(value)
+                if value.creator_node is None:  # so it converts to numbers and arrays freely
+                    value._node.requires_grad = False
             self.observation[prefix + key] = value
 
 

@@ -121,21 +121,6 @@ class Variable(ArrayMethods):
     def __len__(self) -> int:
         return len(self._values)
 
-    def item(self) -> Any:
-        """Return the only element as a Python number."""
-        return self._read("`item` or `float`").item()
-
-    def __float__(self) -> float:
-        if in_transform() and self.requires_grad:
-            raise TypeError(
-                "float() would cut this value off from its derivative. Use NumPy's functions, not "
-                "those of `math`. To look at the value, use `.item()`."
-            )
-        return float(self.item())
-
-    def __bool__(self) -> bool:
-        return bool(self._read("`bool`"))
-
     def copydata(self, var: Variable) -> None:
         """Copy the values of `var` into this Variable's array, across devices if need be."""
         if var._array is None and self._array is None:
