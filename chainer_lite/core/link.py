@@ -7,8 +7,8 @@ import copy
 import functools
 import operator
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
@@ -23,14 +23,27 @@ from chainer_lite.core.hooks import (
     delete_local_hook,
 )
 from chainer_lite.core.listening import copy_values, effect, listener
+from chainer_lite.core.matching import Match
 from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.serializer import if_load_fails
+from chainer_lite.core.serializer import expect_no_other_keys, if_load_fails, serialize_attribute
 from chainer_lite.initializers.base import generate_array
 from chainer_lite.initializers.fixed import NaN, as_initializer, with_dtype
 from chainer_lite.kernels.recording import open_tapes
 
 if TYPE_CHECKING:
-    from chainer_lite.core.sequential import Sequential
+    from chainer_lite.core.sequential import Numbering, Sequential
+
+_BUILT_IN_LINKS = __name__.partition(".")[0] + ".links."
+
+
+class _ComputedName:
+    """The name of a link that has none stored. Each append renumbers most of a Sequential."""
+
+    def __get__(self, link: Link | None, owner: type | None = None) -> str | None:
+        if link is None or link._place is None:
+            return None
+        numbering, from_end = link._place
+        return str(numbering.count - 1 - from_end)
 
 
 class Link(DeviceResident):
@@ -41,7 +54,8 @@ class Link(DeviceResident):
     """
 
     forward: Callable[..., Any]
-    name: str | None = None
+    name: str | None = cast("str | None", _ComputedName())
+    _place: tuple[Numbering, int] | None = None
     _within_init_scope = False
     _local_link_hooks: dict[str, LinkHook] | None = None
 
@@ -163,6 +177,21 @@ class Link(DeviceResident):
     def _named_children(self) -> list[tuple[str, Link]]:
         return []
 
+    def _children_by_position(self) -> list[tuple[str, Link]]:
+        """Like `_named_children`, under the names that match those of another model."""
+        return self._named_children()
+
+    def _stored_children(self, serializer: Any) -> list[tuple[str, Link]]:
+        """Like `_named_children`, under the names that the serializer's file has for them."""
+        return self._named_children()
+
+    def _is_built_in(self) -> bool:
+        return any(base.__module__.startswith(_BUILT_IN_LINKS) for base in type(self).__mro__)
+
+    def _is_layer(self) -> bool:
+        """A user's chain may be a part of a larger model, but a layer's arrays belong together."""
+        return self._is_built_in() or (bool(self._params) and not self._named_children())
+
     def _own_params(self) -> list[tuple[str, Parameter]]:
         attributes = vars(self)
         return [
@@ -241,34 +270,12 @@ class Link(DeviceResident):
 
     def addgrads(self, link: Link) -> None:
         """Add the gradients of a link with the same structure, which may be on another device."""
-        pairs = self._matching_params(link)
-        for child, other in self._children_that_override("addgrads", link):
+        match = Match(self, link, "addgrads")
+        for child, other in match.overriding:
             child.addgrads(other)
-            pairs = _without(pairs, child.params())
-        for param, source in pairs.items():
-            param.addgrad(source)
-
-    def _children_that_override(self, method: str, link: Link) -> Iterator[tuple[Link, Link]]:
-        """The outermost descendants that define a method their own way, each with its match."""
-        others = dict(link._named_children())
-        for name, child in self._named_children():
-            if name not in others:
-                continue
-            if getattr(type(child), method) is getattr(Link, method):
-                yield from child._children_that_override(method, others[name])
-            else:
-                yield child, others[name]
-
-    def _matching_params(self, link: Link) -> dict[Parameter, Parameter]:
-        sources = dict(link.namedparams())
-        pairs = {}
-        for path, param in self.namedparams():
-            if path not in sources:
-                raise KeyError(f"The other link has no parameter {path}.")
-            source = pairs[param] = sources[path]
-            if param.array is not None and source.array is not None and param.shape != source.shape:
-                raise ValueError(f"{path} has shape {param.shape} here but {source.shape} there.")
-        return pairs
+        for param, sources in match.params.items():
+            for source in sources:
+                param.addgrad(source)
 
     @property
     def update_enabled(self) -> bool:
@@ -334,19 +341,19 @@ class Link(DeviceResident):
         return Sequential(*(self.copy(mode) for _ in range(n_repeat)))
 
     def copyparams(self, link: Link, copy_persistent: bool = True) -> None:
-        """Copy the values of a link with the same structure, which may be on another device."""
-        pairs = self._matching_params(link)
-        paths = {target: path for path, target in self.namedlinks()}
-        for child, other in self._children_that_override("copyparams", link):
+        """Copy the values of a link with the same structure, which may be on another device.
+
+        The links of a Sequential are matched by position. Two values for a tied one are an error.
+        """
+        match = Match(self, link, "copyparams")
+        persistent = match.persistent_values() if copy_persistent else []
+        match.check_ties(persistent)
+        for child, other in match.overriding:
             child.copyparams(other, copy_persistent)
-            pairs, paths = _without(pairs, child.params()), _without(paths, child.links())
-        for param, source in pairs.items():
-            param.copydata(source)
-        if copy_persistent:
-            sources = dict(link.namedlinks())
-            for target, path in paths.items():
-                for name in target._persistent:
-                    target._take_persistent(name, getattr(sources[path], name))
+        for param, sources in match.params.items():
+            param.copydata(next((x for x in sources if x.array is not None), next(iter(sources))))
+        for _, target, name, value in persistent:
+            target._take_persistent(name, value)
 
     def _take_persistent(self, name: str, value: Any) -> None:
         current = getattr(self, name)
@@ -358,8 +365,10 @@ class Link(DeviceResident):
 
     def serialize(self, serializer: Any) -> None:
         """Save or load the parameters and persistent values, at any depth."""
+        if self._is_layer():
+            expect_no_other_keys(serializer)
         for name, param in self._own_params():
-            stored = serializer(name, param.array)
+            stored = serialize_attribute(serializer, self, name, param.array)
             if stored is None and param.array is not None:
                 message = f"The file has no array for the parameter {name!r}, so it keeps its own."
                 warnings.warn(message, stacklevel=2)
@@ -371,11 +380,23 @@ class Link(DeviceResident):
                     initializer, stored.shape, param.xp, dtype, param.device
                 )
         for name in sorted(self._persistent):
-            value = serializer(name, getattr(self, name))
+            value = serialize_attribute(serializer, self, name, getattr(self, name))
             was_missing = getattr(self, name) is None and is_array(value)
             setattr(self, name, self.device.send(value) if was_missing else value)
-        for name, child in self._named_children():
+        for name, child in self._stored_children(serializer):
             child.serialize(serializer[name])
+
+    def _stored_paths(self, serializer: Any) -> dict[str, str]:
+        """Map the paths of `namedlinks` and `namedparams` to those in the serializer's file.
+
+        Whatever saves state by such paths needs this, since Sequentials number links differently.
+        """
+        paths = {f"/{name}": f"/{name}" for name, _ in self._own_params()}
+        stored_children = self._stored_children(serializer)
+        for (name, child), (stored, _) in zip(self._named_children(), stored_children, strict=True):
+            for inner, stored_inner in child._stored_paths(serializer[stored]).items():
+                paths[f"/{name}{inner}".rstrip("/")] = f"/{stored}{stored_inner}".rstrip("/")
+        return paths | {"/": "/"}
 
     # Printing
 
@@ -393,11 +414,6 @@ class Link(DeviceResident):
             return "\n  ".join([f"{type(self).__name__}(", *parts]) + "\n)"
         specs = ", ".join(f"{name}={value}" for name, value in self.printable_specs)
         return f"{type(self).__name__}({specs})"
-
-
-def _without(mapping: dict[Any, Any], keys: Iterable[Any]) -> dict[Any, Any]:
-    dropped = set(keys)
-    return {key: value for key, value in mapping.items() if key not in dropped}
 
 
 def _is_length(value: object) -> bool:

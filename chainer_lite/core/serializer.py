@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    from chainer_lite.core.chain import ChainList
+    from chainer_lite.core.link import Link
 
 
 class AbstractSerializer:
@@ -16,6 +20,10 @@ class AbstractSerializer:
     def __call__(self, key: str, value: Any) -> Any:
         """Save `value` and return it, or return the stored one. Arrays are loaded in place."""
         raise NotImplementedError
+
+    def _attribute(self, link: Link, name: str, value: Any) -> Any:
+        """Save or load a parameter's array or a persistent value, which other links may share."""
+        return self(name, value)
 
 
 class Serializer(AbstractSerializer):
@@ -34,6 +42,28 @@ class Deserializer(AbstractSerializer):
     def load(self, obj: Any) -> None:
         """Load the state of an object that has a `serialize` method."""
         obj.serialize(self)
+
+    # Our own file formats override these, because they can see all that a file holds.
+
+    def _link_order(self, chain: ChainList) -> list[int]:
+        """The numbers under which the file holds the chain's links, from the first to the last."""
+        return chain._stated_order(self) or chain._only_order(chain._likely_orders())
+
+    def _expect_no_other_keys(self) -> None:
+        """Note that this part is one layer, or one update rule, so that it must load whole."""
+
+
+def serialize_attribute(serializer: Any, link: Link, name: str, value: Any) -> Any:
+    """Like `serializer(name, value)`, for a link's parameter or persistent value."""
+    if isinstance(serializer, AbstractSerializer):
+        return serializer._attribute(link, name, value)
+    return serializer(name, value)
+
+
+def expect_no_other_keys(serializer: Any) -> None:
+    """Make a strict load fail if it takes some arrays of this part and leaves others unused."""
+    if isinstance(serializer, Deserializer):
+        serializer._expect_no_other_keys()
 
 
 def optional(serializer: AbstractSerializer, key: str, value: Any) -> Any:

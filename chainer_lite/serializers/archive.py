@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import pickletools
 import re
@@ -12,8 +13,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from chainer_lite.backends.arrays import Array
-from chainer_lite.serializers.entries import Entries, reading
+from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.serializers.entries import Entries, Header, reading, refuse_pytorch
 from chainer_lite.serializers.values import (
     FORMAT_VERSION,
     as_bfloat16,
@@ -28,6 +29,7 @@ _PICKLED_NONE = b"cnumpy\narray\n(NtR."
 _NUMPYS_NONE = ["EMPTY_LIST", "NONE", "APPEND", "TUPLE", "BUILD", "STOP"]
 _BFLOAT16 = b"bfloat16"
 _CHUNK_BYTES = 1 << 24
+_MAX_HEADER_BYTES = 10_000  # NumPy has the same limit, but reads a header before it applies that
 
 
 def write_archive(file: IO[bytes], arrays: Mapping[str, Array], compression: bool) -> None:
@@ -51,12 +53,16 @@ def write_npy(entry: IO[bytes], array: Array) -> None:
 
 
 def open_zip(file: IO[bytes], source: str) -> zipfile.ZipFile:
+    file.seek(0)
+    refuse_pytorch(file, source)
     with reading(f"{source}, which is damaged or is no npz file"):
         return zipfile.ZipFile(file)
 
 
 class Archive(Entries):
     """The arrays of an open npz file."""
+
+    may_inflate = True
 
     def __init__(self, archive: zipfile.ZipFile, source: str) -> None:
         if match := re.match(rb"chainer_lite format (\d+)", archive.comment):
@@ -65,6 +71,12 @@ class Archive(Entries):
             _check_directory(archive)
         self._archive, self._source = archive, source
         self._index = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
+
+    def header(self, key: str) -> Header:
+        info = self._index[key]
+        with reading(f"{key!r} in {self._source}"), self._archive.open(info) as entry:
+            shape, _, dtype = _read_header(entry, info.file_size)
+        return Header(shape, dtype)
 
     def __getitem__(self, key: str) -> Array:
         info = self._index[key]
@@ -82,17 +94,25 @@ def _check_directory(archive: zipfile.ZipFile) -> None:
         archive.open(info).close()  # this compares the name with the entry's own
 
 
-def read_npy(entry: IO[bytes], entry_bytes: int) -> Array:
+def _read_header(entry: IO[bytes], entry_bytes: int) -> tuple[Shape, bool, np.dtype[Any]]:
     is_first_version = npy.read_magic(entry) == (1, 0)
     read_header: Any = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-    shape, is_fortran, dtype = read_header(entry)
+    length_field = entry.read(2 if is_first_version else 4)
+    if (length := int.from_bytes(length_field, "little")) > _MAX_HEADER_BYTES:
+        raise ValueError(f"its header has {length} bytes, and the limit is {_MAX_HEADER_BYTES}.")
+    shape, is_fortran, dtype = read_header(io.BytesIO(length_field + entry.read(length)))
+    claimed, present = math.prod(shape) * dtype.itemsize, entry_bytes - entry.tell()
+    if claimed != present and not dtype.hasobject:
+        raise ValueError(f"its header claims {claimed} bytes of data, but there are {present}.")
+    return shape, is_fortran, dtype
+
+
+def read_npy(entry: IO[bytes], entry_bytes: int) -> Array:
+    shape, is_fortran, dtype = _read_header(entry, entry_bytes)
     if dtype.hasobject:
         if shape == () and _is_pickled_none(entry.read(4096)):
             return np.array(None)
         raise ValueError("it holds pickled objects, which could run any code.")
-    claimed, present = math.prod(shape) * dtype.itemsize, entry_bytes - entry.tell()
-    if claimed != present:
-        raise ValueError(f"its header claims {claimed} bytes of data, but there are {present}.")
     data = bytearray()  # it grows with what is really there, whatever the archive claims
     while chunk := entry.read(_CHUNK_BYTES):
         data += chunk

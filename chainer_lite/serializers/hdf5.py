@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import io
+import itertools
+import os
+import struct
 import zlib
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import numpy as np
 
@@ -12,13 +15,14 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.core.extras import import_extra
 from chainer_lite.core.files import PathLike, replacing
 from chainer_lite.core.serializer import Serializer
-from chainer_lite.serializers.entries import Entries, readable, reading
+from chainer_lite.serializers.entries import Entries, Header, readable, reading
 from chainer_lite.serializers.loading import FileDeserializer
 from chainer_lite.serializers.npz import check_order, flatten
 from chainer_lite.serializers.values import (
     FORMAT_VERSION,
     VERSION_KEY,
     as_bfloat16,
+    check_depth,
     check_version,
     is_bfloat16,
     is_none,
@@ -27,6 +31,10 @@ from chainer_lite.serializers.values import (
 
 _BEST_COMPRESSION = 1100  # gzip never shrinks data by more than a factor of 1,032
 _UTF8 = ("utf-8", "surrogatepass")  # file names may have lone surrogates
+_SEAL = b"chainer_lite crc32 "  # the file ends with this and a checksum, past what HDF5 reads
+_SEAL_BYTES = len(_SEAL) + 4
+_SUPERBLOCK = struct.Struct("<12s16xQ")  # its start, and where HDF5's part of the file ends
+_OUR_SUPERBLOCK = b"\x89HDF\r\n\x1a\n\2\x08\x08\0"
 
 
 def _h5py() -> Any:
@@ -75,32 +83,80 @@ class HDF5Serializer(Serializer):
         return value
 
 
+def _find_datasets(root: Any, source: str) -> dict[str, Any]:
+    """Those at any depth, by path. h5py's own search recurses, and a deep file would crash it."""
+    h5py, datasets, seen, pending = _h5py(), {}, {root.id}, [("", root)]
+    while pending:
+        prefix, group = pending.pop()
+        check_depth(prefix, f"load {source}")
+        with reading(source, KeyError):
+            for name in group:
+                if not isinstance(group.get(name, getlink=True), h5py.HardLink):
+                    continue
+                if isinstance(member := group[name], h5py.Dataset):
+                    datasets[prefix + name] = member
+                elif isinstance(member, h5py.Group) and member.id not in seen:
+                    seen.add(member.id)
+                    pending.append((f"{prefix}{name}/", member))
+    return datasets
+
+
+def _check_chunks(dataset: Any) -> None:
+    """Damage to their index makes HDF5 skip a filter, or give zeros for a chunk that it misses."""
+    grid = [range(0, size, step) for size, step in zip(dataset.shape, dataset.chunks, strict=True)]
+    listed: list[Any] = []
+    dataset.id.chunk_iter(listed.append)
+    if (
+        sorted(chunk.chunk_offset for chunk in listed) != list(itertools.product(*grid))
+        or sum(chunk.size for chunk in listed) > dataset.file.id.get_filesize()
+        or any(dataset.id.read_direct_chunk(chunk.chunk_offset)[0] for chunk in listed)
+    ):
+        raise ValueError("the index of its chunks is damaged.")
+
+
 class _Datasets(Entries):
     """The datasets at any depth in a group, by path."""
 
+    may_inflate = True
+
     def __init__(self, group: Any, source: str) -> None:
         self._source = source
-        members: dict[str, Any] = {}
         with reading(source, KeyError):
             version = int(group.file.attrs.get(VERSION_KEY, 0))
-            group.visititems(members.__setitem__)
         check_version(version, source)
-        self._index = {key: d for key, d in members.items() if isinstance(d, _h5py().Dataset)}
+        self._index = _find_datasets(group, source)
 
-    def __getitem__(self, key: str) -> Array:
+    def header(self, key: str) -> Header:
         dataset = self._index[key]
         with reading(f"{key!r} in {self._source}", KeyError):
             if dataset.shape is None:
-                return np.array(None)
+                return Header((), np.dtype(object))
             present = dataset.id.get_storage_size()
             if dataset.nbytes > _BEST_COMPRESSION * min(present, dataset.file.id.get_filesize()):
                 raise ValueError(f"it claims {dataset.nbytes} bytes of data, but has {present}.")
-            dtype = np.array(dataset.attrs.get("dtype", ""), str).tolist()
-            is_text = dtype == "str" or _h5py().check_vlen_dtype(dataset.dtype) in (str, bytes)
+            is_text = _h5py().check_vlen_dtype(dataset.dtype) in (str, bytes)
+            is_text = is_text or _marked_dtype(dataset) == "str"
+            return Header(dataset.shape, np.dtype(str) if is_text else dataset.dtype)
+
+    def __getitem__(self, key: str) -> Array:
+        dataset, is_text = self._index[key], self.header(key).dtype.kind == "U"
+        with reading(f"{key!r} in {self._source}", KeyError):
+            if dataset.shape is None:
+                return np.array(None)
+            checksum, dtype = dataset.attrs.get("crc32"), _marked_dtype(dataset)
+            if dataset.fletcher32 and dataset.compression in (
+                None,
+                "gzip",
+            ):  # others may be skipped
+                _check_chunks(dataset)
             array = np.array(dataset.asstr(*_UTF8)[()], str) if is_text else np.asarray(dataset[()])
-            if "crc32" in dataset.attrs and dataset.attrs["crc32"] != _checksum(array):
+            if checksum is not None and checksum != _checksum(array):
                 raise ValueError("its checksum is wrong.")
         return as_bfloat16(array) if dtype == "bfloat16" else array
+
+
+def _marked_dtype(dataset: Any) -> Any:
+    return np.array(dataset.attrs.get("dtype", ""), str).tolist()
 
 
 class HDF5Deserializer(FileDeserializer):
@@ -124,6 +180,28 @@ def save_hdf5(filename: PathLike, obj: Any, compression: int | None = 4) -> None
             serializer(key, array)
     with replacing(filename) as draft, open(draft, "wb") as stream:
         stream.write(image.getbuffer())
+        stream.write(_SEAL + zlib.crc32(image.getbuffer()).to_bytes(4, "little"))
+
+
+def _check_seal(stream: IO[bytes]) -> None:
+    """Test the whole file before HDF5 sees it. A program that edits it cuts the seal off."""
+    length = stream.seek(0, os.SEEK_END) - _SEAL_BYTES
+    if length < _SUPERBLOCK.size:
+        return
+    stream.seek(length)
+    seal = stream.read()
+    stream.seek(0)
+    has_room_for_one = _SUPERBLOCK.unpack(stream.read(_SUPERBLOCK.size)) == (
+        _OUR_SUPERBLOCK,
+        length,
+    )
+    if has_room_for_one or seal.startswith(_SEAL):
+        stream.seek(0)
+        checksum = 0
+        while chunk := stream.read(min(1 << 20, length - stream.tell())):
+            checksum = zlib.crc32(chunk, checksum)
+        if seal != _SEAL + checksum.to_bytes(4, "little"):
+            raise ValueError("its checksum is wrong.")
 
 
 def load_hdf5(filename: PathLike, obj: Any) -> None:
@@ -131,6 +209,8 @@ def load_hdf5(filename: PathLike, obj: Any) -> None:
     check_order(obj)
     h5py, source = _h5py(), readable(filename)
     with reading(f"{source}, which is damaged or is no HDF5 file"):
+        with open(filename, "rb") as stream:
+            _check_seal(stream)
         file = h5py.File(filename, "r")
     with file:
         HDF5Deserializer(file).load(obj)

@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import copy
+import dataclasses
 import difflib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, is_array, to_host
 from chainer_lite.backends.devices import copyto
+from chainer_lite.core.chain import ORDER_KEY, ChainList
+from chainer_lite.core.link import Link
+from chainer_lite.core.matching import are_equal
 from chainer_lite.core.serializer import Deserializer, Serializer
 from chainer_lite.core.variable import as_array
-from chainer_lite.serializers.values import from_stored, join
+from chainer_lite.serializers.entries import Entries
+from chainer_lite.serializers.link_order import OrderFinder
+from chainer_lite.serializers.values import check_depth, check_fit, from_stored, join, listed
 
 
 class MissingKey(KeyError):
+    key = ""
+
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would put the whole sentence in quotes
 
@@ -36,6 +46,16 @@ class _Nested:
 class _Backup(_Nested, Serializer):
     def __init__(self) -> None:
         self.values: dict[str, tuple[Any, Array]] = {}
+        self.places: dict[tuple[int, str], object] = {}  # equal for attributes that are tied
+        self.uses: collections.Counter[object] = collections.Counter()
+
+    def _attribute(self, link: Link, name: str, value: Any) -> Any:
+        place: object = (id(link), name)
+        if is_array(value) or name in link._params:
+            place = id(vars(link)[name] if value is None else value)
+        self.places[id(link), name] = place
+        self.uses[place] += 1
+        return self(name, value)
 
     def __call__(self, key: str, value: Any) -> Any:
         array = as_array(value)
@@ -54,9 +74,26 @@ class _Restore(_Nested, Deserializer):
             copyto(as_array(old), contents)
         return old
 
+    def _link_order(self, chain: ChainList) -> list[int]:
+        return chain._own_order()
+
+
+@dataclasses.dataclass
+class _Progress:
+    """What one load has found so far. The deserializer's parts share it."""
+
+    before: _Backup = dataclasses.field(default_factory=_Backup)
+    filled: dict[object, str] = dataclasses.field(default_factory=dict)  # place -> its first key
+    absent: list[tuple[object, str]] = dataclasses.field(default_factory=list)
+    layers: set[str] = dataclasses.field(default_factory=set)
+    folders_with_arrays: set[str] = dataclasses.field(default_factory=set)
+
 
 class FileDeserializer(_Nested, Deserializer):
-    """Loads from a mapping of paths to arrays. `source` names it in messages."""
+    """Loads from a mapping of paths to arrays. `source` names it in messages.
+
+    `origins` is given if the file may be another framework's. See `OrderFinder`.
+    """
 
     def __init__(
         self,
@@ -65,12 +102,17 @@ class FileDeserializer(_Nested, Deserializer):
         path: str,
         strict: bool,
         ignore_names: Any = None,
+        origins: Mapping[str, str] | None = None,
     ) -> None:
         self.path, self.strict = path, strict
         self.ignore_names = [] if ignore_names is None else ignore_names
         self._entries, self._source = entries, source
+        for key in entries:
+            check_depth(str(key), f"load {source}")
+        self._orders = OrderFinder(entries, source, origins)
         self._used: set[str] = set()
         self._missing: list[str] = []
+        self._progress = _Progress()
 
     def __call__(self, key: str, value: Any) -> Any:
         key = join(self.path, key)
@@ -78,11 +120,49 @@ class FileDeserializer(_Nested, Deserializer):
             return value
         if key not in self._entries:
             if self.strict:
-                raise MissingKey(f"{self._source} has no key {key!r}.{self._hint(key)}")
+                raise self._missing_key(key)
             self._missing.append(key)
             return value
         self._used.add(key)
-        return from_stored(f"{key!r} in {self._source}", np.asarray(self._entries[key]), value)
+        place = f"{key!r} in {self._source}"
+        if isinstance(self._entries, Entries) and self._entries.may_inflate:
+            check_fit(place, *self._entries.header(key), value)
+        stored = np.asarray(self._entries[key])
+        if stored.ndim:
+            self._progress.folders_with_arrays.update(_folders_of(key))
+        return from_stored(place, stored, value)
+
+    def _attribute(self, link: Link, name: str, value: Any) -> Any:
+        progress, key = self._progress, join(self.path, name)
+        place = progress.before.places.get((id(link), name), key)
+        is_tied = progress.before.uses[place] > 1
+        if self._is_ignored(key):
+            return self(name, value)
+        if key not in self._entries:
+            progress.absent.append((place, key))
+            return value if is_tied else self(name, value)
+        if is_tied and place in progress.filled and value is not None:
+            return self._compare_copy(name, value, progress.filled[place])
+        progress.filled.setdefault(place, key)
+        return self(name, value)
+
+    def _compare_copy(self, name: str, value: Any, first_key: str) -> Any:
+        other = self(name, value.copy() if is_array(value) else value)
+        if other is not None and not are_equal(value, other):
+            raise ValueError(
+                f"{self._source} has different values for {first_key!r} and "
+                f"{join(self.path, name)!r}, which are tied here. Untie them, or leave one out "
+                "with ignore_names."
+            )
+        return value
+
+    def _link_order(self, chain: ChainList) -> list[int]:
+        whole = copy.copy(self)  # ignore_names and strict are about the user's own keys
+        whole.strict, whole.ignore_names, whole._used = True, [], set()
+        return chain._stated_order(whole) or self._orders.find(chain, self.path, self._is_ignored)
+
+    def _expect_no_other_keys(self) -> None:
+        self._progress.layers.add(self.path.strip("/"))
 
     def _is_ignored(self, key: str) -> bool:
         rules: Any = self.ignore_names
@@ -92,6 +172,64 @@ class FileDeserializer(_Nested, Deserializer):
             if rule(key) if callable(rule) else rule == key:
                 return True
         return False
+
+    def load(self, obj: Any) -> None:
+        """Load into `obj`. If anything goes wrong, `obj` is put back as it was."""
+        backup = _Backup()
+        backup.save(obj)
+        self._undo_steps, self._progress = [], _Progress(backup)
+        try:
+            self._load_whole(obj)
+        except BaseException as error:
+            for undo in reversed(self._undo_steps):
+                undo()
+            _Restore(backup).load(obj)
+            if self._source not in str(error):
+                error.add_note(f"Nothing was loaded from {self._source}.")
+            raise
+        finally:
+            self._undo_steps, self._progress = None, _Progress()
+
+    def _load_whole(self, obj: Any) -> None:
+        try:
+            obj.serialize(self)
+            if self.strict and (lacking := self._lacking_keys(only_tied=True)):
+                raise self._missing_key(lacking[0])
+        except MissingKey as error:
+            # Many keys are optional, so the search for a hint waits until one ends the load.
+            error.args = (f"{error}{self._hint(error.key)}{self._also_lacking(obj, error.key)}",)
+            raise
+        if self.strict:
+            self._check_unused_keys()
+        elif self._missing and not self._used:
+            key = self._missing[0]
+            message = f"Nothing was loaded: {self._source} lacks every key, such as {key!r}."
+            warnings.warn(message + self._hint(key), stacklevel=4)
+
+    def _lacking_keys(self, only_tied: bool = False) -> list[str]:
+        """Those of the links' values that the file holds no copy of."""
+        progress = self._progress
+        return [
+            key
+            for place, key in progress.absent
+            if place not in progress.filled and (progress.before.uses[place] > 1 or not only_tied)
+        ]
+
+    def _missing_key(self, key: str) -> MissingKey:
+        error = MissingKey(f"{self._source} has no key {key!r}.")
+        error.key = key
+        return error
+
+    def _also_lacking(self, obj: Any, first_key: str) -> str:
+        """Go through a model once more, past its missing keys. The caller undoes that too."""
+        if not isinstance(obj, Link):
+            return ""
+        lenient = copy.copy(self)
+        lenient.strict, lenient._progress = False, _Progress(self._progress.before)
+        with contextlib.suppress(ValueError, KeyError):
+            obj.serialize(lenient)
+        others = [key for key in lenient._lacking_keys() if key != first_key]
+        return f" It also lacks {listed(others, 20)}." if others else ""
 
     def _hint(self, key: str) -> str:
         longer = next((other for other in self._entries if other.endswith(f"/{key}")), None)
@@ -103,37 +241,33 @@ class FileDeserializer(_Nested, Deserializer):
         alike = difflib.get_close_matches(key, self._entries, 1, cutoff=0.4)
         return f" The nearest is {alike[0]!r}." if alike else ""
 
-    def load(self, obj: Any) -> None:
-        """Load into `obj`. If anything goes wrong, `obj` is put back as it was."""
-        backup = _Backup()
-        backup.save(obj)
-        self._undo_steps = []
-        try:
-            obj.serialize(self)
-            if self.strict:
-                self._warn_of_unused_keys()  # it raises where warnings are errors
-            elif self._missing and not self._used:
-                key = self._missing[0]
-                message = f"Nothing was loaded: {self._source} lacks every key, such as {key!r}."
-                warnings.warn(message + self._hint(key), stacklevel=3)
-        except BaseException as error:
-            for undo in reversed(self._undo_steps):
-                undo()
-            _Restore(backup).load(obj)
-            if self._source not in str(error):
-                error.add_note(f"Nothing was loaded from {self._source}.")
-            raise
-        finally:
-            self._undo_steps = None
-
-    def _warn_of_unused_keys(self) -> None:
+    def _check_unused_keys(self) -> None:
         prefix = f"{self.path.strip('/')}/".lstrip("/")
         unused = [key for key in self._entries if key.startswith(prefix) and key not in self._used]
-        unused = [repr(key) for key in unused if not self._is_ignored(key)]
-        if unused:
-            more = f" and {len(unused) - 5} more" if len(unused) > 5 else ""
-            warnings.warn(
-                f"{self._source} has keys that were not loaded: {', '.join(unused[:5])}{more}. "
-                "Pass strict=False if that is intended.",
-                stacklevel=4,
+        unused = [key for key in unused if not (key.endswith(ORDER_KEY) or self._is_ignored(key))]
+        if of_layers := list(filter(self._belongs_to_a_loaded_layer, unused)):
+            raise ValueError(
+                f"{self._source} seems to be of another kind of layer or optimizer: this one has "
+                f"no place for {listed(of_layers)}. To load the rest all the same, pass "
+                "ignore_names or strict=False."
             )
+        if unused:
+            warnings.warn(
+                f"{self._source} has keys that were not loaded: {listed(unused)}. "
+                "Pass strict=False if that is intended.",
+                stacklevel=5,
+            )
+
+    def _belongs_to_a_loaded_layer(self, key: str) -> bool:
+        """A name that starts with an underscore is optional."""
+        progress = self._progress
+        owner = next((f for f in _folders_of(key) if f in progress.folders_with_arrays), None)
+        is_optional = "/_" in f"/{key}"[len(owner or "") :]
+        return owner in progress.layers and not is_optional
+
+
+def _folders_of(key: str) -> Iterable[str]:
+    """The paths that lead to a key, from the innermost to the empty one."""
+    while key:
+        key = key.rpartition("/")[0]
+        yield key

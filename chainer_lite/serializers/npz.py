@@ -86,8 +86,8 @@ def load_npz(
     """Load into `obj`, from a path or a binary file. After an error `obj` is unchanged.
 
     `path` picks a part of the file, such as 'updater/model:main/'. If `strict`, a missing key is
-    an error and an unused one gives a warning. `ignore_names` is a key to leave out, a function
-    that tells such keys, or a list of those.
+    an error, as is an unused array of a layer that is loaded, and other unused keys give a warning.
+    `ignore_names` is a key of the file to leave out, a function that tells such keys, or a list.
     """
     check_order(obj)
     with contextlib.ExitStack() as scope:

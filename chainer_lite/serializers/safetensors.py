@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import json
 import zlib
@@ -14,10 +15,13 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.core.extras import import_extra
 from chainer_lite.core.files import PathLike, replacing
 from chainer_lite.serializers.archive import read_npy, write_npy
-from chainer_lite.serializers.entries import Entries, readable, reading
+from chainer_lite.serializers.entries import Entries, Header, readable, reading
 from chainer_lite.serializers.loading import FileDeserializer
 from chainer_lite.serializers.npz import check_order, flatten
+from chainer_lite.serializers.shards import Shards, find_weights, read_index
 from chainer_lite.serializers.values import FORMAT_VERSION, VERSION_KEY, check_version
+
+Converter = Callable[[dict[str, Array]], Mapping[str, Array]]
 
 _CHECKSUMS_KEY = "chainer_lite crc32"
 _NPY_KEY = "chainer_lite npy"
@@ -78,25 +82,68 @@ class _Tensors(Entries):
         with reading(damaged):
             version = int(metadata.get(VERSION_KEY, 0))
         check_version(version, source)
+        self.is_foreign = not version
         with reading(damaged):
             self._checksums = dict(json.loads(metadata.get(_CHECKSUMS_KEY, "{}")))
             self._npy_keys = set(json.loads(metadata.get(_NPY_KEY, "[]")))
             if (version or self._checksums) and (odd := self._index.keys() ^ self._checksums):
                 raise ValueError(f"its tensors and checksums disagree about {min(odd)!r}.")
 
+    def _dtype(self, key: str) -> np.dtype[Any]:
+        if (dtype := self._file.get_slice(key).get_dtype()) not in _DTYPES:
+            raise ValueError(f"NumPy has no dtype like its {dtype}.")
+        if dtype == "BF16":  # this import teaches NumPy the dtype
+            import_extra("ml_dtypes", "Loading a bfloat16 array")
+        return np.dtype(_DTYPES[dtype])
+
+    def header(self, key: str) -> Header:
+        if key in self._npy_keys:
+            array = self[key]
+            return Header(array.shape, array.dtype)
+        with reading(f"{key!r} in {self._source}", _library().SafetensorError):
+            return Header(tuple(self._file.get_slice(key).get_shape()), self._dtype(key))
+
     def __getitem__(self, key: str) -> Array:
         if key not in self._index:
             raise KeyError(key)
         with reading(f"{key!r} in {self._source}", _library().SafetensorError):
-            dtype, is_npy = self._file.get_slice(key).get_dtype(), key in self._npy_keys
-            if dtype not in _DTYPES:
-                raise ValueError(f"NumPy has no dtype like its {dtype}.")
-            if dtype == "BF16":  # this import teaches NumPy the dtype
-                import_extra("ml_dtypes", "Loading a bfloat16 array")
+            self._dtype(key)
+            is_npy = key in self._npy_keys
             tensor = self._file.get_tensor(key)
             if self._checksums and self._checksums[key] != _checksum(tensor, is_npy):
                 raise ValueError("its checksum is wrong, so it has changed since it was saved.")
             return read_npy(io.BytesIO(tensor.tobytes()), tensor.nbytes) if is_npy else tensor
+
+
+def _open(filename: PathLike, scope: contextlib.ExitStack) -> _Tensors:
+    library, source = _library(), readable(filename)
+    with reading(f"{source}, which is damaged or is no safetensors file", library.SafetensorError):
+        file = library.safe_open(source, "numpy")
+    return _Tensors(scope.enter_context(file), source)
+
+
+def _owner(array: Any) -> int:
+    """What is equal for an array and its views."""
+    while isinstance(getattr(array, "base", None), np.ndarray):
+        array = array.base
+    return id(array)
+
+
+def _converted(
+    entries: Mapping[str, Array], convert: Converter
+) -> tuple[Mapping[str, Array], dict[str, str]]:
+    """Also return the key in another framework's style that each result is a view of, if any."""
+    arrays = dict(entries)  # this keeps them alive, so that their ids stay unique
+    converted = convert(dict(arrays))
+    if not isinstance(converted, Mapping):
+        raise TypeError(f"convert must return a dict of arrays, not a {type(converted).__name__}.")
+    names = {_owner(array): key for key, array in arrays.items() if _is_dotted(key)}
+    owners = {key: _owner(array) for key, array in converted.items()}
+    return converted, {key: names[owner] for key, owner in owners.items() if owner in names}
+
+
+def _is_dotted(key: str) -> bool:
+    return "." in key and "/" not in key
 
 
 def load_safetensors(
@@ -106,26 +153,32 @@ def load_safetensors(
     strict: bool = True,
     ignore_names: Any = None,
     *,
-    convert: Callable[[dict[str, Array]], Mapping[str, Array]] | None = None,
+    convert: Converter | None = None,
 ) -> None:
     """Like `load_npz`, for safetensors. After an error `obj` is unchanged.
 
+    `filename` may also be the JSON index of a sharded model, or a model's folder.
     `convert` adapts another framework's file. It takes a dict of all the file's NumPy arrays, and
     returns one with `obj`'s paths and layouts. The other options apply to what it returns.
     """
     check_order(obj)
-    library, source = _library(), readable(filename)
-    with reading(f"{source}, which is damaged or is no safetensors file", library.SafetensorError):
-        file = library.safe_open(source, "numpy")
-    with file:
-        entries: Mapping[str, Array] = _Tensors(file, source)
+    _library()  # a missing extra comes before a missing file
+    source = find_weights(filename)
+    with contextlib.ExitStack() as scope:
+        entries: Mapping[str, Array]
+        if source.lower().endswith(".json"):
+            index = read_index(source)
+            files = {shard: _open(shard, scope) for shard in dict.fromkeys(index.values())}
+            entries = Shards(index, files, source)
+        else:
+            files = {source: (entries := _open(source, scope))}
+        is_foreign, origins = any(file.is_foreign for file in files.values()), {}
         if convert is not None:
-            entries, source = convert(dict(entries)), f"{source} (as converted)"
-            if not isinstance(entries, Mapping):
-                raise TypeError(
-                    f"convert must return a dict of arrays, not a {type(entries).__name__}."
-                )
-        FileDeserializer(entries, source, path, strict, ignore_names).load(obj)
+            is_foreign = is_foreign or any(map(_is_dotted, entries))
+            (entries, origins), source = _converted(entries, convert), f"{source} (as converted)"
+        FileDeserializer(
+            entries, source, path, strict, ignore_names, origins if is_foreign else None
+        ).load(obj)
 
 
 def is_safetensors(start: bytes) -> bool:

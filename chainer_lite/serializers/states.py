@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.core.serializer import AbstractSerializer, optional
+from chainer_lite.serializers.entries import reading
 
 
 def as_json(value: Any, indent: int | None = None) -> str:
@@ -21,7 +22,10 @@ def serialize_json(
     """Save or load a value as JSON. The result is `value` itself, unless a load changes it."""
     text = as_json(value)
     stored = serializer(key, text) if is_required else optional(serializer, key, text)
-    return value if stored in (None, text) else json.loads(stored)
+    if stored in (None, text):
+        return value
+    with reading(f"the JSON of {key!r}"):
+        return json.loads(stored)
 
 
 def serialize_generator(serializer: AbstractSerializer, key: str, generator: Any) -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, is_array, to_host
+from chainer_lite.backends.arrays import Array, Shape, is_array, to_host
 from chainer_lite.backends.devices import copyto
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.core.extras import import_extra
@@ -14,6 +16,7 @@ from chainer_lite.core.variable import as_array
 
 FORMAT_VERSION = 1
 VERSION_KEY = "chainer_lite format"
+MAX_DEPTH = 1000  # of a key. Python's own limit on recursion stops a model before that.
 
 
 class DamagedFile(ValueError):
@@ -28,8 +31,19 @@ def check_version(version: int, source: str) -> None:
         )
 
 
+def check_depth(key: str, action: str) -> None:
+    if key.count("/") >= MAX_DEPTH:
+        raise ValueError(f"Cannot {action}: {key[:40]!r}... has more than {MAX_DEPTH} levels.")
+
+
 def join(path: str, key: str) -> str:
     return "/".join(part for part in (path.strip("/"), key.strip("/")) if part)
+
+
+def listed(names: Iterable[str], limit: int = 5) -> str:
+    quoted = list(map(repr, names))
+    more = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
+    return ", ".join(quoted[:limit]) + more
 
 
 def is_none(stored: Array) -> bool:
@@ -38,6 +52,7 @@ def is_none(stored: Array) -> bool:
 
 def to_stored(key: str, value: Any) -> Array:
     """The value as a NumPy array, which may share its memory. None is an array that holds it."""
+    check_depth(key, "save")
     stored = to_host(as_array(value))
     if stored.dtype.hasobject and not is_none(stored):
         raise TypeError(
@@ -56,24 +71,42 @@ def as_bfloat16(array: Array) -> Array:
     return array.astype(import_extra("ml_dtypes", "Loading a bfloat16 array").bfloat16)
 
 
+def check_fit(place: str, shape: Shape, dtype: np.dtype[Any], value: Any) -> None:
+    """Raise if no array of this shape and dtype can take the place of `value`."""
+    if value is None or dtype.hasobject or isinstance(value, list | tuple):
+        return
+    target = as_array(value)
+    if is_array(target):
+        if shape != target.shape:
+            raise ValueError(f"{place} has shape {shape}, but {target.shape} is needed.")
+        if not _is_numeric(dtype) and _is_numeric(target.dtype):
+            raise _misfit(place, dtype, target.dtype)
+    elif math.prod(shape) != 1:
+        raise ValueError(f"{place} has shape {shape}, but a single value is needed.")
+    elif isinstance(value, str | bytes) != (dtype.kind in "SU"):
+        raise ValueError(f"{place} is {dtype}, but a {type(value).__name__} is needed.")
+
+
+def _is_numeric(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biufc" or is_float(dtype)
+
+
+def _misfit(place: str, stored: np.dtype[Any], needed: np.dtype[Any]) -> ValueError:
+    return ValueError(f"{place} is {stored}, and its values do not fit in {needed}.")
+
+
 def from_stored(place: str, stored: Array, value: Any) -> Any:
     """What takes the place of `value`. An array is filled in place, and keeps its dtype."""
     if is_none(stored):
         return None
     if value is None:
         return stored
-    target = as_array(value)
-    if is_array(target):
-        if stored.shape != target.shape:
-            raise ValueError(f"{place} has shape {stored.shape}, but {target.shape} is needed.")
+    check_fit(place, stored.shape, stored.dtype, value)
+    if is_array(target := as_array(value)):
         copyto(target, _converted(place, stored, target.dtype))
         return value
     if isinstance(value, list | tuple):
         return type(value)(stored.tolist())
-    if stored.size != 1:
-        raise ValueError(f"{place} has shape {stored.shape}, but a single value is needed.")
-    if isinstance(value, str | bytes) != (stored.dtype.kind in "SU"):
-        raise ValueError(f"{place} is {stored.dtype}, but a {type(value).__name__} is needed.")
     item = stored.item()
     if type(value) in (int, float) and stored.dtype in (np.float16, np.float32):
         return stored.flat[0]  # going on in float64 would give other digits
@@ -98,4 +131,4 @@ def _converted(place: str, stored: Array, dtype: np.dtype[Any]) -> Array:
         converted = stored.astype(dtype)
         if np.array_equal(converted, stored):
             return converted
-    raise ValueError(f"{place} is {stored.dtype}, and its values do not fit in {dtype}.")
+    raise _misfit(place, stored.dtype, dtype)

@@ -1,6 +1,9 @@
 import copy
 import functools
+import itertools
 import pickle
+import random
+import sys
 
 import numpy as np
 import pytest
@@ -230,3 +233,70 @@ def test_copyparams_and_addgrads_call_a_childs_override():
     target.addgrads(source)
     assert (target[0].W.array, target[0].W.grad) == (source[0].W.array, source[0].W.grad)
     assert (target[1][0].b.array, target[1][0].b.grad) == (7, 14)
+
+
+def test_copyparams_finds_parameters_that_only_an_override_lists():
+    class Table(Link):
+        def __init__(self, value):
+            super().__init__()
+            self.rows = {"a": Parameter(f32(value))}
+
+        def namedparams(self, include_uninit=True):
+            return ((f"/{name}", param) for name, param in self.rows.items())
+
+    (target := Chain(table=Table(0))).copyparams(Chain(table=Table(7)))
+    assert target.table.rows["a"].item() == 7
+
+
+@pytest.mark.parametrize("move", [Link.to_cpu, lambda link: link.to_device(-1)])
+def test_a_move_calls_each_override_once(move):
+    calls = []
+
+    class Old(Chain):
+        def to_cpu(self):
+            calls.append(self.name)
+            return super().to_cpu()
+
+    class New(Chain):
+        def to_device(self, device):
+            calls.append(self.name)
+            return super().to_device(device)
+
+    move(Chain(a=Old(b=Old(c=New(d=Old()))), e=ChainList(New())))
+    assert calls == ["a", "b", "c", "d", "0"]
+    calls.clear()
+    Old().to_device(-1)
+    assert calls == [None]
+
+
+@pytest.mark.parametrize("kind", [ChainList, Sequential])
+@pytest.mark.parametrize("way", ["constructor", "append", "add_link", "extend"])
+def test_building_a_list_takes_linear_work(kind, way):
+    def calls(count):
+        links, events = [Link() for _ in range(count)], itertools.count()
+        sys.setprofile(lambda *_: next(events))
+        try:
+            chain = kind(*links) if way == "constructor" else kind()
+            for link in links if way != "constructor" else ():
+                getattr(chain, way)([link] if way == "extend" else link)
+        finally:
+            sys.setprofile(None)
+        assert list(chain) == links
+        return next(events)
+
+    assert calls(1000) < 11 * calls(100)
+
+
+def test_names_follow_the_paths_through_any_edits():
+    rng, model = random.Random(0), Sequential()
+    for _ in range(500):
+        layer, at = rng.choice([Link(), Link(), F.relu]), rng.randint(0, len(model))
+        edit = rng.choice(["append"] * 4 + ["insert", "delete", "delete", "copy"])
+        if edit == "copy":
+            model = model.copy(rng.choice(["share", "copy"]))
+        elif edit == "delete":
+            del model[at : at + 3]
+        else:
+            model.insert(at if edit == "insert" else len(model), layer)
+        for path, link in model.namedlinks(skipself=True):
+            assert path == f"/{link.name}"

@@ -103,15 +103,18 @@ def test_integers_are_not_truncated():
 
 
 def test_parts_of_a_file():
-    arrays = {"model/a": f32(1), "model/b": f32(2), "other": f32(3)}
+    arrays = {"model/a": f32(1), "model/b/W": f32(2), "other": f32(3)}
 
     def loaded(*arguments, **options):
-        S.NpzDeserializer(arrays, *arguments, **options).load(link := link_of(a=f32(0), c=f32(0)))
+        link = chainer_lite.Chain(child=link_of())
+        with link.init_scope():
+            link.a, link.c = chainer_lite.Parameter(f32(0)), chainer_lite.Parameter(f32(0))
+        S.NpzDeserializer(arrays, *arguments, **options).load(link)
         return contents(link)
 
     assert loaded("model/", strict=False) == {"a": [1], "c": [0]}
     assert loaded("model/", ignore_names=["model/c", lambda key: "b" in key])["a"] == [1]
-    with pytest.warns(UserWarning, match="not loaded: 'model/b'. Pass strict=False"):
+    with pytest.warns(UserWarning, match="not loaded: 'model/b/W'. Pass strict=False"):
         loaded("model/", ignore_names="model/c")
     with pytest.raises(KeyError, match="It has 'model/a': is a `path` missing"):
         loaded()
@@ -149,14 +152,15 @@ def test_damage_is_named(save, load, tmp_path):
     save(path, {"a": values}, **({} if save is S.save_safetensors else {"compression": None}))
     data = path.read_bytes()
     path.write_bytes(data.replace(values[500].tobytes(), bytes(8)))
-    with pytest.raises(ValueError, match=r"Cannot load 'a' in .*hurt"):
+    place = ".*hurt.*checksum" if load is S.load_hdf5 else "'a' in .*hurt"
+    with pytest.raises(DamagedFile, match=f"Cannot load {place}"):
         load(path, link_of(a=np.zeros(1000)))
     path.write_bytes(data[: len(data) // 2])
     with pytest.raises(ValueError, match="hurt, which is damaged"):
         load(path, link_of(a=np.zeros(1000)))
     with pytest.raises(FileNotFoundError):
         load(tmp_path / "absent", link_of())
-    with pytest.raises(IsADirectoryError):
+    with pytest.raises(FileNotFoundError if load is S.load_safetensors else IsADirectoryError):
         load(tmp_path, link_of())
 
 

@@ -96,7 +96,7 @@ def test_parts_of_a_file(path):
         S.load_safetensors(path, link := link_of(a=f32(0), c=f32(0)), "model/", **options)
         assert contents(link) == {"a": [1], "c": [0]}
     with pytest.warns(UserWarning, match="not loaded: 'model/b'") as caught:
-        S.load_safetensors(path, link_of(a=f32(0)), "model/")
+        S.load_safetensors(path, Bag({"a": f32(0)}), "model/")
     assert caught[0].filename == __file__
 
 

@@ -1,0 +1,144 @@
+"""Finding which of a file's links comes where in a Sequential, if the file does not record it.
+
+An order lists the numbers in the file's keys, from that of the first link to that of the last.
+Chainer's depends on how the Sequential was built, and other frameworks count upward.
+"""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import itertools
+import re
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, Shape, is_array
+from chainer_lite.core.chain import ChainList
+from chainer_lite.core.link import Link
+from chainer_lite.serializers.entries import header_of
+
+_NUMBER = re.compile(r"[0-9]{1,9}")
+
+Order = list[int]
+Shapes = dict[str, set[Shape | None]]  # by the name of an attribute. None is any shape.
+
+
+def _shapes_in(link: Link) -> Shapes:
+    """Paths are left out, because those of a Sequential inside may differ in the file."""
+    shapes: Shapes = {}
+    for part in link.links():
+        values = {name: param.array for name, param in part._own_params()}
+        values |= {name: getattr(part, name) for name in part._persistent}
+        for name, value in values.items():
+            shapes.setdefault(name, set()).add(value.shape if is_array(value) else None)
+    return shapes
+
+
+def _narrowed(orders: list[Order], test: Callable[[Order], bool]) -> list[Order]:
+    return list(filter(test, orders)) or orders
+
+
+class OrderFinder:
+    """Picks among the orders that a file may have by what it holds, and raises if two remain.
+
+    `origins` is None for a file that is numbered in Chainer's way. For any other, it maps keys to
+    the names that they had before a conversion, as far as those are known.
+    """
+
+    def __init__(
+        self, entries: Mapping[str, Array], source: str, origins: Mapping[str, str] | None
+    ) -> None:
+        self._entries, self._source, self._origins = entries, source, origins
+        # A snapshot holds a model, and then an optimizer, whose state may tell less.
+        self._found: dict[int, tuple[ChainList, Order]] = {}
+
+    @functools.cached_property
+    def _sorted_keys(self) -> list[str]:
+        return sorted(self._entries)
+
+    def _keys_by_number(self, prefix: str) -> dict[int, list[str]]:
+        keys, groups = self._sorted_keys, {}
+        for key in keys[bisect.bisect(keys, f"{prefix}0") : bisect.bisect(keys, f"{prefix}:")]:
+            head, slash, _ = key.removeprefix(prefix).partition("/")
+            if slash and _NUMBER.fullmatch(head):
+                groups.setdefault(int(head), []).append(key)
+        return groups
+
+    def _candidates(self, chain: ChainList, numbers: Mapping[int, object]) -> list[Order]:
+        if self._origins is None:
+            return chain._likely_orders(max(numbers, default=-1) + 1)
+        positions = chain._link_positions()  # PyTorch counts the activations too
+        return [*chain._likely_orders(), list(range(len(positions))), positions]
+
+    def find(self, chain: ChainList, path: str, is_ignored: Callable[[str], bool]) -> Order:
+        prefix = f"{path.strip('/')}/".lstrip("/")
+        groups = self._keys_by_number(prefix)
+        orders = self._candidates(chain, groups)
+        if all(order == orders[0] for order in orders):
+            return orders[0]
+        if id(chain) in self._found and self._found[id(chain)][1] in orders:
+            return self._found[id(chain)][1]
+        wanted = {n: [key for key in keys if not is_ignored(key)] for n, keys in groups.items()}
+        needed = [_shapes_in(link) for _, link in chain._children_by_position()]
+
+        def uses_every_link(order: Order) -> bool:
+            taken = {
+                number
+                for number, shapes in zip(order, needed, strict=True)
+                if any(_attribute_of(key, shapes) for key in groups.get(number, ()))
+            }
+            return len(taken) == len(groups)
+
+        def has_the_shapes(order: Order) -> bool:
+            pairs = zip(order, needed, strict=True)
+            return all(self._fits(key, shapes) for n, shapes in pairs for key in wanted.get(n, ()))
+
+        fitting = list(filter(has_the_shapes, orders))
+        if not fitting and not self._holds_rules(wanted, needed):
+            return orders[0]  # the load goes on to name the array that does not fit
+        orders = _narrowed(fitting or orders, uses_every_link)
+        orders = _narrowed(orders, lambda order: self._follows_origins(order, groups))
+        contents = {number: self._content(keys, prefix) for number, keys in wanted.items()}
+        effects = {tuple(contents.get(number, ()) for number in order): order for order in orders}
+        source = f"{prefix!r} in {self._source}" if prefix else self._source
+        order = chain._only_order(effects.values(), source)
+        if all(other == order for other in orders):
+            self._found[id(chain)] = chain, order
+        return order
+
+    @staticmethod
+    def _holds_rules(groups: Mapping[int, list[str]], needed: list[Shapes]) -> bool:
+        """Whether these are an optimizer's keys, whose arrays may have any shape."""
+        names = {name for shapes in needed for name in shapes}
+        keys = itertools.chain(*groups.values())
+        return any(key.endswith("/t") and key.split("/")[-2] in names for key in keys)
+
+    def _fits(self, key: str, shapes: Shapes) -> bool:
+        if (name := _attribute_of(key, shapes)) is None or None in shapes[name]:
+            return True
+        return header_of(self._entries, key).shape in {(), *shapes[name]}
+
+    def _follows_origins(self, order: Order, groups: Mapping[int, list[str]]) -> bool:
+        """Whether the numbers in the other framework's names rise from link to link."""
+        origins, ranks = self._origins or {}, []
+        for keys in filter(None, map(groups.get, order)):
+            names = [origins[key] for key in keys if key in origins]
+            if not names:
+                return False
+            ranks.append(min(list(map(int, _NUMBER.findall(name))) for name in names))
+        return len(ranks) > 1 and all(a < b for a, b in itertools.pairwise(ranks))
+
+    def _content(self, keys: list[str], prefix: str) -> tuple[object, ...]:
+        """What is equal for links that it is harmless to swap, such as those of SGD's file."""
+        if any(header_of(self._entries, key).shape for key in keys):
+            return tuple(keys)
+        values = [np.asarray(self._entries[key]).item() for key in keys]
+        names = [key.removeprefix(prefix).partition("/")[2] for key in keys]
+        return tuple(zip(names, values, strict=True))
+
+
+def _attribute_of(key: str, shapes: Shapes) -> str | None:
+    """The name in a model's key such as '1/W', or in an optimizer's such as '1/W/m'."""
+    return next((name for name in reversed(key.split("/")[-2:]) if name in shapes), None)
