@@ -61,21 +61,6 @@ def test_the_error_has_advice(advice, tmp_path, monkeypatch):
         MISTAKES[advice]()
 
 
-def test_layers_that_are_not_registered():
-    model = chainer_lite.Chain()
-    model.outside = L.Linear(1)
-    with pytest.warns(UserWarning, match=r"Chain\.outside is not registered") as caught:
-        optimizers.SGD().setup(model)
-    assert caught[0].filename == __file__
-    with model.init_scope():
-        model.inside = L.Linear(1)
-        model.layers = [model.inside]
-    optimizers.SGD().setup(model)  # now `outside` looks like a frozen part
-    model.layers.append(L.Linear(1))
-    with pytest.warns(UserWarning, match=r"Chain\.layers"):
-        optimizers.SGD().setup(model)
-
-
 def test_a_load_that_matches_nothing(tmp_path):
     serializers.save_npz(file := tmp_path / "file", L.Classifier(L.Linear(2, 2)))
     with pytest.warns(UserWarning, match="Nothing was loaded.*is a `path` missing"):

@@ -37,6 +37,8 @@ def backward(
     The outputs' own gradients are cleared afterwards.
     """
     _check_variables("backward", "outputs", outputs)
+    if outputs and all(y._node._has_lost_its_graph for y in outputs):
+        raise _no_graph("the outputs have")
     gives_gradients = grad_outputs is not None
     if grad_outputs is None:
         grad_outputs = [y._current_grad() for y in outputs]
@@ -63,6 +65,8 @@ def backward_from(
     y: Variable, retain_grad: bool, enable_double_backprop: bool, loss_scale: float | None
 ) -> None:
     """`Variable.backward`."""
+    if y._node._has_lost_its_graph:
+        raise _no_graph("this Variable has")
     gradient = y._current_grad()
     if gradient is None and y.size == 1:
         gradient = _ones_like(y, loss_scale)
@@ -79,6 +83,13 @@ def backward_from(
         y._grad = None
 
 
+def _no_graph(subject: str) -> RuntimeError:
+    return RuntimeError(
+        f"backward: {subject} no graph, so no parameter would get a gradient. Run the forward pass "
+        "outside `no_backprop_mode`, and call `unchain` or `unchain_backward` only afterwards."
+    )
+
+
 def _propagate(
     seeds: dict[VariableNode, Gradient],
     retain_grad: bool,
@@ -91,12 +102,18 @@ def _propagate(
     for node, gradient in seeds.items():
         walk.seed(node, gradient)
     walk.run()
+    if walk.gradients and all(map(_is_dead_end, walk.gradients)):
+        raise _no_graph("what the loss was computed from has")
     # Only now are the leaves touched, so a pass that raises leaves them as they were.
     with using_config("enable_backprop", builds_graph):
         while walk.gradients:
             node, gradient = walk.gradients.popitem()
             if (leaf := node._variable()) is not None:
                 add_to_leaf(leaf, gradient, node in walk.owned, loss_scale)
+
+
+def _is_dead_end(node: VariableNode) -> bool:
+    return node._has_lost_its_graph and node._variable() is None
 
 
 @effect
@@ -127,7 +144,22 @@ def _rescaled(gradient: Gradient, leaf: Variable, loss_scale: Any) -> Gradient:
 
 def set_requires_grad(variable: Variable, requires_grad: bool) -> None:
     """Freeze or thaw a leaf."""
+    if requires_grad != variable.requires_grad:
+        if variable.creator_node is not None:
+            raise RuntimeError(
+                "Only a leaf's requires_grad can be changed, and this Variable is the result of "
+                f"{variable.creator_node.label}. To stop its gradient, use its `.array`."
+            )
+        if variable._can_be_frozen:
+            listener().refuses("freezes or thaws a parameter")
+    _store_requires_grad(variable, requires_grad)
+
+
+@effect
+def _store_requires_grad(variable: Variable, requires_grad: bool) -> None:
     variable._node.requires_grad = requires_grad
+    if not requires_grad:
+        variable.cleargrad()
 
 
 def _store(node: VariableNode, gradient: Gradient) -> None:
@@ -188,7 +220,7 @@ def grad(
             result = sum(parts[1:], parts[0]) if parts else None
             if set_grad:
                 x.cleargrad()
-                if result is not None:
+                if result is not None and (x.requires_grad or not x._can_be_frozen):
                     add_to_leaf(x, result, False, loss_scale)
             results.append(result)
     return results

@@ -15,7 +15,10 @@ from chainer_lite.configuration import config, using_config
 from chainer_lite.core import guarded
 from chainer_lite.core.function_node import FunctionNode
 from chainer_lite.core.gradient_forms import Gradient, densified
+from chainer_lite.core.history import clock
 from chainer_lite.core.ops.arithmetic import Add
+from chainer_lite.core.ops.indexing import SlicedSum
+from chainer_lite.core.rewinding import rewound
 from chainer_lite.core.variable import Variable, as_array, as_variable
 from chainer_lite.core.variable_node import VariableNode
 from chainer_lite.core.wide_sum import WideSum
@@ -44,6 +47,10 @@ def add_gradients(total: Gradient, term: Gradient, in_place: bool) -> Gradient:
 
 def _sum(total: Gradient, term: Gradient, dtype: DType | None, in_place: bool) -> Gradient:
     """`add_gradients`, but 16-bit terms are rounded only once."""
+    if type(total) is SlicedSum:
+        return total.plus(term if type(term) is SlicedSum else _finished(term))
+    if type(term) is SlicedSum:
+        return term.plus(total.wide() if type(total) is WideSum else _finished(total))
     if dtype is FLOAT32 or dtype is None or dtype.itemsize != 2:
         return add_gradients(total, term, in_place)
     if isinstance(total, WideSum):
@@ -127,13 +134,13 @@ class BackwardPass:
                         f"One {node._creator.label} instance was applied more than once, so its "
                         "earlier inputs are lost. Make a new instance for each call."
                     )
-                if type(gradient) in (PostponedSum, WideSum):
+                if type(gradient) in (PostponedSum, SlicedSum, WideSum):
                     gradients[node] = gradient.dense()
 
     def _run_nodes(self) -> None:
         heap, gradients, needed, observe = self._heap, self.gradients, self._needed, self._observe
         arrivals, on_arrays = self._arrivals, not (self._builds_graph or self._is_watched)
-        is_plain = on_arrays and observe is None
+        is_plain, now = on_arrays and observe is None, clock.now
         latest = None  # an entry kept off the heap, because in a chain it is the next
         while latest or heap:
             _, _, function, output = heappushpop(heap, latest) if latest else heappop(heap)
@@ -151,6 +158,7 @@ class BackwardPass:
                 and is_trusted
                 and (type(gradient) is ndarray or are_on_current_gpu((gradient,)))
                 and function._only_output() is output
+                and function._era is now
             ):
                 del gradients[output]
                 if not wanted:
@@ -205,12 +213,18 @@ class BackwardPass:
             return self._run_one(function, wanted, grad_outputs)
 
     def _run_one(self, function: Any, wanted: list[int], grad_outputs: list[Gradient]) -> Any:
+        if function._era is clock.now:
+            return self._differentiate(function, wanted, grad_outputs)
+        with rewound(function):
+            return self._differentiate(function, wanted, grad_outputs)
+
+    def _differentiate(self, function: Any, wanted: list[int], grad_outputs: list[Gradient]) -> Any:
         indexes = tuple(wanted)
         if self._is_watched or not function._is_trusted:
             return dict(
                 zip(wanted, self._run_guarded(function, indexes, grad_outputs), strict=True)
             )
-        if self._builds_graph:
+        if self._builds_graph and not function.defers_gradients:
             return dict(zip(wanted, function.backward(indexes, tuple(grad_outputs)), strict=True))
         return function.backward_on_arrays(wanted, *grad_outputs)
 
@@ -235,7 +249,7 @@ class BackwardPass:
 
 
 _DEFAULT_ACCUMULATE = FunctionNode.backward_accumulate
-_UNFINISHED = (PostponedSum, RowSparse, WideSum)
+_UNFINISHED = (PostponedSum, RowSparse, SlicedSum, WideSum)
 
 
 def _finished(gradient: Gradient) -> Gradient:

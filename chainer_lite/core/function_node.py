@@ -13,6 +13,7 @@ from numpy import ndarray
 from chainer_lite.backends.arrays import Array, is_gpu_array
 from chainer_lite.configuration import current_settings
 from chainer_lite.core import guarded
+from chainer_lite.core.history import Era, clock
 from chainer_lite.core.hooks import FunctionHook, add_local_hook, delete_local_hook
 from chainer_lite.core.listening import listener
 from chainer_lite.core.variable import Operand, Variable, new_variable, variable_of
@@ -37,6 +38,7 @@ class FunctionNode:
     stack: traceback.StackSummary | None = None  # where it was applied, in debug mode
     lazy_grad_sum = False  # inert
 
+    _era: Era | None = None  # tells which weights have changed since it was applied
     _only_output: Any = None  # in place of a tuple, which would slow the cycle collector
     _outputs: Any = None
     _retained_inputs: tuple[int, ...] = ()
@@ -92,6 +94,7 @@ class FunctionNode:
             return tuple(map(new_variable, outputs, repeat(requires_grad)))
         self.inputs = nodes
         self.rank = rank
+        self._era = clock.now
         for index in self._retained_inputs:
             nodes[index]._data = arrays[index]
         if len(outputs) == 1:
@@ -225,7 +228,7 @@ class FunctionNode:
             if (node := reference()) is not None:
                 node.unchain()
         self.inputs = self.outputs = None  # type: ignore[assignment]
-        self._output_arrays = ()
+        self._output_arrays, self._era = (), None
 
     def _as_creator(self) -> Any:
         return self

@@ -30,6 +30,8 @@ class Op(FunctionNode):
     _is_trusted = True
     # True if nothing else refers to the arrays that `gradients` returns, which saves copying them.
     makes_new_gradients = False
+    # True if `backward_on_arrays` also takes Variables, so that double backprop can defer sums too.
+    defers_gradients = False
 
     def __init_subclass__(cls) -> None:
         is_users = not cls.__module__.startswith(__name__.partition(".")[0] + ".")

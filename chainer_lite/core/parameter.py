@@ -22,7 +22,9 @@ class Parameter(Variable):
     """
 
     update_rule: Any = None
-    _starts_enabled = True  # what `enabled` will be in the first rule that it gets
+    _can_be_frozen = True
+    _rule_book: object = None  # of the optimizer that `update_rule` belongs to
+    _starts_enabled = True  # `enabled` of the first rule that it gets
 
     def __init__(self, initializer: Any = None, shape: Any = None, name: str | None = None) -> None:
         as_initializer(initializer, NaN())  # refuses a bad one now, not at the first forward pass
@@ -48,6 +50,12 @@ class Parameter(Variable):
 
     def _allocate_like(self, other: Variable) -> None:
         self.initialize(other.shape)
+
+    @property
+    def _is_trained(self) -> bool:
+        """Whether a step changes it. Otherwise it is frozen, and hooks leave it out."""
+        rule = self.update_rule
+        return self._node.requires_grad and rule is not None and bool(rule.enabled)
 
     def _enable_update(self, enabled: bool) -> None:
         self._starts_enabled = enabled

@@ -23,6 +23,7 @@ class VariableNode:
         "__weakref__",
         "_creator",
         "_data",
+        "_is_declared",
         "_variable",
         "dtype",
         "name",
@@ -33,6 +34,7 @@ class VariableNode:
 
     _creator: FunctionNode | None
     _data: Array
+    _is_declared: bool  # set only by a Variable's constructor, which ops do not call
     _variable: weakref.ref[Variable]
     dtype: DType
     name: str | None
@@ -43,6 +45,7 @@ class VariableNode:
     def __init__(self, variable: Variable, name: str | None) -> None:
         self._variable = weakref.ref(variable)
         self._creator = self._data = None
+        self._is_declared = True
         self.name = name
         self.rank = 0
         self.requires_grad = variable.requires_grad if hasattr(variable, "_node") else True
@@ -52,6 +55,11 @@ class VariableNode:
         """Take the shape and dtype of `array`. Both are None while there is no array."""
         self.shape = getattr(array, "shape", None)  # type: ignore[assignment]
         self.dtype = getattr(array, "dtype", None)  # type: ignore[assignment]
+
+    @property
+    def _has_lost_its_graph(self) -> bool:
+        """Whether an op made this from something that needs a gradient, and left no way back."""
+        return self._creator is None and self.requires_grad and not hasattr(self, "_is_declared")
 
     @property
     def _requires_grad(self) -> bool:

@@ -24,9 +24,10 @@ class WideSum:
         self._last = second
 
     def add(self, term: Operand) -> None:
-        self._earlier, self._last = self._total(), term
+        self._earlier, self._last = self.wide(), term
 
-    def _total(self) -> Operand:
+    def wide(self) -> Operand:
+        """The sum so far, in float32."""
         terms = (self._earlier, self._last)
         if is_gpu_array(self._earlier) and self._earlier.dtype == FLOAT32:
             return _wide_plus_narrow.evaluate(terms)[0]  # one launch in place of two
@@ -36,4 +37,4 @@ class WideSum:
         with beside(as_array(self._last)):
             if self._earlier.dtype == self._last.dtype:
                 return Add().of(self._earlier, self._last)
-            return Cast(self._last.dtype).of(self._total())
+            return Cast(self._last.dtype).of(self.wide())

@@ -161,13 +161,28 @@ def scatter(values: Array, index: tuple[Any, ...], shape: Shape) -> Array:
 
 
 @kernel
+def scatter_all(
+    pieces: tuple[Array, ...], indexes: tuple[tuple[Any, ...], ...], shape: Shape
+) -> Array:
+    """The sum of a `scatter` for each piece. The pieces have one working dtype."""
+    total = array_module(pieces[0]).zeros(shape, pieces[0].dtype)
+    for index, piece in zip(indexes, pieces, strict=True):
+        _add_at_any_index(total, index, piece)
+    return total
+
+
+def _add_at_any_index(total: Array, index: tuple[Any, ...], values: Array) -> None:
+    if _may_repeat(index):
+        add_at(total, index, values)
+    else:
+        total[index] += values
+
+
+@kernel
 def scatter_add(x: Array, index: tuple[Any, ...], values: Array) -> Array:
     """A copy of `x`, with the values added at the index."""
     total = x.astype(working_dtype(x.dtype), order="C")
-    if _may_repeat(index):
-        add_at(total, index, widen(values))
-    else:
-        total[index] += widen(values)
+    _add_at_any_index(total, index, widen(values))
     return total.astype(x.dtype, copy=False)
 
 

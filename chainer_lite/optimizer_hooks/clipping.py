@@ -35,7 +35,10 @@ def _scale(grad: Term, *, factor: Term) -> Term:
 
 
 class GradientClipping:
-    """Scales all gradients by one factor, so that their joint L2 norm is at most `threshold`."""
+    """Scales all gradients by one factor, so that their joint L2 norm is at most `threshold`.
+
+    The gradients of frozen parameters do not count, and are not changed.
+    """
 
     name = "GradientClipping"
     timing = "pre"
@@ -46,7 +49,7 @@ class GradientClipping:
         self.threshold = threshold
 
     def __call__(self, opt: Optimizer) -> None:
-        params = filter(has_gradient, dict.fromkeys(opt.target.params()))
+        params = filter(has_gradient, opt._trained_params())
         groups = many.by_device([param.grad for param in params], lambda gradient: gradient)
         if not groups:
             return

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,14 @@ from chainer_lite.backends.arrays import Array, is_gpu_array
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.kernels.formulas import Term, formula, m
 
-_MAX_LOSS_SCALE = 65504.0  # the largest float16
+# The backward pass starts from the scale, so that stays among the normal numbers of float16.
+_MIN_LOSS_SCALE, _MAX_LOSS_SCALE = 2.0**-14, 65504.0
 
 
 @formula
 def _next_scale(scale: Term, earlier: Term, overflowed: Term, *, growth: Term) -> tuple[Term, Term]:
     factor = m.where(overflowed > 0, 0.5, m.where(earlier > 0, growth, 2))
-    return m.clip(scale * factor, 1, _MAX_LOSS_SCALE), m.maximum(earlier, overflowed)
+    return m.clip(scale * factor, _MIN_LOSS_SCALE, _MAX_LOSS_SCALE), m.maximum(earlier, overflowed)
 
 
 def next_scale(scale: Any, ever_overflowed: Any, overflowed: Any, growth: float) -> tuple[Any, Any]:
@@ -34,28 +34,20 @@ def next_scale(scale: Any, ever_overflowed: Any, overflowed: Any, growth: float)
     return scale, ever_overflowed
 
 
-class Alarm:
-    """Tells the host, some steps late, of an overflow on a GPU that no smaller scale can cure."""
+class PendingStep:
+    """A step that a GPU has taken or skipped by itself. The host learns which without waiting."""
 
-    def __init__(self) -> None:
-        self._pending: tuple[Any, Array, int] | None = None  # an event, its flag and its step
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Alarm, ()  # an event cannot be copied
-
-    def watch(self, scale: Any, overflowed: Array, step: int) -> None:
-        """Warn of an earlier step if its flag has arrived, and then send for that of this one."""
-        if self._pending is not None:
-            event, flag, earlier = self._pending
-            if not event.done:
-                return
-            if flag[0]:
-                message = f"A gradient is not finite at step {earlier} even with loss scale 1"
-                warnings.warn(f"{message}, so the step was skipped.", stacklevel=5)
+    def __init__(self, overflowed: Array, counters: list[Any]) -> None:
+        self.counters = counters  # whose `t` has counted the step
         device = get_device_from_array(overflowed)
         with device.create_context():
             cuda = device.xp.cuda
-            flag = np.frombuffer(cuda.alloc_pinned_memory(1), bool, 1)
-            is_hopeless = overflowed & (device.send(scale) <= 1)
-            is_hopeless.reshape(1).get(out=flag, blocking=False)
-            self._pending = cuda.get_current_stream().record(), flag, step
+            self._flag = np.frombuffer(cuda.alloc_pinned_memory(1), bool, 1)
+            overflowed.reshape(1).get(out=self._flag, blocking=False)
+            self._arrival = cuda.get_current_stream().record()
+
+    def was_skipped(self) -> bool:
+        """This waits only if the device has not finished that step yet."""
+        if not self._arrival.done:
+            self._arrival.synchronize()
+        return bool(self._flag[0])

@@ -9,6 +9,7 @@ from typing import ClassVar, Self
 from chainer_lite.core.link import Link
 from chainer_lite.optimizers.formula_rule import FormulaRule
 from chainer_lite.optimizers.hyperparameter import HyperparameterProxy, hyperparameter
+from chainer_lite.optimizers.misnamed import NotReadHere, report_if_misnamed
 from chainer_lite.optimizers.optimizer import GradientMethod
 
 
@@ -27,6 +28,8 @@ class FormulaMethod(GradientMethod):
             cls._rule_class, rule._defaults = rule, hyperparameter(None, **defaults)
             for name in defaults:
                 setattr(cls, name, HyperparameterProxy(name))
+            for name in {*defaults, "lr", "learning_rate"}.difference(dir(rule)):
+                setattr(rule, name, NotReadHere(name, defaults))
 
     def setup(self, link: Link) -> Self:
         for name, value in vars(self.hyperparam).items():
@@ -35,6 +38,12 @@ class FormulaMethod(GradientMethod):
                     f"{name} must be a number, not a {type(value).__name__}. An optimizer gets the "
                     f"model from setup alone: `{type(self).__name__}().setup(model)`."
                 )
+        if "_rule_class" in vars(type(self)):  # a user's subclass may read any name
+            declared = self._rule_class._defaults.get_dict()
+            for name in sorted(self.hyperparam.get_dict().keys() - declared):
+                report_if_misnamed(name, declared, "hyperparam.")
+            for name in sorted(vars(self)):
+                report_if_misnamed(name, declared, "")
         return super().setup(link)
 
     def create_update_rule(self) -> FormulaRule:

@@ -11,7 +11,7 @@ Hook = Callable[..., None]
 
 
 def is_built_in(hook: Hook) -> bool:
-    """Then it changes nothing but gradients. A subclass or a patch may do anything."""
+    """Whether the hook is known to change nothing but gradients. A subclass or a patch is not."""
     package = __name__.partition(".")[0] + ".optimizer_hooks."
     parts = type(hook), type(hook).__call__
     return all(str(getattr(part, "__module__", "")).startswith(package) for part in parts)
@@ -45,6 +45,9 @@ class HookTable:
 
     def named(self) -> list[tuple[str, Hook]]:
         return [(name, hook) for name, (_, hook) in self._hooks.items()]
+
+    def are_built_in(self) -> bool:
+        return all(is_built_in(hook) for _, hook in self._hooks.values())
 
     def at(self, timing: str) -> list[Hook]:
         if timing not in ("pre", "post"):

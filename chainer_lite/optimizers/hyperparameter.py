@@ -6,21 +6,27 @@ from typing import Any
 
 from chainer_lite.core.listening import listener, set_attribute
 from chainer_lite.kernels.recording import open_tapes
+from chainer_lite.optimizers.misnamed import report_if_misnamed
 
 
 class Hyperparameter:
     """A bag of attributes. One that is not set here is read from the parent."""
+
+    # Once its owner is set up, `_is_complete` is set, and a new name may be a slip.
+    __slots__ = ("__dict__", "__weakref__", "_is_complete")
 
     def __init__(self, parent: Hyperparameter | None = None) -> None:
         self._parent = parent
 
     def __getattr__(self, name: str) -> Any:
         parent = self.__dict__.get("_parent")
-        if parent is None or name.startswith("__"):
+        if parent is None or name.startswith("__") or name == "_is_complete":
             raise AttributeError(f"There is no hyperparameter {name!r}.")
         return getattr(parent, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name not in self.__dict__ and hasattr(self, "_is_complete") and not hasattr(self, name):
+            report_if_misnamed(name, self.get_dict(), "hyperparam.")
         if open_tapes and not hasattr(type(self), name):
             set_attribute(self, name, value)
         else:
@@ -55,6 +61,12 @@ class HyperparameterProxy:
 
     def __set__(self, owner: Any, value: Any) -> None:
         setattr(owner.hyperparam, self._name, value)
+
+
+def mark_complete(hp: object) -> None:
+    """From now on, report a new name that looks like a slip."""
+    if isinstance(hp, Hyperparameter):
+        object.__setattr__(hp, "_is_complete", True)
 
 
 def nearest(hp: Hyperparameter) -> Hyperparameter:

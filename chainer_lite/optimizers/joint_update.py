@@ -79,12 +79,11 @@ def operands_if_one_call(params: list[Parameter]) -> list[tuple[Array, ...]]:
 
 def steps_are_plain_on_one_gpu(params: list[Parameter]) -> bool:
     devices = {many.device_id(param._array) for param in params}
-    active = [param for param in params if getattr(param.update_rule, "enabled", False)]
     return (
         len(devices) == 1
         and devices != {-1}
-        and all(map(_is_plain, active))
-        and _can_be_joined(tuple([param.update_rule for param in active]))
+        and all(map(_is_plain, params))
+        and _can_be_joined(tuple([param.update_rule for param in params]))
     )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -11,6 +10,8 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, force_array, is_gpu_array
 from chainer_lite.configuration import config
+from chainer_lite.configuration.slips import warn_user
+from chainer_lite.core import history
 from chainer_lite.core.link import Link
 from chainer_lite.core.listening import effect, listener
 from chainer_lite.core.parameter import Parameter
@@ -18,11 +19,14 @@ from chainer_lite.core.serializer import AbstractSerializer, optional
 from chainer_lite.core.variable import Variable
 from chainer_lite.kernels import many
 from chainer_lite.kernels.recording import open_tapes
-from chainer_lite.optimizers.dynamic_scale import Alarm, next_scale
+from chainer_lite.optimizers.dynamic_scale import PendingStep, next_scale
+from chainer_lite.optimizers.formula_rule import FormulaRule
 from chainer_lite.optimizers.hook_table import Hook, HookTable, is_built_in
-from chainer_lite.optimizers.hyperparameter import Hyperparameter
+from chainer_lite.optimizers.hyperparameter import Hyperparameter, mark_complete
 from chainer_lite.optimizers.joint_update import steps_are_plain_on_one_gpu, update_all
+from chainer_lite.optimizers.misnamed import advice, report_if_misnamed
 from chainer_lite.optimizers.routine import Routine, routine_for
+from chainer_lite.optimizers.rule_book import RuleBook
 from chainer_lite.optimizers.strays import warn_of_strays
 from chainer_lite.optimizers.true_scale import at_true_scale
 from chainer_lite.optimizers.update_rule import UpdateRule, count_steps
@@ -36,10 +40,9 @@ _step_parts = operator.attrgetter(*_STEP_PARTS)
 
 
 class Optimizer:
-    """Updates the parameters of the link that `setup` gives it. `t` counts the updates."""
+    """Updates the parameters of the link that `setup` gives it."""
 
     target: Link = None  # type: ignore[assignment]
-    t = 0
     epoch = 0
     use_auto_new_epoch = False
 
@@ -49,7 +52,55 @@ class Optimizer:
     _loss_scale: Any = None
     _overflowed: Any = False
     _ever_overflowed: Any = False
-    _alarm: Alarm
+    _pending: PendingStep | None = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        optimizer = super().__new__(cls)
+        history.optimizers[id(optimizer)] = optimizer
+        return optimizer
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._settle()
+        return vars(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in self.__dict__ and not name.startswith("_"):
+            self._check_new_attribute(name)
+        super().__setattr__(name, value)
+
+    def _check_new_attribute(self, name: str) -> None:
+        if not isinstance(hyperparam := getattr(self, "hyperparam", None), Hyperparameter):
+            return
+        member = getattr(type(self), name, None)
+        if isinstance(member, property) and member.fset is None:
+            remedy = advice(name, hyperparam.get_dict().keys() - {name}, "") or ""
+            raise AttributeError(f"{type(self).__name__}.{name} cannot be set. {remedy}".rstrip())
+        if self.target is not None and not hasattr(type(self), name):
+            known = hyperparam.get_dict()
+            has_proxies = all(hasattr(type(self), key) for key in known)
+            report_if_misnamed(name, known, "" if has_proxies else "hyperparam.")
+
+    @property
+    def t(self) -> int:
+        """The number of updates so far. One that loss scaling has skipped does not count."""
+        if self._pending is not None:
+            self._settle()
+        count: int = self.__dict__.get("t", 0)
+        return count
+
+    @t.setter
+    def t(self, count: int) -> None:
+        if self._pending is not None:
+            self._settle()
+        self.__dict__["t"] = count
+
+    def _settle(self) -> None:
+        """Take the latest step out of the counts, if a GPU has skipped it."""
+        pending, self._pending = self._pending, None
+        if pending is not None and pending.was_skipped():
+            for counter in pending.counters:
+                counter.t -= 1
+            warn_user(f"A gradient is not finite at step {self.t}, so the step is skipped.")
 
     def setup(self, link: Link) -> Self:
         """Start optimizing `link`, and return this optimizer."""
@@ -60,6 +111,7 @@ class Optimizer:
         self.target = link
         self.t = self.epoch = 0
         self._hooks = HookTable()
+        mark_complete(getattr(self, "hyperparam", None))
         return self
 
     def _check_set_up(self) -> None:
@@ -70,6 +122,19 @@ class Optimizer:
         """The target's parameters. A tied one comes once."""
         self._check_set_up()
         return list(dict.fromkeys(self.target.params()))
+
+    def _trained_params(self) -> list[Parameter]:
+        """Those of the target's parameters that are not frozen."""
+        return [
+            param
+            for param in self._distinct_params()
+            if param._is_trained
+            # An optimizer that is no GradientMethod needs no rules.
+            or (param.update_rule is None and param.requires_grad and param._starts_enabled)
+        ]
+
+    def _show_rules(self) -> None:
+        """Make each parameter's `update_rule` the one that this optimizer has for it."""
 
     def update(
         self, lossfun: Callable[..., Variable] | None = None, *args: Any, **kwds: Any
@@ -93,8 +158,8 @@ class Optimizer:
     def add_hook(self, hook: Hook, name: str | None = None, timing: str = "auto") -> None:
         """Call a hook before ('pre') or after ('post') each update.
 
-        It is called as `hook(optimizer)`, or as `hook(rule, param)` for each parameter if it has
-        a true `call_for_each_param`. The gradients that it sees have no loss scale.
+        It is called as `hook(optimizer)`, or as `hook(rule, param)` for each parameter that is not
+        frozen if it has a true `call_for_each_param`. It sees gradients without the loss scale.
         """
         self._check_set_up()
         self._hooks.add(hook, name, timing)
@@ -114,14 +179,15 @@ class Optimizer:
         if not getattr(hook, "call_for_each_param", False):
             hook(self)
         elif is_built_in(hook) and (call_for_all := getattr(hook, "_call_for_all", None)):
-            call_for_all(self._distinct_params())
+            call_for_all(self._trained_params())
         else:
-            for param in self._distinct_params():
+            for param in self._trained_params():
                 hook(param.update_rule, param)
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load the counters, a dynamic loss scale and each rule's state. Not the link."""
         self._check_set_up()
+        self._show_rules()
         self.t = serializer("t", self.t)
         self.epoch = serializer("epoch", self.epoch)
         for path, param in self.target.namedparams():
@@ -137,10 +203,10 @@ class Optimizer:
 
         Without `scale` it is dynamic. It starts at 1 and doubles at each step until a gradient
         overflows. Each overflow skips its step and halves the scale, which from then on takes
-        `interval` steps to double.
+        `interval` steps to double. It stays between 2**-14 and 65,504.
 
-        With built-in rules and hooks on one GPU, the device decides all that without being waited
-        for. A skipped step then counts in each rule's `t`, and warns only at a scale of 1, late.
+        With built-in rules and hooks on one GPU, the device decides all that by itself. The warning
+        of a skipped step then comes with the next update.
         """
         listener().refuses("sets the loss scale")
         if scale is not None:
@@ -150,7 +216,7 @@ class Optimizer:
             raise ValueError(f"interval must be at least 1, but is {interval}.")
         else:
             self._scale_growth, self._loss_scale = 2 ** (1 / interval), 1.0
-            self._alarm, self._ever_overflowed = Alarm(), False
+            self._ever_overflowed = False
 
     def set_loss_scale(self, loss_scale: float) -> None:
         """Set the factor on the loss in `update(lossfun)`. A dynamic scale goes on from there."""
@@ -172,10 +238,9 @@ class Optimizer:
         if self._overflowed:
             self._ever_overflowed = True
             path = next(path for path, gradient in found if many.any_not_finite((gradient,)))
-            warnings.warn(
+            warn_user(
                 f"The gradient of {path} is not finite at step {self.t} with loss scale "
-                f"{self._loss_scale}, so the step is skipped.",
-                stacklevel=5,
+                f"{self._loss_scale}, so the step is skipped."
             )
 
     def is_safe_to_update(self) -> bool:
@@ -194,8 +259,10 @@ class GradientMethod(Optimizer):
     """An optimizer that gives each parameter an UpdateRule, made by `create_update_rule`."""
 
     _use_cleargrads = True
-    _use_fp32_update = False
+    _use_fp32_update: bool | None = None  # None leaves it to the rules
     _routine: Routine | None = None
+    _book: RuleBook | None = None
+    _entered: frozenset[Parameter] = frozenset()  # the parameters that the book has rules for
 
     def __init__(self) -> None:
         self.hyperparam = Hyperparameter()
@@ -206,25 +273,46 @@ class GradientMethod(Optimizer):
 
     def setup(self, link: Link) -> Self:
         super().setup(link)
-        for param in self._distinct_params():
-            param.update_rule = self.create_update_rule()
-            if self._use_fp32_update:
-                param.update_rule.use_fp32_update()
+        params = self._distinct_params()
+        self._book, self._entered, self._routine = RuleBook(), frozenset(params), None
+        self._book.enter(params, self._issue_rule)
         return self
+
+    def _issue_rule(self) -> UpdateRule:
+        rule = self.create_update_rule()
+        rule._is_issued = True
+        mark_complete(getattr(rule, "hyperparam", None))
+        if self._use_fp32_update is not None:
+            rule.use_fp32_update(self._use_fp32_update)
+        return rule
+
+    def _show_rules(self, params: list[Parameter] | None = None) -> None:
+        params = self._distinct_params() if params is None else params
+        self._book = self._book or RuleBook()
+        if len(params) != len(self._entered) or not self._entered.issuperset(params):
+            self._book.admit([p for p in params if p not in self._entered], self._issue_rule)
+            self._entered = frozenset(params)
+        self._book.show(params, self._issue_rule)
+
+    def _trained_params(self) -> list[Parameter]:
+        params = self._distinct_params()
+        self._show_rules(params)
+        return [param for param in params if param._is_trained]
 
     def use_cleargrads(self, use: bool = True) -> None:
         """Choose whether `update(lossfun)` clears the old gradients or sets them to zero."""
         self._use_cleargrads = use
 
     def use_fp32_update(self, flag: bool = True) -> None:
-        """Call `UpdateRule.use_fp32_update` for every parameter, now and at `setup`."""
+        """Call `UpdateRule.use_fp32_update` for every parameter, present or future."""
         self._use_fp32_update = flag
         if self.target is not None:
+            self._show_rules()
             for rule in self.target._update_rules():
                 rule.use_fp32_update(flag)
 
     def reallocate_cleared_grads(self) -> None:
-        """Give a gradient of zero to each initialized parameter that has none."""
+        """Give a gradient of zero to each initialized parameter that needs one and has none."""
         self._check_set_up()
         for param in self.target.params():
             may_lack_one = type(param._grad) is not np.ndarray and param._array is not None
@@ -264,23 +352,38 @@ class GradientMethod(Optimizer):
         if routine and self._does_nothing_else() and routine.repeat(list(self.target.params())):
             self.t += 1
             return
+        params, steps = self._trained_params(), self.t
+        if steps == 0:
+            self._warn_if_no_gradient(params)
         self.reallocate_cleared_grads()
-        if self._scale_growth is not None and self._device_can_skip_steps():
-            gradients = [param.grad for param in self.target.params(include_uninit=False)]
+        if self._scale_growth is not None and self._device_can_skip_steps(params):
+            gradients = [param.grad for param in params if param._array is not None]
             self._overflowed = many.any_not_finite(tuple(gradients))
-            self._alarm.watch(self._loss_scale, self._overflowed, self.t)
-            self._update_params(unless=self._overflowed)
+            self._update_params(params, unless=self._overflowed)
+            self._pending = PendingStep(self._overflowed, [self, *[p.update_rule for p in params]])
         else:
             self.check_nan_in_grads()
             if self.is_safe_to_update():
-                self._update_params()
-            else:
-                count_steps((self,))
+                self._update_params(params)
         self.update_loss_scale()
         # Looking for a routine takes time, so a model that has none tries less and less often.
-        is_due = self.t & (self.t - 1) == 0 or self.t % 256 == 0
-        is_plain = (routine or is_due) and self._does_nothing_else()
-        self._routine = routine_for(list(self.target.params())) if is_plain else None
+        is_due = steps & (steps + 1) == 0 or steps % 256 == 255
+        is_plain = ((routine and routine.has_repeated) or is_due) and self._does_nothing_else()
+        self._routine = routine_for(list(self.target.params()), params) if is_plain else None
+
+    def _warn_if_no_gradient(self, params: list[Parameter]) -> None:
+        """Users' hooks and rules may do without one."""
+        if (
+            params
+            and all(param._current_grad() is None and param._array is not None for param in params)
+            and all(isinstance(p.update_rule, FormulaRule) for p in params)
+            and self._hooks.are_built_in()
+        ):
+            warn_user(
+                f"No parameter has a gradient in the first update of this {type(self).__name__}. "
+                "The order is `cleargrads`, `backward`, `update`, and the forward pass must run "
+                "outside `no_backprop_mode`."
+            )
 
     def _does_nothing_else(self) -> bool:
         return not (open_tapes or self._hooks._hooks or self._scale_growth or self._is_overridden())
@@ -288,21 +391,24 @@ class GradientMethod(Optimizer):
     def _is_overridden(self) -> bool:
         return _step_parts(type(self)) != _OWN_STEP_PARTS or not _STEP_PARTS.isdisjoint(vars(self))
 
-    def _device_can_skip_steps(self) -> bool:
+    def _device_can_skip_steps(self, params: list[Parameter]) -> bool:
         """Users' code must not run in a skipped step, so with any the host has to know."""
         return (
             not config.debug
             and not self._is_overridden()
-            and all(is_built_in(hook) for _, hook in self._hooks.named())
-            and steps_are_plain_on_one_gpu(
-                [param for param in self._distinct_params() if param._array is not None]
-            )
+            and self._hooks.are_built_in()
+            and steps_are_plain_on_one_gpu([param for param in params if param._array is not None])
         )
 
-    def _update_params(self, unless: Array | None = None) -> None:
-        params = self._distinct_params()
-        with at_true_scale([(rule, p) for p in params if (rule := p.update_rule) is not None]):
+    def _update_params(self, params: list[Parameter], unless: Array | None = None) -> None:
+        history.before_overwriting(params)
+        has_users_hooks = not self._hooks.are_built_in()
+        shown = self._distinct_params() if has_users_hooks else params  # they may look at any
+        with at_true_scale([(rule, p) for p in shown if (rule := p.update_rule) is not None]):
             self.call_hooks("pre")
+            if has_users_hooks:  # they may have frozen or thawed a parameter, or built a graph
+                params = self._trained_params()
+                history.before_overwriting(params)
             count_steps((self,))
             update_all(params, unless)
             self.call_hooks("post")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import beside
-from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.dtypes import is_float, working_dtype
 from chainer_lite.core.variable import Variable
 from chainer_lite.kernels import many
 
@@ -20,11 +20,12 @@ _AS_IT_IS = contextlib.nullcontext()
 
 
 def _has_master(rule: UpdateRule, param: Variable) -> bool:
-    return rule._use_fp32_update and working_dtype(param.dtype) != param.dtype
+    array = param._array
+    return array.itemsize == 2 and rule._use_fp32_update and rule.enabled and is_float(array.dtype)
 
 
 def needs_true_scale(rule: UpdateRule, param: Variable) -> bool:
-    return param._loss_scale is not None or (rule._use_fp32_update and _has_master(rule, param))
+    return param._loss_scale is not None or _has_master(rule, param)
 
 
 def at_true_scale(pairs: Iterable[tuple[UpdateRule, Variable]]) -> Any:
@@ -32,8 +33,7 @@ def at_true_scale(pairs: Iterable[tuple[UpdateRule, Variable]]) -> Any:
     needy = [
         (rule, param)
         for rule, param in pairs
-        if (rule._use_fp32_update or param._loss_scale is not None) and param._array is not None
-        if needs_true_scale(rule, param)
+        if param._array is not None and needs_true_scale(rule, param)
     ]
     if not needy:
         return _AS_IT_IS

@@ -10,6 +10,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, is_array
 from chainer_lite.backends.devices import are_on_current_gpu, beside
+from chainer_lite.core.history import before_overwriting
 from chainer_lite.core.listening import Replayed, effect
 from chainer_lite.core.serializer import AbstractSerializer, Deserializer, if_load_fails, optional
 from chainer_lite.core.variable import Variable
@@ -34,6 +35,7 @@ class UpdateRule:
     """
 
     enabled: Any = Replayed()
+    _is_issued = False  # made by an optimizer for its parameter, and not assigned by the user
 
     def __init__(self, parent_hyperparam: Hyperparameter | None = None) -> None:
         self.hyperparam = Hyperparameter(parent_hyperparam)
@@ -41,7 +43,7 @@ class UpdateRule:
         self.t = 0
         self._state: dict[str, Any] | None = None
         self._hooks = HookTable()
-        self._use_fp32_update = False
+        self._use_fp32_update = True
         self._master: Array = None
         self._state_is_from_file = False  # and no step has been taken since
         self._param_type: tuple[Shape, Any] | None = None  # None while that has no array
@@ -59,7 +61,10 @@ class UpdateRule:
         self._hooks.remove(name)
 
     def use_fp32_update(self, flag: bool = True) -> None:
-        """Update a float32 copy of a 16-bit parameter, so that small steps add up."""
+        """Update a float32 copy of a 16-bit parameter, so that small steps add up.
+
+        That is the default.
+        """
         self._use_fp32_update = flag
 
     def init_state(self, param: Variable) -> None:
@@ -67,9 +72,10 @@ class UpdateRule:
 
     @effect
     def update(self, param: Variable) -> None:
-        """Take one step, with the hooks around it, unless the rule is disabled."""
-        if not self.enabled:
+        """Take one step, with the hooks around it, unless the rule is disabled or `param` frozen."""
+        if not self.enabled or (param._can_be_frozen and not param.requires_grad):
             return
+        before_overwriting((param,))
         count_steps((self,))
         if type(param._array) is np.ndarray and not needs_true_scale(self, param):
             self._take_step(param)

@@ -92,7 +92,9 @@ def check_program(seed, device):
             kept.append(run(*device.send((x, t))))
             if not is_whole_step:
                 train(kept[-1][0])
-            optimizer.hyperparam.lr = optimizer.hyperparam.alpha = 0.01 * rng.random()
+            setattr(
+                optimizer, "alpha" if hasattr(optimizer, "alpha") else "lr", 0.01 * rng.random()
+            )
             yield model
         yield kept
 

@@ -260,3 +260,28 @@ def test_addgrad_keeps_the_gradients_graph():
     (x**3).backward(enable_double_backprop=True)
     total.addgrad(x)
     assert chainer_lite.grad([total.grad_var], [x])[0].item() == 18
+
+
+def test_backward_of_a_loss_without_a_graph_raises():
+    x = Variable(f32(1))
+    with chainer_lite.no_backprop_mode():
+        made_without = F.sum(x * x)
+        prediction_made_without = F.sum(x).reshape(1)
+    unchained = F.sum(x * x)
+    unchained.unchain_backward()
+    on_top = F.sum(prediction_made_without * 2)
+    del prediction_made_without
+    for loss in (made_without, unchained, on_top):
+        with pytest.raises(RuntimeError, match=r"no graph.*no_backprop_mode"):
+            loss.backward()
+        with pytest.raises(RuntimeError, match="no graph"):
+            chainer_lite.backward([loss], [np.ones((), "f")])
+
+
+def test_features_made_without_a_graph_can_be_trained_on_and_looked_at():
+    x, weight = Variable(f32(3)), Variable(f32(1))
+    with chainer_lite.no_backprop_mode():
+        features, others = x * 2, [x * 2]
+    F.sum(others.pop() * weight).backward()
+    F.sum(features * 5).backward()
+    assert (x.grad, weight.grad, features.grad) == (None, 6, 5)

@@ -56,7 +56,6 @@ def history(device, prepare=lambda optimizer: None):
     """The loss scale and the parameter at each step. The gradient overflows from a scale of 8."""
     link, steps = link_of(a=np.zeros(2, "e")).to_device(device), []
     optimizer = optimizers.MomentumSGD(1e-4).setup(link)
-    optimizer.use_fp32_update()
     optimizer.loss_scaling(interval=2)
     prepare(optimizer)
     for _ in range(8):
@@ -78,12 +77,13 @@ def assert_same_steps(actual, expected):
 
 @pytest.mark.parametrize("clears", [True, False])
 def test_the_device_skips_an_overflow_by_itself(clears, host_gpu):
-    optimizer, steps = history(0, lambda optimizer: optimizer.use_cleargrads(clears))
+    with pytest.warns(UserWarning, match="not finite at step [35], so the step is skipped"):
+        optimizer, steps = history(0, lambda optimizer: optimizer.use_cleargrads(clears))
     assert not host_gpu or waits(host_gpu) == 0
     assert_same_steps(steps, expected_history()[1])
     assert [float(scale) for scale, _ in steps[:4]] == [2, 4, 8, 4]
     assert (host(steps[2][1]) == host(steps[3][1])).all()
-    assert optimizer.t == optimizer.target.a.update_rule.t == 8
+    assert optimizer.t == optimizer.target.a.update_rule.t == expected_history()[0].t == 6
 
 
 @pytest.mark.parametrize("owner", [lambda o: o, lambda o: o.target.a.update_rule])
@@ -103,16 +103,16 @@ def test_a_users_hook_never_sees_an_overflow(owner):
     assert seen == [True] * on_cpu.target.a.update_rule.t
 
 
-def test_gradients_that_no_scale_can_cure_give_a_warning():
+@pytest.mark.parametrize("look", [lambda o: o, copy.deepcopy])
+def test_a_step_that_the_device_skipped_does_not_count(look):
     link = link_of(a=np.zeros(2, "e")).to_gpu()
-    optimizer = optimizers.SGD().setup(link)
+    optimizer = optimizers.Adam(0.25).setup(link)
     optimizer.loss_scaling()
     optimizer.update(lambda: F.sum(link.a * np.nan))
-    cuda.Device().synchronize()
-    assert copy.deepcopy(optimizer).t == 1
-    with pytest.warns(UserWarning, match="not finite at step 0 even with loss scale 1"):
-        optimizer.update(lambda: F.sum(link.a))
-    assert_close(link.a, [-0.01] * 2, rtol=1e-3)
+    with pytest.warns(UserWarning, match="not finite at step 0"):
+        assert look(optimizer).t == link.a.update_rule.t == 0
+    optimizer.update(lambda: F.sum(link.a))
+    assert_close(link.a, [-0.25] * 2, rtol=1e-3)  # Adam's first step has the size of alpha
 
 
 def test_debug_mode_warns_of_an_overflow():
@@ -120,6 +120,7 @@ def test_debug_mode_warns_of_an_overflow():
         history(0)
 
 
+@pytest.mark.filterwarnings("ignore:A gradient is not finite")
 def test_the_scale_is_saved_and_follows_the_model_to_the_cpu():
     optimizer, steps = history(0)
     resumed = optimizers.MomentumSGD().setup(link_of(a=np.zeros(2, "e")))

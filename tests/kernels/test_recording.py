@@ -60,7 +60,7 @@ def test_a_replayed_step_equals_the_eager_one(build, method, device):
     replayed.target.forward = None  # from here on, only the tape can do the work
     for seed, batch in enumerate(batches[2:]):
         for optimizer in (eager, replayed):
-            optimizer.hyperparam.lr = optimizer.hyperparam.alpha = 0.05 * (seed + 1)
+            setattr(optimizer, "lr" if method is optimizers.SGD else "alpha", 0.05 * (seed + 1))
         device.xp.random.seed(seed)
         expected = step(eager, *batch)
         device.xp.random.seed(seed)

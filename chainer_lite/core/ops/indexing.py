@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, is_array, to_host
+from chainer_lite.backends.devices import beside
+from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.configuration import config
 from chainer_lite.core.checks import any_input
 from chainer_lite.core.constants import as_it_is_now
 from chainer_lite.core.op import Gradients, Op, Wanted
+from chainer_lite.core.ops.arithmetic import Add
+from chainer_lite.core.ops.shaping import Cast, Copy
 from chainer_lite.core.variable import Operand, Variable, as_array
 from chainer_lite.kernels import basic
 
+_FEW_ELEMENTS = 1024  # filling so many with zeros costs less than the Python around it
+
 
 class GetItem(Op):
+    defers_gradients = True
+
     def __init__(self, index: tuple[Any, ...]) -> None:
         self.index = index
 
@@ -24,6 +33,12 @@ class GetItem(Op):
 
     def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Scatter(self.index, self.inputs[0].shape).of(gy),)
+
+    def backward_on_arrays(self, wanted: Wanted, *gys: Operand) -> Gradients:
+        (gy,), shape = gys, self.inputs[0].shape
+        if math.prod(shape) > _FEW_ELEMENTS + 8 * gy.size:
+            return (SlicedSum(shape, self.index, gy),)
+        return self.gradients(wanted, gy)
 
 
 class Scatter(Op):
@@ -38,6 +53,72 @@ class Scatter(Op):
 
     def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (GetItem(self.index).of(gy),)
+
+
+class ScatterAll(Op):
+    """Zeros of a shape, with each input added at its own index."""
+
+    def __init__(self, indexes: tuple[tuple[Any, ...], ...], shape: Shape) -> None:
+        self.indexes = indexes
+        self.shape = shape
+
+    def compute(self, *pieces: Array) -> Array:
+        return basic.scatter_all(pieces, self.indexes, self.shape)
+
+    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+        results = [None] * len(self.indexes)
+        for position in wanted:
+            results[position] = GetItem(self.indexes[position]).of(gy)
+        return results
+
+
+class SlicedSum:
+    """A deferred gradient: zeros of a shape, with each of some pieces added at its index.
+
+    The pieces are arrays or Variables. They are scattered together once they are as large as the
+    whole. 16-bit terms are summed in float32.
+    """
+
+    def __init__(self, shape: Shape, index: tuple[Any, ...], piece: Operand) -> None:
+        self._shape, self._dtype = shape, piece.dtype
+        # A copy, because a user's op may refill the buffer that it has returned.
+        own = Copy().of(piece) if working_dtype(piece.dtype) == piece.dtype else self._wide(piece)
+        self._indexes, self._pieces = [index], [own]
+        self._pending = max(piece.size, 1)
+        self._total: Operand = None
+
+    def _wide(self, term: Operand) -> Operand:
+        dtype = working_dtype(self._dtype)
+        return term if term.dtype == dtype else Cast(dtype).of(term)
+
+    def plus(self, term: SlicedSum | Operand) -> SlicedSum:
+        """Take in another that has one piece, or a whole gradient. That is not changed."""
+        if not isinstance(term, SlicedSum):
+            self._add(self._wide(term))
+            return self
+        self._indexes += term._indexes
+        self._pieces += term._pieces
+        self._pending += term._pending
+        if self._pending >= math.prod(self._shape):
+            self._scatter()
+        return self
+
+    def _add(self, term: Operand) -> None:
+        self._total = term if self._total is None else Add().of(self._total, term)
+
+    def _scatter(self) -> None:
+        if self._pieces:
+            self._add(ScatterAll(tuple(self._indexes), self._shape).of(*self._pieces))
+            self._indexes, self._pieces, self._pending = [], [], 0
+
+    def any_array(self) -> Array:
+        return as_array(self._pieces[0] if self._pieces else self._total)
+
+    def dense(self) -> Operand:
+        with beside(self.any_array()):
+            self._scatter()
+            total = self._total
+            return total if total.dtype == self._dtype else Cast(self._dtype).of(total)
 
 
 def as_index(x: Variable, slices: Any) -> tuple[Any, ...]:

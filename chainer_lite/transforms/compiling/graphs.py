@@ -13,13 +13,14 @@ from weakref import ref
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.core.function_node import FunctionNode
+from chainer_lite.core.history import clock
 from chainer_lite.core.variable import Variable, new_variable
 from chainer_lite.core.variable_node import VariableNode
 from chainer_lite.transforms.compiling.templates import Built, Constant, Slot, Step, Template
 from chainer_lite.transforms.compiling.values import Identities, Values
 from chainer_lite.transforms.trees import leaves
 
-_LINKS = ("inputs", "rank", "_only_output", "_outputs", "_output_arrays")
+_LINKS = ("inputs", "rank", "_era", "_only_output", "_outputs", "_output_arrays")
 _Type = tuple[Shape, DType, bool, str | None]  # with `requires_grad` and the name
 
 
@@ -60,6 +61,7 @@ def link(
     """What `apply` does after the forward pass."""
     node.inputs = tuple([x._node for x in inputs])
     node.rank = max([x.rank for x in node.inputs], default=0)
+    node._era = clock.now
     for index, array in zip(node._retained_inputs, retained, strict=True):
         node.inputs[index]._data = array
     ys = [_typed(array, kind, node) for array, kind in zip(outputs, kinds, strict=True)]
@@ -146,6 +148,8 @@ class GraphWriter:
         is_users = self._values.slots.get(function) is not None
         if not is_users and _variables_in(attributes):
             self._refuse(f"returns a graph with {function.label}, which cannot be built again")
+        if function._era is not clock.now:
+            self._refuse("returns a graph from before an optimizer's step")
         arguments = (
             self._values.slots.get(function) or self._values.instance(function, attributes),
             tuple(map(self._input, function.inputs)),

@@ -56,7 +56,8 @@ VIEWS = _bare(
 PURE = VIEWS | _bare(
     *(Formula.evaluate_any, Formula.total, matmul.matmul, matmul.linear, array_call),
     *(basic.cast, basic.compare, basic.concatenate, basic.copy, basic.full, basic.gather),
-    *(basic.scatter, basic.stack, reduction.scaled_sum, reduction.sum_rows, reduction.extreme),
+    *(basic.scatter, basic.scatter_all, basic.stack),
+    *(reduction.scaled_sum, reduction.sum_rows, reduction.extreme),
     *(convolution.convolve, convolution.correlate, convolution.deconvolve, pooling.max_pool),
     *(pooling.place, pooling.spread, pooling.sum_pool, lstm.step, lstm.step_back),
     *(normalization.statistics, normalization.normalize_gradients, rows.take_rows),

@@ -1,0 +1,177 @@
+"""What optimizers have overwritten since a graph was built.
+
+A graph retains weights without copying them, and a step changes them in place. So time is cut into
+eras at each step, and each FunctionNode refers to the era in which it was applied. While several
+optimizers exist, as in a GAN, a step gives copies to the eras that are still referred to. With one
+optimizer nothing is copied, and asking for an old value raises.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.core.listening import listener
+from chainer_lite.kernels import memory
+
+if TYPE_CHECKING:
+    from chainer_lite.core.function_node import FunctionNode
+    from chainer_lite.core.variable import Variable
+    from chainer_lite.core.variable_node import VariableNode
+
+
+class Era:
+    """The time between two steps. It lives as long as a graph that was built in it."""
+
+    __slots__ = ("__weakref__", "number", "old_values")
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        # By the id of a parameter's node or of a base array: that object, and its old values.
+        self.old_values: dict[int, tuple[object, Array]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # a copied op has no place in this history
+
+
+class _Stamp(weakref.ref[Any]):
+    """The number of the era that ended when a node or a base array was last overwritten."""
+
+    __slots__ = ("key", "number")
+    key: int
+    number: int
+
+
+class _Clock:
+    def __init__(self) -> None:
+        self.now = Era(0)
+        self.past: list[tuple[int, weakref.ref[Era]]] = []  # oldest first; some have died
+        self.prune_at = 8
+        self.lock = threading.Lock()
+
+    def tick(self) -> int:
+        """Begin a new era, and return the number of the one that ends."""
+        number, ended = self.now.number, weakref.ref(self.now)
+        self.now = Era(number + 1)
+        if ended() is not None:
+            self.past.append((number, ended))
+        if len(self.past) >= self.prune_at:
+            self.past = [entry for entry in self.past if entry[1]() is not None]
+            self.prune_at = 2 * len(self.past) + 8
+        return number
+
+    def live_eras_after(self, number: int) -> list[Era]:
+        eras = []
+        for later, reference in reversed(self.past):
+            if later <= number:
+                break
+            if (era := reference()) is not None:
+                eras.append(era)
+        return eras
+
+
+clock = _Clock()
+optimizers: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+_stamps: dict[int, _Stamp] = {}
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(clock, "lock", threading.Lock()))
+
+
+def _stamp_of(thing: object) -> _Stamp:
+    if (stamp := _stamps.get(id(thing))) is None:
+        drop = _stamps.pop
+        stamp = _stamps[id(thing)] = _Stamp(thing, lambda dead: drop(dead.key, None))
+        stamp.key, stamp.number = id(thing), -1
+    return stamp
+
+
+def before_overwriting(params: Iterable[Variable]) -> None:
+    """End the era, because the arrays of these parameters are about to change."""
+    with clock.lock:
+        number = clock.tick()
+        if not clock.past:  # no graph is alive
+            return
+        keeps_copies = len(optimizers) > 1
+        for param in params:
+            if (array := param._array) is None:
+                continue
+            base = array if array.base is None else memory.base_of(array)
+            of_node, of_base = _stamp_of(param._node), _stamp_of(base)
+            if keeps_copies:
+                _keep_copy(param, base, of_node.number, max(of_node.number, of_base.number))
+            of_node.number = of_base.number = number
+
+
+def _keep_copy(param: Variable, base: Array, node_number: int, base_number: int) -> None:
+    """An era needs the values from before the first write that followed it."""
+    copy = None
+    for era in clock.live_eras_after(base_number):
+        copy = memory.copy_with_strides(base) if copy is None else copy
+        era.old_values[id(base)] = base, copy
+    for era in clock.live_eras_after(node_number):  # its rule may give it another array
+        if (kept := era.old_values.get(id(base))) is not None:
+            values = memory.same_view(param._array, base, kept[1])
+            era.old_values[id(param._node)] = param._node, values
+
+
+def _was_overwritten(thing: object, era: Era) -> bool:
+    stamp = _stamps.get(id(thing))
+    return stamp is not None and stamp.number >= era.number
+
+
+def _required(values: Array, function: FunctionNode, name: str | None) -> Array:
+    if values is None:
+        weight = "a weight" if name is None else f"the parameter {name!r}"
+        raise RuntimeError(
+            f"{function.label}: an optimizer has changed {weight} since this forward pass, so its "
+            "gradient would be wrong. Call `backward` before `update`, or run the forward pass "
+            "again. If the old graph hangs on a value that outlives a step, such as a recurrent "
+            "state, cut it off with `unchain_backward()` or use the value's `.array`."
+        )
+    listener().refuses("differentiates through weights that an optimizer has changed")
+    return values
+
+
+def old_values_of_parameter(function: FunctionNode, node: VariableNode) -> Array | None:
+    """The parameter's values when `function` was applied, or None if no step has changed them."""
+    era = function._era
+    if era is None or not _was_overwritten(node, era):
+        return None
+    return _required(era.old_values.get(id(node), (None, None))[1], function, node.name)
+
+
+def old_values_of_array(function: FunctionNode, array: Array) -> Array | None:
+    """Like `old_values_of_parameter`, for any array. It may be a view of a parameter's."""
+    era, base = function._era, memory.base_of(array)
+    if era is None or not _was_overwritten(base, era):
+        return None
+    _, copy = era.old_values.get(id(base), (None, None))
+    return _required(None if copy is None else memory.same_view(array, base, copy), function, None)
+
+
+@contextlib.contextmanager
+def parameters_as_of(function: FunctionNode, params: Iterable[Variable]) -> Iterator[None]:
+    """Give the parameters the arrays that they had when `function` was applied, or raise.
+
+    The graphs that are built in this block must be differentiated in it, and only once.
+    """
+    changed = []
+    for param in dict.fromkeys(params):
+        old = old_values_of_parameter(function, param._node)
+        if old is None and param._array is not None:
+            old = old_values_of_array(function, param._array)
+        if old is not None:
+            changed.append((param, old, param._array, param._node._data))
+    for param, old, _, _ in changed:
+        param._array = old
+    try:
+        yield
+    finally:
+        for param, _, array, retained in changed:
+            param._array, param._node._data = array, retained
