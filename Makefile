@@ -56,11 +56,11 @@ clean:
 	touch $@
 
 # Packages that were written for Chainer. pip counts their dependency on it as met by ./compat.
-.venv-ecosystem/ready: pyproject.toml $(wildcard compat/*/*.py)
+.venv-ecosystem/ready: pyproject.toml compat/pyproject.toml $(wildcard compat/*/*.py)
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --editable '.[test]' ./compat
 	$(@D)/bin/python -m pip install --quiet \
-		chainercv2==0.0.62 chainerrl==0.8.0 chainer-chemistry==0.7.1 filelock gym==0.22.0 'numpy<2.4'
+		chainercv2==0.0.62 chainerrl==0.8.0 chainer-chemistry==0.7.1 gym==0.22.0 'numpy<2.4'
 	touch $@
 
 # The oldest versions that pyproject.toml allows.

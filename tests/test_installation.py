@@ -46,8 +46,8 @@ def run(*command, **options):
 
 
 @pytest.fixture(scope="module")
-def sources(tmp_path_factory):
-    """From a copy of the checkout, so that nothing that git ignores can help."""
+def checkout(tmp_path_factory):
+    """A copy of the checkout, so that nothing that git ignores can help."""
     copy = tmp_path_factory.mktemp("checkout")
     listing = run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT)
     for name in listing.splitlines():
@@ -57,10 +57,19 @@ def sources(tmp_path_factory):
     author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for arguments in (["init"], ["add", "."], [*author, "commit", "-m", "Copy"]):
         run("git", *arguments, cwd=copy)
-    run(sys.executable, "-m", "build", cwd=copy)  # makes the wheel from the sdist
-    (wheel,), (sdist,) = copy.glob("dist/*.whl"), copy.glob("dist/*.tar.gz")
+    return copy
+
+
+@pytest.fixture(scope="module")
+def sources(checkout):
+    run(sys.executable, "-m", "build", cwd=checkout)  # makes the wheel from the sdist
+    (wheel,), (sdist,) = checkout.glob("dist/*.whl"), checkout.glob("dist/*.tar.gz")
     # After a name and an @, older pips take only a URL that has a host.
-    return {"wheel": wheel.as_uri(), "sdist": sdist.as_uri(), "git": f"git+file://localhost{copy}"}
+    return {
+        "wheel": wheel.as_uri(),
+        "sdist": sdist.as_uri(),
+        "git": f"git+file://localhost{checkout}",
+    }
 
 
 def test_the_wheel_has_every_file_of_the_package_and_no_other(sources):
@@ -91,3 +100,14 @@ def test_it_trains_from_a_read_only_installation(kind, sources, tmp_path):
         assert output.startswith("read-only\n")
         assert output.endswith(f"{path}\n")
         assert f"Numba: {numba}" in report
+
+
+def test_compat_brings_what_chainer_brought(checkout, tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path)
+    python = tmp_path / "bin/python"
+    # Whatever the environment came with, it now has no pkg_resources.
+    run(python, "-m", "pip", "install", "setuptools>=82")
+    run(python, "-m", "pip", "install", ".", "./compat", cwd=checkout)
+    imports = "import chainer, filelock, google.protobuf, pkg_resources, six, typing_extensions"
+    output = run(python, "-c", f"{imports}; print(chainer.Variable.__module__)", cwd=tmp_path)
+    assert output.startswith("chainer_lite")
