@@ -26,7 +26,7 @@ class DepthwiseConvolution2D(SlidingLayer):
         initialW: Any = None,
         initial_bias: Any = None,
     ) -> None:
-        super().__init__(2, None, ksize, stride, nobias, initialW, initial_bias)
+        super().__init__(2, ksize, stride, nobias, initialW, initial_bias)
         self.channel_multiplier = channel_multiplier
         self.pad = self._per_axis("pad", pad, least=0)
         self.nobias = nobias
@@ -36,8 +36,7 @@ class DepthwiseConvolution2D(SlidingLayer):
     def _initialize_params(self, in_channels: int) -> None:
         ksize = self._per_axis("ksize", self.ksize)
         self.W.initialize((self.channel_multiplier, in_channels, *ksize))
-        if self.b is not None:
-            self.b.initialize(self.channel_multiplier * in_channels)
+        self._initialize_bias(self.channel_multiplier * in_channels)
 
     def forward(self, x: Operand) -> Variable:
         """x is (batch, in_channels, height, width)."""

@@ -25,11 +25,12 @@ class SimplifiedDropconnect(Layer):
         initialW: Any = None,
         initial_bias: Any = None,
     ) -> None:
-        super().__init__(out_size, nobias, initialW, initial_bias)
+        super().__init__(nobias, initialW, initial_bias)
         self.out_size = out_size
         self.ratio = ratio
         if in_size is not None:
             self._initialize_params(in_size)
+        self._initialize_bias(out_size)
 
     def _initialize_params(self, in_size: int) -> None:
         self.W.initialize((self.out_size, in_size))

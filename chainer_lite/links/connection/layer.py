@@ -20,16 +20,23 @@ def group_size(op: str, noun: str, count: int, groups: int) -> int:
 
 
 class Layer(Link):
-    """W starts out uninitialized, and so does b if `outputs` is None. b is None if `nobias`."""
+    """W and b start out uninitialized. b is None if `nobias`.
+
+    A subclass that knows both shapes initializes W first, so that a seed gives Chainer's values.
+    """
 
     W: Parameter
     b: Parameter | None
 
-    def __init__(self, outputs: int | None, nobias: bool, initialW: Any, initial_bias: Any) -> None:
+    def __init__(self, nobias: bool, initialW: Any, initial_bias: Any) -> None:
         super().__init__()
         with self.init_scope():
             self.W = Parameter(_get_initializer(initialW))
-            self.b = None if nobias else Parameter(as_initializer(initial_bias, Zero()), outputs)
+            self.b = None if nobias else Parameter(as_initializer(initial_bias, Zero()))
+
+    def _initialize_bias(self, shape: Any) -> None:
+        if self.b is not None:
+            self.b.initialize(shape)
 
     def _adopt(self, W: Any, b: Any) -> None:
         """Take copies of given arrays as the parameters, and move to their device."""

@@ -30,11 +30,12 @@ class Linear(Layer):
             in_size, out_size = None, in_size
         if out_size is None:
             raise TypeError("Linear needs an out_size.")
-        super().__init__(out_size, nobias, initialW, initial_bias)
+        super().__init__(nobias, initialW, initial_bias)
         self.in_size = in_size
         self.out_size = out_size
         if in_size is not None:
             self._initialize_params(in_size)
+        self._initialize_bias(out_size)
 
     @classmethod
     def from_params(cls, W: Operand, b: Operand = None, nobias: bool = False) -> Self:

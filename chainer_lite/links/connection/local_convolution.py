@@ -31,7 +31,7 @@ class LocalConvolution2D(SlidingLayer):
     ) -> None:
         if ksize is None:
             raise InvalidType("LocalConvolution2D needs a ksize, which comes after in_size.")
-        super().__init__(2, None, ksize, stride, nobias, initialW, initial_bias)
+        super().__init__(2, ksize, stride, nobias, initialW, initial_bias)
         self.out_channels = out_channels
         self.nobias = nobias
         if in_channels is not None and in_size is not None:
@@ -42,8 +42,7 @@ class LocalConvolution2D(SlidingLayer):
         window = sliding_window(type(self).__name__, size, self.ksize, self.stride, 0, 1, False)
         outputs = (self.out_channels, *window.out_size)
         self.W.initialize((*outputs, in_channels, *window.ksize))
-        if self.b is not None:
-            self.b.initialize(outputs)
+        self._initialize_bias(outputs)
 
     def _initialize_for(self, x: Operand) -> None:
         shape = spatial_input(type(self).__name__, x, 2).shape

@@ -22,14 +22,13 @@ class SlidingLayer(Layer):
     def __init__(
         self,
         ndim: int,
-        outputs: int | None,
         ksize: Any,
         stride: Any,
         nobias: bool,
         initialW: Any,
         initial_bias: Any,
     ) -> None:
-        super().__init__(outputs, nobias, initialW, initial_bias)
+        super().__init__(nobias, initialW, initial_bias)
         self._ndim = as_integer(type(self).__name__, "ndim", ndim, 1)
         self._per_axis("ksize", ksize)
         self.ksize = ksize
@@ -75,7 +74,7 @@ class GroupedLayer(SlidingLayer):
             in_channels, out_channels, ksize = None, in_channels, out_channels
         if out_channels is None:
             raise TypeError(f"{type(self).__name__} needs out_channels and a ksize.")
-        super().__init__(ndim, out_channels, ksize, stride, nobias, initialW, initial_bias)
+        super().__init__(ndim, ksize, stride, nobias, initialW, initial_bias)
         self.in_channels = in_channels
         self.out_channels = out_channels
         self.pad = self._per_axis("pad", pad, least=0)
@@ -85,6 +84,7 @@ class GroupedLayer(SlidingLayer):
             self.ksize, self.stride, self.pad = self._per_axis("ksize", ksize), stride, pad
         if in_channels is not None:
             self._initialize_params(in_channels)
+        self._initialize_bias(out_channels)
 
     def _initialize_params(self, in_channels: int) -> None:
         op = type(self).__name__
