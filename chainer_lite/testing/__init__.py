@@ -12,7 +12,13 @@ from chainer_lite.testing.link_case import (
     LinkTestError,
 )
 from chainer_lite.testing.mock_trainer import get_trainer_with_mock_updater
-from chainer_lite.testing.parameterized import parameterize, product, product_dict
+from chainer_lite.testing.parameterized import (
+    from_pytest_parameterize,
+    parameterize,
+    parameterize_pytest,
+    product,
+    product_dict,
+)
 from chainer_lite.testing.random import fix_random
 from chainer_lite.testing.round_trip import save_and_load, save_and_load_hdf5, save_and_load_npz
 from chainer_lite.testing.unary_math import unary_math_function_unittest
@@ -32,9 +38,11 @@ __all__ = [
     "backend",
     "condition",
     "fix_random",
+    "from_pytest_parameterize",
     "get_trainer_with_mock_updater",
     "inject_backend_tests",
     "parameterize",
+    "parameterize_pytest",
     "product",
     "product_dict",
     "run_module",

@@ -42,13 +42,33 @@ def parameterize(*params: Parameters) -> variants.Decorator:
     return lambda target: variants.multiply("parameterize", target, variants_of)
 
 
+def from_pytest_parameterize(names: str, values: Iterable[Any]) -> list[Parameters]:
+    """A dict for each value. With several names, as in `"a,b"`, each value is a tuple or list."""
+    if not isinstance(names, str):
+        raise TypeError(f"The names must be one string, such as 'a,b', not {names!r}.")
+    keys = [name.strip() for name in names.split(",")]
+    if "" in keys or len(set(keys)) < len(keys):
+        raise ValueError(f"A name is empty or repeated in {names!r}.")
+    rows = [(value,) if len(keys) == 1 else value for value in values]
+    for row in rows:
+        if not isinstance(row, tuple | list) or len(row) != len(keys):
+            raise ValueError(f"{names!r} needs tuples of {len(keys)} values, but one is {row!r}.")
+    return [dict(zip(keys, row, strict=True)) for row in rows]
+
+
+def parameterize_pytest(names: str, values: Iterable[Any]) -> variants.Decorator:
+    """`parameterize`, with the arguments of `pytest.mark.parametrize`."""
+    return parameterize(*from_pytest_parameterize(names, values))
+
+
 def product(parameter: Mapping[str, Iterable[Any]] | list[list[Parameters]]) -> list[Parameters]:
     """Every combination of `{name: values}`, in the order of the sorted names.
 
-    A list of lists of dicts is combined as by `product_dict`.
+    A key may hold several names that vary together: `{"a,b": [(1, 2), (3, 4)]}`. A list of lists of
+    dicts is combined as by `product_dict`.
     """
     if isinstance(parameter, Mapping):
-        return product_dict(*([{k: v} for v in parameter[k]] for k in sorted(parameter)))
+        return product_dict(*(from_pytest_parameterize(k, parameter[k]) for k in sorted(parameter)))
     if not isinstance(parameter, list):
         raise TypeError(f"product takes a dict or a list, not a {type(parameter).__name__}.")
     return product_dict(*parameter)

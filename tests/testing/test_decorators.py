@@ -36,10 +36,23 @@ def test_products():
     assert testing.product_dict([{"a": 1}], [{"b": 1}, {"a": 5}]) == [{"a": 1, "b": 1}, {"a": 5}]
 
 
+def test_several_names_in_one_key():
+    rows = [{"a": 1, "b": 2}, {"a": 3, "b": 4}]
+    assert testing.product({"a,b": [(1, 2), (3, 4)]}) == rows
+    assert testing.from_pytest_parameterize("a, b", iter([[1, 2], [3, 4]])) == rows
+    assert testing.product({"a,b": [(1, 2)], "c": [(5, 6)]}) == [{"a": 1, "b": 2, "c": (5, 6)}]
+    variants = testing.parameterize_pytest("a,b", [(1, 2), (3, 4)])(type("Rows", (), {}))
+    assert [{"a": each.a, "b": each.b} for each in variants.classes] == rows
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
         (lambda: testing.product([{"a": 1}]), TypeError, "lists of dicts"),
+        (lambda: testing.product({"a,b": [(1, 2, 3)]}), ValueError, "tuples of 2 values"),
+        (lambda: testing.product({"a,b": ["xy"]}), ValueError, "tuples of 2 values"),
+        (lambda: testing.product({"a,a": [(1, 2)]}), ValueError, "empty or repeated"),
+        (lambda: testing.product({("a", "b"): [(1, 2)]}), TypeError, "one string"),
         (lambda: testing.product(3), TypeError, "a dict or a list"),
         (lambda: testing.parameterize([{"a": 1}]), TypeError, "Unpack"),
         (lambda: testing.parameterize({})(len), TypeError, "decorates a test class"),
