@@ -10,27 +10,30 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends import cuda
-from chainer_lite.configuration import config
+from chainer_lite.backends.arrays import Array, array_module
+from chainer_lite.core.checks import as_axes, as_axis, float_input
 from chainer_lite.core.function_node import FunctionNode
-from chainer_lite.core.hooks import FinishedLinkCall, LinkCall
+from chainer_lite.core.guarded import device_context
+from chainer_lite.core.hooks import (
+    FinishedLinkCall,
+    LinkCall,
+    function_hooks_table,
+    link_hooks_table,
+)
 from chainer_lite.core.variable import Operand, Variable, as_variable
 from chainer_lite.functions.activation.pointwise import ReLU, sigmoid, tanh
 from chainer_lite.functions.connection.linear import linear
 from chainer_lite.functions.pooling.average_pooling import average_pooling_2d
+from chainer_lite.kernels import softmax
+from chainer_lite.utils.array import array_input
 
 __all__ = ["ReLU", "collections_abc"]
 
 _ForwardPreprocessCallbackArgs = LinkCall
 _ForwardPostprocessCallbackArgs = FinishedLinkCall
+_get_link_hooks = link_hooks_table
+get_function_hooks = function_hooks_table
 size_of_shape = math.prod
-
-
-def get_function_hooks() -> dict[str, Any]:
-    return dict(config._function_hooks)
-
-
-def _get_link_hooks() -> dict[str, Any]:
-    return dict(config._link_hooks)
 
 
 def get_cpu_array_types() -> tuple[type, ...]:
@@ -62,6 +65,23 @@ pow, sub = _as_function(Variable.__pow__), _as_function(Variable.__sub__)
 
 def neg(self: Operand) -> Variable:
     return -as_variable(self)
+
+
+def _log_softmax(x: Array, axis: Any = 1) -> Array:
+    """`log_softmax` of an array, as an array in C order. `axis` may be a tuple."""
+    op = "_log_softmax"
+    x = float_input(op, "x", array_input(op, "x", x)).array
+    axis = as_axes(op, axis, x.ndim) if isinstance(axis, tuple) else as_axis(op, axis, x.ndim)
+    with device_context(op, [x]):
+        return array_module(x).ascontiguousarray(softmax.log_softmax(x, axis))
+
+
+def logsumexp(x: Array, axis: Any) -> Array:
+    """What `_log_softmax` subtracts: an array, which keeps the summed axes."""
+    x = float_input("logsumexp", "x", array_input("logsumexp", "x", x)).array
+    axes = as_axes("logsumexp", axis, x.ndim)
+    with device_context("logsumexp", [x]):
+        return array_module(x).expand_dims(softmax.logsumexp(x, axes), axes)
 
 
 class AveragePooling2D(FunctionNode):

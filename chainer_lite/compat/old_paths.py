@@ -49,6 +49,8 @@ _SOURCES = {
     "training.extensions.util": "",
     "training.trigger": "training training.triggers",
     "training.updater": "training.updaters",
+    "training.updaters.multiprocess_parallel_updater": """training.updaters
+        training.updaters.flat_arrays""",
     "training.util": "training",
     "utils": "",
     "utils.argument": "compat.arguments",
@@ -96,6 +98,7 @@ EXTRA_NAMES = {
     "backends.cuda": "should_use_cudnn",
     "backends.intel64": "Intel64Device is_ideep_available mdarray should_use_ideep",
     "exporters.caffe": "export",
+    "functions.activation.log_softmax": "_log_softmax logsumexp",
     "functions.activation.relu": "ReLU",
     "functions.math.basic_math": "div mul neg pow sub",
     "functions.pooling.average_pooling_2d": "AveragePooling2D",

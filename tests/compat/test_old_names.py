@@ -1,10 +1,8 @@
 import importlib
-import json
-import pathlib
-import subprocess
 
 import numpy as np
 import pytest
+import scipy.special
 
 import chainer_lite as ch
 from chainer_lite import functions as F
@@ -45,9 +43,8 @@ def module(path):
 
 
 @pytest.mark.chainer
-def test_everything_is_where_chainer_had_it(pytestconfig):
-    python = pathlib.Path(pytestconfig.getoption("chainer")).absolute()
-    homes = json.loads(subprocess.check_output([python, "-c", HOMES, "", *PACKAGES]))
+def test_everything_is_where_chainer_had_it(from_chainer):
+    homes = from_chainer("-c", HOMES, "", *PACKAGES)
     found, misplaced = 0, []
     for package, name, home in homes:
         if hasattr(module(package), name) and not home.rpartition(".")[2].startswith("_"):
@@ -111,6 +108,40 @@ def test_old_ops():
     rng = np.random.RandomState(0)
     step = F.rnn.n_step_lstm._lstm(*rng.rand(3, 1, 2), rng.rand(8, 2, 2), rng.rand(8, 2))
     assert_close(F.concat(step), [[0.8175448, 0.82612382, 1.27883497, 1.41391258]])  # Chainer's
+
+
+@pytest.mark.parametrize("axis", [1, -1, (0, 2)])
+def test_log_softmax_of_a_plain_array(axis, device):
+    old, x = module("functions.activation.log_softmax"), 500 * np.random.rand(2, 3, 4)
+    y, total = old._log_softmax(device.send(x), axis), old.logsumexp(device.send(x), axis)
+    assert type(y) is type(total) is device.xp.ndarray
+    assert y.flags.c_contiguous
+    assert_close(y, scipy.special.log_softmax(x, axis), atol=1e-12)
+    assert_close(total, scipy.special.logsumexp(x, axis, keepdims=True))
+
+
+@pytest.mark.parametrize(
+    ("table", "kind"), [("_get_link_hooks", ch.LinkHook), ("get_function_hooks", ch.FunctionHook)]
+)
+def test_a_hook_is_called_while_it_is_in_the_table(table, kind):
+    calls, hooks = [], getattr(ch, table)
+    link, x = ch.links.Linear(1, 1), f32([1])
+    hooks()["mine"] = hook = kind()
+    try:
+        hook.forward_postprocess = lambda *arguments: calls.append(arguments)
+        link(x)
+    finally:
+        del hooks()["mine"]
+    link(x)
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("verb", ["gather", "scatter"])
+@pytest.mark.parametrize("noun", ["grads", "params"])
+def test_the_multiprocess_updaters_helpers(verb, noun):
+    old = module("training.updaters.multiprocess_parallel_updater")
+    name = f"{verb}_{noun}"
+    assert getattr(old, name) is getattr(module("training.updaters.flat_arrays"), name)
 
 
 def test_parse_kwargs():

@@ -1,0 +1,36 @@
+"""Helpers that take and return plain arrays, for use inside an op."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from chainer_lite.backends import arrays
+from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.core.checks import any_input
+from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.listening import listener
+from chainer_lite.core.variable import Variable
+from chainer_lite.kernels import reduction
+
+
+def array_input(op: str, name: str, value: Array) -> Array:
+    """The input of a helper whose result has no graph, and which `compile` cannot follow."""
+    if isinstance(value, Variable):
+        raise InvalidType(
+            f"{op}: {name} is a Variable, whose gradient would be lost. "
+            "Pass its `.array`, or use `functions`."
+        )
+    listener().refuses(f"calls {op} outside an op")
+    return any_input(op, name, value).array
+
+
+def sum_to(x: Array, shape: Shape) -> Array:
+    """Sum an array down to `shape`, undoing a broadcast."""
+    listener().reads(x, "`utils.sum_to`")
+    return reduction.sum_to(x, shape)
+
+
+def force_type(dtype: Any, value: Any) -> Any:
+    """Return a scalar or an array in this dtype, converted only if it has another."""
+    listener().reads(value, "`utils.force_type`")
+    return arrays.force_type(dtype, value)
