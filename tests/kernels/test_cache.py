@@ -199,10 +199,13 @@ print("compiled" if recorder.buffer else "loaded")
 """
 
 
-def test_processes_that_compile_at_once_leave_a_right_and_whole_cache():
+def test_processes_that_compile_at_once_leave_a_right_and_whole_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     processes = [start(SOFTMAX, dtype) for dtype in ("float32", "float64")]
     assert list(map(output, processes)) == [["compiled"]] * 2
     assert output(start(SOFTMAX, "float64", "float32")) == ["loaded"]
+    # No draft is left, and no kernel has used Numba's own cache, which would have an index.
+    assert {path.suffix for path in files(tmp_path)} == {".nbc"}
 
 
 LANES = """
