@@ -59,7 +59,8 @@ class OrderFinder:
         return sorted(self._entries)
 
     def _keys_by_number(self, prefix: str) -> dict[int, list[str]]:
-        keys, groups = self._sorted_keys, {}
+        keys = self._sorted_keys
+        groups: dict[int, list[str]] = {}
         for key in keys[bisect.bisect(keys, f"{prefix}0") : bisect.bisect(keys, f"{prefix}:")]:
             head, slash, _ = key.removeprefix(prefix).partition("/")
             if slash and _NUMBER.fullmatch(head):
@@ -101,7 +102,9 @@ class OrderFinder:
         orders = _narrowed(fitting or orders, uses_every_link)
         orders = _narrowed(orders, lambda order: self._follows_origins(order, groups))
         contents = {number: self._content(keys, prefix) for number, keys in wanted.items()}
-        effects = {tuple(contents.get(number, ()) for number in order): order for order in orders}
+        effects: dict[object, Order] = {}
+        for order in orders:
+            effects.setdefault(tuple(contents.get(number, ()) for number in order), order)
         source = f"{prefix!r} in {self._source}" if prefix else self._source
         order = chain._only_order(effects.values(), source)
         if all(other == order for other in orders):

@@ -172,7 +172,8 @@ def load_safetensors(
             entries = Shards(index, files, source)
         else:
             files = {source: (entries := _open(source, scope))}
-        is_foreign, origins = any(file.is_foreign for file in files.values()), {}
+        is_foreign = any(file.is_foreign for file in files.values())
+        origins: dict[str, str] = {}
         if convert is not None:
             is_foreign = is_foreign or any(map(_is_dotted, entries))
             (entries, origins), source = _converted(entries, convert), f"{source} (as converted)"
