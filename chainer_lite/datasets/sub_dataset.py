@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array
 from chainer_lite.dataset.dataset_mixin import Dataset, DatasetMixin, as_position
+from chainer_lite.dataset.random_order import RandomOrder
 
 
 class SubDataset(DatasetMixin):
@@ -92,12 +92,14 @@ def get_cross_validation_datasets_random(
     n_fold: int | None = None,
 ) -> list[tuple[SubDataset, SubDataset]]:
     """Like `get_cross_validation_datasets`, in a random order."""
-    order = random_order(dataset, seed)
-    return get_cross_validation_datasets(dataset, n_folds, order, n_fold=n_fold)
+    shuffled = SubDataset(dataset, 0, len(dataset), random_order(dataset, seed))
+    return get_cross_validation_datasets(shuffled, n_folds, n_fold=n_fold)
 
 
-def random_order(dataset: Dataset, seed: int | None) -> Array:
-    return (np.random if seed is None else np.random.RandomState(seed)).permutation(len(dataset))
+def random_order(dataset: Dataset, seed: int | None) -> Any:
+    if seed is None:
+        return RandomOrder(np.random.permutation(len(dataset)))
+    return np.random.RandomState(seed).permutation(len(dataset))
 
 
 def _check_count(name: str, count: Any) -> int:

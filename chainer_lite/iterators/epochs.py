@@ -13,6 +13,7 @@ from chainer_lite.core.serializer import AbstractSerializer, Deserializer, optio
 from chainer_lite.dataset.dataset_mixin import Dataset
 from chainer_lite.dataset.iterator import Iterator
 from chainer_lite.iterators.order_samplers import Sampler, ShuffleOrderSampler, serialize_sampler
+from chainer_lite.iterators.randomness import Randomness
 
 # One reading of one example: the epoch, the position in it, and the index into the data set.
 Visit: TypeAlias = tuple[int, int, int]
@@ -35,6 +36,7 @@ class EpochIterator(Iterator):
     """Walks through a data set epoch by epoch. A subclass reads the examples."""
 
     _order_keys = ("order", "_order")  # Chainer has both spellings. The first is for saving.
+    _found: Randomness | None = None
 
     def __init__(
         self,
@@ -75,6 +77,15 @@ class EpochIterator(Iterator):
     @property
     def _epoch_size(self) -> int:
         return len(self.dataset if self._order is None else self._order)
+
+    def _randomness(self) -> Randomness:
+        """The search takes time in proportion to the data set's objects, so it is made once."""
+        if self._found is None or self._found.dataset is not self.dataset:
+            self._found = Randomness(self.dataset)
+        return self._found
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_found": None}  # another process has other globals
 
     def reset(self) -> None:
         """Go back to the start of epoch 0, with a new order."""
@@ -150,6 +161,7 @@ class EpochIterator(Iterator):
             serializer(self._order_keys[0], self._order)
         if self.order_sampler is not None:
             serialize_sampler(self.order_sampler, serializer["order_sampler"])
+        self._randomness().serialize(serializer)
 
     def _load_order(self, serializer: Deserializer) -> Array:
         if self._order is None:

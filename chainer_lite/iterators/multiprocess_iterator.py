@@ -15,19 +15,25 @@ from chainer_lite.iterators.pool import Worker
 from chainer_lite.iterators.prefetching import PrefetchingIterator
 from chainer_lite.kernels.threads import core_count
 
+_NOT_DRAWN = -1
+
 
 class MultiprocessIterator(PrefetchingIterator):
     """Like `SerialIterator`, but worker processes read `n_prefetch` batches in the background.
 
     `numpy.random` and `random` are seeded anew for each example, from a seed that `reset` draws
-    from `numpy.random`. So results do not depend on timing or on `n_processes`, which defaults to
-    the number of CPUs. A worker's exception or death is raised here. A batch that takes more than
-    `dataset_timeout` seconds gives a `TimeoutWarning`. A worker is replaced after its share of
-    `maxtasksperchild` batches. `shared_mem` has no effect: examples may have any size.
+    from `numpy.random`. So are the data set's own generators, from a seed that is drawn from them.
+    Results thus do not depend on timing or on `n_processes`, which defaults to the number of CPUs.
+
+    A worker's exception or death is raised here. A batch that takes more than `dataset_timeout`
+    seconds gives a `TimeoutWarning`. A worker is replaced after its share of `maxtasksperchild`
+    batches. `shared_mem` has no effect: examples may have any size.
     """
 
     class TimeoutWarning(RuntimeWarning):
         """A batch is taking longer than `dataset_timeout`."""
+
+    _dataset_seed = _NOT_DRAWN
 
     def __init__(
         self,
@@ -53,24 +59,30 @@ class MultiprocessIterator(PrefetchingIterator):
     def reset(self) -> None:
         super().reset()
         self._seed = int(np.random.randint(2**63, dtype=np.int64))
+        self._dataset_seed = _NOT_DRAWN
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         super().serialize(serializer)
         self._seed = int(optional(serializer, "worker_seed", self._seed))
+        if self._randomness().generators:
+            self._dataset_seed = int(optional(serializer, "_dataset/seed", self._dataset_seed))
 
     def _new_workers(self) -> list[Worker]:
         from chainer_lite.iterators.process_worker import ProcessWorker  # it loads multiprocessing
 
+        self._found = None  # the workers copy the data set as it is now
         workers: list[Worker] = []
         with contextlib.ExitStack() as on_error:
             for _ in range(self.n_processes):
-                workers.append(ProcessWorker(self.dataset, self._maxtasksperchild))
+                workers.append(ProcessWorker(self._randomness(), self._maxtasksperchild))
                 on_error.callback(workers[-1].stop)
             on_error.pop_all()
         return workers
 
-    def _task(self, visits: list[Visit]) -> tuple[int, list[Visit]]:
-        return self._seed, visits
+    def _task(self, visits: list[Visit]) -> tuple[tuple[int, int], list[Visit]]:
+        if self._dataset_seed == _NOT_DRAWN:
+            self._dataset_seed = self._randomness().draw_seed()
+        return (self._seed, self._dataset_seed), visits
 
     def _warn_if_late(self, seconds: float) -> bool:
         if self.dataset_timeout is None or seconds < self.dataset_timeout:

@@ -111,7 +111,7 @@ class PrefetchingIterator(EpochIterator):
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         if isinstance(serializer, Deserializer):
-            self._forget_ahead()
+            self.finalize()  # the workers' copies of the data set would not be loaded
         super().serialize(serializer)
 
     def finalize(self) -> None:
@@ -123,4 +123,4 @@ class PrefetchingIterator(EpochIterator):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy goes on from the same place, with workers of its own."""
-        return vars(self) | {"_pool": None, "_ahead": collections.deque()}
+        return super().__getstate__() | {"_pool": None, "_ahead": collections.deque()}

@@ -20,12 +20,13 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.dataset.dataset_mixin import Dataset
 from chainer_lite.iterators.epochs import Visit, read_examples
 from chainer_lite.iterators.pool import Worker
+from chainer_lite.iterators.randomness import Randomness
 
 POLL_SECONDS = 0.25
 _PROTOCOL = 4  # with 5, a read-only array would arrive read-only
+_MAX_SEEDED = 64  # seeding more generators for each example would take longer than reading it
 
 # A child forked while another is being started would inherit that one's socket, and keep it open.
 _starting = threading.RLock()
@@ -34,8 +35,8 @@ _starting = threading.RLock()
 class ProcessWorker(Worker):
     """Its process is replaced once it has died or done `max_tasks`."""
 
-    def __init__(self, dataset: Dataset, max_tasks: int | None) -> None:
-        self._dataset, self._max_tasks = dataset, max_tasks
+    def __init__(self, randomness: Randomness, max_tasks: int | None) -> None:
+        self._randomness, self._max_tasks = randomness, max_tasks
         self._is_busy = self._is_stopped = False
         self._is_ready = threading.Event()
         self._ending = threading.RLock()
@@ -44,7 +45,7 @@ class ProcessWorker(Worker):
     def revive(self) -> None:
         if self._is_ready.is_set():
             return
-        parcel = _Parcel(self._dataset)
+        parcel = _Parcel(self._randomness)
         with _starting:
             ours, theirs = socket.socketpair()
             process = multiprocessing.Process(target=_work, args=(theirs, parcel), daemon=True)
@@ -59,7 +60,7 @@ class ProcessWorker(Worker):
         self._tasks_done = 0
         self._is_ready.set()
 
-    def run(self, task: tuple[int, Sequence[Visit]]) -> list[Any]:
+    def run(self, task: tuple[tuple[int, int], Sequence[Visit]]) -> list[Any]:
         self._is_ready.wait()
         self._is_busy = True
         try:
@@ -122,18 +123,19 @@ def _obituary(exit_code: int | None, visits: Sequence[Visit]) -> str:
 
 
 class _Parcel:
-    """Carries the data set to a child. A forked child simply inherits it.
+    """Carries the data set to a child. A forked child inherits it, and its generators.
 
     Otherwise it is pickled during the start, as locks and shared arrays demand, but sent later:
     `Process.start` blocks for ever on large arguments if the child dies before reading them.
     """
 
-    def __init__(self, dataset: Dataset = None) -> None:
-        self.dataset = dataset
+    def __init__(self, randomness: Randomness | None = None) -> None:
+        self.randomness = randomness
         self.pickled: bytes | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self.pickled = bytes(ForkingPickler.dumps(self.dataset, _PROTOCOL))
+        if self.randomness is not None:
+            self.pickled = bytes(ForkingPickler.dumps(self.randomness.dataset, _PROTOCOL))
         return _Parcel, ()
 
 
@@ -145,14 +147,14 @@ def _work(parent: socket.socket, parcel: _Parcel) -> None:
     np.random.set_bit_generator(np.random.MT19937(0))  # type: ignore[attr-defined]
     parent.setblocking(True)
     with parent, contextlib.suppress(EOFError, ConnectionError):
-        dataset = parcel.dataset
-        pickled = _receive(parent)[0] if dataset is None else None
+        reader = None if parcel.randomness is None else _Reader(parcel.randomness)
+        pickled = _receive(parent)[:1] if reader is None else []
         while True:
-            seed, visits = pickle.loads(_receive(parent)[0])
+            seeds, visits = pickle.loads(_receive(parent)[0])
             try:
-                if pickled is not None:
-                    dataset, pickled = pickle.loads(pickled), None
-                reply = [b"", *(_read_seeded(dataset, seed, visit) for visit in visits)]
+                if reader is None:
+                    reader, pickled = _Reader(Randomness(pickle.loads(pickled[0]))), []
+                reply = [b"", *(reader.read(seeds, visit) for visit in visits)]
             except Exception as error:
                 reply = [pickle_error(error)]
             _send(parent, reply)
@@ -165,16 +167,25 @@ def exit_with_parent() -> None:
     os._exit(1)
 
 
-def _read_seeded(dataset: Dataset, seed: int, visit: Visit) -> bytes:
-    epoch, position, index = visit
-    key = struct.pack("<3Q", seed, epoch, position)
-    np.random.seed(np.frombuffer(key, "<u4"))
-    random.seed(key)  # this hashes the bytes, so the two generators differ
-    try:
-        return pickle.dumps(read_examples(dataset, [visit])[0], _PROTOCOL)
-    except Exception as error:
-        error.add_note(f"This is about example {index}.")
-        raise
+class _Reader:
+    """Reads each example with random numbers that depend only on the seeds and on its place."""
+
+    def __init__(self, randomness: Randomness) -> None:
+        self._randomness, self._has_read = randomness, False
+
+    def read(self, seeds: tuple[int, int], visit: Visit) -> bytes:
+        (seed, dataset_seed), (epoch, position, index) = seeds, visit
+        key = struct.pack("<3Q", seed, epoch, position)
+        np.random.seed(np.frombuffer(key, "<u4"))
+        random.seed(key)  # this hashes the bytes, so the two generators differ
+        if not self._has_read or len(self._randomness.generators) <= _MAX_SEEDED:
+            self._randomness.seed(dataset_seed, epoch, position)
+        self._has_read = True
+        try:
+            return pickle.dumps(read_examples(self._randomness.dataset, [visit])[0], _PROTOCOL)
+        except Exception as error:
+            error.add_note(f"This is about example {index}.")
+            raise
 
 
 def pickle_error(error: Exception) -> bytes:

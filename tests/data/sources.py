@@ -97,3 +97,30 @@ class Stuck:
     def __getitem__(self, i):
         os.write(1, f"{os.getpid()}\n".encode())
         time.sleep(600)
+
+
+RNG = np.random.default_rng(0)
+
+
+def jitter(example):
+    return *example, RNG.random()
+
+
+class Augmented:
+    """Draws from generators of each kind, which it holds in different ways."""
+
+    __slots__ = ("by_name", "draw", "rng")
+
+    def __init__(self, seed=0):
+        self.rng = np.random.default_rng(seed)
+        self.by_name = {
+            "old": [np.random.RandomState(seed), np.random.RandomState(np.random.PCG64(seed))]
+        }
+        self.draw = random.Random(seed).gauss
+
+    def __len__(self):
+        return 12
+
+    def __getitem__(self, i):
+        time.sleep(0.002)  # so that each worker gets some
+        return self.rng.random(), *[rng.randn() for rng in self.by_name["old"]], self.draw(0, 1)

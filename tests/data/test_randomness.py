@@ -1,0 +1,113 @@
+"""The generators and the unseeded splits that a data set holds."""
+
+import functools
+import io
+import pickle
+import random
+
+import numpy as np
+import pytest
+
+from chainer_lite import datasets, serializers
+from chainer_lite.iterators import MultiprocessIterator, MultithreadIterator, SerialIterator
+from chainer_lite.iterators.randomness import Randomness
+from tests.data import sources
+from tests.helpers import copy_state
+
+
+def wrapped(seed):
+    sources.RNG.bit_generator.state = np.random.PCG64(seed).state
+    first, _ = datasets.split_dataset(datasets.ConcatenatedDataset(sources.Augmented(seed)), 8)
+    return datasets.TransformDataset(first, sources.jitter)
+
+
+def numbers(*batches):
+    return [number for batch in batches for example in batch for number in example]
+
+
+def test_workers_draw_different_numbers_that_follow_from_the_generators(start_method):
+    def draws(dataset, processes=2):
+        with MultiprocessIterator(dataset, 8, shuffle=False, n_processes=processes) as it:
+            two_epochs = next(it), next(it)
+            it.reset()
+            return numbers(*two_epochs, next(it))
+
+    first = draws(dataset := wrapped(0))
+    assert len(set(first)) == 3 * 8 * 5
+    assert not set(draws(dataset)) & set(first)
+    assert draws(wrapped(0), processes=1) == first
+    assert not set(draws(wrapped(1))) & set(first)
+
+
+def test_a_data_set_with_very_many_generators():
+    shared = datasets.TupleDataset(sources.Augmented(), [np.random.default_rng(0)] * 12)
+    shared.spare = [random.Random(0) for _ in range(100)]
+    with MultiprocessIterator(shared, 12, n_processes=2, maxtasksperchild=1) as it:
+        assert len({example[0][0] for _ in range(2) for example in next(it)}) == 24
+
+
+def test_where_generators_are_found():
+    rng = np.random.default_rng(0)
+
+    class WithClassAttribute:
+        shared = rng
+
+    class WithMethod:
+        def __getitem__(self, i):
+            return [sources.RNG.random() for _ in range(i)]
+
+    class Heir(WithMethod):
+        pass
+
+    holders = [lambda: rng, lambda r=rng: r, functools.partial(print, rng), WithClassAttribute()]
+    for holder in [*holders, [(np.ones(1), {"key": rng.random})]]:
+        assert Randomness(holder).generators == [rng]
+    assert Randomness(Heir()).generators == [sources.RNG]
+    others = np.random, np.random.rand, random.random, random.SystemRandom(), sources.Noisy()
+    assert Randomness(others).generators == []
+
+
+@pytest.mark.parametrize("steps", [0, 1, 3])
+@pytest.mark.parametrize("kind", [SerialIterator, MultiprocessIterator])
+def test_a_resumed_iterator_draws_the_same(kind, steps):
+    def go_on(it):
+        batches = [next(it), next(it)]
+        it.reset()
+        return numbers(*batches, next(it))
+
+    with kind(wrapped(0), 3, shuffle=False) as whole:
+        for _ in range(steps):
+            next(whole)
+        serializers.save_npz(file := io.BytesIO(), whole)
+        expected = go_on(whole)
+    with kind(wrapped(1), 3, shuffle=False) as resumed:
+        next(resumed)
+        serializers.load_npz(io.BytesIO(file.getvalue()), resumed)
+        assert go_on(resumed) == expected
+
+
+SPLITS = [
+    lambda data: datasets.split_dataset_random(data, 30),
+    lambda data: datasets.split_dataset_n_random(data, 2),
+    lambda data: datasets.get_cross_validation_datasets_random(data, 4)[1],
+    lambda data: [pickle.loads(pickle.dumps(x)) for x in datasets.split_dataset_random(data, 30)],
+]
+
+
+@pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.parametrize("kind", [SerialIterator, MultithreadIterator, MultiprocessIterator])
+def test_resuming_restores_an_unseeded_split(kind, split):
+    np.random.seed(0)
+    (train, held_out), (train_2, held_out_2) = split(range(40)), split(range(40))
+    assert held_out[:] != held_out_2[:]
+    with kind(train, 5) as first, kind(datasets.TransformDataset(train_2, int), 5) as second:
+        next(first), next(second)
+        copy_state(first, second)
+        assert next(first) == next(second)
+    assert (train_2[:], held_out_2[:]) == (train[:], held_out[:])
+
+
+def test_a_seeded_split_is_left_as_it_is():
+    first, second = (datasets.split_dataset_random(range(40), 30, seed)[0] for seed in (0, 1))
+    copy_state(SerialIterator(first, 5), SerialIterator(second, 5))
+    assert second[:] == np.random.RandomState(1).permutation(40)[:30].tolist()
