@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, is_array, is_gpu_array, to_host
 from chainer_lite.backends.devices import DeviceSpec, GpuDevice, get_device, get_device_from_array
 from chainer_lite.backends.dtypes import DType, is_float
+from chainer_lite.core.errors import InvalidType
 
 
 class Converter:
@@ -59,26 +61,53 @@ def call_converter(converter: Callable[..., Any], batch: Any, device: DeviceSpec
 
 
 def to_device(device: DeviceSpec, x: Any) -> Any:
-    """Send an array to a device. If `device` is None, it stays where it is."""
-    return x if device is None else get_device(device).send(x)
+    """Send an array to a device, or a list, tuple or mapping of them. A mapping gives a dict.
+
+    If `device` is None, `x` stays as it is.
+    """
+    if device is None:
+        return x
+    if isinstance(x, Mapping):
+        return {key: to_device(device, value) for key, value in x.items()}
+    if isinstance(x, list | tuple) and any(isinstance(item, Mapping) for item in x):
+        sent = [to_device(device, item) for item in x]
+        return sent if isinstance(x, list) else tuple(sent)
+    _refuse_masked("to_device", [x])
+    return get_device(device).send(x)
+
+
+def _refuse_masked(caller: str, values: Sequence[Any]) -> None:
+    """NumPy would put the numbers that a mask hides into the batch. An empty mask hides none."""
+    if (ma := sys.modules.get("numpy.ma")) is None:
+        return
+    suspects = (ma.MaskedArray, list, tuple)
+    while values and any(issubclass(kind, suspects) for kind in set(map(type, values))):
+        if any(isinstance(value, ma.MaskedArray) and ma.is_masked(value) for value in values):
+            raise InvalidType(
+                f"{caller} would lose the mask of a masked array. Give it `x.filled(value)`, and "
+                "`numpy.ma.getmaskarray(x)` as another item if the model needs the mask."
+            )
+        nested = [value for value in values if isinstance(value, list | tuple)]
+        values = list(itertools.chain.from_iterable(nested))
 
 
 @converter()
 def concat_examples(batch: Sequence[Any], device: DeviceSpec = None, padding: Any = None) -> Any:
     """Stack examples along a new first axis, and send the result to `device`.
 
-    Tuples give a tuple of arrays and dicts a dict. Arrays of different shapes are filled up at
-    their ends with `padding`, which may itself be a tuple or a dict. The result's dtype is wide
-    enough for every example, and for the padding where some is written.
+    Tuples give a tuple of arrays, and mappings a dict. Arrays of different shapes are filled up at
+    their ends with `padding`, which may itself be a tuple or a mapping. The result's dtype is wide
+    enough for every example, and for the padding where some is written. An array with masked
+    elements is refused.
     """
     if len(batch) == 0:
         raise ValueError("concat_examples: the batch is empty.")
     first = batch[0]
-    if not isinstance(first, tuple | dict):
+    if not isinstance(first, tuple | Mapping):
         return to_device(device, _concat_arrays(batch, padding))
 
     _check_same_fields(batch)
-    keys: Any = first if isinstance(first, dict) else range(len(first))
+    keys: Any = first if isinstance(first, Mapping) else range(len(first))
     columns = {}
     for key in keys:
         column = [example[key] for example in batch]
@@ -87,15 +116,20 @@ def concat_examples(batch: Sequence[Any], device: DeviceSpec = None, padding: An
         except ValueError as error:
             error.add_note(f"This is about item {key!r} of the examples.")
             raise
-    return columns if isinstance(first, dict) else tuple(columns.values())
+    return columns if isinstance(first, Mapping) else tuple(columns.values())
 
 
 def _check_same_fields(batch: Sequence[Any]) -> None:
     first = batch[0]
     for number, example in enumerate(batch):
-        if isinstance(first, dict):
-            if missing := first.keys() - example:
+        if isinstance(first, Mapping):
+            if missing := set(first).difference(example):
                 raise KeyError(f"concat_examples: example {number} lacks the keys {missing}.")
+            if len(example) != len(first):
+                extra = set(example).difference(first)
+                raise KeyError(
+                    f"concat_examples: example 0 lacks the keys {extra} of example {number}."
+                )
         elif len(example) != len(first):
             raise IndexError(
                 f"concat_examples: example {number} has {len(example)} items, but example 0 has "
@@ -104,7 +138,7 @@ def _check_same_fields(batch: Sequence[Any]) -> None:
 
 
 def _padding_for(key: Any, padding: Any) -> Any:
-    if not isinstance(padding, tuple | dict):
+    if not isinstance(padding, tuple | Mapping):
         return padding
     try:
         return padding[key]
@@ -113,6 +147,11 @@ def _padding_for(key: Any, padding: Any) -> Any:
 
 
 def _concat_arrays(arrays: Sequence[Any], padding: Any) -> Array:
+    _refuse_masked("concat_examples", [arrays])
+    if isinstance(arrays[0], Mapping):  # NumPy keeps a dict whole, but reads others as their keys
+        arrays = [
+            dict(x) if isinstance(x, Mapping) and not isinstance(x, dict) else x for x in arrays
+        ]
     if padding is not None:
         return _concat_arrays_with_padding(arrays, padding)
     try:

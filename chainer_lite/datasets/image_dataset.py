@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Sequence
 from typing import IO, Any
@@ -20,8 +21,20 @@ _PLAIN_MODES = {"1": "L", "P": "RGB", "PA": "RGBA", "CMYK": "RGB", "YCbCr": "RGB
 
 
 def _read_image_as_array(path: PathLike | IO[bytes], dtype: Any) -> Array:
-    """The pixels, as (height, width) or (height, width, channels)."""
-    with import_extra("PIL.Image", "Reading images").open(path) as image:
+    """The upright pixels, as (height, width) or (height, width, channels)."""
+    with contextlib.ExitStack() as scope:
+        # Given a path, Pillow maps the file, and then scrambles a grey TIFF that needs turning.
+        file = (
+            scope.enter_context(open(path, "rb")) if isinstance(path, str | os.PathLike) else path
+        )
+        stored = scope.enter_context(import_extra("PIL.Image", "Reading images").open(file))
+        image = import_extra("PIL.ImageOps", "Reading images").exif_transpose(stored)
+        if image.mode == "P" and np.dtype(dtype).kind in "iu" and np.dtype(dtype).itemsize > 1:
+            raise ValueError(
+                f"The image has a palette, and {np.dtype(dtype)} may be meant for its indices or "
+                "for its colours. Read a mask's classes with numpy.asarray(PIL.Image.open(path)). "
+                "For colours, choose uint8 or a float."
+            )
         mode = "RGBA" if image.mode == "P" and _has_alpha(image) else _PLAIN_MODES.get(image.mode)
         pixels = np.asarray(image if mode is None else image.convert(mode))
     with np.errstate(invalid="ignore", over="ignore"):
@@ -68,7 +81,7 @@ class ImageDataset(DatasetMixin):
 
     `paths` is a list of paths below `root`, or a text file with one on each line. Values are not
     scaled. Grey images have 1 channel and colour images 3, and alpha adds one. A palette is
-    replaced by its colours.
+    replaced by its colours. An image is turned upright as its EXIF orientation says.
     """
 
     def __init__(

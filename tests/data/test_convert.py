@@ -1,6 +1,8 @@
 """Batching and converters."""
 
+import collections
 import pickle
+import types
 
 import numpy as np
 import pytest
@@ -108,3 +110,38 @@ def test_async_transfer_keeps_earlier_batches(xp):
         assert_is(t, [7, 8], int)
     assert_is(convert([{"x": f32(3)}], device)["x"], [[3]], "float32")
     assert_is(convert([f32()], device), [[]], "float32")
+
+
+@pytest.mark.parametrize("kind", [collections.UserDict, types.MappingProxyType])
+def test_any_mapping(kind, xp):
+    device = chainer_lite.backend.get_device_from_array(xp.ones(1))
+    batch = [kind({"ids": i32(1, 2)}), kind({"ids": i32(3)})]
+    for convert in (concat_examples, ConcatWithAsyncTransfer()):
+        result = convert(batch, device, kind({"ids": -1}))
+        assert type(result) is dict
+        assert_is(result["ids"], [[1, 2], [3, -1]], "int32")
+    sent, label = to_device(device, (batch[1], i32(7)))
+    assert isinstance(sent["ids"], xp.ndarray)
+    assert (host(sent["ids"]).tolist(), host(label).tolist()) == ([3], [7])
+    notes, _ = concat_examples([(kind({"name": "a"}), 0)])
+    assert notes.tolist() == [{"name": "a"}]
+
+    table = chainer_lite.dataset.tabular.from_data(kind({"x": [1, 2]}))
+    table = table.transform("y", lambda x: kind({"y": -x}))
+    assert_is(table.convert(kind(table.fetch()))["y"], [-1, -2], int)
+
+
+def test_a_key_that_only_a_later_example_has_is_not_dropped():
+    with pytest.raises(KeyError, match=r"example 0 lacks the keys \{'b'\} of example 1"):
+        concat_examples([{"a": 1}, {"a": 1, "b": 2}])
+
+
+def test_masked_elements_never_enter_a_batch():
+    plain, masked = f32(1, 2), np.ma.array(f32(1, 1e6), mask=[False, True])
+    for batch in ([plain, masked], [(masked, 0)], [{"x": [masked]}], list(masked), masked[None]):
+        for padding in (None, 0):
+            with pytest.raises(ValueError, match="would lose the mask"):
+                concat_examples(batch, padding=padding)
+    with pytest.raises(ValueError, match="would lose the mask"):
+        to_device(-1, {"x": [masked]})
+    assert_is(concat_examples([np.ma.array(plain, mask=False)]), [[1, 2]], "float32")

@@ -10,6 +10,7 @@ import pytest
 
 from chainer_lite import datasets as D
 from chainer_lite.iterators import MultiprocessIterator, MultithreadIterator
+from chainer_lite.links.model.vision.vgg import prepare
 
 Image = pytest.importorskip("PIL.Image")
 
@@ -183,3 +184,54 @@ def test_zip_files():
     pathlib.Path("cut.zip").write_bytes(pathlib.Path("images.zip").read_bytes()[:-30])
     with pytest.raises(zipfile.BadZipFile, match=re.escape("cut.zip is damaged")):
         D.ZippedImageDataset("cut.zip")
+
+
+# How each EXIF orientation turns the stored rows and columns upright.
+UPRIGHT = {
+    1: lambda x: x,
+    2: np.fliplr,
+    3: lambda x: np.rot90(x, 2),
+    4: np.flipud,
+    5: lambda x: x.swapaxes(0, 1),
+    6: lambda x: np.rot90(x, -1),
+    7: lambda x: np.rot90(x, 2).swapaxes(0, 1),
+    8: np.rot90,
+}
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize("suffix", ["tif", "png", "webp", "jpg"])
+def test_images_are_upright_in_every_format(suffix, mode):
+    grey = np.kron(np.uint8([[0, 50, 100], [150, 200, 250]]), np.ones((8, 8), np.uint8))
+    image, name = Image.fromarray(grey).convert(mode), f"photo.{suffix}"
+    for orientation, turn in UPRIGHT.items():
+        (tags := Image.Exif())[0x0112] = orientation
+        image.save(name, exif=tags, lossless=True, **{"quality": 100} if suffix == "jpg" else {})
+        with zipfile.ZipFile("photo.zip", "w") as archive:
+            archive.write(name)
+        for dataset in (D.ImageDataset([name]), D.ZippedImageDataset("photo.zip")):
+            np.testing.assert_array_equal(dataset[0][0], turn(grey))
+        with open(name, "rb") as file, Image.open(file) as photo:
+            np.testing.assert_array_equal(prepare(photo, None), prepare(turn(grey), None))
+
+
+@pytest.mark.parametrize("dtype", ["<u2", ">u2"])
+def test_prepare_keeps_the_brightness_of_16_bits(dtype):
+    grey = np.uint8([[0, 1, 128, 255]])
+    Image.fromarray((grey * np.uint16(257)).astype(dtype)).save("deep.tif")
+    with Image.open("deep.tif") as image:
+        np.testing.assert_array_equal(prepare(image, None), prepare(grey, None))
+
+
+@pytest.mark.parametrize("mode", ["I", "F"])
+def test_prepare_does_not_clip_an_image_of_unknown_range(mode):
+    assert np.array_equal(prepare(Image.new(mode, (1, 1), 7)), prepare(np.uint8([[7]])))
+    with pytest.raises(ValueError, match="must be from 0 to 255"):
+        prepare(Image.new(mode, (1, 1), 1000))
+
+
+def test_a_masks_classes_are_not_replaced_by_colours():
+    Image.new("P", (1, 1), (10, 20, 30)).save("mask.png")
+    with pytest.raises(ValueError, match="has a palette"):
+        D.ImageDataset(["mask.png"], dtype=np.int32)[0]
+    assert D.ImageDataset(["mask.png"], dtype=np.uint8)[0].ravel().tolist() == [10, 20, 30]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from chainer_lite.dataset.tabular.tabular_dataset import (
@@ -22,11 +22,11 @@ def from_data(data: Any, *, size: int | None = None) -> TabularDataset:
     be `(key, function)` or `(keys, function)`, where the function takes a row's index. `size` is
     the number of rows, and is needed if there are only functions.
     """
-    is_single = not isinstance(data, tuple | dict) or _is_named(data)
-    entries = [data] if is_single else list(data.items() if isinstance(data, dict) else data)
+    is_single = not isinstance(data, tuple | Mapping) or _is_named(data)
+    is_dict = isinstance(data, Mapping)
+    entries = [data] if is_single else list(data.items() if is_dict else data)
     if not entries:
         raise ValueError("from_data needs at least one column.")
-    is_dict = isinstance(data, dict)
     named = [entry if is_dict or _is_named(entry) else (None, entry) for entry in entries]
     lengths = [len(values) for _, values in named if not callable(values)]
     if size is None and not lengths:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -52,7 +52,7 @@ class TabularDataset(DatasetMixin):
         """Turn each column of fetched data into an array."""
         if isinstance(data, tuple):
             return tuple(map(_as_array, data))
-        if isinstance(data, dict):
+        if isinstance(data, Mapping):
             return {key: _as_array(column) for key, column in data.items()}
         return _as_array(data)
 

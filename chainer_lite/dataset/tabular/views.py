@@ -6,7 +6,7 @@ import bisect
 import collections
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,9 @@ def _call_with(function: Callable[..., Any], packed: Any, mode: Mode) -> Any:
 
 
 def _mode_of(packed: Any) -> Mode:
-    return next((mode for mode in (tuple, dict) if isinstance(packed, mode)), None)
+    if isinstance(packed, Mapping):
+        return dict
+    return tuple if isinstance(packed, tuple) else None
 
 
 class WithMode(DelegateDataset):

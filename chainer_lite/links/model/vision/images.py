@@ -33,12 +33,23 @@ def _pixels(image: Array) -> Array:
     return image.astype(np.uint8)
 
 
+def _as_bytes(image: Any) -> Array:
+    """The pixels of a grey image of more than 8 bits, which Pillow's `convert` would clip."""
+    pixels = np.asarray(image)
+    is_16_bit = image.mode.startswith("I;16")
+    return _pixels(pixels >> 8 if is_16_bit else pixels)  # as Pillow reads 16-bit colours
+
+
 def prepare_image(image: Any, size: Size, bgr_mean: Sequence[float]) -> Array:
     """The image as (3, height, width), in BGR order, less the mean."""
     pillow = import_extra("PIL.Image", "Preparing an image")
     if is_array(image):
         image = pillow.fromarray(_pixels(to_host(image)))
-    elif not isinstance(image, pillow.Image):
+    elif isinstance(image, pillow.Image):
+        image = import_extra("PIL.ImageOps", "Preparing an image").exif_transpose(image)
+        if image.mode.startswith(("I", "F")):
+            image = pillow.fromarray(_as_bytes(image))
+    else:
         raise TypeError(f"An image must be an array or a PIL image, not a {type(image).__name__}.")
     image = image.convert("RGB")
     if size is not None:
