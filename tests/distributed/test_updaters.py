@@ -9,13 +9,15 @@ import numpy as np
 import pytest
 
 import chainer_lite
+from chainer_lite import functions as F
 from chainer_lite import iterators, optimizers, serializers, training
+from chainer_lite import links as L
 from chainer_lite.dataset import concat_examples
 from chainer_lite.training.updaters import MultiprocessParallelUpdater, ParallelUpdater
 from chainer_lite.training.updaters.worker import Worker
 from tests.distributed import models
 from tests.distributed.jobs import on_ranks
-from tests.helpers import copy_state
+from tests.helpers import assert_close, copy_state, f32
 
 PARTS = {"main": slice(0, None, 2), "second": slice(1, None, 2)}
 
@@ -165,3 +167,81 @@ def test_a_workers_failure_is_raised():
         start(lambda _: os._exit(3)).update()
     assert not multiprocessing.active_children()
     start(lambda _: models.dataset(1)[0]).update()  # the program ends without `finalize`
+
+
+class Branches(chainer_lite.Chain):
+    """Its lazy part runs only for positive inputs."""
+
+    def __init__(self):
+        super().__init__()
+        with self.init_scope():
+            self.scale, self.late = chainer_lite.Parameter(f32(1)), L.LSTM(None, 2)
+
+    def forward(self, x):
+        y = x * self.scale
+        if x.min() > 0:
+            self.late.reset_state()
+            y = self.late(y) + self.late(y)
+        return F.sum(y)
+
+
+def both_updaters(first, second):
+    """Each with a rate of 0, and batches of one from these two lists."""
+    first, second = (np.float32(values).reshape(-1, 1) for values in (first, second))
+    dealt = np.stack([first, second], 1).reshape(-1, 1)
+    yield ParallelUpdater(
+        iterators.SerialIterator(dealt, 2, shuffle=False),
+        momentum(Branches(), 0),
+        devices=dict.fromkeys(PARTS, -1),
+    )
+    each = [iterators.SerialIterator(part, 1, shuffle=False) for part in (first, second)]
+    yield on_processes(each, momentum(Branches(), 0), [-1, -1])
+
+
+@on_ranks(None)
+def test_a_parameter_that_is_initialized_late_has_one_value():
+    for inputs in ([1, 2], [-1, 2], [2, -1]):
+        for updater in both_updaters(*[[-1, x] for x in inputs]):
+            updater.update(), updater.update(), updater.finalize()
+            model = updater.get_optimizer("main").target
+            assert model.late.lateral.W.array.all()
+            actual = [param.grad.copy() for param in model.params()]
+            model.cleargrads()
+            sum(model(np.float32([[x]])) for x in inputs).backward()
+            for gradient, param in zip(actual, model.params(), strict=True):
+                assert_close(gradient, param.grad, 1e-4, 1e-6)
+
+
+@on_ranks(None)
+def test_copies_are_frozen_and_thawed_with_the_main_model():
+    for updater in both_updaters([1], [2]):
+        model = updater.get_optimizer("main").target
+        updater.update()
+        expected = model.scale.grad.copy()
+        model.scale.requires_grad = False
+        updater.update()
+        assert model.scale.grad is None
+        model.scale.requires_grad = True
+        updater.update(), updater.finalize()
+        assert_close(model.scale.grad, expected)
+
+
+@on_ranks(None)
+def test_workers_draw_different_numbers_from_a_data_sets_generator():
+    class Noise(chainer_lite.dataset.DatasetMixin):
+        rng = np.random.default_rng(0)
+
+        def __init__(self, place):
+            self.place = place
+
+        def __len__(self):
+            return 1
+
+        def get_example(self, i):
+            return np.float32(np.eye(3)[self.place] * self.rng.random())
+
+    model = chainer_lite.Sequential(L.Linear(3, 1), F.sum)
+    each = [iterators.SerialIterator(Noise(place), 1) for place in range(3)]
+    updater = on_processes(each, momentum(model), [-1] * 3)
+    updater.update(), updater.finalize()
+    assert len(np.unique(model[0].W.grad)) == 3

@@ -14,7 +14,7 @@ from chainer_lite.core.backprop import add_to_leaf
 from chainer_lite.core.serializer import AbstractSerializer, Deserializer, optional
 from chainer_lite.dataset.convert import concat_examples
 from chainer_lite.optimizers.adam import Adam
-from chainer_lite.training.updaters.parallel import loss_on, replica
+from chainer_lite.training.updaters.parallel import frozen_paths, loss_on, replica
 from chainer_lite.training.updaters.standard import StandardUpdater
 from chainer_lite.training.updaters.worker import Worker, arrays_of, saved, take_arrays
 
@@ -117,9 +117,9 @@ class MultiprocessParallelUpdater(StandardUpdater):
         loss = None
         if is_first and any(param.array is None for param in model.params()):
             loss = loss_on(self._devices[0], model, self.converter, batch)
-        arrays = arrays_of(model)
+        arrays, frozen = arrays_of(model), frozen_paths(model)
         for worker in self._workers:
-            worker.ask("step", np.random.randint(2**31), scale, arrays=arrays)
+            worker.ask("step", np.random.randint(2**31), scale, frozen, arrays=arrays)
         if loss is None:
             loss = loss_on(self._devices[0], model, self.converter, batch)
         model.cleargrads()
@@ -128,7 +128,10 @@ class MultiprocessParallelUpdater(StandardUpdater):
         params = dict(model.namedparams())
         for worker in self._workers:
             new, gradients = worker.answer()
-            take_arrays(model, {path: x for path, x in new.items() if params[path].array is None})
+            if any(path not in arrays and params[path].array is not None for path in new):
+                worker.ask("repeat", scale, arrays=arrays_of(model))  # two devices drew values
+                new, gradients = worker.answer()
+            take_arrays(model, new)
             for path, gradient in gradients.items():
                 add_to_leaf(params[path], gradient, True, scale)
 

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from chainer_lite.backends.devices import Device, DeviceSpec, get_device
+from chainer_lite.backends.devices import Device, DeviceSpec, copyto, get_device
 from chainer_lite.core.link import Link
 from chainer_lite.core.variable import Variable
 from chainer_lite.dataset.convert import call_converter, concat_examples
@@ -31,13 +31,48 @@ def loss_on(device: Device, loss_func: Any, converter: Any, batch: Any) -> Varia
     return loss
 
 
+def way_back(model: Link) -> Callable[[], None]:
+    """A function that undoes what a later pass does to persistent values and recurrent state."""
+    links = [(link, dict(vars(link))) for link in model.links()]
+    values = [
+        (link, name, copy.deepcopy(getattr(link, name)))
+        for link, _ in links
+        for name in link._persistent
+    ]
+
+    def undo() -> None:
+        for link, before in links:
+            for name in before.keys() & vars(link).keys():
+                if type(vars(link)[name]) is Variable:
+                    vars(link)[name] = before[name]
+        for link, name, value in values:
+            link._take_persistent(name, value)
+
+    return undo
+
+
+def frozen_paths(model: Link) -> set[str]:
+    return {path for path, param in model.namedparams() if not param.requires_grad}
+
+
+def freeze_only(model: Link, paths: set[str]) -> None:
+    for path, param in model.namedparams():
+        if param.requires_grad == (path in paths):
+            param.requires_grad = path not in paths
+
+
 def _share_new_params(source: Link, models: Iterable[Link]) -> None:
+    """A lazy LSTM fills parameters that had arrays too, so all values go along with new ones."""
     values = dict(source.namedparams(include_uninit=False))
     for model in models:
-        for path, param in model.namedparams():
-            if param.array is None and path in values:
-                with values[path].device.create_context():
-                    param.array = param.device.send(values[path].array.copy())
+        pairs = [(param, values[path]) for path, param in model.namedparams() if path in values]
+        if any(param.array is None for param, _ in pairs):
+            for param, value in pairs:
+                if param.array is None:
+                    with value.device.create_context():
+                        param.array = param.device.send(value.array.copy())
+                else:
+                    copyto(param.array, value.array)
 
 
 class ParallelUpdater(StandardUpdater):
@@ -89,8 +124,10 @@ class ParallelUpdater(StandardUpdater):
         batch, optimizer = self._next_batch(), self.get_optimizer("main")
         main = self._models["main"]
         others = [model for model in self._models.values() if model is not main]
+        frozen = frozen_paths(main)
         for model in others:
             model.copyparams(main)
+            freeze_only(model, frozen)
         is_lazy = any(param.array is None for param in main.params())
         losses = []
         for index, (name, model) in enumerate(self._models.items()):

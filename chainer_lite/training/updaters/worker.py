@@ -24,8 +24,9 @@ from chainer_lite.iterators.process_worker import (
     how_it_ended,
     pickle_error,
 )
+from chainer_lite.iterators.randomness import Randomness
 from chainer_lite.serializers.npz import load_npz, save_npz
-from chainer_lite.training.updaters.parallel import loss_on
+from chainer_lite.training.updaters.parallel import freeze_only, loss_on, way_back
 
 Arrays = dict[str, Array]
 
@@ -95,6 +96,7 @@ class _Server:
         self._channel, self._device, self._model = channel, device, model
         self._iterator, self._converter = feed
         self._has_stepped = False
+        self._randomness = Randomness((getattr(self._iterator, "dataset", None), self._converter))
         model.to_device(device)
 
     def use_nccl(self, _: Arrays, unique_id: bytes) -> None:
@@ -107,19 +109,36 @@ class _Server:
         load_npz(io.BytesIO(file), self._iterator)
         self._channel.send((None, "loaded"))
 
-    def step(self, arrays: Arrays, seed: int, loss_scale: float | None) -> None:
+    def step(self, arrays: Arrays, seed: int, loss_scale: float | None, frozen: set[str]) -> None:
         """Answer with the gradients, and with the parameters that this pass has initialized."""
         np.random.seed(seed)  # so the main process's generator decides, and a snapshot has it
         random.seed(seed)
+        self._randomness.seed(seed)  # or each worker's copies would draw the same numbers
         if self._device != CPU and not self._has_stepped:
             self._device.xp.random.seed(seed)
         self._has_stepped = True
+        freeze_only(self._model, frozen)
         take_arrays(self._model, arrays)
-        loss = loss_on(self._device, self._model, self._converter, self._iterator.next())
+        self._batch = self._iterator.next()
+        if any(param.array is None for param in self._model.params()):
+            self._undo = way_back(self._model)
+        self._answer_with_gradients(arrays, loss_scale)
+
+    def repeat(self, arrays: Arrays, loss_scale: float | None) -> None:
+        """Do the last step again, with another device's values for what it has initialized."""
+        self._undo()
+        take_arrays(self._model, arrays)
+        self._answer_with_gradients(arrays, loss_scale)
+
+    def _answer_with_gradients(self, arrays: Arrays, loss_scale: float | None) -> None:
+        loss = loss_on(self._device, self._model, self._converter, self._batch)
         self._model.cleargrads()
         loss.backward(loss_scale=loss_scale)
         paths = {param: path for path, param in self._model.namedparams(include_uninit=False)}
         new = {path: to_host(param.array) for param, path in paths.items() if path not in arrays}
+        for param, path in paths.items() if new else ():  # a lazy LSTM also fills what was zeros
+            if path in arrays and not arrays[path].any() and param.array.any():
+                new[path] = to_host(param.array)
         gradients = {path: param.grad for param, path in paths.items() if param.grad is not None}
         self._channel.send((None, new), gradients)
 
