@@ -37,6 +37,7 @@ class CommunicatorBase(Group):
     def __init__(self, mpi_comm: Any, uses_nccl: bool, settings: dict[str, Any]) -> None:
         super().__init__(mpi_comm, uses_nccl)
         self._settings = dict(settings)
+        self._setups = 0  # of multi-node optimizers, each of which needs a seed of its own
 
     def get_config(self, name: str | None = None) -> Any:
         """Return a keyword argument of `create_communicator`, or a dict of all."""
@@ -70,17 +71,18 @@ class CommunicatorBase(Group):
     def multi_node_mean_grad(self, model: Link, zero_fill: bool = False) -> None:
         """Replace each gradient with its mean over the ranks. One that a rank lacks counts as zero.
 
-        One that all lack stays cleared, or with `zero_fill` becomes zero.
+        One that all lack stays cleared, or with `zero_fill` becomes zero. A frozen parameter
+        gets none.
         """
-        self._mean_gradients(model, zero_fill, self.size, None)
+        self._mean_gradients(model, zero_fill, None)
 
     @effect
-    def _mean_gradients(self, model: Link, zero_fill: bool, divisor: int, loss_scale: Any) -> None:
+    def _mean_gradients(self, model: Link, zero_fill: bool, loss_scale: Any) -> None:
         params, dtype = replicas.distinct_params(model), self._settings["allreduce_grad_dtype"]
         if self.size > 1:
-            replicas.mean_gradients(self, params, dtype, divisor, loss_scale)
+            replicas.mean_gradients(self, params, dtype, loss_scale)
         for param in params if zero_fill else ():
-            if param._current_grad() is None and param._array is not None:
+            if param._current_grad() is None and param._array is not None and param.requires_grad:
                 param.zerograd()
 
     allreduce_grad = multi_node_mean_grad

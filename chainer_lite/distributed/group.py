@@ -17,6 +17,7 @@ from chainer_lite.backends.devices import beside, copyto, get_device_from_array
 from chainer_lite.backends.dtypes import DType, is_float, widen
 from chainer_lite.core.extras import import_extra
 from chainer_lite.distributed.job import mpi, share_cores
+from chainer_lite.distributed.mailbox import Mailbox
 from chainer_lite.distributed.roll_call import RollCall
 
 _MAX_COUNT = 1 << 30  # before its version 4, MPI counts elements with an int
@@ -58,7 +59,8 @@ class Group:
         self.size: int = mpi_comm.size
         self._uses_nccl = uses_nccl
         self._nccl: nccl.Group | None = None
-        self._roll_call = RollCall(mpi_comm)
+        self._mailbox = Mailbox(mpi_comm)
+        self._roll_call = RollCall(mpi_comm, self._mailbox)
         self._mpi = mpi_comm.Dup()  # keeps our messages apart from the user's
         self._objects = import_extra("mpi4py.util.pkl5", "MPI").Intracomm(self._mpi)  # of any size
 
@@ -98,13 +100,13 @@ class Group:
 
     def send_obj(self, obj: Any, dest: int, tag: int = 0) -> None:
         self._check_rank("dest", dest)
-        self._objects.send(obj, dest, tag)
+        self._mailbox.send(obj, dest, tag)
 
     def recv_obj(self, source: int, status: Any = None, tag: int = -1) -> Any:
-        """Wait for what `source` sends. A negative tag matches any."""
+        """Wait for what `source` sends. A negative tag matches any. It raises if `source` exits."""
         if source != mpi().ANY_SOURCE:
             self._check_rank("source", source)
-        return self._objects.recv(None, source, mpi().ANY_TAG if tag < 0 else tag, status)
+        return self._mailbox.receive(source, mpi().ANY_TAG if tag < 0 else tag, status)
 
     def bcast_obj(self, obj: Any, max_buf_len: int | None = None, root: int = 0) -> Any:
         """Return the object of `root`, of any size. `max_buf_len` is inert."""

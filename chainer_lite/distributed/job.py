@@ -17,8 +17,10 @@ from chainer_lite.kernels import threads
 
 _LAUNCHED_RANKS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _OUTPUT_SECONDS = 0.2  # a launcher drops what it has not forwarded before an abort
+_BUSY_SECONDS, _NAP_SECONDS = 0.05, 0.001
 
 _hooks: list[object] = []  # each calls the one before, so only the last ends the job
+_yield_core = getattr(os, "sched_yield", lambda: None)
 
 
 @functools.cache
@@ -43,6 +45,16 @@ def world() -> Any:
                 "jobs of one, pass mpi_comm=MPI.COMM_SELF."
             )
     return mpi().COMM_WORLD
+
+
+def wait_until(is_done: Callable[[], bool]) -> None:
+    """MPI's own wait keeps the core from a rank that needs it, and is deaf to Ctrl-C."""
+    start = time.monotonic()
+    while not is_done():
+        if time.monotonic() - start < _BUSY_SECONDS:
+            _yield_core()
+        else:
+            time.sleep(_NAP_SECONDS)
 
 
 def _end_job_at_exceptions(note: str, end: Callable[[], None]) -> None:

@@ -2,56 +2,70 @@
 
 from __future__ import annotations
 
-import copy
+import contextlib
 import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, is_array
+from chainer_lite.backends.arrays import Array
 from chainer_lite.core.link import Link
 from chainer_lite.core.listening import effect, listener
+from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.variable import Variable
-from chainer_lite.distributed import replicas
+from chainer_lite.distributed import agreement, draws, replicas, weighing
 from chainer_lite.distributed.communicators import CommunicatorBase, checked
+from chainer_lite.kernels.random_state import keeping_random_state
 from chainer_lite.kernels.recording import is_recording
 from chainer_lite.optimizers.optimizer import GradientMethod
+from chainer_lite.training.updaters.parallel import way_back
 
 __all__ = ["create_multi_node_optimizer"]
-
-
-def _batch_size(arguments: list[Any]) -> int:
-    """The length that all arrays and lists among them have, or else -1."""
-    arrays = [x._array if isinstance(x, Variable) else x for x in arguments]
-    lengths = {len(x) for x in arrays if isinstance(x, list) or (is_array(x) and x.ndim)}
-    return lengths.pop() if len(lengths) == 1 else -1
 
 
 class _Step:
     """Takes an optimizer's steps together with the other ranks."""
 
     def __init__(
-        self, optimizer: GradientMethod, comm: CommunicatorBase, zero_fill: bool, weighs: bool
+        self,
+        optimizer: GradientMethod,
+        comm: CommunicatorBase,
+        zero_fill: bool,
+        weighs: bool | None,
     ) -> None:
         self.optimizer, self.comm, self.zero_fill, self.weighs = optimizer, comm, zero_fill, weighs
-        self.is_first = True
+        self.steps = 0
+        self.is_first, self.has_lazy_params = True, False
         self.shared: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
+        self._shared_draws = contextlib.ExitStack()
 
     def start(self) -> None:
         """A loop that calls `backward` itself needs equal weights before its first update."""
-        self.is_first = True
+        self.is_first, self.steps = True, 0
         self.shared.clear()
-        replicas.share_params(self.comm, replicas.distinct_params(self.optimizer.target))
+        params = replicas.distinct_params(self.optimizer.target)
+        replicas.share_params(self.comm, params)
+        self.comm._setups += 1
+        with keeping_random_state():
+            self._key = self.comm.bcast_obj((np.random.randint(2**31), self.comm._setups))
+        draws.unseed_initializers(self.optimizer.target)
+        self._prepare_lazy_params(params)
 
     def __call__(self, lossfun: Callable[..., Variable] | None, args: Any, kwds: Any) -> None:
         self.optimizer._check_set_up()
         if self.is_first:
             self._first_gradients(lossfun, args, kwds)
         elif lossfun is not None:
+            self._before_pass()
             self._gradients(lossfun, args, kwds)
-        self._average()
-        self.optimizer.update(None, *args, **kwds)  # a subclass may need the arguments
+        self._before_update()
+        try:
+            self.optimizer.update(None, *args, **kwds)  # a subclass may need the arguments
+        except BaseException:
+            self._shared_draws.close()
+            raise
+        self._after_update()
 
     def _first_gradients(self, lossfun: Any, args: Any, kwds: Any) -> None:
         listener().refuses("starts a multi-node optimizer")
@@ -66,51 +80,93 @@ class _Step:
         self.is_first = False
         if lossfun is None:
             return
-        self._share_new_params()
-        before = [
-            (link, name, copy.deepcopy(x)) for link, name, x in replicas.persistent_values(model)
-        ]
+        self._before_pass()
+        # This pass can be repeated, so rank 0 draws the weights that a single process would.
+        draws.unseed_initializers(model)
+        undo = way_back(model)
         self._gradients(lossfun, args, kwds)
-        if self._share_new_params().any():  # the pass has initialized them, on each rank its way
-            for link, name, value in before:
-                link._take_persistent(name, value)
+        if self._share_new_params(replicas.distinct_params(model)):
+            undo()
             self._gradients(lossfun, args, kwds)
 
     def _gradients(self, lossfun: Callable[..., Variable], args: Any, kwds: Any) -> None:
         loss = lossfun(*args, **kwds)
-        if self.weighs:
+        if self.weighs is None or self.weighs:
             # Before the backward pass, in which a normalization mixes the ranks' gradients.
-            weight = self._weight(_batch_size([*args, *kwds.values()]), loss.dtype, loss.device)
+            size = weighing.batch_size([*args, *kwds.values()])
+            is_mean = self.weighs or weighing.is_mean_over_batch(loss, size)
+            weight = self._weight(size, bool(is_mean), loss.dtype, loss.device)
             if is_recording() or self._is_uneven:
                 loss = loss * weight
         self.optimizer._set_gradients(loss)
 
     @effect
-    def _weight(self, batch_size: int, dtype: Any, device: Any) -> Array:
-        sizes = self.comm._roll_call("the optimizer's update", batch_size)
+    def _weight(self, batch_size: int, is_mean: bool, dtype: Any, device: Any) -> Array:
+        answers = self.comm._roll_call("the optimizer's update", 2 * batch_size + is_mean)
+        sizes, are_means = divmod(answers, 2)
         self._is_uneven = 0 <= sizes.min() < sizes.max()
+        if self._is_uneven and not are_means[sizes > 0].all():
+            raise ValueError(
+                f"The ranks' losses got arguments of the lengths {sizes.astype(int).tolist()}, "
+                "and it is not known how much each loss counts. If each is a mean over that many "
+                "examples, give create_multi_node_optimizer weigh_by_batch_size=True. If they are "
+                "sums, or the lengths are no batch sizes, give it False for their plain mean."
+            )
         with device.create_context():
             return device.xp.full((), batch_size / sizes.mean() if self._is_uneven else 1, dtype)
 
-    def _share_new_params(self) -> Array:
-        """Tell for each rank whether values were replaced there."""
-        params = replicas.distinct_params(self.optimizer.target)
+    def _prepare_lazy_params(self, params: list[Parameter]) -> None:
+        had_some = self.has_lazy_params
+        self.has_lazy_params = self.comm.size > 1 and any(p._array is None for p in params)
+        if self.has_lazy_params:
+            draws.seed_initializers(self.optimizer.target, self._key)
+        elif had_some:
+            draws.unseed_initializers(self.optimizer.target)
+
+    def _share_new_params(self, params: list[Parameter]) -> bool:
+        """Tell whether values were replaced on any rank."""
         new = [i for i, p in enumerate(params) if p._array is not None and id(p) not in self.shared]
-        activity = f"an update of {len(params)} parameters"
-        if not self.comm._roll_call(activity, len(new)).any():
-            return np.zeros(self.comm.size, bool)
-        params = [params[i] for i in sorted(set().union(*self.comm._from_all(activity, new)))]
-        has_replaced = replicas.share_params(self.comm, params)
-        self.shared.update({id(param): param for param in params})
-        return self.comm._roll_call(activity, has_replaced) > 0
+        activity, has_replaced = f"an update of {len(params)} parameters", False
+        if self.comm._roll_call(activity, len(new)).any():
+            if self.has_lazy_params:  # a lazy LSTM fills its other parameters too, which were zeros
+                old = [param for param in params if id(param) in self.shared]
+                has_replaced = replicas.share_params(self.comm, old, zeros_yield=True)
+            added = [params[i] for i in sorted(set().union(*self.comm._from_all(activity, new)))]
+            has_replaced |= replicas.share_params(self.comm, added)
+            self.shared.update({id(param): param for param in added})
+            has_replaced = self.comm._roll_call(activity, has_replaced).any()
+        self._prepare_lazy_params(params)
+        return has_replaced
 
     @effect
-    def _average(self) -> None:
-        model, is_stale = self.optimizer.target, self._share_new_params()
-        if is_stale[self.comm.rank]:  # its gradients belong to other weights
-            model.cleargrads()
-        count = int((~is_stale).sum())
-        self.comm._mean_gradients(model, self.zero_fill, count, self.optimizer._loss_scale)
+    def _before_pass(self) -> None:
+        self._shared_draws.close()  # a replay that raises leaves it open
+        self._share_new_params(replicas.distinct_params(self.optimizer.target))
+
+    @effect
+    def _before_update(self) -> None:
+        self._shared_draws.close()
+        optimizer, comm, model = self.optimizer, self.comm, self.optimizer.target
+        params = self._params = replicas.distinct_params(model)
+        if self._share_new_params(params):
+            raise RuntimeError(
+                "The ranks computed their gradients with different weights: some were loaded, "
+                "added or initialized on each rank its own way. Call comm.bcast_data(model) on all "
+                "ranks after that, and before the forward pass."
+            )
+        may_draw = comm.size > 1 and agreement.check_settings(comm, optimizer, params)
+        comm._mean_gradients(model, self.zero_fill, optimizer._loss_scale)
+        if may_draw:
+            seed = comm._roll_call("the choice of a seed", np.random.randint(2**31))[0]
+            device = params[0].device if params else model.device
+            self._shared_draws.enter_context(draws.drawing_from(int(seed), device))
+
+    @effect
+    def _after_update(self) -> None:
+        self._shared_draws.close()
+        self.steps += 1
+        if self.comm.size > 1:
+            agreement.check_weights(self.comm, self.optimizer.target, self._params, self.steps)
 
 
 class _MultiNodeOptimizer:
@@ -148,13 +204,17 @@ def create_multi_node_optimizer(
     double_buffering: bool = False,
     zero_fill: bool = True,
     *,
-    weigh_by_batch_size: bool = True,
+    weigh_by_batch_size: bool | None = None,
 ) -> Any:
     """Wrap an optimizer, so that all ranks start from rank 0's weights and take the same steps.
 
+    Hooks draw the same random numbers on all ranks. If the ranks' settings or weights differ,
+    `update` raises a RuntimeError.
+
     With `weigh_by_batch_size`, `update(lossfun, *args)` weighs each rank's loss by the length that
     its arrays and lists have in common. So the losses' means are the mean over the joined batch.
-    `zero_fill` goes to `multi_node_mean_grad`. `double_buffering` is inert.
+    By default it does that if the graph shows such means, and otherwise raises if the lengths
+    differ. `zero_fill` goes to `multi_node_mean_grad`. `double_buffering` is inert.
     """
     comm = checked("create_multi_node_optimizer", communicator)
     if not isinstance(actual_optimizer, GradientMethod):

@@ -16,16 +16,22 @@ from chainer_lite.core.parameter import Parameter
 from chainer_lite.distributed.group import Group
 from chainer_lite.kernels import buckets, many
 
-_UNINITIALIZED, _CLEARED, _HAS_GRADIENT = range(3)
+_FROZEN, _UNINITIALIZED, _CLEARED, _HAS_GRADIENT = range(4)
 
 
 def distinct_params(model: Link) -> list[Parameter]:
     return list(dict.fromkeys(model.params()))
 
 
-def share_params(group: Group, params: Sequence[Parameter]) -> bool:
-    """Give each the values of the lowest rank that has any. Tell whether some were replaced."""
-    own = [None if p.array is None else (p.shape, str(p.dtype)) for p in params]
+def share_params(group: Group, params: Sequence[Parameter], *, zeros_yield: bool = False) -> bool:
+    """Give each the values of the lowest rank that has any. Tell whether some were replaced.
+
+    With `zeros_yield`, an array of zeros counts as having no values.
+    """
+    own = [
+        None if p.array is None or (zeros_yield and not p.array.any()) else (p.shape, str(p.dtype))
+        for p in params
+    ]
     by_rank = group._from_all(f"a broadcast of {len(params)} parameters", own)
     has_replaced = False
     for param, layouts in zip(params, zip(*by_rank, strict=True), strict=True):
@@ -62,6 +68,8 @@ def share_persistent_values(group: Group, model: Link) -> None:
 
 
 def _state_of(param: Parameter) -> int:
+    if not param.requires_grad:
+        return _FROZEN
     if param._array is None:
         return _UNINITIALIZED
     return _CLEARED if param._current_grad() is None else _HAS_GRADIENT
@@ -71,10 +79,9 @@ def mean_gradients(
     group: Group,
     params: Sequence[Parameter],
     dtype: DType | None,
-    divisor: int,
     loss_scale: Any = None,
 ) -> None:
-    """Sum the gradients that any rank has, as `dtype`, and divide them.
+    """Average the gradients that any rank has. They travel as `dtype`.
 
     A rank that lacks one adds zeros. `loss_scale` stands in if no rank can tell its own.
     """
@@ -83,19 +90,28 @@ def mean_gradients(
     own = bytes(map(_state_of, params)), on_host
     answers = group._from_all(f"the mean gradient of {len(params)} parameters", own)
     states = np.array([np.frombuffer(state, np.uint8) for state, _ in answers])
-    scale = [*scales, *[scale for _, told in answers for scale in told], loss_scale][0]
+    told = [scale for _, some in answers for scale in some]
+    scale = [*scales, *told, loss_scale][0]
+    if len(different := {f"{float(scale):.9g}" for scale in told}) > 1:
+        raise RuntimeError(
+            f"The ranks' gradients have different loss scales, {sorted(different)}, so they cannot "
+            "be added. Give `backward` the same one on every rank."
+        )
 
     is_used = states.max(axis=0) == _HAS_GRADIENT
+    if (is_disputed := is_used & (states.min(axis=0) == _FROZEN)).any():
+        raise RuntimeError(
+            f"The ranks would drift apart: the parameter {params[is_disputed.argmax()].name} is "
+            "frozen on only some. Set `requires_grad` alike on every rank."
+        )
     if (is_missing := is_used & (states.min(axis=0) == _UNINITIALIZED)).any():
         share_params(group, list(itertools.compress(params, is_missing)))
     used = itertools.compress(params, is_used)
     for bucket_dtype, some in buckets.fill(used, lambda p: dtype or working_dtype(p.dtype)):
-        _mean_of_bucket(group, some, bucket_dtype, divisor, scale)
+        _mean_of_bucket(group, some, bucket_dtype, scale)
 
 
-def _mean_of_bucket(
-    group: Group, params: list[Parameter], dtype: DType, divisor: int, scale: Any
-) -> None:
+def _mean_of_bucket(group: Group, params: list[Parameter], dtype: DType, scale: Any) -> None:
     device = params[0].device
     bucket, views = buckets.zeros([param.shape for param in params], dtype, device)
     pairs = []
@@ -105,7 +121,7 @@ def _mean_of_bucket(
         else:
             pairs.append((view, device.send_array(param.grad)))
     if pairs:  # dividing first keeps a 16-bit sum from overflowing
-        many.assign(tuple(pairs), divisor)
+        many.assign(tuple(pairs), group.size)
     group._add_up(bucket, f"the sum of {bucket.size} gradients of {dtype}")
     if any(param.dtype != dtype for param in params):
         with np.errstate(over="ignore"):

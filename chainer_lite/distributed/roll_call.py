@@ -4,39 +4,36 @@ from __future__ import annotations
 
 import atexit
 import os
-import time
 from typing import Any
 
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.distributed.job import mpi
+from chainer_lite.distributed.job import mpi, wait_until
+from chainer_lite.distributed.mailbox import Mailbox
 
 _ANSWER = np.dtype([("activity", "S120"), ("number", np.float64)])
 _LEAVING = "its exit"
-_BUSY_SECONDS, _NAP_SECONDS = 0.05, 0.001
 
 _open: list[RollCall] = []
-_yield_core = getattr(os, "sched_yield", lambda: None)
+_with_mailbox: list[RollCall] = []  # a mailbox stays open until every rank has left
 
 
 def _wait(requests: list[Any]) -> None:
-    """MPI's own wait keeps the core from a rank that needs it, and is deaf to Ctrl-C."""
-    start = time.monotonic()
-    while not mpi().Request.Testall(requests):
-        if time.monotonic() - start < _BUSY_SECONDS:
-            _yield_core()
-        else:
-            time.sleep(_NAP_SECONDS)
+    wait_until(lambda: mpi().Request.Testall(requests))
 
 
 class RollCall:
-    def __init__(self, mpi_comm: Any) -> None:
+    """It also tells those who wait at the ranks' `mailbox` when this rank leaves."""
+
+    def __init__(self, mpi_comm: Any, mailbox: Mailbox) -> None:
+        self._mailbox = mailbox
         self._comm, self._process = mpi_comm.Dup(), os.getpid()
         self._own, self._answers = np.zeros(1, _ANSWER), np.zeros(mpi_comm.size, _ANSWER)
         self._request = mpi().REQUEST_NULL  # true until all have answered
         self._why_closed = ""
         _open.append(self)
+        _with_mailbox.append(self)
 
     def _answer(self, activity: str, number: float = 0) -> Any:
         self._own[0] = activity.encode(), number
@@ -78,17 +75,28 @@ class RollCall:
 
     def leave(self) -> None:
         """Wait for the others to leave too. One that does anything else gets an error."""
+        self._mailbox.say_farewell()
         self._finish_interrupted()
         if not self._why_closed:
             _wait([self._answer(_LEAVING)])
             self._close("the communicator is finalized")
             self._comm.Free()
+            if (self._answers["activity"] == _LEAVING.encode()).all():
+                _with_mailbox.remove(self)
+                self._mailbox.close()
 
 
 @atexit.register
 def _leave_all() -> None:
     """`sys.exit` on one rank runs no exception hook, and would leave the others waiting."""
+    mailboxes = [one._mailbox for one in _with_mailbox if one._process == os.getpid()]
+    if not mailboxes or mpi().Is_finalized():
+        return
+    for mailbox in mailboxes:
+        mailbox.say_farewell()
     own = [roll_call for roll_call in _open if roll_call._process == os.getpid()]
-    while own and not mpi().Is_finalized():  # twice if one was interrupted
+    while own:  # twice if one was interrupted
         _wait([roll_call._request or roll_call._answer(_LEAVING) for roll_call in own])
         own = [roll_call for roll_call in own if not roll_call._has_lost_a_rank()]
+    for mailbox in mailboxes:
+        mailbox.close()

@@ -179,3 +179,36 @@ def test_ranks_share_the_cores_unless_told_otherwise():
 def test_a_wrong_installation_is_named(setup, message):
     code = f"import os, sys, chainer_lite as c; {setup}; c.distributed.create_communicator()"
     assert message in jobs.run(None, "-c", code)[1]
+
+
+@on_ranks(3)
+def test_nobody_waits_for_a_rank_that_has_left(comm):
+    from mpi4py import MPI
+
+    part = comm.split(0, comm.rank)
+    if comm.rank == 1:
+        comm.send_obj("first", 0, tag=1)
+        comm.send(f32(2), 0, tag=2)
+    elif comm.rank == 2:
+        with pytest.raises(RuntimeError, match="cannot receive from rank 1, which has left"):
+            comm.recv_obj(1)
+        part.finalize()
+    else:
+        with pytest.raises(RuntimeError, match="without sending a message with the tag 3"):
+            comm.recv(1, tag=3)
+        assert comm.recv(1, tag=2) == 2  # what it has sent still arrives
+        assert comm.recv_obj(MPI.ANY_SOURCE, status := MPI.Status()) == "first"
+        assert (status.source, status.tag) == (1, 1)
+        with pytest.raises(RuntimeError, match="all others have left"):
+            part.recv_obj(MPI.ANY_SOURCE)
+
+
+def send_to_a_rank_that_exits(comm):
+    if comm.rank == 0:
+        comm.send(np.zeros(10**7), 1, tag=0)
+
+
+def test_a_send_that_nobody_will_receive_ends_the_job():
+    status, output = launch(send_to_a_rank_that_exits, 2)
+    assert status != 0
+    assert "Cannot send to rank 1: it has left the job" in output

@@ -120,9 +120,9 @@ def test_parameters_that_only_some_ranks_use(comm, device):
     assert_close(unused.W, before[unused], 0)
     assert never.W.array is None
 
-    optimizer.update(lambda: F.sum(never(x * (1 + comm.rank))))  # each rank draws its own values
+    optimizer.update(lambda: F.sum(never(x * (1 + comm.rank))))
     models.assert_alike_on_all_ranks(comm, model)
-    assert_close(never.W.grad, [[6]])
+    assert_close(never.W.grad, [[6 * np.mean(1 + np.arange(comm.size))]])
 
 
 @on_ranks(2, 3)

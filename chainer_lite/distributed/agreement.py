@@ -1,0 +1,147 @@
+"""Checking that the ranks' optimizers have the same settings, and their models the same weights."""
+
+from __future__ import annotations
+
+import numbers
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, to_host
+from chainer_lite.backends.devices import copyto
+from chainer_lite.backends.dtypes import is_float
+from chainer_lite.core.link import Link
+from chainer_lite.core.parameter import Parameter
+from chainer_lite.distributed.group import Group
+from chainer_lite.optimizer_hooks import GradientNoise
+from chainer_lite.optimizers.hook_table import is_built_in
+from chainer_lite.optimizers.optimizer import GradientMethod
+
+_FULL_CHECK_INTERVAL = 64  # steps
+_SAMPLE_SIZE = 16  # elements of each parameter, which the other steps compare
+_ROUNDING = 16  # units in the last place, by which different processors may come apart
+_OURS = __name__.partition(".")[0] + "."
+
+
+def _public_values(owner: Any) -> dict[str, str]:
+    """Its numbers and texts. The last digits are left out: `cos` differs between processors."""
+    values = {}
+    for name, value in vars(owner).items():
+        if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+            value = value.item()
+        if not name.startswith("_") and isinstance(value, numbers.Real | str):
+            values[name] = value if isinstance(value, str) else f"{float(value):.9g}"
+    return values
+
+
+def _hook_settings(owner: Any) -> dict[str, Any]:
+    """Users' hooks are left out, since one may just keep a log on one rank."""
+    hooks = [(name, hook) for name, hook in owner._hooks.named() if is_built_in(hook)]
+    return {f"the hook {name}": _public_values(hook) for name, hook in hooks}
+
+
+def _own_settings(param: Parameter) -> dict[str, Any]:
+    """What sets this parameter's update apart from the optimizer's usual one."""
+    settings: dict[str, Any] = {} if param.requires_grad else {"requires_grad": False}
+    if (rule := param.update_rule) is None:  # the update will give it one
+        return settings
+    if not rule.enabled:
+        settings["update_rule.enabled"] = False
+    if len(vars(rule.hyperparam)) > 1:
+        settings |= _public_values(rule.hyperparam)
+    return settings | _hook_settings(rule) if rule._hooks._hooks else settings
+
+
+def _settings(optimizer: GradientMethod, params: Sequence[Parameter]) -> dict[tuple[int, str], Any]:
+    """By the position of their parameter, or -1, and their name."""
+    shared = {"t": int(optimizer.t), **_public_values(optimizer.hyperparam)}
+    if isinstance(optimizer._loss_scale, numbers.Real):
+        shared["the loss scale"] = f"{float(optimizer._loss_scale):.9g}"
+    owners = enumerate([shared | _hook_settings(optimizer), *map(_own_settings, params)], -1)
+    return {(place, name): value for place, own in owners for name, value in own.items()}
+
+
+def _may_draw(optimizer: GradientMethod, params: Sequence[Parameter]) -> bool:
+    owners = [optimizer, *[p.update_rule for p in params if p.update_rule is not None]]
+    hooks = [hook for owner in owners if owner._hooks._hooks for _, hook in owner._hooks.named()]
+    return any(isinstance(hook, GradientNoise) or not is_built_in(hook) for hook in hooks) or any(
+        not kind.__module__.startswith(_OURS) for kind in set(map(type, owners))
+    )
+
+
+def _path_of(param: Parameter, model: Link) -> str:
+    return next(path for path, other in model.namedparams() if other is param)
+
+
+def check_settings(group: Group, optimizer: GradientMethod, params: Sequence[Parameter]) -> bool:
+    """Raise on all ranks if they differ. Tell whether any rank's step may draw random numbers."""
+    settings, activity = _settings(optimizer, params), "the comparison of optimizers"
+    digest = zlib.crc32(repr(sorted(settings.items())).encode())
+    digests, may_draw = divmod(
+        group._roll_call(activity, 2 * digest + _may_draw(optimizer, params)), 2
+    )
+    if (digests != digest).any():
+        by_rank = group._from_all(activity, settings)
+        for key in sorted(set().union(*by_rank)):
+            values = [own.get(key, "not set") for own in by_rank]
+            if rank := next((r for r, value in enumerate(values) if value != values[0]), 0):
+                place, name = key
+                owner = "" if place < 0 else f" of {_path_of(params[place], optimizer.target)}"
+                raise RuntimeError(
+                    f"The ranks would drift apart: {name}{owner} is {values[0]} on rank 0, but "
+                    f"{values[rank]} on rank {rank}. Give every rank the same settings and hooks, "
+                    "and the same schedules, such as ExponentialShift."
+                )
+    return bool(may_draw.any())
+
+
+def _checksum(param: Parameter) -> int:
+    return zlib.crc32(np.ascontiguousarray(to_host(param._array)).reshape(-1).view(np.uint8))
+
+
+def _checksum_of_sample(arrays: Sequence[Array], step: int) -> int:
+    """Each step looks at other elements."""
+    total = 0
+    for array in arrays:
+        stride = array.size // _SAMPLE_SIZE | 1
+        total = zlib.crc32(array.flat[step % stride :: stride].tobytes(), total)
+    return total
+
+
+def _differs_beyond_rounding(own: Array, first: Array) -> bool:
+    if not is_float(own.dtype):
+        return not np.array_equal(own, first)
+    ulp = float(np.spacing(np.ones((), own.dtype)))
+    own, first = own.astype(np.float64), first.astype(np.float64)
+    size = np.abs(first[np.isfinite(first)]).max(initial=1)
+    return not np.allclose(own, first, 0, _ROUNDING * ulp * size, equal_nan=True)
+
+
+def check_weights(group: Group, model: Link, params: Sequence[Parameter], step: int) -> None:
+    """Raise on all ranks if they differ. Differences of rounding give way to rank 0's values.
+
+    Reading all weights costs a good part of a step, and waits for a GPU. So most steps compare a
+    sample, and only of the weights on the CPU.
+    """
+    params, activity = [p for p in params if p._array is not None], "the comparison of weights"
+    if step % _FULL_CHECK_INTERVAL and step & (step - 1):
+        on_cpu = [p._array for p in params if isinstance(p._array, np.ndarray)]
+        if np.ptp(group._roll_call(activity, _checksum_of_sample(on_cpu, step))) == 0:
+            return
+    by_rank = group._from_all(activity, list(map(_checksum, params)))
+    for param, checksums in zip(params, zip(*by_rank, strict=True), strict=True):
+        if len(set(checksums)) == 1:
+            continue
+        first = group.bcast_obj(own := to_host(param._array))
+        has_drifted = group._roll_call(activity, _differs_beyond_rounding(own, first))
+        if has_drifted.any():
+            raise RuntimeError(
+                f"The ranks have drifted apart: {_path_of(param, model)} differs between rank 0 "
+                f"and rank {has_drifted.argmax()}. Something has changed it on some ranks only, or "
+                "with each rank's own data or random numbers, as when a hook shares numpy.random "
+                "with a MultithreadIterator. After loading weights on one rank, call "
+                "comm.bcast_data(model) on all."
+            )
+        copyto(param._array, first)
