@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numbers
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from chainer_lite.core.link import Link
 from chainer_lite.core.serializer import AbstractSerializer
 from chainer_lite.core.summary import is_number
 from chainer_lite.core.variable import as_array
@@ -34,7 +35,7 @@ def serialize_observation(serializer: AbstractSerializer, observation: dict[str,
 
 
 class HyperparameterRecord:
-    """Carries over the optimizers' settings that changed during a run, as by a hand-made schedule.
+    """Carries over the settings that changed during a run, as by a hand-made schedule.
 
     A value is restored only if it still is what the first run started with. So one that the user
     changed for this run, or that an extension has just set, stays.
@@ -44,27 +45,39 @@ class HyperparameterRecord:
         self._start: dict[str, Any] | None = None
         self._loaded: dict[str, Any] = {}  # path -> (at the start, when saved)
 
-    def note_start(self, optimizers: Mapping[str, Any]) -> None:
-        self._start = _settings(optimizers)
+    def note_start(self, updater: Any) -> None:
+        self._start = _settings(updater) | _coefficients(updater)
 
-    def restore(self, optimizers: Mapping[str, Any]) -> None:
-        owners, present = dict(_owners(optimizers)), _settings(optimizers)
+    def restore(self, updater: Any) -> None:
+        optimizers, present = (
+            updater.get_all_optimizers(),
+            _settings(updater) | _coefficients(updater),
+        )
+        owners = dict([*parts_with_settings(optimizers), *_params(optimizers), *_models(updater)])
         for path, (start, saved) in self._loaded.items():
             owner, _, name = path.rpartition("/")
             if owner in owners and present.get(path) == start:
                 setattr(owners[owner], name, saved)
         self._loaded = {}
 
-    def serialize(self, serializer: AbstractSerializer, optimizers: Mapping[str, Any]) -> None:
-        if self._start is None:
+    def serialize(self, serializer: AbstractSerializer, updater: Any) -> None:
+        if (start := self._start) is None:
             self._loaded = serialize_json(serializer, "_hyperparameters", self._loaded)
-        else:  # an extension that loads during the run looks after the settings itself
-            pairs = {path: (self._start.get(path), v) for path, v in _settings(optimizers).items()}
-            changes = {path: pair for path, pair in pairs.items() if pair[0] != pair[1]}
-            serialize_json(serializer, "_hyperparameters", changes)
+            return
+        # A link's flag or count may describe something that is not saved, such as a cache.
+        annealed = {
+            path: value
+            for path, value in _coefficients(updater).items()
+            if path in start and not isinstance(value, numbers.Integral)
+        }
+        pairs = {path: (start.get(path), v) for path, v in (_settings(updater) | annealed).items()}
+        changes = {path: pair for path, pair in pairs.items() if pair[0] != pair[1]}
+        # An extension that loads during the run looks after the settings itself.
+        serialize_json(serializer, "_hyperparameters", changes)
 
 
-def _owners(optimizers: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def parts_with_settings(optimizers: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The optimizers' hyperparameters, hooks and update rules, by path."""
     for name, optimizer in optimizers.items():
         yield name, getattr(optimizer, "hyperparam", None)
         if isinstance(getattr(optimizer, "_hooks", None), HookTable):  # also behind a wrapper
@@ -75,11 +88,39 @@ def _owners(optimizers: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
                 yield f"{name}{path}/hyperparam", getattr(param.update_rule, "hyperparam", None)
 
 
-def _settings(optimizers: Mapping[str, Any]) -> dict[str, Any]:
-    """The public numbers and flags, by path. A rule saves its step count `t` itself."""
+def _params(optimizers: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, optimizer in optimizers.items():
+        if isinstance(optimizer.target, Link):
+            yield from ((f"param:{name}{path}", p) for path, p in optimizer.target.namedparams())
+
+
+def _models(updater: Any) -> Iterator[tuple[str, Any]]:
+    yield "updater:", updater
+    for name, optimizer in updater.get_all_optimizers().items():
+        if isinstance(optimizer.target, Link):
+            yield from ((f"link:{name}{path}", x) for path, x in optimizer.target.namedlinks())
+
+
+def _settings(updater: Any) -> dict[str, Any]:
+    """The optimizers' numbers and flags, by path. A rule saves its step count `t` itself."""
+    optimizers = updater.get_all_optimizers()
+    frozen = {f"{path}/requires_grad": param.requires_grad for path, param in _params(optimizers)}
+    return frozen | _public_numbers(parts_with_settings(optimizers), lambda _: ("t",))
+
+
+def _coefficients(updater: Any) -> dict[str, Any]:
+    """The numbers that the links and the updater hold, such as the weight of a loss's term."""
+    return _public_numbers(_models(updater), lambda owner: vars(owner).get("_persistent", ()))
+
+
+def _public_numbers(
+    owners: Iterator[tuple[str, Any]], saved_names: Callable[[Any], Container[str]]
+) -> dict[str, Any]:
     return {
         f"{path}/{name}": value
-        for path, owner in _owners(optimizers)
+        for path, owner in owners
         for name, value in getattr(owner, "__dict__", {}).items()
-        if isinstance(value, numbers.Real) and name != "t" and not name.startswith("_")
+        if not name.startswith("_")
+        and isinstance(value, numbers.Real)
+        and name not in saved_names(owner)
     }

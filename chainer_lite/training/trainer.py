@@ -11,12 +11,13 @@ import os
 import sys
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from chainer_lite.core.files import PathLike
 from chainer_lite.core.reporter import Reporter
-from chainer_lite.core.serializer import AbstractSerializer
+from chainer_lite.core.serializer import AbstractSerializer, Deserializer
 from chainer_lite.kernels.random_state import keeping_random_state
 from chainer_lite.serializers.states import (
     serialize_if_able,
@@ -27,11 +28,14 @@ from chainer_lite.training.ambient_state import (
     serialize_random_state,
 )
 from chainer_lite.training.extension import PRIORITY_SNAPSHOT, Extension
+from chainer_lite.training.held_state import HeldState
+from chainer_lite.training.run_files import RunFiles, RunRecord
 from chainer_lite.training.triggers.schedules import Trigger, get_trigger
 
 
 @dataclasses.dataclass
 class _Entry:
+    name: str
     extension: Any
     trigger: Trigger
     priority: int
@@ -63,6 +67,10 @@ class Trainer:
 
         self._extensions: dict[str, _Entry] = {}
         self._hyperparameters = HyperparameterRecord()
+        self._held_state = HeldState()
+        self._files = RunFiles()
+        self._loaded_record = RunRecord()
+        self._still_to_run: list[str] = []  # the extensions after a snapshot that is being taken
         self._done = False
         self._start_at: float | None = None
         self._snapshot_elapsed_time = 0.0  # before `_start_at`
@@ -113,7 +121,7 @@ class Trainer:
             trigger = getattr(extension, "trigger", Extension.trigger)
         if priority is None:
             priority = getattr(extension, "priority", Extension.priority)
-        entry = _Entry(extension, get_trigger(trigger), priority, call_before_training)
+        entry = _Entry(name, extension, get_trigger(trigger), priority, call_before_training)
         self._extensions[name] = entry
         with contextlib.suppress(AttributeError):  # a bound method takes no attributes
             extension.name = name
@@ -135,6 +143,8 @@ class Trainer:
             self._initialize(entries)
             self._start_at = time.perf_counter()
             self._loop(entries)
+            for finish in _methods(entries, "_after_last_iteration"):
+                finish(self)
         except BaseException as error:
             handlers = _methods(entries, "on_error") if isinstance(error, Exception) else []
             if show_loop_exception_msg and isinstance(error, Exception):
@@ -145,7 +155,7 @@ class Trainer:
                 traceback.print_exception(other, chain=False)
             raise
         else:
-            for failure in _call_all(finalizers):
+            for failure in _call_all(finalizers) or _call_all(_methods(entries, "_after_success")):
                 raise failure
         finally:
             self._snapshot_elapsed_time, self._start_at, self._done = self.elapsed_time, None, True
@@ -156,13 +166,28 @@ class Trainer:
     def _initialize(self, entries: list[_Entry]) -> None:
         for load in _methods(entries, "_resume"):
             load(self)
-        self._hyperparameters.note_start(self.updater.get_all_optimizers())
+        self._hyperparameters.note_start(self.updater)
         unfinished = [entry for entry in entries if not getattr(entry.trigger, "finished", False)]
-        # What the initializers draw, a resumed run has drawn before its snapshot.
-        with contextlib.nullcontext() if self.is_before_training else keeping_random_state():
+        with contextlib.ExitStack() as scope:
+            if not self.is_before_training:  # a resumed run has drawn what the initializers draw
+                scope.enter_context(keeping_random_state())
+                scope.enter_context(self._held_state.keeping_generators(self))
             for initialize in _methods(unfinished, "initialize"):
                 initialize(self)
-        self._hyperparameters.restore(self.updater.get_all_optimizers())
+        self._hyperparameters.restore(self.updater)
+        self._take_over_loaded_run(is_newest=False)
+
+    def _take_over_loaded_run(self, *, is_newest: bool) -> None:
+        """`is_newest` says that the loaded snapshot is the last one taken in the folder `out`."""
+        record, self._loaded_record = self._loaded_record, RunRecord()
+        self._files.inherit(self.out, record, is_newest=is_newest)
+        if record.on_error or record.still_to_run:
+            cause = "an error" if record.on_error else f"the turn of {record.still_to_run}"
+            warnings.warn(
+                f"The loaded snapshot was taken in the middle of an iteration, at {cause}. So "
+                "this run may differ from an unbroken one.",
+                stacklevel=4,
+            )
 
     def _loop(self, entries: list[_Entry]) -> None:
         if self.is_before_training:
@@ -171,17 +196,35 @@ class Trainer:
                     if entry.call_before_training:
                         entry.extension(self)
 
-        snapshots = [entry for entry in entries if entry.priority <= PRIORITY_SNAPSHOT]
-        others = entries[: len(entries) - len(snapshots)]
         while not self.stop_trigger(self):
             with self._new_observation():
                 self.updater.update()
-                for entry in others:
-                    if entry.trigger(self):
-                        entry.extension(self)
-                # All triggers are asked first, so that every snapshot has their final state.
-                for entry in [entry for entry in snapshots if entry.trigger(self)]:
-                    entry.extension(self)
+                self._call_extensions(entries)
+
+    def _call_extensions(self, entries: list[_Entry]) -> None:
+        """A snapshot that other extensions follow is written again, to hold their work too."""
+        last = [entry for entry in entries if entry.priority <= PRIORITY_SNAPSHOT]
+        early_snapshots = []
+
+        def call(entry: _Entry, later: Iterable[_Entry]) -> None:
+            if _saves_trainer(entry):
+                self._still_to_run = [other.name for other in later]
+                if self._still_to_run:
+                    early_snapshots.append(entry)
+            try:
+                entry.extension(self)
+            finally:
+                self._still_to_run = []
+
+        for place, entry in enumerate(entries[: len(entries) - len(last)], 1):
+            if entry.trigger(self):
+                call(entry, entries[place:])
+        # These triggers are asked first, so that every snapshot has their final state.
+        due = [entry for entry in last if entry.trigger(self)]
+        for place, entry in enumerate(due, 1):
+            call(entry, itertools.filterfalse(_saves_trainer, due[place:]))
+        for save_again in _methods(early_snapshots, "_save_again"):
+            save_again(self)
 
     def _new_observation(self) -> contextlib.AbstractContextManager[None]:
         self.observation = {}
@@ -196,9 +239,13 @@ class Trainer:
             serialize_if_able(entry.trigger, serializer["extension_triggers"][name])
         elapsed = self.elapsed_time
         self._snapshot_elapsed_time += serializer("_snapshot_elapsed_time", elapsed) - elapsed
-        self._hyperparameters.serialize(serializer, self.updater.get_all_optimizers())
+        self._hyperparameters.serialize(serializer, self.updater)
         self.observation = serialize_observation(serializer, self.observation)
         serialize_random_state(serializer)
+        self._held_state.serialize(serializer, self)
+        if isinstance(serializer, Deserializer):
+            self._loaded_record = RunRecord()
+            self._loaded_record.serialize(serializer)
 
 
 def _makes_extensions(thing: Any) -> bool:
@@ -210,7 +257,11 @@ def _makes_extensions(thing: Any) -> bool:
 
 def _running_order(entry: _Entry) -> tuple[int, bool]:
     """A snapshot of the trainer says that the other snapshots are done, so it comes last."""
-    return -entry.priority, getattr(entry.extension, "_saves_trainer", False)
+    return -entry.priority, _saves_trainer(entry)
+
+
+def _saves_trainer(entry: _Entry) -> bool:
+    return getattr(entry.extension, "_saves_trainer", False) is True
 
 
 def _methods(entries: list[_Entry], name: str) -> list[Callable[..., Any]]:

@@ -16,6 +16,7 @@ from chainer_lite.serializers.archive import Archive, open_zip
 from chainer_lite.serializers.npz import flatten, load_npz, save_npz
 from chainer_lite.serializers.values import DamagedFile
 from chainer_lite.training.extension import PRIORITY_SNAPSHOT, Extension
+from chainer_lite.training.run_files import RunFiles, last_aside
 from chainer_lite.training.trainer import Trainer
 
 _RANKS = "_ranks"  # the key of the job's size, which ChainerMN's files lack
@@ -31,6 +32,10 @@ class _MultiNodeCheckpointer(Extension):  # this name is its key in snapshots
         self._run, self._comm, self._kept, self._spare = run, comm, kept, spare
         self.path = path
         self._seconds: list[float] = []
+        self._files = RunFiles()
+        self._owns_files = False  # those in the folder are this run's, or the resumed run's
+        self._target: Any = None  # what was last saved or loaded
+        self._has_trainer = False
 
     def _folder(self, target: Any = None) -> pathlib.Path:
         if self.path is None and not hasattr(target, "out"):
@@ -52,14 +57,29 @@ class _MultiNodeCheckpointer(Extension):  # this name is its key in snapshots
         """Save anything that has `serialize`. Old files go only once all ranks have the new one."""
         start, folder = time.perf_counter(), self._folder(target)
         folder.mkdir(parents=True, exist_ok=True)
-        arrays = flatten(target) | {_RANKS: self._comm.size}
-        save_npz(folder / f"{self._run}.{self._comm.rank}.{iteration}", arrays, compression=False)
+        if not self._owns_files:  # an earlier run's must neither be lost nor mix with these
+            numbers = self._comm._from_all("the first checkpoint", last_aside(folder))
+            for path in self._own_files().values():
+                self._files.set_aside(folder, path, max(numbers) + 1)
+        self._owns_files, self._target = True, target
+        self._write(target, iteration)
         self._comm._roll_call(f"the checkpoint of iteration {iteration}")
         self._seconds.append(time.perf_counter() - start)
         paths = [path for number, path in self._own_files().items() if number <= iteration]
         if len(paths) >= self._kept + self._spare:
             for path in paths[: -self._kept]:
                 path.unlink()
+
+    def _write(self, target: Any, iteration: int) -> None:
+        arrays = flatten(target) | {_RANKS: self._comm.size}
+        if isinstance(target, Trainer):
+            arrays |= target._files.record(target.out, still_to_run=target._still_to_run).as_entry()
+        path = self._folder() / f"{self._run}.{self._comm.rank}.{iteration}"
+        save_npz(path, arrays, compression=False)
+
+    def _save_again(self, trainer: Trainer) -> None:
+        """No rank waits for this, since the extensions that follow may differ between ranks."""
+        self._write(trainer, trainer.updater.iteration)
 
     def _is_whole(self, path: pathlib.Path) -> bool:
         try:
@@ -103,6 +123,10 @@ class _MultiNodeCheckpointer(Extension):  # this name is its key in snapshots
         newest = self._newest_complete(files)
         if newest is not None:
             load_npz(files[newest], trainer, ignore_names=_RANKS)
+            self._target = trainer
+            if isinstance(trainer, Trainer):
+                trainer._take_over_loaded_run(is_newest=True)
+        self._owns_files = True
         self._comm._roll_call("the loading of a checkpoint")
         for iteration, file in files.items():
             if newest is None or iteration > newest:  # it must not complete one of the new run
@@ -113,12 +137,35 @@ class _MultiNodeCheckpointer(Extension):  # this name is its key in snapshots
         measures: dict[str, Any] = {"average": statistics.fmean, "min": min, "max": max}
         return {name: f(self._seconds) for name, f in measures.items()} if self._seconds else None
 
-    def finalize(self) -> None:
-        """Delete the checkpoints if all ranks have finished. During an exception they stay."""
-        if sys.exception() is None and self.path is not None:
-            self._comm._roll_call("the end of training")
+    def _resume(self, trainer: Trainer) -> None:
+        self._has_trainer = True
+
+    def _after_last_iteration(self, trainer: Trainer) -> None:
+        """The script may fail to save the model after `run`, when the checkpoints are gone."""
+        checks = [getattr(e.extension, "_has_saved_models", None) for e in trainer._entries()]
+        is_saved = any(check(trainer) for check in checks if check is not None)
+        if not self._comm._roll_call("the end of training", is_saved).any():
+            self._write_final_state()
+
+    def _write_final_state(self) -> None:
+        if self._target is not None:
+            name = f"final.{self._run}.{self._comm.rank}"
+            save_npz(self._files.claim(self._folder(), name), self._target)
+
+    def _after_success(self) -> None:
+        self._comm._roll_call("the deletion of the checkpoints")
+        if self._owns_files:
             for path in self._own_files().values():
                 path.unlink()
+
+    def finalize(self) -> None:
+        """End a loop of your own: save the final state, and then delete the checkpoints.
+
+        During an exception they stay. A Trainer does this by itself, once nothing else has failed.
+        """
+        if not self._has_trainer and sys.exception() is None and self.path is not None:
+            self._write_final_state()
+            self._after_success()
 
 
 def create_multi_node_checkpointer(
@@ -131,8 +178,10 @@ def create_multi_node_checkpointer(
     """An extension with which each rank saves its trainer, as `<name>.<rank>.<iteration>`.
 
     The files are in `path`, by default the trainer's folder. The newest `cp_interval` are kept, and
-    older ones deleted once there are `gc_interval` of them. All go when training ends well. Call
-    `maybe_load(trainer)` to resume.
+    older ones deleted once there are `gc_interval` of them. Call `maybe_load(trainer)` to resume.
+
+    All go when training has ended well and its result is written. Unless a snapshot of the last
+    iteration holds the models, each rank first saves its trainer as `final.<name>.<rank>`.
     """
     if not isinstance(name, str) or not name or pathlib.Path(name).name != name:
         raise ValueError(f"A checkpointer's name must do as a file name, but is {name!r}.")

@@ -56,7 +56,10 @@ class Cell(Chain):
 
 
 class Stateful(Cell):
-    """A cell that keeps its states. They move between devices with it, but are not saved."""
+    """A cell that keeps its states. They move between devices with it.
+
+    A trainer's snapshot holds them, and a saved model does not.
+    """
 
     _state_names: tuple[str, ...] = ("h",)
     h: Variable | None

@@ -45,8 +45,12 @@ def label_x_axis(axes: Any, key: str) -> None:
         axes.locator_params("x", integer=True, min_n_ticks=1)
 
 
-def save_figure(figure: Any, path: PathLike) -> None:
+def picture_name(name: PathLike) -> pathlib.Path:
     """The name's suffix gives the format. A name without one gets '.png'."""
-    target = pathlib.Path(path)
-    with replacing(target if target.suffix else target.with_suffix(".png")) as draft:
+    path = pathlib.Path(name)
+    return path if path.suffix else path.with_suffix(".png")
+
+
+def save_figure(figure: Any, path: PathLike) -> None:
+    with replacing(picture_name(path)) as draft:
         figure.savefig(draft, bbox_inches="tight")

@@ -16,8 +16,12 @@ from chainer_lite.serializers.states import (
 from chainer_lite.training.extension import Extension
 from chainer_lite.training.extensions import figures
 from chainer_lite.training.extensions.intervals import Interval
+from chainer_lite.training.extensions.key_slips import warn_of_misspelt_keys
 from chainer_lite.training.extensions.reports import log_entry
+from chainer_lite.training.run_files import files_of
 from chainer_lite.training.trainer import Trainer
+
+_ALWAYS_DRAWN = 1000  # points on a curve
 
 
 class PlotReport(Extension):
@@ -27,6 +31,8 @@ class PlotReport(Extension):
     `filename` (or `file_name`, its older name) in the trainer's folder, formatted with those three
     and the means. `postprocess(figure, axes, summary)` may change it first, through its arguments:
     pyplot does not know the figure. Without Matplotlib this warns, and only collects the points.
+
+    Beyond 1,000 points, a picture is drawn again once they have grown by 1%, and at the end.
     """
 
     def __init__(
@@ -50,6 +56,9 @@ class PlotReport(Extension):
         self._grid = grid
         self._data: dict[str, list[Any]] = {key: [] for key in self._y_keys}  # (x, y) pairs
         self._can_plot = figures.can_plot()
+        self._seen: set[str] = set()
+        self._drawn: tuple[pathlib.Path | None, int] = None, 0  # where, and how many points
+        self._undrawn: DictSummary | None = None  # the last interval's, if it is in no picture
 
     @staticmethod
     def available() -> bool:
@@ -58,6 +67,7 @@ class PlotReport(Extension):
 
     def __call__(self, trainer: Trainer) -> None:
         observation, keys = trainer.observation, (self._x_key, *self._y_keys)
+        self._seen.update(observation)
         self._interval.summary.add({key: observation[key] for key in keys if key in observation})
         if not self._interval.is_over(trainer):
             return
@@ -74,9 +84,30 @@ class PlotReport(Extension):
             )
         for key in new_keys:
             self._data.setdefault(key, []).append((entry[self._x_key], entry[key]))
-        if self._can_plot:
-            path = pathlib.Path(trainer.out, self._file_name.format(**entry))
+        if not self._can_plot:
+            return
+        name = figures.picture_name(self._file_name.format(**entry))
+        path, points = (
+            files_of(trainer).claim(trainer.out, name),
+            max(map(len, self._data.values())),
+        )
+        last_path, last_points = self._drawn
+        self._undrawn = summary
+        if path != last_path or points <= _ALWAYS_DRAWN or points >= 1.01 * last_points:
+            self._drawn = path, points
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        summary, self._undrawn = self._undrawn, None
+        if summary is not None and (path := self._drawn[0]) is not None:
             figures.save_figure(self._draw(summary), path)
+
+    def finalize(self) -> None:
+        self._catch_up()
+
+    def _after_success(self) -> None:
+        plotted = (key for key, points in self._data.items() if points)
+        warn_of_misspelt_keys(self, self._y_keys, self._seen.union(plotted))
 
     def _draw(self, summary: DictSummary) -> Any:
         figure, axes = figures.DetachedPyplot.subplots()

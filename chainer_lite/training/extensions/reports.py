@@ -8,16 +8,17 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TextIO
 
-from chainer_lite.core.files import replacing
 from chainer_lite.core.serializer import AbstractSerializer
 from chainer_lite.core.summary import DictSummary
 from chainer_lite.serializers.states import (
-    as_json,
     serialize_if_able,
     serialize_json,
 )
 from chainer_lite.training.extension import Extension
+from chainer_lite.training.extensions.key_slips import warn_of_misspelt_keys
+from chainer_lite.training.extensions.log_file import LogFile
 from chainer_lite.training.extensions.progress_bar import beside_progress_bars
+from chainer_lite.training.run_files import files_of
 from chainer_lite.training.trainer import Trainer
 from chainer_lite.training.triggers.schedules import get_trigger
 
@@ -51,6 +52,8 @@ class LogReport(Extension):
         self._postprocess = postprocess
         self._log_name = log_name if filename is None else filename
         self._log: list[dict[str, Any]] = []
+        self._file: LogFile | None = None
+        self._seen: set[str] = set()  # the reported keys, if only some are logged
         self._summary = DictSummary()
 
     @property
@@ -61,6 +64,7 @@ class LogReport(Extension):
     def __call__(self, trainer: Trainer) -> None:
         observation = trainer.observation
         if self._keys is not None:
+            self._seen.update(observation)
             observation = {key: observation[key] for key in self._keys if key in observation}
         self._summary.add(observation)
         if not (trainer.is_before_training or self._trigger(trainer)):
@@ -72,13 +76,26 @@ class LogReport(Extension):
         self._log.append(entry)
         self._summary = DictSummary()
         if self._log_name is not None:
-            with replacing(pathlib.Path(trainer.out, str(self._log_name).format(**entry))) as draft:
-                pathlib.Path(draft).write_text(as_json(self._log, indent=4), encoding="utf-8")
+            name = str(self._log_name).format(**entry)
+            if self._file is None or self._file.path != pathlib.Path(trainer.out, name):
+                self._file = LogFile(files_of(trainer).claim(trainer.out, name))
+            self._file.update(self._log)
+
+    def finalize(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            file.finish(self._log)
+
+    def _after_success(self) -> None:
+        if self._keys is not None:
+            warn_of_misspelt_keys(self, list(self._keys), self._seen.union(*self._log))
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         serialize_if_able(self._trigger, serializer["_trigger"])
         self._summary.serialize(serializer["_summary"])
-        self._log = serialize_json(serializer, "_log", self._log, is_required=True)
+        log = serialize_json(serializer, "_log", self._log, is_required=True)
+        if log is not self._log:
+            self._log, self._file = log, None
 
 
 class PrintReport(Extension):
@@ -94,6 +111,7 @@ class PrintReport(Extension):
         self._log_report = log_report
         self._out = out
         self._log_len = 0
+        self._seen: set[str] = set()
         self._has_header = False
 
     def __call__(self, trainer: Trainer) -> None:
@@ -102,6 +120,7 @@ class PrintReport(Extension):
         else:
             self._log_report(trainer)
             log = self._log_report.log
+        self._seen.update(*log[self._log_len :])
         rows = [[_cell(entry.get(key)) for key in self._entries] for entry in log[self._log_len :]]
         if not self._has_header:
             rows.insert(0, self._entries)
@@ -114,6 +133,13 @@ class PrintReport(Extension):
                     self._out.write(line.rstrip() + "\n")
                 if hasattr(self._out, "flush"):
                     self._out.flush()
+
+    def finalize(self) -> None:
+        if isinstance(self._log_report, LogReport):
+            self._log_report.finalize()
+
+    def _after_success(self) -> None:
+        warn_of_misspelt_keys(self, self._entries, self._seen)
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         if not isinstance(self._log_report, str):

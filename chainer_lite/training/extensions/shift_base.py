@@ -11,7 +11,7 @@ from chainer_lite.training.triggers.schedules import IntervalTrigger
 
 
 class Shift(Extension):
-    """Sets an attribute to `_value()`. A warm-up of that attribute has precedence while it lasts."""
+    """Sets an attribute to `_value()`. A warm-up of it has precedence while that lasts."""
 
     _warmup = 0  # how many calls warm up
     _peak: float | None = None  # where it ends, if it is nothing but a warm-up

@@ -5,20 +5,19 @@ from __future__ import annotations
 import dataclasses
 import functools
 import pathlib
-import warnings
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
 import numpy as np
 
-from chainer_lite.serializers.hdf5 import load_hdf5
-from chainer_lite.serializers.npz import flatten, load_npz, save_npz
-from chainer_lite.serializers.safetensors import is_safetensors, load_safetensors
-from chainer_lite.serializers.values import DamagedFile
+from chainer_lite.core.link import Link
+from chainer_lite.serializers.npz import flatten, save_npz
 from chainer_lite.training.extension import PRIORITY_SNAPSHOT, Extension
+from chainer_lite.training.extensions.autoload import load_newest
 from chainer_lite.training.extensions.snapshot_names import SnapshotNames
 from chainer_lite.training.extensions.snapshot_writers import SimpleWriter
+from chainer_lite.training.run_files import files_of
 from chainer_lite.training.trainer import Trainer
 
 
@@ -37,7 +36,8 @@ def snapshot(
 
     `filename` is formatted with the trainer, or is a function of it. `savefun(path, arrays)` is by
     default `save_npz`. Give a `writer` in its place to save in the background. A positive
-    `n_retains` deletes all but that many snapshots. `autoload` starts from the newest whole one.
+    `n_retains` deletes all but that many of this run's snapshots. `autoload` starts from the newest
+    whole one. Another run's file of the same name is moved to a folder `previous_<number>`.
     """
     if savefun is not None and writer is not None:
         raise TypeError("snapshot takes a savefun or a writer, not both. A writer has its own.")
@@ -83,50 +83,67 @@ class _Snapshot(Extension):  # this name is its key in snapshots
 
     trigger = (1, "epoch")
     priority = PRIORITY_SNAPSHOT
-    _list_files: Callable[[], list[pathlib.Path]] | None = None  # up to the last one written
+    _delete_old: Callable[[], None] | None = None
+    _last_saved: tuple[int, str] | None = None  # the iteration and the name
 
     def _resume(self, trainer: Trainer) -> None:
         """The Trainer calls this before any extension's `initialize`."""
         if not self.autoload:
             return
-        target = trainer if self._target is None else self._target
         paths = SnapshotNames(self.filename, trainer).newest_first()
-        for path in paths:
-            with path.open("rb") as file:
-                start = file.read(9)
-            load: Callable[..., None] = load_hdf5 if start[:4] == b"\x89HDF" else load_npz
-            if is_safetensors(start):
-                load = load_safetensors
-            try:
-                load(path, target)
-            except DamagedFile as error:
-                if path == paths[-1]:  # starting afresh would go on to overwrite them
-                    error.add_note("No snapshot is whole. To start afresh, move them away.")
-                    raise
-                warnings.warn(f"{error} The snapshot before it is tried.", stacklevel=2)
-            else:
-                return
+        if path := load_newest(paths, trainer if self._target is None else self._target):
+            if self._saves_trainer:
+                trainer._take_over_loaded_run(is_newest=True)
+            files_of(trainer).adopt(trainer.out, path, self.name)
 
     @property
     def _saves_trainer(self) -> bool:
-        return self._target is None
+        return self._target is None or isinstance(self._target, Trainer)
 
     def __call__(self, trainer: Trainer) -> None:
         if self.condition is None or self.condition():
             self._save(trainer, name := self._name(trainer))
+            self._last_saved = trainer.updater.iteration, name
             if self.n_retains > 0:
-                self._list_files = functools.partial(
-                    SnapshotNames(self.filename, trainer).newest_first, name
-                )
+                self._delete_old = functools.partial(self._keep_newest, trainer, name)
                 self._delete_old()
+
+    def _keep_newest(self, trainer: Trainer, name: str) -> None:
+        """Only files count, so none gives way to a snapshot that is still being written."""
+        paths, files = SnapshotNames(self.filename, trainer).newest_first(name), files_of(trainer)
+        for path in files.written_only_by(trainer.out, paths, self.name)[self.n_retains :]:
+            files.delete(trainer.out, path)
+
+    def _present_name(self, trainer: Trainer) -> str | None:
+        """The name of this iteration's snapshot, if there is one."""
+        iteration, name = self._last_saved or (None, None)
+        return name if iteration == trainer.updater.iteration else None
+
+    def _save_again(self, trainer: Trainer) -> None:
+        """The Trainer calls this after extensions that follow the snapshot."""
+        if (name := self._present_name(trainer)) is None:
+            return
+        was_taken_away = not pathlib.Path(trainer.out, name).exists()
+        if not (type(self.writer) is SimpleWriter and was_taken_away):
+            self._save(trainer, name)
+
+    def _has_saved_models(self, trainer: Trainer) -> bool:
+        """Whether this iteration's snapshot holds every parameter that is trained."""
+        if self._present_name(trainer) is None:
+            return False
+        if not isinstance(self._target, Link):
+            return self._saves_trainer
+        saved, optimizers = set(self._target.params()), trainer.updater.get_all_optimizers()
+        return all(saved.issuperset(one.target.params()) for one in optimizers.values())
 
     def on_error(self, trainer: Trainer, exc: BaseException, tb: TracebackType | None) -> None:
         """This snapshot may be of no use, so no other gives way to it."""
         if self._snapshot_on_error and trainer._start_at is not None:  # not after a failed load
-            self._list_files = None
+            self._delete_old = None
             self.finalize()
             name = self._name(trainer)
-            self._save(trainer, name + ".on_error" * pathlib.Path(trainer.out, name).exists())
+            is_taken = pathlib.Path(trainer.out, name).exists()
+            self._save(trainer, name + ".on_error" * is_taken, on_error=True)
 
     def _name(self, trainer: Trainer) -> str:
         name = self.filename
@@ -136,18 +153,19 @@ class _Snapshot(Extension):  # this name is its key in snapshots
             error.add_note("A snapshot's name is formatted with the trainer: '{.updater.epoch}'.")
             raise
 
-    def _save(self, trainer: Trainer, name: str) -> None:
-        arrays = flatten(trainer if self._target is None else self._target)
+    def _save(self, trainer: Trainer, name: str, *, on_error: bool = False) -> None:
+        target, files = trainer if self._target is None else self._target, files_of(trainer)
+        arrays = flatten(target)
+        files.claim(trainer.out, name, "on_error" if on_error else self.name)
+        if isinstance(target, Trainer):
+            record = files.record(trainer.out, on_error=on_error, still_to_run=target._still_to_run)
+            arrays |= flatten(record.as_entry())
         if type(self.writer) is not SimpleWriter:  # training goes on while it writes
             arrays = {key: np.array(array) for key, array in arrays.items()}
         self.writer(name, trainer.out, arrays)
 
-    def _delete_old(self) -> None:
-        if self._list_files is not None:
-            for path in self._list_files()[self.n_retains :]:
-                path.unlink(missing_ok=True)
-
     def finalize(self) -> None:
         if hasattr(self.writer, "finalize"):
             self.writer.finalize()
-        self._delete_old()
+        if self._delete_old is not None:
+            self._delete_old()

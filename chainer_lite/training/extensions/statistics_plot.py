@@ -25,6 +25,7 @@ from chainer_lite.training.extensions.parameter_statistics import (
     flat_values,
     one_or_many,
 )
+from chainer_lite.training.run_files import files_of
 from chainer_lite.training.trainer import Trainer
 
 
@@ -117,6 +118,7 @@ class VariableStatisticsPlot(Extension):
             save = self.save_plot_using_module
             is_ours = getattr(save, "__func__", None) is _OUR_SAVE  # an override expects pyplot
             plt = figures.DetachedPyplot if is_ours else figures.matplotlib_module("pyplot")
+            files_of(trainer).claim(trainer.out, figures.picture_name(self._filename))
             save(str(pathlib.Path(trainer.out, self._filename)), plt)
 
     def _measure(self) -> dict[str, float]:
