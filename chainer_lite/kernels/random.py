@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, array_module, is_gpu_array
+from chainer_lite.backends.arrays import Array, array_module, force_array, is_gpu_array
+from chainer_lite.backends.devices import beside
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.kernels.formulas import Term, formula, m
 from chainer_lite.kernels.formulas.common import times
 from chainer_lite.kernels.gpu import dropout as on_gpu
 from chainer_lite.kernels.gpu.layouts import empty_like
 from chainer_lite.kernels.recording import kernel
+
+_MAX_PACKED = 2**31 - 8  # CuPy counts bits in an int32
 
 
 def _draw(x: Array, distribution: str, *parameters: float) -> Array:
@@ -69,3 +72,21 @@ def dropout(x: Array, ratio: float) -> tuple[Array, Array]:
     mask = keep_mask(x, ratio)
     mask *= x.dtype.type(1 / (1 - ratio))
     return times.evaluate((x, mask))[0], mask
+
+
+@kernel
+def pack_mask(mask: Array) -> Array:
+    """Where a mask is not 0, in one bit for each element."""
+    with beside(mask):
+        is_kept = force_array(mask != 0).reshape(-1)
+        return is_kept if mask.size > _MAX_PACKED else array_module(mask).packbits(is_kept)
+
+
+@kernel
+def unpack_mask(bits: Array, x: Array, ratio: float) -> Array:
+    """The mask that `dropout(x, ratio)` returned, given its `pack_mask`."""
+    is_kept = bits if x.size > _MAX_PACKED else array_module(x).unpackbits(bits)[: x.size]
+    mask = empty_like(x) if is_gpu_array(x) else np.empty_like(x)
+    mask[...] = is_kept.reshape(x.shape)
+    mask *= x.dtype.type(1 / (1 - ratio))
+    return mask

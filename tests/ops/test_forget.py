@@ -1,6 +1,12 @@
 """`forget` gives the gradients of the plain call, without keeping its graph."""
 
+import concurrent.futures
 import contextlib
+import functools
+import gc
+import random
+import threading
+import tracemalloc
 import weakref
 
 import numpy as np
@@ -10,7 +16,12 @@ import chainer_lite
 from chainer_lite import Variable, config
 from chainer_lite import functions as F
 from chainer_lite import links as L
+from chainer_lite.functions.array.op_log import MAX_COPIED_BYTES
+from tests.compiling.test_every_op import leniently
+from tests.compiling.twins import assert_same_as_eager, strictly
 from tests.helpers import assert_close, f32, host
+from tests.ops.running import seeded_gradients, variables_for
+from tests.ops.table import Sample, as_tuple, collect
 from tests.tape import recording
 
 
@@ -18,21 +29,86 @@ def plainly(func, *xs):
     return func(*xs)
 
 
+class Ops(chainer_lite.FunctionHook):
+    def __init__(self):
+        self.seen = []
+
+    def forward_preprocess(self, function, in_data):
+        self.seen.append((function.label, config.in_recomputing))
+
+
 def test_intermediate_results_are_freed_and_computed_again():
-    hidden, flags = [], []
+    hidden = []
 
     def func(x):
         h = F.tanh(x)
         hidden.append(weakref.ref(h.array))
-        flags.append(config.in_recomputing)
         return h * h
 
     x = Variable(f32(0.5))
-    y = F.forget(func, x)
-    assert hidden[0]() is None
-    y.backward()
-    assert (flags, hidden[1]()) == ([False, True], None)
+    with Ops() as ops:
+        y = F.forget(func, x)
+        assert hidden[0]() is None
+        y.backward()
+    assert len(hidden) == 1
+    assert [flag for label, flag in ops.seen if label == "Tanh"] == [False, True]
     assert_close(x.grad, [2 * np.tanh(0.5) / np.cosh(0.5) ** 2])
+
+
+def deep(x):
+    for _ in range(16):
+        x = F.dropout(F.tanh(x) * x.array.shape[0] ** -0.1)
+    return x
+
+
+def traced_sizes(forward):
+    """What the graph holds, and the peak with backprop, in arrays like x."""
+    x = Variable(np.ones(2**16, "f"))
+    with chainer_lite.using_config("use_numba", "never"):
+        F.sum(forward(x)).backward()
+        x.cleargrad()
+        tracemalloc.start()
+        try:
+            loss = F.sum(forward(x))
+            held, _ = tracemalloc.get_traced_memory()
+            loss.backward()
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    return held / x.array.nbytes, peak / x.array.nbytes
+
+
+def test_a_block_with_dropout_holds_less_than_one_array():
+    assert traced_sizes(deep)[0] > 32
+    assert traced_sizes(lambda x: F.forget(deep, x))[0] < 1
+
+
+@pytest.mark.parametrize("outer", [plainly, F.forget])
+def test_parallel_blocks_are_computed_one_at_a_time(outer):
+    def branches(call):
+        return lambda x: sum(F.sum(call(deep, x)) for _ in range(8))
+
+    _, peak = traced_sizes(lambda x: outer(branches(F.forget), x))
+    assert peak < traced_sizes(branches(plainly))[1] / 3
+
+
+@pytest.mark.parametrize("sample", collect(Sample), ids=lambda sample: sample.id)
+def test_each_op_is_repeated_exactly(sample):
+    def results(call):
+        np.random.seed(0)
+        xs = variables_for(chainer_lite, sample, sample.arrays("float64"))
+        levels = [as_tuple(call(lambda *xs: as_tuple(sample.call(F, *xs)), *xs))]
+        if inputs := [x for x in xs if x.requires_grad]:
+            for seed, options in enumerate([{"enable_double_backprop": True}, {}]):
+                levels.append(seeded_gradients(chainer_lite, levels[-1], inputs, seed, **options))
+            levels.append(seeded_gradients(chainer_lite, levels[0], inputs, 2))
+        return [y for level in levels for y in level], np.random.rand()
+
+    with chainer_lite.using_config("use_numba", "never"):
+        (actual, next_draw), (expected, plain_next_draw) = results(F.forget), results(plainly)
+    assert next_draw == plain_next_draw
+    for pair in zip(actual, expected, strict=True):
+        assert_close(*pair, rtol=1e-10, atol=1e-12)
 
 
 def tangled(call, x, layer):
@@ -203,21 +279,308 @@ def test_a_replaced_state_keeps_its_gradient():
     assert_close([start.grad, state[0].array], [[15], [30]])
 
 
-def test_a_loop_variable_that_has_moved_on_is_noticed():
-    h = f32([1])
-    for layer in (L.Linear(1, 1), L.Linear(1, 1)):
-        h = F.forget(lambda h: layer(h), h)  # noqa: B023 - the mistake under test
-    with pytest.raises(RuntimeError, match="func computed something else"):
-        h.backward()
+def assert_same_as_plain(scenario, order=1):
+    """`scenario(call, x)` returns a result, the Variables to differentiate by, and its state."""
+
+    def results(call):
+        np.random.seed(0)
+        x = Variable(f32([[1, 2], [-1, 0.5]]))
+        y, others, *state = scenario(call, x)
+        loss, inputs = F.sum(F.sin(y)), [x, *others]
+        if order == 2:
+            gradients = chainer_lite.grad([loss], inputs, enable_double_backprop=True)
+            loss = sum(F.sum(g * g) for g in gradients)
+        gradients = chainer_lite.grad([loss], inputs)
+        loss.backward()
+        gradients += [x.grad, *(x.grad for x in others if x.creator is None)]
+        return [y, *gradients, *(read() for read in state), np.random.rand()]
+
+    for actual, expected in zip(results(F.forget), results(plainly), strict=True):
+        assert (actual is None) == (expected is None)
+        if expected is not None:
+            assert_close(actual, expected, atol=1e-6)
 
 
-def test_debug_mode_notices_a_changed_input():
-    x = Variable(f32(1))
+def loop_variables(call, x):
+    layers = [L.Linear(2, 2), L.Linear(2, 2)]
+    for gain, layer in enumerate(layers, 2):
+        x = call(lambda h: F.tanh(layer(h, 2) * gain), x)  # noqa: B023 - they move on
+    return x, [layer.W for layer in layers]
+
+
+def generators(call, x):
+    new, legacy, pythons = np.random.default_rng(0), np.random.RandomState(0), random.Random(0)
+
+    def func(h):
+        h = F.sin(h * new.random(h.shape, "f") + legacy.rand(2).astype("f"))
+        return F.gaussian(h * pythons.random(), h * np.random.rand())
+
+    return call(func, call(func, x)), [], new.random, legacy.rand, pythons.random
+
+
+def attention_cache(call, x):
+    attention, cache = L.MultiHeadAttention(2, 1, dropout_ratio=0.25), {}
+    ys = [call(lambda h: attention(h, is_causal=True, cache=cache), h) for h in (x, x * x)]
+    return F.concat(ys), [attention.key.W, cache["values"]], lambda: cache["keys"]
+
+
+def recurrent_state(call, x):
+    lstm = L.LSTM(4, 3)
+    call(lstm, x)
+    cell = lstm.c
+    return call(lstm, x * x), [lstm.lateral.W, cell], lambda: lstm.c
+
+
+def truncated_state(call, x):
+    lstm = L.LSTM(4, 3)
+    call(lambda x: F.sum(lstm(x)), x).unchain_backward()
+    return call(lstm, x * x), [lstm.lateral.W]
+
+
+def results_of_each_other(call, x):
+    h, y = call(lambda x: (h := F.sin(F.exp(x)), F.tanh(h * x)), x)
+    return y, [h]
+
+
+def frozen_parameter(call, x):
+    first, second = L.Linear(4, 3), L.Linear(3, 2)
+    first.W.requires_grad = False
+    first.cleargrads()
+    return call(lambda x: second(F.tanh(first(x))), x), [first.W, first.b, second.W]
+
+
+def stopped_gradients(call, x):
+    def func(x):
+        early, late, halted = F.sin(x), F.cos(x), F.exp(x)
+        early.unchain()
+        halted.node.requires_grad = False
+        y = early * late * halted * F.tanh(x).array
+        late.unchain()
+        with chainer_lite.no_backprop_mode():
+            constant = y + 1
+        return y * x * constant
+
+    return call(func, x), []
+
+
+def rounded_in_place(call, x):
+    def func(x):
+        h = F.sin(x) * 3
+        view = F.reshape(h, (4,))
+        np.round(h.array, out=h.array)
+        return F.tanh(F.sin(view) * F.sum(h * h))
+
+    return call(func, x), []
+
+
+def rounded_by_assignment(call, x):
+    def func(x):
+        h = F.sin(x) * 3
+        h.array = np.round(h.array)
+        return F.tanh(h * x)
+
+    return call(func, x), []
+
+
+def bias_changed_for_the_call(call, x):
+    b = chainer_lite.Parameter(f32(1, 2))
+
+    def func(x):
+        b.array[...] += 1
+        h = F.sin(x) + b
+        b.array[...] -= 1
+        return F.sin(h)
+
+    return call(func, x), [b]
+
+
+def reused_buffers(call, x):
+    small, large = np.zeros(2, "f"), np.zeros((MAX_COPIED_BYTES, 1, 2), "f")
+    held = Variable(small, requires_grad=False)
+
+    def func(h):
+        for _ in range(2):
+            small[...] += 1
+            large[...] += 0.5
+            h = F.sin(F.sin(h + small) + held)
+            h = F.sin(F.mean(h + large, axis=0, keepdims=True))
+        small[...] = large[...] = 0
+        return h
+
+    offset = f32(1, 2)
+    y = call(lambda h: F.sin(h + offset), call(func, x))
+    offset[...] = 7
+    return y, []
+
+
+class Noisy(chainer_lite.FunctionNode):
+    def __init__(self, calls):
+        self.calls = calls
+
+    def forward(self, inputs):
+        self.calls.append(None)
+        self.noise = np.random.rand(*inputs[0].shape).astype("f")
+        return (inputs[0] * self.noise,)
+
+    def backward(self, indexes, gys):
+        return (gys[0] * self.noise,)
+
+
+def users_op(call, x):
+    calls = []
+    y = call(lambda x: F.sin(Noisy(calls).apply((F.sin(F.exp(x)),))[0] * x), x)
+    return y, [], lambda: len(calls)
+
+
+def gradient_inside(call, x):
+    def func(x):
+        (g,) = chainer_lite.grad([F.sum(F.sin(x * x))], [x], enable_double_backprop=True)
+        return g * x
+
+    return call(func, x), []
+
+
+def another_thread(call, x):
+    def func(x):
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            return F.sin(pool.submit(F.tanh, F.sin(x * x)).result() * x)
+
+    return call(func, x), []
+
+
+def nested_call(call, func, *xs):
+    return call(lambda *xs: call(func, *xs), *xs)
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        *(loop_variables, generators, attention_cache, recurrent_state, truncated_state),
+        *(results_of_each_other, frozen_parameter, stopped_gradients, rounded_in_place),
+        *(rounded_by_assignment, bias_changed_for_the_call, reused_buffers, users_op),
+        *(gradient_inside, another_thread),
+    ],
+)
+def test_gradients_and_state_are_those_of_the_plain_call(scenario, order, is_nested):
+    def run(call, x):
+        return scenario(functools.partial(nested_call, call) if is_nested else call, x)
+
+    with chainer_lite.using_config("use_numba", "never"):
+        assert_same_as_plain(run, order)
+
+
+def test_another_threads_draws_neither_disturb_nor_are_disturbed():
+    drawn = []
+
+    def draw_elsewhere():
+        thread = threading.Thread(target=lambda: drawn.append(np.random.rand()))
+        thread.start()
+        thread.join()
+
+    class DrawsAtEachOp(chainer_lite.FunctionHook):
+        def forward_preprocess(self, function, in_data):
+            draw_elsewhere()
+
+    np.random.seed(0)
+    x = Variable(np.ones(256, "f"))
+    with DrawsAtEachOp():
+        y = F.forget(F.dropout, x)
+        F.sum(y).backward()
+    draw_elsewhere()
+    assert_close(x.grad, y)
+    stream = np.random.RandomState(0).rand(256 + len(drawn)).tolist()
+    assert drawn == stream[:1] + stream[257:]
+
+
+def test_an_input_that_is_changed_before_backprop_is_named():
+    x = Variable(f32(1), name="x")
+    y = F.forget(F.tanh, x)
+    x.array[...] = 2
+    with pytest.raises(RuntimeError, match=r"func read \(x\) was changed.*Give func a copy"):
+        y.backward()
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_compiled_step(writes):
+    def scenario(wrap):
+        layer = L.Linear(2, 2)
+
+        def block(x):
+            h = F.dropout(F.sin(layer(x))) * 3
+            if writes:
+                h.array[...] = 1
+            return F.sin(h)
+
+        @wrap
+        def step(x):
+            layer.cleargrads()
+            F.sum(F.forget(block, x)).backward()
+
+        for _ in range(5):
+            step(np.random.rand(3, 2).astype("f"))
+            yield layer.W.grad
+
+    assert_same_as_eager(scenario, leniently if writes else strictly)
+
+
+def test_a_compiled_function_returns_the_graph():
+    def scenario(wrap):
+        layer = L.Linear(2, 2)
+        forward = wrap(lambda x: F.forget(lambda x: F.dropout(F.sin(layer(x))) * x, x))
+        for _ in range(3):
+            xs = [Variable(np.random.rand(3, 2).astype("f")) for _ in range(2)]
+            ys = list(map(forward, xs))
+            assert [y.creator.label for y in ys] == ["Forget"] * 2
+            loss = F.sum(ys[0] * ys[1])
+            yield chainer_lite.grad([loss], [*xs, layer.W])
+
+    assert_same_as_eager(scenario, strictly)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_backprop_after_a_step_sees_the_old_weights(order):
+    def scenario(call, x):
+        layer = L.Linear(4, 2, initial_bias=1)
+        rivals = [chainer_lite.optimizers.SGD(1).setup(link) for link in (layer, L.Linear(1, 1))]
+        y = call(lambda x: F.tanh(layer(x)), x)
+        layer.W.grad, layer.b.grad = np.ones((2, 4), "f"), np.ones(2, "f")
+        rivals[0].update()
+        return y, [layer.W, layer.b], lambda: layer.W
+
+    assert_same_as_plain(scenario, order)
+
+
+def test_backprop_after_a_step_raises_if_the_old_weights_are_gone():
+    gc.collect()  # of other tests' optimizers
+    layer = L.Linear(1, 1)
+    optimizer = chainer_lite.optimizers.SGD(1).setup(layer)
+    y = F.forget(lambda x: F.tanh(layer(x)), f32([1]))
+    optimizer.update(lambda: y)
+    with pytest.raises(RuntimeError, match="an optimizer has changed the parameter 'W'"):
+        y.backward()
+
+
+def test_debug_mode_notices_a_changed_parameter():
+    x = chainer_lite.Parameter(f32(1))
     with chainer_lite.using_config("debug", True):
         y = F.forget(F.tanh, x)
         x.array[...] = 2
         with pytest.raises(RuntimeError, match="changed"):
             y.backward()
+
+
+def test_inside_transforms():
+    def f(x):
+        offset = np.ones(2)
+        y = F.forget(lambda x: np.sin(x + offset) * x, x)
+        offset += 1
+        return np.sum(y)
+
+    x = np.array([0.5, 2])
+    assert_close(chainer_lite.value_and_grad(f)(x)[1], np.cos(x + 1) * x + np.sin(x + 1))
+    assert_close(chainer_lite.hessian(f)(x), np.diag(2 * np.cos(x + 1) - np.sin(x + 1) * x))
 
 
 def test_no_graph_is_built_in_inference():

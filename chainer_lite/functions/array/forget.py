@@ -1,55 +1,150 @@
-"""Saving memory by computing a part of the graph again in the backward pass."""
+"""Saving memory by computing a part of the graph again in the backward pass.
+
+The function runs once, and builds its graph as usual. Each stretch of pure ops in that graph is
+then replaced by one `Forget` node, which holds only how to apply those ops again.
+"""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
+from weakref import ref
+
+import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.devices import Device, get_device_from_array
-from chainer_lite.configuration import config, using_config
-from chainer_lite.core.backprop import grad
+from chainer_lite.backends.devices import get_device_from_array
+from chainer_lite.configuration import config
+from chainer_lite.core import debug
 from chainer_lite.core.checks import any_input, kind_of
 from chainer_lite.core.function_node import FunctionNode
-from chainer_lite.core.hooks import FunctionHook, LinkCall, LinkHook
-from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.variable import Operand, Variable, as_array
+from chainer_lite.core.variable import Operand, Variable, variable_of
 from chainer_lite.core.variable_node import VariableNode
-from chainer_lite.functions.array.persistent_values import PersistentValues
-from chainer_lite.kernels import random_state
+from chainer_lite.functions.array.op_log import Entry, OpLog, is_held, logging_ops
+from chainer_lite.functions.array.recomputation import Forget, Instruction, Program, checksum
 
 
-class _NotesOps(FunctionHook):
-    def __init__(self) -> None:
-        self.name = f"forget-{id(self)}"
-        self.applied: set[FunctionNode] = set()
-        self.devices: set[Device] = set()
-
-    def forward_preprocess(self, function: FunctionNode, in_data: tuple[Array, ...]) -> None:
-        self.applied.add(function)
-        self.devices.add(get_device_from_array(*in_data))
+def _outputs(function: FunctionNode) -> list[VariableNode]:
+    """Those that still exist, and have not been unchained."""
+    nodes = [output() for output in function.outputs or ()]
+    return [node for node in nodes if node is not None and node._creator is function]
 
 
-class _NotesInitialization(LinkHook):
-    def __init__(self) -> None:
-        self.name = f"forget-{id(self)}"
-        self.empty_params: list[Parameter] = []
-
-    def forward_preprocess(self, args: LinkCall) -> None:
-        self.empty_params += [param for _, param in args.link._own_params() if param.array is None]
+def _stops_backprop(function: FunctionNode) -> bool:
+    """Tell whether an output was frozen by hand. A new op's output would not be."""
+    passes_on = any(node.requires_grad for node in function.inputs)
+    return passes_on and not all(node.requires_grad for node in _outputs(function))
 
 
-class _Run(NamedTuple):
-    outputs: tuple[Variable, ...]
-    sources: list[VariableNode]  # what the outputs depend on that no op of this run has made
-    devices: set[Device]
-    initialized_params: bool
+def _in_use(entries: Sequence[Entry]) -> list[Entry]:
+    """The ops that some held Variable depends on."""
+    used: list[Entry] = []
+    read: set[VariableNode] = set()
+    for entry in reversed(entries):
+        if any(node in read or is_held(node) for node in _outputs(entry.function)):
+            used.append(entry)
+            read.update(entry.function.inputs)
+    return used[::-1]
 
 
-def _call(func: Callable[..., Any], xs: Sequence[Variable]) -> tuple[Variable, ...]:
-    result = func(*xs)
+def _stretches(entries: Sequence[Entry], log: OpLog) -> Iterator[tuple[list[Entry], bool]]:
+    """Split the ops into runs that one node can stand for, and single ops that must stay.
+
+    No run reads a held Variable that it has made, so that backprop passes through each of those.
+    """
+    run: list[Entry] = []
+    held: set[VariableNode] = set()
+    for entry in entries:
+        is_repeatable = log.is_repeatable(entry) and not _stops_backprop(entry.function)
+        if run and not (
+            is_repeatable
+            and entry.function._era is run[0].function._era
+            and held.isdisjoint(entry.function.inputs)
+            and get_device_from_array(*entry.arrays) == get_device_from_array(*run[0].arrays)
+        ):
+            yield run, True
+            run, held = [], set()
+        if is_repeatable:
+            run.append(entry)
+            held.update(filter(is_held, _outputs(entry.function)))
+        else:
+            yield [entry], False
+    if run:
+        yield run, True
+
+
+def _sources(run: Sequence[Entry]) -> dict[VariableNode, Array]:
+    """What the ops read and did not make, apart from the constants that were copied."""
+    made = {node for entry in run for node in _outputs(entry.function)}
+    return {node: x for entry in run for node, x in entry.uncopied_inputs() if node not in made}
+
+
+def _program(
+    run: Sequence[Entry], sources: Sequence[VariableNode], results: Sequence[VariableNode]
+) -> Program:
+    numbers: dict[Any, int] = {node: number for number, node in enumerate(sources)}
+    instructions = []
+    for entry in run:
+        op: Any = entry.function
+        operands = [numbers.get(x, entry.copies.get(index)) for index, x in enumerate(op.inputs)]
+        draws = op.draws() if hasattr(op, "draws") else {}
+        attributes = {**(entry.attributes or {}), **draws}
+        instructions.append(Instruction(type(op), attributes, entry.settings, tuple(operands)))
+        for output in op.outputs:
+            node = output()
+            numbers[node if node and node._creator is op else object()] = len(numbers)
+    return Program(tuple(instructions), tuple([numbers[node] for node in results]))
+
+
+def _checksum(node: VariableNode) -> int | None:
+    """A GPU would have to be waited for, and `history` looks after Parameters."""
+    is_checked = type(node._data) is np.ndarray and not isinstance(node._variable(), Parameter)
+    return checksum(node._data) if is_checked else None
+
+
+def _replace(run: Sequence[Entry], results: Sequence[VariableNode], log: OpLog) -> Entry:
+    """Make a Forget node the creator of the results. Nothing then refers to the ops."""
+    sources = _sources(run)
+    arrays = list(sources.values())
+    forget = Forget(_program(run, list(sources), results), len(sources))
+    entry = Entry(forget, dict(vars(forget)), {}, arrays, {})
+    forget.inputs, forget.outputs = tuple(sources), tuple(map(ref, results))
+    forget._era = run[0].function._era
+    if len(results) == 1:
+        forget._only_output = forget.outputs[0]
+    for node, array in sources.items():
+        node._data = array
+    for node in results:
+        node._creator = forget
+    if not log.is_traced:  # a replay has other values
+        forget.checksums = list(map(_checksum, sources))
+    if config.debug:
+        debug.after_forward(forget, arrays, ())
+    log.outer.applies(forget, tuple(map(variable_of, sources)))
+    return entry
+
+
+def _forgotten(entries: Sequence[Entry], log: OpLog) -> list[Entry]:
+    """Rewrite the graph of these ops, and return what it consists of now."""
+    stretches = list(_stretches(_in_use(entries), log))
+    last_readers = {
+        node: run for run, _ in stretches for entry in run for node in entry.function.inputs
+    }
+    remaining = []
+    for run, is_repeatable in stretches:
+        made = [node for entry in run for node in _outputs(entry.function)]
+        results = [x for x in made if is_held(x) or last_readers.get(x, run) is not run]
+        remaining.append(_replace(run, results, log) if is_repeatable else run[0])
+        function = remaining[-1].function
+        function.rank = max([node.rank for node in function.inputs], default=0)
+        for node in _outputs(function):
+            node.rank = function.rank + 1
+    return remaining
+
+
+def _call(func: Callable[..., Any], xs: Sequence[Operand]) -> tuple[Variable, ...]:
+    result = func(*[any_input("forget", "an input", x) for x in xs])
     outputs = result if isinstance(result, tuple) else (result,)
     for y in outputs:
         if not isinstance(y, Variable):
@@ -60,128 +155,27 @@ def _call(func: Callable[..., Any], xs: Sequence[Variable]) -> tuple[Variable, .
     return outputs
 
 
-def _watched_call(func: Callable[..., Any], xs: Sequence[Variable]) -> _Run:
-    with _NotesOps() as ops, _NotesInitialization() as links:
-        outputs = _call(func, xs)
-    sources: dict[VariableNode, None] = {}
-    pending, visited = [y._node for y in outputs], set()
-    while pending:
-        node = pending.pop()
-        creator = node._creator
-        if creator is None or creator not in ops.applied:
-            sources[node] = None
-        elif creator not in visited:
-            visited.add(creator)
-            pending += creator.inputs
-    devices = ops.devices | {y.device for y in outputs}
-    initialized_params = any(param.array is not None for param in links.empty_params)
-    return _Run(outputs, list(sources), devices, initialized_params)
-
-
-def _model_settings() -> dict[str, Any]:
-    """The settings, such as `train`, that may decide what a function computes."""
-    names = {*vars(type(config)), *vars(config)} - {"debug", "enable_backprop", "in_recomputing"}
-    return {name: getattr(config, name) for name in names if not name.startswith("_")}
-
-
-@contextlib.contextmanager
-def _as_leaves(nodes: Sequence[VariableNode]) -> Iterator[None]:
-    """Stop backprop at these nodes, even where one of them was computed from another."""
-    creators = [node._creator for node in nodes]
-    for node in nodes:
-        node._creator = None
-    try:
-        yield
-    finally:
-        for node, creator in zip(nodes, creators, strict=True):
-            node._creator = creator
-
-
-class Forget(Op):
-    """Stands for a call of `func`. Its inputs are all the Variables that the call has read."""
-
-    def __init__(self, func: Callable[..., Any], xs: Sequence[Variable], device: Device) -> None:
-        self.func = func
-        self.xs = xs
-        self.device = device
-        self.settings = _model_settings()
-        self.randomness = random_state.bookmark(device)
-        self.persistent_values = PersistentValues()
-
-    def run(self) -> tuple[Variable, ...]:
-        """Call `func`, and put this node in place of the graph that it builds."""
-        with self.persistent_values:
-            run = _watched_call(self.func, self.xs)
-        found = {node: node.get_variable_or_none() for node in run.sources}
-        # A leaf that is gone was a constant made within the call.
-        self.sources = [x for x in found.values() if x is not None and x.array is not None]
-        used_up_state = any(x is None and node._creator is not None for node, x in found.items())
-        is_elsewhere = run.devices != {self.device}
-        if run.initialized_params or used_up_state or is_elsewhere or not self.sources:
-            return run.outputs
-        self.retain_inputs(range(len(self.sources)))  # so that debug mode notices a change
-        self.types = [(y.shape, y.dtype) for y in run.outputs]
-        self.results = tuple([y.array for y in run.outputs])
-        return self.apply(self.sources)
-
-    def compute(self, *inputs: Array) -> tuple[Array, ...]:
-        results, self.results = self.results, ()
-        return results
-
-    def _run_again(self) -> tuple[Variable, ...]:
-        settings = {**self.settings, "enable_backprop": True, "in_recomputing": True}
-        with contextlib.ExitStack() as stack:
-            for name, value in settings.items():
-                stack.enter_context(using_config(name, value))
-            stack.callback(random_state.return_to, random_state.bookmark(self.device), self.device)
-            random_state.return_to(self.randomness, self.device)
-            stack.enter_context(self.persistent_values.lent())
-            run = _watched_call(self.func, self.xs)
-        lasting = {x._node for x in self.sources if isinstance(x, Parameter) or x.creator_node}
-        if [(y.shape, y.dtype) for y in run.outputs] != self.types or lasting - set(run.sources):
-            raise RuntimeError(
-                "forget: func computed something else when it was called again for the backward "
-                "pass. It must not depend on what has changed since, such as a loop variable: "
-                "write `lambda x, layer=layer: layer(x)`."
-            )
-        return run.outputs
-
-    def gradients(self, wanted: Wanted, *operands: Operand) -> Gradients:
-        used = [
-            pair for pair in zip(self._run_again(), operands, strict=False) if pair[1] is not None
-        ]
-        outputs, gys = zip(*used, strict=True)
-        with _as_leaves(self.inputs):
-            results = grad(
-                outputs,
-                [self.sources[index] for index in wanted],
-                gys,
-                enable_double_backprop=config.enable_backprop,
-            )
-        found = dict(zip(wanted, results, strict=True))
-        gradients = [found.get(index) for index in range(len(self.inputs))]
-        return gradients if isinstance(gys[0], Variable) else list(map(as_array, gradients))
-
-
 def forget(func: Callable[..., Any], *xs: Operand) -> Any:
-    """Return `func(*xs)`, but keep none of its intermediate results: backprop calls it again.
+    """Return `func(*xs)`, but keep none of its intermediate results: backprop computes them again.
 
     `func` returns a Variable or a tuple of them. It may use links and other Variables, and they
-    get gradients as usual. The second call has the settings of the first, but with
-    `config.in_recomputing` set, which keeps running statistics as they are. It draws the same
-    numbers from `numpy.random` and `cupy.random`, provided that no other thread draws meanwhile.
+    get gradients as usual. It is called only once. The backward pass repeats the ops that it
+    applied, with the same parameters, constants and random numbers. So `func` may draw from any
+    generator, fill a cache or update a link's state, and the gradient is that of the plain call.
 
-    Each link that is called, as `link(x)`, sees the persistent values that it had the first time,
-    so copies of them are kept. Other arrays that `func` reads must not change before backprop.
-
-    A call that could not be repeated keeps its graph: one that initializes a link, replaces a
-    recurrent state, or works on another device than that of `xs`.
+    What stays in memory is what those ops cannot make again: their inputs, arrays that `func` made
+    with NumPy or CuPy, noise, and one bit for each element of a dropout mask. So do the Variables
+    that `func` stores somewhere, and the inputs and outputs of three kinds of op, which run only
+    once: one that you defined, one that moves data between devices or ranks, and one that reads an
+    array which `func` writes to. On a GPU, that is any array which `func` takes from a Variable.
     """
     if not callable(func):
         raise TypeError(f"forget: func must be callable, but is {kind_of(func)}.")
-    inputs = [any_input("forget", "an input", x) for x in xs]
     if config.enable_backprop:
-        outputs = Forget(func, inputs, get_device_from_array(*inputs)).run()
+        with logging_ops() as log:
+            start = len(log.entries)
+            outputs = _call(func, xs)
+            log.entries[start:] = _forgotten(log.entries[start:], log)
     else:
-        outputs = _call(func, inputs)
+        outputs = _call(func, xs)
     return outputs[0] if len(outputs) == 1 else outputs

@@ -27,15 +27,22 @@ MAX_KEYS_TO_KEEP_WEIGHTS = 256
 
 
 class ScaledDotProductAttention(FusedOp):
+    seed: Array = None
+
     def __init__(self, settings: kernels.Settings, has_mask: bool) -> None:
         self.settings = settings
         self._retained_inputs = (0, 1, 2, 3) if has_mask else (0, 1, 2)
 
     def compute(self, q: Array, k: Array, v: Array, mask: Array = None) -> Array:
-        self.seed = kernels.draw_seed(q) if self.settings.dropout_ratio else None
+        if self.settings.dropout_ratio and self.seed is None:
+            self.seed = kernels.draw_seed(q)
         keep = config.enable_backprop and k.shape[2] <= MAX_KEYS_TO_KEEP_WEIGHTS
         y, self.weights = kernels.attend((q, k, v, mask), self.seed, self.settings, keep)
         return y
+
+    def draws(self) -> dict[str, Array]:
+        """The attributes with which a new op drops the same weights, for `forget`."""
+        return {"seed": self.seed}
 
     def gradients(
         self, wanted: Wanted, gy: Array, q: Array, k: Array, v: Array, mask: Array = None

@@ -18,16 +18,24 @@ from chainer_lite.kernels import random
 
 class Dropout(Op):
     makes_new_gradients = True
+    bits: Array = None  # an earlier choice, to be made again
 
     def __init__(self, ratio: float, mask: Array) -> None:
         self.ratio = ratio
         self.mask = mask
+        self.is_random = mask is None
 
     def compute(self, x: Array) -> Array:
+        if self.bits is not None:
+            self.mask = random.unpack_mask(self.bits, x, self.ratio)
         if self.mask is not None:
             return Mul().of(x, self.mask)
         y, self.mask = random.dropout(x, self.ratio)
         return y
+
+    def draws(self) -> dict[str, Any]:
+        """The attributes with which a new op repeats this one's choice, for `forget`."""
+        return {"bits": random.pack_mask(self.mask)} if self.is_random else {}
 
     def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Mul().of(gy, self.mask),)
