@@ -38,11 +38,6 @@ def _input_gradient(gy: Term, x: Term, mean: Term, scale: Term, offset: Term, ti
     return (gy - offset - (x - mean) * tilt) * scale
 
 
-@formula
-def moving_average(average: Term, value: Term, *, decay: Term, weight: Term) -> Term:
-    return average * decay + value * weight
-
-
 def _count(x: Array, axes: Shape) -> int:
     return max(math.prod(x.shape[axis] for axis in axes), 1)
 

@@ -11,14 +11,16 @@ from chainer_lite.kernels.recording import kernel
 def _unit(x: Array, eps: float, otherwise: Array) -> Array:
     xp = array_module(x)
     norm = xp.sqrt((x * x).sum())
-    return xp.where(norm == 0, otherwise, x / xp.where(norm == 0, 1, norm + eps))
+    has_direction = (norm > 0) & (norm < xp.inf)
+    return xp.where(has_direction, x / xp.where(has_direction, norm + eps, 1), otherwise)
 
 
 @kernel
 def power_iteration(matrix: Array, u: Array, steps: int, eps: float) -> tuple[Array, Array]:
     """Improve the left vector u, and return it as a row, with the right vector as a column.
 
-    A matrix of zeros leaves u as it is. A u of zeros could never recover.
+    A matrix of zeros, or one that overflows, leaves u as it is: from zeros or NaN it could never
+    recover.
     """
     with beside(matrix):
         u = u.astype(matrix.dtype)[None]

@@ -29,9 +29,9 @@ class SpectralNormalization(WeightHook):
     """Divides a link's weight by its largest singular value, for the duration of each call.
 
     That value is estimated by `n_power_iteration` steps, whose norms have `eps` added. They start
-    from the link's persistent vector `vector_name`, such as `W_u`, which only training updates.
-    The result is multiplied by `factor`, and with `use_gamma` by a new parameter `gamma`, which
-    starts as the singular value. Add the hook before `optimizer.setup`, so that gamma is trained.
+    from the link's persistent vector `vector_name`, such as `W_u`, which has at least 32 bits and
+    which only training updates. The result is multiplied by `factor`, and with `use_gamma` by a
+    new parameter `gamma`, which starts as the singular value.
     """
 
     name = "SpectralNormalization"
@@ -106,7 +106,10 @@ class SpectralNormalization(WeightHook):
     def _initialize_state(self, link: Link, weight: Variable) -> None:
         if getattr(link, self.vector_name) is None:
             shape = (weight.shape[self.axis],)
-            setattr(link, self.vector_name, sampling.noise("standard_normal", shape, weight.array))
+            like = basic.full((), 0, working_dtype(weight.dtype), weight.device)
+            setattr(link, self.vector_name, sampling.noise("standard_normal", shape, like))
+        elif (stored := getattr(link, self.vector_name)).dtype.itemsize == 2:  # from a file
+            setattr(link, self.vector_name, basic.cast(stored, working_dtype(stored.dtype)))
         if self.use_gamma and (gamma := vars(link)["gamma"]).array is None:
             matrix = self.reshape_W(to_host(weight.array).astype(np.float64))
             # 0 would stop every gradient.

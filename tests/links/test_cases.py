@@ -71,7 +71,9 @@ def test_values_and_dtypes(case, dtype_name):
             assert {y.dtype for y in outputs if holds_floats(y)} == {dtype}
     stored = {}
     Saver(stored).save(link)  # NumPy would read bfloat16 from a file as float32
-    saved = {x.dtype.name for x in stored.values() if x is not None and holds_floats(x)}
+    floats = {key: x.dtype.name for key, x in stored.items() if x is not None and holds_floats(x)}
+    saved = {name for key, name in floats.items() if "avg_" not in key}
+    assert {name for key, name in floats.items() if "avg_" in key} <= {"float32", "float64"}
     allowed = {"float16", "float32"} if dtype_name == "mixed16" else {dtype_name}
     assert case.own_dtype or saved <= allowed
 

@@ -40,7 +40,8 @@ def test_the_weight_is_divided_by_its_singular_value(xp, dtype, options, gain, h
     assert copies == (host_gpu and host_gpu.copies_to_host)
     assert_close(y, W * gain / SIGMA, rtol=2e-3 if dtype == "float16" else 1e-5)
     assert link.W is weight
-    assert {x.dtype.name for x in (y, link.W_u, *link.params())} == {dtype}
+    assert {x.dtype.name for x in (y, *link.params())} == {dtype}
+    assert link.W_u.dtype == np.promote_types(dtype, "f")
 
 
 def test_only_training_moves_the_vector(xp):

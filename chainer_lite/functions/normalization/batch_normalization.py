@@ -7,9 +7,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from chainer_lite.backends.arrays import Array, Shape, is_array
-from chainer_lite.backends.dtypes import is_float, working_dtype
-from chainer_lite.configuration import config
+from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.core.checks import as_axes, float_input
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
@@ -17,9 +16,15 @@ from chainer_lite.core.guarded import device_context
 from chainer_lite.core.op import FusedOp, Gradients, Wanted
 from chainer_lite.core.ops.averaging import average, reduced_shape
 from chainer_lite.core.ops.shaping import cast, reshape
-from chainer_lite.core.variable import Operand, Variable, as_array
+from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.normalization.running_averages import (
+    Decay,
+    as_decay,
+    running_arrays,
+    update_averages,
+)
 from chainer_lite.functions.operands import as_number
-from chainer_lite.kernels import basic, normalization
+from chainer_lite.kernels import normalization
 from chainer_lite.kernels.formulas import Term, m
 
 
@@ -73,11 +78,9 @@ class BatchNormalization(FusedOp):
         """How many values each statistic is taken over."""
         return math.prod([x.shape[axis] for axis in self.axes])
 
-    def update_averages(self, x: Variable, decay: float, mean: Array, var: Array) -> None:
+    def update_averages(self, x: Variable, decay: Decay, mean: Array, var: Array) -> None:
         """Move the running arrays towards the statistics of x, to which this op was applied."""
-        if count := self.count(x):
-            update_average(mean, self.mean, decay)
-            update_average(var, self.var, decay, count / max(count - 1, 1))
+        update_averages((mean, var), (self.mean, self.var), self.count(x), decay)
 
     def gradients(self, wanted: Wanted, gy: Array, x: Array, gamma: Array, _: Array) -> Gradients:
         return normalization.normalize_gradients(
@@ -91,23 +94,6 @@ class BatchNormalization(FusedOp):
         mean = average(wide, self.axes, keepdims=True)
         var = average((wide - mean) ** 2, self.axes)
         return normalized(x, self.eps, self.axes, gamma, beta, mean, var)
-
-
-def running_arrays(op: str, **pair: Any) -> dict[str, Array]:
-    """Two running averages by name, or nothing if both are None."""
-    if all(value is None for value in pair.values()):
-        return {}
-    arrays = {name: as_array(value) for name, value in pair.items()}
-    if not all(is_array(array) and is_float(array.dtype) for array in arrays.values()):
-        raise InvalidType(f"{op}: {' and '.join(pair)} must both be float arrays, or None.")
-    return arrays
-
-
-def update_average(running: Array, value: Array, decay: float, adjustment: float = 1) -> None:
-    if config.in_recomputing:  # the first computation has counted this batch
-        return
-    operands = (running, basic.reshape(value, running.shape))
-    normalization.moving_average.update(operands, (float(decay), float(1 - decay) * adjustment))
 
 
 def batch_axes(op: str, x: Variable, axis: Any, **parameters: Any) -> Shape:
@@ -141,7 +127,8 @@ def batch_normalization(
 
     By default gamma and beta match the axes of x from 1 on, and the statistics are over all others.
     The running arrays, if given, keep `decay` of their value and take the rest from this batch, in
-    place; the variance that they take is the unbiased one. An empty batch leaves them alone.
+    place; the variance that they take is the unbiased one. They may be float32 beside a 16-bit x.
+    A batch that is empty, or whose statistics are not all finite, leaves them alone.
     """
     averages = running_mean, running_var
     return with_batch_statistics(BatchNormalization, (x, gamma, beta), averages, eps, decay, axis)
@@ -152,12 +139,12 @@ def with_batch_statistics(
     inputs: tuple[Operand, ...],
     averages: tuple[Array, Array],
     eps: float,
-    decay: float,
+    decay: Decay,
     axis: Any,
 ) -> Variable:
     op = "batch_normalization"
     x, gamma, beta = map(float_input, [op] * 3, ("x", "gamma", "beta"), inputs)
-    eps, decay = as_number(op, "eps", eps), as_number(op, "decay", decay)
+    eps, decay = as_number(op, "eps", eps), as_decay(op, decay)
     running = running_arrays(op, running_mean=averages[0], running_var=averages[1])
     axes = batch_axes(op, x, axis, gamma=gamma, beta=beta, **running)
     wide, node = working_dtype(x.dtype), make_node(eps, axes)

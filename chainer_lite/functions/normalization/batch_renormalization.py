@@ -12,9 +12,9 @@ from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.normalization.batch_normalization import (
     BatchNormalization,
     batch_axes,
-    running_arrays,
     with_fixed_statistics,
 )
+from chainer_lite.functions.normalization.running_averages import as_decay, running_arrays
 from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels import normalization
 
@@ -42,7 +42,7 @@ def batch_renormalization(
     gamma, beta = float_input(op, "gamma", gamma), float_input(op, "beta", beta)
     if running_mean is None or running_var is None:
         raise InvalidType(f"{op}: running_mean and running_var are required.")
-    eps, decay = as_number(op, "eps", eps), as_number(op, "decay", decay)
+    eps, decay = as_number(op, "eps", eps), as_decay(op, decay)
     rmax, dmax = as_number(op, "rmax", rmax), as_number(op, "dmax", dmax)
     if not (rmax >= 1 and dmax >= 0):
         raise InvalidType(

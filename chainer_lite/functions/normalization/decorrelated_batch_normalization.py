@@ -16,8 +16,12 @@ from chainer_lite.core.ops.averaging import average
 from chainer_lite.core.ops.products import MatMul, matmul
 from chainer_lite.core.ops.shaping import Copy, cast, reshape, transpose
 from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.functions.normalization.batch_normalization import running_arrays, update_average
 from chainer_lite.functions.normalization.channels import channels_per_group
+from chainer_lite.functions.normalization.running_averages import (
+    as_decay,
+    running_arrays,
+    update_averages,
+)
 from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels import whitening
 
@@ -95,11 +99,12 @@ def decorrelated_batch_normalization(
     The centered group is multiplied by its projection, `(covariance + eps I) ** -0.5`. The running
     arrays, (groups, n) and (groups, n, n) for n channels in a group, keep `decay` of their value
     and take the rest from this batch, in place. The projection that they take is scaled by
-    `m / (m - 1)` for m samples. An empty batch leaves them alone.
+    `m / (m - 1)` for m samples. They may be float32 beside a 16-bit x. A batch that is empty, or
+    whose statistics are not all finite, leaves them alone.
     """
     op = "decorrelated_batch_normalization"
     x = float_input(op, "x", x)
-    eps, decay = as_number(op, "eps", eps), as_number(op, "decay", decay)
+    eps, decay = as_number(op, "eps", eps), as_decay(op, decay)
     running = running_arrays(op, running_mean=running_mean, running_projection=running_projection)
     _check_statistics(op, x, groups, **running)
     if x.size == 0:
@@ -114,9 +119,7 @@ def decorrelated_batch_normalization(
     projection = cast(InverseRoot(eps).apply((covariance,))[0], samples.dtype)
     if running:
         with device_context(op, (x.array, *running.values())):
-            update_average(running["running_mean"], mean.array, decay)
-            adjustment = count / max(count - 1, 1)
-            update_average(running["running_projection"], projection.array, decay, adjustment)
+            update_averages(running.values(), (mean.array, projection.array), count, decay)
     return _like(x, matmul(projection, centered))
 
 

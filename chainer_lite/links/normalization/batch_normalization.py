@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.configuration import get_dtype
 from chainer_lite.core.checks import as_axes, as_integers, float_input
 from chainer_lite.core.ops.averaging import reduced_shape
@@ -17,6 +18,7 @@ from chainer_lite.functions.normalization.batch_normalization import (
     batch_normalization,
     fixed_batch_normalization,
 )
+from chainer_lite.functions.normalization.running_averages import Decay
 from chainer_lite.initializers.base import generate_array
 from chainer_lite.initializers.fixed import Constant, as_initializer, with_dtype
 from chainer_lite.links.normalization.running_averages import RunningAverages
@@ -26,13 +28,15 @@ class BatchNormalization(RunningAverages):
     """Normalizes by the batch's statistics in training, and by their running averages otherwise.
 
     Give `size`, the shape of the parameters, or `axis`, the axes to take statistics over; then the
-    shape comes from the first input. Under `mixed16` the parameters and averages are float32.
+    shape comes from the first input. The averages have at least 32 bits, as under `mixed16` the
+    parameters do. A batch whose statistics are not all finite, as after an overflow, changes none.
     """
 
     gamma: Parameter | None = None
     beta: Parameter | None = None
     avg_mean: Array
     avg_var: Array
+    _average_names = ("avg_mean", "avg_var")
 
     def __init__(
         self,
@@ -54,8 +58,9 @@ class BatchNormalization(RunningAverages):
         self.size = size
         self.axis = (axis,) if isinstance(axis, int) else axis
         self._dtype = get_dtype(dtype, map_mixed16=np.float32)
-        self._initial_avg_mean = self._initializer(initial_avg_mean, 0)
-        self._initial_avg_var = self._initializer(initial_avg_var, 1)
+        wide = working_dtype(self._dtype)
+        self._initial_avg_mean = with_dtype(as_initializer(initial_avg_mean, Constant(0)), wide)
+        self._initial_avg_var = with_dtype(as_initializer(initial_avg_var, Constant(1)), wide)
         with self.init_scope():
             if use_gamma:
                 self.gamma = Parameter(self._initializer(initial_gamma, 1))
@@ -103,7 +108,7 @@ class BatchNormalization(RunningAverages):
         mean, var = self._for_graph(self.avg_mean, self.avg_var)
         return fixed_batch_normalization(x, gamma, beta, mean, var, self.eps, self.axis)
 
-    def _by_batch(self, x: Operand, decay: float) -> Variable:
+    def _by_batch(self, x: Operand, decay: Decay) -> Variable:
         return batch_normalization(
             x,
             *self._scale_and_shift(x),

@@ -6,6 +6,7 @@ from typing import Any
 
 from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.normalization.batch_renormalization import batch_renormalization
+from chainer_lite.functions.normalization.running_averages import Decay
 from chainer_lite.links.normalization.batch_normalization import BatchNormalization
 
 
@@ -48,7 +49,7 @@ class BatchRenormalization(BatchNormalization):
         self.rmax = rmax
         self.dmax = dmax
 
-    def _by_batch(self, x: Operand, decay: float) -> Variable:
+    def _by_batch(self, x: Operand, decay: Decay) -> Variable:
         mean, var = self.avg_mean, self.avg_var
         gamma, beta = self._scale_and_shift(x)
         return batch_renormalization(
