@@ -17,7 +17,7 @@ from tests.training.toy import optimizer_of, toy_trainer, watch
 DATA = np.linspace(-1, 1, 12, dtype="f").reshape(6, 2)
 
 
-def trainer_of(model, out, stop, data=DATA, device=None, iterator=ch.iterators.SerialIterator):
+def trainer_of(model, out, stop, data=DATA, device=None):
     def loss(x):
         y = model(x)
         trainer.last_output = y
@@ -25,7 +25,7 @@ def trainer_of(model, out, stop, data=DATA, device=None, iterator=ch.iterators.S
 
     optimizer = ch.optimizers.SGD(0.1).setup(model)
     updater = ch.training.StandardUpdater(
-        iterator(data, 2), optimizer, loss_func=loss, device=device
+        ch.iterators.SerialIterator(data, 2), optimizer, loss_func=loss, device=device
     )
     trainer = ch.training.Trainer(updater, (stop, "iteration"), out)
     trainer.extend(lambda trainer: trainer.last_output.unchain_backward(), name="truncate")
