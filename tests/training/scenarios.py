@@ -97,7 +97,7 @@ def loss_scales(ch):
     optimizer.loss_scaling(interval=2)
     for factor in (1, 1, np.inf, 1, 1, np.inf, np.inf, 1):
         optimizer.update(lambda factor: ch.functions.sum(link.w * factor), factor)
-        scales += [optimizer._loss_scale, optimizer.t]
+        scales.append(optimizer._loss_scale)  # not `t`, in which Chainer counts a skipped step
     return scales
 
 
