@@ -181,7 +181,8 @@ def grad(
 
     Only the part of the graph between them runs, and no `grad` is touched unless `set_grad` (for
     the inputs) or `retain_grad` (for the intermediates) asks. A missing entry of `grad_outputs` is
-    all ones, times `loss_scale`. `grad_inputs` are added to the results.
+    all ones, times `loss_scale`. `grad_inputs` are the gradients that the inputs start with: that
+    of an input on the way to the outputs flows on to the inputs before it.
 
     The results are constants, unless `enable_double_backprop` gives them a graph, as a gradient
     penalty needs.
@@ -202,18 +203,26 @@ def grad(
         if retain_grad:
             _store(node, gradient)
 
-    needed = _descendants(targets, [y._node for y in outputs])
+    sinks = [y._node for y in outputs]
+    needed = _descendants(targets, sinks)
     if open_tapes:
         listener().differentiates([x._creator for x in needed - targets], accumulates=False)
     walk = BackwardPass(enable_double_backprop, needed, observe)
     for y, gradient in zip(outputs, grad_outputs, strict=True):
         walk.seed(y._node, _ones_like(y, loss_scale) if gradient is None else gradient)
+    extras = list(grad_inputs)
+    if inner := [i for i, x in enumerate(inputs) if extras[i] is not None and x.creator_node]:
+        on_the_way = {*sinks, *(node for function in ancestors(sinks) for node in function.inputs)}
+        for index in inner:
+            if inputs[index]._node in on_the_way:
+                walk.seed(inputs[index]._node, extras[index])
+                extras[index] = None
     walk.run()
     found.update(walk.gradients)
 
     results: list[Variable | None] = []
     with using_config("enable_backprop", enable_double_backprop):
-        for x, extra in zip(inputs, grad_inputs, strict=True):
+        for x, extra in zip(inputs, extras, strict=True):
             parts = [
                 as_variable(densified(g)) for g in (found.get(x._node), extra) if g is not None
             ]

@@ -8,11 +8,10 @@ optimizer nothing is copied, and asking for an old value raises.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from chainer_lite.backends.arrays import Array
@@ -153,25 +152,3 @@ def old_values_of_array(function: FunctionNode, array: Array) -> Array | None:
         return None
     _, copy = era.old_values.get(id(base), (None, None))
     return _required(None if copy is None else memory.same_view(array, base, copy), function, None)
-
-
-@contextlib.contextmanager
-def parameters_as_of(function: FunctionNode, params: Iterable[Variable]) -> Iterator[None]:
-    """Give the parameters the arrays that they had when `function` was applied, or raise.
-
-    The graphs that are built in this block must be differentiated in it, and only once.
-    """
-    changed = []
-    for param in dict.fromkeys(params):
-        old = old_values_of_parameter(function, param._node)
-        if old is None and param._array is not None:
-            old = old_values_of_array(function, param._array)
-        if old is not None:
-            changed.append((param, old, param._array, param._node._data))
-    for param, old, _, _ in changed:
-        param._array = old
-    try:
-        yield
-    finally:
-        for param, _, array, retained in changed:
-            param._array, param._node._data = array, retained

@@ -72,7 +72,7 @@ class UpdateRule:
 
     @effect
     def update(self, param: Variable) -> None:
-        """Take one step, with the hooks around it, unless the rule is disabled or `param` frozen."""
+        """Take one step, with the hooks around it, unless the parameter is frozen."""
         if not self.enabled or (param._can_be_frozen and not param.requires_grad):
             return
         before_overwriting((param,))

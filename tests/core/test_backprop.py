@@ -285,3 +285,12 @@ def test_features_made_without_a_graph_can_be_trained_on_and_looked_at():
     F.sum(others.pop() * weight).backward()
     F.sum(features * 5).backward()
     assert (x.grad, weight.grad, features.grad) == (None, 6, 5)
+
+
+def test_the_starting_gradient_of_an_inner_input_flows_on():
+    """The values are those of Chainer 7.8.1."""
+    x = Variable(f32(1))
+    h, aside = x * 2, x * 5
+    starts = [Variable(f32(value)) for value in (0, 10, 100)]
+    results = chainer_lite.grad([h * 3], [x, h, aside], grad_inputs=starts)
+    assert [g.item() for g in results] == [26, 13, 100]
