@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from chainer_lite.core.link import Link
-from chainer_lite.core.serializer import Deserializer, optional
+from chainer_lite.core.serializer import Deserializer, Serializer, optional
 
 ORDER_KEY = "_link_order"
 
@@ -163,7 +163,9 @@ class ChainList(Link, MutableSequence[Any]):
         if isinstance(serializer, Deserializer):
             order = serializer._link_order(self)
         elif len(own) > 1:
-            order = self._as_order(optional(serializer, ORDER_KEY, np.array(own, np.int32)))
+            recorded = optional(serializer, ORDER_KEY, np.array(own, np.int32))
+            if not isinstance(serializer, Serializer):  # one with no base class may be loading
+                order = self._as_order(recorded)
         stored = dict(zip(own, order, strict=True))
         return [(str(stored[number]), child) for number, child in enumerate(self._children)]
 

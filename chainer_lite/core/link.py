@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
-from chainer_lite.backends.arrays import is_array
+from chainer_lite.backends.arrays import Array, is_array, to_host
 from chainer_lite.backends.resident import DeviceResident, DeviceResidentsVisitor
 from chainer_lite.configuration import config
 from chainer_lite.core.hooks import (
@@ -373,12 +373,8 @@ class Link(DeviceResident):
                 message = f"The file has no array for the parameter {name!r}, so it keeps its own."
                 warnings.warn(message, stacklevel=2)
             if param.array is None and stored is not None:
-                dtype = getattr(param.initializer, "dtype", None)
-                initializer = as_initializer(stored, NaN())
                 if_load_fails(serializer, functools.partial(setattr, param, "array", None))
-                param.array = generate_array(
-                    initializer, stored.shape, param.xp, dtype, param.device
-                )
+                param.array = _first_array(name, param, stored)
         for name in sorted(self._persistent):
             value = serialize_attribute(serializer, self, name, getattr(self, name))
             was_missing = getattr(self, name) is None and is_array(value)
@@ -414,6 +410,19 @@ class Link(DeviceResident):
             return "\n  ".join([f"{type(self).__name__}(", *parts]) + "\n)"
         specs = ", ".join(f"{name}={value}" for name, value in self.printable_specs)
         return f"{type(self).__name__}({specs})"
+
+
+def _first_array(name: str, param: Parameter, stored: Array) -> Array:
+    """The stored values for a parameter that has no array yet, in the dtype that it would get."""
+    dtype = getattr(param.initializer, "dtype", None)
+    with np.errstate(over="ignore"):
+        initializer = as_initializer(stored, NaN())
+        array = generate_array(initializer, stored.shape, param.xp, dtype, param.device)
+    if array.dtype != stored.dtype:
+        is_finite = [np.isfinite(to_host(values)) for values in (array, stored)]
+        if not np.array_equal(*is_finite):
+            raise ValueError(f"The stored values of {name!r} do not fit in {array.dtype}.")
+    return array
 
 
 def _is_length(value: object) -> bool:

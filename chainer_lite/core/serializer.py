@@ -66,6 +66,23 @@ def expect_no_other_keys(serializer: Any) -> None:
         serializer._expect_no_other_keys()
 
 
+def path_translator(serializer: Any, link: Link) -> Callable[[str], str]:
+    """Return a function from a path in the file, such as '/3/W/lr', to the same place in `link`.
+
+    They differ where a Sequential numbers its links in another way than the one that was saved.
+    """
+    stored_paths = link._stored_paths(serializer) if isinstance(serializer, Deserializer) else {}
+    own_paths = {stored: own for own, stored in stored_paths.items()}
+
+    def translate(path: str) -> str:
+        known = path
+        while known and known not in own_paths:
+            known = known.rpartition("/")[0]
+        return own_paths.get(known, "") + path[len(known) :]
+
+    return translate
+
+
 def optional(serializer: AbstractSerializer, key: str, value: Any) -> Any:
     """Like `serializer(key, value)`, for a key that older files lack. Then `value` stays."""
     try:

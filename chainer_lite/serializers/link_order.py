@@ -36,8 +36,9 @@ def _shapes_in(link: Link) -> Shapes:
     return shapes
 
 
-def _narrowed(orders: list[Order], test: Callable[[Order], bool]) -> list[Order]:
-    return list(filter(test, orders)) or orders
+def _best(orders: list[Order], score: Callable[[Order], int]) -> list[Order]:
+    scores = list(map(score, orders))
+    return [order for order, own in zip(orders, scores, strict=True) if own == max(scores)]
 
 
 class OrderFinder:
@@ -84,13 +85,12 @@ class OrderFinder:
         wanted = {n: [key for key in keys if not is_ignored(key)] for n, keys in groups.items()}
         needed = [_shapes_in(link) for _, link in chain._children_by_position()]
 
-        def uses_every_link(order: Order) -> bool:
-            taken = {
-                number
-                for number, shapes in zip(order, needed, strict=True)
-                if any(_attribute_of(key, shapes) for key in groups.get(number, ()))
-            }
-            return len(taken) == len(groups)
+        def links_used(order: Order) -> int:
+            pairs = zip(order, needed, strict=True)
+            return sum(
+                any(_attribute_of(key, shapes) for key in groups.get(number, ()))
+                for number, shapes in pairs
+            )
 
         def has_the_shapes(order: Order) -> bool:
             pairs = zip(order, needed, strict=True)
@@ -99,8 +99,8 @@ class OrderFinder:
         fitting = list(filter(has_the_shapes, orders))
         if not fitting and not self._holds_rules(wanted, needed):
             return orders[0]  # the load goes on to name the array that does not fit
-        orders = _narrowed(fitting or orders, uses_every_link)
-        orders = _narrowed(orders, lambda order: self._follows_origins(order, groups))
+        orders = _best(fitting or orders, links_used)
+        orders = _best(orders, lambda order: self._follows_origins(order, groups))
         contents = {number: self._content(keys, prefix) for number, keys in wanted.items()}
         effects: dict[object, Order] = {}
         for order in orders:

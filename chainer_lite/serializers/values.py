@@ -107,6 +107,8 @@ def from_stored(place: str, stored: Array, value: Any) -> Any:
         return value
     if isinstance(value, list | tuple):
         return type(value)(stored.tolist())
+    if isinstance(value, np.floating):
+        return _converted(place, stored, value.dtype).flat[0]
     item = stored.item()
     if type(value) in (int, float) and stored.dtype in (np.float16, np.float32):
         return stored.flat[0]  # going on in float64 would give other digits

@@ -10,6 +10,7 @@ from chainer_lite import ChainList, Link, Sequential
 from chainer_lite import functions as F
 from chainer_lite import links as L
 from chainer_lite import serializers as S
+from chainer_lite.core.serializer import path_translator
 from chainer_lite.serializers.npz import flatten
 from tests.helpers import copy_state, f32, link_of
 from tests.serializers.formats import each_format
@@ -84,8 +85,11 @@ def test_the_paths_for_state_that_is_kept_outside_the_model():
     for source, target in pairs():
         stored = flatten(source)
         paths = target._stored_paths(S.NpzDeserializer(stored))
+        translate = path_translator(S.NpzDeserializer(stored), target)
         for path, param in target.namedparams():
             param.array = stored[paths[path][1:]]
+            assert translate(f"{paths[path]}/rule/lr") == f"{path}/rule/lr"
+        assert translate("/hooks:decay/rate") == "/hooks:decay/rate"
         assert values(target) == list(range(11))
 
 

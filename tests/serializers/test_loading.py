@@ -102,6 +102,15 @@ def test_integers_are_not_truncated():
             S.NpzDeserializer({"a": stored}).load(Bag({"a": i32(0)}))
 
 
+def test_an_overflow_is_refused_where_there_is_no_array_yet():
+    with chainer_lite.using_config("dtype", "float16"):
+        link = L.Linear(None, 1, nobias=True)
+        for target in (link, Bag({"W": np.float16(0)})):
+            with pytest.raises(ValueError, match="do not fit in float16"):
+                S.NpzDeserializer({"W": f32([1e6])}).load(target)
+    assert link.W.array is None
+
+
 def test_parts_of_a_file():
     arrays = {"model/a": f32(1), "model/b/W": f32(2), "other": f32(3)}
 
