@@ -24,6 +24,11 @@ class RandomOrder:
         self._indices, self._identity = indices, identity or os.urandom(16)
         _by_identity[self._identity] = self
 
+    @staticmethod
+    def exists() -> bool:
+        """Whether this process has any. If not, no data set needs to be searched for one."""
+        return bool(_by_identity)
+
     def __len__(self) -> int:
         return len(self._indices)
 

@@ -12,6 +12,7 @@ from chainer_lite.backends.arrays import Array, to_host
 from chainer_lite.core.serializer import AbstractSerializer, Deserializer, optional
 from chainer_lite.dataset.dataset_mixin import Dataset
 from chainer_lite.dataset.iterator import Iterator
+from chainer_lite.dataset.random_order import RandomOrder
 from chainer_lite.iterators.order_samplers import Sampler, ShuffleOrderSampler, serialize_sampler
 from chainer_lite.iterators.randomness import Randomness
 
@@ -161,7 +162,8 @@ class EpochIterator(Iterator):
             serializer(self._order_keys[0], self._order)
         if self.order_sampler is not None:
             serialize_sampler(self.order_sampler, serializer["order_sampler"])
-        self._randomness().serialize(serializer)
+        for place, split in enumerate(self._randomness().orders if RandomOrder.exists() else ()):
+            split.serialize(serializer, f"_dataset/order{place}")
 
     def _load_order(self, serializer: Deserializer) -> Array:
         if self._order is None:

@@ -1,4 +1,4 @@
-"""The random state that a data set holds: finding it, seeding it and saving it."""
+"""The random state that a data set holds: finding it, and seeding it."""
 
 from __future__ import annotations
 
@@ -12,10 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.core.serializer import AbstractSerializer
 from chainer_lite.dataset.dataset_mixin import Dataset
 from chainer_lite.dataset.random_order import RandomOrder
-from chainer_lite.serializers.states import serialize_generator
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _PLAIN = (list, tuple, dict)
@@ -75,7 +73,7 @@ def _seed(generator: Any, key: list[int]) -> None:
     if isinstance(generator, random.Random):
         generator.seed(repr(key))
     elif isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = type(generator.bit_generator)(key).state  # type: ignore[misc]
+        generator.bit_generator.state = type(generator.bit_generator)(key).state
     elif isinstance(generator._bit_generator, np.random.MT19937):
         generator.seed(key)
     else:
@@ -115,9 +113,3 @@ class Randomness:
         """Give each generator a stream of its own, which depends only on the numbers."""
         for place, generator in enumerate(self.generators):
             _seed(generator, _key(place, *numbers))
-
-    def serialize(self, serializer: AbstractSerializer) -> None:
-        for place, generator in enumerate(self.generators):
-            serialize_generator(serializer, f"_dataset/generator{place}", generator)
-        for place, order in enumerate(self.orders):
-            order.serialize(serializer, f"_dataset/order{place}")

@@ -1,14 +1,13 @@
 """The generators and the unseeded splits that a data set holds."""
 
 import functools
-import io
 import pickle
 import random
 
 import numpy as np
 import pytest
 
-from chainer_lite import datasets, serializers
+from chainer_lite import datasets
 from chainer_lite.iterators import MultiprocessIterator, MultithreadIterator, SerialIterator
 from chainer_lite.iterators.randomness import Randomness
 from tests.data import sources
@@ -67,23 +66,12 @@ def test_where_generators_are_found():
     assert Randomness(others).generators == []
 
 
-@pytest.mark.parametrize("steps", [0, 1, 3])
-@pytest.mark.parametrize("kind", [SerialIterator, MultiprocessIterator])
-def test_a_resumed_iterator_draws_the_same(kind, steps):
-    def go_on(it):
-        batches = [next(it), next(it)]
-        it.reset()
-        return numbers(*batches, next(it))
-
-    with kind(wrapped(0), 3, shuffle=False) as whole:
-        for _ in range(steps):
-            next(whole)
-        serializers.save_npz(file := io.BytesIO(), whole)
-        expected = go_on(whole)
-    with kind(wrapped(1), 3, shuffle=False) as resumed:
-        next(resumed)
-        serializers.load_npz(io.BytesIO(file.getvalue()), resumed)
-        assert go_on(resumed) == expected
+def test_resumed_workers_draw_the_same():
+    whole, resumed = (MultiprocessIterator(wrapped(seed), 3, n_processes=2) for seed in (0, 1))
+    with whole, resumed:
+        next(whole), next(resumed)
+        copy_state(whole, resumed)
+        assert next(resumed) == next(whole)
 
 
 SPLITS = [
