@@ -19,7 +19,7 @@ from chainer_lite.optimizer_hooks import GradientNoise
 from chainer_lite.optimizers.hook_table import is_built_in
 from chainer_lite.optimizers.optimizer import GradientMethod
 
-_FULL_CHECK_INTERVAL = 64  # steps
+_EARLY_FULL_CHECKS, _FULL_CHECK_INTERVAL = (1, 4, 16), 64  # in steps
 _SAMPLE_SIZE = 16  # elements of each parameter, which the other steps compare
 _ROUNDING = 16  # units in the last place, by which different processors may come apart
 _OURS = __name__.partition(".")[0] + "."
@@ -98,7 +98,7 @@ def check_settings(group: Group, optimizer: GradientMethod, params: Sequence[Par
 
 
 def _checksum(param: Parameter) -> int:
-    return zlib.crc32(np.ascontiguousarray(to_host(param._array)).reshape(-1).view(np.uint8))
+    return zlib.crc32(np.ascontiguousarray(to_host(param._array)).reshape(-1).view(np.uint8).data)
 
 
 def _checksum_of_sample(arrays: Sequence[Array], step: int) -> int:
@@ -126,7 +126,7 @@ def check_weights(group: Group, model: Link, params: Sequence[Parameter], step: 
     sample, and only of the weights on the CPU.
     """
     params, activity = [p for p in params if p._array is not None], "the comparison of weights"
-    if step % _FULL_CHECK_INTERVAL and step & (step - 1):
+    if step % _FULL_CHECK_INTERVAL and step not in _EARLY_FULL_CHECKS:
         on_cpu = [p._array for p in params if isinstance(p._array, np.ndarray)]
         if np.ptp(group._roll_call(activity, _checksum_of_sample(on_cpu, step))) == 0:
             return

@@ -80,7 +80,8 @@ class Mailbox:
 
         def have_all_left() -> bool:
             self._note_farewells()
-            return len(self._left) == self._comm.size and mpi().Request.Testall(self._farewells)
+            are_sent = mpi().Request.Testall(self._farewells)
+            return bool(are_sent and len(self._left) == self._comm.size)
 
         wait_until(have_all_left)
         if not self._abandoned:

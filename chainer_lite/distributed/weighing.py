@@ -51,7 +51,7 @@ def is_mean_over_batch(loss: Variable, size: int) -> bool:
         if (terms := _averaged_by(op := node.creator_node, size)) is not None:
             if terms.shape[:1] != (size,):
                 return False
-        elif type(op) in _COMBINATIONS + _WITH_CONSTANTS:
+        elif op is not None and type(op) in _COMBINATIONS + _WITH_CONSTANTS:
             nodes += op.inputs
         else:
             return False

@@ -94,7 +94,7 @@ def test_a_schedule_on_one_rank(comm, folder):
 def test_any_other_cause_shows_in_the_weights(comm, device):
     def steps_until_noticed(where, amount):
         optimizer = sgd(link := link_of(w=np.ones(10**4, np.float32)).to_device(device), comm, 0)
-        for _ in range(4):
+        for _ in range(12):
             step(optimizer)
         link.w.array[where] += comm.rank * amount
         for count in range(1, 5):

@@ -16,7 +16,7 @@ import numpy as np
 from chainer_lite.backends import nccl
 from chainer_lite.backends.arrays import Array, is_array, to_host
 from chainer_lite.backends.devices import CPU, Device, copyto, get_device
-from chainer_lite.configuration import config, global_config
+from chainer_lite.configuration import all_settings, config, global_config
 from chainer_lite.core.link import Link
 from chainer_lite.iterators.process_worker import (
     POLL_SECONDS,
@@ -171,7 +171,7 @@ class Worker:
     def __init__(self, main_device: Device, device: Device, model: Link, feed: Any) -> None:
         # A forked process cannot use CUDA.
         context: Any = multiprocessing.get_context(None if device == CPU else "spawn")
-        names = [name for name in vars(type(config)) if not name.startswith("_")]
+        names = [name for name in all_settings() if not name.startswith("_")]
         settings = {name: getattr(config, name) for name in names}
         ours, theirs = context.Pipe()
         self.device, self._channel = device, Channel(ours, 0, main_device)
