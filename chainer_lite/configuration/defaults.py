@@ -81,6 +81,7 @@ global_config._in_backward = False
 global_config._differentiates_backward = False
 global_config._link_hooks = {}
 global_config._reporters = ()
+global_config._trainer_restores_settings = False
 global_config._transform_constants = None  # inside a transform, a dict of its own
 
 config = LocalConfig(global_config)

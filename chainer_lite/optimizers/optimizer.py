@@ -27,6 +27,7 @@ from chainer_lite.optimizers.joint_update import steps_are_plain_on_one_gpu, upd
 from chainer_lite.optimizers.misnamed import advice, report_if_misnamed
 from chainer_lite.optimizers.routine import Routine, routine_for
 from chainer_lite.optimizers.rule_book import RuleBook
+from chainer_lite.optimizers.settings import StartingSettings
 from chainer_lite.optimizers.strays import warn_of_strays
 from chainer_lite.optimizers.true_scale import at_true_scale
 from chainer_lite.optimizers.update_rule import UpdateRule, count_steps
@@ -53,6 +54,7 @@ class Optimizer:
     _overflowed: Any = False
     _ever_overflowed: Any = False
     _pending: PendingStep | None = None
+    _starting_settings: StartingSettings | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         optimizer = super().__new__(cls)
@@ -111,6 +113,8 @@ class Optimizer:
         self.target = link
         self.t = self.epoch = 0
         self._hooks = HookTable()
+        self._starting_settings = StartingSettings()
+        self._starting_settings.note_new_parts(self)
         mark_complete(getattr(self, "hyperparam", None))
         return self
 
@@ -163,6 +167,8 @@ class Optimizer:
         """
         self._check_set_up()
         self._hooks.add(hook, name, timing)
+        if self._starting_settings is not None:
+            self._starting_settings.note_new_parts(self)
 
     def remove_hook(self, name: str) -> None:
         """Remove the hook that `add_hook` registered under `name`."""
@@ -185,7 +191,10 @@ class Optimizer:
                 hook(param.update_rule, param)
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        """Save or load the counters, a dynamic loss scale and each rule's state. Not the link."""
+        """Save or load the counters, the rules' states, the loss scale and changed hyperparameters.
+
+        The link is not included.
+        """
         self._check_set_up()
         self._show_rules()
         self.t = serializer("t", self.t)
@@ -193,6 +202,8 @@ class Optimizer:
         for path, param in self.target.namedparams():
             if param.update_rule is not None:
                 param.update_rule._serialize_for(param, serializer[path], path.lstrip("/"))
+        if self._starting_settings is not None:
+            self._starting_settings.serialize(self, serializer)
         if self._scale_growth is not None:
             self._loss_scale = optional(serializer, "_loss_scale", float(self._loss_scale))
             ever_overflowed = bool(self._ever_overflowed)
@@ -355,6 +366,8 @@ class GradientMethod(Optimizer):
         params, steps = self._trained_params(), self.t
         if steps == 0:
             self._warn_if_no_gradient(params)
+            if self._starting_settings is not None:
+                self._starting_settings.note_first_step(self)
         self.reallocate_cleared_grads()
         if self._scale_growth is not None and self._device_can_skip_steps(params):
             gradients = [param.grad for param in params if param._array is not None]

@@ -14,6 +14,7 @@ from chainer_lite.core.serializer import AbstractSerializer
 from chainer_lite.core.summary import is_number
 from chainer_lite.core.variable import as_array
 from chainer_lite.optimizers.hook_table import HookTable
+from chainer_lite.optimizers.settings import hyperparameter_owners
 from chainer_lite.serializers.states import (
     serialize_generator,
     serialize_json,
@@ -79,13 +80,11 @@ class HyperparameterRecord:
 def parts_with_settings(optimizers: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """The optimizers' hyperparameters, hooks and update rules, by path."""
     for name, optimizer in optimizers.items():
-        yield name, getattr(optimizer, "hyperparam", None)
         if isinstance(getattr(optimizer, "_hooks", None), HookTable):  # also behind a wrapper
-            for hook_name, hook in optimizer._hooks.named():
-                yield f"{name}/hooks:{hook_name}", hook
-            for path, param in optimizer.target.namedparams():
-                yield name + path, param.update_rule
-                yield f"{name}{path}/hyperparam", getattr(param.update_rule, "hyperparam", None)
+            yield from ((name + path, part) for path, part in hyperparameter_owners(optimizer))
+            yield from ((name + path, p.update_rule) for path, p in optimizer.target.namedparams())
+        else:
+            yield name, getattr(optimizer, "hyperparam", None)
 
 
 def _params(optimizers: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

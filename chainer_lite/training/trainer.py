@@ -15,6 +15,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from chainer_lite.configuration import using_config
 from chainer_lite.core.files import PathLike
 from chainer_lite.core.reporter import Reporter
 from chainer_lite.core.serializer import AbstractSerializer, Deserializer
@@ -232,7 +233,9 @@ class Trainer:
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load everything that the rest of the run depends on."""
-        self.updater.serialize(serializer["updater"])
+        # Shifts must find the starting rates, so the changed ones are restored after those begin.
+        with using_config("_trainer_restores_settings", True):
+            self.updater.serialize(serializer["updater"])
         serialize_if_able(self.stop_trigger, serializer["stop_trigger"])
         for name, entry in self._extensions.items():
             serialize_if_able(entry.extension, serializer["extensions"][name])
