@@ -6,6 +6,7 @@ import statistics
 import sys
 
 import layers
+import scaling
 import startup
 import turns
 from workloads import WORKLOADS
@@ -104,6 +105,13 @@ def vocabulary(_):
         print_row(*[f"{m}, {n:,} words" for m, n in pair], turns.compare(contestants)[0].ratio)
 
 
+def growth(_):
+    print_head("Job", *[f"{size:,}, ms" for size in scaling.SIZES], "Growth")
+    for name in scaling.JOBS:
+        small, large = scaling.milliseconds(name)
+        print_row(name, small, large, large / small)
+
+
 def ranks(_):
     print_head("Workload", "One rank, ms", "Two ranks, ms", "Throughput")
     mpiexec = str(pathlib.Path(sys.executable).with_name("mpiexec"))
@@ -135,6 +143,7 @@ SUITES = {
     "layers": single_layers,
     "numpy": numpy_alone,
     "vocabulary": vocabulary,
+    "growth": growth,
     "ranks": ranks,
     "start": start,
 }

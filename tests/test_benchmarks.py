@@ -7,6 +7,7 @@ import time
 
 import gpu_check
 import pytest
+import scaling
 import turns
 
 from tests.distributed.jobs import MPIEXEC, needs_mpi
@@ -28,6 +29,11 @@ def test_two_sides_take_turns(options):
 def test_a_job_of_two_ranks_takes_turns():
     job = turns.Contestant("ranks", {"name": "mlp_small"}, launcher=(MPIEXEC, "-n", "2"))
     assert turns.compare([job], 1)[0].ratio == 1
+
+
+@pytest.mark.parametrize("name", scaling.JOBS)
+def test_a_job_runs_at_each_size(name):
+    assert len(scaling.milliseconds(name, sizes=(2, 20), repeats=1)) == 2
 
 
 WORKER = """
