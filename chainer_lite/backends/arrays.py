@@ -12,6 +12,10 @@ ArrayModule: TypeAlias = Any  # numpy or cupy
 Shape: TypeAlias = tuple[int, ...]
 
 
+class MaskedArrayError(TypeError, ValueError):
+    """An array has masked elements, in a place that would lose the mask."""
+
+
 def is_gpu_array(value: object) -> bool:
     # No CuPy array can exist until someone has imported CuPy.
     return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
@@ -27,9 +31,39 @@ def array_module(array: Array) -> ArrayModule:
     return sys.modules["cupy"]
 
 
+def as_plain(value: Any) -> Any:
+    """Return a NumPy array as kernels need it: an exact ndarray in the machine's byte order.
+
+    A subclass such as `np.matrix` gives a view, and the other byte order a copy. An array with
+    masked elements is refused. Anything but a NumPy array is returned as it is.
+    """
+    if type(value) is not np.ndarray:
+        if not issubclass(type(value), np.ndarray):  # a compiled function's proxies fool isinstance
+            return value
+        if np.ma.is_masked(value):
+            raise MaskedArrayError(
+                "This array has masked elements, and the values under the mask would be used as "
+                "data. Replace them with `.filled(value)`, or select the others with "
+                "`[~np.ma.getmaskarray(array)]`."
+            )
+        value = np.asarray(value)
+    return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
+
+
+def as_ndarray(values: Any, dtype: Any = None) -> Array:
+    """Like `np.asarray`, with `as_plain` applied to the value, or to those in nested lists."""
+    return np.asarray(_with_plain_arrays(values), dtype)
+
+
+def _with_plain_arrays(values: Any) -> Any:
+    if not isinstance(values, list | tuple):
+        return as_plain(values)
+    return values if {*map(type, values)} <= {int, float} else [*map(_with_plain_arrays, values)]
+
+
 def to_host(array: Array) -> Array:
-    """Return the values as a NumPy array. This waits for a GPU."""
-    return array.get() if is_gpu_array(array) else np.asarray(array)
+    """Return the values as a plain NumPy array. This waits for a GPU."""
+    return array.get() if is_gpu_array(array) else as_ndarray(array)
 
 
 def force_array(x: Any, dtype: Any = None) -> Array:

@@ -11,7 +11,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, ArrayModule, is_array, is_gpu_array, to_host
+from chainer_lite.backends.arrays import (
+    Array,
+    ArrayModule,
+    as_plain,
+    is_array,
+    is_gpu_array,
+    to_host,
+)
 from chainer_lite.backends.cupy_loader import load_cupy, why_no_gpu
 
 DeviceSpec: TypeAlias = Any  # whatever `get_device` accepts
@@ -134,7 +141,7 @@ class GpuDevice(Device):
         _check_sendable(array, self)
         with self.create_context():
             if not is_gpu_array(array):
-                return self.xp.asarray(array, order="C")
+                return self.xp.asarray(as_plain(array), order="C")
             return array if array.device == self.device else array.copy()
 
     def create_context(self) -> contextlib.AbstractContextManager[Any]:
@@ -246,7 +253,7 @@ def copyto(dst: Array, src: Array) -> None:
         raise TypeError(f"copyto: dst must be an array, not a {type(dst).__name__}.")
     device = get_device_from_array(dst)
     with device.create_context():
-        device.xp.copyto(dst, device.send_array(src))
+        device.xp.copyto(dst, device.send_array(as_plain(src)))
 
 
 class DummyDeviceType:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Shape
+from chainer_lite.backends.arrays import MaskedArrayError, Shape, as_plain
 from chainer_lite.backends.dtypes import FLOAT32, DType, is_float
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.variable import Operand, Variable, as_variable
@@ -21,8 +21,8 @@ def not_float(op: str, name: str, dtype: DType) -> InvalidType:
 
 
 def dtype_mismatch(op: str, name: str, dtype: DType, other: str, other_dtype: DType) -> InvalidType:
-    """Advises converting the first input, unless that would drop its fractions."""
-    keeps_first = is_float(dtype) and not is_float(other_dtype)
+    """Advises converting the first input, unless that would drop its fractions or wrap it."""
+    keeps_first = not is_float(other_dtype) and (is_float(dtype) or np.can_cast(other_dtype, dtype))
     remedy = f"{other}.astype('{dtype}')" if keeps_first else f"{name}.astype('{other_dtype}')"
     return InvalidType(
         f"{op}: {name} is {dtype} but {other} is {other_dtype}. Convert the input with {remedy}."
@@ -39,6 +39,8 @@ def any_input(op: str, name: str, value: Operand) -> Variable:
     """Return an input of any dtype as a Variable."""
     try:
         x = value if isinstance(value, Variable) else as_variable(value)
+    except MaskedArrayError as error:
+        raise InvalidType(f"{op}: {name}: {error}") from None
     except TypeError:
         raise InvalidType(
             f"{op}: {name} is {kind_of(value)}, but must be a Variable or an array."
@@ -73,12 +75,33 @@ def check_same_dtype(op: str, **inputs: Variable) -> None:
             raise dtype_mismatch(op, first, x.dtype, name, other.dtype)
 
 
+def common_integer_dtype(a: DType, b: DType) -> DType:
+    """The narrowest integer dtype that holds both, as in NumPy."""
+    dtype = np.promote_types(a, b)
+    if dtype.kind not in "biu":
+        raise InvalidType(
+            f"No integer dtype holds both {a} and {b}. Convert one of them with `astype`."
+        )
+    return dtype
+
+
+def check_can_hold(dtype: DType, integer: int) -> None:
+    """Check that a number would not wrap around in a Variable of an integer dtype."""
+    if dtype.kind in "iu" and not (limits := np.iinfo(dtype)).min <= integer <= limits.max:
+        raise OverflowError(
+            f"A Variable of {dtype} cannot hold the integer {integer}. Convert the Variable to a "
+            "wider dtype with `astype`."
+        )
+
+
 def check_ndim(op: str, name: str, x: Variable, ndim: int, layout: str) -> None:
     if x.ndim != ndim:
         raise InvalidType(f"{op}: {name} must have shape {layout}, but has shape {x.shape}.")
 
 
 def as_integer(op: str, name: str, value: Any, least: int | None = None) -> int:
+    if type(value) is not int:
+        value = as_plain(value)
     try:
         integer = operator.index(value)
     except TypeError:
@@ -101,7 +124,7 @@ def as_integers(op: str, name: str, value: Any) -> Shape:
     """An integer or a sequence of them, as a tuple."""
     if type(value) is int:
         return (value,)
-    if type(value) is not tuple and not isinstance(value, Iterable):
+    if type(value) is not tuple and not isinstance(value := as_plain(value), Iterable):
         return (as_integer(op, name, value),)
     try:
         return tuple(map(operator.index, value))

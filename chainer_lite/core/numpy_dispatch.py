@@ -15,7 +15,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from chainer_lite.backends.arrays import force_array, is_array
+from chainer_lite.backends.arrays import as_plain, force_array, is_array
+from chainer_lite.backends.dtypes import DType
+from chainer_lite.core.checks import check_can_hold
 from chainer_lite.core.listening import listener
 from chainer_lite.core.variable import Variable, as_array, as_variable
 from chainer_lite.kernels.numpy_call import numpy_call
@@ -84,7 +86,9 @@ def has_fractions(values: Iterable[Any]) -> bool:
 
 
 def _arrays(value: Any) -> Any:
-    return tuple(map(_arrays, value)) if isinstance(value, list | tuple) else as_array(value)
+    if isinstance(value, Variable):
+        return as_array(value)
+    return tuple(map(_arrays, value)) if isinstance(value, list | tuple) else as_plain(value)
 
 
 def on_arrays(function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -96,7 +100,19 @@ def on_arrays(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         args = tuple([device.send(np.asarray(x)) if type(x) is tuple else x for x in args])
     with device.create_context():
         result = numpy_call(function, args, _arrays(list(kwargs.items())))
+    if function in (np.where, np.select, np.pad) and is_array(result):
+        fills = [kwargs.get(name) for name in ("default", "constant_values", "end_values")]
+        _check_fills(result.dtype, fills if function is np.pad else [args[1:], fills])
     return force_array(result) if is_ufunc else result
+
+
+def _check_fills(dtype: DType, values: Sequence[Any]) -> None:
+    """A few of NumPy's functions wrap an integer that does not fit, where the others raise."""
+    for value in values:
+        if type(value) is int:
+            check_can_hold(dtype, value)
+        elif isinstance(value, list | tuple):
+            _check_fills(dtype, value)
 
 
 def as_constant(result: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import array_module, is_array, is_gpu_array
+from chainer_lite.backends.arrays import array_module, as_plain, is_array, is_gpu_array
 from chainer_lite.backends.devices import are_on_current_gpu, beside
 from chainer_lite.core.variable import as_array
 from chainer_lite.kernels.formulas import Term, formula
@@ -20,7 +20,7 @@ from chainer_lite.kernels.formulas import Term, formula
 def _in_float64(value: Any) -> Any:
     """A GPU value comes to the current GPU, so that adding it does not wait."""
     if not is_gpu_array(value):
-        return np.float64(value)
+        return np.float64(as_plain(value))
     return (value if are_on_current_gpu((value,)) else value.copy()).astype(np.float64)
 
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import ref
 
 import numpy as np
+from numpy import ndarray
 
-from chainer_lite.backends.arrays import Array, ArrayModule, Shape, is_array, to_host
+from chainer_lite.backends.arrays import Array, ArrayModule, Shape, as_plain, is_array, to_host
 from chainer_lite.backends.devices import (
     CPU,
     Device,
@@ -40,8 +41,11 @@ Operand: TypeAlias = Any  # a Variable or an array
 class Variable(ArrayMethods):
     """A NumPy or CuPy array, its gradient, and the graph of ops that led to it.
 
-    Ops on Variables build the graph as they run, and `backward` walks it. The array is not copied.
-    NumPy's functions build the graph too, and so do ndarray's common methods.
+    Ops on Variables build the graph as they run, and `backward` walks it. NumPy's functions build
+    the graph too, and so do ndarray's common methods.
+
+    The array is not copied, unless its byte order is not the machine's. A subclass of ndarray is
+    viewed as a plain array, and one with masked elements is refused.
     """
 
     __slots__ = ("__dict__", "__weakref__", "_array", "_grad", "_node")
@@ -62,10 +66,12 @@ class Variable(ArrayMethods):
         grad: Array = None,
         requires_grad: bool = True,
     ) -> None:
-        self._array = data if type(data) is np.ndarray else _array_or_none(data)
+        self._array = (
+            data if type(data) is ndarray and data.dtype.isnative else _array_or_none(data)
+        )
         self._grad = None
-        self._node = VariableNode(self, name)
-        self._node.requires_grad = requires_grad
+        self._node = node = VariableNode(self, name)
+        node.requires_grad = requires_grad
         if open_tapes:
             listener().makes(self)
         if grad is not None:
@@ -131,6 +137,10 @@ class Variable(ArrayMethods):
             var._allocate_like(self)
         if var.shape != self.shape:
             raise InvalidType(f"copydata: cannot copy shape {var.shape} into {self.shape}.")
+        if self.dtype.kind in "iu" and var.dtype.kind in "iu" and self.dtype != var.dtype:
+            values = to_host(var._read("`copydata` between integer dtypes"))
+            for extreme in (values.min(initial=0), values.max(initial=0)):
+                checks.check_can_hold(self.dtype, int(extreme))
         copy_values(self.array, var.array)
 
     def _allocate_like(self, other: Variable) -> None:
@@ -142,7 +152,7 @@ class Variable(ArrayMethods):
     def device(self) -> Device:
         if self._array is None:
             return self._device_while_empty
-        return CPU if type(self._array) is np.ndarray else get_device_from_array(self._array)
+        return CPU if type(self._array) is ndarray else get_device_from_array(self._array)
 
     @property
     def xp(self) -> ArrayModule:
@@ -387,7 +397,7 @@ class Variable(ArrayMethods):
         return arithmetic.Floor().apply(((self / other).array,))[0]
 
     def __rfloordiv__(self, other: Any) -> Variable:
-        return arithmetic.Floor().apply(((other / self).array,))[0]
+        return arithmetic.Floor().apply((self.__rtruediv__(other).array,))[0]
 
     def __pow__(self, other: Any) -> Variable:
         return arithmetic.binary(arithmetic.Pow, arithmetic.PowVarConst, self, other)
@@ -402,6 +412,8 @@ class Variable(ArrayMethods):
         return products.matmul(arithmetic.like(self, other), self)
 
     def _compared(self, comparison: Callable[[Any, Any], Any], other: Any) -> Array:
+        if type(other) is not ndarray and isinstance(other, ndarray):
+            other = as_plain(other)
         if not open_tapes:
             return basic.compare(comparison, self._values, as_array(other))
         own, other = unwatched((as_array(self), as_array(other)))
@@ -447,7 +459,7 @@ class Variable(ArrayMethods):
 
     def astype(self, dtype: Any) -> Variable:
         """Like `functions.cast`."""
-        return shaping.cast(self, dtype)
+        return shaping.cast_anew(self, dtype)
 
     def mean(
         self, axis: Any = None, *, weights: Operand = None, keepdims: bool = False
@@ -540,10 +552,12 @@ def variable_of(node: VariableNode) -> Variable:
 
 
 def _array_or_none(value: object) -> Array:
+    if value is None or (type(value) is ndarray and value.dtype.isnative):
+        return value
     if type(value) is Watched:
         return value._array
-    if value is None or is_array(value):
-        return value
+    if is_array(value):
+        return as_plain(value)
     if isinstance(value, np.generic):
         return np.asarray(value)
     hint = "Use its `.array`" if isinstance(value, Variable) else "Convert it with numpy.asarray"
@@ -565,12 +579,13 @@ def gradient_mismatch(gradient: Array, shape: Shape, dtype: DType, device: Devic
 
 def as_variable(obj: Operand) -> Variable:
     """Return a Variable as it is, and wrap an array in one that needs no gradient."""
-    if isinstance(obj, Variable):
-        return obj
-    array = obj if type(obj) is np.ndarray else _array_or_none(obj)
+    if type(obj) is not ndarray or not obj.dtype.isnative:
+        if isinstance(obj, Variable):
+            return obj
+        obj = _array_or_none(obj)
     if current_settings()._transform_constants is not None:
-        array = as_it_is_now(array)
-    return new_variable(array, False)
+        obj = as_it_is_now(obj)
+    return new_variable(obj, False)
 
 
 def as_array(obj: Any) -> Array:
@@ -581,5 +596,5 @@ def as_array(obj: Any) -> Array:
 
 
 # These need Variable, and its methods need them. The cycle stays inside `core`.
-from chainer_lite.core import backprop, numpy_dispatch  # noqa: E402
+from chainer_lite.core import backprop, checks, numpy_dispatch  # noqa: E402
 from chainer_lite.core.ops import arithmetic, averaging, indexing, products, shaping  # noqa: E402

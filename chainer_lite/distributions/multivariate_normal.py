@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from chainer_lite.backends.arrays import Shape
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.averaging import sum
@@ -41,7 +43,8 @@ def _squared_distance(offset: Variable, tril: Variable) -> Variable:
 class MultivariateNormal(Family):
     """The Gaussian with mean `loc`, (..., d), and covariance `scale_tril @ scale_tril.T`.
 
-    Only the lower triangle of `scale_tril`, (..., d, d), is read. Samples pass gradients to both
+    `scale_tril` is (..., d, d). Of a Variable, which may be a freely learned matrix, only the lower
+    triangle is read. A NumPy array must be zero above its diagonal. Samples pass gradients to both
     parameters.
     """
 
@@ -55,6 +58,12 @@ class MultivariateNormal(Family):
             raise InvalidType(
                 "MultivariateNormal: loc must have shape (..., d) and scale_tril (..., d, d) "
                 f"(loc: {self.loc.shape}, scale_tril: {self.scale_tril.shape})."
+            )
+        if issubclass(type(scale_tril), np.ndarray) and np.triu(scale_tril, 1).any():
+            raise InvalidType(
+                "MultivariateNormal: scale_tril is not zero above its diagonal. For a covariance "
+                "matrix, pass np.linalg.cholesky(cov). For an upper factor, such as SciPy's "
+                "cholesky returns, pass its transpose. To ignore those elements, use np.tril."
             )
 
     @property

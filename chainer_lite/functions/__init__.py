@@ -4,7 +4,7 @@ from chainer_lite.core.ops.averaging import average, sum
 from chainer_lite.core.ops.averaging import average as mean
 from chainer_lite.core.ops.indexing import get_item
 from chainer_lite.core.ops.products import matmul
-from chainer_lite.core.ops.shaping import broadcast_to, cast, reshape, sum_to, transpose
+from chainer_lite.core.ops.shaping import broadcast_to, reshape, sum_to, transpose
 from chainer_lite.functions.activation.pointwise import (
     hard_sigmoid,
     relu,
@@ -39,6 +39,7 @@ from chainer_lite.functions.array.axes import (
     swapaxes,
 )
 from chainer_lite.functions.array.blocks import depth2space, space2depth
+from chainer_lite.functions.array.casting import cast
 from chainer_lite.functions.array.forget import forget
 from chainer_lite.functions.array.joining import (
     concat,

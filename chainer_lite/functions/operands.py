@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Shape, is_array
+from chainer_lite.backends.arrays import Shape, as_plain, is_array
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.backends.dtypes import is_float, is_real_number, working_dtype
 from chainer_lite.core.checks import any_input, as_axis, check_same_dtype, float_input, kind_of
@@ -26,7 +26,7 @@ def as_number(op: str, name: str, value: Any) -> float:
     if type(value) is float or is_real_number(value):
         return float(value)
     if is_array(value) and value.size == 1:
-        return float(value.item())
+        return float(as_plain(value).item())
     got = f"an array of shape {value.shape}" if is_array(value) else kind_of(value)
     raise InvalidType(f"{op}: {name} must be a number, but is {got}.")
 

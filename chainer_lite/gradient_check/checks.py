@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, array_module, is_array
+from chainer_lite.backends.arrays import Array, array_module, as_plain, is_array
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.backends.dtypes import FLOAT64, DType, epsilon, is_float
 from chainer_lite.core.backprop import grad
@@ -113,7 +113,7 @@ def _as_params(params: Any) -> tuple[Any, ...]:
 
 
 def _arguments(name: str, data: Any, no_grads: Sequence[bool] | None) -> list[Argument]:
-    arrays = [np.asarray(x) if isinstance(x, np.generic) else x for x in as_tuple(data)]
+    arrays = [np.asarray(x) if isinstance(x, np.generic) else as_plain(x) for x in as_tuple(data)]
     if no_grads is not None and len(no_grads) != len(arrays):
         raise ValueError(f"no_grads has {len(no_grads)} entries for the {len(arrays)} of {name}.")
     arguments = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from chainer_lite.backends.arrays import Array, ArrayModule, Shape
+from chainer_lite.backends.arrays import Array, ArrayModule, Shape, as_plain
 from chainer_lite.backends.devices import DeviceSpec, get_device, get_device_from_array
 from chainer_lite.configuration import get_dtype
 
@@ -27,7 +27,7 @@ class Initializer:
             )
         device = get_device_from_array(array)
         with device.create_context():
-            array[...] = device.send_array(values)
+            array[...] = device.send_array(as_plain(values))
 
 
 def generate_array(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, is_array
+from chainer_lite.backends.arrays import Array, as_plain, is_array
 from chainer_lite.initializers.base import Initializer
 
 
@@ -21,7 +21,7 @@ class Constant(Initializer):
                 f"fill_value must be a number or an array, not a {type(fill_value).__name__}."
             )
         super().__init__(dtype)
-        self.fill_value = fill_value
+        self.fill_value = as_plain(fill_value)
 
     def __call__(self, array: Array) -> None:
         self._fill(array, self.fill_value)

@@ -107,7 +107,8 @@ def test_law_of_dirichlet(xp):
 def test_law_of_multivariate_normal(xp):
     loc, tril = np.stack([A, B]), np.stack([TRIL, np.eye(2) * 3])
     junk = np.triu(np.full((2, 2), 7), 1)
-    draws = host(gaussian(xp.asarray(loc), xp.asarray(tril + junk)).sample(COUNT))
+    learned = chainer_lite.Variable(xp.asarray(tril + junk))
+    draws = host(gaussian(xp.asarray(loc), learned).sample(COUNT))
     white = np.linalg.solve(tril, (draws - loc)[..., None]).reshape(COUNT, 4)
     for column in white.T:
         assert_follows(column, stats.norm())

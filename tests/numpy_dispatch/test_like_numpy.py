@@ -1,5 +1,7 @@
 """Each call of the table, against NumPy itself and against finite differences."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy import special
@@ -7,6 +9,7 @@ from scipy import special
 import chainer_lite
 from chainer_lite import Variable
 from chainer_lite.core import numpy_dispatch
+from tests.array_kinds import ARRAY_KINDS, with_first_masked
 from tests.helpers import host
 from tests.numpy_dispatch.calls import CONSTANTS, DIFFERENTIABLE, INPUTS, WITHOUT_GRADIENT
 from tests.tape import recording
@@ -138,3 +141,32 @@ def test_the_table_reaches_every_registered_function(monkeypatch):
     for call in DIFFERENTIABLE + WITHOUT_GRADIENT:
         evaluate(call, variables_of(call, np))
     assert {*numpy_dispatch._adapters, *numpy_dispatch._without_gradient} - reached == set()
+
+
+def with_one_plain(call, name, change):
+    """The call with one array as it is, beside Variables. None if that leaves no Variable."""
+    others = {key: x for key, x in variables_of(call, np).items() if key != name}
+    is_operand = re.search(rf"(?<![\w.]){name}(?=[,)\]])", call)
+    if others and is_operand and len(re.findall(rf"\b{name}\b", call)) == 1:
+        result = evaluate(call, {**others, name: change({**INPUTS, **CONSTANTS}[name].copy())})
+        return [chainer_lite.as_array(y) for y in parts(result)]
+    return None
+
+
+# With one of these calls' arrays plain, NumPy finds no Variable, or `np.matrix` has its own way.
+NOT_DISPATCHED = re.compile(r"\[[su]\]|\[s, 1|full_like|dx=s|abs\(plain\) \*\*")
+
+
+@pytest.mark.parametrize(
+    "call", [call for call in DIFFERENTIABLE + WITHOUT_GRADIENT if not NOT_DISPATCHED.search(call)]
+)
+def test_other_kinds_of_array_are_plain_or_refused(call):
+    for name in {*INPUTS, *CONSTANTS}.intersection(compile(call, "call", "eval").co_names):
+        if (expected := with_one_plain(call, name, np.asarray)) is None:
+            continue
+        for change in ARRAY_KINDS.values():
+            for got, want in zip(with_one_plain(call, name, change), expected, strict=True):
+                assert type(got) is type(want)
+                np.testing.assert_array_equal(got, want, strict=True)
+        with pytest.raises(TypeError, match="masked elements"):
+            with_one_plain(call, name, with_first_masked)

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import is_array
+from chainer_lite.backends.arrays import as_plain, is_array
 from chainer_lite.backends.dtypes import FLOAT32, is_float
-from chainer_lite.core.checks import kind_of
+from chainer_lite.core.checks import check_can_hold, common_integer_dtype, kind_of
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.ops.shaping import cast
 from chainer_lite.core.variable import Variable, as_variable
 from chainer_lite.kernels import basic
 from chainer_lite.kernels.formulas import Term, m
@@ -129,7 +130,7 @@ def binary(
         return with_variable().apply((x, other))[0]
     if _is_number(x, other):
         return with_constant(other).apply((x,))[0]
-    return with_variable().apply((x, like(x, other)))[0]
+    return with_variable().apply(_in_one_dtype(x, other))[0]
 
 
 def reflected(
@@ -138,7 +139,7 @@ def reflected(
     """`other <operator> x`."""
     if _is_number(x, other):
         return with_constant(other).apply((x,))[0]
-    return with_variable().apply((like(x, other), x))[0]
+    return with_variable().apply(_in_one_dtype(x, other)[::-1])[0]
 
 
 def _is_number(x: Variable, other: object) -> bool:
@@ -146,25 +147,41 @@ def _is_number(x: Variable, other: object) -> bool:
         return True
     if type(other) is np.ndarray or not isinstance(other, _NUMBER_TYPES):
         return False
-    if not (is_float(x.dtype) or isinstance(other, numbers.Integral | np.bool_)):
+    dtype = x.dtype
+    if is_float(dtype):
+        return True
+    if not isinstance(other, numbers.Integral | np.bool_):
         _refuse_fractions(x, repr(other))
+    check_can_hold(dtype, int(other))
     return True
 
 
+def _in_one_dtype(x: Variable, other: Any) -> tuple[Variable, Variable]:
+    if type(other) is type(x._array) is np.ndarray and other.dtype is x._node.dtype:
+        return x, as_variable(other)
+    y = like(x, other)
+    return (x if y._node.dtype is x._node.dtype else cast(x, y.dtype)), y
+
+
 def like(x: Variable, other: Any) -> Variable:
-    """The other operand as a Variable. A plain array takes the dtype of `x`."""
+    """The other operand as a Variable.
+
+    A plain array takes the dtype of a float `x`. Two integer dtypes give one that holds both.
+    """
     if isinstance(other, Variable):
         return other
-    if isinstance(other, np.generic):
-        other = np.asarray(other)
+    other = np.asarray(other) if isinstance(other, np.generic) else as_plain(other)
     if not is_array(other) or other.dtype.kind not in "biufV":
         kind = f"an array of {other.dtype}" if is_array(other) else kind_of(other)
         raise TypeError(f"A Variable combines with real numbers, arrays and Variables, not {kind}.")
-    if is_float(other.dtype) and not is_float(x.dtype):
+    dtype = x.dtype
+    if is_float(other.dtype) and not is_float(dtype):
         _refuse_fractions(x, f"a {other.dtype} array")
+    if dtype.kind in "biu":
+        dtype = common_integer_dtype(dtype, other.dtype)
     if other.ndim == 0 and x.xp is not np:
         other = x.device.send(other)
-    return as_variable(other if other.dtype == x.dtype else basic.cast(other, x.dtype))
+    return as_variable(other if other.dtype == dtype else basic.cast(other, dtype))
 
 
 def _refuse_fractions(x: Variable, other: str) -> None:

@@ -126,8 +126,15 @@ def sum_to(x: Operand, shape: Any) -> Variable:
 
 
 def cast(x: Operand, typ: Any) -> Variable:
-    """Convert `x` to the dtype `typ`. Gradients pass only between float dtypes."""
+    """`x` in the dtype `typ`. One that has it already is returned as it is, which saves a node."""
     if isinstance(x, Variable) and x._array is not None and x._array.dtype is typ:
         return x
-    variable, dtype = any_input("cast", "x", x), np.dtype(typ)
-    return variable if variable.dtype == dtype else Cast(dtype).apply((variable,))[0]
+    variable = any_input("cast", "x", x)
+    return variable if variable.dtype == np.dtype(typ) else cast_anew(variable, typ)
+
+
+def cast_anew(x: Operand, typ: Any) -> Variable:
+    """Like `cast`, but the result is always a new Variable, as users' code may rely on."""
+    dtype = np.dtype(typ)
+    native = dtype if dtype.isnative else dtype.newbyteorder("=")
+    return Cast(native).apply((any_input("cast", "x", x),))[0]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.arrays import Array, MaskedArrayError, as_ndarray
 from chainer_lite.backends.dtypes import is_float, working_dtype
 from chainer_lite.core.checks import any_input, check_choice, float_input
 from chainer_lite.core.errors import InvalidType
@@ -100,7 +100,9 @@ _KEYWORD_OF_MODE = {
 def _pairs(name: str, value: Any, ndim: int, minimum: int | None = None) -> Pairs:
     """A pair of numbers for each axis. With a `minimum`, they must be integers."""
     try:
-        table = np.broadcast_to(value, (max(ndim, 1), 2))
+        table = np.broadcast_to(as_ndarray(value), (max(ndim, 1), 2))
+    except MaskedArrayError:
+        raise
     except ValueError:
         raise InvalidType(
             f"pad: {name} must be a number, a pair (before, after), or a pair for each of the "

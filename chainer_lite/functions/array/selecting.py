@@ -12,6 +12,7 @@ from chainer_lite.core.checks import (
     as_axis,
     as_integer,
     check_same_dtype,
+    common_integer_dtype,
     integer_input,
 )
 from chainer_lite.core.errors import InvalidType
@@ -168,12 +169,14 @@ def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var
 def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:
     """A copy of `a` with `b` added to `a[slices]`. Where an index repeats, each value is added.
 
-    `b` has the shape of `a[slices]`, and is converted to the dtype of `a`. Index arrays are read
-    as by `get_item`.
+    `b` has the shape of `a[slices]`, and is converted to the dtype of a float `a`. Two integer
+    dtypes give one that holds both. Index arrays are read as by `get_item`.
     """
     a, b = any_input("scatter_add", "a", a), any_input("scatter_add", "b", b)
     if not is_float(a.dtype) and is_float(b.dtype):
         check_same_dtype("scatter_add", a=a, b=b)
+    if a.dtype.kind in "biu":
+        a = cast(a, common_integer_dtype(a.dtype, b.dtype))
     index = as_index(a, slices)
     with device_context("scatter_add", (a.array, b.array)):
         shape = a.array[index].shape

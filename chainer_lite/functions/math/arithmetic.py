@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.dtypes import is_float, working_dtype
 from chainer_lite.core.checks import any_input, dtype_mismatch, float_input
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.op import Identity
 from chainer_lite.core.ops.arithmetic import Absolute, Add, Mul, like
 from chainer_lite.core.ops.shaping import cast
 from chainer_lite.core.variable import Operand, Variable
@@ -24,6 +25,8 @@ def add(*xs: Operand) -> Variable:
         raise InvalidType("add: there are no inputs.")
     first = any_input("add", "xs[0]", xs[0])
     dtype = first.dtype
+    if len(xs) == 1:
+        return Identity().apply((first,))[0]
     total = cast(first, working_dtype(dtype)) if len(xs) > 2 else first
     for index, x in enumerate(xs[1:], 1):
         if isinstance(x, Variable):
@@ -31,7 +34,7 @@ def add(*xs: Operand) -> Variable:
                 raise dtype_mismatch("add", f"xs[{index}]", x.dtype, "xs[0]", dtype)
             x = cast(x, total.dtype)
         total = total + x
-    return cast(total, dtype)
+    return cast(total, dtype) if is_float(dtype) else total
 
 
 def _aligned_pair(op: str, x: Operand, y: Operand, axis: int) -> tuple[Variable, Variable]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from chainer_lite.backends.arrays import Array, is_array
+from chainer_lite.backends.arrays import Array, as_plain, is_array
 from chainer_lite.core.checks import (
     any_input,
     as_integer,
@@ -85,6 +85,7 @@ def to_coo(x: Array, ldnz: int | None = None, requires_grad: bool = False) -> Co
     """
     if not is_array(x):
         raise InvalidType(f"to_coo: x is {kind_of(x)}, but must be an array.")
+    x = as_plain(x)
     if x.ndim not in (2, 3):
         raise InvalidType(
             f"to_coo: x must have shape (rows, columns) or (batch, rows, columns), "

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, is_array
+from chainer_lite.backends.arrays import Array, as_ndarray, is_array
 from chainer_lite.backends.dtypes import common_dtype, is_float
 from chainer_lite.core.checks import not_float
 from chainer_lite.core.numpy_dispatch import on_arrays, variables_in
@@ -42,7 +42,7 @@ def _converted(value: Any, model: Variable) -> Variable:
         return as_variable(basic.full((), float(value), model.dtype, model.device))
     if has_variable(value):
         return stack([_converted(item, model) for item in value])
-    if not is_array(value) and (array := np.asarray(value)).dtype.kind in "biuf":
+    if not is_array(value) and (array := as_ndarray(value)).dtype.kind in "biuf":
         value = model.device.send(array)
     return like(model, value)
 
@@ -54,7 +54,7 @@ def has_variable(*values: Any) -> bool:
 def as_mask(condition: Any, model: Variable) -> Array:
     """Where the condition is not zero. Numbers and lists go to the device of `model`."""
     if not (isinstance(condition, Variable) or is_array(condition)):
-        condition = model.device.send(np.asarray(condition))
+        condition = model.device.send(as_ndarray(condition))
     condition = as_variable(condition)
     return condition.array if condition.dtype == bool else on_arrays(np.not_equal, condition, 0)
 

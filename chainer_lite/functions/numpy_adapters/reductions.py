@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import is_array, to_host
+from chainer_lite.backends.arrays import as_ndarray, is_array, to_host
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.core.checks import as_axes, check_choice
 from chainer_lite.core.errors import InvalidType
@@ -149,7 +149,7 @@ def _quantile(
     keepdims: bool = False,
 ) -> Variable:
     check_choice(op, "method", method, "linear")
-    fractions = np.asarray(to_host(q) if is_array(q) else q, float) / whole
+    fractions = as_ndarray(to_host(q) if is_array(q) else q, float) / whole
     if not ((fractions >= 0) & (fractions <= 1)).all():
         raise InvalidType(f"{op}: q must lie between 0 and {whole}, but is {q}.")
     ordered = _sorted_samples(op, a, axis, keepdims)

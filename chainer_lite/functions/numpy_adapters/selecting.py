@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import is_array, to_host
+from chainer_lite.backends.arrays import as_ndarray, as_plain, is_array, to_host
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.listening import listener
 from chainer_lite.core.numpy_dispatch import has_fractions, implements, on_arrays
@@ -44,9 +44,9 @@ def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
 
 @implements(np.take)
 def _take(a: Variable, indices: Any, axis: int | None = None) -> Variable:
-    indices = as_array(indices)
+    indices = as_plain(as_array(indices))
     if not is_array(indices):
-        indices = np.asarray(indices, None if np.size(indices) else np.intp)
+        indices = as_ndarray(indices, None if np.size(indices) else np.intp)
     if indices.dtype == bool:  # they are positions here, not a mask
         indices = on_arrays(np.where, Variable(indices), 1, 0)
     return at(*along("take", a, axis), indices)

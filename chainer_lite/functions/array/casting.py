@@ -1,0 +1,16 @@
+"""Changing the dtype."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from chainer_lite.core.ops.shaping import cast_anew
+from chainer_lite.core.variable import Operand, Variable
+
+
+def cast(x: Operand, typ: Any) -> Variable:
+    """Convert `x` to the dtype `typ`. Gradients pass only between float dtypes.
+
+    The result is a new Variable. If `x` has that dtype already, the two share their array.
+    """
+    return cast_anew(x, typ)
