@@ -80,10 +80,19 @@ def test_a_float16_state_is_carried_in_float32(device):
 
 
 def test_weights_are_converted_to_the_dtype_of_the_input():
-    W, b = Variable(f32([2])), np.zeros(1, "f")
+    W, b = Variable(f32([2])), np.zeros(1)
     hy, _ = F.n_step_rnn(1, 0, np.zeros((1, 1, 1)), [[W, W]], [[b, b]], [np.ones((1, 1))], "relu")
     hy.backward()
     assert (hy.dtype, hy.item(), W.grad.dtype, W.grad.item()) == (np.float64, 2, np.float32, 1)
+
+
+@pytest.mark.parametrize("name", ["NStepLSTM", "NStepBiGRU", "NStepRNNTanh"])
+def test_float64_data_is_refused_by_float32_links_as_by_linear(name):
+    link = getattr(chainer_lite.links, name)(1, 3, 2, 0)
+    states = [None] * (2 if "LSTM" in name else 1)
+    with pytest.raises(TypeError, match=r"xs is float64 but .* xs\.astype\('float32'\)"):
+        link(*states, [np.ones((2, 3))])
+    assert link(*states, [np.ones((2, 3), "e")])[0].dtype == np.float16
 
 
 @pytest.mark.parametrize("double", [False, True])

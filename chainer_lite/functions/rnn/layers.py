@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.dtypes import DType, working_dtype
 from chainer_lite.configuration import config
-from chainer_lite.core.checks import as_integer, check_same_dtype, float_input
+from chainer_lite.core.checks import as_integer, check_same_dtype, dtype_mismatch, float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.shaping import cast
 from chainer_lite.core.variable import Operand, Variable
@@ -68,6 +68,16 @@ def _joined(
     return checked if gates == 1 else [concat(checked[:gates], 0), concat(checked[gates:], 0)]
 
 
+def _check_bias_dtypes(op: str, bs: Parameters, dtype: DType) -> None:
+    """As in `linear`, biases have the input's dtype. They may be float32 beside 16 bits."""
+    for layer, biases in enumerate(bs):
+        for index, b in enumerate(biases):
+            if b is not None:
+                own = float_input(op, f"bs[{layer}][{index}]", b).dtype
+                if own != dtype and own != working_dtype(dtype):
+                    raise dtype_mismatch(op, "xs", dtype, f"bs[{layer}][{index}]", own)
+
+
 def run_layers(
     op: str,
     recurrence: type[Recurrence],
@@ -92,6 +102,7 @@ def run_layers(
     x = as_rows(op, "xs", x)
     dtype = x.dtype
     stacked = _checked_states(op, states, x, count, max(sizes))
+    _check_bias_dtypes(op, bs, dtype)
     wide, units = working_dtype(dtype), stacked[0].shape[2]
     initial = [separate(cast(state, wide)) for state in stacked]
 
