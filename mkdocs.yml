@@ -21,6 +21,7 @@ validation:
 nav:
   - Home: index.md
   - tour.md
+  - optimizers.md
   - training.md
   - data.md
   - files.md

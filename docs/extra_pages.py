@@ -16,7 +16,8 @@ MODULES = """
     distributed.extensions distributed.functions distributed.iterators distributed.links
     distributions function_hooks functions gradient_check initializers iterators link_hooks links
     optimizer_hooks optimizers serializers testing training training.extensions
-    training.extensions.snapshot_writers training.triggers training.updaters utils utils.type_check
+    training.extensions.snapshot_writers training.triggers training.updaters utils utils.conv
+    utils.conv_nd utils.type_check
 """
 PUBLIC_MODULES = [f"chainer_lite.{path}".rstrip(".") for path in MODULES.split()]
 

@@ -33,8 +33,8 @@ def iterators_by_name(iterators: Any) -> dict[str, Any]:
 
 def as_arguments(converted: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """What a converter returned, as positional and keyword arguments."""
-    if isinstance(converted, dict):
-        return (), converted
+    if isinstance(converted, Mapping):
+        return (), dict(converted)
     return converted if isinstance(converted, tuple) else (converted,), {}
 
 
