@@ -44,7 +44,6 @@ class Block(chainer_lite.Chain):
 
 
 def stage(before, after, stride):
-    # A ChainList numbers its links in order, as the file does. A Sequential would not.
     return chainer_lite.ChainList(Block(before, after, stride), Block(after, after, 1))
 
 

@@ -15,7 +15,7 @@ from chainer_lite.core import history
 from chainer_lite.core.link import Link
 from chainer_lite.core.listening import effect, listener
 from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.serializer import AbstractSerializer, optional
+from chainer_lite.core.serializer import AbstractSerializer, expect_no_other_keys, optional
 from chainer_lite.core.variable import Variable
 from chainer_lite.kernels import many
 from chainer_lite.kernels.recording import open_tapes
@@ -199,9 +199,12 @@ class Optimizer:
         self._show_rules()
         self.t = serializer("t", self.t)
         self.epoch = serializer("epoch", self.epoch)
-        for path, param in self.target.namedparams():
+        stored_paths = self.target._stored_paths(serializer)
+        for own_path, param in self.target.namedparams():
             if param.update_rule is not None:
-                param.update_rule._serialize_for(param, serializer[path], path.lstrip("/"))
+                path = stored_paths.get(own_path, own_path)
+                expect_no_other_keys(part := serializer[path])
+                param.update_rule._serialize_for(param, part, path.lstrip("/"))
         if self._starting_settings is not None:
             self._starting_settings.serialize(self, serializer)
         if self._scale_growth is not None:

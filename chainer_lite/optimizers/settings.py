@@ -9,7 +9,13 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from chainer_lite.configuration import config
-from chainer_lite.core.serializer import AbstractSerializer, Deserializer, if_load_fails, optional
+from chainer_lite.core.serializer import (
+    AbstractSerializer,
+    Deserializer,
+    if_load_fails,
+    optional,
+    path_translator,
+)
 
 if TYPE_CHECKING:
     from chainer_lite.optimizers.optimizer import Optimizer
@@ -77,8 +83,9 @@ class StartingSettings:
         owners = dict(hyperparameter_owners(optimizer))
         present = _numbers(owners.items())
         if_load_fails(serializer, functools.partial(setattr, self, "_starts", dict(self._starts)))
-        for path, (starts, value) in changes.items():
-            place, _, name = path.rpartition("/")
+        translate = path_translator(serializer, optimizer.target)
+        for stored_path, (starts, value) in changes.items():
+            place, _, name = (path := translate(stored_path)).rpartition("/")
             if (owner := owners.get(place)) is None or present.get(path) not in starts:
                 continue
             self._starts[path] = starts  # the next save builds on these

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numbers
 import random
+import re
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from chainer_lite.core.link import Link
-from chainer_lite.core.serializer import AbstractSerializer
+from chainer_lite.core.serializer import AbstractSerializer, path_translator
 from chainer_lite.core.summary import is_number
 from chainer_lite.core.variable import as_array
 from chainer_lite.optimizers.hook_table import HookTable
@@ -33,6 +34,23 @@ def serialize_observation(serializer: AbstractSerializer, observation: dict[str,
     values = {key: float(value) for key, value in values.items() if is_number(value)}
     loaded = serialize_json(serializer, "_observation", values)
     return observation if loaded is values else loaded
+
+
+def run_path_translator(serializer: AbstractSerializer, updater: Any) -> Callable[[str], str]:
+    """Like `path_translator`, for a snapshot's paths such as 'main/3/W' and 'link:main/3'."""
+    translators = {
+        name: path_translator(serializer["updater"][f"model:{name}"], optimizer.target)
+        for name, optimizer in updater.get_all_optimizers().items()
+        if isinstance(optimizer.target, Link)
+    }
+
+    def translate(path: str) -> str:
+        for name, inner in translators.items():
+            if match := re.fullmatch(rf"((?:\w+:)?{re.escape(name)})(/.*)", path):
+                return match[1] + inner(match[2])
+        return path
+
+    return translate
 
 
 class HyperparameterRecord:
@@ -63,7 +81,10 @@ class HyperparameterRecord:
 
     def serialize(self, serializer: AbstractSerializer, updater: Any) -> None:
         if (start := self._start) is None:
-            self._loaded = serialize_json(serializer, "_hyperparameters", self._loaded)
+            loaded = serialize_json(serializer, "_hyperparameters", self._loaded)
+            if loaded is not self._loaded:
+                translate = run_path_translator(serializer, updater)
+                self._loaded = {translate(path): pair for path, pair in loaded.items()}
             return
         # A link's flag or count may describe something that is not saved, such as a cache.
         annealed = {

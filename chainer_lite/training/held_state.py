@@ -6,7 +6,7 @@ import contextlib
 import functools
 import json
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from chainer_lite.core.variable import Variable, as_array
 from chainer_lite.kernels.random_state import gpu_restart_point, restart_gpu_generator
 from chainer_lite.links.rnn.state import Stateful
 from chainer_lite.serializers.states import serialize_generator, serialize_json
-from chainer_lite.training.ambient_state import parts_with_settings
+from chainer_lite.training.ambient_state import parts_with_settings, run_path_translator
 from chainer_lite.training.reachable import Reachable
 
 if TYPE_CHECKING:
@@ -44,12 +44,14 @@ class HeldState:
 
     def serialize(self, serializer: AbstractSerializer, trainer: Trainer) -> None:
         found = _search(trainer)
-        _serialize_recurrent_state(serializer, found.links)
+        translate = run_path_translator(serializer, trainer.updater)
+        _serialize_recurrent_state(serializer, found.links, translate)
         generators = _Generators(found)
         states = generators.states() + self._unclaimed
         if states or isinstance(serializer, Deserializer):
             if_load_fails(serializer, functools.partial(self._restore, generators, states))
             if (loaded := serialize_json(serializer, "_random/held", states)) is not states:
+                loaded = [[list(map(translate, paths)), *rest] for paths, *rest in loaded]
                 self._restore(generators, loaded)
 
     def _restore(self, generators: _Generators, states: list[Any]) -> None:
@@ -144,7 +146,9 @@ def _recurrent_states(link: Link) -> dict[str, Any]:
     }
 
 
-def _serialize_recurrent_state(serializer: AbstractSerializer, links: dict[str, Link]) -> None:
+def _serialize_recurrent_state(
+    serializer: AbstractSerializer, links: dict[str, Link], translate: Callable[[str], str]
+) -> None:
     """An index gives each state's link and name, and where its value is."""
     states = [
         (path, name, value)
@@ -164,10 +168,10 @@ def _serialize_recurrent_state(serializer: AbstractSerializer, links: dict[str, 
             index.append([path, name, source])
         serialize_json(serializer, "_recurrent/index", index)
         return
-    for path, name, source in serialize_json(serializer, "_recurrent/index", []):
-        if path not in links:
+    for stored_path, name, source in serialize_json(serializer, "_recurrent/index", []):
+        if (path := translate(stored_path)) not in links:
             continue  # the load warns of the key that is left unused
-        link, value = links[path], params.get(source)
+        link, value = links[path], params.get(translate(source or ""))
         present = vars(link).get(name)
         if source is not None and value is None:
             stored = optional(serializer, source, None)
