@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -142,7 +142,7 @@ def reflected(
     return with_variable().apply(_in_one_dtype(x, other)[::-1])[0]
 
 
-def _is_number(x: Variable, other: object) -> bool:
+def _is_number(x: Variable, other: Any) -> bool:
     if (type(other) is float or type(other) is int) and x._node.dtype is FLOAT32:
         return True
     if type(other) is np.ndarray or not isinstance(other, _NUMBER_TYPES):
@@ -184,7 +184,7 @@ def like(x: Variable, other: Any) -> Variable:
     return as_variable(other if other.dtype == dtype else basic.cast(other, dtype))
 
 
-def _refuse_fractions(x: Variable, other: str) -> None:
+def _refuse_fractions(x: Variable, other: str) -> NoReturn:
     raise InvalidType(
         f"Combining a Variable of {x.dtype} with {other} would lose the fractions. "
         "Convert the Variable with functions.cast(x, 'float32')."
