@@ -7,9 +7,10 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from chainer_lite.backends.arrays import is_array, is_gpu_array
+from chainer_lite.backends.arrays import as_plain, is_array, is_gpu_array
 from chainer_lite.backends.devices import CPU
 from chainer_lite.configuration import using_config
+from chainer_lite.core.accumulation import add_across_passes, rounds_when_added
 from chainer_lite.core.backward_pass import BackwardPass, add_gradients
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.function_node import FunctionNode
@@ -52,7 +53,7 @@ def backward(
             message = f"backward: output {index} {problem}, so it is left out."
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         else:
-            seeds[y._node] = gradient
+            seeds[y._node] = as_plain(gradient)
     if not gives_gradients:  # a leaf already holds its own
         seeds = {node: gradient for node, gradient in seeds.items() if node._creator is not None}
     _propagate(seeds, False, enable_double_backprop, None)
@@ -86,7 +87,8 @@ def backward_from(
 def _no_graph(subject: str) -> RuntimeError:
     return RuntimeError(
         f"backward: {subject} no graph, so no parameter would get a gradient. Run the forward pass "
-        "outside `no_backprop_mode`, and call `unchain` or `unchain_backward` only afterwards."
+        "outside `no_backprop_mode`, and call `unchain` or `unchain_backward` only afterwards. For "
+        "the gradient of such a value itself, set its `requires_grad` to True."
     )
 
 
@@ -102,18 +104,14 @@ def _propagate(
     for node, gradient in seeds.items():
         walk.seed(node, gradient)
     walk.run()
-    if walk.gradients and all(map(_is_dead_end, walk.gradients)):
-        raise _no_graph("what the loss was computed from has")
+    if walk.gradients and not retain_grad and all(x._has_lost_its_graph for x in walk.gradients):
+        raise _no_graph("all that the loss was computed from has")
     # Only now are the leaves touched, so a pass that raises leaves them as they were.
     with using_config("enable_backprop", builds_graph):
         while walk.gradients:
             node, gradient = walk.gradients.popitem()
             if (leaf := node._variable()) is not None:
                 add_to_leaf(leaf, gradient, node in walk.owned, loss_scale)
-
-
-def _is_dead_end(node: VariableNode) -> bool:
-    return node._has_lost_its_graph and node._variable() is None
 
 
 @effect
@@ -126,7 +124,10 @@ def add_to_leaf(leaf: Variable, gradient: Gradient, is_own: bool, loss_scale: fl
         with leaf.device.create_context():
             if leaf._loss_scale is not loss_scale:
                 previous = _rescaled(previous, leaf, loss_scale)
-            gradient = add_gradients(gradient, previous, is_own)
+            if leaf.dtype.itemsize == 2 and rounds_when_added(previous, gradient):
+                gradient = add_across_passes(densified(previous), densified(gradient))
+            else:
+                gradient = add_gradients(gradient, previous, is_own)
     elif not (is_own or isinstance(gradient, RowSparse)):
         gradient = Copy().of(gradient)
     leaf._grad, leaf._loss_scale = gradient, loss_scale
@@ -157,7 +158,7 @@ def set_requires_grad(variable: Variable, requires_grad: bool) -> None:
 
 @effect
 def _store_requires_grad(variable: Variable, requires_grad: bool) -> None:
-    variable._node.requires_grad = requires_grad
+    variable._node.requires_grad, variable._node._is_declared = requires_grad, True
     if not requires_grad:
         variable.cleargrad()
 
@@ -209,7 +210,7 @@ def grad(
         listener().differentiates([x._creator for x in needed - targets], accumulates=False)
     walk = BackwardPass(enable_double_backprop, needed, observe)
     for y, gradient in zip(outputs, grad_outputs, strict=True):
-        walk.seed(y._node, _ones_like(y, loss_scale) if gradient is None else gradient)
+        walk.seed(y._node, _ones_like(y, loss_scale) if gradient is None else as_plain(gradient))
     extras = list(grad_inputs)
     if inner := [i for i, x in enumerate(inputs) if extras[i] is not None and x.creator_node]:
         on_the_way = {*sinks, *(node for function in ancestors(sinks) for node in function.inputs)}

@@ -11,7 +11,14 @@ import dis
 import inspect
 import weakref
 from collections.abc import Callable
-from types import CodeType, FrameType, MemberDescriptorType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FrameType,
+    MemberDescriptorType,
+    MethodDescriptorType,
+    ModuleType,
+)
 from typing import Any, NamedTuple, TypeAlias
 
 UNKNOWN = object()
@@ -176,7 +183,8 @@ class _Stack(list[Expression]):
             self.replace(-growth)
         else:
             self.replace(1 - growth, _unknown)
-        return Site((last,), operator=instruction.argrepr if name == "BINARY_OP" else "")
+        symbol = {"BINARY_OP": instruction.argrepr, "CONTAINS_OP": "in"}.get(name, "")
+        return Site((last,), operator=symbol)
 
 
 def _read_sites(code: CodeType) -> dict[int, Site]:
@@ -212,3 +220,19 @@ def running_site(frame: FrameType) -> Site:
     while offset not in sites:  # it may point into the cache that follows the instruction
         offset -= 2
     return sites[offset]
+
+
+_SEARCHES = ("count", "index", "remove")
+
+
+def is_searching(frame: FrameType | None) -> bool:
+    """Whether the frame is looking for an item in a sequence, with `in` or a method."""
+    if frame is None:
+        return False
+    site = running_site(frame)
+    function = site.function and site.function(frame)
+    if type(function) is Member:
+        return function.name in _SEARCHES
+    if type(function) in (MethodDescriptorType, BuiltinMethodType):
+        return getattr(function, "__name__", None) in _SEARCHES
+    return site.operator == "in"

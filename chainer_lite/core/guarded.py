@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, is_array, is_gpu_array
+from chainer_lite.backends.arrays import Array, as_plain, is_array, is_gpu_array
 from chainer_lite.backends.devices import CPU, are_on_current_gpu, get_device_from_array
 from chainer_lite.configuration import config
 from chainer_lite.core import debug, type_check
@@ -124,7 +124,7 @@ def _checked_outputs(node: FunctionNode, input_count: int, outputs: object) -> t
             f"{node.label}: forward must return a tuple of arrays, not a {type(outputs).__name__}. "
             "For one array, write `return (y,)`."
         )
-    arrays = tuple([np.asarray(y) if isinstance(y, np.generic) else y for y in outputs])
+    arrays = tuple([np.asarray(y) if isinstance(y, np.generic) else as_plain(y) for y in outputs])
     for index, array in enumerate(arrays):
         if not (array is None or is_array(array)):
             raise TypeError(

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import numbers
+import sys
 from typing import Any
 
 from chainer_lite.backends.arrays import is_array
+from chainer_lite.core.call_sites import is_searching
 from chainer_lite.core.gradient_forms import UnsetGradient
 from chainer_lite.core.listening import effect
 from chainer_lite.core.variable import Variable
@@ -24,7 +26,7 @@ class Parameter(Variable):
     update_rule: Any = None
     _can_be_frozen = True
     _rule_book: object = None  # of the optimizer that `update_rule` belongs to
-    _starts_enabled = True  # `enabled` of the first rule that it gets
+    _allows_updates = True  # what `disable_update` sets, for the rules of all optimizers
 
     def __init__(self, initializer: Any = None, shape: Any = None, name: str | None = None) -> None:
         as_initializer(initializer, NaN())  # refuses a bad one now, not at the first forward pass
@@ -48,17 +50,19 @@ class Parameter(Variable):
         if self._current_grad() is not None:
             self._grad = UnsetGradient()
 
+    def __eq__(self, other: object) -> Any:
+        """`==` compares values. `in`, `remove`, `index` and `count` look for the same parameter."""
+        if isinstance(other, Parameter) and is_searching(sys._getframe().f_back):
+            return self is other
+        return super().__eq__(other)
+
+    __hash__ = Variable.__hash__
+
     def _allocate_like(self, other: Variable) -> None:
         self.initialize(other.shape)
 
-    @property
-    def _is_trained(self) -> bool:
-        """Whether a step changes it. Otherwise it is frozen, and hooks leave it out."""
-        rule = self.update_rule
-        return self._node.requires_grad and rule is not None and bool(rule.enabled)
-
     def _enable_update(self, enabled: bool) -> None:
-        self._starts_enabled = enabled
+        self._allows_updates = enabled
         if self.update_rule is not None:
             self.update_rule.enabled = enabled
 

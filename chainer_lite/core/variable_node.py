@@ -34,7 +34,7 @@ class VariableNode:
 
     _creator: FunctionNode | None
     _data: Array
-    _is_declared: bool  # set only by a Variable's constructor, which ops do not call
+    _is_declared: bool  # as a leaf, by the user. Ops leave it unset.
     _variable: weakref.ref[Variable]
     dtype: DType
     name: str | None
@@ -53,8 +53,10 @@ class VariableNode:
 
     def _describe(self, array: Array) -> None:
         """Take the shape and dtype of `array`. Both are None while there is no array."""
-        self.shape = getattr(array, "shape", None)  # type: ignore[assignment]
-        self.dtype = getattr(array, "dtype", None)  # type: ignore[assignment]
+        if array is None:
+            self.shape = self.dtype = None  # type: ignore[assignment]
+        else:
+            self.shape, self.dtype = array.shape, array.dtype
 
     @property
     def _has_lost_its_graph(self) -> bool:

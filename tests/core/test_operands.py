@@ -29,6 +29,27 @@ def assigned(name, value):
     return getattr(x, name)
 
 
+def gradient_from(seed):
+    x = variable()
+    chainer_lite.backward([x * 2], [seed])
+    return x.grad
+
+
+def compiled_on(array):
+    double = chainer_lite.compile(lambda x: F.sum(x * 2))
+    for _ in range(4):
+        double(VALUES.copy())
+    return double(array)
+
+
+class Returns(chainer_lite.FunctionNode):
+    def __init__(self, array):
+        self.array = array
+
+    def forward(self, inputs):
+        return (self.array,)
+
+
 def copied(array):
     chainer_lite.backends.copyto(target := np.zeros((2, 2)), array)
     return target
@@ -44,6 +65,10 @@ USES = {
     "array": lambda a: assigned("array", a),
     "grad": lambda a: assigned("grad", a),
     "grad of the constructor": lambda a: Variable(VALUES, grad=a).grad,
+    "backward": gradient_from,
+    "grad_outputs": lambda a: chainer_lite.grad([(x := variable()) * 2], [x], [a])[0],
+    "compile": compiled_on,
+    "output of a user's op": lambda a: Returns(a).apply((VALUES,))[0],
     "transform": chainer_lite.value_and_grad(lambda x: (x * x).sum()),
     "distribution": lambda a: distributions.Normal(a, 1.0).log_prob(0.5),
     "points": lambda a: distributions.Normal(variable(), 1.0).log_prob(a),
@@ -56,6 +81,11 @@ USES = {
     **{f.__name__: lambda a, f=f: f(variable(), a) for f in OPERATORS},
 }
 INDEX_USES = {
+    "index": lambda i: variable()[i],
+    "index in a tuple": lambda i: variable()[0, i],
+    "index in a list": lambda i: variable()[[i], 0],
+    "boolean index": lambda i: variable()[i.astype(bool)],
+    "scatter_add": lambda i: F.scatter_add(VALUES[0], i, VALUES),
     "take": lambda i: np.take(variable(), i),
     "delete": lambda i: np.delete(variable(), i),
     "embed_id": lambda i: F.embed_id(i, VALUES),
@@ -122,6 +152,14 @@ def test_other_kinds_of_array_on_the_left(function, kind):
     y = chainer_lite.as_array(function(ARRAY_KINDS[kind](VALUES), variable()))
     assert type(y) is np.ndarray
     np.testing.assert_allclose(y, function(VALUES, variable().array), strict=True)
+
+
+@pytest.mark.parametrize("kind", ARRAY_KINDS)
+def test_running_averages_of_any_kind_are_updated(kind):
+    mean, var = (ARRAY_KINDS[kind](np.full(2, value)) for value in (0.0, 1.0))
+    F.batch_normalization(VALUES, *VALUES, running_mean=mean, running_var=var, decay=0.5)
+    np.testing.assert_allclose(np.asarray(mean), VALUES.mean(0) / 2)
+    np.testing.assert_allclose(np.asarray(var), (1 + VALUES.var(0, ddof=1)) / 2)
 
 
 def test_a_mapped_file_is_not_copied(tmp_path):

@@ -104,6 +104,29 @@ def test_copydata_addgrad_and_to_device(xp):
         target.copydata(Variable(f32(1)))
 
 
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_search_finds_the_same_parameter_and_not_an_equal_one(size):
+    first, second = params = [Parameter(0, size), Parameter(0, size)]
+    assert second not in [first]
+    assert (params.index(second), tuple(params).count(second)) == (1, 1)
+    params.remove(second)
+    assert params[0] is first
+    assert (first == second).tolist() == [True] * size
+    assert len({first, second}) == 2
+
+
+def test_float16_gradients_of_many_passes_are_summed_in_float32(xp):
+    p = Parameter(xp.ones(2, "e"), name="p")
+    p.grad = xp.full(2, 2048, "e")  # from here on, float16 cannot add 1
+    for _ in range(10):
+        F.sum(p).backward()
+    assert host(p.grad).tolist() == [2058, 2058]
+    p.grad[0] = 0
+    for _ in range(2):
+        F.sum(p).backward()
+    assert (p.grad.dtype, host(p.grad).tolist()) == (np.float16, [2, 2060])
+
+
 def test_lazy_parameter():
     p = Parameter(chainer_lite.initializers.One("d"))
     assert (p.is_initialized, p.array, p.grad) == (False, None, None)

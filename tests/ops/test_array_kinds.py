@@ -10,7 +10,7 @@ from tests.array_kinds import ARRAY_KINDS, with_first_masked
 from tests.ops.running import evaluate
 from tests.ops.table import Sample, as_tuple, collect
 
-SAMPLES = [row for row in collect(Sample) if row.inputs and row.name != "batch_renormalization"]
+SAMPLES = [row for row in collect(Sample) if row.inputs]
 for_each_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.id)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, Shape, is_array, to_host
+from chainer_lite.backends.arrays import Array, Shape, as_ndarray, as_plain, is_array, to_host
 from chainer_lite.backends.devices import beside
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.configuration import config
@@ -131,9 +131,12 @@ def as_index(x: Variable, slices: Any) -> tuple[Any, ...]:
     index = []
     for part in slices if is_tuple else (slices,):
         if isinstance(part, list | tuple | range):
-            part = np.asarray(part, None if np.size(part) else np.intp)
+            part = as_ndarray(part, None if np.size(part) else np.intp)
         part = as_array(part)
-        index.append(as_it_is_now(x.device.send_array(part)) if is_array(part) else part)
+        if is_array(part):
+            plain = part if type(part) is np.ndarray else as_plain(part)
+            part = as_it_is_now(x.device.send_array(plain))
+        index.append(part)
     if config.debug and x.xp is not np:  # CuPy would wrap around what NumPy refuses
         on_host = tuple([to_host(part) if is_array(part) else part for part in index])
         np.broadcast_to(False, x.shape)[on_host]

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from chainer_lite.backends.arrays import Array, is_array, is_gpu_array
+from chainer_lite.backends.arrays import Array, as_plain, is_array, is_gpu_array
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.configuration import config
 from chainer_lite.core.errors import InvalidType
@@ -37,7 +37,8 @@ def running_arrays(op: str, **pair: Any) -> dict[str, Array]:
     arrays = {name: as_array(value) for name, value in pair.items()}
     if not all(is_array(array) and is_float(array.dtype) for array in arrays.values()):
         raise InvalidType(f"{op}: {' and '.join(pair)} must both be float arrays, or None.")
-    return arrays
+    # These are updated in place, so one with swapped bytes cannot be replaced by a copy.
+    return {name: as_plain(x) if x.dtype.isnative else x for name, x in arrays.items()}
 
 
 def update_averages(

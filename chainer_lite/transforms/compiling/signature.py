@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy import ndarray
 
-from chainer_lite.backends.arrays import is_gpu_array
+from chainer_lite.backends.arrays import as_plain, is_gpu_array
 from chainer_lite.core.variable import Variable, as_variable
 from chainer_lite.core.watched import with_items
 
@@ -33,7 +33,7 @@ def _is_named_tuple(value: Any) -> bool:
 def take_apart(value: Any, inputs: list[Any], others: list[Any]) -> Any:
     """Return the key. `inputs` gets each array, and each Variable after its array."""
     kind = type(value)
-    if kind is ndarray:
+    if kind is ndarray and value.dtype.isnative:
         inputs.append(value)
         return value.shape, value.strides, value.dtype
     if kind is tuple or kind is list or _is_named_tuple(value):
@@ -46,7 +46,7 @@ def take_apart(value: Any, inputs: list[Any], others: list[Any]) -> Any:
         inputs.append(value)
         return value.shape, value.strides, value.dtype, value.data.device_id
     if isinstance(value, ndarray):
-        return take_apart(value.view(ndarray), inputs, others)
+        return take_apart(as_plain(value.view()), inputs, others)
     if isinstance(value, Variable) and value._array is not None:
         for position, earlier in enumerate(inputs):
             if earlier is value:
