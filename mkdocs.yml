@@ -37,3 +37,4 @@ nav:
   - migrating.md
   - performance.md
   - architecture.md
+  - CHANGELOG.md

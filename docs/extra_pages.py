@@ -89,6 +89,7 @@ def on_config(config):
 def on_files(files, config):
     pages = {
         "index.md": (ROOT / "README.md").read_text(),
+        "CHANGELOG.md": (ROOT / "CHANGELOG.md").read_text(),
         "LICENSE.md": (ROOT / "LICENSE").read_text(),
     }
     for path in EXAMPLES:

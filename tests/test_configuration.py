@@ -164,3 +164,12 @@ def test_mock_patches_a_setting():
     with mock.patch.object(config, "train", False):
         assert not config.train
     assert config.train
+
+
+def test_a_generator_or_coroutine_that_a_decorated_function_returns_has_the_mode():
+    async def later():
+        return config.train
+
+    evaluating = using_config("train", False)
+    assert list(evaluating(lambda: (config.train for _ in range(2)))()) == [False, False]
+    assert asyncio.run(evaluating(lambda: later())()) is False

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator
+import types
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
@@ -41,19 +42,27 @@ class Scope:
 
         def call(*args: Any, **kwargs: Any) -> Any:
             with Scope(*setting):
-                return function(*args, **kwargs)
+                result = function(*args, **kwargs)
+            if isinstance(result, types.GeneratorType):
+                return _generate(_GeneratorScope(*setting), result)
+            if isinstance(result, types.AsyncGeneratorType):
+                return _async_generator_function(setting, lambda: result)()
+            return _await(Scope(*setting), result) if inspect.iscoroutine(result) else result
+
+        # Frameworks look at the kind of a function, so the wrapper has the same.
+        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            return (yield from call(*args, **kwargs))
 
         async def call_and_await(*args: Any, **kwargs: Any) -> Any:
-            with Scope(*setting):
-                return await function(*args, **kwargs)
+            return await call(*args, **kwargs)
 
         wrapper: Callable[..., Any] = call
         if inspect.isgeneratorfunction(function):
-            wrapper = _generator_in(setting, function)
-        elif inspect.isasyncgenfunction(function):
-            wrapper = _async_generator_in(setting, function)
+            wrapper = generate
         elif inspect.iscoroutinefunction(function):
             wrapper = call_and_await
+        elif inspect.isasyncgenfunction(function):
+            wrapper = _async_generator_function(setting, function)
         return cast(_Function, functools.wraps(function)(wrapper))
 
 
@@ -77,25 +86,27 @@ class _GeneratorScope:
         replace_overrides(self._context, self._callers)
 
 
-def _generator_in(setting: tuple[Any, ...], function: Callable[..., Any]) -> Callable[..., Any]:
-    def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        scope, inner = _GeneratorScope(*setting), function(*args, **kwargs)
-        resume, message = inner.send, None
-        while True:
-            try:
-                with scope:
-                    item = resume(message)
-            except StopIteration as stop:
-                return stop.value
-            try:
-                resume, message = inner.send, (yield item)
-            except BaseException as error:  # `close` too, so that cleaning up runs in the scope
-                resume, message = inner.throw, error
-
-    return generate
+async def _await(scope: Scope, inner: Awaitable[Any]) -> Any:
+    with scope:
+        return await inner
 
 
-def _async_generator_in(
+def _generate(scope: _GeneratorScope, inner: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    resume: Callable[[Any], Any] = inner.send
+    message = None
+    while True:
+        try:
+            with scope:
+                item = resume(message)
+        except StopIteration as stop:
+            return stop.value
+        try:
+            resume, message = inner.send, (yield item)
+        except BaseException as error:  # `close` too, so that cleaning up runs in the scope
+            resume, message = inner.throw, error
+
+
+def _async_generator_function(
     setting: tuple[Any, ...], function: Callable[..., Any]
 ) -> Callable[..., Any]:
     async def generate(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:

@@ -104,7 +104,9 @@ def _propagate(
     for node, gradient in seeds.items():
         walk.seed(node, gradient)
     walk.run()
-    if walk.gradients and not retain_grad and all(x._has_lost_its_graph for x in walk.gradients):
+    # A Variable that the user has unchained keeps its rank, and is a leaf on purpose.
+    dead_ends = (node._has_lost_its_graph and node.rank == 0 for node in walk.gradients)
+    if walk.gradients and not retain_grad and all(dead_ends):
         raise _no_graph("all that the loss was computed from has")
     # Only now are the leaves touched, so a pass that raises leaves them as they were.
     with using_config("enable_backprop", builds_graph):
@@ -158,7 +160,7 @@ def set_requires_grad(variable: Variable, requires_grad: bool) -> None:
 
 @effect
 def _store_requires_grad(variable: Variable, requires_grad: bool) -> None:
-    variable._node.requires_grad, variable._node._is_declared = requires_grad, True
+    variable._node._requires_grad = requires_grad
     if not requires_grad:
         variable.cleargrad()
 

@@ -15,7 +15,7 @@ from chainer_lite.configuration import config, using_config
 from chainer_lite.core import guarded
 from chainer_lite.core.function_node import FunctionNode
 from chainer_lite.core.gradient_forms import Gradient, densified
-from chainer_lite.core.history import clock
+from chainer_lite.core.history import clock, was_frozen
 from chainer_lite.core.ops.arithmetic import Add
 from chainer_lite.core.ops.indexing import SlicedSum
 from chainer_lite.core.rewinding import rewound
@@ -190,7 +190,9 @@ class BackwardPass:
                     self._queue(creator, node)
 
     def _run_with_care(self, function: Any, wanted: list[int]) -> Any:
-        """Return the gradients by input index."""
+        """Return the gradients by input index. Those that were frozen then leave `wanted`."""
+        if function._era is not clock.now and self._needed is None:
+            wanted[:] = [i for i in wanted if not was_frozen(function, function.inputs[i])]
         grad_outputs, is_reached, is_on_cpu = [], False, True
         for reference in function.outputs:
             node = reference()  # it may be gone, or unchained and so a leaf

@@ -1,4 +1,4 @@
-"""What optimizers have overwritten since a graph was built.
+"""Which weights have been overwritten, or thawed, since a graph was built.
 
 A graph retains weights without copying them, and a step changes them in place. So time is cut into
 eras at each step, and each FunctionNode refers to the era in which it was applied. While several
@@ -27,12 +27,13 @@ if TYPE_CHECKING:
 class Era:
     """The time between two steps. It lives as long as a graph that was built in it."""
 
-    __slots__ = ("__weakref__", "number", "old_values")
+    __slots__ = ("__weakref__", "frozen", "number", "old_values")
 
     def __init__(self, number: int) -> None:
         self.number = number
         # By the id of a parameter's node or of a base array: that object, and its old values.
         self.old_values: dict[int, tuple[object, Array]] = {}
+        self.frozen: dict[int, VariableNode] = {}  # by id: those that have been thawed since
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # a copied op has no place in this history
@@ -41,9 +42,11 @@ class Era:
 class _Stamp(weakref.ref[Any]):
     """The number of the era that ended when a node or a base array was last overwritten."""
 
-    __slots__ = ("key", "number")
+    __slots__ = ("first_thawed", "frozen_after", "key", "number")
     key: int
     number: int
+    frozen_after: int | None  # the era that ended when the node was last frozen
+    first_thawed: int  # likewise, when a node that had never needed a gradient was thawed
 
 
 class _Clock:
@@ -75,34 +78,48 @@ class _Clock:
 
 
 clock = _Clock()
-optimizers: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _stamps: dict[int, _Stamp] = {}
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: setattr(clock, "lock", threading.Lock()))
 
 
-def _stamp_of(thing: object) -> _Stamp:
-    if (stamp := _stamps.get(id(thing))) is None:
-        drop = _stamps.pop
-        stamp = _stamps[id(thing)] = _Stamp(thing, lambda dead: drop(dead.key, None))
-        stamp.key, stamp.number = id(thing), -1
+def _new_stamp(thing: object) -> _Stamp:
+    drop = _stamps.pop
+    stamp = _stamps[id(thing)] = _Stamp(thing, lambda dead: drop(dead.key, None))
+    stamp.key, stamp.number, stamp.frozen_after, stamp.first_thawed = id(thing), -1, None, -1
     return stamp
+
+
+def keeps_copies() -> bool:
+    return len(optimizers) > 1
 
 
 def before_overwriting(params: Iterable[Variable]) -> None:
     """End the era, because the arrays of these parameters are about to change."""
+    _end_era(params, may_copy=True)
+
+
+def after_overwriting(params: Iterable[Variable]) -> None:
+    """Like `before_overwriting`, when it is too late for copies."""
+    _end_era(params, may_copy=False)
+
+
+def _end_era(params: Iterable[Variable], may_copy: bool) -> None:
     with clock.lock:
         number = clock.tick()
         if not clock.past:  # no graph is alive
             return
-        keeps_copies = len(optimizers) > 1
+        copies, stamp_at = may_copy and keeps_copies(), _stamps.get
         for param in params:
-            if (array := param._array) is None:
+            array, node = param._array, param._node
+            if array is None:
                 continue
             base = array if array.base is None else memory.base_of(array)
-            of_node, of_base = _stamp_of(param._node), _stamp_of(base)
-            if keeps_copies:
+            of_node = stamp_at(id(node)) or _new_stamp(node)
+            of_base = stamp_at(id(base)) or _new_stamp(base)
+            if copies:
                 _keep_copy(param, base, of_node.number, max(of_node.number, of_base.number))
             of_node.number = of_base.number = number
 
@@ -111,12 +128,33 @@ def _keep_copy(param: Variable, base: Array, node_number: int, base_number: int)
     """An era needs the values from before the first write that followed it."""
     copy = None
     for era in clock.live_eras_after(base_number):
-        copy = memory.copy_with_strides(base) if copy is None else copy
+        copy = memory.dense_copy(base) if copy is None else copy
         era.old_values[id(base)] = base, copy
     for era in clock.live_eras_after(node_number):  # its rule may give it another array
         if (kept := era.old_values.get(id(base))) is not None:
             values = memory.same_view(param._array, base, kept[1])
             era.old_values[id(param._node)] = param._node, values
+
+
+def note_requires_grad(node: VariableNode, requires_grad: bool) -> None:
+    """End the era, because a leaf is about to be frozen or thawed."""
+    with clock.lock:
+        number, stamp = clock.tick(), _stamps.get(id(node)) or _new_stamp(node)
+        if not requires_grad:
+            stamp.frozen_after = number
+        elif stamp.frozen_after is None:
+            stamp.first_thawed = number
+        else:
+            for era in clock.live_eras_after(stamp.frozen_after):
+                era.frozen[id(node)] = node
+
+
+def was_frozen(function: FunctionNode, node: VariableNode) -> bool:
+    """Whether a leaf that needs a gradient now did not when `function` was applied."""
+    era, stamp = function._era, _stamps.get(id(node))
+    if era is None or stamp is None:
+        return False
+    return era.number <= stamp.first_thawed or id(node) in era.frozen
 
 
 def _was_overwritten(thing: object, era: Era) -> bool:
@@ -128,10 +166,10 @@ def _required(values: Array, function: FunctionNode, name: str | None) -> Array:
     if values is None:
         weight = "a weight" if name is None else f"the parameter {name!r}"
         raise RuntimeError(
-            f"{function.label}: an optimizer has changed {weight} since this forward pass, so its "
-            "gradient would be wrong. Call `backward` before `update`, or run the forward pass "
-            "again. If the old graph hangs on a value that outlives a step, such as a recurrent "
-            "state, cut it off with `unchain_backward()` or use the value's `.array`."
+            f"{function.label}: an optimizer has changed {weight} since this forward pass, or a "
+            "load or copy has, so its gradient would be wrong. Call `backward` before `update`, or "
+            "run the forward pass again. If the old graph hangs on a value that outlives a step, "
+            "such as a recurrent state, cut it off with `unchain_backward()` or use its `.array`."
         )
     listener().refuses("differentiates through weights that an optimizer has changed")
     return values

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 import operator
+import types
 import warnings
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -14,7 +15,9 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, is_array, to_host
 from chainer_lite.backends.resident import DeviceResident, DeviceResidentsVisitor
-from chainer_lite.configuration import config
+from chainer_lite.configuration import config, current_settings
+from chainer_lite.configuration.slips import warn_user
+from chainer_lite.core.history import before_overwriting
 from chainer_lite.core.hooks import (
     FinishedLinkCall,
     LinkCall,
@@ -25,7 +28,12 @@ from chainer_lite.core.hooks import (
 from chainer_lite.core.listening import copy_values, effect, listener
 from chainer_lite.core.matching import Match
 from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.serializer import expect_no_other_keys, if_load_fails, serialize_attribute
+from chainer_lite.core.serializer import (
+    Deserializer,
+    expect_no_other_keys,
+    if_load_fails,
+    serialize_attribute,
+)
 from chainer_lite.initializers.base import generate_array
 from chainer_lite.initializers.fixed import NaN, as_initializer, with_dtype
 from chainer_lite.kernels.recording import open_tapes
@@ -44,6 +52,12 @@ class _ComputedName:
             return None
         numbering, from_end = link._place
         return str(numbering.count - 1 - from_end)
+
+
+_PACKAGE = __name__.partition(".")[0] + "."
+# Counts the links and parameters that were assigned outside `init_scope`. When it has changed, an
+# optimizer looks for strays again.
+loose_parts = types.SimpleNamespace(count=0)
 
 
 class Link(DeviceResident):
@@ -76,7 +90,7 @@ class Link(DeviceResident):
         forward = getattr(super(), "__call__", None) or self.forward  # noqa: B004
         if open_tapes:
             listener().meets(self)
-        if not (config._link_hooks or self._local_link_hooks):
+        if not (current_settings()._link_hooks or self._local_link_hooks):
             return forward(*args, **kwargs)
         hooks = list({**config._link_hooks, **(self._local_link_hooks or {})}.values())
         try:
@@ -122,7 +136,18 @@ class Link(DeviceResident):
                 value.to_device(self.device)
             self._params.add(name)
             self._persistent.discard(name)
+        elif name not in self.__dict__:
+            self._check_new_attribute(name, value)
         super().__setattr__(name, value)
+
+    def _check_new_attribute(self, name: str, value: Any) -> None:
+        if isinstance(value, Link | Parameter) and not self._within_init_scope:
+            loose_parts.count += 1
+        elif name in ("requires_grad", "trainable") and type(self).__module__.startswith(_PACKAGE):
+            warn_user(
+                f"Nothing reads a link's `{name}`. To freeze it, call `disable_update()`, or set "
+                "`requires_grad` of each of its `params()`."
+            )
 
     def __delattr__(self, name: str) -> None:
         listener().sets(self, name)
@@ -367,6 +392,8 @@ class Link(DeviceResident):
         """Save or load the parameters and persistent values, at any depth."""
         if self._is_layer():
             expect_no_other_keys(serializer)
+        if isinstance(serializer, Deserializer):
+            before_overwriting([param for _, param in self._own_params()])
         for name, param in self._own_params():
             stored = serialize_attribute(serializer, self, name, param.array)
             if stored is None and param.array is not None:

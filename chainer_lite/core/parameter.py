@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import sys
-from typing import Any
+from typing import Any, Self
 
 from chainer_lite.backends.arrays import is_array
 from chainer_lite.core.call_sites import is_searching
@@ -60,6 +60,12 @@ class Parameter(Variable):
 
     def _allocate_like(self, other: Variable) -> None:
         self.initialize(other.shape)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        twin._rule_book = None  # an optimizer that meets it must give it a rule of its own
+        return twin
 
     def _enable_update(self, enabled: bool) -> None:
         self._allows_updates = enabled

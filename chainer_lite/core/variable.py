@@ -21,7 +21,7 @@ from chainer_lite.backends.devices import (
 )
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.configuration import current_settings
-from chainer_lite.core import printing
+from chainer_lite.core import history, printing
 from chainer_lite.core.array_methods import ArrayMethods
 from chainer_lite.core.constants import as_it_is_now, in_transform
 from chainer_lite.core.errors import InvalidType
@@ -141,6 +141,8 @@ class Variable(ArrayMethods):
             values = to_host(var._read("`copydata` between integer dtypes"))
             for extreme in (values.min(initial=0), values.max(initial=0)):
                 checks.check_can_hold(self.dtype, int(extreme))
+        if self._can_be_frozen:
+            _about_to_change(self)
         copy_values(self.array, var.array)
 
     def _allocate_like(self, other: Variable) -> None:
@@ -516,6 +518,11 @@ class Variable(ArrayMethods):
         )
         self._grad = state["grad"]
         vars(self).update(state["attributes"])
+
+
+@effect
+def _about_to_change(param: Variable) -> None:
+    history.before_overwriting((param,))
 
 
 _allocate = object.__new__

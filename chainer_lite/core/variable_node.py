@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import DType
+from chainer_lite.core import history
 
 if TYPE_CHECKING:
     from chainer_lite.core.function_node import FunctionNode
@@ -70,7 +71,9 @@ class VariableNode:
 
     @_requires_grad.setter
     def _requires_grad(self, requires_grad: bool) -> None:
-        self.requires_grad = requires_grad
+        if requires_grad != self.requires_grad:
+            history.note_requires_grad(self, requires_grad)
+        self.requires_grad, self._is_declared = requires_grad, True
 
     @property
     def creator_node(self) -> FunctionNode | None:

@@ -16,8 +16,8 @@ from chainer_lite.core.link import Link
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.distributed.group import Group
 from chainer_lite.optimizer_hooks import GradientNoise
+from chainer_lite.optimizers.gradient_method import GradientMethod
 from chainer_lite.optimizers.hook_table import is_built_in
-from chainer_lite.optimizers.optimizer import GradientMethod
 
 _EARLY_FULL_CHECKS, _FULL_CHECK_INTERVAL = (1, 4, 16), 64  # in steps
 _SAMPLE_SIZE = 16  # elements of each parameter, which the other steps compare

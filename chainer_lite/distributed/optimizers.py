@@ -18,7 +18,7 @@ from chainer_lite.distributed import agreement, draws, replicas, weighing
 from chainer_lite.distributed.communicators import CommunicatorBase, checked
 from chainer_lite.kernels.random_state import keeping_random_state
 from chainer_lite.kernels.recording import is_recording
-from chainer_lite.optimizers.optimizer import GradientMethod
+from chainer_lite.optimizers.gradient_method import GradientMethod
 from chainer_lite.training.updaters.parallel import way_back
 
 __all__ = ["create_multi_node_optimizer"]

@@ -9,7 +9,7 @@ import pathlib
 import warnings
 
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType, working_dtype
-from chainer_lite.configuration import config
+from chainer_lite.configuration import current_settings
 
 # Below this many elements NumPy is about as fast, and nobody should wait for a compiler.
 MIN_ELEMENTS = 1 << 14
@@ -22,7 +22,7 @@ def is_installed() -> bool:
 
 
 def is_enabled() -> bool:
-    mode = config.use_numba
+    mode = current_settings().use_numba
     if mode not in ("auto", "never"):
         raise ValueError(f"config.use_numba must be 'auto' or 'never', not {mode!r}.")
     return mode == "auto" and is_installed()

@@ -6,6 +6,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module, is_array
 from chainer_lite.backends.devices import beside
+from chainer_lite.backends.dtypes import DType
 
 
 def base_of(array: Array) -> Array:
@@ -17,23 +18,28 @@ def base_of(array: Array) -> Array:
     return array
 
 
-def copy_with_strides(array: Array) -> Array:
+def dense_copy(array: Array, dtype: DType | None = None) -> Array:
     """A copy whose axes have the same order in memory."""
     with beside(array):
-        return array.copy(order="K")
+        return array.astype(array.dtype if dtype is None else dtype, order="K")
 
 
 def same_view(view: Array, base: Array, copy: Array) -> Array | None:
-    """What is to `copy` as `view` is to `base`. None if those two are laid out differently."""
+    """What is to `copy` as `view` is to `base`. None if those two are laid out differently.
+
+    The copy may have a wider dtype, if the view has that of the base.
+    """
     if view is base:
         return copy
-    if copy.strides != base.strides:
+    factor = copy.itemsize // base.itemsize
+    if copy.strides != tuple([stride * factor for stride in base.strides]):
         return None
+    dtype = view.dtype if copy.dtype == base.dtype else copy.dtype
+    strides = tuple([stride * factor for stride in view.strides])
     if isinstance(view, np.ndarray):
         offset = view.__array_interface__["data"][0] - base.__array_interface__["data"][0]
-        return np.ndarray(
-            view.shape, view.dtype, copy.ravel("K").view(np.uint8), offset, view.strides
-        )
+        memory = copy.ravel("K").view(np.uint8)
+        return np.ndarray(view.shape, dtype, memory, offset * factor, strides)
     with beside(copy):
-        start = copy.data + (view.data.ptr - base.data.ptr)
-        return array_module(copy).ndarray(view.shape, view.dtype, start, view.strides)
+        start = copy.data + (view.data.ptr - base.data.ptr) * factor
+        return array_module(copy).ndarray(view.shape, dtype, start, strides)

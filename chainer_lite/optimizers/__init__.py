@@ -3,6 +3,7 @@
 from chainer_lite.optimizers.adagrad import AdaDelta, AdaDeltaRule, AdaGrad, AdaGradRule
 from chainer_lite.optimizers.adam import Adam, AdamRule
 from chainer_lite.optimizers.adam_variants import AdaBound, AdamW, AMSBound, AMSGrad
+from chainer_lite.optimizers.gradient_method import GradientMethod
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, HyperparameterProxy
 from chainer_lite.optimizers.momentum import (
     CorrectedMomentumSGD,
@@ -13,7 +14,7 @@ from chainer_lite.optimizers.momentum import (
     NesterovAGRule,
 )
 from chainer_lite.optimizers.msvag import MSVAG, MSVAGRule
-from chainer_lite.optimizers.optimizer import GradientMethod, Optimizer
+from chainer_lite.optimizers.optimizer import Optimizer
 from chainer_lite.optimizers.rmsprop import (
     SMORMS3,
     RMSprop,

@@ -8,6 +8,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, is_gpu_array
 from chainer_lite.backends.devices import get_device_from_array
+from chainer_lite.configuration.slips import warn_user
 from chainer_lite.kernels.formulas import Term, formula, m
 
 # The backward pass starts from the scale, so that stays among the normal numbers of float16.
@@ -34,20 +35,29 @@ def next_scale(scale: Any, ever_overflowed: Any, overflowed: Any, growth: float)
     return scale, ever_overflowed
 
 
-class PendingStep:
-    """A step that a GPU has taken or skipped by itself. The host learns which without waiting."""
+class Alarm:
+    """Tells the host, one step late, that a GPU has skipped a step by itself."""
 
-    def __init__(self, overflowed: Array, counters: list[Any]) -> None:
-        self.counters = counters  # whose `t` has counted the step
+    def __init__(self) -> None:
+        self._pending: tuple[Any, Array, list[Any]] | None = None  # an event, its flag, counters
+
+    def watch(self, overflowed: Array, counters: list[Any]) -> None:
+        """Send for the flag of a step, which the counters' `t` have counted. It does not wait."""
         device = get_device_from_array(overflowed)
         with device.create_context():
             cuda = device.xp.cuda
-            self._flag = np.frombuffer(cuda.alloc_pinned_memory(1), bool, 1)
-            overflowed.reshape(1).get(out=self._flag, blocking=False)
-            self._arrival = cuda.get_current_stream().record()
+            flag = np.frombuffer(cuda.alloc_pinned_memory(1), bool, 1)
+            overflowed.reshape(1).get(out=flag, blocking=False)
+            self._pending = cuda.get_current_stream().record(), flag, counters
 
-    def was_skipped(self) -> bool:
-        """This waits only if the device has not finished that step yet."""
-        if not self._arrival.done:
-            self._arrival.synchronize()
-        return bool(self._flag[0])
+    def settle(self) -> None:
+        """Take a skipped step out of the counts. It waits if the device has not finished that."""
+        if self._pending is None:
+            return
+        (arrival, flag, counters), self._pending = self._pending, None
+        if not arrival.done:
+            arrival.synchronize()
+        if flag[0]:
+            for counter in counters:
+                counter.t -= 1
+            warn_user(f"A gradient is not finite at step {counters[0].t}, so the step is skipped.")

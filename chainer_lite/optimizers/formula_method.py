@@ -8,9 +8,9 @@ from typing import ClassVar, Self
 
 from chainer_lite.core.link import Link
 from chainer_lite.optimizers.formula_rule import FormulaRule
+from chainer_lite.optimizers.gradient_method import GradientMethod
 from chainer_lite.optimizers.hyperparameter import HyperparameterProxy, hyperparameter
 from chainer_lite.optimizers.misnamed import NotReadHere, report_if_misnamed
-from chainer_lite.optimizers.optimizer import GradientMethod
 
 
 class FormulaMethod(GradientMethod):

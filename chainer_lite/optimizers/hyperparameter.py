@@ -32,6 +32,9 @@ class Hyperparameter:
         else:
             super().__setattr__(name, value)
 
+    def __getstate__(self) -> Any:
+        return super().__getstate__()  # defined, so that the oldest pickle protocols take the slot
+
     @property
     def parent(self) -> Hyperparameter | None:
         return self._parent

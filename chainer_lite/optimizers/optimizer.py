@@ -1,43 +1,40 @@
-"""The base classes of optimizers."""
+"""The base class of optimizers: their target, hooks, loss scale and files."""
 
 from __future__ import annotations
 
-import operator
+import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
-import numpy as np
-
-from chainer_lite.backends.arrays import Array, force_array, is_gpu_array
-from chainer_lite.configuration import config
 from chainer_lite.configuration.slips import warn_user
 from chainer_lite.core import history
-from chainer_lite.core.link import Link
+from chainer_lite.core.link import Link, loose_parts
 from chainer_lite.core.listening import effect, listener
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.serializer import AbstractSerializer, expect_no_other_keys, optional
 from chainer_lite.core.variable import Variable
 from chainer_lite.kernels import many
-from chainer_lite.kernels.recording import open_tapes
-from chainer_lite.optimizers.dynamic_scale import PendingStep, next_scale
-from chainer_lite.optimizers.formula_rule import FormulaRule
+from chainer_lite.optimizers.dynamic_scale import Alarm, next_scale
 from chainer_lite.optimizers.hook_table import Hook, HookTable, is_built_in
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, mark_complete
-from chainer_lite.optimizers.joint_update import steps_are_plain_on_one_gpu, update_all
 from chainer_lite.optimizers.misnamed import advice, report_if_misnamed
-from chainer_lite.optimizers.routine import Routine, routine_for
-from chainer_lite.optimizers.rule_book import RuleBook
 from chainer_lite.optimizers.settings import StartingSettings
-from chainer_lite.optimizers.strays import warn_of_strays
-from chainer_lite.optimizers.true_scale import at_true_scale
-from chainer_lite.optimizers.update_rule import UpdateRule, count_steps
+from chainer_lite.optimizers.strays import find_strays
 
-# A subclass that overrides one of these expects it to be called at each step.
-_STEP_PARTS = frozenset(
-    {"call_hook", "call_hooks", "reallocate_cleared_grads"}
-    | {"check_nan_in_grads", "is_safe_to_update", "update_loss_scale"}
-)
-_step_parts = operator.attrgetter(*_STEP_PARTS)
+
+def _telling_history(update: Callable[..., Any]) -> Callable[..., Any]:
+    """An `update` that has no rules writes to the parameters at a time that only it knows."""
+
+    @functools.wraps(update)
+    def call(optimizer: Optimizer, *args: Any, **kwds: Any) -> Any:
+        if optimizer.target is not None and history.keeps_copies():
+            history.before_overwriting(optimizer._trained_params())
+        result = update(optimizer, *args, **kwds)
+        if optimizer.target is not None:
+            history.after_overwriting(optimizer._trained_params())
+        return result
+
+    return call
 
 
 class Optimizer:
@@ -47,23 +44,32 @@ class Optimizer:
     epoch = 0
     use_auto_new_epoch = False
 
+    _has_rules: ClassVar[bool] = False
     _hooks: HookTable
     _scale_growth: float | None = None  # per step; None unless the scale is dynamic
     # Under dynamic scaling on a GPU these three are arrays there.
     _loss_scale: Any = None
     _overflowed: Any = False
     _ever_overflowed: Any = False
-    _pending: PendingStep | None = None
+    _loose_parts_seen = 0
+    _strays: frozenset[str] = frozenset()  # the places that have been reported
+    _alarm: Alarm | None = None
     _starting_settings: StartingSettings | None = None
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        optimizer = super().__new__(cls)
-        history.optimizers[id(optimizer)] = optimizer
-        return optimizer
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "update" in vars(cls) and not cls._has_rules:
+            cls.update = _telling_history(cls.update)  # type: ignore[method-assign]
 
     def __getstate__(self) -> dict[str, Any]:
-        self._settle()
+        if self._alarm is not None:
+            self._alarm.settle()
         return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self.target is not None:
+            history.optimizers[id(self)] = self
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in self.__dict__ and not name.startswith("_"):
@@ -85,38 +91,43 @@ class Optimizer:
     @property
     def t(self) -> int:
         """The number of updates so far. One that loss scaling has skipped does not count."""
-        if self._pending is not None:
-            self._settle()
+        if self._alarm is not None:
+            self._alarm.settle()
         count: int = self.__dict__.get("t", 0)
         return count
 
     @t.setter
     def t(self, count: int) -> None:
-        if self._pending is not None:
-            self._settle()
+        if self._alarm is not None:
+            self._alarm.settle()
         self.__dict__["t"] = count
-
-    def _settle(self) -> None:
-        """Take the latest step out of the counts, if a GPU has skipped it."""
-        pending, self._pending = self._pending, None
-        if pending is not None and pending.was_skipped():
-            for counter in pending.counters:
-                counter.t -= 1
-            warn_user(f"A gradient is not finite at step {self.t}, so the step is skipped.")
 
     def setup(self, link: Link) -> Self:
         """Start optimizing `link`, and return this optimizer."""
         if not isinstance(link, Link):
             raise TypeError(f"An optimizer's target must be a Link, not a {type(link).__name__}.")
         link._check_constructed()
-        warn_of_strays(link)
-        self.target = link
+        self.target, self._strays = link, frozenset()
+        history.optimizers[id(self)] = self
+        self._look_for_strays()
         self.t = self.epoch = 0
         self._hooks = HookTable()
         self._starting_settings = StartingSettings()
         self._starting_settings.note_new_parts(self)
         mark_complete(getattr(self, "hyperparam", None))
         return self
+
+    def _look_for_strays(self) -> None:
+        self._loose_parts_seen = loose_parts.count
+        others = (other for other in history.optimizers.values() if other is not self)
+        strays = find_strays(self.target, others)
+        new, self._strays = [name for name in strays if name not in self._strays], frozenset(strays)
+        if new:
+            warn_user(
+                f"{', '.join(new)} is not registered, so it will not be trained. In a Chain, "
+                "assign links inside `with self.init_scope():`, and put a list of them in a "
+                "ChainList. If it is meant to stay as it is, call its `disable_update()`."
+            )
 
     def _check_set_up(self) -> None:
         if self.target is None:
@@ -129,16 +140,15 @@ class Optimizer:
 
     def _trained_params(self) -> list[Parameter]:
         """Those of the target's parameters that are not frozen."""
-        return [
-            param
-            for param in self._distinct_params()
-            if param._is_trained
-            # An optimizer that is no GradientMethod needs no rules.
-            or (param.update_rule is None and param.requires_grad and param._starts_enabled)
-        ]
+        return [p for p in self._distinct_params() if p.requires_grad and p._allows_updates]
 
-    def _show_rules(self) -> None:
-        """Make each parameter's `update_rule` the one that this optimizer has for it."""
+    def _params_for_hooks(self) -> list[Parameter]:
+        """Those whose gradients a step may read. A user's hook may look at frozen ones too."""
+        return self._trained_params() if self._hooks.are_built_in() else self._distinct_params()
+
+    def _named_rules(self) -> list[tuple[str, Parameter, Any]]:
+        """Each parameter with its path, and the rule that this optimizer has for it or None."""
+        return [(path, param, param.update_rule) for path, param in self.target.namedparams()]
 
     def update(
         self, lossfun: Callable[..., Variable] | None = None, *args: Any, **kwds: Any
@@ -196,15 +206,14 @@ class Optimizer:
         The link is not included.
         """
         self._check_set_up()
-        self._show_rules()
         self.t = serializer("t", self.t)
         self.epoch = serializer("epoch", self.epoch)
         stored_paths = self.target._stored_paths(serializer)
-        for own_path, param in self.target.namedparams():
-            if param.update_rule is not None:
+        for own_path, param, rule in self._named_rules():
+            if rule is not None:
                 path = stored_paths.get(own_path, own_path)
                 expect_no_other_keys(part := serializer[path])
-                param.update_rule._serialize_for(param, part, path.lstrip("/"))
+                rule._serialize_for(param, part, path.lstrip("/"))
         if self._starting_settings is not None:
             self._starting_settings.serialize(self, serializer)
         if self._scale_growth is not None:
@@ -230,7 +239,7 @@ class Optimizer:
             raise ValueError(f"interval must be at least 1, but is {interval}.")
         else:
             self._scale_growth, self._loss_scale = 2 ** (1 / interval), 1.0
-            self._ever_overflowed = False
+            self._alarm, self._ever_overflowed = self._alarm or Alarm(), False
 
     def set_loss_scale(self, loss_scale: float) -> None:
         """Set the factor on the loss in `update(lossfun)`. A dynamic scale goes on from there."""
@@ -243,8 +252,12 @@ class Optimizer:
         """Under dynamic loss scaling, note whether any gradient is not finite."""
         if self._scale_growth is None:
             return
-        params = self.target.namedparams(include_uninit=False)
-        found = [(path, param.grad) for path, param in params if param._current_grad() is not None]
+        checked = set(self._params_for_hooks())
+        found = [
+            (path, param.grad)
+            for path, param in self.target.namedparams(include_uninit=False)
+            if param in checked and param._current_grad() is not None
+        ]
         self._overflowed = any(
             many.any_not_finite(tuple([gradient for _, gradient in group]))
             for group in many.by_device(found, lambda pair: pair[1])
@@ -267,167 +280,3 @@ class Optimizer:
             self._loss_scale, self._ever_overflowed = next_scale(
                 self._loss_scale, self._ever_overflowed, self._overflowed, self._scale_growth
             )
-
-
-class GradientMethod(Optimizer):
-    """An optimizer that gives each parameter an UpdateRule, made by `create_update_rule`."""
-
-    _use_cleargrads = True
-    _use_fp32_update: bool | None = None  # None leaves it to the rules
-    _routine: Routine | None = None
-    _book: RuleBook | None = None
-    _entered: frozenset[Parameter] = frozenset()  # the parameters that the book has rules for
-
-    def __init__(self) -> None:
-        self.hyperparam = Hyperparameter()
-
-    def create_update_rule(self) -> UpdateRule:
-        """Return a new rule, whose hyperparameters inherit from `self.hyperparam`."""
-        raise NotImplementedError(f"{type(self).__name__} must define create_update_rule.")
-
-    def setup(self, link: Link) -> Self:
-        super().setup(link)
-        params = self._distinct_params()
-        self._book, self._entered, self._routine = RuleBook(), frozenset(params), None
-        self._book.enter(params, self._issue_rule)
-        return self
-
-    def _issue_rule(self) -> UpdateRule:
-        rule = self.create_update_rule()
-        rule._is_issued = True
-        mark_complete(getattr(rule, "hyperparam", None))
-        if self._use_fp32_update is not None:
-            rule.use_fp32_update(self._use_fp32_update)
-        return rule
-
-    def _show_rules(self, params: list[Parameter] | None = None) -> None:
-        params = self._distinct_params() if params is None else params
-        self._book = self._book or RuleBook()
-        if len(params) != len(self._entered) or not self._entered.issuperset(params):
-            self._book.admit([p for p in params if p not in self._entered], self._issue_rule)
-            self._entered = frozenset(params)
-        self._book.show(params, self._issue_rule)
-
-    def _trained_params(self) -> list[Parameter]:
-        params = self._distinct_params()
-        self._show_rules(params)
-        return [param for param in params if param._is_trained]
-
-    def use_cleargrads(self, use: bool = True) -> None:
-        """Choose whether `update(lossfun)` clears the old gradients or sets them to zero."""
-        self._use_cleargrads = use
-
-    def use_fp32_update(self, flag: bool = True) -> None:
-        """Call `UpdateRule.use_fp32_update` for every parameter, present or future."""
-        self._use_fp32_update = flag
-        if self.target is not None:
-            self._show_rules()
-            for rule in self.target._update_rules():
-                rule.use_fp32_update(flag)
-
-    def reallocate_cleared_grads(self) -> None:
-        """Give a gradient of zero to each initialized parameter that needs one and has none."""
-        self._check_set_up()
-        for param in self.target.params():
-            may_lack_one = type(param._grad) is not np.ndarray and param._array is not None
-            if may_lack_one and param._current_grad() is None:
-                param.zerograd()
-
-    def call_hook(self, hook: Hook) -> None:
-        super().call_hook(hook)
-        self.reallocate_cleared_grads()
-
-    def update(
-        self, lossfun: Callable[..., Variable] | None = None, *args: Any, **kwds: Any
-    ) -> None:
-        self._check_set_up()
-        if lossfun is not None:
-            self._set_gradients(lossfun(*args, **kwds))
-        self._step()
-
-    def _set_gradients(self, loss: Variable) -> None:
-        (self.target.cleargrads if self._use_cleargrads else self.target.zerograds)()
-        loss.backward(loss_scale=self._scale_in_a_trace() if open_tapes else self._loss_scale)
-
-    def _scale_in_a_trace(self) -> Array | None:
-        def way_to_start() -> tuple[bool, ...]:
-            return self._use_cleargrads, self._loss_scale is None, is_gpu_array(self._loss_scale)
-
-        listener().assumes("the optimizer's loss scale", way_to_start)
-        return None if self._loss_scale is None else self._current_scale()
-
-    @effect
-    def _current_scale(self) -> Array:
-        return force_array(self._loss_scale, np.float64)
-
-    @effect
-    def _step(self) -> None:
-        routine = self._routine
-        if routine and self._does_nothing_else() and routine.repeat(list(self.target.params())):
-            self.t += 1
-            return
-        params, steps = self._trained_params(), self.t
-        if steps == 0:
-            self._warn_if_no_gradient(params)
-            if self._starting_settings is not None:
-                self._starting_settings.note_first_step(self)
-        self.reallocate_cleared_grads()
-        if self._scale_growth is not None and self._device_can_skip_steps(params):
-            gradients = [param.grad for param in params if param._array is not None]
-            self._overflowed = many.any_not_finite(tuple(gradients))
-            self._update_params(params, unless=self._overflowed)
-            self._pending = PendingStep(self._overflowed, [self, *[p.update_rule for p in params]])
-        else:
-            self.check_nan_in_grads()
-            if self.is_safe_to_update():
-                self._update_params(params)
-        self.update_loss_scale()
-        # Looking for a routine takes time, so a model that has none tries less and less often.
-        is_due = steps & (steps + 1) == 0 or steps % 256 == 255
-        is_plain = ((routine and routine.has_repeated) or is_due) and self._does_nothing_else()
-        self._routine = routine_for(list(self.target.params()), params) if is_plain else None
-
-    def _warn_if_no_gradient(self, params: list[Parameter]) -> None:
-        """Users' hooks and rules may do without one."""
-        if (
-            params
-            and all(param._current_grad() is None and param._array is not None for param in params)
-            and all(isinstance(p.update_rule, FormulaRule) for p in params)
-            and self._hooks.are_built_in()
-        ):
-            warn_user(
-                f"No parameter has a gradient in the first update of this {type(self).__name__}. "
-                "The order is `cleargrads`, `backward`, `update`, and the forward pass must run "
-                "outside `no_backprop_mode`."
-            )
-
-    def _does_nothing_else(self) -> bool:
-        return not (open_tapes or self._hooks._hooks or self._scale_growth or self._is_overridden())
-
-    def _is_overridden(self) -> bool:
-        return _step_parts(type(self)) != _OWN_STEP_PARTS or not _STEP_PARTS.isdisjoint(vars(self))
-
-    def _device_can_skip_steps(self, params: list[Parameter]) -> bool:
-        """Users' code must not run in a skipped step, so with any the host has to know."""
-        return (
-            not config.debug
-            and not self._is_overridden()
-            and self._hooks.are_built_in()
-            and steps_are_plain_on_one_gpu([param for param in params if param._array is not None])
-        )
-
-    def _update_params(self, params: list[Parameter], unless: Array | None = None) -> None:
-        history.before_overwriting(params)
-        has_users_hooks = not self._hooks.are_built_in()
-        shown = self._distinct_params() if has_users_hooks else params  # they may look at any
-        with at_true_scale([(rule, p) for p in shown if (rule := p.update_rule) is not None]):
-            self.call_hooks("pre")
-            if has_users_hooks:  # they may have frozen or thawed a parameter, or built a graph
-                params = self._trained_params()
-                history.before_overwriting(params)
-            count_steps((self,))
-            update_all(params, unless)
-            self.call_hooks("post")
-
-
-_OWN_STEP_PARTS = _step_parts(GradientMethod)

@@ -18,33 +18,45 @@ class RuleBook:
     """
 
     def __init__(self) -> None:
-        self._waiting: dict[Parameter, Any] = {}
+        # Each rule, with the parameter's `_allows_updates` when it was put aside.
+        self._waiting: dict[Parameter, tuple[Any, bool]] = {}
 
     def enter(self, params: Iterable[Parameter], create: Callable[[], UpdateRule]) -> None:
         """Give each parameter a new rule."""
         for param in params:
-            self._show(param, create())
-
-    def show(self, params: Iterable[Parameter], create: Callable[[], UpdateRule]) -> None:
-        """Let parameters that were entered before show this book's rules again."""
-        for param in params:
-            if param._rule_book is not self:
-                self._show(param, self._waiting.pop(param) if param in self._waiting else create())
+            rule = create()
+            if not (param._allows_updates or getattr(param.update_rule, "enabled", False)):
+                rule.enabled = False
+            self._show(param, rule)
 
     def admit(self, params: Iterable[Parameter], create: Callable[[], UpdateRule]) -> None:
-        """Enter parameters that came after `setup`. One that the user gave a rule keeps it."""
+        """Enter those that are new since `setup`. One that the user gave a rule keeps it."""
         for param in params:
+            if param._rule_book is self or param in self._waiting:
+                continue
             rule = param.update_rule
-            is_users = rule is not None and not getattr(rule, "_is_issued", False)
-            if is_users and param._rule_book is None:
-                param._rule_book = self
+            if rule is None or getattr(rule, "_is_issued", False):
+                self.enter([param], create)
             else:
-                self._show(param, rule if is_users else create())
+                self._show(param, rule)
+
+    def rule_of(self, param: Parameter) -> Any:
+        if param._rule_book is self:
+            return param.update_rule
+        rule, allowed_updates = self._waiting[param]
+        if rule is not None and allowed_updates != param._allows_updates:
+            rule.enabled = param._allows_updates
+            self._waiting[param] = rule, param._allows_updates
+        return rule
+
+    def show(self, params: Iterable[Parameter]) -> None:
+        """Let parameters that were entered show this book's rules again."""
+        for param in params:
+            if param._rule_book is not self:
+                self._show(param, self.rule_of(param))
 
     def _show(self, param: Parameter, rule: Any) -> None:
-        book, shown = param._rule_book, param.update_rule
-        if isinstance(book, RuleBook) and book is not self:
-            book._waiting[param] = shown
-        if rule is not None:  # being frozen belongs to the parameter, whoever trains it
-            rule.enabled = param._starts_enabled if shown is None else shown.enabled
+        if isinstance(book := param._rule_book, RuleBook):
+            book._waiting[param] = param.update_rule, param._allows_updates
+        self._waiting.pop(param, None)
         param._rule_book, param.update_rule = self, rule

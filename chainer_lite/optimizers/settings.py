@@ -32,8 +32,8 @@ def _own_parts(optimizer: Optimizer) -> Iterator[tuple[str, Any]]:
 def hyperparameter_owners(optimizer: Optimizer) -> Iterator[tuple[str, Any]]:
     """The optimizer's `hyperparam`, its hooks, and each rule's `hyperparam`, by path."""
     yield from _own_parts(optimizer)
-    for path, param in optimizer.target.namedparams():
-        yield f"{path}/hyperparam", getattr(param.update_rule, "hyperparam", None)
+    for path, _, rule in optimizer._named_rules():
+        yield f"{path}/hyperparam", getattr(rule, "hyperparam", None)
 
 
 def _numbers(owners: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -75,7 +75,7 @@ class StartingSettings:
             if (starts := self._starts.get(path, [None])) != [value]
         }
         if changes:
-            serializer(_KEY, json.dumps(changes, default=lambda number: number.item()))
+            serializer(_KEY, json.dumps(changes, default=float))
 
     def _restore(
         self, optimizer: Optimizer, changes: dict[str, Any], serializer: Deserializer

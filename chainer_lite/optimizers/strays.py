@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import dataclasses
 import functools
+import sys
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from chainer_lite.configuration.slips import warn_user
 from chainer_lite.core.link import Link
 from chainer_lite.core.parameter import Parameter
 
+_LIBRARIES = sys.stdlib_module_names | {"cupy", "numpy", "scipy", __name__.partition(".")[0]}
 _SCALARS = frozenset({bool, int, float, str, bytes, type(None)})
 
 
 def _contents(holder: Any) -> Iterable[Any]:
-    """What a container holds, or what a function that serves as a layer is bound to."""
+    """What a container or a user's object holds, or what a function is bound to."""
     if isinstance(holder, list | tuple | set | frozenset | collections.deque):
         return holder
     if isinstance(holder, dict | collections.UserDict):
@@ -36,7 +36,9 @@ def _contents(holder: Any) -> Iterable[Any]:
     if isinstance(holder, types.CellType):
         with contextlib.suppress(ValueError):  # it is not assigned yet
             return (holder.cell_contents,)
-    if isinstance(holder, types.SimpleNamespace) or dataclasses.is_dataclass(type(holder)):
+    package = str(type(holder).__module__).partition(".")[0]
+    is_users = package not in _LIBRARIES and not isinstance(holder, type)
+    if is_users or isinstance(holder, types.SimpleNamespace):
         return getattr(holder, "__dict__", {}).values()
     return ()
 
@@ -56,24 +58,19 @@ def _held_params(value: Any, model: Link, seen: dict[int, Any]) -> Iterator[Para
             pending += item.params()
 
 
-def _is_meant_to_learn(param: Parameter) -> bool:
-    """False if it is frozen, or if another optimizer trains it."""
-    return param.requires_grad and param._starts_enabled and param.update_rule is None
-
-
-def warn_of_strays(model: Link) -> None:
+def find_strays(model: Link, other_optimizers: Iterable[Any]) -> list[str]:
+    """Name the attributes that hold a parameter which is not frozen, and which nothing trains."""
     links = list(model.links())
     seen = {id(part): part for part in (*links, *model.params())}
-    strays = [
-        f"{type(link).__name__}.{name}"
+    held = [
+        (f"{type(link).__name__}.{name}", param)
         for link in links
         for name, value in vars(link).items()
         if name not in link._persistent
-        and any(map(_is_meant_to_learn, _held_params(value, model, seen)))
+        for param in _held_params(value, model, seen)
+        if param.requires_grad and param._allows_updates
     ]
-    if strays:
-        warn_user(
-            f"{', '.join(dict.fromkeys(strays))} is not registered, so it will not be trained. "
-            "In a Chain, assign links inside `with self.init_scope():`, and put a list of them in "
-            "a ChainList. If it is meant to stay as it is, call its `disable_update()`."
-        )
+    if not held:
+        return []
+    trained = {param for other in other_optimizers for param in other.target.params()}
+    return list(dict.fromkeys([place for place, param in held if param not in trained]))

@@ -8,10 +8,9 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.devices import beside
-from chainer_lite.backends.dtypes import is_float, working_dtype
 from chainer_lite.core.variable import Variable
-from chainer_lite.kernels import many
+from chainer_lite.kernels import basic, many
+from chainer_lite.optimizers.masters import has_master, master_of
 
 if TYPE_CHECKING:
     from chainer_lite.optimizers.update_rule import UpdateRule
@@ -19,13 +18,10 @@ if TYPE_CHECKING:
 _AS_IT_IS = contextlib.nullcontext()
 
 
-def _has_master(rule: UpdateRule, param: Variable) -> bool:
-    array = param._array
-    return array.itemsize == 2 and rule._use_fp32_update and rule.enabled and is_float(array.dtype)
-
-
 def needs_true_scale(rule: UpdateRule, param: Variable) -> bool:
-    return param._loss_scale is not None or _has_master(rule, param)
+    if param._loss_scale is not None:
+        return True
+    return param._array.itemsize == 2 and has_master(rule, param) and not rule._steps_on_rows(param)
 
 
 def at_true_scale(pairs: Iterable[tuple[UpdateRule, Variable]]) -> Any:
@@ -45,29 +41,21 @@ def at_true_scale(pairs: Iterable[tuple[UpdateRule, Variable]]) -> Any:
 
 @contextlib.contextmanager
 def _on_one_device(pairs: list[tuple[UpdateRule, Variable]]) -> Iterator[None]:
-    rules = {param: rule for rule, param in pairs if _has_master(rule, param)}
+    rules = {param: rule for rule, param in pairs if has_master(rule, param)}
     stored = {param: param.array for param in rules}
-    masters = {param: _master_of(rule, param) for param, rule in rules.items()}
+    masters = {param: master_of(rule, param) for param, rule in rules.items()}
     if masters:
         many.follow(tuple(zip(masters.values(), stored.values(), strict=True)))
     _replace_arrays({param: param.array for _, param in pairs} | masters)
     try:
         yield
     finally:
-        for param, rule in rules.items():
-            rule._master = param.array
+        for param, master in masters.items():
+            if param.array is not master:  # its rule has given it another array
+                basic.assign(master, param.array)
         if stored:
             many.assign(tuple([(array, param.array) for param, array in stored.items()]), 1)
             _replace_arrays(stored)
-
-
-def _master_of(rule: UpdateRule, param: Variable) -> Array:
-    master, stored = rule._master, param.array
-    if master is None or master.shape != stored.shape:
-        with beside(stored):
-            return stored.astype(working_dtype(stored.dtype))
-    is_here = many.device_id(master) == many.device_id(stored)
-    return master if is_here else param.device.send(master)
 
 
 def _replace_arrays(arrays: dict[Variable, Array]) -> None:

@@ -35,6 +35,7 @@ class UpdateRule:
     """
 
     enabled: Any = Replayed()
+    _master_base: Array = None  # what `_master` is a view of. CuPy would not keep it alive.
     _is_issued = False  # made by an optimizer for its parameter, and not assigned by the user
 
     def __init__(self, parent_hyperparam: Hyperparameter | None = None) -> None:
@@ -66,6 +67,10 @@ class UpdateRule:
         That is the default.
         """
         self._use_fp32_update = flag
+
+    def _steps_on_rows(self, param: Variable) -> bool:
+        """Whether the step touches only a sparse gradient's rows, also in any float32 copy."""
+        return False
 
     def init_state(self, param: Variable) -> None:
         """Fill `self.state` before the first step."""

@@ -103,7 +103,7 @@ def parts_with_settings(optimizers: Mapping[str, Any]) -> Iterator[tuple[str, An
     for name, optimizer in optimizers.items():
         if isinstance(getattr(optimizer, "_hooks", None), HookTable):  # also behind a wrapper
             yield from ((name + path, part) for path, part in hyperparameter_owners(optimizer))
-            yield from ((name + path, p.update_rule) for path, p in optimizer.target.namedparams())
+            yield from ((name + path, rule) for path, _, rule in optimizer._named_rules())
         else:
             yield name, getattr(optimizer, "hyperparam", None)
 

@@ -126,6 +126,7 @@ def branch_on_own_generator():
 @case("depends on `SGD.t`")
 def step_count():
     optimizer = chainer_lite.optimizers.SGD().setup(L.Linear(3, 1))
+    optimizer.target.zerograds()
     return lambda x: (optimizer.update(), x if optimizer.t > 4 else -x)[1]  # here
 
 

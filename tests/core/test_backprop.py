@@ -270,7 +270,6 @@ def test_backward_of_a_loss_without_a_graph_raises():
     unchained = F.sum(x * x)
     unchained.unchain_backward()
     on_top = F.sum(prediction_made_without * 2)
-    del prediction_made_without
     for loss in (made_without, unchained, on_top):
         with pytest.raises(RuntimeError, match=r"no graph.*no_backprop_mode"):
             loss.backward()
@@ -283,6 +282,7 @@ def test_features_made_without_a_graph_can_be_trained_on_and_looked_at():
     with chainer_lite.no_backprop_mode():
         features, others = x * 2, [x * 2]
     F.sum(others.pop() * weight).backward()
+    features.requires_grad = True
     F.sum(features * 5).backward()
     assert (x.grad, weight.grad, features.grad) == (None, 6, 5)
 

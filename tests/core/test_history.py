@@ -22,7 +22,7 @@ def _no_other_optimizers(monkeypatch):
 
 @pytest.fixture
 def second_optimizer(_no_other_optimizers):
-    return optimizers.SGD()
+    return optimizers.SGD().setup(link_of())
 
 
 class Stashing(chainer_lite.FunctionNode):
@@ -137,15 +137,47 @@ def repeatedly(link):
     return optimizer
 
 
+class WithoutRules(chainer_lite.Optimizer):
+    def update(self, lossfun):
+        self.target.cleargrads()
+        lossfun().backward()
+        for param in self.target.params():
+            param.array -= param.grad
+
+
+def without_rules(link):
+    step(WithoutRules().setup(link))
+
+
+def test_a_lone_optimizer_without_rules_may_use_an_earlier_loss_once():
+    link = link_of(a=f32(3))
+    loss, optimizer = F.sum(link.a * link.a), WithoutRules().setup(link)
+    optimizer.update(lambda: loss)
+    assert link.a.item() == -3
+    with pytest.raises(RuntimeError, match="an optimizer has changed"):
+        loss.backward()
+
+
+def by_copying(link):
+    link.copyparams(link_of(a=np.ones_like(link.a.array)))
+
+
+def by_loading(link):
+    chainer_lite.serializers.NpzDeserializer({"a": np.ones_like(link.a.array)}).load(link)
+
+
 def through_a_sharing_copy(link):
     step(optimizers.SGD(1).setup(link.copy("share")))
 
 
 @pytest.mark.parametrize("dtype", ["e", "f"])
-@pytest.mark.parametrize("change", [rebinding, directly, through_a_sharing_copy, None])
+@pytest.mark.parametrize(
+    "change",
+    [rebinding, directly, without_rules, by_copying, by_loading, through_a_sharing_copy, None],
+)
 def test_every_kind_of_step_is_noticed(change, dtype, second_optimizer):
     link, x = link_of(a=np.full(20_000, 2, dtype)), Variable(np.ones(20_000, dtype))
-    optimizer = repeatedly(link) if change is None else None
+    optimizer = repeatedly(link) if change is None else optimizers.SGD().setup(link_of())
     y = F.sum(link.a * x)
     step(optimizer) if change is None else change(link)
     assert link.a.array[0] == 1

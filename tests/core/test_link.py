@@ -12,7 +12,7 @@ import chainer_lite
 from chainer_lite import Chain, ChainList, Link, Parameter, Sequential
 from chainer_lite import functions as F
 from chainer_lite import links as L
-from tests.helpers import assert_close, copy_state, f32, host, link_of
+from tests.helpers import assert_close, copy_state, f32, host
 
 
 def model():
@@ -153,15 +153,6 @@ def test_a_model_with_its_optimizer_is_copied_whole(duplicate):
         optimizer.alpha = 0.1
         optimizer.update(optimizer.target, f32([1, 2]))
     assert_close(twin.target[0].W, original.target[0].W, rtol=0)
-
-
-def test_freezing():
-    link = link_of(a=f32(1))
-    optimizer = chainer_lite.optimizers.SGD(1).setup(link)
-    for switch, expected in ((link.disable_update, 1), (link.enable_update, -1)):
-        switch()
-        optimizer.update(lambda: link.a * 2)
-        assert (link.a.item(), link.update_enabled) == (expected, expected != 1)
 
 
 def test_chain_list_is_a_list():

@@ -83,8 +83,10 @@ def test_moving_a_copy_leaves_the_original(make, host_gpu):
 def test_a_step_of_sgd_needs_no_array_as_large_as_the_weights(make, dtype):
     with chainer_lite.using_config("dtype", dtype):
         link = make(size=128, counts=np.arange(1, 5000))
-    optimizer, before = optimizers.SGD(1).setup(link), link.W.array.copy()
     x, t = chainer_lite.Variable(np.random.randn(3, 128).astype(dtype)), i32(7, 4000, 7)
+    optimizer, before = optimizers.SGD(0).setup(link), link.W.array.copy()
+    optimizer.update(link, x, t)  # this makes the float32 copy
+    optimizer.lr = 1
     tracemalloc.start()
     try:
         optimizer.update(link, x, t)

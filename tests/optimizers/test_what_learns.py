@@ -200,9 +200,40 @@ def test_a_rule_that_the_user_assigns_stays_with_its_optimizer():
     second = optimizers.SGD(100).setup(link)
     first.update(total, link)
     assert link.a.item() == -10
-    link.disable_update()
     second.update(total, link)
-    assert link.a.item() == -10
+    link.disable_update()
+    first.update(total, link)
+    assert link.a.item() == -110
+
+
+def test_a_disabled_rule_concerns_only_its_own_optimizer():
+    link = link_of(a=f32(0), b=f32(0))
+    first = optimizers.SGD(1).setup(link)
+    link.a.update_rule.enabled = False
+    second = optimizers.SGD(10).setup(link)
+    link.b.update_rule.enabled = False
+    first.update(total, link), second.update(total, link)
+    assert (link.a.item(), link.b.item()) == (-10, -1)
+
+
+def test_a_first_update_of_a_frozen_model_is_reported():
+    (model := pair()).disable_update()
+    with pytest.warns(UserWarning, match="All parameters are frozen"):
+        optimizers.SGD().setup(model).update(total, model)
+
+
+def test_an_overflow_in_a_frozen_parameter_skips_no_step():
+    (model := pair()).base.disable_update()
+    optimizer = optimizers.SGD(1).setup(model)
+    optimizer.loss_scaling()
+    optimizer.update(lambda: F.sum(model.base.W * np.inf + model.head.W))
+    assert model.head.W.item() == 0
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_hyperparameters_are_pickled(protocol):
+    hyperparam = optimizers.SGD(3).setup(pair()).hyperparam
+    assert pickle.loads(pickle.dumps(hyperparam, protocol)).get_dict() == {"lr": 3}
 
 
 HOLDERS = {
@@ -212,6 +243,7 @@ HOLDERS = {
     "dict of sets": lambda link: {"a": {link}},
     "deque": lambda link: collections.deque([link]),
     "namespace": lambda link: types.SimpleNamespace(a=link),
+    "object": lambda link: type("Box", (), {"__init__": lambda box: setattr(box, "a", link)})(),
     "closure": lambda link: lambda x: link(x),
     "partial": lambda link: functools.partial(link.forward),
 }
@@ -230,8 +262,8 @@ def test_a_link_that_is_not_registered_is_reported(hold):
 
 def test_other_ways_to_hold_a_link_are_not_reported():
     model, other = Chain(part=pair(), sibling=pair()), pair()
-    optimizers.SGD().setup(other)
-    model.part.layers = [model.part.base, other]
+    others_optimizer = optimizers.SGD().setup(other)
+    model.part.layers = [model.part.base, others_optimizer.target]
     model.part.layers.append(model.part.layers)
     model.part.parent = model
     assert optimizers.SGD().setup(model.part).target is model.part
@@ -322,3 +354,62 @@ def test_the_loss_scale_falls_below_one_and_skipped_steps_do_not_count():
         for _ in range(4):  # the gradient is 2**18, which fits float16 from a scale of 1/8 down
             optimizer.update(lambda: F.sum(F.cast(link.a, "f")) * 2**18)
     assert (optimizer.t, link.a.update_rule.t, link.a.item()) == (1, 1, -1)
+
+
+@pytest.mark.parametrize("dtype", ["float16", BFLOAT16])
+@pytest.mark.parametrize("view", [lambda a: a, lambda a: a.T, lambda a: a[::-1]])
+def test_16_bit_parameters_that_share_memory_add_up_their_steps(view, dtype, device):
+    array = device.send(np.ones((2, 2), dtype))
+    link = link_of(a=array, b=view(array))
+    first, second = optimizers.SGD(2**-14).setup(link), optimizers.SGD(2**-14).setup(link)
+    for _ in range(16):
+        first.update(lambda: F.sum(link.a))
+        second.update(lambda: F.sum(link.b) * 3)
+    assert_close(array, np.full((2, 2), 1 - 2**-8))
+
+
+def test_small_steps_on_rows_of_a_16_bit_table_add_up():
+    with chainer_lite.using_config("dtype", "float16"):
+        table = L.EmbedID(3, 1, initialW=1)
+    optimizer = optimizers.SGD(2**-13).setup(table)
+    for count in range(64):
+        optimizer.update(lambda: F.sum(table(np.array([0, 1]))))
+        if count == 31:
+            table.W.array[1] = 0.5
+    assert_close(table.W.array[:, 0], [1 - 2**-7, 0.5 - 2**-8, 1])
+
+
+@pytest.mark.parametrize("starts_frozen", [False, True])
+def test_ops_that_ran_while_a_parameter_was_frozen_give_it_no_gradient(starts_frozen):
+    """The values are PyTorch's."""
+    weight, x = Variable(f32(3), requires_grad=not starts_frozen), Variable(f32(2))
+    earlier = F.sum(weight * 100)
+    weight.requires_grad = False
+    while_frozen = F.sum(weight * x)
+    weight.requires_grad = True
+    (earlier + while_frozen + F.sum(weight * 5)).backward()
+    assert (weight.grad.item(), x.grad.item()) == (5 if starts_frozen else 105, 3)
+
+
+def test_a_head_that_is_swapped_out_and_in_keeps_its_rule():
+    model, heads = pair(), [L.Parameter(f32(0)), L.Parameter(f32(0))]
+    optimizer = optimizers.MomentumSGD(1, momentum=0.5).setup(model)
+    for head in heads * 3:
+        model.head = head
+        optimizer.update(total, model)
+    assert [head.W.item() for head in heads] == [-1 - 1.5 - 1.75] * 2
+
+
+def test_a_link_that_is_assigned_loosely_after_setup_is_reported_once():
+    model = pair()
+    optimizer = optimizers.SGD().setup(model)
+    model.late = L.Linear(1, 1)
+    with pytest.warns(UserWarning, match=r"Chain\.late is not registered"):
+        optimizer.update(total, model)
+    pair().elsewhere = L.Linear(1, 1)
+    optimizer.update(total, model)
+
+
+def test_freezing_a_link_in_another_frameworks_way_is_reported():
+    with pytest.warns(UserWarning, match="Nothing reads a link's `trainable`"):
+        L.Linear(1).trainable = False

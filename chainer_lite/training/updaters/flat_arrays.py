@@ -13,6 +13,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.backends.devices import beside, copyto
 from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.core.history import before_overwriting
 from chainer_lite.core.link import Link
 from chainer_lite.core.parameter import Parameter
 
@@ -68,7 +69,9 @@ def gather_grads(link: Link) -> Array:
 
 def scatter_params(link: Link, array: Array) -> None:
     """Write an array in the layout of `gather_params` into the parameters."""
-    for param, piece in _pieces(_params_in_order(link), array):
+    pieces = _pieces(params := _params_in_order(link), array)
+    before_overwriting(params)
+    for param, piece in pieces:
         copyto(param.array, _copy_for(param, piece))
 
 
