@@ -45,17 +45,18 @@ def test_deconvolution_that_is_mostly_padding_runs_on_numpy(
 @pytest.mark.parametrize(
     "shapes",
     [
-        ((64, 2, 64), (64, 64)),
-        ((64, 64), (64, 64, 2)),
-        ((64, 2, 64), (1, 64, 64)),
-        ((32, 2, 2, 64), (2, 64, 64)),
+        ((64, 2, 256), (256, 256)),
+        ((256, 256), (64, 256, 2)),
+        ((64, 2, 256), (1, 256, 256)),
+        ((32, 2, 2, 256), (2, 256, 256)),
     ],
 )
 def test_matmul_builds_no_gradient_for_each_example(shapes):
     def backprop():
         F.sum(F.matmul(*[Variable(np.ones(shape, "f")) for shape in shapes])).backward()
 
-    assert peak_memory(backprop) < 64 * (64 * 64 * 4) / 2
+    # The matrices are large beside the scratch space of each thread that happens to take part.
+    assert peak_memory(backprop) < 64 * (256 * 256 * 4) / 2
 
 
 @pytest.mark.parametrize("transa", [False, True])
