@@ -8,6 +8,7 @@ import random
 import threading
 import tracemalloc
 import weakref
+import zlib
 
 import numpy as np
 import pytest
@@ -267,6 +268,28 @@ def test_the_settings_of_the_first_call_hold_for_the_second():
     assert config.train
 
 
+def test_a_default_that_func_changes_holds_for_its_later_ops():
+    seen = []
+
+    class Settings(chainer_lite.FunctionHook):
+        def forward_preprocess(self, function, in_data):
+            if config.in_recomputing:
+                seen.append(config.train)
+
+    def func(x):
+        h = F.sin(x)
+        chainer_lite.global_config.train = False
+        try:
+            return F.sin(h)
+        finally:
+            chainer_lite.global_config.train = True
+
+    y = F.forget(func, Variable(f32(1)))
+    with Settings():
+        y.backward()
+    assert seen == [True, False]
+
+
 def test_a_replaced_state_keeps_its_gradient():
     start = Variable(f32(2))
     state = [start * 3]
@@ -413,6 +436,47 @@ def reused_buffers(call, x):
     return y, []
 
 
+def rewritten_rows(call, x):
+    data = Variable(np.ones((MAX_COPIED_BYTES, 2), "f"), requires_grad=False)
+    rows = data.array
+
+    def func(h):
+        for key in (0, 0, [0], (0, 1)):
+            rows[0] += 1
+            h = F.sin(F.sin(h + data[key]) + data.T[:, 0])
+        rows[0] = 1
+        return h
+
+    return call(func, x), []
+
+
+def view_of_a_rewritten_buffer(call, x):
+    def func(h):
+        buffer = f32(1, 2)
+        view = F.expand_dims(buffer, 0)
+        buffer += 1
+        return F.sin(h + view)
+
+    return call(func, x), []
+
+
+def slices_of_a_rewritten_result(call, x):
+    def func(x):
+        h = F.sin(x[0])
+        values = h.array
+        values[0] += 1
+        y = F.sin(h[0] + x)
+        values[1] += 1
+        return F.sin(h[1] + y)
+
+    return call(func, x), []
+
+
+def small_slices(call, x):
+    table = F.tile(F.sin(x), (1, 20, 1))[0]
+    return call(lambda h: F.sin(F.sin(h * table[1]) * table[[2, 5]]), x), [table]
+
+
 class Noisy(chainer_lite.FunctionNode):
     def __init__(self, calls):
         self.calls = calls
@@ -460,7 +524,8 @@ def nested_call(call, func, *xs):
         *(loop_variables, generators, attention_cache, recurrent_state, truncated_state),
         *(results_of_each_other, frozen_parameter, stopped_gradients, rounded_in_place),
         *(rounded_by_assignment, bias_changed_for_the_call, reused_buffers, users_op),
-        *(gradient_inside, another_thread),
+        *(gradient_inside, another_thread, rewritten_rows, view_of_a_rewritten_buffer),
+        *(slices_of_a_rewritten_result, small_slices),
     ],
 )
 def test_gradients_and_state_are_those_of_the_plain_call(scenario, order, is_nested):
@@ -500,6 +565,128 @@ def test_an_input_that_is_changed_before_backprop_is_named():
     x.array[...] = 2
     with pytest.raises(RuntimeError, match=r"func read \(x\) was changed.*Give func a copy"):
         y.backward()
+
+
+@pytest.mark.parametrize("key", [3, [3], (3, 0), slice(2, 40)])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_only_a_change_to_the_slice_that_was_read_raises(key, requires_grad):
+    x = Variable(np.ones((64, 512), "f"), name="x", requires_grad=requires_grad)
+    w = Variable(np.array(1, "f"))
+    y = F.forget(lambda: F.sum(F.sin(x[key] + w)))
+    x.array[50] = 2
+    y.backward()
+    assert_close(w.grad, np.cos(2) * x.array[key].size, rtol=1e-4)
+    x.array[3] = 2
+    if requires_grad and key in ([3], (3, 0)):  # the graph has kept the slice, which is a copy
+        assert_close(chainer_lite.grad([y], [w])[0], w.grad)
+    else:
+        with pytest.raises(RuntimeError, match="was changed before the backward pass"):
+            y.backward()
+
+
+def test_a_write_through_an_array_that_was_taken_before_the_call_raises():
+    h = Variable(f32(1)) * 2
+    values = h.array
+
+    def func(h):
+        y = F.sin(h + 1)
+        values[...] = 0
+        return y
+
+    with pytest.raises(RuntimeError, match="was changed before the backward pass"):
+        F.forget(func, h).backward()
+
+
+def row_loss(x, i):
+    return F.sum(F.sin(x[i])) * x.array.shape[1]
+
+
+def all_rows(x):
+    return sum(row_loss(x, i) for i in range(len(x)))
+
+
+def each_row(x):
+    return sum(F.forget(functools.partial(row_loss, i=i), x) for i in range(len(x)))
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        each_row,
+        lambda x: F.forget(all_rows, x),
+        lambda x: F.forget(lambda x: all_rows(x * 1), x),
+        lambda x: F.forget(lambda x: each_row(x * 1), x),
+        lambda x: sum(F.forget(lambda x, i=i: row_loss(x, [i]), x) for i in range(len(x))),
+    ],
+)
+@pytest.mark.parametrize("kind", [Variable, chainer_lite.Parameter])
+def test_the_work_for_rows_follows_their_size(forward, kind, monkeypatch):
+    x, sizes, crc32 = kind(np.random.rand(200, 16)), [], zlib.crc32
+    monkeypatch.setattr(zlib, "crc32", lambda data: sizes.append(data.nbytes) or crc32(data))
+
+    class GradientSizes(chainer_lite.FunctionHook):
+        def backward_preprocess(self, function, in_data, out_grad):
+            if function.label == "Forget":
+                sizes.extend(array.nbytes for array in in_data)
+
+    x.cleargrad()
+    with chainer_lite.using_config("use_numba", "never"):
+        loss = forward(x)
+        with GradientSizes():
+            loss.backward()
+    assert_close(x.grad, 16 * np.cos(x.array))
+    assert sum(sizes) < 16 * x.array.nbytes
+
+
+@pytest.mark.parametrize("kind", [Variable, chainer_lite.Parameter])
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("caller", [F.forget, nested])
+def test_an_input_that_gets_another_array_keeps_the_gradient_of_the_old(kind, order, caller, xp):
+    w = kind(xp.asarray(f32(0.5)))
+    y = caller(lambda w: F.sin(w + 1), w)
+    w.array = xp.clip(w.array, -0.01, 0.01)
+    for _ in range(order):
+        (y,) = chainer_lite.grad([y], [w], enable_double_backprop=order == 2)
+    assert_close(y, [np.cos(1.5) if order == 1 else -np.sin(1.5)])
+
+
+@pytest.mark.parametrize("size", [3, 100])
+@pytest.mark.parametrize("count", [1, MAX_COPIED_BYTES])
+def test_an_index_buffer_may_be_reused(size, count, xp):
+    x, index = Variable(xp.linspace(0, 1, size)), xp.zeros(count, int)
+
+    def func(x):
+        total = 0
+        for i in range(3):
+            index[...] = i
+            total += F.mean(F.exp(x[index]))
+        return total
+
+    F.forget(func, x).backward()
+    assert_close(x.grad, np.exp(host(x)) * (np.arange(size) < 3))
+
+
+@pytest.mark.parametrize("size", [2, MAX_COPIED_BYTES])
+def test_an_array_among_the_attributes_is_copied_or_checked(size):
+    x, mask = Variable(np.zeros(size)), np.ones(size)
+    y = F.forget(lambda x: F.sum(F.dropout(x, mask=mask)), x)
+    mask[...] = 5
+    if mask.nbytes > MAX_COPIED_BYTES:
+        with pytest.raises(RuntimeError, match="was changed before the backward pass"):
+            y.backward()
+    else:
+        y.backward()
+        assert_close(x.grad, [1, 1])
+
+
+def test_each_result_is_a_new_variable():
+    x, outer = Variable(f32(1)), Variable(f32(2))
+    ys = F.forget(lambda a: (a, outer, *[a * 3] * 2), x)
+    assert len({id(y) for y in (x, outer, *ys)}) == 6
+    sum(ys).backward()
+    assert_close([x.grad, outer.grad], [[7], [1]])
+    with chainer_lite.no_backprop_mode():
+        assert F.forget(lambda a: a, x) is not x
 
 
 @pytest.mark.parametrize("writes", [False, True])

@@ -6,11 +6,11 @@ then replaced by one `Forget` node, which holds only how to apply those ops agai
 
 from __future__ import annotations
 
+import collections
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from weakref import ref
-
-import numpy as np
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import get_device_from_array
@@ -18,11 +18,16 @@ from chainer_lite.configuration import config
 from chainer_lite.core import debug
 from chainer_lite.core.checks import any_input, kind_of
 from chainer_lite.core.function_node import FunctionNode
-from chainer_lite.core.parameter import Parameter
+from chainer_lite.core.op import Identity
+from chainer_lite.core.ops.indexing import GetItem
 from chainer_lite.core.variable import Operand, Variable, variable_of
 from chainer_lite.core.variable_node import VariableNode
 from chainer_lite.functions.array.op_log import Entry, OpLog, is_held, logging_ops
-from chainer_lite.functions.array.recomputation import Forget, Instruction, Program, checksum
+from chainer_lite.functions.array.recomputation import Forget, Instruction, Program
+from chainer_lite.functions.array.writes import Audit, Read
+from chainer_lite.kernels.memory import base_of
+
+_SMALL_SHARE = 1 / 8  # of an array's elements
 
 
 def _outputs(function: FunctionNode) -> list[VariableNode]:
@@ -31,10 +36,10 @@ def _outputs(function: FunctionNode) -> list[VariableNode]:
     return [node for node in nodes if node is not None and node._creator is function]
 
 
-def _stops_backprop(function: FunctionNode) -> bool:
+def _stops_backprop(entry: Entry, outputs: Sequence[VariableNode]) -> bool:
     """Tell whether an output was frozen by hand. A new op's output would not be."""
-    passes_on = any(node.requires_grad for node in function.inputs)
-    return passes_on and not all(node.requires_grad for node in _outputs(function))
+    is_frozen = not all(node.requires_grad for node in outputs)
+    return is_frozen and any(node.requires_grad for node in entry.function.inputs)
 
 
 def _in_use(entries: Sequence[Entry]) -> list[Entry]:
@@ -48,30 +53,55 @@ def _in_use(entries: Sequence[Entry]) -> list[Entry]:
     return used[::-1]
 
 
-def _stretches(entries: Sequence[Entry], log: OpLog) -> Iterator[tuple[list[Entry], bool]]:
+def _slices_first(run: list[Entry]) -> Iterator[tuple[list[Entry], bool]]:
+    """Leave ops that take a small share of an outer array in the graph, ahead of their run.
+
+    A Forget node would give a gradient as large as that array, where they give only their slices.
+    """
+    slices = [entry for entry in run if type(entry.function) is GetItem]
+    made = {entry.function for entry in run} if slices else set()
+    taken: dict[VariableNode, int] = collections.Counter()
+    for entry in slices:
+        (x,) = entry.function.inputs
+        if x.requires_grad and x._creator not in made:
+            taken[x] += sum(math.prod(y.shape) for y in _outputs(entry.function))
+    small = {x for x, count in taken.items() if count < _SMALL_SHARE * math.prod(x.shape)}
+    staying = dict.fromkeys(entry for entry in slices if entry.function.inputs[0] in small)
+    for entry in staying:
+        yield [entry], False
+    if rest := [entry for entry in run if entry not in staying]:
+        yield rest, True
+
+
+def _stretches(
+    entries: Sequence[Entry], log: OpLog, audit: Audit
+) -> Iterator[tuple[list[Entry], bool]]:
     """Split the ops into runs that one node can stand for, and single ops that must stay.
 
     No run reads a held Variable that it has made, so that backprop passes through each of those.
     """
     run: list[Entry] = []
     held: set[VariableNode] = set()
+    run_device = None
     for entry in entries:
-        is_repeatable = log.is_repeatable(entry) and not _stops_backprop(entry.function)
+        outputs = _outputs(entry.function)
+        is_repeatable = log.is_repeatable(entry, audit) and not _stops_backprop(entry, outputs)
+        device = get_device_from_array(*entry.arrays) if is_repeatable else None
         if run and not (
             is_repeatable
             and entry.function._era is run[0].function._era
             and held.isdisjoint(entry.function.inputs)
-            and get_device_from_array(*entry.arrays) == get_device_from_array(*run[0].arrays)
+            and device == run_device
         ):
-            yield run, True
+            yield from _slices_first(run)
             run, held = [], set()
         if is_repeatable:
             run.append(entry)
-            held.update(filter(is_held, _outputs(entry.function)))
+            run_device = device
+            held.update(filter(is_held, outputs))
         else:
             yield [entry], False
-    if run:
-        yield run, True
+    yield from _slices_first(run)
 
 
 def _sources(run: Sequence[Entry]) -> dict[VariableNode, Array]:
@@ -97,18 +127,28 @@ def _program(
     return Program(tuple(instructions), tuple([numbers[node] for node in results]))
 
 
-def _checksum(node: VariableNode) -> int | None:
-    """A GPU would have to be waited for, and `history` looks after Parameters."""
-    is_checked = type(node._data) is np.ndarray and not isinstance(node._variable(), Parameter)
-    return checksum(node._data) if is_checked else None
+def _lasting_reads(run: Sequence[Entry], sources: Sequence[Array], audit: Audit) -> list[Read]:
+    """What the ops read of the memory that a replay reads too, and does not make again."""
+    bases = {id(base_of(array)) for array in sources}
+    reads = [
+        read for entry in run for read in entry.input_reads() if id(base_of(read.array)) in bases
+    ]
+    distinct = {(id(read.array), id(read.index_)): read for read in reversed(reads)}
+    return list(map(audit.for_backward, distinct.values()))
 
 
-def _replace(run: Sequence[Entry], results: Sequence[VariableNode], log: OpLog) -> Entry:
+def _replace(
+    run: Sequence[Entry], results: Sequence[VariableNode], log: OpLog, audit: Audit
+) -> Entry:
     """Make a Forget node the creator of the results. Nothing then refers to the ops."""
     sources = _sources(run)
     arrays = list(sources.values())
     forget = Forget(_program(run, list(sources), results), len(sources))
-    entry = Entry(forget, dict(vars(forget)), {}, arrays, {})
+    reads = _lasting_reads(run, arrays, audit)
+    attribute_reads = [read for entry in run for read in entry.attribute_reads]
+    entry = Entry(forget, dict(vars(forget)), {}, arrays, {}, reads, attribute_reads)
+    log.pure_ops.add(id(forget))
+    forget.arrays = tuple(arrays)
     forget.inputs, forget.outputs = tuple(sources), tuple(map(ref, results))
     forget._era = run[0].function._era
     if len(results) == 1:
@@ -118,16 +158,16 @@ def _replace(run: Sequence[Entry], results: Sequence[VariableNode], log: OpLog) 
     for node in results:
         node._creator = forget
     if not log.is_traced:  # a replay has other values
-        forget.checksums = list(map(_checksum, sources))
+        forget.reads = [read for read in reads + attribute_reads if read.checksum is not None]
     if config.debug:
         debug.after_forward(forget, arrays, ())
     log.outer.applies(forget, tuple(map(variable_of, sources)))
     return entry
 
 
-def _forgotten(entries: Sequence[Entry], log: OpLog) -> list[Entry]:
+def _forgotten(entries: Sequence[Entry], log: OpLog, audit: Audit) -> list[Entry]:
     """Rewrite the graph of these ops, and return what it consists of now."""
-    stretches = list(_stretches(_in_use(entries), log))
+    stretches = list(_stretches(_in_use(entries), log, audit))
     last_readers = {
         node: run for run, _ in stretches for entry in run for node in entry.function.inputs
     }
@@ -135,7 +175,7 @@ def _forgotten(entries: Sequence[Entry], log: OpLog) -> list[Entry]:
     for run, is_repeatable in stretches:
         made = [node for entry in run for node in _outputs(entry.function)]
         results = [x for x in made if is_held(x) or last_readers.get(x, run) is not run]
-        remaining.append(_replace(run, results, log) if is_repeatable else run[0])
+        remaining.append(_replace(run, results, log, audit) if is_repeatable else run[0])
         function = remaining[-1].function
         function.rank = max([node.rank for node in function.inputs], default=0)
         for node in _outputs(function):
@@ -168,14 +208,21 @@ def forget(func: Callable[..., Any], *xs: Operand) -> Any:
     that `func` stores somewhere, and the inputs and outputs of three kinds of op, which run only
     once: one that you defined, one that moves data between devices or ranks, and one that reads an
     array which `func` writes to. On a GPU, that is any array which `func` takes from a Variable.
+    Slices that add up to less than an eighth of an outer Variable stay too.
     """
     if not callable(func):
         raise TypeError(f"forget: func must be callable, but is {kind_of(func)}.")
+    made: set[VariableNode] = set()
     if config.enable_backprop:
         with logging_ops() as log:
-            start = len(log.entries)
+            start, audit = len(log.entries), log.writes.begin_call()
             outputs = _call(func, xs)
-            log.entries[start:] = _forgotten(log.entries[start:], log)
+            log.entries[start:] = _forgotten(log.entries[start:], log, audit)
+            made = {node for entry in log.entries[start:] for node in _outputs(entry.function)}
     else:
         outputs = _call(func, xs)
-    return outputs[0] if len(outputs) == 1 else outputs
+    results = []
+    for y in outputs:  # each is a new Variable, even where func returns its input
+        results.append(y if y._node in made else Identity().of(y))
+        made.discard(y._node)
+    return results[0] if len(results) == 1 else tuple(results)

@@ -4,34 +4,35 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import operator
 import sys
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from threading import get_ident
 from typing import Any
 
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, is_array
-from chainer_lite.configuration import config
+from chainer_lite.configuration import config, current_settings
 from chainer_lite.core.function_node import FunctionNode
 from chainer_lite.core.listening import Listener, listener
 from chainer_lite.core.op import Op
+from chainer_lite.core.ops.indexing import GetItem
+from chainer_lite.core.ops.shaping import Reshape, Transpose
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.variable import Variable
 from chainer_lite.core.variable_node import VariableNode
 from chainer_lite.core.watched import unwatched
-from chainer_lite.functions.array.recomputation import checksum, op_settings
+from chainer_lite.functions.array.recomputation import op_settings
 from chainer_lite.functions.array.transfer import Transfer
+from chainer_lite.functions.array.writes import Audit, Origin, Read, Writes
 from chainer_lite.kernels import basic
-from chainer_lite.kernels.memory import base_of
 from chainer_lite.kernels.recording import is_recording, open_tapes, paused, recording_with
 
 _ROOT = __name__.partition(".")[0] + "."
 _PURE_OPS = (f"{_ROOT}core.", f"{_ROOT}functions.")
 # Smaller constants are copied, so that a function may reuse its buffers. Larger ones are checked.
 MAX_COPIED_BYTES = 1 << 16
-_MAX_CHECKED_SLICES = 64  # of one array: each is checked at each use of any
 
 
 @dataclasses.dataclass(eq=False)
@@ -43,6 +44,14 @@ class Entry:
     settings: dict[str, Any]
     arrays: list[Array]
     copies: dict[int, Array]  # of the small constants among the arrays, by index
+    reads: list[Read]  # of the other arrays
+    attribute_reads: list[Read]  # of the arrays among the attributes that were too large to copy
+    copy_reads: dict[int, Read] = dataclasses.field(default_factory=dict)  # by index
+
+    def input_reads(self) -> list[Read]:
+        """Those of the inputs that no copy stands for."""
+        inputs = self.function.inputs
+        return self.reads + [read for i, read in self.copy_reads.items() if is_held(inputs[i])]
 
     def uncopied_inputs(self) -> Iterator[tuple[VariableNode, Array]]:
         """A copy stands only for a constant that nobody holds, and so can ask no gradient for."""
@@ -62,48 +71,12 @@ def _is_pure(function: FunctionNode) -> bool:
     return is_built_in and isinstance(function, Op) and not isinstance(function, Transfer)
 
 
-@dataclasses.dataclass
-class _Memory:
-    """The checksums of an array or of some slices of it. It lets the whole array die."""
-
-    owner: weakref.ref[Array]
-    whole: int | None = None
-    slices: dict[int, tuple[Array, int]] = dataclasses.field(default_factory=dict)  # by id
-    is_written: bool = False
-
-
-class _Writes:
-    """Finds out which of the arrays that reach a user's code are written to."""
-
-    def __init__(self) -> None:
-        self._memories: dict[int, _Memory] = {}
-
-    def _memory(self, owner: Array) -> _Memory | None:
-        memory = self._memories.get(id(owner))
-        return memory if memory is not None and memory.owner() is owner else None
-
-    def watch(self, array: Array, may_wait: bool = False) -> None:
-        owner = base_of(array)
-        memory = self._memories[id(owner)] = self._memory(owner) or _Memory(weakref.ref(owner))
-        if memory.is_written or memory.whole is not None or id(array) in memory.slices:
-            return
-        if not (type(array) is np.ndarray or may_wait):
-            memory.is_written = True  # a GPU would have to be waited for
-        elif owner.nbytes <= 2 * array.nbytes:
-            memory.whole = checksum(owner)
-        elif len(memory.slices) < _MAX_CHECKED_SLICES:
-            memory.slices[id(array)] = array, checksum(array)
-        else:
-            memory.is_written = True
-
-    def is_written(self, array: Array) -> bool:
-        if not self._memories or (memory := self._memory(owner := base_of(array))) is None:
-            return False
-        parts = [*memory.slices.values(), (owner, memory.whole)]
-        memory.is_written = memory.is_written or any(
-            known is not None and checksum(part) != known for part, known in parts
-        )
-        return memory.is_written
+def _only_makes_a_view(function: FunctionNode, x: Array) -> bool:
+    """Such an op reads no values. Those that read the view do."""
+    if type(function) is GetItem:
+        is_basic = all(type(part) in (int, slice) or part is None for part in function.index)
+        return is_basic and sum(type(part) is int for part in function.index) < x.ndim
+    return type(function) is Transpose or (type(function) is Reshape and x.flags.c_contiguous)
 
 
 class OpLog(Listener):
@@ -114,50 +87,96 @@ class OpLog(Listener):
         self.outer = listener()
         self._recorder = open_tapes.get(get_ident())
         self.is_traced = self._recorder is not None
-        self._writes = _Writes()
+        self.writes = Writes()
+        self.pure_ops: set[int] = set()  # by id, so that they can die
         self._rebound: set[VariableNode] = set()
         self._settings: dict[str, Any] = {}
+        self._settings_source: tuple[object, ...] = ()  # the overrides, and each default
         passed_on = {name for name in vars(Listener) if name[0] != "_"} - vars(OpLog).keys()
         if self.is_traced:  # a tracer looks at who calls this, so `kernel` stands in
             passed_on.add("hands_out")
         vars(self).update({name: getattr(self.outer, name) for name in passed_on})
 
-    def is_repeatable(self, entry: Entry) -> bool:
+    def is_repeatable(self, entry: Entry, audit: Audit) -> bool:
         """Tell whether the op, applied again to the same Variables, would be just as it is now."""
         function = entry.function
-        arrays = [array for _, array in entry.uncopied_inputs()]
+        reads = (*entry.input_reads(), *entry.attribute_reads, *map(Read, function._output_arrays))
         return (
             entry.attributes is not None
             and function._is_trusted
             and self._rebound.isdisjoint(function.inputs)
-            and not any(map(self._writes.is_written, (*arrays, *function._output_arrays)))
+            and all(map(audit.is_unchanged, reads))
         )
+
+    def _origin(self, x: object) -> Origin:
+        if isinstance(x, Parameter):
+            return Origin.PARAMETER
+        is_result = isinstance(x, Variable) and id(x._node._creator) in self.pure_ops
+        return Origin.RESULT if is_result else Origin.OUTSIDE
 
     def applies(self, node: Any, inputs: tuple[Any, ...]) -> None:
         self.outer.applies(node, inputs)
         arrays = [x._array if isinstance(x, Variable) else unwatched(x) for x in inputs]
-        is_pure = _is_pure(node) and all(map(is_array, arrays))
-        for array in filter(is_array, arrays):
-            self._writes.is_written(array)  # now, since the write may be undone later
-            if not node._is_trusted:
-                self._writes.watch(array)
+        is_pure = _is_pure(node)
+        for x, array in zip(inputs, arrays, strict=True):
+            if type(array) is not np.ndarray and not is_array(array):
+                is_pure = False
+            elif node._is_trusted:
+                self.writes.meet(array, self._origin(x))
+            else:
+                self.writes.expose(array, self._origin(x))
         if not config.enable_backprop:
             return
-        copies = {}
-        for index, (x, array) in enumerate(zip(inputs, arrays, strict=True)):
+        entry = Entry(node, None, self._current_settings(), arrays, {}, [], [])
+        if is_pure:
+            self.pure_ops.add(id(node))
+            if type(node) is GetItem:  # the op itself may stay in the graph
+                node.index = tuple([basic.copy(x) if is_array(x) else x for x in node.index])
+                entry.attributes = dict(vars(node))
+            else:
+                reads = entry.attribute_reads
+                entry.attributes = {name: self._kept(x, reads) for name, x in vars(node).items()}
+            self._note_inputs(entry, inputs)
+        self.entries.append(entry)
+
+    def _note_inputs(self, entry: Entry, inputs: Sequence[Any]) -> None:
+        function = entry.function
+        for position, (x, array) in enumerate(zip(inputs, entry.arrays, strict=True)):
             creator = x._node._creator if isinstance(x, Variable) else None
-            if not is_pure or isinstance(x, Parameter) or (creator and _is_pure(creator)):
-                continue
-            if type(array) is np.ndarray:
-                self._writes.watch(array)
-            is_constant = not (creator or getattr(x, "requires_grad", False))
-            if is_constant and array.nbytes <= MAX_COPIED_BYTES:
-                copies[index] = basic.copy(array)
-        attributes = dict(vars(node)) if is_pure else None
-        self.entries.append(Entry(node, attributes, self._current_settings(), arrays, copies))
+            if not (isinstance(x, Parameter) or (creator and _is_pure(creator))):
+                if type(array) is np.ndarray:
+                    self.writes.expose(array, Origin.OUTSIDE)
+                is_constant = not (creator or getattr(x, "requires_grad", False))
+                if is_constant and array.nbytes <= MAX_COPIED_BYTES:
+                    entry.copies[position] = basic.copy(array)
+                    entry.copy_reads[position] = self.writes.read_to_copy(array)
+                    continue
+            if not _only_makes_a_view(function, array):
+                index = function.index if type(function) is GetItem else None
+                entry.reads.append(self.writes.read(array, index))
+
+    def _kept(self, attribute: Any, reads: list[Read]) -> Any:
+        """The attribute with copies of its small arrays. Its large ones are added to the reads."""
+        if type(attribute) in (tuple, list):
+            items = [self._kept(item, reads) for item in attribute]
+            is_same = all(new is old for new, old in zip(items, attribute, strict=True))
+            return attribute if is_same else type(attribute)(items)
+        if not is_array(attribute):
+            return attribute
+        if attribute.nbytes <= MAX_COPIED_BYTES:
+            return basic.copy(attribute)
+        if type(attribute) is np.ndarray:
+            self.writes.expose(attribute, Origin.OUTSIDE)
+        reads.append(self.writes.read(attribute))
+        return attribute
 
     def _current_settings(self) -> dict[str, Any]:
         """One dict for all ops that have the same."""
+        overrides = current_settings()
+        source, before = (overrides, *vars(type(overrides)).values()), self._settings_source
+        if len(source) == len(before) and all(map(operator.is_, source, before)):
+            return self._settings
+        self._settings_source = source
         settings, last = op_settings(), self._settings
         if settings.keys() != last.keys() or any(last[x] is not settings[x] for x in last):
             self._settings = settings
@@ -169,26 +188,28 @@ class OpLog(Listener):
         if owner is not None and value is not None:
             asker = str(sys._getframe(2).f_globals.get("__name__"))
             if not asker.startswith(_ROOT) or asker == f"{_ROOT}core.numpy_dispatch":
-                self._writes.watch(value)
+                self.writes.expose(value, self._origin(owner))
+            else:
+                self.writes.meet(value, self._origin(owner))
         return value
 
     def reads(self, value: Any, how: str) -> None:
         self.outer.reads(value, how)
         if isinstance(value, Variable) and value._array is not None:
-            self._writes.watch(value._array)
+            self.writes.expose(value._array, self._origin(value))
 
     def kernel(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         if self._recorder is None:
             return function(*arguments)
         results = self._recorder.kernel(function, arguments)
         for array in filter(is_array, results if type(results) is tuple else (results,)):
-            self._writes.watch(array, may_wait=True)
+            self.writes.expose(array, Origin.RESULT, may_wait=True)
         return results
 
     def effect(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         first = unwatched(arguments[0])
         if is_array(first):
-            self._writes.watch(first)
+            self.writes.expose(first, Origin.RESULT)
         before = first._array if isinstance(first, Variable) else None
         result = self.outer.effect(function, arguments)
         if before is not None and first._array is not before:

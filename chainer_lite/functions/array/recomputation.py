@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from chainer_lite.backends.arrays import Array, to_host
+from chainer_lite.backends.arrays import Array
 from chainer_lite.configuration import all_settings, config, no_backprop_mode, using_config
 from chainer_lite.core.backprop import grad
 from chainer_lite.core.op import Gradients, Identity, Op, Wanted
 from chainer_lite.core.variable import Operand, Variable, as_array, new_variable
+from chainer_lite.functions.array.writes import Read, checksum
+from chainer_lite.kernels.memory import base_of
 
 _OF_THE_MOMENT = ("debug", "enable_backprop", "in_recomputing")
 
@@ -24,10 +23,6 @@ def op_settings() -> dict[str, Any]:
     return {
         name: value for name, value in settings if name[0] != "_" and name not in _OF_THE_MOMENT
     }
-
-
-def checksum(array: Array) -> int:
-    return zlib.crc32(to_host(array).tobytes())
 
 
 class Instruction(NamedTuple):
@@ -77,13 +72,15 @@ class Program(NamedTuple):
 class Forget(Op):
     """Keeps a program's inputs, and none of the arrays that its ops need for their gradients."""
 
-    checksums: Sequence[int | None] = ()  # of each input, where one was taken
+    arrays: Sequence[Array] = ()  # the inputs' own, since a Variable may be given another
+    reads: Sequence[Read] = ()  # the parts of them that must not be overwritten
 
     def __init__(self, program: Program, input_count: int) -> None:
         self.program = program
         self.retain_inputs(range(input_count))
 
     def compute(self, *inputs: Array) -> tuple[Array, ...]:
+        self.arrays = inputs
         with no_backprop_mode():
             outputs = self.program.run([new_variable(x, False) for x in inputs])
         return tuple(map(as_array, outputs))
@@ -91,13 +88,12 @@ class Forget(Op):
     def gradients(self, wanted: Wanted, *operands: Operand) -> Gradients:
         count = len(operands) - len(self.inputs)
         gys, xs = operands[:count], operands[count:]
-        self._check_unchanged(xs)
+        self._check_unchanged()
         builds_graph, needed = config.enable_backprop, set(wanted)
         with using_config("enable_backprop", True):
-            # Fresh nodes keep the inputs apart even where one was computed from another.
             inputs = [
-                Identity().of(x) if builds_graph else new_variable(as_array(x), index in needed)
-                for index, x in enumerate(xs)
+                _with_array(x, array) if builds_graph else new_variable(array, index in needed)
+                for index, (x, array) in enumerate(zip(xs, self.arrays, strict=True))
             ]
             outputs = self.program.run(inputs)
         used = [(y, gy) for y, gy in zip(outputs, gys, strict=True) if gy is not None]
@@ -111,12 +107,22 @@ class Forget(Op):
         gradients = [found.get(index) for index in range(len(xs))]
         return gradients if isinstance(used[0][1], Variable) else list(map(as_array, gradients))
 
-    def _check_unchanged(self, xs: Sequence[Operand]) -> None:
-        for known, x, node in zip(self.checksums, map(as_array, xs), self.inputs, strict=False):
-            if known is not None and type(x) is np.ndarray and checksum(x) != known:
-                name = f" ({node.name})" if node.name else ""
+    def _check_unchanged(self) -> None:
+        for array, index, known in self.reads:
+            if checksum(array, index) != known:
+                pairs = zip(self.inputs, self.arrays, strict=True)
+                node = next((node for node, x in pairs if base_of(x) is base_of(array)), None)
+                name = f" ({node.name})" if node and node.name else ""
                 raise RuntimeError(
-                    f"forget: an array of shape {node.shape} that func read{name} was changed "
-                    "before the backward pass, which needs it to compute func's results again. "
-                    "Give func a copy, or write the new values into a new array."
+                    f"forget: an array of shape {(node or array).shape} that func read{name} was "
+                    "changed before the backward pass, which needs it to compute func's results "
+                    "again. Give func a copy, or write the new values into a new array."
                 )
+
+
+def _with_array(x: Variable, array: Array) -> Variable:
+    """A fresh node, which keeps the inputs apart even where one was computed from another."""
+    fresh: Variable = Identity().of(x)
+    fresh._array = array
+    fresh._node._describe(array)
+    return fresh
