@@ -7,18 +7,9 @@ one runs none of the user's code. Whatever cannot be followed in this way is `UN
 
 from __future__ import annotations
 
-import dis
-import inspect
 import weakref
 from collections.abc import Callable
-from types import (
-    BuiltinMethodType,
-    CodeType,
-    FrameType,
-    MemberDescriptorType,
-    MethodDescriptorType,
-    ModuleType,
-)
+from types import BuiltinMethodType, FrameType, MethodDescriptorType
 from typing import Any, NamedTuple, TypeAlias
 
 UNKNOWN = object()
@@ -54,158 +45,6 @@ class Either(NamedTuple):
     second: Any
 
 
-def _unknown(frame: FrameType) -> Any:
-    return UNKNOWN
-
-
-def _null(frame: FrameType) -> Any:
-    """The empty slot that stands beside a function on the stack."""
-    return UNKNOWN
-
-
-def _constant(value: Any) -> Expression:
-    return lambda frame: value
-
-
-def _name(name: str, *scopes: str) -> Expression:
-    def look_up(frame: FrameType) -> Any:
-        for scope in scopes:
-            if name in (names := getattr(frame, scope)):
-                return names[name]
-        return UNKNOWN
-
-    return look_up
-
-
-def _attribute(owner: Expression, name: str) -> Expression:
-    def look_up(frame: FrameType) -> Any:
-        thing = owner(frame)
-        if type(thing) is ModuleType:
-            return vars(thing).get(name, UNKNOWN)
-        value: Any = inspect.getattr_static(thing, name, Member(name))
-        if type(value) is MemberDescriptorType:  # a slot
-            return getattr(thing, name, UNKNOWN)
-        return value.__func__ if type(value) is staticmethod else value
-
-    return look_up
-
-
-def _item(container: Expression, key: Expression) -> Expression:
-    def look_up(frame: FrameType) -> Any:
-        items, index = container(frame), key(frame)
-        if type(items) in (dict, list, tuple) and type(index) in (int, str):
-            try:
-                return items[index]
-            except (LookupError, TypeError):  # it has changed since
-                pass
-        return UNKNOWN
-
-    return look_up
-
-
-def _result(function: Expression, arguments: tuple[Expression, ...]) -> Expression:
-    return lambda frame: Result(function(frame), arguments)
-
-
-def _either(first: Expression, second: Expression) -> Expression:
-    return first if first is second else lambda frame: Either(first(frame), second(frame))
-
-
-_CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
-_SCOPES = {
-    "LOAD_GLOBAL": ("f_globals", "f_builtins"),
-    "LOAD_NAME": ("f_locals", "f_globals", "f_builtins"),
-    "LOAD_DEREF": ("f_locals",),
-}
-# These and the next are beginnings of names, since each Python has its own variants.
-_LEAVES_NO_RESULT = (
-    *("POP_", "STORE_", "DELETE_", "JUMP_", "END_FOR", "GET_ITER", "KW_NAMES"),
-    *("NOP", "NOT_TAKEN", "RESUME", "EXTENDED_ARG"),
-)
-_NEVER_FALLS_THROUGH = ("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_", "RAISE_", "RERAISE")
-_JUMPS = frozenset(dis.hasjrel)
-
-
-class _Stack(list[Expression]):
-    """The top of a frame's stack. What lies below it is unknown."""
-
-    def top(self, count: int) -> list[Expression]:
-        self[:0] = [_unknown] * (count - len(self))
-        return self[len(self) - count :]
-
-    def replace(self, count: int, *results: Expression) -> None:
-        self.top(count)
-        self[len(self) - count :] = results
-
-    def joined(self, other: _Stack) -> _Stack:
-        count = min(len(self), len(other))
-        return _Stack(map(_either, self.top(count), other.top(count)))
-
-    def call(self, count: int) -> Site:
-        function, *arguments = [slot for slot in self.top(count) if slot is not _null]
-        return Site(tuple(arguments), function)
-
-    def run(self, instruction: dis.Instruction, jump: bool) -> Site:
-        """Do to the expressions what the instruction does to the values."""
-        name, value, count = instruction.opname, instruction.argval, instruction.arg or 0
-        growth = dis.stack_effect(instruction.opcode, instruction.arg, jump=jump)
-        (last,) = self.top(1)
-        if name == "PRECALL":  # Python 3.11 may make the call here already
-            return self.call(count + 2)
-        if name in _CALLS:
-            count = count + 2 if name == "CALL" else 1 - growth
-            site = self.call(count)
-            self.replace(count, _result(site.function or _unknown, site.operands))
-            return site
-        if name in _SCOPES:  # before Python 3.13, an attribute may still be taken of the name
-            self.replace(0, *[_null] * (growth - 1), _name(value, *_SCOPES[name]))
-        elif name == "STORE_FAST_LOAD_FAST":
-            self.replace(1, _name(value[1], "f_locals"))
-        elif name.startswith("LOAD_FAST"):
-            self.extend(_name(one, "f_locals") for one in (value if growth == 2 else [value]))
-        elif name in ("LOAD_CONST", "LOAD_SMALL_INT"):
-            self.append(_constant(value))
-        elif name == "PUSH_NULL":
-            self.append(_null)
-        elif name in ("LOAD_ATTR", "LOAD_METHOD"):
-            self.replace(1, _attribute(last, value), *[_null] * growth)
-        elif name == "LOAD_SUPER_ATTR":
-            self.replace(3, _attribute(_unknown, value), *[_null] * (growth + 2))
-        elif name == "BINARY_SUBSCR" or (name == "BINARY_OP" and instruction.argrepr == "[]"):
-            self.replace(2, _item(*self.top(2)))
-        elif name == "COPY":
-            self.append(self.top(count)[0])
-        elif name == "SWAP":
-            self[-1], self[-count] = self.top(count)[0], last
-        elif growth > 0:
-            self.extend([_unknown] * growth)
-        elif name.startswith(_LEAVES_NO_RESULT):
-            self.replace(-growth)
-        else:
-            self.replace(1 - growth, _unknown)
-        symbol = {"BINARY_OP": instruction.argrepr, "CONTAINS_OP": "in"}.get(name, "")
-        return Site((last,), operator=symbol)
-
-
-def _read_sites(code: CodeType) -> dict[int, Site]:
-    """One pass is enough, since a jump backward finds the stack as the loop's start left it."""
-    sites = {}
-    arriving: dict[int, _Stack] = {}
-    stack: _Stack | None = None
-    for instruction in dis.get_instructions(code):
-        if (jumped := arriving.pop(instruction.offset, None)) is not None:
-            stack = jumped if stack is None else stack.joined(jumped)
-        stack = _Stack() if stack is None else stack
-        if instruction.opcode in _JUMPS and (target := instruction.argval) > instruction.offset:
-            jumped = _Stack(stack)
-            jumped.run(instruction, jump=True)
-            arriving[target] = jumped.joined(arriving[target]) if target in arriving else jumped
-        sites[instruction.offset] = stack.run(instruction, jump=False)
-        if instruction.opname.startswith(_NEVER_FALLS_THROUGH):
-            stack = None
-    return sites
-
-
 # By the code's id, since hashing a code object takes time in proportion to its length.
 _sites: dict[int, dict[int, Site]] = {}
 
@@ -214,7 +53,9 @@ def running_site(frame: FrameType) -> Site:
     """The instruction that the frame is in the middle of."""
     code = frame.f_code
     if (sites := _sites.get(id(code))) is None:
-        sites = _sites[id(code)] = _read_sites(code)
+        from chainer_lite.core.bytecode import read_sites  # many programs never get here
+
+        sites = _sites[id(code)] = read_sites(code)
         weakref.finalize(code, _sites.pop, id(code), None)
     offset = frame.f_lasti
     while offset not in sites:  # it may point into the cache that follows the instruction

@@ -10,11 +10,14 @@ import dis
 import functools
 import gc
 import inspect
+import itertools
 import json
 import logging
 import math
 import operator
 import statistics
+import subprocess
+import sys
 import textwrap
 import types
 import weakref
@@ -68,6 +71,15 @@ EXPLICIT = [
     ("y = statistics.mean(map(float, xs)) + statistics.fmean(map(float, xs))", 4),
     ("y = len(collections.Counter(map(float, xs)))", 2),
     ("y = max(xs, key=float) is sorted(xs, key=float)[1]", True),
+    ("y = max([v * 2 for v in xs], key=float).item()", 5),
+    ("y = min((v for v in xs), key=float) is min(x, xs[1], key=float)", True),
+    ("d = {'loss': x}\ny = dict(zip(d.keys(), map(float, d.values())))", {"loss": 1.5}),
+    ("y = dict(zip(['a', 'b', 'c'], map(float, xs)))", {"a": 1.5, "b": 2.5}),
+    ("y = list(itertools.chain(map(float, xs), [1]))", [1.5, 2.5, 1]),
+    ("y = [v for v in itertools.chain([1], map(float, xs))]", [1, 1.5, 2.5]),
+    ("y = math.fsum(itertools.chain(map(float, xs)))", 4),
+    ("y = np.float64(x)", 1.5),
+    ("table = collections.OrderedDict(loss=float)\ny = table['loss'](x)", 1.5),
     ("y = json.dumps({'loss': x}, default=float)", '{"loss": 1.5}'),
     ("y = json.dumps([x], default=float, indent=0)", "[\n1.5\n]"),
     ("y = f'{x:.2f}' + format(x, '.1f') + '{:g}'.format(x)", "1.501.51.5"),
@@ -92,7 +104,6 @@ IMPLICIT = [
     "a.astype(complex)[0] = x",
     "a.fill(x)",
     "np.float32(x)",
-    "np.float64(x)",
     "np.array([x])",
     "np.array(xs, float)",
     "np.full(2, x)",
@@ -114,6 +125,16 @@ IMPLICIT = [
     "(options.exp or float)(x)",
     "list(map(math.exp, xs))",
     "max(map(math.exp, xs))",
+    "max(map(math.exp, xs), key=float)",
+    "sorted((lambda: map(math.exp, xs))(), key=float)",
+    "numbers = itertools.starmap(math.exp, zip(xs))\nmin(numbers, key=float)",
+    "next(map(math.exp, xs), map(float, xs))",
+    "math.dist(map(float, xs), xs)",
+    "math.fsum(itertools.chain(map(float, xs), xs))",
+    "list(itertools.chain(map(float, xs), map(math.exp, xs)))",
+    "for v in itertools.chain(map(float, xs), map(math.exp, xs)):\n    pass",
+    "list(zip(map(float, xs), itertools.starmap(math.exp, zip(xs))))",
+    "list(map(math.exp, itertools.chain(map(float, xs), xs)))",
     "list(map(math.exp, *[xs]))",
     "list(map(math.pow, map(float, xs), xs))",
     "list(zip(map(float, xs), map(math.exp, xs)))",
@@ -129,7 +150,7 @@ class Meter:
         self.slot = float
 
 
-MODULES = (array, cmath, collections, functools, json, logging, operator)
+MODULES = (array, cmath, collections, functools, itertools, json, logging, operator)
 NAMES = {module.__name__: module for module in (*MODULES, statistics, chainer_lite)}
 NAMES |= {"np": np, "Meter": Meter, "options": types.SimpleNamespace(number=float, exp=math.exp)}
 
@@ -267,3 +288,13 @@ def test_a_reported_value_has_no_gradient_to_lose():
     with chainer_lite.Reporter() as reporter:
         chainer_lite.report({"loss": Variable(np.array(2.0)) * 2})
     assert math.sqrt(reporter.observation["loss"]) == 2
+
+
+def test_the_bytecode_reader_loads_at_the_first_conversion():
+    source = """
+        import sys, numpy, chainer_lite
+        x = chainer_lite.Variable(numpy.array(1.5))
+        assert "chainer_lite.core.bytecode" not in sys.modules
+        assert float(x) == 1.5 and "chainer_lite.core.bytecode" in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(source)], check=True)
