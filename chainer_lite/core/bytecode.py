@@ -59,6 +59,20 @@ def _item(container: Expression, key: Expression) -> Expression:
     return look_up
 
 
+def _tuple(items: list[Expression]) -> Expression:
+    return lambda frame: tuple([item(frame) for item in items])
+
+
+def _dict(keys: Expression, values: list[Expression]) -> Expression:
+    def build(frame: FrameType) -> Any:
+        names = keys(frame)
+        if not all(type(name) in (int, str) for name in names):  # hashing may run users' code
+            return UNKNOWN
+        return dict(zip(names, _tuple(values)(frame), strict=True))
+
+    return build
+
+
 def _result(function: Expression, arguments: tuple[Expression, ...]) -> Expression:
     return lambda frame: Result(function(frame), arguments)
 
@@ -130,6 +144,11 @@ class _Stack(list[Expression]):
             self.replace(3, _attribute(_unknown, value), *[_null] * (growth + 2))
         elif name == "BINARY_SUBSCR" or (name == "BINARY_OP" and instruction.argrepr == "[]"):
             self.replace(2, _item(*self.top(2)))
+        elif name == "BUILD_MAP":
+            pairs = self.top(2 * count)
+            self.replace(2 * count, _dict(_tuple(pairs[::2]), pairs[1::2]))
+        elif name == "BUILD_CONST_KEY_MAP":
+            self.replace(count + 1, _dict(last, self.top(count + 1)[:-1]))
         elif name in _MAKES_A_SEQUENCE:
             self.replace(1 - growth, _constant(()))  # its items are not followed
         elif name in ("MAKE_FUNCTION", "SET_FUNCTION_ATTRIBUTE"):
