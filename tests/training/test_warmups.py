@@ -50,7 +50,7 @@ def check(tmp_path, shifts, expected):
 def test_a_decay_goes_on_from_the_full_rate(warmup, decay, order, tmp_path):
     make, formula = DECAYS[decay]
     shifts = [(WARMUPS[warmup], None), (make, None)][::order]
-    check(tmp_path, shifts, [2, 4, 6, 8, *map(formula, (4, 5, 6))])
+    check(tmp_path, shifts, [2, 4, 6, *map(formula, (3, 4, 5, 6))])
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -63,7 +63,7 @@ def test_a_decay_that_is_called_rarely(warmup, order, tmp_path):
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_warmup_that_is_called_rarely(order, tmp_path):
     shifts = [(WARMUPS["warmup"], (2, "iteration")), (DECAYS["polynomial"][0], None)]
-    check(tmp_path, shifts[::order], [2, 2, 4, 4, 6, 6, 8, 1])
+    check(tmp_path, shifts[::order], [2, 2, 4, 4, 6, 6, 2, 1])
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -84,3 +84,45 @@ def test_a_decay_beside_the_warmup_of_a_cosine(tmp_path):
     seen = watch(trainer, lambda trainer: optimizer_of(trainer).lr, call_before_training=True)
     trainer.run()
     assert seen == [0.25, 0.5, 0.75, 1, 0.5]
+
+
+def at(*iterations):
+    return lambda trainer: trainer.updater.iteration in iterations
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("trigger", [None, at(1, 2, 3)], ids=["interval", "function"])
+@pytest.mark.parametrize("milestone", [1, 2, 3])
+@pytest.mark.parametrize("warmup", WARMUPS)
+def test_a_decay_during_the_warmup_holds_from_its_end(warmup, milestone, trigger, order, tmp_path):
+    shifts = [(WARMUPS[warmup], trigger), (DECAYS["exponential"][0], at(milestone, 5))]
+    check(tmp_path, shifts[::order], [2, 4, 6, 4, 4, 2])
+
+
+def test_the_decay_that_was_called_last_takes_over(tmp_path):
+    decays = [(DECAYS["exponential"][0], at(2)), (DECAYS["polynomial"][0], at(1))]
+    check(tmp_path, [(WARMUPS["warmup"], None), *decays], [2, 4, 6, 4, 4])
+
+
+# The next values are Chainer 7.8.1's.
+
+
+@pytest.mark.parametrize("warmup", WARMUPS)
+def test_a_late_rise_is_no_warmup(warmup, tmp_path):
+    shifts = [(WARMUPS[warmup], at(3, 4, 5)), (DECAYS["exponential"][0], at(1))]
+    check(tmp_path, shifts, [2, 1, 1, 4, 6, 8, 8])
+
+
+@pytest.mark.parametrize(
+    ("span", "when", "expected"),
+    [
+        ((0, 2), [at(1, 2), at(3, 4, 5, 6)], [4, 6, 4, 6, 8, 8, 8]),
+        ((2, 4), [None, None], [4, 4, 4, 6, 8, 8, 8]),
+    ],
+)
+def test_one_cycle_stays_at_its_end(span, when, expected, tmp_path):
+    shifts = [
+        lambda: E.LinearShift("lr", (8, 4), (0, 2)),
+        lambda: E.LinearShift("lr", (4, 8), span),
+    ]
+    check(tmp_path, list(zip(shifts, when, strict=True)), expected)

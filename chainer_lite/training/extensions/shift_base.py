@@ -7,7 +7,14 @@ from typing import Any
 from chainer_lite.core.serializer import AbstractSerializer, optional
 from chainer_lite.training.extension import Extension
 from chainer_lite.training.trainer import Trainer
-from chainer_lite.training.triggers.schedules import IntervalTrigger
+from chainer_lite.training.triggers.schedules import IntervalTrigger, ManualScheduleTrigger
+
+
+def _starts_at_once(trigger: Any) -> bool:
+    """Whether a trigger is known beforehand to fire from the start of training."""
+    if isinstance(trigger, ManualScheduleTrigger):
+        return bool(min(trigger.points, default=2) <= 1)
+    return isinstance(trigger, IntervalTrigger)
 
 
 class Shift(Extension):
@@ -19,11 +26,13 @@ class Shift(Extension):
     def __init__(self, attr: str, init: float | None, optimizer: Any) -> None:
         self._attr = attr
         self._init: Any = init
+        self._has_default_init = init is None
         self._optimizer = optimizer
         self._t = 0
         self._last_value: float | None = None
         self._shifted: Any = None  # the optimizer, once training has started
-        self._set_at: int | None = None  # the iteration in which it last set the attribute
+        self._called_at = 0  # the iteration of its last call
+        self._began_at_once = False  # whether it was called in the first iteration
 
     def _value(self) -> float:
         raise NotImplementedError
@@ -55,34 +64,39 @@ class Shift(Extension):
             and owner(shift) is owner(self)
         }
 
-    def _warms_up(self, trainer: Trainer, trigger: Any) -> bool:
-        if not self._warmup or self._t > self._warmup:
-            return False
-        # Another kind of trigger may start late or stop early, so only its calls count.
-        goes_on = isinstance(trigger, IntervalTrigger) and self._t < self._warmup
-        return goes_on or self._set_at == trainer.updater.iteration
+    def _note_early_start(self) -> None:
+        """Its calls begin with training, so that it may be a warm-up."""
 
-    def _gives_way(self, trainer: Trainer) -> bool:
-        others = {shift: when for shift, when in self._peers(trainer).items() if shift is not self}
-        if self._warmup and self._t <= self._warmup:
-            return False
-        if self._peak is not None and any(shift._peak is None for shift in others):
-            return self._t > self._warmup
-        return any(shift._warms_up(trainer, when) for shift, when in others.items())
+    def _warms_up(self, trainer: Trainer, trigger: Any) -> bool:
+        # Another kind of trigger may stop early, so only its calls count.
+        return self._t < self._warmup and (
+            isinstance(trigger, IntervalTrigger) or self._called_at == trainer.updater.iteration
+        )
 
     def _set(self, trainer: Trainer, value: float) -> None:
         self._shifted = self._get_optimizer(trainer)
-        if not self._gives_way(trainer):
-            setattr(self._shifted, self._attr, value)
-            self._set_at = trainer.updater.iteration if isinstance(trainer, Trainer) else None
+        others = {shift: when for shift, when in self._peers(trainer).items() if shift is not self}
+        decays = [shift for shift in others if shift._peak is None]
+        if self._t >= self._warmup:
+            if any(shift._warms_up(trainer, when) for shift, when in others.items()):
+                return
+            if self._peak is not None and decays:
+                if self._t > self._warmup:
+                    return
+                latest = max(reversed(decays), key=lambda shift: shift._called_at)
+                value = latest._value() if latest._t else value
+        setattr(self._shifted, self._attr, value)
 
     def _choose_inits(self, trainer: Trainer) -> None:
         """For all peers at once, since the first to start overwrites the optimizer's value."""
+        peers = self._peers(trainer)
+        for shift, trigger in peers.items():
+            if shift._began_at_once or _starts_at_once(trigger):
+                shift._note_early_start()
+        peaks = [shift._peak for shift in peers if shift._peak is not None]
         value = getattr(self._get_optimizer(trainer), self._attr)
-        shifts = [*self._peers(trainer), self]
-        peaks = [shift._peak for shift in shifts if shift._peak is not None]
-        for shift in shifts:
-            if shift._init is None:
+        for shift in [*peers, self]:
+            if shift._init is None or (peaks and shift._has_default_init):
                 shift._init = max(peaks, key=abs, default=value)
             value = shift._init
 
@@ -92,10 +106,17 @@ class Shift(Extension):
 
     def __call__(self, trainer: Trainer) -> None:
         self._t += 1
+        if isinstance(trainer, Trainer):
+            self._called_at = trainer.updater.iteration
+            if self._called_at == 1:
+                self._began_at_once = True
+                self._choose_inits(trainer)
         self._set(trainer, self._value())
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         self._t = serializer("_t", self._t)
+        self._called_at = optional(serializer, "_called_at", self._called_at)
+        self._began_at_once = optional(serializer, "_began_at_once", self._began_at_once)
         if self._shifted is not None:  # a resumed run must go on with what others have set since
             self._last_value = getattr(self._shifted, self._attr)
         last = optional(serializer, "_last_value", self._last_value)

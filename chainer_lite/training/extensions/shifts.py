@@ -151,7 +151,8 @@ class MultistepShift(Shift):
 class LinearShift(Shift):
     """Moves the optimizer's `attr` across `value_range`, between the calls in `time_range`.
 
-    One that rises is a warm-up: at its end, any other shift of `attr` takes over.
+    One that rises from the start of training is a warm-up: at its end, any other shift of `attr`
+    takes over.
     """
 
     def __init__(
@@ -163,8 +164,11 @@ class LinearShift(Shift):
     ) -> None:
         super().__init__(attr, value_range[0], optimizer)
         self._value_range, self._time_range = value_range, time_range
-        if abs(value_range[1]) > abs(value_range[0]):
-            self._warmup, self._peak = time_range[1], value_range[1]
+
+    def _note_early_start(self) -> None:
+        (first, last), (start, stop) = self._value_range, self._time_range
+        if start <= 1 and abs(last) > abs(first):
+            self._warmup, self._peak = stop, last
 
     def _value(self) -> float:
         (first, last), (start, stop) = self._value_range, self._time_range
@@ -214,7 +218,9 @@ class WarmupShift(LinearShift):
         super().__init__(
             attr, (warmup_start, init), (0 if warmup_iter else -1, warmup_iter), optimizer
         )
-        self._warmup, self._peak = warmup_iter, init
+
+    def _note_early_start(self) -> None:
+        self._warmup, self._peak = self._time_range[1], self._value_range[1]
 
     def __call__(self, trainer: Trainer) -> None:
         if self._t < self._time_range[1]:
