@@ -97,8 +97,8 @@ def concat_examples(batch: Sequence[Any], device: DeviceSpec = None, padding: An
 
     Tuples give a tuple of arrays, and mappings a dict. Arrays of different shapes are filled up at
     their ends with `padding`, which may itself be a tuple or a mapping. The result's dtype is wide
-    enough for every example, and for the padding where some is written. An array with masked
-    elements is refused.
+    enough for every example, and for the padding where some is written. Integers stay integers.
+    An array with masked elements is refused.
     """
     if len(batch) == 0:
         raise ValueError("concat_examples: the batch is empty.")
@@ -154,6 +154,28 @@ def _concat_arrays(arrays: Sequence[Any], padding: Any) -> Array:
         ]
     if padding is not None:
         return _concat_arrays_with_padding(arrays, padding)
+    batch = _stacked(arrays)
+    if batch.dtype == np.float64 and all(_as_array(x).dtype.kind in "biu" for x in arrays):
+        parts = list(map(_as_array, arrays))
+        dtype = _integer_dtype(parts)
+        return _stacked([part.astype(dtype) for part in parts])
+    return batch
+
+
+def _as_array(value: Any) -> Array:
+    return value if is_array(value) else np.asarray(value)
+
+
+def _integer_dtype(parts: Sequence[Array]) -> DType:
+    """One for signed integers together with uint64, which NumPy would round to float64."""
+    ends = [int(end) for part in parts if part.size for end in (part.min(), part.max())]
+    low, high = min(ends, default=0), max(ends, default=0)
+    if low < 0 and high >= 2**63:
+        raise ValueError(f"concat_examples: no integer dtype holds both {low} and {high}.")
+    return np.dtype(np.int64 if high < 2**63 else np.uint64)
+
+
+def _stacked(arrays: Sequence[Any]) -> Array:
     try:
         if not is_gpu_array(arrays[0]):
             return np.array(arrays, order="C")
@@ -172,7 +194,7 @@ def _concat_arrays(arrays: Sequence[Any], padding: Any) -> Array:
 
 
 def _concat_arrays_with_padding(arrays: Sequence[Any], padding: Any) -> Array:
-    parts = [array if is_array(array) else np.asarray(array) for array in arrays]
+    parts = list(map(_as_array, arrays))
     shapes = {part.shape for part in parts}
     if len(shapes) == 1:
         return _concat_arrays(parts, None)
@@ -183,7 +205,11 @@ def _concat_arrays_with_padding(arrays: Sequence[Any], padding: Any) -> Array:
         )
     # NumPy calls an empty list float64, which says nothing about the other examples.
     dtypes = {part.dtype for part in parts if part.size} or {part.dtype for part in parts}
-    dtype = _widened_for(to_host(padding), np.result_type(*dtypes))
+    filler = to_host(padding)
+    dtype = _widened_for(filler, np.result_type(*dtypes))
+    are_integers = all(own.kind in "biu" for own in dtypes)
+    if dtype == np.float64 and are_integers and _is_whole(filler):
+        dtype = _integer_dtype([*parts, filler])
     shape = (len(parts), *map(max, zip(*shapes, strict=True)))
     device = get_device_from_array(parts[0])
     with device.create_context():
@@ -191,6 +217,11 @@ def _concat_arrays_with_padding(arrays: Sequence[Any], padding: Any) -> Array:
         for row, part in zip(result, parts, strict=True):
             row[tuple(map(slice, part.shape))] = device.send_array(part)
     return result
+
+
+def _is_whole(padding: Array) -> bool:
+    """Whether it is an integer, or a float such as 0.0 that int64 can hold."""
+    return padding.dtype.kind in "biu" or _widened_for(padding, np.dtype(np.int64)) == np.int64
 
 
 def _widened_for(padding: Array, dtype: DType) -> DType:

@@ -145,3 +145,22 @@ def test_masked_elements_never_enter_a_batch():
     with pytest.raises(ValueError, match="would lose the mask"):
         to_device(-1, {"x": [masked]})
     assert_is(concat_examples([np.ma.array(plain, mask=False)]), [[1, 2]], "float32")
+
+
+@pytest.mark.parametrize("padding", [None, 0, 0.0])
+def test_signed_and_unsigned_integers_keep_their_digits(padding, xp):
+    def joined(signed, unsigned):
+        parts = [np.int64(signed), np.uint64([unsigned] * (1 if padding is None else 2))]
+        return concat_examples([xp.asarray(part) for part in parts], padding=padding)[:, 0]
+
+    assert_is(joined([-(2**53) - 1], 2**53 + 1), [-(2**53) - 1, 2**53 + 1], "int64")
+    assert_is(joined([2**53 + 1], 2**64 - 1), [2**53 + 1, 2**64 - 1], "uint64")
+    with pytest.raises(ValueError, match="no integer dtype holds both -1 and 18446744073709551615"):
+        joined([-1], 2**64 - 1)
+
+
+def test_large_integers_beside_negative_padding_and_as_python_numbers():
+    big = 2**53 + 1
+    padded = concat_examples([np.uint64([big]), np.uint64([1, 2])], padding=-1)
+    assert_is(padded, [[big, -1], [1, 2]], "int64")
+    assert_is(concat_examples([big, 2**63 + 1]), [big, 2**63 + 1], "uint64")

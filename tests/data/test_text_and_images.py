@@ -230,6 +230,18 @@ def test_prepare_does_not_clip_an_image_of_unknown_range(mode):
         prepare(Image.new(mode, (1, 1), 1000))
 
 
+def test_prepare_refuses_an_image_of_fractions():
+    for image in (
+        np.float32([[0, 0.5, 1]]),
+        np.float64([[-0.02, 1.03]]),
+        Image.new("F", (1, 1), 0.5),
+    ):
+        with pytest.raises(ValueError, match="Multiply them by 255"):
+            prepare(image)
+    for dark in ([[0, 0]], [[0, 1]], [[0.5, 2.5]]):
+        assert np.array_equal(prepare(np.float32(dark)), prepare(np.float32(dark).astype(np.uint8)))
+
+
 def test_a_masks_classes_are_not_replaced_by_colours():
     Image.new("P", (1, 1), (10, 20, 30)).save("mask.png")
     with pytest.raises(ValueError, match="has a palette"):

@@ -30,7 +30,14 @@ def _pixels(image: Array) -> Array:
     low, high = float(image.min()), float(image.max())
     if not -1 < low <= high < 256:  # fractions are cut off
         raise ValueError(f"An image's values must be from 0 to 255, but are from {low} to {high}.")
-    return image.astype(np.uint8)
+    pixels = image.astype(np.uint8)
+    if high < 2 and not np.array_equal(pixels, image):
+        raise ValueError(
+            f"An image's values must be from 0 to 255, but these are fractions up to {high:.3g}, "
+            "which would give a black picture. Multiply them by 255, or if the picture really is "
+            "so dark, convert it to uint8."
+        )
+    return pixels
 
 
 def _as_bytes(image: Any) -> Array:
