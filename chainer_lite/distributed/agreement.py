@@ -15,14 +15,12 @@ from chainer_lite.backends.dtypes import is_float
 from chainer_lite.core.link import Link
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.distributed.group import Group
-from chainer_lite.optimizer_hooks import GradientNoise
 from chainer_lite.optimizers.gradient_method import GradientMethod
 from chainer_lite.optimizers.hook_table import is_built_in
 
 _EARLY_FULL_CHECKS, _FULL_CHECK_INTERVAL = (1, 4, 16), 64  # in steps
 _SAMPLE_SIZE = 16  # elements of each parameter, which the other steps compare
 _ROUNDING = 16  # units in the last place, by which different processors may come apart
-_OURS = __name__.partition(".")[0] + "."
 
 
 def _public_values(owner: Any) -> dict[str, str]:
@@ -63,25 +61,15 @@ def _settings(optimizer: GradientMethod, params: Sequence[Parameter]) -> dict[tu
     return {(place, name): value for place, own in owners for name, value in own.items()}
 
 
-def _may_draw(optimizer: GradientMethod, params: Sequence[Parameter]) -> bool:
-    owners = [optimizer, *[p.update_rule for p in params if p.update_rule is not None]]
-    hooks = [hook for owner in owners if owner._hooks._hooks for _, hook in owner._hooks.named()]
-    return any(isinstance(hook, GradientNoise) or not is_built_in(hook) for hook in hooks) or any(
-        not kind.__module__.startswith(_OURS) for kind in set(map(type, owners))
-    )
-
-
 def _path_of(param: Parameter, model: Link) -> str:
     return next(path for path, other in model.namedparams() if other is param)
 
 
-def check_settings(group: Group, optimizer: GradientMethod, params: Sequence[Parameter]) -> bool:
-    """Raise on all ranks if they differ. Tell whether any rank's step may draw random numbers."""
+def check_settings(group: Group, optimizer: GradientMethod, params: Sequence[Parameter]) -> None:
+    """Raise on all ranks if they differ."""
     settings, activity = _settings(optimizer, params), "the comparison of optimizers"
     digest = zlib.crc32(repr(sorted(settings.items())).encode())
-    digests, may_draw = divmod(
-        group._roll_call(activity, 2 * digest + _may_draw(optimizer, params)), 2
-    )
+    digests = group._roll_call(activity, digest)
     if (digests != digest).any():
         by_rank = group._from_all(activity, settings)
         for key in sorted(set().union(*by_rank)):
@@ -94,7 +82,6 @@ def check_settings(group: Group, optimizer: GradientMethod, params: Sequence[Par
                     f"{values[rank]} on rank {rank}. Give every rank the same settings and hooks, "
                     "and the same schedules, such as ExponentialShift."
                 )
-    return bool(may_draw.any())
 
 
 def _checksum(param: Parameter) -> int:
@@ -119,14 +106,16 @@ def _differs_beyond_rounding(own: Array, first: Array) -> bool:
     return not np.allclose(own, first, 0, _ROUNDING * ulp * size, equal_nan=True)
 
 
-def check_weights(group: Group, model: Link, params: Sequence[Parameter], step: int) -> None:
+def check_weights(
+    group: Group, model: Link, params: Sequence[Parameter], step: int | None = None
+) -> None:
     """Raise on all ranks if they differ. Differences of rounding give way to rank 0's values.
 
     Reading all weights costs a good part of a step, and waits for a GPU. So most steps compare a
-    sample, and only of the weights on the CPU.
+    sample, and only of the weights on the CPU. With no `step`, all are compared.
     """
     params, activity = [p for p in params if p._array is not None], "the comparison of weights"
-    if step % _FULL_CHECK_INTERVAL and step not in _EARLY_FULL_CHECKS:
+    if step is not None and step % _FULL_CHECK_INTERVAL and step not in _EARLY_FULL_CHECKS:
         on_cpu = [p._array for p in params if isinstance(p._array, np.ndarray)]
         if np.ptp(group._roll_call(activity, _checksum_of_sample(on_cpu, step))) == 0:
             return
@@ -140,8 +129,8 @@ def check_weights(group: Group, model: Link, params: Sequence[Parameter], step: 
             raise RuntimeError(
                 f"The ranks have drifted apart: {_path_of(param, model)} differs between rank 0 "
                 f"and rank {has_drifted.argmax()}. Something has changed it on some ranks only, or "
-                "with each rank's own data or random numbers, as when a hook shares numpy.random "
-                "with a MultithreadIterator. After loading weights on one rank, call "
-                "comm.bcast_data(model) on all."
+                "with each rank's own data or random numbers. A hook that draws needs a generator "
+                "of its own, with the same seed on all ranks. After loading weights on one rank, "
+                "call comm.bcast_data(model) on all."
             )
         copyto(param._array, first)

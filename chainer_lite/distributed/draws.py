@@ -7,7 +7,7 @@ import functools
 import itertools
 import random
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,33 @@ import numpy as np
 from chainer_lite.backends.arrays import is_array
 from chainer_lite.backends.devices import Device, get_device_from_array
 from chainer_lite.core.link import Link
+from chainer_lite.core.parameter import Parameter
+from chainer_lite.distributed.group import Group
 from chainer_lite.kernels.random_state import keeping_random_state
+from chainer_lite.optimizer_hooks.noise import GradientNoise, SeededNoise
 
 
 @contextlib.contextmanager
-def drawing_from(seed: int, device: Device) -> Iterator[None]:
+def sharing_noise(group: Group, optimizer: Any, params: Sequence[Parameter]) -> Iterator[None]:
+    """In this block, GradientNoise draws from a private generator that all ranks seed alike."""
+    owners = [optimizer, *[p.update_rule for p in params if p.update_rule is not None]]
+    hooks = [hook for owner in owners if owner._hooks._hooks for _, hook in owner._hooks.named()]
+    noises = [hook for hook in hooks if isinstance(hook, GradientNoise)]
+    if noises:
+        # A draw, so that a seeded or resumed run repeats its noise.
+        seed = group._roll_call("the choice of a seed", np.random.randint(2**31))[0]
+        seeded = SeededNoise(int(seed))
+        for hook in noises:
+            hook._seeded = seeded
+    try:
+        yield
+    finally:
+        for hook in noises:
+            vars(hook).pop("_seeded", None)
+
+
+@contextlib.contextmanager
+def _drawing_from(seed: int, device: Device) -> Iterator[None]:
     """Seed `numpy.random`, `random` and the device's generator for this block only."""
     with contextlib.ExitStack() as scope:
         scope.enter_context(keeping_random_state())
@@ -51,7 +73,7 @@ class _SeededInitializer:
 
     def _run(self, method: Any, *args: Any, **kwds: Any) -> Any:
         seed = np.random.SeedSequence([*self._key, next(self._calls)]).generate_state(1)
-        with drawing_from(int(seed[0]), get_device_from_array(*filter(is_array, args))):
+        with _drawing_from(int(seed[0]), get_device_from_array(*filter(is_array, args))):
             return method(*args, **kwds)
 
     def __call__(self, *args: Any, **kwds: Any) -> Any:

@@ -93,27 +93,24 @@ class _Step:
         loss = lossfun(*args, **kwds)
         if self.weighs is None or self.weighs:
             # Before the backward pass, in which a normalization mixes the ranks' gradients.
-            size = weighing.batch_size([*args, *kwds.values()])
-            is_mean = self.weighs or weighing.is_mean_over_batch(loss, size)
-            weight = self._weight(size, bool(is_mean), loss.dtype, loss.device)
+            self._compare_sizes(weighing.batch_size([*args, *kwds.values()]))
             if is_recording() or self._is_uneven:
-                loss = loss * weight
+                terms, divisors = ((), []) if self.weighs else weighing.terms_of(loss)
+                loss = loss * self._weight(loss.dtype, loss.device, terms, *divisors)
         self.optimizer._set_gradients(loss)
 
     @effect
-    def _weight(self, batch_size: int, is_mean: bool, dtype: Any, device: Any) -> Array:
-        answers = self.comm._roll_call("the optimizer's update", 2 * batch_size + is_mean)
-        sizes, are_means = divmod(answers, 2)
-        self._is_uneven = 0 <= sizes.min() < sizes.max()
-        if self._is_uneven and not are_means[sizes > 0].all():
-            raise ValueError(
-                f"The ranks' losses got arguments of the lengths {sizes.astype(int).tolist()}, "
-                "and it is not known how much each loss counts. If each is a mean over that many "
-                "examples, give create_multi_node_optimizer weigh_by_batch_size=True. If they are "
-                "sums, or the lengths are no batch sizes, give it False for their plain mean."
-            )
+    def _compare_sizes(self, batch_size: int) -> None:
+        self._sizes = self.comm._roll_call("the optimizer's update", batch_size)
+        self._is_uneven = 0 <= self._sizes.min() < self._sizes.max()
+
+    @effect
+    def _weight(self, dtype: Any, device: Any, terms: Any, *divisors: Any) -> Array:
+        counts = self._sizes if self._is_uneven else np.ones(self.comm.size)
+        if self._is_uneven and not self.weighs:
+            counts = weighing.counts_of_ranks(self.comm, counts, terms, divisors)
         with device.create_context():
-            return device.xp.full((), batch_size / sizes.mean() if self._is_uneven else 1, dtype)
+            return device.xp.full((), counts[self.comm.rank] / (counts.mean() or 1), dtype)
 
     def _prepare_lazy_params(self, params: list[Parameter]) -> None:
         had_some = self.has_lazy_params
@@ -154,12 +151,11 @@ class _Step:
                 "added or initialized on each rank its own way. Call comm.bcast_data(model) on all "
                 "ranks after that, and before the forward pass."
             )
-        may_draw = comm.size > 1 and agreement.check_settings(comm, optimizer, params)
+        if comm.size > 1:
+            agreement.check_settings(comm, optimizer, params)
         comm._mean_gradients(model, self.zero_fill, optimizer._loss_scale)
-        if may_draw:
-            seed = comm._roll_call("the choice of a seed", np.random.randint(2**31))[0]
-            device = params[0].device if params else model.device
-            self._shared_draws.enter_context(draws.drawing_from(int(seed), device))
+        if comm.size > 1:
+            self._shared_draws.enter_context(draws.sharing_noise(comm, optimizer, params))
 
     @effect
     def _after_update(self) -> None:
@@ -167,6 +163,13 @@ class _Step:
         self.steps += 1
         if self.comm.size > 1:
             agreement.check_weights(self.comm, self.optimizer.target, self._params, self.steps)
+
+    def compare_all_weights(self) -> None:
+        """Raise on all ranks if any weight that they have shared differs. All must call this."""
+        if self.comm.size > 1 and self.steps:
+            model = self.optimizer.target
+            params = [p for p in replicas.distinct_params(model) if id(p) in self.shared]
+            agreement.check_weights(self.comm, model, params)
 
 
 class _MultiNodeOptimizer:
@@ -197,6 +200,18 @@ class _MultiNodeOptimizer:
     ) -> None:
         self._joint_step(lossfun, args, kwds)
 
+    def _after_last_iteration(self, trainer: Any) -> None:
+        self._joint_step.compare_all_weights()
+
+
+def compare_weights(target: Any, comm: CommunicatorBase) -> None:
+    """Compare all weights of the optimizers on `comm` in a trainer, an updater or an optimizer."""
+    owner = getattr(target, "updater", target)
+    found = owner.get_all_optimizers().values() if hasattr(owner, "get_all_optimizers") else [owner]
+    for optimizer in found:
+        if isinstance(optimizer, _MultiNodeOptimizer) and optimizer.communicator is comm:
+            optimizer._joint_step.compare_all_weights()
+
 
 def create_multi_node_optimizer(
     actual_optimizer: GradientMethod,
@@ -208,13 +223,15 @@ def create_multi_node_optimizer(
 ) -> Any:
     """Wrap an optimizer, so that all ranks start from rank 0's weights and take the same steps.
 
-    Hooks draw the same random numbers on all ranks. If the ranks' settings or weights differ,
-    `update` raises a RuntimeError.
+    GradientNoise is the same on all ranks. If the ranks' settings or weights differ, `update`
+    raises a RuntimeError.
 
     With `weigh_by_batch_size`, `update(lossfun, *args)` weighs each rank's loss by the length that
     its arrays and lists have in common. So the losses' means are the mean over the joined batch.
-    By default it does that if the graph shows such means, and otherwise raises if the lengths
-    differ. `zero_fill` goes to `multi_node_mean_grad`. `double_buffering` is inert.
+    By default, where those lengths differ, it weighs by the examples or tokens that the graph shows
+    the loss to be a mean over, and raises if it shows none.
+
+    `zero_fill` goes to `multi_node_mean_grad`. `double_buffering` is inert.
     """
     comm = checked("create_multi_node_optimizer", communicator)
     if not isinstance(actual_optimizer, GradientMethod):

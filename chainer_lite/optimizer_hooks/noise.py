@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from chainer_lite.backends.arrays import Array, ArrayModule, Shape, array_module
+from chainer_lite.backends.arrays import Array, ArrayModule, Shape, array_module, is_gpu_array
 from chainer_lite.core.variable import Variable
 from chainer_lite.kernels.recording import kernel
 from chainer_lite.optimizer_hooks.base import ParameterHook
@@ -19,15 +19,44 @@ def exponential_decay_noise(
     return xp.random.normal(0, deviation, shape).astype(dtype)
 
 
+class _WithGenerator:
+    """An array module whose `random` is a generator of its own."""
+
+    def __init__(self, xp: ArrayModule, seed: int) -> None:
+        self._xp, self.random = xp, xp.random.RandomState(seed)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._xp, name)
+
+
+class SeededNoise:
+    """Private generators, one for each device, which draw alike wherever the seed is the same."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._modules: dict[int, Any] = {}
+
+    def module_for(self, array: Array) -> Any:
+        if (device := array.device.id if is_gpu_array(array) else -1) not in self._modules:
+            seed = self._seed + len(self._modules)
+            self._modules[device] = _WithGenerator(array_module(array), seed)
+        return self._modules[device]
+
+
 @kernel
 def _add_noise(hook: GradientNoise, rule: Any, gradient: Array) -> None:
-    gradient += hook.noise_func(array_module(gradient), gradient.shape, gradient.dtype, hook, rule)
+    xp = array_module(gradient) if hook._seeded is None else hook._seeded.module_for(gradient)
+    gradient += hook.noise_func(xp, gradient.shape, gradient.dtype, hook, rule)
 
 
 class GradientNoise(ParameterHook):
-    """Adds `noise_func(xp, shape, dtype, hook, rule)` to each gradient."""
+    """Adds `noise_func(xp, shape, dtype, hook, rule)` to each gradient.
+
+    Under a multi-node optimizer, `xp.random` is a `RandomState` that draws alike on all ranks.
+    """
 
     name = "GradientNoise"
+    _seeded: SeededNoise | None = None  # during a multi-node optimizer's update
 
     def __init__(
         self, eta: float, noise_func: Callable[..., Array] = exponential_decay_noise

@@ -29,24 +29,94 @@ def step_by_hand(optimizer, loss):
 
 
 @on_ranks(2)
-def test_hooks_draw_alike_and_leave_each_rank_its_own_stream(comm, device):
-    def langevin(rule, param):
-        param.array += np.float32(random.random() + np.random.rand())
+def test_noise_is_shared_and_the_global_generators_stay_each_ranks_own(comm, device):
+    def noise(xp, shape, *_):
+        drawn.append(np.random.rand() + random.random())  # as a loader's thread may, at any time
+        return xp.random.randn(*shape)
+
+    def log(optimizer):
+        drawn.append(np.random.rand() + random.random())
 
     for is_compiled in (False, True):
+        drawn = []
         np.random.seed(comm.rank), random.seed(comm.rank)
         optimizer = sgd(link := link_of(w=np.zeros(4000, np.float32)).to_device(device), comm)
-        optimizer.add_hook(
-            optimizer_hooks.GradientNoise(0.25, lambda xp, n, *_: xp.random.randn(*n))
-        )
-        link.w.update_rule.add_hook(langevin, timing="post")
+        optimizer.add_hook(optimizer_hooks.GradientNoise(0.25, noise))
+        optimizer.add_hook(log)
+        link.w.update_rule.add_hook(optimizer_hooks.GradientNoise(1e-4))
         take = chainer_lite.compile(step, strict=True) if is_compiled else step
         for _ in range(9):
             take(optimizer)
         models.assert_alike_on_all_ranks(comm, link)
         assert host(link.w).std() == pytest.approx(3, rel=0.1)  # nine independent draws
-        assert random.random() == random.Random(comm.rank).random()
-        assert len(set(comm.allreduce_obj([np.random.rand()]))) == 2
+        assert len(set(comm.allreduce_obj(drawn))) == 2 * 2 * 9
+
+
+@on_ranks(2)
+def test_a_hook_that_draws_each_ranks_own_numbers_is_caught(comm):
+    def langevin(rule, param):
+        param.array += np.float32(np.random.rand())
+
+    np.random.seed(comm.rank)
+    optimizer = sgd(link := link_of(w=f32(0)), comm)
+    link.w.update_rule.add_hook(langevin, timing="post")
+    with pytest.raises(RuntimeError, match=r"drifted apart.*generator of its own"):
+        step(optimizer)
+
+
+@on_ranks(2)
+def test_all_weights_are_compared_before_a_checkpoint_and_at_the_end(comm, folder):
+    def spoil(trainer):
+        link.w.array[4321] += comm.rank
+
+    for period in (6, 100):
+        optimizer = sgd(link := link_of(w=np.ones(10**4, np.float32)), comm, 0)
+        updater = training.StandardUpdater(
+            iterators.SerialIterator(f32(1), 1),
+            optimizer,
+            loss_func=lambda x: F.sum(link.w * 1),
+        )
+        trainer = training.Trainer(updater, (7, "iteration"), folder)
+        trainer.extend(spoil, trigger=(5, "iteration"))
+        checkpointer = distributed.create_multi_node_checkpointer("run", comm)
+        trainer.extend(checkpointer, trigger=(period, "iteration"))
+        with pytest.raises(RuntimeError, match="drifted apart: /w"):
+            trainer.run()
+        assert (updater.iteration, checkpointer.get_stats()) == (min(period, 7), None)
+
+
+@on_ranks(2)
+def test_uneven_batches_give_the_gradient_of_the_joined_one(comm, device):
+    rng = np.random.default_rng(0)
+    all_x, all_t = rng.normal(size=(7, 3, 2)).astype("f"), rng.integers(-1, 2, (7, 3), np.int32)
+    part = slice(2, 7) if comm.rank else slice(2)
+
+    def tokens(x, t, **options):
+        return F.softmax_cross_entropy(model(x.reshape(-1, 2)), t.reshape(-1), **options)
+
+    def update(optimizer, loss, x, t):
+        optimizer.update(loss, x, t)
+
+    model = L.Linear(2, 2).to_device(device)
+    for loss in (
+        tokens,
+        lambda x, t: tokens(x, t, normalize=False),
+        lambda x, t: tokens(x, t) + 0.1 * F.sum(model.W**2) + F.sum(model.b**2) / 2,
+        lambda x, t: F.mean(model(x, n_batch_axes=2) ** 2) + F.mean(abs(model.W)),
+        lambda x, t: (
+            (F.sum(model(x[:, 0]) ** 2) + F.gaussian_kl_divergence(*[model(x[:, 1])] * 2)) / len(x)
+        ),
+        lambda x, t: sum(F.sum(model(row) ** 2) for row in x) / len(x),
+        lambda x, t: F.sigmoid_cross_entropy(model(x, n_batch_axes=2)[..., 0], t),
+    ):
+        optimizer, compiled = sgd(model, comm, 0), chainer_lite.compile(update, strict=True)
+        for take in (update, *[compiled] * 5):
+            all_t = np.roll(all_t, 1, 0)  # each rank's count of labels changes
+            take(optimizer, loss, *device.send((all_x[part], all_t[part])))
+            actual = host(model.W.grad).copy()
+            model.cleargrads()
+            loss(*device.send((all_x, all_t))).backward()
+            assert_close(actual, model.W.grad, 1e-5, 1e-6)
 
 
 @on_ranks(3)
@@ -192,7 +262,7 @@ def test_only_means_over_the_batch_are_weighed_by_default(comm):
     assert stepped(lambda y: 2 * F.mean(y) - F.sum(y) / len(y)) == pytest.approx(-3 / 4)
     assert stepped(lambda y: F.mean_squared_error(y, y.array + 1)) == pytest.approx(2 * 3 / 4)
     assert stepped(lambda y: F.sigmoid_cross_entropy(y, labels(y))) == pytest.approx(3 / 8)
-    for of_sums in (F.sum, lambda y: sum(map(F.mean, y)) * 1, lambda y: F.sum(y) / 8 * 8):
+    for of_sums in (F.sum, lambda y: sum(map(F.mean, y)) * 1, lambda y: F.mean(F.sum(y, 0))):
         with pytest.raises(ValueError, match=r"lengths \[1, 3\].*weigh_by_batch_size"):
             stepped(of_sums)
         assert stepped(of_sums, weigh_by_batch_size=False) == -3 / 2
@@ -209,6 +279,6 @@ def test_unseeded_shards_and_splits_are_the_same_after_resuming(comm):
         return iterators.SerialIterator(train, 4), held_out
 
     (first, held_out), (second, held_out_2) = start(0), start(2)
-    assert first.dataset[:] != second.dataset[:]
+    assert first.dataset[:] != start(2)[0].dataset[:]
     copy_state(first, second)
     assert (second.dataset[:], held_out_2[:]) == (first.dataset[:], held_out[:])

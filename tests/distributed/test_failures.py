@@ -89,14 +89,15 @@ def train(comm, folder):
     if comm.rank == 0:
         trainer.extend(extensions.LogReport())
 
-    def fail(trainer):  # just before this rank's checkpoint, which the others write
+    def fail_or_write(*args):  # just before this rank's checkpoint, which the others write
         if comm.rank == 1 and str(updater.iteration) == os.environ["LAST"]:
             while not (folder / f"job.0.{updater.iteration}").exists():
                 pass
             ENDINGS[os.environ["ENDING"]][0]()
+        write(*args)
 
-    trainer.extend(fail, priority=-99)
     checkpointer = distributed.create_multi_node_checkpointer("job", comm, 2, 1)
+    write, checkpointer._write = checkpointer._write, fail_or_write
     trainer.extend(checkpointer, trigger=(2, "iteration"))
     checkpointer.maybe_load(trainer, optimizer)
     print(f"starting at {updater.iteration}.", flush=True)

@@ -12,6 +12,7 @@ from typing import Any
 
 from chainer_lite.core.files import PathLike
 from chainer_lite.distributed.communicators import CommunicatorBase, checked
+from chainer_lite.distributed.optimizers import compare_weights
 from chainer_lite.serializers.archive import Archive, open_zip
 from chainer_lite.serializers.npz import flatten, load_npz, save_npz
 from chainer_lite.serializers.values import DamagedFile
@@ -56,6 +57,7 @@ class _MultiNodeCheckpointer(Extension):  # this name is its key in snapshots
     def save(self, target: Any, iteration: int) -> None:
         """Save anything that has `serialize`. Old files go only once all ranks have the new one."""
         start, folder = time.perf_counter(), self._folder(target)
+        compare_weights(target, self._comm)
         folder.mkdir(parents=True, exist_ok=True)
         if not self._owns_files:  # an earlier run's must neither be lost nor mix with these
             numbers = self._comm._from_all("the first checkpoint", last_aside(folder))
@@ -142,6 +144,7 @@ class _MultiNodeCheckpointer(Extension):  # this name is its key in snapshots
 
     def _after_last_iteration(self, trainer: Trainer) -> None:
         """The script may fail to save the model after `run`, when the checkpoints are gone."""
+        compare_weights(trainer, self._comm)
         checks = [getattr(e.extension, "_has_saved_models", None) for e in trainer._entries()]
         is_saved = any(check(trainer) for check in checks if check is not None)
         if not self._comm._roll_call("the end of training", is_saved).any():
