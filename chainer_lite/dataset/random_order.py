@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import os
 import weakref
 from typing import Any
@@ -12,6 +13,10 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.core.serializer import AbstractSerializer, optional
 
 _by_identity: weakref.WeakValueDictionary[bytes, RandomOrder] = weakref.WeakValueDictionary()
+_MAX_PEEKS = 2  # as at the first example of each part, for its shape
+
+# An iterator's batch is used and dropped, whereas the user may keep what they read themselves.
+is_reading_batch = contextvars.ContextVar("is_reading_batch", default=False)
 
 
 class RandomOrder:
@@ -22,6 +27,7 @@ class RandomOrder:
 
     def __init__(self, indices: Array, identity: bytes | None = None) -> None:
         self._indices, self._identity = indices, identity or os.urandom(16)
+        self._copied: set[int] = set()  # the first few examples that were read outside iterators
         _by_identity[self._identity] = self
 
     @staticmethod
@@ -33,13 +39,25 @@ class RandomOrder:
         return len(self._indices)
 
     def __getitem__(self, index: Any) -> Any:
-        return self._indices[index]
+        chosen = self._indices[index]
+        if len(self._copied) <= _MAX_PEEKS and not is_reading_batch.get():
+            self._copied.update(np.ravel(chosen)[: _MAX_PEEKS + 1].tolist())
+        return chosen
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self._indices, self._identity)
 
     def serialize(self, serializer: AbstractSerializer, key: str) -> None:
-        self._indices = optional(serializer, key, np.array(self._indices))
+        stored = optional(serializer, key, np.array(self._indices))
+        if len(self._copied) > _MAX_PEEKS and not np.array_equal(stored, self._indices):
+            place = getattr(serializer, "path", "") + key
+            raise ValueError(
+                "Examples were read from a random split that has no seed, and the file has another "
+                "shuffle, so held-out examples that you copied would be trained on. Load first and "
+                "read them afterwards, or split as the first run did, with split_dataset(data, n, "
+                f"order=numpy.load(file)[{place!r}]). In a new run, give the split a seed."
+            )
+        self._indices = stored
 
 
 def _unpickled(indices: Array, identity: bytes) -> RandomOrder:

@@ -12,7 +12,7 @@ from chainer_lite.backends.arrays import Array, to_host
 from chainer_lite.core.serializer import AbstractSerializer, Deserializer, optional
 from chainer_lite.dataset.dataset_mixin import Dataset
 from chainer_lite.dataset.iterator import Iterator
-from chainer_lite.dataset.random_order import RandomOrder
+from chainer_lite.dataset.random_order import RandomOrder, is_reading_batch
 from chainer_lite.iterators.order_samplers import Sampler, ShuffleOrderSampler, serialize_sampler
 from chainer_lite.iterators.randomness import Randomness
 
@@ -27,10 +27,13 @@ def positive(name: str, value: Any) -> int:
 
 
 def read_examples(dataset: Dataset, visits: Sequence[Visit]) -> list[Any]:
+    token = is_reading_batch.set(True)
     try:
         return [dataset[index] for _, _, index in visits]
     except StopIteration as error:  # the caller would take it for the end of the epoch
         raise RuntimeError("The data set raised StopIteration for an example.") from error
+    finally:
+        is_reading_batch.reset(token)
 
 
 class EpochIterator(Iterator):

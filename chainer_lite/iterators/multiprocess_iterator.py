@@ -82,7 +82,8 @@ class MultiprocessIterator(PrefetchingIterator):
     def _task(self, visits: list[Visit]) -> tuple[tuple[int, int], list[Visit]]:
         if self._dataset_seed == _NOT_DRAWN:
             self._dataset_seed = self._randomness().draw_seed()
-        return (self._seed, self._dataset_seed), visits
+        has_own = bool(self._randomness().generators)  # else a worker may yet make one
+        return (self._seed, self._dataset_seed if has_own else self._seed), visits
 
     def _warn_if_late(self, seconds: float) -> bool:
         if self.dataset_timeout is None or seconds < self.dataset_timeout:

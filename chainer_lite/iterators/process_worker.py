@@ -22,7 +22,7 @@ import numpy as np
 
 from chainer_lite.iterators.epochs import Visit, read_examples
 from chainer_lite.iterators.pool import Worker
-from chainer_lite.iterators.randomness import Randomness
+from chainer_lite.iterators.randomness import Randomness, new_generator_types
 
 POLL_SECONDS = 0.25
 _PROTOCOL = 4  # with 5, a read-only array would arrive read-only
@@ -172,8 +172,23 @@ class _Reader:
 
     def __init__(self, randomness: Randomness) -> None:
         self._randomness, self._has_read = randomness, False
+        self._is_watching = True
 
     def read(self, seeds: tuple[int, int], visit: Visit) -> bytes:
+        """If the example makes a generator, it is read again with that one seeded too."""
+        if not self._is_watching:
+            return self._read(seeds, visit)
+        with new_generator_types() as made:
+            example = self._read(seeds, visit)
+        if made:
+            self._randomness, self._has_read = Randomness(self._randomness.dataset), False
+            with new_generator_types() as made:
+                example = self._read(seeds, visit)
+            # Otherwise the data set makes one for each example, and so chooses the seeds itself.
+            self._is_watching = not made and len(self._randomness.generators) <= _MAX_SEEDED
+        return example
+
+    def _read(self, seeds: tuple[int, int], visit: Visit) -> bytes:
         (seed, dataset_seed), (epoch, position, index) = seeds, visit
         key = struct.pack("<3Q", seed, epoch, position)
         np.random.seed(np.frombuffer(key, "<u4"))

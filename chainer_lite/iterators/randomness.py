@@ -1,64 +1,18 @@
-"""The random state that a data set holds: finding it, and seeding it."""
+"""Giving each worker's copies of a data set's generators a stream of their own."""
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import hashlib
 import random
-import sys
-import types
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from chainer_lite.dataset.dataset_mixin import Dataset
-from chainer_lite.dataset.random_order import RandomOrder
-
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-_PLAIN = (list, tuple, dict)
-_LIBRARIES = sys.stdlib_module_names | {"numpy", "scipy", __name__.partition(".")[0]}
-
-
-def _is_library(module: Any) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
-
-
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
-
-
-def _used_by(function: types.FunctionType) -> list[Any]:
-    """Its closure and defaults, and the globals that it names, also those of other modules."""
-    used = [function.__closure__, function.__defaults__, function.__kwdefaults__]
-    if _is_library(function.__globals__.get("__name__")):
-        return used
-    names = list(dict.fromkeys(_names_in(function.__code__)))
-    scopes, seen = [function.__globals__], set()
-    for scope in scopes:
-        for value in (scope[name] for name in names if name in scope):
-            if not isinstance(value, types.ModuleType):
-                used.append(value)
-            elif value not in seen and not _is_library(value.__name__):
-                seen.add(value)
-                scopes.append(vars(value))
-    return used
-
-
-def _parts_of(thing: Any) -> list[Any]:
-    kind = type(thing)  # `isinstance` would run the code of a proxy
-    if kind in _PLAIN:
-        return gc.get_referents(thing)
-    if kind is types.FunctionType:
-        return _used_by(thing)
-    if issubclass(kind, type):
-        return [] if _is_library(thing.__module__) else [*vars(thing).values(), *thing.__bases__]
-    if issubclass(kind, types.ModuleType | types.FrameType | types.GeneratorType):
-        return []
-    return gc.get_referents(thing)
+from chainer_lite.dataset.reachable import Reachable, Sweep, is_generator_type
 
 
 def _key(*parts: object) -> list[int]:
@@ -66,43 +20,44 @@ def _key(*parts: object) -> list[int]:
 
 
 def _draw(generator: Any) -> float:
+    if isinstance(generator, np.random.SeedSequence):
+        return int(generator.spawn(1)[0].generate_state(1, np.uint64)[0])
+    if isinstance(generator, np.random.BitGenerator):
+        return int(generator.random_raw())
     return float(generator.random())
 
 
 def _seed(generator: Any, key: list[int]) -> None:
+    bits = getattr(generator, "_bit_generator", generator)
     if isinstance(generator, random.Random):
         generator.seed(repr(key))
-    elif isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = type(generator.bit_generator)(key).state
-    elif isinstance(generator._bit_generator, np.random.MT19937):
+    elif isinstance(generator, np.random.SeedSequence):
+        # Only its children change: it may serve as a fixed seed, too.
+        pool, sequence = generator.pool.copy(), type(generator)
+        sequence.__init__(generator, generator.entropy, spawn_key=key[:4], pool_size=len(pool))
+        generator.pool[:] = pool
+    elif not isinstance(generator, np.random.RandomState):
+        bits.state = type(bits)(key).state
+        if isinstance(bits.seed_seq, np.random.SeedSequence):
+            _seed(bits.seed_seq, key)
+    elif isinstance(bits, np.random.MT19937):
         generator.seed(key)
     else:
-        generator.set_state(type(generator._bit_generator)(key).state)
+        generator.set_state(type(bits)(key).state)
 
 
 class Randomness:
-    """The generators and unseeded orders that can be reached from a data set.
+    """The generators of NumPy and Python, and the unseeded orders, that a data set uses.
 
-    The search follows attributes, containers and closures, and the globals that a function names.
     It leaves out the generators behind `numpy.random` and `random`.
     """
 
     def __init__(self, dataset: Dataset) -> None:
-        self.dataset = dataset
-        self.generators: list[Any] = []
-        self.orders: list[RandomOrder] = []
-        seen = {id(np.random.random.__self__), id(random.random.__self__)}  # type: ignore[attr-defined]
-        stack = [dataset]
-        while stack:
-            if id(thing := stack.pop()) in seen:
-                continue
-            seen.add(id(thing))
-            if type(thing) is RandomOrder:
-                self.orders.append(thing)
-            elif not issubclass(type(thing), _GENERATORS):
-                stack += filter(gc.is_tracked, _parts_of(thing))  # the rest holds no such object
-            elif not isinstance(thing, random.SystemRandom):
-                self.generators.append(thing)
+        found = Reachable([("", dataset)])
+        self.dataset, self.orders = dataset, found.orders
+        self.sweeps: dict[int, Sweep] = found.sweeps
+        self._paths = {g: paths[0] for g, paths in found.generators.items() if not is_cupys(g)}
+        self.generators = list(self._paths)
 
     def draw_seed(self) -> int:
         """A number that follows from the generators' states. It advances each of them."""
@@ -111,5 +66,31 @@ class Randomness:
 
     def seed(self, *numbers: int) -> None:
         """Give each generator a stream of its own, which depends only on the numbers."""
-        for place, generator in enumerate(self.generators):
-            _seed(generator, _key(place, *numbers))
+        for generator, path in self._paths.items():
+            _seed(generator, _key(path, *numbers))
+
+
+def is_cupys(generator: Any) -> bool:
+    return hasattr(generator, "_rk_seed")
+
+
+@contextlib.contextmanager
+def new_generator_types() -> Iterator[set[type]]:
+    """Give a set that gets the types of the generators that the block makes and leaves alive.
+
+    They are among the garbage collector's youngest objects, so no data set has to be searched.
+    """
+    was_enabled, kinds = gc.isenabled(), set[type]()
+    gc.disable()  # a collection would make them older
+    try:
+        if _young_generator_types():
+            gc.collect(0)
+        yield kinds
+        kinds.update(_young_generator_types())
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _young_generator_types() -> list[type]:
+    return list(filter(is_generator_type, set(map(type, gc.get_objects(0)))))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import random
 import re
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -65,14 +65,11 @@ class HyperparameterRecord:
         self._loaded: dict[str, Any] = {}  # path -> (at the start, when saved)
 
     def note_start(self, updater: Any) -> None:
-        self._start = _settings(updater) | _coefficients(updater)
+        self._start = _settings(updater)
 
     def restore(self, updater: Any) -> None:
-        optimizers, present = (
-            updater.get_all_optimizers(),
-            _settings(updater) | _coefficients(updater),
-        )
-        owners = dict([*parts_with_settings(optimizers), *_params(optimizers), *_models(updater)])
+        optimizers, present = updater.get_all_optimizers(), _settings(updater)
+        owners = dict([*parts_with_settings(optimizers), *_params(optimizers)])
         for path, (start, saved) in self._loaded.items():
             owner, _, name = path.rpartition("/")
             if owner in owners and present.get(path) == start:
@@ -86,13 +83,7 @@ class HyperparameterRecord:
                 translate = run_path_translator(serializer, updater)
                 self._loaded = {translate(path): pair for path, pair in loaded.items()}
             return
-        # A link's flag or count may describe something that is not saved, such as a cache.
-        annealed = {
-            path: value
-            for path, value in _coefficients(updater).items()
-            if path in start and not isinstance(value, numbers.Integral)
-        }
-        pairs = {path: (start.get(path), v) for path, v in (_settings(updater) | annealed).items()}
+        pairs = {path: (start.get(path), value) for path, value in _settings(updater).items()}
         changes = {path: pair for path, pair in pairs.items() if pair[0] != pair[1]}
         # An extension that loads during the run looks after the settings itself.
         serialize_json(serializer, "_hyperparameters", changes)
@@ -114,33 +105,13 @@ def _params(optimizers: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield from ((f"param:{name}{path}", p) for path, p in optimizer.target.namedparams())
 
 
-def _models(updater: Any) -> Iterator[tuple[str, Any]]:
-    yield "updater:", updater
-    for name, optimizer in updater.get_all_optimizers().items():
-        if isinstance(optimizer.target, Link):
-            yield from ((f"link:{name}{path}", x) for path, x in optimizer.target.namedlinks())
-
-
 def _settings(updater: Any) -> dict[str, Any]:
     """The optimizers' numbers and flags, by path. A rule saves its step count `t` itself."""
     optimizers = updater.get_all_optimizers()
     frozen = {f"{path}/requires_grad": param.requires_grad for path, param in _params(optimizers)}
-    return frozen | _public_numbers(parts_with_settings(optimizers), lambda _: ("t",))
-
-
-def _coefficients(updater: Any) -> dict[str, Any]:
-    """The numbers that the links and the updater hold, such as the weight of a loss's term."""
-    return _public_numbers(_models(updater), lambda owner: vars(owner).get("_persistent", ()))
-
-
-def _public_numbers(
-    owners: Iterator[tuple[str, Any]], saved_names: Callable[[Any], Container[str]]
-) -> dict[str, Any]:
-    return {
+    return frozen | {
         f"{path}/{name}": value
-        for path, owner in owners
+        for path, owner in parts_with_settings(optimizers)
         for name, value in getattr(owner, "__dict__", {}).items()
-        if not name.startswith("_")
-        and isinstance(value, numbers.Real)
-        and name not in saved_names(owner)
+        if not name.startswith("_") and isinstance(value, numbers.Real) and name != "t"
     }

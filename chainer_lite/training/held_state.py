@@ -1,10 +1,11 @@
-"""State that a run's parts hold but do not save: generators, and that of recurrent links."""
+"""State that a run's parts hold but do not save: generators, recurrent state and changes."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import json
+import random
 import warnings
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -14,26 +15,29 @@ import numpy as np
 from chainer_lite.backends.devices import CPU, Device
 from chainer_lite.core.link import Link
 from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.serializer import AbstractSerializer, Deserializer, if_load_fails, optional
-from chainer_lite.core.variable import Variable, as_array
+from chainer_lite.core.serializer import AbstractSerializer, Deserializer, if_load_fails
+from chainer_lite.dataset.reachable import Reachable, Sweep
+from chainer_lite.iterators.epochs import EpochIterator, read_examples
+from chainer_lite.iterators.multithread_iterator import MultithreadIterator
+from chainer_lite.iterators.randomness import is_cupys
 from chainer_lite.kernels.random_state import gpu_restart_point, restart_gpu_generator
-from chainer_lite.links.rnn.state import Stateful
-from chainer_lite.serializers.states import serialize_generator, serialize_json
+from chainer_lite.serializers.states import as_json, serialize_generator, serialize_json
 from chainer_lite.training.ambient_state import parts_with_settings, run_path_translator
-from chainer_lite.training.reachable import Reachable
+from chainer_lite.training.changed_state import ChangedState, recurrent_states
+from chainer_lite.training.nests import MISSING, NestStore, checksum, sent
 
 if TYPE_CHECKING:
     from chainer_lite.training.trainer import Trainer
 
 
-def _search(trainer: Trainer) -> Reachable:
+def _roots(trainer: Trainer) -> list[tuple[str, Any]]:
     optimizers = trainer.updater.get_all_optimizers()
     roots = [(f"model:{name}", optimizer.target) for name, optimizer in optimizers.items()]
     roots += [("updater", trainer.updater), ("stop_trigger", trainer.stop_trigger)]
     roots += [(f"optimizer:{path}", part) for path, part in parts_with_settings(optimizers)]
     for name, entry in trainer._extensions.items():
         roots += [(f"extension:{name}", entry.extension), (f"trigger:{name}", entry.trigger)]
-    return Reachable(roots, skipped=[trainer])
+    return roots
 
 
 class HeldState:
@@ -41,9 +45,27 @@ class HeldState:
 
     def __init__(self) -> None:
         self._unclaimed: list[Any] = []  # loaded states, whose generators may be made later
+        self._changed = ChangedState()
+        self._sweeps: dict[int, Sweep] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_sweeps": {}}  # they go by the objects' ids
+
+    def _search(self, trainer: Trainer) -> Reachable:
+        for iterator in getattr(trainer.updater, "_iterators", {}).values():
+            if isinstance(iterator, EpochIterator) and iterator._found is not None:
+                self._sweeps = iterator._found.sweeps | self._sweeps
+        found = Reachable(_roots(trainer), [trainer], self._sweeps)
+        self._sweeps = found.sweeps
+        return found
+
+    def begin(self, trainer: Trainer) -> None:
+        """The Trainer calls this between the extensions' `initialize` and the first update."""
+        self._changed.begin(_named_parts(trainer), trainer.updater)
 
     def serialize(self, serializer: AbstractSerializer, trainer: Trainer) -> None:
-        found = _search(trainer)
+        found = self._search(trainer)
+        self._changed.serialize(serializer, _named_parts(trainer), trainer.updater)
         translate = run_path_translator(serializer, trainer.updater)
         _serialize_recurrent_state(serializer, found.links, translate)
         generators = _Generators(found)
@@ -60,14 +82,41 @@ class HeldState:
     @contextlib.contextmanager
     def keeping_generators(self, trainer: Trainer) -> Iterator[None]:
         """Undo the block's draws, and give the generators that it makes their loaded states."""
-        states, self._unclaimed = _Generators(_search(trainer)).states() + self._unclaimed, []
+        found = self._search(trainer)
+        states, self._unclaimed = _Generators(found).states() + self._unclaimed, []
+        _warn_of_drawing_threads(found)
         yield
-        for paths, *_ in _Generators(_search(trainer)).restore(states):
+        for paths, *_ in _Generators(self._search(trainer)).restore(states):
             warnings.warn(
                 f"The snapshot holds a random generator, {paths[0]}, that this trainer does not "
                 "have yet. Its draws will differ, unless it is made before training starts.",
                 stacklevel=2,
             )
+
+
+def _named_parts(trainer: Trainer) -> Reachable:
+    """No long container is entered, so that a run that takes no snapshot pays for none."""
+    return Reachable(_roots(trainer), [trainer], sweeps=None)
+
+
+def _warn_of_drawing_threads(found: Reachable) -> None:
+    """Read an example of each threaded loader, to see whether that draws random numbers."""
+
+    def states() -> str:
+        return as_json([_Generators(found).states(), np.random.get_state(), random.getstate()])
+
+    for path, part in found.objects.items():
+        if issubclass(type(part), MultithreadIterator):
+            before = states()
+            with contextlib.suppress(Exception):  # its batch will report it
+                read_examples(part.dataset, [(0, 0, 0)])
+            if states() != before:
+                warnings.warn(
+                    f"The data set of the MultithreadIterator {path} draws random numbers while "
+                    "it is read ahead, so this run differs from an unbroken one. "
+                    "MultiprocessIterator and SerialIterator resume exactly.",
+                    stacklevel=2,
+                )
 
 
 class _Generators:
@@ -77,7 +126,7 @@ class _Generators:
         gpus = dict.fromkeys(link.device for link in found.links.values() if link.device != CPU)
         self._all: dict[Any, tuple[list[str], Device]] = {}
         for generator, paths in found.generators.items():
-            if not _is_cupys(generator):
+            if not is_cupys(generator):
                 self._all[generator] = paths, CPU
             elif len(gpus) == 1:  # it does not tell which device it belongs to
                 self._all[generator] = paths, next(iter(gpus))
@@ -105,13 +154,9 @@ class _Generators:
         return unclaimed
 
 
-def _is_cupys(generator: Any) -> bool:
-    return hasattr(generator, "_rk_seed")
-
-
 def _kind(generator: Any) -> str:
     bits = getattr(generator, "_bit_generator", None)
-    return "cupy" if _is_cupys(generator) else f"{type(generator).__name__} {type(bits).__name__}"
+    return "cupy" if is_cupys(generator) else f"{type(generator).__name__} {type(bits).__name__}"
 
 
 def _exchange_state(generator: Any, device: Device, state: Any = None) -> Any:
@@ -123,6 +168,24 @@ def _exchange_state(generator: Any, device: Device, state: Any = None) -> Any:
             restart_gpu_generator(generator, state)
             return state
 
+    bits = getattr(generator, "_bit_generator", generator)
+    if isinstance(generator, np.random.SeedSequence):
+        if state is not None:
+            entropy, key, size, count = state
+            type(generator).__init__(
+                generator, entropy, spawn_key=key, pool_size=size, n_children_spawned=count
+            )
+        names = ("entropy", "spawn_key", "pool_size", "n_children_spawned")
+        return json.loads(as_json([getattr(generator, name) for name in names]))
+    if isinstance(generator, np.random.Generator | np.random.BitGenerator):
+        sequence = bits.seed_seq  # `spawn` advances this
+        if state is not None:
+            bits.state = {key: value for key, value in state.items() if key != "seed_seq"}
+        present = dict(bits.state)
+        if isinstance(sequence, np.random.SeedSequence):
+            present["seed_seq"] = _exchange_state(sequence, CPU, state and state.get("seed_seq"))
+        return json.loads(as_json(present))
+
     def exchange(_: str, present: str) -> str:
         nonlocal state
         state = json.loads(present) if state is None else state
@@ -133,50 +196,29 @@ def _exchange_state(generator: Any, device: Device, state: Any = None) -> Any:
     return state
 
 
-def _recurrent_states(link: Link) -> dict[str, Any]:
-    """The unsaved Variables of a link that has `reset_state`, as Chainer's recurrent ones do."""
-    if not hasattr(type(link), "reset_state"):
-        return {}
-    declared = link._state_names if isinstance(link, Stateful) else ()
-    return {
-        name: value
-        for name, value in vars(link).items()
-        if name in declared or (isinstance(value, Variable) and not isinstance(value, Parameter))
-        if name not in link._persistent and name not in link._params
-    }
-
-
 def _serialize_recurrent_state(
     serializer: AbstractSerializer, links: dict[str, Link], translate: Callable[[str], str]
 ) -> None:
-    """An index gives each state's link and name, and where its value is."""
+    """An index gives each state's link and name, and describes its value."""
     states = [
         (path, name, value)
         for path, link in links.items()
-        for name, value in _recurrent_states(link).items()
+        for name, value in recurrent_states(link).items()
     ]
     if not (states or isinstance(serializer, Deserializer)):
         return
     params = {f"{path}/{n}": p for path, link in links.items() for n, p in link._own_params()}
+    store = NestStore(serializer, "_recurrent", params)
     if not isinstance(serializer, Deserializer):
-        paths = {param: path for path, param in params.items()}
-        index: list[Any] = []
-        for path, name, value in states:
-            source = paths.get(value) if isinstance(value, Parameter) else None  # a learned state
-            if source is None and as_array(value) is not None:
-                serializer(source := f"_recurrent/{len(index)}", as_array(value))
-            index.append([path, name, source])
+        index = [[path, name, store.save(value)] for path, name, value in states]
         serialize_json(serializer, "_recurrent/index", index)
         return
-    for stored_path, name, source in serialize_json(serializer, "_recurrent/index", []):
+    for stored_path, name, form in serialize_json(serializer, "_recurrent/index", []):
         if (path := translate(stored_path)) not in links:
             continue  # the load warns of the key that is left unused
-        link, value = links[path], params.get(translate(source or ""))
-        present = vars(link).get(name)
-        if source is not None and value is None:
-            stored = optional(serializer, source, None)
-            if stored is None or stored is as_array(present):
-                continue
-            value = Variable(link.device.send(np.array(stored)))
-        if_load_fails(serializer, functools.partial(vars(link).__setitem__, name, present))
-        vars(link)[name] = value
+        link = links[path]
+        present, value = vars(link).get(name), sent(store.load(form, translate), link.device)
+        is_same = checksum(value) == checksum(present) and not isinstance(present, Parameter)
+        if value is not MISSING and not is_same:
+            if_load_fails(serializer, functools.partial(vars(link).__setitem__, name, present))
+            vars(link)[name] = value

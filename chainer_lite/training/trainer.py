@@ -68,16 +68,26 @@ class Trainer:
 
         self._extensions: dict[str, _Entry] = {}
         self._hyperparameters = HyperparameterRecord()
-        self._held_state = HeldState()
-        self._files = RunFiles()
-        self._loaded_record = RunRecord()
-        self._still_to_run: list[str] = []  # the extensions after a snapshot that is being taken
+        self._add_defaults()
         self._done = False
         self._start_at: float | None = None
         self._snapshot_elapsed_time = 0.0  # before `_start_at`
         updater.connect_trainer(self)
         for extension in extensions or ():
             self.extend(extension)
+
+    def _add_defaults(self) -> None:
+        """An older pickle lacks these. They change during a run, so the class cannot hold them."""
+        self._held_state = HeldState()
+        self._files = RunFiles()
+        self._loaded_record = RunRecord()
+        self._still_to_run: list[str] = []  # the extensions after a snapshot that is being taken
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._add_defaults()
+        vars(self).update(state)
+        if observers := getattr(self.reporter, "_observers", None):  # they have new ids
+            self.reporter._observers = {id(pair[1]): pair for pair in observers.values()}
 
     @property
     def elapsed_time(self) -> float:
@@ -176,6 +186,7 @@ class Trainer:
             for initialize in _methods(unfinished, "initialize"):
                 initialize(self)
         self._hyperparameters.restore(self.updater)
+        self._held_state.begin(self)
         self._take_over_loaded_run(is_newest=False)
 
     def _take_over_loaded_run(self, *, is_newest: bool) -> None:

@@ -7,6 +7,8 @@ import time
 
 import numpy as np
 
+from chainer_lite.dataset import DatasetMixin
+
 
 class Noisy:
     def __len__(self):
@@ -104,6 +106,44 @@ RNG = np.random.default_rng(0)
 
 def jitter(example):
     return *example, RNG.random()
+
+
+def stream():
+    rng = np.random.default_rng(0)
+    while True:
+        yield rng.random()
+
+
+class Indirect(DatasetMixin):
+    """Draws in a way that setting a Generator's state does not reach."""
+
+    def __init__(self, way):
+        self.way, self.rng = way, np.random.default_rng(0)
+        self.sequence, self.bits = np.random.SeedSequence(0), np.random.PCG64(0)
+        self.stream = stream() if "started" in way else None
+        if way == "started":
+            next(self.stream)
+
+    def __len__(self):
+        return 12
+
+    def get_example(self, i):
+        time.sleep(0.002)  # so that each worker gets some
+        if self.way == "for_each":
+            self.own = np.random.default_rng(i)
+        elif self.way == "late" and i > 2 and not hasattr(self, "own"):
+            self.own = np.random.default_rng(0)
+        if self.stream is not None:
+            return next(self.stream)
+        sources = {
+            "spawn": lambda: self.rng.spawn(1)[0],
+            "sequence": lambda: self.sequence.spawn(1)[0],
+            "bits": lambda: self.bits,
+            "fixed": lambda: self.sequence,
+            "for_each": lambda: self.own,
+            "late": lambda: self.own if i > 2 else self.rng,
+        }
+        return np.random.default_rng(sources[self.way]()).random()
 
 
 class Augmented:

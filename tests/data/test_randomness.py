@@ -1,13 +1,17 @@
 """The generators and the unseeded splits that a data set holds."""
 
+import collections
 import functools
 import pickle
 import random
+import threading
+import types
 
 import numpy as np
 import pytest
 
 from chainer_lite import datasets
+from chainer_lite.dataset.reachable import Reachable
 from chainer_lite.iterators import MultiprocessIterator, MultithreadIterator, SerialIterator
 from chainer_lite.iterators.randomness import Randomness
 from tests.data import sources
@@ -66,6 +70,59 @@ def test_where_generators_are_found():
     assert Randomness(others).generators == []
 
 
+def test_no_container_hides_a_generator():
+    rng, local, deep, cycle = np.random.default_rng(0), threading.local(), None, [[]] * 20
+    local.rng = deep = rng
+    for _ in range(2000):
+        deep = [deep]
+    cycle[0].extend([cycle[0], cycle, rng])
+    records = [types.SimpleNamespace(a=[i], b=rng if i == 1500 else None) for i in range(2000)]
+    holders = [collections.deque([rng]), {rng}, collections.UserDict(a=rng), map(print, [rng])]
+    for holder in [*holders, local, deep, cycle, records, np.array([None, rng])]:
+        assert Randomness(holder).generators == [rng]
+
+
+def test_a_large_container_is_searched_again_only_if_its_length_changes(monkeypatch):
+    data = [{"a": [i]} for i in range(10_000)]
+    first = Reachable([("data", data)])
+    with monkeypatch.context() as patch:
+        patch.delattr(Reachable, "_sweep")
+        second = Reachable([("data", data)], sweeps=first.sweeps)
+    data.append(rng := random.Random(0))
+    assert list(Reachable([("data", data)], sweeps=second.sweeps).generators) == [rng]
+
+
+@pytest.mark.parametrize("way", ["spawn", "sequence", "bits", "started", "unstarted", "late"])
+def test_workers_repeat_no_draw_of_an_indirect_generator(way):
+    def draws(processes):
+        data = sources.Indirect(way)
+        with MultiprocessIterator(data, 12, shuffle=False, n_processes=processes) as it:
+            return next(it) + next(it)
+
+    np.random.seed(0)
+    first = draws(2)
+    assert len(set(first)) == 24
+    np.random.seed(0)
+    assert draws(1) == first
+
+
+@pytest.mark.parametrize("way", ["fixed", "for_each"])
+def test_workers_keep_the_seeds_that_a_data_set_fixes(way):
+    with MultiprocessIterator(sources.Indirect(way), 12, shuffle=False, n_processes=2) as it:
+        assert next(it) == sources.Indirect(way)[:]
+
+
+@pytest.mark.parametrize("split", range(3))
+def test_a_load_refuses_to_reshuffle_a_split_that_was_copied(split):
+    np.random.seed(0)
+    (train, _), (train_2, held_out) = SPLITS[split](range(40)), SPLITS[split](range(40))
+    copied = held_out[:]
+    with pytest.raises(ValueError, match="held-out examples that you copied"):
+        copy_state(SerialIterator(train, 5), SerialIterator(train_2, 5))
+    assert not set(copied) & set(train_2[:])
+    copy_state(SerialIterator(train_2, 5), SerialIterator(train_2, 5))
+
+
 def test_resumed_workers_draw_the_same():
     whole, resumed = (MultiprocessIterator(wrapped(seed), 3, n_processes=2) for seed in (0, 1))
     with whole, resumed:
@@ -87,7 +144,7 @@ SPLITS = [
 def test_resuming_restores_an_unseeded_split(kind, split):
     np.random.seed(0)
     (train, held_out), (train_2, held_out_2) = split(range(40)), split(range(40))
-    assert held_out[:] != held_out_2[:]
+    assert held_out[0] != held_out_2[0]
     with kind(train, 5) as first, kind(datasets.TransformDataset(train_2, int), 5) as second:
         next(first), next(second)
         copy_state(first, second)

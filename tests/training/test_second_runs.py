@@ -1,6 +1,8 @@
 """A run destroys no file of another run in its folder."""
 
 import json
+import os
+import pickle
 import shutil
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 import chainer_lite as ch
 from chainer_lite import serializers
 from chainer_lite.training import extensions
+from chainer_lite.training.extensions import autoload
 from tests.training.toy import optimizer_of, toy_trainer
 
 
@@ -103,6 +106,81 @@ def test_a_snapshot_from_another_folder_gives_no_claim_to_files(tmp_path):
     run(tmp_path / "a", 4), run(tmp_path / "b", 4)
     run(tmp_path / "b", 6, load=tmp_path / "a" / "s4", n_retains=1)
     assert {"s2", "s4", "s6"} <= set(contents(tmp_path / "b"))
+
+
+@pytest.mark.parametrize("writer", ["SimpleWriter", "ThreadWriter", "ProcessQueueWriter"])
+def test_a_run_at_the_same_time_keeps_its_files(writer, tmp_path):
+    trainer, every = toy_trainer(ch, tmp_path), {"trigger": (2, "iteration")}
+    writer, other = getattr(extensions.snapshot_writers, writer)(), {}
+
+    def other_run(_):
+        writer.finalize()
+        run(tmp_path, 2, rate=10)
+        other.update(contents(tmp_path))
+
+    trainer.extend(extensions.LogReport(**every))
+    link = optimizer_of(trainer).target
+    trainer.extend(extensions.snapshot_object(link, "best", writer=writer), **every)
+    trainer.extend(other_run, trigger=(5, "iteration"))
+    trainer.run()
+    kept = {name: data for name, data in contents(tmp_path).items() if "previous_2" in name}
+    assert kept == {f"previous_2/{name}": other[name] for name in ("best", "log")}
+
+
+def test_resuming_one_run_after_another_keeps_the_others_files(tmp_path):
+    run(tmp_path, 4)
+    (tmp_path / "s4").rename(tmp_path / "kept")
+    run(tmp_path, 2, rate=10)
+    shutil.rmtree(tmp_path / "previous_1")
+    (tmp_path / "s2").unlink(), (tmp_path / "kept").rename(tmp_path / "s4")
+    other = contents(tmp_path)
+    assert run(tmp_path, 6, autoload=True) == -6
+    assert all(contents(tmp_path)[f"previous_1/{n}"] == other[n] for n in ("best", "log"))
+
+
+def test_autoload_of_an_object_takes_the_latest_runs(tmp_path):
+    def weight(stop, rate, **options):
+        trainer = toy_trainer(ch, tmp_path, (stop, "iteration"))
+        optimizer_of(trainer).lr, link = rate, optimizer_of(trainer).target
+        snapshot = extensions.snapshot_object(link, "w{.updater.iteration}", **options)
+        trainer.extend(snapshot, trigger=(2, "iteration"))
+        trainer.run()
+        return link.w.item()
+
+    weight(10, 1), weight(4, 100)
+    assert weight(1, 0, autoload=True) == -400
+
+
+def test_many_snapshots_are_neither_listed_nor_all_opened(tmp_path, monkeypatch):
+    run(tmp_path, 60)
+    with np.load(tmp_path / "s60") as arrays:
+        assert set(json.loads(str(arrays["_run"]))["files"]) == {"best", "log"}
+    opened, load = set(), autoload._load
+    monkeypatch.setattr(autoload, "_load", lambda path, to: (opened.add(path), load(path, to)))
+    assert run(tmp_path, 62, autoload=True) == -62
+    assert opened == {tmp_path / "s60"}
+
+
+def test_a_pickle_without_the_newer_attributes_runs(tmp_path):
+    model = ch.links.Classifier(ch.links.Linear(2, 2))
+    iterator = ch.iterators.SerialIterator([(np.ones(2, "f"), 0)], 1)
+    updater = ch.training.StandardUpdater(iterator, ch.optimizers.SGD().setup(model))
+    trainer = ch.training.Trainer(updater, (2, "epoch"), tmp_path)
+    trainer.extend(log := extensions.LogReport(["main/loss"]))
+    trainer.extend(extensions.snapshot())
+    for name in ("_held_state", "_files", "_loaded_record", "_still_to_run"):
+        del vars(trainer)[name]
+    assert set(vars(log)) == {
+        "_keys",
+        "_trigger",
+        "_postprocess",
+        "_log_name",
+        "_log",
+        "_summary",
+        "name",
+    }
+    pickle.loads(pickle.dumps(trainer)).run()
+    assert set(os.listdir(tmp_path)) == {"log", "snapshot_iter_1", "snapshot_iter_2"}
 
 
 def test_snapshots_without_a_record_resume_and_stay(tmp_path):

@@ -11,7 +11,7 @@ from chainer_lite.serializers.hdf5 import load_hdf5
 from chainer_lite.serializers.npz import load_npz
 from chainer_lite.serializers.safetensors import is_safetensors, load_safetensors
 from chainer_lite.serializers.values import DamagedFile
-from chainer_lite.training.run_files import RunRecord
+from chainer_lite.training.run_files import RunRecord, marked_time
 
 
 def load_newest(paths: list[pathlib.Path], target: Any) -> pathlib.Path | None:
@@ -19,17 +19,18 @@ def load_newest(paths: list[pathlib.Path], target: Any) -> pathlib.Path | None:
 
     Their given order, the newest first, decides among those that do not say when they were taken.
     """
-    records, time = {}, 0
+    times, records, latest = {}, {}, 0
     for path in reversed(paths):
-        try:
-            record = _read_record(path)
-        except DamagedFile:
-            record = RunRecord(taken_at=time)  # it is tried before those that are named as earlier
-        records[path], time = record, max(time, record.taken_at)
+        if (time := marked_time(path)) is None:  # it is a copy, or another program wrote it
+            records[path] = read_record(path)
+            # A damaged one is tried before those that are named as earlier.
+            time = latest if (record := records[path]) is None else record.taken_at
+        times[path], latest = time, max(latest, time)
 
     damage: list[DamagedFile] = []
-    for path in sorted(paths, key=lambda path: -records[path].taken_at):
-        if records[path].on_error:
+    for path in sorted(paths, key=lambda path: -times[path]):
+        record = records[path] if path in records else read_record(path)
+        if record is not None and record.on_error:
             warnings.warn(
                 f"{path} is from the middle of an iteration that failed, so it is passed over. To "
                 "go on from it all the same, load it with serializers.load_npz, without autoload.",
@@ -50,10 +51,14 @@ def load_newest(paths: list[pathlib.Path], target: Any) -> pathlib.Path | None:
     return None
 
 
-def _read_record(path: pathlib.Path) -> RunRecord:
+def read_record(path: pathlib.Path) -> RunRecord | None:
+    """None if the file cannot be read."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of all the other keys
-        _load(path, record := RunRecord())
+        try:
+            _load(path, record := RunRecord())
+        except DamagedFile:
+            return None
     return record
 
 

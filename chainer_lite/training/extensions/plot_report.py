@@ -35,6 +35,10 @@ class PlotReport(Extension):
     Beyond 1,000 points, a picture is drawn again once they have grown by 1%, and at the end.
     """
 
+    _seen: frozenset[str] = frozenset()
+    _drawn: tuple[pathlib.Path | None, int] = None, 0  # which picture, and how many points
+    _undrawn: tuple[Trainer, DictSummary] | None = None  # the last interval, if no picture has it
+
     def __init__(
         self,
         y_keys: Iterable[str] | None,
@@ -56,9 +60,6 @@ class PlotReport(Extension):
         self._grid = grid
         self._data: dict[str, list[Any]] = {key: [] for key in self._y_keys}  # (x, y) pairs
         self._can_plot = figures.can_plot()
-        self._seen: set[str] = set()
-        self._drawn: tuple[pathlib.Path | None, int] = None, 0  # where, and how many points
-        self._undrawn: DictSummary | None = None  # the last interval's, if it is in no picture
 
     @staticmethod
     def available() -> bool:
@@ -67,7 +68,7 @@ class PlotReport(Extension):
 
     def __call__(self, trainer: Trainer) -> None:
         observation, keys = trainer.observation, (self._x_key, *self._y_keys)
-        self._seen.update(observation)
+        self._seen = self._seen.union(observation)
         self._interval.summary.add({key: observation[key] for key in keys if key in observation})
         if not self._interval.is_over(trainer):
             return
@@ -87,20 +88,20 @@ class PlotReport(Extension):
         if not self._can_plot:
             return
         name = figures.picture_name(self._file_name.format(**entry))
-        path, points = (
-            files_of(trainer).claim(trainer.out, name),
-            max(map(len, self._data.values())),
-        )
-        last_path, last_points = self._drawn
-        self._undrawn = summary
-        if path != last_path or points <= _ALWAYS_DRAWN or points >= 1.01 * last_points:
-            self._drawn = path, points
+        points = max(map(len, self._data.values()))
+        last_name, last_points = self._drawn
+        self._undrawn = trainer, summary
+        if name != last_name or points <= _ALWAYS_DRAWN or points >= 1.01 * last_points:
+            self._drawn = name, points
             self._catch_up()
 
     def _catch_up(self) -> None:
-        summary, self._undrawn = self._undrawn, None
-        if summary is not None and (path := self._drawn[0]) is not None:
-            figures.save_figure(self._draw(summary), path)
+        undrawn, self._undrawn = self._undrawn, None
+        if undrawn is not None and (name := self._drawn[0]) is not None:
+            trainer, summary = undrawn
+            with files_of(trainer).writing(trainer.out, name) as path:
+                figures.save_figure(self._draw(summary), path)
+            files_of(trainer).list_in_records(name, f"plot {self._file_name}")
 
     def finalize(self) -> None:
         self._catch_up()

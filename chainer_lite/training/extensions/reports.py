@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numbers
-import pathlib
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TextIO
@@ -38,6 +37,9 @@ class LogReport(Extension):
     folder. The name is formatted with the entry. With `log_name=None` there is no file.
     """
 
+    _file: LogFile | None = None
+    _seen: frozenset[str] = frozenset()  # the reported keys, if only some are logged
+
     def __init__(
         self,
         keys: Iterable[str] | None = None,
@@ -52,8 +54,6 @@ class LogReport(Extension):
         self._postprocess = postprocess
         self._log_name = log_name if filename is None else filename
         self._log: list[dict[str, Any]] = []
-        self._file: LogFile | None = None
-        self._seen: set[str] = set()  # the reported keys, if only some are logged
         self._summary = DictSummary()
 
     @property
@@ -64,7 +64,7 @@ class LogReport(Extension):
     def __call__(self, trainer: Trainer) -> None:
         observation = trainer.observation
         if self._keys is not None:
-            self._seen.update(observation)
+            self._seen = self._seen.union(observation)
             observation = {key: observation[key] for key in self._keys if key in observation}
         self._summary.add(observation)
         if not (trainer.is_before_training or self._trigger(trainer)):
@@ -77,9 +77,12 @@ class LogReport(Extension):
         self._summary = DictSummary()
         if self._log_name is not None:
             name = str(self._log_name).format(**entry)
-            if self._file is None or self._file.path != pathlib.Path(trainer.out, name):
-                self._file = LogFile(files_of(trainer).claim(trainer.out, name))
-            self._file.update(self._log)
+            files = files_of(trainer)
+            with files.writing(trainer.out, name) as path:
+                if self._file is None or self._file.path != path:
+                    self._file = LogFile(path)
+                self._file.update(self._log)
+            files.list_in_records(name, f"log {self._log_name}")
 
     def finalize(self) -> None:
         file, self._file = self._file, None
@@ -104,6 +107,8 @@ class PrintReport(Extension):
     `log_report` is the name of the trainer's LogReport, or a LogReport for this one to run.
     """
 
+    _seen: frozenset[str] = frozenset()
+
     def __init__(
         self, entries: Iterable[str], log_report: Any = "LogReport", out: TextIO = sys.stdout
     ) -> None:
@@ -111,7 +116,6 @@ class PrintReport(Extension):
         self._log_report = log_report
         self._out = out
         self._log_len = 0
-        self._seen: set[str] = set()
         self._has_header = False
 
     def __call__(self, trainer: Trainer) -> None:
@@ -120,7 +124,7 @@ class PrintReport(Extension):
         else:
             self._log_report(trainer)
             log = self._log_report.log
-        self._seen.update(*log[self._log_len :])
+        self._seen = self._seen.union(*log[self._log_len :])
         rows = [[_cell(entry.get(key)) for key in self._entries] for entry in log[self._log_len :]]
         if not self._has_header:
             rows.insert(0, self._entries)

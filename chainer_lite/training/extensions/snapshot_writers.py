@@ -8,6 +8,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import multiprocessing
+import os
 import pathlib
 import pickle
 import queue
@@ -23,6 +24,12 @@ from chainer_lite.serializers.npz import save_npz
 SaveFunction = Callable[..., object]
 
 _POLL_SECONDS = 0.2
+
+
+class TimedArrays(dict[str, Any]):
+    """A snapshot's arrays. Their file gets the time `taken_at`, by which a run knows it again."""
+
+    taken_at = 0
 
 
 class Writer:
@@ -41,7 +48,11 @@ class Writer:
         path = pathlib.Path(outdir, filename)
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft:
-            savefun(draft, target, **kwds)
+            is_timed = isinstance(target, TimedArrays)
+            savefun(draft, dict(target) if is_timed else target, **kwds)
+            if is_timed:
+                with contextlib.suppress(OSError):  # not every file system allows it
+                    os.utime(draft, ns=(target.taken_at, target.taken_at))
 
 
 class SimpleWriter(Writer):
@@ -53,6 +64,13 @@ class SimpleWriter(Writer):
 
     def __call__(self, filename: str, outdir: PathLike, target: Any) -> None:
         self.save(filename, outdir, target, self._savefun, **self._kwds)
+
+
+def sets_times(writer: Any) -> bool:
+    """Whether it is known to write with `Writer.save`. A subclass or a task may not."""
+    return type(writer).__module__ == __name__ and (
+        not isinstance(writer, QueueWriter) or sets_times(writer._task)
+    )
 
 
 class _Thread(threading.Thread):

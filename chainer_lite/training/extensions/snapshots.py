@@ -14,10 +14,10 @@ import numpy as np
 from chainer_lite.core.link import Link
 from chainer_lite.serializers.npz import flatten, save_npz
 from chainer_lite.training.extension import PRIORITY_SNAPSHOT, Extension
-from chainer_lite.training.extensions.autoload import load_newest
+from chainer_lite.training.extensions.autoload import load_newest, read_record
 from chainer_lite.training.extensions.snapshot_names import SnapshotNames
-from chainer_lite.training.extensions.snapshot_writers import SimpleWriter
-from chainer_lite.training.run_files import files_of
+from chainer_lite.training.extensions.snapshot_writers import SimpleWriter, TimedArrays, sets_times
+from chainer_lite.training.run_files import RunRecord, files_of
 from chainer_lite.training.trainer import Trainer
 
 
@@ -85,16 +85,31 @@ class _Snapshot(Extension):  # this name is its key in snapshots
     priority = PRIORITY_SNAPSHOT
     _delete_old: Callable[[], None] | None = None
     _last_saved: tuple[int, str] | None = None  # the iteration and the name
+    _has_adopted = False
 
     def _resume(self, trainer: Trainer) -> None:
         """The Trainer calls this before any extension's `initialize`."""
         if not self.autoload:
             return
-        paths = SnapshotNames(self.filename, trainer).newest_first()
-        if path := load_newest(paths, trainer if self._target is None else self._target):
+        paths, files = SnapshotNames(self.filename, trainer).newest_first(), files_of(trainer)
+        target = trainer if self._target is None else self._target
+        if self.autoload and (path := load_newest(paths, target)):
             if self._saves_trainer:
                 trainer._take_over_loaded_run(is_newest=True)
-            files_of(trainer).adopt(trainer.out, path, self.name)
+            if not files.knows(trainer.out, path):
+                files.adopt(
+                    trainer.out,
+                    path,
+                    (read_record(path) or RunRecord()).writers or [str(self.name)],
+                )
+
+    def _adopt_earlier_snapshots(self, trainer: Trainer, paths: list[pathlib.Path]) -> None:
+        """Those of the resumed run, which each say so themselves."""
+        files = files_of(trainer)
+        for path in paths if self._saves_trainer else ():
+            record = None if files.knows(trainer.out, path) else read_record(path)
+            if record is not None and files.descends_from(record):
+                files.adopt(trainer.out, path, record.writers)
 
     @property
     def _saves_trainer(self) -> bool:
@@ -111,6 +126,9 @@ class _Snapshot(Extension):  # this name is its key in snapshots
     def _keep_newest(self, trainer: Trainer, name: str) -> None:
         """Only files count, so none gives way to a snapshot that is still being written."""
         paths, files = SnapshotNames(self.filename, trainer).newest_first(name), files_of(trainer)
+        if files.is_resumed and not self._has_adopted:
+            self._has_adopted = True
+            self._adopt_earlier_snapshots(trainer, paths)
         for path in files.written_only_by(trainer.out, paths, self.name)[self.n_retains :]:
             files.delete(trainer.out, path)
 
@@ -155,14 +173,26 @@ class _Snapshot(Extension):  # this name is its key in snapshots
 
     def _save(self, trainer: Trainer, name: str, *, on_error: bool = False) -> None:
         target, files = trainer if self._target is None else self._target, files_of(trainer)
-        arrays = flatten(target)
-        files.claim(trainer.out, name, "on_error" if on_error else self.name)
-        if isinstance(target, Trainer):
-            record = files.record(trainer.out, on_error=on_error, still_to_run=target._still_to_run)
-            arrays |= flatten(record.as_entry())
-        if type(self.writer) is not SimpleWriter:  # training goes on while it writes
-            arrays = {key: np.array(array) for key, array in arrays.items()}
-        self.writer(name, trainer.out, arrays)
+        arrays, writer = flatten(target), "on_error" if on_error else self.name
+        is_at_once = type(self.writer) is SimpleWriter
+        with files.writing(trainer.out, name, writer) as path:
+            if isinstance(target, Trainer):
+                details = {"on_error": on_error, "still_to_run": target._still_to_run}
+                record = files.record(
+                    trainer.out, writers=files.writers_of(trainer.out, path), **details
+                )
+                arrays, taken_at = arrays | flatten(record.as_entry()), record.taken_at
+            else:  # a trainer's snapshot is known by its record instead
+                taken_at = files.next_time()
+                files.list_in_records(name, writer, self.n_retains + 4 if self.n_retains > 0 else 1)
+            if not is_at_once:  # training goes on while it writes
+                arrays = {key: np.array(array) for key, array in arrays.items()}
+            if is_timed := sets_times(self.writer):
+                arrays = TimedArrays(arrays)
+                arrays.taken_at = taken_at
+            self.writer(name, trainer.out, arrays)
+        if not is_at_once:
+            files.expect(trainer.out, path, taken_at if is_timed else None)
 
     def finalize(self) -> None:
         if hasattr(self.writer, "finalize"):

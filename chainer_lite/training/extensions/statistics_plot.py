@@ -118,8 +118,10 @@ class VariableStatisticsPlot(Extension):
             save = self.save_plot_using_module
             is_ours = getattr(save, "__func__", None) is _OUR_SAVE  # an override expects pyplot
             plt = figures.DetachedPyplot if is_ours else figures.matplotlib_module("pyplot")
-            files_of(trainer).claim(trainer.out, figures.picture_name(self._filename))
-            save(str(pathlib.Path(trainer.out, self._filename)), plt)
+            files, name = files_of(trainer), figures.picture_name(self._filename)
+            with files.writing(trainer.out, name):
+                save(str(pathlib.Path(trainer.out, self._filename)), plt)
+            files.list_in_records(name, f"plot {name}")
 
     def _measure(self) -> dict[str, float]:
         variables = dict.fromkeys(

@@ -18,6 +18,7 @@ from chainer_lite.backends.arrays import Array, is_array, to_host
 from chainer_lite.backends.devices import CPU, Device, copyto, get_device
 from chainer_lite.configuration import all_settings, config, global_config
 from chainer_lite.core.link import Link
+from chainer_lite.iterators.epochs import read_examples
 from chainer_lite.iterators.process_worker import (
     POLL_SECONDS,
     exit_with_parent,
@@ -95,8 +96,10 @@ class _Server:
     ) -> None:
         self._channel, self._device, self._model = channel, device, model
         self._iterator, self._converter = feed
-        self._has_stepped = False
-        self._randomness = Randomness((getattr(self._iterator, "dataset", None), self._converter))
+        dataset: Any = getattr(self._iterator, "dataset", None)
+        with contextlib.suppress(Exception):  # a step will report it
+            read_examples(dataset, [(0, 0, 0)])  # it may make its generator on first use
+        self._randomness = Randomness((dataset, self._converter))
         model.to_device(device)
 
     def use_nccl(self, _: Arrays, unique_id: bytes) -> None:
@@ -114,9 +117,8 @@ class _Server:
         np.random.seed(seed)  # so the main process's generator decides, and a snapshot has it
         random.seed(seed)
         self._randomness.seed(seed)  # or each worker's copies would draw the same numbers
-        if self._device != CPU and not self._has_stepped:
+        if self._device != CPU:
             self._device.xp.random.seed(seed)
-        self._has_stepped = True
         freeze_only(self._model, frozen)
         take_arrays(self._model, arrays)
         self._batch = self._iterator.next()
