@@ -391,7 +391,7 @@ class Link(DeviceResident):
     def serialize(self, serializer: Any) -> None:
         """Save or load the parameters and persistent values, at any depth."""
         if self._is_layer():
-            expect_no_other_keys(serializer)
+            expect_no_other_keys(serializer, self)
         if isinstance(serializer, Deserializer):
             before_overwriting([param for _, param in self._own_params()])
         for name, param in self._own_params():

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from chainer_lite.backends.arrays import is_array, to_host
+from chainer_lite.core.overlap import contradicted
 from chainer_lite.core.parameter import Parameter
 
 if TYPE_CHECKING:
@@ -126,6 +127,22 @@ class Match:
                     f"{self._method}: {other_path} and {path} are tied here, but differ in the "
                     "other link."
                 )
+        arrays = {path: (target, value) for target, path, value in self._arrays(persistent)}
+        targets = {path: target for path, (target, _) in arrays.items()}
+        if shared := contradicted(targets, lambda path: arrays[path][1]):
+            raise ValueError(
+                f"{self._method}: {shared} is tied here to another array, through a view, but they "
+                "differ in the other link."
+            )
+
+    def _arrays(self, persistent: list[Persistent]) -> Iterator[tuple[Any, str, Any]]:
+        copies = [
+            (p._array, path, x._array) for p, xs in self.params.items() for x, path in xs.items()
+        ]
+        copies += [(getattr(target, name), path, value) for path, target, name, value in persistent]
+        for target, path, value in copies:
+            if is_array(target) and is_array(value) and target.shape == value.shape:
+                yield target, path, value
 
     def _copies(self, persistent: list[Persistent]) -> Iterator[tuple[object, str, Any]]:
         for param, sources in self.params.items():

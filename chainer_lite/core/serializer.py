@@ -25,6 +25,9 @@ class AbstractSerializer:
         """Save or load a parameter's array or a persistent value, which other links may share."""
         return self(name, value)
 
+    def _note_layer(self, owner: object) -> None:
+        """Note that this part is one layer or update rule, which loads whole and as its kind."""
+
 
 class Serializer(AbstractSerializer):
     """The base class of serializers that save."""
@@ -49,9 +52,6 @@ class Deserializer(AbstractSerializer):
         """The numbers under which the file holds the chain's links, from the first to the last."""
         return chain._stated_order(self) or chain._only_order(chain._likely_orders())
 
-    def _expect_no_other_keys(self) -> None:
-        """Note that this part is one layer, or one update rule, so that it must load whole."""
-
 
 def serialize_attribute(serializer: Any, link: Link, name: str, value: Any) -> Any:
     """Like `serializer(name, value)`, for a link's parameter or persistent value."""
@@ -60,10 +60,10 @@ def serialize_attribute(serializer: Any, link: Link, name: str, value: Any) -> A
     return serializer(name, value)
 
 
-def expect_no_other_keys(serializer: Any) -> None:
-    """Make a strict load fail if it takes some arrays of this part and leaves others unused."""
-    if isinstance(serializer, Deserializer):
-        serializer._expect_no_other_keys()
+def expect_no_other_keys(serializer: Any, owner: object) -> None:
+    """Make a strict load refuse this part if it is of another kind, or has arrays to spare."""
+    if isinstance(serializer, AbstractSerializer):
+        serializer._note_layer(owner)
 
 
 def path_translator(serializer: Any, link: Link) -> Callable[[str], str]:

@@ -212,7 +212,7 @@ class Optimizer:
         for own_path, param, rule in self._named_rules():
             if rule is not None:
                 path = stored_paths.get(own_path, own_path)
-                expect_no_other_keys(part := serializer[path])
+                expect_no_other_keys(part := serializer[path], rule)
                 rule._serialize_for(param, part, path.lstrip("/"))
         if self._starting_settings is not None:
             self._starting_settings.serialize(self, serializer)

@@ -28,13 +28,17 @@ _PICKLED_NONE = b"cnumpy\narray\n(NtR."
 # How NumPy's own pickle of that array ends: with its elements, the list [None].
 _NUMPYS_NONE = ["EMPTY_LIST", "NONE", "APPEND", "TUPLE", "BUILD", "STOP"]
 _BFLOAT16 = b"bfloat16"
+_FROM_DICT = b", from a dict"
 _CHUNK_BYTES = 1 << 24
 _MAX_HEADER_BYTES = 10_000  # NumPy has the same limit, but reads a header before it applies that
 
 
-def write_archive(file: IO[bytes], arrays: Mapping[str, Array], compression: bool) -> None:
+def write_archive(
+    file: IO[bytes], arrays: Mapping[str, Array], compression: bool, is_from_dict: bool = False
+) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         archive.comment = f"chainer_lite format {FORMAT_VERSION}, {len(arrays)} entries".encode()
+        archive.comment += _FROM_DICT if is_from_dict else b""
         for key, array in arrays.items():
             info = zipfile.ZipInfo(f"{key}.npy")
             info.compress_type = zipfile.ZIP_DEFLATED if compression else zipfile.ZIP_STORED
@@ -70,6 +74,7 @@ class Archive(Entries):
         with reading(f"{source}, which is damaged"):
             _check_directory(archive)
         self._archive, self._source = archive, source
+        self.is_foreign = archive.comment.endswith(_FROM_DICT)
         self._index = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
 
     def header(self, key: str) -> Header:
@@ -87,7 +92,7 @@ class Archive(Entries):
 
 def _check_directory(archive: zipfile.ZipFile) -> None:
     """The directory has no checksum, and damage to it can hide or rename entries."""
-    match = re.fullmatch(rb"chainer_lite format \d+, (\d+) entries", archive.comment)
+    match = re.match(rb"chainer_lite format \d+, (\d+) entries", archive.comment)
     if match and int(match[1]) != len(archive.infolist()):
         raise ValueError(f"it lists {len(archive.infolist())} of its {int(match[1])} entries.")
     for info in archive.infolist():

@@ -77,6 +77,7 @@ class Entries(Mapping[str, Array]):
 
     _index: Mapping[str, Any]  # what the format needs to find each
     may_inflate = False  # whether an array can be far larger than the file
+    is_foreign = False  # whether it may number a Sequential in another way than Chainer
 
     def header(self, key: str) -> Header:
         """The shape and dtype of an array, without reading or inflating it."""

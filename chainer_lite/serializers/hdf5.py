@@ -16,10 +16,12 @@ from chainer_lite.core.extras import import_extra
 from chainer_lite.core.files import PathLike, replacing
 from chainer_lite.core.serializer import Serializer
 from chainer_lite.serializers.entries import Entries, Header, readable, reading
+from chainer_lite.serializers.kinds import KINDS_KEY, read_kinds
 from chainer_lite.serializers.loading import FileDeserializer
-from chainer_lite.serializers.npz import check_order, flatten
+from chainer_lite.serializers.npz import check_order, flatten, is_plain_dict
 from chainer_lite.serializers.values import (
     FORMAT_VERSION,
+    FROM_DICT_KEY,
     VERSION_KEY,
     as_bfloat16,
     check_depth,
@@ -119,12 +121,13 @@ class _Datasets(Entries):
 
     may_inflate = True
 
-    def __init__(self, group: Any, source: str) -> None:
+    def __init__(self, group: Any, source: str, only: str | None = None) -> None:
         self._source = source
         with reading(source, KeyError):
             version = int(group.file.attrs.get(VERSION_KEY, 0))
+            self.is_foreign = FROM_DICT_KEY in group.file.attrs
         check_version(version, source)
-        self._index = _find_datasets(group, source)
+        self._index = _find_datasets(group, source) if only is None else {only: group[only]}
 
     def header(self, key: str) -> Header:
         dataset = self._index[key]
@@ -165,7 +168,16 @@ class HDF5Deserializer(FileDeserializer):
     def __init__(self, group: Any, strict: bool = True) -> None:
         self.group = group
         source = group.file.filename + group.name.rstrip("/").replace("/", ":", 1)
-        super().__init__(_Datasets(group, source), source, "", strict)
+        entries = _Datasets(group, source)
+        super().__init__(entries, source, "", strict, None, {} if entries.is_foreign else None)
+
+    def _stored_kinds(self) -> dict[str, str]:
+        root, prefix = self.group.file, f"{self.group.name.strip('/')}/"
+        if prefix == "/" or KINDS_KEY not in root:
+            return super()._stored_kinds()
+        kinds = read_kinds(_Datasets(root, self._source, only=KINDS_KEY), self._source)
+        inside = [path for path in kinds if f"{path}/".startswith(prefix)]
+        return {path[len(prefix) :]: kinds[path] for path in inside}
 
 
 def save_hdf5(filename: PathLike, obj: Any, compression: int | None = 4) -> None:
@@ -175,6 +187,8 @@ def save_hdf5(filename: PathLike, obj: Any, compression: int | None = 4) -> None
     versions = ("v108", "v108")  # from 1.8 on, headers have checksums
     with h5py.File(image, "w", libver=versions) as file:
         file.attrs[VERSION_KEY] = FORMAT_VERSION
+        if is_plain_dict(obj):
+            file.attrs[FROM_DICT_KEY] = 1
         serializer = HDF5Serializer(file, compression)
         for key, array in arrays.items():
             serializer(key, array)

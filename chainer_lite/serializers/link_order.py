@@ -69,10 +69,12 @@ class OrderFinder:
         return groups
 
     def _candidates(self, chain: ChainList, numbers: Mapping[int, object]) -> list[Order]:
+        count = max(numbers, default=-1) + 1
         if self._origins is None:
-            return chain._likely_orders(max(numbers, default=-1) + 1)
+            return chain._likely_orders(count)
+        chainers = chain._likely_orders(count if count == len(numbers) else None)
         positions = chain._link_positions()  # PyTorch counts the activations too
-        return [*chain._likely_orders(), list(range(len(positions))), positions]
+        return [*chainers, list(range(len(positions))), positions]
 
     def find(self, chain: ChainList, path: str, is_ignored: Callable[[str], bool]) -> Order:
         prefix = f"{path.strip('/')}/".lstrip("/")
@@ -93,8 +95,12 @@ class OrderFinder:
             )
 
         def has_the_shapes(order: Order) -> bool:
-            pairs = zip(order, needed, strict=True)
-            return all(self._fits(key, shapes) for n, shapes in pairs for key in wanted.get(n, ()))
+            # A link that is ignored by its own path must not rule out the true order.
+            return all(
+                self._fits(key, shapes) or is_ignored(_renumbered(key, prefix, own))
+                for own, stored, shapes in zip(chain._own_order(), order, needed, strict=True)
+                for key in wanted.get(stored, ())
+            )
 
         fitting = list(filter(has_the_shapes, orders))
         if not fitting and not self._holds_rules(wanted, needed):
@@ -110,6 +116,31 @@ class OrderFinder:
         if all(other == order for other in orders):
             self._found[id(chain)] = chain, order
         return order
+
+    def check_ignored(
+        self, chain: ChainList, order: Order, path: str, is_ignored: Callable[[str], bool]
+    ) -> None:
+        """Raise if the ignored keys may be meant as the model's paths, and those are other links'.
+
+        An ignored array that does not fit its link shows that the file's keys are meant.
+        """
+        prefix = f"{path.strip('/')}/".lstrip("/")
+        groups, doubts = self._keys_by_number(prefix), []
+        links = [link for _, link in chain._children_by_position()]
+        for link, own, stored in zip(links, chain._own_order(), order, strict=True):
+            for key in groups.get(stored, ()) if own != stored else ():
+                own_key = _renumbered(key, prefix, own)
+                if is_ignored(key) != is_ignored(own_key):
+                    if is_ignored(key) and not self._fits(key, _shapes_in(link)):
+                        return
+                    doubts.append(f"what is {own_key!r} here is {key!r} there")
+        if doubts:
+            raise ValueError(
+                f"ignore_names may mean two different links, since {self._source} numbers them in "
+                f"another way than this {type(chain).__name__}: {doubts[0]}. Load before you "
+                "replace or insert layers. Or give the file's keys, and confirm that by setting "
+                f"its `numbers_in_file` to {order}."
+            )
 
     @staticmethod
     def _holds_rules(groups: Mapping[int, list[str]], needed: list[Shapes]) -> bool:
@@ -140,6 +171,10 @@ class OrderFinder:
         values = [np.asarray(self._entries[key]).item() for key in keys]
         names = [key.removeprefix(prefix).partition("/")[2] for key in keys]
         return tuple(zip(names, values, strict=True))
+
+
+def _renumbered(key: str, prefix: str, number: int) -> str:
+    return f"{prefix}{number}/{key.removeprefix(prefix).partition('/')[2]}"
 
 
 def _attribute_of(key: str, shapes: Shapes) -> str | None:

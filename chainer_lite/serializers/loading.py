@@ -18,9 +18,11 @@ from chainer_lite.backends.devices import copyto
 from chainer_lite.core.chain import ORDER_KEY, ChainList
 from chainer_lite.core.link import Link
 from chainer_lite.core.matching import are_equal
+from chainer_lite.core.overlap import contradicted
 from chainer_lite.core.serializer import Deserializer, Serializer
 from chainer_lite.core.variable import as_array
 from chainer_lite.serializers.entries import Entries
+from chainer_lite.serializers.kinds import KINDS_KEY, kind_of, read_kinds
 from chainer_lite.serializers.link_order import OrderFinder
 from chainer_lite.serializers.values import check_depth, check_fit, from_stored, join, listed
 
@@ -85,7 +87,9 @@ class _Progress:
     before: _Backup = dataclasses.field(default_factory=_Backup)
     filled: dict[object, str] = dataclasses.field(default_factory=dict)  # place -> its first key
     absent: list[tuple[object, str]] = dataclasses.field(default_factory=list)
-    layers: set[str] = dataclasses.field(default_factory=set)
+    arrays: dict[str, Array] = dataclasses.field(default_factory=dict)  # those filled, by key
+    layers: dict[str, str | None] = dataclasses.field(default_factory=dict)  # path -> its kind
+    rules: set[str] = dataclasses.field(default_factory=set)
     folders_with_arrays: set[str] = dataclasses.field(default_factory=set)
 
 
@@ -144,7 +148,10 @@ class FileDeserializer(_Nested, Deserializer):
         if is_tied and place in progress.filled and value is not None:
             return self._compare_copy(name, value, progress.filled[place])
         progress.filled.setdefault(place, key)
-        return self(name, value)
+        loaded = self(name, value)
+        if loaded is value and is_array(value):
+            progress.arrays[key] = value
+        return loaded
 
     def _compare_copy(self, name: str, value: Any, first_key: str) -> Any:
         other = self(name, value.copy() if is_array(value) else value)
@@ -159,10 +166,18 @@ class FileDeserializer(_Nested, Deserializer):
     def _link_order(self, chain: ChainList) -> list[int]:
         whole = copy.copy(self)  # ignore_names and strict are about the user's own keys
         whole.strict, whole.ignore_names, whole._used = True, [], set()
-        return chain._stated_order(whole) or self._orders.find(chain, self.path, self._is_ignored)
+        order = chain._stated_order(whole) or self._orders.find(chain, self.path, self._is_ignored)
+        if self.ignore_names and chain.numbers_in_file is None:
+            self._orders.check_ignored(chain, order, self.path, self._is_ignored)
+        return order
 
-    def _expect_no_other_keys(self) -> None:
-        self._progress.layers.add(self.path.strip("/"))
+    def _note_layer(self, owner: object) -> None:
+        self._progress.layers[path := self.path.strip("/")] = kind_of(owner)
+        if not isinstance(owner, Link) and not self._is_ignored(join(path, "t")):
+            self._progress.rules.add(path)
+
+    def _stored_kinds(self) -> dict[str, str]:
+        return read_kinds(self._entries, self._source)
 
     def _is_ignored(self, key: str) -> bool:
         rules: Any = self.ignore_names
@@ -199,8 +214,13 @@ class FileDeserializer(_Nested, Deserializer):
             # Many keys are optional, so the search for a hint waits until one ends the load.
             error.args = (f"{error}{self._hint(error.key)}{self._also_lacking(obj, error.key)}",)
             raise
+        if shared := contradicted(self._progress.arrays, self._entries.__getitem__):
+            raise ValueError(
+                f"{self._source} has different values for {shared!r} and a key that is tied to it "
+                "here, through a view. Untie them, or leave one out with ignore_names."
+            )
         if self.strict:
-            self._check_unused_keys()
+            self._check_strictly()
         elif self._missing and not self._used:
             key = self._missing[0]
             message = f"Nothing was loaded: {self._source} lacks every key, such as {key!r}."
@@ -241,16 +261,28 @@ class FileDeserializer(_Nested, Deserializer):
         alike = difflib.get_close_matches(key, self._entries, 1, cutoff=0.4)
         return f" The nearest is {alike[0]!r}." if alike else ""
 
-    def _check_unused_keys(self) -> None:
+    def _check_kinds(self) -> None:
+        progress, stored = self._progress, self._stored_kinds()
+        for path, kind in progress.layers.items():
+            if kind and stored.get(path, kind) != kind and path in progress.folders_with_arrays:
+                place = f"{path!r} in {self._source}" if path else self._source
+                raise ValueError(
+                    f"{place} is of another kind of layer or optimizer: {stored[path]}, where this "
+                    f"one is {kind}. To load its arrays all the same, pass strict=False."
+                )
+
+    def _check_strictly(self) -> None:
         prefix = f"{self.path.strip('/')}/".lstrip("/")
         unused = [key for key in self._entries if key.startswith(prefix) and key not in self._used]
-        unused = [key for key in unused if not (key.endswith(ORDER_KEY) or self._is_ignored(key))]
+        records = (ORDER_KEY, KINDS_KEY)
+        unused = [key for key in unused if not (key.endswith(records) or self._is_ignored(key))]
         if of_layers := list(filter(self._belongs_to_a_loaded_layer, unused)):
             raise ValueError(
                 f"{self._source} seems to be of another kind of layer or optimizer: this one has "
                 f"no place for {listed(of_layers)}. To load the rest all the same, pass "
                 "ignore_names or strict=False."
             )
+        self._check_kinds()
         if unused:
             warnings.warn(
                 f"{self._source} has keys that were not loaded: {listed(unused)}. "
@@ -261,7 +293,8 @@ class FileDeserializer(_Nested, Deserializer):
     def _belongs_to_a_loaded_layer(self, key: str) -> bool:
         """A name that starts with an underscore is optional."""
         progress = self._progress
-        owner = next((f for f in _folders_of(key) if f in progress.folders_with_arrays), None)
+        loaded = (progress.folders_with_arrays, progress.rules)  # SGD's rule has no arrays
+        owner = next((f for f in _folders_of(key) if any(f in some for some in loaded)), None)
         is_optional = "/_" in f"/{key}"[len(owner or "") :]
         return owner in progress.layers and not is_optional
 

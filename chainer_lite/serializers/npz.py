@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import zipfile
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.core.files import replacing
 from chainer_lite.core.serializer import Serializer
 from chainer_lite.serializers.archive import Archive, open_zip, write_archive
+from chainer_lite.serializers.kinds import KINDS_KEY, kind_of
 from chainer_lite.serializers.loading import FileDeserializer
 from chainer_lite.serializers.values import join, to_stored
 
@@ -35,6 +37,25 @@ class DictionarySerializer(Serializer):
         return value
 
 
+class _FileSerializer(DictionarySerializer):
+    """Also collects the paths of each kind of layer."""
+
+    kinds: dict[str, list[str]]
+
+    def __getitem__(self, key: str) -> Self:
+        part = super().__getitem__(key)
+        part.kinds = self.kinds
+        return part
+
+    def _note_layer(self, owner: object) -> None:
+        if kind := kind_of(owner):
+            self.kinds.setdefault(kind, []).append(self.path.strip("/"))
+
+
+def is_plain_dict(obj: Any) -> bool:
+    return isinstance(obj, Mapping) and not hasattr(obj, "serialize")
+
+
 def check_order(obj: Any) -> None:
     if _is_path(obj):
         raise TypeError(f"The file comes first, and then the object to save or load, not {obj!r}.")
@@ -43,10 +64,13 @@ def check_order(obj: Any) -> None:
 def flatten(obj: Any) -> dict[str, Array]:
     """The arrays of an object that has `serialize`, or of a dict that already is flat."""
     check_order(obj)
-    if isinstance(obj, Mapping) and not hasattr(obj, "serialize"):
+    if is_plain_dict(obj):
         return {key: to_stored(key, value) for key, value in obj.items()}
-    serializer = DictionarySerializer()
+    serializer = _FileSerializer()
+    serializer.kinds = {}
     serializer.save(obj)
+    if serializer.kinds:
+        serializer(KINDS_KEY, json.dumps(serializer.kinds))
     return serializer.target
 
 
@@ -60,7 +84,8 @@ class NpzDeserializer(FileDeserializer):
         archive = getattr(npz, "zip", npz)
         source = str(getattr(archive, "filename", None) or "the npz data")
         entries = Archive(archive, source) if isinstance(archive, zipfile.ZipFile) else npz
-        super().__init__(entries, source, path, strict, ignore_names)
+        is_foreign = getattr(entries, "is_foreign", True)
+        super().__init__(entries, source, path, strict, ignore_names, {} if is_foreign else None)
 
 
 def _is_path(file: Any) -> bool:
@@ -75,9 +100,9 @@ def save_npz(file: Any, obj: Any, compression: bool = True) -> None:
     arrays = flatten(obj)
     if _is_path(file):
         with replacing(file) as draft, open(draft, "wb") as stream:
-            write_archive(stream, arrays, compression)
+            write_archive(stream, arrays, compression, is_plain_dict(obj))
     else:
-        write_archive(file, arrays, compression)
+        write_archive(file, arrays, compression, is_plain_dict(obj))
 
 
 def load_npz(
@@ -86,7 +111,7 @@ def load_npz(
     """Load into `obj`, from a path or a binary file. After an error `obj` is unchanged.
 
     `path` picks a part of the file, such as 'updater/model:main/'. If `strict`, a missing key is
-    an error, as is an unused array of a layer that is loaded, and other unused keys give a warning.
+    an error, as is a layer of another kind, and other unused keys give a warning.
     `ignore_names` is a key of the file to leave out, a function that tells such keys, or a list.
     """
     check_order(obj)

@@ -16,10 +16,16 @@ from chainer_lite.core.extras import import_extra
 from chainer_lite.core.files import PathLike, replacing
 from chainer_lite.serializers.archive import read_npy, write_npy
 from chainer_lite.serializers.entries import Entries, Header, readable, reading
+from chainer_lite.serializers.kinds import KINDS_KEY
 from chainer_lite.serializers.loading import FileDeserializer
-from chainer_lite.serializers.npz import check_order, flatten
+from chainer_lite.serializers.npz import check_order, flatten, is_plain_dict
 from chainer_lite.serializers.shards import Shards, find_weights, read_index
-from chainer_lite.serializers.values import FORMAT_VERSION, VERSION_KEY, check_version
+from chainer_lite.serializers.values import (
+    FORMAT_VERSION,
+    FROM_DICT_KEY,
+    VERSION_KEY,
+    check_version,
+)
 
 Converter = Callable[[dict[str, Array]], Mapping[str, Array]]
 
@@ -69,6 +75,8 @@ def save_safetensors(filename: PathLike, obj: Any) -> None:
         _CHECKSUMS_KEY: json.dumps(checksums),
         _NPY_KEY: json.dumps(npy_keys),
     }
+    if is_plain_dict(obj):
+        metadata[FROM_DICT_KEY] = "1"
     image = library.save(tensors, metadata)  # its own writing hides a full disk's OSError
     with replacing(filename) as draft, open(draft, "wb") as stream:
         stream.write(image)
@@ -82,7 +90,7 @@ class _Tensors(Entries):
         with reading(damaged):
             version = int(metadata.get(VERSION_KEY, 0))
         check_version(version, source)
-        self.is_foreign = not version
+        self.is_foreign = not version or FROM_DICT_KEY in metadata
         with reading(damaged):
             self._checksums = dict(json.loads(metadata.get(_CHECKSUMS_KEY, "{}")))
             self._npy_keys = set(json.loads(metadata.get(_NPY_KEY, "[]")))
@@ -134,6 +142,7 @@ def _converted(
 ) -> tuple[Mapping[str, Array], dict[str, str]]:
     """Also return the key in another framework's style that each result is a view of, if any."""
     arrays = dict(entries)  # this keeps them alive, so that their ids stay unique
+    arrays.pop(KINDS_KEY, None)  # a conversion may change them
     converted = convert(dict(arrays))
     if not isinstance(converted, Mapping):
         raise TypeError(f"convert must return a dict of arrays, not a {type(converted).__name__}.")

@@ -16,6 +16,7 @@ from chainer_lite.core.variable import as_array
 
 FORMAT_VERSION = 1
 VERSION_KEY = "chainer_lite format"
+FROM_DICT_KEY = "chainer_lite from a dict"  # marks a file whose keys may be any framework's
 MAX_DEPTH = 1000  # of a key. Python's own limit on recursion stops a model before that.
 
 

@@ -157,3 +157,28 @@ def test_hdf5_groups_that_hold_each_other(tmp_path):
         file["part/loop"] = file["part"]
     S.load_hdf5(tmp_path / "file", model := Chain(part=link_of(a=f32(0))))
     assert model.part.a.item() == 7
+
+
+@pytest.mark.parametrize(
+    "view", [lambda w: w.T, lambda w: w[1:], lambda w: w[:, 1], lambda w: w.reshape(-1)]
+)
+def test_weights_that_are_tied_through_a_view(view, transfer, xp):
+    def model(whole, part):
+        links = Chain(a=link_of(W=whole), b=link_of(W=part))
+        links.a.W.array, links.b.W.array = whole, part
+        return links
+
+    values, memory = np.arange(6, dtype="f").reshape(3, 2), xp.zeros((3, 2), "f")
+    target = model(memory, view(memory))
+    with pytest.raises(ValueError, match=r"tied.*through a view"):
+        transfer(model(values, view(values) + 1), target)
+    assert not memory.any()
+    transfer(model(values, view(values).copy()), target)
+    assert memory.tolist() == values.tolist()
+
+
+def test_views_that_share_no_element_are_not_tied(transfer):
+    memory, target = np.zeros((2, 2), "f"), untied(a=0, b=0)
+    target.a.W.array, target.b.W.array = memory.T
+    transfer(untied(a=1, b=2), target)
+    assert memory[0].tolist() == [1, 2]

@@ -1,5 +1,7 @@
 """A Sequential's links are matched by position, however it came to number them."""
 
+import contextlib
+import io
 import itertools
 import random
 
@@ -107,13 +109,16 @@ def test_a_model_of_another_length(count, expected):
     assert values(target) == expected
 
 
+def as_chainers_file(arrays):
+    np.savez(file := io.BytesIO(), **{k: x for k, x in arrays.items() if not k.startswith("_")})
+    return file
+
+
 def test_a_link_that_is_used_twice():
     def model(a, b, c):
         return Sequential(leaf(a), twice := leaf(b), leaf(c), twice)
 
-    stored = flatten(model(0, 1, 2))
-    del stored["_link_order"]
-    S.NpzDeserializer(stored).load(target := model(-1, -1, -1))
+    S.load_npz(as_chainers_file(flatten(model(0, 1, 2))), target := model(-1, -1, -1))
     assert values(target) == [0, 1, 2, 1]
 
 
@@ -143,9 +148,7 @@ def test_an_old_file_of_links_without_parameters():
     def model(a, b):
         return Sequential(leaf(a), link_of(), leaf(b))
 
-    stored = flatten(model(0, 1))
-    del stored["_link_order"]
-    S.NpzDeserializer(stored).load(target := model(-1, -1))
+    S.load_npz(as_chainers_file(flatten(model(0, 1))), target := model(-1, -1))
     assert [target[0].W.item(), target[2].W.item()] == [0, 1]
 
 
@@ -199,3 +202,56 @@ def test_a_file_that_cannot_tell_is_refused(numbers, is_converted, tmp_path):
     model.numbers_in_file = numbers
     S.load_safetensors(path, model, convert=convert)
     assert values(model) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("numbers", [[0, 1, 2, 3], [0, 3, 2, 1]])
+@pytest.mark.parametrize("way", ["npz", "hdf5", "safetensors", "deserializer"])
+def test_a_plain_dict_may_count_in_either_way(way, numbers, tmp_path):
+    def load(sizes, stated=None, **more):
+        pairs = enumerate(zip(numbers, sizes, strict=True))
+        arrays = {f"{n}/W": np.full((size, size), at, "f") for at, (n, size) in pairs} | more
+        model = Sequential(*(leaf(size=size) for size in sizes))
+        model.numbers_in_file = stated
+        if way == "deserializer":
+            S.NpzDeserializer(arrays).load(model)
+        else:
+            getattr(S, f"save_{way}")(tmp_path / "file", arrays)
+            getattr(S, f"load_{way}")(tmp_path / "file", model)
+        return values(model)
+
+    with pytest.raises(ValueError, match=r"may be \[0, 3, 2, 1\] or \[0, 1, 2, 3\]"):
+        load([1] * 4)
+    assert load([1] * 4, numbers) == load([1, 2, 3, 4]) == [0, 1, 2, 3]
+    assert load([1] * 4, _link_order=np.int32(numbers)) == [0, 1, 2, 3]
+
+
+def test_a_plain_dict_of_a_longer_model():
+    arrays = {f"{n}/W": np.full((1, 1), at, "f") for at, n in enumerate([0, 4, 3, 2, 1])}
+    with pytest.raises(ValueError, match=r"may be \[0, 4, 3\] or \[0, 1, 2\]"):
+        S.NpzDeserializer(arrays, strict=False).load(Sequential(leaf(), leaf(), leaf()))
+
+
+@pytest.mark.parametrize("has_record", [True, False])
+@pytest.mark.parametrize("position", range(4))
+@pytest.mark.parametrize("size", [1, 2])
+def test_ignoring_a_replaced_link_never_skips_another(size, position, has_record):
+    source = Sequential(*map(leaf, range(4)))
+    S.save_npz(file := io.BytesIO(), source)
+    file = file if has_record else as_chainers_file(flatten(source))
+    expected = [9 if at == position else at for at in range(4)]
+
+    def load(name_from, stated=None):
+        model = Sequential(*map(leaf, [-1] * 4))
+        model[position], model.numbers_in_file = leaf(9, size), stated
+        S.load_npz(file, model, ignore_names=f"{(name_from or model)[position].name}/W")
+        return values(model)
+
+    for name_from in (None, source):
+        with contextlib.suppress(ValueError):
+            assert load(name_from) == expected
+    assert load(source, [0, 3, 2, 1]) == expected
+    if has_record and (size == 2 or position == 3):
+        assert load(source) == expected
+    if has_record and (size, position) == (1, 1):
+        with pytest.raises(ValueError, match=r"two different links.*to \[0, 3, 2, 1\]"):
+            load(None)

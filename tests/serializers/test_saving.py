@@ -49,7 +49,8 @@ def test_numpy_reads_our_files_and_we_read_its():
     S.save_npz(file, chainer_lite.Chain(a=link_of(w=f32(1, 2)), lazy=L.Linear(1, nobias=True)))
     file.seek(0)
     with np.load(file, allow_pickle=True) as arrays:
-        assert {key: arrays[key].tolist() for key in arrays} == {"a/w": [1, 2], "lazy/W": None}
+        expected = {"a/w": [1, 2], "lazy/W": None, "_kinds": '{"Linear": ["lazy"]}'}
+        assert {key: arrays[key].tolist() for key in arrays} == expected
         S.NpzDeserializer(arrays, "a").load(link := link_of(w=f32(0, 0)))
     assert link.w.array.tolist() == [1, 2]
 
