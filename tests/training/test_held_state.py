@@ -12,6 +12,7 @@ from chainer_lite import links as L
 from chainer_lite import serializers
 from chainer_lite.serializers.npz import flatten
 from chainer_lite.training import extensions
+from chainer_lite.training.updaters.worker import _Server
 from tests.training.toy import optimizer_of, toy_trainer, watch
 
 DATA = np.linspace(-1, 1, 12, dtype="f").reshape(6, 2)
@@ -103,7 +104,8 @@ def test_the_state_is_in_the_snapshot_but_not_in_the_model(kind, tmp_path):
     getattr(serializers, f"load_{kind}")(tmp_path / "file", other)
     np.testing.assert_array_equal([twin.c.array, twin.h.array], [lstm.c.array, lstm.h.array])
     in_model = {key.split("main/")[1] for key in flatten(trainer) if "model:" in key}
-    assert in_model == set(flatten(lstm)) == {"upward/W", "upward/b", "lateral/W"}
+    assert in_model - {"_kinds"} == {"upward/W", "upward/b", "lateral/W"}
+    assert in_model - {"_kinds"} == set(flatten(lstm)) - {"_kinds"}
 
 
 def test_a_failed_load_leaves_states_and_generators(tmp_path):
@@ -303,3 +305,15 @@ def test_autoload_passes_over_a_snapshot_on_error(fails_at, tmp_path):
     serializers.load_npz(tmp_path / f"snapshot_iter_{fails_at}", trainer, strict=False)
     with pytest.warns(UserWarning, match="middle of an iteration, at an error"):
         trainer.run()
+
+
+def test_a_parallel_workers_draws_depend_only_on_the_steps_seed(xp, monkeypatch):
+    draws, device = [], ch.get_device(-(xp is np))
+    monkeypatch.setattr(
+        _Server, "_answer_with_gradients", lambda *_: draws.append(float(xp.random.rand(1)[0]))
+    )
+    for seeds in ([1, 2], [2]):  # the second server is a resumed run's
+        server = _Server(None, device, ch.Link(), (ch.iterators.SerialIterator(DATA, 2), None))
+        for seed in seeds:
+            server.step({}, seed, None, set())
+    assert draws[0] != draws[1] == draws[2]
