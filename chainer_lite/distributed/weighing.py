@@ -45,7 +45,7 @@ class Term(NamedTuple):
         return self.has_shares or self.divisor > 1
 
     @property
-    def count(self) -> float:
+    def total_divisor(self) -> float:
         """What the sum is divided by in the end."""
         return abs(self.divisor / self.factor)
 
@@ -127,9 +127,11 @@ def _with_divisor(term: Term, divisor: Any) -> Term:
 def _fractions(losses: list[list[Term]], sizes: Array) -> Array | None:
     """The part of the joined batch that each loss has, if its terms agree on one."""
     if len(set(map(len, losses))) == 1:
-        counts = np.array([[term.count for term in loss] for loss in losses])
-    elif all(len({term.count for term in loss}) == 1 for loss in losses):  # one for each time step
-        counts = np.array([[loss[0].count] for loss in losses])
+        counts = np.array([[term.total_divisor for term in loss] for loss in losses])
+    elif all(
+        len({term.total_divisor for term in loss}) == 1 for loss in losses
+    ):  # one for each time step
+        counts = np.array([[loss[0].total_divisor] for loss in losses])
     else:
         are_means = (
             term.rows == size and (term.is_mean or size == term.divisor)
@@ -151,7 +153,7 @@ def counts_of_ranks(group: Group, sizes: Array, terms: Sequence[Term], divisors:
     own = list(map(_with_divisor, terms, divisors))
     answers, ranks = group._from_all("the weighing of the losses", own), np.flatnonzero(sizes)
     losses = [answers[rank] for rank in ranks]
-    if len(losses) == 1 and any(term.count >= sizes.max() for term in losses[0]):
+    if len(losses) == 1 and any(term.total_divisor >= sizes.max() for term in losses[0]):
         return sizes
     # A term with the same shapes on all ranks, such as a penalty, has nothing of the batch. Any
     # weights whose mean is 1 are right for it.
