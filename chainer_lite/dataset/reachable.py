@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chainer_lite.core.link import Link
+from chainer_lite.dataset.dataset_mixin import DatasetMixin
 from chainer_lite.dataset.random_order import RandomOrder
 
 Named = tuple[str, Any]
@@ -107,9 +108,9 @@ class Reachable:
             return self._items(thing, list, thing.size) if thing.dtype == object else ()
         attributes = _attributes(thing)
         if (area := _area(kind)) is not None and not issubclass(kind, Link):
-            if area in _PUBLICLY_SEARCHED:
+            if area in _PUBLICLY_SEARCHED and not issubclass(kind, DatasetMixin):
                 return [(name, x) for name, x in attributes.items() if not name.startswith("_")]
-            if area not in _WHOLLY_SEARCHED:
+            if area not in _WHOLLY_SEARCHED and not issubclass(kind, DatasetMixin):
                 return [("__wrapped__", attributes.get("__wrapped__"))]
         if issubclass(kind, Link):
             attributes = {name: x for name, x in attributes.items() if name not in _NAME_SETS}

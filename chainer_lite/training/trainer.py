@@ -154,6 +154,9 @@ class Trainer:
             self._initialize(entries)
             self._start_at = time.perf_counter()
             self._loop(entries)
+            for optimizer in self.updater.get_all_optimizers().values():
+                if hasattr(type(optimizer), "_after_last_iteration"):
+                    optimizer._after_last_iteration(self)
             for finish in _methods(entries, "_after_last_iteration"):
                 finish(self)
         except BaseException as error:

@@ -69,7 +69,7 @@ def test_all_weights_are_compared_before_a_checkpoint_and_at_the_end(comm, folde
     def spoil(trainer):
         link.w.array[4321] += comm.rank
 
-    for period in (6, 100):
+    for period in (6, 100, None):
         optimizer = sgd(link := link_of(w=np.ones(10**4, np.float32)), comm, 0)
         updater = training.StandardUpdater(
             iterators.SerialIterator(f32(1), 1),
@@ -79,10 +79,11 @@ def test_all_weights_are_compared_before_a_checkpoint_and_at_the_end(comm, folde
         trainer = training.Trainer(updater, (7, "iteration"), folder)
         trainer.extend(spoil, trigger=(5, "iteration"))
         checkpointer = distributed.create_multi_node_checkpointer("run", comm)
-        trainer.extend(checkpointer, trigger=(period, "iteration"))
+        if period:
+            trainer.extend(checkpointer, trigger=(period, "iteration"))
         with pytest.raises(RuntimeError, match="drifted apart: /w"):
             trainer.run()
-        assert (updater.iteration, checkpointer.get_stats()) == (min(period, 7), None)
+        assert (updater.iteration, checkpointer.get_stats()) == (min(period or 7, 7), None)
 
 
 @on_ranks(2)

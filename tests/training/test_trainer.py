@@ -1,3 +1,5 @@
+import collections
+
 import numpy as np
 import pytest
 
@@ -187,3 +189,11 @@ def test_cosine_shift(tmp_path):
     rates = watch(trainer, lambda trainer: optimizer_of(trainer).lr, call_before_training=True)
     trainer.run()
     assert rates == pytest.approx([3, 6, 9, 7, 3, 1, 1])
+
+
+def test_any_mapping_from_a_converter_is_keyword_arguments(tmp_path):
+    trainer, seen = toy_trainer(ch, tmp_path, (1, "iteration")), []
+    trainer.updater.converter = lambda batch, device: collections.UserDict(x=len(batch))
+    trainer.updater.loss_func = lambda x: seen.append(x) or optimizer_of(trainer).target.w * 1
+    trainer.run()
+    assert seen == [2]

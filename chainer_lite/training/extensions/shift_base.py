@@ -22,6 +22,10 @@ class Shift(Extension):
 
     _warmup = 0  # how many calls warm up
     _peak: float | None = None  # where it ends, if it is nothing but a warm-up
+    _has_default_init = False
+    _shifted: Any = None  # the optimizer, once training has started
+    _called_at = 0  # the iteration of its last call
+    _began_at_once = False  # whether it was called in the first iteration
 
     def __init__(self, attr: str, init: float | None, optimizer: Any) -> None:
         self._attr = attr
@@ -30,9 +34,6 @@ class Shift(Extension):
         self._optimizer = optimizer
         self._t = 0
         self._last_value: float | None = None
-        self._shifted: Any = None  # the optimizer, once training has started
-        self._called_at = 0  # the iteration of its last call
-        self._began_at_once = False  # whether it was called in the first iteration
 
     def _value(self) -> float:
         raise NotImplementedError
