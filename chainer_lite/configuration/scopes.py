@@ -13,6 +13,7 @@ from chainer_lite.configuration.defaults import config
 from chainer_lite.configuration.settings import (
     UNSET,
     LocalConfig,
+    check_key,
     context_of,
     override,
     replace_overrides,
@@ -22,23 +23,32 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Scope:
-    """One changed setting, as a context manager or a decorator."""
+    """Some changed settings, as a context manager or a decorator."""
 
-    __slots__ = ("_context", "_name", "_previous", "_value")
+    __slots__ = ("_changes", "_context", "_entries")
 
-    def __init__(self, name: str, value: Any, context: ContextVar[Any]) -> None:
-        self._name, self._value, self._context = name, value, context
-        self._previous: list[Any] = []
+    def __init__(self, changes: dict[str, Any], context: ContextVar[Any]) -> None:
+        self._changes, self._context = changes, context
+        self._entries: list[tuple[Any, Any]] = []  # the settings outside and inside
 
     def __enter__(self) -> None:
-        self._previous.append(override(self._context, self._name, self._value))
+        outside = self._context.get()
+        inside = type(outside)()
+        inside.__dict__ = outside.__dict__ | self._changes
+        self._entries.append((outside, inside))
+        self._context.set(inside)
 
     def __exit__(self, *exception: object) -> None:
-        override(self._context, self._name, self._previous.pop())
+        outside, inside = self._entries.pop()
+        if self._context.get() is inside:
+            self._context.set(outside)
+            return
+        for name in self._changes:  # the block has made other changes, which stay
+            override(self._context, name, vars(outside).get(name, UNSET))
 
     def __call__(self, function: _Function) -> _Function:
         # Each call has a scope of its own, since several threads or tasks may be in the function.
-        setting = self._name, self._value, self._context
+        setting = self._changes, self._context
 
         def call(*args: Any, **kwargs: Any) -> Any:
             with Scope(*setting):
@@ -69,8 +79,8 @@ class Scope:
 class _GeneratorScope:
     """A generator's own overrides. They hold while it runs, and are put aside while it waits."""
 
-    def __init__(self, name: str, value: Any, context: ContextVar[Any]) -> None:
-        self._own, self._context = {name: value}, context
+    def __init__(self, changes: dict[str, Any], context: ContextVar[Any]) -> None:
+        self._own, self._context = changes, context
 
     def __enter__(self) -> None:
         self._callers = vars(self._context.get())
@@ -131,7 +141,15 @@ def using_config(name: str, value: Any, config: LocalConfig = config) -> Scope:
 
     In a decorated generator it holds whenever the generator runs, and not while that waits.
     """
-    return Scope(name, value, context_of(config))
+    context = context_of(config)
+    if not hasattr(settings := context.get(), name):
+        check_key(type(settings), name)
+    return Scope({name: value}, context)
+
+
+def using_settings(**changes: Any) -> Scope:
+    """`using_config` for several of the package's own settings at once."""
+    return Scope(changes, context_of(config))
 
 
 def no_backprop_mode() -> Scope:

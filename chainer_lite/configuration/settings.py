@@ -36,7 +36,7 @@ class GlobalConfig:
         return getattr(self._defaults, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        _check_key(self._defaults, name)
+        check_key(self._defaults, name)
         is_descriptor = hasattr(value, "__get__")
         setattr(self._defaults, name, staticmethod(value) if is_descriptor else value)
 
@@ -88,9 +88,9 @@ def override(context: ContextVar[Any], name: str, value: Any) -> Any:
     overrides = settings.__dict__.copy()
     previous = overrides.pop(name, UNSET)
     if value is not UNSET:
-        if not hasattr(settings, name):
-            _check_key(type(settings), name)
         overrides[name] = value
+        if not hasattr(settings, name):
+            check_key(type(settings), name)
     replace_overrides(context, overrides)
     return previous
 
@@ -106,7 +106,7 @@ def as_dict(settings: object) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in names if not name.startswith("__")}
 
 
-def _check_key(defaults: type, name: str) -> None:
+def check_key(defaults: type, name: str) -> None:
     known = [key for key in vars(defaults) if not key.startswith("_")]
     if name in known or name.startswith("_"):
         return

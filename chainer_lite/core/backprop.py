@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from chainer_lite.backends.arrays import as_plain, is_array, is_gpu_array
 from chainer_lite.backends.devices import CPU
-from chainer_lite.configuration import using_config
+from chainer_lite.configuration import force_backprop_mode, using_config
 from chainer_lite.core.accumulation import add_across_passes, rounds_when_added
 from chainer_lite.core.backward_pass import BackwardPass, add_gradients
 from chainer_lite.core.errors import InvalidType
@@ -23,6 +24,8 @@ from chainer_lite.core.variable_node import VariableNode
 from chainer_lite.kernels import basic
 from chainer_lite.kernels.recording import open_tapes
 from chainer_lite.kernels.rows import RowSparse
+
+_ON_ARRAYS = contextlib.nullcontext()  # sums of arrays build no graph in any mode
 
 
 def backward(
@@ -66,7 +69,7 @@ def backward_from(
     y: Variable, retain_grad: bool, enable_double_backprop: bool, loss_scale: float | None
 ) -> None:
     """`Variable.backward`."""
-    if y._node._has_lost_its_graph:
+    if y._node._creator is None and y._node._has_lost_its_graph:
         raise _no_graph("this Variable has")
     gradient = y._current_grad()
     if gradient is None and y.size == 1:
@@ -104,23 +107,28 @@ def _propagate(
     for node, gradient in seeds.items():
         walk.seed(node, gradient)
     walk.run()
-    # A Variable that the user has unchained keeps its rank, and is a leaf on purpose.
-    dead_ends = (node._has_lost_its_graph and node.rank == 0 for node in walk.gradients)
-    if walk.gradients and not retain_grad and all(dead_ends):
+    if not retain_grad and _are_all_dead_ends(walk.gradients):
         raise _no_graph("all that the loss was computed from has")
     # Only now are the leaves touched, so a pass that raises leaves them as they were.
-    with using_config("enable_backprop", builds_graph):
+    with force_backprop_mode() if builds_graph else _ON_ARRAYS:
         while walk.gradients:
             node, gradient = walk.gradients.popitem()
             if (leaf := node._variable()) is not None:
                 add_to_leaf(leaf, gradient, node in walk.owned, loss_scale)
 
 
+def _are_all_dead_ends(leaves: Collection[VariableNode]) -> bool:
+    for node in leaves:
+        # A Variable that the user has unchained keeps its rank, and is a leaf on purpose.
+        if node.rank or not node._has_lost_its_graph:
+            return False
+    return bool(leaves)
+
+
 @effect
 def add_to_leaf(leaf: Variable, gradient: Gradient, is_own: bool, loss_scale: float | None) -> None:
     """Add to a stored gradient, such that the result shares memory with nothing."""
-    previous = leaf._current_grad()
-    if previous is not None:
+    if leaf._grad is not None and (previous := leaf._current_grad()) is not None:
         if not isinstance(gradient, Variable):
             previous = as_array(previous)
         with leaf.device.create_context():

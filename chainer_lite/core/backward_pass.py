@@ -11,7 +11,8 @@ from numpy import ndarray
 
 from chainer_lite.backends.devices import are_on_current_gpu, beside
 from chainer_lite.backends.dtypes import FLOAT32, DType
-from chainer_lite.configuration import config, using_config
+from chainer_lite.configuration import current_settings, using_config
+from chainer_lite.configuration.scopes import using_settings
 from chainer_lite.core import guarded
 from chainer_lite.core.function_node import FunctionNode
 from chainer_lite.core.gradient_forms import Gradient, densified
@@ -80,7 +81,8 @@ class BackwardPass:
         self._builds_graph = builds_graph
         self._needed = needed
         self._observe = observe
-        self._is_watched = bool(config.debug or config._function_hooks)
+        settings = current_settings()
+        self._is_watched = bool(settings.debug or settings._function_hooks)
         # An entry ends in a FunctionNode and its output, or None if it has several.
         self._heap: list[tuple[int, int, Any, Any]] = []
         self._arrivals = itertools.count()  # breaks ties in the heap, always the same way
@@ -123,10 +125,7 @@ class BackwardPass:
 
     def run(self) -> None:
         gradients = self.gradients
-        with (
-            using_config("enable_backprop", self._builds_graph),
-            using_config("_in_backward", True),
-        ):
+        with using_settings(enable_backprop=self._builds_graph, _in_backward=True):
             self._run_nodes()
             for node, gradient in gradients.items():
                 if node._creator is not None:

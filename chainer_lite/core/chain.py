@@ -50,8 +50,8 @@ class Chain(Link):
             setattr(self, name, link)
 
     def _named_children(self) -> list[tuple[str, Link]]:
-        named = [(name, vars(self)[name]) for name in sorted(self._children)]
-        return [(name, child) for name, child in named if isinstance(child, Link)]
+        attributes, names = self.__dict__, sorted(self._children)
+        return [(name, attributes[name]) for name in names if isinstance(attributes[name], Link)]
 
     def _copy_children(self) -> None:
         self._children = set(self._children)

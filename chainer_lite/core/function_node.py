@@ -70,6 +70,16 @@ class FunctionNode:
             arrays, nodes, rank, requires_grad = (array,), (node,), node.rank, node.requires_grad
             if type(array) is not ndarray:
                 is_plain = False
+        elif (
+            len(inputs) == 2
+            and isinstance(x := inputs[0], Variable)
+            and isinstance(other := inputs[1], Variable)
+        ):
+            arrays, nodes = (x._array, other._array), (node := x._node, second := other._node)
+            rank = node.rank if node.rank > second.rank else second.rank
+            requires_grad = node.requires_grad or second.requires_grad
+            if not type(x._array) is type(other._array) is ndarray:
+                is_plain = False
         else:
             array_list, node_list, rank, requires_grad = [], [], 0, False
             for x in inputs:

@@ -9,6 +9,7 @@ optimizer nothing is copied, and asking for an old value raises.
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Iterable
@@ -53,8 +54,15 @@ class _Clock:
     def __init__(self) -> None:
         self.now = Era(0)
         self.past: list[tuple[int, weakref.ref[Era]]] = []  # oldest first; some have died
+        self._idle_references = sys.getrefcount(self.now)
         self.prune_at = 8
         self.lock = threading.Lock()
+
+    def has_live_graph(self) -> bool:
+        """False only if no node refers to any era. Then a step needs to tell nobody."""
+        while self.past and self.past[-1][1]() is None:
+            self.past.pop()
+        return bool(self.past) or sys.getrefcount(self.now) > self._idle_references
 
     def tick(self) -> int:
         """Begin a new era, and return the number of the one that ends."""
@@ -85,10 +93,12 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: setattr(clock, "lock", threading.Lock()))
 
 
-def _new_stamp(thing: object) -> _Stamp:
-    drop = _stamps.pop
-    stamp = _stamps[id(thing)] = _Stamp(thing, lambda dead: drop(dead.key, None))
-    stamp.key, stamp.number, stamp.frozen_after, stamp.first_thawed = id(thing), -1, None, -1
+def _stamp_of(thing: object) -> _Stamp:
+    if (stamp := _stamps.get(id(thing))) is None:
+        drop = _stamps.pop
+        stamp = _Stamp(thing, lambda dead: drop(dead.key, None))
+        stamp.key, stamp.number, stamp.frozen_after, stamp.first_thawed = id(thing), -1, None, -1
+        stamp = _stamps.setdefault(id(thing), stamp)  # another thread may have been quicker
     return stamp
 
 
@@ -96,32 +106,34 @@ def keeps_copies() -> bool:
     return len(optimizers) > 1
 
 
+class Weights:
+    """Some parameters, with the arrays that they have now. A caller may use it for many steps."""
+
+    def __init__(self, params: Iterable[Variable]) -> None:
+        self._entries: list[tuple[Variable, Array, _Stamp, _Stamp]] = []
+        for param in params:
+            if (array := param._array) is not None:
+                base = array if array.base is None else memory.base_of(array)
+                self._entries.append((param, base, _stamp_of(param._node), _stamp_of(base)))
+
+    def end_era(self, may_copy: bool = True) -> None:
+        """Their arrays are about to change, or have just changed if it is too late to copy."""
+        with clock.lock:
+            if not clock.has_live_graph():
+                return
+            number, copies = clock.tick(), may_copy and keeps_copies()
+            for param, base, of_node, of_base in self._entries:
+                if copies:
+                    _keep_copy(param, base, of_node.number, max(of_node.number, of_base.number))
+                of_node.number = of_base.number = number
+
+
 def before_overwriting(params: Iterable[Variable]) -> None:
     """End the era, because the arrays of these parameters are about to change."""
-    _end_era(params, may_copy=True)
-
-
-def after_overwriting(params: Iterable[Variable]) -> None:
-    """Like `before_overwriting`, when it is too late for copies."""
-    _end_era(params, may_copy=False)
-
-
-def _end_era(params: Iterable[Variable], may_copy: bool) -> None:
     with clock.lock:
-        number = clock.tick()
-        if not clock.past:  # no graph is alive
+        if not clock.has_live_graph():
             return
-        copies, stamp_at = may_copy and keeps_copies(), _stamps.get
-        for param in params:
-            array, node = param._array, param._node
-            if array is None:
-                continue
-            base = array if array.base is None else memory.base_of(array)
-            of_node = stamp_at(id(node)) or _new_stamp(node)
-            of_base = stamp_at(id(base)) or _new_stamp(base)
-            if copies:
-                _keep_copy(param, base, of_node.number, max(of_node.number, of_base.number))
-            of_node.number = of_base.number = number
+    Weights(params).end_era()
 
 
 def _keep_copy(param: Variable, base: Array, node_number: int, base_number: int) -> None:
@@ -139,7 +151,7 @@ def _keep_copy(param: Variable, base: Array, node_number: int, base_number: int)
 def note_requires_grad(node: VariableNode, requires_grad: bool) -> None:
     """End the era, because a leaf is about to be frozen or thawed."""
     with clock.lock:
-        number, stamp = clock.tick(), _stamps.get(id(node)) or _new_stamp(node)
+        number, stamp = clock.tick(), _stamp_of(node)
         if not requires_grad:
             stamp.frozen_after = number
         elif stamp.frozen_after is None:

@@ -285,7 +285,10 @@ class Link(DeviceResident):
     def cleargrads(self) -> None:
         """Clear all gradients. Call this before each backward pass, or they add up."""
         for param in self.params():
-            param.cleargrad()
+            if type(param) is Parameter:  # two calls fewer
+                param._grad = param._loss_scale = None
+            else:
+                param.cleargrad()
 
     @effect
     def zerograds(self) -> None:

@@ -60,7 +60,8 @@ def product_with(b: Array, bias: Array | None, heights: Shape) -> Callable[[Arra
 def is_compiled(multiplications: int, dtype: DType) -> bool:
     """Tell whether `product` tries our own kernel for a job of this size on the CPU."""
     elements = multiplications // MULTIPLICATIONS_PER_ELEMENT
-    return jit.is_worthwhile(elements, dtype) and not _PREFERS_BLAS
+    is_large = elements >= jit.MIN_ELEMENTS  # most small products get no further
+    return is_large and jit.is_worthwhile(elements, dtype) and not _PREFERS_BLAS
 
 
 def _of_stacks(a: Array, b: Array) -> Array:

@@ -5,6 +5,8 @@ One product over the rows of all uses is much faster than a product and an addit
 
 from __future__ import annotations
 
+from numpy import ndarray
+
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import beside
 from chainer_lite.kernels import basic
@@ -42,13 +44,18 @@ class PostponedSum:
         return self._gys[0] if self._gys else self._total
 
     def dense(self) -> Array:
-        if self._gys:
+        if self._gys and type(self._gys[0]) is ndarray:
+            self._add_pairs()
+        elif self._gys:
             with beside(self._gys[0]):
-                gy = _joined(self._gys)
-                term = matmul(gy, _joined(self._xs), True, False) if self._xs else sum_rows(gy)
-                self._total = term if self._total is None else basic.add_into(self._total, term)
-            self._gys, self._xs, self._rows = [], [], 0
+                self._add_pairs()
         return self._total
+
+    def _add_pairs(self) -> None:
+        gy = _joined(self._gys)
+        term = matmul(gy, _joined(self._xs), True, False) if self._xs else sum_rows(gy)
+        self._total = term if self._total is None else basic.add_into(self._total, term)
+        self._gys, self._xs, self._rows = [], [], 0
 
 
 def _joined(arrays: list[Array]) -> Array:

@@ -17,7 +17,7 @@ from chainer_lite.core.listening import effect, listener
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.variable import Variable
 from chainer_lite.kernels import many
-from chainer_lite.kernels.recording import open_tapes
+from chainer_lite.kernels.recording import kernel, open_tapes
 from chainer_lite.optimizers.formula_rule import FormulaRule
 from chainer_lite.optimizers.hook_table import Hook
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, mark_complete
@@ -26,7 +26,7 @@ from chainer_lite.optimizers.optimizer import Optimizer
 from chainer_lite.optimizers.routine import Routine, routine_for
 from chainer_lite.optimizers.rule_book import RuleBook
 from chainer_lite.optimizers.true_scale import at_true_scale
-from chainer_lite.optimizers.update_rule import UpdateRule, count_steps
+from chainer_lite.optimizers.update_rule import UpdateRule
 
 # A subclass that overrides one of these expects it to be called at each step.
 _STEP_PARTS = frozenset(
@@ -34,6 +34,11 @@ _STEP_PARTS = frozenset(
     | {"check_nan_in_grads", "is_safe_to_update", "update_loss_scale"}
 )
 _step_parts = operator.attrgetter(*_STEP_PARTS)
+
+
+@kernel
+def _count_step(optimizer: Optimizer) -> None:
+    optimizer.__dict__["t"] += 1  # the property is slow, and has nothing to settle during a step
 
 
 class GradientMethod(Optimizer):
@@ -81,10 +86,14 @@ class GradientMethod(Optimizer):
         """This also makes each parameter's `update_rule` the one of this optimizer."""
         if self._stepping is not None:
             return self._stepping
-        params = self._distinct_params()
-        self._book_for(params).show(params)
-        needing = [param for param in params if param._node.requires_grad]
-        return [p for p in needing if p.update_rule is not None and p.update_rule.enabled]
+        trained, book = [], self._book
+        for param in self._distinct_params():
+            if param._rule_book is not book or book is None:
+                self._book_for([param]).show([param])
+            rule = param.update_rule
+            if rule is not None and rule.enabled and param._node.requires_grad:
+                trained.append(param)
+        return trained
 
     def use_cleargrads(self, use: bool = True) -> None:
         """Choose whether `update(lossfun)` clears the old gradients or sets them to zero."""
@@ -139,7 +148,7 @@ class GradientMethod(Optimizer):
             self._look_for_strays()
         routine = self._routine
         if routine and self._does_nothing_else() and routine.repeat(list(self.target.params())):
-            self.t += 1
+            _count_step(self)
             return
         params, steps = self._trained_params(), self.t
         if steps == 0:
@@ -160,7 +169,8 @@ class GradientMethod(Optimizer):
         # Looking for a routine takes time, so a model that has none tries less and less often.
         is_due = steps & (steps + 1) == 0 or steps % 256 == 255
         is_plain = ((routine and routine.has_repeated) or is_due) and self._does_nothing_else()
-        self._routine = routine_for(list(self.target.params()), params) if is_plain else None
+        if routine or is_plain:
+            self._routine = routine_for(list(self.target.params()), params) if is_plain else None
 
     def _warn_if_nothing_learns(self, params: list[Parameter]) -> None:
         if not params and self._distinct_params():
@@ -197,7 +207,13 @@ class GradientMethod(Optimizer):
 
     def _update_params(self, params: list[Parameter], unless: Array | None = None) -> None:
         history.before_overwriting(params)
-        runs_users_code = self._is_overridden() or not self._hooks.are_built_in()
+        is_overridden = self._is_overridden()
+        if not (self._hooks._hooks or is_overridden):
+            with at_true_scale([(param.update_rule, param) for param in params]):
+                _count_step(self)
+                update_all(params, unless)
+            return
+        runs_users_code = is_overridden or not self._hooks.are_built_in()
         self._stepping = None if runs_users_code else params
         try:
             pairs = [(param.update_rule, param) for param in self._params_for_hooks()]
@@ -206,7 +222,7 @@ class GradientMethod(Optimizer):
                 if runs_users_code:  # it may have frozen a part, or built a graph
                     params = self._trained_params()
                     history.before_overwriting(params)
-                count_steps((self,))
+                _count_step(self)
                 update_all(params, unless)
                 self.call_hooks("post")
         finally:

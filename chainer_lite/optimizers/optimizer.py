@@ -31,7 +31,7 @@ def _telling_history(update: Callable[..., Any]) -> Callable[..., Any]:
             history.before_overwriting(optimizer._trained_params())
         result = update(optimizer, *args, **kwds)
         if optimizer.target is not None:
-            history.after_overwriting(optimizer._trained_params())
+            history.Weights(optimizer._trained_params()).end_era(may_copy=False)
         return result
 
     return call

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy import ndarray
 
-from chainer_lite.core.history import before_overwriting
+from chainer_lite.core.history import Weights
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.kernels import jit
 from chainer_lite.kernels.formulas.on_numba import SmallSets
@@ -16,6 +16,7 @@ from chainer_lite.optimizers.formula_rule import apart
 from chainer_lite.optimizers.joint_update import is_patched, operands_if_one_call
 
 _array_of = operator.attrgetter("_array")
+_state_of = operator.attrgetter("_state")
 _requires_grad = operator.attrgetter("_node.requires_grad")
 
 
@@ -26,41 +27,49 @@ class Routine:
     """
 
     def __init__(self, params: list[Parameter], trained: list[Parameter], sets: SmallSets) -> None:
-        self._trained, self._sets = trained, sets
+        self._trained, self._weights, self._sets = trained, Weights(trained), sets
         self._rules = tuple([param.update_rule for param in trained])
         self._formula = self._rules[0]._formula
         self.has_repeated = False
-        # All that the choice of this way has depended on is in these.
-        self._tables = list(map(vars, params))
+        # All that the choice of this way has depended on is in these tables and objects.
+        self._tables: list[Any] = list(map(vars, self._rules))
+        self._tables += [vars(param) for param in params]
         self._tables += [vars(p.update_rule) for p in _frozen_with_rules(params, trained)]
-        self._places_of_t = []  # where each rule's `t` is among the contents
-        length = sum(map(len, self._tables))
         for rule in self._rules:
-            tables = vars(rule), vars(rule.hyperparam), rule._hooks._hooks, rule.state
-            self._places_of_t.append(length + list(vars(rule)).index("t"))
-            self._tables += tables
-            length += sum(map(len, tables))
-        self._expected = self._contents(params)
+            self._tables += vars(rule.hyperparam), rule._hooks._hooks
+        self._expected_tables = list(map(dict, self._tables))
+        self._expected_objects = self._objects(params)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # a copy of the optimizer has other arrays
 
-    def _contents(self, params: list[Parameter]) -> list[Any]:
-        values = itertools.chain.from_iterable(map(dict.values, self._tables))
-        return [*values, *params, *map(_array_of, params), *map(_requires_grad, params)]
+    def _objects(self, params: list[Parameter]) -> list[Any]:
+        states = itertools.chain.from_iterable(map(dict.values, map(_state_of, self._rules)))
+        return [*params, *map(_array_of, params), *map(_requires_grad, params), *states]
+
+    def _still_holds(self, params: list[Parameter]) -> bool:
+        try:
+            if self._tables != self._expected_tables:
+                return False
+        except (TypeError, ValueError):  # an array has been replaced, and `!=` has looked inside
+            return False
+        found, expected = self._objects(params), self._expected_objects
+        return len(found) == len(expected) and all(map(operator.is_, found, expected))
 
     def repeat(self, params: list[Parameter]) -> bool:
         """Take a step, or return false and leave that to the usual way."""
-        found, first = self._contents(params), self._rules[0]
-        if len(found) != len(self._expected) or not all(map(operator.is_, found, self._expected)):
+        if not self._still_holds(params):
             return False
+        first = self._rules[0]
         gradients = []
         for param in self._trained:
             if param._grad is None:
                 param.zerograd()
-            if type(param._grad) is not ndarray or not param._array.flags.writeable:
+            gradient, array = param._grad, param._array
+            if type(gradient) is not ndarray or not array.flags.writeable:
                 return False
-            gradients.append(apart(param._grad, param))
+            is_apart = gradient.base is None is array.base
+            gradients.append(gradient if is_apart else apart(gradient, param))
         if not (
             first._formula is self._formula
             and not is_patched(type(first))
@@ -68,9 +77,9 @@ class Routine:
             and self._sets.replace_last(gradients)
         ):
             return False
-        for rule, place in zip(self._rules, self._places_of_t, strict=True):
-            self._expected[place] = rule.t = rule.t + 1
-        before_overwriting(self._trained)
+        for rule, table in zip(self._rules, self._expected_tables, strict=False):
+            table["t"] = rule.t = rule.t + 1
+        self._weights.end_era()
         self._sets.overwrite(first._scalars())
         self.has_repeated = True
         return True

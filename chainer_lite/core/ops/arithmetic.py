@@ -126,9 +126,9 @@ def binary(
     with_variable: type[Elementwise], with_constant: type[Elementwise], x: Variable, other: Any
 ) -> Variable:
     """`x <operator> other`."""
-    if isinstance(other, Variable):
+    if type(other) is not float and isinstance(other, Variable):
         return with_variable().apply((x, other))[0]
-    if _is_number(x, other):
+    if (type(other) is float and x._node.dtype is FLOAT32) or _is_number(x, other):
         return with_constant(other).apply((x,))[0]
     return with_variable().apply(_in_one_dtype(x, other))[0]
 

@@ -58,13 +58,14 @@ def _compiled(source: Source, dtype: DType, mode: Mode) -> Loop:
 
     tile_loop = compile_tile_loop(function_from_source(tile_text(source, dtype, mode), "loop"))
     array_count = len(source.arrays) + (0 if mode == "update" else len(source.results))
-    number_count = len(source.scalars)
+    number_count, address = len(source.scalars), tile_loop.address
 
     def loop(tiling: Tiling, arrays: tuple[Array, ...], numbers: tuple[float, ...]) -> None:
         if len(arrays) != array_count or len(numbers) != number_count:
             raise TypeError(f"{source.name} takes the operands {source.arrays + source.scalars}.")
-        walk(FLOAT64, tiling.tasks, tile_loop.address, id(arrays), id(numbers), *tiling.arguments)
+        walk(FLOAT64, tiling.tasks, address, id(arrays), id(numbers), *tiling.arguments)
 
+    vars(loop)["code"] = tile_loop  # the address is valid only while this lives
     return loop
 
 
