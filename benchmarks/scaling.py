@@ -88,7 +88,12 @@ def milliseconds(name, sizes=SIZES, repeats=5):
 
 
 def _time(job):
+    """Without the cycle collector, as in `timeit`: its full passes follow the whole heap's size."""
     gc.collect()
-    start = time.perf_counter()
-    job()
-    return 1000 * (time.perf_counter() - start)
+    gc.disable()
+    try:
+        start = time.perf_counter()
+        job()
+        return 1000 * (time.perf_counter() - start)
+    finally:
+        gc.enable()

@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from chainer_lite import backends, configuration, initializers, optimizers
+from chainer_lite import backends, configuration, initializers
 from chainer_lite import backends as backend
 from chainer_lite.backends import cuda, get_device, using_device
 from chainer_lite.backends.heap import keep_freed_memory as _keep_freed_memory
@@ -46,7 +46,6 @@ from chainer_lite.core import (
 from chainer_lite.core.numpy_dispatch import adapter_packages as _adapter_packages
 from chainer_lite.core.serializer import AbstractSerializer, Deserializer, Serializer
 from chainer_lite.initializers import Initializer
-from chainer_lite.optimizers import GradientMethod, Optimizer, UpdateRule
 from chainer_lite.runtime_info import print_runtime_info
 from chainer_lite.version import __version__
 
@@ -64,6 +63,7 @@ if _typing.TYPE_CHECKING:
         link_hooks,
         links,
         optimizer_hooks,
+        optimizers,
         serializers,
         testing,
         training,
@@ -75,6 +75,7 @@ if _typing.TYPE_CHECKING:
         kl_divergence,
         register_kl,
     )
+    from chainer_lite.optimizers import GradientMethod, Optimizer, UpdateRule
     from chainer_lite.transforms import hessian, hvp, jacobian, jvp, value_and_grad, vjp
     from chainer_lite.transforms.compiling import compile as compile
 
@@ -163,6 +164,7 @@ _ON_FIRST_USE = {
     **{name: name for name in ("dataset", "datasets", "iterators", "serializers", "training")},
     **{name: name for name in ("distributed", "distributions", "functions", "links", "utils")},
     **{name: name for name in ("function_hooks", "link_hooks", "optimizer_hooks")},
+    **dict.fromkeys(("optimizers", "GradientMethod", "Optimizer", "UpdateRule"), "optimizers"),
     **{name: name for name in ("computational_graph", "gradient_check", "testing")},
     **dict.fromkeys(
         ("Distribution", "cross_entropy", "kl_divergence", "register_kl"),

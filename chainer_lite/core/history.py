@@ -93,10 +93,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: setattr(clock, "lock", threading.Lock()))
 
 
+def _drop(stamp: _Stamp, stamps: dict[int, _Stamp] = _stamps) -> None:
+    stamps.pop(stamp.key, None)  # a default, since globals are gone when Python exits
+
+
 def _stamp_of(thing: object) -> _Stamp:
     if (stamp := _stamps.get(id(thing))) is None:
-        drop = _stamps.pop
-        stamp = _Stamp(thing, lambda dead: drop(dead.key, None))
+        stamp = _Stamp(thing, _drop)
         stamp.key, stamp.number, stamp.frozen_after, stamp.first_thawed = id(thing), -1, None, -1
         stamp = _stamps.setdefault(id(thing), stamp)  # another thread may have been quicker
     return stamp
