@@ -16,6 +16,7 @@ from chainer_lite.core.backward_pass import BackwardPass, add_gradients
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.function_node import FunctionNode
 from chainer_lite.core.gradient_forms import Gradient, densified
+from chainer_lite.core.idle_penalties import constant_gradients, warn_of_idle_penalty
 from chainer_lite.core.listening import effect, listener
 from chainer_lite.core.ops.arithmetic import Mul, MulConstant
 from chainer_lite.core.ops.shaping import Copy
@@ -103,6 +104,8 @@ def _propagate(
 ) -> None:
     if open_tapes:
         listener().differentiates(ancestors(seeds), accumulates=True)
+    if constant_gradients:
+        warn_of_idle_penalty(seeds)
     walk = BackwardPass(builds_graph, observe=_store if retain_grad else None)
     for node, gradient in seeds.items():
         walk.seed(node, gradient)
@@ -242,6 +245,8 @@ def grad(
                 x.cleargrad()
                 if result is not None and (x.requires_grad or not x._can_be_frozen):
                     add_to_leaf(x, result, False, loss_scale)
+            if result is not None and not enable_double_backprop:
+                constant_gradients[id(result._node)] = result._node
             results.append(result)
     return results
 

@@ -294,3 +294,26 @@ def test_the_starting_gradient_of_an_inner_input_flows_on():
     starts = [Variable(f32(value)) for value in (0, 10, 100)]
     results = chainer_lite.grad([h * 3], [x, h, aside], grad_inputs=starts)
     assert [g.item() for g in results] == [26, 13, 100]
+
+
+@pytest.mark.parametrize(
+    "loss_of",
+    [
+        lambda score, slope: F.sum(slope**2),
+        lambda score, slope: F.sum(score) + 10 * F.mean((abs(slope) - 1) ** 2),
+        lambda score, slope: F.mean(slope**2 / 2 - score),
+    ],
+)
+def test_a_gradient_penalty_without_a_graph_is_reported(loss_of):
+    x = Variable(f32(1, 2))
+    score = x**3
+    (slope,) = chainer_lite.grad([score], [x])
+    with pytest.warns(UserWarning, match="enable_double_backprop=True"):
+        loss_of(score, slope).backward()
+
+
+def test_a_constant_gradient_may_move_an_input_or_weigh_a_loss():
+    x = Variable(f32(1))
+    (slope,) = chainer_lite.grad([x**2], [x])
+    (F.sum((x + slope) ** 2) + F.sum(slope) * F.sum(x)).backward()
+    assert_close(x.grad, [2 * 3 + 2])
