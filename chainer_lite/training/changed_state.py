@@ -125,9 +125,9 @@ def _cells(found: Reachable, updater: Any) -> Iterator[tuple[str, _Cell]]:
 
     # Links that no optimizer has, such as a moving average. A replica gets the model's values.
     models = [one.target for one in updater.get_all_optimizers().values()]
-    models = [
-        m for m in (*models, *getattr(updater, "_models", {}).values()) if isinstance(m, Link)
-    ]
+    replicas = getattr(updater, "_models", None)
+    models += replicas.values() if isinstance(replicas, dict) else ()
+    models = [model for model in models if isinstance(model, Link)]
     trained = {id(link) for model in models for link in model.links()}
     arrays = {id(param.array) for model in models for param in model.params(False)}
     params = {id(param) for model in models for param in model.params()}

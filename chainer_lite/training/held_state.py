@@ -52,7 +52,8 @@ class HeldState:
         return vars(self) | {"_sweeps": {}}  # they go by the objects' ids
 
     def _search(self, trainer: Trainer) -> Reachable:
-        for iterator in getattr(trainer.updater, "_iterators", {}).values():
+        iterators = getattr(trainer.updater, "_iterators", None)  # any updater may be a stand-in
+        for iterator in iterators.values() if isinstance(iterators, dict) else ():
             if isinstance(iterator, EpochIterator) and iterator._found is not None:
                 self._sweeps = iterator._found.sweeps | self._sweeps
         found = Reachable(_roots(trainer), [trainer], self._sweeps)
