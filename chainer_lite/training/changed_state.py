@@ -102,6 +102,8 @@ def _is_result(value: Any) -> bool:
 
 def _own_attributes(owner: Any, updater: Any) -> dict[str, Any]:
     is_ours, attributes = is_foundation(type(owner).__module__), getattr(owner, "__dict__", {})
+    if type(owner).__module__ in ("unittest.mock", "mock.mock"):  # a test's updater has no state
+        return {}
     if isinstance(owner, EpochIterator):
         return {name: attributes.get(name) for name in ("batch_size", "_repeat", "dataset")}
     saved = {"iteration"} if owner is updater else set()

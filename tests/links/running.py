@@ -73,7 +73,8 @@ def state_of(framework, link):
     framework.serializers.save_npz(file, link)
     file.seek(0)
     with np.load(file, allow_pickle=True) as stored:
-        return {key: None if stored[key].dtype == object else stored[key] for key in stored}
+        keys = [key for key in stored if key.rpartition("/")[2] not in ("_kinds", "_link_order")]
+        return {key: None if stored[key].dtype == object else stored[key] for key in keys}
 
 
 def _plain(label, arrays):

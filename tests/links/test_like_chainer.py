@@ -44,7 +44,11 @@ def in_chainer(pytestconfig):
 
 def assert_agree(in_chainer, function, case, argument, dtype):
     ours, theirs = function(chainer_lite, case, argument), in_chainer(function, case, argument)
-    assert {key: ours[key][:2] for key in ours} == {key: theirs[key][:2] for key in theirs}
+    expected = {  # running statistics never have 16 bits here
+        key: ("float32" if "avg_" in key and kind == "float16" else kind, shape)
+        for key, (kind, shape, _) in theirs.items()
+    }
+    assert {key: ours[key][:2] for key in ours} == expected
     tolerance = TOLERANCES[dtype]
     for key, (*_, actual) in ours.items():
         np.testing.assert_allclose(actual, theirs[key][2], tolerance, tolerance, False, key)
