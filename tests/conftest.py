@@ -69,6 +69,12 @@ def _seed_random_numbers(request):
 
 
 @pytest.fixture(autouse=True)
+def _forget_other_tests_optimizers():
+    """They may linger until a collection, and a second optimizer makes steps copy the weights."""
+    chainer_lite.core.history.optimizers.clear()
+
+
+@pytest.fixture(autouse=True)
 def host_gpu(request):
     """The emulated GPU's log under `--gpu=host`, and otherwise None. No launch may have failed."""
     if request.config.getoption("gpu") != "host":

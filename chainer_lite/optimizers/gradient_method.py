@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -160,7 +161,8 @@ class GradientMethod(Optimizer):
             gradients = [param.grad for param in params if param._array is not None]
             self._overflowed = many.any_not_finite(tuple(gradients))
             self._update_params(params, unless=self._overflowed)
-            self._alarm.watch(self._overflowed, [self, *[param.update_rule for param in params]])
+            rules = [param.update_rule for param in params]
+            self._alarm.watch(self._overflowed, [weakref.proxy(self), *rules])  # no cycle
         else:
             self.check_nan_in_grads()
             if self.is_safe_to_update():

@@ -10,18 +10,12 @@ import chainer_lite
 from chainer_lite import Variable, optimizers
 from chainer_lite import functions as F
 from chainer_lite import links as L
-from chainer_lite.core import history
 from tests.compiling.twins import assert_same_as_eager
 from tests.helpers import assert_close, f32, host, link_of
 
 
-@pytest.fixture(autouse=True)
-def _no_other_optimizers(monkeypatch):
-    monkeypatch.setattr(history, "optimizers", type(history.optimizers)())
-
-
 @pytest.fixture
-def second_optimizer(_no_other_optimizers):
+def second_optimizer():
     return optimizers.SGD().setup(link_of())
 
 

@@ -109,6 +109,7 @@ def test_training(dtype, is_dynamic, log):
     with only_on_the_second_gpu(log):
         for _ in range(3):
             optimizer.update(lambda: model(ids, ids) + model(ids, ids))
+            model.loss.unchain_backward()
             summary.add(model.accuracy)
         assert 0 <= float(summary.make_statistics()[0]) <= 1
     assert "joint_formula_adam" in log.launches
