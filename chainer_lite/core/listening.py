@@ -35,6 +35,16 @@ class Listener(Recorder):
         """Return what the caller should get in place of plain arrays, alone or in a tuple."""
         return value
 
+    def proxy(self, array: Array, is_scalar: bool = False) -> Any:
+        """Return what stands for a result of NumPy's. A scalar is given as a 0-d array."""
+        return array[()] if is_scalar else array
+
+    def unwraps(self) -> None:
+        """Python takes `.array` of a plain array, as it would of a Variable."""
+
+    def fills(self, array: Array) -> None:
+        """Traced numbers are about to be written into an array that its holder has no proxy for."""
+
     def makes(self, variable: Any) -> None:
         """A Variable's constructor runs."""
 

@@ -80,11 +80,12 @@ def _recorded(function: Any, *args: Any, **keywords: Any) -> Any:
 class Watched:
     """Acts as its array. Arithmetic on it is recorded, and a look at its numbers is reported."""
 
-    __slots__ = ("_array",)
+    __slots__ = ("__weakref__", "_array", "_is_scalar")
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: Array, is_scalar: bool = False) -> None:
         self._array = array
+        self._is_scalar = is_scalar  # it stands for `array[()]`
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # for `isinstance`
@@ -105,6 +106,9 @@ class Watched:
             return getattr(self._array, name)
         if name in _METHODS:
             return functools.partial(_recorded, name, self)
+        if name == "array":
+            listener().unwraps()
+            return self
         if name == "T":
             return _recorded("transpose", self)
         value = getattr(self._array, name)

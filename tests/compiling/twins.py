@@ -7,15 +7,13 @@ import numpy as np
 import chainer_lite
 from chainer_lite import functions as F
 from chainer_lite import links as L
-from chainer_lite.transforms.compiling.signature import with_variables
 from tests.helpers import host
 
 CALLS = 6
 
 
 def eagerly(function):
-    """Arrays arrive as Variables here too."""
-    return lambda *args, **kwargs: function(*with_variables(args), **with_variables(kwargs))
+    return function
 
 
 def strictly(function):

@@ -114,7 +114,8 @@ class CompiledFunction:
             self._lock.release()
 
     def _run_eagerly(self, args: Any, kwargs: Any, arrays: Any = None) -> Any:
-        args, kwargs = signature.with_variables((args, kwargs), arrays)
+        if arrays is not None:
+            args, kwargs = signature.with_proxies((args, kwargs), arrays)
         return self._function(*args, **kwargs)
 
     def _entry(self, key: Any) -> _Entry:

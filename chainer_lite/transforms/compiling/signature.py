@@ -9,8 +9,8 @@ from typing import Any
 from numpy import ndarray
 
 from chainer_lite.backends.arrays import as_plain, is_gpu_array
-from chainer_lite.core.variable import Variable, as_variable
-from chainer_lite.core.watched import with_items
+from chainer_lite.core.variable import Variable
+from chainer_lite.core.watched import Watched, with_items
 
 
 class _Identity:
@@ -82,12 +82,12 @@ def with_own_views(inputs: list[Any]) -> Iterator[list[Any]]:
                 x._array = array
 
 
-def with_variables(value: Any, arrays: Iterator[Any] | None = None) -> Any:
-    """The arguments with a Variable for each plain array, or for the next of `arrays` instead."""
+def with_proxies(value: Any, arrays: Iterator[Any]) -> Any:
+    """The arguments with a proxy of the next of `arrays` for each plain array."""
     if isinstance(value, ndarray) or is_gpu_array(value):
-        return as_variable(value if arrays is None else next(arrays))
+        return Watched(next(arrays))
     if type(value) in (tuple, list) or isinstance(value, dict) or _is_named_tuple(value):
-        return with_items(lambda item: with_variables(item, arrays), value)
+        return with_items(lambda item: with_proxies(item, arrays), value)
     return value
 
 

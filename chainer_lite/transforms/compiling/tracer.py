@@ -273,6 +273,9 @@ class Trace(Listener):
             return value
         return self._watched(value, owner is not None and not self._is_inside(owner))
 
+    def proxy(self, array: Array, is_scalar: bool = False) -> Any:
+        return Watched(array, is_scalar)
+
     def _watched(self, value: Any, is_live: bool) -> Any:
         if type(value) in (tuple, list):
             return type(value)([self._watched(item, is_live) for item in value])
