@@ -186,7 +186,10 @@ def _required(values: Array, function: FunctionNode, name: str | None) -> Array:
             "run the forward pass again. If the old graph hangs on a value that outlives a step, "
             "such as a recurrent state, cut it off with `unchain_backward()` or use its `.array`."
         )
-    listener().refuses("differentiates through weights that an optimizer has changed")
+    listener().refuses(
+        "differentiates through weights that an optimizer has changed",
+        "Run the forward pass again after the update",
+    )
     return values
 
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, is_array, to_host
+from chainer_lite.backends.devices import copyto
 from chainer_lite.backends.resident import DeviceResident, DeviceResidentsVisitor
 from chainer_lite.configuration import config, current_settings
 from chainer_lite.configuration.slips import warn_user
@@ -25,7 +26,7 @@ from chainer_lite.core.hooks import (
     add_local_hook,
     delete_local_hook,
 )
-from chainer_lite.core.listening import copy_values, effect, listener
+from chainer_lite.core.listening import effect
 from chainer_lite.core.matching import Match
 from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.serializer import (
@@ -36,7 +37,6 @@ from chainer_lite.core.serializer import (
 )
 from chainer_lite.initializers.base import generate_array
 from chainer_lite.initializers.fixed import NaN, as_initializer, with_dtype
-from chainer_lite.kernels.recording import open_tapes
 
 if TYPE_CHECKING:
     from chainer_lite.core.sequential import Numbering, Sequential
@@ -88,8 +88,6 @@ class Link(DeviceResident):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # A base class that comes later in the order of inheritance may define __call__.
         forward = getattr(super(), "__call__", None) or self.forward  # noqa: B004
-        if open_tapes:
-            listener().meets(self)
         if not (current_settings()._link_hooks or self._local_link_hooks):
             return forward(*args, **kwargs)
         hooks = list({**config._link_hooks, **(self._local_link_hooks or {})}.values())
@@ -128,8 +126,6 @@ class Link(DeviceResident):
             self._within_init_scope = previous
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if open_tapes:
-            listener().sets(self, name)
         if self._within_init_scope and isinstance(value, Parameter):
             value.name = name
             if value.array is None or value.xp is np:
@@ -150,7 +146,6 @@ class Link(DeviceResident):
             )
 
     def __delattr__(self, name: str) -> None:
-        listener().sets(self, name)
         self._params.discard(name)
         self._persistent.discard(name)
         super().__delattr__(name)
@@ -298,6 +293,10 @@ class Link(DeviceResident):
 
     def addgrads(self, link: Link) -> None:
         """Add the gradients of a link with the same structure, which may be on another device."""
+        self._addgrads(link)
+
+    @effect
+    def _addgrads(self, link: Link) -> None:
         match = Match(self, link, "addgrads")
         for child, other in match.overriding:
             child.addgrads(other)
@@ -373,6 +372,10 @@ class Link(DeviceResident):
 
         The links of a Sequential are matched by position. Two values for a tied one are an error.
         """
+        self._copyparams(link, copy_persistent)
+
+    @effect
+    def _copyparams(self, link: Link, copy_persistent: bool) -> None:
         match = Match(self, link, "copyparams")
         persistent = match.persistent_values() if copy_persistent else []
         match.check_ties(persistent)
@@ -386,7 +389,7 @@ class Link(DeviceResident):
     def _take_persistent(self, name: str, value: Any) -> None:
         current = getattr(self, name)
         if is_array(value) and is_array(current) and current.shape == value.shape:
-            copy_values(current, value)
+            copyto(current, value)
         else:
             value = copy.deepcopy(value)
             setattr(self, name, self.device.send(value) if is_array(value) else value)

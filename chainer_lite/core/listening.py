@@ -22,11 +22,12 @@ class Listener(Recorder):
         """Call a function that reads or changes something which outlives the traced call."""
         return function(*arguments)
 
-    def refuses(self, reason: str) -> None:
-        """The traced function does something that no replay can, which `reason` describes."""
+    def refuses(self, reason: str, remedy: str = "") -> None:
+        """The traced function does something that no replay can. `reason` completes "it ..."."""
 
-    def assumes(self, subject: str, test: Callable[[], Any]) -> None:
-        """A replay is right only while `test` gives what it gives now."""
+    def assumes(self, subject: str, test: Callable[[], _Result]) -> _Result:
+        """Return what `test` gives. A replay needs the same result, and not all that it reads."""
+        return test()
 
     def reads(self, value: Any, how: str) -> None:
         """Python is about to look at the numbers in an array or a Variable."""
@@ -44,15 +45,6 @@ class Listener(Recorder):
 
     def fills(self, array: Array) -> None:
         """Traced numbers are about to be written into an array that its holder has no proxy for."""
-
-    def makes(self, variable: Any) -> None:
-        """A Variable's constructor runs."""
-
-    def meets(self, link: Any) -> None:
-        """A link is about to be called."""
-
-    def sets(self, link: Any, name: str) -> None:
-        """A link's attribute is about to be assigned or deleted."""
 
     def applies(self, node: Any, inputs: tuple[Any, ...]) -> None:
         """An op is about to run."""
@@ -89,18 +81,3 @@ def effect(function: Callable[[*_Arguments], _Result]) -> Callable[[*_Arguments]
 
 
 copy_values = effect(copyto)
-
-
-@effect
-def set_attribute(owner: Any, name: str, value: Any) -> None:
-    vars(owner)[name] = value
-
-
-class Replayed:
-    """An ordinary attribute, whose assignments a replay repeats."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __set__(self, owner: Any, value: Any) -> None:
-        set_attribute(owner, self._name, value)

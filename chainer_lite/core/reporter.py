@@ -70,7 +70,7 @@ class Reporter:
 
 def get_current_reporter() -> Reporter:
     """Return this thread's innermost active Reporter."""
-    if not config._reporters:
+    if not listener().assumes("the current reporter", lambda: config._reporters):
         raise IndexError("No Reporter is active. Enter one with `with reporter:`.")
     reporter: Reporter = config._reporters[-1]
     return reporter

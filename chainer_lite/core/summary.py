@@ -13,6 +13,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import array_module, as_plain, is_array, is_gpu_array
 from chainer_lite.backends.devices import are_on_current_gpu, beside
+from chainer_lite.core.listening import effect
 from chainer_lite.core.variable import as_array
 from chainer_lite.kernels.formulas import Term, formula
 
@@ -44,7 +45,10 @@ class Summary:
 
     def add(self, value: Any, weight: Any = 1) -> None:
         """Add a number, which may be a 0-dimensional array or Variable."""
-        value, weight = as_array(value), as_array(weight)
+        self._add(as_array(value), as_array(weight))
+
+    @effect
+    def _add(self, value: Any, weight: Any) -> None:
         with self._beside(value, weight):
             if are_on_current_gpu((self._x, self._x2, value)) and not is_gpu_array(weight):
                 weight = np.float64(weight)
@@ -83,6 +87,10 @@ class DictSummary:
 
     def add(self, d: Mapping[str, Any]) -> None:
         """Add the values that are single numbers, or (number, weight) pairs. Others are skipped."""
+        self._add(dict(d))
+
+    @effect
+    def _add(self, d: dict[str, Any]) -> None:
         for key, entry in d.items():
             is_pair = isinstance(entry, tuple) and len(entry) == 2
             value, weight = map(as_array, entry if is_pair else (entry, 1))

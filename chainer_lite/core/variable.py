@@ -72,8 +72,6 @@ class Variable(ArrayMethods):
         self._grad = None
         self._node = node = VariableNode(self, name)
         node.requires_grad = requires_grad
-        if open_tapes:
-            listener().makes(self)
         if grad is not None:
             self.grad = grad
 

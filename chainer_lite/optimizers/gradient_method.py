@@ -133,11 +133,11 @@ class GradientMethod(Optimizer):
         loss.backward(loss_scale=self._scale_in_a_trace() if open_tapes else self._loss_scale)
 
     def _scale_in_a_trace(self) -> Array | None:
-        def way_to_start() -> tuple[bool, ...]:
-            return self._use_cleargrads, self._loss_scale is None, is_gpu_array(self._loss_scale)
+        def kind_of_scale() -> tuple[bool, bool]:
+            return self._loss_scale is None, is_gpu_array(self._loss_scale)
 
-        listener().assumes("the optimizer's loss scale", way_to_start)
-        return None if self._loss_scale is None else self._current_scale()
+        is_absent, _ = listener().assumes("the kind of loss scale", kind_of_scale)
+        return None if is_absent else self._current_scale()
 
     @effect
     def _current_scale(self) -> Array:

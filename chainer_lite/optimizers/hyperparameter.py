@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.core.listening import listener, set_attribute
-from chainer_lite.kernels.recording import open_tapes
 from chainer_lite.optimizers.misnamed import report_if_misnamed
 
 
@@ -27,10 +25,7 @@ class Hyperparameter:
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in self.__dict__ and hasattr(self, "_is_complete") and not hasattr(self, name):
             report_if_misnamed(name, self.get_dict(), "hyperparam.")
-        if open_tapes and not hasattr(type(self), name):
-            set_attribute(self, name, value)
-        else:
-            super().__setattr__(name, value)
+        super().__setattr__(name, value)
 
     def __getstate__(self) -> Any:
         return super().__getstate__()  # defined, so that the oldest pickle protocols take the slot
@@ -58,8 +53,6 @@ class HyperparameterProxy:
     def __get__(self, owner: Any, owner_type: type | None = None) -> Any:
         if owner is None:
             return self
-        if open_tapes:
-            listener().assumes(f"`{self._name}`", lambda: getattr(owner.hyperparam, self._name))
         return getattr(owner.hyperparam, self._name)
 
     def __set__(self, owner: Any, value: Any) -> None:

@@ -27,14 +27,24 @@ def _telling_history(update: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(update)
     def call(optimizer: Optimizer, *args: Any, **kwds: Any) -> Any:
-        if optimizer.target is not None and history.keeps_copies():
-            history.before_overwriting(optimizer._trained_params())
+        _before_update(optimizer)
         result = update(optimizer, *args, **kwds)
-        if optimizer.target is not None:
-            history.Weights(optimizer._trained_params()).end_era(may_copy=False)
+        _after_update(optimizer)
         return result
 
     return call
+
+
+@effect
+def _before_update(optimizer: Optimizer) -> None:
+    if optimizer.target is not None and history.keeps_copies():
+        history.before_overwriting(optimizer._trained_params())
+
+
+@effect
+def _after_update(optimizer: Optimizer) -> None:
+    if optimizer.target is not None:
+        history.Weights(optimizer._trained_params()).end_era(may_copy=False)
 
 
 class Optimizer:

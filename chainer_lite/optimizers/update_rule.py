@@ -11,7 +11,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, Shape, is_array
 from chainer_lite.backends.devices import are_on_current_gpu, beside
 from chainer_lite.core.history import before_overwriting
-from chainer_lite.core.listening import Replayed, effect
+from chainer_lite.core.listening import effect
 from chainer_lite.core.serializer import AbstractSerializer, Deserializer, if_load_fails, optional
 from chainer_lite.core.variable import Variable
 from chainer_lite.kernels.random_state import keeping_random_state
@@ -34,7 +34,6 @@ class UpdateRule:
     `self.state` in `init_state`. `t` counts the steps, the current one included.
     """
 
-    enabled: Any = Replayed()
     _master_base: Array = None  # what `_master` is a view of. CuPy would not keep it alive.
     _is_issued = False  # made by an optimizer for its parameter, and not assigned by the user
 

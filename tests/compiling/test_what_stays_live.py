@@ -15,7 +15,7 @@ from chainer_lite import functions as F
 from chainer_lite import iterators, optimizer_hooks, optimizers, serializers, training
 from chainer_lite import links as L
 from chainer_lite.transforms.compiling import function
-from tests.compiling.twins import CALLS, assert_same_as_eager, batch, network, strictly
+from tests.compiling.twins import CALLS, assert_same_as_eager, batch, calls_of, network, strictly
 from tests.helpers import assert_close
 
 SCALE = 1.0
@@ -78,8 +78,8 @@ def test_a_change_between_replays(change):
         @wrap
         def step(x, t):
             world.optimizer.update(lambda: world.model(x + world.shift, t) * SCALE * world.weight)
-            runs.append(None)
 
+        steps.append(step)
         with chainer_lite.using_config("train", True):
             for number in range(12):
                 if number == 5:
@@ -88,23 +88,20 @@ def test_a_change_between_replays(change):
                     step(*batch(number))
                 yield world.model, world.model.y, observation, world.optimizer.t
 
-    runs = []
+    steps = []
     assert_same_as_eager(scenario, tolerance=1e-4)
-    assert len(runs) <= 12 + 2 + 3
+    assert calls_of(steps[1])[0] >= 12 - 2 - 3
 
 
 def test_python_runs_only_for_the_first_two_calls_of_each_kind():
-    runs = []
-
     @strictly
     def scaled(inputs, factor=1):
-        runs.append(type(inputs["x"][0]))
         return {"y": [inputs["x"][0][1:] * factor]}
 
     for rows, dtype, factor in [(3, "f", 2), (4, "f", 2), (3, "d", 2), (3, "f", 0.5)] * 5:
         x = np.random.rand(rows).astype(dtype)
         assert_close(scaled({"x": (x,)}, factor=factor)["y"][0], x[1:] * factor)
-    assert runs == [chainer_lite.Variable] * 8
+    assert calls_of(scaled) == (12, 8, 0)
 
 
 def test_one_array_given_twice_is_not_taken_for_one_argument():
@@ -133,9 +130,9 @@ def test_arithmetic_on_arrays_is_replayed():
 
         @wrap
         def step(x, t):
-            assert isinstance(x.array, np.ndarray)
-            counts = (t.array != 0).astype(x.dtype)[:, None]
-            loss = F.sum(model(x) * counts) / np.maximum(counts.sum(), 1) / x.data.shape[0]
+            assert isinstance(x, np.ndarray)
+            counts = (t != 0).astype(x.dtype)[:, None]
+            loss = F.sum(model(x) * counts) / np.maximum(counts.sum(), 1) / x.shape[0]
             model.cleargrads()
             loss.backward()
             for param in model.params():
@@ -211,7 +208,7 @@ def test_results_keep_their_gradients():
     def scenario(wrap):
         @wrap
         def saliency(x):
-            h = F.sin(x := chainer_lite.Variable(x.array))
+            h = F.sin(x := chainer_lite.Variable(x))
             F.sum(h * h).backward(retain_grad=True)
             return x, h
 
@@ -242,7 +239,7 @@ def test_any_kind_of_dict_is_taken_apart():
     run, arrays = strictly(lambda d: d["x"] * 2), collections.OrderedDict(x=np.ones(1))
     for value in (1, 1, 1, 3):
         arrays["x"] = np.full(1, float(value))
-        assert float(run(arrays)) == 2 * value
+        assert run(arrays).tolist() == [2 * value]
 
 
 def test_results_are_the_callers_own():
@@ -269,17 +266,17 @@ def test_a_forward_pass_joins_a_larger_graph():
 def test_a_step_with_backward_inside_does_not_drop_a_gradient_silently():
     model = network()
     step = strictly(lambda x: ((loss := F.sum(model(x))).backward(), loss)[1])
-    for number in range(4):
-        with pytest.raises(RuntimeError, match="calls `backward` itself"):
-            step(batch(number)[0]).backward()
+    losses = [step(batch(number)[0]) for number in range(3)]
+    with pytest.raises(RuntimeError, match="calls `backward` itself"):
+        losses[2].backward()
 
 
 def test_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(function, "MAX_TRACES", 3)
+    monkeypatch.setattr(function, "MAX_KINDS", 3)
     scaled = chainer_lite.compile(lambda x, factor: x * factor)
     with pytest.warns(RuntimeWarning, match="over 3 kinds of arguments") as caught:
         results = [float(scaled(np.ones(()), factor)) for factor in [*range(9), 8, 8, 8]]
-    assert (results, len(caught), len(scaled._entries)) == ([*range(9), 8, 8, 8], 1, 3)
+    assert (results, len(caught), calls_of(scaled)) == ([*range(9), 8, 8, 8], 1, (0, 3, 9))
 
 
 def test_threads_may_share_a_compiled_function():
@@ -300,39 +297,30 @@ def test_a_trainer(tmp_path):
         trainer.extend(training.extensions.Evaluator(tests, model))
         trainer.extend(training.extensions.ExponentialShift("lr", 0.9))
         trainer.extend(log := training.extensions.LogReport())
-        model.predictor.body.append(lambda h: (runs.append(chainer_lite.config.train), h)[1])
         trainer.run()
+        assert not compile or calls_of(updater._take_step)[0] >= updater.iteration - 3
         return [[row["main/loss"], row["validation/main/accuracy"]] for row in log.log]
 
-    runs = []
-    compiled = trained(True)
-    assert sum(runs) <= 3
-    assert_close(np.array(compiled), trained(False))
-
-
-class Static(chainer_lite.Chain):
-    def __init__(self, notify=lambda: None):
-        super().__init__(body=network())
-        self.notify = notify
-
-    @chainer_lite.static_graph
-    def forward(self, x):
-        self.notify()
-        return self.body(x)
+    assert_close(np.array(trained(True)), trained(False))
 
 
 @pytest.mark.parametrize(
-    ("mark", "is_on", "runs"),
-    [(lambda f: f, True, 2), (chainer_lite.static_code, True, CALLS), (lambda f: f, False, CALLS)],
+    ("mark", "is_on", "replays"),
+    [(lambda f: f, True, CALLS - 2), (chainer_lite.static_code, True, 0), (lambda f: f, False, 0)],
 )
-def test_static_graph(mark, is_on, runs):
-    seen = []
-    model = Static(mark(lambda: seen.append(None)))
+def test_static_graph(mark, is_on, replays):
+    class Static(chainer_lite.Chain):
+        @chainer_lite.static_graph
+        def forward(self, x):
+            notify()
+            return self.body(x)
+
+    seen, model, notify = [], Static(body=network()), mark(lambda: seen.append(None))
     with chainer_lite.using_config("use_static_graph", is_on):
         for x, _ in map(batch, range(CALLS)):
             slopes = [chainer_lite.grad([f(x)], [model.body[0].W]) for f in (model, model.body)]
             assert_close(slopes[0][0], slopes[1][0], atol=1e-6)
-    assert len(seen) == runs
+    assert (len(seen), calls_of(model.forward)[0]) == (CALLS, replays)
 
 
 def test_a_compiled_link_can_be_copied():

@@ -1,6 +1,7 @@
 """Running the same program with and without `compile`."""
 
 import collections
+import re
 
 import numpy as np
 
@@ -18,6 +19,11 @@ def eagerly(function):
 
 def strictly(function):
     return chainer_lite.compile(function, strict=True)
+
+
+def calls_of(compiled):
+    """How many of its calls were replayed, traced and eager."""
+    return tuple(map(int, re.findall(r"(\d+) (?:replayed|traced|eager)", compiled.explain())[:3]))
 
 
 def batch(number, rows=4):

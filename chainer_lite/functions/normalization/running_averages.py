@@ -51,6 +51,6 @@ def update_averages(
     if type(decay) is not EqualWeights:
         decay_towards(tuple(averages), batch, float(decay), adjustment)
         return
-    listener().refuses("counts batches for fine-tuning")
+    listener().refuses("counts batches for fine-tuning", "Fine-tune eagerly")
     count = add_to_mean(tuple(averages), batch, decay.count, adjustment)
     decay.count = count if is_gpu_array(count) else int(count)

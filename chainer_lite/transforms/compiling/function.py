@@ -14,35 +14,52 @@ from typing import Any, Literal
 
 from chainer_lite.backends.devices import beside, current_gpu
 from chainer_lite.configuration import current_settings
-from chainer_lite.core.constants import in_transform
 from chainer_lite.kernels.recording import is_recording, open_tapes
-from chainer_lite.transforms.compiling import signature
-from chainer_lite.transforms.compiling.guards import guards_for
-from chainer_lite.transforms.compiling.matching import Difference, match
-from chainer_lite.transforms.compiling.program import Program, ShapeChanged, Stale
-from chainer_lite.transforms.compiling.surroundings import Surroundings
-from chainer_lite.transforms.compiling.tracer import Trace
+from chainer_lite.transforms.compiling import explaining, lines
+from chainer_lite.transforms.compiling.capture.kinds import is_ndarray
+from chainer_lite.transforms.compiling.capture.state import Memory
+from chainer_lite.transforms.compiling.guards import GraphBreak, Guard, Retrace
+from chainer_lite.transforms.compiling.matching import match
+from chainer_lite.transforms.compiling.program import Derailed, Program, Stale, guard_check
+from chainer_lite.transforms.compiling.signature import Signature
+from chainer_lite.transforms.compiling.tracer import Trace, Tracer
 
-MAX_TRACES = 32
-_ATTEMPTS = 2  # the first call may differ from the second, since it initializes links
+MAX_KINDS = 32  # of arguments and settings
+MAX_PROGRAMS = 8  # for one kind, each for another state
+MAX_UNMATCHED = 6  # traces in a row, each of a state that no other had
+REPLAYS_PER_PROGRAM = 64  # so many earn back the time that making one took
+_ATTEMPTS = 2  # the first call may break where no other does, since it initializes links
+_TRACED_AT_ONCE = 4  # further kinds wait for their second call, which may never come
 
 OnFailure = Literal["warn", "raise", "ignore"]
 
 
-class _Entry:
-    """What is known of the calls with one key.
-
-    They are traced until two in a row agree, and then replayed until a guard fails. After
-    `_ATTEMPTS` failures with no replay between them, they run eagerly for good.
-    """
+class _Debt:
+    """Counts what was made and has not paid off in replays yet."""
 
     def __init__(self) -> None:
-        self.is_new = True
-        self.program: Program | None = None
-        self.has_replayed = False
-        self.trace: Trace | None = None  # of the latest call, while there is no program
-        self.failures = 0
-        self.problem = ""
+        self.replays, self._amount = 0, 0.0
+
+    def add(self, count: int) -> float:
+        """Return the new amount."""
+        self._amount = max(self._amount - self.replays / REPLAYS_PER_PROGRAM, 0) + count
+        self.replays = 0
+        return self._amount
+
+
+class Entry:
+    """What is known of the calls with one key.
+
+    A call is traced unless the guards of a program hold. Two traces of one state make a program.
+    """
+
+    def __init__(self, description: str) -> None:
+        self.description = description
+        self.programs: list[Program] = []  # the latest to replay is first
+        self.traces: list[tuple[Trace, Callable[..., None]]] = []  # with a check of the guards
+        self.problem: GraphBreak | None = None  # why it is traced no more
+        self.breaks = self.unmatched = 0  # since the latest program was made
+        self.debt = _Debt()
 
 
 class _Settings:
@@ -50,7 +67,7 @@ class _Settings:
 
     def __init__(self) -> None:
         self._known: collections.deque[tuple[dict[str, Any], int]] = collections.deque(
-            maxlen=MAX_TRACES
+            maxlen=MAX_KINDS
         )
         self._numbers = itertools.count()
         self._latest: tuple[Any, Any, int] = (None, None, -1)
@@ -77,15 +94,19 @@ def _are_equal(settings: Any, others: Any) -> bool:
 
 
 class CompiledFunction:
-    """What `compile` returns. It keeps an entry for each kind of arguments and settings."""
+    """What `compile` returns. Call it like the function, and ask it to `explain` itself."""
 
     def __init__(self, function: Callable[..., Any], on_failure: OnFailure) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._on_failure = function, on_failure
-        self._entries: collections.OrderedDict[Any, _Entry] = collections.OrderedDict()
-        self._unused_traces = 0  # in a row, dropped from the cache before any replay
-        self._settings = _Settings()
-        self._has_warned = False
+        self._name = getattr(function, "__name__", type(function).__name__)
+        self._entries: dict[Any, Entry] = {}  # the one that was used last is last
+        self._problem: GraphBreak | None = None  # why no call is traced any more
+        self._is_eager = False  # and none replays either
+        self._debt, self._memory, self._settings = _Debt(), Memory(), _Settings()
+        self._logs: dict[int, Any] = {}  # lists among the arguments that it only appends to
+        self._history = explaining.History()
+        self._unwraps = self._has_warned = False
         self._lock = threading.Lock()  # a program has one set of buffers
 
     def __get__(self, owner: Any, kind: type | None = None) -> Any:
@@ -98,89 +119,152 @@ class CompiledFunction:
             return name
         return type(self), (self._function, self._on_failure)
 
+    def explain(self) -> str:
+        """Say whether it replays, on which guards, and what made it trace again or give up."""
+        return explaining.explain(self._name, self._history, self._problem, self._entries.values())
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         now = current_settings()
-        is_watched = now.debug or now._function_hooks or now._link_hooks or in_transform()
-        if is_watched or (open_tapes and is_recording()) or not self._lock.acquire(False):
+        is_observed = now.debug or now._function_hooks or now._link_hooks
+        is_nested = now._transform_constants is not None or (open_tapes and is_recording())
+        if self._is_eager or is_observed or is_nested or not self._lock.acquire(False):
             return self._run_eagerly(args, kwargs)
         try:
-            inputs: list[Any] = []
-            others: list[Any] = []
-            key = signature.take_apart((args, kwargs) if kwargs else args, inputs, others)
-            with beside(inputs[0] if inputs else None):
-                entry = self._entry((key, not kwargs, current_gpu(), self._settings.number()))
-                return self._call(entry, args, kwargs, inputs, others)
+            try:
+                signature = Signature(args, kwargs, self._logs)
+            except GraphBreak as problem:
+                self._complain(problem.found_at(lines.current_line(sys._getframe())))
+            else:
+                with beside(next(filter(is_ndarray, signature.inputs), None)):
+                    return self._call(signature, args, kwargs)
+            return self._run_eagerly(args, kwargs)
         finally:
             self._lock.release()
 
-    def _run_eagerly(self, args: Any, kwargs: Any, arrays: Any = None) -> Any:
-        if arrays is not None:
-            args, kwargs = signature.with_proxies((args, kwargs), arrays)
-        return self._function(*args, **kwargs)
+    def _run_eagerly(self, args: Any, kwargs: Any) -> Any:
+        self._history.eager += 1
+        if not self._unwraps or is_recording():
+            return self._function(*args, **kwargs)
+        tracer = Tracer(Trace(GraphBreak("runs eagerly", "")), Memory())
+        return tracer.run(self._function, args, kwargs, Signature(args, kwargs, self._logs))
 
-    def _entry(self, key: Any) -> _Entry:
-        if entry := self._entries.get(key):
-            self._entries.move_to_end(key)
-            return entry
-        if len(self._entries) == MAX_TRACES:
-            _, dropped = self._entries.popitem(last=False)
-            self._unused_traces += dropped.program is None
-        return self._entries.setdefault(key, _Entry())
-
-    def _call(self, entry: _Entry, args: Any, kwargs: Any, inputs: Any, others: Any) -> Any:
-        if entry.program is not None:
+    def _call(self, signature: Signature, args: Any, kwargs: Any) -> Any:
+        key = signature.key, current_gpu(), self._settings.number()
+        if (entry := self._entries.pop(key, None)) is None:
+            return self._call_of_new_kind(key, signature, args, kwargs)
+        self._entries[key], failed = entry, None
+        for program in entry.programs:
             try:
-                result = entry.program.run(*inputs)
+                result = program.run(*signature.inputs)
             except Stale as stale:
-                entry.program, entry.failures = None, entry.failures + (not entry.has_replayed)
-                entry.problem = f"depends on {stale}, which changes between calls"
-            except ShapeChanged as change:
-                entry.program, entry.failures, entry.problem = None, _ATTEMPTS, str(change)
-            else:
-                entry.has_replayed, entry.failures, self._unused_traces = True, 0, 0
-                return result
-        if entry.failures >= _ATTEMPTS:
-            self._complain(entry.problem)
+                failed = failed or stale.args[0]
+                continue
+            except Derailed as derailed:
+                return self._recover(entry, derailed, args, kwargs)
+            if failed:
+                entry.programs.sort(key=lambda other: other is not program)
+            self._history.replays += 1
+            self._debt.replays += 1
+            entry.debt.replays += 1
+            return result
+        if problem := entry.problem or self._problem:
+            self._complain(problem)
             return self._run_eagerly(args, kwargs)
-        if self._unused_traces and entry.is_new:
-            entry.is_new = False  # tracing is slow, so it waits until these arguments come again
-            self._complain(f"has had over {MAX_TRACES} kinds of arguments, most of them only once")
-            return self._run_eagerly(args, kwargs)
-        return self._trace(entry, args, kwargs, inputs, others)
+        return self._trace(entry, failed, signature, args, kwargs)
 
-    def _trace(self, entry: _Entry, args: Any, kwargs: Any, inputs: Any, others: Any) -> Any:
-        earlier, entry.trace, entry.is_new = entry.trace, None, False
-        trace, surroundings = Trace(earlier), Surroundings(self._function, others)
-        for link in surroundings.links.values():
-            trace.meets(link)
-        with signature.with_own_views(inputs) as views:
-            arrays = signature.plain_arrays(views)
-            result = trace.run(lambda: self._run_eagerly(args, kwargs, arrays), views)
-        failure = trace.refusal = trace.refusal or surroundings.problem()
-        entry.trace = trace
-        if earlier is not None and not (failure or earlier.refusal):
+    def _call_of_new_kind(self, key: Any, signature: Signature, args: Any, kwargs: Any) -> Any:
+        if self._problem is None and (debt := self._debt.add(1)) <= MAX_KINDS:
+            if len(self._entries) == MAX_KINDS:
+                del self._entries[next(iter(self._entries))]
+            entry = self._entries[key] = Entry(explaining.describe_arguments(args, kwargs))
+            if debt > _TRACED_AT_ONCE:
+                return self._run_eagerly(args, kwargs)
+            return self._trace(entry, None, signature, args, kwargs)
+        if self._problem is None:
+            self._problem = GraphBreak(
+                f"has had over {MAX_KINDS} kinds of arguments, with too few calls of each",
+                "Pad arrays to a few shapes, and pass a number that changes as an array",
+                lines.current_line(sys._getframe()),
+            )
+            self._history.note(f"stopped tracing, because {self._problem}")
+            self._entries = {key: entry for key, entry in self._entries.items() if entry.programs}
+            self._is_eager = not self._entries and self._on_failure != "raise"
+        self._complain(self._problem)
+        return self._run_eagerly(args, kwargs)
+
+    def _recover(self, entry: Entry, derailed: Derailed, args: Any, kwargs: Any) -> Any:
+        entry.programs.clear()
+        self._give_up(entry, derailed.problem)
+        if derailed.rerun is None:
+            raise RuntimeError(
+                f"compile: {self._name} has stopped halfway, because {derailed.problem} A part of "
+                "this replay has taken effect, so it cannot start again eagerly. Later calls will "
+                "run eagerly."
+            ) from None
+        self._complain(derailed.problem)
+        return derailed.rerun(lambda: self._run_eagerly(args, kwargs))
+
+    def _trace(
+        self, entry: Entry, failed: Guard | None, signature: Signature, args: Any, kwargs: Any
+    ) -> Any:
+        earlier = None
+        for position, (trace, check) in reversed(list(enumerate(entry.traces))):
             try:
-                arguments, returned = match(earlier, trace)
-                guards = guards_for(earlier, trace, surroundings, inputs)
-                entry.program = Program(trace, arguments, returned, guards)
-            except Difference as difference:
-                failure = difference.args
+                check(*signature.inputs)
+            except Stale as stale:
+                failed = failed or stale.args[0]
             else:
-                entry.trace, entry.has_replayed = None, False
-        if failure:
-            entry.failures, entry.problem = entry.failures + 1, "{} ({})".format(*failure)
-            if entry.failures >= _ATTEMPTS:
-                entry.trace = None
-                self._complain(entry.problem)
+                earlier = entry.traces.pop(position)[0]
+                break
+        self._history.note_trace(entry.description, None if earlier else failed)
+        trace = Trace()
+        try:
+            result = Tracer(trace, self._memory).run(self._function, args, kwargs, signature)
+        finally:
+            self._unwraps |= trace.unwraps
+        if len(self._logs) < MAX_KINDS:
+            self._logs |= {id(log): log for log in trace.logs}
+        if problem := self._learn(entry, earlier, trace, failed):
+            self._give_up(entry, problem)
+            self._complain(problem)
         return result
 
-    def _complain(self, problem: str) -> None:
-        name = getattr(self._function, "__name__", type(self._function).__name__)
+    def _learn(
+        self, entry: Entry, earlier: Trace | None, trace: Trace, failed: Guard | None
+    ) -> GraphBreak | None:
+        """Keep the trace or make a program of it. Return a reason to trace no more."""
+        problem = trace.problem
+        if earlier is not None and problem is None:
+            try:
+                program = Program(trace, *match(earlier, trace))
+            except GraphBreak as difference:
+                problem = difference.found_at("")
+            else:
+                entry.programs = [program, *entry.programs[: MAX_PROGRAMS - 1]]
+                entry.breaks = entry.unmatched = 0
+                entry.debt.add(1)
+                return None
+        if problem is not None:
+            self._history.note(f"found that {problem}")
+            entry.breaks += type(problem) is not Retrace
+        if trace.problem is None:
+            entry.traces.append((trace, guard_check(trace)))
+        entry.unmatched += 1
+        if problem is not None:
+            return problem if entry.breaks >= _ATTEMPTS or entry.unmatched >= MAX_UNMATCHED else None
+        is_futile = entry.unmatched >= MAX_UNMATCHED or entry.debt.add(0) > MAX_PROGRAMS - 1
+        return failed.as_break() if is_futile and failed is not None else None
+
+    def _give_up(self, entry: Entry, problem: GraphBreak) -> None:
+        entry.problem, entry.traces = problem, []
+        self._history.note(f"stopped tracing {entry.description}, because {problem}")
+
+    def _complain(self, problem: GraphBreak) -> None:
         if self._on_failure == "raise":
-            raise RuntimeError(f"compile: {name} cannot be replayed, because it {problem}.")
+            raise RuntimeError(f"compile: {self._name} cannot be replayed, because {problem}")
         if self._on_failure == "warn" and not self._has_warned:
             self._has_warned = True
-            message = f"compile: {name} runs eagerly, because it {problem}."
+            message = f"compile: {self._name} runs eagerly, because {problem}"
             warnings.warn(message, RuntimeWarning, stacklevel=_levels_to_user())
 
 
@@ -194,10 +278,11 @@ def _levels_to_user() -> int:
 def compile(function: Callable[..., Any] | None = None, *, strict: bool = False) -> Any:
     """Return a function that traces its first two calls, and replays their kernels from then on.
 
-    It may be a forward pass, or a whole step with `backward` and `optimizer.update`. Arrays among
-    the arguments arrive as Variables. Other shapes, dtypes, non-array arguments or settings get
-    traces of their own. Where no replay would be right, it runs eagerly and warns once, or raises a
-    RuntimeError if `strict`. The function's own Python does not run in a replay.
+    It may be a forward pass, or a whole step with `backward` and `optimizer.update`. A call replays
+    only while all the Python state that the function read is as it was, and the replay repeats what
+    the function wrote. So results and side effects are those of the eager call. Where that cannot be
+    proved, it runs eagerly and warns once, or raises a RuntimeError if `strict`. The result's method
+    `explain()` tells what it does and why.
     """
     if function is None:
         return functools.partial(compile, strict=strict)

@@ -16,10 +16,12 @@ from chainer_lite.core.function_node import FunctionNode
 from chainer_lite.core.history import clock
 from chainer_lite.core.variable import Variable, new_variable
 from chainer_lite.core.variable_node import VariableNode
+from chainer_lite.transforms.compiling.guards import GraphBreak
 from chainer_lite.transforms.compiling.templates import Built, Constant, Slot, Step, Template
 from chainer_lite.transforms.compiling.values import Identities, Values
 from chainer_lite.transforms.trees import leaves
 
+_ARRAY = "Return its `.array` instead"
 _LINKS = ("inputs", "rank", "_era", "_only_output", "_outputs", "_output_arrays")
 _Type = tuple[Shape, DType, bool, str | None]  # with `requires_grad` and the name
 
@@ -37,10 +39,9 @@ class Spent(FunctionNode):
         )
 
 
-def spent(y: Variable) -> Variable:
+def spend(y: Variable) -> None:
     y._node._creator = creator = Spent()
     creator._only_output = ref(y._node)
-    return y
 
 
 def _typed(array: Array, kind: _Type | None, creator: FunctionNode | None = None) -> Variable:
@@ -51,11 +52,18 @@ def _typed(array: Array, kind: _Type | None, creator: FunctionNode | None = None
     return y
 
 
+def _output(y: Variable | Array, kind: _Type | None, creator: FunctionNode) -> Variable:
+    if not isinstance(y, Variable):
+        return _typed(y, kind, creator)
+    y._node._creator, y._node.rank = creator, creator.rank + 1
+    return y
+
+
 def link(
     node: FunctionNode,
     inputs: tuple[Variable, ...],
     retained: tuple[Array, ...],
-    outputs: tuple[Array, ...],
+    outputs: tuple[Variable | Array, ...],
     kinds: tuple[_Type | None, ...],
 ) -> tuple[Variable, ...]:
     """What `apply` does after the forward pass."""
@@ -64,18 +72,14 @@ def link(
     node._era = clock.now
     for index, array in zip(node._retained_inputs, retained, strict=True):
         node.inputs[index]._data = array
-    ys = [_typed(array, kind, node) for array, kind in zip(outputs, kinds, strict=True)]
+    ys = [_output(y, kind, node) for y, kind in zip(outputs, kinds, strict=True)]
     node.outputs = tuple([ref(y._node) for y in ys])
     if len(ys) == 1:
         node._only_output = node.outputs[0]
-    node._output_arrays = tuple([outputs[index] for index in node._retained_outputs])
+    node._output_arrays = tuple([ys[index]._array for index in node._retained_outputs])
     for index in node._retained_outputs:
         ys[index].retain_data()
     return tuple(ys)
-
-
-def same(value: Any) -> Any:
-    return value
 
 
 def _type_of(node: VariableNode) -> _Type:
@@ -87,35 +91,34 @@ def _variables_in(tree: Any) -> list[Variable]:
 
 
 class GraphWriter:
-    """Writes steps that make some Variables. Afterwards `values` describes each as a slot."""
+    """Writes the steps that give a graph to Variables which earlier steps have made."""
 
     def __init__(
         self,
         values: Values,
         applied: Identities[int],
         add: Callable[[Step], None],
-        refuse: Callable[[str], None],
+        template: Callable[[Any], Template],
     ) -> None:
-        self._refuse = refuse
+        self._template = template
         self._values, self._applied, self._add = values, applied, add
         self._made: dict[VariableNode, Template] = {}
 
     def _is_ours(self, node: VariableNode) -> bool:
         return node._creator is not None and self._applied.get(node._creator) is not None
 
-    def write(self, kept: Any, backward_passes: int) -> None:
+    def write(self, kept: list[Variable], backward_passes: int) -> None:
         """Only what was computed after the function's last `backward` gets its graph."""
-        ys = {y._node: y for y in _variables_in(kept) if self._is_ours(y._node)}
+        ys = {y._node: y for y in kept if self._is_ours(y._node)}
         roots = {n: y for n, y in ys.items() if self._applied.get(n._creator) == backward_passes}
         self._write_graph(roots)
         for node, y in ys.items():
             if node not in roots and y.requires_grad:
-                source = self._values.describe(y)
-                self._add(Step(spent, (source,), self._values.new_slot(spent(y)), False))
+                self._add(Step(spend, (self._template(y),), Constant(None), False))
 
     def _write_graph(self, roots: dict[VariableNode, Variable]) -> None:
         if any(y._grad is not None for y in roots.values()):
-            self._refuse("returns a Variable that has both a graph and a gradient")
+            raise GraphBreak("returns a Variable that has both a graph and a gradient", _ARRAY)
         functions: dict[Any, None] = {}
         pending = [node for node in roots if node.requires_grad]
         while pending:
@@ -132,34 +135,30 @@ class GraphWriter:
             x = node._variable()
             if x is None or not node.requires_grad:
                 return Built(_typed, (Constant(None), Constant(_type_of(node))))
-            source = self._values.describe(x)
-            if type(source) is Built:  # a leaf of the function's own, which it may also return
-                self._add(Step(same, (source,), slot := self._values.new_slot(x), False))
-                source = slot
-            self._made[node] = source
+            self._made[node] = self._template(x)
         return self._made[node]
 
     def _write_link(self, function: FunctionNode, roots: dict[VariableNode, Variable]) -> None:
         describe, nodes = self._values.describe, [output() for output in function.outputs]
-        arrays = [roots[node]._array if node in roots else None for node in nodes]
-        for index, array in zip(function._retained_outputs, function._output_arrays, strict=True):
-            arrays[index] = array
+        retained = dict(zip(function._retained_outputs, function._output_arrays, strict=True))
+        ys = [roots[x] if x in roots else retained.get(index) for index, x in enumerate(nodes)]
         attributes = {name: value for name, value in vars(function).items() if name not in _LINKS}
         is_users = self._values.slots.get(function) is not None
         if not is_users and _variables_in(attributes):
-            self._refuse(f"returns a graph with {function.label}, which cannot be built again")
+            reason = f"returns a graph with {function.label}, which cannot be built again"
+            raise GraphBreak(reason, _ARRAY)
         if function._era is not clock.now:
-            self._refuse("returns a graph from before an optimizer's step")
+            raise GraphBreak("returns a graph from before an optimizer's step", _ARRAY)
         arguments = (
             self._values.slots.get(function) or self._values.instance(function, attributes),
             tuple(map(self._input, function.inputs)),
             describe(tuple([function.inputs[index]._data for index in function._retained_inputs])),
-            describe(tuple(arrays)),
+            describe(tuple(ys)),
             Constant(tuple([node and _type_of(node) for node in nodes])),
         )
         outputs: list[Slot] = []
         for node in nodes:
-            outputs.append(self._values.new_slot(roots[node] if node in roots else object()))
+            outputs.append(self._values.new_slot(object()))
             if node is not None and node._creator is function:
                 self._made[node] = outputs[-1]
         self._add(Step(link, arguments, tuple(outputs), False))

@@ -10,7 +10,6 @@ import numpy as np
 
 from chainer_lite.core import backprop, reporter
 from chainer_lite.core.link import Link
-from chainer_lite.core.listening import set_attribute
 from chainer_lite.core.variable import Variable
 from chainer_lite.core.watched import array_call
 from chainer_lite.kernels import (
@@ -83,7 +82,7 @@ GRADIENT_EFFECTS = _CLEARING | _bare(
 )
 # Doing these twice is the same as doing them once.
 REPEATABLE = _CLEARING | _bare(
-    set_attribute, reporter._report, reporter.Reporter._store, Variable._read_grad
+    reporter._report, reporter.Reporter._store, Variable._read_grad
 )
 
 

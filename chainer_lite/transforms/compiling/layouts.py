@@ -25,6 +25,16 @@ def layout_of(value: Any) -> Layout | None:
     return Layout(value.shape, value.strides, value.dtype, device)
 
 
+def layout_test(expression: str, array: Array, first: int) -> tuple[str, tuple[Any, ...]]:
+    """A guard's test that an array is laid out like this one, and its objects from `first` on."""
+    kind, dtype = f"{{{first}}}", f"{{{first + 1}}}"
+    test = f"type(array := {expression}) is {kind} and array.dtype == {dtype}"
+    test += f" and array.shape == {array.shape} and array.strides == {array.strides}"
+    if is_gpu_array(array):
+        test += f" and array.data.device_id == {array.data.device_id}"
+    return test, (type(array), array.dtype)
+
+
 def address_of(array: Array) -> int:
     return int(array.data.ptr if is_gpu_array(array) else array.__array_interface__["data"][0])
 

@@ -1,73 +1,91 @@
-"""Telling the user's code from ours, and finding the line that a message should name."""
+"""Telling whose code a frame runs, and finding the line that a message should name."""
 
 from __future__ import annotations
 
-import contextlib
+import enum
+import functools
 import sys
-from collections.abc import Callable, Iterator
+import sysconfig
+from collections.abc import Mapping
 from types import FrameType
 from typing import Any
 
 ROOT = __name__.partition(".")[0] + "."
-_NOT_USERS = (ROOT, "numpy.", "contextlib.")
-_COMPILING = __package__ + "."
-# Frames of these only pass an array on to whoever asked for it.
-_DOORS = (
-    _COMPILING,
-    "numpy.",
-    *[
-        f"{ROOT}core.{name}"
-        for name in ("variable", "array_methods", "numpy_dispatch", "watched", "listening")
-    ],
+
+
+def _ours(*modules: str) -> tuple[str, ...]:
+    return tuple([f"{ROOT}{module}." for module in modules])
+
+
+# These read only their arguments and the settings, and tell the listener of everything else.
+_TRUSTED = _ours("backends", "configuration", "core", "functions", "kernels", "transforms")
+# But for these, which keep state in Python's objects as users do.
+_STATEFUL = _ours(
+    *("backends.resident", "core.chain", "core.files", "core.hooks", "core.link", "core.matching"),
+    *("core.profiling", "core.reporter", "core.sequential", "core.serializer", "core.summary"),
 )
+# Frames of these only pass an array on to whoever asked for it.
+_DOORS = _ours(
+    *("core.array_methods", "core.listening", "core.numpy_dispatch", "core.variable"),
+    *("core.watched", "transforms.compiling"),
+)
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
-def _module(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
+class Role(enum.Enum):
+    USER = enum.auto()
+    OURS = enum.auto()  # watched like the user's, as links and optimizers are
+    TRUSTED = enum.auto()
+    ARRAYS = enum.auto()  # NumPy and CuPy
+    LIBRARY = enum.auto()  # watched, unless trusted code calls it
 
 
-def line_of(frame: FrameType) -> str:
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+@functools.lru_cache(maxsize=4096)
+def _role(module: str, file: str) -> Role:
+    dotted, top = module + ".", module.partition(".")[0]
+    if dotted.startswith(ROOT):
+        is_trusted = dotted == ROOT or dotted.startswith(_TRUSTED)
+        return Role.TRUSTED if is_trusted and not dotted.startswith(_STATEFUL) else Role.OURS
+    if top in ("numpy", "cupy", "cupy_backends"):
+        return Role.ARRAYS
+    is_standard = top in sys.stdlib_module_names and (file.startswith(_STANDARD_LIBRARY) or not file)
+    is_generated = module.startswith("namedtuple_")
+    return Role.LIBRARY if is_standard or is_generated or top in ("numba", "llvmlite") else Role.USER
 
 
-def is_asked_by_user(giver: FrameType) -> bool:
-    """Tell whether what the function of this frame returns goes to code that is not ours."""
+def role_of(namespace: Mapping[str, Any]) -> Role:
+    """That of the code which has these globals."""
+    return _role(str(namespace.get("__name__")), str(namespace.get("__file__") or ""))
+
+
+def role_of_class(kind: type) -> Role:
+    module = str(kind.__module__)
+    return _role(module, str(getattr(sys.modules.get(module), "__file__", None) or ""))
+
+
+def is_trusted_class(kind: type) -> bool:
+    return role_of_class(kind) is Role.TRUSTED
+
+
+def is_asked_by_watched_code(giver: FrameType) -> bool:
+    """Tell whether what the function of this frame returns goes to code that is not trusted."""
     frame = giver.f_back
-    while frame is not None and _module(frame).startswith(_DOORS):
+    while frame is not None and (
+        f"{frame.f_globals.get('__name__')}.".startswith(_DOORS)
+        or role_of(frame.f_globals) is Role.ARRAYS
+    ):
         frame = frame.f_back
-    return frame is None or not _module(frame).startswith(ROOT)
+    return frame is None or role_of(frame.f_globals) is not Role.TRUSTED
 
 
 def current_line(boundary: FrameType) -> str:
     """The innermost line of the user's, or that of a built-in link if it is inside the boundary."""
     frame, of_link = sys._getframe(1), None
-    while frame.f_back is not None and (_module(frame) + ".").startswith(_NOT_USERS):
-        if of_link is None and _module(frame).startswith(ROOT + "links."):
+    while frame.f_back is not None and role_of(frame.f_globals) is not Role.USER:
+        if of_link is None and frame.f_globals["__name__"].startswith(ROOT + "links."):
             of_link = frame
         if frame is boundary and of_link is not None:
-            return line_of(of_link)
+            frame = of_link
+            break
         frame = frame.f_back
-    return line_of(frame)
-
-
-@contextlib.contextmanager
-def after_each_line(check: Callable[[str], None]) -> Iterator[None]:
-    """Call `check` with each of the user's lines once it has run, unless a debugger is attached."""
-    latest = ""
-
-    def on_event(frame: FrameType, event: str, _: Any) -> Any:
-        nonlocal latest
-        if event == "call" and (_module(frame) + ".").startswith((*_NOT_USERS, "random.")):
-            return None
-        check(latest)
-        latest = line_of(frame.f_back if event == "return" and frame.f_back else frame)
-        return on_event
-
-    if sys.gettrace() is not None:
-        yield
-        return
-    sys.settrace(on_event)
-    try:
-        yield
-    finally:
-        sys.settrace(None)
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -14,23 +14,18 @@ import numpy as np
 from chainer_lite.backends.arrays import is_array, to_host
 from chainer_lite.backends.devices import beside
 from chainer_lite.core.variable import Variable
+from chainer_lite.transforms.compiling import guards
+from chainer_lite.transforms.compiling.capture.kinds import is_same
+from chainer_lite.transforms.compiling.guards import GraphBreak
 from chainer_lite.transforms.compiling.layouts import address_of
-from chainer_lite.transforms.compiling.templates import (
-    Built,
-    Constant,
-    Slot,
-    Template,
-    make_instance,
-    slots_in,
-)
+from chainer_lite.transforms.compiling.templates import Built, Constant, Slot, Template
 from chainer_lite.transforms.compiling.tracer import Trace
-from chainer_lite.transforms.compiling.values import make_variable
 
 _OTHER_WORK = "does other work than in the call before"
 
 
-class Difference(Exception):
-    """Its arguments are the reason and, once that is known, the line."""
+def _difference(reason: str) -> GraphBreak:
+    return GraphBreak(reason, guards.PASS_IT)
 
 
 def _bytes(constant: Constant) -> bytes:
@@ -85,37 +80,36 @@ def _contrast(a: Any, b: Any) -> str:
 def _match_constants(a: Constant, b: Constant, earlier: Trace) -> None:
     if not (is_array(a.value) and is_array(b.value)):
         if not _are_equal(a.value, b.value):
-            raise Difference(_contrast(a.value, b.value))
-    elif earlier.values.made.get(b.value):
-        raise Difference("carries state over from the call before")
+            raise _difference(_contrast(a.value, b.value))
+    elif earlier.made.get(b.value):
+        raise _difference("carries state over from the call before")
     elif a.layout != b.layout:
-        raise Difference("makes an array whose shape differs between calls")
+        raise _difference("makes an array whose shape differs between calls")
     elif a.value is not b.value and address_of(a.value) != address_of(b.value):
         if _bytes(a) != _bytes(b):
-            raise Difference("uses an array that is no argument, and differs between calls")
+            raise _difference("uses an array that is no argument, and differs between calls")
         b.is_fresh = True
 
 
 def _matched(a: Template, b: Template, earlier: Trace) -> Template:
     """The second template, with a constant for each object that both calls had."""
     if type(a) is not type(b):
-        raise Difference(_OTHER_WORK)
+        raise _difference(_OTHER_WORK)
     if type(b) is Constant:
         _match_constants(a, b, earlier)
     elif type(b) is Slot:
         if a.number != b.number:
-            raise Difference(_OTHER_WORK)
+            raise _difference(_OTHER_WORK)
         if a.layout != b.layout:
-            raise Difference("computes an array whose shape differs between calls")
+            raise _difference("computes an array whose shape differs between calls")
     elif type(b) is Built:
-        is_same = b.original is not None and a.original is b.original
-        if is_same and (b.maker in (make_instance, make_variable) or not slots_in(b)):
+        if b.original is not None and a.original is b.original:
             return Constant(b.original)
         if a.maker is not b.maker:
-            raise Difference(_OTHER_WORK)
+            raise _difference(_OTHER_WORK)
         return Built(b.maker, _matched(a.parts, b.parts, earlier))
     elif len(a) != len(b):
-        raise Difference(_OTHER_WORK)
+        raise _difference(_OTHER_WORK)
     else:
         return tuple([_matched(*pair, earlier) for pair in zip(a, b, strict=True)])
     return b
@@ -123,14 +117,17 @@ def _matched(a: Template, b: Template, earlier: Trace) -> Template:
 
 def match(earlier: Trace, trace: Trace) -> tuple[list[tuple[Template, ...]], Template]:
     """Return the arguments of each of the trace's steps, and its result, as a replay needs them."""
+    for place, (value, guard) in trace.late_reads.items():
+        if not is_same(value, earlier.late_reads.get(place, (value,))[0]):
+            raise guard.as_break()
     arguments, line = [], "its last line"
     try:
         for a, b in itertools.zip_longest(earlier.steps, trace.steps):
             line = (b or a).line
             if a is None or b is None or a.function != b.function:
-                raise Difference(_OTHER_WORK)
+                raise _difference(_OTHER_WORK)
             arguments.append(_matched(a.arguments, b.arguments, earlier))
             _matched(a.result, b.result, earlier)
         return arguments, _matched(earlier.result, trace.result, earlier)
-    except Difference as difference:
-        raise Difference(difference.args[0], line) from None
+    except GraphBreak as difference:
+        raise difference.found_at(line) from None

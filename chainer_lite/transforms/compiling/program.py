@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,12 +14,12 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import beside
 from chainer_lite.kernels import basic
 from chainer_lite.kernels.formulas import Formula
-from chainer_lite.transforms.compiling import buffers, knowledge, simplifying
+from chainer_lite.transforms.compiling import buffers, knowledge, simplifying, undoing, users_ops
+from chainer_lite.transforms.compiling.capture import holders
 from chainer_lite.transforms.compiling.fusion import fused
-from chainer_lite.transforms.compiling.guards import Guard
+from chainer_lite.transforms.compiling.guards import READ_OUTSIDE, GraphBreak, Guard
 from chainer_lite.transforms.compiling.layouts import Layout, empty, is_dense, layout_of
 from chainer_lite.transforms.compiling.lowering import Call, lowered
-from chainer_lite.transforms.compiling.matching import Difference
 from chainer_lite.transforms.compiling.templates import (
     Built,
     Constant,
@@ -28,15 +29,28 @@ from chainer_lite.transforms.compiling.templates import (
     arrays_in,
     slots_in,
 )
-from chainer_lite.transforms.compiling.tracer import Trace, store
+from chainer_lite.transforms.compiling.tracer import Trace
 
 
 class Stale(Exception):
-    """A guard has failed, so nothing was done. The argument names what has changed."""
+    """A guard has failed, so nothing was done. The argument is that guard."""
 
 
-class ShapeChanged(Exception):
-    """The replay has stopped, and left nothing behind that an eager call would not redo."""
+class Derailed(Exception):
+    """A replay has stopped halfway. `rerun` makes an eager call in its place, if that can be."""
+
+    def __init__(self, problem: GraphBreak, rerun: Callable[[Any], Any] | None = None) -> None:
+        super().__init__(problem)
+        self.problem, self.rerun = problem, rerun
+
+
+class _ShapeChanged(Exception):
+    """Its argument is the position of the step."""
+
+
+def _disturbed(guard: Guard) -> Derailed:
+    reason = f"reads {guard.subject}, which a hook or an op has changed meanwhile"
+    return Derailed(GraphBreak(reason, READ_OUTSIDE, guard.line))
 
 
 def _conformed(value: Any, layout: Layout | None, position: int) -> Array:
@@ -46,7 +60,7 @@ def _conformed(value: Any, layout: Layout | None, position: int) -> Array:
         not (layout and found and is_dense(layout))
         or found._replace(strides=layout.strides) != layout
     ):
-        raise ShapeChanged(position)
+        raise _ShapeChanged(position)
     with beside(value):
         result = empty(layout)
         result[...] = value
@@ -74,8 +88,20 @@ class _Writer:
         return self.names.get(template) or self.name_of(template.value)
 
     def add(self, text: str, *operands: Any) -> None:
-        texts = [self.text(x) if type(x) in (Slot, Constant) else self.name_of(x) for x in operands]
-        self.lines.append(text.format(*texts))
+        self.lines.append(text.format(*map(self._operand, operands)))
+
+    def _operand(self, x: Any) -> str:
+        is_template = type(x) in (Slot, Constant) or (type(x) is tuple and x and type(x[0]) is Slot)
+        return self.text(x) if is_template else self.name_of(x)
+
+    def check(self, guards: list[Guard], error: Callable[[Guard], Exception]) -> None:
+        """A test that raises, as on a key that is gone, has failed as well."""
+        if guards:
+            self.lines.append("try:")
+            for number, guard in enumerate(guards):
+                self.lines.append(f"    at = {number}")
+                self.add(f"    if not ({guard.test}): raise LookupError", *guard.objects)
+            self.add("except Exception: raise {0}({1}[at]) from None", error, guards)
 
     def take(self, template: Template, expression: str, step: Step, position: int) -> None:
         """Assign a step's result to its slots, and see that it is as it was in the trace."""
@@ -144,77 +170,80 @@ def _write_step(writer: _Writer, step: Step, position: int, call: Call | None) -
     writer.take(step.result, writer.name_of(function) + writer.text(step.arguments), step, position)
 
 
+def guard_check(trace: Trace) -> Callable[..., None]:
+    """A function of the inputs that raises `Stale` unless a call would find what this one did."""
+    writer = _Writer()
+    writer.check(trace.guards, Stale)
+    writer.lines.append("return")
+    return writer.function(trace.inputs)
+
+
 class Program:
-    """`run` takes the call's inputs. It returns the result, or raises `Stale` or `ShapeChanged`."""
+    """`run` takes the call's inputs. It returns the result, or raises `Stale` or `Derailed`."""
 
     def __init__(
-        self,
-        trace: Trace,
-        arguments: list[tuple[Template, ...]],
-        result: Template,
-        guards: list[Guard],
+        self, trace: Trace, arguments: list[tuple[Template, ...]], result: Template
     ) -> None:
         pairs = zip(trace.steps, arguments, strict=True)
         steps = [dataclasses.replace(step, arguments=matched) for step, matched in pairs]
         steps = simplifying.with_formulas(simplifying.without_dead_work(steps, result), result)
         steps, constants = buffers.precomputed(fused(steps, result), result)
-        self.steps = steps
+        self.steps, self.guards = steps, trace.guards
         calls = {step: call for step in steps if (call := lowered(step)) is not None}
         self.buffers = buffers.shared_buffers(steps, result, calls) | constants
+        undoable = undoing.undoable_steps(steps)
 
         writer = _Writer()
-        for guard in guards:
-            raising = f"raise {writer.name_of(Stale)}({writer.name_of(guard.subject)})"
-            writer.add(f"if not ({guard.test}): {raising}", *guard.objects)
+        writer.check(trace.guards, Stale)
         writer.names |= {slot: writer.name_of(array) for slot, array in self.buffers.items()}
         _copy_fresh_constants(writer, steps, result)
+        if undoable:
+            writer.add("undo = {0}({1})", undoing.Undo, undoing.may_draw(steps[:undoable]))
         finished = collections.defaultdict(list)
+        guarded = {x for step in steps for guard in step.guards for x in slots_in_guard(guard)}
         for slot, position in buffers.last_uses(steps, result).items():
-            if slot not in self.buffers and slot.layout is not None:
+            if not (slot in self.buffers or slot in guarded) and slot.layout is not None:
                 finished[position].append(slot)
+        start, state = len(writer.lines), _loaded_by_guards(trace)
         for position, step in enumerate(steps):
-            _write_step(writer, step, position, calls.get(step))
+            if position < undoable:
+                _write_undoable_step(writer, step, position, calls.get(step), state)
+            else:
+                _write_step(writer, step, position, calls.get(step))
+            writer.check(step.guards, _disturbed)
             if position in finished:
                 writer.lines.append(f"del {', '.join(map(writer.text, finished[position]))}")
-        writer.lines.append(f"return {writer.text(result)}")
-        self.run = _with_way_back(writer.function(trace.inputs), steps)
+        writer.lines[start:] = ["try:", *[f"    {line}" for line in writer.lines[start:]]]
+        writer.lines.append(f"    return {writer.text(result)}")
+        derail = functools.partial(_derailed, [step.line for step in steps], undoable)
+        undo = "undo" if undoable else "None"
+        writer.add(f"except {{0}} as change: raise {{1}}(*change.args, {undo})", _ShapeChanged, derail)
+        self.run = writer.function(trace.inputs)
 
 
-def _with_way_back(replay: Callable[..., Any], steps: list[Step]) -> Callable[..., Any]:
-    """Where a shape may turn out to differ, undo the replay so far, or say that it is too late."""
-    undoable = 0  # so many of the first steps
-    written: dict[int, Array] = {}
-    for position, step in enumerate(steps):
-        if knowledge.may_change_shape(step):
-            undoable = position + 1
-        elif not (
-            step.is_kernel or step.function in knowledge.REPEATABLE or step.function is store
-        ):
-            break
-    for step in filter(knowledge.is_sized_by_data, steps[undoable:]):
-        raise Difference("computes a shape from the data after it has stored a gradient", step.line)
-    for step in steps[:undoable]:
-        lasting = [c for c in knowledge.written_by(step) if type(c) is Constant and not c.is_fresh]
-        written |= {id(constant.value): constant.value for constant in lasting if step.is_kernel}
+def slots_in_guard(guard: Guard) -> list[Slot]:
+    return [x for x in guard.objects if type(x) is Slot]
 
-    def run(*inputs: Any) -> Any:
-        if undoable:
-            random_state, copies = np.random.get_state(), list(map(basic.copy, written.values()))
-        try:
-            return replay(*inputs)
-        except ShapeChanged as change:
-            (position,) = change.args
-        problem = (
-            f"gets an array whose presence or shape differs between calls ({steps[position].line})"
-        )
-        if position >= undoable:
-            raise RuntimeError(
-                f"compile: the function {problem}. A part of this replay has taken effect, so it "
-                "cannot start again eagerly. Call the function without compile."
-            )
-        np.random.set_state(random_state)
-        for array, copy in zip(written.values(), copies, strict=True):
-            basic.assign(array, copy)
-        raise ShapeChanged(problem)
 
-    return run
+def _loaded_by_guards(trace: Trace) -> set[Slot]:
+    return {x for guard in trace.guards for x in slots_in_guard(guard)}.difference(trace.inputs)
+
+
+def _write_undoable_step(
+    writer: _Writer, step: Step, position: int, call: Call | None, state: set[Slot]
+) -> None:
+    for owner in knowledge.written_by(step) if step.is_kernel else ():
+        if owner in state or (type(owner) is Constant and not owner.is_fresh):
+            writer.add("undo.save({0})", owner)
+    if step.function in holders.WRITES:
+        writer.lines.append(f"undo.add({writer.name_of(step.function)}{writer.text(step.arguments)})")
+    elif step.function is users_ops.forward:
+        writer.take(step.result, f"undo.forward{writer.text(step.arguments)}", step, position)
+    else:
+        _write_step(writer, step, position, call)
+
+
+def _derailed(lines: list[str], undoable: int, position: int, undo: undoing.Undo) -> Derailed:
+    reason = "gets an array whose presence or shape differs between calls"
+    problem = GraphBreak(reason, undoing.USE_A_MASK, lines[position])
+    return Derailed(problem, undo.roll_back() if position < undoable else None)

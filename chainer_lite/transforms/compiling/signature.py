@@ -1,20 +1,35 @@
-"""Taking a call's arguments apart: the arrays that a replay gets, and the key for all the rest."""
+"""Taking a call's arguments apart: the inputs that a replay gets, and the key for all the rest."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
+import enum
+from collections.abc import Container
 from typing import Any
 
+import numpy as np
 from numpy import ndarray
 
-from chainer_lite.backends.arrays import as_plain, is_gpu_array
+from chainer_lite.backends.arrays import is_gpu_array
 from chainer_lite.core.variable import Variable
-from chainer_lite.core.watched import Watched, with_items
+from chainer_lite.transforms.compiling.capture.holders import contents_of
+from chainer_lite.transforms.compiling.capture.kinds import (
+    CONTAINERS,
+    MAPPINGS,
+    RECORDS,
+    base_of,
+    is_a,
+    is_value,
+)
+from chainer_lite.transforms.compiling.guards import GraphBreak
+
+# A longer list or dict is no batch unless it starts with an array. It counts by its identity.
+MAX_KEYED_ITEMS = 256
+
+_PLAIN = frozenset({int, str, bool, type(None)})
 
 
 class _Identity:
-    """An unhashable object as a key. This keeps it alive, and so its id its own."""
+    """An object as a key, whatever its own `==` says. This keeps it alive, and so its id its own."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -26,73 +41,78 @@ class _Identity:
         return isinstance(other, _Identity) and other.value is self.value
 
 
-def _is_named_tuple(value: Any) -> bool:
-    return isinstance(value, tuple) and hasattr(value, "_make")
+def _is_table(container: Any) -> bool:
+    items = dict.values(container) if is_a(container, dict) else container
+    return len(items) > MAX_KEYED_ITEMS and not hasattr(next(iter(items)), "shape")
 
 
-def take_apart(value: Any, inputs: list[Any], others: list[Any]) -> Any:
-    """Return the key. `inputs` gets each array, and each Variable after its array."""
-    kind = type(value)
-    if kind is ndarray and value.dtype.isnative:
-        inputs.append(value)
-        return value.shape, value.strides, value.dtype
-    if kind is tuple or kind is list or _is_named_tuple(value):
-        return kind, *[take_apart(item, inputs, others) for item in value]
-    if isinstance(value, dict):
-        return kind, tuple(value), *[take_apart(item, inputs, others) for item in value.values()]
-    if value is None:
-        return None
-    if is_gpu_array(value):
-        inputs.append(value)
-        return value.shape, value.strides, value.dtype, value.data.device_id
-    if isinstance(value, ndarray):
-        return take_apart(as_plain(value.view()), inputs, others)
-    if isinstance(value, Variable) and value._array is not None:
-        for position, earlier in enumerate(inputs):
-            if earlier is value:
-                return Variable, position
-        key = take_apart(value._array, inputs, others)
-        inputs.append(value)
-        return kind, key, value.requires_grad, value.creator_node is None
-    others.append(value)
-    if isinstance(value, float):
-        return kind, repr(value)  # which is right for NaN and -0.0
-    try:
-        hash(value)
-    except TypeError:
-        return kind, _Identity(value)
-    return kind, _Identity(value) if isinstance(value, Variable) else value
+def is_taken_apart(value: Any) -> bool:
+    return base_of(value) in (tuple, list, *MAPPINGS)
 
 
-@contextlib.contextmanager
-def with_own_views(inputs: list[Any]) -> Iterator[list[Any]]:
-    """Give each input an array object of its own, so that a trace cannot take it for another."""
-    views: list[Any] = []
-    lent = []
-    for x in inputs:
-        if isinstance(x, Variable):
-            lent.append((x, x._array, views[-1]))
-            x._array = views[-1]
-        views.append(x if isinstance(x, Variable) else x.view())
-    try:
-        yield views
-    finally:
-        for x, array, view in lent:
-            if x._array is view:
-                x._array = array
+class Signature:
+    """The inputs are arrays, Variables, lists, dicts, and objects that compare by their contents.
 
+    A Variable comes after its array. The key has all the items of the lists and dicts. Guards test
+    what the function reads of anything else, and of the lists whose ids are in `logs`.
+    """
 
-def with_proxies(value: Any, arrays: Iterator[Any]) -> Any:
-    """The arguments with a proxy of the next of `arrays` for each plain array."""
-    if isinstance(value, ndarray) or is_gpu_array(value):
-        return Watched(next(arrays))
-    if type(value) in (tuple, list) or isinstance(value, dict) or _is_named_tuple(value):
-        return with_items(lambda item: with_proxies(item, arrays), value)
-    return value
+    __slots__ = ("_logs", "inputs", "key", "positions")
 
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], logs: Container[int]) -> None:
+        self.inputs: list[Any] = []
+        self.positions: dict[int, int] = {}  # among the inputs, by id
+        self._logs = logs
+        self.key = tuple(map(self._key, args))
+        if kwargs:
+            self.key = self.key, tuple(kwargs), tuple(map(self._key, kwargs.values())), ...
 
-def plain_arrays(inputs: list[Any]) -> Iterator[Any]:
-    """Those that were not given inside a Variable."""
-    for x, following in zip(inputs, [*inputs[1:], None], strict=False):
-        if not isinstance(x, Variable) and not isinstance(following, Variable):
-            yield x
+    def _add(self, value: Any) -> None:
+        self.positions[id(value)] = len(self.inputs)
+        self.inputs.append(value)
+
+    def _key(self, value: Any) -> Any:
+        kind = type(value)
+        if id(value) in self.positions:
+            return self.positions[id(value)]
+        if kind is ndarray and value.dtype.isnative:
+            self._add(value)
+            return value.shape, value.strides, value.dtype
+        if kind in _PLAIN:
+            return kind, value
+        if kind is tuple:
+            return kind, *map(self._key, value)
+        if kind is dict and len(value) <= MAX_KEYED_ITEMS:
+            self._add(value)
+            return kind, tuple(value), *map(self._key, value.values())
+        if issubclass(kind, Variable) and value._array is not None:
+            self.inputs.append(array := value._array)
+            self._add(value)
+            layout = array.shape, array.strides, array.dtype, value.device
+            return kind, layout, value._node.requires_grad, value._node._creator is None
+        if kind.__eq__ is object.__eq__ and kind.__hash__ is object.__hash__:
+            return kind, value
+        return self._key_of_rare(value)
+
+    def _key_of_rare(self, value: Any) -> Any:
+        kind, base = type(value), base_of(value)
+        if is_gpu_array(value) or (kind is np.memmap and value.dtype.isnative):
+            self._add(value)
+            return kind, value.shape, value.strides, value.dtype, str(value.device)
+        if isinstance(value, ndarray):
+            what = kind.__name__ if value.dtype.isnative else "byte-swapped array"
+            raise GraphBreak(f"is given a {what}", "Convert it to a plain array")
+        if is_value(value):
+            return kind, repr(value)  # which is right for NaN and -0.0
+        if base is tuple and not getattr(value, "__dict__", None):
+            return kind, *map(self._key, contents_of(value))
+        if base in (list, *MAPPINGS) and not (id(value) in self._logs or _is_table(value)):
+            self._add(value)
+            if base is list:
+                return kind, *map(self._key, contents_of(value))
+            return kind, tuple(contents := contents_of(value)), *map(self._key, contents.values())
+        is_data = base in RECORDS or (base in CONTAINERS and not is_taken_apart(value))
+        if is_data and not (callable(value) or is_a(value, (Variable, enum.Enum))):
+            self._add(value)
+            return (kind,)
+        return kind, value if hasattr(value, "__self__") else _Identity(value)

@@ -11,7 +11,7 @@ from chainer_lite.kernels.formulas import Formula, Term, formula
 from chainer_lite.transforms.compiling.buffers import last_uses
 from chainer_lite.transforms.compiling.knowledge import PURE, call_of, is_call, may_change_shape
 from chainer_lite.transforms.compiling.templates import Constant, Slot, Step, Template, slots_in
-from chainer_lite.transforms.compiling.tracer import array_of
+from chainer_lite.transforms.compiling.values import array_of
 
 
 @formula

@@ -9,6 +9,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
+from chainer_lite.transforms.compiling.guards import Guard
 from chainer_lite.transforms.compiling.layouts import Layout, layout_of
 
 Template: TypeAlias = Any
@@ -69,6 +70,7 @@ class Step:
     result: Template  # its arrays are new slots
     is_kernel: bool  # otherwise it is an effect, which may keep its arguments and change anything
     line: str = ""  # in the traced function
+    guards: list[Guard] = dataclasses.field(default_factory=list)  # on what it might change
 
 
 def leaves(template: Template) -> Iterator[Slot | Constant]:

@@ -3,128 +3,167 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
-import random
+import inspect
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.backends.devices import current_gpu
-from chainer_lite.configuration import config
+from chainer_lite.configuration import all_settings, config
 from chainer_lite.core.function import FunctionAdapter
-from chainer_lite.core.link import Link
 from chainer_lite.core.listening import Listener
-from chainer_lite.core.parameter import Parameter
 from chainer_lite.core.variable import Variable, as_array
 from chainer_lite.core.watched import Watched, unwatched
 from chainer_lite.kernels import basic
-from chainer_lite.kernels.recording import is_recording, paused, recording_with
-from chainer_lite.transforms.compiling import lines, users_ops
+from chainer_lite.kernels.recording import paused, recording_with
+from chainer_lite.transforms.compiling import guards, lines, users_ops
+from chainer_lite.transforms.compiling.arguments import Arguments
+from chainer_lite.transforms.compiling.capture.holders import Source
+from chainer_lite.transforms.compiling.capture.kinds import MISSING, is_a, is_ndarray, is_same
+from chainer_lite.transforms.compiling.capture.objects import Objects
+from chainer_lite.transforms.compiling.capture.raw_arrays import RawArrays
+from chainer_lite.transforms.compiling.capture.state import CapturedState, Memory
+from chainer_lite.transforms.compiling.capture.unwrapping import Unwrapper
+from chainer_lite.transforms.compiling.capture.variables import OutsideVariables
+from chainer_lite.transforms.compiling.capture.watcher import CATCHES, Watcher
+from chainer_lite.transforms.compiling.capture.writes import Writes
 from chainer_lite.transforms.compiling.graphs import GraphWriter
+from chainer_lite.transforms.compiling.guards import GraphBreak, Guard, NeedsArrays
 from chainer_lite.transforms.compiling.knowledge import GRADIENT_EFFECTS, written_by
-from chainer_lite.transforms.compiling.templates import Constant, Slot, Step, Template, arrays_in
-from chainer_lite.transforms.compiling.values import Identities, Values, checksum
+from chainer_lite.transforms.compiling.signature import Signature
+from chainer_lite.transforms.compiling.templates import Constant, Slot, Step, Template
+from chainer_lite.transforms.compiling.values import Identities, Values
 
-MISSING = object()
-_KERNEL_SETTINGS = {"_gpu", "debug", "use_numba", "use_tf32", "warn_nondeterministic"}
+_KERNEL_SETTINGS = {"_errors", "_gpu", "debug", "use_numba", "use_tf32", "warn_nondeterministic"}
 _NODE_OF_FUNCTION = ("_unapplied_node", "_node_reference")
-DRAWS = "draws random numbers of its own"
-
-
-def array_of(param: Parameter) -> Array:
-    return param._array
-
-
-def store(attributes: dict[str, Any], name: str, value: Any) -> None:
-    if value is MISSING:
-        attributes.pop(name, None)
-    else:
-        attributes[name] = value
-
-
-def _random_state() -> tuple[Any, ...]:
-    state: Any = np.random.get_state(legacy=False)
-    parts = [part.tobytes() if is_array(part) else part for part in state["state"].values()]
-    return (*parts, state["has_gauss"], random.getstate())
 
 
 def _settings() -> dict[str, Any]:
     kept = {name: value for name, value in vars(config).items() if not name.startswith("_")}
-    return kept | {"_in_backward": config._in_backward, "_gpu": current_gpu()}
+    errors = tuple(np.geterr().items())
+    return kept | {"_in_backward": config._in_backward, "_gpu": current_gpu(), "_errors": errors}
 
 
-class Trace(Listener):
-    """One call. After `run` it has the steps and the result, or a `refusal` with its line."""
+def _parameter_names(function: Any, count: int) -> list[str]:
+    code = getattr(function, "__code__", None) if inspect.isfunction(function) else None
+    names = [] if code is None else code.co_varnames[: code.co_argcount]
+    return [names[at] if at < len(names) else f"args[{at}]" for at in range(count)]
 
-    def __init__(self, earlier: Trace | None) -> None:
-        self.steps: list[Step] = []
-        self.inputs: list[Slot] = []
-        self.result: Template = None
-        self.refusal: tuple[str, str] | None = None
-        self.values = Values()
-        self.variables: dict[Variable, None] = {}  # the inputs of ops that outlive the call
-        self.links: dict[int, tuple[Link, dict[str, Any]]] = {}  # with their attributes at first
-        self.assumptions: list[tuple[str, Callable[[], Any], Any]] = []
-        self.assigned: dict[tuple[int, str], bool] = {}  # true once a step has done it too
 
-        self._is_own: Identities[bool] = Identities()  # of Variables
+@dataclasses.dataclass(eq=False)
+class Trace:
+    """One call. Unless it has a graph break, the steps do all that it did if the guards hold."""
+
+    problem: GraphBreak | None = None
+    inputs: list[Slot] = dataclasses.field(default_factory=list)
+    steps: list[Step] = dataclasses.field(default_factory=list)
+    result: Template = None
+    guards: list[Guard] = dataclasses.field(default_factory=list)
+    late_reads: dict[Hashable, tuple[Any, Guard]] = dataclasses.field(default_factory=dict)
+    made: Identities[bool] = dataclasses.field(default_factory=Identities)  # see `Values`
+    logs: list[Any] = dataclasses.field(default_factory=list)  # arguments that it only appends to
+    unwraps: bool = False  # it takes `.array` of a plain array
+
+
+class Tracer(Listener):
+    """Fills a `Trace`. Given one with a graph break, it only lends the function proxies."""
+
+    def __init__(self, trace: Trace, memory: Memory) -> None:
+        self._trace = trace
+        self._values = Values()
+        self._state = state = CapturedState(self._values, memory, self._line)
+        self._arrays = RawArrays(state)
+        self._objects = Objects(state, self._arrays)
+        self._variables = OutsideVariables(state, self._add)
+        self._writes = Writes(state, self._add_last)
+        self._watcher = Watcher(self._objects, self._break)
+        self._unwrapper = Unwrapper()
+        self._values.is_captured, self._values.on_constant = state.is_captured, self._arrays.note
+        state.on_capture = self._on_capture
+
         self._applied: Identities[int] = Identities()  # with the backward passes before each
         self._requires_grad: tuple[bool, ...] = ()  # of the latest op's inputs
         self._backward_passes = 0
-        self._loads: dict[Parameter, Slot | None] = {}
-        self._are_loaded: set[Parameter] = set()  # since the latest effect, which may rebind them
-        self._finds_draws = bool(earlier and earlier.refusal and earlier.refusal[0] == DRAWS)
-        self._checksums: dict[int, tuple[Array, int, str]] = {}  # with the line of the last use
-        if earlier is not None:
-            self._checksums |= earlier._checksums
-            self._take_checksums(self._checksums)
+        self._gives_proxies = True
 
-    def run(self, call: Callable[[], Any], arguments: list[Any]) -> Any:
-        """The arguments are the arrays and the Variables of the user's that `call` passes on."""
-        self.inputs = list(map(self.values.new_slot, arguments))
-        for x in arguments:
-            if isinstance(x, Variable):
-                self._is_own.put(x, False)
-        self._boundary = sys._getframe()
-        self._first_settings, self._random_state = _settings(), _random_state()
+    def run(self, function: Any, args: Any, kwargs: Any, signature: Signature) -> Any:
+        is_watched = self._trace.problem is None
+        self._boundary, self._first_settings = sys._getframe(), _settings()
+        arguments = Arguments(signature, self._state, self._unwrapper)
         try:
-            with contextlib.ExitStack() as scope:
-                scope.enter_context(recording_with(self))
-                if self._finds_draws:
-                    scope.enter_context(lines.after_each_line(self._check_draws))
-                result = unwatched(call())
-            self._finish(result)
+            args = list(map(arguments.lend, args, _parameter_names(function, len(args))))
+            kwargs = {name: arguments.lend(value, name) for name, value in kwargs.items()}
+            self._trace.inputs = arguments.slots
+            with recording_with(self):
+                result = self._watch(function, args, kwargs) if is_watched else function(*args, **kwargs)
+            if self._trace.problem is None:
+                with self._breaking():
+                    self._finish(result, arguments)
+            result = self._unwrapper.unwrapped(result, self._state.is_captured)
+            return result
         finally:
-            del self._boundary
-            for number, name in self.assigned:
-                attributes = vars(self.links[number][0])
-                store(attributes, name, unwatched(attributes.get(name, MISSING)))
+            arguments.give_back()
+            self._state.unwrap_with(self._unwrapper)
+            unwrapper = self._unwrapper
+            del args, kwargs, arguments
+            vars(self).clear()  # its parts refer to it, and to the call's arrays
+            if is_watched:
+                unwrapper.search()
+
+    def _watch(self, function: Any, args: Any, kwargs: Any) -> Any:
+        state, settings = self._state, all_settings()
+        state.capture(function, getattr(function, "__name__", type(function).__name__))
+        state.capture_generators()
+        for name, value in settings.items():
+            for part in value if name == "_reporters" else [value]:
+                state.capture(part, f"config.{name}")
+        with self._breaking():
+            self._objects.check_is_callable(function)
+        result = self._watcher.run(function, args, kwargs)
+        for name, value in all_settings().items():
+            if not is_same(value, settings.get(name, MISSING)):
+                self.refuses(f"changes `config.{name}`", "Use `using_config`")
         return result
 
-    def _finish(self, result: Any) -> None:
-        self._check_draws(self.steps[-1].line if self.steps else self._line(), is_over=True)
-        self._check_constants(self._checksums)
-        if self.refusal:
-            return
-        kept = [vars(self.links[number][0]).get(name) for number, name in self.assigned]
-        writer = GraphWriter(self.values, self._applied, self._add_last, self.refuses)
-        writer.write([result, kept], self._backward_passes)
-        self.assigned = dict.fromkeys(self.assigned, False)
-        self._write_assignments()
-        self.result = self.values.describe(result)
-        self.values.finish_step()
+    def _finish(self, result: Any, arguments: Arguments) -> None:
+        trace, state, writes = self._trace, self._state, self._writes
+        state.check_nothing_else_changed()
+        trace.logs = [x for x in arguments.containers if state.is_only_appended_to(x)]
+        trace.result = writes.template(result)
+        writes.flush()
+        graphs = GraphWriter(self._values, self._applied, self._add_last, writes.template)
+        graphs.write(writes.variables(), self._backward_passes)
+        self._values.finish_step()
+        self._arrays.finish(trace.steps, trace.result)
+        self._variables.guard_shared_arrays()
+        state.guard_aliases()
+        trace.guards, trace.late_reads, trace.made = state.guards, state.late_reads, self._values.made
+
+    def _on_capture(self, source: Source) -> None:
+        if is_ndarray(source.thing):
+            self._arrays.capture(source)
+        elif is_a(source.thing, Variable):
+            self._variables.capture(source)
 
     def _line(self) -> str:
         return lines.current_line(self._boundary)
 
-    def _add_last(self, step: Step) -> None:
-        step.line = self.steps[-1].line if self.steps else self._line()
-        self.steps.append(step)
-
     # Steps
+
+    def _add(self, step: Step) -> None:
+        step.line = self._line()
+        self._trace.steps.append(step)
+
+    def _add_last(self, step: Step) -> None:
+        steps = self._trace.steps
+        step.line = steps[-1].line if steps else self._line()
+        steps.append(step)
 
     def kernel(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         arguments = unwatched(arguments)
@@ -133,78 +172,68 @@ class Trace(Listener):
     def effect(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         arguments = unwatched(arguments)
         run, first = functools.partial(function, *arguments), arguments[0]
-        if isinstance(first, Variable) and self._is_inside(first):
+        if isinstance(first, Variable) and not self._variables.is_outside(first):
             return run()
-        if isinstance(first, Variable) and not self.values.slots.get(first):
-            arguments = Constant(first), *arguments[1:]
         if function in GRADIENT_EFFECTS:
             if any(isinstance(x, Variable) and x.creator_node for x in arguments[1:]):
                 self.refuses("gives a parameter a gradient that has a graph")
             return self._step(function, arguments, False, run)
-        self._write_assignments()
-        self._check_constants(self._checksums)
-        result = self._step(function, arguments, False, run)
-        self._take_checksums(self._checksums)
-        self._are_loaded.clear()
+        if is_array(first):
+            self.fills(first)
+            return self._step(function, arguments, False, run)
+        return self._opaque_step(function, lambda: arguments, run)
+
+    def _opaque_step(self, function: Any, arguments: Callable[[], Any], run: Any) -> Any:
+        """A step that may run any Python, and so see and change the captured state."""
+        if self._trace.problem is None:
+            with self._breaking():
+                self._writes.flush()
+        result = self._step(function, arguments(), False, run)
+        if self._trace.problem is None:
+            self._state.note_effect(self._trace.steps[-1])
+            self._variables.forget_loads()
         return result
 
     def _step(self, function: Any, arguments: tuple[Any, ...], is_kernel: bool, run: Any) -> Any:
         """Note `function(*arguments)`, which `run` stands for in this call."""
-        line = self._line()
-        self._check_draws(line)
-        with paused():
-            if self.refusal:
+        with self._watcher.paused(), paused():
+            if self._watcher.may_catch():
+                self.refuses(*CATCHES)
+            if self._trace.problem:
                 return run()
             if function not in (users_ops.forward, users_ops.backward) and (
                 changed := self._changed_settings(_KERNEL_SETTINGS)
             ):
                 function, arguments = users_ops.with_settings, (changed, function, *arguments)
-            step = Step(function, self.values.arguments(arguments), None, is_kernel, line)
-            written = self._before(step)
+            step = Step(function, self._values.arguments(arguments, is_kernel), None, is_kernel)
+            for owner in written_by(step):
+                if type(owner) is Constant and owner.first_value is None:
+                    owner.first_value = basic.copy(owner.value)
             result = run()
-            step.result = self.values.result(result, function is array_of or not is_kernel)
-            self.values.finish_step()
-            self._take_checksums(written)
-        self.steps.append(step)
-        self._random_state = _random_state()
+            step.result = self._values.result(result, not is_kernel)
+            self._values.finish_step()
+            self._add(step)
         return result
-
-    def _before(self, step: Step) -> list[int]:
-        """Look at the step's constant arrays, and return the ids of those that it may write to."""
-        constants = [leaf for leaf in arrays_in(step.arguments) if type(leaf) is Constant]
-        self._check_constants([id(leaf.value) for leaf in constants], step.line)
-        for leaf in constants:
-            self._checksums[id(leaf.value)] = leaf.value, checksum(leaf.value), step.line
-        written = [owner for owner in written_by(step) if type(owner) is Constant]
-        for owner in written:
-            if owner.first_value is None:
-                owner.first_value = basic.copy(owner.value)
-        return [id(owner.value) for owner in written]
 
     def _changed_settings(self, names: Iterable[str] | None = None) -> dict[str, Any]:
         first, now = self._first_settings, _settings()
         chosen = now if names is None else now.keys() & names
-        return {name: now[name] for name in sorted(chosen) if first.get(name, MISSING) != now[name]}
-
-    def _write_assignments(self) -> None:
-        for (number, name), is_written in self.assigned.items():
-            if not is_written:
-                attributes = vars(self.links[number][0])
-                value = self.values.describe(attributes.get(name, MISSING))
-                arguments = Constant(attributes), Constant(name), value
-                self._add_last(Step(store, arguments, Constant(None), False))
-                self.assigned[number, name] = True
+        return {x: now[x] for x in sorted(chosen) if not is_same(first.get(x, MISSING), now[x])}
 
     def users_forward(self, run: Callable[..., Any], node: Any, inputs: tuple[Array, ...]) -> Any:
         op = node.function if isinstance(node, FunctionAdapter) else node
         vars(op).update(unwatched(vars(op)))
         state = {name: value for name, value in vars(op).items() if name not in _NODE_OF_FUNCTION}
-        self._write_assignments()
-        template = self.values.instance(op, state, may_last=True)
-        arguments = template, self._changed_settings(), self._requires_grad, inputs
-        _, outputs = self._step(
-            users_ops.forward, arguments, False, lambda: (node, run(node, inputs))
-        )
+
+        def arguments() -> tuple[Any, ...]:
+            is_known = self._state.is_captured(op) or self._trace.problem
+            template = op if is_known else self._values.instance(op, state, is_users=True)
+            return template, self._changed_settings(), self._requires_grad, inputs
+
+        _, outputs = self._opaque_step(users_ops.forward, arguments, lambda: (node, run(node, inputs)))
+        if self._trace.problem is None:
+            with self._breaking():
+                self._objects.lose_sight_of(op, state.values())
         return outputs
 
     def users_backward(self, run: Callable[..., Any], node: Any, *arguments: Any) -> Any:
@@ -219,97 +248,88 @@ class Trace(Listener):
             return tuple(map(as_array, gradients))
 
         described = node, self._changed_settings(), indexes, *arrays
-        self._step(users_ops.backward, described, False, run_on_arrays)
+        self._opaque_step(users_ops.backward, lambda: described, run_on_arrays)
         return gradients
 
-    # What outlives the call
+    # What the function reads
 
-    def _is_inside(self, variable: Variable) -> bool:
-        is_own = self._is_own.get(variable)
-        if is_own is None:
-            return not isinstance(variable, Parameter) and self._is_traced(variable._array)
-        return is_own
-
-    def _is_traced(self, array: Array) -> bool:
-        return array is not None and self.values.slots.get(array) is not None
-
-    def _use(self, variable: Variable) -> None:
-        if variable._array is None or self._is_inside(variable) or self.values.slots.get(variable):
-            return
-        self.variables[variable] = None
-        if not isinstance(variable, Parameter) or variable in self._are_loaded:
-            return
-        if self.values.slots.get(variable._array) in (None, self._loads.get(variable)):
-            self._step(array_of, (variable,), True, lambda: variable._array)
-            self._are_loaded.add(variable)
-            self._loads[variable] = self.steps[-1].result if self.steps else None
-            self.values.made.put(variable._array, False)
-
-    def assumes(self, subject: str, test: Callable[[], Any]) -> None:
-        self.assumptions.append((subject, test, test()))
-
-    def makes(self, variable: Variable) -> None:
-        self._is_own.put(variable, True)
+    def assumes(self, subject: str, test: Callable[[], Any]) -> Any:
+        with self._watcher.paused():
+            value = test()
+        with self._breaking():
+            self._state.guard_again(self._state.guard(subject, "", "{0}() == {1}", test, value))
+        return value
 
     def applies(self, node: Any, inputs: tuple[Any, ...]) -> None:
         self._applied.put(node, self._backward_passes)
         self._requires_grad = tuple([isinstance(x, Variable) and x.requires_grad for x in inputs])
         for x in inputs:
             if isinstance(x, Variable):
-                self._use(x)
+                self._load(x)
 
-    def meets(self, link: Link) -> None:
-        if id(link) not in self.links:
-            self.links[id(link)] = link, dict(vars(link))
-
-    def sets(self, link: Link, name: str) -> None:
-        self.meets(link)
-        self.assigned[id(link), name] = False
+    def _load(self, variable: Variable) -> None:
+        if self._trace.problem is None:
+            with self._breaking():
+                self._variables.load(variable)
 
     def hands_out(self, value: Any, owner: Any = None) -> Any:
-        if owner is not None:
-            self._use(owner)
-        if not lines.is_asked_by_user(sys._getframe(1)):
+        if self._trace.problem:
             return value
-        return self._watched(value, owner is not None and not self._is_inside(owner))
+        if owner is not None:
+            self._load(owner)
+        return self._with_proxies(value) if lines.is_asked_by_watched_code(sys._getframe(1)) else value
+
+    def _with_proxies(self, value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return type(value)(map(self._with_proxies, value))
+        return self.proxy(value) if is_ndarray(value) and self._values.slots.get(value) else value
 
     def proxy(self, array: Array, is_scalar: bool = False) -> Any:
-        return Watched(array, is_scalar)
+        if not self._gives_proxies:
+            return super().proxy(array, is_scalar)
+        return self._unwrapper.note(Watched(array, is_scalar))
 
-    def _watched(self, value: Any, is_live: bool) -> Any:
-        if type(value) in (tuple, list):
-            return type(value)([self._watched(item, is_live) for item in value])
-        return Watched(value) if is_array(value) and (is_live or self._is_traced(value)) else value
+    def unwraps(self) -> None:
+        self._trace.unwraps = True
 
-    # What no replay can do
+    def fills(self, array: Array) -> None:
+        self._arrays.note_filled(array)
 
-    def refuses(self, reason: str, line: str = "") -> None:
-        self.refusal = self.refusal or (reason, line or self._line())
+    # Graph breaks
+
+    def _break(self, problem: GraphBreak, frame: FrameType | None = None) -> None:
+        if self._trace.problem is None:
+            self._trace.problem = problem.found_at(self._line())
+            self._watcher.stop()
+        if type(problem) is NeedsArrays and frame is not None:
+            self._gives_proxies, variables = False, frame.f_locals
+            for name, value in list(variables.items()):
+                if type(value) is Watched:
+                    variables[name] = self._unwrapper.unwrapped(value)
+
+    @contextlib.contextmanager
+    def _breaking(self) -> Iterator[None]:
+        try:
+            yield
+        except GraphBreak as problem:
+            self._break(problem)
+
+    def refuses(self, reason: str, remedy: str = "") -> None:
+        self._break(GraphBreak(reason, remedy or guards.DO_IT_OUTSIDE))
 
     def reads(self, value: Any, how: str) -> None:
-        is_lasting = isinstance(value, Variable) and not self._is_inside(value)
-        if is_lasting or type(value) is Watched or self._is_traced(getattr(value, "_array", None)):
-            self.refuses(f"reads a traced value in Python, by {how}")
+        array = value._array if is_a(value, (Variable, Watched)) else value
+        is_outside = is_a(value, Variable) and self._variables.is_outside(value)
+        if is_outside or type(value) is Watched or (is_array(array) and self._values.slots.get(array)):
+            self.refuses(f"reads a traced value in Python, by {how}", guards.RETURN_IT)
+        elif is_ndarray(array) and self._trace.problem is None:
+            with self._breaking():
+                self._arrays.after(self._arrays.before(array, may_write=False))
 
     def differentiates(self, functions: Iterable[Any], accumulates: bool) -> None:
         self._backward_passes += accumulates
         if None in map(self._applied.get, functions):
-            self.refuses("differentiates a graph that was built before the call")
-
-    def _check_draws(self, line: str, is_over: bool = False) -> None:
-        if (
-            not self.refusal
-            and (is_over or is_recording())
-            and _random_state() != self._random_state
-        ):
-            self.refuses(DRAWS, line)
-
-    def _check_constants(self, ids: Iterable[int], line: str = "") -> None:
-        for array, known, used_at in filter(None, map(self._checksums.get, ids)):
-            if checksum(array) != known:
-                self.refuses("writes to an array in Python, and uses it", line or used_at)
-
-    def _take_checksums(self, ids: Iterable[int]) -> None:
-        for key in self._checksums.keys() & ids:
-            array, _, line = self._checksums[key]
-            self._checksums[key] = array, checksum(array), line
+            self.refuses(
+                "differentiates a graph that was built before the call",
+                "Call `unchain_backward` on what it carries over, or differentiate outside",
+            )

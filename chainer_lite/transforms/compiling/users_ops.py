@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import get_device
 from chainer_lite.configuration import using_config
@@ -14,16 +16,24 @@ from chainer_lite.core.function import Function
 from chainer_lite.core.function_node import FunctionNode
 from chainer_lite.core.variable import Variable, as_array, as_variable, new_variable
 
+# The attributes that tie a node to its graph, and a Function and its node to each other.
+LINKS = (
+    *("inputs", "rank", "_era", "_only_output", "_outputs", "_output_arrays"),
+    *("_function", "_function_reference", "_unapplied_node", "_node_reference"),
+)
+
 
 @contextlib.contextmanager
 def configured(settings: Mapping[str, Any]) -> Iterator[None]:
-    """The key `_gpu` stands for the current device."""
+    """The key `_gpu` stands for the current device, and `_errors` for `np.errstate`."""
     with contextlib.ExitStack() as scope:
         for name, value in settings.items():
-            is_device = name == "_gpu"
-            scope.enter_context(
-                get_device(value).create_context() if is_device else using_config(name, value)
-            )
+            if name == "_gpu":
+                scope.enter_context(get_device(value).create_context())
+            elif name == "_errors":
+                scope.enter_context(np.errstate(**dict(value)))
+            else:
+                scope.enter_context(using_config(name, value))
         yield
 
 

@@ -6,13 +6,12 @@ import collections
 import itertools
 import numbers
 import weakref
-import zlib
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, is_array, is_gpu_array, to_host
-from chainer_lite.backends.devices import beside
+from chainer_lite.backends.arrays import Array, is_array, is_gpu_array
 from chainer_lite.core.variable import Variable, new_variable
 from chainer_lite.core.watched import Watched
 from chainer_lite.kernels.rows import RowSparse
@@ -29,7 +28,6 @@ from chainer_lite.transforms.compiling.templates import (
 )
 
 _Note = TypeVar("_Note")
-_MAX_CHECKED_BYTES = 1 << 24
 
 
 class Identities(Generic[_Note]):
@@ -49,15 +47,31 @@ class Identities(Generic[_Note]):
         return note if reference is not None and reference() is thing else None
 
 
-def make_variable(array: Array, requires_grad: bool, name: str | None, gradient: Any) -> Variable:
-    variable = new_variable(array, requires_grad)
+def array_of(variable: Variable) -> Array:
+    return variable._array
+
+
+def parts_of(variable: Variable) -> tuple[Any, ...]:
+    """The arguments for `make_variable`. The last two tell a leaf on purpose from a dead end."""
+    node = variable._node
+    kind = min(node.rank, 1), hasattr(node, "_is_declared")
+    return variable._array, node.requires_grad, node.name, variable._grad, *kind
+
+
+def make_variable(
+    array: Array, requires_grad: bool, name: str | None, gradient: Any, rank: int, is_declared: bool
+) -> Variable:
+    variable = new_variable(array, requires_grad, None, rank)
     variable._node.name, variable._grad = name, gradient
+    if is_declared:
+        variable._node._is_declared = True
     return variable
 
 
-def checksum(array: Array) -> int:
-    with beside(array):
-        return zlib.crc32(to_host(array).tobytes()) if array.nbytes <= _MAX_CHECKED_BYTES else 0
+def set_variable(variable: Variable, *parts: Any) -> None:
+    twin = make_variable(*parts)
+    variable._array, variable._grad, variable._node = twin._array, twin._grad, twin._node
+    variable._node._variable = weakref.ref(variable)
 
 
 def _share_memory(a: Array, b: Array) -> bool:
@@ -73,6 +87,8 @@ class Values:
         self.slots: Identities[Slot] = Identities()
         self.made: Identities[bool] = Identities()  # the arrays in new memory
         self.constants: dict[int, Constant] = {}  # the arrays
+        self.is_captured: Callable[[Any], bool] = lambda value: False
+        self.on_constant: Callable[[Constant], None] = lambda constant: None
         self._numbers = itertools.count()
         self._latest: list[tuple[Array, Slot | Constant]] = []  # the arrays among the arguments
 
@@ -81,10 +97,10 @@ class Values:
         self.slots.put(value, slot)
         return slot
 
-    def arguments(self, values: tuple[Any, ...]) -> tuple[Template, ...]:
+    def arguments(self, values: tuple[Any, ...], is_kernel: bool) -> tuple[Template, ...]:
         """Describe a step's arguments. `result` must come next."""
         self._latest = []
-        return tuple(map(self.describe, values))
+        return tuple([self.describe(value, is_kernel) for value in values])
 
     def result(self, value: Any, is_outside: bool) -> Template:
         if isinstance(value, tuple):
@@ -104,37 +120,50 @@ class Values:
     def finish_step(self) -> None:
         self._latest = []
 
-    def describe(self, value: Any) -> Template:
-        """What a value is made of now."""
-        if type(value) in (Built, Constant):
+    def describe(self, value: Any, by_value: bool = True) -> Template:
+        """What a value is made of now. Unless `by_value`, a captured container is itself."""
+        kind = type(value)
+        if kind is Built:
             return value
-        value = value._array if type(value) is Watched else value
-        if is_array(value):
-            leaf = self.slots.get(value) or self.constants.setdefault(id(value), Constant(value))
-            self._latest.append((value, leaf))
-            return leaf
-        if slot := self.slots.get(value):
-            return slot
+        if kind is Watched or is_array(value):
+            return self._array(value._array if kind is Watched else value)
+        if not (by_value and isinstance(value, tuple | list | dict)):
+            if slot := self.slots.get(value):
+                return slot
+            if self.is_captured(value):
+                return Constant(value)
+
+        def each(items: Any) -> tuple[Template, ...]:
+            return tuple([self.describe(item, by_value) for item in items])
+
         if isinstance(value, tuple):
-            parts = tuple(map(self.describe, value))
+            parts = each(value)
             if all(type(part) is Constant for part in parts) and not arrays_in(parts):
                 return Constant(value)
-            return Built(type(value), parts) if hasattr(value, "_make") else parts
-        if type(value) is list:
-            return Built(make_list, tuple(map(self.describe, value)), value)
-        if type(value) is collections.OrderedDict:
-            return Built(collections.OrderedDict, (self.describe(dict(value)),), value)
-        if type(value) is dict:
-            parts = tuple(map(self.describe, value.values()))
-            return Built(make_dict, (Constant(tuple(value)), *parts), value)
-        if type(value) is Variable:
-            details = Constant(value.requires_grad), Constant(value.name)
-            parts = (self.describe(value._array), *details, self.describe(value._grad))
-            return Built(make_variable, parts, value if type(parts[0]) is Constant else None)
-        if type(value) is RowSparse:
+            return Built(kind, parts) if hasattr(value, "_make") else parts
+        if kind is list:
+            return self.slots.get(value) if self._is_from_a_kernel(value) else Built(make_list, each(value))
+        if kind is collections.OrderedDict:
+            return Built(kind, each([dict(value)]))
+        if kind is dict:
+            return Built(make_dict, (Constant(tuple(value)), *each(value.values())))
+        if kind is Variable:
+            return Built(make_variable, each(parts_of(value)))
+        if kind is RowSparse:
             return self.instance(value, vars(value))
         return Constant(value)
 
-    def instance(self, value: Any, attributes: dict[str, Any], may_last: bool = False) -> Built:
-        parts = Constant(type(value)), self.describe(dict(attributes))
-        return Built(make_instance, parts, value if may_last else None)
+    def _is_from_a_kernel(self, value: list[Any]) -> bool:
+        return self.slots.get(value) is not None and not self.is_captured(value)
+
+    def _array(self, array: Array) -> Slot | Constant:
+        leaf = self.slots.get(array) or self.constants.get(id(array))
+        if leaf is None:
+            leaf = self.constants[id(array)] = Constant(array)
+            self.on_constant(leaf)
+        self._latest.append((array, leaf))
+        return leaf
+
+    def instance(self, value: Any, attributes: dict[str, Any], is_users: bool = False) -> Built:
+        parts = Constant(type(value)), self.describe(dict(attributes), not is_users)
+        return Built(make_instance, parts, value if is_users else None)

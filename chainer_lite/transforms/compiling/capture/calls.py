@@ -1,0 +1,365 @@
+"""What a call does to the captured state, besides what the frames that it starts do."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import operator
+import random
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.core.watched import Watched
+from chainer_lite.transforms.compiling import guards, lines
+from chainer_lite.transforms.compiling.capture import holders, natives
+from chainer_lite.transforms.compiling.capture.holders import Items
+from chainer_lite.transforms.compiling.capture.kinds import (
+    CONTAINERS,
+    MAPPINGS,
+    MISSING,
+    SEQUENCES,
+    base_of,
+    is_a,
+    is_ndarray,
+    is_same,
+    is_stable_key,
+    is_value,
+    native_base,
+)
+from chainer_lite.transforms.compiling.capture.natives import Access
+from chainer_lite.transforms.compiling.capture.objects import (
+    LRU_CACHE,
+    Objects,
+    Returned,
+    Unknown,
+    impure,
+    is_known,
+    returned_by,
+)
+from chainer_lite.transforms.compiling.guards import GraphBreak
+from chainer_lite.transforms.compiling.templates import Slot
+
+_FOLDED = ("abs", "bool", "divmod", "float", "int", "max", "min", "range", "round", "slice", "str")
+_VIEWS = (
+    *("asarray", "asanyarray", "broadcast_to", "expand_dims", "moveaxis", "ravel", "reshape"),
+    *("squeeze", "swapaxes", "transpose", "view"),
+)
+_LAYOUT_ONLY = ("empty_like", "ndim", "ones_like", "result_type", "shape", "size", "zeros_like")
+_COPYING = ("__getstate__", "__reduce__", "__reduce_ex__")
+_MODELLED = (Unknown, type, types.MethodType, functools.partial, operator.attrgetter, LRU_CACHE)
+_PAIRS = (dict, collections.OrderedDict, "update", "__init__")
+
+
+class Calls:
+    """`call` returns the result, as far as it is known. It may leave some work `afterwards`."""
+
+    def __init__(self, objects: Objects) -> None:
+        self._objects, self._state = objects, objects.state
+        self.afterwards: Callable[[], Any] | None = None  # its result, unless None, is the call's
+        self.callee: types.FunctionType | None = None
+        self.reads_results = False  # compiled code reads what its callbacks return
+
+    def call(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        kind = type(function)
+        if is_a(function, Unknown):
+            return self._unknown(function, [*args, *keywords.values()])
+        if kind is types.MethodType:
+            return self.call(function.__func__, [function.__self__, *args], keywords)
+        if kind is functools.partial:
+            self._objects.iterate(function.args)
+            self._objects.iterate(function.keywords)
+            return self.call(function.func, [*function.args, *args], function.keywords | keywords)
+        if kind is types.FunctionType and self._objects.is_python(function):
+            self.callee = function
+            return returned_by(function)
+        if (method := self._objects.python_method(function, "__call__")) is not None:
+            return self.call(method, [function, *args], keywords)
+        if is_a(function, type) and function not in (type, super):
+            return self._instance(function, args, keywords)
+        if kind is operator.attrgetter and len(args) == 1:
+            paths = [path.split(".") for path in function.__reduce__()[1]]
+            found = [functools.reduce(self._attribute, path, args[0]) for path in paths]
+            return Unknown(found, is_new=True) if found[1:] else found[0]
+        if kind is LRU_CACHE:
+            return self._cached(function, args, keywords)
+        name, receiver = getattr(function, "__name__", ""), natives.receiver_of(function)
+        if is_a(function, natives.DESCRIPTOR_TYPES) and args:
+            receiver, *args = args
+        if receiver is not None:
+            return self._method(function, name, receiver, args, keywords)
+        is_builtin = getattr(function, "__module__", None) == "builtins"
+        if is_builtin and not keywords and (result := self._builtin(name, args)) is not MISSING:
+            return result
+        return self._native(function, args, keywords)
+
+    def _attribute(self, owner: Any, name: str) -> Any:
+        if type(owner) is Returned:  # nothing would show what happens to it
+            raise GraphBreak("gives `attrgetter` a path through a property", "Write the path out")
+        return self._objects.attribute(owner, name)
+
+    def is_unknown_native(self, function: Any) -> bool:
+        """Whether it is a compiled function, and none of those that are looked at closely here."""
+        if is_a(function, _MODELLED):
+            return False
+        is_builtin = getattr(function, "__module__", None) == "builtins"
+        if is_builtin or not callable(function) or natives.receiver_of(function) is not None:
+            return False
+        is_modelled = is_a(function, natives.DESCRIPTOR_TYPES) or function is np.random.default_rng
+        return not (is_modelled or self._objects.is_python(function) or natives.access_of(function))
+
+    def _unknown(self, function: Unknown, operands: list[Any]) -> Any:
+        candidates = list(self._objects.candidates(function))
+        for kind in [x for x in candidates if is_a(x, type)]:
+            self._objects.check_is_pure(native_base(kind))
+        is_python = [self._objects.is_python(x) for x in candidates if callable(x)]
+        if not (is_python and all(is_python)):
+            self._objects.consume([x for x in candidates if callable(x)])
+            self._objects.consume(operands)
+            self.reads_results = True
+        return Unknown([function, *operands])
+
+    def _instance(self, kind: type, args: list[Any], keywords: dict[str, Any]) -> Any:
+        base, operands = native_base(kind), [*args, *keywords.values()]
+        if lines.role_of_class(kind) is lines.Role.ARRAYS or base is kind or kind is random.Random:
+            return self._native(kind, args, keywords)
+        new, init = [self._objects.class_attribute(kind, x) for x in ("__new__", "__init__")]
+        new = getattr(new, "__func__", new)
+        if type(init) is not types.FunctionType and type(new) is not types.FunctionType:
+            return self._native(base, args, keywords)
+        if type(new) is types.FunctionType:
+            return returned_by(new, sources=operands)
+        if natives.access_of(base) is None:
+            raise impure(base)
+        if base not in CONTAINERS or base in (tuple, frozenset):
+            self._native(base, args, keywords)
+        self.callee = init
+        return Returned(operands, codes=(init.__code__,), is_instance=True)
+
+    def _cached(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        """A replay asks the cache as well, and must get the same."""
+        operands = [*args, *keywords.values()]
+        is_fixed = all(is_value(x) or self._is_static(x) for x in operands)
+        if not (is_known(*operands) and is_fixed) or function.cache_parameters()["maxsize"] == 0:
+            raise impure(function)
+        misses = function.cache_info().misses
+
+        def guard() -> Any:
+            name = f"{natives.name_of(function)}(...)"
+            if function.cache_info().misses != misses:
+                raise GraphBreak(f"fills the cache of `{name}`", guards.PASS_RESULT)
+            call = functools.partial(function, *args, **keywords)
+            self._state.guard(name, "gives the same", "{0}({1}(), {2})", is_same, call, x := call())
+            self._state.capture(x, name)
+            return x
+
+        self.afterwards = guard
+        return Unknown()
+
+    def _is_static(self, thing: Any) -> bool:
+        source = self._state.sources.get(id(thing))
+        return source is not None and type(source.template) is not Slot
+
+    def _builtin(self, name: str, args: list[Any]) -> Any:
+        """Those of Python's functions that reach into objects. MISSING for the others."""
+        objects, first = self._objects, args[0] if args else None
+        if name in ("getattr", "hasattr", "setattr", "delattr") and len(args) > 1:
+            if type(args[1]) is not str:
+                raise GraphBreak(
+                    f"gives `{name}` a name that it computes in the same expression",
+                    "Assign that name to a local variable first",
+                )
+            if name in ("setattr", "delattr"):
+                return objects.set_attribute(first, args[1], deletes=name == "delattr")
+            value = objects.attribute(first, args[1])
+            if is_a(value, Unknown):
+                value.sources += args[2:]
+            return Unknown() if name == "hasattr" else args[-1] if value is MISSING else value
+        if len(args) != 1:
+            is_super = name == "super" and len(args) == 2 and is_known(*args)
+            return objects.folded(lambda: super(*args)) if is_super else MISSING
+        if name == "len":
+            method = objects.python_method(first, "__len__")
+            return objects.length(first) if method is None else returned_by(method)
+        if name == "vars":
+            return objects.attribute(first, "__dict__")
+        if name == "type":
+            kinds = map(type, objects.candidates(first)) if is_a(first, Unknown) else None
+            return type(first) if kinds is None else Unknown(list(kinds))
+        if name == "id":
+            is_dynamic = self._state.is_captured(first) and not self._is_static(first)
+            return MISSING if is_dynamic or type(first) is Watched else Unknown()
+        return MISSING
+
+    def _method(
+        self, function: Any, name: str, receiver: Any, args: list[Any], keywords: dict[str, Any]
+    ) -> Any:
+        objects, receiver = self._objects, self._objects.underlying(receiver)
+        if args and type(args[0]) is str and not is_a(receiver, Unknown):
+            if name == "__getattribute__":
+                value = objects.attribute(receiver, args[0], is_plain=True)
+                return Unknown() if value is MISSING else value
+            if name in ("__setattr__", "__delattr__"):
+                return objects.set_attribute(receiver, args[0], name == "__delattr__", True)
+        if name == "__call__" and is_a(receiver, type):
+            return self._instance(receiver, args, keywords)
+        if name in _COPYING and not is_ndarray(receiver):
+            return self._state_of(receiver)
+        if is_a(receiver, Unknown):
+            objects.consume([receiver], may_write=True)
+        elif base_of(receiver) in CONTAINERS:
+            return self.container_method(receiver, name, args, keywords)
+        elif self._is_own_generator(receiver):
+            objects.consume([*args, *keywords.values()], may_write=name == "shuffle")
+            return Unknown([*args, *keywords.values()])
+        elif name in ("format", "format_map") and is_a(receiver, str) and "." in receiver:
+            for x in objects.candidates(Unknown([*args, *keywords.values()])):
+                self._state_of(x)  # a field such as `{0.rate}` reads an attribute
+        return self._native(function, [receiver, *args], keywords)
+
+    def _is_own_generator(self, thing: Any) -> bool:
+        return natives.is_generator_of_numbers(thing) and not self._state.is_captured(thing)
+
+    def _state_of(self, thing: Any) -> Unknown:
+        objects = self._objects
+        names = holders.slots_of(thing)
+        parts = [objects.namespace(thing), *[objects.attribute(thing, x, True) for x in names]]
+        objects.iterate(parts[0])
+        objects.iterate(thing)
+        return Unknown([thing, *parts])
+
+    def container_method(
+        self, container: Any, name: str, args: list[Any], keywords: dict[str, Any]
+    ) -> Any:
+        objects, base = self._objects, base_of(container)
+        holder, operands = objects.items(container), [*args, *keywords.values()]
+        has_key = bool(args) and is_known(args[0]) and is_stable_key(args[0]) and not keywords
+        if name == "__len__":
+            return objects.length(container)
+        if name in ("__setitem__", "__delitem__") and args:
+            return objects.set_item(container, args[0], args[-1], name == "__delitem__")
+        if base in MAPPINGS and has_key and name in ("get", "pop", "setdefault", "__contains__"):
+            value = objects.entry(container, args[0])
+            if holder and name == ("setdefault" if value is MISSING else "pop"):
+                self._state.store(holder, args[0], deletes=name == "pop")
+            return Unknown() if name == "__contains__" else _or_default(value, args)
+        if name == "__getitem__" and args:
+            return self.subscript(container, args[0])
+        if name == "update" and base in MAPPINGS and self._updates(holder, args, keywords):
+            return None
+        if name in ("append", "extend", "__iadd__") and base in SEQUENCES and len(args) == 1:
+            if self._appends(holder, args[0], name == "append"):
+                return container if name == "__iadd__" else None
+        if holder is not None and name in natives.READING_METHODS:
+            self._state.read_all(holder)
+        elif holder is not None:
+            self._state.rewrite(holder, is_cleared=name == "clear")
+        result = self._access(natives.access_of_method(base, name), operands, name in _PAIRS)
+        if name in ("pop", "popleft") and base in SEQUENCES and not args:
+            return _or_default(holders.item_of(container, -1 if name == "pop" else 0), [])
+        is_view = name in ("copy", "items", "keys", "values")
+        leaving = holders.contents_of(container) if name.startswith("pop") else None
+        return Unknown([container, result, leaving], is_new=is_view)
+
+    def _updates(self, holder: Items | None, args: list[Any], keywords: dict[str, Any]) -> bool:
+        """Note a store for each key, if they are all known."""
+        if holder is None or not all(type(x) is dict for x in args) or "**" in keywords:
+            return False
+        keys = [key for table in (*args, keywords) for key in table]
+        if not all(map(is_stable_key, keys)):
+            return False
+        for table in args:
+            self._objects.iterate(table)
+        for key in keys:
+            self._state.store(holder, key)
+        return True
+
+    def _appends(self, holder: Items | None, operand: Any, is_one: bool) -> bool:
+        """Note what is added to a sequence. A full deque does not show how much that is."""
+        if holder is not None and not is_one and is_a(holder.thing, collections.deque):
+            return False
+        if not is_one:
+            self._objects.iterate(operand)
+        if holder is not None:
+            sequence, items = holder.thing, self._state.append(holder)
+            start = -1 if is_one else holders.keys_of(sequence)
+
+            def note() -> None:
+                stop = 0 if is_one else holders.keys_of(sequence)
+                items.extend([holders.item_of(sequence, i) for i in range(start, stop)])
+
+            self.afterwards = note
+        return True
+
+    def subscript(self, container: Any, key: Any) -> Any:
+        """`container[key]`, where the container's own `__getitem__` is compiled."""
+        value = self._objects.item(container, key)
+        if is_a(container, collections.defaultdict) and (value is MISSING or not is_known(value)):
+            self._objects.consume([self._state.read_member(container, "default_factory")])
+            if (holder := self._objects.items(container)) is not None and value is MISSING:
+                raise guards.Retrace(
+                    f"adds a default to `{holder.source.name}`", "Give it that key beforehand"
+                )
+            if holder is not None:
+                self._state.rewrite(holder)
+        return Unknown([container]) if value is MISSING else value
+
+    def _native(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        objects, operands = self._objects, [*args, *keywords.values()]
+        name, access = getattr(function, "__name__", ""), natives.access_of(function)
+        if function in (np.random.default_rng, np.random.RandomState, random.Random):
+            if len(operands) == 1 and is_value(operands[0]) and operands[0] is not None:
+                return Unknown()  # it is seeded, so it gives the same in each call
+            raise GraphBreak(guards.DRAWS, guards.PASS_DRAWS)
+        if function is operator.attrgetter and all(map(is_value, args)):
+            return objects.folded(lambda: function(*args))
+        if access is None:
+            raise impure(function)
+        is_bound = natives.receiver_of(function) is not None
+        again = functools.partial(function, *args[is_bound:], **keywords)
+        if args and is_ndarray(args[0]) and all(map(is_value, operands[1:])):
+            if name in _LAYOUT_ONLY:
+                return Unknown()
+            if name in _VIEWS and self._state.is_captured(args[0]) | (args[0].base is not None):
+                return objects.view(args[0], again)
+        if all(map(is_value, operands)) and (name in _FOLDED or args and type(args[0]) is str):
+            is_numpys = any(is_a(x, np.generic) for x in operands)
+            if not is_numpys and (is_bound or getattr(function, "__module__", "") == "builtins"):
+                return objects.folded(again) if name != "iter" else Unknown()
+        is_lazy = is_a(function, type) and hasattr(function, "__next__")
+        if is_lazy and access is Access.READS:
+            self._check_lazy(function, operands)
+        if name == "next" and args and is_known(args[0]):
+            operands += objects.inside(args[0])  # which it lets go of at its end
+        result = self._access(access, operands if name != "next" else args[:1], function in _PAIRS)
+        result.sources, result.is_new = operands, result.is_new and name != "next"
+        return result
+
+    def _check_lazy(self, function: Any, operands: list[Any]) -> None:
+        """Nothing would show what a `map` later hands from a generator to a compiled function."""
+        has_native = any(callable(x) and not self._objects.is_python(x) for x in operands)
+        is_plain = all(is_known(x) and not hasattr(type(x), "__next__") for x in operands)
+        if has_native and not is_plain:
+            raise GraphBreak(
+                f"gives `{natives.name_of(function)}` a compiled function and an iterator",
+                "Write a comprehension instead",
+            )
+
+    def _access(self, access: Access | None, operands: list[Any], takes_pairs: bool) -> Unknown:
+        if access is Access.ITERATES:
+            for operand in operands:
+                if takes_pairs and is_ndarray(operand):  # the value of a keyword
+                    continue
+                self._objects.iterate(operand)
+                if takes_pairs and base_of(operand) not in MAPPINGS:
+                    self._objects.iterate(Unknown([operand]), 2)
+        elif access is not Access.KEEPS:
+            self._objects.consume(operands, may_write=access is Access.WRITES)
+            self.reads_results = True
+        return Unknown(operands, is_new=access is Access.ITERATES)
+
+
+def _or_default(value: Any, args: list[Any]) -> Any:
+    return value if value is not MISSING else args[1] if len(args) > 1 else None

@@ -1,0 +1,70 @@
+"""The Variables from before the call, such as parameters. A replay loads the array of each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.core.parameter import Parameter
+from chainer_lite.core.variable import Variable
+from chainer_lite.transforms.compiling.capture.holders import Source
+from chainer_lite.transforms.compiling.capture.state import CapturedState
+from chainer_lite.transforms.compiling.layouts import layout_test
+from chainer_lite.transforms.compiling.templates import Slot, Step
+from chainer_lite.transforms.compiling.values import array_of
+
+
+class OutsideVariables:
+    def __init__(self, state: CapturedState, add: Callable[[Step], None]) -> None:
+        self._state, self._values, self._add = state, state.values, add
+        self._first_arrays: list[tuple[Source, Array]] = []
+        self._loads: dict[int, Slot | None] = {}  # by the Variable's id
+        self._are_loaded: set[int] = set()  # since the latest effect, which may rebind their arrays
+
+    def capture(self, source: Source) -> None:
+        x, array = source.thing, source.thing._array
+        if type(source.path) is tuple and source.path[0] == "argument":  # the key has all this
+            self._loads[id(x)] = self._values.slots.get(array)
+            self._are_loaded.add(id(x))
+            return
+        self._first_arrays.append((source, array))
+        test = "(node := {0}._node).requires_grad == {1} and (node._creator is None) == {2} and "
+        objects = source.template, x._node.requires_grad, x._node._creator is None
+        if array is None:
+            self._state.guard(source.name, "has no array", test + "{0}._array is None", *objects)
+        else:
+            of_layout, more = layout_test("{0}._array", array, len(objects))
+            claim = f"is {array.dtype} of shape {array.shape}"
+            self._state.guard(source.name, claim, test + of_layout, *objects, *more)
+
+    def is_outside(self, variable: Variable) -> bool:
+        if isinstance(variable, Parameter) and not self._state.is_captured(variable):
+            self._state.capture(variable, variable.name or "a parameter")
+        return self._state.is_captured(variable)
+
+    def load(self, variable: Variable) -> None:
+        array, key = variable._array, id(variable)
+        if array is None or key in self._are_loaded or not self.is_outside(variable):
+            return
+        if self._values.slots.get(array) in (None, self._loads.get(key)):
+            slot = self._loads[key] = self._values.new_slot(array)
+            self._add(Step(array_of, (self._state.sources[key].template,), slot, True))
+            self._are_loaded.add(key)
+
+    def forget_loads(self) -> None:
+        self._are_loaded.clear()
+
+    def guard_shared_arrays(self) -> None:
+        """A trace knows an array by its identity, so one that was reached twice must stay so."""
+        state, owners = self._state, {}
+        for source, array in self._first_arrays:
+            owner = owners.setdefault(id(array), source)
+            if array is None:
+                continue
+            if state.is_captured(array) or id(array) in self._values.constants:
+                known = state.sources.get(id(array))
+                test = "{0}._array is {1}", source.template, known.template if known else array
+                state.guard(source.name, "has the same array", *test)
+            elif owner is not source:
+                test = "{0}._array is {1}._array", source.template, owner.template
+                state.guard(source.name, f"shares its array with `{owner.name}`", *test)

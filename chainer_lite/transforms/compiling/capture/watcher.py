@@ -1,0 +1,227 @@
+"""Watching the frames of a traced call, through `sys.settrace`."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import inspect
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from chainer_lite.transforms.compiling import guards, lines
+from chainer_lite.transforms.compiling.capture import natives
+from chainer_lite.transforms.compiling.capture.instructions import may_return_true
+from chainer_lite.transforms.compiling.capture.kinds import is_a, is_ndarray
+from chainer_lite.transforms.compiling.capture.objects import Objects, Unknown
+from chainer_lite.transforms.compiling.capture.raw_arrays import root_of
+from chainer_lite.transforms.compiling.capture.shadow import Shadow
+from chainer_lite.transforms.compiling.guards import GraphBreak
+from chainer_lite.transforms.compiling.lines import Role
+
+# Of our trusted functions, these keep an array or ask only where it is.
+_READS_NO_NUMBERS = frozenset(
+    {"Variable.__init__", "as_variable", "as_array", "get_array_module", "array_module"}
+    | {"get_device_from_array", "is_array", "is_gpu_array"}
+)
+_WEAK_CALLBACKS = ("remove", "_remove", "__call__")
+# These two end an exception only where the code that they wrap does.
+_PASSING_EXITS = (
+    contextlib._GeneratorContextManager.__exit__.__code__,
+    contextlib.ExitStack.__exit__.__code__,
+)
+CATCHES = "may catch an exception from an op", "Move the `try` or `with` outside"
+
+
+def _arguments_of(frame: types.FrameType) -> list[Any]:
+    code, variables = frame.f_code, frame.f_locals
+    stars = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    return [*map(variables.get, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + stars])]
+
+
+def _is_housekeeping(frame: types.FrameType) -> bool:
+    """An import, or the callback of a weak reference. Neither is the function's own work."""
+    module = str(frame.f_globals.get("__name__"))
+    is_weak = module in ("weakref", "_weakrefset") and frame.f_code.co_name in _WEAK_CALLBACKS
+    return is_weak or module.startswith(("importlib._bootstrap", "_frozen_importlib"))
+
+
+class Watcher:
+    """Our trusted code and NumPy's are not watched: they are taken to read all their arguments."""
+
+    def __init__(self, objects: Objects, on_break: Callable[[GraphBreak, Any], None]) -> None:
+        self._objects, self._state, self._on_break = objects, objects.state, on_break
+        self._shadows: dict[types.FrameType, Shadow] = {}
+        self._catching: set[Shadow] = set()
+        self._firsts: dict[types.FrameType, Any] = {}  # the first argument of each running frame
+        self._ignored: types.FrameType | None = None  # with all that it calls
+        self._boundary: types.FrameType | None = None
+        self._hook = self._on_call
+        self._is_on = False
+
+    def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        outer, collects = sys.gettrace(), gc.isenabled()
+        self._boundary, self._is_on = sys._getframe(), True
+        self._boundary.f_trace_opcodes = True  # Python 3.12 wants this before `settrace`
+        self._boundary.f_trace_opcodes = False
+        gc.disable()  # or unrelated objects' finalizers would run inside the call
+        sys.settrace(self._hook)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            is_replaced = self._is_on and sys.gettrace() is not self._hook
+            if not is_replaced or sys.gettrace() is None:
+                sys.settrace(outer)
+            if is_replaced:
+                self._on_break(GraphBreak("starts a debugger", guards.DO_IT_OUTSIDE), None)
+            self._is_on, self._boundary, self._hook = False, None, None  # type: ignore[assignment]
+            self._shadows.clear()
+            self._catching.clear()
+            self._firsts.clear()
+            if collects:
+                gc.enable()
+
+    def stop(self) -> None:
+        if self._is_on:
+            self._is_on = False
+            sys.settrace(None)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """For a step, whose Python a replay runs again."""
+        self._objects.work = 0
+        is_active = self._is_on and sys.gettrace() is self._hook
+        if is_active:
+            sys.settrace(None)
+        try:
+            yield
+        finally:
+            if is_active and self._is_on:
+                sys.settrace(self._hook)
+
+    def may_catch(self) -> bool:
+        return bool(self._catching)
+
+    def _guarded(self, frame: types.FrameType, handle: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return handle(frame, *args) if self._is_on else None
+        except GraphBreak as problem:
+            self._on_break(problem, frame)
+        except RecursionError:
+            self._on_break(GraphBreak("nests calls or data too deeply", guards.DO_IT_OUTSIDE), frame)
+        return None
+
+    def _on_call(self, frame: types.FrameType, event: str, _: Any) -> Any:
+        if self._ignored is not None or frame.f_back is None:
+            return None
+        role = lines.role_of(frame.f_globals)
+        is_direct = frame.f_back in self._shadows or frame.f_back is self._boundary
+        if role in (Role.TRUSTED, Role.ARRAYS) and not is_direct:
+            return None
+        return self._guarded(frame, self._enter, role, is_direct)
+
+    def _enter(self, frame: Any, role: Role, is_direct: bool) -> Any:
+        if role is Role.LIBRARY and _is_housekeeping(frame):
+            self._ignored = frame
+        elif role is Role.LIBRARY and not is_direct:
+            return None
+        else:
+            arguments, parent = _arguments_of(frame), self._shadows.get(frame.f_back)
+            self._firsts[frame] = arguments[0] if arguments else None
+            if parent is not None and parent.uses and role is not Role.ARRAYS:
+                given = filter(is_ndarray, self._objects.candidates(Unknown(arguments)))
+                parent.handed_on.update([id(root_of(array)) for array in given])
+            if role in (Role.TRUSTED, Role.ARRAYS):
+                self._give(frame, role, arguments, parent)
+            elif frame not in self._shadows:
+                self._shadows[frame] = self._new_shadow(frame, parent, arguments)
+        frame.f_trace, frame.f_trace_lines = self._on_event, False
+        frame.f_trace_opcodes = frame in self._shadows
+        return self._on_event
+
+    def _give(self, frame: Any, role: Role, arguments: list[Any], parent: Shadow | None) -> None:
+        code, module = frame.f_code, frame.f_globals["__name__"]
+        if role is Role.TRUSTED and code.co_qualname not in _READS_NO_NUMBERS:
+            self._objects.consume(arguments, is_ours=True)
+        elif role is Role.ARRAYS and parent is None:
+            if not natives.is_pure_in_numpy(module, code.co_name):
+                raise GraphBreak(f"calls `{module}.{code.co_name}`", guards.PASS_RESULT)
+
+    def _new_shadow(self, frame: Any, parent: Shadow | None, arguments: list[Any]) -> Shadow:
+        shadow, code, state = Shadow(frame, self._objects), frame.f_code, self._state
+        if code.co_name == "__exit__" and code not in _PASSING_EXITS and may_return_true(code):
+            raise GraphBreak(*CATCHES)
+        if not {*code.co_varnames}.isdisjoint(code.co_freevars):
+            reason = "has a variable of a comprehension and of its closure with one name"
+            raise GraphBreak(reason, "Rename one of them")
+        callee = None if parent is None else parent.calls.callee
+        shadow.has_exact_cells = callee is not None and callee.__code__ is code
+        if arguments and (code.co_name[:2] == "__" or not shadow.has_exact_cells):
+            for kind in [type(arguments[0]), *filter(lambda x: is_a(x, type), arguments[:1])]:
+                self._objects.class_attribute(kind, code.co_name)  # Python has looked it up
+        functions = [callee] if shadow.has_exact_cells else self._functions_of(frame)
+        if not shadow.has_exact_cells:
+            shadow.cells = {name: [*cells] for name, cells in state.made.get(id(code), {}).items()}
+            shadow.has_exact_cells = len(functions) == 1 and id(code) not in state.made
+        for function in functions:
+            self._open(function, shadow)
+        return shadow
+
+    def _functions_of(self, frame: types.FrameType) -> list[Any]:
+        """Those from before the call that the frame may be running. It shows only their code."""
+        code, state = frame.f_code, self._state
+        is_plain = lines.role_of(frame.f_globals) is Role.OURS and not code.co_freevars
+        if not (state.functions[id(code)] or id(code) in state.made or is_plain):
+            for x in gc.get_referrers(code):
+                if type(x) is types.FunctionType:
+                    state.capture(x, code.co_name)
+        return list(state.functions[id(code)])
+
+    def _open(self, function: Any, shadow: Shadow) -> None:
+        state, code = self._state, function.__code__
+        if id(code) not in state.made:
+            state.capture(function, code.co_name)
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            if state.is_captured(function):
+                state.capture(cell, name)
+            shadow.cells.setdefault(name, []).append(cell)
+        if state.is_captured(function) and shadow.role is Role.USER:
+            state.read_member(function, "__code__")  # reloading a module in IPython replaces it
+            for name in ("__defaults__", "__kwdefaults__"):
+                if getattr(function, name) is not None:
+                    self._objects.iterate(state.read_member(function, name))
+
+    def _on_event(self, frame: types.FrameType, event: str, value: Any) -> Any:
+        self._guarded(frame, self._handle, event, value)
+        return self._on_event
+
+    def _handle(self, frame: Any, event: str, value: Any) -> None:
+        shadow = self._shadows.get(frame)
+        if event == "opcode" and shadow is not None:
+            shadow.step()
+            if shadow.instruction is not None and shadow.instruction.is_caught:
+                if shadow.role is not Role.OURS and frame.f_globals is not vars(contextlib):
+                    self._catching.add(shadow)
+            elif self._catching:
+                self._catching.discard(shadow)
+        elif event == "exception" and shadow is not None:
+            shadow.fail()
+        elif event == "return" and frame is self._ignored:
+            self._ignored = None
+        elif event == "return":
+            self._leave(frame, shadow, value)
+
+    def _leave(self, frame: Any, shadow: Shadow | None, result: Any) -> None:
+        first = self._firsts.pop(frame, None)
+        if shadow is not None and shadow.instruction is None:
+            raise GraphBreak("cannot be watched by this version of Python", "Update Python")
+        if shadow is not None and shadow.instruction and shadow.instruction.name != "YIELD_VALUE":
+            shadow.finish()
+            self._catching.discard(self._shadows.pop(frame))
+        if (parent := self._shadows.get(frame.f_back)) is not None:
+            parent.returns.append((frame.f_code, first, result))
+        elif frame.f_back is not self._boundary:
+            is_ours = lines.role_of(frame.f_back.f_globals) is not Role.ARRAYS
+            self._objects.consume([result], is_ours=is_ours)
+            self._objects.read_raw()
