@@ -45,6 +45,10 @@ class Listener(Recorder):
     def fills(self, array: Array) -> None:
         """Traced numbers are about to be written into an array that its holder has no proxy for."""
 
+    def outlives(self, variable: Any) -> bool:
+        """Tell whether a Variable was there before the traced call."""
+        return False
+
     def makes(self, variable: Any) -> None:
         """A Variable's constructor runs."""
 

@@ -248,6 +248,9 @@ class Trace(Listener):
     def assumes(self, subject: str, test: Callable[[], Any]) -> None:
         self.assumptions.append((subject, test, test()))
 
+    def outlives(self, variable: Variable) -> bool:
+        return not self._is_inside(variable)
+
     def makes(self, variable: Variable) -> None:
         self._is_own.put(variable, True)
 
