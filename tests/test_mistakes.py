@@ -34,7 +34,6 @@ class Forgetful(chainer_lite.FunctionNode):
 
 MISTAKES = {
     r"Adam\(\)\.setup\(model\)": lambda: optimizers.Adam((m := L.Linear(1)).params()).setup(m),
-    r"as_array\(x\)": lambda: chainer_lite.compile(lambda x: Variable(x))(X),
     r"must call super": lambda: optimizers.SGD().setup(object.__new__(chainer_lite.Chain)),
     "Forgetful retained no inputs": lambda: F.sum(Forgetful().apply((Variable(X),))[0]).backward(),
     "n_batch_axes=2": lambda: L.Linear(3, 1)(X.reshape(2, 2, 3)),

@@ -16,6 +16,22 @@ class MaskedArrayError(TypeError, ValueError):
     """An array has masked elements, in a place that would lose the mask."""
 
 
+class Proxy:
+    """Stands for an array or a NumPy scalar while `compile` traces, even to `isinstance`."""
+
+    __slots__ = ()
+    _array: Array
+    _is_scalar: bool
+
+    def _sent(self, device: Any) -> Any:
+        """`device.send_array(self)`, such that a replay repeats it."""
+        raise NotImplementedError
+
+    def _copy(self, dst: Array, src: Array) -> None:
+        """`copyto(dst, src)`, such that a replay repeats it."""
+        raise NotImplementedError
+
+
 def is_gpu_array(value: object) -> bool:
     # No CuPy array can exist until someone has imported CuPy.
     return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
@@ -68,13 +84,15 @@ def to_host(array: Array) -> Array:
 
 def force_array(x: Any, dtype: Any = None) -> Array:
     """Return `x` as an array. NumPy turns 0-dimensional results into scalars; this undoes that."""
-    if array_module(x) is np:
+    if type(x) is not np.ndarray and isinstance(x, Proxy):
+        x = x[...] if x._is_scalar else x  # type: ignore[index]
+    elif array_module(x) is np:
         return np.asanyarray(x, dtype)
     return x if dtype is None else x.astype(dtype, copy=False)  # it stays on its own GPU
 
 
 def force_type(dtype: Any, value: Any) -> Any:
     """Convert a scalar to a NumPy scalar of `dtype`, or an array to an array of it."""
-    if np.isscalar(value):
+    if np.isscalar(value) and not isinstance(value, Proxy):
         return np.dtype(dtype).type(value)
     return value.astype(dtype, copy=False)

@@ -14,7 +14,9 @@ import numpy as np
 from chainer_lite.backends.arrays import (
     Array,
     ArrayModule,
+    Proxy,
     as_plain,
+    force_array,
     is_array,
     is_gpu_array,
     to_host,
@@ -101,7 +103,11 @@ class CpuDevice(Device):
 
     def send_array(self, array: Array) -> Array:
         _check_sendable(array, self)
-        return array if isinstance(array, np.ndarray) else to_host(array)
+        if isinstance(array, np.ndarray):
+            return array
+        return (
+            force_array(array) if isinstance(array, Proxy) and array._is_scalar else to_host(array)
+        )
 
     def __repr__(self) -> str:
         return "<CpuDevice (numpy)>"
@@ -139,6 +145,8 @@ class GpuDevice(Device):
 
     def send_array(self, array: Array) -> Array:
         _check_sendable(array, self)
+        if isinstance(array, Proxy):
+            return array if self.is_array_supported(array) else array._sent(self)
         with self.create_context():
             if not is_gpu_array(array):
                 return self.xp.asarray(as_plain(array), order="C")
@@ -161,7 +169,7 @@ CPU = CpuDevice()
 
 def _check_sendable(value: object, device: Device) -> None:
     if not (is_array(value) or isinstance(value, numbers.Number | np.generic)):
-        hint = " Pass its `.array`." if hasattr(value, "array") else ""
+        hint = " Pass its `.array`." if hasattr(type(value), "array") else ""
         raise TypeError(f"Only arrays can be sent to {device}, not a {type(value).__name__}.{hint}")
 
 
@@ -225,7 +233,7 @@ def are_on_current_gpu(values: Iterable[object]) -> bool:
         if on_gpu is None or not isinstance(value, on_gpu):
             return False
         current = load_cupy().cuda.runtime.getDevice() if current is None else current
-        if value.data.device_id != current:
+        if (value.data.device_id if type(value) is on_gpu else value.device.id) != current:
             return False
     return True
 
@@ -251,6 +259,9 @@ def copyto(dst: Array, src: Array) -> None:
     """Copy the values of `src` into `dst`, whichever devices they are on."""
     if not is_array(dst):
         raise TypeError(f"copyto: dst must be an array, not a {type(dst).__name__}.")
+    if isinstance(traced := dst, Proxy) or isinstance(traced := src, Proxy):
+        traced._copy(dst, src)
+        return
     device = get_device_from_array(dst)
     with device.create_context():
         device.xp.copyto(dst, device.send_array(as_plain(src)))

@@ -22,7 +22,9 @@ from chainer_lite.core.ops.arithmetic import Mul, MulConstant
 from chainer_lite.core.ops.shaping import Copy
 from chainer_lite.core.variable import Operand, Variable, as_array, as_variable
 from chainer_lite.core.variable_node import VariableNode
+from chainer_lite.core.watched import unwatched
 from chainer_lite.kernels import basic
+from chainer_lite.kernels.numpy_call import array_call
 from chainer_lite.kernels.recording import open_tapes
 from chainer_lite.kernels.rows import RowSparse
 
@@ -57,7 +59,7 @@ def backward(
             message = f"backward: output {index} {problem}, so it is left out."
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         else:
-            seeds[y._node] = as_plain(gradient)
+            seeds[y._node] = as_plain(unwatched(gradient))
     if not gives_gradients:  # a leaf already holds its own
         seeds = {node: gradient for node, gradient in seeds.items() if node._creator is not None}
     _propagate(seeds, False, enable_double_backprop, None)
@@ -76,6 +78,8 @@ def backward_from(
     if gradient is None and y.size == 1:
         gradient = _ones_like(y, loss_scale)
     if y._node._creator is None:
+        if open_tapes and listener().outlives(y):
+            listener().refuses("calls `backward` on a leaf from outside the call")
         y._grad = gradient if gradient is not None else y._grad
         return
     if gradient is None:
@@ -150,10 +154,13 @@ def _rescaled(gradient: Gradient, leaf: Variable, loss_scale: Any) -> Gradient:
     """Bring the leaf's gradient to another scale, without waiting for one that is on a GPU."""
     scales = [1 if scale is None else scale for scale in (loss_scale, leaf._loss_scale)]
     if leaf.device == CPU or not any(map(is_gpu_array, scales)):
+        for scale in filter(is_array, scales):
+            listener().reads(listener().proxy(scale), "adding gradients of two loss scales")
         ratio = float(scales[0]) / float(scales[1])
         return gradient if ratio == 1 else MulConstant(ratio).of(densified(gradient))
-    new, old = leaf.device.send(scales)
-    return Mul().of(densified(gradient), basic.cast(new / old, leaf.dtype))
+    new, old = [basic.send(scale, leaf.device) for scale in scales]
+    ratio = array_call(operator.truediv, (new, old), ())
+    return Mul().of(densified(gradient), basic.cast(ratio, leaf.dtype))
 
 
 def set_requires_grad(variable: Variable, requires_grad: bool) -> None:
@@ -178,7 +185,12 @@ def _store_requires_grad(variable: Variable, requires_grad: bool) -> None:
 
 def _store(node: VariableNode, gradient: Gradient) -> None:
     if (variable := node._variable()) is not None:
-        variable._grad = gradient
+        keep_gradient(variable, gradient)
+
+
+@effect
+def keep_gradient(variable: Variable, gradient: Gradient) -> None:
+    variable._grad = gradient
 
 
 def grad(
@@ -207,6 +219,9 @@ def grad(
     grad_inputs = [None] * len(inputs) if grad_inputs is None else grad_inputs
     _check_gradients("grad", "grad_outputs", grad_outputs, "outputs", outputs)
     _check_gradients("grad", "grad_inputs", grad_inputs, "inputs", inputs)
+
+    if open_tapes:
+        grad_outputs, grad_inputs = unwatched((grad_outputs, grad_inputs))
 
     targets = {x._node for x in inputs}
     found: dict[VariableNode, Gradient] = {}

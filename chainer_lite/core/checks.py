@@ -31,7 +31,7 @@ def dtype_mismatch(op: str, name: str, dtype: DType, other: str, other_dtype: DT
 
 def kind_of(value: object) -> str:
     """The name of a value's type with its article, such as 'an int'."""
-    name = type(value).__name__
+    name = value.__class__.__name__
     return f"an {name}" if name.lower().startswith((*"aeio", "nd")) else f"a {name}"
 
 
@@ -124,7 +124,7 @@ def as_integers(op: str, name: str, value: Any) -> Shape:
     """An integer or a sequence of them, as a tuple."""
     if type(value) is int:
         return (value,)
-    if type(value) is not tuple and not isinstance(value := as_plain(value), Iterable):
+    if type(value) is not tuple and not issubclass((value := as_plain(value)).__class__, Iterable):
         return (as_integer(op, name, value),)
     try:
         return tuple(map(operator.index, value))

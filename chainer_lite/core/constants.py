@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import weakref
+from typing import Any
+
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.configuration import config
 from chainer_lite.kernels import basic
+from chainer_lite.kernels.recording import is_recording, open_tapes
 
 
 def as_it_is_now(array: Array) -> Array:
@@ -17,10 +21,23 @@ def as_it_is_now(array: Array) -> Array:
     if not isinstance(array, np.ndarray):  # comparing would wait for the device
         with array.device:
             return basic.copy(array)
+    if open_tapes and is_recording():
+        return _in_a_trace(array, copies)
     key = (array.__array_interface__["data"], array.shape, array.strides, array.dtype)
     if key not in copies or not np.array_equal(copies[key], array):
         copies[key] = basic.copy(array)
     return copies[key]
+
+
+def _in_a_trace(array: Array, copies: dict[Any, Any]) -> Array:
+    """Each replay compares for itself. Addresses are reused by chance, so they are no key here."""
+    owner = array.base if isinstance(array.base, np.ndarray) else array
+    offset = array.__array_interface__["data"][0] - owner.__array_interface__["data"][0]
+    key = (id(owner), offset, array.shape, array.strides, array.dtype)
+    reference, earlier = copies.get(key, (None, None))
+    now = basic.snapshot(array, earlier if reference and reference() is owner else None)
+    copies[key] = weakref.ref(owner), now
+    return now
 
 
 def in_transform() -> bool:

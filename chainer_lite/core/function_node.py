@@ -230,7 +230,7 @@ class FunctionNode:
         if not self._output_arrays:
             raise RuntimeError(f"{self.label} has retained no outputs.")
         retained = dict(zip(self._retained_outputs, self._output_arrays, strict=True))
-        return tuple(retained.get(index) for index in range(len(self.outputs)))
+        return listener().hands_out(tuple(map(retained.get, range(len(self.outputs)))))  # type: ignore[no-any-return]
 
     def unchain(self) -> None:
         """Take this node out of the graph. Its outputs become leaves."""

@@ -17,10 +17,11 @@ import numpy as np
 
 from chainer_lite.backends.arrays import as_plain, force_array, is_array
 from chainer_lite.backends.dtypes import DType
+from chainer_lite.core import numpy_recording
 from chainer_lite.core.checks import check_can_hold
-from chainer_lite.core.listening import listener
 from chainer_lite.core.variable import Variable, as_array, as_variable
-from chainer_lite.kernels.numpy_call import numpy_call
+from chainer_lite.core.watched import Watched
+from chainer_lite.kernels.recording import is_recording, open_tapes
 
 Function = Callable[..., Any]
 _Adapter = TypeVar("_Adapter", bound=Function)
@@ -87,19 +88,31 @@ def has_fractions(values: Iterable[Any]) -> bool:
 
 def _arrays(value: Any) -> Any:
     if isinstance(value, Variable):
-        return as_array(value)
+        array = as_array(value)
+        return (
+            Watched(array)
+            if open_tapes and is_recording() and type(array) is not Watched
+            else array
+        )
     return tuple(map(_arrays, value)) if isinstance(value, list | tuple) else as_plain(value)
 
 
 def on_arrays(function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Call NumPy's own function on the Variables' arrays. The graph does not see it."""
+    """Call NumPy's own function on the Variables' arrays. The graph does not see it.
+
+    While `compile` traces, the results are proxies.
+    """
     device = next(variables_in([args, *kwargs.values()])).device
     is_ufunc = isinstance(function, np.ufunc)
     args = _arrays(args)
     if is_ufunc:  # CuPy's take no lists
         args = tuple([device.send(np.asarray(x)) if type(x) is tuple else x for x in args])
     with device.create_context():
-        result = numpy_call(function, args, _arrays(list(kwargs.items())))
+        keywords = {name: _arrays(value) for name, value in kwargs.items()}
+        if open_tapes and is_recording():
+            result = numpy_recording.call(function, args, keywords)
+        else:
+            result = function(*args, **keywords)
     if function in (np.where, np.select, np.pad) and is_array(result):
         fills = [kwargs.get(name) for name in ("default", "constant_values", "end_values")]
         _check_fills(result.dtype, fills if function is np.pad else [args[1:], fills])
@@ -192,7 +205,7 @@ def call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
         for name in ("out", "where"):
             if name in kwargs and not _is_default(function, name, kwargs[name]):
                 raise _unsupported(function, name)
-        return listener().hands_out(on_arrays(function, *args, **kwargs))
+        return on_arrays(function, *args, **kwargs)
     args, kwargs = _supported_arguments(function, entry, args, kwargs)
     if has_fractions(args) or has_fractions(kwargs.values()):
         return entry.adapter(*args, **kwargs)

@@ -15,13 +15,14 @@ from chainer_lite.backends.devices import (
     CPU,
     Device,
     DeviceSpec,
+    copyto,
     get_device,
     get_device_from_array,
     gpu_or_current,
 )
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.configuration import current_settings
-from chainer_lite.core import history, printing
+from chainer_lite.core import history, numpy_recording, printing
 from chainer_lite.core.array_methods import ArrayMethods
 from chainer_lite.core.constants import as_it_is_now, in_transform
 from chainer_lite.core.errors import InvalidType
@@ -30,7 +31,7 @@ from chainer_lite.core.listening import copy_values, effect, listener
 from chainer_lite.core.variable_node import VariableNode
 from chainer_lite.core.watched import Watched, unwatched
 from chainer_lite.kernels import basic
-from chainer_lite.kernels.recording import open_tapes
+from chainer_lite.kernels.recording import is_recording, open_tapes
 
 if TYPE_CHECKING:
     from chainer_lite.core.function_node import FunctionNode
@@ -143,10 +144,13 @@ class Variable(ArrayMethods):
                 checks.check_can_hold(self.dtype, int(extreme))
         if self._can_be_frozen:
             _about_to_change(self)
-        copy_values(self.array, var.array)
+        if open_tapes and not listener().outlives(self):
+            numpy_recording.write(self.array, copyto, (self.array, var.array), {})
+        else:
+            copy_values(self.array, var.array)
 
     def _allocate_like(self, other: Variable) -> None:
-        self.array = self.device.send(other.array.copy())
+        self.array = basic.send(basic.copy(other.array), self.device)
 
     # The device
 
@@ -164,7 +168,9 @@ class Variable(ArrayMethods):
     def to_device(self, device: DeviceSpec) -> None:
         """Move the array and the gradient, in place. The move is not part of the graph."""
         target = get_device(device)
-        if open_tapes and self._array is not None and target != self.device:
+        if open_tapes and is_recording():
+            if as_array(self) is not None and target == self.device:
+                return
             listener().reads(self, "`to_device`")
         if self._array is None:
             self._device_while_empty = target
@@ -208,6 +214,8 @@ class Variable(ArrayMethods):
     @property
     def grad_var(self) -> Variable | None:
         """The gradient as a Variable. After double backprop it has a graph of its own."""
+        if open_tapes and listener().outlives(self):
+            listener().refuses("takes `grad_var`, not `grad`, of a Variable from outside the call")
         if isinstance(self._grad, Variable):
             return self._grad
         if self.grad is None:
@@ -260,13 +268,19 @@ class Variable(ArrayMethods):
 
         A frozen Parameter takes nothing.
         """
+        if open_tapes and listener().outlives(self) != listener().outlives(var):
+            listener().refuses("calls `addgrad` with one Variable from outside the call")
+        self._add_grad_of(var)
+
+    @effect
+    def _add_grad_of(self, var: Variable) -> None:
         if var._current_grad() is None or (self._can_be_frozen and not self._node.requires_grad):
             return
         if self._array is None:
             self._allocate_like(var)
         has_graph = isinstance(var._grad, Variable) and var._grad.creator_node is not None
         keeps_graph = has_graph and var.device == self.device
-        gradient = var._grad if keeps_graph else self.device.send(var.grad)
+        gradient = var._grad if keeps_graph else basic.send(var.grad, self.device)
         self._check_gradient(as_array(gradient))
         backprop.add_to_leaf(self, gradient, False, var._loss_scale)
 
@@ -281,6 +295,7 @@ class Variable(ArrayMethods):
         return self._node.name
 
     @name.setter
+    @effect
     def name(self, name: str | None) -> None:
         self._node.name = name
 
@@ -419,7 +434,7 @@ class Variable(ArrayMethods):
         if not open_tapes:
             return basic.compare(comparison, self._values, as_array(other))
         own, other = unwatched((as_array(self), as_array(other)))
-        return listener().hands_out(basic.compare(comparison, own, other))
+        return listener().proxy(basic.compare(comparison, own, other))
 
     def __lt__(self, other: Any) -> Array:
         return self._compared(operator.lt, other)
@@ -482,6 +497,7 @@ class Variable(ArrayMethods):
 
     def debug_print(self) -> str:
         """Describe the array and the gradient, with their statistics."""
+        listener().reads(self, "`debug_print`")
         return printing.describe(self)
 
     def _printed(self) -> Array:
@@ -504,9 +520,14 @@ class Variable(ArrayMethods):
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles are leaves: they take everything but the graph."""
         unset = isinstance(self._grad, UnsetGradient) and self._current_grad() is None
+        arrays = [self._array, self._grad.emptied() if unset else self.grad]
+        if open_tapes and listener().outlives(self):
+            listener().refuses("copies a Variable from outside the call")
+        elif open_tapes:  # so that a deep copy is recorded, and a pickle reported
+            arrays = [listener().proxy(unwatched(x)) if is_array(x) else x for x in arrays]
         return {
-            "array": self._array,
-            "grad": self._grad.emptied() if unset else self.grad,
+            "array": arrays[0],
+            "grad": arrays[1],
             "name": self.name,
             "requires_grad": self.requires_grad,
             "attributes": vars(self),
@@ -516,7 +537,7 @@ class Variable(ArrayMethods):
         Variable.__init__(
             self, state["array"], name=state["name"], requires_grad=state["requires_grad"]
         )
-        self._grad = state["grad"]
+        self._grad = unwatched(state["grad"])
         vars(self).update(state["attributes"])
 
 
@@ -562,14 +583,12 @@ def _array_or_none(value: object) -> Array:
     if value is None or (type(value) is ndarray and value.dtype.isnative):
         return value
     if type(value) is Watched:
-        return value._array
+        return basic.copy(value._array) if value._is_scalar else value._array
     if is_array(value):
         return as_plain(value)
     if isinstance(value, np.generic):
         return np.asarray(value)
     hint = "Use its `.array`" if isinstance(value, Variable) else "Convert it with numpy.asarray"
-    if isinstance(value, Variable) and open_tapes:
-        hint = "A compiled function gets its arrays as Variables, so use `as_array(x)`"
     raise TypeError(f"Expected a NumPy or CuPy array, not a {type(value).__name__}. {hint}.")
 
 

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.core import history
+from chainer_lite.core.listening import listener
+from chainer_lite.core.watched import unwatched
+from chainer_lite.kernels.recording import open_tapes
 
 if TYPE_CHECKING:
     from chainer_lite.core.function_node import FunctionNode
@@ -59,6 +62,11 @@ class VariableNode:
         else:
             self.shape, self.dtype = array.shape, array.dtype
 
+    def _about_to_change(self, what: str) -> None:
+        """A replay builds no graph, so it cannot repeat a change to one that outlives it."""
+        if (variable := self._variable()) is not None and listener().outlives(variable):
+            listener().refuses(f"changes {what} of a Variable from outside the call")
+
     @property
     def _has_lost_its_graph(self) -> bool:
         """Whether an op made this from something that needs a gradient, and left no way back."""
@@ -82,6 +90,8 @@ class VariableNode:
 
     @creator_node.setter
     def creator_node(self, function: FunctionNode | None) -> None:
+        if open_tapes:
+            self._about_to_change("the creator")
         self._creator = function
         if function is not None:
             self.rank = function.rank + 1
@@ -103,16 +113,24 @@ class VariableNode:
 
     def unchain(self) -> None:
         """Forget the creator, so that backprop stops here."""
+        if open_tapes:
+            self._about_to_change("the creator")
         self._creator = None
 
     @property
     def data(self) -> Array:
         """The array if an op has retained it, and otherwise None."""
-        return self._data
+        if not open_tapes:
+            return self._data
+        if (variable := self._variable()) is not None and listener().outlives(variable):
+            listener().refuses("takes `node.data` of a Variable from outside the call")
+        return None if self._data is None else listener().proxy(self._data)
 
     @data.setter
     def data(self, array: Array) -> None:
-        self._data = array
+        if open_tapes:
+            self._about_to_change("`node.data`")
+        self._data = array = unwatched(array)
         if array is not None:
             self._describe(array)
 
@@ -121,6 +139,8 @@ class VariableNode:
         variable = self._variable()
         if variable is None:
             raise RuntimeError("The array cannot be retained: its Variable is already gone.")
+        if open_tapes and self._data is not variable._array and self._creator is None:
+            self._about_to_change("`node.data`")
         self._data = variable._array
 
     def get_variable_or_none(self) -> Variable | None:

@@ -4,39 +4,36 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, force_array
+from chainer_lite.backends.arrays import Array, Proxy, is_gpu_array
+from chainer_lite.backends.devices import Device, copyto
+from chainer_lite.core import numpy_purity, numpy_recording
 from chainer_lite.core.listening import listener
-from chainer_lite.kernels.recording import kernel
+from chainer_lite.core.numpy_purity import operator_named
+from chainer_lite.core.numpy_recording import call, leaves
+from chainer_lite.kernels import basic
 
-_LAYOUT = {"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "device", "flags"}
-# These return arrays and change none.
-_METHODS = {
-    *("all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var"),
-    *("astype", "clip", "copy", "cumsum", "dot", "round"),
-    *("flatten", "ravel", "reshape", "squeeze", "swapaxes", "transpose"),
+_LAYOUT = {
+    *("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "device"),
+    "__array_priority__",
 }
-_FUNCTIONS = _METHODS | {
-    *("amax", "amin", "count_nonzero", "where", "full_like", "ones_like", "zeros_like"),
-    *("broadcast_to", "concatenate", "expand_dims", "moveaxis", "stack"),
+_LAYOUT_FLAGS = {"c_contiguous", "f_contiguous", "contiguous", "fortran", "forc", "fnc", "c", "f"}
+_VIEWS = {"T", "mT", "real", "imag"}
+_UFUNCS = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
 }
-_OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
-
-
-@kernel
-def array_call(
-    function: Callable[..., Any] | str, args: tuple[Any, ...], keywords: dict[str, Any]
-) -> Any:
-    """A name stands for a method of the first argument. A scalar result becomes an array."""
-    if isinstance(function, str):
-        function, args = getattr(args[0], function), args[1:]
-    result = function(*args, **keywords)
-    return force_array(result) if isinstance(result, np.generic) else result
 
 
 def with_items(function: Callable[[Any], Any], container: Any) -> Any:
@@ -54,34 +51,63 @@ def with_items(function: Callable[[Any], Any], container: Any) -> Any:
 
 
 def unwatched(value: Any) -> Any:
-    """The value with its real arrays."""
+    """The value with its real arrays. A scalar's proxy gives a 0-d array."""
     if type(value) is Watched:
         return value._array
     return with_items(unwatched, value) if isinstance(value, tuple | list | dict) else value
 
 
-def _has_variable(values: tuple[Any, ...]) -> bool:
-    return any(
-        _has_variable(tuple(x)) if isinstance(x, tuple | list) else hasattr(type(x), "backward")
-        for x in values
-    )
+def as_fill(number: Any) -> Any:
+    """A real number as `basic.full` takes it. A traced one is not looked at."""
+    return number if type(number) is Watched else float(number)
 
 
-def _recorded(function: Any, *args: Any, **keywords: Any) -> Any:
-    if _has_variable(args):
-        return NotImplemented
-    args, keywords = unwatched(args), unwatched(keywords)
-    result = array_call(function, args, keywords)
-    if "out" in keywords or any(result is argument for argument in args[1:]):
-        listener().refuses("has NumPy write to `out` from a traced array")
-    return listener().hands_out(result)
+def _is_variable(value: Any) -> bool:
+    return hasattr(type(value), "_call_numpy")
 
 
-class Watched:
-    """Acts as its array. Arithmetic on it is recorded, and a look at its numbers is reported."""
+def _has_variable(*values: Any) -> bool:
+    return any(map(_is_variable, leaves(values)))
+
+
+def _converted(value: Any) -> Any:
+    """An index or an assigned value, with each Variable as the array that NumPy would ask for."""
+    if _is_variable(value) and not value._carries_gradient():
+        return unwatched(value.array)
+    return with_items(_converted, value) if type(value) is tuple else value
+
+
+class _Flags:
+    """A proxy's `flags`. Only the order of the elements is the same in each replay."""
+
+    def __init__(self, owner: Watched) -> None:
+        vars(self)["_owner"] = owner
+
+    def _flags(self, name: str) -> Any:
+        owner = self._owner
+        is_layout = name.lower() in _LAYOUT_FLAGS
+        return (owner._value if is_layout else owner._looked_at("`.flags`")).flags
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._flags(name), name)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._flags(name)[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._flags(""), name, value)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._flags("")[name] = value
+
+    def __repr__(self) -> str:
+        return repr(self._flags(""))
+
+
+class Watched(Proxy):
+    """Acts as its array or scalar. NumPy's work on it is recorded, and a look at it is reported."""
 
     __slots__ = ("__weakref__", "_array", "_is_scalar")
-    __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, array: Array, is_scalar: bool = False) -> None:
         self._array = array
@@ -89,83 +115,148 @@ class Watched:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # for `isinstance`
-        return type(self._array)
+        kind: type = self._array.dtype.type if self._is_scalar else type(self._array)
+        return kind
 
-    def _looked_at(self, how: str) -> Array:
+    @property
+    def _value(self) -> Any:
+        return self._array[()] if self._is_scalar else self._array
+
+    def _looked_at(self, how: str) -> Any:
         listener().reads(self, how)
-        return self._array
+        return self._value
+
+    def _sent(self, device: Device) -> Any:
+        return listener().proxy(basic.send(self._array, device))
+
+    def _copy(self, dst: Array, src: Array) -> None:
+        numpy_recording.write(dst, copyto, (dst, src), {})
 
     def __len__(self) -> int:
-        return len(self._array)
+        return len(self._value)
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Any]:
+        iter(self._value)  # a scalar or a 0-d array raises
         return map(self.__getitem__, range(len(self)))
 
+    def __hash__(self) -> int:
+        return hash(self._looked_at("`hash`") if self._is_scalar else self._array)
+
     def __getattr__(self, name: str) -> Any:
-        if name in _LAYOUT:
-            return getattr(self._array, name)
-        if name in _METHODS:
-            return functools.partial(_recorded, name, self)
-        if name == "array":
+        if name == "array" or (name == "data" and not is_gpu_array(self._array)):
             listener().unwraps()
             return self
-        if name == "T":
-            return _recorded("transpose", self)
-        value = getattr(self._array, name)
+        value = getattr(self._value, name)
+        if name in _LAYOUT:
+            return value
+        if name in _VIEWS:
+            return call(getattr, (self, name), {})
+        if numpy_purity.is_method(name):
+            return functools.partial(_method, name, self)
+        if name == "flags":
+            return _Flags(self)
         self._looked_at(f"`.{name}`")
         return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in Watched.__slots__:
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self._looked_at(f"an assignment to `.{name}`"), name, value)
+
+    def __getitem__(self, index: Any) -> Any:
+        return call(operator.getitem, (self, _converted(index)), {})
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        call(operator.setitem, (self, _converted(index), _converted(value)), {})
+
+    def __copy__(self) -> Any:
+        return call(copy.copy, (self,), {})
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        if self._array.dtype.hasobject:
+            return copy.deepcopy(self._looked_at("`deepcopy`"), memo)
+        return self.__copy__()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._looked_at("a conversion to an array"), dtype, copy=copy)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        if _has_variable(inputs):
+            return NotImplemented
+        return call(ufunc if method == "__call__" else getattr(ufunc, method), inputs, keywords)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        if any(hasattr(kind, "_call_numpy") for kind in types):
+            return NotImplemented
+        return call(function, args, keywords)
+
     def __cupy_get_ndarray__(self) -> Array:
         return self._looked_at("a function of CuPy")
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        if method == "at":
-            listener().refuses(f"gives a traced array to `{ufunc.__name__}.at`")
-        function = ufunc if method == "__call__" else getattr(ufunc, method)
-        return _recorded(function, *inputs, **keywords)
+    def __cupy_override_elementwise_kernel__(self, kernel: Any, *args: Any, **keywords: Any) -> Any:
+        count = kernel.nin  # what follows the inputs is `out`
+        if len(args) == count + 1 and numpy_purity.facts_of(kernel):
+            args, keywords = args[:count], {**keywords, "out": args[count]}
+        return call(kernel, args, keywords)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
-        if function.__name__ in _FUNCTIONS or _has_variable(args):
-            return _recorded(function, *args, **keywords)
-        if function not in (np.shape, np.ndim, np.size):
-            self._looked_at(f"`numpy.{function.__name__}`")
-        return function(*unwatched(args), **unwatched(keywords))
+
+def _method(name: str, /, *args: Any, **keywords: Any) -> Any:
+    return call(name, args, keywords)
 
 
 def _reading(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *args: function(self._looked_at(f"`{name}`"), *unwatched(args))
+    def method(self: Watched, *args: Any) -> Any:
+        args = tuple([x._looked_at(f"`{name}`") if type(x) is Watched else x for x in args])
+        return function(self._looked_at(f"`{name}`"), *args)
+
+    return method
 
 
 def _computing(function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
-    return lambda *operands: _recorded(function, *(operands[::-1] if is_reflected else operands))
+    def method(*operands: Any) -> Any:
+        if any(map(_is_variable, operands)):
+            return (
+                np.divmod(*operands) if function is divmod and not is_reflected else NotImplemented
+            )
+        return call(function, operands[::-1] if is_reflected else operands, {})
+
+    return method
 
 
-def _writing(function: Callable[..., Any]) -> Callable[..., Any]:
-    def method(self: Watched, *operands: Any) -> Any:
-        if _has_variable(operands):
+def _is_part(array: Array) -> bool:
+    """Each argument is traced as a view of all of itself, which does not count."""
+    base = array.base
+    return base is not None and (array.shape, array.strides) != (base.shape, base.strides)
+
+
+def _in_place(name: str) -> Callable[..., Any]:
+    def method(self: Watched, other: Any) -> Any:
+        if self._is_scalar:  # it is immutable, so Python binds the name to a new one
             return NotImplemented
-        listener().effect(function, unwatched((self, *operands)))
-        return self
+        if _is_variable(other):  # so does a Variable, which may refuse that for a view
+            is_checked = name in _UFUNCS and _is_part(self._array)
+            return _UFUNCS[name](self, other, out=(self,)) if is_checked else NotImplemented
+        result = call(operator_named(f"i{name}"), (self, other), {})
+        return self if result is None or result is self._array else result
 
     return method
 
 
 def _define_operators() -> None:
-    methods = {"__setitem__": _writing(operator.setitem)}
-    for reader in (bool, int, float, complex, repr, str, format, operator.index, operator.contains):
+    methods = {}
+    readers = (bool, int, float, complex, repr, str, format, round, math.floor, math.ceil)
+    for reader in (*readers, math.trunc, operator.index, operator.contains):
         methods[f"__{reader.__name__}__"] = _reading(reader.__name__, reader)
-    for name in ("neg", "pos", "abs", "invert", "getitem", "lt", "le", "gt", "ge", "eq", "ne"):
-        methods[f"__{name}__"] = _computing(getattr(operator, f"__{name}__"))
-    for name in _OPERATORS.split():
-        function = getattr(operator, f"__{name}__")
-        methods[f"__{name}__"] = _computing(function)
-        methods[f"__r{name}__"] = _computing(function, is_reflected=True)
-        methods[f"__i{name}__"] = _writing(getattr(operator, f"__i{name}__"))
+    for name in ("abs", *numpy_purity.UNARY_OPERATORS, *numpy_purity.COMPARISONS):
+        methods[f"__{name}__"] = _computing(operator_named(name))
+    for name in numpy_purity.BINARY_OPERATORS:
+        methods[f"__{name}__"] = _computing(operator_named(name))
+        methods[f"__r{name}__"] = _computing(operator_named(name), is_reflected=True)
+        methods[f"__i{name}__"] = _in_place(name)
     methods |= {"__divmod__": _computing(divmod), "__rdivmod__": _computing(divmod, True)}
-    methods["__reduce_ex__"] = _reading("copy", lambda array, level: array.__reduce_ex__(level))
+    methods["__reduce_ex__"] = _reading("pickle", lambda array, level: array.__reduce_ex__(level))
+    methods["__buffer__"] = _reading("memoryview", lambda array, flags: memoryview(array))
     for name, method in methods.items():
         setattr(Watched, name, method)
 

@@ -16,6 +16,7 @@ from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.guarded import device_context
 from chainer_lite.core.ops.shaping import broadcast_to, cast
 from chainer_lite.core.variable import Operand, Variable, as_variable
+from chainer_lite.core.watched import as_fill
 from chainer_lite.distributions.distribution import Distribution, as_sample_shape, register_kl
 from chainer_lite.distributions.edges import constant, is_outside, replace
 from chainer_lite.functions.math.exponential import exp, sqrt
@@ -35,7 +36,7 @@ def broadcast_shapes(op: str, **shapes: Shape) -> Shape:
 def _converted(op: str, name: str, value: Operand, like: Variable, dtype: DType) -> Variable:
     """A number, an array or a Variable, in `dtype`. It must go together with `like`."""
     if is_real_number(value) or isinstance(value, np.bool_):
-        return as_variable(basic.full((), float(value), dtype, like.device))
+        return as_variable(basic.full((), as_fill(value), dtype, like.device))
     x = any_input(op, name, value)
     if isinstance(value, Variable) and is_float(x.dtype) and x.dtype != like.dtype:
         raise dtype_mismatch(op, name, x.dtype, "the distribution", like.dtype)

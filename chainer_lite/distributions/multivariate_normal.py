@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Shape
+from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.averaging import sum
 from chainer_lite.core.ops.products import matmul
@@ -19,6 +19,7 @@ from chainer_lite.functions.array.axes import moveaxis
 from chainer_lite.functions.array.selecting import diagonal
 from chainer_lite.functions.math.exponential import log
 from chainer_lite.functions.math.linear_algebra import Triangle, solve_triangular
+from chainer_lite.kernels.recording import kernel
 
 
 def _as_columns(
@@ -40,6 +41,16 @@ def _squared_distance(offset: Variable, tril: Variable) -> Variable:
     return sum(_as_columns(solve_triangular, tril, offset) ** 2, -1)
 
 
+@kernel
+def _check_lower(scale_tril: Array) -> None:
+    if np.triu(scale_tril, 1).any():
+        raise InvalidType(
+            "MultivariateNormal: scale_tril is not zero above its diagonal. For a covariance "
+            "matrix, pass np.linalg.cholesky(cov). For an upper factor, such as SciPy's "
+            "cholesky returns, pass its transpose. To ignore those elements, use np.tril."
+        )
+
+
 class MultivariateNormal(Family):
     """The Gaussian with mean `loc`, (..., d), and covariance `scale_tril @ scale_tril.T`.
 
@@ -59,12 +70,8 @@ class MultivariateNormal(Family):
                 "MultivariateNormal: loc must have shape (..., d) and scale_tril (..., d, d) "
                 f"(loc: {self.loc.shape}, scale_tril: {self.scale_tril.shape})."
             )
-        if issubclass(type(scale_tril), np.ndarray) and np.triu(scale_tril, 1).any():
-            raise InvalidType(
-                "MultivariateNormal: scale_tril is not zero above its diagonal. For a covariance "
-                "matrix, pass np.linalg.cholesky(cov). For an upper factor, such as SciPy's "
-                "cholesky returns, pass its transpose. To ignore those elements, use np.tril."
-            )
+        if isinstance(scale_tril, np.ndarray):
+            _check_lower(scale_tril)
 
     @property
     def event_shape(self) -> Shape:

@@ -17,6 +17,7 @@ from chainer_lite.core.op import Op
 from chainer_lite.core.ops.arithmetic import like
 from chainer_lite.core.ops.shaping import Reshape, cast, reshape
 from chainer_lite.core.variable import Operand, Variable, as_variable
+from chainer_lite.core.watched import as_fill
 from chainer_lite.kernels import basic
 from chainer_lite.kernels.reduction import broadcast_axes
 
@@ -88,7 +89,7 @@ def aligned(op: str, x: Variable, name: str, value: Operand, axis: int) -> Varia
 def spread_over(op: str, x: Variable, name: str, value: Operand) -> Variable:
     """A number, array or Variable that must broadcast to `x`. The first two take its dtype."""
     if is_real_number(value):
-        return as_variable(basic.full((), float(value), x.dtype, x.device))
+        return as_variable(basic.full((), as_fill(value), x.dtype, x.device))
     y = any_input(op, name, value)
     try:
         broadcast_axes(y.shape, x.shape)

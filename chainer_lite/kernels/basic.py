@@ -54,6 +54,22 @@ def copy(x: Array) -> Array:
 
 
 @kernel
+def snapshot(x: Array, earlier: Array) -> Array:
+    """A copy of a NumPy array that nobody will write to. An earlier one serves if it is equal."""
+    # A view, since a tape would take the same object for the same value in every replay.
+    return earlier.view() if earlier is not None and np.array_equal(earlier, x) else copy(x)
+
+
+@kernel
+def one_hot(shape: Shape, index: Shape, dtype: DType, device: Device) -> Array:
+    """Zeros, with a one at an index."""
+    result = full(shape, 0, dtype, device)
+    with beside(result):
+        result[index] = 1
+    return result
+
+
+@kernel
 def cast(x: Array, dtype: DType) -> Array:
     if type(x) is np.ndarray:
         return x.astype(dtype, copy=False)

@@ -23,6 +23,10 @@ class Recorder:
     def kernel(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         return function(*arguments)
 
+    def proxy(self, array: Any) -> Any:
+        """Return what a kernel's caller should hand to users in place of its result."""
+        return array
+
 
 # By thread. While it is empty, recording costs a kernel one truth test.
 open_tapes: dict[int, Recorder] = {}

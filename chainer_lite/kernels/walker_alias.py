@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, ArrayModule, array_module, force_array, to_host
 from chainer_lite.backends.resident import DeviceResident, DeviceResidentsVisitor
-from chainer_lite.kernels.recording import kernel
+from chainer_lite.kernels.recording import is_recording, kernel, open_tapes
 
 
 def as_weights(op: str, name: str, values: Any) -> Array:
@@ -92,7 +93,8 @@ class WalkerAlias(DeviceResident):
     def sample(self, shape: Any) -> Array:
         """An int32 array of independent draws, on this sampler's device."""
         with self.device.create_context():
-            return _draw(self._thresholds, self._aliases, shape)
+            draws = _draw(self._thresholds, self._aliases, shape)
+        return open_tapes[get_ident()].proxy(draws) if is_recording() else draws
 
     def sample_xp(self, xp: ArrayModule, shape: Any) -> Array:
         """`sample`, which raises unless `xp` is this sampler's array module."""

@@ -85,9 +85,7 @@ def _jacobian_blocks(trace: Trace, y: Variable, nested: bool) -> list[Variable]:
     inputs, rows = leaves(trace.inputs), []
     position = [output is y for output in leaves(trace.outputs)].index(True)
     for index in np.ndindex(y.shape):
-        array = basic.full(y.shape, 0, y.dtype, y.device)
-        array[index] = 1
-        unit = Variable(array, requires_grad=False)
+        unit = Variable(basic.one_hot(y.shape, index, y.dtype, y.device), requires_grad=False)
         seeds = [unit if at == position else None for at in range(len(leaves(trace.outputs)))]
         rows.append(trace.pull_back(seeds, nested))
     if not rows:

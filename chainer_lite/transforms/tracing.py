@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import is_array
+from chainer_lite.backends.arrays import force_array, is_array
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.configuration import force_backprop_mode, using_config
 from chainer_lite.core.backprop import grad
 from chainer_lite.core.checks import kind_of
 from chainer_lite.core.constants import in_transform
 from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.listening import listener
 from chainer_lite.core.op import Identity
 from chainer_lite.core.ops.shaping import cast
 from chainer_lite.core.variable import Variable, as_variable
@@ -29,7 +30,7 @@ def is_nested(*trees: Any) -> bool:
 
 def as_result(variable: Variable, nested: bool) -> Any:
     """A plain result is the caller's own: writable, and no view of anything."""
-    return variable if nested else basic.copy(variable.array)
+    return variable if nested else listener().proxy(basic.copy(variable.array))
 
 
 def zeros_like(x: Variable) -> Variable:
@@ -42,7 +43,7 @@ def _leaf(transform: str, what: str, value: Any) -> Variable:
             f"{transform}: {what} holds {kind_of(value)}, but may hold only arrays and numbers, "
             "in tuples, lists and dicts."
         )
-    return as_variable(np.asarray(value) if isinstance(value, numbers.Number) else value)
+    return as_variable(force_array(value) if isinstance(value, numbers.Number) else value)
 
 
 def matching(transform: str, what: str, models: Any, tree: Any) -> list[Variable]:
@@ -61,7 +62,7 @@ def matching(transform: str, what: str, models: Any, tree: Any) -> list[Variable
                 f"{transform}: the {what} must have shape {model.shape}, not {variable.shape}."
             )
         if not isinstance(value, Variable):
-            variable = as_variable(model.device.send(variable.array))
+            variable = as_variable(basic.send(variable.array, model.device))
         variables.append(cast(variable, model.dtype))
     return variables
 

@@ -10,6 +10,7 @@ from chainer_lite.core.checks import any_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.listening import listener
 from chainer_lite.core.variable import Variable
+from chainer_lite.core.watched import Watched
 from chainer_lite.kernels import reduction
 
 
@@ -26,11 +27,11 @@ def array_input(op: str, name: str, value: Array) -> Array:
 
 def sum_to(x: Array, shape: Shape) -> Array:
     """Sum an array down to `shape`, undoing a broadcast."""
-    listener().reads(x, "`utils.sum_to`")
+    if type(x) is Watched:
+        return listener().proxy(reduction.sum_to(x._array, shape))
     return reduction.sum_to(x, shape)
 
 
 def force_type(dtype: Any, value: Any) -> Any:
     """Return a scalar or an array in this dtype, converted only if it has another."""
-    listener().reads(value, "`utils.force_type`")
     return arrays.force_type(dtype, value)

@@ -25,11 +25,19 @@ def check_calls(function, helper):
         assert_close(compiled(x), 2 * helper(x))
 
 
-@pytest.mark.parametrize("name", HELPERS)
-def test_outside_an_op_they_run_eagerly(name):
+REPLAYED = ("sum_to", "force_type")
+
+
+@pytest.mark.parametrize("name", REPLAYED)
+def test_some_are_replayed_anywhere(name):
+    check_calls(lambda x: 2 * HELPERS[name](x), HELPERS[name])
+
+
+@pytest.mark.parametrize("name", [name for name in HELPERS if name not in REPLAYED])
+def test_outside_an_op_the_others_run_eagerly(name):
     helper = HELPERS[name]
     with pytest.warns(RuntimeWarning, match=f"runs eagerly.*{name}"):
-        check_calls(lambda x: 2 * helper(chainer_lite.as_array(x)), helper)
+        check_calls(lambda x: 2 * helper(x), helper)
 
 
 @pytest.mark.parametrize("name", HELPERS)

@@ -15,7 +15,7 @@ from tests.helpers import assert_close
 def program_of(function, *arrays):
     compiled = strictly(function)
     for _ in range(3):
-        assert_close(compiled(*arrays), function(*map(chainer_lite.as_variable, arrays)))
+        assert_close(compiled(*arrays), function(*arrays))
     (entry,) = compiled._entries.values()
     return entry.program
 
@@ -23,7 +23,7 @@ def program_of(function, *arrays):
 def test_a_chain_is_one_kernel_and_dead_work_is_none(device):
     def chain(x, y):
         F.matmul(x, F.softmax(y))
-        return F.tanh(x * y + 1) * F.sigmoid(x)
+        return F.tanh(F.exp(x) * y + 1) * F.sigmoid(x)
 
     program = program_of(chain, *device.send(list(np.random.rand(2, 3, 3))))
     assert [step.function.__name__ for step in program.steps] == ["evaluate_any"]
@@ -32,7 +32,7 @@ def test_a_chain_is_one_kernel_and_dead_work_is_none(device):
 def test_buffers_are_reused():
     def layers(x):
         for _ in range(10):
-            x = x @ W
+            x = F.matmul(x, W)
         return x
 
     W = np.random.rand(4, 4)
@@ -65,7 +65,7 @@ def test_the_loss_with_labels_that_are_ignored_only_later(options, label_dtype, 
     def scenario(wrap):
         @wrap
         def run(x, t):
-            loss = F.softmax_cross_entropy(x := chainer_lite.Variable(x.array), t, **options)
+            loss = F.softmax_cross_entropy(x := chainer_lite.Variable(x), t, **options)
             return loss.array, chainer_lite.grad([F.sum(loss * loss)], [x])[0].array
 
         for last in (0, 2, 0, 2, options.get("ignore_label", -1), 0):

@@ -70,6 +70,11 @@ def holds_floats(array):
     return array.dtype.kind == "f" or array.dtype.name == "bfloat16"
 
 
+def array_of(x):
+    """A Variable's array, or an array as it is."""
+    return x.array if hasattr(type(x), "array") else x
+
+
 def as_tuple(outputs):
     return tuple(outputs) if isinstance(outputs, (tuple, list)) else (outputs,)
 

@@ -7,13 +7,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from chainer_lite.backends.arrays import as_plain, is_array
-from chainer_lite.backends.dtypes import FLOAT32, is_float
+from chainer_lite.backends.arrays import as_plain, force_array, is_array
+from chainer_lite.backends.dtypes import FLOAT32, is_float, working_dtype
 from chainer_lite.core.checks import check_can_hold, common_integer_dtype, kind_of
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.shaping import cast
 from chainer_lite.core.variable import Variable, as_variable
+from chainer_lite.core.watched import Watched
 from chainer_lite.kernels import basic
 from chainer_lite.kernels.formulas import Term, m
 
@@ -129,6 +130,8 @@ def binary(
     if type(other) is not float and isinstance(other, Variable):
         return with_variable().apply((x, other))[0]
     if (type(other) is float and x._node.dtype is FLOAT32) or _is_number(x, other):
+        if type(other) is Watched:
+            return _with_traced_number(with_variable, with_constant, x, other, 1)
         return with_constant(other).apply((x,))[0]
     return with_variable().apply(_in_one_dtype(x, other))[0]
 
@@ -138,8 +141,25 @@ def reflected(
 ) -> Variable:
     """`other <operator> x`."""
     if _is_number(x, other):
+        if type(other) is Watched:
+            return _with_traced_number(with_variable, with_constant, x, other, -1)
         return with_constant(other).apply((x,))[0]
     return with_variable().apply(_in_one_dtype(x, other)[::-1])[0]
+
+
+def _with_traced_number(
+    with_variable: type[Elementwise],
+    with_constant: type[Elementwise],
+    x: Variable,
+    number: Any,
+    order: int,
+) -> Variable:
+    """A number that differs between replays is an input. Like a constant, it is not rounded."""
+    if not (is_float(x.dtype) or np.can_cast(number.dtype, x.dtype)):
+        return with_constant(number.item()).apply((x,))[0]
+    wide = cast(x, working_dtype(x.dtype))
+    operands = wide, as_variable(basic.full((), number, wide.dtype, x.device))
+    return cast(with_variable().apply(operands[::order])[0], x.dtype)
 
 
 def _is_number(x: Variable, other: Any) -> bool:
@@ -152,7 +172,8 @@ def _is_number(x: Variable, other: Any) -> bool:
         return True
     if not isinstance(other, numbers.Integral | np.bool_):
         _refuse_fractions(x, repr(other))
-    check_can_hold(dtype, int(other))
+    if type(other) is not Watched or not np.can_cast(other.dtype, dtype):
+        check_can_hold(dtype, int(other))
     return True
 
 
@@ -170,7 +191,7 @@ def like(x: Variable, other: Any) -> Variable:
     """
     if isinstance(other, Variable):
         return other
-    other = np.asarray(other) if isinstance(other, np.generic) else as_plain(other)
+    other = force_array(other) if isinstance(other, np.generic) else as_plain(other)
     if not is_array(other) or other.dtype.kind not in "biufV":
         kind = f"an array of {other.dtype}" if is_array(other) else kind_of(other)
         raise TypeError(f"A Variable combines with real numbers, arrays and Variables, not {kind}.")
@@ -180,7 +201,7 @@ def like(x: Variable, other: Any) -> Variable:
     if dtype.kind in "biu":
         dtype = common_integer_dtype(dtype, other.dtype)
     if other.ndim == 0 and x.xp is not np:
-        other = x.device.send(other)
+        other = basic.send(other, x.device)
     return as_variable(other if other.dtype == dtype else basic.cast(other, dtype))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,10 @@ from chainer_lite.core.op import Gradients, Op, Wanted
 from chainer_lite.core.ops.arithmetic import Add
 from chainer_lite.core.ops.shaping import Cast, Copy
 from chainer_lite.core.variable import Operand, Variable, as_array
+from chainer_lite.core.watched import Watched, unwatched
 from chainer_lite.kernels import basic
+from chainer_lite.kernels.numpy_call import Scalar, array_call
+from chainer_lite.kernels.recording import open_tapes
 
 _FEW_ELEMENTS = 1024  # filling so many with zeros costs less than the Python around it
 
@@ -39,6 +43,19 @@ class GetItem(Op):
         if math.prod(shape) > _FEW_ELEMENTS + 8 * gy.size:
             return (SlicedSum(shape, self.index, gy),)
         return self.gradients(wanted, gy)
+
+
+class GetItemAt(GetItem):
+    """The 0-d arrays at some places of the index stand for scalars, which select a view."""
+
+    def __init__(self, index: tuple[Any, ...], places: Shape) -> None:
+        self.index = index
+        self.places = places
+
+    def compute(self, x: Array) -> Array:
+        index = [Scalar(part) if at in self.places else part for at, part in enumerate(self.index)]
+        y = array_call(operator.getitem, (x, tuple(index)), ())
+        return y.array if type(y) is Scalar else y
 
 
 class Scatter(Op):
@@ -121,6 +138,14 @@ class SlicedSum:
             return total if total.dtype == self._dtype else Cast(self._dtype).of(total)
 
 
+def _without_proxies(part: Any) -> Any:
+    """A traced bound of a slice decides a shape, so Python looks at it."""
+    if type(part) is not slice:
+        return unwatched(part)
+    bounds = part.start, part.stop, part.step
+    return slice(*[operator.index(x) if type(x) is Watched else x for x in bounds])
+
+
 def as_index(x: Variable, slices: Any) -> tuple[Any, ...]:
     """An index for `x` as a tuple, in which each list is an array on the device of `x`."""
     # Old NumPy read a list as a tuple, unless it held only numbers.
@@ -133,9 +158,12 @@ def as_index(x: Variable, slices: Any) -> tuple[Any, ...]:
         if isinstance(part, list | tuple | range):
             part = as_ndarray(part, None if np.size(part) else np.intp)
         part = as_array(part)
+        if open_tapes:
+            part = _without_proxies(part)
         if is_array(part):
             plain = part if type(part) is np.ndarray else as_plain(part)
-            part = as_it_is_now(x.device.send_array(plain))
+            is_there = type(plain) is type(x._array) is np.ndarray
+            part = as_it_is_now(plain if is_there else basic.send(plain, x.device))
         index.append(part)
     if config.debug and x.xp is not np:  # CuPy would wrap around what NumPy refuses
         on_host = tuple([to_host(part) if is_array(part) else part for part in index])
@@ -152,4 +180,9 @@ def get_item(x: Operand, slices: Any) -> Variable:
     mode they raise.
     """
     x = any_input("get_item", "x", x)
-    return GetItem(as_index(x, slices)).apply((x,))[0]
+    index = as_index(x, slices)
+    if open_tapes and x.xp is np:
+        parts = slices if isinstance(slices, tuple) else (slices,)
+        if places := [at for at, p in enumerate(parts) if type(p) is Watched and p._is_scalar]:
+            return GetItemAt(index, tuple(places)).apply((x,))[0]
+    return GetItem(index).apply((x,))[0]

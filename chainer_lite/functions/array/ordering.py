@@ -141,7 +141,9 @@ def roll(x: Operand, shift: Any, axis: Any = None) -> Variable:
     rolled, and then gets its shape back.
     """
     x = any_input("roll", "x", x)
-    shifts = as_integers("roll", "shift", shift.tolist() if type(shift) is np.ndarray else shift)
+    shifts = as_integers(
+        "roll", "shift", shift.tolist() if shift.__class__ is np.ndarray else shift
+    )
     given = () if axis is None else as_integers("roll", "axis", axis)
     axes = [0] if axis is None else [as_axis("roll", one, x.ndim) for one in given]
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):

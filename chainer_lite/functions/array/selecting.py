@@ -179,7 +179,7 @@ def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:
         a = cast(a, common_integer_dtype(a.dtype, b.dtype))
     index = as_index(a, slices)
     with device_context("scatter_add", (a.array, b.array)):
-        shape = a.array[index].shape
+        shape = basic.gather(a.array, index).shape
     if b.shape != shape:
         raise InvalidType(f"scatter_add: a[slices] has shape {shape}, but b has shape {b.shape}.")
     return ScatterAdd(index).apply((a, cast(b, a.dtype)))[0]

@@ -10,6 +10,7 @@ from chainer_lite.core.checks import any_input, check_choice, check_same_dtype, 
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.ops.arithmetic import like
 from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.core.watched import as_fill
 from chainer_lite.functions.loss.totals import total, widened
 from chainer_lite.kernels import basic
 from chainer_lite.kernels.formulas import Term, m
@@ -25,7 +26,7 @@ def _inputs(op: str, operands: dict[str, Operand]) -> tuple[Variable, ...]:
     inputs = {}
     for name, value in operands.items():
         if is_real_number(value):
-            value = basic.full((), float(value), model.dtype, model.device)
+            value = basic.full((), as_fill(value), model.dtype, model.device)
         any_input(op, name, value)
         inputs[name] = float_input(op, name, like(model, value))
     check_same_dtype(op, **inputs)

@@ -18,7 +18,21 @@ from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.guarded import device_context
 from chainer_lite.core.listening import listener
 from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.core.watched import unwatched
 from chainer_lite.kernels import coo
+
+
+class _Indexes:
+    """An attribute that holds an array, which may be traced."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, matrix: Any, owner: type | None = None) -> Array:
+        return self if matrix is None else listener().hands_out(vars(matrix)[self._name])
+
+    def __set__(self, matrix: Any, array: Array) -> None:
+        vars(matrix)[self._name] = unwatched(array)
 
 
 class CooMatrix:
@@ -31,6 +45,8 @@ class CooMatrix:
     `order` tells whether the rows ('C'), the columns ('F') or neither ('other') are sorted. It is
     inert: the kernels take entries in any order.
     """
+
+    row, col = _Indexes(), _Indexes()
 
     def __init__(
         self,
@@ -67,6 +83,7 @@ class CooMatrix:
     @functools.cached_property
     def order(self) -> str:
         """'C', 'F' or 'other'. If none was given, it is found at first use."""
+        listener().refuses("finds the order of a CooMatrix")
         with self.data.device.create_context():
             return "C" if coo.is_sorted(self.row) else "F" if coo.is_sorted(self.col) else "other"
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from chainer_lite.core.checks import as_axis, as_integers
 from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.listening import listener
 from chainer_lite.core.numpy_dispatch import implements
 from chainer_lite.core.variable import Variable, as_array
 from chainer_lite.functions.array import joining
@@ -65,6 +66,7 @@ def _array_split(ary: Variable, indices_or_sections: Any, axis: int = 0) -> list
         size, longer = divmod(length, count)
         cuts = [i * size + min(i, longer) for i in range(1, count)]
     else:
+        listener().reads(indices_or_sections, "`numpy.split`")
         cuts = list(as_integers("split", "indices", as_array(indices_or_sections)))
     bounds = [0, *cuts, length]
     if bounds == sorted(bounds):  # one op, and so one array for the gradient

@@ -15,6 +15,7 @@ from chainer_lite.core.numpy_dispatch import on_arrays, variables_in
 from chainer_lite.core.ops.arithmetic import like
 from chainer_lite.core.ops.shaping import cast, reshape
 from chainer_lite.core.variable import Variable, as_variable
+from chainer_lite.core.watched import as_fill
 from chainer_lite.functions.array.joining import stack
 from chainer_lite.kernels import basic
 
@@ -39,7 +40,7 @@ def _converted(value: Any, model: Variable) -> Variable:
     if isinstance(value, Variable):
         return cast(value, model.dtype)
     if isinstance(value, numbers.Real | np.bool_):
-        return as_variable(basic.full((), float(value), model.dtype, model.device))
+        return as_variable(basic.full((), as_fill(value), model.dtype, model.device))
     if has_variable(value):
         return stack([_converted(item, model) for item in value])
     if not is_array(value) and (array := as_ndarray(value)).dtype.kind in "biuf":
@@ -53,7 +54,9 @@ def has_variable(*values: Any) -> bool:
 
 def as_mask(condition: Any, model: Variable) -> Array:
     """Where the condition is not zero. Numbers and lists go to the device of `model`."""
-    if not (isinstance(condition, Variable) or is_array(condition)):
+    if isinstance(condition, np.generic):
+        condition = model.device.send(condition)
+    elif not (isinstance(condition, Variable) or is_array(condition)):
         condition = model.device.send(as_ndarray(condition))
     condition = as_variable(condition)
     return condition.array if condition.dtype == bool else on_arrays(np.not_equal, condition, 0)

@@ -9,6 +9,7 @@ import numpy as np
 
 from chainer_lite.core.checks import as_axes, as_integers, check_choice
 from chainer_lite.core.errors import InvalidType
+from chainer_lite.core.listening import listener
 from chainer_lite.core.numpy_dispatch import implements, on_arrays
 from chainer_lite.core.ops.shaping import Copy, broadcast_to, cast, reshape, transpose
 from chainer_lite.core.variable import Variable, as_array
@@ -159,11 +160,13 @@ def _rot90(m: Variable, k: int = 1, axes: Any = (0, 1)) -> Variable:
 
 @implements(np.tile)
 def _tile(A: Variable, reps: Any) -> Variable:
+    listener().reads(reps, "`numpy.tile`")
     return tile(A, as_integers("tile", "reps", as_array(reps)))
 
 
 @implements(np.repeat)
 def _repeat(a: Variable, repeats: Any, axis: int | None = None) -> Variable:
+    listener().reads(repeats, "`numpy.repeat`")
     return repeat(a, as_array(repeats), axis)
 
 

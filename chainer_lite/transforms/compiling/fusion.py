@@ -84,7 +84,9 @@ class _Fuser:
         self.done: list[Step] = []
         self._uses = collections.Counter(slots_in(tuple([step.arguments for step in steps])))
         self._uses.update(slots_in(result))
-        self._waiting: list[list[Step]] = []
+        # Groups are kept by their ids, in the order in which they last grew.
+        self._waiting: dict[int, list[Step]] = {}
+        self._readers: dict[Slot | Constant, dict[int, list[Step]]] = collections.defaultdict(dict)
         self._group_of: dict[Slot, list[Step]] = {}
 
     def _groups(self, step: Step) -> list[list[Step]]:
@@ -107,8 +109,12 @@ class _Fuser:
     def add(self, step: Step) -> None:
         if not is_plain_formula(step):
             self.release(self._groups(step))
-            written = set(written_by(step))
-            self.release([g for g in self._waiting if not step.is_kernel or _may_read(g, written)])
+            written = written_by(step)
+            # Arrays from outside the call may share memory, so a write to one counts for all.
+            if not step.is_kernel or any(isinstance(x, Constant) or x.is_outside for x in written):
+                self.release()
+            for owner in written:
+                self.release(self._readers[owner].values())
             self.done.append(step)
             return
         group = [step]
@@ -118,17 +124,21 @@ class _Fuser:
                 group = other + group
             else:
                 self.release([other])
-        self._waiting.append(group)
+        self._waiting[id(group)] = group
+        for owner in _owners_read(group):
+            self._readers[owner][id(group)] = group
         self._group_of |= {slot: group for member in group for slot in member.result}
 
     def _forget(self, group: list[Step]) -> None:
-        self._waiting = [other for other in self._waiting if other is not group]
+        del self._waiting[id(group)]
+        for owner in _owners_read(group):
+            del self._readers[owner][id(group)]
         for step in group:
             for slot in step.result:
                 del self._group_of[slot]
 
     def release(self, groups: Iterable[list[Step]] | None = None) -> None:
-        for group in list(self._waiting if groups is None else groups):
+        for group in list(self._waiting.values() if groups is None else groups):
             self._forget(group)
             outputs = self._outputs(group)
             if len(group) == 1 and len(outputs) == len(group[0].result):
@@ -137,11 +147,8 @@ class _Fuser:
                 self.done.append(_joined(group, outputs))
 
 
-def _may_read(group: list[Step], written: set[Slot | Constant]) -> bool:
-    """Arrays from outside the call may share memory, so a write to one counts for all."""
-    owners = {array.owner for step in group for array in step.arguments[1]}
-    is_outside = any(isinstance(owner, Constant) or owner.is_outside for owner in written)
-    return is_outside or not written.isdisjoint(owners)
+def _owners_read(group: list[Step]) -> set[Slot | Constant]:
+    return {array.owner for step in group for array in step.arguments[1]}
 
 
 def _joined(group: list[Step], outputs: list[Slot]) -> Step:

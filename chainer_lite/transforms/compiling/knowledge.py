@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import inspect
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from chainer_lite.core import backprop, reporter
+from chainer_lite.core import backprop, numpy_purity, reporter
 from chainer_lite.core.link import Link
-from chainer_lite.core.listening import set_attribute
+from chainer_lite.core.listening import copy_values, set_attribute
 from chainer_lite.core.variable import Variable
-from chainer_lite.core.watched import array_call
 from chainer_lite.kernels import (
     basic,
     classification,
@@ -29,10 +26,17 @@ from chainer_lite.kernels import (
     vocabulary,
 )
 from chainer_lite.kernels.formulas import Formula
-from chainer_lite.kernels.numpy_call import numpy_call
+from chainer_lite.kernels.numpy_call import Routine, Slice, array_call, array_fill, array_write
 from chainer_lite.kernels.recurrent import lstm
 from chainer_lite.transforms.compiling import users_ops
-from chainer_lite.transforms.compiling.templates import Constant, Slot, Step, arrays_in, slots_in
+from chainer_lite.transforms.compiling.templates import (
+    Built,
+    Constant,
+    Slot,
+    Step,
+    Template,
+    arrays_in,
+)
 
 
 def _bare(*functions: Any) -> frozenset[Any]:
@@ -48,6 +52,25 @@ def call_of(function: Any, arguments: tuple[Any, ...], result: Any) -> Step:
     return Step(function.__wrapped__, arguments, result, True)
 
 
+class NumpyCall(NamedTuple):
+    routine: Routine
+    args: tuple[Template, ...]
+    keywords: dict[str, Template]
+
+
+def _items(template: Template) -> tuple[Template, ...]:
+    """Those of a tuple, which is one Constant if it holds no array."""
+    return template if type(template) is tuple else tuple(map(Constant, template.value))
+
+
+def numpy_call_of(step: Step) -> NumpyCall | None:
+    if not (is_call(step, array_call) or step.function in NUMPY_WRITES):
+        return None
+    routine, args, keywords = step.arguments[-3:]
+    pairs = map(_items, _items(keywords))
+    return NumpyCall(routine.value, _items(args), {name.value: value for name, value in pairs})
+
+
 # The layout of their results follows from that of their arguments.
 VIEWS = _bare(
     basic.broadcast_to, basic.flip, basic.reshape, basic.split, basic.transpose, basic.unstack
@@ -56,7 +79,7 @@ VIEWS = _bare(
 PURE = VIEWS | _bare(
     *(Formula.evaluate_any, Formula.total, matmul.matmul, matmul.linear, array_call),
     *(basic.cast, basic.compare, basic.concatenate, basic.copy, basic.full, basic.gather),
-    *(basic.scatter, basic.scatter_all, basic.stack),
+    *(basic.one_hot, basic.scatter, basic.scatter_all, basic.send, basic.snapshot, basic.stack),
     *(reduction.scaled_sum, reduction.sum_rows, reduction.extreme),
     *(convolution.convolve, convolution.correlate, convolution.deconvolve, pooling.max_pool),
     *(pooling.place, pooling.spread, pooling.sum_pool, lstm.step, lstm.step_back),
@@ -70,8 +93,11 @@ PURE = VIEWS | _bare(
     *(softmax.log_softmax, softmax.softmax),
 )
 _SIZED_BY_DATA = _bare(coo.from_dense, vocabulary.cluster_members)
+NUMPY_WRITES = (array_write, array_fill)
+# They write to their first argument alone.
+_ASSIGNMENTS = _bare(basic.add_into, basic.assign, copy_values, *NUMPY_WRITES)
 # Nothing is known of their results.
-_OPAQUE = _bare(array_call, numpy_call, scores.classification_summary, Variable._read_grad) | {
+_OPAQUE = _bare(scores.classification_summary, Variable._read_grad) | {
     users_ops.forward,
     users_ops.backward,
     users_ops.with_settings,
@@ -79,12 +105,17 @@ _OPAQUE = _bare(array_call, numpy_call, scores.classification_summary, Variable.
 _CLEARING = _bare(Variable.cleargrad, Variable.zerograd, Link.cleargrads, Link.zerograds)
 # They change nothing but the `grad` of Variables.
 GRADIENT_EFFECTS = _CLEARING | _bare(
-    backprop.add_to_leaf, Variable._read_grad, Variable._write_grad
+    backprop.add_to_leaf, backprop.keep_gradient, Variable._read_grad, Variable._write_grad
 )
 # Doing these twice is the same as doing them once.
 REPEATABLE = _CLEARING | _bare(
     set_attribute, reporter._report, reporter.Reporter._store, Variable._read_grad
 )
+
+
+def is_write(step: Step) -> bool:
+    """Tell whether the step is there to write to an argument. Others only may, for all we know."""
+    return step.function in _ASSIGNMENTS or is_call(step, Formula.update)
 
 
 def written_by(step: Step) -> list[Slot | Constant]:
@@ -94,28 +125,46 @@ def written_by(step: Step) -> list[Slot | Constant]:
     if is_call(step, Formula.update):
         formula, arrays, _ = step.arguments
         return [array.owner for array in arrays[: len(formula.value.source.results)]]
-    is_assignment = is_call(step, basic.add_into) or is_call(step, basic.assign)
+    is_assignment = step.function in _ASSIGNMENTS
     return [
         array.owner for array in arrays_in(step.arguments[:1] if is_assignment else step.arguments)
     ]
 
 
+def _sizes_in_index(index: Template) -> list[Slot | Constant]:
+    """The masks, and the bounds of slices."""
+    if type(index) is Built:
+        return arrays_in(index) if index.maker is Slice else _sizes_in_index(index.parts)
+    if type(index) is tuple:
+        return [x for part in index for x in _sizes_in_index(part)]
+    return [index] if index.layout and index.layout.dtype == bool else []
+
+
+def _sizes(step: Step) -> list[Slot | Constant]:
+    """The arrays whose numbers decide the shapes of the results of an index or a NumPy call."""
+    if is_call(step, basic.gather):
+        return _sizes_in_index(step.arguments[1])
+    if not (is_call(step, array_call) and (call := numpy_call_of(step))):
+        return []
+    if call.routine is operator.getitem:
+        return _sizes_in_index(call.args[1])
+    return arrays_in(tuple(numpy_purity.parameters(*call)))
+
+
 def is_sized_by_data(step: Step) -> bool:
     """Tell whether the shapes of the step's results do depend on traced numbers."""
-    arguments = step.arguments
-    if is_call(step, array_call) and arguments[0].value is np.where:
-        return len(arrays_in(arguments)) == 1
-    if is_call(step, array_call) and arguments[0].value is operator.getitem:
-        arguments = arguments[1]
-    elif not is_call(step, basic.gather):
-        return step.function in _SIZED_BY_DATA
-    return any(x.layout and x.layout.dtype == bool for x in slots_in(arguments[1:]))
+    return step.function in _SIZED_BY_DATA or any(type(x) is Slot for x in _sizes(step))
 
 
 def may_change_shape(step: Step) -> bool:
-    return step.function in _OPAQUE or is_sized_by_data(step) or _has_mask(step)
+    """A constant array counts too, since it is read as it is in each replay."""
+    return step.function in _OPAQUE or step.function in _SIZED_BY_DATA or bool(_sizes(step))
 
 
-def _has_mask(step: Step) -> bool:
-    masks = [x for x in arrays_in(step.arguments[1:]) if x.layout and x.layout.dtype == bool]
-    return is_call(step, basic.gather) and bool(masks)
+def keeps_layout(step: Step) -> bool:
+    """Tell whether the results always lie in memory as they did in the trace."""
+    if not (call := numpy_call_of(step)):
+        return step.function in VIEWS
+    # NumPy's functions that are written in Python may take another path for other numbers.
+    is_compiled = not inspect.isfunction(inspect.unwrap(call.routine))  # type: ignore[arg-type]
+    return step.function in NUMPY_WRITES or (is_compiled and not may_change_shape(step))

@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import math
+import operator
 
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64
 from chainer_lite.kernels import basic, matmul
 from chainer_lite.kernels.formulas import Formula, Term, formula
-from chainer_lite.transforms.compiling.buffers import last_uses
-from chainer_lite.transforms.compiling.knowledge import PURE, call_of, is_call, may_change_shape
+from chainer_lite.kernels.numpy_call import array_call
+from chainer_lite.transforms.compiling.buffers import check_fresh_constants, escaping, last_uses
+from chainer_lite.transforms.compiling.knowledge import (
+    NUMPY_WRITES,
+    PURE,
+    call_of,
+    is_call,
+    may_change_shape,
+    written_by,
+)
 from chainer_lite.transforms.compiling.templates import Constant, Slot, Step, Template, slots_in
 from chainer_lite.transforms.compiling.tracer import array_of
 
@@ -74,3 +84,46 @@ def without_dead_work(steps: list[Step], result: Template) -> list[Step]:
             needed.update(slots_in(step.arguments))
             alive.append(step)
     return alive[::-1]
+
+
+def _lasts(owner: Slot | Constant) -> bool:
+    """Whether its memory was there before the replay. Such arrays may overlap in any way."""
+    return owner.is_outside if isinstance(owner, Slot) else not owner.is_fresh
+
+
+def with_local_writes(steps: list[Step]) -> list[Step]:
+    """A write to an array that the replay has made is a kernel, since it needs no undoing."""
+    return [
+        dataclasses.replace(step, is_kernel=True)
+        if step.function in NUMPY_WRITES and not _lasts(step.arguments[0].owner)
+        else step
+        for step in steps
+    ]
+
+
+def without_snapshots(steps: list[Step], result: Template) -> list[Step]:
+    """A transform copies its constants in case they change, which a trace shows that most don't."""
+    written = {owner for step in steps for owner in written_by(step)}
+    changing = written | escaping(steps, result)
+    has_effects = any(map(_lasts, written)) or not all(step.is_kernel for step in steps)
+    rewritten = list(steps)
+    for position, step in enumerate(steps):
+        if not is_call(step, basic.snapshot):
+            continue
+        x, copy = step.arguments[0], step.result
+        is_steady = x.owner not in changing and not (has_effects and _lasts(x.owner))
+        if is_steady and copy.owner not in changing and copy.layout == x.layout:
+            arguments = Constant(operator.getitem), (x, Constant(...)), Constant(())
+            rewritten[position] = dataclasses.replace(
+                call_of(array_call, arguments, copy), line=step.line
+            )
+    for old, new in zip(steps, rewritten, strict=True):  # only now, since that changes the owners
+        if new is not old:
+            old.result.viewed = old.arguments[0]
+    return rewritten
+
+
+def simplified(steps: list[Step], result: Template) -> list[Step]:
+    check_fresh_constants(steps, result)
+    steps = without_snapshots(with_local_writes(steps), result)
+    return with_formulas(without_dead_work(steps, result), result)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.links.table import Case
-from tests.ops.table import integers, uniform
+from tests.ops.table import array_of, integers, uniform
 
 
 def affine(state, x, path=""):
@@ -40,7 +40,7 @@ def maxout(case, *arguments, **options):
 
 
 def with_mask(link, x, mask):
-    y = link(x, mask=mask.array)
+    y = link(x, mask=array_of(mask))
     if hasattr(link, "mask"):
         del link.mask  # Chainer would save it
     return y

@@ -4,7 +4,16 @@ import numpy as np
 from scipy import special
 
 from tests.ops.pointwise import between, formula_rows
-from tests.ops.table import Refusal, Sample, distinct, elementwise, integers, nonzero, uniform
+from tests.ops.table import (
+    Refusal,
+    Sample,
+    array_of,
+    distinct,
+    elementwise,
+    integers,
+    nonzero,
+    uniform,
+)
 
 
 def along_axes(name):
@@ -109,7 +118,7 @@ ROWS = [
         leaky,
         nonzero,
         between(0, 1),
-        call=lambda F, x, r: F.rrelu(x, r=r.array),
+        call=lambda F, x, r: F.rrelu(x, r=array_of(r)),
         broadcasts=False,
         constants=(1,),
     ),

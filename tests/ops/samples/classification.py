@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from tests.ops.table import Refusal, Sample, distinct, fixed, integers, positive, uniform
+from tests.ops.table import Refusal, Sample, array_of, distinct, fixed, integers, positive, uniform
 
 
 def cross_entropy(case, shape, low=0, weighted=False, **options):
@@ -18,7 +18,7 @@ def cross_entropy(case, shape, low=0, weighted=False, **options):
         return losses.sum() / max(counted.sum() if options.get("normalize", True) else len(x), 1)
 
     def call(F, x, t, class_weight=None):
-        class_weight = None if class_weight is None else class_weight.array
+        class_weight = None if class_weight is None else array_of(class_weight)
         return F.softmax_cross_entropy(x, t, class_weight=class_weight, **options)
 
     labels = integers(shape[0], *shape[2:], low=low, high=shape[1])
@@ -129,7 +129,7 @@ ROWS = [
     accuracy("all_ignored", (2, 3), fixed([1, 1]), ignore_label=1),
     Sample(
         "dropout",
-        lambda F, x, mask: F.dropout(x, mask=mask.array),
+        lambda F, x, mask: F.dropout(x, mask=array_of(mask)),
         np.multiply,
         (uniform(3, 4), lambda rng: 2.0 * rng.randint(2, size=(3, 4))),
         "given_mask",

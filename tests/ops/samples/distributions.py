@@ -7,7 +7,16 @@ from collections.abc import Callable
 import numpy as np
 from scipy import linalg, special, stats
 
-from tests.ops.table import Refusal, Sample, fixed, holds_floats, integers, positive, uniform
+from tests.ops.table import (
+    Refusal,
+    Sample,
+    array_of,
+    fixed,
+    holds_floats,
+    integers,
+    positive,
+    uniform,
+)
 
 
 def framework(F):
@@ -20,7 +29,7 @@ def D(F):
 
 def as_points(x):
     """Chainer takes integers only as plain arrays."""
-    return x if holds_floats(x) else x.array
+    return x if holds_floats(x) else array_of(x)
 
 
 def between(low, high):

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from tests.ops.table import Refusal, Sample, fixed, integers, uniform
+from tests.ops.table import Refusal, Sample, array_of, fixed, integers, uniform
 
 NAME = "softmax_cross_entropy"
 
@@ -19,7 +19,7 @@ def smoothed(case, shape, *class_weight, label_smoothing=0.25, **options):
         return losses.sum() / max((t != -1).sum() if options.get("normalize", True) else len(x), 1)
 
     def call(F, x, t, class_weight=None):
-        weight = None if class_weight is None else class_weight.array
+        weight = None if class_weight is None else array_of(class_weight)
         return F.softmax_cross_entropy(
             x, t, class_weight=weight, label_smoothing=label_smoothing, **options
         )

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from tests.ops.pointwise import formula_rows
-from tests.ops.table import Refusal, Sample, positive, uniform
+from tests.ops.table import Refusal, Sample, array_of, positive, uniform
 
 LOUD = 2.0**100  # logits and a temperature scaled by this drown the noise in float64
 
@@ -38,7 +38,7 @@ ROWS = [
         "gaussian",
         lambda mean, ln_var, eps: mean + np.sqrt(np.exp(ln_var)) * eps,
         *[uniform] * 3,
-        call=lambda F, mean, ln_var, eps: F.gaussian(mean, ln_var, eps=eps.array),
+        call=lambda F, mean, ln_var, eps: F.gaussian(mean, ln_var, eps=array_of(eps)),
         broadcasts=False,
         constants=(2,),
     ),

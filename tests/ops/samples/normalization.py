@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.linalg
 
-from tests.ops.table import Refusal, Sample, fixed, nonzero, positive, uniform
+from tests.ops.table import Refusal, Sample, array_of, fixed, nonzero, positive, uniform
 
 
 def group_normalized(x, groups, gamma, beta, eps):
@@ -78,7 +78,9 @@ def local_response(case, shape, **options):
 
 def renormalization(case, shape, rmax, dmax, running, constants=(3, 4)):
     def call(F, x, gamma, beta, mean, var):
-        return F.batch_renormalization(x, gamma, beta, rmax, dmax, 0.01, mean.array, var.array)
+        return F.batch_renormalization(
+            x, gamma, beta, rmax, dmax, 0.01, array_of(mean), array_of(var)
+        )
 
     def reference(x, gamma, beta, mean, var):
         if not x.size:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.ops.table import Refusal, Sample, distinct, fixed, integers, uniform
+from tests.ops.table import Refusal, Sample, array_of, distinct, fixed, integers, uniform
 from tests.ops.windows import flat_windows, overlaid, per_axis
 
 
@@ -48,7 +48,7 @@ def upsampling(case, shape, size, ksize, stride=None, pad=0, **options):
         return overlaid(patches, size, stride or ksize, pad)
 
     def call(F, x, indexes):
-        return F.upsampling_2d(x, indexes.array, ksize, stride, pad, **options)
+        return F.upsampling_2d(x, array_of(indexes), ksize, stride, pad, **options)
 
     return Sample(
         "upsampling_2d", call, reference, (uniform(*shape), integers(*shape, high=taps)), case

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.ops.table import Refusal, Sample, integers, uniform
+from tests.ops.table import Refusal, Sample, array_of, integers, uniform
 
 
 def like_numpy(name, case, shape, *arguments, **options):
@@ -98,7 +98,7 @@ ROWS = [
     indexed("mask", np.array([True, False, True, True]), reads_data=True),
     Sample(
         "get_item",
-        lambda F, x, t: x[t.array],
+        lambda F, x, t: x[array_of(t)],
         lambda x, t: x[t],
         (uniform(4, 2), integers(2, 5, high=4)),
         "array",

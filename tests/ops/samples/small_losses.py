@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from scipy import special, stats
 
-from tests.ops.table import Refusal, Sample, elementwise, fixed, integers, uniform
+from tests.ops.table import Refusal, Sample, array_of, elementwise, fixed, integers, uniform
 
 EMPTY_MEAN = "The mean of a loss over no elements is 0"
 ANY_SIZES = "takes any batch size and any number of channels"
@@ -104,7 +104,7 @@ def clustering(case, batch, channels, instances, marks=None, **options):
 
     def call(F, x, labels):
         loss = F.discriminative_margin_based_clustering_loss
-        return loss(x, labels.array, delta_v, delta_d, instances, **options)
+        return loss(x, array_of(labels), delta_v, delta_d, instances, **options)
 
     inputs = (uniform(batch, channels, 4, 5), integers(batch, 4, 5, low=-1, high=instances + 1))
     name = "discriminative_margin_based_clustering_loss"
@@ -208,7 +208,7 @@ ROWS = [
     *likelihood("gaussian_kl_divergence", gaussian_kl_divergence, uniform, uniform),
     Sample(
         "bernoulli_nll",
-        lambda F, x, y: F.bernoulli_nll(x.array, y),
+        lambda F, x, y: F.bernoulli_nll(array_of(x), y),
         lambda x, y: bernoulli_nll(x, y).sum(),
         (integers(5, high=2), uniform(5)),
         "integer_array",

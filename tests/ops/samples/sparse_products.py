@@ -5,14 +5,14 @@ import sys
 
 import numpy as np
 
-from tests.ops.table import Refusal, Sample, fixed, integers, uniform
+from tests.ops.table import Refusal, Sample, array_of, fixed, integers, uniform
 
 SHAPE = (3, 4)
 
 
 def coo_matrix(F, data, row, col):
     utils = sys.modules[F.__name__.partition(".")[0]].utils
-    matrix = utils.CooMatrix(data.array, row.array, col.array, SHAPE)
+    matrix = utils.CooMatrix(array_of(data), array_of(row), array_of(col), SHAPE)
     matrix.data = data
     return matrix
 

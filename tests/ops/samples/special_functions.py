@@ -7,7 +7,7 @@ import numpy as np
 from scipy import integrate
 
 from tests.ops.pointwise import between, formula_rows, unsummed_in_chainer
-from tests.ops.table import Refusal, Sample, fixed, integers, positive, uniform
+from tests.ops.table import Refusal, Sample, array_of, fixed, integers, positive, uniform
 
 
 def each(function):
@@ -63,7 +63,7 @@ ROWS = [
     *formula_rows("zeta", lambda q: zeta(2.5, q), between(1, 3), call=lambda F, q: F.zeta(2.5, q)),
     Sample(
         "zeta",
-        lambda F, x, q: F.zeta(x.array, q),
+        lambda F, x, q: F.zeta(array_of(x), q),
         zeta,
         (fixed([1.5, 2, 4]), uniform(2, 3, low=1, high=3)),
         "array",

@@ -1,0 +1,150 @@
+"""Running one call of NumPy's on traced arrays, and telling the listener what it does.
+
+A pure call is a kernel, and one that writes to an array is an effect. Any other is reported as a
+look at the numbers.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Proxy, is_array, is_gpu_array
+from chainer_lite.core.listening import listener
+from chainer_lite.core.numpy_purity import LAYOUT_FUNCTIONS, by_name, facts_of, parameters
+from chainer_lite.kernels.numpy_call import (
+    Routine,
+    Scalar,
+    Slice,
+    array_call,
+    array_fill,
+    array_write,
+    run,
+)
+
+_NO_VALUE = getattr(np, "_NoValue", None)  # the default that NumPy's own wrappers pass on
+_NUMBERS = (bool, int, float, complex)
+_LITERALS = {*_NUMBERS, str, range, type(None), type(...), type(_NO_VALUE)}
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """What is in nested tuples, lists and slices."""
+    if type(value) is slice:
+        value = value.start, value.stop, value.step
+    if issubclass(type(value), tuple | list):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def _boxed(value: Any) -> Any:
+    """An argument as a kernel takes it."""
+    if isinstance(value, Proxy):
+        return Scalar(value._array) if value._is_scalar else value._array
+    if type(value) is slice and any(isinstance(x, Proxy) or is_array(x) for x in leaves(value)):
+        return Slice(_boxed(value.start), _boxed(value.stop), _boxed(value.step))
+    if isinstance(value, tuple | list):
+        return getattr(value, "_make", type(value))(map(_boxed, value))
+    return value
+
+
+def _is_inert(value: Any) -> bool:
+    """Whether NumPy's work on it runs nobody else's code, and sizes no dtype by the data."""
+    value = value._array if isinstance(value, Proxy) else value
+    if type(value) is np.ndarray or isinstance(value, np.generic) or is_gpu_array(value):
+        return not value.dtype.hasobject and value.dtype.kind not in "SUT"
+    if isinstance(value, type):
+        return value in _NUMBERS or issubclass(value, np.generic)
+    return type(value) in _LITERALS or isinstance(value, np.dtype)
+
+
+def _is_followed(result: Any) -> bool:
+    """Whether a tape can follow all that is in a result."""
+    if isinstance(result, tuple):
+        return all(map(_is_followed, result))
+    items = result if type(result) is list and result else [result]
+    return all(is_array(item) and _is_inert(item) for item in items)
+
+
+def _name(routine: Any) -> str:
+    if isinstance(routine, str):
+        return f"`.{routine}`"
+    is_numpys = isinstance(routine, np.ufunc) or "numpy" in str(getattr(routine, "__module__", ""))
+    return f"`{'numpy.' * is_numpys}{routine.__name__}`"
+
+
+def _report(routine: Routine, given: list[Any]) -> None:
+    for value in given:
+        if isinstance(value, Proxy):
+            listener().reads(value, _name(routine))
+
+
+def _handed_out(result: Any, given: list[Any]) -> Any:
+    if type(result) is Scalar:
+        return listener().proxy(result.array, True)
+    if isinstance(result, tuple | list):
+        items = [_handed_out(item, given) for item in result]
+        return getattr(result, "_make", type(result))(items)
+    if not (is_array(result) and _is_inert(result)):
+        return result
+    same = [x for x in given if isinstance(x, Proxy) and x._array is result]
+    return same[0] if same else listener().proxy(result)
+
+
+def write(target: Any, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """Make a call that does nothing but write to an array. Return that array's proxy."""
+    call = routine, _boxed(tuple(args)), _boxed(tuple(keywords.items()))
+    if isinstance(target, Proxy):
+        listener().effect(array_write, (target._array, *call))
+        return target
+    for array in filter(is_array, (target, target.base)):
+        listener().fills(array)
+    return listener().proxy(listener().effect(array_fill, (target, *call)))
+
+
+def _targets(
+    routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any]
+) -> list[Any] | None:
+    """What a call writes to, or None if that is not known."""
+    facts, named = facts_of(routine), by_name(routine, args, keywords)
+    if facts is None or named.get("overwrite_input", False) is not False:
+        return None
+    if facts.writes or (routine is np.nan_to_num and named.get("copy", True) is not True):
+        return list(args[:1]) or None
+    return [x for x in leaves(named.get("out")) if x is not None]
+
+
+def call(routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """Return what NumPy does, with a proxy for each array and scalar."""
+    given = list(leaves((args, tuple(keywords.values()))))
+    arguments = _boxed(tuple(args)), _boxed(tuple(keywords.items()))
+    if routine in LAYOUT_FUNCTIONS:
+        _report(routine, list(leaves((args[1:], keywords.get("axis")))) * (routine is np.size))
+        return run(routine, *arguments)
+    targets = _targets(routine, args, keywords)
+    is_known = targets is not None and len(targets) < 2 and all(map(is_array, targets))
+    if not (is_known and all(map(_is_inert, given))):
+        _report(routine, given)
+        return run(routine, *arguments)
+    if targets:
+        written = write(targets[0], routine, args, keywords)
+        is_statement = facts_of(routine).writes  # type: ignore[union-attr]
+        return None if is_statement else written
+
+    result = array_call(routine, *arguments)
+    sizes = [
+        x._array if isinstance(x, Proxy) else x for x in leaves(parameters(routine, args, keywords))
+    ]
+    sizes = list(filter(is_array, sizes))
+    if any(result is x for x in sizes) and facts_of(routine).operands:  # type: ignore[union-attr]
+        listener().refuses(f"gives {_name(routine)} its `out` by position")
+    is_sequence = isinstance(result, tuple | list) and type(result) is not Scalar
+    # A traced number may decide how many results there are, as in `np.split` and `[x] * n`.
+    is_counted = routine in (operator.mul, operator.add) or any(x.ndim == 0 for x in sizes)
+    if not _is_followed(result) or (is_sequence and is_counted):
+        _report(routine, given)
+    return _handed_out(result, given)
