@@ -16,6 +16,7 @@ from chainer_lite.kernels.formulas import Formula
 from chainer_lite.transforms.compiling import buffers, knowledge, simplifying
 from chainer_lite.transforms.compiling.fusion import fused
 from chainer_lite.transforms.compiling.guards import Guard
+from chainer_lite.transforms.compiling.inlining import inlined
 from chainer_lite.transforms.compiling.layouts import Layout, empty, is_dense, layout_of
 from chainer_lite.transforms.compiling.lowering import Call, lowered
 from chainer_lite.transforms.compiling.matching import Difference
@@ -73,9 +74,12 @@ class _Writer:
             return self.names.setdefault(template, f"v{len(self.names)}")
         return self.names.get(template) or self.name_of(template.value)
 
-    def add(self, text: str, *operands: Any) -> None:
+    def filled(self, text: str, *operands: Any) -> str:
         texts = [self.text(x) if type(x) in (Slot, Constant) else self.name_of(x) for x in operands]
-        self.lines.append(text.format(*texts))
+        return text.format(*texts)
+
+    def add(self, text: str, *operands: Any) -> None:
+        self.lines.append(self.filled(text, *operands))
 
     def take(self, template: Template, expression: str, step: Step, position: int) -> None:
         """Assign a step's result to its slots, and see that it is as it was in the trace."""
@@ -90,7 +94,7 @@ class _Writer:
             return name
 
         self.lines.append(f"{target(template)} = {expression}")
-        if step.function in knowledge.VIEWS:
+        if knowledge.keeps_layout(step):
             return
         is_opaque = not step.is_kernel or knowledge.may_change_shape(step)
         for name, layout in checks:
@@ -156,7 +160,7 @@ class Program:
     ) -> None:
         pairs = zip(trace.steps, arguments, strict=True)
         steps = [dataclasses.replace(step, arguments=matched) for step, matched in pairs]
-        steps = simplifying.with_formulas(simplifying.without_dead_work(steps, result), result)
+        steps = simplifying.simplified(steps, result)
         steps, constants = buffers.precomputed(fused(steps, result), result)
         self.steps = steps
         calls = {step: call for step in steps if (call := lowered(step)) is not None}
@@ -172,8 +176,14 @@ class Program:
         for slot, position in buffers.last_uses(steps, result).items():
             if slot not in self.buffers and slot.layout is not None:
                 finished[position].append(slot)
+        expressions = inlined(steps, result)
         for position, step in enumerate(steps):
-            _write_step(writer, step, position, calls.get(step))
+            if found := expressions.get(step):
+                writer.take(
+                    found.result, writer.filled(found.text, *found.operands), step, position
+                )
+            else:
+                _write_step(writer, step, position, calls.get(step))
             if position in finished:
                 writer.lines.append(f"del {', '.join(map(writer.text, finished[position]))}")
         writer.lines.append(f"return {writer.text(result)}")
