@@ -13,6 +13,8 @@ import numbers
 import types
 from typing import Any
 
+import numpy as np
+
 from chainer_lite.backends import devices
 from chainer_lite.backends.arrays import Array, is_gpu_array
 from chainer_lite.backends.cuda_kernels import clear_memo, elementwise, memoize, raw, reduce
@@ -122,7 +124,7 @@ def copy(
         raise TypeError(f"cuda.copy takes a CuPy array, not a {type(array).__name__}.")
     if out is None:
         with gpu_or_current(array.device if out_device is None else out_device).create_context():
-            out = load_cupy().empty_like(array)
+            out = np.empty_like(array)  # NumPy hands this to CuPy, or to a traced array
     with stream or contextlib.nullcontext():
         devices.copyto(out, array)
     return out

@@ -22,6 +22,7 @@ from chainer_lite.backends.arrays import (
     to_host,
 )
 from chainer_lite.backends.cupy_loader import load_cupy, why_no_gpu
+from chainer_lite.backends.tapes import report_read, report_refusal
 
 DeviceSpec: TypeAlias = Any  # whatever `get_device` accepts
 
@@ -105,9 +106,10 @@ class CpuDevice(Device):
         _check_sendable(array, self)
         if isinstance(array, np.ndarray):
             return array
-        return (
-            force_array(array) if isinstance(array, Proxy) and array._is_scalar else to_host(array)
-        )
+        if isinstance(array, Proxy):
+            return force_array(array) if array._is_scalar else to_host(array)
+        report_read(array, "a transfer")
+        return to_host(array)
 
     def __repr__(self) -> str:
         return "<CpuDevice (numpy)>"
@@ -148,9 +150,10 @@ class GpuDevice(Device):
         if isinstance(array, Proxy):
             return array if self.is_array_supported(array) else array._sent(self)
         with self.create_context():
-            if not is_gpu_array(array):
-                return self.xp.asarray(as_plain(array), order="C")
-            return array if array.device == self.device else array.copy()
+            if (is_on_gpu := is_gpu_array(array)) and array.device == self.device:
+                return array
+            report_read(array, "a transfer")
+            return array.copy() if is_on_gpu else self.xp.asarray(as_plain(array), order="C")
 
     def create_context(self) -> contextlib.AbstractContextManager[Any]:
         # A cupy.cuda.Device remembers what to restore, so threads must not share one.
@@ -262,6 +265,7 @@ def copyto(dst: Array, src: Array) -> None:
     if isinstance(traced := dst, Proxy) or isinstance(traced := src, Proxy):
         traced._copy(dst, src)
         return
+    report_refusal("calls `copyto` on arrays that are not traced")
     device = get_device_from_array(dst)
     with device.create_context():
         device.xp.copyto(dst, device.send_array(as_plain(src)))

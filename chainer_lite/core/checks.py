@@ -10,6 +10,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import MaskedArrayError, Shape, as_plain
 from chainer_lite.backends.dtypes import FLOAT32, DType, is_float
+from chainer_lite.backends.tapes import report_read
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.variable import Operand, Variable, as_variable
 
@@ -102,6 +103,7 @@ def check_ndim(op: str, name: str, x: Variable, ndim: int, layout: str) -> None:
 def as_integer(op: str, name: str, value: Any, least: int | None = None) -> int:
     if type(value) is not int:
         value = as_plain(value)
+        report_read(value, "its use as an integer")
     try:
         integer = operator.index(value)
     except TypeError:
@@ -126,6 +128,8 @@ def as_integers(op: str, name: str, value: Any) -> Shape:
         return (value,)
     if type(value) is not tuple and not issubclass((value := as_plain(value)).__class__, Iterable):
         return (as_integer(op, name, value),)
+    if type(value) is not tuple:
+        report_read(value, "its use as integers")
     try:
         return tuple(map(operator.index, value))
     except TypeError:

@@ -36,7 +36,8 @@ def _in_a_trace(array: Array, copies: dict[Any, Any]) -> Array:
     key = (id(owner), offset, array.shape, array.strides, array.dtype)
     reference, earlier = copies.get(key, (None, None))
     now = basic.snapshot(array, earlier if reference and reference() is owner else None)
-    copies[key] = weakref.ref(owner), now
+    if now.base is None:  # a new copy
+        copies[key] = weakref.ref(owner), now
     return now
 
 

@@ -19,8 +19,9 @@ from chainer_lite.backends.arrays import as_plain, force_array, is_array
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.core import numpy_recording
 from chainer_lite.core.checks import check_can_hold
+from chainer_lite.core.listening import listener
 from chainer_lite.core.variable import Variable, as_array, as_variable
-from chainer_lite.core.watched import Watched
+from chainer_lite.core.watched import unwatched
 from chainer_lite.kernels.recording import is_recording, open_tapes
 
 Function = Callable[..., Any]
@@ -89,11 +90,7 @@ def has_fractions(values: Iterable[Any]) -> bool:
 def _arrays(value: Any) -> Any:
     if isinstance(value, Variable):
         array = as_array(value)
-        return (
-            Watched(array)
-            if open_tapes and is_recording() and type(array) is not Watched
-            else array
-        )
+        return listener().proxy(unwatched(array)) if open_tapes and array is not None else array
     return tuple(map(_arrays, value)) if isinstance(value, list | tuple) else as_plain(value)
 
 

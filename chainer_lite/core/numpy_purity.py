@@ -50,9 +50,9 @@ UNARY_OPERATORS = {"neg": "-", "pos": "+", "invert": "~"}
 # By their numbers of operands. A name that this version of NumPy lacks is passed over.
 _PURE_FUNCTIONS = {
     0: """argwhere bincount compress extract flatnonzero histogram histogram2d
-        histogram_bin_edges intersect1d linalg.eig linalg.eigvals linalg.lstsq nonzero poly polyfit
-        real_if_close roots setdiff1d setxor1d trim_zeros union1d unique unique_all unique_counts
-        unique_inverse unique_values""",
+        histogram_bin_edges intersect1d ix_ linalg.eig linalg.eigvals linalg.lstsq nonzero poly
+        polyfit real_if_close roots setdiff1d setxor1d trim_zeros union1d unique unique_all
+        unique_counts unique_inverse unique_values""",
     1: """all amax amin angle any argmax argmin argpartition argsort around array_split astype
         average block broadcast_to column_stack concatenate copy count_nonzero cumprod cumsum
         cumulative_prod cumulative_sum delete diag diag_indices_from diagflat diagonal diff dsplit
@@ -76,7 +76,7 @@ _PURE_FUNCTIONS = {
         linalg.cross linalg.matmul linalg.matrix_rank linalg.outer linalg.pinv linalg.solve
         linalg.tensordot linalg.tensorsolve linalg.vecdot""",
     3: "clip select trapezoid where",
-    ALL: """atleast_1d atleast_2d atleast_3d broadcast_arrays einsum gradient interp isclose ix_
+    ALL: """atleast_1d atleast_2d atleast_3d broadcast_arrays einsum gradient interp isclose
         meshgrid""",
 }
 _PURE_METHODS = {
@@ -102,9 +102,9 @@ def operator_named(name: str) -> Callable[..., Any]:
 
 def _functions(names: str) -> Iterator[Any]:
     for name in names.split():
-        found = functools.reduce(
-            lambda owner, part: getattr(owner, part, None), name.split("."), np
-        )
+        found: Any = np
+        for part in name.split("."):
+            found = getattr(found, part, None)
         if found is not None:
             yield found
 

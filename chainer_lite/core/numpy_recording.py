@@ -14,7 +14,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Proxy, is_array, is_gpu_array
 from chainer_lite.core.listening import listener
-from chainer_lite.core.numpy_purity import LAYOUT_FUNCTIONS, by_name, facts_of, parameters
+from chainer_lite.core.numpy_purity import LAYOUT_FUNCTIONS, Facts, by_name, facts_of, parameters
 from chainer_lite.kernels.numpy_call import (
     Routine,
     Scalar,
@@ -52,6 +52,10 @@ def _boxed(value: Any) -> Any:
     return value
 
 
+def _arguments(args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, Any]:
+    return _boxed(tuple(args)), _boxed(tuple(keywords.items()))
+
+
 def _is_inert(value: Any) -> bool:
     """Whether NumPy's work on it runs nobody else's code, and sizes no dtype by the data."""
     value = value._array if isinstance(value, Proxy) else value
@@ -74,7 +78,7 @@ def _name(routine: Any) -> str:
     if isinstance(routine, str):
         return f"`.{routine}`"
     is_numpys = isinstance(routine, np.ufunc) or "numpy" in str(getattr(routine, "__module__", ""))
-    return f"`{'numpy.' * is_numpys}{routine.__name__}`"
+    return f"`{'numpy.' * is_numpys}{getattr(routine, '__name__', type(routine).__name__)}`"
 
 
 def _report(routine: Routine, given: list[Any]) -> None:
@@ -97,7 +101,7 @@ def _handed_out(result: Any, given: list[Any]) -> Any:
 
 def write(target: Any, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Make a call that does nothing but write to an array. Return that array's proxy."""
-    call = routine, _boxed(tuple(args)), _boxed(tuple(keywords.items()))
+    call = routine, *_arguments(args, keywords)
     if isinstance(target, Proxy):
         listener().effect(array_write, (target._array, *call))
         return target
@@ -106,45 +110,44 @@ def write(target: Any, routine: Routine, args: Sequence[Any], keywords: Mapping[
     return listener().proxy(listener().effect(array_fill, (target, *call)))
 
 
-def _targets(
-    routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any]
-) -> list[Any] | None:
-    """What a call writes to, or None if that is not known."""
-    facts, named = facts_of(routine), by_name(routine, args, keywords)
-    if facts is None or named.get("overwrite_input", False) is not False:
+def _targets(facts: Facts, named: Mapping[str, Any], first: Sequence[Any]) -> list[Any] | None:
+    """What a call writes to: nothing, or one array. None if it may be anything else."""
+    if named.get("overwrite_input", False) is not False or (facts.writes and not first):
         return None
-    if facts.writes or (routine is np.nan_to_num and named.get("copy", True) is not True):
-        return list(args[:1]) or None
-    return [x for x in leaves(named.get("out")) if x is not None]
+    targets = [x for x in leaves(first if facts.writes else named.get("out")) if x is not None]
+    return targets if len(targets) < 2 and all(map(is_array, targets)) else None
+
+
+def _computed(routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """Make a call that is known to be pure, and check that a tape can follow its result."""
+    given = list(leaves((args, tuple(keywords.values()))))
+    result = array_call(routine, *_arguments(args, keywords))
+    sizes = _boxed(list(leaves(parameters(routine, args, keywords))))
+    if any(result is x for x in sizes) and result is not _boxed(args[0] if args else None):
+        listener().refuses(f"gives {_name(routine)} its `out` by position")
+    # A traced number may decide how many results there are, as in `np.split` and `[x] * n`.
+    has_count = any(type(x) is Scalar or (is_array(x) and x.ndim == 0) for x in sizes)
+    is_sequence = isinstance(result, tuple | list) and type(result) is not Scalar
+    if not _is_followed(result) or (is_sequence and (has_count or routine is operator.mul)):
+        _report(routine, given)
+    return _handed_out(result, given)
 
 
 def call(routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Return what NumPy does, with a proxy for each array and scalar."""
     given = list(leaves((args, tuple(keywords.values()))))
-    arguments = _boxed(tuple(args)), _boxed(tuple(keywords.items()))
     if routine in LAYOUT_FUNCTIONS:
-        _report(routine, list(leaves((args[1:], keywords.get("axis")))) * (routine is np.size))
-        return run(routine, *arguments)
-    targets = _targets(routine, args, keywords)
-    is_known = targets is not None and len(targets) < 2 and all(map(is_array, targets))
-    if not (is_known and all(map(_is_inert, given))):
+        if routine is np.size:
+            _report(routine, list(leaves((args[1:], keywords.get("axis")))))
+        return run(routine, *_arguments(args, keywords))
+    facts, named = facts_of(routine), by_name(routine, args, keywords)
+    if routine is np.nan_to_num and named.get("copy", True) is not True:
+        named["out"] = named["x"]
+    targets = facts and _targets(facts, named, args[:1])
+    if facts is None or targets is None or not all(map(_is_inert, given)):
         _report(routine, given)
-        return run(routine, *arguments)
-    if targets:
-        written = write(targets[0], routine, args, keywords)
-        is_statement = facts_of(routine).writes  # type: ignore[union-attr]
-        return None if is_statement else written
-
-    result = array_call(routine, *arguments)
-    sizes = [
-        x._array if isinstance(x, Proxy) else x for x in leaves(parameters(routine, args, keywords))
-    ]
-    sizes = list(filter(is_array, sizes))
-    if any(result is x for x in sizes) and facts_of(routine).operands:  # type: ignore[union-attr]
-        listener().refuses(f"gives {_name(routine)} its `out` by position")
-    is_sequence = isinstance(result, tuple | list) and type(result) is not Scalar
-    # A traced number may decide how many results there are, as in `np.split` and `[x] * n`.
-    is_counted = routine in (operator.mul, operator.add) or any(x.ndim == 0 for x in sizes)
-    if not _is_followed(result) or (is_sequence and is_counted):
-        _report(routine, given)
-    return _handed_out(result, given)
+        return run(routine, *_arguments(args, keywords))
+    if not targets:
+        return _computed(routine, args, keywords)
+    written = write(targets[0], routine, args, keywords)
+    return None if facts.writes else written

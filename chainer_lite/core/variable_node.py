@@ -139,7 +139,7 @@ class VariableNode:
         variable = self._variable()
         if variable is None:
             raise RuntimeError("The array cannot be retained: its Variable is already gone.")
-        if open_tapes and self._data is not variable._array and self._creator is None:
+        if open_tapes and self._creator is None:
             self._about_to_change("`node.data`")
         self._data = variable._array
 

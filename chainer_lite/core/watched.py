@@ -25,7 +25,7 @@ _LAYOUT = {
 }
 _LAYOUT_FLAGS = {"c_contiguous", "f_contiguous", "contiguous", "fortran", "forc", "fnc", "c", "f"}
 _VIEWS = {"T", "mT", "real", "imag"}
-_UFUNCS = {
+_UFUNCS: dict[str, Any] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,

@@ -56,7 +56,7 @@ def run(routine: Routine, args: tuple[Any, ...], keywords: Keywords) -> Any:
     args = _unboxed(args)
     if isinstance(routine, str):
         routine, args = getattr(args[0], routine), args[1:]
-    return routine(*args, **dict(_unboxed(keywords)))  # type: ignore[operator]
+    return routine(*args, **dict(_unboxed(keywords)))
 
 
 @kernel

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator
 from threading import get_ident
 from typing import Any, TypeVar, TypeVarTuple
 
+from chainer_lite.backends import tapes
+
 _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
 _Recorder = TypeVar("_Recorder", bound="Recorder")
@@ -27,9 +29,14 @@ class Recorder:
         """Return what a kernel's caller should hand to users in place of its result."""
         return array
 
+    def reads(self, value: Any, how: str) -> None:
+        """Python is about to look at the numbers in an array."""
 
-# By thread. While it is empty, recording costs a kernel one truth test.
-open_tapes: dict[int, Recorder] = {}
+    def refuses(self, reason: str) -> None:
+        """The code does something that no replay can."""
+
+
+open_tapes: dict[int, Recorder] = tapes.open_tapes
 
 
 @contextlib.contextmanager

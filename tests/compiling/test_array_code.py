@@ -79,12 +79,12 @@ ON_ANY_DEVICE = lines("""
     np.add(x, 1, out=x), np.clip(y, 0, 1, out=y)
     backend.copyto(x, y.astype("f")); x
     F.exp(x) * mask, F.exp(x) / mask.sum(), F.where(~mask, x[0], x[1]), F.exp(x)[:, t]
-    F.exp(x)[t[0]], t.sum() - F.exp(x), F.exp(x) > x.mean(), x[F.argmax(x, 0)]
+    F.exp(x)[t[0]], t.sum() - F.exp(x), F.exp(x) > x.mean()
     before = F.exp(x) * 2; x[0] += 1; before + F.exp(x)
     h = x + 1; before = F.exp(h) * 2; h.T[0] = 5; before + F.exp(h)
     h = F.exp(x); before = F.tanh(h); h.array[1:] *= 2; before * h
     utils.sum_to(x, (4,)) + 1, utils.force_type("d", x) / 3, utils.force_array(x.sum())
-    backend.cuda.to_cpu(x) + 1
+    backend.cuda.to_cpu(x) + 1, x if xp is np else backend.cuda.copy(x) + 1
     backend.get_device_from_array(x).send(backend.cuda.to_cpu(y) * 2) * x
 """)
 ON_NUMPY = lines("""
@@ -110,7 +110,7 @@ ON_NUMPY = lines("""
     np.argmax(F.exp(x)) + 1, F.exp(x).argmax(0), x[0, np.argmin(F.exp(x[0]))], np.isnan(F.sum(x))
     np.maximum(F.exp(x), x.mean()), F.gaussian_nll(x.mean(), x, x), divmod(x, F.exp(x))
     F.cast(x, "e") / (t.sum() + 70000), Variable(t) + t.sum()
-    x += F.exp(x); x
+    x += F.exp(x); x, y[F.argmax(x, 0)]
     np.shape(x), np.ndim(x.sum()), x.flags.c_contiguous, np.result_type(x, t).itemsize, len(nothing)
     isinstance(x, np.ndarray), isinstance(y.sum(), float), isinstance(x.sum(), np.ndarray)
     np.isscalar(x.sum()), np.isscalar(s), np.iterable(s), np.iterable(x.sum()), np.iterable(x)
@@ -259,6 +259,7 @@ def steps_of(code, monkeypatch):
         ("np.unique(t)", True),
         ("np.bincount(t, weights=y[0])", True),
         ("x.repeat(t, 1)", True),
+        ("np.ix_(mask, t)", True),
         ("np.pad(x, pad_width=t[:2])", True),
         ("x.sum(t[0] % 2)", True),
         ("np.linalg.eigvals(y[:, :3])", True),

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from chainer_lite.backends.arrays import as_plain, force_array, is_array
-from chainer_lite.backends.dtypes import FLOAT32, is_float, working_dtype
+from chainer_lite.backends.dtypes import FLOAT32, DType, is_float, working_dtype
 from chainer_lite.core.checks import check_can_hold, common_integer_dtype, kind_of
 from chainer_lite.core.elementwise import Elementwise
 from chainer_lite.core.errors import InvalidType
@@ -155,11 +155,16 @@ def _with_traced_number(
     order: int,
 ) -> Variable:
     """A number that differs between replays is an input. Like a constant, it is not rounded."""
-    if not (is_float(x.dtype) or np.can_cast(number.dtype, x.dtype)):
+    if not (is_float(x.dtype) or _is_sure_to_fit(number, x.dtype)):
         return with_constant(number.item()).apply((x,))[0]
     wide = cast(x, working_dtype(x.dtype))
     operands = wide, as_variable(basic.full((), number, wide.dtype, x.device))
     return cast(with_variable().apply(operands[::order])[0], x.dtype)
+
+
+def _is_sure_to_fit(number: Any, dtype: DType) -> bool:
+    """Tell whether a traced integer needs no look at it, by its dtype."""
+    return type(number) is Watched and np.can_cast(number.dtype, dtype)
 
 
 def _is_number(x: Variable, other: Any) -> bool:
@@ -172,7 +177,7 @@ def _is_number(x: Variable, other: Any) -> bool:
         return True
     if not isinstance(other, numbers.Integral | np.bool_):
         _refuse_fractions(x, repr(other))
-    if type(other) is not Watched or not np.can_cast(other.dtype, dtype):
+    if not _is_sure_to_fit(other, dtype):
         check_can_hold(dtype, int(other))
     return True
 

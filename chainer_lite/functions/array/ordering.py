@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.tapes import report_read
 from chainer_lite.core.checks import any_input, as_axis, as_integer, as_integers, integer_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.guarded import device_context
@@ -141,6 +142,7 @@ def roll(x: Operand, shift: Any, axis: Any = None) -> Variable:
     rolled, and then gets its shape back.
     """
     x = any_input("roll", "x", x)
+    report_read(shift, "`roll`")
     shifts = as_integers(
         "roll", "shift", shift.tolist() if shift.__class__ is np.ndarray else shift
     )

@@ -10,6 +10,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, MaskedArrayError, as_ndarray
 from chainer_lite.backends.dtypes import is_float, working_dtype
+from chainer_lite.backends.tapes import report_read
 from chainer_lite.core.checks import any_input, check_choice, float_input
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.op import Gradients, Op, Wanted
@@ -99,6 +100,7 @@ _KEYWORD_OF_MODE = {
 
 def _pairs(name: str, value: Any, ndim: int, minimum: int | None = None) -> Pairs:
     """A pair of numbers for each axis. With a `minimum`, they must be integers."""
+    report_read(value, "`pad`")
     try:
         table = np.broadcast_to(as_ndarray(value), (max(ndim, 1), 2))
     except MaskedArrayError:

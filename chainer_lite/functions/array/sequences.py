@@ -13,6 +13,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, as_plain, is_array
 from chainer_lite.backends.dtypes import is_real_number
+from chainer_lite.backends.tapes import report_read
 from chainer_lite.core.checks import as_integer
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.ops.shaping import reshape
@@ -41,6 +42,7 @@ def _joined_rows(pieces: tuple[Operand, ...], order: Array, inverse: bool) -> Va
 
 def _as_padding(value: Any) -> Any:
     """A number of the value's own type, since a float would round a large integer."""
+    report_read(value, "`pad_sequence`")
     number = as_plain(value).item() if is_array(value) and value.ndim == 0 else value
     if not (is_real_number(number) or isinstance(number, np.bool_)):
         raise InvalidType(f"pad_sequence: padding must be a number, but is {value!r}.")

@@ -10,6 +10,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import as_ndarray, is_array, to_host
 from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.tapes import report_read
 from chainer_lite.core.checks import as_axes, check_choice
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.numpy_dispatch import Function, implements, on_arrays
@@ -149,6 +150,7 @@ def _quantile(
     keepdims: bool = False,
 ) -> Variable:
     check_choice(op, "method", method, "linear")
+    report_read(q, "its use as a quantile")
     fractions = as_ndarray(to_host(q) if is_array(q) else q, float) / whole
     if not ((fractions >= 0) & (fractions <= 1)).all():
         raise InvalidType(f"{op}: q must lie between 0 and {whole}, but is {q}.")

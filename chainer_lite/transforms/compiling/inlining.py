@@ -97,7 +97,7 @@ def _scalars_in(template: Template) -> list[Slot]:
 
 def _ufunc_of(call: NumpyCall) -> np.ufunc | None:
     """The elementwise ufunc that a call amounts to, if it has one result and no options."""
-    ufunc = _UFUNCS.get(call.routine, call.routine)
+    ufunc: Any = _UFUNCS.get(call.routine, call.routine)
     is_plain = isinstance(ufunc, np.ufunc) and ufunc.signature is None and ufunc.nout == 1
     return ufunc if is_plain and not call.keywords else None
 

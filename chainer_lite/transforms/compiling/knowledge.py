@@ -6,6 +6,8 @@ import inspect
 import operator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from chainer_lite.core import backprop, numpy_purity, reporter
 from chainer_lite.core.link import Link
 from chainer_lite.core.listening import copy_values, set_attribute
@@ -96,6 +98,8 @@ _SIZED_BY_DATA = _bare(coo.from_dense, vocabulary.cluster_members)
 NUMPY_WRITES = (array_write, array_fill)
 # They write to their first argument alone.
 _ASSIGNMENTS = _bare(basic.add_into, basic.assign, copy_values, *NUMPY_WRITES)
+# Then the dtype of `x ** y` may depend on the value of a single y.
+_POWERS_TAKE_SHORTCUTS = np.lib.NumpyVersion(np.__version__) < "2.3.0"
 # Nothing is known of their results.
 _OPAQUE = _bare(scores.classification_summary, Variable._read_grad) | {
     users_ops.forward,
@@ -148,6 +152,8 @@ def _sizes(step: Step) -> list[Slot | Constant]:
         return []
     if call.routine is operator.getitem:
         return _sizes_in_index(call.args[1])
+    if call.routine is operator.pow and _POWERS_TAKE_SHORTCUTS:
+        return [x for x in arrays_in(call.args[1]) if x.layout and x.layout.shape == ()]
     return arrays_in(tuple(numpy_purity.parameters(*call)))
 
 
