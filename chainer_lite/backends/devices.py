@@ -14,12 +14,15 @@ import numpy as np
 from chainer_lite.backends.arrays import (
     Array,
     ArrayModule,
+    Proxy,
     as_plain,
+    force_array,
     is_array,
     is_gpu_array,
     to_host,
 )
 from chainer_lite.backends.cupy_loader import load_cupy, why_no_gpu
+from chainer_lite.backends.tapes import report_read, report_refusal
 
 DeviceSpec: TypeAlias = Any  # whatever `get_device` accepts
 
@@ -101,7 +104,12 @@ class CpuDevice(Device):
 
     def send_array(self, array: Array) -> Array:
         _check_sendable(array, self)
-        return array if isinstance(array, np.ndarray) else to_host(array)
+        if isinstance(array, np.ndarray):
+            return array
+        if isinstance(array, Proxy):
+            return force_array(array) if array._is_scalar else to_host(array)
+        report_read(array, "a transfer")
+        return to_host(array)
 
     def __repr__(self) -> str:
         return "<CpuDevice (numpy)>"
@@ -139,10 +147,13 @@ class GpuDevice(Device):
 
     def send_array(self, array: Array) -> Array:
         _check_sendable(array, self)
+        if isinstance(array, Proxy):
+            return array if self.is_array_supported(array) else array._sent(self)
         with self.create_context():
-            if not is_gpu_array(array):
-                return self.xp.asarray(as_plain(array), order="C")
-            return array if array.device == self.device else array.copy()
+            if (is_on_gpu := is_gpu_array(array)) and array.device == self.device:
+                return array
+            report_read(array, "a transfer")
+            return array.copy() if is_on_gpu else self.xp.asarray(as_plain(array), order="C")
 
     def create_context(self) -> contextlib.AbstractContextManager[Any]:
         # A cupy.cuda.Device remembers what to restore, so threads must not share one.
@@ -161,7 +172,7 @@ CPU = CpuDevice()
 
 def _check_sendable(value: object, device: Device) -> None:
     if not (is_array(value) or isinstance(value, numbers.Number | np.generic)):
-        hint = " Pass its `.array`." if hasattr(value, "array") else ""
+        hint = " Pass its `.array`." if hasattr(type(value), "array") else ""
         raise TypeError(f"Only arrays can be sent to {device}, not a {type(value).__name__}.{hint}")
 
 
@@ -225,7 +236,7 @@ def are_on_current_gpu(values: Iterable[object]) -> bool:
         if on_gpu is None or not isinstance(value, on_gpu):
             return False
         current = load_cupy().cuda.runtime.getDevice() if current is None else current
-        if value.data.device_id != current:
+        if (value.data.device_id if type(value) is on_gpu else value.device.id) != current:
             return False
     return True
 
@@ -251,6 +262,10 @@ def copyto(dst: Array, src: Array) -> None:
     """Copy the values of `src` into `dst`, whichever devices they are on."""
     if not is_array(dst):
         raise TypeError(f"copyto: dst must be an array, not a {type(dst).__name__}.")
+    if isinstance(traced := dst, Proxy) or isinstance(traced := src, Proxy):
+        traced._copy(dst, src)
+        return
+    report_refusal("calls `copyto` on arrays that are not traced")
     device = get_device_from_array(dst)
     with device.create_context():
         device.xp.copyto(dst, device.send_array(as_plain(src)))

@@ -10,6 +10,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import MaskedArrayError, Shape, as_plain
 from chainer_lite.backends.dtypes import FLOAT32, DType, is_float
+from chainer_lite.backends.tapes import report_read
 from chainer_lite.core.errors import InvalidType
 from chainer_lite.core.variable import Operand, Variable, as_variable
 
@@ -31,7 +32,7 @@ def dtype_mismatch(op: str, name: str, dtype: DType, other: str, other_dtype: DT
 
 def kind_of(value: object) -> str:
     """The name of a value's type with its article, such as 'an int'."""
-    name = type(value).__name__
+    name = value.__class__.__name__
     return f"an {name}" if name.lower().startswith((*"aeio", "nd")) else f"a {name}"
 
 
@@ -102,6 +103,7 @@ def check_ndim(op: str, name: str, x: Variable, ndim: int, layout: str) -> None:
 def as_integer(op: str, name: str, value: Any, least: int | None = None) -> int:
     if type(value) is not int:
         value = as_plain(value)
+        report_read(value, "its use as an integer")
     try:
         integer = operator.index(value)
     except TypeError:
@@ -124,8 +126,10 @@ def as_integers(op: str, name: str, value: Any) -> Shape:
     """An integer or a sequence of them, as a tuple."""
     if type(value) is int:
         return (value,)
-    if type(value) is not tuple and not isinstance(value := as_plain(value), Iterable):
+    if type(value) is not tuple and not issubclass((value := as_plain(value)).__class__, Iterable):
         return (as_integer(op, name, value),)
+    if type(value) is not tuple:
+        report_read(value, "its use as integers")
     try:
         return tuple(map(operator.index, value))
     except TypeError:

@@ -46,6 +46,10 @@ class Listener(Recorder):
     def fills(self, array: Array) -> None:
         """Traced numbers are about to be written into an array that its holder has no proxy for."""
 
+    def outlives(self, variable: Any) -> bool:
+        """Tell whether a Variable was there before the traced call."""
+        return False
+
     def applies(self, node: Any, inputs: tuple[Any, ...]) -> None:
         """An op is about to run."""
 

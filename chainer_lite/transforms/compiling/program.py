@@ -18,6 +18,7 @@ from chainer_lite.transforms.compiling import buffers, knowledge, simplifying, u
 from chainer_lite.transforms.compiling.capture import holders
 from chainer_lite.transforms.compiling.fusion import fused
 from chainer_lite.transforms.compiling.guards import READ_OUTSIDE, GraphBreak, Guard
+from chainer_lite.transforms.compiling.inlining import inlined
 from chainer_lite.transforms.compiling.layouts import Layout, empty, is_dense, layout_of
 from chainer_lite.transforms.compiling.lowering import Call, lowered
 from chainer_lite.transforms.compiling.templates import (
@@ -87,8 +88,11 @@ class _Writer:
             return self.names.setdefault(template, f"v{len(self.names)}")
         return self.names.get(template) or self.name_of(template.value)
 
+    def filled(self, text: str, *operands: Any) -> str:
+        return text.format(*map(self._operand, operands))
+
     def add(self, text: str, *operands: Any) -> None:
-        self.lines.append(text.format(*map(self._operand, operands)))
+        self.lines.append(self.filled(text, *operands))
 
     def _operand(self, x: Any) -> str:
         is_template = type(x) in (Slot, Constant) or (type(x) is tuple and x and type(x[0]) is Slot)
@@ -116,7 +120,7 @@ class _Writer:
             return name
 
         self.lines.append(f"{target(template)} = {expression}")
-        if step.function in knowledge.VIEWS:
+        if knowledge.keeps_layout(step):
             return
         is_opaque = not step.is_kernel or knowledge.may_change_shape(step)
         for name, layout in checks:
@@ -186,7 +190,7 @@ class Program:
     ) -> None:
         pairs = zip(trace.steps, arguments, strict=True)
         steps = [dataclasses.replace(step, arguments=matched) for step, matched in pairs]
-        steps = simplifying.with_formulas(simplifying.without_dead_work(steps, result), result)
+        steps = simplifying.simplified(steps, result)
         steps, constants = buffers.precomputed(fused(steps, result), result)
         self.steps, self.guards = steps, trace.guards
         calls = {step: call for step in steps if (call := lowered(step)) is not None}
@@ -204,9 +208,13 @@ class Program:
         for slot, position in buffers.last_uses(steps, result).items():
             if not (slot in self.buffers or slot in guarded) and slot.layout is not None:
                 finished[position].append(slot)
+        expressions = inlined(steps, result)
         start, state = len(writer.lines), _loaded_by_guards(trace)
         for position, step in enumerate(steps):
-            if position < undoable:
+            if found := expressions.get(step):
+                text = writer.filled(found.text, *found.operands)
+                writer.take(found.result, text, step, position)
+            elif position < undoable:
                 _write_undoable_step(writer, step, position, calls.get(step), state)
             else:
                 _write_step(writer, step, position, calls.get(step))

@@ -260,6 +260,9 @@ class Tracer(Listener):
             self._state.guard_again(self._state.guard(subject, "", "{0}() == {1}", test, value))
         return value
 
+    def outlives(self, variable: Variable) -> bool:
+        return self._variables.is_outside(variable)
+
     def applies(self, node: Any, inputs: tuple[Any, ...]) -> None:
         self._applied.put(node, self._backward_passes)
         self._requires_grad = tuple([isinstance(x, Variable) and x.requires_grad for x in inputs])
