@@ -158,14 +158,12 @@ def test_training_each_link(case, given, xp):
 @each_way
 @pytest.mark.parametrize("call", [*calls.DIFFERENTIABLE, *calls.WITHOUT_GRADIENT])
 def test_numpys_functions(call, given):
-    def evaluate(call, arrays):
-        return test_like_numpy.evaluate(call, {name: given(x) for name, x in arrays.items()})
+    inputs = test_like_numpy.inputs_of(call)
+    function = test_like_numpy.evaluate(f"lambda {', '.join(inputs)}: ({call})", {})
 
     def scenario(wrap):
-        run, inputs = wrap(evaluate), test_like_numpy.inputs_of(call)
+        run = wrap(lambda arrays: function(**{name: given(x) for name, x in arrays.items()}))
         for factor in (1, 1, 1, 0.6):
-            yield run(
-                call, {k: np.asarray(x if k == "knots" else x * factor) for k, x in inputs.items()}
-            )
+            yield run({k: np.asarray(x if k == "knots" else x * factor) for k, x in inputs.items()})
 
     assert_same_as_eager(scenario, leniently if READS.search(call) else strictly, 1e-11)

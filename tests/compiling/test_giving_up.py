@@ -1,10 +1,10 @@
 """A function that no replay can follow runs eagerly, and is told the line."""
 
-import collections
-import dataclasses
+import contextlib
 import inspect
+import itertools
 import random
-import types
+import time
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ import pytest
 import chainer_lite
 from chainer_lite import functions as F
 from chainer_lite import links as L
+from tests.compiling.test_users_code import Cube
 from tests.compiling.twins import assert_same_as_eager, batch, strictly
 
 CASES = []
@@ -33,7 +34,7 @@ def number():
 
 @case("reads a traced value")
 def conversion():
-    return lambda x: x * 2 if np.asarray(x.array)[0, 0] > 0 else x  # here
+    return lambda x: x * 2 if np.asarray(x)[0, 0] > 0 else x  # here
 
 
 @case("reads a traced value in Python, by `.tolist`")
@@ -64,34 +65,118 @@ def pythons_noise():
     return lambda x: x * (2 if random.random() < 0.01 else 1)  # here
 
 
-@case("differs between calls")
+@case("draws random numbers")
 def hidden_generator():
     generators = [np.random.default_rng(0)]
     return lambda x: x + generators[0].normal(size=3).astype("f")  # here
 
 
-@case("carries state over")
-def recurrent_state():
-    link = L.LSTM(3, 2)
-    return lambda x: link(x)  # here
-
-
-@case("uses the number 3.* where the call before had 2")
+@case("depends on `calls`, which keeps changing")
 def counter():
     calls = []
     return lambda x: (calls.append(1), x * len(calls))[1]  # here
 
 
-@case("writes to an array in Python")
+@case("writes to the array `total` in Python")
 def buffer():
     total = np.zeros(3, "f")
 
     def step(x):
-        y = x + total  # here
-        total[...] += 1
+        y = x + total
+        total[...] += 1  # here
         return y
 
     return step
+
+
+@case("writes to an array that an op has used")
+def own_buffer():
+    def step(x):
+        y = F.tanh(x) + (total := np.zeros(3, "f"))
+        total += 1  # here
+        return y * total
+
+    return step
+
+
+@case("computes outside the graph with `table`, an array over 64 KiB")
+def large_table():
+    table = np.ones(20_000, "f")
+    return lambda x: x * table.sum()  # here
+
+
+@case("calls `time.time`")
+def clock():
+    return lambda x: x * (time.time() > 0)  # here
+
+
+@case("calls `print`")
+def printing():
+    return lambda x: (print(end=""), x)[1]  # here
+
+
+@case("uses `numbers`, a count whose state no guard can see")
+def iterator():
+    numbers = itertools.count()
+    return lambda x: x * (next(numbers) // 5)  # here
+
+
+@case("uses `numbers`, a generator whose state no guard can see")
+def generator():
+    numbers = (n // 5 for n in range(99))
+
+    def step(x):
+        for factor in numbers:  # here
+            return x * factor
+
+    return step
+
+
+@case("calls `numpy.datetime64`")
+def numpys_clock():
+    return lambda x: x * int(np.datetime64("now").astype(int) > 0)  # here
+
+
+@case("may catch an exception from an op")
+def fallback():
+    def step(x):
+        try:
+            return F.softmax_cross_entropy(x, (x[:, 0] > 0) * 7)  # here
+        except ValueError:
+            return F.sum(x)
+
+    return step
+
+
+@case("may catch an exception from an op")
+def suppressed():
+    def step(x):
+        with contextlib.suppress(ValueError):  # here
+            x = F.tanh(x)
+        return x
+
+    return step
+
+
+@case("reads all of `words`, which has over 10,000 items")
+def long_list():
+    words = list(range(10_001))
+    return lambda x: x * max(words)  # here
+
+
+@case("touches the attributes of its own op")
+def peeking():
+    def step(x):
+        (y,) = (op := Cube()).apply((x,))
+        return y * op.x  # here
+
+    return step
+
+
+@case("returns or stores a new function")
+def closure():
+    outer = [None]
+    return lambda x: [F.tanh(x), outer.__setitem__(0, lambda: x)][0]  # here
 
 
 @case("differentiates a graph that was built before")
@@ -102,7 +187,7 @@ def older_graph():
 
 @case("shape differs between calls")
 def count():
-    return lambda x: F.sum(x) / len(x.array[x.array > 0])  # here
+    return lambda x: F.sum(x) / len(x[x > 0])  # here
 
 
 @case("computes a shape from the data after")
@@ -111,35 +196,17 @@ def mask_after_backward():
     return lambda x: (F.sum(link(x)).backward(), x[x < 9])[1]  # here
 
 
-@case("write to `out`")
-def clipping_in_place():
-    link = L.Linear(3, 1)
-    return lambda x: link(x) + np.clip(link.b.array, 1, 2, link.b.array)  # here
-
-
 @case("draws random numbers")
 def branch_on_own_generator():
     rng = np.random.RandomState(0)
     return lambda x: x if rng.rand() > 0.5 else -x  # here
 
 
-@case("depends on `SGD.t`")
+@case("depends on `optimizer.t`")
 def step_count():
     optimizer = chainer_lite.optimizers.SGD().setup(L.Linear(3, 1))
     optimizer.target.zerograds()
     return lambda x: (optimizer.update(), x if optimizer.t > 4 else -x)[1]  # here
-
-
-@case("stores a result in `latest`")
-def stored_result():
-    latest = None
-
-    def step(x):  # here
-        nonlocal latest
-        previous, latest = latest, F.tanh(x)
-        return x * (previous is None)
-
-    return step
 
 
 def marked_line(make):
@@ -168,18 +235,6 @@ def test_strict_raises(make, reason):
         run(batch(0)[0])
 
 
-def test_a_state_that_is_no_longer_reset_is_noticed():
-    def scenario(wrap):
-        run = wrap(link := L.LSTM(3, 2))
-        for number in range(9):
-            if number < 4:
-                link.reset_state()
-            yield run(batch(number)[0]), link.c
-
-    with pytest.warns(RuntimeWarning, match="carries state over.*links"):
-        assert_same_as_eager(scenario, chainer_lite.compile)
-
-
 def test_an_error_in_the_function_reaches_the_caller_and_spoils_nothing():
     run, (x, t) = strictly(F.softmax_cross_entropy), batch(0)
     for _ in range(4):
@@ -201,25 +256,3 @@ def test_hooks_and_transforms_see_an_eager_call():
 def test_only_a_callable_is_compiled():
     with pytest.raises(TypeError, match="a function or a link, not a int"):
         chainer_lite.compile(3)
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class Record:
-    value: object
-
-
-@pytest.mark.parametrize("expose", [lambda y: y, lambda y: y.array], ids=["Variable", "array"])
-@pytest.mark.parametrize(
-    ("pack", "unpack"),
-    [
-        (Record, lambda result: result.value),
-        (lambda y: types.SimpleNamespace(ys=[y]), lambda result: result.ys[0]),
-        (lambda y: collections.defaultdict(int, y=y), lambda result: result["y"]),
-        (lambda y: collections.deque([y]), lambda result: result[0]),
-    ],
-)
-def test_a_result_inside_another_object_is_never_taken_for_a_constant(pack, unpack, expose):
-    total = chainer_lite.compile(lambda x: pack(expose(F.sum(x))))
-    with pytest.warns(RuntimeWarning, match="uses another .* than in the call before"):
-        sums = [float(unpack(total(np.full(3, k, "f")))) for k in (1, 1, 1, 2, 3)]
-    assert sums == [3, 3, 3, 6, 9]

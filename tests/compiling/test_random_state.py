@@ -215,7 +215,11 @@ def write_program(rng):
             lines += [f"readers.append(lambda: list({holder}))"]
         for _ in range(rng.randint(1, 3)):
             is_read = rng.random() < 0.6
-            code = "h = F.tanh(USE)" if is_read else "new = NEW; " + rng.choice(writes).replace("NEW", "new")
+            code = (
+                "h = F.tanh(USE)"
+                if is_read
+                else "new = NEW; " + rng.choice(writes).replace("NEW", "new")
+            )
             code = code.replace("USE", rng.choice(uses)).replace("NEW", rng.choice(successors))
             statements.append(code.replace("V", "\0").replace("\0ariable", "Variable"))
             statements[-1] = statements[-1].replace("\0", rng.choice(reads)).replace("H", holder)

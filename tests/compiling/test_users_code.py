@@ -126,7 +126,7 @@ def test_it_is_an_error_once_a_step_has_been_taken():
 def test_a_higher_derivative_of_a_users_op_is_not_replayed():
     @strictly
     def slope(x):
-        y = Cube().apply((x := chainer_lite.Variable(x.array),))
+        y = Cube().apply((x := chainer_lite.Variable(x),))
         return chainer_lite.grad(y, [x], enable_double_backprop=True)
 
     slope(np.ones(2))
@@ -136,7 +136,7 @@ def test_a_higher_derivative_of_a_users_op_is_not_replayed():
 
 def test_arrays_shift_and_divide_with_remainder():
     def scenario(wrap):
-        step = wrap(lambda x: (x.array >> 1, 1 << x.array, divmod(x.array, 3), divmod(9, x.array)))
+        step = wrap(lambda x: (x >> 1, 1 << x, divmod(x, 3), divmod(9, x)))
         for number in range(CALLS):
             yield step(np.arange(1, 5) + number)
 
@@ -144,7 +144,7 @@ def test_arrays_shift_and_divide_with_remainder():
 
 
 def test_an_ordered_dict_comes_back_with_real_arrays():
-    step = strictly(lambda x: collections.OrderedDict(y=(x * 2).array))
+    step = strictly(lambda x: collections.OrderedDict(y=x * 2))
     for number in range(CALLS):
         y = step(np.full(2, number, "f"))["y"]
         assert (type(y), y.tolist()) == (np.ndarray, [2 * number] * 2)
@@ -157,4 +157,4 @@ def test_an_argument_may_refuse_to_be_hashed():
 
     step, options = strictly(lambda x, options: x + options.shift), Options(np.ones(2, "f"))
     for number in range(CALLS):
-        assert step(np.full(2, number, "f"), options).array.tolist() == [number + 1] * 2
+        assert step(np.full(2, number, "f"), options).tolist() == [number + 1] * 2

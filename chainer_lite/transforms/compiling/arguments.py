@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from chainer_lite.core.variable import Variable
-from chainer_lite.core.watched import Watched
-from chainer_lite.transforms.compiling.capture import holders
+from chainer_lite.transforms.compiling.capture import access
 from chainer_lite.transforms.compiling.capture.holders import Items
 from chainer_lite.transforms.compiling.capture.kinds import base_of, is_a, is_ndarray
 from chainer_lite.transforms.compiling.capture.state import CapturedState
@@ -20,7 +19,7 @@ class Arguments:
     def __init__(self, signature: Signature, state: CapturedState, unwrapper: Unwrapper) -> None:
         self._positions, self._state, self._unwrapper = signature.positions, state, unwrapper
         self._lent: list[tuple[Variable, Any, Any]] = []
-        self.containers: list[Any] = []
+        self.containers: list[Items] = []
         # Each array is traced as a view of its own, so that no constant can be taken for it.
         self._inputs = [x.view() if is_ndarray(x) else x for x in signature.inputs]
         self.slots = list(map(state.values.new_slot, self._inputs))
@@ -31,14 +30,14 @@ class Arguments:
             elif is_ndarray(x):
                 unwrapper.originals[id(view)] = x
                 if self._positions.get(id(x)) == at:
-                    state.proxies[id(x)] = unwrapper.note(Watched(view))
+                    state.proxies[id(x)] = unwrapper.proxy(view)
 
     def lend(self, value: Any, name: str) -> Any:
         state, at = self._state, self._positions.get(id(value))
         if id(value) in state.proxies:
             return state.proxies[id(value)]
         if at is None and base_of(value) is tuple and not getattr(value, "__dict__", None):
-            items = enumerate(holders.contents_of(value))
+            items = enumerate(access.contents_of(value))
             return tuple.__new__(type(value), [self.lend(x, f"{name}[{i}]") for i, x in items])
         if at is None:
             state.capture(value, name)
@@ -52,15 +51,15 @@ class Arguments:
         holder = self._state.holder(container, Items)
         assert holder is not None
         holder.is_given = True
-        self.containers.append(container)
+        self.containers.append(holder)
         contents = holder.contents()
         for key, item in contents.items() if type(contents) is dict else enumerate(contents):
             self._state.capture(key, f"a key of {holder.source.name}")
-            holders.store_item(container, key, self.lend(item, holder.subject(key)))
+            access.store_item(container, key, self.lend(item, holder.subject(key)))
 
     def give_back(self) -> None:
         for variable, array, view in self._lent:
             if variable._array is view:
                 variable._array = array
-        for container in self.containers:
-            self._unwrapper.mend(container, self._state.is_captured)
+        for holder in self.containers:
+            self._unwrapper.mend(holder.thing, self._state.is_captured)

@@ -8,9 +8,9 @@ from collections.abc import Container
 
 from chainer_lite.backends.arrays import Array, is_gpu_array
 from chainer_lite.kernels import basic
+from chainer_lite.transforms.compiling.guards import GraphBreak
 from chainer_lite.transforms.compiling.knowledge import VIEWS, is_call, is_write, written_by
 from chainer_lite.transforms.compiling.layouts import Layout, empty, is_dense
-from chainer_lite.transforms.compiling.matching import Difference
 from chainer_lite.transforms.compiling.templates import (
     Constant,
     Slot,
@@ -55,7 +55,11 @@ def check_fresh_constants(steps: list[Step], result: Template) -> None:
             if type(x) is not Constant or (memory := _memory_of(x.value)) not in in_fresh_views:
                 continue
             if views[memory] > 1 or not (x.layout and is_dense(x.layout)):
-                raise Difference("writes to a part of an array that it has made", step.line)
+                raise GraphBreak(
+                    "writes to a part of an array that it has made",
+                    "Join the parts with `np.concatenate`",
+                    step.line,
+                )
 
 
 def last_uses(steps: list[Step], result: Template) -> dict[Slot, int]:

@@ -46,7 +46,11 @@ def _describe(value: Any, depth: int = 2) -> str:
         return reprlib.repr(value)
     if depth and type(value) in (tuple, list, dict) and len(value) <= _MAX_ITEMS:
         if type(value) is dict:
-            return "{" + ", ".join(f"{_describe(k)}: {_describe(x, depth - 1)}" for k, x in value.items()) + "}"
+            return (
+                "{"
+                + ", ".join(f"{_describe(k)}: {_describe(x, depth - 1)}" for k, x in value.items())
+                + "}"
+            )
         return "[" + ", ".join(_describe(x, depth - 1) for x in value) + "]"
     return type(value).__name__
 
@@ -82,7 +86,9 @@ def explain(
         for program in entry.programs:
             text += _program_lines(program)
         if entry.problem:
-            text.append(f"  {'Otherwise it' if entry.programs else 'It'} runs eagerly, because {entry.problem}")
+            text.append(
+                f"  {'Otherwise it' if entry.programs else 'It'} runs eagerly, because {entry.problem}"
+            )
         elif not entry.programs:
             text.append("  It waits for two calls that find the same state.")
     if history.events:

@@ -17,7 +17,7 @@ from chainer_lite.configuration import current_settings
 from chainer_lite.kernels.recording import is_recording, open_tapes
 from chainer_lite.transforms.compiling import explaining, lines
 from chainer_lite.transforms.compiling.capture.kinds import is_ndarray
-from chainer_lite.transforms.compiling.capture.state import Memory
+from chainer_lite.transforms.compiling.capture.reads import Memory
 from chainer_lite.transforms.compiling.guards import GraphBreak, Guard, Retrace
 from chainer_lite.transforms.compiling.matching import match
 from chainer_lite.transforms.compiling.program import Derailed, Program, Stale, guard_check
@@ -251,7 +251,9 @@ class CompiledFunction:
             entry.traces.append((trace, guard_check(trace)))
         entry.unmatched += 1
         if problem is not None:
-            return problem if entry.breaks >= _ATTEMPTS or entry.unmatched >= MAX_UNMATCHED else None
+            return (
+                problem if entry.breaks >= _ATTEMPTS or entry.unmatched >= MAX_UNMATCHED else None
+            )
         is_futile = entry.unmatched >= MAX_UNMATCHED or entry.debt.add(0) > MAX_PROGRAMS - 1
         return failed.as_break() if is_futile and failed is not None else None
 

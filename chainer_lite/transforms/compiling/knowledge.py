@@ -112,9 +112,7 @@ GRADIENT_EFFECTS = _CLEARING | _bare(
     backprop.add_to_leaf, backprop.keep_gradient, Variable._read_grad, Variable._write_grad
 )
 # Doing these twice is the same as doing them once.
-REPEATABLE = _CLEARING | _bare(
-    reporter._report, reporter.Reporter._store, Variable._read_grad
-)
+REPEATABLE = _CLEARING | _bare(reporter._report, reporter.Reporter._store, Variable._read_grad)
 
 
 def is_write(step: Step) -> bool:

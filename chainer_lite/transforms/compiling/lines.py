@@ -48,9 +48,13 @@ def _role(module: str, file: str) -> Role:
         return Role.TRUSTED if is_trusted and not dotted.startswith(_STATEFUL) else Role.OURS
     if top in ("numpy", "cupy", "cupy_backends"):
         return Role.ARRAYS
-    is_standard = top in sys.stdlib_module_names and (file.startswith(_STANDARD_LIBRARY) or not file)
+    is_standard = top in sys.stdlib_module_names and (
+        file.startswith(_STANDARD_LIBRARY) or not file
+    )
     is_generated = module.startswith("namedtuple_")
-    return Role.LIBRARY if is_standard or is_generated or top in ("numba", "llvmlite") else Role.USER
+    return (
+        Role.LIBRARY if is_standard or is_generated or top in ("numba", "llvmlite") else Role.USER
+    )
 
 
 def role_of(namespace: Mapping[str, Any]) -> Role:

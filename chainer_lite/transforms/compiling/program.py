@@ -15,7 +15,7 @@ from chainer_lite.backends.devices import beside
 from chainer_lite.kernels import basic
 from chainer_lite.kernels.formulas import Formula
 from chainer_lite.transforms.compiling import buffers, knowledge, simplifying, undoing, users_ops
-from chainer_lite.transforms.compiling.capture import holders
+from chainer_lite.transforms.compiling.capture import access
 from chainer_lite.transforms.compiling.fusion import fused
 from chainer_lite.transforms.compiling.guards import READ_OUTSIDE, GraphBreak, Guard
 from chainer_lite.transforms.compiling.inlining import inlined
@@ -225,7 +225,9 @@ class Program:
         writer.lines.append(f"    return {writer.text(result)}")
         derail = functools.partial(_derailed, [step.line for step in steps], undoable)
         undo = "undo" if undoable else "None"
-        writer.add(f"except {{0}} as change: raise {{1}}(*change.args, {undo})", _ShapeChanged, derail)
+        writer.add(
+            f"except {{0}} as change: raise {{1}}(*change.args, {undo})", _ShapeChanged, derail
+        )
         self.run = writer.function(trace.inputs)
 
 
@@ -243,8 +245,10 @@ def _write_undoable_step(
     for owner in knowledge.written_by(step) if step.is_kernel else ():
         if owner in state or (type(owner) is Constant and not owner.is_fresh):
             writer.add("undo.save({0})", owner)
-    if step.function in holders.WRITES:
-        writer.lines.append(f"undo.add({writer.name_of(step.function)}{writer.text(step.arguments)})")
+    if step.function in access.WRITES:
+        writer.lines.append(
+            f"undo.add({writer.name_of(step.function)}{writer.text(step.arguments)})"
+        )
     elif step.function is users_ops.forward:
         writer.take(step.result, f"undo.forward{writer.text(step.arguments)}", step, position)
     else:

@@ -11,7 +11,7 @@ from numpy import ndarray
 
 from chainer_lite.backends.arrays import is_gpu_array
 from chainer_lite.core.variable import Variable
-from chainer_lite.transforms.compiling.capture.holders import contents_of
+from chainer_lite.transforms.compiling.capture.access import contents_of
 from chainer_lite.transforms.compiling.capture.kinds import (
     CONTAINERS,
     MAPPINGS,

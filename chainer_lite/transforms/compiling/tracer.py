@@ -28,13 +28,14 @@ from chainer_lite.transforms.compiling.capture.holders import Source
 from chainer_lite.transforms.compiling.capture.kinds import MISSING, is_a, is_ndarray, is_same
 from chainer_lite.transforms.compiling.capture.objects import Objects
 from chainer_lite.transforms.compiling.capture.raw_arrays import RawArrays
-from chainer_lite.transforms.compiling.capture.state import CapturedState, Memory
+from chainer_lite.transforms.compiling.capture.reads import Memory, Reads
+from chainer_lite.transforms.compiling.capture.state import CapturedState
 from chainer_lite.transforms.compiling.capture.unwrapping import Unwrapper
 from chainer_lite.transforms.compiling.capture.variables import OutsideVariables
 from chainer_lite.transforms.compiling.capture.watcher import CATCHES, Watcher
 from chainer_lite.transforms.compiling.capture.writes import Writes
 from chainer_lite.transforms.compiling.graphs import GraphWriter
-from chainer_lite.transforms.compiling.guards import GraphBreak, Guard, NeedsArrays
+from chainer_lite.transforms.compiling.guards import GraphBreak, Guard, NeedsArrays, Retrace
 from chainer_lite.transforms.compiling.knowledge import GRADIENT_EFFECTS, written_by
 from chainer_lite.transforms.compiling.signature import Signature
 from chainer_lite.transforms.compiling.templates import Constant, Slot, Step, Template
@@ -77,13 +78,14 @@ class Tracer(Listener):
     def __init__(self, trace: Trace, memory: Memory) -> None:
         self._trace = trace
         self._values = Values()
-        self._state = state = CapturedState(self._values, memory, self._line)
-        self._arrays = RawArrays(state)
-        self._objects = Objects(state, self._arrays)
-        self._variables = OutsideVariables(state, self._add)
-        self._writes = Writes(state, self._add_last)
-        self._watcher = Watcher(self._objects, self._break)
         self._unwrapper = Unwrapper()
+        self._state = state = CapturedState(self._values, self._line)
+        self._reads = Reads(state, memory, self._unwrapper)
+        self._writes = Writes(state, self._reads, self._add)
+        self._arrays = RawArrays(state, memory)
+        self._variables = OutsideVariables(state, self._add)
+        self._objects = Objects(state, self._reads, self._writes, self._arrays)
+        self._watcher = Watcher(self._objects, self._break)
         self._values.is_captured, self._values.on_constant = state.is_captured, self._arrays.note
         state.on_capture = self._on_capture
 
@@ -101,7 +103,9 @@ class Tracer(Listener):
             kwargs = {name: arguments.lend(value, name) for name, value in kwargs.items()}
             self._trace.inputs = arguments.slots
             with recording_with(self):
-                result = self._watch(function, args, kwargs) if is_watched else function(*args, **kwargs)
+                result = (
+                    self._watch(function, args, kwargs) if is_watched else function(*args, **kwargs)
+                )
             if self._trace.problem is None:
                 with self._breaking():
                     self._finish(result, arguments)
@@ -109,7 +113,7 @@ class Tracer(Listener):
             return result
         finally:
             arguments.give_back()
-            self._state.unwrap_with(self._unwrapper)
+            self._give_arrays_back()
             unwrapper = self._unwrapper
             del args, kwargs, arguments
             vars(self).clear()  # its parts refer to it, and to the call's arrays
@@ -133,17 +137,33 @@ class Tracer(Listener):
 
     def _finish(self, result: Any, arguments: Arguments) -> None:
         trace, state, writes = self._trace, self._state, self._writes
-        state.check_nothing_else_changed()
-        trace.logs = [x for x in arguments.containers if state.is_only_appended_to(x)]
-        trace.result = writes.template(result)
+        self._reads.check_nothing_changed_unseen()
+        trace.logs = [x.thing for x in arguments.containers if x.is_only_appended_to()]
+        trace.result = writes.rebuilder.template(result)
         writes.flush()
-        graphs = GraphWriter(self._values, self._applied, self._add_last, writes.template)
-        graphs.write(writes.variables(), self._backward_passes)
+        graphs = GraphWriter(self._values, self._applied, self._add, writes.rebuilder.template)
+        graphs.write(writes.rebuilder.variables(writes.flush), self._backward_passes)
         self._values.finish_step()
         self._arrays.finish(trace.steps, trace.result)
         self._variables.guard_shared_arrays()
+        writes.free_counters()
         state.guard_aliases()
-        trace.guards, trace.late_reads, trace.made = state.guards, state.late_reads, self._values.made
+        trace.guards, trace.late_reads, trace.made = (
+            state.guards,
+            self._reads.late,
+            self._values.made,
+        )
+
+    def _give_arrays_back(self) -> None:
+        """Take the proxies out of the places that may have got some, and let go of the rest."""
+        state = self._state
+        for holder in state.holders.values():
+            if holder.is_written or any(type(x.value) is Watched for x in holder.places.values()):
+                self._unwrapper.mend(holder.thing, state.is_captured)
+            holder.places.clear()
+            holder.answers.clear()
+        for part in (state, self._writes, self._objects, self._watcher, self._values):
+            vars(part).clear()  # they refer to each other
 
     def _on_capture(self, source: Source) -> None:
         if is_ndarray(source.thing):
@@ -152,18 +172,13 @@ class Tracer(Listener):
             self._variables.capture(source)
 
     def _line(self) -> str:
-        return lines.current_line(self._boundary)
+        return self._watcher.last_line or lines.current_line(self._boundary)
 
     # Steps
 
     def _add(self, step: Step) -> None:
         step.line = self._line()
         self._trace.steps.append(step)
-
-    def _add_last(self, step: Step) -> None:
-        steps = self._trace.steps
-        step.line = steps[-1].line if steps else self._line()
-        steps.append(step)
 
     def kernel(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         arguments = unwatched(arguments)
@@ -190,7 +205,7 @@ class Tracer(Listener):
                 self._writes.flush()
         result = self._step(function, arguments(), False, run)
         if self._trace.problem is None:
-            self._state.note_effect(self._trace.steps[-1])
+            self._state.effects.append(self._trace.steps[-1])
             self._variables.forget_loads()
         return result
 
@@ -230,7 +245,9 @@ class Tracer(Listener):
             template = op if is_known else self._values.instance(op, state, is_users=True)
             return template, self._changed_settings(), self._requires_grad, inputs
 
-        _, outputs = self._opaque_step(users_ops.forward, arguments, lambda: (node, run(node, inputs)))
+        _, outputs = self._opaque_step(
+            users_ops.forward, arguments, lambda: (node, run(node, inputs))
+        )
         if self._trace.problem is None:
             with self._breaking():
                 self._objects.lose_sight_of(op, state.values())
@@ -280,7 +297,9 @@ class Tracer(Listener):
             return value
         if owner is not None:
             self._load(owner)
-        return self._with_proxies(value) if lines.is_asked_by_watched_code(sys._getframe(1)) else value
+        return (
+            self._with_proxies(value) if lines.is_asked_by_watched_code(sys._getframe(1)) else value
+        )
 
     def _with_proxies(self, value: Any) -> Any:
         if type(value) in (tuple, list):
@@ -290,7 +309,7 @@ class Tracer(Listener):
     def proxy(self, array: Array, is_scalar: bool = False) -> Any:
         if not self._gives_proxies:
             return super().proxy(array, is_scalar)
-        return self._unwrapper.note(Watched(array, is_scalar))
+        return self._unwrapper.proxy(array, is_scalar)
 
     def unwraps(self) -> None:
         self._trace.unwraps = True
@@ -323,8 +342,15 @@ class Tracer(Listener):
     def reads(self, value: Any, how: str) -> None:
         array = value._array if is_a(value, (Variable, Watched)) else value
         is_outside = is_a(value, Variable) and self._variables.is_outside(value)
-        if is_outside or type(value) is Watched or (is_array(array) and self._values.slots.get(array)):
-            self.refuses(f"reads a traced value in Python, by {how}", guards.RETURN_IT)
+        if (
+            is_outside
+            or type(value) is Watched
+            or (is_array(array) and self._values.slots.get(array))
+        ):
+            # It may come from a dynamic place, which the next trace can guard by its numbers.
+            kind = Retrace if self._reads.lent else GraphBreak
+            self._reads.memory.pinned.update(self._reads.lent)
+            self._break(kind(f"reads a traced value in Python, by {how}", guards.RETURN_IT))
         elif is_ndarray(array) and self._trace.problem is None:
             with self._breaking():
                 self._arrays.after(self._arrays.before(array, may_write=False))

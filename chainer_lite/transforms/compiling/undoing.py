@@ -14,7 +14,7 @@ from chainer_lite.core.variable import Variable
 from chainer_lite.kernels import basic
 from chainer_lite.kernels.recording import paused, recording_with
 from chainer_lite.transforms.compiling import knowledge, users_ops
-from chainer_lite.transforms.compiling.capture import holders, writes
+from chainer_lite.transforms.compiling.capture import access, rebuilding
 from chainer_lite.transforms.compiling.guards import GraphBreak
 from chainer_lite.transforms.compiling.templates import Step
 from chainer_lite.transforms.compiling.values import array_of, make_variable
@@ -22,7 +22,12 @@ from chainer_lite.transforms.compiling.values import array_of, make_variable
 USE_A_MASK = "Multiply by a mask instead of selecting"
 
 # These only make new objects, or note how to take back what they write.
-_HARMLESS = holders.WRITES | {make_variable, writes.allocate, holders.member_of, users_ops.forward}
+_HARMLESS = access.WRITES | {
+    make_variable,
+    rebuilding.allocate,
+    access.member_of,
+    users_ops.forward,
+}
 
 
 def undoable_steps(steps: list[Step]) -> int:
@@ -54,13 +59,13 @@ class Undo(Listener):
     """What one replay has done so far. A user's op cannot be undone, so its result is kept."""
 
     def __init__(self, draws: bool) -> None:
-        self._calls: list[holders.Undo] = []
+        self._calls: list[access.Undo] = []
         self._draws = draws
         self._ops: collections.deque[tuple[Any, ...]] = collections.deque()
         if draws:
             self.add((np.random.set_state, np.random.get_state()))
 
-    def add(self, call: holders.Undo) -> None:
+    def add(self, call: access.Undo) -> None:
         self._calls.append(call)
 
     def save(self, array: Array) -> None:

@@ -142,7 +142,11 @@ class Values:
                 return Constant(value)
             return Built(kind, parts) if hasattr(value, "_make") else parts
         if kind is list:
-            return self.slots.get(value) if self._is_from_a_kernel(value) else Built(make_list, each(value))
+            return (
+                self.slots.get(value)
+                if self._is_from_a_kernel(value)
+                else Built(make_list, each(value))
+            )
         if kind is collections.OrderedDict:
             return Built(kind, each([dict(value)]))
         if kind is dict:

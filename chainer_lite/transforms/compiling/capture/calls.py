@@ -14,7 +14,7 @@ import numpy as np
 
 from chainer_lite.core.watched import Watched
 from chainer_lite.transforms.compiling import guards, lines
-from chainer_lite.transforms.compiling.capture import holders, natives
+from chainer_lite.transforms.compiling.capture import access, natives
 from chainer_lite.transforms.compiling.capture.holders import Items
 from chainer_lite.transforms.compiling.capture.kinds import (
     CONTAINERS,
@@ -40,7 +40,6 @@ from chainer_lite.transforms.compiling.capture.objects import (
     returned_by,
 )
 from chainer_lite.transforms.compiling.guards import GraphBreak
-from chainer_lite.transforms.compiling.templates import Slot
 
 _FOLDED = ("abs", "bool", "divmod", "float", "int", "max", "min", "range", "round", "slice", "str")
 _VIEWS = (
@@ -60,12 +59,15 @@ class Calls:
         self._objects, self._state = objects, objects.state
         self.afterwards: Callable[[], Any] | None = None  # its result, unless None, is the call's
         self.callee: types.FunctionType | None = None
+        self.hides_frames = False  # those of libraries that it starts are a part of it
         self.reads_results = False  # compiled code reads what its callbacks return
 
     def call(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         kind = type(function)
         if is_a(function, Unknown):
             return self._unknown(function, [*args, *keywords.values()])
+        if kind is types.MethodType and self._is_own_generator(function.__self__):
+            return self._draw(function.__name__, [*args, *keywords.values()])
         if kind is types.MethodType:
             return self.call(function.__func__, [function.__self__, *args], keywords)
         if kind is functools.partial:
@@ -141,7 +143,7 @@ class Calls:
     def _cached(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         """A replay asks the cache as well, and must get the same."""
         operands = [*args, *keywords.values()]
-        is_fixed = all(is_value(x) or self._is_static(x) for x in operands)
+        is_fixed = all(is_value(x) or self._state.is_static(x) for x in operands)
         if not (is_known(*operands) and is_fixed) or function.cache_parameters()["maxsize"] == 0:
             raise impure(function)
         misses = function.cache_info().misses
@@ -157,10 +159,6 @@ class Calls:
 
         self.afterwards = guard
         return Unknown()
-
-    def _is_static(self, thing: Any) -> bool:
-        source = self._state.sources.get(id(thing))
-        return source is not None and type(source.template) is not Slot
 
     def _builtin(self, name: str, args: list[Any]) -> Any:
         """Those of Python's functions that reach into objects. MISSING for the others."""
@@ -187,9 +185,10 @@ class Calls:
             return objects.attribute(first, "__dict__")
         if name == "type":
             kinds = map(type, objects.candidates(first)) if is_a(first, Unknown) else None
-            return type(first) if kinds is None else Unknown(list(kinds))
+            kind = first.__class__ if type(first) is Watched else type(first)
+            return kind if kinds is None else Unknown(list(kinds))
         if name == "id":
-            is_dynamic = self._state.is_captured(first) and not self._is_static(first)
+            is_dynamic = self._state.is_captured(first) and not self._state.is_static(first)
             return MISSING if is_dynamic or type(first) is Watched else Unknown()
         return MISSING
 
@@ -212,8 +211,7 @@ class Calls:
         elif base_of(receiver) in CONTAINERS:
             return self.container_method(receiver, name, args, keywords)
         elif self._is_own_generator(receiver):
-            objects.consume([*args, *keywords.values()], may_write=name == "shuffle")
-            return Unknown([*args, *keywords.values()])
+            return self._draw(name, [*args, *keywords.values()])
         elif name in ("format", "format_map") and is_a(receiver, str) and "." in receiver:
             for x in objects.candidates(Unknown([*args, *keywords.values()])):
                 self._state_of(x)  # a field such as `{0.rate}` reads an attribute
@@ -222,9 +220,16 @@ class Calls:
     def _is_own_generator(self, thing: Any) -> bool:
         return natives.is_generator_of_numbers(thing) and not self._state.is_captured(thing)
 
+    def _draw(self, name: str, operands: list[Any]) -> Unknown:
+        if name == "seed" and not (operands and type(operands[0]) is int):
+            raise GraphBreak(guards.DRAWS, guards.PASS_DRAWS)
+        self._objects.consume(operands, may_write=name == "shuffle")
+        self.hides_frames = True
+        return Unknown(operands)
+
     def _state_of(self, thing: Any) -> Unknown:
         objects = self._objects
-        names = holders.slots_of(thing)
+        names = access.slots_of(thing)
         parts = [objects.namespace(thing), *[objects.attribute(thing, x, True) for x in names]]
         objects.iterate(parts[0])
         objects.iterate(thing)
@@ -243,7 +248,7 @@ class Calls:
         if base in MAPPINGS and has_key and name in ("get", "pop", "setdefault", "__contains__"):
             value = objects.entry(container, args[0])
             if holder and name == ("setdefault" if value is MISSING else "pop"):
-                self._state.store(holder, args[0], deletes=name == "pop")
+                self._objects.writes.store(holder, args[0], deletes=name == "pop")
             return Unknown() if name == "__contains__" else _or_default(value, args)
         if name == "__getitem__" and args:
             return self.subscript(container, args[0])
@@ -253,14 +258,14 @@ class Calls:
             if self._appends(holder, args[0], name == "append"):
                 return container if name == "__iadd__" else None
         if holder is not None and name in natives.READING_METHODS:
-            self._state.read_all(holder)
+            self._objects.reads.all(holder)
         elif holder is not None:
-            self._state.rewrite(holder, is_cleared=name == "clear")
+            self._objects.writes.rewrite(holder, clears=name == "clear")
         result = self._access(natives.access_of_method(base, name), operands, name in _PAIRS)
         if name in ("pop", "popleft") and base in SEQUENCES and not args:
-            return _or_default(holders.item_of(container, -1 if name == "pop" else 0), [])
+            return _or_default(access.item_of(container, -1 if name == "pop" else 0), [])
         is_view = name in ("copy", "items", "keys", "values")
-        leaving = holders.contents_of(container) if name.startswith("pop") else None
+        leaving = access.contents_of(container) if name.startswith("pop") else None
         return Unknown([container, result, leaving], is_new=is_view)
 
     def _updates(self, holder: Items | None, args: list[Any], keywords: dict[str, Any]) -> bool:
@@ -273,7 +278,7 @@ class Calls:
         for table in args:
             self._objects.iterate(table)
         for key in keys:
-            self._state.store(holder, key)
+            self._objects.writes.store(holder, key)
         return True
 
     def _appends(self, holder: Items | None, operand: Any, is_one: bool) -> bool:
@@ -283,12 +288,12 @@ class Calls:
         if not is_one:
             self._objects.iterate(operand)
         if holder is not None:
-            sequence, items = holder.thing, self._state.append(holder)
-            start = -1 if is_one else holders.keys_of(sequence)
+            sequence, add = holder.thing, self._objects.writes.append(holder)
+            start = -1 if is_one else access.keys_of(sequence)
 
             def note() -> None:
-                stop = 0 if is_one else holders.keys_of(sequence)
-                items.extend([holders.item_of(sequence, i) for i in range(start, stop)])
+                stop = 0 if is_one else access.keys_of(sequence)
+                add([access.item_of(sequence, i) for i in range(start, stop)])
 
             self.afterwards = note
         return True
@@ -297,25 +302,26 @@ class Calls:
         """`container[key]`, where the container's own `__getitem__` is compiled."""
         value = self._objects.item(container, key)
         if is_a(container, collections.defaultdict) and (value is MISSING or not is_known(value)):
-            self._objects.consume([self._state.read_member(container, "default_factory")])
+            self._objects.consume([self._objects.reads.member(container, "default_factory")])
             if (holder := self._objects.items(container)) is not None and value is MISSING:
                 raise guards.Retrace(
                     f"adds a default to `{holder.source.name}`", "Give it that key beforehand"
                 )
             if holder is not None:
-                self._state.rewrite(holder)
+                self._objects.writes.rewrite(holder)
         return Unknown([container]) if value is MISSING else value
 
     def _native(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         objects, operands = self._objects, [*args, *keywords.values()]
-        name, access = getattr(function, "__name__", ""), natives.access_of(function)
+        name, usage = getattr(function, "__name__", ""), natives.access_of(function)
         if function in (np.random.default_rng, np.random.RandomState, random.Random):
             if len(operands) == 1 and is_value(operands[0]) and operands[0] is not None:
+                self.hides_frames = True
                 return Unknown()  # it is seeded, so it gives the same in each call
             raise GraphBreak(guards.DRAWS, guards.PASS_DRAWS)
         if function is operator.attrgetter and all(map(is_value, args)):
             return objects.folded(lambda: function(*args))
-        if access is None:
+        if usage is None:
             raise impure(function)
         is_bound = natives.receiver_of(function) is not None
         again = functools.partial(function, *args[is_bound:], **keywords)
@@ -329,11 +335,11 @@ class Calls:
             if not is_numpys and (is_bound or getattr(function, "__module__", "") == "builtins"):
                 return objects.folded(again) if name != "iter" else Unknown()
         is_lazy = is_a(function, type) and hasattr(function, "__next__")
-        if is_lazy and access is Access.READS:
+        if is_lazy and usage is Access.READS:
             self._check_lazy(function, operands)
         if name == "next" and args and is_known(args[0]):
             operands += objects.inside(args[0])  # which it lets go of at its end
-        result = self._access(access, operands if name != "next" else args[:1], function in _PAIRS)
+        result = self._access(usage, operands if name != "next" else args[:1], function in _PAIRS)
         result.sources, result.is_new = operands, result.is_new and name != "next"
         return result
 
@@ -347,18 +353,18 @@ class Calls:
                 "Write a comprehension instead",
             )
 
-    def _access(self, access: Access | None, operands: list[Any], takes_pairs: bool) -> Unknown:
-        if access is Access.ITERATES:
+    def _access(self, usage: Access | None, operands: list[Any], takes_pairs: bool) -> Unknown:
+        if usage is Access.ITERATES:
             for operand in operands:
                 if takes_pairs and is_ndarray(operand):  # the value of a keyword
                     continue
                 self._objects.iterate(operand)
                 if takes_pairs and base_of(operand) not in MAPPINGS:
                     self._objects.iterate(Unknown([operand]), 2)
-        elif access is not Access.KEEPS:
-            self._objects.consume(operands, may_write=access is Access.WRITES)
+        elif usage is not Access.KEEPS:
+            self._objects.consume(operands, may_write=usage is Access.WRITES)
             self.reads_results = True
-        return Unknown(operands, is_new=access is Access.ITERATES)
+        return Unknown(operands, is_new=usage is Access.ITERATES)
 
 
 def _or_default(value: Any, args: list[Any]) -> Any:

@@ -22,8 +22,13 @@ from chainer_lite.configuration.scopes import Scope
 from chainer_lite.core.variable import Variable
 from chainer_lite.core.watched import Watched
 from chainer_lite.transforms.compiling import guards, lines
-from chainer_lite.transforms.compiling.capture import holders, natives
-from chainer_lite.transforms.compiling.capture.holders import ClassAttributes, Holder, Items, Members
+from chainer_lite.transforms.compiling.capture import access, natives
+from chainer_lite.transforms.compiling.capture.holders import (
+    ClassAttributes,
+    Holder,
+    Items,
+    Members,
+)
 from chainer_lite.transforms.compiling.capture.instructions import assigns_to_closure
 from chainer_lite.transforms.compiling.capture.kinds import (
     CONTAINERS,
@@ -39,7 +44,9 @@ from chainer_lite.transforms.compiling.capture.kinds import (
     is_value,
 )
 from chainer_lite.transforms.compiling.capture.raw_arrays import RawArrays, root_of
-from chainer_lite.transforms.compiling.capture.state import APPEND, CapturedState
+from chainer_lite.transforms.compiling.capture.reads import Reads
+from chainer_lite.transforms.compiling.capture.state import CapturedState
+from chainer_lite.transforms.compiling.capture.writes import Writes
 from chainer_lite.transforms.compiling.guards import GraphBreak
 
 MAX_WORK = 1_000_000  # instructions, and objects looked at, between two steps
@@ -92,8 +99,10 @@ def _iterates_natively(thing: Any) -> bool:
 
 
 class Objects:
-    def __init__(self, state: CapturedState, arrays: RawArrays) -> None:
-        self.state, self.arrays = state, arrays
+    def __init__(
+        self, state: CapturedState, reads: Reads, writes: Writes, arrays: RawArrays
+    ) -> None:
+        self.state, self.reads, self.writes, self.arrays = state, reads, writes, arrays
         self.work = 0
         self.call: Callable[[Any, list[Any], dict[str, Any]], Any]  # that of the running frame
         self.raw: list[Any] = []  # the arrays that the running instruction may give to NumPy
@@ -112,7 +121,7 @@ class Objects:
             if base.__flags__ & _IMMUTABLE_TYPE or lines.is_trusted_class(base):
                 value = vars(base).get(name, MISSING)
             else:
-                value = self.state.read(self._class_holder(base), name)
+                value = self.reads.read(self._class_holder(base), name)
             if value is not MISSING:
                 return value
         return MISSING
@@ -131,13 +140,13 @@ class Objects:
             return vars(owner)
         if not type(owner).__dictoffset__:
             return MISSING
-        return self.state.read_member(owner, "__dict__")
+        return self.reads.member(owner, "__dict__")
 
     def entry(self, table: Any, key: Any) -> Any:
         if table is MISSING or (id(table) in self.state.volatile and key not in table):
             return MISSING
         holder = self.state.holder(table, Items)
-        return holders.item_of(table, key) if holder is None else self.state.read(holder, key)
+        return access.item_of(table, key) if holder is None else self.reads.read(holder, key)
 
     def attribute(self, owner: Any, name: str, is_plain: bool = False) -> Any:
         """`owner.name`, or MISSING. With `is_plain` it is `object.__getattribute__`."""
@@ -227,8 +236,8 @@ class Objects:
         if name == "__dict__":
             return self.namespace(owner)
         if name == "__class__" or (is_a(owner, _TAKEN_CARE_OF) and name.startswith("_")):
-            return holders.member_of(owner, name)
-        return self.state.read_member(owner, name)
+            return access.member_of(owner, name)
+        return self.reads.member(owner, name)
 
     def _array_attribute(self, array: Any, name: str) -> Any:
         if name in _ARRAY_VIEWS and type(array) is not np.ma.MaskedArray:
@@ -269,7 +278,7 @@ class Objects:
         else:
             holder = self.state.holder(self.namespace(owner), Items)
         if holder is not None:
-            self.state.store(holder, name, deletes and is_sure, is_sure)
+            self.writes.store(holder, name, deletes and is_sure, is_sure)
 
     # Items
 
@@ -305,9 +314,12 @@ class Objects:
             return self.entry(container, key)
         if base in SEQUENCES and is_a(key, (int, np.integer)):
             holder = self.items(container)
-            if holder is None or self._is_own_item(holder, int(key)):
-                return holders.item_of(container, int(key))
-            return self.state.read(holder, self._position(holder, int(key)))
+            if holder is None:
+                return access.item_of(container, int(key))
+            if -holder.appended <= key < 0 and not holder.is_rewritten:
+                holder.place(int(key)).is_stored = True
+                return self.reads.read(holder, int(key))
+            return self.reads.read(holder, self._position(holder, int(key)))
         if is_known(container, key) and is_value(container) and is_value(key):
             return self.folded(lambda: container[key])
         self.consume([key])
@@ -317,18 +329,14 @@ class Objects:
             self.consume([container])
         return Unknown([container], is_new=base in SEQUENCES and type(key) is slice)
 
-    def _is_own_item(self, holder: Items, index: int) -> bool:
-        return -len(self.state.pending.get((holder, APPEND), ())) <= index < 0
-
     def _position(self, holder: Items, index: int) -> int:
         """Once a sequence has been written to, each place needs a single name."""
-        if holder.before is None:
+        if not holder.is_written:
             return index
-        is_shifted = holder.is_rewritten or len(holder.before) != holders.keys_of(holder.thing)
-        if is_shifted or is_a(holder.thing, collections.deque):
-            self.state.read_all(holder)
-        self.state.read_keys(holder)
-        return index + holders.keys_of(holder.thing) if index < 0 else index
+        if holder.is_rewritten or holder.appended:
+            self.reads.all(holder)
+        self.reads.keys(holder)
+        return index + access.keys_of(holder.thing) if index < 0 else index
 
     def view(self, array: Any, make: Any) -> Any:
         """What `make()` gives if that is a view of the array, for which no number is read."""
@@ -358,16 +366,16 @@ class Objects:
             if not is_a(key, int) and base in SEQUENCES:
                 self.iterate(value)
         elif base in MAPPINGS and is_known(key) and is_stable_key(key):
-            self.state.store(holder, key, deletes)
+            self.writes.store(holder, key, deletes)
         elif base is list and type(key) is int and not deletes and not holder.is_rewritten:
-            self.state.read_keys(holder)
-            if (holder, APPEND) in self.state.pending:
-                self.state.rewrite(holder)
-            elif holders.item_of(container, key) is not MISSING:
-                self.state.store(holder, key % len(container))
+            self.reads.keys(holder)
+            if holder.appended:
+                self.writes.rewrite(holder)
+            elif access.item_of(container, key) is not MISSING:
+                self.writes.store(holder, key % len(container))
         else:
             self.consume([key])
-            self.state.rewrite(holder)
+            self.writes.rewrite(holder)
             if base in SEQUENCES and not is_a(key, int):
                 self.iterate(value)
 
@@ -379,7 +387,7 @@ class Objects:
                 self.length(candidate)
             return Unknown()
         if (holder := self.items(thing)) is not None:
-            self.state.read_keys(holder)
+            self.reads.length(holder)
         self.check_is_transparent(thing)
         base: Any = base_of(thing)
         return self.folded(lambda: base.__len__(thing))
@@ -389,13 +397,13 @@ class Objects:
             if is_ndarray(x) and x.size == 1:
                 self.raw.append(x)
             elif (holder := self.items(x)) is not None:
-                self.state.read_truth(holder)
+                self.reads.length(holder, is_only_truth=True)
             elif hasattr(base_of(x), "__len__") or hasattr(base_of(x), "__bool__"):
                 self.check_is_transparent(x)
 
     def contains(self, table: Any, key: Any) -> None:
         if (holder := self.items(table)) is not None:
-            self.state.read_presence(holder, key)
+            self.reads.presence(holder, key)
 
     # Giving objects to compiled code
 
@@ -403,7 +411,7 @@ class Objects:
         if is_a(thing, Unknown):
             return thing.sources  # type: ignore[no-any-return]
         if base_of(thing) in CONTAINERS:
-            contents = holders.contents_of(thing)
+            contents = access.contents_of(thing)
             return [*contents, *contents.values()] if type(contents) is dict else contents
         if type(thing) is slice:
             return thing.start, thing.stop, thing.step
@@ -422,7 +430,7 @@ class Objects:
                 continue
             seen[id(thing)] = thing
             holder = self.state.holders.get((id(thing), Items))
-            if not self.state.is_captured(thing) or (holder and holder.all_seen_at >= 0):
+            if not self.state.is_captured(thing) or (holder and holder.all_read_at >= 0):
                 pending += self.inside(thing)
             if not (is_a(thing, Unknown) or is_value(thing)):
                 yield thing
@@ -439,13 +447,15 @@ class Objects:
         elif is_ndarray(thing):
             self.raw.append(thing)
         elif (holder := self.items(self.underlying(thing))) is not None:
-            self.state.read_all(holder)
-        elif callable(thing) and not hasattr(type(thing), "__iter__"):
+            self.reads.all(holder)
+        elif callable(thing) and not (is_a(thing, type) or hasattr(type(thing), "__iter__")):
             self.check_is_pure(thing)
         else:
             self.check_is_transparent(self.underlying(thing))
 
-    def consume(self, things: Iterable[Any], may_write: bool = False, is_ours: bool = False) -> None:
+    def consume(
+        self, things: Iterable[Any], may_write: bool = False, is_ours: bool = False
+    ) -> None:
         """Compiled code, or our trusted code, reads these to any depth."""
         seen: dict[int, Any] = {}
         pending = list(things)
@@ -461,7 +471,7 @@ class Objects:
                     pending += thing.ravel().tolist()
             elif (holder := self.items(thing)) is not None:
                 can_change = may_write and not is_a(thing, (tuple, frozenset))
-                self.state.rewrite(holder) if can_change else self.state.read_all(holder)
+                self.writes.rewrite(holder) if can_change else self.reads.all(holder)
             elif callable(thing):
                 pending += self._called_with(thing)
             elif is_a(thing, types.SimpleNamespace) or (is_ours and self._is_our_data(thing)):
@@ -490,13 +500,13 @@ class Objects:
                 if assigns_to_closure(thing.__code__):
                     reason = "gives its own op a function that assigns to a `nonlocal`"
                     raise GraphBreak(reason, "Make what you need an output of the op")
-                pending += [holders.member_of(x, "cell_contents") for x in thing.__closure__ or ()]
+                pending += [access.member_of(x, "cell_contents") for x in thing.__closure__ or ()]
             elif base_of(thing) in CONTAINERS:
                 pending += self.inside(thing) if thing is not vars(op) else ()
                 if not is_a(thing, (tuple, frozenset)):
                     state.volatile[id(thing)] = thing
             elif base_of(thing) in RECORDS and not is_a(thing, _TAKEN_CARE_OF):
-                pending.append(holders.member_of(thing, "__dict__"))
+                pending.append(access.member_of(thing, "__dict__"))
 
     def check_is_callable(self, function: Any) -> None:
         """The compiled function itself may be anything."""
@@ -507,13 +517,15 @@ class Objects:
         """Compiled code may call this. Return what it brings along."""
         if type(function) is functools.partial:
             is_watched = self.is_python(function.func)
-            return [function.func] if is_watched else [function.func, function.args, function.keywords]
+            return (
+                [function.func] if is_watched else [function.func, function.args, function.keywords]
+            )
         if is_a(function, type) or self.is_python(function):
             return []
         self.check_is_pure(function)
         receiver = natives.receiver_of(function)
         if (holder := self.items(receiver)) and function.__name__ not in natives.READING_METHODS:
-            self.state.rewrite(holder)
+            self.writes.rewrite(holder)
         return [receiver]
 
     def is_python(self, function: Any) -> bool:

@@ -12,6 +12,7 @@ from chainer_lite.backends.devices import beside
 from chainer_lite.transforms.compiling import guards
 from chainer_lite.transforms.compiling.capture.holders import Source
 from chainer_lite.transforms.compiling.capture.kinds import is_ndarray
+from chainer_lite.transforms.compiling.capture.reads import Memory
 from chainer_lite.transforms.compiling.capture.state import CapturedState
 from chainer_lite.transforms.compiling.guards import GraphBreak, Retrace
 from chainer_lite.transforms.compiling.layouts import address_of, layout_test
@@ -53,8 +54,8 @@ class Use(NamedTuple):
 
 
 class RawArrays:
-    def __init__(self, state: CapturedState) -> None:
-        self._state = state
+    def __init__(self, state: CapturedState, memory: Memory) -> None:
+        self._state, self._memory = state, memory
         self._captured: dict[int, Source] = {}  # all these are by the id of the root
         self._constants: dict[int, list[Constant]] = {}
         self._filled: dict[int, Array] = {}
@@ -82,7 +83,7 @@ class RawArrays:
         """A view stays with the array that it was made of, so that cannot be dynamic."""
         source = self._captured.get(id(root_of(array)))
         if source is not None and type(source.template) is Slot:
-            self._state.memory.pinned.add(source.path)
+            self._memory.pinned.add(source.path)
             raise Retrace(f"gives NumPy `{source.name}`, which changes", guards.PASS_IT)
 
     def before(self, array: Array, may_write: bool) -> Use:

@@ -13,9 +13,9 @@ from typing import Any
 from chainer_lite.core.variable import Variable
 from chainer_lite.core.watched import Watched
 from chainer_lite.transforms.compiling import guards, lines
-from chainer_lite.transforms.compiling.capture import holders, natives
+from chainer_lite.transforms.compiling.capture import access, natives
 from chainer_lite.transforms.compiling.capture.calls import Calls
-from chainer_lite.transforms.compiling.capture.holders import Items, Members
+from chainer_lite.transforms.compiling.capture.holders import Items, Members, Place
 from chainer_lite.transforms.compiling.capture.instructions import Instruction, instructions_of
 from chainer_lite.transforms.compiling.capture.kinds import (
     CONTAINERS,
@@ -23,7 +23,6 @@ from chainer_lite.transforms.compiling.capture.kinds import (
     MISSING,
     base_of,
     is_a,
-    is_ndarray,
     is_stable_key,
     is_value,
 )
@@ -39,6 +38,7 @@ from chainer_lite.transforms.compiling.capture.raw_arrays import Use, root_of
 from chainer_lite.transforms.compiling.guards import GraphBreak, NeedsArrays
 
 _NULL = object()  # the empty entry beside a function on the stack
+_LOADS_A_PLACE = ("LOAD_ATTR", "LOAD_DEREF", "LOAD_GLOBAL", "BINARY_SUBSCR")
 _DISPATCHED = ("__array_ufunc__", "__array_function__")
 
 _Handler = Callable[["Shadow", Instruction], None]
@@ -47,6 +47,19 @@ _HANDLERS: dict[str, _Handler] = {}
 
 def _handles(names: str) -> Callable[[_Handler], _Handler]:
     return lambda handler: _HANDLERS.update(dict.fromkeys(names.split(), handler)) or handler
+
+
+class _SeesThroughProxies(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        is_proxy = len(args) == 1 and type(args[0]) is Watched
+        return args[0].__class__ if is_proxy else type(*args, **kwargs)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, type)
+
+
+class _Type(type, metaclass=_SeesThroughProxies):
+    """Stands in for the builtin."""
 
 
 class Shadow:
@@ -61,10 +74,12 @@ class Shadow:
         self.returns: list[tuple[types.CodeType, Any, Any]] = []  # their code, `self` and result
         self.handed_on: set[int] = set()  # the ids of the roots of the arrays that they got
         self.uses: list[Use] = []
+        self.restore: Callable[[], Any] | None = None  # undoes what was set up for it
 
         self._objects, self._state = objects, objects.state
         self._instructions = instructions_of(frame.f_code)
         self._stack: list[Any] = []
+        self._places: dict[int, Place] = {}  # of the numbers on the stack, by their positions
         self._keywords: tuple[str, ...] = ()
         self._offset = -1
         self._awaited: Unknown | None = None  # the result, which `returns` may tell more of
@@ -77,19 +92,32 @@ class Shadow:
             self._offset = offset
             return
         self.finish()
+        if self.role is lines.Role.USER and not instruction.name.startswith(("SWAP", "STORE")):
+            self._objects.writes.expected_sum = None
         self.instruction, self._offset, stack = instruction, offset, self._stack
         del stack[instruction.kept :]
+        self._forget_places()
         while len(stack) < instruction.depth:
             stack.append(Unknown())
+        reads = self._objects.reads
         self._objects.count_work()
         self._objects.call = self.calls.call
         if (handler := _HANDLERS.get(instruction.name)) is None:
             reason = f"runs the instruction {instruction.name}, which cannot be followed"
             raise GraphBreak(reason, guards.DO_IT_OUTSIDE)
+        reads.latest = None
         handler(self, instruction)
+        self._follow_sums(instruction)
         if self._objects.raw:
             is_read_only = instruction.name.startswith(("BINARY", "COMPARE", "UNARY"))
             self.note_raw(may_write=not is_read_only or instruction.symbol.endswith("="))
+
+    def _follow_sums(self, instruction: Instruction) -> None:
+        """Note where a number on the stack was read, in case that it only goes into an `+=`."""
+        place, top = self._objects.reads.latest, len(self._stack) - 1
+        is_load = instruction.name in _LOADS_A_PLACE or instruction.symbol == "[]"
+        if is_load and place is not None and type(self._stack[top]) in (int, float):
+            self._places[top] = place
 
     def note_raw(self, may_write: bool) -> None:
         self.uses += [self._objects.arrays.before(x, may_write) for x in self._objects.raw]
@@ -97,6 +125,8 @@ class Shadow:
 
     def finish(self) -> None:
         calls = self.calls
+        if self.restore is not None:
+            self.restore, _ = None, self.restore()
         if self.returns:
             self._take_returns()
         if calls.afterwards is not None and (result := calls.afterwards()) is not None:
@@ -106,7 +136,8 @@ class Shadow:
                 self._objects.arrays.after(use)
         self.uses, self._awaited = [], None
         self.handed_on.clear()
-        calls.afterwards, calls.callee, calls.reads_results = None, None, False
+        calls.afterwards = calls.callee = None
+        calls.reads_results = calls.hides_frames = False
 
     def fail(self) -> None:
         """The instruction has raised, so it has added nothing to any list."""
@@ -140,7 +171,12 @@ class Shadow:
     def _pop(self, count: int) -> list[Any]:
         start = len(self._stack) - count
         taken, self._stack[start:] = self._stack[start:], []
+        self._forget_places()
         return taken
+
+    def _forget_places(self) -> None:
+        if self._places:
+            self._places = {at: x for at, x in self._places.items() if at < len(self._stack)}
 
     def _push(self, value: Any, nulls: int = 0) -> None:
         """Push a result. Python's versions put the empty entry on either side of a function."""
@@ -194,14 +230,11 @@ class Shadow:
     def _load_local(self, name: str) -> None:
         value = self.frame.f_locals.get(name, MISSING)
         if self.role is lines.Role.USER and is_a(value, (Watched, Variable)):
-            self._check_callee_takes_proxies(value)
+            self._check_callee_takes_proxies()
         self._push(value)
 
-    def _check_callee_takes_proxies(self, value: Any) -> None:
-        """A compiled function would reject a proxy, and `type` would show it for what it is."""
-        entries = self._stack[-2:]
-        if type(value) is Watched and any(x is type for x in entries):
-            raise NeedsArrays("asks for an array's `type`", "Use `isinstance`")
+    def _check_callee_takes_proxies(self) -> None:
+        """A compiled function, such as one of Numba's, would reject a proxy."""
         for first, second in zip(self._stack, self._stack[1:], strict=False):
             function = second if first is _NULL else first if second is _NULL else None
             if function is not None and self.calls.is_unknown_native(function):
@@ -216,12 +249,14 @@ class Shadow:
 
     def _cells_of(self, name: str) -> list[Members]:
         value = self.frame.f_locals.get(name, MISSING)
-        cells = [x for x in self.cells.get(name, ()) if holders.member_of(x, _CELL) is value]
+        cells = [x for x in self.cells.get(name, ()) if access.member_of(x, _CELL) is value]
         return [holder for x in cells if (holder := self._state.holder(x, Members)) is not None]
 
     @_handles("LOAD_DEREF")
     def _load_cell(self, instruction: Instruction) -> None:
-        values = [self._state.read(x, _CELL) for x in self._cells_of(instruction.value)]
+        values = [self._objects.reads.read(x, _CELL) for x in self._cells_of(instruction.value)]
+        if values and type(values[0]) is Watched:  # Python 3.11 would put the array back
+            self.frame.f_locals[instruction.value] = values[0]
         self._push(values[0]) if values else self._load_local(instruction.value)
 
     @_handles("STORE_DEREF DELETE_DEREF")
@@ -229,7 +264,7 @@ class Shadow:
         cells, deletes = self._cells_of(instruction.value), instruction.name.startswith("DELETE")
         is_sure = self.has_exact_cells
         for holder in cells:
-            self._state.store(holder, _CELL, deletes and is_sure, is_sure)
+            self._objects.writes.store(holder, _CELL, deletes and is_sure, is_sure)
 
     def _globals(self) -> dict[str, Any]:
         self._state.capture(self.frame.f_globals, "__dict__")
@@ -247,12 +282,19 @@ class Shadow:
         if value is MISSING:
             value = frame.f_builtins.get(name, MISSING)
         self._push(value, instruction.growth - 1)
+        if value is type and self.role is lines.Role.USER and instruction.growth == 2:
+            self._load_type_for_proxies(name)
+
+    def _load_type_for_proxies(self, name: str) -> None:
+        """Have this one instruction load a `type` that sees through proxies."""
+        _, *undo = access.store_item(self.frame.f_globals, name, _Type)
+        self.restore = lambda: access.store_item(*undo)
 
     @_handles("STORE_GLOBAL DELETE_GLOBAL")
     def _store_global(self, instruction: Instruction) -> None:
         holder = self._state.holder(self._globals(), Items)
         assert holder is not None
-        self._state.store(holder, instruction.value, instruction.name.startswith("DELETE"))
+        self._objects.writes.store(holder, instruction.value, instruction.name.startswith("DELETE"))
 
     @_handles("IMPORT_NAME")
     def _import(self, instruction: Instruction) -> None:
@@ -315,7 +357,11 @@ class Shadow:
     def _binary(self, instruction: Instruction) -> None:
         if instruction.symbol == "[]":
             return self._load_item(instruction)
+        place = self._places.get(len(self._stack) - 2)
         a, b = self._pop(2)
+        is_sum = instruction.symbol in ("+=", "-=") and type(b) in (int, float)
+        if is_sum and place is not None and self.role is lines.Role.USER:
+            self._objects.writes.expected_sum = place, b if instruction.symbol == "+=" else -b
         symbol = instruction.symbol if instruction.name == "BINARY_OP" else "<"
         function = natives.OPERATORS.get(symbol.removesuffix("="))
         if function and type(a) in (int, str, tuple) and is_value(a) and _is_python_value(b):
@@ -341,9 +387,10 @@ class Shadow:
 
     @_handles("IS_OP")
     def _identity(self, instruction: Instruction) -> None:
-        a, b = self._pop(2)
-        if Watched in (type(a), type(b)) and all(type(x) is Watched or is_ndarray(x) for x in (a, b)):
-            if not all(self._state.is_argument(x) for x in (a, b)):
+        operands = self._pop(2)
+        are_arguments = all(map(self._state.is_argument, operands))  # whose identity is in the key
+        if Watched in map(type, operands) and not are_arguments:
+            if all(map(self._state.is_array_from_outside, operands)):
                 raise GraphBreak("compares arrays with `is`", guards.DO_IT_OUTSIDE)
 
     @_handles("CONTAINS_OP")
@@ -471,6 +518,8 @@ class Shadow:
         if function is super and not args:
             code, variables = self.frame.f_code, self.frame.f_locals
             args, start = [variables.get(x) for x in ("__class__", *code.co_varnames[:1])], 2
+        if function is id and self.role is not lines.Role.USER:  # as in the memo of `deepcopy`
+            return self._push(Unknown())
         if function is globals:
             return self._push(self._globals())
         keywords = dict(zip(names, args[start:], strict=True))

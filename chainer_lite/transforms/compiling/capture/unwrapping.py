@@ -13,7 +13,7 @@ from typing import Any
 from chainer_lite.core.link import Link
 from chainer_lite.core.variable import Variable
 from chainer_lite.core.watched import Watched
-from chainer_lite.transforms.compiling.capture import holders
+from chainer_lite.transforms.compiling.capture import access
 from chainer_lite.transforms.compiling.capture.kinds import (
     CONTAINERS,
     MAPPINGS,
@@ -35,11 +35,15 @@ def _always(thing: Any) -> bool:
 
 class Unwrapper:
     def __init__(self) -> None:
-        self._proxies: list[weakref.ref[Watched]] = []
+        self._proxies: dict[tuple[int, bool], weakref.ref[Watched]] = {}
         self.originals: dict[int, Any] = {}  # the arguments, by the ids of their traced views
 
-    def note(self, proxy: Watched) -> Watched:
-        self._proxies.append(weakref.ref(proxy))
+    def proxy(self, array: Any, is_scalar: bool = False) -> Watched:
+        """An array has one proxy at a time, so that `is` gives what it would for the array."""
+        reference = self._proxies.get((id(array), is_scalar))
+        if (proxy := reference and reference()) is None:
+            proxy = Watched(array, is_scalar)
+            self._proxies[id(array), is_scalar] = weakref.ref(proxy)
         return proxy
 
     def unwrapped(self, thing: Any, is_skipped: _Test = _always, depth: int = _DEPTH) -> Any:
@@ -49,7 +53,7 @@ class Unwrapper:
             return array[()] if thing._is_scalar else array
         base: Any = base_of(thing)
         if base is tuple:
-            old = holders.contents_of(thing)
+            old = access.contents_of(thing)
             new = [self.unwrapped(item, is_skipped, depth) for item in old]
             is_same = all(a is b for a, b in zip(old, new, strict=True))
             return thing if is_same else tuple.__new__(type(thing), new)
@@ -61,23 +65,23 @@ class Unwrapper:
     def mend(self, thing: Any, is_skipped: _Test = _always, depth: int = _DEPTH) -> None:
         """Unwrap its items and attributes, and what is inside those that are not skipped."""
         if base_of(thing) in (list, collections.deque, *MAPPINGS):
-            contents = holders.contents_of(thing)
+            contents = access.contents_of(thing)
             for key, old in contents.items() if type(contents) is dict else enumerate(contents):
                 if (new := self.unwrapped(old, is_skipped, depth)) is not old:
-                    holders.store_item(thing, key, new)
+                    access.store_item(thing, key, new)
         if is_a(thing, type):
             members = dict(vars(thing))
         else:
-            names = ["cell_contents"] if type(thing) is types.CellType else holders.slots_of(thing)
-            members = {name: holders.member_of(thing, name) for name in names}
-            if (table := holders.member_of(thing, "__dict__")) is not MISSING:
+            names = ["cell_contents"] if type(thing) is types.CellType else access.slots_of(thing)
+            members = {name: access.member_of(thing, name) for name in names}
+            if (table := access.member_of(thing, "__dict__")) is not MISSING:
                 self.mend(table, is_skipped, depth)
         for name, old in members.items():
             if (new := self.unwrapped(old, is_skipped, depth)) is not old:
-                holders.store_member(thing, name, new)
+                access.store_member(thing, name, new)
 
     def _alive(self) -> Iterable[Watched]:
-        return (proxy for reference in self._proxies if (proxy := reference()) is not None)
+        return (proxy for reference in self._proxies.values() if (proxy := reference()) is not None)
 
     def search(self) -> None:
         """Find the rest in the heap, which takes long. A call leaves some only after a break."""
@@ -90,4 +94,4 @@ class Unwrapper:
                 for holder in found:
                     if base_of(holder) in (*CONTAINERS, *RECORDS, types.CellType):
                         self.mend(holder)
-            self._proxies = [x for x in self._proxies if id(x()) not in tried]
+            self._proxies = {key: x for key, x in self._proxies.items() if id(x()) not in tried}

@@ -37,7 +37,9 @@ CATCHES = "may catch an exception from an op", "Move the `try` or `with` outside
 def _arguments_of(frame: types.FrameType) -> list[Any]:
     code, variables = frame.f_code, frame.f_locals
     stars = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
-    return [*map(variables.get, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + stars])]
+    return [
+        *map(variables.get, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + stars])
+    ]
 
 
 def _is_housekeeping(frame: types.FrameType) -> bool:
@@ -59,6 +61,8 @@ class Watcher:
         self._boundary: types.FrameType | None = None
         self._hook = self._on_call
         self._is_on = False
+        self._latest_return = ""
+        self.last_line = ""  # the last of the user's that ran, once the call is over
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         outer, collects = sys.gettrace(), gc.isenabled()
@@ -70,6 +74,7 @@ class Watcher:
         try:
             return function(*args, **kwargs)
         finally:
+            self.last_line = self._latest_return
             is_replaced = self._is_on and sys.gettrace() is not self._hook
             if not is_replaced or sys.gettrace() is None:
                 sys.settrace(outer)
@@ -109,7 +114,9 @@ class Watcher:
         except GraphBreak as problem:
             self._on_break(problem, frame)
         except RecursionError:
-            self._on_break(GraphBreak("nests calls or data too deeply", guards.DO_IT_OUTSIDE), frame)
+            self._on_break(
+                GraphBreak("nests calls or data too deeply", guards.DO_IT_OUTSIDE), frame
+            )
         return None
 
     def _on_call(self, frame: types.FrameType, event: str, _: Any) -> Any:
@@ -122,12 +129,14 @@ class Watcher:
         return self._guarded(frame, self._enter, role, is_direct)
 
     def _enter(self, frame: Any, role: Role, is_direct: bool) -> Any:
-        if role is Role.LIBRARY and _is_housekeeping(frame):
+        parent = self._shadows.get(frame.f_back)
+        is_hidden = parent is not None and parent.calls.hides_frames
+        if role is Role.LIBRARY and (is_hidden or _is_housekeeping(frame)):
             self._ignored = frame
         elif role is Role.LIBRARY and not is_direct:
             return None
         else:
-            arguments, parent = _arguments_of(frame), self._shadows.get(frame.f_back)
+            arguments = _arguments_of(frame)
             self._firsts[frame] = arguments[0] if arguments else None
             if parent is not None and parent.uses and role is not Role.ARRAYS:
                 given = filter(is_ndarray, self._objects.candidates(Unknown(arguments)))
@@ -162,8 +171,10 @@ class Watcher:
                 self._objects.class_attribute(kind, code.co_name)  # Python has looked it up
         functions = [callee] if shadow.has_exact_cells else self._functions_of(frame)
         if not shadow.has_exact_cells:
-            shadow.cells = {name: [*cells] for name, cells in state.made.get(id(code), {}).items()}
-            shadow.has_exact_cells = len(functions) == 1 and id(code) not in state.made
+            shadow.cells = {
+                name: [*cells] for name, cells in state.made_functions.get(id(code), {}).items()
+            }
+            shadow.has_exact_cells = len(functions) == 1 and id(code) not in state.made_functions
         for function in functions:
             self._open(function, shadow)
         return shadow
@@ -172,7 +183,7 @@ class Watcher:
         """Those from before the call that the frame may be running. It shows only their code."""
         code, state = frame.f_code, self._state
         is_plain = lines.role_of(frame.f_globals) is Role.OURS and not code.co_freevars
-        if not (state.functions[id(code)] or id(code) in state.made or is_plain):
+        if not (state.functions[id(code)] or id(code) in state.made_functions or is_plain):
             for x in gc.get_referrers(code):
                 if type(x) is types.FunctionType:
                     state.capture(x, code.co_name)
@@ -180,17 +191,19 @@ class Watcher:
 
     def _open(self, function: Any, shadow: Shadow) -> None:
         state, code = self._state, function.__code__
-        if id(code) not in state.made:
+        if id(code) not in state.made_functions:
             state.capture(function, code.co_name)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if state.is_captured(function):
                 state.capture(cell, name)
             shadow.cells.setdefault(name, []).append(cell)
         if state.is_captured(function) and shadow.role is Role.USER:
-            state.read_member(function, "__code__")  # reloading a module in IPython replaces it
+            self._objects.reads.member(
+                function, "__code__"
+            )  # reloading a module in IPython replaces it
             for name in ("__defaults__", "__kwdefaults__"):
                 if getattr(function, name) is not None:
-                    self._objects.iterate(state.read_member(function, name))
+                    self._objects.iterate(self._objects.reads.member(function, name))
 
     def _on_event(self, frame: types.FrameType, event: str, value: Any) -> Any:
         self._guarded(frame, self._handle, event, value)
@@ -219,6 +232,8 @@ class Watcher:
         if shadow is not None and shadow.instruction and shadow.instruction.name != "YIELD_VALUE":
             shadow.finish()
             self._catching.discard(self._shadows.pop(frame))
+        if shadow is not None and shadow.role is Role.USER:
+            self._latest_return = f"{frame.f_code.co_filename}:{frame.f_lineno}"
         if (parent := self._shadows.get(frame.f_back)) is not None:
             parent.returns.append((frame.f_code, first, result))
         elif frame.f_back is not self._boundary:

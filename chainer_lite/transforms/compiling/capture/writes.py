@@ -1,155 +1,122 @@
-"""The steps that repeat a call's writes, and that make the objects which outlive it."""
+"""What a call writes to the places of captured objects, and the steps that repeat it.
+
+Writes wait until an effect or the caller could see them, so most come last in a replay.
+"""
 
 from __future__ import annotations
 
 import collections
-import operator
-import weakref
 from collections.abc import Callable
 from typing import Any
 
-from chainer_lite.core.link import Link
-from chainer_lite.core.variable import Variable
 from chainer_lite.core.watched import Watched
-from chainer_lite.transforms.compiling.capture import holders
-from chainer_lite.transforms.compiling.capture.holders import Holder, Items, Members, Source
-from chainer_lite.transforms.compiling.capture.kinds import (
-    CONTAINERS,
-    MISSING,
-    RECORDS,
-    base_of,
-    is_a,
-    is_ndarray,
-    is_opaque,
-    is_value,
-    native_base,
-)
-from chainer_lite.transforms.compiling.capture.state import APPEND, DELETE, FILL, CapturedState
-from chainer_lite.transforms.compiling.guards import GraphBreak
-from chainer_lite.transforms.compiling.templates import Built, Constant, Slot, Step, Template
-from chainer_lite.transforms.compiling.values import make_variable, parts_of, set_variable
+from chainer_lite.transforms.compiling.capture import access
+from chainer_lite.transforms.compiling.capture.holders import Holder, Items, Place
+from chainer_lite.transforms.compiling.capture.kinds import MISSING
+from chainer_lite.transforms.compiling.capture.reads import Reads
+from chainer_lite.transforms.compiling.capture.rebuilding import Rebuilder
+from chainer_lite.transforms.compiling.capture.state import CapturedState
+from chainer_lite.transforms.compiling.templates import Constant, Step
 
-
-def allocate(kind: type, *settings: Any) -> Any:
-    """An empty instance, for which none of its class's Python has run."""
-    base: Any = kind if kind is list or kind is dict else native_base(kind)
-    instance = base.__new__(kind)
-    if settings:
-        base.__init__(instance, *settings)
-    return instance
+_STORE, _DELETE = "store", "delete"
 
 
 class Writes:
-    """Writes wait until an effect or the caller could see them, so most come last in a replay."""
+    """Each method comes before the write that it is told of."""
 
-    def __init__(self, state: CapturedState, add: Callable[[Step], None]) -> None:
-        self._state, self._values, self._add = state, state.values, add
-        self._variables: list[tuple[weakref.ref[Variable], list[int]]] = []  # with their parts' ids
+    def __init__(self, state: CapturedState, reads: Reads, add: Callable[[Step], None]) -> None:
+        self._state, self._reads = state, reads
+        self.rebuilder = Rebuilder(state, add, self._fill_later, self.store)
+        # In order: a function of `access` or one of the two above, and a holder or a place. With what it will need.
+        self._pending: dict[tuple[Any, Any], list[Any]] = {}
+        self._additions: dict[Place, int] = collections.Counter()
+        self.expected_sum: tuple[Place, int | float] | None = None  # of an `+=` that is under way
 
-    def _step(self, function: Any, *arguments: Template, result: Any = MISSING) -> Any:
-        slot = Constant(MISSING) if result is MISSING else self._values.new_slot(result)
-        self._add(Step(function, arguments, slot, False))
-        return slot
+    def _note(self, holder: Holder, kind: Any, target: Any) -> list[Any]:
+        if holder.before is None:
+            holder.before = holder.contents()
+        holder.is_written = True
+        holder.pending_writes.add(kind)
+        return self._pending.setdefault((kind, target), [])
+
+    def store(self, holder: Holder, key: Any, deletes: bool = False, is_sure: bool = True) -> None:
+        """Unless `is_sure`, a replay may only put back what a guard has found there."""
+        place, (summed, term) = holder.place(key), self.expected_sum or (None, 0)
+        self.expected_sum = None
+        if deletes or not is_sure:
+            self._reads.read(holder, key)
+        if deletes:
+            self._pending.pop((_STORE, place), None)
+        is_sum = summed is place and is_sure and not (holder.is_rewritten or holder.is_given)
+        if is_sum and (not place.is_stored or place in self._additions):
+            self._additions[place] += 1
+            self._note(holder, access.add, place).append(term)
+        else:
+            self._note(holder, _DELETE if deletes else _STORE, place)
+            self._additions.pop(place, None)
+        place.is_stored = place.has_pending_store = True
+
+    def append(self, holder: Items) -> Callable[[list[Any]], None]:
+        """Return what takes the new items, once they are known."""
+        items = self._note(holder, access.extend, holder)
+        holder.is_rewritten |= holder.all_read_at >= 0
+
+        def add(new: list[Any]) -> None:
+            items.extend(new)
+            holder.appended += len(new)
+
+        return add
+
+    def rewrite(self, holder: Items, clears: bool = False) -> None:
+        """The call changes a container in some way. Unless it `clears` it, that reads it all."""
+        if not clears:
+            self._reads.all(holder)
+        self._fill_later(holder)
+
+    def _fill_later(self, holder: Items) -> None:
+        holder.is_rewritten = True
+        holder.is_given |= holder.all_read_at < 0
+        self._note(holder, access.fill, holder)
 
     def flush(self) -> None:
-        state = self._state
-        while state.pending:  # writing a new object adds the writes that fill it
-            pending, state.pending = state.pending, {}
-            for (holder, key), items in pending.items():
-                if key is FILL or (holder, FILL) not in pending:
-                    self._write(holder, key, items)
+        while self._pending:  # writing a new object adds the writes that fill it
+            pending, self._pending = self._pending, {}
+            for (kind, target), given in pending.items():
+                holder = target.holder if type(target) is Place else target
+                holder.pending_writes.clear()
+                if type(target) is Place:
+                    target.has_pending_store = False
+                if kind is access.fill or (access.fill, holder) not in pending:
+                    self._write(kind, holder, target, given)
 
-    def _write(self, holder: Holder, key: Any, items: Any) -> None:
+    def _write(self, kind: Any, holder: Holder, place: Any, given: list[Any]) -> None:
+        step, template = self.rebuilder.step, self.rebuilder.template
         target = holder.source.template
-        if key is APPEND:
-            self._step(holders.extend, target, tuple(map(self.template, items)))
-        elif key is FILL:
+        if kind is access.extend:
+            step(kind, target, tuple(map(template, given)))
+        elif kind is access.fill:
             contents = holder.contents()
-            is_dict = type(contents) is dict
-            keys = self.template(tuple(contents)) if is_dict else Constant(None)
-            values = tuple(map(self.template, contents.values() if is_dict else contents))
-            self._step(holders.fill, target, keys, values)
+            keys, values = (
+                (contents, contents.values()) if type(contents) is dict else (None, contents)
+            )
+            step(
+                kind,
+                target,
+                template(None if keys is None else tuple(keys)),
+                tuple(map(template, values)),
+            )
+        elif kind is access.add:
+            for term in given:
+                step(kind, Constant(holder.store), target, template(place.key), Constant(term))
         else:
-            is_deleted = type(key) is tuple and key[:1] == (DELETE,)
-            key, value = (key[1], MISSING) if is_deleted else (key, holder.get(key))
-            store = holders.store_item if type(holder) is Items else holders.store_member
-            self._step(store, target, self.template(key), self.template(value))
+            value = MISSING if kind is _DELETE else holder.get(place.key)
+            step(holder.store, target, template(place.key), template(value))
+            if type(value) is Watched and value._is_scalar:
+                self._reads.memory.totals.add(place.path)
 
-    def template(self, thing: Any) -> Template:
-        """How a replay gets this very object. One that the call has made is made by a step, once."""
-        if type(thing) is Watched:
-            array = self._values.describe(thing._array)
-            return Built(operator.getitem, (array, Constant(()))) if thing._is_scalar else array
-        if is_ndarray(thing):
-            return self._values.describe(thing)
-        if slot := self._values.slots.get(thing):
-            return slot
-        if thing is MISSING or is_value(thing) or self._state.is_captured(thing):
-            return Constant(thing)
-        if type(thing) is Variable:
-            return self._new_variable(thing)
-        base = base_of(thing)
-        if base in (tuple, frozenset) and not getattr(thing, "__dict__", None):
-            items = tuple(map(self.template, holders.contents_of(thing)))
-            is_plain = type(thing) is tuple
-            return items if is_plain else Built(base.__new__, (Constant(type(thing)), items))
-        is_data = base in RECORDS or base in CONTAINERS - {tuple, frozenset}
-        if is_data and not is_a(thing, (Link, Variable)) and id(thing) not in self._state.volatile:
-            return self._new_object(thing)
-        if not (is_data or is_opaque(thing) or getattr(thing, "__closure__", None)):
-            return Constant(thing)
-        raise GraphBreak(
-            f"returns or stores a new {type(thing).__name__}, which cannot be made again",
-            "Return the arrays, and make it outside",
-        )
-
-    def _adopt(self, thing: Any, slot: Slot, kind: type[Holder]) -> Any:
-        """From here on others can see the object, so the writes to it must be repeated."""
-        source = Source(thing, f"a new {type(thing).__name__}", slot, ("new", slot.number))
-        holder = self._state.holders[id(thing), kind] = kind(source)
-        holder.is_given = holder.is_rewritten = True
-        return holder
-
-    def _new_object(self, thing: Any) -> Slot:
-        base, settings = base_of(thing), []
-        if base is collections.defaultdict:
-            settings = [self.template(thing.default_factory)]
-        elif base is collections.deque:
-            settings = [Constant(()), Constant(thing.maxlen)]
-        slot: Slot = self._step(allocate, Constant(type(thing)), *settings, result=thing)
-        if base in CONTAINERS:
-            self._state.pending[self._adopt(thing, slot, Items), FILL] = None
-        members = self._adopt(thing, slot, Members)
-        self._state.pending |= {(members, name): None for name in holders.slots_of(thing)}
-        self._new_attributes(thing, slot)
-        return slot
-
-    def _new_attributes(self, thing: Any, slot: Slot) -> None:
-        table = holders.member_of(thing, "__dict__")
-        if table is not MISSING and not self._values.slots.get(table):
-            own = self._step(holders.member_of, slot, Constant("__dict__"), result=table)
-            self._state.pending[self._adopt(table, own, Items), FILL] = None
-
-    def _new_variable(self, variable: Variable) -> Slot:
-        parts = parts_of(variable)
-        slot: Slot = self._step(make_variable, *map(self._part, parts), result=variable)
-        self._variables.append((weakref.ref(variable), list(map(id, parts))))
-        return slot
-
-    def _part(self, part: Any) -> Template:
-        return self.template(part) if is_a(part, Variable) else self._values.describe(part)
-
-    def variables(self) -> list[Variable]:
-        """Bring the Variables that steps have made up to date, and return those still in use."""
-        alive = []
-        for reference, ids in self._variables:  # this grows meanwhile
-            if (variable := reference()) is not None:
-                slot, parts = self._values.slots.get(variable), parts_of(variable)
-                assert slot is not None
-                if list(map(id, parts)) != ids:
-                    self._step(set_variable, slot, *map(self._part, parts))
-                if vars(variable):
-                    self._new_attributes(variable, slot)
-                    self.flush()
-                alive.append(variable)
-        return alive
+    def free_counters(self) -> None:
+        """A number that the call has read only to add to it may have any value."""
+        counters = [place for place, count in self._additions.items() if place.reads == count]
+        self._state.drop_guards([guard for place in counters for guard in place.guards])
+        for place in counters:
+            self._reads.guard_type(place)
