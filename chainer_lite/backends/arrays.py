@@ -84,7 +84,9 @@ def to_host(array: Array) -> Array:
 
 def force_array(x: Any, dtype: Any = None) -> Array:
     """Return `x` as an array. NumPy turns 0-dimensional results into scalars; this undoes that."""
-    if type(x) is not np.ndarray and isinstance(x, Proxy):
+    if type(x) is np.ndarray and dtype is None:
+        return x
+    if isinstance(x, Proxy):
         x = x[...] if x._is_scalar else x  # type: ignore[index]
     elif array_module(x) is np:
         return np.asanyarray(x, dtype)

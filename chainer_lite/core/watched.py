@@ -16,7 +16,7 @@ from chainer_lite.backends.devices import Device, copyto
 from chainer_lite.core import numpy_purity, numpy_recording
 from chainer_lite.core.listening import listener
 from chainer_lite.core.numpy_purity import operator_named
-from chainer_lite.core.numpy_recording import call, leaves
+from chainer_lite.core.numpy_recording import call
 from chainer_lite.kernels import basic
 
 _LAYOUT = {
@@ -64,10 +64,6 @@ def as_fill(number: Any) -> Any:
 
 def _is_variable(value: Any) -> bool:
     return hasattr(type(value), "_call_numpy")
-
-
-def _has_variable(*values: Any) -> bool:
-    return any(map(_is_variable, leaves(values)))
 
 
 def _converted(value: Any) -> Any:
@@ -182,7 +178,7 @@ class Watched(Proxy):
         return np.array(self._looked_at("a conversion to an array"), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        if _has_variable(inputs):
+        if any(map(_is_variable, inputs)):
             return NotImplemented
         return call(ufunc if method == "__call__" else getattr(ufunc, method), inputs, keywords)
 

@@ -110,6 +110,8 @@ ON_NUMPY = lines("""
     np.argmax(F.exp(x)) + 1, F.exp(x).argmax(0), x[0, np.argmin(F.exp(x[0]))], np.isnan(F.sum(x))
     np.maximum(F.exp(x), x.mean()), F.gaussian_nll(x.mean(), x, x), divmod(x, F.exp(x))
     F.cast(x, "e") / (t.sum() + 70000), Variable(t) + t.sum()
+    h = Variable(np.arange(-1.0, 3)); (g := h ** t[0]).grad = y[0]; g.backward(); g, h.grad
+    F.exp(x) // x.sum(), F.exp(x) % x.sum(), abs(x.sum()) ** F.sin(x)
     x += F.exp(x); x, y[F.argmax(x, 0)]
     np.shape(x), np.ndim(x.sum()), x.flags.c_contiguous, np.result_type(x, t).itemsize, len(nothing)
     isinstance(x, np.ndarray), isinstance(y.sum(), float), isinstance(x.sum(), np.ndarray)
@@ -125,6 +127,7 @@ READING = lines("""
     np.allclose(F.identity(x[0, 0]), abs(x[0, 0]))
     np.array_equal(mask, [True, True, False, False])
     np.array([x.sum(), 1])
+    np.add(x[0], list(F.sin(x[1])))
     len([x] * t[0])
     len(np.array_split(x, t[0] + 1))
     pickle.loads(pickle.dumps(x))
@@ -141,6 +144,8 @@ READING = lines("""
     acc = np.zeros(4); part = acc[:2]; part += y[0, :2]; F.exp(acc)
     acc = np.zeros(4); part = acc[:2]; acc += y[0]; F.exp(part)
     acc = np.zeros(8)[::2]; acc += y[0]; acc
+    made = np.ones((3, 2)); x + 1, made, made[0]
+    x + 1, np.ones((3, 2))[:, 0]
     np.unique(t), np.bincount(t)
 """)
 

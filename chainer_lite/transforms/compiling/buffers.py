@@ -6,11 +6,10 @@ import collections
 import math
 from collections.abc import Container
 
-from chainer_lite.backends.arrays import Array, is_gpu_array
+from chainer_lite.backends.arrays import Array
 from chainer_lite.kernels import basic
-from chainer_lite.transforms.compiling.knowledge import VIEWS, is_call, is_write, written_by
-from chainer_lite.transforms.compiling.layouts import Layout, empty, is_dense
-from chainer_lite.transforms.compiling.matching import Difference
+from chainer_lite.transforms.compiling.knowledge import VIEWS, is_call, written_by
+from chainer_lite.transforms.compiling.layouts import Layout, empty
 from chainer_lite.transforms.compiling.templates import (
     Constant,
     Slot,
@@ -34,28 +33,6 @@ def escaping(steps: list[Step], result: Template) -> set[Slot | Constant]:
     """The owners of the arrays that someone may keep after the replay."""
     given = tuple([step.arguments for step in steps if not step.is_kernel])
     return {array.owner for array in arrays_in((given, result))}
-
-
-def _memory_of(array: Array) -> int:
-    if is_gpu_array(array):
-        return id(array.data.mem)
-    while getattr(array, "base", None) is not None:
-        array = array.base
-    return id(array)
-
-
-def check_fresh_constants(steps: list[Step], result: Template) -> None:
-    """A replay copies each array that the function makes anew, so a write reaches no other view."""
-    used = arrays_in((*[step.arguments for step in steps], result))
-    fresh = {x: _memory_of(x.value) for x in used if type(x) is Constant and x.is_fresh}
-    views = collections.Counter([_memory_of(x.value) for x in set(used) if type(x) is Constant])
-    in_fresh_views = set(fresh.values())
-    for step in steps:
-        for x in written_by(step) if is_write(step) else ():
-            if type(x) is not Constant or (memory := _memory_of(x.value)) not in in_fresh_views:
-                continue
-            if views[memory] > 1 or not (x.layout and is_dense(x.layout)):
-                raise Difference("writes to a part of an array that it has made", step.line)
 
 
 def last_uses(steps: list[Step], result: Template) -> dict[Slot, int]:

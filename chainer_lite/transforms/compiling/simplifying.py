@@ -11,7 +11,8 @@ from chainer_lite.backends.dtypes import FLOAT32, FLOAT64
 from chainer_lite.kernels import basic, matmul
 from chainer_lite.kernels.formulas import Formula, Term, formula
 from chainer_lite.kernels.numpy_call import array_call
-from chainer_lite.transforms.compiling.buffers import check_fresh_constants, escaping, last_uses
+from chainer_lite.transforms.compiling.aliasing import check_fresh_constants
+from chainer_lite.transforms.compiling.buffers import escaping, last_uses
 from chainer_lite.transforms.compiling.knowledge import (
     NUMPY_WRITES,
     PURE,

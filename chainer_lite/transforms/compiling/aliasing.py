@@ -1,0 +1,50 @@
+"""Finding constants whose sharing of memory a replay would lose.
+
+A constant that each call makes anew is copied in each replay, by itself, and only if it is dense.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable
+
+from chainer_lite.backends.arrays import Array, is_gpu_array
+from chainer_lite.transforms.compiling.knowledge import is_write, written_by
+from chainer_lite.transforms.compiling.layouts import is_dense
+from chainer_lite.transforms.compiling.matching import Difference
+from chainer_lite.transforms.compiling.templates import Constant, Slot, Step, Template, arrays_in
+
+
+def _memory_of(array: Array) -> int:
+    if is_gpu_array(array):
+        return id(array.data.mem)
+    while getattr(array, "base", None) is not None:
+        array = array.base
+    return id(array)
+
+
+def _parts(arrays: Iterable[Slot | Constant]) -> set[Constant]:
+    """The constants that no copy can stand for, since they are parts of a fresh array."""
+    groups = collections.defaultdict(list)
+    for x in set(arrays):
+        if type(x) is Constant:
+            groups[_memory_of(x.value)].append(x)
+    return {
+        x
+        for group in groups.values()
+        if any(x.is_fresh for x in group)
+        for x in group
+        if len(group) > 1 or not (x.layout and is_dense(x.layout))
+    }
+
+
+def check_fresh_constants(steps: list[Step], result: Template) -> None:
+    """Raise a Difference if the function, or its caller, can write to such a part."""
+    parts = _parts(arrays_in((*[step.arguments for step in steps], result)))
+    for step in filter(is_write, steps):
+        if not parts.isdisjoint(written_by(step)):
+            raise Difference("writes to a part of an array that it has made", step.line)
+    for x in _parts([array.owner for array in arrays_in(result)]):
+        if is_gpu_array(x.value) or x.value.flags.writeable:
+            line = steps[-1].line if steps else "its last line"
+            raise Difference("returns a part of a constant array that it has made", line)
