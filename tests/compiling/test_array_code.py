@@ -80,6 +80,7 @@ ON_ANY_DEVICE = lines("""
     backend.copyto(x, y.astype("f")); x
     F.exp(x) * mask, F.exp(x) / mask.sum(), F.where(~mask, x[0], x[1]), F.exp(x)[:, t]
     F.exp(x)[t[0]], t.sum() - F.exp(x), F.exp(x) > x.mean()
+    on_host = backend.cuda.to_cpu(t); F.exp(x)[on_host], F.exp(x)[on_host[0]] * on_host.sum()
     before = F.exp(x) * 2; x[0] += 1; before + F.exp(x)
     h = x + 1; before = F.exp(h) * 2; h.T[0] = 5; before + F.exp(h)
     h = F.exp(x); before = F.tanh(h); h.array[1:] *= 2; before * h

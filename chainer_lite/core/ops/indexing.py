@@ -138,12 +138,16 @@ class SlicedSum:
             return total if total.dtype == self._dtype else Cast(self._dtype).of(total)
 
 
-def _without_proxies(part: Any) -> Any:
-    """A traced bound of a slice decides a shape, so Python looks at it."""
-    if type(part) is not slice:
-        return unwatched(part)
-    bounds = part.start, part.stop, part.step
-    return slice(*[operator.index(x) if type(x) is Watched else x for x in bounds])
+def _in_a_trace(part: Any, x: Variable) -> Any:
+    """A part of an index without proxies. A traced bound of a slice is looked at."""
+    if type(part) is slice:
+        bounds = part.start, part.stop, part.step
+        return slice(*[operator.index(n) if type(n) is Watched else n for n in bounds])
+    if not (type(part) is Watched or isinstance(part, Variable)):
+        return part
+    array = unwatched(as_array(part))
+    is_elsewhere = array is not None and not x.device.is_array_supported(array)
+    return basic.send(array, x.device) if is_elsewhere else array
 
 
 def as_index(x: Variable, slices: Any) -> tuple[Any, ...]:
@@ -157,13 +161,10 @@ def as_index(x: Variable, slices: Any) -> tuple[Any, ...]:
     for part in slices if is_tuple else (slices,):
         if isinstance(part, list | tuple | range):
             part = as_ndarray(part, None if np.size(part) else np.intp)
-        part = as_array(part)
-        if open_tapes:
-            part = _without_proxies(part)
+        part = _in_a_trace(part, x) if open_tapes else as_array(part)
         if is_array(part):
             plain = part if type(part) is np.ndarray else as_plain(part)
-            is_there = type(plain) is type(x._array) is np.ndarray
-            part = as_it_is_now(plain if is_there else basic.send(plain, x.device))
+            part = as_it_is_now(x.device.send_array(plain))
         index.append(part)
     if config.debug and x.xp is not np:  # CuPy would wrap around what NumPy refuses
         on_host = tuple([to_host(part) if is_array(part) else part for part in index])
