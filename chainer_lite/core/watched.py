@@ -138,6 +138,11 @@ class Watched(Proxy):
     def __hash__(self) -> int:
         return hash(self._looked_at("`hash`") if self._is_scalar else self._array)
 
+    def __index__(self) -> int:
+        # NumPy tries this on operands, and a failure does not depend on the numbers.
+        is_integer = self._array.dtype.kind in "biu" and self._array.ndim == 0
+        return operator.index(self._looked_at("`index`") if is_integer else self._value)
+
     def __getattr__(self, name: str) -> Any:
         if name == "array" or (name == "data" and not is_gpu_array(self._array)):
             listener().unwraps()
@@ -242,7 +247,7 @@ def _in_place(name: str) -> Callable[..., Any]:
 def _define_operators() -> None:
     methods = {}
     readers = (bool, int, float, complex, repr, str, format, round, math.floor, math.ceil)
-    for reader in (*readers, math.trunc, operator.index, operator.contains):
+    for reader in (*readers, math.trunc, operator.contains):
         methods[f"__{reader.__name__}__"] = _reading(reader.__name__, reader)
     for name in ("abs", *numpy_purity.UNARY_OPERATORS, *numpy_purity.COMPARISONS):
         methods[f"__{name}__"] = _computing(operator_named(name))
@@ -252,7 +257,8 @@ def _define_operators() -> None:
         methods[f"__i{name}__"] = _in_place(name)
     methods |= {"__divmod__": _computing(divmod), "__rdivmod__": _computing(divmod, True)}
     methods["__reduce_ex__"] = _reading("pickle", lambda array, level: array.__reduce_ex__(level))
-    methods["__buffer__"] = _reading("memoryview", lambda array, flags: memoryview(array))
+    # NumPy asks for this first, and would get a scalar's own memory, which is read-only.
+    methods["__buffer__"] = _reading("memoryview", lambda x, flags: memoryview(np.asarray(x)))
     for name, method in methods.items():
         setattr(Watched, name, method)
 

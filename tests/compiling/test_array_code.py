@@ -137,7 +137,7 @@ READING = lines("""
     np.median(x, overwrite_input=True)
     np.pad(x, 1, lambda row, *_: row.fill(row.max()))
     np.ma.masked_less(np.arange(4.0), 2).filled(0) * x + (x * np.ma.ones(4)).filled(0)
-    h = x + 1; h.shape = (12,); h
+    h = x + 1; h.real = y; h
     h = x + 1; h.flat[0] = t[0]; h
     F.exp(x)[: t[0]]
     F.clip(x, -1, abs(x.sum()))
