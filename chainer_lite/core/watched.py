@@ -258,7 +258,7 @@ def _define_operators() -> None:
     methods |= {"__divmod__": _computing(divmod), "__rdivmod__": _computing(divmod, True)}
     methods["__reduce_ex__"] = _reading("pickle", lambda array, level: array.__reduce_ex__(level))
     # NumPy asks for this first, and would get a scalar's own memory, which is read-only.
-    methods["__buffer__"] = _reading("memoryview", lambda x, flags: memoryview(np.asarray(x)))
+    methods["__buffer__"] = _reading("memoryview", lambda x, flags: np.asarray(x).data)
     for name, method in methods.items():
         setattr(Watched, name, method)
 
