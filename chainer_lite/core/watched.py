@@ -16,7 +16,7 @@ from chainer_lite.backends.devices import Device, copyto
 from chainer_lite.core import numpy_purity, numpy_recording
 from chainer_lite.core.listening import listener
 from chainer_lite.core.numpy_purity import operator_named
-from chainer_lite.core.numpy_recording import call, leaves
+from chainer_lite.core.numpy_recording import call
 from chainer_lite.kernels import basic
 
 _LAYOUT = {
@@ -64,10 +64,6 @@ def as_fill(number: Any) -> Any:
 
 def _is_variable(value: Any) -> bool:
     return hasattr(type(value), "_call_numpy")
-
-
-def _has_variable(*values: Any) -> bool:
-    return any(map(_is_variable, leaves(values)))
 
 
 def _converted(value: Any) -> Any:
@@ -142,6 +138,11 @@ class Watched(Proxy):
     def __hash__(self) -> int:
         return hash(self._looked_at("`hash`") if self._is_scalar else self._array)
 
+    def __index__(self) -> int:
+        # NumPy tries this on operands, and a failure does not depend on the numbers.
+        is_integer = self._array.dtype.kind in "biu" and self._array.ndim == 0
+        return operator.index(self._looked_at("`index`") if is_integer else self._value)
+
     def __getattr__(self, name: str) -> Any:
         if name == "array" or (name == "data" and not is_gpu_array(self._array)):
             listener().unwraps()
@@ -182,7 +183,7 @@ class Watched(Proxy):
         return np.array(self._looked_at("a conversion to an array"), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        if _has_variable(inputs):
+        if any(map(_is_variable, inputs)):
             return NotImplemented
         return call(ufunc if method == "__call__" else getattr(ufunc, method), inputs, keywords)
 
@@ -246,7 +247,7 @@ def _in_place(name: str) -> Callable[..., Any]:
 def _define_operators() -> None:
     methods = {}
     readers = (bool, int, float, complex, repr, str, format, round, math.floor, math.ceil)
-    for reader in (*readers, math.trunc, operator.index, operator.contains):
+    for reader in (*readers, math.trunc, operator.contains):
         methods[f"__{reader.__name__}__"] = _reading(reader.__name__, reader)
     for name in ("abs", *numpy_purity.UNARY_OPERATORS, *numpy_purity.COMPARISONS):
         methods[f"__{name}__"] = _computing(operator_named(name))
@@ -256,7 +257,8 @@ def _define_operators() -> None:
         methods[f"__i{name}__"] = _in_place(name)
     methods |= {"__divmod__": _computing(divmod), "__rdivmod__": _computing(divmod, True)}
     methods["__reduce_ex__"] = _reading("pickle", lambda array, level: array.__reduce_ex__(level))
-    methods["__buffer__"] = _reading("memoryview", lambda array, flags: memoryview(array))
+    # NumPy asks for this first, and would get a scalar's own memory, which is read-only.
+    methods["__buffer__"] = _reading("memoryview", lambda x, flags: np.asarray(x).data)
     for name, method in methods.items():
         setattr(Watched, name, method)
 

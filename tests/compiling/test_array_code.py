@@ -80,6 +80,7 @@ ON_ANY_DEVICE = lines("""
     backend.copyto(x, y.astype("f")); x
     F.exp(x) * mask, F.exp(x) / mask.sum(), F.where(~mask, x[0], x[1]), F.exp(x)[:, t]
     F.exp(x)[t[0]], t.sum() - F.exp(x), F.exp(x) > x.mean()
+    on_host = backend.cuda.to_cpu(t); F.exp(x)[on_host], F.exp(x)[on_host[0]] * on_host.sum()
     before = F.exp(x) * 2; x[0] += 1; before + F.exp(x)
     h = x + 1; before = F.exp(h) * 2; h.T[0] = 5; before + F.exp(h)
     h = F.exp(x); before = F.tanh(h); h.array[1:] *= 2; before * h
@@ -110,6 +111,8 @@ ON_NUMPY = lines("""
     np.argmax(F.exp(x)) + 1, F.exp(x).argmax(0), x[0, np.argmin(F.exp(x[0]))], np.isnan(F.sum(x))
     np.maximum(F.exp(x), x.mean()), F.gaussian_nll(x.mean(), x, x), divmod(x, F.exp(x))
     F.cast(x, "e") / (t.sum() + 70000), Variable(t) + t.sum()
+    h = Variable(np.arange(-1.0, 3)); (g := h ** t[0]).grad = y[0]; g.backward(); g, h.grad
+    F.exp(x) // x.sum(), F.exp(x) % x.sum(), abs(x.sum()) ** F.sin(x)
     x += F.exp(x); x, y[F.argmax(x, 0)]
     np.shape(x), np.ndim(x.sum()), x.flags.c_contiguous, np.result_type(x, t).itemsize, len(nothing)
     isinstance(x, np.ndarray), isinstance(y.sum(), float), isinstance(x.sum(), np.ndarray)
@@ -125,6 +128,7 @@ READING = lines("""
     np.allclose(F.identity(x[0, 0]), abs(x[0, 0]))
     np.array_equal(mask, [True, True, False, False])
     np.array([x.sum(), 1])
+    np.add(x[0], list(F.sin(x[1])))
     len([x] * t[0])
     len(np.array_split(x, t[0] + 1))
     pickle.loads(pickle.dumps(x))
@@ -133,7 +137,7 @@ READING = lines("""
     np.median(x, overwrite_input=True)
     np.pad(x, 1, lambda row, *_: row.fill(row.max()))
     np.ma.masked_less(np.arange(4.0), 2).filled(0) * x + (x * np.ma.ones(4)).filled(0)
-    h = x + 1; h.shape = (12,); h
+    h = x + 1; h.real = y; h
     h = x + 1; h.flat[0] = t[0]; h
     F.exp(x)[: t[0]]
     F.clip(x, -1, abs(x.sum()))
@@ -141,6 +145,8 @@ READING = lines("""
     acc = np.zeros(4); part = acc[:2]; part += y[0, :2]; F.exp(acc)
     acc = np.zeros(4); part = acc[:2]; acc += y[0]; F.exp(part)
     acc = np.zeros(8)[::2]; acc += y[0]; acc
+    made = np.ones((3, 2)); x + 1, made, made[0]
+    x + 1, np.ones((3, 2))[:, 0]
     np.unique(t), np.bincount(t)
 """)
 
