@@ -9,9 +9,9 @@ import collections
 from collections.abc import Iterable
 
 from chainer_lite.backends.arrays import Array, is_gpu_array
+from chainer_lite.transforms.compiling.guards import GraphBreak
 from chainer_lite.transforms.compiling.knowledge import is_write, written_by
 from chainer_lite.transforms.compiling.layouts import is_dense
-from chainer_lite.transforms.compiling.guards import GraphBreak
 from chainer_lite.transforms.compiling.templates import Constant, Slot, Step, Template, arrays_in
 
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import collections
 import functools
-import itertools
 import sys
 import threading
 import types
@@ -14,6 +12,7 @@ from typing import Any, Literal
 
 from chainer_lite.backends.devices import beside, current_gpu
 from chainer_lite.configuration import current_settings
+from chainer_lite.core.variable import Variable
 from chainer_lite.kernels.recording import is_recording, open_tapes
 from chainer_lite.transforms.compiling import explaining, lines
 from chainer_lite.transforms.compiling.capture.kinds import is_ndarray
@@ -21,6 +20,7 @@ from chainer_lite.transforms.compiling.capture.reads import Memory
 from chainer_lite.transforms.compiling.guards import GraphBreak, Guard, Retrace
 from chainer_lite.transforms.compiling.matching import match
 from chainer_lite.transforms.compiling.program import Derailed, Program, Stale, guard_check
+from chainer_lite.transforms.compiling.settings import SettingsKeys
 from chainer_lite.transforms.compiling.signature import Signature
 from chainer_lite.transforms.compiling.tracer import Trace, Tracer
 
@@ -29,7 +29,13 @@ MAX_PROGRAMS = 8  # for one kind, each for another state
 MAX_UNMATCHED = 6  # traces in a row, each of a state that no other had
 REPLAYS_PER_PROGRAM = 64  # so many earn back the time that making one took
 _ATTEMPTS = 2  # the first call may break where no other does, since it initializes links
+_MISSES_PER_REPLAY = 4  # with more, looking for a program takes longer than the replays save
 _TRACED_AT_ONCE = 4  # further kinds wait for their second call, which may never come
+
+_NO_VARIABLES = (
+    "A compiled function gets arrays as they are given. Write `as_array(x)` for `x.array`, or "
+    "`x = as_variable(x)` first."
+)
 
 OnFailure = Literal["warn", "raise", "ignore"]
 
@@ -62,37 +68,6 @@ class Entry:
         self.debt = _Debt()
 
 
-class _Settings:
-    """Numbers each combination of settings that comes up. That is quick while none changes."""
-
-    def __init__(self) -> None:
-        self._known: collections.deque[tuple[dict[str, Any], int]] = collections.deque(
-            maxlen=MAX_KINDS
-        )
-        self._numbers = itertools.count()
-        self._latest: tuple[Any, Any, int] = (None, None, -1)
-
-    def number(self) -> int:
-        settings = current_settings()
-        defaults, own = vars(type(settings)), vars(settings)
-        if not (_are_equal(defaults, self._latest[0]) and _are_equal(own, self._latest[1])):
-            public = {
-                name: x for name, x in {**defaults, **own}.items() if not name.startswith("_")
-            }
-            found = [number for known, number in self._known if _are_equal(known, public)]
-            if not found:
-                self._known.append((public, next(self._numbers)))
-            self._latest = dict(defaults), dict(own), found[0] if found else self._known[-1][1]
-        return self._latest[2]
-
-
-def _are_equal(settings: Any, others: Any) -> bool:
-    try:
-        return bool(settings == others)
-    except ValueError:  # a setting is another array
-        return False
-
-
 class CompiledFunction:
     """What `compile` returns. Call it like the function, and ask it to `explain` itself."""
 
@@ -103,7 +78,7 @@ class CompiledFunction:
         self._entries: dict[Any, Entry] = {}  # the one that was used last is last
         self._problem: GraphBreak | None = None  # why no call is traced any more
         self._is_eager = False  # and none replays either
-        self._debt, self._memory, self._settings = _Debt(), Memory(), _Settings()
+        self._debt, self._memory, self._settings = _Debt(), Memory(), SettingsKeys(MAX_KINDS)
         self._logs: dict[int, Any] = {}  # lists among the arguments that it only appends to
         self._history = explaining.History()
         self._unwraps = self._has_warned = False
@@ -130,21 +105,26 @@ class CompiledFunction:
         if self._is_eager or is_observed or is_nested or not self._lock.acquire(False):
             return self._run_eagerly(args, kwargs)
         try:
-            try:
-                signature = Signature(args, kwargs, self._logs)
-            except GraphBreak as problem:
-                self._complain(problem.found_at(lines.current_line(sys._getframe())))
-            else:
-                with beside(next(filter(is_ndarray, signature.inputs), None)):
-                    return self._call(signature, args, kwargs)
-            return self._run_eagerly(args, kwargs)
+            signature = Signature(args, kwargs, self._logs)
+            if signature.problem is not None:
+                self._complain(signature.problem.found_at(lines.current_line(sys._getframe())))
+                return self._run_eagerly(args, kwargs)
+            if signature.gpu_array is None:
+                return self._call(signature, args, kwargs)
+            with beside(signature.gpu_array):
+                return self._call(signature, args, kwargs)
         finally:
             self._lock.release()
 
     def _run_eagerly(self, args: Any, kwargs: Any) -> Any:
         self._history.eager += 1
         if not self._unwraps or is_recording():
-            return self._function(*args, **kwargs)
+            try:
+                return self._function(*args, **kwargs)
+            except AttributeError as error:
+                if is_ndarray(error.obj) and hasattr(Variable, error.name or ""):
+                    error.add_note(_NO_VARIABLES)
+                raise
         tracer = Tracer(Trace(GraphBreak("runs eagerly", "")), Memory())
         return tracer.run(self._function, args, kwargs, Signature(args, kwargs, self._logs))
 
@@ -188,8 +168,11 @@ class CompiledFunction:
             )
             self._history.note(f"stopped tracing, because {self._problem}")
             self._entries = {key: entry for key, entry in self._entries.items() if entry.programs}
-            self._is_eager = not self._entries and self._on_failure != "raise"
         self._complain(self._problem)
+        history = self._history
+        if not self._entries or history.eager > _MISSES_PER_REPLAY * (history.replays + MAX_KINDS):
+            self._is_eager = True
+            self._entries.clear()
         return self._run_eagerly(args, kwargs)
 
     def _recover(self, entry: Entry, derailed: Derailed, args: Any, kwargs: Any) -> Any:

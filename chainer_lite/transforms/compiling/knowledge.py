@@ -31,6 +31,7 @@ from chainer_lite.kernels.formulas import Formula
 from chainer_lite.kernels.numpy_call import Routine, Slice, array_call, array_fill, array_write
 from chainer_lite.kernels.recurrent import lstm
 from chainer_lite.transforms.compiling import users_ops
+from chainer_lite.transforms.compiling.settings import with_settings
 from chainer_lite.transforms.compiling.templates import (
     Built,
     Constant,
@@ -104,7 +105,7 @@ _POWERS_TAKE_SHORTCUTS = np.lib.NumpyVersion(np.__version__) < "2.3.0"
 _OPAQUE = _bare(scores.classification_summary, Variable._read_grad) | {
     users_ops.forward,
     users_ops.backward,
-    users_ops.with_settings,
+    with_settings,
 }
 _CLEARING = _bare(Variable.cleargrad, Variable.zerograd, Link.cleargrads, Link.zerograds)
 # They change nothing but the `grad` of Variables.

@@ -59,7 +59,7 @@ def _role(module: str, file: str) -> Role:
 
 def role_of(namespace: Mapping[str, Any]) -> Role:
     """That of the code which has these globals."""
-    return _role(str(namespace.get("__name__")), str(namespace.get("__file__") or ""))
+    return _role(namespace.get("__name__", ""), namespace.get("__file__") or "")
 
 
 def role_of_class(kind: type) -> Role:

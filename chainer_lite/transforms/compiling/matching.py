@@ -14,6 +14,7 @@ import numpy as np
 from chainer_lite.backends.arrays import is_array, to_host
 from chainer_lite.backends.devices import beside
 from chainer_lite.core.variable import Variable
+from chainer_lite.core.watched import Watched
 from chainer_lite.transforms.compiling import guards
 from chainer_lite.transforms.compiling.capture.kinds import is_same
 from chainer_lite.transforms.compiling.guards import GraphBreak
@@ -48,14 +49,14 @@ def _hold_other_results(a: Any, b: Any) -> bool:
     """Two calls may compute the same numbers, but that does not make them constants."""
     if a is b:
         return False
-    is_result = isinstance(b, Variable) or is_array(b)
+    is_result = isinstance(b, Variable) or type(b) is Watched or is_array(b)
     return is_result or any(map(_hold_other_results, _parts(a), _parts(b)))
 
 
 def _are_equal(a: Any, b: Any) -> bool:
     if a is b:
         return True
-    if type(a) is not type(b) or isinstance(a, Variable) or is_array(a):
+    if type(a) is not type(b) or isinstance(a, Variable) or type(a) is Watched or is_array(a):
         return False
     if isinstance(a, tuple):
         return len(a) == len(b) and all(map(_are_equal, a, b))

@@ -209,7 +209,7 @@ class Program:
             if not (slot in self.buffers or slot in guarded) and slot.layout is not None:
                 finished[position].append(slot)
         expressions = inlined(steps, result)
-        start, state = len(writer.lines), _loaded_by_guards(trace)
+        start, state = len(writer.lines), _outside_slots(trace)
         for position, step in enumerate(steps):
             if found := expressions.get(step):
                 text = writer.filled(found.text, *found.operands)
@@ -235,8 +235,9 @@ def slots_in_guard(guard: Guard) -> list[Slot]:
     return [x for x in guard.objects if type(x) is Slot]
 
 
-def _loaded_by_guards(trace: Trace) -> set[Slot]:
-    return {x for guard in trace.guards for x in slots_in_guard(guard)}.difference(trace.inputs)
+def _outside_slots(trace: Trace) -> set[Slot]:
+    """The arguments, and what the guards load."""
+    return {x for guard in trace.guards for x in slots_in_guard(guard)}.union(trace.inputs)
 
 
 def _write_undoable_step(

@@ -11,6 +11,7 @@ from numpy import ndarray
 
 from chainer_lite.backends.arrays import is_gpu_array
 from chainer_lite.core.variable import Variable
+from chainer_lite.core.watched import Watched
 from chainer_lite.transforms.compiling.capture.access import contents_of
 from chainer_lite.transforms.compiling.capture.kinds import (
     CONTAINERS,
@@ -57,11 +58,13 @@ class Signature:
     what the function reads of anything else, and of the lists whose ids are in `logs`.
     """
 
-    __slots__ = ("_logs", "inputs", "key", "positions")
+    __slots__ = ("_logs", "gpu_array", "inputs", "key", "positions", "problem")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], logs: Container[int]) -> None:
         self.inputs: list[Any] = []
         self.positions: dict[int, int] = {}  # among the inputs, by id
+        self.gpu_array: Any = None  # the first
+        self.problem: GraphBreak | None = None
         self._logs = logs
         self.key = tuple(map(self._key, args))
         if kwargs:
@@ -76,7 +79,8 @@ class Signature:
         if id(value) in self.positions:
             return self.positions[id(value)]
         if kind is ndarray and value.dtype.isnative:
-            self._add(value)
+            self.positions[id(value)] = len(self.inputs)  # as `_add` does
+            self.inputs.append(value)
             return value.shape, value.strides, value.dtype
         if kind in _PLAIN:
             return kind, value
@@ -88,20 +92,28 @@ class Signature:
         if issubclass(kind, Variable) and value._array is not None:
             self.inputs.append(array := value._array)
             self._add(value)
-            layout = array.shape, array.strides, array.dtype, value.device
+            device = -1 if type(array) is ndarray else self._device_of(array)
+            layout = array.shape, array.strides, array.dtype, device
             return kind, layout, value._node.requires_grad, value._node._creator is None
         if kind.__eq__ is object.__eq__ and kind.__hash__ is object.__hash__:
             return kind, value
         return self._key_of_rare(value)
 
+    def _device_of(self, array: Any) -> int:
+        if not is_gpu_array(array):
+            return -1
+        self.gpu_array = array if self.gpu_array is None else self.gpu_array
+        return int(array.data.device_id)
+
     def _key_of_rare(self, value: Any) -> Any:
         kind, base = type(value), base_of(value)
         if is_gpu_array(value) or (kind is np.memmap and value.dtype.isnative):
             self._add(value)
-            return kind, value.shape, value.strides, value.dtype, str(value.device)
-        if isinstance(value, ndarray):
+            return kind, value.shape, value.strides, value.dtype, self._device_of(value)
+        if isinstance(value, ndarray) or kind is Watched:
             what = kind.__name__ if value.dtype.isnative else "byte-swapped array"
-            raise GraphBreak(f"is given a {what}", "Convert it to a plain array")
+            self.problem = GraphBreak(f"is given a {what}", "Convert it to a plain array")
+            return kind
         if is_value(value):
             return kind, repr(value)  # which is right for NaN and -0.0
         if base is tuple and not getattr(value, "__dict__", None):

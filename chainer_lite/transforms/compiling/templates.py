@@ -6,7 +6,7 @@ A template is a `Slot`, a `Constant`, a `Built`, or a tuple of templates.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from chainer_lite.transforms.compiling.guards import Guard
@@ -73,14 +73,16 @@ class Step:
     guards: list[Guard] = dataclasses.field(default_factory=list)  # on what it might change
 
 
-def leaves(template: Template) -> Iterator[Slot | Constant]:
-    if type(template) is tuple:
-        for part in template:
-            yield from leaves(part)
-    elif type(template) is Built:
-        yield from leaves(template.parts)
-    else:
-        yield template
+def leaves(template: Template) -> list[Slot | Constant]:
+    found: list[Slot | Constant] = []
+    for part in template if type(template) is tuple else (template,):
+        if type(part) is tuple:
+            found += leaves(part)
+        elif type(part) is Built:
+            found += leaves(part.parts)
+        else:
+            found.append(part)
+    return found
 
 
 def slots_in(template: Template) -> list[Slot]:

@@ -11,10 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-import numpy as np
-
 from chainer_lite.backends.arrays import Array, is_array
-from chainer_lite.backends.devices import current_gpu
 from chainer_lite.configuration import all_settings, config
 from chainer_lite.core.function import FunctionAdapter
 from chainer_lite.core.listening import Listener
@@ -37,18 +34,12 @@ from chainer_lite.transforms.compiling.capture.writes import Writes
 from chainer_lite.transforms.compiling.graphs import GraphWriter
 from chainer_lite.transforms.compiling.guards import GraphBreak, Guard, NeedsArrays, Retrace
 from chainer_lite.transforms.compiling.knowledge import GRADIENT_EFFECTS, written_by
+from chainer_lite.transforms.compiling.settings import SettingsInACall, with_settings
 from chainer_lite.transforms.compiling.signature import Signature
 from chainer_lite.transforms.compiling.templates import Constant, Slot, Step, Template
 from chainer_lite.transforms.compiling.values import Identities, Values
 
-_KERNEL_SETTINGS = {"_errors", "_gpu", "debug", "use_numba", "use_tf32", "warn_nondeterministic"}
 _NODE_OF_FUNCTION = ("_unapplied_node", "_node_reference")
-
-
-def _settings() -> dict[str, Any]:
-    kept = {name: value for name, value in vars(config).items() if not name.startswith("_")}
-    errors = tuple(np.geterr().items())
-    return kept | {"_in_backward": config._in_backward, "_gpu": current_gpu(), "_errors": errors}
 
 
 def _parameter_names(function: Any, count: int) -> list[str]:
@@ -96,7 +87,7 @@ class Tracer(Listener):
 
     def run(self, function: Any, args: Any, kwargs: Any, signature: Signature) -> Any:
         is_watched = self._trace.problem is None
-        self._boundary, self._first_settings = sys._getframe(), _settings()
+        self._boundary, self._settings = sys._getframe(), SettingsInACall()
         arguments = Arguments(signature, self._state, self._unwrapper)
         try:
             args = list(map(arguments.lend, args, _parameter_names(function, len(args))))
@@ -211,39 +202,41 @@ class Tracer(Listener):
 
     def _step(self, function: Any, arguments: tuple[Any, ...], is_kernel: bool, run: Any) -> Any:
         """Note `function(*arguments)`, which `run` stands for in this call."""
-        with self._watcher.paused(), paused():
-            if self._watcher.may_catch():
-                self.refuses(*CATCHES)
-            if self._trace.problem:
-                return run()
-            if function not in (users_ops.forward, users_ops.backward) and (
-                changed := self._changed_settings(_KERNEL_SETTINGS)
-            ):
-                function, arguments = users_ops.with_settings, (changed, function, *arguments)
-            step = Step(function, self._values.arguments(arguments, is_kernel), None, is_kernel)
-            for owner in written_by(step):
-                if type(owner) is Constant and owner.first_value is None:
-                    owner.first_value = basic.copy(owner.value)
-            result = run()
-            step.result = self._values.result(result, not is_kernel)
-            self._values.finish_step()
-            self._add(step)
-        return result
+        was_watching = self._watcher.pause()
+        try:
+            with paused():
+                if self._watcher.may_catch():
+                    self.refuses(*CATCHES)
+                if self._trace.problem:
+                    return run()
+                return self._recorded(function, arguments, is_kernel, run)
+        finally:
+            self._watcher.resume(was_watching)
 
-    def _changed_settings(self, names: Iterable[str] | None = None) -> dict[str, Any]:
-        first, now = self._first_settings, _settings()
-        chosen = now if names is None else now.keys() & names
-        return {x: now[x] for x in sorted(chosen) if not is_same(first.get(x, MISSING), now[x])}
+    def _recorded(self, function: Any, arguments: Any, is_kernel: bool, run: Any) -> Any:
+        if function not in (users_ops.forward, users_ops.backward) and (
+            changed := self._settings.changed_for_kernels()
+        ):
+            function, arguments = with_settings, (changed, function, *arguments)
+        step = Step(function, self._values.arguments(arguments, is_kernel), None, is_kernel)
+        for owner in written_by(step):
+            if type(owner) is Constant and owner.first_value is None:
+                owner.first_value = basic.copy(owner.value)
+        result = run()
+        step.result = self._values.result(result, not is_kernel)
+        self._values.finish_step()
+        self._add(step)
+        return result
 
     def users_forward(self, run: Callable[..., Any], node: Any, inputs: tuple[Array, ...]) -> Any:
         op = node.function if isinstance(node, FunctionAdapter) else node
-        vars(op).update(unwatched(vars(op)))
         state = {name: value for name, value in vars(op).items() if name not in _NODE_OF_FUNCTION}
 
         def arguments() -> tuple[Any, ...]:
             is_known = self._state.is_captured(op) or self._trace.problem
             template = op if is_known else self._values.instance(op, state, is_users=True)
-            return template, self._changed_settings(), self._requires_grad, inputs
+            self._unwrapper.mend(op, self._state.is_captured)
+            return template, self._settings.changed(), self._requires_grad, inputs
 
         _, outputs = self._opaque_step(
             users_ops.forward, arguments, lambda: (node, run(node, inputs))
@@ -264,15 +257,16 @@ class Tracer(Listener):
             gradients.extend(run(node, *arguments))
             return tuple(map(as_array, gradients))
 
-        described = node, self._changed_settings(), indexes, *arrays
+        described = node, self._settings.changed(), indexes, *arrays
         self._opaque_step(users_ops.backward, lambda: described, run_on_arrays)
         return gradients
 
     # What the function reads
 
     def assumes(self, subject: str, test: Callable[[], Any]) -> Any:
-        with self._watcher.paused():
-            value = test()
+        was_watching = self._watcher.pause()
+        value = test()
+        self._watcher.resume(was_watching)
         with self._breaking():
             self._state.guard_again(self._state.guard(subject, "", "{0}() == {1}", test, value))
         return value
@@ -288,7 +282,7 @@ class Tracer(Listener):
                 self._load(x)
 
     def _load(self, variable: Variable) -> None:
-        if self._trace.problem is None:
+        if self._trace.problem is None and self._variables.may_be_outside(variable):
             with self._breaking():
                 self._variables.load(variable)
 

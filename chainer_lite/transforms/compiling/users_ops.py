@@ -2,44 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.devices import get_device
-from chainer_lite.configuration import using_config
 from chainer_lite.core import guarded
 from chainer_lite.core.function import Function
 from chainer_lite.core.function_node import FunctionNode
 from chainer_lite.core.variable import Variable, as_array, as_variable, new_variable
+from chainer_lite.transforms.compiling.settings import configured
 
 # The attributes that tie a node to its graph, and a Function and its node to each other.
 LINKS = (
     *("inputs", "rank", "_era", "_only_output", "_outputs", "_output_arrays"),
     *("_function", "_function_reference", "_unapplied_node", "_node_reference"),
 )
-
-
-@contextlib.contextmanager
-def configured(settings: Mapping[str, Any]) -> Iterator[None]:
-    """The key `_gpu` stands for the current device, and `_errors` for `np.errstate`."""
-    with contextlib.ExitStack() as scope:
-        for name, value in settings.items():
-            if name == "_gpu":
-                scope.enter_context(get_device(value).create_context())
-            elif name == "_errors":
-                scope.enter_context(np.errstate(**dict(value)))
-            else:
-                scope.enter_context(using_config(name, value))
-        yield
-
-
-def with_settings(settings: Mapping[str, Any], function: Any, *arguments: Any) -> Any:
-    with configured(settings):
-        return function(*arguments)
 
 
 def forward(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import numbers
+import operator
 import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -125,6 +126,8 @@ class Values:
         kind = type(value)
         if kind is Built:
             return value
+        if kind is Watched and value._is_scalar and not by_value:
+            return Built(operator.getitem, (self._array(value._array), Constant(())))
         if kind is Watched or is_array(value):
             return self._array(value._array if kind is Watched else value)
         if not (by_value and isinstance(value, tuple | list | dict)):

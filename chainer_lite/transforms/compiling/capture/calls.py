@@ -47,6 +47,7 @@ _VIEWS = (
     *("squeeze", "swapaxes", "transpose", "view"),
 )
 _LAYOUT_ONLY = ("empty_like", "ndim", "ones_like", "result_type", "shape", "size", "zeros_like")
+_TYPED_IN_CUPY = ("ascontiguousarray", "broadcast_to", "expand_dims", "hstack", "stack", "vstack")
 _COPYING = ("__getstate__", "__reduce__", "__reduce_ex__")
 _MODELLED = (Unknown, type, types.MethodType, functools.partial, operator.attrgetter, LRU_CACHE)
 _PAIRS = (dict, collections.OrderedDict, "update", "__init__")
@@ -102,15 +103,22 @@ class Calls:
             raise GraphBreak("gives `attrgetter` a path through a property", "Write the path out")
         return self._objects.attribute(owner, name)
 
-    def is_unknown_native(self, function: Any) -> bool:
-        """Whether it is a compiled function, and none of those that are looked at closely here."""
-        if is_a(function, _MODELLED):
+    def rejects_proxies(self, function: Any) -> bool:
+        """Whether it is compiled code that needs real arrays, and that no replay could skip."""
+        if function is memoryview or function is bytearray:
+            return True
+        if (
+            is_a(function, _MODELLED)
+            or not callable(function)
+            or natives.receiver_of(function) is not None
+        ):
             return False
-        is_builtin = getattr(function, "__module__", None) == "builtins"
-        if is_builtin or not callable(function) or natives.receiver_of(function) is not None:
-            return False
-        is_modelled = is_a(function, natives.DESCRIPTOR_TYPES) or function is np.random.default_rng
-        return not (is_modelled or self._objects.is_python(function) or natives.access_of(function))
+        module = str(getattr(function, "__module__", None))
+        if module.startswith("cupy"):
+            return getattr(function, "__name__", None) in _TYPED_IN_CUPY
+        is_modelled = module == "builtins" or is_a(function, natives.DESCRIPTOR_TYPES)
+        is_known = self._objects.is_python(function) or natives.access_of(function)
+        return not (is_modelled or is_known or function is np.random.default_rng)
 
     def _unknown(self, function: Unknown, operands: list[Any]) -> Any:
         candidates = list(self._objects.candidates(function))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import operator
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -60,11 +59,8 @@ class Rebuilder:
 
     def template(self, thing: Any) -> Template:
         """How a replay gets this very object. One that the call has made is made by a step, once."""
-        if type(thing) is Watched:
-            array = self._values.describe(thing._array)
-            return Built(operator.getitem, (array, Constant(()))) if thing._is_scalar else array
-        if is_ndarray(thing):
-            return self._values.describe(thing)
+        if type(thing) is Watched or is_ndarray(thing):
+            return self._values.describe(thing, by_value=False)
         if slot := self._values.slots.get(thing):
             return slot
         if thing is MISSING or is_value(thing) or self._state.is_captured(thing):

@@ -237,7 +237,7 @@ class Shadow:
         """A compiled function, such as one of Numba's, would reject a proxy."""
         for first, second in zip(self._stack, self._stack[1:], strict=False):
             function = second if first is _NULL else first if second is _NULL else None
-            if function is not None and self.calls.is_unknown_native(function):
+            if function is not None and self.calls.rejects_proxies(function):
                 raise NeedsArrays(*impure(function).args)
 
     @_handles("STORE_FAST_LOAD_FAST")

@@ -37,6 +37,9 @@ class OutsideVariables:
             claim = f"is {array.dtype} of shape {array.shape}"
             self._state.guard(source.name, claim, test + of_layout, *objects, *more)
 
+    def may_be_outside(self, variable: Variable) -> bool:
+        return isinstance(variable, Parameter) or self._state.is_captured(variable)
+
     def is_outside(self, variable: Variable) -> bool:
         if isinstance(variable, Parameter) and not self._state.is_captured(variable):
             self._state.capture(variable, variable.name or "a parameter")

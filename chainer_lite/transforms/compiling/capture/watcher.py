@@ -7,7 +7,7 @@ import gc
 import inspect
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from chainer_lite.transforms.compiling import guards, lines
@@ -57,6 +57,7 @@ class Watcher:
         self._shadows: dict[types.FrameType, Shadow] = {}
         self._catching: set[Shadow] = set()
         self._firsts: dict[types.FrameType, Any] = {}  # the first argument of each running frame
+        self._unwatched: dict[int, Any] = {}  # the globals of trusted modules and NumPy's, by id
         self._ignored: types.FrameType | None = None  # with all that it calls
         self._boundary: types.FrameType | None = None
         self._hook = self._on_call
@@ -92,18 +93,17 @@ class Watcher:
             self._is_on = False
             sys.settrace(None)
 
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        """For a step, whose Python a replay runs again."""
+    def pause(self) -> bool:
+        """For a step, whose Python a replay runs again. Give the result to `resume`."""
         self._objects.work = 0
-        is_active = self._is_on and sys.gettrace() is self._hook
-        if is_active:
+        was_watching = self._is_on and sys.gettrace() is self._hook
+        if was_watching:
             sys.settrace(None)
-        try:
-            yield
-        finally:
-            if is_active and self._is_on:
-                sys.settrace(self._hook)
+        return was_watching
+
+    def resume(self, was_watching: bool) -> None:
+        if was_watching and self._is_on:
+            sys.settrace(self._hook)
 
     def may_catch(self) -> bool:
         return bool(self._catching)
@@ -122,9 +122,12 @@ class Watcher:
     def _on_call(self, frame: types.FrameType, event: str, _: Any) -> Any:
         if self._ignored is not None or frame.f_back is None:
             return None
-        role = lines.role_of(frame.f_globals)
         is_direct = frame.f_back in self._shadows or frame.f_back is self._boundary
+        if id(frame.f_globals) in self._unwatched and not is_direct:  # by far the most calls
+            return None
+        role = lines.role_of(frame.f_globals)
         if role in (Role.TRUSTED, Role.ARRAYS) and not is_direct:
+            self._unwatched[id(frame.f_globals)] = frame.f_globals
             return None
         return self._guarded(frame, self._enter, role, is_direct)
 
