@@ -128,6 +128,7 @@ def generator():
     def step(x):
         for factor in numbers:  # here
             return x * factor
+        return x
 
     return step
 

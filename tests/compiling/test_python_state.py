@@ -184,6 +184,28 @@ def a_context_of_its_own():
 
 
 @idiom
+def a_helper_that_also_runs_inside_an_op():
+    class Through(chainer_lite.FunctionNode):
+        def forward(self, inputs):
+            return (helper(inputs[0], np.tanh),)
+
+    def helper(x, function):
+        return function(x) * settings.weight
+
+    settings = Settings()
+    step = lambda x: helper(x, lambda x: Through().apply((x,))[0])  # noqa: E731
+    return step, None, lambda: setattr(settings, "weight", 3.0)
+
+
+@idiom
+def code_with_long_jumps():
+    body = "".join(f"        x = x + table.get({i}, 0) * {i}.5\n" for i in range(300))
+    scope = {"table": {299: 1}}
+    exec(f"def step(x):\n    for _ in range(2):\n{body}    return x", scope)
+    return scope["step"], None, lambda: scope["table"].update({298: 2})
+
+
+@idiom
 def a_list_of_losses():
     model, losses = network(), []
     optimizer = optimizers.SGD().setup(model)
@@ -482,8 +504,8 @@ def test_a_compiled_function_of_another_library_gets_real_arrays():
 def test_a_function_written_for_variables_takes_arrays():
     step = chainer_lite.compile(lambda x: F.tanh(x) * float((x * 2).array.sum() + x.data.sum()))
     with pytest.warns(RuntimeWarning, match="reads a traced value"):
-        for x in np.eye(4):
-            np.testing.assert_allclose(step(x).array, 3 * np.tanh(x))
+        ys = [step(x).array for x in np.eye(4)]
+    np.testing.assert_allclose(ys, 3 * np.tanh(np.eye(4)))
 
 
 def test_a_hook_that_changes_what_the_function_reads_later_is_never_missed():
@@ -492,7 +514,7 @@ def test_a_hook_that_changes_what_the_function_reads_later_is_never_missed():
     step = strictly(lambda x: (optimizer.update(lambda: F.sum(model(x))), x * settings.weight)[1])
     x = np.ones((1, 3), "f")
     assert [step(x)[0, 0] for _ in range(5)] == [1] * 5
-    with pytest.raises(RuntimeError, match="`settings.weight`, which a hook or an op has changed"):
+    with pytest.raises(RuntimeError, match="weight`, which a hook or an op has changed"):
         step(x)
 
 
@@ -532,8 +554,7 @@ def test_explain():
     assert "Call 4 traced (float32[2]), because `settings['weight']` had changed" in text
 
     with pytest.warns(RuntimeWarning, match="keeps changing"):
-        for settings["weight"] in range(3, 20):
-            step(np.ones(2, "f"))
+        [step(np.ones(2, "f")) for settings["weight"] in range(3, 20)]
     assert "Otherwise it runs eagerly, because it depends on `settings['weight']`" in step.explain()
 
 

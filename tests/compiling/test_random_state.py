@@ -1,10 +1,11 @@
-"""Seeded programs that keep state in all kinds of Python objects, and reach it in all kinds of ways.
+"""Seeded programs that keep state in all kinds of Python objects, and reach it in many ways.
 
-A program is source text. It runs once as it is and once compiled, with the same changes from outside
-between its calls, and after each call both must have the same result and the same state.
+A program is source text. It runs once as it is and once compiled, with the same changes from
+outside between its calls. After each call both must have the same result and the same state.
 """
 
 import random
+import re
 import textwrap
 import warnings
 
@@ -101,19 +102,54 @@ PLAIN_ATTRIBUTE = (
     [*ATTRIBUTE[1], "vars(H).update(v=NEW)", "H.__dict__['v'] = NEW", "[H].pop().v = NEW"],
 )
 ENTRY = (
-    ["H['v']", "H.get('v')", "dict(H)['v']", "{**H}['v']", "[*H.values()][-1]", "H['%s' % 'v']"]
-    + ["next(v for k, v in H.items() if k == 'v')", "(lambda v: v)(**H)", "H.copy().pop('v')"]
-    + ["H[max(H)]", "[*map(H.get, 'v')][0]", "types.MappingProxyType(H)['v']"],
-    ["H['v'] = NEW", "H.update(v=NEW)", "H.update({'v': NEW})", "H.clear(); H['v'] = NEW"]
-    + ["H.pop('v', None); H.setdefault('v', NEW)", "H.update([('v', NEW)])", "H[min('vw')] = NEW"]
-    + ["operator.setitem(H, 'v', NEW)", "alias = H; alias |= {'v': NEW}"],
+    [
+        "H['v']",
+        "H.get('v')",
+        "dict(H)['v']",
+        "{**H}['v']",
+        "[*H.values()][-1]",
+        "H['%s' % 'v']",
+        "next(v for k, v in H.items() if k == 'v')",
+        "(lambda v: v)(**H)",
+        "H.copy().pop('v')",
+        "H[max(H)]",
+        "[*map(H.get, 'v')][0]",
+        "types.MappingProxyType(H)['v']",
+    ],
+    [
+        "H['v'] = NEW",
+        "H.update(v=NEW)",
+        "H.update({'v': NEW})",
+        "H.clear(); H['v'] = NEW",
+        "H.pop('v', None); H.setdefault('v', NEW)",
+        "H.update([('v', NEW)])",
+        "H[min('vw')] = NEW",
+        "operator.setitem(H, 'v', NEW)",
+        "alias = H; alias |= {'v': NEW}",
+    ],
 )
 LAST = (
-    ["H[-1]", "H[len(H) - 1]", "[*H][-1]", "next(reversed(H))", "tuple(H)[-1]", "H.copy().pop()"]
-    + ["[v for v in H][-1]", "(lambda *vs: vs[-1])(*H)", "operator.itemgetter(-1)(H)"],
-    ["H[-1] = NEW", "H.append(NEW)", "H.extend([NEW])", "H.append(NEW); del H[0]"]
-    + ["H.clear(); H.append(NEW)", "alias = H; alias += [NEW]"]
-    + ["H.pop(); H.append(NEW)", "[*map(H.append, [NEW])]"],
+    [
+        "H[-1]",
+        "H[len(H) - 1]",
+        "[*H][-1]",
+        "next(reversed(H))",
+        "tuple(H)[-1]",
+        "H.copy().pop()",
+        "[v for v in H][-1]",
+        "(lambda *vs: vs[-1])(*H)",
+        "operator.itemgetter(-1)(H)",
+    ],
+    [
+        "H[-1] = NEW",
+        "H.append(NEW)",
+        "H.extend([NEW])",
+        "H.append(NEW); del H[0]",
+        "H.clear(); H.append(NEW)",
+        "alias = H; alias += [NEW]",
+        "H.pop(); H.append(NEW)",
+        "[*map(H.append, [NEW])]",
+    ],
 )
 HOLDERS = [
     *[(x, *PLAIN_ATTRIBUTE) for x in ("Box()", "Record()", "argparse.Namespace()")],
@@ -257,6 +293,7 @@ def replays_in(seed):
         warnings.filterwarnings("ignore", "compile: ")
         step, actual = run(source, seed, chainer_lite.compile)
     report = f"seed {seed}\n{source.removeprefix(PRELUDE)}\n{step.explain()}"
+    assert not re.search("cannot be followed|did not report", report), report
     assert [kind for kind, _ in actual] == [kind for kind, _ in expected], report
     for (_, got), (_, want) in zip(actual, expected, strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, err_msg=report)

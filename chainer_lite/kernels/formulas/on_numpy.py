@@ -49,7 +49,6 @@ def _where_else_zero(mask: Array, x: Array) -> Array:
 
 _NAMESPACE: dict[str, Any] = {
     "__name__": __name__,
-    "__name__": __name__,
     "FLOAT32": FLOAT32,
     "FLOAT64": FLOAT64,
     "as_float32": functools.lru_cache(256)(functools.partial(np.array, dtype=FLOAT32)),

@@ -86,9 +86,8 @@ def explain(
         for program in entry.programs:
             text += _program_lines(program)
         if entry.problem:
-            text.append(
-                f"  {'Otherwise it' if entry.programs else 'It'} runs eagerly, because {entry.problem}"
-            )
+            start = "Otherwise it" if entry.programs else "It"
+            text.append(f"  {start} runs eagerly, because {entry.problem}")
         elif not entry.programs:
             text.append("  It waits for two calls that find the same state.")
     if history.events:

@@ -191,7 +191,7 @@ class CompiledFunction:
         self, entry: Entry, failed: Guard | None, signature: Signature, args: Any, kwargs: Any
     ) -> Any:
         earlier = None
-        for position, (trace, check) in reversed(list(enumerate(entry.traces))):
+        for position, (_, check) in reversed(list(enumerate(entry.traces))):
             try:
                 check(*signature.inputs)
             except Stale as stale:
@@ -265,9 +265,9 @@ def compile(function: Callable[..., Any] | None = None, *, strict: bool = False)
 
     It may be a forward pass, or a whole step with `backward` and `optimizer.update`. A call replays
     only while all the Python state that the function read is as it was, and the replay repeats what
-    the function wrote. So results and side effects are those of the eager call. Where that cannot be
-    proved, it runs eagerly and warns once, or raises a RuntimeError if `strict`. The result's method
-    `explain()` tells what it does and why.
+    the function wrote. So results and side effects are those of the eager call. Where that cannot
+    be proved, it runs eagerly and warns once, or raises a RuntimeError if `strict`. The result's
+    method `explain()` tells what it does and why.
     """
     if function is None:
         return functools.partial(compile, strict=strict)

@@ -89,7 +89,10 @@ def current_line(boundary: FrameType) -> str:
         if of_link is None and frame.f_globals["__name__"].startswith(ROOT + "links."):
             of_link = frame
         if frame is boundary and of_link is not None:
-            frame = of_link
-            break
+            return line_of(of_link)
         frame = frame.f_back
+    return line_of(frame)
+
+
+def line_of(frame: FrameType) -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"

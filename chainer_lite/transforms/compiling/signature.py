@@ -30,7 +30,7 @@ _PLAIN = frozenset({int, str, bool, type(None)})
 
 
 class _Identity:
-    """An object as a key, whatever its own `==` says. This keeps it alive, and so its id its own."""
+    """An object as a key, whatever its `==` says. This keeps it alive, and so its id its own."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -75,7 +75,7 @@ class Signature:
         self.inputs.append(value)
 
     def _key(self, value: Any) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         if id(value) in self.positions:
             return self.positions[id(value)]
         if kind is ndarray and value.dtype.isnative:
@@ -94,7 +94,7 @@ class Signature:
             self._add(value)
             device = -1 if type(array) is ndarray else self._device_of(array)
             layout = array.shape, array.strides, array.dtype, device
-            return kind, layout, value._node.requires_grad, value._node._creator is None
+            return kind, layout, value._node.requires_grad and (value._node._creator is None,)
         if kind.__eq__ is object.__eq__ and kind.__hash__ is object.__hash__:
             return kind, value
         return self._key_of_rare(value)

@@ -23,7 +23,7 @@ from chainer_lite.transforms.compiling import guards, lines, users_ops
 from chainer_lite.transforms.compiling.arguments import Arguments
 from chainer_lite.transforms.compiling.capture.holders import Source
 from chainer_lite.transforms.compiling.capture.kinds import MISSING, is_a, is_ndarray, is_same
-from chainer_lite.transforms.compiling.capture.objects import Objects
+from chainer_lite.transforms.compiling.capture.operands import Operands
 from chainer_lite.transforms.compiling.capture.raw_arrays import RawArrays
 from chainer_lite.transforms.compiling.capture.reads import Memory, Reads
 from chainer_lite.transforms.compiling.capture.state import CapturedState
@@ -75,8 +75,8 @@ class Tracer(Listener):
         self._writes = Writes(state, self._reads, self._add)
         self._arrays = RawArrays(state, memory)
         self._variables = OutsideVariables(state, self._add)
-        self._objects = Objects(state, self._reads, self._writes, self._arrays)
-        self._watcher = Watcher(self._objects, self._break)
+        self._operands = Operands(state, self._reads, self._writes, self._arrays)
+        self._watcher = Watcher(self._operands, self._break)
         self._values.is_captured, self._values.on_constant = state.is_captured, self._arrays.note
         state.on_capture = self._on_capture
 
@@ -101,7 +101,7 @@ class Tracer(Listener):
                 with self._breaking():
                     self._finish(result, arguments)
             result = self._unwrapper.unwrapped(result, self._state.is_captured)
-            return result
+            return result  # noqa: RET504 - the search below must not find the proxy here
         finally:
             arguments.give_back()
             self._give_arrays_back()
@@ -119,7 +119,7 @@ class Tracer(Listener):
             for part in value if name == "_reporters" else [value]:
                 state.capture(part, f"config.{name}")
         with self._breaking():
-            self._objects.check_is_callable(function)
+            self._operands.check_is_callable(function)
         result = self._watcher.run(function, args, kwargs)
         for name, value in all_settings().items():
             if not is_same(value, settings.get(name, MISSING)):
@@ -153,7 +153,7 @@ class Tracer(Listener):
                 self._unwrapper.mend(holder.thing, state.is_captured)
             holder.places.clear()
             holder.answers.clear()
-        for part in (state, self._writes, self._objects, self._watcher, self._values):
+        for part in (state, self._writes, self._operands, self._watcher, self._values):
             vars(part).clear()  # they refer to each other
 
     def _on_capture(self, source: Source) -> None:
@@ -243,7 +243,7 @@ class Tracer(Listener):
         )
         if self._trace.problem is None:
             with self._breaking():
-                self._objects.lose_sight_of(op, state.values())
+                self._operands.lose_sight_of(op, state.values())
         return outputs
 
     def users_backward(self, run: Callable[..., Any], node: Any, *arguments: Any) -> Any:

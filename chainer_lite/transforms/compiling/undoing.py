@@ -1,4 +1,4 @@
-"""Taking back the start of a replay, when a shape that follows from the data turns out to differ."""
+"""Taking back the start of a replay, when a shape that depends on the data turns out to differ."""
 
 from __future__ import annotations
 

@@ -25,8 +25,6 @@ def item_of(container: Any, key: Any) -> Any:
     base: Any = base_of(container)
     if base in MAPPINGS:
         return dict.get(container, key, MISSING)
-    if base not in SEQUENCES:
-        container, base = contents_of(container), list
     length = base.__len__(container)
     return base.__getitem__(container, key) if -length <= key < length else MISSING
 
@@ -50,9 +48,9 @@ def contents_of(container: Any) -> Any:
 
 
 def keys_of(container: Any) -> Any:
-    """A dict's keys in order, or the length of anything else."""
+    """The length of a sequence, or else the keys in order."""
     base: Any = base_of(container)
-    return list(base.__iter__(container)) if base in MAPPINGS else base.__len__(container)
+    return base.__len__(container) if base in SEQUENCES else tuple(base.__iter__(container))
 
 
 def store_item(container: Any, key: Any, value: Any) -> Undo:

@@ -14,7 +14,13 @@ import numpy as np
 
 from chainer_lite.core.watched import Watched
 from chainer_lite.transforms.compiling import guards, lines
-from chainer_lite.transforms.compiling.capture import access, natives
+from chainer_lite.transforms.compiling.capture import access, attributes, natives, subscripts
+from chainer_lite.transforms.compiling.capture.callables import (
+    check_is_pure,
+    impure,
+    is_python,
+    python_method,
+)
 from chainer_lite.transforms.compiling.capture.holders import Items
 from chainer_lite.transforms.compiling.capture.kinds import (
     CONTAINERS,
@@ -30,17 +36,17 @@ from chainer_lite.transforms.compiling.capture.kinds import (
     native_base,
 )
 from chainer_lite.transforms.compiling.capture.natives import Access
-from chainer_lite.transforms.compiling.capture.objects import (
-    LRU_CACHE,
-    Objects,
+from chainer_lite.transforms.compiling.capture.operands import Operands
+from chainer_lite.transforms.compiling.capture.unknowns import (
     Returned,
     Unknown,
-    impure,
+    folded,
     is_known,
     returned_by,
 )
 from chainer_lite.transforms.compiling.guards import GraphBreak
 
+LRU_CACHE = type(functools.cache(len))
 _FOLDED = ("abs", "bool", "divmod", "float", "int", "max", "min", "range", "round", "slice", "str")
 _VIEWS = (
     *("asarray", "asanyarray", "broadcast_to", "expand_dims", "moveaxis", "ravel", "reshape"),
@@ -56,8 +62,8 @@ _PAIRS = (dict, collections.OrderedDict, "update", "__init__")
 class Calls:
     """`call` returns the result, as far as it is known. It may leave some work `afterwards`."""
 
-    def __init__(self, objects: Objects) -> None:
-        self._objects, self._state = objects, objects.state
+    def __init__(self, operands: Operands) -> None:
+        self._operands, self._state = operands, operands.state
         self.afterwards: Callable[[], Any] | None = None  # its result, unless None, is the call's
         self.callee: types.FunctionType | None = None
         self.hides_frames = False  # those of libraries that it starts are a part of it
@@ -72,13 +78,13 @@ class Calls:
         if kind is types.MethodType:
             return self.call(function.__func__, [function.__self__, *args], keywords)
         if kind is functools.partial:
-            self._objects.iterate(function.args)
-            self._objects.iterate(function.keywords)
+            self._operands.iterate(function.args)
+            self._operands.iterate(function.keywords)
             return self.call(function.func, [*function.args, *args], function.keywords | keywords)
-        if kind is types.FunctionType and self._objects.is_python(function):
+        if kind is types.FunctionType and is_python(function):
             self.callee = function
             return returned_by(function)
-        if (method := self._objects.python_method(function, "__call__")) is not None:
+        if (method := python_method(function, "__call__")) is not None:
             return self.call(method, [function, *args], keywords)
         if is_a(function, type) and function not in (type, super):
             return self._instance(function, args, keywords)
@@ -101,7 +107,7 @@ class Calls:
     def _attribute(self, owner: Any, name: str) -> Any:
         if type(owner) is Returned:  # nothing would show what happens to it
             raise GraphBreak("gives `attrgetter` a path through a property", "Write the path out")
-        return self._objects.attribute(owner, name)
+        return attributes.get(self._operands, owner, name)
 
     def rejects_proxies(self, function: Any) -> bool:
         """Whether it is compiled code that needs real arrays, and that no replay could skip."""
@@ -117,42 +123,44 @@ class Calls:
         if module.startswith("cupy"):
             return getattr(function, "__name__", None) in _TYPED_IN_CUPY
         is_modelled = module == "builtins" or is_a(function, natives.DESCRIPTOR_TYPES)
-        is_known = self._objects.is_python(function) or natives.access_of(function)
+        is_known = is_python(function) or natives.access_of(function)
         return not (is_modelled or is_known or function is np.random.default_rng)
 
-    def _unknown(self, function: Unknown, operands: list[Any]) -> Any:
-        candidates = list(self._objects.candidates(function))
+    def _unknown(self, function: Unknown, given: list[Any]) -> Any:
+        candidates = list(self._operands.candidates(function))
         for kind in [x for x in candidates if is_a(x, type)]:
-            self._objects.check_is_pure(native_base(kind))
-        is_python = [self._objects.is_python(x) for x in candidates if callable(x)]
-        if not (is_python and all(is_python)):
-            self._objects.consume([x for x in candidates if callable(x)])
-            self._objects.consume(operands)
+            check_is_pure(native_base(kind))
+        are_watched = [is_python(x) for x in candidates if callable(x)]
+        if not (are_watched and all(are_watched)):
+            self._operands.consume([x for x in candidates if callable(x)])
+            self._operands.consume(given)
             self.reads_results = True
-        return Unknown([function, *operands])
+        return Unknown([function, *given])
 
     def _instance(self, kind: type, args: list[Any], keywords: dict[str, Any]) -> Any:
-        base, operands = native_base(kind), [*args, *keywords.values()]
+        base, given = native_base(kind), [*args, *keywords.values()]
         if lines.role_of_class(kind) is lines.Role.ARRAYS or base is kind or kind is random.Random:
             return self._native(kind, args, keywords)
-        new, init = [self._objects.class_attribute(kind, x) for x in ("__new__", "__init__")]
+        new, init = [
+            attributes.class_attribute(self._operands, kind, x) for x in ("__new__", "__init__")
+        ]
         new = getattr(new, "__func__", new)
         if type(init) is not types.FunctionType and type(new) is not types.FunctionType:
             return self._native(base, args, keywords)
         if type(new) is types.FunctionType:
-            return returned_by(new, sources=operands)
+            return returned_by(new, sources=given)
         if natives.access_of(base) is None:
             raise impure(base)
         if base not in CONTAINERS or base in (tuple, frozenset):
             self._native(base, args, keywords)
         self.callee = init
-        return Returned(operands, codes=(init.__code__,), is_instance=True)
+        return Returned(given, codes=(init.__code__,), is_instance=True)
 
     def _cached(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         """A replay asks the cache as well, and must get the same."""
-        operands = [*args, *keywords.values()]
-        is_fixed = all(is_value(x) or self._state.is_static(x) for x in operands)
-        if not (is_known(*operands) and is_fixed) or function.cache_parameters()["maxsize"] == 0:
+        given = [*args, *keywords.values()]
+        is_fixed = all(is_value(x) or self._state.is_static(x) for x in given)
+        if not (is_known(*given) and is_fixed) or function.cache_parameters()["maxsize"] == 0:
             raise impure(function)
         misses = function.cache_info().misses
 
@@ -170,7 +178,8 @@ class Calls:
 
     def _builtin(self, name: str, args: list[Any]) -> Any:
         """Those of Python's functions that reach into objects. MISSING for the others."""
-        objects, first = self._objects, args[0] if args else None
+        operands = self._operands
+        first: Any = args[0] if args else None
         if name in ("getattr", "hasattr", "setattr", "delattr") and len(args) > 1:
             if type(args[1]) is not str:
                 raise GraphBreak(
@@ -178,21 +187,21 @@ class Calls:
                     "Assign that name to a local variable first",
                 )
             if name in ("setattr", "delattr"):
-                return objects.set_attribute(first, args[1], deletes=name == "delattr")
-            value = objects.attribute(first, args[1])
+                return attributes.store(operands, first, args[1], deletes=name == "delattr")
+            value = attributes.get(operands, first, args[1])
             if is_a(value, Unknown):
                 value.sources += args[2:]
             return Unknown() if name == "hasattr" else args[-1] if value is MISSING else value
         if len(args) != 1:
             is_super = name == "super" and len(args) == 2 and is_known(*args)
-            return objects.folded(lambda: super(*args)) if is_super else MISSING
+            return folded(lambda: super(*args)) if is_super else MISSING
         if name == "len":
-            method = objects.python_method(first, "__len__")
-            return objects.length(first) if method is None else returned_by(method)
+            method = python_method(first, "__len__")
+            return subscripts.length(operands, first) if method is None else returned_by(method)
         if name == "vars":
-            return objects.attribute(first, "__dict__")
+            return attributes.get(operands, first, "__dict__")
         if name == "type":
-            kinds = map(type, objects.candidates(first)) if is_a(first, Unknown) else None
+            kinds = map(type, operands.candidates(first)) if is_a(first, Unknown) else None
             kind = first.__class__ if type(first) is Watched else type(first)
             return kind if kinds is None else Unknown(list(kinds))
         if name == "id":
@@ -203,73 +212,78 @@ class Calls:
     def _method(
         self, function: Any, name: str, receiver: Any, args: list[Any], keywords: dict[str, Any]
     ) -> Any:
-        objects, receiver = self._objects, self._objects.underlying(receiver)
+        operands, receiver = self._operands, self._operands.underlying(receiver)
         if args and type(args[0]) is str and not is_a(receiver, Unknown):
             if name == "__getattribute__":
-                value = objects.attribute(receiver, args[0], is_plain=True)
+                value = attributes.get(operands, receiver, args[0], is_plain=True)
                 return Unknown() if value is MISSING else value
             if name in ("__setattr__", "__delattr__"):
-                return objects.set_attribute(receiver, args[0], name == "__delattr__", True)
+                return attributes.store(operands, receiver, args[0], name == "__delattr__", True)
         if name == "__call__" and is_a(receiver, type):
             return self._instance(receiver, args, keywords)
         if name in _COPYING and not is_ndarray(receiver):
             return self._state_of(receiver)
         if is_a(receiver, Unknown):
-            objects.consume([receiver], may_write=True)
+            operands.consume([receiver], may_write=True)
         elif base_of(receiver) in CONTAINERS:
             return self.container_method(receiver, name, args, keywords)
         elif self._is_own_generator(receiver):
             return self._draw(name, [*args, *keywords.values()])
         elif name in ("format", "format_map") and is_a(receiver, str) and "." in receiver:
-            for x in objects.candidates(Unknown([*args, *keywords.values()])):
+            for x in operands.candidates(Unknown([*args, *keywords.values()])):
                 self._state_of(x)  # a field such as `{0.rate}` reads an attribute
         return self._native(function, [receiver, *args], keywords)
 
     def _is_own_generator(self, thing: Any) -> bool:
         return natives.is_generator_of_numbers(thing) and not self._state.is_captured(thing)
 
-    def _draw(self, name: str, operands: list[Any]) -> Unknown:
-        if name == "seed" and not (operands and type(operands[0]) is int):
+    def _draw(self, name: str, given: list[Any]) -> Unknown:
+        if name == "seed" and not (given and type(given[0]) is int):
             raise GraphBreak(guards.DRAWS, guards.PASS_DRAWS)
-        self._objects.consume(operands, may_write=name == "shuffle")
+        self._operands.consume(given, may_write=name == "shuffle")
         self.hides_frames = True
-        return Unknown(operands)
+        return Unknown(given)
 
     def _state_of(self, thing: Any) -> Unknown:
-        objects = self._objects
+        operands = self._operands
         names = access.slots_of(thing)
-        parts = [objects.namespace(thing), *[objects.attribute(thing, x, True) for x in names]]
-        objects.iterate(parts[0])
-        objects.iterate(thing)
+        parts = [
+            operands.namespace(thing),
+            *[attributes.get(operands, thing, x, True) for x in names],
+        ]
+        operands.iterate(parts[0])
+        operands.iterate(thing)
         return Unknown([thing, *parts])
 
     def container_method(
         self, container: Any, name: str, args: list[Any], keywords: dict[str, Any]
     ) -> Any:
-        objects, base = self._objects, base_of(container)
-        holder, operands = objects.items(container), [*args, *keywords.values()]
+        operands, base = self._operands, base_of(container)
+        holder, given = operands.items(container), [*args, *keywords.values()]
         has_key = bool(args) and is_known(args[0]) and is_stable_key(args[0]) and not keywords
         if name == "__len__":
-            return objects.length(container)
+            return subscripts.length(operands, container)
         if name in ("__setitem__", "__delitem__") and args:
-            return objects.set_item(container, args[0], args[-1], name == "__delitem__")
+            return subscripts.set_item(
+                operands, container, args[0], args[-1], name == "__delitem__"
+            )
         if base in MAPPINGS and has_key and name in ("get", "pop", "setdefault", "__contains__"):
-            value = objects.entry(container, args[0])
+            value = operands.entry(container, args[0])
             if holder and name == ("setdefault" if value is MISSING else "pop"):
-                self._objects.writes.store(holder, args[0], deletes=name == "pop")
+                self._operands.writes.store(holder, args[0], deletes=name == "pop")
             return Unknown() if name == "__contains__" else _or_default(value, args)
         if name == "__getitem__" and args:
             return self.subscript(container, args[0])
         if name == "update" and base in MAPPINGS and self._updates(holder, args, keywords):
             return None
-        if name in ("append", "extend", "__iadd__") and base in SEQUENCES and len(args) == 1:
-            if self._appends(holder, args[0], name == "append"):
-                return container if name == "__iadd__" else None
+        adds = name in ("append", "extend", "__iadd__") and base in SEQUENCES and len(args) == 1
+        if adds and self._appends(holder, args[0], name == "append"):
+            return container if name == "__iadd__" else None
         if holder is not None and name in natives.READING_METHODS:
-            self._objects.reads.all(holder)
+            self._operands.reads.all(holder)
         elif holder is not None:
-            self._objects.writes.rewrite(holder, clears=name == "clear")
-        result = self._access(natives.access_of_method(base, name), operands, name in _PAIRS)
+            self._operands.writes.rewrite(holder, clears=name == "clear")
+        result = self._access(natives.access_of_method(base, name), given, name in _PAIRS)
         if name in ("pop", "popleft") and base in SEQUENCES and not args:
             return _or_default(access.item_of(container, -1 if name == "pop" else 0), [])
         is_view = name in ("copy", "items", "keys", "values")
@@ -284,9 +298,9 @@ class Calls:
         if not all(map(is_stable_key, keys)):
             return False
         for table in args:
-            self._objects.iterate(table)
+            self._operands.iterate(table)
         for key in keys:
-            self._objects.writes.store(holder, key)
+            self._operands.writes.store(holder, key)
         return True
 
     def _appends(self, holder: Items | None, operand: Any, is_one: bool) -> bool:
@@ -294,9 +308,9 @@ class Calls:
         if holder is not None and not is_one and is_a(holder.thing, collections.deque):
             return False
         if not is_one:
-            self._objects.iterate(operand)
+            self._operands.iterate(operand)
         if holder is not None:
-            sequence, add = holder.thing, self._objects.writes.append(holder)
+            sequence, add = holder.thing, self._operands.writes.append(holder)
             start = -1 if is_one else access.keys_of(sequence)
 
             def note() -> None:
@@ -308,71 +322,71 @@ class Calls:
 
     def subscript(self, container: Any, key: Any) -> Any:
         """`container[key]`, where the container's own `__getitem__` is compiled."""
-        value = self._objects.item(container, key)
+        value = subscripts.item(self._operands, container, key)
         if is_a(container, collections.defaultdict) and (value is MISSING or not is_known(value)):
-            self._objects.consume([self._objects.reads.member(container, "default_factory")])
-            if (holder := self._objects.items(container)) is not None and value is MISSING:
+            self._operands.consume([self._operands.reads.member(container, "default_factory")])
+            if (holder := self._operands.items(container)) is not None and value is MISSING:
                 raise guards.Retrace(
                     f"adds a default to `{holder.source.name}`", "Give it that key beforehand"
                 )
             if holder is not None:
-                self._objects.writes.rewrite(holder)
+                self._operands.writes.rewrite(holder)
         return Unknown([container]) if value is MISSING else value
 
     def _native(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
-        objects, operands = self._objects, [*args, *keywords.values()]
+        operands, given = self._operands, [*args, *keywords.values()]
         name, usage = getattr(function, "__name__", ""), natives.access_of(function)
         if function in (np.random.default_rng, np.random.RandomState, random.Random):
-            if len(operands) == 1 and is_value(operands[0]) and operands[0] is not None:
+            if len(given) == 1 and is_value(given[0]) and given[0] is not None:
                 self.hides_frames = True
                 return Unknown()  # it is seeded, so it gives the same in each call
             raise GraphBreak(guards.DRAWS, guards.PASS_DRAWS)
         if function is operator.attrgetter and all(map(is_value, args)):
-            return objects.folded(lambda: function(*args))
+            return folded(lambda: function(*args))
         if usage is None:
             raise impure(function)
         is_bound = natives.receiver_of(function) is not None
         again = functools.partial(function, *args[is_bound:], **keywords)
-        if args and is_ndarray(args[0]) and all(map(is_value, operands[1:])):
+        if args and is_ndarray(args[0]) and all(map(is_value, given[1:])):
             if name in _LAYOUT_ONLY:
                 return Unknown()
             if name in _VIEWS and self._state.is_captured(args[0]) | (args[0].base is not None):
-                return objects.view(args[0], again)
-        if all(map(is_value, operands)) and (name in _FOLDED or args and type(args[0]) is str):
-            is_numpys = any(is_a(x, np.generic) for x in operands)
+                return subscripts.view(operands, args[0], again)
+        if all(map(is_value, given)) and (name in _FOLDED or (args and type(args[0]) is str)):
+            is_numpys = any(is_a(x, np.generic) for x in given)
             if not is_numpys and (is_bound or getattr(function, "__module__", "") == "builtins"):
-                return objects.folded(again) if name != "iter" else Unknown()
+                return folded(again) if name != "iter" else Unknown()
         is_lazy = is_a(function, type) and hasattr(function, "__next__")
         if is_lazy and usage is Access.READS:
-            self._check_lazy(function, operands)
+            self._check_lazy(function, given)
         if name == "next" and args and is_known(args[0]):
-            operands += objects.inside(args[0])  # which it lets go of at its end
-        result = self._access(usage, operands if name != "next" else args[:1], function in _PAIRS)
-        result.sources, result.is_new = operands, result.is_new and name != "next"
+            given += operands.inside(args[0])  # which it lets go of at its end
+        result = self._access(usage, given if name != "next" else args[:1], function in _PAIRS)
+        result.sources, result.is_new = given, result.is_new and name != "next"
         return result
 
-    def _check_lazy(self, function: Any, operands: list[Any]) -> None:
+    def _check_lazy(self, function: Any, given: list[Any]) -> None:
         """Nothing would show what a `map` later hands from a generator to a compiled function."""
-        has_native = any(callable(x) and not self._objects.is_python(x) for x in operands)
-        is_plain = all(is_known(x) and not hasattr(type(x), "__next__") for x in operands)
+        has_native = any(callable(x) and not is_python(x) for x in given)
+        is_plain = all(is_known(x) and not hasattr(type(x), "__next__") for x in given)
         if has_native and not is_plain:
             raise GraphBreak(
                 f"gives `{natives.name_of(function)}` a compiled function and an iterator",
                 "Write a comprehension instead",
             )
 
-    def _access(self, usage: Access | None, operands: list[Any], takes_pairs: bool) -> Unknown:
+    def _access(self, usage: Access | None, given: list[Any], takes_pairs: bool) -> Unknown:
         if usage is Access.ITERATES:
-            for operand in operands:
+            for operand in given:
                 if takes_pairs and is_ndarray(operand):  # the value of a keyword
                     continue
-                self._objects.iterate(operand)
+                self._operands.iterate(operand)
                 if takes_pairs and base_of(operand) not in MAPPINGS:
-                    self._objects.iterate(Unknown([operand]), 2)
+                    self._operands.iterate(Unknown([operand]), 2)
         elif usage is not Access.KEEPS:
-            self._objects.consume(operands, may_write=usage is Access.WRITES)
+            self._operands.consume(given, may_write=usage is Access.WRITES)
             self.reads_results = True
-        return Unknown(operands, is_new=usage is Access.ITERATES)
+        return Unknown(given, is_new=usage is Access.ITERATES)
 
 
 def _or_default(value: Any, args: list[Any]) -> Any:

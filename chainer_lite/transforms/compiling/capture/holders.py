@@ -101,7 +101,7 @@ class Holder:
 
 
 class Items(Holder):
-    """Of a dict, a sequence or a set. A set's items are numbered as they come."""
+    """Of a dict, a sequence or a set. A set has only keys."""
 
     store = staticmethod(access.store_item)
 

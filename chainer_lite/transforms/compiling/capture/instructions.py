@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -12,17 +13,19 @@ _NEVER_FALLS_THROUGH = (
     *("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_VALUE", "RETURN_CONST"),
     *("RAISE_VARARGS", "RERAISE"),
 )
+_MAY_BE_UNREPORTED = ("END_FOR", "END_SEND", "NOT_TAKEN", "POP_ITER", "POP_TOP", "RESUME")
 _ENDS_A_CLAUSE = ("CHECK_EXC_MATCH", "CHECK_EG_MATCH", "POP_EXCEPT")
 
 
 class Instruction(NamedTuple):
     name: str
     value: Any  # what `dis` makes of the argument: a name, a constant or a count
-    count: int  # the argument itself
+    arg: int
     symbol: str  # of an operator
     depth: int  # of the stack before it runs
     growth: int  # of the stack, unless it jumps
     kept: int  # so many values stay on the stack when an exception arrives here, or else `depth`
+    successors: frozenset[int]  # the offsets that Python may report next, unless it raises
     is_caught: bool  # it is inside a `try` whose handler may end an exception
 
 
@@ -49,6 +52,18 @@ def _depths(listed: list[dis.Instruction], starts: dict[int, int]) -> dict[int, 
         if not instruction.opname.startswith(_NEVER_FALLS_THROUGH) and at + 1 < len(listed):
             pending.append((listed[at + 1].offset, depth + _growth(instruction, False)))
     return depths
+
+
+def _successors(listed: list[dis.Instruction], positions: dict[int, int], at: int) -> set[int]:
+    instruction, found = listed[at], set()
+    following = [positions[instruction.argval]] if instruction.opcode in _JUMPS else []
+    if not instruction.opname.startswith(_NEVER_FALLS_THROUGH) and at + 1 < len(listed):
+        following.append(at + 1)
+    for position in following:
+        found.add(listed[position].offset)
+        if listed[position].opname in _MAY_BE_UNREPORTED:
+            found |= _successors(listed, positions, position)
+    return found
 
 
 def _catches(handler: list[dis.Instruction]) -> bool:
@@ -82,7 +97,14 @@ def instructions_of(code: CodeType) -> dict[int, Instruction]:
             continue
         depth, count = depths.get(x.offset, 0), x.arg or 0
         value = code.co_consts[count] if x.opname == "KW_NAMES" else x.argval
-        static = depth, _growth(x, False), kept.get(x.offset, depth), is_caught(x.offset)
+        successors = frozenset(_successors(listed, positions, positions[x.offset]))
+        static = (
+            depth,
+            _growth(x, False),
+            kept.get(x.offset, depth),
+            successors,
+            is_caught(x.offset),
+        )
         table[x.offset] = Instruction(x.opname, value, count, x.argrepr, *static)
     return table
 
@@ -95,7 +117,7 @@ def assigns_to_closure(code: CodeType) -> bool:
 def may_return_true(code: CodeType) -> bool:
     """Whether some `return` gives more than a constant None or False."""
     listed = [x for _, x in sorted(instructions_of(code).items())]
-    for before, x in zip(listed, listed[1:], strict=False):
+    for before, x in itertools.pairwise(listed):
         source = x if x.name == "RETURN_CONST" else before
         is_false = source.name in ("RETURN_CONST", "LOAD_CONST") and not source.value
         if x.name in ("RETURN_CONST", "RETURN_VALUE") and not is_false:

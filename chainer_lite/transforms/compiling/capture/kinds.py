@@ -22,7 +22,8 @@ _ATOMS = frozenset(
 )
 SEQUENCES = (list, tuple, collections.deque)
 MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
-CONTAINERS = frozenset({*SEQUENCES, *MAPPINGS, set, frozenset})
+SETS = (set, frozenset)
+CONTAINERS = frozenset({*SEQUENCES, *MAPPINGS, *SETS})
 # All their state is in attributes.
 RECORDS = (object, types.SimpleNamespace)
 # Nothing that reads one of these, short of asking for an attribute, finds anything that changes.
@@ -119,4 +120,5 @@ def is_stable_key(key: Any) -> bool:
         return all(map(is_stable_key, key))
     if type(key) is slice:
         return False
-    return is_value(key) or is_a(key, enum.Enum) or type(key).__hash__ is object.__hash__
+    kind: Any = type(key)
+    return is_value(key) or is_a(key, enum.Enum) or kind.__hash__ is object.__hash__

@@ -75,8 +75,11 @@ _OBJECT_METHODS = frozenset(
 )
 
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
-    **{"//": operator.floordiv, "%": operator.mod, "&": operator.and_, "|": operator.or_},
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
 }
 METHOD_TYPES = (types.BuiltinMethodType, types.MethodWrapperType)
 DESCRIPTOR_TYPES = (

@@ -26,6 +26,7 @@ from chainer_lite.transforms.compiling.capture.kinds import (
     CONTAINERS,
     MISSING,
     RECORDS,
+    SETS,
     base_of,
     is_a,
     is_ndarray,
@@ -86,7 +87,7 @@ class Reads:
 
     def _read_first(self, place: Place, value: Any, may_lend: bool = True) -> Any:
         state, holder = self._state, place.holder
-        may_lend = may_lend and not is_a(holder.thing, (tuple, set, frozenset))
+        may_lend = may_lend and not is_a(holder.thing, tuple)
         if is_a(holder.thing, tuple) and type(holder.source.template) is Constant:
             state.capture(value, place.subject)
         elif may_lend and id(value) in state.proxies:  # an argument, which `is` must recognize
@@ -145,6 +146,7 @@ class Reads:
         is_code = callable(value) and not is_a(value, Link)
         is_shared = type(place.holder) is ClassAttributes and not is_value(value)
         is_routine = value is MISSING or is_code or is_shared or str(place.key).startswith("_")
+        expected: Slot | Constant
         if is_value(value):
             claim, expected = f"is {reprlib.repr(value)}", Constant(value)
             test = f"{reading} is {{0}} or {{1}}({reading}, {{0}})"
@@ -166,7 +168,7 @@ class Reads:
         else:
             is_shared = type(holder) is ClassAttributes  # a method, most likely
             is_known = value is MISSING or state.is_captured(value) or self._slots.get(value)
-            is_comparable = is_value(value) or (is_known and not is_shared)
+            is_comparable = is_value(value) or (bool(is_known) and not is_shared)
         if is_comparable and not is_a(holder.thing, tuple):
             place.guards.append(guard := state.new_guard(*self._test(place, value)))
             state.guard_again(guard)
@@ -197,13 +199,24 @@ class Reads:
     def presence(self, holder: Items, key: Any) -> None:
         """The call has asked whether a dict has the key, and not for its value."""
         place = holder.place(key)
-        if holder.get(key) is MISSING:
+        if is_a(holder.thing, set):
+            self._membership(holder, key)
+        elif holder.get(key) is MISSING:
             self.read(holder, key)
         elif not (holder.is_given or holder.is_rewritten or place.is_stored):
             reading, objects = self._reading(place, True, first=1)
             self._once(
                 holder, place, place.subject, "", f"{reading} is not {{0}}", MISSING, *objects
             )
+
+    def _membership(self, holder: Items, item: Any) -> None:
+        if holder.is_written or self._state.is_captured(item) != self._state.is_static(item):
+            self.all(holder)
+            return
+        source, answer = holder.source, set.__contains__(holder.thing, item)
+        claim = f"{'has' if answer else 'lacks'} {reprlib.repr(item)}" if is_value(item) else ""
+        test = "{0}({1}, {2}) is {3}", set.__contains__, source.template, Constant(item), answer
+        self._once(holder, holder.place(item), source.name, claim, *test)
 
     def length(self, holder: Items, is_only_truth: bool = False) -> None:
         """The call has asked how many items a container has, or only whether it has any."""
@@ -232,13 +245,15 @@ class Reads:
 
     def _keys_test(self, holder: Items, contents: Any) -> tuple[Any, ...]:
         keys = access.keys_of(holder.thing if contents is None else contents)
+        keys = tuple(contents) if contents is not None and is_a(holder.thing, SETS) else keys
         name, template = holder.source.name, holder.source.template
         if type(keys) is int:
             function = len if type(holder.thing) in CONTAINERS else access.keys_of
             return name, f"has {keys} items", "{0}({1}) == {2}", function, template, keys
         _check_size(holder, len(keys))
         claim = f"has the keys {reprlib.repr([x if is_value(x) else ... for x in keys])}"
-        return name, claim, "{0}({1}) == {2}", access.keys_of, template, keys
+        same = operator.eq if all(type(x) is str for x in keys) else is_same
+        return name, claim, "{0}({1}({2}), {3})", same, access.keys_of, template, Constant(keys)
 
     def all(self, holder: Items) -> None:
         if holder.all_read_at == len(self._state.effects):
@@ -248,10 +263,13 @@ class Reads:
         is_shifted = is_first and holder.appended > 0  # so its items may have other positions now
         contents = holder.before if is_shifted else holder.contents()
         _check_size(holder, len(contents))
-        for key in contents if type(contents) is dict else range(len(contents)):
+        is_set = is_a(holder.thing, SETS)
+        for key in contents if is_set or type(contents) is dict else range(len(contents)):
             place = holder.place(key)
             if not (place.is_stored or holder.is_rewritten):
                 self._state.capture(key, f"a key of {holder.source.name}")
+            if is_set:
+                continue
             if not is_shifted:
                 self.read(holder, key)
             elif not (place.is_stored or place.reads or holder.is_given):

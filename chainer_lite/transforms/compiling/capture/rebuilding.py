@@ -58,7 +58,7 @@ class Rebuilder:
         return slot
 
     def template(self, thing: Any) -> Template:
-        """How a replay gets this very object. One that the call has made is made by a step, once."""
+        """How a replay gets this very object. A step makes, once, each that the call has made."""
         if type(thing) is Watched or is_ndarray(thing):
             return self._values.describe(thing, by_value=False)
         if slot := self._values.slots.get(thing):

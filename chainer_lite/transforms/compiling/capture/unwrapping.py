@@ -41,7 +41,7 @@ class Unwrapper:
     def proxy(self, array: Any, is_scalar: bool = False) -> Watched:
         """An array has one proxy at a time, so that `is` gives what it would for the array."""
         reference = self._proxies.get((id(array), is_scalar))
-        if (proxy := reference and reference()) is None:
+        if (proxy := None if reference is None else reference()) is None:
             proxy = Watched(array, is_scalar)
             self._proxies[id(array), is_scalar] = weakref.ref(proxy)
         return proxy
@@ -49,7 +49,7 @@ class Unwrapper:
     def unwrapped(self, thing: Any, is_skipped: _Test = _always, depth: int = _DEPTH) -> Any:
         """The thing with no proxy near its surface. Only a tuple is made anew for that."""
         if type(thing) is Watched:
-            array = self.originals.get(id(thing._array), thing._array)
+            array: Any = self.originals.get(id(thing._array), thing._array)
             return array[()] if thing._is_scalar else array
         base: Any = base_of(thing)
         if base is tuple:

@@ -28,7 +28,8 @@ class OutsideVariables:
             self._are_loaded.add(id(x))
             return
         self._first_arrays.append((source, array))
-        test = "(node := {0}._node).requires_grad == {1} and (node._creator is None) == {2} and "
+        test = "{0}._node.requires_grad == {1} and "
+        test += "({0}._node._creator is None) == {2} and " if x._node.requires_grad else ""
         objects = source.template, x._node.requires_grad, x._node._creator is None
         if array is None:
             self._state.guard(source.name, "has no array", test + "{0}._array is None", *objects)
@@ -59,7 +60,8 @@ class OutsideVariables:
 
     def guard_shared_arrays(self) -> None:
         """A trace knows an array by its identity, so one that was reached twice must stay so."""
-        state, owners = self._state, {}
+        state = self._state
+        owners: dict[int, Source] = {}
         for source, array in self._first_arrays:
             owner = owners.setdefault(id(array), source)
             if array is None:

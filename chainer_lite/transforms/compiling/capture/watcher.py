@@ -11,19 +11,22 @@ from collections.abc import Callable
 from typing import Any
 
 from chainer_lite.transforms.compiling import guards, lines
-from chainer_lite.transforms.compiling.capture import natives
+from chainer_lite.transforms.compiling.capture import attributes, natives, opcodes
 from chainer_lite.transforms.compiling.capture.instructions import may_return_true
 from chainer_lite.transforms.compiling.capture.kinds import is_a, is_ndarray
-from chainer_lite.transforms.compiling.capture.objects import Objects, Unknown
+from chainer_lite.transforms.compiling.capture.operands import Operands
 from chainer_lite.transforms.compiling.capture.raw_arrays import root_of
-from chainer_lite.transforms.compiling.capture.shadow import Shadow
+from chainer_lite.transforms.compiling.capture.shadow import UNREPORTED, Shadow
+from chainer_lite.transforms.compiling.capture.unknowns import (
+    Unknown,
+)
 from chainer_lite.transforms.compiling.guards import GraphBreak
 from chainer_lite.transforms.compiling.lines import Role
 
 # Of our trusted functions, these keep an array or ask only where it is.
 _READS_NO_NUMBERS = frozenset(
     {"Variable.__init__", "as_variable", "as_array", "get_array_module", "array_module"}
-    | {"get_device_from_array", "is_array", "is_gpu_array"}
+    | {"get_device_from_array", "is_array", "is_gpu_array", "_SeesThroughProxies.__call__"}
 )
 _WEAK_CALLBACKS = ("remove", "_remove", "__call__")
 # These two end an exception only where the code that they wrap does.
@@ -52,8 +55,8 @@ def _is_housekeeping(frame: types.FrameType) -> bool:
 class Watcher:
     """Our trusted code and NumPy's are not watched: they are taken to read all their arguments."""
 
-    def __init__(self, objects: Objects, on_break: Callable[[GraphBreak, Any], None]) -> None:
-        self._objects, self._state, self._on_break = objects, objects.state, on_break
+    def __init__(self, operands: Operands, on_break: Callable[[GraphBreak, Any], None]) -> None:
+        self._operands, self._state, self._on_break = operands, operands.state, on_break
         self._shadows: dict[types.FrameType, Shadow] = {}
         self._catching: set[Shadow] = set()
         self._firsts: dict[types.FrameType, Any] = {}  # the first argument of each running frame
@@ -95,7 +98,7 @@ class Watcher:
 
     def pause(self) -> bool:
         """For a step, whose Python a replay runs again. Give the result to `resume`."""
-        self._objects.work = 0
+        self._operands.work = 0
         was_watching = self._is_on and sys.gettrace() is self._hook
         if was_watching:
             sys.settrace(None)
@@ -113,10 +116,9 @@ class Watcher:
             return handle(frame, *args) if self._is_on else None
         except GraphBreak as problem:
             self._on_break(problem, frame)
-        except RecursionError:
-            self._on_break(
-                GraphBreak("nests calls or data too deeply", guards.DO_IT_OUTSIDE), frame
-            )
+        except Exception as error:  # as from data that is nested too deeply
+            reason = f"does something that cannot be followed, since that raises {error!r}"
+            self._on_break(GraphBreak(reason, guards.DO_IT_OUTSIDE), frame)
         return None
 
     def _on_call(self, frame: types.FrameType, event: str, _: Any) -> Any:
@@ -142,7 +144,7 @@ class Watcher:
             arguments = _arguments_of(frame)
             self._firsts[frame] = arguments[0] if arguments else None
             if parent is not None and parent.uses and role is not Role.ARRAYS:
-                given = filter(is_ndarray, self._objects.candidates(Unknown(arguments)))
+                given = filter(is_ndarray, self._operands.candidates(Unknown(arguments)))
                 parent.handed_on.update([id(root_of(array)) for array in given])
             if role in (Role.TRUSTED, Role.ARRAYS):
                 self._give(frame, role, arguments, parent)
@@ -155,13 +157,12 @@ class Watcher:
     def _give(self, frame: Any, role: Role, arguments: list[Any], parent: Shadow | None) -> None:
         code, module = frame.f_code, frame.f_globals["__name__"]
         if role is Role.TRUSTED and code.co_qualname not in _READS_NO_NUMBERS:
-            self._objects.consume(arguments, is_ours=True)
-        elif role is Role.ARRAYS and parent is None:
-            if not natives.is_pure_in_numpy(module, code.co_name):
-                raise GraphBreak(f"calls `{module}.{code.co_name}`", guards.PASS_RESULT)
+            self._operands.consume(arguments, is_ours=True)
+        elif role is Role.ARRAYS and not (parent or natives.is_pure_in_numpy(module, code.co_name)):
+            raise GraphBreak(f"calls `{module}.{code.co_name}`", guards.PASS_RESULT)
 
     def _new_shadow(self, frame: Any, parent: Shadow | None, arguments: list[Any]) -> Shadow:
-        shadow, code, state = Shadow(frame, self._objects), frame.f_code, self._state
+        shadow, code, state = Shadow(frame, self._operands), frame.f_code, self._state
         if code.co_name == "__exit__" and code not in _PASSING_EXITS and may_return_true(code):
             raise GraphBreak(*CATCHES)
         if not {*code.co_varnames}.isdisjoint(code.co_freevars):
@@ -171,7 +172,9 @@ class Watcher:
         shadow.has_exact_cells = callee is not None and callee.__code__ is code
         if arguments and (code.co_name[:2] == "__" or not shadow.has_exact_cells):
             for kind in [type(arguments[0]), *filter(lambda x: is_a(x, type), arguments[:1])]:
-                self._objects.class_attribute(kind, code.co_name)  # Python has looked it up
+                attributes.class_attribute(
+                    self._operands, kind, code.co_name
+                )  # Python has looked it up
         functions = [callee] if shadow.has_exact_cells else self._functions_of(frame)
         if not shadow.has_exact_cells:
             shadow.cells = {
@@ -201,12 +204,12 @@ class Watcher:
                 state.capture(cell, name)
             shadow.cells.setdefault(name, []).append(cell)
         if state.is_captured(function) and shadow.role is Role.USER:
-            self._objects.reads.member(
+            self._operands.reads.member(
                 function, "__code__"
             )  # reloading a module in IPython replaces it
             for name in ("__defaults__", "__kwdefaults__"):
                 if getattr(function, name) is not None:
-                    self._objects.iterate(self._objects.reads.member(function, name))
+                    self._operands.iterate(self._operands.reads.member(function, name))
 
     def _on_event(self, frame: types.FrameType, event: str, value: Any) -> Any:
         self._guarded(frame, self._handle, event, value)
@@ -215,7 +218,7 @@ class Watcher:
     def _handle(self, frame: Any, event: str, value: Any) -> None:
         shadow = self._shadows.get(frame)
         if event == "opcode" and shadow is not None:
-            shadow.step()
+            opcodes.follow(shadow)
             if shadow.instruction is not None and shadow.instruction.is_caught:
                 if shadow.role is not Role.OURS and frame.f_globals is not vars(contextlib):
                     self._catching.add(shadow)
@@ -230,16 +233,19 @@ class Watcher:
 
     def _leave(self, frame: Any, shadow: Shadow | None, result: Any) -> None:
         first = self._firsts.pop(frame, None)
-        if shadow is not None and shadow.instruction is None:
-            raise GraphBreak("cannot be watched by this version of Python", "Update Python")
-        if shadow is not None and shadow.instruction and shadow.instruction.name != "YIELD_VALUE":
-            shadow.finish()
-            self._catching.discard(self._shadows.pop(frame))
+        if shadow is not None:
+            last = shadow.instruction.name if shadow.instruction else ""
+            if not (shadow.has_raised or last.startswith(("RETURN", "YIELD", "RERAISE"))):
+                raise GraphBreak(*UNREPORTED)
+            if last != "YIELD_VALUE" or shadow.has_raised:
+                shadow.finish()
+                self._catching.discard(self._shadows.pop(frame))
         if shadow is not None and shadow.role is Role.USER:
-            self._latest_return = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+            self._latest_return = lines.line_of(frame)
         if (parent := self._shadows.get(frame.f_back)) is not None:
             parent.returns.append((frame.f_code, first, result))
+            parent.frame.f_trace_opcodes = True  # Python 3.13 forgets it if the code ran in a step
         elif frame.f_back is not self._boundary:
             is_ours = lines.role_of(frame.f_back.f_globals) is not Role.ARRAYS
-            self._objects.consume([result], is_ours=is_ours)
-            self._objects.read_raw()
+            self._operands.consume([result], is_ours=is_ours)
+            self._operands.read_raw()

@@ -27,7 +27,7 @@ class Writes:
     def __init__(self, state: CapturedState, reads: Reads, add: Callable[[Step], None]) -> None:
         self._state, self._reads = state, reads
         self.rebuilder = Rebuilder(state, add, self._fill_later, self.store)
-        # In order: a function of `access` or one of the two above, and a holder or a place. With what it will need.
+        # By the kind of write and its holder or place, in order, with the items or terms to add.
         self._pending: dict[tuple[Any, Any], list[Any]] = {}
         self._additions: dict[Place, int] = collections.Counter()
         self.expected_sum: tuple[Place, int | float] | None = None  # of an `+=` that is under way
