@@ -134,6 +134,9 @@ def own_ops(length):
     return function
 
 
+TRACES = (ops, layers, state, own_ops)
+
+
 def seconds(run):
     start = time.perf_counter()
     run()
@@ -161,7 +164,7 @@ def main():
         print(f"| `{name}` | {ratio:.2f} |")
     print("\n| Trace | " + " | ".join(f"{n:,}, s" for n in LENGTHS) + " | Growth |")
     print("| --- | --- | --- | --- |")
-    for case in (ops, layers, state, own_ops):
+    for case in TRACES:
         tracing_time(case, 100)  # which compiles its kernels
         short, long = [tracing_time(case, length) for length in LENGTHS]
         print(f"| `{case.__name__}` | {short:.2f} | {long:.2f} | {long / short:.0f} |")

@@ -5,11 +5,13 @@ import subprocess
 import sys
 import time
 
+import compiling
 import gpu_check
 import pytest
 import scaling
 import turns
 
+import chainer_lite
 from tests.distributed.jobs import MPIEXEC, needs_mpi
 from tests.helpers import needs_bfloat16
 
@@ -34,6 +36,12 @@ def test_a_job_of_two_ranks_takes_turns():
 @pytest.mark.parametrize("name", scaling.JOBS)
 def test_a_job_runs_at_each_size(name):
     assert len(scaling.milliseconds(name, sizes=(2, 20), repeats=1)) == 2
+
+
+@pytest.mark.parametrize("case", compiling.TRACES)
+def test_a_long_trace_replays(case):
+    with chainer_lite.using_config("use_numba", "never"):
+        assert compiling.tracing_time(case, 4) > 0  # it is strict
 
 
 WORKER = """

@@ -53,7 +53,7 @@ class StandardUpdater(Updater):
     `update_core` to use the others. The models are moved to `device`, unless it is a GPU and they
     are on one already. `input_device` is by default `device`.
 
-    With `compile`, the loss and the update are one compiled step, whose arrays arrive as Variables.
+    With `compile`, the loss and the update are one compiled step.
     """
 
     _take_step: Any = staticmethod(_training_step)  # for a subclass with a constructor of its own
