@@ -29,6 +29,7 @@ _DOORS = _ours(
     *("core.array_methods", "core.listening", "core.numpy_dispatch", "core.variable"),
     *("core.watched", "transforms.compiling"),
 )
+ARRAY_PACKAGES = ["numpy.", "cupy.", "cupy_backends."]  # an emulated GPU adds its own
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
@@ -46,7 +47,7 @@ def _role(module: str, file: str) -> Role:
     if dotted.startswith(ROOT):
         is_trusted = dotted == ROOT or dotted.startswith(_TRUSTED)
         return Role.TRUSTED if is_trusted and not dotted.startswith(_STATEFUL) else Role.OURS
-    if top in ("numpy", "cupy", "cupy_backends"):
+    if dotted.startswith(tuple(ARRAY_PACKAGES)):
         return Role.ARRAYS
     is_standard = top in sys.stdlib_module_names and (
         file.startswith(_STANDARD_LIBRARY) or not file
