@@ -81,6 +81,12 @@ def heat(wrap):
     return lambda: [gradient(np.full(198, 0.2)) for _ in range(2)]
 
 
+def forward_with_graph(wrap):
+    layers = [x for _ in range(3) for x in (L.Linear(16, 16), F.relu)]
+    model, x = wrap(chainer_lite.Sequential(*layers)), np.ones((4, 16), "f")
+    return lambda: [model(x) for _ in range(200)]
+
+
 def plain_numpy(wrap):
     def iterate(x):
         for _ in range(30):
@@ -158,7 +164,9 @@ def tracing_time(case, length):
 def main():
     warnings.filterwarnings("ignore", "compile: ")
     cases = growing_cache, many_lengths, forty_lengths, changing_weight, graph_break, heat
-    ratios = {case.__name__: relative_time(case) for case in (*cases, plain_numpy)}
+    ratios = {
+        case.__name__: relative_time(case) for case in (*cases, forward_with_graph, plain_numpy)
+    }
     print("| Function | Time |\n| --- | --- |")
     for name, ratio in ratios.items():
         print(f"| `{name}` | {ratio:.2f} |")

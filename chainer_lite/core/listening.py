@@ -22,9 +22,6 @@ class Listener(Recorder):
         """Call a function that reads or changes something which outlives the traced call."""
         return function(*arguments)
 
-    def refuses(self, reason: str, remedy: str = "") -> None:
-        """The traced function does something that no replay can. `reason` completes "it ..."."""
-
     def assumes(self, subject: str, test: Callable[[], _Result]) -> _Result:
         """Return what `test` gives. A replay needs the same result, and not all that it reads."""
         return test()
@@ -35,10 +32,6 @@ class Listener(Recorder):
     def hands_out(self, value: Any, owner: Any = None) -> Any:
         """Return what the caller should get in place of plain arrays, alone or in a tuple."""
         return value
-
-    def proxy(self, array: Array, is_scalar: bool = False) -> Any:
-        """Return what stands for a result of NumPy's. A scalar is given as a 0-d array."""
-        return array[()] if is_scalar else array
 
     def unwraps(self) -> None:
         """Python takes `.array` of a plain array, as it would of a Variable."""

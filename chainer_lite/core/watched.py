@@ -6,6 +6,7 @@ import copy
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,11 +15,13 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, Proxy, is_gpu_array
 from chainer_lite.backends.devices import Device, copyto
 from chainer_lite.core import numpy_purity, numpy_recording
+from chainer_lite.core.call_sites import running_site
 from chainer_lite.core.listening import listener
 from chainer_lite.core.numpy_purity import operator_named
 from chainer_lite.core.numpy_recording import call
 from chainer_lite.kernels import basic
 
+CONVERSION = "a conversion to an array"
 _LAYOUT = {
     *("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "device"),
     "__array_priority__",
@@ -144,7 +147,8 @@ class Watched(Proxy):
         return operator.index(self._looked_at("`index`") if is_integer else self._value)
 
     def __getattr__(self, name: str) -> Any:
-        if name == "array" or (name == "data" and not is_gpu_array(self._array)):
+        is_variables = name == "array" or (name == "data" and not is_gpu_array(self._array))
+        if is_variables and running_site(sys._getframe(1)).function is None:  # not in `getattr`
             listener().unwraps()
             return self
         value = getattr(self._value, name)
@@ -156,7 +160,7 @@ class Watched(Proxy):
             return functools.partial(_method, name, self)
         if name == "flags":
             return _Flags(self)
-        self._looked_at(f"`.{name}`")
+        self._looked_at(CONVERSION if name.startswith("__array_") else f"`.{name}`")
         return value
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -180,7 +184,7 @@ class Watched(Proxy):
         return self.__copy__()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self._looked_at("a conversion to an array"), dtype, copy=copy)
+        return np.array(self._looked_at(CONVERSION), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if any(map(_is_variable, inputs)):
@@ -246,7 +250,7 @@ def _in_place(name: str) -> Callable[..., Any]:
 
 def _define_operators() -> None:
     methods = {}
-    readers = (bool, int, float, complex, repr, str, format, round, math.floor, math.ceil)
+    readers = (bool, bytes, int, float, complex, repr, str, format, round, math.floor, math.ceil)
     for reader in (*readers, math.trunc, operator.contains):
         methods[f"__{reader.__name__}__"] = _reading(reader.__name__, reader)
     for name in ("abs", *numpy_purity.UNARY_OPERATORS, *numpy_purity.COMPARISONS):
@@ -258,7 +262,7 @@ def _define_operators() -> None:
     methods |= {"__divmod__": _computing(divmod), "__rdivmod__": _computing(divmod, True)}
     methods["__reduce_ex__"] = _reading("pickle", lambda array, level: array.__reduce_ex__(level))
     # NumPy asks for this first, and would get a scalar's own memory, which is read-only.
-    methods["__buffer__"] = _reading("memoryview", lambda x, flags: np.asarray(x).data)
+    methods["__buffer__"] = lambda self, flags: np.asarray(self._looked_at(CONVERSION)).data
     for name, method in methods.items():
         setattr(Watched, name, method)
 

@@ -25,15 +25,15 @@ class Recorder:
     def kernel(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         return function(*arguments)
 
-    def proxy(self, array: Any) -> Any:
-        """Return what a kernel's caller should hand to users in place of its result."""
-        return array
+    def proxy(self, array: Any, is_scalar: bool = False) -> Any:
+        """Return what users get in place of a kernel's result. A scalar comes as a 0-d array."""
+        return array[()] if is_scalar else array
 
     def reads(self, value: Any, how: str) -> None:
         """Python is about to look at the numbers in an array."""
 
-    def refuses(self, reason: str) -> None:
-        """The code does something that no replay can."""
+    def refuses(self, reason: str, remedy: str = "") -> None:
+        """The code does something that no replay can. `reason` completes "it ..."."""
 
 
 open_tapes: dict[int, Recorder] = tapes.open_tapes

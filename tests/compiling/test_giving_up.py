@@ -138,23 +138,14 @@ def numpys_clock():
     return lambda x: x * int(np.datetime64("now").astype(int) > 0)  # here
 
 
-@case("may catch an exception from an op")
-def fallback():
+@case("updates a gradient, a parameter or an array inside or before a `try`")
+def skipped_update():
+    link = L.Linear(3, 1)
+
     def step(x):
-        try:
-            return F.softmax_cross_entropy(x, (x[:, 0] > 0) * 7)  # here
-        except ValueError:
-            return F.sum(x)
-
-    return step
-
-
-@case("may catch an exception from an op")
-def suppressed():
-    def step(x):
-        with contextlib.suppress(ValueError):  # here
-            x = F.tanh(x)
-        return x
+        with contextlib.suppress(ValueError):
+            F.sum(link(x)).backward()  # here
+        return link.b.grad.copy()
 
     return step
 
@@ -165,7 +156,7 @@ def long_list():
     return lambda x: x * max(words)  # here
 
 
-@case("touches the attributes of its own op")
+@case("touches an object that it has made and given to an op")
 def peeking():
     def step(x):
         (y,) = (op := Cube()).apply((x,))
@@ -174,10 +165,10 @@ def peeking():
     return step
 
 
-@case("returns or stores a new function")
-def closure():
+@case("returns or stores a new generator")
+def generator_of_results():
     outer = [None]
-    return lambda x: [F.tanh(x), outer.__setitem__(0, lambda: x)][0]  # here
+    return lambda x: [F.tanh(x), outer.__setitem__(0, (row for row in [x]))][0]  # here
 
 
 @case("differentiates a graph that was built before")

@@ -206,6 +206,44 @@ def code_with_long_jumps():
 
 
 @idiom
+def a_fallback_for_bad_labels():
+    def step(x):
+        tries.append(None)
+        try:
+            return F.softmax_cross_entropy(norm(x), labels)
+        except ValueError:
+            return F.sum(x)
+
+    norm, labels, tries = L.BatchNormalization(3), np.zeros(4, "i"), []
+
+    def look():
+        labels[0] = 7 * (len(tries) == 6)
+        return len(tries), norm
+
+    return step, look, None
+
+
+@idiom
+def a_closure_that_it_stores():
+    def step(x):
+        h = F.tanh(x)
+        state.later = lambda scale=2: h * scale
+
+    state = types.SimpleNamespace()
+    return step, lambda: state.later(), None
+
+
+@idiom
+def a_moving_average_of_the_weights():
+    def step(x):
+        for mean, param in zip(average.params(), model.params(), strict=True):
+            mean.array[...] = 0.9 * mean.array + 0.1 * param.array
+
+    model, average = network(), network()
+    return step, lambda: average, lambda: model[0].W.array.fill(1)
+
+
+@idiom
 def a_list_of_losses():
     model, losses = network(), []
     optimizer = optimizers.SGD().setup(model)
@@ -508,9 +546,12 @@ def test_a_function_written_for_variables_takes_arrays():
     np.testing.assert_allclose(ys, 3 * np.tanh(np.eye(4)))
 
 
-def test_a_hook_that_changes_what_the_function_reads_later_is_never_missed():
+def test_a_hook_that_changes_the_state_through_a_rare_helper_is_never_missed():
+    def double():
+        settings.weight *= 2
+
     optimizer, settings = optimizers.SGD().setup(model := network()), Settings()
-    optimizer.add_hook(lambda _: setattr(settings, "weight", 1.0 + (optimizer.t > 4)), "rare")
+    optimizer.add_hook(lambda _: optimizer.t == 5 and double(), "rare")
     step = strictly(lambda x: (optimizer.update(lambda: F.sum(model(x))), x * settings.weight)[1])
     x = np.ones((1, 3), "f")
     assert [step(x)[0, 0] for _ in range(5)] == [1] * 5

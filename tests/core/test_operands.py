@@ -1,6 +1,7 @@
 """Arrays of unusual kinds and dtypes, wherever they meet a Variable."""
 
 import operator
+import warnings
 
 import numpy as np
 import pytest
@@ -36,10 +37,12 @@ def gradient_from(seed):
 
 
 def compiled_on(array):
-    double = chainer_lite.compile(lambda x: F.sum(x * 2))
+    double = chainer_lite.compile(lambda x: F.sum(x) * 2)
     for _ in range(4):
         double(VALUES.copy())
-    return double(array)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "compile: .* Convert it to a plain array")
+        return double(array)
 
 
 class Returns(chainer_lite.FunctionNode):

@@ -8,19 +8,15 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterable
 
-from chainer_lite.backends.arrays import Array, is_gpu_array
+from chainer_lite.backends.arrays import is_gpu_array
+from chainer_lite.transforms.compiling.capture import access
+from chainer_lite.transforms.compiling.capture.rebuilding import MAKERS
 from chainer_lite.transforms.compiling.guards import GraphBreak
 from chainer_lite.transforms.compiling.knowledge import is_write, written_by
-from chainer_lite.transforms.compiling.layouts import is_dense
+from chainer_lite.transforms.compiling.layouts import is_dense, root_of
 from chainer_lite.transforms.compiling.templates import Constant, Slot, Step, Template, arrays_in
 
-
-def _memory_of(array: Array) -> int:
-    if is_gpu_array(array):
-        return id(array.data.mem)
-    while getattr(array, "base", None) is not None:
-        array = array.base
-    return id(array)
+_KEEPING = access.WRITES | MAKERS
 
 
 def _parts(arrays: Iterable[Slot | Constant]) -> set[Constant]:
@@ -28,7 +24,7 @@ def _parts(arrays: Iterable[Slot | Constant]) -> set[Constant]:
     groups = collections.defaultdict(list)
     for x in set(arrays):
         if type(x) is Constant:
-            groups[_memory_of(x.value)].append(x)
+            groups[id(root_of(x.value))].append(x)
     return {
         x
         for group in groups.values()
@@ -45,7 +41,8 @@ def check_fresh_constants(steps: list[Step], result: Template) -> None:
         if not parts.isdisjoint(written_by(step)):
             reason = "writes to a part of an array that it has made"
             raise GraphBreak(reason, "Join the parts with `np.concatenate`", step.line)
-    for x in _parts([array.owner for array in arrays_in(result)]):
+    kept = tuple([step.arguments for step in steps if step.function in _KEEPING])
+    for x in _parts([array.owner for array in arrays_in((kept, result))]):
         if is_gpu_array(x.value) or x.value.flags.writeable:
             line = steps[-1].line if steps else "its last line"
             reason = "returns a part of a constant array that it has made"

@@ -15,9 +15,10 @@ from chainer_lite.configuration import current_settings
 from chainer_lite.core.variable import Variable
 from chainer_lite.kernels.recording import is_recording, open_tapes
 from chainer_lite.transforms.compiling import explaining, lines
+from chainer_lite.transforms.compiling.arguments import as_variables
 from chainer_lite.transforms.compiling.capture.kinds import is_ndarray
 from chainer_lite.transforms.compiling.capture.reads import Memory
-from chainer_lite.transforms.compiling.guards import GraphBreak, Guard, Retrace
+from chainer_lite.transforms.compiling.guards import DO_IT_OUTSIDE, GraphBreak, Guard, Retrace
 from chainer_lite.transforms.compiling.matching import match
 from chainer_lite.transforms.compiling.program import Derailed, Program, Stale, guard_check
 from chainer_lite.transforms.compiling.settings import SettingsKeys
@@ -64,7 +65,7 @@ class Entry:
         self.programs: list[Program] = []  # the latest to replay is first
         self.traces: list[tuple[Trace, Callable[..., None]]] = []  # with a check of the guards
         self.problem: GraphBreak | None = None  # why it is traced no more
-        self.breaks = self.unmatched = 0  # since the latest program was made
+        self.breaks = self.unmatched = self.errors = 0  # since the latest program was made
         self.debt = _Debt()
 
 
@@ -79,7 +80,7 @@ class CompiledFunction:
         self._problem: GraphBreak | None = None  # why no call is traced any more
         self._is_eager = False  # and none replays either
         self._debt, self._memory, self._settings = _Debt(), Memory(), SettingsKeys(MAX_KINDS)
-        self._logs: dict[int, Any] = {}  # lists among the arguments that it only appends to
+        self._logs: dict[int, Any] = {}  # lists among the arguments of which it reads little
         self._history = explaining.History()
         self._unwraps = self._has_warned = False
         self._lock = threading.Lock()  # a program has one set of buffers
@@ -118,15 +119,18 @@ class CompiledFunction:
 
     def _run_eagerly(self, args: Any, kwargs: Any) -> Any:
         self._history.eager += 1
-        if not self._unwraps or is_recording():
-            try:
+        try:
+            if not self._unwraps:
                 return self._function(*args, **kwargs)
-            except AttributeError as error:
-                if is_ndarray(error.obj) and hasattr(Variable, error.name or ""):
-                    error.add_note(_NO_VARIABLES)
-                raise
-        tracer = Tracer(Trace(GraphBreak("runs eagerly", "")), Memory())
-        return tracer.run(self._function, args, kwargs, Signature(args, kwargs, self._logs))
+            with as_variables(args, kwargs, Signature(args, kwargs, self._logs)) as (args, kwargs):
+                return self._function(*args, **kwargs)
+        except AttributeError as error:
+            self._explain_missing(error)
+            raise
+
+    def _explain_missing(self, error: AttributeError) -> None:
+        if is_ndarray(error.obj) and hasattr(Variable, error.name or ""):
+            error.add_note(_NO_VARIABLES)
 
     def _call(self, signature: Signature, args: Any, kwargs: Any) -> Any:
         key = signature.key, current_gpu(), self._settings.number()
@@ -139,14 +143,16 @@ class CompiledFunction:
             except Stale as stale:
                 failed = failed or stale.args[0]
                 continue
-            except Derailed as derailed:
-                return self._recover(entry, derailed, args, kwargs)
-            if failed:
-                entry.programs.sort(key=lambda other: other is not program)
-            self._history.replays += 1
-            self._debt.replays += 1
-            entry.debt.replays += 1
-            return result
+            except Derailed as error:
+                derailed = error  # the eager call must not raise while this is being handled
+            else:
+                if failed:
+                    entry.programs.sort(key=lambda other: other is not program)
+                self._history.replays += 1
+                self._debt.replays += 1
+                entry.debt.replays += 1
+                return result
+            return self._recover(entry, derailed, args, kwargs)
         if problem := entry.problem or self._problem:
             self._complain(problem)
             return self._run_eagerly(args, kwargs)
@@ -176,6 +182,9 @@ class CompiledFunction:
         return self._run_eagerly(args, kwargs)
 
     def _recover(self, entry: Entry, derailed: Derailed, args: Any, kwargs: Any) -> Any:
+        if derailed.problem is None:
+            assert derailed.rerun is not None
+            return derailed.rerun(lambda: self._run_eagerly(args, kwargs))
         entry.programs.clear()
         self._give_up(entry, derailed.problem)
         if derailed.rerun is None:
@@ -203,6 +212,14 @@ class CompiledFunction:
         trace = Trace()
         try:
             result = Tracer(trace, self._memory).run(self._function, args, kwargs, signature)
+        except Exception as error:
+            entry.errors += 1
+            if entry.errors == MAX_UNMATCHED:
+                line = lines.current_line(sys._getframe())
+                self._give_up(entry, GraphBreak(f"keeps raising {error!r}", DO_IT_OUTSIDE, line))
+            if isinstance(error, AttributeError):
+                self._explain_missing(error)
+            raise
         finally:
             self._unwraps |= trace.unwraps
         if len(self._logs) < MAX_KINDS:
@@ -224,7 +241,7 @@ class CompiledFunction:
                 problem = difference.found_at("")
             else:
                 entry.programs = [program, *entry.programs[: MAX_PROGRAMS - 1]]
-                entry.breaks = entry.unmatched = 0
+                entry.breaks = entry.unmatched = entry.errors = 0
                 entry.debt.add(1)
                 return None
         if problem is not None:

@@ -13,7 +13,7 @@ from chainer_lite.backends.dtypes import FLOAT32, FLOAT64
 from chainer_lite.kernels.formulas import Formula, Term, loop_source, m
 from chainer_lite.kernels.formulas.source import Source
 from chainer_lite.kernels.formulas.terms import operand, primitives_in, substitute
-from chainer_lite.transforms.compiling.knowledge import call_of, is_call, written_by
+from chainer_lite.transforms.compiling.knowledge import call_of, is_bookkeeping, is_call, written_by
 from chainer_lite.transforms.compiling.templates import (
     Constant,
     Slot,
@@ -111,7 +111,8 @@ class _Fuser:
             self.release(self._groups(step))
             written = written_by(step)
             # Arrays from outside the call may share memory, so a write to one counts for all.
-            if not step.is_kernel or any(isinstance(x, Constant) or x.is_outside for x in written):
+            is_effect = not (step.is_kernel or is_bookkeeping(step))
+            if is_effect or any(isinstance(x, Constant) or x.is_outside for x in written):
                 self.release()
             for owner in written:
                 self.release(self._readers[owner].values())

@@ -14,7 +14,7 @@ from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.core.function_node import FunctionNode
 from chainer_lite.core.history import clock
-from chainer_lite.core.variable import Variable, new_variable
+from chainer_lite.core.variable import Variable
 from chainer_lite.core.variable_node import VariableNode
 from chainer_lite.transforms.compiling.guards import GraphBreak
 from chainer_lite.transforms.compiling.templates import Built, Constant, Slot, Step, Template
@@ -24,6 +24,8 @@ from chainer_lite.transforms.trees import leaves
 _ARRAY = "Return its `.array` instead"
 _LINKS = ("inputs", "rank", "_era", "_only_output", "_outputs", "_output_arrays")
 _Type = tuple[Shape, DType, bool, str | None]  # with `requires_grad` and the name
+_NO_TYPE: Any = None, None, True, None
+_node_of = operator.attrgetter("_node")
 
 
 class Spent(FunctionNode):
@@ -44,42 +46,51 @@ def spend(y: Variable) -> None:
     creator._only_output = ref(y._node)
 
 
-def _typed(array: Array, kind: _Type | None, creator: FunctionNode | None = None) -> Variable:
-    """A Variable that has no array unless someone needs it. An output nobody kept has no kind."""
-    y = new_variable(array, True, creator, 0 if creator is None else creator.rank + 1)
-    if kind is not None:
-        y._node.shape, y._node.dtype, y._node.requires_grad, y._node.name = kind
-    return y
+def _nobody() -> None:
+    """Stands for a weak reference to a Variable that is gone."""
 
 
-def _output(y: Variable | Array, kind: _Type | None, creator: FunctionNode) -> Variable:
-    if not isinstance(y, Variable):
-        return _typed(y, kind, creator)
-    y._node._creator, y._node.rank = creator, creator.rank + 1
-    return y
+def bare_node(kind: _Type, creator: FunctionNode | None = None, rank: int = 0) -> VariableNode:
+    """The node of a Variable that nobody has kept."""
+    node = object.__new__(VariableNode)
+    node.shape, node.dtype, node.requires_grad, node.name = kind
+    node._variable, node._creator, node.rank = _nobody, creator, rank  # type: ignore[assignment]
+    node._data = None
+    return node
 
 
 def link(
-    node: FunctionNode,
-    inputs: tuple[Variable, ...],
+    function: FunctionNode,
+    inputs: tuple[VariableNode, ...],
     retained: tuple[Array, ...],
-    outputs: tuple[Variable | Array, ...],
-    kinds: tuple[_Type | None, ...],
-) -> tuple[Variable, ...]:
-    """What `apply` does after the forward pass."""
-    node.inputs = tuple([x._node for x in inputs])
-    node.rank = max([x.rank for x in node.inputs], default=0)
-    node._era = clock.now
-    for index, array in zip(node._retained_inputs, retained, strict=True):
-        node.inputs[index]._data = array
-    ys = [_output(y, kind, node) for y, kind in zip(outputs, kinds, strict=True)]
-    node.outputs = tuple([ref(y._node) for y in ys])
-    if len(ys) == 1:
-        node._only_output = node.outputs[0]
-    node._output_arrays = tuple([ys[index]._array for index in node._retained_outputs])
-    for index in node._retained_outputs:
-        ys[index].retain_data()
-    return tuple(ys)
+    outputs: tuple[Variable | _Type | None, ...],
+    retained_outputs: tuple[Array, ...],
+) -> list[VariableNode]:
+    """What `apply` does after the forward pass. Each output is a Variable, a type, or gone."""
+    rank = 0
+    for x in inputs:
+        if x.rank > rank:
+            rank = x.rank
+    function.inputs, function.rank, function._era = inputs, rank, clock.now
+    if retained:
+        for at, index in enumerate(function._retained_inputs):
+            inputs[index]._data = retained[at]
+    nodes = []
+    for y in outputs:
+        if isinstance(y, Variable):
+            y._node._creator, y._node.rank = function, rank + 1
+            nodes.append(y._node)
+        else:
+            nodes.append(bare_node(y or _NO_TYPE, function, rank + 1))
+    if len(nodes) == 1:
+        function._only_output = ref(nodes[0])
+    else:
+        function.outputs = tuple(map(ref, nodes))
+    if retained_outputs:
+        function._output_arrays = retained_outputs
+        for at, index in enumerate(function._retained_outputs):
+            nodes[index]._data = retained_outputs[at]
+    return nodes
 
 
 def _type_of(node: VariableNode) -> _Type:
@@ -134,14 +145,15 @@ class GraphWriter:
         if node not in self._made:
             x = node._variable()
             if x is None or not node.requires_grad:
-                return Built(_typed, (Constant(None), Constant(_type_of(node))))
-            self._made[node] = self._template(x)
+                return Built(bare_node, (Constant(_type_of(node)),))
+            self._made[node] = Built(_node_of, (self._template(x),))
         return self._made[node]
 
     def _write_link(self, function: FunctionNode, roots: dict[VariableNode, Variable]) -> None:
         describe, nodes = self._values.describe, [output() for output in function.outputs]
-        retained = dict(zip(function._retained_outputs, function._output_arrays, strict=True))
-        ys = [roots[x] if x in roots else retained.get(index) for index, x in enumerate(nodes)]
+        ys = [
+            self._template(roots[x]) if x in roots else Constant(x and _type_of(x)) for x in nodes
+        ]
         attributes = {name: value for name, value in vars(function).items() if name not in _LINKS}
         is_users = self._values.slots.get(function) is not None
         if not is_users and _variables_in(attributes):
@@ -153,8 +165,8 @@ class GraphWriter:
             self._values.slots.get(function) or self._values.instance(function, attributes),
             tuple(map(self._input, function.inputs)),
             describe(tuple([function.inputs[index]._data for index in function._retained_inputs])),
-            describe(tuple(ys)),
-            Constant(tuple([node and _type_of(node) for node in nodes])),
+            tuple(ys),
+            describe(function._output_arrays),
         )
         outputs: list[Slot] = []
         for node in nodes:

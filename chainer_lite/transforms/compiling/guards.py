@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 # A reason completes "it ...", and a remedy is a sentence without its full stop.
 DRAWS = "draws random numbers of its own"
+COMPUTE_ON_IT = "Leave out `np.asarray`, and index or fill only arrays that come from the arguments"
 DO_IT_OUTSIDE = "Do that outside the compiled function"
 PASS_ARRAYS = "Keep the numbers in an array instead"
 PASS_DRAWS = "Draw them outside, and pass them as an array"
@@ -30,11 +31,7 @@ class GraphBreak(Exception):
 
 
 class Retrace(GraphBreak):
-    """One that the next trace will not meet."""
-
-
-class NeedsArrays(GraphBreak):
-    """One after which the running frame must have real arrays in place of its proxies."""
+    """A graph break that the next trace will not meet, so it counts for less."""
 
 
 class Guard(NamedTuple):
@@ -47,7 +44,8 @@ class Guard(NamedTuple):
     line: str
 
     def as_break(self) -> GraphBreak:
-        return GraphBreak(f"depends on {self.subject}, which keeps changing", PASS_IT, self.line)
+        remedy = "Keep a number that changes in an array, and decide on branches outside"
+        return GraphBreak(f"depends on {self.subject}, which keeps changing", remedy, self.line)
 
 
 def are_distinct(things: tuple[Any, ...], others: frozenset[int]) -> bool:

@@ -31,6 +31,8 @@ from chainer_lite.kernels.formulas import Formula
 from chainer_lite.kernels.numpy_call import Routine, Slice, array_call, array_fill, array_write
 from chainer_lite.kernels.recurrent import lstm
 from chainer_lite.transforms.compiling import users_ops
+from chainer_lite.transforms.compiling.capture import access
+from chainer_lite.transforms.compiling.capture.rebuilding import MAKERS
 from chainer_lite.transforms.compiling.settings import with_settings
 from chainer_lite.transforms.compiling.templates import (
     Built,
@@ -95,6 +97,7 @@ PURE = VIEWS | _bare(
     ),
     *(softmax.log_softmax, softmax.softmax),
 )
+_CHECKING = _bare(classification.label_weights, rows.take_rows)
 _SIZED_BY_DATA = _bare(coo.from_dense, vocabulary.cluster_members)
 NUMPY_WRITES = (array_write, array_fill)
 # They write to their first argument alone.
@@ -116,6 +119,25 @@ GRADIENT_EFFECTS = _CLEARING | _bare(
 REPEATABLE = _CLEARING | _bare(reporter._report, reporter.Reporter._store, Variable._read_grad)
 
 
+def is_bookkeeping(step: Step) -> bool:
+    """Tell whether the step only makes or changes Python's objects, and touches no numbers."""
+    return step.function in access.WRITES or step.function in MAKERS
+
+
+def checks_numbers(step: Step) -> bool:
+    """Tell whether a pure step may raise for some numbers, so that it matters even if unused."""
+    if call := numpy_call_of(step):
+        is_arithmetic = isinstance(call.routine, np.ufunc) or "operator" in str(
+            getattr(call.routine, "__module__", "")
+        )
+        return not is_arithmetic or (
+            call.routine is operator.getitem and bool(arrays_in(call.args[1]))
+        )
+    return step.function in _CHECKING or (
+        is_call(step, basic.gather) and bool(arrays_in(step.arguments[1]))
+    )
+
+
 def is_write(step: Step) -> bool:
     """Tell whether the step is there to write to an argument. Others only may, for all we know."""
     return step.function in _ASSIGNMENTS or is_call(step, Formula.update)
@@ -123,7 +145,7 @@ def is_write(step: Step) -> bool:
 
 def written_by(step: Step) -> list[Slot | Constant]:
     """The owners of the arguments that the step may write to."""
-    if step.function in PURE:
+    if step.function in PURE or is_bookkeeping(step):
         return []
     if is_call(step, Formula.update):
         formula, arrays, _ = step.arguments

@@ -35,6 +35,17 @@ def layout_test(expression: str, array: Array, first: int) -> tuple[str, tuple[A
     return test, (type(array), array.dtype)
 
 
+def root_of(array: Array) -> Any:
+    """The object that owns the array's memory, through views, stride tricks and buffers."""
+    if is_gpu_array(array):
+        return array.data.mem
+    while (
+        base := getattr(array, "obj" if type(array) is memoryview else "base", None)
+    ) is not None:
+        array = base
+    return array
+
+
 def address_of(array: Array) -> int:
     return int(array.data.ptr if is_gpu_array(array) else array.__array_interface__["data"][0])
 

@@ -18,7 +18,10 @@ def _ours(*modules: str) -> tuple[str, ...]:
 
 
 # These read only their arguments and the settings, and tell the listener of everything else.
-_TRUSTED = _ours("backends", "configuration", "core", "functions", "kernels", "transforms")
+_TRUSTED = _ours(
+    *("backends", "configuration", "core", "functions", "kernels", "transforms"),
+    "distributed.weighing",
+)
 # But for these, which keep state in Python's objects as users do.
 _STATEFUL = _ours(
     *("backends.resident", "core.chain", "core.files", "core.hooks", "core.link", "core.matching"),

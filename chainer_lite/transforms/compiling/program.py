@@ -28,6 +28,7 @@ from chainer_lite.transforms.compiling.templates import (
     Step,
     Template,
     arrays_in,
+    make_dict,
     slots_in,
 )
 from chainer_lite.transforms.compiling.tracer import Trace
@@ -40,7 +41,9 @@ class Stale(Exception):
 class Derailed(Exception):
     """A replay has stopped halfway. `rerun` makes an eager call in its place, if that can be."""
 
-    def __init__(self, problem: GraphBreak, rerun: Callable[[Any], Any] | None = None) -> None:
+    def __init__(
+        self, problem: GraphBreak | None, rerun: Callable[[Any], Any] | None = None
+    ) -> None:
         super().__init__(problem)
         self.problem, self.rerun = problem, rerun
 
@@ -82,6 +85,10 @@ class _Writer:
     def text(self, template: Any) -> str:
         if type(template) is tuple:
             return f"({''.join([self.text(part) + ', ' for part in template])})"
+        if type(template) is Built and template.maker is make_dict:
+            keys, *values = template.parts
+            items = zip(map(self.name_of, keys.value), map(self.text, values), strict=True)
+            return "{" + ", ".join(map(": ".join, items)) + "}"
         if type(template) is Built:
             return self.name_of(template.maker) + self.text(template.parts)
         if type(template) is Slot:
@@ -191,11 +198,13 @@ class Program:
         pairs = zip(trace.steps, arguments, strict=True)
         steps = [dataclasses.replace(step, arguments=matched) for step, matched in pairs]
         steps = simplifying.simplified(steps, result)
+        undoing.undoable_steps(steps)  # which raises here, where the steps are still in order
+        is_handled = any(step.is_handled for step in steps)
         steps, constants = buffers.precomputed(fused(steps, result), result)
         self.steps, self.guards = steps, trace.guards
         calls = {step: call for step in steps if (call := lowered(step)) is not None}
         self.buffers = buffers.shared_buffers(steps, result, calls) | constants
-        undoable = undoing.undoable_steps(steps)
+        undoable = undoing.undoable_steps(steps, is_handled)
 
         writer = _Writer()
         writer.check(trace.guards, Stale)
@@ -219,6 +228,8 @@ class Program:
             else:
                 _write_step(writer, step, position, calls.get(step))
             writer.check(step.guards, _disturbed)
+            if is_handled and position + 1 == undoable:
+                writer.lines.append("undo = None")
             if position in finished:
                 writer.lines.append(f"del {', '.join(map(writer.text, finished[position]))}")
         writer.lines[start:] = ["try:", *[f"    {line}" for line in writer.lines[start:]]]
@@ -228,6 +239,10 @@ class Program:
         writer.add(
             f"except {{0}} as change: raise {{1}}(*change.args, {undo})", _ShapeChanged, derail
         )
+        if is_handled and undoable:
+            writer.lines.append("except Exception as error:")
+            writer.add("    if undo is None or type(error) is {0}: raise", Derailed)
+            writer.add("    raise {0}(undo, error) from None", _raised)
         self.run = writer.function(trace.inputs)
 
 
@@ -254,6 +269,12 @@ def _write_undoable_step(
         writer.take(step.result, f"undo.forward{writer.text(step.arguments)}", step, position)
     else:
         _write_step(writer, step, position, call)
+
+
+def _raised(undo: undoing.Undo, error: Exception) -> Exception:
+    """The eager call will raise the same, and run the function's handlers."""
+    rerun = undo.roll_back()
+    return error if rerun is None else Derailed(None, rerun)
 
 
 def _derailed(lines: list[str], undoable: int, position: int, undo: undoing.Undo) -> Derailed:

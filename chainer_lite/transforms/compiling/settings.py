@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import itertools
+import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -21,29 +22,25 @@ class SettingsKeys:
     """Numbers each combination of settings that comes up. That is quick while none changes."""
 
     def __init__(self, limit: int) -> None:
-        self._known: collections.deque[tuple[dict[str, Any], int]] = collections.deque(maxlen=limit)
+        self._known: collections.deque[tuple[Any, int]] = collections.deque(maxlen=limit)
         self._numbers = itertools.count()
-        self._latest: tuple[Any, Any, int] = (None, None, -1)
+        self._latest: tuple[list[Any], int] = ([], -1)
 
     def number(self) -> int:
         settings = current_settings()
         defaults, own = vars(type(settings)), vars(settings)
-        if not (_are_equal(defaults, self._latest[0]) and _are_equal(own, self._latest[1])):
-            public = {
-                name: x for name, x in {**defaults, **own}.items() if not name.startswith("_")
-            }
-            found = [number for known, number in self._known if _are_equal(known, public)]
+        now = [*defaults.values(), *own, *own.values()]
+        if len(now) != len(self._latest[0]) or not all(map(operator.is_, now, self._latest[0])):
+            public = _public(defaults), _public(own)
+            found = [number for known, number in self._known if is_same(known, public)]
             if not found:
                 self._known.append((public, next(self._numbers)))
-            self._latest = dict(defaults), dict(own), found[0] if found else self._known[-1][1]
-        return self._latest[2]
+            self._latest = now, found[0] if found else self._known[-1][1]
+        return self._latest[1]
 
 
-def _are_equal(settings: Any, others: Any) -> bool:
-    try:
-        return bool(settings == others)
-    except ValueError:  # a setting is another array
-        return False
+def _public(settings: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
+    return tuple([(name, settings[name]) for name in sorted(settings) if not name.startswith("_")])
 
 
 def _surroundings() -> dict[str, Any]:
@@ -55,6 +52,13 @@ class SettingsInACall:
 
     def __init__(self) -> None:
         self._first = all_settings() | _surroundings()
+        self._overrides = current_settings()  # which an assignment replaces
+        self._defaults = _public(vars(type(self._overrides)))
+
+    def were_assigned(self) -> bool:
+        """Ask this after the call."""
+        is_same_default = is_same(_public(vars(type(self._overrides))), self._defaults)
+        return current_settings() is not self._overrides or not is_same_default
 
     def _changed(self, now: dict[str, Any]) -> dict[str, Any]:
         return {x: now[x] for x in now if not is_same(self._first.get(x, MISSING), now[x])}

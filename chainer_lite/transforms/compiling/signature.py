@@ -86,7 +86,7 @@ class Signature:
             return kind, value
         if kind is tuple:
             return kind, *map(self._key, value)
-        if kind is dict and len(value) <= MAX_KEYED_ITEMS:
+        if kind is dict and len(value) <= MAX_KEYED_ITEMS and all(type(x) is str for x in value):
             self._add(value)
             return kind, tuple(value), *map(self._key, value.values())
         if issubclass(kind, Variable) and value._array is not None:
@@ -122,7 +122,9 @@ class Signature:
             self._add(value)
             if base is list:
                 return kind, *map(self._key, contents_of(value))
-            return kind, tuple(contents := contents_of(value)), *map(self._key, contents.values())
+            contents = contents_of(value)
+            keys = [repr(x) if is_value(x) else _Identity(x) for x in contents]
+            return kind, tuple(keys), *map(self._key, contents.values())
         is_data = base in RECORDS or (base in CONTAINERS and not is_taken_apart(value))
         if is_data and not (callable(value) or is_a(value, (Variable, enum.Enum))):
             self._add(value)

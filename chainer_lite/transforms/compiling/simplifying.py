@@ -17,6 +17,7 @@ from chainer_lite.transforms.compiling.knowledge import (
     NUMPY_WRITES,
     PURE,
     call_of,
+    checks_numbers,
     is_call,
     may_change_shape,
     written_by,
@@ -79,8 +80,9 @@ def with_formulas(steps: list[Step], result: Template) -> list[Step]:
 def without_dead_work(steps: list[Step], result: Template) -> list[Step]:
     needed, alive = set(slots_in(result)), []
     for step in reversed(steps):
-        # The function may have looked at a shape, so that must still be checked.
-        can_go = (step.function in PURE and not may_change_shape(step)) or step.function is array_of
+        # The function may have looked at a shape, or count on an error.
+        can_go = step.function in PURE and not (may_change_shape(step) or checks_numbers(step))
+        can_go |= step.function is array_of
         if not (can_go and needed.isdisjoint(slots_in(step.result))):
             needed.update(slots_in(step.arguments))
             alive.append(step)

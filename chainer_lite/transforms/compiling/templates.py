@@ -70,6 +70,7 @@ class Step:
     result: Template  # its arrays are new slots
     is_kernel: bool  # otherwise it is an effect, which may keep its arguments and change anything
     line: str = ""  # in the traced function
+    is_handled: bool = False  # if it raises, an `except`, a `finally` or an `__exit__` must run
     guards: list[Guard] = dataclasses.field(default_factory=list)  # on what it might change
 
 

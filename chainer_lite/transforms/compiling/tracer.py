@@ -16,30 +16,41 @@ from chainer_lite.configuration import all_settings, config
 from chainer_lite.core.function import FunctionAdapter
 from chainer_lite.core.listening import Listener
 from chainer_lite.core.variable import Variable, as_array
-from chainer_lite.core.watched import Watched, unwatched
+from chainer_lite.core.watched import CONVERSION, Watched, unwatched
 from chainer_lite.kernels import basic
 from chainer_lite.kernels.recording import paused, recording_with
 from chainer_lite.transforms.compiling import guards, lines, users_ops
 from chainer_lite.transforms.compiling.arguments import Arguments
 from chainer_lite.transforms.compiling.capture.holders import Source
-from chainer_lite.transforms.compiling.capture.kinds import MISSING, is_a, is_ndarray, is_same
+from chainer_lite.transforms.compiling.capture.kinds import (
+    RECORDS,
+    base_of,
+    is_a,
+    is_ndarray,
+)
 from chainer_lite.transforms.compiling.capture.operands import Operands
 from chainer_lite.transforms.compiling.capture.raw_arrays import RawArrays
 from chainer_lite.transforms.compiling.capture.reads import Memory, Reads
 from chainer_lite.transforms.compiling.capture.state import CapturedState
 from chainer_lite.transforms.compiling.capture.unwrapping import Unwrapper
 from chainer_lite.transforms.compiling.capture.variables import OutsideVariables
-from chainer_lite.transforms.compiling.capture.watcher import CATCHES, Watcher
+from chainer_lite.transforms.compiling.capture.watcher import Watcher
 from chainer_lite.transforms.compiling.capture.writes import Writes
 from chainer_lite.transforms.compiling.graphs import GraphWriter
-from chainer_lite.transforms.compiling.guards import GraphBreak, Guard, NeedsArrays, Retrace
+from chainer_lite.transforms.compiling.guards import GraphBreak, Guard, Retrace
 from chainer_lite.transforms.compiling.knowledge import GRADIENT_EFFECTS, written_by
 from chainer_lite.transforms.compiling.settings import SettingsInACall, with_settings
 from chainer_lite.transforms.compiling.signature import Signature
-from chainer_lite.transforms.compiling.templates import Constant, Slot, Step, Template
+from chainer_lite.transforms.compiling.templates import (
+    Built,
+    Constant,
+    Slot,
+    Step,
+    Template,
+    make_dict,
+    make_instance,
+)
 from chainer_lite.transforms.compiling.values import Identities, Values
-
-_NODE_OF_FUNCTION = ("_unapplied_node", "_node_reference")
 
 
 def _parameter_names(function: Any, count: int) -> list[str]:
@@ -64,7 +75,7 @@ class Trace:
 
 
 class Tracer(Listener):
-    """Fills a `Trace`. Given one with a graph break, it only lends the function proxies."""
+    """Runs one call, and fills a `Trace`."""
 
     def __init__(self, trace: Trace, memory: Memory) -> None:
         self._trace = trace
@@ -76,64 +87,66 @@ class Tracer(Listener):
         self._arrays = RawArrays(state, memory)
         self._variables = OutsideVariables(state, self._add)
         self._operands = Operands(state, self._reads, self._writes, self._arrays)
-        self._watcher = Watcher(self._operands, self._break)
+        self._watcher = Watcher(self._operands, self._break, self._release)
         self._values.is_captured, self._values.on_constant = state.is_captured, self._arrays.note
         state.on_capture = self._on_capture
 
         self._applied: Identities[int] = Identities()  # with the backward passes before each
         self._requires_grad: tuple[bool, ...] = ()  # of the latest op's inputs
         self._backward_passes = 0
-        self._gives_proxies = True
 
     def run(self, function: Any, args: Any, kwargs: Any, signature: Signature) -> Any:
-        is_watched = self._trace.problem is None
         self._boundary, self._settings = sys._getframe(), SettingsInACall()
-        arguments = Arguments(signature, self._state, self._unwrapper)
+        self._arguments = Arguments(signature, self._state, self._unwrapper)
+        self._trace.inputs = self._arrays.inputs = self._arguments.slots
+        unwrapper = self._unwrapper
         try:
-            args = list(map(arguments.lend, args, _parameter_names(function, len(args))))
-            kwargs = {name: arguments.lend(value, name) for name, value in kwargs.items()}
-            self._trace.inputs = arguments.slots
-            with recording_with(self):
-                result = (
-                    self._watch(function, args, kwargs) if is_watched else function(*args, **kwargs)
-                )
-            if self._trace.problem is None:
-                with self._breaking():
-                    self._finish(result, arguments)
-            result = self._unwrapper.unwrapped(result, self._state.is_captured)
-            return result  # noqa: RET504 - the search below must not find the proxy here
+            return unwrapper.unwrapped(self._call(function, args, kwargs), self._state.is_captured)
+        except BaseException as error:
+            unwrapper.mend(error)
+            raise
         finally:
-            arguments.give_back()
-            self._give_arrays_back()
-            unwrapper = self._unwrapper
-            del args, kwargs, arguments
-            vars(self).clear()  # its parts refer to it, and to the call's arrays
-            if is_watched:
-                unwrapper.search()
+            self._arguments.give_back()
+            self._take_proxies_back()
+            self._let_go()
+            unwrapper.search()
 
-    def _watch(self, function: Any, args: Any, kwargs: Any) -> Any:
-        state, settings = self._state, all_settings()
+    def _call(self, function: Any, args: Any, kwargs: Any) -> Any:
+        state, lend = self._state, self._arguments.lend
+        args = list(map(lend, args, _parameter_names(function, len(args))))
+        kwargs = {name: lend(value, name) for name, value in kwargs.items()}
         state.capture(function, getattr(function, "__name__", type(function).__name__))
         state.capture_generators()
-        for name, value in settings.items():
+        for name, value in all_settings().items():
             for part in value if name == "_reporters" else [value]:
                 state.capture(part, f"config.{name}")
         with self._breaking():
-            self._operands.check_is_callable(function)
-        result = self._watcher.run(function, args, kwargs)
-        for name, value in all_settings().items():
-            if not is_same(value, settings.get(name, MISSING)):
-                self.refuses(f"changes `config.{name}`", "Use `using_config`")
+            self._operands.consume([function])  # it may be compiled code itself
+            self._operands.read_raw()
+        if self._trace.problem:
+            args, kwargs = self._unwrapper.unwrapped((args, kwargs), state.is_captured)
+        with recording_with(self):
+            result = self._watcher.run(function, args, kwargs, not self._trace.problem)
+        if self._settings.were_assigned():
+            self.refuses("assigns to `config`", "Use `using_config`")
+        if self._trace.problem is None:
+            with self._breaking():
+                self._finish(result)
         return result
 
-    def _finish(self, result: Any, arguments: Arguments) -> None:
+    def _finish(self, result: Any) -> None:
         trace, state, writes = self._trace, self._state, self._writes
         self._reads.check_nothing_changed_unseen()
-        trace.logs = [x.thing for x in arguments.containers if x.is_only_appended_to()]
+        trace.logs = [
+            x.thing
+            for x in self._arguments.containers
+            if x.is_only_appended_to() or x.is_mostly_unread()
+        ]
         trace.result = writes.rebuilder.template(result)
         writes.flush()
         graphs = GraphWriter(self._values, self._applied, self._add, writes.rebuilder.template)
         graphs.write(writes.rebuilder.variables(writes.flush), self._backward_passes)
+        writes.rebuilder.check_cells()
         self._values.finish_step()
         self._arrays.finish(trace.steps, trace.result)
         self._variables.guard_shared_arrays()
@@ -145,16 +158,21 @@ class Tracer(Listener):
             self._values.made,
         )
 
-    def _give_arrays_back(self) -> None:
-        """Take the proxies out of the places that may have got some, and let go of the rest."""
+    def _take_proxies_back(self) -> None:
+        """From the captured objects that may have got some."""
         state = self._state
         for holder in state.holders.values():
             if holder.is_written or any(type(x.value) is Watched for x in holder.places.values()):
                 self._unwrapper.mend(holder.thing, state.is_captured)
+
+    def _let_go(self) -> None:
+        """The parts refer to each other, so the call's arrays would wait for the collector."""
+        for holder in self._state.holders.values():
             holder.places.clear()
             holder.answers.clear()
-        for part in (state, self._writes, self._operands, self._watcher, self._values):
-            vars(part).clear()  # they refer to each other
+        parts = self._state, self._writes, self._operands, self._watcher, self._values, self
+        for part in parts:
+            vars(part).clear()
 
     def _on_capture(self, source: Source) -> None:
         if is_ndarray(source.thing):
@@ -168,7 +186,7 @@ class Tracer(Listener):
     # Steps
 
     def _add(self, step: Step) -> None:
-        step.line = self._line()
+        step.line, step.is_handled = self._line(), self._watcher.is_in_handler()
         self._trace.steps.append(step)
 
     def kernel(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
@@ -187,34 +205,48 @@ class Tracer(Listener):
         if is_array(first):
             self.fills(first)
             return self._step(function, arguments, False, run)
-        return self._opaque_step(function, lambda: arguments, run)
+        if not self._trace.problem and (changed := self._settings.changed()):
+            function, arguments = with_settings, (changed, function, *arguments)
+        return self._opaque_step(function, arguments, run)
 
-    def _opaque_step(self, function: Any, arguments: Callable[[], Any], run: Any) -> Any:
+    def _opaque_step(self, function: Any, arguments: tuple[Any, ...], run: Any) -> Any:
         """A step that may run any Python, and so see and change the captured state."""
         if self._trace.problem is None:
             with self._breaking():
-                self._writes.flush()
-        result = self._step(function, arguments(), False, run)
+                self._writes.rebuilder.make_all(arguments)
+        result = self._step(function, arguments, False, run, is_opaque=True)
         if self._trace.problem is None:
             self._state.effects.append(self._trace.steps[-1])
             self._variables.forget_loads()
+            if function not in (users_ops.forward, users_ops.backward):
+                self._lose_sight_of([x for x in arguments if base_of(x) in RECORDS])
         return result
 
-    def _step(self, function: Any, arguments: tuple[Any, ...], is_kernel: bool, run: Any) -> Any:
+    def _lose_sight_of(self, things: Iterable[Any]) -> None:
+        with self._breaking():
+            self._operands.lose_sight_of(things)
+
+    def _step(
+        self, function: Any, arguments: Any, is_kernel: bool, run: Any, is_opaque: bool = False
+    ) -> Any:
         """Note `function(*arguments)`, which `run` stands for in this call."""
-        was_watching = self._watcher.pause()
+        was_watching = self._watcher.pause(notes_assignments=is_opaque)
         try:
             with paused():
-                if self._watcher.may_catch():
-                    self.refuses(*CATCHES)
+                self._flush()
                 if self._trace.problem:
                     return run()
                 return self._recorded(function, arguments, is_kernel, run)
         finally:
             self._watcher.resume(was_watching)
 
+    def _flush(self) -> None:
+        if self._writes.has_pending() and self._trace.problem is None:
+            with self._breaking():
+                self._writes.flush()
+
     def _recorded(self, function: Any, arguments: Any, is_kernel: bool, run: Any) -> Any:
-        if function not in (users_ops.forward, users_ops.backward) and (
+        if function not in (users_ops.forward, users_ops.backward, with_settings) and (
             changed := self._settings.changed_for_kernels()
         ):
             function, arguments = with_settings, (changed, function, *arguments)
@@ -222,6 +254,8 @@ class Tracer(Listener):
         for owner in written_by(step):
             if type(owner) is Constant and owner.first_value is None:
                 owner.first_value = basic.copy(owner.value)
+            if type(owner) is Constant and is_kernel:
+                self._arrays.note_maybe_written(owner.value)
         result = run()
         step.result = self._values.result(result, not is_kernel)
         self._values.finish_step()
@@ -230,20 +264,21 @@ class Tracer(Listener):
 
     def users_forward(self, run: Callable[..., Any], node: Any, inputs: tuple[Array, ...]) -> Any:
         op = node.function if isinstance(node, FunctionAdapter) else node
-        state = {name: value for name, value in vars(op).items() if name not in _NODE_OF_FUNCTION}
-
-        def arguments() -> tuple[Any, ...]:
-            is_known = self._state.is_captured(op) or self._trace.problem
-            template = op if is_known else self._values.instance(op, state, is_users=True)
-            self._unwrapper.mend(op, self._state.is_captured)
-            return template, self._settings.changed(), self._requires_grad, inputs
-
+        template, is_new = op, not (self._trace.problem or self._state.is_captured(op))
+        if is_new:
+            attributes = {name: x for name, x in vars(op).items() if name not in users_ops.LINKS}
+            with self._breaking():
+                parts = map(self._writes.rebuilder.template, attributes.values())
+                table = Built(make_dict, (Constant(tuple(attributes)), *parts))
+                template = Built(make_instance, (Constant(type(op)), table), original=op)
+            self._flush()
+            self._lose_sight_of(attributes.values())
+            self._state.volatile[id(vars(op))] = vars(op)
+        self._unwrapper.mend(op, self._state.is_captured)
+        arguments = template, self._settings.changed(), self._requires_grad, inputs
         _, outputs = self._opaque_step(
             users_ops.forward, arguments, lambda: (node, run(node, inputs))
         )
-        if self._trace.problem is None:
-            with self._breaking():
-                self._operands.lose_sight_of(op, state.values())
         return outputs
 
     def users_backward(self, run: Callable[..., Any], node: Any, *arguments: Any) -> Any:
@@ -258,7 +293,7 @@ class Tracer(Listener):
             return tuple(map(as_array, gradients))
 
         described = node, self._settings.changed(), indexes, *arrays
-        self._opaque_step(users_ops.backward, lambda: described, run_on_arrays)
+        self._opaque_step(users_ops.backward, described, run_on_arrays)
         return gradients
 
     # What the function reads
@@ -301,7 +336,7 @@ class Tracer(Listener):
         return self.proxy(value) if is_ndarray(value) and self._values.slots.get(value) else value
 
     def proxy(self, array: Array, is_scalar: bool = False) -> Any:
-        if not self._gives_proxies:
+        if self._trace.problem and not self._trace.unwraps:
             return super().proxy(array, is_scalar)
         return self._unwrapper.proxy(array, is_scalar)
 
@@ -313,15 +348,18 @@ class Tracer(Listener):
 
     # Graph breaks
 
-    def _break(self, problem: GraphBreak, frame: FrameType | None = None) -> None:
+    def _break(self, problem: GraphBreak) -> None:
+        """From here on the call is an eager one, so it gets real arrays wherever it can."""
         if self._trace.problem is None:
             self._trace.problem = problem.found_at(self._line())
             self._watcher.stop()
-        if type(problem) is NeedsArrays and frame is not None:
-            self._gives_proxies, variables = False, frame.f_locals
-            for name, value in list(variables.items()):
-                if type(value) is Watched:
-                    variables[name] = self._unwrapper.unwrapped(value)
+            if not self._trace.unwraps:
+                self._arguments.take_proxies_back()
+                self._take_proxies_back()
+
+    def _release(self, frame: FrameType) -> None:
+        if not self._trace.unwraps:
+            self._unwrapper.mend_locals(frame, self._state.is_captured)
 
     @contextlib.contextmanager
     def _breaking(self) -> Iterator[None]:
@@ -344,7 +382,8 @@ class Tracer(Listener):
             # It may come from a dynamic place, which the next trace can guard by its numbers.
             kind = Retrace if self._reads.lent else GraphBreak
             self._reads.memory.pinned.update(self._reads.lent)
-            self._break(kind(f"reads a traced value in Python, by {how}", guards.RETURN_IT))
+            remedy = guards.COMPUTE_ON_IT if how == CONVERSION else guards.RETURN_IT
+            self._break(kind(f"reads a traced value in Python, by {how}", remedy))
         elif is_ndarray(array) and self._trace.problem is None:
             with self._breaking():
                 self._arrays.after(self._arrays.before(array, may_write=False))

@@ -1,4 +1,7 @@
-"""Taking back the start of a replay, when a shape that depends on the data turns out to differ."""
+"""Taking back the start of a replay, so that an eager call can take its place.
+
+That is needed if a shape turns out to differ, or a step raises where the function has a handler.
+"""
 
 from __future__ import annotations
 
@@ -15,23 +18,19 @@ from chainer_lite.kernels import basic
 from chainer_lite.kernels.recording import paused, recording_with
 from chainer_lite.transforms.compiling import knowledge, users_ops
 from chainer_lite.transforms.compiling.capture import access, rebuilding
+from chainer_lite.transforms.compiling.capture.kinds import CONTAINERS, base_of, is_a, is_same
 from chainer_lite.transforms.compiling.guards import GraphBreak
 from chainer_lite.transforms.compiling.templates import Step
-from chainer_lite.transforms.compiling.values import array_of, make_variable
+from chainer_lite.transforms.compiling.values import array_of
 
 USE_A_MASK = "Multiply by a mask instead of selecting"
 
 # These only make new objects, or note how to take back what they write.
-_HARMLESS = access.WRITES | {
-    make_variable,
-    rebuilding.allocate,
-    access.member_of,
-    users_ops.forward,
-}
+_HARMLESS = access.WRITES | rebuilding.MAKERS | {users_ops.forward}
 
 
-def undoable_steps(steps: list[Step]) -> int:
-    """How many of the first steps may have to be taken back. No later one may change its shape."""
+def undoable_steps(steps: list[Step], wants_all: bool = False) -> int:
+    """How many of the first steps may have to be taken back. Raise if a later one may need that."""
     count, has_read_gradients = 0, False
     for position, step in enumerate(steps):
         is_reading = knowledge.is_call(step, Variable._read_grad)
@@ -42,11 +41,21 @@ def undoable_steps(steps: list[Step]) -> int:
         if is_clearing and has_read_gradients:
             break
         has_read_gradients |= is_reading
-        if knowledge.may_change_shape(step):
+        if (
+            wants_all
+            or knowledge.may_change_shape(step)
+            or (step.is_handled and not knowledge.is_bookkeeping(step))
+        ):
             count = position + 1
     for step in filter(knowledge.is_sized_by_data, steps[count:]):
         reason = "computes a shape from the data after it has stored a gradient or an array"
         raise GraphBreak(reason, USE_A_MASK, step.line)
+    for step in steps[count:]:
+        if step.is_handled and not knowledge.is_bookkeeping(step):
+            reason = (
+                "updates a gradient, a parameter or an array inside or before a `try` or a `with`"
+            )
+            raise GraphBreak(reason, "Move the `try` or `with` outside", step.line)
     return count
 
 
@@ -55,11 +64,28 @@ def may_draw(steps: list[Step]) -> bool:
     return any(step.is_kernel and not is_known(step.function) for step in steps)
 
 
+def _left_by(undo: access.Undo) -> Any:
+    """What is now where the write went."""
+    function, target, *rest = undo
+    if function is access.store_item:
+        return access.item_of(target, rest[0])
+    if function is access.store_member:
+        return (
+            vars(target).get(rest[0]) if is_a(target, type) else access.member_of(target, rest[0])
+        )
+    return (
+        len(target)
+        if base_of(target) in CONTAINERS and function is not np.random.set_state
+        else None
+    )
+
+
 class Undo(Listener):
     """What one replay has done so far. A user's op cannot be undone, so its result is kept."""
 
     def __init__(self, draws: bool) -> None:
         self._calls: list[access.Undo] = []
+        self._written: list[Any] = []  # what each write has left
         self._draws = draws
         self._ops: collections.deque[tuple[Any, ...]] = collections.deque()
         if draws:
@@ -67,6 +93,7 @@ class Undo(Listener):
 
     def add(self, call: access.Undo) -> None:
         self._calls.append(call)
+        self._written.append(_left_by(call))
 
     def save(self, array: Array) -> None:
         self.add((basic.assign, array, basic.copy(array)))
@@ -76,10 +103,15 @@ class Undo(Listener):
         self._ops.append((op, node, outputs, np.random.get_state() if self._draws else None))
         return node, outputs
 
-    def roll_back(self) -> Callable[[Callable[[], Any]], Any]:
-        """Return what makes the eager call, in which the ops that have run do not run again."""
-        for function, *arguments in reversed(self._calls):
-            function(*arguments)
+    def roll_back(self) -> Callable[[Callable[[], Any]], Any] | None:
+        """Return what makes the eager call, in which the ops that have run do not run again.
+
+        That is None if one of them has written where the function has too.
+        """
+        for call, left in zip(reversed(self._calls), reversed(self._written), strict=True):
+            if not is_same(_left_by(call), left):
+                return None
+            call[0](*call[1:])
         return self._rerun
 
     def _rerun(self, call: Callable[[], Any]) -> Any:

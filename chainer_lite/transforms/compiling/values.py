@@ -171,6 +171,5 @@ class Values:
         self._latest.append((array, leaf))
         return leaf
 
-    def instance(self, value: Any, attributes: dict[str, Any], is_users: bool = False) -> Built:
-        parts = Constant(type(value)), self.describe(dict(attributes), not is_users)
-        return Built(make_instance, parts, value if is_users else None)
+    def instance(self, value: Any, attributes: dict[str, Any]) -> Built:
+        return Built(make_instance, (Constant(type(value)), self.describe(dict(attributes))))

@@ -15,11 +15,12 @@ import numpy as np
 from chainer_lite.backends.devices import Device
 from chainer_lite.core.variable import Variable
 from chainer_lite.transforms.compiling import guards, lines
-from chainer_lite.transforms.compiling.capture import access, natives, subscripts
+from chainer_lite.transforms.compiling.capture import access, subscripts
 from chainer_lite.transforms.compiling.capture.callables import (
     check_is_pure,
     class_member,
     is_python,
+    python_method,
 )
 from chainer_lite.transforms.compiling.capture.holders import (
     ClassAttributes,
@@ -44,6 +45,8 @@ from chainer_lite.transforms.compiling.guards import GraphBreak
 
 _IMMUTABLE_TYPE = 1 << 8
 _ARRAY_LAYOUT = ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "device")
+_ARRAY_MEMORY = ("base", "ctypes", "data", "flat")
+_UNSAFE_ON_ARRAYS = ("ctypes", "dump", "flat", "tofile")
 _ARRAY_VIEWS = ("T", "mT", "real", "imag")
 _GRAPH = ("creator", "creator_node", "node", "rank", "_grad", "_current_grad")
 _TUPLE_FIELD = type(vars(collections.namedtuple("Pair", "first"))["first"])
@@ -51,12 +54,12 @@ _TUPLE_FIELD = type(vars(collections.namedtuple("Pair", "first"))["first"])
 
 def get(operands: Operands, owner: Any, name: str, is_plain: bool = False) -> Any:
     """`owner.name`, or MISSING. With `is_plain` it is `object.__getattribute__`."""
-    if name in natives.NOT_PURE_IN_NUMPY and not is_known(owner):
-        raise GraphBreak(f"calls `{name}`", guards.DO_IT_OUTSIDE)
+    if name in _UNSAFE_ON_ARRAYS and not is_known(owner):
+        raise GraphBreak(f"uses `.{name}` of what may be an array", guards.DO_IT_OUTSIDE)
     if is_a(owner, Unknown):
         found = [get(operands, x, name) for x in operands.candidates(owner)]
-        return Unknown([owner, *found] if owner.is_new else found)
-    if is_ndarray(owner):
+        return Unknown([owner, *found])  # a new object may keep any of its sources
+    if is_ndarray(owner) and name != "array":
         return _array_attribute(operands, owner, name)
     if type(owner) is super:
         after, instance = [access.member_of(owner, x) for x in ("__thisclass__", "__self__")]
@@ -94,6 +97,19 @@ def class_attribute(operands: Operands, kind: type, name: str, after: type | Non
     return MISSING
 
 
+def special_method(operands: Operands, thing: Any, name: str) -> Any:
+    """The method that an operator or a builtin calls, if it is written in Python."""
+    method = python_method(thing, name)
+    return method and _of_class(operands, thing, name)
+
+
+def _of_class(operands: Operands, thing: Any, name: str) -> Any:
+    is_users = lines.role_of_class(type(thing)) is lines.Role.USER
+    if is_users and operands.state.is_static(thing) and not is_a(thing, type):
+        operands.reads.member(thing, "__class__")
+    return class_attribute(operands, type(thing), name)
+
+
 def _class_holder(operands: Operands, kind: type) -> Holder:
     operands.state.capture(kind, kind.__name__)
     holder = operands.state.holder(kind, ClassAttributes)
@@ -114,7 +130,7 @@ def _check_attribute(operands: Operands, owner: Any, name: str) -> None:
 
 def _found(operands: Operands, owner: Any, name: str) -> Any:
     """The order is: data descriptors, the instance's own, and the rest of the class."""
-    shared = class_attribute(operands, type(owner), name)
+    shared = _of_class(operands, owner, name)
     if shared is not MISSING and hasattr(type(shared), "__set__"):
         return _bound(operands, shared, owner, type(owner))
     if not is_a(owner, type):
@@ -167,6 +183,8 @@ def _member(operands: Operands, owner: Any, descriptor: Any) -> Any:
 
 
 def _array_attribute(operands: Operands, array: Any, name: str) -> Any:
+    if name in _ARRAY_MEMORY:
+        raise GraphBreak(f"reaches into an array's memory by `.{name}`", "Index it instead")
     if name in _ARRAY_VIEWS and type(array) is not np.ma.MaskedArray:
         operands.arrays.check_view(array)
     elif name not in _ARRAY_LAYOUT and not callable(getattr(type(array), name, None)):
@@ -191,7 +209,8 @@ def store(
     kind, special = type(owner), "__delattr__" if deletes else "__setattr__"
     hook = class_attribute(operands, kind, special)
     if not is_plain and (is_python(hook) or getattr(hook, "__name__", "") != special):
-        operands.call(hook, [owner, name if is_sure else Unknown(), Unknown()][: 3 - deletes], {})
+        arguments = [owner, name if is_sure else Unknown()]
+        operands.call(hook, arguments if deletes else [*arguments, Unknown()], {})
         return
     shared = class_attribute(operands, kind, name)
     is_member = is_a(shared, (types.MemberDescriptorType, types.GetSetDescriptorType))

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import types
 from typing import Any
+
+import numpy as np
 
 from chainer_lite.transforms.compiling import guards, lines
 from chainer_lite.transforms.compiling.capture import natives
 from chainer_lite.transforms.compiling.capture.kinds import (
     MISSING,
     is_a,
+    native_base,
 )
 from chainer_lite.transforms.compiling.capture.unknowns import (
     Unknown,
@@ -38,11 +43,31 @@ def is_python(function: Any) -> bool:
     return python_method(function, "__call__") is not None
 
 
-def check_is_pure(function: Any) -> None:
-    if function is None or is_python(function):
-        return
+def takes_proxies(function: Any) -> bool:
+    """False for compiled code that is a graph break anyway, and may need real arrays."""
+    if is_a(function, (Unknown, functools.partial, operator.attrgetter)) or not callable(function):
+        return True
+    if is_python(function) or function in natives.SEEDED or is_a(function, natives.LRU_CACHE):
+        return True
+    if is_a(function, type):
+        return function in (type, super, operator.attrgetter) or _is_pure(native_base(function))
+    if is_a(function, natives.DESCRIPTOR_TYPES):  # as in `np.ndarray.sum(x)`
+        return function.__objclass__ is not np.ndarray
+    name, receiver = getattr(function, "__name__", ""), natives.receiver_of(function)
+    if name == "shuffle" or (name in natives.TYPED_IN_CUPY and "cupy" in natives.name_of(function)):
+        return False
+    if receiver is None:
+        return name in natives.REFLECTIVE or (name != "frombuffer" and _is_pure(function))
+    return name.startswith("__") or natives.is_generator_of_numbers(receiver) or _is_pure(function)
+
+
+def _is_pure(function: Any) -> bool:
     inner = function.__func__ if type(function) is types.MethodType else function
-    if natives.access_of(inner) is None:
+    return natives.access_of(inner) is not None
+
+
+def check_is_pure(function: Any) -> None:
+    if not (function is None or is_python(function) or _is_pure(function)):
         raise impure(function)
 
 
@@ -50,4 +75,6 @@ def impure(function: Any) -> GraphBreak:
     name, receiver = natives.name_of(function), natives.receiver_of(function)
     if natives.is_generator_of_numbers(receiver) or ".random." in name:
         return GraphBreak(guards.DRAWS, guards.PASS_DRAWS)
+    if _is_pure(function):
+        return GraphBreak(f"calls `{name}`, which needs a real array", guards.PASS_RESULT)
     return GraphBreak(f"calls `{name}`, which may have effects or state", guards.PASS_RESULT)

@@ -19,13 +19,13 @@ from chainer_lite.transforms.compiling.capture.callables import (
     check_is_pure,
     impure,
     is_python,
-    python_method,
 )
 from chainer_lite.transforms.compiling.capture.holders import Items
 from chainer_lite.transforms.compiling.capture.kinds import (
     CONTAINERS,
     MAPPINGS,
     MISSING,
+    RECORDS,
     SEQUENCES,
     base_of,
     is_a,
@@ -46,17 +46,15 @@ from chainer_lite.transforms.compiling.capture.unknowns import (
 )
 from chainer_lite.transforms.compiling.guards import GraphBreak
 
-LRU_CACHE = type(functools.cache(len))
 _FOLDED = ("abs", "bool", "divmod", "float", "int", "max", "min", "range", "round", "slice", "str")
 _VIEWS = (
     *("asarray", "asanyarray", "broadcast_to", "expand_dims", "moveaxis", "ravel", "reshape"),
     *("squeeze", "swapaxes", "transpose", "view"),
 )
 _LAYOUT_ONLY = ("empty_like", "ndim", "ones_like", "result_type", "shape", "size", "zeros_like")
-_TYPED_IN_CUPY = ("ascontiguousarray", "broadcast_to", "expand_dims", "hstack", "stack", "vstack")
+
+_GETTERS = (operator.attrgetter, operator.itemgetter)
 _COPYING = ("__getstate__", "__reduce__", "__reduce_ex__")
-_MODELLED = (Unknown, type, types.MethodType, functools.partial, operator.attrgetter, LRU_CACHE)
-_PAIRS = (dict, collections.OrderedDict, "update", "__init__")
 
 
 class Calls:
@@ -67,6 +65,7 @@ class Calls:
         self.afterwards: Callable[[], Any] | None = None  # its result, unless None, is the call's
         self.callee: types.FunctionType | None = None
         self.hides_frames = False  # those of libraries that it starts are a part of it
+        self.folds = False  # it may give an array to NumPy and to a frame too, as `sum` does
         self.reads_results = False  # compiled code reads what its callbacks return
 
     def call(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
@@ -84,7 +83,7 @@ class Calls:
         if kind is types.FunctionType and is_python(function):
             self.callee = function
             return returned_by(function)
-        if (method := python_method(function, "__call__")) is not None:
+        if (method := attributes.special_method(self._operands, function, "__call__")) is not None:
             return self.call(method, [function, *args], keywords)
         if is_a(function, type) and function not in (type, super):
             return self._instance(function, args, keywords)
@@ -92,7 +91,7 @@ class Calls:
             paths = [path.split(".") for path in function.__reduce__()[1]]
             found = [functools.reduce(self._attribute, path, args[0]) for path in paths]
             return Unknown(found, is_new=True) if found[1:] else found[0]
-        if kind is LRU_CACHE:
+        if kind is natives.LRU_CACHE:
             return self._cached(function, args, keywords)
         name, receiver = getattr(function, "__name__", ""), natives.receiver_of(function)
         if is_a(function, natives.DESCRIPTOR_TYPES) and args:
@@ -108,23 +107,6 @@ class Calls:
         if type(owner) is Returned:  # nothing would show what happens to it
             raise GraphBreak("gives `attrgetter` a path through a property", "Write the path out")
         return attributes.get(self._operands, owner, name)
-
-    def rejects_proxies(self, function: Any) -> bool:
-        """Whether it is compiled code that needs real arrays, and that no replay could skip."""
-        if function is memoryview or function is bytearray:
-            return True
-        if (
-            is_a(function, _MODELLED)
-            or not callable(function)
-            or natives.receiver_of(function) is not None
-        ):
-            return False
-        module = str(getattr(function, "__module__", None))
-        if module.startswith("cupy"):
-            return getattr(function, "__name__", None) in _TYPED_IN_CUPY
-        is_modelled = module == "builtins" or is_a(function, natives.DESCRIPTOR_TYPES)
-        is_known = is_python(function) or natives.access_of(function)
-        return not (is_modelled or is_known or function is np.random.default_rng)
 
     def _unknown(self, function: Unknown, given: list[Any]) -> Any:
         candidates = list(self._operands.candidates(function))
@@ -146,9 +128,9 @@ class Calls:
         ]
         new = getattr(new, "__func__", new)
         if type(init) is not types.FunctionType and type(new) is not types.FunctionType:
-            return self._native(base, args, keywords)
+            return Unknown([self._native(base, args, keywords), kind])
         if type(new) is types.FunctionType:
-            return returned_by(new, sources=given)
+            return returned_by(new, sources=[kind, *given])
         if natives.access_of(base) is None:
             raise impure(base)
         if base not in CONTAINERS or base in (tuple, frozenset):
@@ -196,7 +178,7 @@ class Calls:
             is_super = name == "super" and len(args) == 2 and is_known(*args)
             return folded(lambda: super(*args)) if is_super else MISSING
         if name == "len":
-            method = python_method(first, "__len__")
+            method = attributes.special_method(operands, first, "__len__")
             return subscripts.length(operands, first) if method is None else returned_by(method)
         if name == "vars":
             return attributes.get(operands, first, "__dict__")
@@ -283,7 +265,9 @@ class Calls:
             self._operands.reads.all(holder)
         elif holder is not None:
             self._operands.writes.rewrite(holder, clears=name == "clear")
-        result = self._access(natives.access_of_method(base, name), given, name in _PAIRS)
+        result = self._access(
+            natives.access_of_method(base, name), given, name in ("update", "__init__")
+        )
         if name in ("pop", "popleft") and base in SEQUENCES and not args:
             return _or_default(access.item_of(container, -1 if name == "pop" else 0), [])
         is_view = name in ("copy", "items", "keys", "values")
@@ -309,13 +293,15 @@ class Calls:
             return False
         if not is_one:
             self._operands.iterate(operand)
+        self._operands.note_new_item(operand)
         if holder is not None:
-            sequence, add = holder.thing, self._operands.writes.append(holder)
+            sequence, writes = holder.thing, self._operands.writes
+            writes.before_writing(holder)
             start = -1 if is_one else access.keys_of(sequence)
 
             def note() -> None:
                 stop = 0 if is_one else access.keys_of(sequence)
-                add([access.item_of(sequence, i) for i in range(start, stop)])
+                writes.append(holder, [access.item_of(sequence, i) for i in range(start, stop)])
 
             self.afterwards = note
         return True
@@ -336,7 +322,7 @@ class Calls:
     def _native(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         operands, given = self._operands, [*args, *keywords.values()]
         name, usage = getattr(function, "__name__", ""), natives.access_of(function)
-        if function in (np.random.default_rng, np.random.RandomState, random.Random):
+        if function in natives.SEEDED:
             if len(given) == 1 and is_value(given[0]) and given[0] is not None:
                 self.hides_frames = True
                 return Unknown()  # it is seeded, so it gives the same in each call
@@ -345,12 +331,16 @@ class Calls:
             return folded(lambda: function(*args))
         if usage is None:
             raise impure(function)
+        is_ufunc = is_a(function, np.ufunc) or is_a(natives.receiver_of(function), np.ufunc)
+        self.folds = not (is_ufunc or natives.name_of(function).startswith(("numpy.", "cupy.")))
+        if base_of(function) in RECORDS:  # such as a polynomial
+            given.append(function)
         is_bound = natives.receiver_of(function) is not None
         again = functools.partial(function, *args[is_bound:], **keywords)
         if args and is_ndarray(args[0]) and all(map(is_value, given[1:])):
             if name in _LAYOUT_ONLY:
                 return Unknown()
-            if name in _VIEWS and self._state.is_captured(args[0]) | (args[0].base is not None):
+            if name in _VIEWS and (self._state.is_captured(args[0]) or args[0].base is not None):
                 return subscripts.view(operands, args[0], again)
         if all(map(is_value, given)) and (name in _FOLDED or (args and type(args[0]) is str)):
             is_numpys = any(is_a(x, np.generic) for x in given)
@@ -359,15 +349,14 @@ class Calls:
         is_lazy = is_a(function, type) and hasattr(function, "__next__")
         if is_lazy and usage is Access.READS:
             self._check_lazy(function, given)
-        if name == "next" and args and is_known(args[0]):
-            given += operands.inside(args[0])  # which it lets go of at its end
-        result = self._access(usage, given if name != "next" else args[:1], function in _PAIRS)
-        result.sources, result.is_new = given, result.is_new and name != "next"
-        return result
+        if function is next and args:  # an iterator lets go of what it holds at its end
+            operands.iterate(args[0])
+            return Unknown([*given, *operands.inside(args[0])])
+        return self._access(usage, given, takes_pairs=function in MAPPINGS)
 
     def _check_lazy(self, function: Any, given: list[Any]) -> None:
         """Nothing would show what a `map` later hands from a generator to a compiled function."""
-        has_native = any(callable(x) and not is_python(x) for x in given)
+        has_native = any(callable(x) and not (is_python(x) or is_a(x, _GETTERS)) for x in given)
         is_plain = all(is_known(x) and not hasattr(type(x), "__next__") for x in given)
         if has_native and not is_plain:
             raise GraphBreak(
@@ -384,6 +373,11 @@ class Calls:
                 if takes_pairs and base_of(operand) not in MAPPINGS:
                     self._operands.iterate(Unknown([operand]), 2)
         elif usage is not Access.KEEPS:
+            getters = [x for x in given if type(x) is operator.attrgetter]  # as for `map`
+            given = [x for x in given if type(x) is not operator.attrgetter]
+            for x in given if getters else ():
+                self._operands.iterate(x)
+            given += [self.call(getter, [Unknown(given)], {}) for getter in getters]
             self._operands.consume(given, may_write=usage is Access.WRITES)
             self.reads_results = True
         return Unknown(given, is_new=usage is Access.ITERATES)

@@ -80,8 +80,13 @@ class Holder:
         self.store(self.thing, key, value)
         return value
 
+    def is_mostly_unread(self) -> bool:
+        """Whether it is long, and the call has read only a few of its items."""
+        return self.all_read_at < 0 and len(self.thing) > 64 * (4 + len(self.places))
+
     def is_only_appended_to(self) -> bool:
         is_read = self.keys_read_at >= 0 or any(x.reads for x in self.places.values())
+        is_read |= bool(self.answers)
         return type(self.thing) is list and self.appended > 0 and not is_read
 
     def get(self, key: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import itertools
+from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -14,7 +15,6 @@ _NEVER_FALLS_THROUGH = (
     *("RAISE_VARARGS", "RERAISE"),
 )
 _MAY_BE_UNREPORTED = ("END_FOR", "END_SEND", "NOT_TAKEN", "POP_ITER", "POP_TOP", "RESUME")
-_ENDS_A_CLAUSE = ("CHECK_EXC_MATCH", "CHECK_EG_MATCH", "POP_EXCEPT")
 
 
 class Instruction(NamedTuple):
@@ -26,7 +26,7 @@ class Instruction(NamedTuple):
     growth: int  # of the stack, unless it jumps
     kept: int  # so many values stay on the stack when an exception arrives here, or else `depth`
     successors: frozenset[int]  # the offsets that Python may report next, unless it raises
-    is_caught: bool  # it is inside a `try` whose handler may end an exception
+    is_in_try: bool
 
 
 def _growth(instruction: dis.Instruction, jump: bool) -> int:
@@ -66,12 +66,9 @@ def _successors(listed: list[dis.Instruction], positions: dict[int, int], at: in
     return found
 
 
-def _catches(handler: list[dis.Instruction]) -> bool:
-    """Tell an `except` from a `with`, a `finally` that raises again, and Python's own cleanups."""
-    if handler[0].opname != "PUSH_EXC_INFO" or handler[1].opname == "WITH_EXCEPT_START":
-        return False
-    ends = (x.opname for x in handler if x.opname in (*_ENDS_A_CLAUSE, "RERAISE"))
-    return next(ends, "") != "RERAISE"
+def _is_try(handler: list[dis.Instruction]) -> bool:
+    """Tell an `except` or a `finally` from a `with`, and from Python's own cleanups."""
+    return handler[0].opname == "PUSH_EXC_INFO" and handler[1].opname != "WITH_EXCEPT_START"
 
 
 @functools.lru_cache(maxsize=4096)
@@ -83,10 +80,10 @@ def instructions_of(code: CodeType) -> dict[int, Instruction]:
     depths = _depths(listed, {0: 0} | {x.target: x.depth + 1 + x.lasti for x in entries})
     kept = {entry.target: entry.depth for entry in entries}
     handlers = {at: entry.target for entry in entries for at in range(entry.start, entry.end, 2)}
-    catches = {target: _catches(listed[positions[target] :]) for target in kept}
+    tries = {at for at in kept if _is_try(listed[positions[at] : positions[at] + 2])}
 
-    def is_caught(offset: int) -> bool:
-        while offset in handlers and not catches[handlers[offset]]:
+    def is_in_try(offset: int) -> bool:
+        while offset in handlers and handlers[offset] not in tries:
             offset = handlers[offset]
         return offset in handlers
 
@@ -95,17 +92,18 @@ def instructions_of(code: CodeType) -> dict[int, Instruction]:
         if x.opname == "EXTENDED_ARG":
             table[x.offset] = table[x.offset + 2]
             continue
-        depth, count = depths.get(x.offset, 0), x.arg or 0
-        value = code.co_consts[count] if x.opname == "KW_NAMES" else x.argval
-        successors = frozenset(_successors(listed, positions, positions[x.offset]))
-        static = (
-            depth,
-            _growth(x, False),
-            kept.get(x.offset, depth),
-            successors,
-            is_caught(x.offset),
+        depth, arg = depths.get(x.offset, 0), x.arg or 0
+        table[x.offset] = Instruction(
+            name=x.opname,
+            value=code.co_consts[arg] if x.opname == "KW_NAMES" else x.argval,
+            arg=arg,
+            symbol=x.argrepr,
+            depth=depth,
+            growth=_growth(x, False),
+            kept=kept.get(x.offset, depth),
+            successors=frozenset(_successors(listed, positions, positions[x.offset])),
+            is_in_try=is_in_try(x.offset),
         )
-        table[x.offset] = Instruction(x.opname, value, count, x.argrepr, *static)
     return table
 
 
@@ -114,12 +112,36 @@ def assigns_to_closure(code: CodeType) -> bool:
     return any(x.name == "STORE_DEREF" and x.value in code.co_freevars for x in listed)
 
 
-def may_return_true(code: CodeType) -> bool:
-    """Whether some `return` gives more than a constant None or False."""
-    listed = [x for _, x in sorted(instructions_of(code).items())]
-    for before, x in itertools.pairwise(listed):
-        source = x if x.name == "RETURN_CONST" else before
-        is_false = source.name in ("RETURN_CONST", "LOAD_CONST") and not source.value
-        if x.name in ("RETURN_CONST", "RETURN_VALUE") and not is_false:
-            return True
-    return False
+def _pairs(code: CodeType) -> Iterator[tuple[Instruction, Instruction]]:
+    """Each instruction, after the one before it."""
+    return itertools.pairwise([x for _, x in sorted(instructions_of(code).items())])
+
+
+def _local_loaded_by(instruction: Instruction) -> str | None:
+    if "LOAD_FAST" not in instruction.name and instruction.name != "LOAD_DEREF":
+        return None
+    name: str = instruction.value[-1] if type(instruction.value) is tuple else instruction.value
+    return name
+
+
+def locals_asked_for(code: CodeType, attributes: tuple[str, ...]) -> set[str | None]:
+    """The variables of which the code takes one of these attributes."""
+    pairs = _pairs(code)
+    return {
+        _local_loaded_by(a) for a, b in pairs if b.name == "LOAD_ATTR" and b.value in attributes
+    }
+
+
+def names_assigned_in(code: CodeType, but_on: str | None) -> set[str]:
+    """The attributes, variables and keys, in any branch, but for those of the local `but_on`."""
+    names, has_keys = set(), not {"setattr", "update"}.isdisjoint(code.co_names)
+    for before, x in _pairs(code):
+        has_keys |= x.name == "STORE_SUBSCR"
+        is_left_out = but_on and x.name == "STORE_ATTR" and _local_loaded_by(before) == but_on
+        if x.name in ("STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL") and not is_left_out:
+            names.add(x.value)
+    for constant in code.co_consts if has_keys else ():
+        names.update(
+            [x for x in (constant if type(constant) is tuple else [constant]) if type(x) is str]
+        )
+    return names

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import enum
+import functools
 import operator
+import random
 import sys
 import types
 from collections.abc import Callable
@@ -52,7 +54,7 @@ NOT_PURE_IN_NUMPY = frozenset(
     | {"save", "savetxt", "savez", "savez_compressed", "tofile", "datetime64", "info"}
     | {"geterr", "geterrcall", "getbufsize", "seterr", "seterrcall", "setbufsize"}
     | {"get_printoptions", "printoptions", "set_printoptions", "show_config", "show_runtime"}
-    | {"may_share_memory", "shares_memory"}
+    | {"may_share_memory", "shares_memory", "nditer", "nested_iters"}
 )
 
 KEEPING_METHODS = frozenset({"append", "appendleft", "insert", "get", "setdefault", "pop"})
@@ -81,6 +83,11 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "//": operator.floordiv,
     "%": operator.mod,
 }
+# The builtins that reach into objects, each of which is followed in its own way.
+REFLECTIVE = ("delattr", "getattr", "globals", "hasattr", "id", "setattr", "vars")
+SEEDED = (np.random.default_rng, np.random.RandomState, random.Random)  # pure, given a seed
+TYPED_IN_CUPY = ("ascontiguousarray", "broadcast_to", "expand_dims", "hstack", "stack", "vstack")
+LRU_CACHE = type(functools.cache(len))
 METHOD_TYPES = (types.BuiltinMethodType, types.MethodWrapperType)
 DESCRIPTOR_TYPES = (
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType),

@@ -6,6 +6,7 @@ may leave the stack too short or too long, since the next instruction knows its 
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import types
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from chainer_lite.transforms.compiling import guards, lines
 from chainer_lite.transforms.compiling.capture import access, attributes, natives, subscripts
 from chainer_lite.transforms.compiling.capture.callables import (
     impure,
-    python_method,
+    takes_proxies,
 )
 from chainer_lite.transforms.compiling.capture.holders import Items, Members
 from chainer_lite.transforms.compiling.capture.instructions import Instruction
@@ -32,16 +33,20 @@ from chainer_lite.transforms.compiling.capture.kinds import (
     is_value,
 )
 from chainer_lite.transforms.compiling.capture.shadow import NULL, Shadow
+from chainer_lite.transforms.compiling.capture.stand_ins import STAND_INS
 from chainer_lite.transforms.compiling.capture.unknowns import (
+    Cursor,
     Returned,
     Unknown,
     folded,
     is_known,
     returned_by,
 )
-from chainer_lite.transforms.compiling.guards import GraphBreak, NeedsArrays
+from chainer_lite.transforms.compiling.guards import GraphBreak
 
 _CELL = "cell_contents"
+_CONVERSION = 0b11  # the bits of `FORMAT_VALUE` for `!r` and the like
+_PASSIVE_EXITS = contextlib._GeneratorContextManager.__exit__, contextlib.nullcontext.__exit__
 
 _Handler = Callable[[Shadow, Instruction], None]
 _HANDLERS: dict[str, _Handler] = {}
@@ -56,6 +61,16 @@ def follow(shadow: Shadow) -> None:
         raise GraphBreak(reason, guards.DO_IT_OUTSIDE)
     handler(shadow, instruction)
     shadow.note_operands(instruction)
+    if shadow.role is not lines.Role.OURS:
+        _check_callee(shadow)
+
+
+def _check_callee(shadow: Shadow) -> None:
+    """Break before the arguments of a compiled function are made, so that it gets no proxy."""
+    first, second = [None, None, *shadow.stack[-2:]][-2:]
+    function = second if first is NULL else first if second is NULL else None
+    if function is not None and not takes_proxies(function):
+        raise impure(function)
 
 
 def _handles(names: str) -> Callable[[_Handler], _Handler]:
@@ -64,19 +79,6 @@ def _handles(names: str) -> Callable[[_Handler], _Handler]:
         return handler
 
     return register
-
-
-class _SeesThroughProxies(type):
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        is_proxy = len(args) == 1 and type(args[0]) is Watched
-        return args[0].__class__ if is_proxy else type(*args, **kwargs)
-
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, type)
-
-
-class _Type(type, metaclass=_SeesThroughProxies):
-    """Stands in for the builtin."""
 
 
 # The stack
@@ -89,7 +91,7 @@ class _Type(type, metaclass=_SeesThroughProxies):
     "POP_JUMP_IF_NOT_NONE POP_JUMP_FORWARD_IF_NONE POP_JUMP_FORWARD_IF_NOT_NONE "
     "POP_JUMP_BACKWARD_IF_NONE POP_JUMP_BACKWARD_IF_NOT_NONE RAISE_VARARGS RERAISE "
     "LOAD_ASSERTION_ERROR LOAD_COMMON_CONSTANT LOAD_CLOSURE LOAD_FAST_AND_CLEAR "
-    "WITH_EXCEPT_START MATCH_MAPPING MATCH_SEQUENCE"
+    "CLEANUP_THROW WITH_EXCEPT_START MATCH_MAPPING MATCH_SEQUENCE"
 )
 def _nothing(shadow: Shadow, instruction: Instruction) -> None:
     """These only drop entries, or add some that have nothing of the captured state."""
@@ -137,18 +139,7 @@ def _locals(shadow: Shadow, instruction: Instruction) -> None:
 
 
 def _load_local(shadow: Shadow, name: str) -> None:
-    value = shadow.frame.f_locals.get(name, MISSING)
-    if shadow.role is lines.Role.USER and is_a(value, (Watched, Variable)):
-        _check_callee_takes_proxies(shadow)
-    shadow.push(value)
-
-
-def _check_callee_takes_proxies(shadow: Shadow) -> None:
-    """A compiled function, such as one of Numba's, would reject a proxy."""
-    for first, second in zip(shadow.stack, shadow.stack[1:], strict=False):
-        function = second if first is NULL else first if second is NULL else None
-        if function is not None and shadow.calls.rejects_proxies(function):
-            raise NeedsArrays(*impure(function).args)
+    shadow.push(shadow.frame.f_locals.get(name, MISSING))
 
 
 @_handles("STORE_FAST_LOAD_FAST")
@@ -161,16 +152,16 @@ def _store_and_load(shadow: Shadow, instruction: Instruction) -> None:
 
 def _cells_of(shadow: Shadow, name: str) -> list[Members]:
     value = shadow.frame.f_locals.get(name, MISSING)
-    cells = [x for x in shadow.cells.get(name, ()) if access.member_of(x, _CELL) is value]
+    cells = shadow.cells.get(name, [])
+    if not shadow.has_exact_cells:
+        cells = [x for x in cells if access.member_of(x, _CELL) is value]
     return [holder for x in cells if (holder := shadow.state.holder(x, Members)) is not None]
 
 
 @_handles("LOAD_DEREF")
 def _load_cell(shadow: Shadow, instruction: Instruction) -> None:
     values = [shadow.operands.reads.read(x, _CELL) for x in _cells_of(shadow, instruction.value)]
-    if values and type(values[0]) is Watched:  # Python 3.11 would put the array back
-        shadow.frame.f_locals[instruction.value] = values[0]
-    _load_local(shadow, instruction.value)
+    shadow.push(values[0] if values else shadow.frame.f_locals.get(instruction.value, MISSING))
 
 
 @_handles("STORE_DEREF DELETE_DEREF")
@@ -196,16 +187,21 @@ def _load_global(shadow: Shadow, instruction: Instruction) -> None:
     else:
         value = shadow.operands.entry(_globals(shadow), name)
     if value is MISSING:
-        value = frame.f_builtins.get(name, MISSING)
+        if shadow.role is lines.Role.USER:
+            shadow.state.capture(frame.f_builtins, "builtins.__dict__")
+        value = shadow.operands.entry(frame.f_builtins, name)
+    if id(value) in STAND_INS and shadow.role is lines.Role.USER:
+        _load_stand_in(shadow, name, value, is_called=instruction.growth == 2)
     shadow.push(value, instruction.growth - 1)
-    if value is type and shadow.role is lines.Role.USER and instruction.growth == 2:
-        _load_type_for_proxies(shadow, name)
 
 
-def _load_type_for_proxies(shadow: Shadow, name: str) -> None:
-    """Have this one instruction load a `type` that sees through proxies."""
-    _, *undo = access.store_item(shadow.frame.f_globals, name, _Type)
-    shadow.restore = lambda: access.store_item(*undo)
+def _load_stand_in(shadow: Shadow, name: str, builtin: Any, is_called: bool) -> None:
+    """Have this one instruction load a function that sees through proxies."""
+    if is_called:
+        _, *undo = access.store_item(shadow.frame.f_globals, name, STAND_INS[id(builtin)])
+        shadow.restore = lambda: access.store_item(*undo)
+    elif any(x is map for x in shadow.stack):
+        raise GraphBreak(f"gives `{name}` to `map`", "Write a comprehension instead")
 
 
 @_handles("STORE_GLOBAL DELETE_GLOBAL")
@@ -246,7 +242,18 @@ def _load_inherited(shadow: Shadow, instruction: Instruction) -> None:
 
 @_handles("LOAD_SPECIAL")
 def _load_special(shadow: Shadow, instruction: Instruction) -> None:
-    shadow.push(attributes.get(shadow.operands, shadow.pop(1)[0], instruction.symbol), 1)
+    method = attributes.get(shadow.operands, shadow.pop(1)[0], instruction.symbol)
+    if instruction.symbol == "__exit__":
+        _note_exit(shadow, method, len(shadow.stack) - 1)
+    shadow.push(method, 1)
+
+
+def _note_exit(shadow: Shadow, method: Any, position: int) -> None:
+    """Ours and NumPy's only put settings back. A `contextmanager` is judged by its generator."""
+    function = getattr(method, "__func__", None)
+    role = lines.role_of(function.__globals__) if type(function) is types.FunctionType else None
+    if role not in (lines.Role.TRUSTED, lines.Role.ARRAYS) and function not in _PASSIVE_EXITS:
+        shadow.exits.append(position)
 
 
 @_handles("STORE_ATTR DELETE_ATTR")
@@ -267,7 +274,7 @@ def _build_slice(shadow: Shadow, instruction: Instruction) -> None:
 @_handles("BINARY_SUBSCR BINARY_SLICE")
 def _load_item(shadow: Shadow, instruction: Instruction) -> None:
     container, *key = shadow.pop(1 - instruction.growth)
-    if (method := python_method(container, "__getitem__")) is not None:
+    if (method := attributes.special_method(shadow.operands, container, "__getitem__")) is not None:
         shadow.push(shadow.calls.call(method, [], {}))
     else:
         shadow.push(shadow.calls.subscript(container, _slice(*key) if key[1:] else key[0]))
@@ -276,8 +283,10 @@ def _load_item(shadow: Shadow, instruction: Instruction) -> None:
 @_handles("STORE_SUBSCR STORE_SLICE DELETE_SUBSCR")
 def _store_item(shadow: Shadow, instruction: Instruction) -> None:
     deletes = instruction.name.startswith("DELETE")
-    value, container, *key = [None] * deletes + shadow.pop(-instruction.growth)
-    if not python_method(container, "__delitem__" if deletes else "__setitem__"):
+    values = shadow.pop(-instruction.growth)
+    value, container, *key = (None, *values) if deletes else values
+    special = "__delitem__" if deletes else "__setitem__"
+    if not attributes.special_method(shadow.operands, container, special):
         index = _slice(*key) if key[1:] else key[0]
         subscripts.set_item(shadow.operands, container, index, value, deletes)
 
@@ -290,7 +299,7 @@ def _binary(shadow: Shadow, instruction: Instruction) -> None:
     if instruction.symbol == "[]":
         _load_item(shadow, instruction)
         return
-    symbol = instruction.symbol if instruction.name == "BINARY_OP" else "<"
+    symbol = instruction.symbol if instruction.name == "BINARY_OP" else "comparison"
     place = shadow.places.get(len(shadow.stack) - 2)
     a, b = shadow.pop(2)
     is_sum = symbol in ("+=", "-=") and type(b) in (int, float) and shadow.role is lines.Role.USER
@@ -304,7 +313,7 @@ def _operated(shadow: Shadow, symbol: str, a: Any, b: Any) -> Any:
     if function and _is_python_value(a) and _is_python_value(b):
         return folded(lambda: function(a, b))
     if is_in_place and base_of(a) in CONTAINERS - {tuple, frozenset}:
-        name = {"+=": "__iadd__", "|=": "__ior__"}.get(symbol, "__isub__")
+        name = {"+=": "__iadd__", "|=": "__ior__"}.get(symbol, "any other change")
         shadow.calls.container_method(a, name, [b], {})
         return Unknown([a, b])
     shadow.operands.consume([a], may_write=is_in_place and is_a(a, Unknown))
@@ -336,9 +345,11 @@ def _identity(shadow: Shadow, instruction: Instruction) -> None:
 def _contains(shadow: Shadow, instruction: Instruction) -> None:
     item, container = shadow.pop(2)
     container = shadow.operands.underlying(container)
-    if python_method(container, "__contains__") is not None:
+    if attributes.special_method(shadow.operands, container, "__contains__") is not None:
         return
-    if is_known(item, container) and base_of(container) in (set, *MAPPINGS) and is_stable_key(item):
+    is_hashed = base_of(container) in (set, *MAPPINGS) and is_known(item) and is_stable_key(item)
+    has_values = type(container) in (list, tuple) and all(map(is_value, (item, *container)))
+    if is_hashed or has_values:
         subscripts.contains(shadow.operands, container, item)
     elif type(container) is frozenset and shadow.state.is_static(container):
         shadow.operands.consume([item])
@@ -365,7 +376,7 @@ def _truth(shadow: Shadow, instruction: Instruction) -> None:
 def _format(shadow: Shadow, instruction: Instruction) -> None:
     values = shadow.pop(1 - instruction.growth)
     shadow.operands.consume(values)
-    converts = instruction.name == "CONVERT_VALUE" or instruction.arg & 3
+    converts = instruction.name == "CONVERT_VALUE" or instruction.arg & _CONVERSION
     if all(type(x) in (int, str) for x in values) and not converts:
         shadow.push(folded(lambda: format(*values)))
 
@@ -409,12 +420,18 @@ def _convert(shadow: Shadow, instruction: Instruction) -> None:
 def _iterator(shadow: Shadow, instruction: Instruction) -> None:
     (x,) = shadow.pop(1)
     shadow.operands.iterate(x)
-    shadow.push(Unknown([x], is_new=True))
+    holder = shadow.operands.items(x) if type(x) is list else None
+    shadow.push(Unknown([x], is_new=True) if holder is None else Cursor([x], True, holder))
 
 
 @_handles("FOR_ITER")
 def _next(shadow: Shadow, instruction: Instruction) -> None:
-    shadow.push(Unknown([shadow.stack[-1]]))
+    iterator = shadow.stack[-1]
+    if type(iterator) is Cursor and (position := next(iterator.positions)) < len(
+        iterator.holder.thing
+    ):
+        shadow.operands.reads.read(iterator.holder, position)  # an effect may have changed it
+    shadow.push(Unknown([iterator]))
 
 
 @_handles("SEND END_SEND")
@@ -428,7 +445,8 @@ def _send(shadow: Shadow, instruction: Instruction) -> None:
 @_handles("UNPACK_SEQUENCE UNPACK_EX")
 def _unpack(shadow: Shadow, instruction: Instruction) -> None:
     (x,) = shadow.pop(1)
-    shadow.operands.iterate(x, instruction.arg if instruction.name.endswith("CE") else None)
+    length = instruction.arg if instruction.name == "UNPACK_SEQUENCE" else None
+    shadow.operands.unpack(x, length)
     shadow.push(Unknown([x]))
     shadow.stack += shadow.pop(1) * (instruction.growth + 1)
 
@@ -499,6 +517,7 @@ def _call_with_stars(shadow: Shadow, instruction: Instruction) -> None:
 def _enter(shadow: Shadow, instruction: Instruction) -> None:
     (manager,) = shadow.pop(1)
     enter, leave = [attributes.get(shadow.operands, manager, x) for x in ("__enter__", "__exit__")]
+    _note_exit(shadow, leave, len(shadow.stack))
     shadow.stack.append(Unknown() if leave is MISSING else leave)
     shadow.push(MISSING if enter is MISSING else shadow.calls.call(enter, [], {}))
 

@@ -59,6 +59,8 @@ def _iterates_natively(thing: Any) -> bool:
 
 
 class Operands:
+    """Follows objects into unwatched code, and holds the parts of the capture that it tells."""
+
     def __init__(
         self, state: CapturedState, reads: Reads, writes: Writes, arrays: RawArrays
     ) -> None:
@@ -66,6 +68,8 @@ class Operands:
         self.work = 0
         self.call: Callable[[Any, list[Any], dict[str, Any]], Any]  # that of the running frame
         self.raw: list[Any] = []  # the arrays that the running instruction may give to NumPy
+
+        self._unpacked: dict[tuple[int, int | None], Any] = {}  # the iterators, by id and length
 
     def count_work(self) -> None:
         self.work += 1
@@ -117,7 +121,7 @@ class Operands:
         return ()
 
     def candidates(self, unknown: Unknown) -> Iterator[Any]:
-        """The objects that it may be. No item has left a container that nothing has read."""
+        """The objects that it may be. A captured container's items count once it has been read."""
         seen: dict[int, Any] = {}
         pending = [] if unknown.is_new else list(unknown.sources)
         while pending:
@@ -137,6 +141,8 @@ class Operands:
         if is_a(thing, Unknown):
             for x in self.candidates(thing):
                 is_sized = base_of(x) in CONTAINERS or is_ndarray(x)
+                if callable(x) and not hasattr(type(x), "__iter__"):
+                    continue
                 if is_ndarray(x) and length not in (None, *x.shape):
                     continue
                 if length is None or not is_sized or is_ndarray(x) or len(x) == length:
@@ -149,6 +155,22 @@ class Operands:
             check_is_pure(thing)
         else:
             self.check_is_transparent(self.underlying(thing))
+
+    def unpack(self, thing: Any, length: int | None) -> None:
+        """Like `iterate`. For the items of one loop, a look at all that they may be is enough."""
+        if type(thing) is not Unknown or not thing.sources:
+            self.iterate(thing, length)
+            return
+        iterator, *others = thing.sources
+        is_iterator = is_a(iterator, Unknown) or _iterates_natively(iterator)
+        is_new = (id(iterator), length) not in self._unpacked or not is_iterator
+        self._unpacked[id(iterator), length] = iterator
+        self.iterate(Unknown(thing.sources if is_new else others), length)
+
+    def note_new_item(self, item: Any) -> None:
+        """A loop may yet come to this."""
+        if self.state.is_captured(item) and base_of(item) in CONTAINERS:
+            self._unpacked.clear()
 
     def consume(
         self, things: Iterable[Any], may_write: bool = False, is_ours: bool = False
@@ -169,6 +191,8 @@ class Operands:
             elif (holder := self.items(thing)) is not None:
                 can_change = may_write and not is_a(thing, (tuple, frozenset))
                 self.writes.rewrite(holder) if can_change else self.reads.all(holder)
+            elif self._is_numpys_object(thing):
+                pending.append(self.namespace(thing))
             elif callable(thing):
                 pending += self._called_with(thing)
             elif is_a(thing, types.SimpleNamespace) or (is_ours and self._is_our_data(thing)):
@@ -176,6 +200,9 @@ class Operands:
             elif not is_a(thing, Unknown):
                 self.check_is_transparent(thing)
             pending += self.inside(thing)
+
+    def _is_numpys_object(self, thing: Any) -> bool:
+        return base_of(thing) in RECORDS and lines.role_of_class(type(thing)) is lines.Role.ARRAYS
 
     def _is_our_data(self, thing: Any) -> bool:
         is_ours = lines.is_trusted_class(type(thing)) and not is_a(thing, TAKEN_CARE_OF)
@@ -186,10 +213,10 @@ class Operands:
         while self.raw:
             self.arrays.after(self.arrays.before(self.raw.pop(), may_write=False))
 
-    def lose_sight_of(self, op: Any, attributes: Iterable[Any]) -> None:
-        """A user's op has run unwatched. It may have changed what the call made and gave it."""
-        state, pending = self.state, [vars(op), *attributes]
-        while pending and not state.is_captured(op):
+    def lose_sight_of(self, things: Iterable[Any]) -> None:
+        """An effect has run unwatched. It may have changed these, which the call has made."""
+        state, pending = self.state, list(things)
+        while pending:
             thing = pending.pop()
             if id(thing) in state.volatile or state.is_captured(thing) or is_value(thing):
                 continue
@@ -199,23 +226,25 @@ class Operands:
                     raise GraphBreak(reason, "Make what you need an output of the op")
                 pending += [access.member_of(x, "cell_contents") for x in thing.__closure__ or ()]
             elif base_of(thing) in CONTAINERS:
-                pending += self.inside(thing) if thing is not vars(op) else ()
+                pending += self.inside(thing)
                 if not is_a(thing, (tuple, frozenset)):
                     state.volatile[id(thing)] = thing
             elif base_of(thing) in RECORDS and not is_a(thing, TAKEN_CARE_OF):
-                pending.append(access.member_of(thing, "__dict__"))
-
-    def check_is_callable(self, function: Any) -> None:
-        """The compiled function itself may be anything."""
-        self.consume([function])
-        self.read_raw()
+                pending += [
+                    access.member_of(thing, x) for x in ("__dict__", *access.slots_of(thing))
+                ]
+                if access.slots_of(thing):
+                    state.volatile[id(thing)] = thing
 
     def _called_with(self, function: Any) -> list[Any]:
         """Compiled code may call this. Return what it brings along."""
         if type(function) is functools.partial:
-            is_watched = is_python(function.func)
+            self.iterate(function.args)
+            self.iterate(function.keywords)
             return (
-                [function.func] if is_watched else [function.func, function.args, function.keywords]
+                [function.func]
+                if is_python(function.func)
+                else [function.func, function.args, function.keywords]
             )
         if is_a(function, type) or is_python(function):
             return []

@@ -11,21 +11,13 @@ from chainer_lite.backends.arrays import Array, is_gpu_array, to_host
 from chainer_lite.backends.devices import beside
 from chainer_lite.transforms.compiling import guards
 from chainer_lite.transforms.compiling.capture.holders import Source
-from chainer_lite.transforms.compiling.capture.kinds import is_ndarray
 from chainer_lite.transforms.compiling.capture.reads import Memory
 from chainer_lite.transforms.compiling.capture.state import CapturedState
 from chainer_lite.transforms.compiling.guards import GraphBreak, Retrace
-from chainer_lite.transforms.compiling.layouts import address_of, layout_test
+from chainer_lite.transforms.compiling.layouts import address_of, layout_test, root_of
 from chainer_lite.transforms.compiling.templates import Constant, Slot, Step, Template, slots_in
 
 MAX_COMPARED_BYTES = 1 << 16
-
-
-def root_of(array: Array) -> Array:
-    """The array whose memory this is."""
-    while is_ndarray(array.base):
-        array = array.base
-    return array
 
 
 def _checksum(array: Array) -> int:
@@ -54,11 +46,15 @@ class Use(NamedTuple):
 
 
 class RawArrays:
+    """Guards the numbers of the captured arrays that NumPy reads, and finds its writes."""
+
     def __init__(self, state: CapturedState, memory: Memory) -> None:
         self._state, self._memory = state, memory
         self._captured: dict[int, Source] = {}  # all these are by the id of the root
         self._constants: dict[int, list[Constant]] = {}
         self._filled: dict[int, Array] = {}
+        self.inputs: list[Slot] = []
+        self._filled_inputs: dict[Any, None] = {}
         self._given: dict[Any, Use] = {}
         self._guards: dict[Any, guards.Guard] = {}
 
@@ -78,6 +74,14 @@ class RawArrays:
     def note_filled(self, array: Array) -> None:
         """A step writes to this array."""
         self._filled[id(root_of(array))] = root_of(array)
+        slot = self._state.values.slots.get(array)
+        if slot is not None and slot.owner in self.inputs:
+            self._filled_inputs[slot.owner] = None
+
+    def note_maybe_written(self, array: Array) -> None:
+        """A kernel gets this array, and is not known to leave it alone."""
+        if id(root_of(array)) in self._captured:
+            self.note_filled(array)
 
     def check_view(self, array: Array) -> None:
         """A view stays with the array that it was made of, so that cannot be dynamic."""
@@ -118,6 +122,7 @@ class RawArrays:
         array = use.array
         if use.contents is None:
             kind = "on a GPU" if is_gpu_array(array) else f"over {MAX_COMPARED_BYTES >> 10} KiB"
+            kind = "of objects" if array.dtype.hasobject else kind
             raise GraphBreak(
                 f"computes outside the graph with `{source.name}`, an array {kind}",
                 "Pass it as an argument, or wrap it in `as_variable`",
@@ -128,6 +133,11 @@ class RawArrays:
             test = "{0}({1}, {2})", _has_bytes, array.view(), use.contents
             self._guards[key] = self._state.guard(source.name, "holds the same numbers", *test)
         self._state.guard_again(self._guards[key])
+        for slot in self._filled_inputs:
+            if (key, slot) not in self._guards and slot.layout.device < 0:
+                apart = "not {0}({1}, {2})", np.may_share_memory, slot, array.view()
+                claim = "shares no memory with an argument"
+                self._guards[key, slot] = self._state.guard(source.name, claim, *apart)
 
     def give(self, array: Array) -> None:
         """Trusted code gets it. If no step uses it in the end, that code has read its numbers."""

@@ -47,6 +47,7 @@ class Memory:
 
     held: dict[Hashable, int] = dataclasses.field(default_factory=dict)  # the id of its value
     changing: set[Hashable] = dataclasses.field(default_factory=set)
+    stored: set[Hashable] = dataclasses.field(default_factory=set)  # by a traced call
     totals: set[Hashable] = dataclasses.field(default_factory=set)  # a call stored a traced scalar
     pinned: set[Hashable] = dataclasses.field(default_factory=set)  # these cannot be dynamic
 
@@ -62,7 +63,15 @@ def _can_be_dynamic(value: Any) -> bool:
     return is_data and not (is_fixed or is_a(value, (Link, Optimizer)))
 
 
+def _name_of(place: Place) -> str:
+    if type(place.key) is not str:
+        return ""
+    return place.holder.source.name if place.key == "cell_contents" else place.key
+
+
 class Reads:
+    """Is told of each read before it happens, and adds the guards that it needs."""
+
     def __init__(self, state: CapturedState, memory: Memory, unwrapper: Unwrapper) -> None:
         self._state, self.memory, self._unwrapper = state, memory, unwrapper
         self._slots = state.values.slots
@@ -116,6 +125,7 @@ class Reads:
         return (
             (path in memory.changing or type(place.holder.source.template) is Slot)
             and path not in memory.pinned
+            and (path in memory.stored or not self._state.effects)  # or an effect may replace it
             and _can_be_dynamic(value)
             and not (self._state.is_captured(value) or self._slots.get(value))
             and id(value) not in self._state.proxies
@@ -145,7 +155,7 @@ class Reads:
         reading, objects = self._reading(place, value is MISSING, first=2)
         is_code = callable(value) and not is_a(value, Link)
         is_shared = type(place.holder) is ClassAttributes and not is_value(value)
-        is_routine = value is MISSING or is_code or is_shared or str(place.key).startswith("_")
+        is_routine = value is MISSING or is_code or is_shared or _name_of(place).startswith("_")
         expected: Slot | Constant
         if is_value(value):
             claim, expected = f"is {reprlib.repr(value)}", Constant(value)
@@ -163,6 +173,9 @@ class Reads:
         """A replay's effect may change the place, though it did not in the trace."""
         state, holder = self._state, place.holder
         place.read_at = len(state.effects)
+        if _name_of(place) in state.assigned_by_effects and value is not MISSING:
+            reason = f"reads `{place.subject}` after a hook or an op that may assign to it"
+            raise GraphBreak(reason, guards.READ_OUTSIDE)
         if type(value) is Watched:
             is_comparable = not value._is_scalar
         else:
@@ -176,7 +189,7 @@ class Reads:
                 self.late[place.path, place.read_at] = value, guard
 
     def guard_type(self, place: Place) -> None:
-        """In place of the guards on its value: the call has only added to a number there."""
+        """Guard only that the place has a number. The call has done nothing but add to it."""
         reading, objects = self._reading(place, False, first=0)
         test = f"type({reading}) in (int, float)"
         self._state.guard(place.subject, "is any number", test, *objects)
@@ -197,26 +210,30 @@ class Reads:
             state.guard_again(known)
 
     def presence(self, holder: Items, key: Any) -> None:
-        """The call has asked whether a dict has the key, and not for its value."""
-        place = holder.place(key)
-        if is_a(holder.thing, set):
+        """The call has asked `key in container`."""
+        if not is_a(holder.thing, dict):
             self._membership(holder, key)
         elif holder.get(key) is MISSING:
             self.read(holder, key)
-        elif not (holder.is_given or holder.is_rewritten or place.is_stored):
+        elif not (holder.is_given or holder.is_rewritten or (place := holder.place(key)).is_stored):
             reading, objects = self._reading(place, True, first=1)
             self._once(
                 holder, place, place.subject, "", f"{reading} is not {{0}}", MISSING, *objects
             )
 
     def _membership(self, holder: Items, item: Any) -> None:
-        if holder.is_written or self._state.is_captured(item) != self._state.is_static(item):
+        if (
+            holder.is_written
+            or holder.is_given
+            or self._state.is_captured(item) != self._state.is_static(item)
+        ):
             self.all(holder)
             return
-        source, answer = holder.source, set.__contains__(holder.thing, item)
+        base: Any = base_of(holder.thing)
+        source, answer = holder.source, base.__contains__(holder.thing, item)
         claim = f"{'has' if answer else 'lacks'} {reprlib.repr(item)}" if is_value(item) else ""
-        test = "{0}({1}, {2}) is {3}", set.__contains__, source.template, Constant(item), answer
-        self._once(holder, holder.place(item), source.name, claim, *test)
+        test = "{0}({1}, {2}) is {3}", base.__contains__, source.template, Constant(item), answer
+        self._once(holder, (type(item).__name__, item), source.name, claim, *test)
 
     def length(self, holder: Items, is_only_truth: bool = False) -> None:
         """The call has asked how many items a container has, or only whether it has any."""
@@ -267,7 +284,7 @@ class Reads:
         for key in contents if is_set or type(contents) is dict else range(len(contents)):
             place = holder.place(key)
             if not (place.is_stored or holder.is_rewritten):
-                self._state.capture(key, f"a key of {holder.source.name}")
+                self._capture_key(holder, key)
             if is_set:
                 continue
             if not is_shifted:
@@ -277,6 +294,12 @@ class Reads:
         holder.is_rewritten |= is_shifted
         if holder.before is None:
             holder.before = holder.contents()
+
+    def _capture_key(self, holder: Items, key: Any) -> None:
+        """The guard on the keys has this very object, so it can be dynamic no more."""
+        self._state.capture(key, f"a key of {holder.source.name}")
+        if (source := self._state.sources.get(id(key))) and type(source.template) is Slot:
+            self._state.guard(source.name, "", "{0} is {1}", source.template, Constant(key))
 
     def check_nothing_changed_unseen(self) -> None:
         for holder in self._state.holders.values():

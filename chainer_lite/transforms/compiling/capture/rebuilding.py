@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import collections
+import functools
+import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from chainer_lite.configuration import config
 from chainer_lite.core.link import Link
 from chainer_lite.core.variable import Variable
 from chainer_lite.core.watched import Watched
 from chainer_lite.transforms.compiling.capture import access
 from chainer_lite.transforms.compiling.capture.holders import Holder, Items, Members, Source
+from chainer_lite.transforms.compiling.capture.instructions import assigns_to_closure
 from chainer_lite.transforms.compiling.capture.kinds import (
     CONTAINERS,
     MISSING,
@@ -28,6 +32,25 @@ from chainer_lite.transforms.compiling.guards import GraphBreak
 from chainer_lite.transforms.compiling.templates import Built, Constant, Slot, Step, Template
 from chainer_lite.transforms.compiling.values import make_variable, parts_of, set_variable
 
+_OUTSIDE = "Return the arrays, and make it outside"
+# The immutable kinds, and what each is made from.
+_PARTS: dict[type, tuple[str, ...]] = {
+    slice: ("start", "stop", "step"),
+    types.MethodType: ("__func__", "__self__"),
+    types.FunctionType: ("__defaults__", "__kwdefaults__"),
+    functools.partial: ("func", "args", "keywords"),
+}
+
+
+def make_function(code: Any, namespace: Any, cells: Any, defaults: Any, keywords: Any) -> Any:
+    function = types.FunctionType(code, namespace, None, defaults, cells)
+    function.__kwdefaults__ = keywords
+    return function
+
+
+def make_partial(function: Any, args: tuple[Any, ...], keywords: Any) -> Any:
+    return functools.partial(function, *args, **dict(keywords))
+
 
 def allocate(kind: type, *settings: Any) -> Any:
     """An empty instance, for which none of its class's Python has run."""
@@ -36,6 +59,20 @@ def allocate(kind: type, *settings: Any) -> Any:
     if settings:
         base.__init__(instance, *settings)
     return instance
+
+
+# The steps that make an object, and touch no other.
+MAKERS = frozenset(
+    {
+        allocate,
+        make_function,
+        make_partial,
+        make_variable,
+        access.member_of,
+        slice,
+        types.MethodType,
+    }
+)
 
 
 class Rebuilder:
@@ -50,12 +87,14 @@ class Rebuilder:
     ) -> None:
         self._state, self._values, self._add = state, state.values, add
         self._fill, self._store = fill, store
+        self._cells: list[tuple[types.CellType, Any]] = []  # with what each held
+        self._unfinished: list[types.FunctionType] = []
         self._variables: list[tuple[weakref.ref[Variable], list[int]]] = []  # with their parts' ids
 
-    def step(self, function: Any, *arguments: Template, result: Any = MISSING) -> Any:
-        slot = Constant(MISSING) if result is MISSING else self._values.new_slot(result)
+    def step(self, function: Any, *arguments: Template, result: Any = MISSING) -> Slot:
+        slot: Any = Constant(MISSING) if result is MISSING else self._values.new_slot(result)
         self._add(Step(function, arguments, slot, False))
-        return slot
+        return slot  # type: ignore[no-any-return]
 
     def template(self, thing: Any) -> Template:
         """How a replay gets this very object. A step makes, once, each that the call has made."""
@@ -65,8 +104,12 @@ class Rebuilder:
             return slot
         if thing is MISSING or is_value(thing) or self._state.is_captured(thing):
             return Constant(thing)
+        if type(thing) is types.FunctionType and not (thing.__closure__ or thing.__defaults__):
+            return Constant(thing)
         if type(thing) is Variable:
             return self._new_variable(thing)
+        if type(thing) in _PARTS:
+            return self._new_wrapper(thing)
         base = base_of(thing)
         if base in (tuple, frozenset) and not getattr(thing, "__dict__", None):
             items = tuple(map(self.template, access.contents_of(thing)))
@@ -75,12 +118,55 @@ class Rebuilder:
         is_data = base in RECORDS or base in CONTAINERS - {tuple, frozenset}
         if is_data and not is_a(thing, (Link, Variable)) and id(thing) not in self._state.volatile:
             return self._new_object(thing)
-        if not (is_data or is_opaque(thing) or getattr(thing, "__closure__", None)):
+        if not (is_data or is_opaque(thing)):
             return Constant(thing)
         raise GraphBreak(
             f"returns or stores a new {type(thing).__name__}, which cannot be made again",
-            "Return the arrays, and make it outside",
+            _OUTSIDE,
         )
+
+    def _new_wrapper(self, thing: Any) -> Slot:
+        parts = [access.member_of(thing, name) for name in _PARTS[type(thing)]]
+        maker: Any = type(thing)
+        if maker is types.FunctionType:
+            if thing in self._unfinished or vars(thing) or assigns_to_closure(thing.__code__):
+                raise GraphBreak("gives away a new function that cannot be made again", _OUTSIDE)
+            self._unfinished.append(thing)
+            cells = tuple(map(self._cell, thing.__closure__ or ()))
+            templates = Constant(thing.__code__), Constant(thing.__globals__), cells
+            self._unfinished.pop()
+            return self.step(make_function, *templates, *map(self.template, parts), result=thing)
+        if maker is functools.partial:
+            parts, maker = [*parts[:2], tuple(parts[2].items())], make_partial
+        return self.step(maker, *map(self.template, parts), result=thing)
+
+    def _cell(self, cell: types.CellType) -> Template:
+        if self._state.is_captured(cell):
+            return Constant(cell)
+        if (contents := access.member_of(cell, "cell_contents")) is MISSING:
+            raise GraphBreak("returns or stores a function whose variable is unset", _OUTSIDE)
+        self._cells.append((cell, contents))
+        return Built(types.CellType, (self.template(contents),))
+
+    def check_cells(self) -> None:
+        """Each function that a replay makes has cells of its own, which nothing assigns to."""
+        for cell, contents in self._cells:
+            if access.member_of(cell, "cell_contents") is not contents:
+                reason = "assigns to a variable after it has given away a function that uses it"
+                raise GraphBreak(reason, "Bind the value with a default, as in `lambda x, k=k:`")
+
+    def make_all(self, things: Iterable[Any]) -> None:
+        """Have steps make the new objects that are inside an effect's tuples, lists and dicts."""
+        for thing in things:
+            if self._state.is_captured(thing) or type(thing) is Built:
+                continue
+            if type(thing) in (tuple, list, dict):
+                self.make_all(thing.values() if type(thing) is dict else thing)
+            elif is_a(thing, Variable):
+                if config.keep_graph_on_report:  # only one that a step has made gets a graph
+                    self.template(thing)
+            elif not (type(thing) is Watched or is_ndarray(thing)):
+                self.template(thing)
 
     def _adopt(self, thing: Any, slot: Slot, kind: type[Holder]) -> Any:
         """From here on others can see the object, so the writes to it must be repeated."""

@@ -5,25 +5,27 @@ Each entry is the very object that Python has there, or else an `Unknown`.
 
 from __future__ import annotations
 
+import contextlib
 import types
 from collections.abc import Callable
 from typing import Any
 
 from chainer_lite.transforms.compiling import guards, lines
 from chainer_lite.transforms.compiling.capture.calls import Calls
-from chainer_lite.transforms.compiling.capture.holders import Place
+from chainer_lite.transforms.compiling.capture.holders import Items, Place
 from chainer_lite.transforms.compiling.capture.instructions import Instruction, instructions_of
 from chainer_lite.transforms.compiling.capture.kinds import (
     MISSING,
     is_a,
 )
 from chainer_lite.transforms.compiling.capture.operands import Operands
-from chainer_lite.transforms.compiling.capture.raw_arrays import Use, root_of
+from chainer_lite.transforms.compiling.capture.raw_arrays import Use
 from chainer_lite.transforms.compiling.capture.unknowns import (
     Returned,
     Unknown,
 )
 from chainer_lite.transforms.compiling.guards import GraphBreak
+from chainer_lite.transforms.compiling.layouts import root_of
 
 NULL = object()  # the empty entry beside a function on the stack
 UNREPORTED = "has run instructions that Python did not report", "Do not trace it in other ways"
@@ -33,6 +35,8 @@ _DISPATCHED = ("__array_ufunc__", "__array_function__")
 
 
 class Shadow:
+    """One watched frame: its stack, and what its running instruction has started."""
+
     def __init__(self, frame: types.FrameType, operands: Operands) -> None:
         self.frame, self.role = frame, lines.role_of(frame.f_globals)
         self.cells: dict[str, list[types.CellType]] = {}  # that each free variable may be in
@@ -43,13 +47,15 @@ class Shadow:
         # Of the frames that the running instruction has started:
         self.returns: list[tuple[types.CodeType, Any, Any]] = []  # their code, `self` and result
         self.handed_on: set[int] = set()  # the ids of the roots of the arrays that they got
-        self.uses: list[Use] = []
+        self.uses: list[Use] = []  # the arrays that it may have given to NumPy
+        self.rewritten: list[Items] = []  # the containers that it may change
         self.restore: Callable[[], Any] | None = None  # undoes what was set up for it
 
         self.operands, self.state = operands, operands.state
         self._instructions = instructions_of(frame.f_code)
         self.stack: list[Any] = []
         self.places: dict[int, Place] = {}  # of the numbers on the stack, by their positions
+        self.exits: list[int] = []  # the positions of the `__exit__`s that may do anything
         self.keywords: tuple[str, ...] = ()
         self._offset = -1
         self.awaited: Unknown | None = None  # the result, which `returns` may tell more of
@@ -68,13 +74,21 @@ class Shadow:
         self.instruction, self.has_raised = instruction, False
         del self.stack[instruction.kept :]
         self._forget_places()
+        while self.exits and self.exits[-1] >= len(self.stack):
+            self.exits.pop()
         while len(self.stack) < instruction.depth:
             self.stack.append(Unknown())
         if self.role is lines.Role.USER and not instruction.name.startswith(("SWAP", "STORE")):
             operands.writes.expected_sum = None
         operands.count_work()
         operands.call, operands.reads.latest = self.calls.call, None
+        operands.writes.rewritten = self.rewritten
         return instruction
+
+    def handles_exceptions(self) -> bool:
+        """Whether some of the user's code would run if the instruction raised."""
+        is_ours = self.role is lines.Role.OURS or self.frame.f_globals is vars(contextlib)
+        return not is_ours and bool(self.exits or (self.instruction and self.instruction.is_in_try))
 
     def note_operands(self, instruction: Instruction) -> None:
         """Note where a number was read, which may go into an `+=`, and what arrays hold now."""
@@ -90,22 +104,28 @@ class Shadow:
         self.uses += [self.operands.arrays.before(x, may_write) for x in self.operands.raw]
         self.operands.raw.clear()
 
-    def finish(self) -> None:
-        calls = self.calls
+    def abandon(self) -> None:
+        """Undo what was set up for the running instruction."""
         if self.restore is not None:
             self.restore()
             self.restore = None
+
+    def finish(self) -> None:
+        calls = self.calls
+        self.abandon()
         if self.returns:
             self._take_returns()
+        while self.rewritten:  # a step may have come before the change was made
+            self.operands.writes.fill(self.rewritten.pop())
         if calls.afterwards is not None and (result := calls.afterwards()) is not None:
             self._replace_awaited(result)
         for use in self.uses:
-            if id(root_of(use.array)) not in self.handed_on:
+            if calls.folds or id(root_of(use.array)) not in self.handed_on:
                 self.operands.arrays.after(use)
         self.uses, self.awaited = [], None
         self.handed_on.clear()
         calls.afterwards = calls.callee = None
-        calls.reads_results = calls.hides_frames = False
+        calls.reads_results = calls.hides_frames = calls.folds = False
 
     def fail(self) -> None:
         """The instruction has raised, so what was to follow it cannot."""
@@ -129,7 +149,7 @@ class Shadow:
         self._note_raw(may_write=False)
 
     def _exact_result(self, returns: list[tuple[types.CodeType, Any, Any]]) -> Any:
-        """None says nothing, since a frame that raises returns that too."""
+        """None if no frame has shown the result. A frame that raises returns None too."""
         awaited = self.awaited if type(self.awaited) is Returned else Returned()
         for code, instance, result in returns:
             is_expected = any(code is x for x in awaited.codes)

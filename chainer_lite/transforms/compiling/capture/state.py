@@ -47,12 +47,17 @@ _WRAPPED: dict[type, tuple[str, ...]] = {
 
 
 class CapturedState:
+    """The captured objects of one traced call, a holder of the places of each, and the guards."""
+
     def __init__(self, values: Values, line: Callable[[], str]) -> None:
         self.values, self.line = values, line
         self.sources: dict[int, Source] = {}
         self.holders: dict[tuple[int, type], Holder] = {}
         self.guards: list[Guard] = []  # which a replay tests first
         self.effects: list[Step] = []  # the steps so far that may have run any Python
+        self.assigned_by_effects: set[str] = (
+            set()
+        )  # the names that the user's code in those may set
         self.on_capture: Callable[[Source], None] = lambda source: None
         self.proxies: dict[int, Watched] = {}  # by the id of the argument that each stands for
         self.volatile: dict[int, Any] = {}  # made by the call, and given to a user's op
@@ -72,6 +77,7 @@ class CapturedState:
     ) -> None:
         if id(thing) in self.sources or thing is MISSING or is_value(thing):
             return
+        name = thing.__name__ if is_a(thing, type) else name
         source = Source(thing, name, slot or Constant(thing), path or id(thing))
         self.sources[id(thing)] = source
         self.on_capture(source)
@@ -103,8 +109,8 @@ class CapturedState:
         """None for what the call has made, and nobody else can see yet."""
         if id(thing) in self.volatile:
             raise GraphBreak(
-                "touches the attributes of its own op after it has applied that",
-                "Make what you need an output of the op",
+                "touches an object that it has made and given to an op or a hook",
+                "Make what you need an output of the op, or make the object outside",
             )
         holder = self.holders.get((id(thing), kind))
         if holder is None and id(thing) in self.sources:

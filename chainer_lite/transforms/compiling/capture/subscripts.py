@@ -22,12 +22,12 @@ from chainer_lite.transforms.compiling.capture.kinds import (
     is_value,
 )
 from chainer_lite.transforms.compiling.capture.operands import Operands
-from chainer_lite.transforms.compiling.capture.raw_arrays import root_of
 from chainer_lite.transforms.compiling.capture.unknowns import (
     Unknown,
     folded,
     is_known,
 )
+from chainer_lite.transforms.compiling.layouts import root_of
 
 
 def _is_basic_index(key: Any) -> bool:
@@ -94,6 +94,9 @@ def set_item(
         if not is_a(key, int) and base in SEQUENCES:
             operands.iterate(value)
     elif base in MAPPINGS and is_known(key) and is_stable_key(key):
+        is_dynamic = operands.state.is_captured(key) and not operands.state.is_static(key)
+        if is_dynamic:  # so whether it is new to the dict may differ
+            operands.reads.presence(holder, key)
         operands.writes.store(holder, key, deletes)
     elif base is list and type(key) is int and not deletes and not holder.is_rewritten:
         operands.reads.keys(holder)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from chainer_lite.transforms.compiling.capture.kinds import (
@@ -26,6 +27,14 @@ class Returned(Unknown):
 
     codes: tuple[types.CodeType, ...] = ()
     is_instance: bool = False  # the value is that frame's `self` instead
+
+
+@dataclasses.dataclass(eq=False)
+class Cursor(Unknown):
+    """The iterator of a loop over a captured list."""
+
+    holder: Any = None
+    positions: Iterator[int] = dataclasses.field(default_factory=itertools.count)
 
 
 def is_known(*values: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import collections
+import functools
 import gc
 import itertools
 import types
@@ -14,17 +14,18 @@ from chainer_lite.core.link import Link
 from chainer_lite.core.variable import Variable
 from chainer_lite.core.watched import Watched
 from chainer_lite.transforms.compiling.capture import access
+from chainer_lite.transforms.compiling.capture.instructions import locals_asked_for
 from chainer_lite.transforms.compiling.capture.kinds import (
     CONTAINERS,
-    MAPPINGS,
     MISSING,
     RECORDS,
+    SEQUENCES,
     base_of,
     is_a,
 )
 
 _DEPTH = 4
-_SEARCHES, _PROXIES_PER_SEARCH = 8, 16
+_PROXIES_PER_SEARCH = 64
 
 _Test = Callable[[Any], bool]
 
@@ -34,6 +35,8 @@ def _always(thing: Any) -> bool:
 
 
 class Unwrapper:
+    """Makes the proxies of one traced call, and finds them again."""
+
     def __init__(self) -> None:
         self._proxies: dict[tuple[int, bool], weakref.ref[Watched]] = {}
         self.originals: dict[int, Any] = {}  # the arguments, by the ids of their traced views
@@ -54,21 +57,32 @@ class Unwrapper:
         base: Any = base_of(thing)
         if base is tuple:
             old = access.contents_of(thing)
-            new = [self.unwrapped(item, is_skipped, depth) for item in old]
+            new: Any = [self.unwrapped(item, is_skipped, depth) for item in old]
             is_same = all(a is b for a, b in zip(old, new, strict=True))
             return thing if is_same else tuple.__new__(type(thing), new)
-        is_data = base in CONTAINERS or (base in RECORDS and not is_a(thing, (Variable, Link)))
+        if base is slice:
+            parts = thing.start, thing.stop, thing.step
+            return thing if (new := self.unwrapped(parts)) is parts else slice(*new)
+        is_data = (
+            base in (*CONTAINERS, functools.partial)
+            or is_a(thing, BaseException)
+            or (base in RECORDS and not is_a(thing, (Variable, Link)))
+        )
         if depth and is_data and not is_skipped(thing):
             self.mend(thing, is_skipped, depth - 1)
         return thing
 
     def mend(self, thing: Any, is_skipped: _Test = _always, depth: int = _DEPTH) -> None:
         """Unwrap its items and attributes, and what is inside those that are not skipped."""
-        if base_of(thing) in (list, collections.deque, *MAPPINGS):
-            contents = access.contents_of(thing)
-            for key, old in contents.items() if type(contents) is dict else enumerate(contents):
-                if (new := self.unwrapped(old, is_skipped, depth)) is not old:
-                    access.store_item(thing, key, new)
+        if base_of(thing) in CONTAINERS - {tuple, frozenset}:
+            self._mend_items(thing, is_skipped, depth)
+        elif is_a(thing, BaseException):
+            thing.args = self.unwrapped(thing.args, is_skipped, depth)
+        elif is_a(thing, functools.partial):
+            self.mend(thing.keywords, is_skipped, depth)
+            thing.__setstate__(
+                (thing.func, self.unwrapped(thing.args), thing.keywords, vars(thing))
+            )
         if is_a(thing, type):
             members = dict(vars(thing))
         else:
@@ -80,18 +94,41 @@ class Unwrapper:
             if (new := self.unwrapped(old, is_skipped, depth)) is not old:
                 access.store_member(thing, name, new)
 
+    def _mend_items(self, container: Any, is_skipped: _Test, depth: int) -> None:
+        contents = access.contents_of(container)
+        if base_of(container) not in SEQUENCES:
+            old = tuple(contents)
+            if (keys := self.unwrapped(old)) is not old:
+                is_dict = type(contents) is dict
+                base_of(container).clear(container)  # type: ignore[attr-defined]
+                access.fill(container, *((keys, contents.values()) if is_dict else (None, keys)))
+                contents = access.contents_of(container)
+        if base_of(container) is not set:
+            for key, item in contents.items() if type(contents) is dict else enumerate(contents):
+                if (new := self.unwrapped(item, is_skipped, depth)) is not item:
+                    access.store_item(container, key, new)
+
+    def mend_locals(self, frame: types.FrameType, is_skipped: _Test) -> None:
+        """From inside the frame's trace function. A variable that is asked for `.array` stays."""
+        variables, asked = frame.f_locals, locals_asked_for(frame.f_code, ("array", "data"))
+        for name, old in list(variables.items()):
+            if name not in asked and (new := self.unwrapped(old, is_skipped)) is not old:
+                variables[name] = new
+
     def _alive(self) -> Iterable[Watched]:
         return (proxy for reference in self._proxies.values() if (proxy := reference()) is not None)
 
     def search(self) -> None:
-        """Find the rest in the heap, which takes long. A call leaves some only after a break."""
-        for _ in range(_SEARCHES):
-            wanted: tuple[Any, ...] = tuple(itertools.islice(self._alive(), _PROXIES_PER_SEARCH))
-            tried = set(map(id, wanted))
-            while wanted:  # a tuple is replaced in what holds it
+        """Find the rest in the heap. That takes long, but few calls leave any."""
+        while wanted := tuple(itertools.islice(self._alive(), _PROXIES_PER_SEARCH)):
+            for proxy in wanted:
+                del self._proxies[id(proxy._array), proxy._is_scalar]
+            del proxy
+            while wanted:  # a tuple or a slice is replaced in what holds it
                 found = [x for x in gc.get_referrers(*wanted) if x is not wanted]
-                wanted = tuple([x for x in found if is_a(x, tuple)])
+                wanted = tuple([x for x in found if is_a(x, (tuple, slice))])
                 for holder in found:
-                    if base_of(holder) in (*CONTAINERS, *RECORDS, types.CellType):
+                    is_known = base_of(holder) in (*CONTAINERS, *RECORDS, types.CellType)
+                    if is_known or is_a(holder, (BaseException, functools.partial)):
                         self.mend(holder)
-            self._proxies = {key: x for key, x in self._proxies.items() if id(x()) not in tried}
+                del found

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import inspect
 import sys
@@ -11,30 +10,26 @@ from collections.abc import Callable
 from typing import Any
 
 from chainer_lite.transforms.compiling import guards, lines
-from chainer_lite.transforms.compiling.capture import attributes, natives, opcodes
-from chainer_lite.transforms.compiling.capture.instructions import may_return_true
+from chainer_lite.transforms.compiling.capture import attributes, natives, opcodes, stand_ins
+from chainer_lite.transforms.compiling.capture.instructions import (
+    names_assigned_in,
+)
 from chainer_lite.transforms.compiling.capture.kinds import is_a, is_ndarray
 from chainer_lite.transforms.compiling.capture.operands import Operands
-from chainer_lite.transforms.compiling.capture.raw_arrays import root_of
 from chainer_lite.transforms.compiling.capture.shadow import UNREPORTED, Shadow
 from chainer_lite.transforms.compiling.capture.unknowns import (
     Unknown,
 )
 from chainer_lite.transforms.compiling.guards import GraphBreak
+from chainer_lite.transforms.compiling.layouts import root_of
 from chainer_lite.transforms.compiling.lines import Role
 
 # Of our trusted functions, these keep an array or ask only where it is.
 _READS_NO_NUMBERS = frozenset(
     {"Variable.__init__", "as_variable", "as_array", "get_array_module", "array_module"}
-    | {"get_device_from_array", "is_array", "is_gpu_array", "_SeesThroughProxies.__call__"}
+    | {"get_device_from_array", "is_array", "is_gpu_array"}
 )
 _WEAK_CALLBACKS = ("remove", "_remove", "__call__")
-# These two end an exception only where the code that they wrap does.
-_PASSING_EXITS = (
-    contextlib._GeneratorContextManager.__exit__.__code__,
-    contextlib.ExitStack.__exit__.__code__,
-)
-CATCHES = "may catch an exception from an op", "Move the `try` or `with` outside"
 
 
 def _arguments_of(frame: types.FrameType) -> list[Any]:
@@ -45,22 +40,51 @@ def _arguments_of(frame: types.FrameType) -> list[Any]:
     ]
 
 
+def _keep_cells(frame: types.FrameType) -> None:
+    """Before 3.13, a trace function ends by writing `f_locals` back, over other threads' writes."""
+    if frame.f_code.co_freevars or frame.f_code.co_cellvars:
+        _ = frame.f_locals
+
+
+def _code_of(member: Any) -> types.CodeType | None:
+    function = member.__func__ if type(member) in (classmethod, staticmethod) else member
+    function = member.fget if type(member) is property else function
+    return function.__code__ if type(function) is types.FunctionType else None
+
+
 def _is_housekeeping(frame: types.FrameType) -> bool:
     """An import, or the callback of a weak reference. Neither is the function's own work."""
     module = str(frame.f_globals.get("__name__"))
     is_weak = module in ("weakref", "_weakrefset") and frame.f_code.co_name in _WEAK_CALLBACKS
-    return is_weak or module.startswith(("importlib._bootstrap", "_frozen_importlib"))
+    return is_weak or module.startswith(("importlib", "_frozen_importlib"))
+
+
+def _is_users_container(frame: types.FrameType) -> bool:
+    """Such as a `UserList`, whose methods NumPy or our trusted code may call."""
+    return str(frame.f_globals.get("__name__")).startswith(
+        ("collections", "_collections_abc")
+    ) and (frame.f_code.co_name in ("__getitem__", "__iter__", "__len__"))
 
 
 class Watcher:
-    """Our trusted code and NumPy's are not watched: they are taken to read all their arguments."""
+    """Has a shadow follow each frame of a call, but for those of our trusted code and NumPy's.
 
-    def __init__(self, operands: Operands, on_break: Callable[[GraphBreak, Any], None]) -> None:
-        self._operands, self._state, self._on_break = operands, operands.state, on_break
+    After `stop` it only calls `release` on each frame that is still running.
+    """
+
+    def __init__(
+        self,
+        operands: Operands,
+        on_break: Callable[[GraphBreak], None],
+        release: Callable[[types.FrameType], None],
+    ) -> None:
+        self._operands, self._state = operands, operands.state
+        self._on_break, self._release = on_break, release
         self._shadows: dict[types.FrameType, Shadow] = {}
-        self._catching: set[Shadow] = set()
+        self._handlers: set[Shadow] = set()  # those that would handle an exception now
         self._firsts: dict[types.FrameType, Any] = {}  # the first argument of each running frame
         self._unwatched: dict[int, Any] = {}  # the globals of trusted modules and NumPy's, by id
+        self._methods: dict[tuple[type, int], list[str]] = {}  # their names, by class and code
         self._ignored: types.FrameType | None = None  # with all that it calls
         self._boundary: types.FrameType | None = None
         self._hook = self._on_call
@@ -68,61 +92,73 @@ class Watcher:
         self._latest_return = ""
         self.last_line = ""  # the last of the user's that ran, once the call is over
 
-    def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    def run(self, function: Callable[..., Any], args: Any, kwargs: Any, is_on: bool) -> Any:
         outer, collects = sys.gettrace(), gc.isenabled()
-        self._boundary, self._is_on = sys._getframe(), True
+        self._boundary, self._is_on = sys._getframe(), is_on
         self._boundary.f_trace_opcodes = True  # Python 3.12 wants this before `settrace`
         self._boundary.f_trace_opcodes = False
-        gc.disable()  # or unrelated objects' finalizers would run inside the call
-        sys.settrace(self._hook)
         try:
+            gc.disable()  # or unrelated objects' finalizers would run inside the call
+            sys.settrace(self._hook)
             return function(*args, **kwargs)
         finally:
-            self.last_line = self._latest_return
-            is_replaced = self._is_on and sys.gettrace() is not self._hook
-            if not is_replaced or sys.gettrace() is None:
-                sys.settrace(outer)
-            if is_replaced:
-                self._on_break(GraphBreak("starts a debugger", guards.DO_IT_OUTSIDE), None)
-            self._is_on, self._boundary, self._hook = False, None, None  # type: ignore[assignment]
-            self._shadows.clear()
-            self._catching.clear()
-            self._firsts.clear()
+            is_replaced = (tracer := sys.gettrace()) is not self._hook
+            sys.settrace(tracer if is_replaced and tracer is not None else outer)
             if collects:
                 gc.enable()
+            if is_replaced:
+                self._on_break(GraphBreak("starts a debugger", guards.DO_IT_OUTSIDE))
+            self.stop()
+            self.last_line, self._boundary = self._latest_return, None
+            self._shadows.clear()
+            self._firsts.clear()
 
     def stop(self) -> None:
-        if self._is_on:
-            self._is_on = False
-            sys.settrace(None)
+        self._is_on = False
+        self._handlers.clear()
+        for shadow in self._shadows.values():
+            shadow.abandon()
 
-    def pause(self) -> bool:
-        """For a step, whose Python a replay runs again. Give the result to `resume`."""
+    def pause(self, notes_assignments: bool = False) -> bool:
+        """Stop watching for a step, and return what `resume` needs."""
         self._operands.work = 0
-        was_watching = self._is_on and sys.gettrace() is self._hook
+        was_watching = sys.gettrace() is self._hook
         if was_watching:
-            sys.settrace(None)
+            sys.settrace(self._note_assignments if notes_assignments else None)
         return was_watching
 
     def resume(self, was_watching: bool) -> None:
-        if was_watching and self._is_on:
+        if was_watching:
             sys.settrace(self._hook)
 
-    def may_catch(self) -> bool:
-        return bool(self._catching)
+    def _note_assignments(self, frame: types.FrameType, event: str, _: Any) -> None:
+        """In an effect: which names the user's code may assign to, here or in a later call."""
+        if (
+            id(frame.f_globals) not in self._unwatched
+            and lines.role_of(frame.f_globals) is Role.USER
+        ):
+            code = frame.f_code
+            is_op = code.co_name.startswith(("forward", "backward")) and code.co_argcount
+            self._state.assigned_by_effects |= names_assigned_in(
+                code, code.co_varnames[0] if is_op else None
+            )
+
+    def is_in_handler(self) -> bool:
+        """Whether some of the user's code would run if the running step raised."""
+        return bool(self._handlers)
 
     def _guarded(self, frame: types.FrameType, handle: Callable[..., Any], *args: Any) -> Any:
         try:
             return handle(frame, *args) if self._is_on else None
         except GraphBreak as problem:
-            self._on_break(problem, frame)
+            self._on_break(problem)
         except Exception as error:  # as from data that is nested too deeply
             reason = f"does something that cannot be followed, since that raises {error!r}"
-            self._on_break(GraphBreak(reason, guards.DO_IT_OUTSIDE), frame)
+            self._on_break(GraphBreak(reason, guards.DO_IT_OUTSIDE))
         return None
 
     def _on_call(self, frame: types.FrameType, event: str, _: Any) -> Any:
-        if self._ignored is not None or frame.f_back is None:
+        if not self._is_on or self._ignored is not None or frame.f_back is None:
             return None
         is_direct = frame.f_back in self._shadows or frame.f_back is self._boundary
         if id(frame.f_globals) in self._unwatched and not is_direct:  # by far the most calls
@@ -131,14 +167,16 @@ class Watcher:
         if role in (Role.TRUSTED, Role.ARRAYS) and not is_direct:
             self._unwatched[id(frame.f_globals)] = frame.f_globals
             return None
-        return self._guarded(frame, self._enter, role, is_direct)
+        tracer = self._guarded(frame, self._enter, role, is_direct)
+        _keep_cells(frame)
+        return tracer
 
     def _enter(self, frame: Any, role: Role, is_direct: bool) -> Any:
         parent = self._shadows.get(frame.f_back)
         is_hidden = parent is not None and parent.calls.hides_frames
         if role is Role.LIBRARY and (is_hidden or _is_housekeeping(frame)):
             self._ignored = frame
-        elif role is Role.LIBRARY and not is_direct:
+        elif role is Role.LIBRARY and not (is_direct or _is_users_container(frame)):
             return None
         else:
             arguments = _arguments_of(frame)
@@ -156,25 +194,26 @@ class Watcher:
 
     def _give(self, frame: Any, role: Role, arguments: list[Any], parent: Shadow | None) -> None:
         code, module = frame.f_code, frame.f_globals["__name__"]
-        if role is Role.TRUSTED and code.co_qualname not in _READS_NO_NUMBERS:
+        if (
+            role is Role.TRUSTED
+            and module != stand_ins.__name__
+            and code.co_qualname not in _READS_NO_NUMBERS
+        ):
             self._operands.consume(arguments, is_ours=True)
         elif role is Role.ARRAYS and not (parent or natives.is_pure_in_numpy(module, code.co_name)):
             raise GraphBreak(f"calls `{module}.{code.co_name}`", guards.PASS_RESULT)
 
     def _new_shadow(self, frame: Any, parent: Shadow | None, arguments: list[Any]) -> Shadow:
         shadow, code, state = Shadow(frame, self._operands), frame.f_code, self._state
-        if code.co_name == "__exit__" and code not in _PASSING_EXITS and may_return_true(code):
-            raise GraphBreak(*CATCHES)
         if not {*code.co_varnames}.isdisjoint(code.co_freevars):
             reason = "has a variable of a comprehension and of its closure with one name"
             raise GraphBreak(reason, "Rename one of them")
         callee = None if parent is None else parent.calls.callee
         shadow.has_exact_cells = callee is not None and callee.__code__ is code
-        if arguments and (code.co_name[:2] == "__" or not shadow.has_exact_cells):
-            for kind in [type(arguments[0]), *filter(lambda x: is_a(x, type), arguments[:1])]:
-                attributes.class_attribute(
-                    self._operands, kind, code.co_name
-                )  # Python has looked it up
+        has_only_stars = not code.co_argcount and code.co_flags & inspect.CO_VARARGS
+        positional = arguments[code.co_kwonlyargcount] if has_only_stars else arguments
+        if positional and not shadow.has_exact_cells:
+            self._guard_method(positional[0], code)
         functions = [callee] if shadow.has_exact_cells else self._functions_of(frame)
         if not shadow.has_exact_cells:
             shadow.cells = {
@@ -185,8 +224,17 @@ class Watcher:
             self._open(function, shadow)
         return shadow
 
+    def _guard_method(self, first: Any, code: types.CodeType) -> None:
+        """Python may have found the frame's function in the class of its first argument."""
+        for kind in (type(first), first) if is_a(first, type) else (type(first),):
+            if (kind, id(code)) not in self._methods:
+                members = [item for base in kind.__mro__ for item in vars(base).items()]
+                self._methods[kind, id(code)] = [name for name, x in members if _code_of(x) is code]
+            for name in self._methods[kind, id(code)]:
+                attributes.class_attribute(self._operands, kind, name)
+
     def _functions_of(self, frame: types.FrameType) -> list[Any]:
-        """Those from before the call that the frame may be running. It shows only their code."""
+        """The captured functions that have the frame's code. A frame does not show its function."""
         code, state = frame.f_code, self._state
         is_plain = lines.role_of(frame.f_globals) is Role.OURS and not code.co_freevars
         if not (state.functions[id(code)] or id(code) in state.made_functions or is_plain):
@@ -204,26 +252,29 @@ class Watcher:
                 state.capture(cell, name)
             shadow.cells.setdefault(name, []).append(cell)
         if state.is_captured(function) and shadow.role is Role.USER:
-            self._operands.reads.member(
-                function, "__code__"
-            )  # reloading a module in IPython replaces it
+            self._operands.reads.member(function, "__code__")  # IPython's autoreload sets it
             for name in ("__defaults__", "__kwdefaults__"):
                 if getattr(function, name) is not None:
                     self._operands.iterate(self._operands.reads.member(function, name))
 
     def _on_event(self, frame: types.FrameType, event: str, value: Any) -> Any:
         self._guarded(frame, self._handle, event, value)
+        if self._is_on:
+            _keep_cells(frame)
+        elif self._boundary is not None and frame in self._shadows:
+            del self._shadows[frame]
+            self._release(frame)
+            frame.f_trace_opcodes = False
         return self._on_event
 
     def _handle(self, frame: Any, event: str, value: Any) -> None:
         shadow = self._shadows.get(frame)
         if event == "opcode" and shadow is not None:
             opcodes.follow(shadow)
-            if shadow.instruction is not None and shadow.instruction.is_caught:
-                if shadow.role is not Role.OURS and frame.f_globals is not vars(contextlib):
-                    self._catching.add(shadow)
-            elif self._catching:
-                self._catching.discard(shadow)
+            if shadow.handles_exceptions():
+                self._handlers.add(shadow)
+            elif self._handlers:
+                self._handlers.discard(shadow)
         elif event == "exception" and shadow is not None:
             shadow.fail()
         elif event == "return" and frame is self._ignored:
@@ -239,7 +290,7 @@ class Watcher:
                 raise GraphBreak(*UNREPORTED)
             if last != "YIELD_VALUE" or shadow.has_raised:
                 shadow.finish()
-                self._catching.discard(self._shadows.pop(frame))
+                self._handlers.discard(self._shadows.pop(frame))
         if shadow is not None and shadow.role is Role.USER:
             self._latest_return = lines.line_of(frame)
         if (parent := self._shadows.get(frame.f_back)) is not None:

@@ -1,6 +1,6 @@
 """What a call writes to the places of captured objects, and the steps that repeat it.
 
-Writes wait until an effect or the caller could see them, so most come last in a replay.
+Each is repeated before the next step, so a replay that raises leaves what the eager call would.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any
 from chainer_lite.core.watched import Watched
 from chainer_lite.transforms.compiling.capture import access
 from chainer_lite.transforms.compiling.capture.holders import Holder, Items, Place
-from chainer_lite.transforms.compiling.capture.kinds import MISSING
+from chainer_lite.transforms.compiling.capture.kinds import MISSING, is_a
 from chainer_lite.transforms.compiling.capture.reads import Reads
 from chainer_lite.transforms.compiling.capture.rebuilding import Rebuilder
 from chainer_lite.transforms.compiling.capture.state import CapturedState
@@ -22,25 +22,31 @@ _STORE, _DELETE = "store", "delete"
 
 
 class Writes:
-    """Each method comes before the write that it is told of."""
+    """Is told of each write, before it happens unless the method says otherwise."""
 
     def __init__(self, state: CapturedState, reads: Reads, add: Callable[[Step], None]) -> None:
         self._state, self._reads = state, reads
-        self.rebuilder = Rebuilder(state, add, self._fill_later, self.store)
+        self.rebuilder = Rebuilder(state, add, self.fill, self.store)
         # By the kind of write and its holder or place, in order, with the items or terms to add.
         self._pending: dict[tuple[Any, Any], list[Any]] = {}
         self._additions: dict[Place, int] = collections.Counter()
+        self.rewritten: list[Items] = []  # by the running instruction
         self.expected_sum: tuple[Place, int | float] | None = None  # of an `+=` that is under way
 
-    def _note(self, holder: Holder, kind: Any, target: Any) -> list[Any]:
+    def before_writing(self, holder: Holder) -> None:
         if holder.before is None:
             holder.before = holder.contents()
+        if not holder.is_written and is_a(holder.thing, collections.deque):
+            self._reads.member(holder.thing, "maxlen")
         holder.is_written = True
+
+    def _note(self, holder: Holder, kind: Any, target: Any) -> list[Any]:
+        self.before_writing(holder)
         holder.pending_writes.add(kind)
         return self._pending.setdefault((kind, target), [])
 
     def store(self, holder: Holder, key: Any, deletes: bool = False, is_sure: bool = True) -> None:
-        """Unless `is_sure`, a replay may only put back what a guard has found there."""
+        """The call sets or deletes a key. If it only may, the place is guarded as well."""
         place, (summed, term) = holder.place(key), self.expected_sum or (None, 0)
         self.expected_sum = None
         if deletes or not is_sure:
@@ -56,27 +62,27 @@ class Writes:
             self._additions.pop(place, None)
         place.is_stored = place.has_pending_store = True
 
-    def append(self, holder: Items) -> Callable[[list[Any]], None]:
-        """Return what takes the new items, once they are known."""
-        items = self._note(holder, access.extend, holder)
+    def append(self, holder: Items, items: list[Any]) -> None:
+        """The call has added these. `before_writing` came before that."""
+        self._note(holder, access.extend, holder).extend(items)
         holder.is_rewritten |= holder.all_read_at >= 0
-
-        def add(new: list[Any]) -> None:
-            items.extend(new)
-            holder.appended += len(new)
-
-        return add
+        holder.appended += len(items)
 
     def rewrite(self, holder: Items, clears: bool = False) -> None:
         """The call changes a container in some way. Unless it `clears` it, that reads it all."""
         if not clears:
             self._reads.all(holder)
-        self._fill_later(holder)
+        self.fill(holder)
+        self.rewritten.append(holder)
 
-    def _fill_later(self, holder: Items) -> None:
+    def fill(self, holder: Items) -> None:
+        """Have a replay give the container all the contents that it has at the next step."""
         holder.is_rewritten = True
         holder.is_given |= holder.all_read_at < 0
         self._note(holder, access.fill, holder)
+
+    def has_pending(self) -> bool:
+        return bool(self._pending)
 
     def flush(self) -> None:
         while self._pending:  # writing a new object adds the writes that fill it
@@ -96,6 +102,7 @@ class Writes:
             step(kind, target, tuple(map(template, given)))
         elif kind is access.fill:
             contents = holder.contents()
+            self._reads.memory.stored.update([x.path for x in holder.places.values()])
             keys, values = (
                 (contents, contents.values()) if type(contents) is dict else (None, contents)
             )
@@ -111,6 +118,7 @@ class Writes:
         else:
             value = MISSING if kind is _DELETE else holder.get(place.key)
             step(holder.store, target, template(place.key), template(value))
+            self._reads.memory.stored.add(place.path)
             if type(value) is Watched and value._is_scalar:
                 self._reads.memory.totals.add(place.path)
 

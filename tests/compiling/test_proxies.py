@@ -1,0 +1,204 @@
+"""A traced call acts as the eager one, and leaves no proxy behind."""
+
+import collections
+import collections.abc
+import contextvars
+import functools
+import io
+import json
+import threading
+import time
+import zlib
+
+import numpy as np
+import pytest
+
+import chainer_lite
+from chainer_lite import links as L
+from chainer_lite.transforms.compiling.capture.operands import Operands
+from tests.compiling.scenarios import (
+    CALLS,
+    agrees,
+    matrix,
+    plain,
+    same,
+    vector,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore:compile:RuntimeWarning")
+
+
+@pytest.mark.parametrize("case", ["item", "parameter", "after_a_break"])
+def test_numba_gets_real_arrays(case):
+    double, model = pytest.importorskip("numba").njit(lambda a: 2 * a), L.Linear(3, 1)
+
+    def after_a_break(batch):
+        x = batch["x"]
+        assert x.min() > 0
+        return double(x)
+
+    function = {
+        "item": lambda batch: double(batch["x"]),
+        "parameter": lambda batch: double(model.W.array),
+        "after_a_break": after_a_break,
+    }[case]
+    assert plain(chainer_lite.compile(function)({"x": vector()})) == plain(
+        function({"x": vector()})
+    )
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: json.dumps({"loss": x.mean()}),
+        lambda x: io.BytesIO().write(x),
+        lambda x: (float(x.sum()), zlib.crc32(x)),
+    ],
+    ids=["json", "write", "crc32"],
+)
+def test_the_standard_library_gets_real_arrays(function):
+    assert chainer_lite.compile(function)(np.ones(3)) == function(np.ones(3))
+
+
+def test_many_proxies_are_all_taken_back():
+    records = []
+
+    @chainer_lite.compile
+    def step(x):
+        for score in x:
+            if score > 0:
+                records.append({"score": score * 2})
+
+    step(vector(n=300))
+    assert {type(record["score"]) for record in records} == {np.float32}
+
+
+def test_no_proxy_stays_as_a_key():
+    def scenario(wrap):
+        counts, seen = collections.Counter(), set()
+
+        @wrap
+        def step(t):
+            counts[t.argmax()] += 1
+            seen.update(t)
+
+        step(np.arange(3))
+        yield counts, seen
+
+    same(scenario)
+
+
+def test_no_proxy_stays_in_an_exception():
+    def step(x):
+        raise ValueError(x * 2)
+
+    with pytest.raises(ValueError, match="2") as caught:
+        chainer_lite.compile(step)(vector())
+    assert type(caught.value.args[0]) is np.ndarray
+
+
+@pytest.mark.parametrize(
+    "probe",
+    [
+        lambda x: hasattr(x.sum(), "__len__"),
+        lambda x: isinstance(x.sum(), collections.abc.Iterable),
+        lambda x: hasattr(x, "array"),
+        lambda x: set(map(type, [x])) == {np.ndarray},
+    ],
+    ids=["len", "iterable", "array", "map_type"],
+)
+def test_a_proxy_answers_as_its_array(probe):
+    assert chainer_lite.compile(probe)(vector()) == probe(vector())
+
+
+def test_a_class_made_with_type_is_the_users():
+    assert chainer_lite.compile(lambda x: type("A", (), {}))(vector()).__module__ == __name__
+
+
+def test_the_tuples_of_a_batch_stay_the_callers():
+    batch = [pair := (vector(), 1)]
+    chainer_lite.compile(lambda batch: batch[0][0] * 2)(batch)
+    assert batch[0] is pair
+
+
+def test_tracing_keeps_what_another_thread_assigns():
+    count, tally, done = 0, [0], threading.Event()
+
+    def work():
+        nonlocal count
+        while not done.is_set():
+            count += 1
+            tally[0] += 1
+            time.sleep(1e-4)
+
+    def step(x):
+        for _ in range(20_000):
+            y = x
+        return y * (count >= 0)
+
+    (thread := threading.Thread(target=work)).start()
+    try:
+        chainer_lite.compile(step)(vector())
+    finally:
+        done.set()
+        thread.join()
+    assert count == tally[0]
+
+
+def test_enumerate_traces_in_linear_time(monkeypatch):
+    def total(xs):
+        h = chainer_lite.as_variable(xs[0])
+        for _, x in enumerate(xs):
+            h = h + x
+        return h
+
+    def work(n):
+        counted.clear()
+        chainer_lite.compile(total)([vector() for _ in range(n)])
+        return len(counted)
+
+    counted, count = [], Operands.count_work
+    monkeypatch.setattr(Operands, "count_work", lambda self: (counted.append(0), count(self))[1])
+    assert work(200) < 6 * work(50)
+
+
+@agrees
+def test_shuffle_of_an_argument_keeps_its_rows(wrap):
+    @wrap
+    def f(x):
+        np.random.shuffle(x)
+        return x
+
+    return [f(matrix(i)) for i in CALLS]
+
+
+def test_no_proxy_stays_in_a_partial_an_exception_or_a_context_variable():
+    variable = contextvars.ContextVar("last")
+    chainer_lite.compile(lambda x: variable.set(x * 2))(matrix(0))
+    partial = chainer_lite.compile(lambda x: functools.partial(np.add, x * 2))(matrix(0))
+    error = chainer_lite.compile(lambda x: ValueError(x * 2))(matrix(0))
+    assert [type(a) for a in (variable.get(), partial.args[0], error.args[0])] == [np.ndarray] * 3
+
+
+def test_flags_set_on_an_argument_reach_it():
+    @chainer_lite.compile
+    def freeze(x):
+        x.flags.writeable = False
+
+    x = matrix(0)
+    freeze(x)
+    assert not x.flags.writeable
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: json.dumps(x.astype(float).sum()),
+        lambda x: bytes(x.data),
+        lambda x: np.ndarray.sum(x),
+        lambda x: np.frombuffer(x, np.float32).sum(),
+    ],
+    ids=["json", "data", "unbound", "frombuffer"],
+)
+def test_code_that_needs_a_real_array(f):
+    assert chainer_lite.compile(f)(matrix(0)) == f(matrix(0))
