@@ -10,15 +10,7 @@ import chainer_lite
 from chainer_lite import functions as F
 from chainer_lite import links as L
 from chainer_lite.transforms.compiling.capture.shadow import Shadow
-from tests.compiling.scenarios import (
-    CALLS,
-    agrees,
-    labels,
-    matrix,
-    same,
-    trainer_parts,
-    vector,
-)
+from tests.compiling.scenarios import CALLS, agrees, labels, matrix, same, trainer_parts, vector
 
 pytestmark = pytest.mark.filterwarnings("ignore:compile:RuntimeWarning")
 

@@ -88,6 +88,13 @@ def module():
     exec("def get(): return v\\ndef put(new):\\n global v\\n v = new", vars(made))
     return made
 
+class Through(chainer_lite.FunctionNode):
+    def forward(self, inputs):
+        return (inputs[0] + 0,)
+
+def checked(h, x):
+    return h + np.take(x, x[:1].astype(int) // 4 * 9)  # it raises in each fifth call
+
 def variable(*numbers):
     return chainer_lite.Variable(np.array(numbers, "f"), requires_grad=False)
 """
@@ -210,6 +217,9 @@ HELPERS = [
     "for _ in range(2):\n    CODE",
     "with chainer_lite.using_config('train', False):\n    CODE",
     "def inner(h):\n    CODE\n    return h\nh = chainer_lite.Sequential(inner)(h)",
+    "(h,) = Through().apply((h,))\nCODE",
+    "CODE\nh = checked(h, x)",
+    "try:\n    h = checked(h, x)\nexcept IndexError:\n    h = -h\nfinally:\n    CODE",
     "h = helper_NAME(h, x, given)",
     "h = Helper_NAME()(h, x, given)",
     "h = layer_NAME(h, x, given)",
@@ -281,7 +291,10 @@ def run(source, seed, wrap):
     for number in range(CALLS):
         if number > 4 and rng.random() < 0.25:
             rng.choice(scope["changes"])(rng.randint(2, 5))
-        result = step(np.array([number % 5, max(number, 3)], "f"), scope["given"])
+        try:
+            result = step(np.array([number % 5, max(number, 3)], "f"), scope["given"])
+        except IndexError:
+            result = -1
         seen += described([result, [read() for read in scope["readers"]]])
     return step, seen
 
@@ -302,7 +315,7 @@ def replays_in(seed):
 
 def check_programs(seeds):
     """Running eagerly would be right too, so most of them must replay."""
-    assert sum(replays_in(seed) > 0 for seed in seeds) > len(seeds) / 2
+    assert sum(replays_in(seed) > 0 for seed in seeds) > 0.6 * len(seeds)
 
 
 @pytest.mark.parametrize("start", range(0, 400, 50))

@@ -11,6 +11,7 @@ from chainer_lite import Variable, distributed, optimizers
 from chainer_lite import functions as F
 from chainer_lite import links as L
 from chainer_lite.kernels import buckets
+from tests.compiling.twins import calls_of
 from tests.distributed import models
 from tests.distributed.jobs import on_ranks
 from tests.helpers import assert_close, f32, host, link_of, ml_dtypes
@@ -70,7 +71,7 @@ def test_loops_of_ones_own_and_compiled_steps(comm, device):
             with_lossfun(optimizer, *batch)
             step(joint, *device.send(shard(batch, sizes, comm.rank)))
         models.assert_same_state(model, reference)
-    assert any(entry.has_replayed for entry in compiled[1]._entries.values())
+    assert calls_of(compiled[1])[0] > 0
 
 
 @on_ranks(2)

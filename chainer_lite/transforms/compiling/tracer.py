@@ -22,12 +22,7 @@ from chainer_lite.kernels.recording import paused, recording_with
 from chainer_lite.transforms.compiling import guards, lines, users_ops
 from chainer_lite.transforms.compiling.arguments import Arguments
 from chainer_lite.transforms.compiling.capture.holders import Source
-from chainer_lite.transforms.compiling.capture.kinds import (
-    RECORDS,
-    base_of,
-    is_a,
-    is_ndarray,
-)
+from chainer_lite.transforms.compiling.capture.kinds import RECORDS, base_of, is_a, is_ndarray
 from chainer_lite.transforms.compiling.capture.operands import Operands
 from chainer_lite.transforms.compiling.capture.raw_arrays import RawArrays
 from chainer_lite.transforms.compiling.capture.reads import Memory, Reads

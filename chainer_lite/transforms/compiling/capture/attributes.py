@@ -28,12 +28,7 @@ from chainer_lite.transforms.compiling.capture.holders import (
     Items,
     Members,
 )
-from chainer_lite.transforms.compiling.capture.kinds import (
-    MISSING,
-    is_a,
-    is_ndarray,
-    is_value,
-)
+from chainer_lite.transforms.compiling.capture.kinds import MISSING, is_a, is_ndarray, is_value
 from chainer_lite.transforms.compiling.capture.operands import TAKEN_CARE_OF, Operands
 from chainer_lite.transforms.compiling.capture.unknowns import (
     Returned,

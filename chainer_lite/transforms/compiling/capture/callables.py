@@ -11,14 +11,8 @@ import numpy as np
 
 from chainer_lite.transforms.compiling import guards, lines
 from chainer_lite.transforms.compiling.capture import natives
-from chainer_lite.transforms.compiling.capture.kinds import (
-    MISSING,
-    is_a,
-    native_base,
-)
-from chainer_lite.transforms.compiling.capture.unknowns import (
-    Unknown,
-)
+from chainer_lite.transforms.compiling.capture.kinds import MISSING, is_a, native_base
+from chainer_lite.transforms.compiling.capture.unknowns import Unknown
 from chainer_lite.transforms.compiling.guards import GraphBreak
 
 

@@ -15,11 +15,7 @@ import numpy as np
 from chainer_lite.core.watched import Watched
 from chainer_lite.transforms.compiling import guards, lines
 from chainer_lite.transforms.compiling.capture import access, attributes, natives, subscripts
-from chainer_lite.transforms.compiling.capture.callables import (
-    check_is_pure,
-    impure,
-    is_python,
-)
+from chainer_lite.transforms.compiling.capture.callables import check_is_pure, impure, is_python
 from chainer_lite.transforms.compiling.capture.holders import Items
 from chainer_lite.transforms.compiling.capture.kinds import (
     CONTAINERS,

@@ -17,10 +17,7 @@ from chainer_lite.core.variable import Variable
 from chainer_lite.core.watched import Watched
 from chainer_lite.transforms.compiling import guards, lines
 from chainer_lite.transforms.compiling.capture import access, attributes, natives, subscripts
-from chainer_lite.transforms.compiling.capture.callables import (
-    impure,
-    takes_proxies,
-)
+from chainer_lite.transforms.compiling.capture.callables import impure, takes_proxies
 from chainer_lite.transforms.compiling.capture.holders import Items, Members
 from chainer_lite.transforms.compiling.capture.instructions import Instruction
 from chainer_lite.transforms.compiling.capture.kinds import (

@@ -18,13 +18,8 @@ from chainer_lite.core.variable import Variable
 from chainer_lite.core.watched import Watched
 from chainer_lite.transforms.compiling import guards, lines
 from chainer_lite.transforms.compiling.capture import access, natives
-from chainer_lite.transforms.compiling.capture.callables import (
-    check_is_pure,
-    is_python,
-)
-from chainer_lite.transforms.compiling.capture.holders import (
-    Items,
-)
+from chainer_lite.transforms.compiling.capture.callables import check_is_pure, is_python
+from chainer_lite.transforms.compiling.capture.holders import Items
 from chainer_lite.transforms.compiling.capture.instructions import assigns_to_closure
 from chainer_lite.transforms.compiling.capture.kinds import (
     CONTAINERS,
@@ -39,9 +34,7 @@ from chainer_lite.transforms.compiling.capture.kinds import (
 from chainer_lite.transforms.compiling.capture.raw_arrays import RawArrays
 from chainer_lite.transforms.compiling.capture.reads import Reads
 from chainer_lite.transforms.compiling.capture.state import CapturedState
-from chainer_lite.transforms.compiling.capture.unknowns import (
-    Unknown,
-)
+from chainer_lite.transforms.compiling.capture.unknowns import Unknown
 from chainer_lite.transforms.compiling.capture.writes import Writes
 from chainer_lite.transforms.compiling.guards import GraphBreak
 

@@ -14,16 +14,10 @@ from chainer_lite.transforms.compiling import guards, lines
 from chainer_lite.transforms.compiling.capture.calls import Calls
 from chainer_lite.transforms.compiling.capture.holders import Items, Place
 from chainer_lite.transforms.compiling.capture.instructions import Instruction, instructions_of
-from chainer_lite.transforms.compiling.capture.kinds import (
-    MISSING,
-    is_a,
-)
+from chainer_lite.transforms.compiling.capture.kinds import MISSING, is_a
 from chainer_lite.transforms.compiling.capture.operands import Operands
 from chainer_lite.transforms.compiling.capture.raw_arrays import Use
-from chainer_lite.transforms.compiling.capture.unknowns import (
-    Returned,
-    Unknown,
-)
+from chainer_lite.transforms.compiling.capture.unknowns import Returned, Unknown
 from chainer_lite.transforms.compiling.guards import GraphBreak
 from chainer_lite.transforms.compiling.layouts import root_of
 

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.transforms.compiling.capture import access
-from chainer_lite.transforms.compiling.capture.holders import (
-    Items,
-)
+from chainer_lite.transforms.compiling.capture.holders import Items
 from chainer_lite.transforms.compiling.capture.kinds import (
     CONTAINERS,
     MAPPINGS,
@@ -22,11 +20,7 @@ from chainer_lite.transforms.compiling.capture.kinds import (
     is_value,
 )
 from chainer_lite.transforms.compiling.capture.operands import Operands
-from chainer_lite.transforms.compiling.capture.unknowns import (
-    Unknown,
-    folded,
-    is_known,
-)
+from chainer_lite.transforms.compiling.capture.unknowns import Unknown, folded, is_known
 from chainer_lite.transforms.compiling.layouts import root_of
 
 

@@ -8,9 +8,7 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from chainer_lite.transforms.compiling.capture.kinds import (
-    is_a,
-)
+from chainer_lite.transforms.compiling.capture.kinds import is_a
 
 
 @dataclasses.dataclass(eq=False)

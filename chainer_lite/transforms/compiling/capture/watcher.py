@@ -11,15 +11,11 @@ from typing import Any
 
 from chainer_lite.transforms.compiling import guards, lines
 from chainer_lite.transforms.compiling.capture import attributes, natives, opcodes, stand_ins
-from chainer_lite.transforms.compiling.capture.instructions import (
-    names_assigned_in,
-)
+from chainer_lite.transforms.compiling.capture.instructions import names_assigned_in
 from chainer_lite.transforms.compiling.capture.kinds import is_a, is_ndarray
 from chainer_lite.transforms.compiling.capture.operands import Operands
 from chainer_lite.transforms.compiling.capture.shadow import UNREPORTED, Shadow
-from chainer_lite.transforms.compiling.capture.unknowns import (
-    Unknown,
-)
+from chainer_lite.transforms.compiling.capture.unknowns import Unknown
 from chainer_lite.transforms.compiling.guards import GraphBreak
 from chainer_lite.transforms.compiling.layouts import root_of
 from chainer_lite.transforms.compiling.lines import Role
