@@ -32,10 +32,9 @@ class Place:
     key: Any
     value: Any = MISSING  # as it was first read
     reads: int = 0
-    read_at: int = 0  # after how many effects it was last read
+    read_at: int = 0  # after how many effects it was last read or written
     guards: list[Guard] = dataclasses.field(default_factory=list)  # on its value
     is_stored: bool = False  # so its first value matters only if that was read before
-    has_pending_store: bool = False
 
     @property
     def subject(self) -> str:
@@ -44,13 +43,6 @@ class Place:
     @property
     def path(self) -> Hashable:
         return self.holder.source.path, self.key
-
-    @property
-    def is_pending(self) -> bool:
-        """Whether a replay has yet to write what the place has in the traced call."""
-        return self.has_pending_store or not self.holder.pending_writes.isdisjoint(
-            (access.fill, access.extend)
-        )
 
 
 class Holder:
@@ -71,7 +63,8 @@ class Holder:
         self.is_written = False
         self.is_rewritten = False  # in an unknown way, so no place has its first value for sure
         self.appended = 0
-        self.pending_writes: set[Any] = set()  # their kinds
+        self.written_at = -1  # after how many effects
+        self.shuffled_at = -1  # likewise, for a write that may have moved any item
 
     def place(self, key: Any) -> Place:
         return self.places.get(key) or self.places.setdefault(key, Place(self, key))

@@ -90,7 +90,7 @@ class Reads:
             elif not is_same(value, place.value):
                 reason = f"reads `{place.subject}`, which a hook or an op changes meanwhile"
                 raise GraphBreak(reason, guards.READ_OUTSIDE)
-        if place.read_at < len(self._state.effects) and not place.is_pending:
+        if max(place.read_at, holder.shuffled_at) < len(self._state.effects):
             self._read_after_effect(place, value)
         return value
 
@@ -256,7 +256,7 @@ class Reads:
         state, effects = self._state, len(self._state.effects)
         if holder.keys_read_at < 0 and not holder.is_given:
             state.guard(*self._keys_test(holder, holder.before))
-        if max(holder.keys_read_at, 0) < effects and not holder.pending_writes:
+        if max(holder.keys_read_at, holder.written_at, 0) < effects:
             state.guard_again(state.new_guard(*self._keys_test(holder, None)))
         holder.keys_read_at = effects
 

@@ -42,7 +42,9 @@ class Writes:
 
     def _note(self, holder: Holder, kind: Any, target: Any) -> list[Any]:
         self.before_writing(holder)
-        holder.pending_writes.add(kind)
+        holder.written_at = len(self._state.effects)
+        if target is holder:
+            holder.shuffled_at = holder.written_at
         return self._pending.setdefault((kind, target), [])
 
     def store(self, holder: Holder, key: Any, deletes: bool = False, is_sure: bool = True) -> None:
@@ -60,7 +62,7 @@ class Writes:
         else:
             self._note(holder, _DELETE if deletes else _STORE, place)
             self._additions.pop(place, None)
-        place.is_stored = place.has_pending_store = True
+        place.is_stored, place.read_at = True, holder.written_at
 
     def append(self, holder: Items, items: list[Any]) -> None:
         """The call has added these. `before_writing` came before that."""
@@ -89,9 +91,6 @@ class Writes:
             pending, self._pending = self._pending, {}
             for (kind, target), given in pending.items():
                 holder = target.holder if type(target) is Place else target
-                holder.pending_writes.clear()
-                if type(target) is Place:
-                    target.has_pending_store = False
                 if kind is access.fill or (access.fill, holder) not in pending:
                     self._write(kind, holder, target, given)
 
