@@ -283,6 +283,8 @@ def _descendants(sources: set[VariableNode], sinks: list[VariableNode]) -> set[V
     reached: set[VariableNode] = set(sources)
     functions = ancestors(sinks, min((node.rank for node in sources), default=0))
     for function in sorted(functions, key=operator.attrgetter("rank")):
+        if function._is_spent:  # it may have led to any source
+            function.backward((), ())
         if not reached.isdisjoint(function.inputs):
             reached.update([node for output in function.outputs if (node := output()) is not None])
     return reached

@@ -46,6 +46,7 @@ class FunctionNode:
     _output_arrays: tuple[Array, ...] = ()  # the retained ones, which may outlive their nodes
     _checksums: tuple[int, ...] | None = None
     _local_hooks: dict[str, FunctionHook] | None = None
+    _is_spent = False  # it stands for a graph that is gone, so its `backward` raises
     _is_trusted = False  # a built-in op with no hooks of its own, which needs no checking
 
     def apply(self, inputs: Iterable[Operand]) -> tuple[Variable, ...]:

@@ -8,6 +8,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,11 @@ def _converted(value: Any) -> Any:
     if _is_variable(value) and not value._carries_gradient():
         return unwatched(value.array)
     return with_items(_converted, value) if type(value) is tuple else value
+
+
+def _is_taken_for_granted(frame: FrameType) -> bool:
+    """Whether the frame takes an attribute, and does not test for it as with `getattr`."""
+    return running_site(frame).function is None and "AttributeError" not in frame.f_code.co_names
 
 
 class _Flags:
@@ -148,7 +154,7 @@ class Watched(Proxy):
 
     def __getattr__(self, name: str) -> Any:
         is_variables = name == "array" or (name == "data" and not is_gpu_array(self._array))
-        if is_variables and running_site(sys._getframe(1)).function is None:  # not in `getattr`
+        if is_variables and _is_taken_for_granted(sys._getframe(1)):
             listener().unwraps()
             return self
         value = getattr(self._value, name)

@@ -26,7 +26,9 @@ def plain(x):
 
 def same(scenario):
     """`scenario(wrap)` yields the same with `compile` as without."""
+    np.random.seed(0)
     expected = list(map(plain, scenario(lambda f: f)))
+    np.random.seed(0)
     assert list(map(plain, scenario(chainer_lite.compile))) == expected
 
 
@@ -44,8 +46,8 @@ def follows(make):
     same(scenario)
 
 
-def matrix(seed):
-    return np.random.RandomState(seed).randn(4, 3).astype(np.float32)
+def matrix(seed, dtype="f"):
+    return np.random.RandomState(seed).randn(4, 3).astype(dtype)
 
 
 def labels(bad=False):
@@ -82,3 +84,11 @@ def trainer_parts(hook):
     optimizer = chainer_lite.optimizers.SGD(0.1).setup(model)
     optimizer.add_hook(hook, "hook")
     return optimizer, lambda x: optimizer.update(lambda: F.sum(model(x)))
+
+
+def same_results(function, *more, dtype="f"):
+    def scenario(wrap):
+        f = wrap(function)
+        return [f(matrix(i, dtype), *more) for i in range(6)]
+
+    same(scenario)

@@ -10,7 +10,15 @@ import chainer_lite
 from chainer_lite import functions as F
 from chainer_lite import links as L
 from chainer_lite.transforms.compiling.capture.shadow import Shadow
-from tests.compiling.scenarios import CALLS, agrees, labels, matrix, same, trainer_parts, vector
+from tests.compiling.scenarios import (
+    CALLS,
+    agrees,
+    labels,
+    matrix,
+    same,
+    trainer_parts,
+    vector,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:compile:RuntimeWarning")
 
@@ -173,3 +181,83 @@ def test_an_undo_never_loses_what_an_op_has_written():
     with pytest.raises(RuntimeError, match="cannot start again eagerly"):
         compiled(vector(-2))
     assert logs == [["call", "op"] * 4]
+
+
+def test_errstate_around_the_call_stops_a_nan_update():
+    pytest.importorskip("numba")
+
+    def scenario(wrap):
+        m = L.Linear(3, 3)
+        optimizer = chainer_lite.optimizers.SGD(0.01).setup(m)
+        step = wrap(lambda x: optimizer.update(lambda: F.sum(m(F.log(x) * 2 + 1))))
+        for i in range(7):
+            try:
+                with np.errstate(invalid="raise"):
+                    step(chainer_lite.Variable(matrix(i) if i == 5 else abs(matrix(i))))
+            except FloatingPointError:
+                yield "skipped"
+            yield bool(np.isfinite(m.W.array).all())
+
+    same(scenario)
+
+
+def test_errstate_around_the_call_keeps_an_unused_check():
+    def f(x):
+        np.log(x)
+        return x + 1
+
+    def scenario(wrap):
+        g = wrap(f)
+        for i in range(7):
+            try:
+                with np.errstate(invalid="raise"):
+                    yield g(matrix(i) if i == 5 else abs(matrix(i)))
+            except FloatingPointError:
+                yield "raised"
+
+    same(scenario)
+
+
+def test_an_own_op_that_raises_into_a_handler_runs_once():
+    def scenario(wrap):
+        calls = []
+
+        class Simulator(chainer_lite.FunctionNode):
+            def forward(self, inputs):
+                calls.append(1)
+                if len(calls) == 5:
+                    raise TimeoutError
+                return (inputs[0] * 2,)
+
+        @wrap
+        def f(x):
+            try:
+                return Simulator().apply((x,))[0]
+            except TimeoutError:
+                return "timed out"
+
+        for i in range(7):
+            yield f(matrix(i)), len(calls)
+
+    same(scenario)
+
+
+def test_a_rerun_keeps_an_own_ops_write_to_a_computed_array():
+    class Double(chainer_lite.FunctionNode):
+        def forward(self, inputs):
+            inputs[0][...] *= 2
+            return (inputs[0].copy(),)
+
+    def f(x, t):
+        h = x + 1
+        Double().apply((h,))
+        try:
+            return F.softmax_cross_entropy(h, t)
+        except (ValueError, IndexError):
+            return h
+
+    def scenario(wrap):
+        g = wrap(f)
+        return [g(matrix(i), labels(i == 5)) for i in range(7)]
+
+    same(scenario)

@@ -495,3 +495,16 @@ def test_step_returns_a_rate_that_a_hook_decays(wrap):
     optimizer, update = trainer_parts(decay)
     step = wrap(lambda x: (update(x), optimizer.lr)[1])
     return [step(matrix(i)) for i in CALLS]
+
+
+def test_a_returned_partial_keeps_its_attributes():
+    def f(x):
+        add = functools.partial(np.add, x)
+        add.label = "shift"
+        return add
+
+    def scenario(wrap):
+        g = wrap(f)
+        return [vars(g(matrix(i))) for i in range(5)]
+
+    same(scenario)

@@ -1,5 +1,6 @@
 """A traced call acts as the eager one, and leaves no proxy behind."""
 
+import builtins
 import collections
 import collections.abc
 import contextvars
@@ -16,7 +17,15 @@ import pytest
 import chainer_lite
 from chainer_lite import links as L
 from chainer_lite.transforms.compiling.capture.operands import Operands
-from tests.compiling.scenarios import CALLS, agrees, matrix, plain, same, vector
+from tests.compiling.scenarios import (
+    CALLS,
+    agrees,
+    matrix,
+    plain,
+    same,
+    same_results,
+    vector,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:compile:RuntimeWarning")
 
@@ -195,3 +204,68 @@ def test_flags_set_on_an_argument_reach_it():
 )
 def test_code_that_needs_a_real_array(f):
     assert chainer_lite.compile(f)(matrix(0)) == f(matrix(0))
+
+
+def unwrap(x):
+    try:
+        return x.array
+    except AttributeError:
+        return x
+
+
+def test_asking_for_array_in_a_try():
+    def f(x):
+        try:
+            return x.array * 1
+        except AttributeError:
+            return x * 2
+
+    same_results(f)
+
+
+def test_asking_for_array_in_a_try_keeps_the_types():
+    def f(x):
+        return float(unwrap(x).sum()) * 0, x + 1
+
+    same_results(f)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, type_=type: x * (2 if type_(x) is np.ndarray else 3),
+        lambda x: x * (2 if builtins.type(x) is np.ndarray else 3),
+    ],
+    ids=["alias", "attribute"],
+)
+def test_type_by_another_route(function):
+    same_results(function)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: json.dumps({"mean": x.mean(), "max": float(x.max())}),
+        lambda x: json.dumps({"mean": x.mean(), "time": time.time() * 0}),
+        lambda x: [json.dumps(value) for value in (x.mean(), x.max())],
+    ],
+    ids=["stack-float", "stack-clock", "iterator"],
+)
+def test_no_proxy_stays_on_the_stack_after_a_break(function):
+    same_results(function, dtype="d")
+
+
+def test_numba_gets_real_arrays_in_a_loop():
+    total = pytest.importorskip("numba").njit(lambda a: a.sum())
+    same_results(lambda x: [round(total(a), 3) for a in (x * 2, x * 3)])
+
+
+def test_type_in_a_loop_after_a_break():
+    def f(x):
+        kinds = []
+        for a in (x * 2, x * 3):
+            time.time()
+            kinds.append(type(a) is np.ndarray)
+        return kinds
+
+    same_results(f)

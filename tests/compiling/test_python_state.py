@@ -244,6 +244,17 @@ def a_moving_average_of_the_weights():
 
 
 @idiom
+def a_stack_of_contexts():
+    def step(x):
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(chainer_lite.using_config("train", settings.weight > 1))
+            return F.dropout(x)
+
+    settings = Settings()
+    return step, None, lambda: setattr(settings, "weight", 2)
+
+
+@idiom
 def a_list_of_losses():
     model, losses = network(), []
     optimizer = optimizers.SGD().setup(model)

@@ -10,6 +10,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Literal
 
+import numpy as np
+
 from chainer_lite.backends.devices import beside, current_gpu
 from chainer_lite.configuration import current_settings
 from chainer_lite.core.variable import Variable
@@ -33,6 +35,7 @@ _ATTEMPTS = 2  # the first call may break where no other does, since it initiali
 _MISSES_PER_REPLAY = 4  # with more, looking for a program takes longer than the replays save
 _TRACED_AT_ONCE = 4  # further kinds wait for their second call, which may never come
 
+_PASSIVE_MODES = frozenset({"ignore", "warn"})  # of `np.errstate`
 _NO_VARIABLES = (
     "A compiled function gets arrays as they are given. Write `as_array(x)` for `x.array`, or "
     "`x = as_variable(x)` first."
@@ -101,7 +104,7 @@ class CompiledFunction:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         now = current_settings()
-        is_observed = now.debug or now._function_hooks or now._link_hooks
+        is_observed = now.debug or now._function_hooks or now._link_hooks or _traps_float_errors()
         is_nested = now._transform_constants is not None or (open_tapes and is_recording())
         if self._is_eager or is_observed or is_nested or not self._lock.acquire(False):
             return self._run_eagerly(args, kwargs)
@@ -268,6 +271,11 @@ class CompiledFunction:
             self._has_warned = True
             message = f"compile: {self._name} runs eagerly, because {problem}"
             warnings.warn(message, RuntimeWarning, stacklevel=_levels_to_user())
+
+
+def _traps_float_errors() -> bool:
+    """Fused kernels do not report these to NumPy."""
+    return not _PASSIVE_MODES.issuperset(np.geterr().values())
 
 
 def _levels_to_user() -> int:

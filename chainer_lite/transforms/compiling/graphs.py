@@ -6,7 +6,7 @@ It is the graph of the traced call, built again around the replay's arrays.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 from weakref import ref
 
@@ -31,6 +31,7 @@ _node_of = operator.attrgetter("_node")
 class Spent(FunctionNode):
     """The creator of what a function returns from before its own `backward`."""
 
+    _is_spent = True
     _source = Variable()
     inputs = (_source.node,)
 
@@ -119,32 +120,44 @@ class GraphWriter:
         return node._creator is not None and self._applied.get(node._creator) is not None
 
     def write(self, kept: list[Variable], backward_passes: int) -> None:
-        """Only what was computed after the function's last `backward` gets its graph."""
+        """None goes to what came before a `backward`, or needs the weights of that time."""
         ys = {y._node: y for y in kept if self._is_ours(y._node)}
-        roots = {n: y for n, y in ys.items() if self._applied.get(n._creator) == backward_passes}
-        self._write_graph(roots)
+        stale: set[Any] = set()
+        for function in self._functions(ys):
+            is_earlier = self._applied.get(function) != backward_passes
+            needs_stale = any(x._creator in stale for x in function.inputs)
+            if needs_stale or (is_earlier and function._era is not clock.now):
+                stale.add(function)
+        roots = {
+            node: y
+            for node, y in ys.items()
+            if self._applied.get(node._creator) == backward_passes and node._creator not in stale
+        }
+        if any(y._grad is not None for y in roots.values()):
+            raise GraphBreak("returns a Variable that has both a graph and a gradient", _ARRAY)
+        for function in self._functions(roots):
+            self._write_link(function, roots)
         for node, y in ys.items():
             if node not in roots and y.requires_grad:
                 self._add(Step(spend, (self._template(y),), Constant(None), False))
 
-    def _write_graph(self, roots: dict[VariableNode, Variable]) -> None:
-        if any(y._grad is not None for y in roots.values()):
-            raise GraphBreak("returns a Variable that has both a graph and a gradient", _ARRAY)
+    def _functions(self, nodes: Iterable[VariableNode]) -> list[FunctionNode]:
+        """Those of the call that the nodes depend on, each after its inputs' creators."""
         functions: dict[Any, None] = {}
-        pending = [node for node in roots if node.requires_grad]
+        pending = list(nodes)
         while pending:
             node = pending.pop()
-            if self._is_ours(node) and node.requires_grad and node._creator not in functions:
+            if self._is_ours(node) and node._creator not in functions:
                 function: Any = node._creator
                 functions[function] = None
                 pending += function.inputs
-        for function in sorted(functions, key=operator.attrgetter("rank")):
-            self._write_link(function, roots)
+        return sorted(functions, key=operator.attrgetter("rank"))
 
     def _input(self, node: VariableNode) -> Template:
         if node not in self._made:
             x = node._variable()
-            if x is None or not node.requires_grad:
+            is_held = self._values.is_captured(x) or self._values.slots.get(x)
+            if x is None or not (is_held or node.requires_grad):
                 return Built(bare_node, (Constant(_type_of(node)),))
             self._made[node] = Built(_node_of, (self._template(x),))
         return self._made[node]

@@ -352,9 +352,10 @@ class Tracer(Listener):
                 self._arguments.take_proxies_back()
                 self._take_proxies_back()
 
-    def _release(self, frame: FrameType) -> None:
-        if not self._trace.unwraps:
-            self._unwrapper.mend_locals(frame, self._state.is_captured)
+    def _release(self, frame: FrameType, is_deep: bool) -> bool:
+        if self._trace.unwraps:
+            return False
+        return self._unwrapper.mend_locals(frame, self._state.is_captured if is_deep else None)
 
     @contextlib.contextmanager
     def _breaking(self) -> Iterator[None]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -80,6 +80,17 @@ def _left_by(undo: access.Undo) -> Any:
     )
 
 
+class _Outcome(NamedTuple):
+    """Of a user's op in a replay."""
+
+    op: Any
+    node: Any
+    inputs: tuple[Array, ...]
+    outputs: Any
+    error: Exception | None
+    random_state: Any
+
+
 class Undo(Listener):
     """What one replay has done so far. A user's op cannot be undone, so its result is kept."""
 
@@ -87,7 +98,7 @@ class Undo(Listener):
         self._calls: list[access.Undo] = []
         self._written: list[Any] = []  # what each write has left
         self._draws = draws
-        self._ops: collections.deque[tuple[Any, ...]] = collections.deque()
+        self._ops: collections.deque[_Outcome] = collections.deque()
         if draws:
             self.add((np.random.set_state, np.random.get_state()))
 
@@ -99,8 +110,16 @@ class Undo(Listener):
         self.add((basic.assign, array, basic.copy(array)))
 
     def forward(self, op: Any, *arguments: Any) -> Any:
-        node, outputs = users_ops.forward(op, *arguments)
-        self._ops.append((op, node, outputs, np.random.get_state() if self._draws else None))
+        """`users_ops.forward`, whose outcome is kept for the eager call."""
+        node, outputs, error = op, None, None
+        try:
+            node, outputs = users_ops.forward(op, *arguments)
+        except Exception as raised:
+            error = raised
+            raise
+        finally:
+            random_state = np.random.get_state() if self._draws else None
+            self._ops.append(_Outcome(op, node, arguments[-1], outputs, error, random_state))
         return node, outputs
 
     def roll_back(self) -> Callable[[Callable[[], Any]], Any] | None:
@@ -122,10 +141,16 @@ class Undo(Listener):
         if not self._ops:
             with paused():
                 return run(node, inputs)
-        old_op, old_node, outputs, random_state = self._ops.popleft()
-        for old, new in ((old_node, node), (old_op, getattr(node, "function", node))):
-            kept = {name: x for name, x in vars(old).items() if name not in users_ops.LINKS}
-            vars(new).update(kept)
-        if random_state is not None:
-            np.random.set_state(random_state)
-        return outputs
+        outcome = self._ops.popleft()
+        for old, new in zip(outcome.inputs, inputs, strict=True):  # it may have written to them
+            if old is not new and old is not None and getattr(new.flags, "writeable", True):
+                basic.assign(new, old)
+        if outcome.random_state is not None:
+            np.random.set_state(outcome.random_state)
+        if outcome.error is not None:
+            raise outcome.error
+        for old, new in ((outcome.node, node), (outcome.op, getattr(node, "function", node))):
+            vars(new).update(
+                {name: x for name, x in vars(old).items() if name not in users_ops.LINKS}
+            )
+        return outcome.outputs

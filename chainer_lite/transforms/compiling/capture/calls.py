@@ -33,6 +33,7 @@ from chainer_lite.transforms.compiling.capture.kinds import (
 )
 from chainer_lite.transforms.compiling.capture.natives import Access
 from chainer_lite.transforms.compiling.capture.operands import Operands
+from chainer_lite.transforms.compiling.capture.stand_ins import BUILTINS
 from chainer_lite.transforms.compiling.capture.unknowns import (
     Returned,
     Unknown,
@@ -65,6 +66,7 @@ class Calls:
         self.reads_results = False  # compiled code reads what its callbacks return
 
     def call(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        function = BUILTINS.get(id(function), function)
         kind = type(function)
         if is_a(function, Unknown):
             return self._unknown(function, [*args, *keywords.values()])
@@ -323,8 +325,8 @@ class Calls:
                 self.hides_frames = True
                 return Unknown()  # it is seeded, so it gives the same in each call
             raise GraphBreak(guards.DRAWS, guards.PASS_DRAWS)
-        if function is operator.attrgetter and all(map(is_value, args)):
-            return folded(lambda: function(*args))
+        if function in (operator.attrgetter, np.errstate) and all(map(is_value, given)):
+            return folded(lambda: function(*args, **keywords))
         if usage is None:
             raise impure(function)
         is_ufunc = is_a(function, np.ufunc) or is_a(natives.receiver_of(function), np.ufunc)

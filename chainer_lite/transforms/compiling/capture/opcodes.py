@@ -66,6 +66,11 @@ def _check_callee(shadow: Shadow) -> None:
     """Break before the arguments of a compiled function are made, so that it gets no proxy."""
     first, second = [None, None, *shadow.stack[-2:]][-2:]
     function = second if first is NULL else first if second is NULL else None
+    is_shown_proxies = id(function) in STAND_INS or (first is map and id(second) in STAND_INS)
+    if is_shown_proxies and shadow.role is lines.Role.USER:
+        raise GraphBreak(
+            "calls `type`, `isinstance` or `hasattr` indirectly", "Call it by its name"
+        )
     if function is not None and not takes_proxies(function):
         raise impure(function)
 
@@ -88,7 +93,7 @@ def _handles(names: str) -> Callable[[_Handler], _Handler]:
     "POP_JUMP_IF_NOT_NONE POP_JUMP_FORWARD_IF_NONE POP_JUMP_FORWARD_IF_NOT_NONE "
     "POP_JUMP_BACKWARD_IF_NONE POP_JUMP_BACKWARD_IF_NOT_NONE RAISE_VARARGS RERAISE "
     "LOAD_ASSERTION_ERROR LOAD_COMMON_CONSTANT LOAD_CLOSURE LOAD_FAST_AND_CLEAR "
-    "CLEANUP_THROW WITH_EXCEPT_START MATCH_MAPPING MATCH_SEQUENCE"
+    "CLEANUP_THROW WITH_EXCEPT_START MATCH_MAPPING"
 )
 def _nothing(shadow: Shadow, instruction: Instruction) -> None:
     """These only drop entries, or add some that have nothing of the captured state."""
@@ -187,18 +192,16 @@ def _load_global(shadow: Shadow, instruction: Instruction) -> None:
         if shadow.role is lines.Role.USER:
             shadow.state.capture(frame.f_builtins, "builtins.__dict__")
         value = shadow.operands.entry(frame.f_builtins, name)
-    if id(value) in STAND_INS and shadow.role is lines.Role.USER:
-        _load_stand_in(shadow, name, value, is_called=instruction.growth == 2)
+    if id(value) in STAND_INS and shadow.role is lines.Role.USER and instruction.growth == 2:
+        value = _stand_in(shadow, name, value)
     shadow.push(value, instruction.growth - 1)
 
 
-def _load_stand_in(shadow: Shadow, name: str, builtin: Any, is_called: bool) -> None:
+def _stand_in(shadow: Shadow, name: str, builtin: Any) -> Any:
     """Have this one instruction load a function that sees through proxies."""
-    if is_called:
-        _, *undo = access.store_item(shadow.frame.f_globals, name, STAND_INS[id(builtin)])
-        shadow.restore = lambda: access.store_item(*undo)
-    elif any(x is map for x in shadow.stack):
-        raise GraphBreak(f"gives `{name}` to `map`", "Write a comprehension instead")
+    _, *undo = access.store_item(shadow.frame.f_globals, name, STAND_INS[id(builtin)])
+    shadow.restore = lambda: access.store_item(*undo)
+    return STAND_INS[id(builtin)]
 
 
 @_handles("STORE_GLOBAL DELETE_GLOBAL")
@@ -451,6 +454,12 @@ def _unpack(shadow: Shadow, instruction: Instruction) -> None:
 @_handles("GET_LEN")
 def _length(shadow: Shadow, instruction: Instruction) -> None:
     shadow.push(subscripts.length(shadow.operands, shadow.stack[-1]))
+
+
+@_handles("MATCH_SEQUENCE")
+def _match_sequence(shadow: Shadow, instruction: Instruction) -> None:
+    if type(shadow.stack[-1]) is Watched:  # newer versions of NumPy count an array as one
+        raise GraphBreak("matches an array against a sequence", "Index it instead")
 
 
 @_handles("MATCH_KEYS")

@@ -138,7 +138,10 @@ class Rebuilder:
             return self.step(make_function, *templates, *map(self.template, parts), result=thing)
         if maker is functools.partial:
             parts, maker = [*parts[:2], tuple(parts[2].items())], make_partial
-        return self.step(maker, *map(self.template, parts), result=thing)
+        slot = self.step(maker, *map(self.template, parts), result=thing)
+        if maker is make_partial:
+            self._new_attributes(thing, slot)
+        return slot
 
     def _cell(self, cell: types.CellType) -> Template:
         if self._state.is_captured(cell):

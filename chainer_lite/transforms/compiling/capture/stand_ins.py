@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from chainer_lite.core.watched import Watched
@@ -35,8 +34,6 @@ def _hasattr(thing: Any, name: str, /) -> bool:
     return hasattr(_real(thing), name)
 
 
-STAND_INS: dict[int, Callable[..., Any]] = {
-    id(type): _Type,
-    id(isinstance): _isinstance,
-    id(hasattr): _hasattr,
-}
+_PAIRS: list[tuple[Any, Any]] = [(type, _Type), (isinstance, _isinstance), (hasattr, _hasattr)]
+STAND_INS = {id(builtin): stand_in for builtin, stand_in in _PAIRS}
+BUILTINS = {id(stand_in): builtin for builtin, stand_in in _PAIRS}

@@ -60,6 +60,7 @@ class CapturedState:
         )  # the names that the user's code in those may set
         self.on_capture: Callable[[Source], None] = lambda source: None
         self.proxies: dict[int, Watched] = {}  # by the id of the argument that each stands for
+        self.made_parameters: dict[int, Any] = {}  # any other counts as captured
         self.volatile: dict[int, Any] = {}  # made by the call, and given to a user's op
         # Both by the id of the code. The call's own functions may have inherited captured cells.
         self.functions: dict[int, list[types.FunctionType]] = collections.defaultdict(list)

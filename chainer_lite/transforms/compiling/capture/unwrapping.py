@@ -108,12 +108,19 @@ class Unwrapper:
                 if (new := self.unwrapped(item, is_skipped, depth)) is not item:
                     access.store_item(container, key, new)
 
-    def mend_locals(self, frame: types.FrameType, is_skipped: _Test) -> None:
-        """From inside the frame's trace function. A variable that is asked for `.array` stays."""
-        variables, asked = frame.f_locals, locals_asked_for(frame.f_code, ("array", "data"))
+    def mend_locals(self, frame: types.FrameType, is_skipped: _Test | None) -> bool:
+        """From inside the frame's trace function. Without the test, only bare proxies are found.
+
+        A variable that is asked for its `.array` stays. The result tells if any has changed.
+        """
+        variables, has_changed = frame.f_locals, False
         for name, old in list(variables.items()):
-            if name not in asked and (new := self.unwrapped(old, is_skipped)) is not old:
-                variables[name] = new
+            if is_skipped is None and type(old) is not Watched:
+                continue
+            new = self.unwrapped(old, is_skipped or _always)
+            if new is not old and name not in locals_asked_for(frame.f_code, ("array", "data")):
+                variables[name], has_changed = new, True
+        return has_changed
 
     def _alive(self) -> Iterable[Watched]:
         return (proxy for reference in self._proxies.values() if (proxy := reference()) is not None)

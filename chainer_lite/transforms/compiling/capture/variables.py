@@ -42,7 +42,7 @@ class OutsideVariables:
         return isinstance(variable, Parameter) or self._state.is_captured(variable)
 
     def is_outside(self, variable: Variable) -> bool:
-        if isinstance(variable, Parameter) and not self._state.is_captured(variable):
+        if isinstance(variable, Parameter) and id(variable) not in self._state.made_parameters:
             self._state.capture(variable, variable.name or "a parameter")
         return self._state.is_captured(variable)
 

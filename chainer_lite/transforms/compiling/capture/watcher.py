@@ -9,6 +9,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from chainer_lite.core.parameter import Parameter
 from chainer_lite.transforms.compiling import guards, lines
 from chainer_lite.transforms.compiling.capture import attributes, natives, opcodes, stand_ins
 from chainer_lite.transforms.compiling.capture.instructions import names_assigned_in
@@ -25,6 +26,7 @@ _READS_NO_NUMBERS = frozenset(
     {"Variable.__init__", "as_variable", "as_array", "get_array_module", "array_module"}
     | {"get_device_from_array", "is_array", "is_gpu_array"}
 )
+_EVENTS_AFTER_BREAK = 5_000  # in which proxies are still looked for
 _WEAK_CALLBACKS = ("remove", "_remove", "__call__")
 
 
@@ -65,14 +67,14 @@ def _is_users_container(frame: types.FrameType) -> bool:
 class Watcher:
     """Has a shadow follow each frame of a call, but for those of our trusted code and NumPy's.
 
-    After `stop` it only calls `release` on each frame that is still running.
+    After `stop` it only calls `release(frame, is_first_time)`, which tells if it has set a local.
     """
 
     def __init__(
         self,
         operands: Operands,
         on_break: Callable[[GraphBreak], None],
-        release: Callable[[types.FrameType], None],
+        release: Callable[[types.FrameType, bool], bool],
     ) -> None:
         self._operands, self._state = operands, operands.state
         self._on_break, self._release = on_break, release
@@ -85,6 +87,7 @@ class Watcher:
         self._boundary: types.FrameType | None = None
         self._hook = self._on_call
         self._is_on = False
+        self._events_left = _EVENTS_AFTER_BREAK
         self._latest_return = ""
         self.last_line = ""  # the last of the user's that ran, once the call is over
 
@@ -154,7 +157,9 @@ class Watcher:
         return None
 
     def _on_call(self, frame: types.FrameType, event: str, _: Any) -> Any:
-        if not self._is_on or self._ignored is not None or frame.f_back is None:
+        if not self._is_on:
+            return self._on_event_after_break(frame, event, None)
+        if self._ignored is not None or frame.f_back is None:
             return None
         is_direct = frame.f_back in self._shadows or frame.f_back is self._boundary
         if id(frame.f_globals) in self._unwatched and not is_direct:  # by far the most calls
@@ -190,6 +195,8 @@ class Watcher:
 
     def _give(self, frame: Any, role: Role, arguments: list[Any], parent: Shadow | None) -> None:
         code, module = frame.f_code, frame.f_globals["__name__"]
+        if code is Parameter.__init__.__code__:
+            self._state.made_parameters[id(arguments[0])] = arguments[0]
         if (
             role is Role.TRUSTED
             and module != stand_ins.__name__
@@ -257,10 +264,23 @@ class Watcher:
         self._guarded(frame, self._handle, event, value)
         if self._is_on:
             _keep_cells(frame)
-        elif self._boundary is not None and frame in self._shadows:
-            del self._shadows[frame]
-            self._release(frame)
+        elif self._boundary is not None:
+            self._on_event_after_break(
+                frame, event if self._shadows.pop(frame, None) is None else "call", None
+            )
+        return self._on_event
+
+    def _on_event_after_break(self, frame: types.FrameType, event: str, _: Any) -> Any:
+        """Proxies that were on a stack, or in an iterator, go on arriving in local variables."""
+        is_users = lines.role_of(frame.f_globals) in (Role.USER, Role.LIBRARY)
+        self._events_left -= is_users
+        is_first_since_break = event == "call" and frame.f_trace is not None
+        if not is_users or (self._events_left < 0 and not is_first_since_break):
             frame.f_trace_opcodes = False
+            return None
+        if not self._release(frame, event == "call"):
+            _keep_cells(frame)
+        frame.f_trace, frame.f_trace_lines, frame.f_trace_opcodes = self._on_event, False, True
         return self._on_event
 
     def _handle(self, frame: Any, event: str, value: Any) -> None:
