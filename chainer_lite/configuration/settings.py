@@ -30,7 +30,7 @@ class GlobalConfig:
     def __init__(self) -> None:
         # Every op reads settings. With the defaults on a class and the overrides on its instance,
         # Python's own lookup finds either without a call.
-        vars(self)["_defaults"] = type("Settings", (), {})
+        vars(self)["_defaults"] = type("Settings", (), {"__version__": 0})
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._defaults, name)
@@ -39,9 +39,16 @@ class GlobalConfig:
         check_key(self._defaults, name)
         is_descriptor = hasattr(value, "__get__")
         setattr(self._defaults, name, staticmethod(value) if is_descriptor else value)
+        self._count_change()
 
     def __delattr__(self, name: str) -> None:
         delattr(self._defaults, name)
+        self._count_change()
+
+    def _count_change(self) -> None:
+        """`__version__` lets `compile` see at a glance that no default has changed."""
+        defaults: Any = self._defaults
+        defaults.__version__ += 1
 
     def show(self, file: TextIO = sys.stdout) -> None:
         """Print every default."""

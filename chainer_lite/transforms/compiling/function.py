@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 import threading
 import types
@@ -70,6 +71,7 @@ class Entry:
         self.problem: GraphBreak | None = None  # why it is traced no more
         self.breaks = self.unmatched = self.errors = 0  # since the latest program was made
         self.debt = _Debt()
+        self.used_at = 0
 
 
 class CompiledFunction:
@@ -79,7 +81,8 @@ class CompiledFunction:
         functools.update_wrapper(self, function, updated=())
         self._function, self._on_failure = function, on_failure
         self._name = getattr(function, "__name__", type(function).__name__)
-        self._entries: dict[Any, Entry] = {}  # the one that was used last is last
+        self._entries: dict[Any, Entry] = {}
+        self._clock = itertools.count()
         self._problem: GraphBreak | None = None  # why no call is traced any more
         self._is_eager = False  # and none replays either
         self._debt, self._memory, self._settings = _Debt(), Memory(), SettingsKeys(MAX_KINDS)
@@ -137,9 +140,9 @@ class CompiledFunction:
 
     def _call(self, signature: Signature, args: Any, kwargs: Any) -> Any:
         key = signature.key, current_gpu(), self._settings.number()
-        if (entry := self._entries.pop(key, None)) is None:
+        if (entry := self._entries.get(key)) is None:
             return self._call_of_new_kind(key, signature, args, kwargs)
-        self._entries[key], failed = entry, None
+        entry.used_at, failed = next(self._clock), None
         for program in entry.programs:
             try:
                 result = program.run(*signature.inputs)
@@ -164,8 +167,9 @@ class CompiledFunction:
     def _call_of_new_kind(self, key: Any, signature: Signature, args: Any, kwargs: Any) -> Any:
         if self._problem is None and (debt := self._debt.add(1)) <= MAX_KINDS:
             if len(self._entries) == MAX_KINDS:
-                del self._entries[next(iter(self._entries))]
+                del self._entries[min(self._entries, key=lambda key: self._entries[key].used_at)]
             entry = self._entries[key] = Entry(explaining.describe_arguments(args, kwargs))
+            entry.used_at = next(self._clock)
             if debt > _TRACED_AT_ONCE:
                 return self._run_eagerly(args, kwargs)
             return self._trace(entry, None, signature, args, kwargs)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import itertools
-import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -24,19 +23,24 @@ class SettingsKeys:
     def __init__(self, limit: int) -> None:
         self._known: collections.deque[tuple[Any, int]] = collections.deque(maxlen=limit)
         self._numbers = itertools.count()
-        self._latest: tuple[list[Any], int] = ([], -1)
+        self._latest: tuple[Any, int, int] = (None, -1, -1)  # settings, version, number
 
     def number(self) -> int:
-        settings = current_settings()
-        defaults, own = vars(type(settings)), vars(settings)
-        now = [*defaults.values(), *own, *own.values()]
-        if len(now) != len(self._latest[0]) or not all(map(operator.is_, now, self._latest[0])):
-            public = _public(defaults), _public(own)
-            found = [number for known, number in self._known if is_same(known, public)]
-            if not found:
-                self._known.append((public, next(self._numbers)))
-            self._latest = now, found[0] if found else self._known[-1][1]
-        return self._latest[1]
+        settings, (latest, version, number) = current_settings(), self._latest
+        if version == settings.__version__ and (settings is latest or _are_alike(settings, latest)):
+            return number
+        public = _public(vars(type(settings))), _public(vars(settings))
+        found = [number for known, number in self._known if is_same(known, public)]
+        if not found:
+            self._known.append((public, next(self._numbers)))
+        self._latest = settings, settings.__version__, found[0] if found else self._known[-1][1]
+        return self._latest[2]
+
+
+def _are_alike(settings: Any, others: Any) -> bool:
+    """Whether two sets of overrides are the same, as they are each time that a block is entered."""
+    a, b = vars(settings), vars(others)
+    return a.keys() == b.keys() and all(is_same(a[x], b[x]) for x in a if not x.startswith("_"))
 
 
 def _public(settings: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:

@@ -26,6 +26,7 @@ from chainer_lite.transforms.compiling.guards import GraphBreak
 # A longer list or dict is no batch unless it starts with an array. It counts by its identity.
 MAX_KEYED_ITEMS = 256
 
+_TEXT = frozenset({str})
 _PLAIN = frozenset({int, str, bool, type(None)})
 
 
@@ -76,17 +77,17 @@ class Signature:
 
     def _key(self, value: Any) -> Any:
         kind: Any = type(value)
+        if kind in _PLAIN:
+            return kind, value
         if id(value) in self.positions:
             return self.positions[id(value)]
         if kind is ndarray and value.dtype.isnative:
             self.positions[id(value)] = len(self.inputs)  # as `_add` does
             self.inputs.append(value)
             return value.shape, value.strides, value.dtype
-        if kind in _PLAIN:
-            return kind, value
         if kind is tuple:
             return kind, *map(self._key, value)
-        if kind is dict and len(value) <= MAX_KEYED_ITEMS and all(type(x) is str for x in value):
+        if kind is dict and len(value) <= MAX_KEYED_ITEMS and _TEXT.issuperset(map(type, value)):
             self._add(value)
             return kind, tuple(value), *map(self._key, value.values())
         if issubclass(kind, Variable) and value._array is not None:

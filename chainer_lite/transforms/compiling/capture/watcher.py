@@ -40,7 +40,8 @@ def _arguments_of(frame: types.FrameType) -> list[Any]:
 
 def _keep_cells(frame: types.FrameType) -> None:
     """Before 3.13, a trace function ends by writing `f_locals` back, over other threads' writes."""
-    if frame.f_code.co_freevars or frame.f_code.co_cellvars:
+    code = frame.f_code
+    if (code.co_freevars or code.co_cellvars) and not _has_ambiguous_locals(code):
         _ = frame.f_locals
 
 
@@ -48,6 +49,11 @@ def _code_of(member: Any) -> types.CodeType | None:
     function = member.__func__ if type(member) in (classmethod, staticmethod) else member
     function = member.fget if type(member) is property else function
     return function.__code__ if type(function) is types.FunctionType else None
+
+
+def _has_ambiguous_locals(code: types.CodeType) -> bool:
+    """Since Python 3.12 a comprehension has no frame, so `f_locals` may have one name for two."""
+    return bool(code.co_freevars) and not {*code.co_varnames}.isdisjoint(code.co_freevars)
 
 
 def _is_housekeeping(frame: types.FrameType) -> bool:
@@ -208,7 +214,7 @@ class Watcher:
 
     def _new_shadow(self, frame: Any, parent: Shadow | None, arguments: list[Any]) -> Shadow:
         shadow, code, state = Shadow(frame, self._operands), frame.f_code, self._state
-        if not {*code.co_varnames}.isdisjoint(code.co_freevars):
+        if _has_ambiguous_locals(code):
             reason = "has a variable of a comprehension and of its closure with one name"
             raise GraphBreak(reason, "Rename one of them")
         callee = None if parent is None else parent.calls.callee
@@ -273,6 +279,7 @@ class Watcher:
     def _on_event_after_break(self, frame: types.FrameType, event: str, _: Any) -> Any:
         """Proxies that were on a stack, or in an iterator, go on arriving in local variables."""
         is_users = lines.role_of(frame.f_globals) in (Role.USER, Role.LIBRARY)
+        is_users = is_users and not _has_ambiguous_locals(frame.f_code)
         self._events_left -= is_users
         is_first_since_break = event == "call" and frame.f_trace is not None
         if not is_users or (self._events_left < 0 and not is_first_since_break):
