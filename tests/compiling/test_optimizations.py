@@ -30,6 +30,7 @@ def test_a_chain_is_one_kernel_and_dead_work_is_none(device):
 
 
 def test_buffers_are_reused():
+    @chainer_lite.no_backprop_mode()  # a graph would keep each result
     def layers(x):
         for _ in range(10):
             x = F.matmul(x, W)
