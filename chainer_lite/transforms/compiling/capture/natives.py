@@ -35,7 +35,9 @@ _BUILTINS = {
 _BY_NAME = {
     **{f"builtins.{x}": access for access, names in _BUILTINS.items() for x in names.split()},
     **dict.fromkeys(["functools.partial", "types.SimpleNamespace"], Access.KEEPS),
-    **dict.fromkeys(["builtins.mappingproxy", "builtins.method", "sys.exc_info"], Access.KEEPS),
+    **dict.fromkeys(
+        ["builtins.mappingproxy", "builtins.method", "sys.exc_info", "sys.exception"], Access.KEEPS
+    ),
     **dict.fromkeys(["collections.deque", "collections.OrderedDict"], Access.ITERATES),
     **{f"itertools.{x}": Access.ITERATES for x in ("chain", "islice", "pairwise", "zip_longest")},
     **dict.fromkeys(["collections.defaultdict", "_functools.reduce"], Access.READS),
