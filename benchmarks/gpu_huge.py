@@ -8,8 +8,9 @@ import numpy as np
 
 from chainer_lite import cuda
 from chainer_lite import functions as F
-from chainer_lite.kernels import convolution, many
-from chainer_lite.kernels.windows import Window
+from chainer_lite.kernels import convolution
+from chainer_lite.kernels.arrays import multi_tensor
+from chainer_lite.kernels.common.windows import Window
 
 ROWS, WIDTH = 2**21 + 8, 1024
 _EACH_ELEMENT = Window((1,), (1,), (0,), (1,), (WIDTH,), (WIDTH,))
@@ -24,7 +25,7 @@ def _sequence(x):
 
 
 def _divided_jointly(x):
-    return many.divided((x.array,), 2.0, (x.dtype,))[0]
+    return multi_tensor.divided((x.array,), 2.0, (x.dtype,))[0]
 
 
 CHECKS = {

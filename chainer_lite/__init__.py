@@ -5,6 +5,19 @@ import typing as _typing
 
 from chainer_lite import backends, configuration, initializers
 from chainer_lite import backends as backend
+from chainer_lite.autograd import (
+    Function,
+    FunctionAdapter,
+    FunctionHook,
+    FunctionNode,
+    LinkHook,
+    Variable,
+    as_array,
+    as_variable,
+    backward,
+    grad,
+)
+from chainer_lite.autograd.numpy_dispatch import adapter_packages as _adapter_packages
 from chainer_lite.backends import cuda, get_device, using_device
 from chainer_lite.backends.heap import keep_freed_memory as _keep_freed_memory
 from chainer_lite.backends.resident import DeviceResident
@@ -20,32 +33,17 @@ from chainer_lite.configuration import (
     set_debug,
     using_config,
 )
-from chainer_lite.core import (
-    Chain,
-    ChainList,
+from chainer_lite.initializers import Initializer
+from chainer_lite.model import Chain, ChainList, Link, Parameter, Sequential
+from chainer_lite.model.serializer import AbstractSerializer, Deserializer, Serializer
+from chainer_lite.reporting import (
     DictSummary,
-    Function,
-    FunctionAdapter,
-    FunctionHook,
-    FunctionNode,
-    Link,
-    LinkHook,
-    Parameter,
     Reporter,
-    Sequential,
     Summary,
-    Variable,
-    as_array,
-    as_variable,
-    backward,
     get_current_reporter,
-    grad,
     report,
     report_scope,
 )
-from chainer_lite.core.numpy_dispatch import adapter_packages as _adapter_packages
-from chainer_lite.core.serializer import AbstractSerializer, Deserializer, Serializer
-from chainer_lite.initializers import Initializer
 from chainer_lite.runtime_info import print_runtime_info
 from chainer_lite.version import __version__
 
@@ -69,6 +67,7 @@ if _typing.TYPE_CHECKING:
         training,
         utils,
     )
+    from chainer_lite.compiler import compile as compile
     from chainer_lite.distributions.distribution import (
         Distribution,
         cross_entropy,
@@ -77,7 +76,8 @@ if _typing.TYPE_CHECKING:
     )
     from chainer_lite.optimizers import GradientMethod, Optimizer, UpdateRule
     from chainer_lite.transforms import hessian, hvp, jacobian, jvp, value_and_grad, vjp
-    from chainer_lite.transforms.compiling import compile as compile
+
+__capture__ = "trusted"
 
 __all__ = [
     "AbstractSerializer",
@@ -171,7 +171,7 @@ _ON_FIRST_USE = {
         "distributions.distribution",
     ),
     **dict.fromkeys(("hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp"), "transforms"),
-    "compile": "transforms.compiling",  # not in `__all__`, where it would hide the built-in
+    "compile": "compiler",  # not in `__all__`, where it would hide the built-in
 }
 
 if not _typing.TYPE_CHECKING:

@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from chainer_lite.core.function import Function
-from chainer_lite.core.function_node import FunctionNode
-from chainer_lite.core.variable import Variable
-from chainer_lite.core.variable_node import VariableNode
+from chainer_lite.autograd.function import Function
+from chainer_lite.autograd.function_node import FunctionNode
+from chainer_lite.autograd.variable import Variable
+from chainer_lite.autograd.variable_node import VariableNode
 
 __all__ = ["ComputationalGraph", "build_computational_graph"]
 

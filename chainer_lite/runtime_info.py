@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from chainer_lite.backends.cupy_loader import load_cupy, why_no_gpu
-from chainer_lite.kernels import jit, threads
+from chainer_lite.kernels.cpu import jit, threads
 from chainer_lite.version import __version__
 
 _OTHER_EXTRAS = {

@@ -5,7 +5,7 @@ import pytest
 
 import chainer_lite
 from chainer_lite.backends.cupy_loader import why_no_gpu
-from chainer_lite.kernels import jit
+from chainer_lite.kernels.cpu import jit
 
 
 def pytest_addoption(parser):
@@ -71,7 +71,7 @@ def _seed_random_numbers(request):
 @pytest.fixture(autouse=True)
 def _forget_other_tests_optimizers():
     """They may linger until a collection, and a second optimizer makes steps copy the weights."""
-    chainer_lite.core.history.optimizers.clear()
+    chainer_lite.autograd.history.optimizers.clear()
 
 
 @pytest.fixture(autouse=True)

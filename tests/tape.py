@@ -9,7 +9,7 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from chainer_lite.kernels.recording import Recorder, paused, recording_with
+from chainer_lite.kernels.registry import KernelTracer, paused, tracing_with
 
 
 class Call(NamedTuple):
@@ -18,7 +18,7 @@ class Call(NamedTuple):
     result: Any
 
 
-class Tape(Recorder):
+class Tape(KernelTracer):
     """The calls of one recording. It keeps their values alive, which keeps their ids unique."""
 
     def __init__(self, inputs: Sequence[Any]) -> None:
@@ -55,4 +55,4 @@ class Tape(Recorder):
 
 def recording(inputs: Sequence[Any]) -> contextlib.AbstractContextManager[Tape]:
     """Run a block as usual, and note the kernels that this thread calls in it."""
-    return recording_with(Tape(inputs))
+    return tracing_with(Tape(inputs))

@@ -35,7 +35,7 @@ trainer.extend(training.extensions.ProgressBar())
 trainer.extend(training.extensions.snapshot(), trigger=(20, "epoch"))
 trainer.run()
 assert model.accuracy > 0.9
-print("compiled kernels" if "chainer_lite.kernels.native.pool" in sys.modules else "NumPy alone")
+print("compiled kernels" if "chainer_lite.kernels.cpu.native" in sys.modules else "NumPy alone")
 """
 
 

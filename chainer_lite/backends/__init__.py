@@ -12,6 +12,8 @@ from chainer_lite.backends.devices import (
     using_device,
 )
 
+__capture__ = "trusted"
+
 __all__ = [
     "CpuDevice",
     "Device",

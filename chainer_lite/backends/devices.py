@@ -22,7 +22,7 @@ from chainer_lite.backends.arrays import (
     to_host,
 )
 from chainer_lite.backends.cupy_loader import load_cupy, why_no_gpu
-from chainer_lite.backends.tapes import report_read, report_refusal
+from chainer_lite.backends.tracers import report_concretization, report_graph_break
 
 DeviceSpec: TypeAlias = Any  # whatever `get_device` accepts
 
@@ -108,7 +108,7 @@ class CpuDevice(Device):
             return array
         if isinstance(array, Proxy):
             return force_array(array) if array._is_scalar else to_host(array)
-        report_read(array, "a transfer")
+        report_concretization(array, "a transfer")
         return to_host(array)
 
     def __repr__(self) -> str:
@@ -152,7 +152,7 @@ class GpuDevice(Device):
         with self.create_context():
             if (is_on_gpu := is_gpu_array(array)) and array.device == self.device:
                 return array
-            report_read(array, "a transfer")
+            report_concretization(array, "a transfer")
             return array.copy() if is_on_gpu else self.xp.asarray(as_plain(array), order="C")
 
     def create_context(self) -> contextlib.AbstractContextManager[Any]:
@@ -217,7 +217,7 @@ def using_device(device_spec: DeviceSpec) -> contextlib.AbstractContextManager[A
 _STAY = contextlib.nullcontext()
 
 
-def beside(array: Array) -> contextlib.AbstractContextManager[Any]:
+def device_guard(array: Array) -> contextlib.AbstractContextManager[Any]:
     """A context to enter at once, with the array's device as the current one. It is cheap."""
     if type(array) is np.ndarray or not is_gpu_array(array) or are_on_current_gpu((array,)):
         return _STAY
@@ -265,7 +265,7 @@ def copyto(dst: Array, src: Array) -> None:
     if isinstance(traced := dst, Proxy) or isinstance(traced := src, Proxy):
         traced._copy(dst, src)
         return
-    report_refusal("calls `copyto` on arrays that are not traced")
+    report_graph_break("calls `copyto` on arrays that are not traced")
     device = get_device_from_array(dst)
     with device.create_context():
         device.xp.copyto(dst, device.send_array(as_plain(src)))

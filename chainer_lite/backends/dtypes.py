@@ -39,7 +39,7 @@ def common_dtype(a: DType, b: DType) -> DType:
     return a if a.itemsize >= b.itemsize else b
 
 
-def widen(array: Array) -> Array:
+def upcast(array: Array) -> Array:
     """Convert a 16-bit float array to float32, and return any other as it is."""
     return array if array.itemsize != 2 else array.astype(working_dtype(array.dtype), copy=False)
 

@@ -8,6 +8,8 @@ from typing import Any, Self
 from chainer_lite.backends.arrays import Array, ArrayModule
 from chainer_lite.backends.devices import CPU, Device, DeviceSpec, get_device, gpu_or_current
 
+__capture__ = "watched"
+
 
 class DeviceResidentsVisitor:
     """What `DeviceResident.device_resident_accept` shows each of its parts to."""

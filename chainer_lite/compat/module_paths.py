@@ -13,6 +13,7 @@ from typing import Any
 
 from chainer_lite.compat.old_members import add_old_members
 from chainer_lite.compat.old_paths import EXTRA_NAMES, PACKAGE, SAME_MODULE, sources_of
+from chainer_lite.compat.pickles import home_of, is_pickled_path
 
 
 def ours(path: str) -> ModuleType:
@@ -51,7 +52,7 @@ class _Finder(MetaPathFinder):
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         top, _, old = fullname.partition(".")
-        if top != PACKAGE or not old or not is_old_path(old):
+        if top != PACKAGE or not old or not (is_old_path(old) or is_pickled_path(old)):
             return None
         if old in SAME_MODULE:
             return ModuleSpec(fullname, Redirect(SAME_MODULE[old]))
@@ -73,6 +74,8 @@ class _OldNames:
         if self._own_getattr is not None:
             with contextlib.suppress(AttributeError):
                 return self._own_getattr(name)
+        if home := home_of(self._path, name):
+            return getattr(ours(home), name)
         if is_old_path(child := f"{self._path}.{name}".lstrip(".")):
             return ours(child)
         if name == "__all__" and (names := self._star_names()):
@@ -96,7 +99,8 @@ class _OldNames:
 def _extend_loaded_modules(package: str) -> None:
     for name, module in list(sys.modules.items()):
         is_inside = name == package or name.startswith(f"{package}.")
-        if is_inside and module.__name__ == name and is_old_path(name.partition(".")[2]):
+        path = name.partition(".")[2]
+        if is_inside and module.__name__ == name and (is_old_path(path) or is_pickled_path(path)):
             add_old_members(module)
             if not isinstance(vars(module).get("__getattr__"), _OldNames):
                 vars(module)["__getattr__"] = _OldNames(module)

@@ -9,22 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends import cuda
-from chainer_lite.backends.arrays import Array, array_module
-from chainer_lite.core.checks import as_axes, as_axis, float_input
-from chainer_lite.core.function_node import FunctionNode
-from chainer_lite.core.guarded import device_context
-from chainer_lite.core.hooks import (
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import as_axes, as_axis, float_input
+from chainer_lite.autograd.function_node import FunctionNode
+from chainer_lite.autograd.hooks import (
     FinishedLinkCall,
     LinkCall,
     function_hooks_table,
     link_hooks_table,
 )
-from chainer_lite.core.variable import Operand, Variable, as_variable
+from chainer_lite.autograd.variable import Operand, Variable, as_variable
+from chainer_lite.backends import cuda
+from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.functions.activation.pointwise import ReLU, sigmoid, tanh
 from chainer_lite.functions.connection.linear import linear
 from chainer_lite.functions.pooling.average_pooling import average_pooling_2d
-from chainer_lite.kernels import softmax
+from chainer_lite.kernels.activation import softmax
 from chainer_lite.utils.array import array_input
 
 __all__ = ["ReLU", "collections_abc"]

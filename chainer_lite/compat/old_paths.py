@@ -11,7 +11,7 @@ SAME_MODULE = {
     "backend": "backends",
     "backend.cuda": "backends.cuda",
     "cuda": "backends.cuda",
-    "utils.type_check": "core.type_check",
+    "utils.type_check": "autograd.type_check",
 }
 
 # An old path, and the modules in which its names are looked up.
@@ -29,22 +29,22 @@ _SOURCES = {
     "distribution": "distributions.distribution",
     "exporters": "",
     "exporters.caffe": "",
-    "function": "core configuration",
-    "function_hook": "core",
-    "function_node": "core",
+    "function": "autograd configuration",
+    "function_hook": "autograd",
+    "function_node": "autograd",
     "graph_optimizations": "",
     "graph_optimizations.static_graph": "",
     "graph_optimizations.static_graph_utilities": "",
     "initializer": "initializers.base",
-    "link": "core",
-    "link_hook": "core",
+    "link": "model",
+    "link_hook": "autograd",
     "links.caffe": "",
     "links.caffe.caffe_function": "",
     "links.model.vision.resnet": "",
     "optimizer": "optimizers optimizer_hooks",
-    "reporter": "core",
-    "sequential": "core",
-    "serializer": "core.serializer",
+    "reporter": "reporting",
+    "sequential": "model",
+    "serializer": "model.serializer",
     "training": "",
     "training.extensions.util": "",
     "training.trigger": "training training.triggers",
@@ -59,7 +59,7 @@ _SOURCES = {
     "utils.conv_nd": "utils",
     "utils.sparse": "utils",
     "utils.walker_alias": "utils",
-    "variable": "core",
+    "variable": "autograd model",
 }
 
 # Chainer had a module for each public name of these packages, such as `optimizers.ada_grad`, and

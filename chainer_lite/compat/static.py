@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from chainer_lite.compiler.function import CompiledFunction
 from chainer_lite.configuration import config
-from chainer_lite.core.listening import listener
-from chainer_lite.transforms.compiling.function import CompiledFunction
+from chainer_lite.tracing.hooks import active_tracer
 
 
 def static_graph(
@@ -48,7 +48,7 @@ def static_code(*dec_args: Any, **dec_kwargs: Any) -> Any:
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            listener().refuses("calls a function that is marked `static_code`")
+            active_tracer().graph_break("calls a function that is marked `static_code`")
             return function(*args, **kwargs)
 
         return call

@@ -13,6 +13,8 @@ from chainer_lite.configuration.defaults import (
 from chainer_lite.configuration.scopes import force_backprop_mode, no_backprop_mode, using_config
 from chainer_lite.configuration.settings import GlobalConfig, LocalConfig
 
+__capture__ = "trusted"
+
 __all__ = [
     "GlobalConfig",
     "LocalConfig",

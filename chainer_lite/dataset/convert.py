@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.backends.arrays import Array, is_array, is_gpu_array, to_host
 from chainer_lite.backends.devices import DeviceSpec, GpuDevice, get_device, get_device_from_array
 from chainer_lite.backends.dtypes import DType, is_float
-from chainer_lite.core.errors import InvalidType
 
 
 class Converter:

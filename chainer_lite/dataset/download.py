@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
 
-from chainer_lite.core.files import PathLike, replacing
+from chainer_lite.support.files import PathLike, replacing
 
 T = TypeVar("T")
 

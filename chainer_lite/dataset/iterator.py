@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from chainer_lite.core.serializer import AbstractSerializer
+from chainer_lite.model.serializer import AbstractSerializer
 
 
 class Iterator:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.serializer import AbstractSerializer, optional
+from chainer_lite.model.serializer import AbstractSerializer, optional
 
 _by_identity: weakref.WeakValueDictionary[bytes, RandomOrder] = weakref.WeakValueDictionary()
 _MAX_PEEKS = 2  # as at the first example of each part, for its shape

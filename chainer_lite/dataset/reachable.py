@@ -19,9 +19,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chainer_lite.core.link import Link
 from chainer_lite.dataset.dataset_mixin import DatasetMixin
 from chainer_lite.dataset.random_order import RandomOrder
+from chainer_lite.model.link import Link
 
 Named = tuple[str, Any]
 

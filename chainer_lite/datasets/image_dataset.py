@@ -11,10 +11,10 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.configuration import get_dtype
-from chainer_lite.core.extras import import_extra
-from chainer_lite.core.files import PathLike
 from chainer_lite.dataset.dataset_mixin import DatasetMixin
 from chainer_lite.datasets.image_lists import ImageList, as_label, find_spelling, naming_the_line
+from chainer_lite.support.extras import import_extra
+from chainer_lite.support.files import PathLike
 
 # Pillow's modes whose numbers are not brightnesses from 0 up, and the modes to read them as.
 _PLAIN_MODES = {"1": "L", "P": "RGB", "PA": "RGBA", "CMYK": "RGB", "YCbCr": "RGB"}

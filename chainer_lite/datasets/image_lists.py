@@ -13,8 +13,8 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import is_float
-from chainer_lite.core.files import PathLike
 from chainer_lite.datasets.text_files import lines_of, open_text
+from chainer_lite.support.files import PathLike
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _LOOKS_LIKE_MORE_COLUMNS = re.compile(r"(\s[-+]?[\d.]+|[,;])$")

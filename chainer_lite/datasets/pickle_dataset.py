@@ -10,8 +10,8 @@ import threading
 import weakref
 from typing import IO, Any, Self
 
-from chainer_lite.core.files import PathLike
 from chainer_lite.dataset.dataset_mixin import DatasetMixin, as_position
+from chainer_lite.support.files import PathLike
 
 
 class PickleDatasetWriter:

@@ -9,10 +9,10 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from chainer_lite.core.files import PathLike
 from chainer_lite.dataset.dataset_mixin import DatasetMixin, as_position
 from chainer_lite.datasets.open_files import SharedFile
 from chainer_lite.datasets.text_files import lines_of, open_text
+from chainer_lite.support.files import PathLike
 
 _PerFile: TypeAlias = str | Sequence[str | None] | None
 

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator
 from typing import IO
 
-from chainer_lite.core.files import PathLike
+from chainer_lite.support.files import PathLike
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _MARKS = {

@@ -14,12 +14,12 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.configuration import get_dtype
-from chainer_lite.core.files import PathLike
 from chainer_lite.dataset.dataset_mixin import DatasetMixin
 from chainer_lite.datasets.combining import ConcatenatedDataset
 from chainer_lite.datasets.image_dataset import read_image
 from chainer_lite.datasets.image_lists import ImageList, as_label, find_spelling, naming_the_line
 from chainer_lite.datasets.open_files import SharedFile
+from chainer_lite.support.files import PathLike
 
 _FILE_MANAGER_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
 

@@ -12,9 +12,9 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, to_host
 from chainer_lite.backends.devices import copyto
 from chainer_lite.backends.dtypes import is_float
-from chainer_lite.core.link import Link
-from chainer_lite.core.parameter import Parameter
 from chainer_lite.distributed.group import Group
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
 from chainer_lite.optimizers.gradient_method import GradientMethod
 from chainer_lite.optimizers.hook_table import is_built_in
 

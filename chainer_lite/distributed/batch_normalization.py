@@ -7,30 +7,34 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape, array_module
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.shaping import cast
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.distributed.group import Group
 from chainer_lite.functions import sum as total
 from chainer_lite.functions.normalization.batch_normalization import BatchNormalization, normalized
-from chainer_lite.kernels import normalization
-from chainer_lite.kernels.normalization_on_cupy import standardized_gradient
+from chainer_lite.kernels.normalization import batch as normalization
+from chainer_lite.kernels.normalization.batch_on_cupy import standardized_gradient
 
 
 class SumOverRanks(Op):
+    is_pure = False
+
     def __init__(self, group: Group) -> None:
         self.group = group
 
     def compute(self, x: Array) -> Array:
         return self.group.allreduce(x)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (SumOverRanks(self.group).of(gy),)
 
 
 class JointBatchNormalization(BatchNormalization):
     """The gradients of gamma and beta are this rank's part, as those of other parameters are."""
+
+    is_pure = False
 
     def __init__(self, eps: float, axes: Shape, group: Group) -> None:
         super().__init__(eps, axes)
@@ -57,9 +61,7 @@ class JointBatchNormalization(BatchNormalization):
         self.statistics = joint_mean.astype(mean.dtype), joint_var.astype(mean.dtype)
         return super().compute(x, gamma, beta)
 
-    def gradients(
-        self, wanted: Wanted, gy: Array, x: Array, gamma: Array, beta: Array
-    ) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Array, x: Array, gamma: Array, beta: Array) -> Gradients:
         parameters = gamma, beta, self.mean, self.var
         own = normalization.fixed_gradients(gy, x, parameters, self.eps, self.axes, (1, 2))[1:3]
         sums = array_module(x).stack(own).reshape(2, *self.mean.shape)
@@ -68,7 +70,7 @@ class JointBatchNormalization(BatchNormalization):
         scalars = self.eps, 1 / max(self.total_count, 1)
         return *standardized_gradient.evaluate(operands, scalars), *own
 
-    def composed(self, x: Variable, gamma: Variable, beta: Variable) -> Variable:
+    def decomposition(self, x: Variable, gamma: Variable, beta: Variable) -> Variable:
         def joint_mean(values: Variable) -> Variable:
             part = total(values, self.axes, keepdims=True) / max(self.total_count, 1)
             return SumOverRanks(self.group).apply((part,))[0]

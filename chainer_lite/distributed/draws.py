@@ -14,10 +14,10 @@ import numpy as np
 
 from chainer_lite.backends.arrays import is_array
 from chainer_lite.backends.devices import Device, get_device_from_array
-from chainer_lite.core.link import Link
-from chainer_lite.core.parameter import Parameter
 from chainer_lite.distributed.group import Group
-from chainer_lite.kernels.random_state import keeping_random_state
+from chainer_lite.kernels.random.state import keeping_random_state
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
 from chainer_lite.optimizer_hooks.noise import GradientNoise, SeededNoise
 
 

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.function_node import FunctionNode
+from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.backends.dtypes import is_float
-from chainer_lite.core.function_node import FunctionNode
-from chainer_lite.core.listening import listener
-from chainer_lite.core.variable import Operand, Variable, as_variable
 from chainer_lite.distributed.communicators import CommunicatorBase, checked
-from chainer_lite.kernels import basic
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.tracing.hooks import active_tracer
 
 __all__ = ["allgather", "alltoall", "bcast", "gather", "scatter"]
 
@@ -37,7 +37,7 @@ class Exchange(FunctionNode):
         self.targets, self.sources = list(targets), list(sources)
 
     def __call__(self, *xs: Operand) -> tuple[Variable, ...]:
-        listener().refuses("exchanges arrays with other ranks")
+        active_tracer().graph_break("exchanges arrays with other ranks")
         inputs = list(map(as_variable, xs))
         dtype = inputs[0].dtype if inputs and is_float(inputs[0].dtype) else np.dtype(np.float32)
         anchor = Variable(basic.full((), 0, dtype, get_device_from_array(*inputs)))

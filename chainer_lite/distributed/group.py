@@ -13,12 +13,12 @@ import numpy as np
 
 from chainer_lite.backends import nccl
 from chainer_lite.backends.arrays import Array, is_array, is_gpu_array, to_host
-from chainer_lite.backends.devices import beside, copyto, get_device_from_array
-from chainer_lite.backends.dtypes import DType, is_float, widen
-from chainer_lite.core.extras import import_extra
+from chainer_lite.backends.devices import copyto, device_guard, get_device_from_array
+from chainer_lite.backends.dtypes import DType, is_float, upcast
 from chainer_lite.distributed.job import mpi, share_cores
 from chainer_lite.distributed.mailbox import Mailbox
 from chainer_lite.distributed.roll_call import RollCall
+from chainer_lite.support.extras import import_extra
 
 _MAX_COUNT = 1 << 30  # before its version 4, MPI counts elements with an int
 
@@ -30,7 +30,7 @@ def _sum_of_halves(dtype: DType) -> Any:
     def add(source: Any, target: Any, _: Any) -> None:
         total = np.frombuffer(target, dtype)
         with np.errstate(all="ignore"):  # loss scaling looks for overflows itself
-            total[...] = widen(total) + widen(np.frombuffer(source, dtype))
+            total[...] = upcast(total) + upcast(np.frombuffer(source, dtype))
 
     return mpi().Op.Create(add, commute=True)
 
@@ -38,7 +38,7 @@ def _sum_of_halves(dtype: DType) -> Any:
 def _own_copy(name: str, x: Any) -> Array:
     """What is sent comes back to its own rank too, where it must not be the caller's memory."""
     if is_array(x):
-        with beside(x):
+        with device_guard(x):
             return x.copy()
     if isinstance(x, numbers.Number | np.generic):
         return np.array(x)
@@ -177,7 +177,7 @@ class Group:
         if not (is_float(x.dtype) or x.dtype.kind in "iuc"):
             raise TypeError(f"allreduce adds numbers, not {x.dtype}.")
         with get_device_from_array(x).create_context():
-            total = (widen(x) if is_float(x.dtype) else x).copy()
+            total = (upcast(x) if is_float(x.dtype) else x).copy()
             self._add_up(total, f"allreduce of {x.dtype} {x.shape}")
             return total.astype(x.dtype, copy=False)
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.core.serializer import AbstractSerializer, Deserializer, optional
 from chainer_lite.dataset.iterator import Iterator
 from chainer_lite.distributed.communicators import CommunicatorBase, checked
 from chainer_lite.iterators.order_samplers import ShuffleOrderSampler
+from chainer_lite.model.serializer import AbstractSerializer, Deserializer, optional
 
 __all__ = ["create_multi_node_iterator", "create_synchronized_iterator"]
 

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-from chainer_lite.core.extras import import_extra
-from chainer_lite.kernels import threads
+from chainer_lite.kernels.cpu import threads
+from chainer_lite.support.extras import import_extra
 
 _LAUNCHED_RANKS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _OUTPUT_SECONDS = 0.2  # a launcher drops what it has not forwarded before an abort

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
-from chainer_lite.core.link import Link
-from chainer_lite.core.listening import listener
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.distributed.batch_normalization import JointBatchNormalization
 from chainer_lite.distributed.communicators import CommunicatorBase, checked
 from chainer_lite.functions.normalization.batch_normalization import with_batch_statistics
 from chainer_lite.links.normalization.batch_normalization import BatchNormalization
+from chainer_lite.model.link import Link
+from chainer_lite.tracing.hooks import active_tracer
 
 __all__ = ["MultiNodeBatchNormalization", "create_mnbn_model"]
 
@@ -48,7 +48,7 @@ class MultiNodeBatchNormalization(BatchNormalization):
     def _by_batch(self, x: Operand, decay: float) -> Variable:
         if self.comm.size == 1:
             return super()._by_batch(x, decay)
-        listener().refuses("normalizes across ranks")
+        active_tracer().graph_break("normalizes across ranks")
         return with_batch_statistics(
             lambda eps, axes: JointBatchNormalization(eps, axes, self.comm),
             (x, *self._scale_and_shift(x)),

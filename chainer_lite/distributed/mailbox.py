@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from chainer_lite.core.extras import import_extra
 from chainer_lite.distributed.job import mpi, wait_until
+from chainer_lite.support.extras import import_extra
 
 _GRACE_SECONDS = 1.0  # a rank's farewell can overtake its receipt for a message
 

@@ -9,16 +9,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.link import Link
-from chainer_lite.core.listening import effect, listener
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.variable import Variable
 from chainer_lite.distributed import agreement, draws, replicas, weighing
 from chainer_lite.distributed.communicators import CommunicatorBase, checked
-from chainer_lite.kernels.random_state import keeping_random_state
-from chainer_lite.kernels.recording import is_recording
+from chainer_lite.kernels.random.state import keeping_random_state
+from chainer_lite.kernels.registry import is_tracing
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
 from chainer_lite.optimizers.gradient_method import GradientMethod
+from chainer_lite.tracing.hooks import active_tracer, effect
 from chainer_lite.training.updaters.parallel import way_back
 
 __all__ = ["create_multi_node_optimizer"]
@@ -68,7 +68,7 @@ class _Step:
         self._after_update()
 
     def _first_gradients(self, lossfun: Any, args: Any, kwds: Any) -> None:
-        listener().refuses("starts a multi-node optimizer")
+        active_tracer().graph_break("starts a multi-node optimizer")
         model, steps = self.optimizer.target, self.optimizer.t
         if len(counts := set(self.comm._from_all("the first update", steps))) > 1:
             raise RuntimeError(
@@ -94,7 +94,7 @@ class _Step:
         if self.weighs is None or self.weighs:
             # Before the backward pass, in which a normalization mixes the ranks' gradients.
             self._compare_sizes(weighing.batch_size([*args, *kwds.values()]))
-            if is_recording() or self._is_uneven:
+            if is_tracing() or self._is_uneven:
                 terms, divisors = ((), []) if self.weighs else weighing.terms_of(loss)
                 loss = loss * self._weight(loss.dtype, loss.device, terms, *divisors)
         self.optimizer._set_gradients(loss)

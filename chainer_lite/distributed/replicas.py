@@ -11,10 +11,10 @@ import numpy as np
 from chainer_lite.backends.arrays import is_array, is_gpu_array, to_host
 from chainer_lite.backends.devices import copyto
 from chainer_lite.backends.dtypes import DType, working_dtype
-from chainer_lite.core.link import Link
-from chainer_lite.core.parameter import Parameter
 from chainer_lite.distributed.group import Group
-from chainer_lite.kernels import buckets, many
+from chainer_lite.kernels.arrays import buckets, multi_tensor
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
 
 _FROZEN, _UNINITIALIZED, _CLEARED, _HAS_GRADIENT = range(4)
 
@@ -121,10 +121,10 @@ def _mean_of_bucket(group: Group, params: list[Parameter], dtype: DType, scale: 
         else:
             pairs.append((view, device.send_array(param.grad)))
     if pairs:  # dividing first keeps a 16-bit sum from overflowing
-        many.assign(tuple(pairs), group.size)
+        multi_tensor.assign(tuple(pairs), group.size)
     group._add_up(bucket, f"the sum of {bucket.size} gradients of {dtype}")
     if any(param.dtype != dtype for param in params):
         with np.errstate(over="ignore"):
-            views = many.divided(views, 1, tuple([param.dtype for param in params]))
+            views = multi_tensor.divided(views, 1, tuple([param.dtype for param in params]))
     for param, view in zip(params, views, strict=True):
         param._grad = param.device.send_array(view)

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from chainer_lite.autograd.ops import arithmetic, shaping
+from chainer_lite.autograd.ops.averaging import Mean, Sum
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, is_array, to_host
-from chainer_lite.core.ops import arithmetic, shaping
-from chainer_lite.core.ops.averaging import Mean, Sum
-from chainer_lite.core.variable import Variable
 from chainer_lite.distributed.group import Group
 from chainer_lite.functions.loss.softmax_cross_entropy import SoftmaxCrossEntropy
 from chainer_lite.functions.loss.totals import DividedSum
+
+__capture__ = "trusted"
 
 # The factor that each linear op puts on each of its inputs.
 _FACTORS: dict[type, Callable[..., tuple[float, ...]]] = {
@@ -31,7 +33,7 @@ _FACTORS: dict[type, Callable[..., tuple[float, ...]]] = {
 }
 
 
-class Term(NamedTuple):
+class Expr(NamedTuple):
     """A summand of a loss: `factor * sum(values) / divisor`, or anything else if it has none."""
 
     shapes: int  # a checksum of those in its graph
@@ -95,7 +97,7 @@ def _checksums_of_shapes(loss: Variable) -> dict[Any, int]:
     return checksums
 
 
-def terms_of(loss: Variable) -> tuple[tuple[Term, ...], list[Any]]:
+def terms_of(loss: Variable) -> tuple[tuple[Expr, ...], list[Any]]:
     """The summands of a loss, and apart from them their divisors, which a replay computes anew."""
     terms, divisors, factors = [], [], collections.defaultdict(float, {loss.node: 1.0})
     for node, shapes in reversed(_checksums_of_shapes(loss).items()):
@@ -109,12 +111,12 @@ def terms_of(loss: Variable) -> tuple[tuple[Term, ...], list[Any]]:
             continue
         values, divisor = found or (node, None)
         rows = values.shape[0] if values.shape else 1
-        terms.append(Term(shapes, factor, rows, type(op) is SoftmaxCrossEntropy))
+        terms.append(Expr(shapes, factor, rows, type(op) is SoftmaxCrossEntropy))
         divisors.append(divisor)
     return tuple(terms), divisors
 
 
-def _with_divisor(term: Term, divisor: Any) -> Term:
+def _with_divisor(term: Expr, divisor: Any) -> Expr:
     if divisor is None:
         return term
     if term.has_shares:
@@ -124,7 +126,7 @@ def _with_divisor(term: Term, divisor: Any) -> Term:
     return term._replace(divisor=float(divisor))
 
 
-def _fractions(losses: list[list[Term]], sizes: Array) -> Array | None:
+def _fractions(losses: list[list[Expr]], sizes: Array) -> Array | None:
     """The part of the joined batch that each loss has, if its terms agree on one."""
     if len(set(map(len, losses))) == 1:
         counts = np.array([[term.total_divisor for term in loss] for loss in losses])
@@ -148,7 +150,7 @@ def _fractions(losses: list[list[Term]], sizes: Array) -> Array | None:
     return fractions[:, 0] if agree and not is_sum else None
 
 
-def counts_of_ranks(group: Group, sizes: Array, terms: Sequence[Term], divisors: Any) -> Array:
+def counts_of_ranks(group: Group, sizes: Array, terms: Sequence[Expr], divisors: Any) -> Array:
     """How many examples or tokens each rank's loss is a mean over, in any unit, or else raise."""
     own = list(map(_with_divisor, terms, divisors))
     answers, ranks = group._from_all("the weighing of the losses", own), np.flatnonzero(sizes)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from math import nan
 
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.averaging import sum
+from chainer_lite.autograd.ops.indexing import GetItem
+from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import FLOAT64, DType
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.ops.averaging import sum
-from chainer_lite.core.ops.indexing import GetItem
-from chainer_lite.core.variable import Operand, Variable, as_variable
 from chainer_lite.distributions.edges import log_probability, log_ratio_mean, replace, weighted
 from chainer_lite.distributions.family import Family
 from chainer_lite.functions.activation.softmax import log_softmax, softmax
-from chainer_lite.kernels import sampling
+from chainer_lite.kernels.random import sampling
 
 
 class _Choice(Family):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from math import inf
 
+from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.core.variable import Operand, Variable, as_variable
 from chainer_lite.distributions.edges import (
     either,
     elementwise,
@@ -19,21 +19,21 @@ from chainer_lite.distributions.edges import (
     weighted_term,
 )
 from chainer_lite.distributions.family import Family
+from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.pointwise import softplus
 from chainer_lite.functions.array.selecting import where
 from chainer_lite.functions.math.exponential import log
-from chainer_lite.functions.math.gamma import lgamma
-from chainer_lite.kernels import sampling
-from chainer_lite.kernels.formulas import Term, m
+from chainer_lite.functions.special.gamma import lgamma
+from chainer_lite.kernels.random import sampling
 
 
 @elementwise
-def bernoulli_probability(logit: Term) -> Term:
+def bernoulli_probability(logit: Expr) -> Expr:
     return m.precise_sigmoid(logit)
 
 
 @elementwise
-def bernoulli_log_prob(x: Term, logit: Term) -> Term:
+def bernoulli_log_prob(x: Expr, logit: Expr) -> Expr:
     return -weighted_term(x, m.softplus(-logit)) - weighted_term(1 - x, m.softplus(logit))
 
 

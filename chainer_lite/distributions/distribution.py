@@ -7,12 +7,12 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from chainer_lite.autograd.checks import as_integers
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.shaping import reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import ArrayModule, Shape
 from chainer_lite.backends.devices import get_array_module
-from chainer_lite.core.checks import as_integers
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.ops.shaping import reshape
-from chainer_lite.core.variable import Operand, Variable
 
 _Rule = TypeVar("_Rule", bound=Callable[[Any, Any], Any])
 

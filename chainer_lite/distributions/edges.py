@@ -6,17 +6,17 @@ import operator
 from collections.abc import Callable
 from math import inf
 
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import DType
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.variable import Variable, as_variable
+from chainer_lite.formulas import Expr, m
+from chainer_lite.formulas.expressions import Primitive
 from chainer_lite.functions.array.selecting import where
-from chainer_lite.kernels import basic
-from chainer_lite.kernels.formulas import Term, m
-from chainer_lite.kernels.formulas.terms import Primitive
+from chainer_lite.kernels.arrays import basic
 
 
-def elementwise(value: Callable[..., Term]) -> Callable[..., Variable]:
+def elementwise(value: Callable[..., Expr]) -> Callable[..., Variable]:
     """Turn a formula into a differentiable function of Variables."""
     name = value.__name__.title().replace("_", "")
     op = type(name, (Elementwise,), {"value": staticmethod(value), "__module__": __name__})
@@ -26,7 +26,7 @@ def elementwise(value: Callable[..., Term]) -> Callable[..., Variable]:
 _without_gradient = Primitive("{0}", "{0}", "{0}", (None,))
 
 
-def weighted_term(weight: Term, value: Term) -> Term:
+def weighted_term(weight: Expr, value: Expr) -> Expr:
     # Next to an infinite value the weight gets no gradient, which would often be 0 * inf.
     is_infinite = m.is_infinite(value)
     extreme = _without_gradient(weight) * m.where(m.equal(weight, 0), 0, value)
@@ -34,27 +34,27 @@ def weighted_term(weight: Term, value: Term) -> Term:
 
 
 @elementwise
-def weighted(weight: Term, value: Term) -> Term:
+def weighted(weight: Expr, value: Expr) -> Expr:
     """The product, where a weight of 0 cancels an infinite value."""
     return weighted_term(weight, value)
 
 
 @elementwise
-def log_probability(p: Term) -> Term:
+def log_probability(p: Expr) -> Expr:
     """`log(p)`. At 0 its gradient is 0, so that a weight of 0 makes no NaN there."""
     is_zero = m.equal(p, 0)
     return m.where(is_zero, -inf, m.log(m.where(is_zero, 1, p)))
 
 
 @elementwise
-def log_complement(p: Term) -> Term:
+def log_complement(p: Expr) -> Expr:
     """`log_probability(1 - p)`, which keeps the digits of a small p."""
     is_one = m.equal(p, 1)
     return m.where(is_one, -inf, m.log1p(-m.where(is_one, 0, p)))
 
 
 @elementwise
-def standardized(x: Term, loc: Term, scale: Term) -> Term:
+def standardized(x: Expr, loc: Expr, scale: Expr) -> Expr:
     """`(x - loc) / scale`. An infinite x, such as the edge of a last bin, has no gradient."""
     is_infinite = m.is_infinite(x)
     return m.where(is_infinite, x, (m.where(is_infinite, 0, x) - loc) / scale)

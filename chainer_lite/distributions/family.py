@@ -7,20 +7,21 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import any_input, dtype_mismatch, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.shaping import broadcast_to, cast
+from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import ArrayModule, Shape, is_array
 from chainer_lite.backends.devices import CPU
 from chainer_lite.backends.dtypes import FLOAT64, DType, is_float, is_real_number, working_dtype
 from chainer_lite.configuration import get_dtype
-from chainer_lite.core.checks import any_input, dtype_mismatch, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.guarded import device_context
-from chainer_lite.core.ops.shaping import broadcast_to, cast
-from chainer_lite.core.variable import Operand, Variable, as_variable
-from chainer_lite.core.watched import as_fill
 from chainer_lite.distributions.distribution import Distribution, as_sample_shape, register_kl
 from chainer_lite.distributions.edges import constant, is_outside, replace
 from chainer_lite.functions.math.exponential import exp, sqrt
-from chainer_lite.kernels import basic, sampling
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.random import sampling
+from chainer_lite.tracing.proxy import as_fill
 
 _SHAPED_LIKE_A_DRAW = ("mean", "mode", "variance", "stddev")
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from math import inf
 
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.distributions.edges import (
     constant,
     is_outside,
@@ -17,8 +17,8 @@ from chainer_lite.distributions.edges import (
 )
 from chainer_lite.distributions.family import Family
 from chainer_lite.functions.math.exponential import exp, expm1, log
-from chainer_lite.functions.math.gamma import digamma, lgamma
-from chainer_lite.kernels.sampling import POSITIVE
+from chainer_lite.functions.special.gamma import digamma, lgamma
+from chainer_lite.kernels.random.sampling import POSITIVE
 
 
 class _GammaLike(Family):

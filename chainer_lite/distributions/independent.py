@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from chainer_lite.autograd.checks import as_integer
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.averaging import sum
+from chainer_lite.autograd.ops.shaping import broadcast_to, reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import ArrayModule, Shape
-from chainer_lite.core.checks import as_integer
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.ops.averaging import sum
-from chainer_lite.core.ops.shaping import broadcast_to, reshape
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.distributions.distribution import Distribution, kl_divergence, register_kl
 from chainer_lite.distributions.edges import constant
 from chainer_lite.distributions.family import check_same_events
+from chainer_lite.functions.linalg.linear_algebra import Triangle
 from chainer_lite.functions.math.cumulative import prod
-from chainer_lite.functions.math.linear_algebra import Triangle
 
 # How the parts' values make the whole's. Other statistics are just those of the parts.
 _REDUCTIONS = dict.fromkeys(("entropy", "log_prob", "log_cdf", "log_survival_function"), sum)

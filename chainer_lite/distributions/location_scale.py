@@ -8,8 +8,8 @@ from math import inf, nan, pi
 
 from numpy import euler_gamma
 
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.distributions.edges import (
     constant,
     either,
@@ -21,12 +21,12 @@ from chainer_lite.distributions.edges import (
     supported,
 )
 from chainer_lite.distributions.family import Family
+from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.array.selecting import where
 from chainer_lite.functions.math.bounds import clip
 from chainer_lite.functions.math.exponential import exp, expm1, log
-from chainer_lite.functions.math.gamma import lgamma
 from chainer_lite.functions.math.trigonometric import arctan2, sin
-from chainer_lite.kernels.formulas import Term, m
+from chainer_lite.functions.special.gamma import lgamma
 
 
 class _LocationScale(Family):
@@ -60,7 +60,7 @@ def _distance(z: Variable) -> Variable:
 
 
 @elementwise
-def cauchy_log_prob(z: Term) -> Term:
+def cauchy_log_prob(z: Expr) -> Expr:
     return -2 * m.log(m.hypot(z, 1)) - math.log(pi)  # no square that could overflow
 
 

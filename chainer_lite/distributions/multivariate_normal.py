@@ -7,19 +7,19 @@ from collections.abc import Callable
 
 import numpy as np
 
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.averaging import sum
+from chainer_lite.autograd.ops.products import matmul
+from chainer_lite.autograd.ops.shaping import reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.ops.averaging import sum
-from chainer_lite.core.ops.products import matmul
-from chainer_lite.core.ops.shaping import reshape
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.distributions.family import Family
 from chainer_lite.distributions.normal import LOG_SQRT_2PI
 from chainer_lite.functions.array.axes import moveaxis
 from chainer_lite.functions.array.selecting import diagonal
+from chainer_lite.functions.linalg.linear_algebra import Triangle, solve_triangular
 from chainer_lite.functions.math.exponential import log
-from chainer_lite.functions.math.linear_algebra import Triangle, solve_triangular
-from chainer_lite.kernels.recording import kernel
+from chainer_lite.kernels.registry import kernel
 
 
 def _as_columns(

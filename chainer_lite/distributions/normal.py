@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import math
 
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.distributions.edges import either, elementwise, standardized, supported
 from chainer_lite.distributions.family import Family
-from chainer_lite.functions.math.error_functions import log_ndtr, ndtr, ndtri
+from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.math.exponential import exp, expm1, log
-from chainer_lite.kernels.formulas import Term, m
+from chainer_lite.functions.special.error_functions import log_ndtr, ndtr, ndtri
 
 LOG_SQRT_2PI = math.log(2 * math.pi) / 2
 
 
 @elementwise
-def normal_log_prob(z: Term, log_scale: Term) -> Term:
+def normal_log_prob(z: Expr, log_scale: Expr) -> Expr:
     is_infinite = m.is_infinite(z)
     z = m.where(is_infinite, 0, z)
     return m.where(is_infinite, -math.inf, -0.5 * z * z - log_scale - LOG_SQRT_2PI)
 
 
 @elementwise
-def normal_kl(shift: Term, log_ratio: Term) -> Term:
+def normal_kl(shift: Expr, log_ratio: Expr) -> Expr:
     """From the distance of the means in units of the second scale, and the scales' ratio."""
     return 0.5 * (shift * shift + m.expm1(2 * log_ratio)) - log_ratio
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.ops.averaging import sum
+from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.core.ops.averaging import sum
-from chainer_lite.core.variable import Operand, Variable, as_variable
 from chainer_lite.distributions.edges import (
     is_outside,
     log_complement,
@@ -15,8 +15,8 @@ from chainer_lite.distributions.edges import (
 from chainer_lite.distributions.family import Family
 from chainer_lite.functions.activation.softmax import softmax
 from chainer_lite.functions.math.exponential import log
-from chainer_lite.functions.math.gamma import digamma, lgamma
-from chainer_lite.kernels.sampling import POSITIVE
+from chainer_lite.functions.special.gamma import digamma, lgamma
+from chainer_lite.kernels.random.sampling import POSITIVE
 
 
 def _log_beta(a: Variable, b: Variable) -> Variable:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from typing import Any, TextIO
 
+from chainer_lite.autograd.hooks import FunctionHook
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.hooks import FunctionHook
-from chainer_lite.core.variable import Variable
 
 
 class PrintHook(FunctionHook):

@@ -6,11 +6,11 @@ import functools
 import sys
 from typing import Any, TextIO
 
+from chainer_lite.autograd.hooks import FunctionHook
 from chainer_lite.backends.arrays import Array, is_gpu_array
 from chainer_lite.backends.cupy_loader import check_cuda_available, load_cupy
 from chainer_lite.backends.devices import get_device_from_array
-from chainer_lite.core.hooks import FunctionHook
-from chainer_lite.core.profiling import OpenCalls, Profile, Timer, Watcher
+from chainer_lite.reporting.profiling import OpenCalls, Profile, Timer, Watcher
 
 _BYTE_UNITS = {
     unit: 1024.0**-power for power, unit in enumerate(["B", *(f"{size}B" for size in "KMGTPEZ")])

@@ -1,10 +1,10 @@
 """Differentiable functions of Variables and arrays. Import this as `F`."""
 
-from chainer_lite.core.ops.averaging import average, sum
-from chainer_lite.core.ops.averaging import average as mean
-from chainer_lite.core.ops.indexing import get_item
-from chainer_lite.core.ops.products import matmul
-from chainer_lite.core.ops.shaping import broadcast_to, reshape, sum_to, transpose
+from chainer_lite.autograd.ops.averaging import average, sum
+from chainer_lite.autograd.ops.averaging import average as mean
+from chainer_lite.autograd.ops.indexing import get_item
+from chainer_lite.autograd.ops.products import matmul
+from chainer_lite.autograd.ops.shaping import broadcast_to, reshape, sum_to, transpose
 from chainer_lite.functions.activation.pointwise import (
     hard_sigmoid,
     relu,
@@ -40,7 +40,6 @@ from chainer_lite.functions.array.axes import (
 )
 from chainer_lite.functions.array.blocks import depth2space, space2depth
 from chainer_lite.functions.array.casting import cast
-from chainer_lite.functions.array.forget import forget
 from chainer_lite.functions.array.joining import (
     concat,
     dstack,
@@ -97,6 +96,15 @@ from chainer_lite.functions.evaluation.classification_summary import (
     recall,
 )
 from chainer_lite.functions.evaluation.r2_score import r2_score
+from chainer_lite.functions.linalg.contraction import batch_matmul, einsum, tensordot
+from chainer_lite.functions.linalg.determinant import batch_det, det
+from chainer_lite.functions.linalg.eigenvalues import eigh
+from chainer_lite.functions.linalg.linear_algebra import batch_inv, cholesky, inv
+from chainer_lite.functions.linalg.norms import norm
+from chainer_lite.functions.linalg.qr import qr
+from chainer_lite.functions.linalg.singular_values import svd
+from chainer_lite.functions.linalg.solving import slogdet, solve
+from chainer_lite.functions.linalg.sparse_products import sparse_matmul
 from chainer_lite.functions.loss.covariance import cross_covariance, decov
 from chainer_lite.functions.loss.crf1d import argmax_crf1d, crf1d
 from chainer_lite.functions.loss.ctc import connectionist_temporal_classification
@@ -131,20 +139,7 @@ from chainer_lite.functions.math.arithmetic import (
     squared_difference,
 )
 from chainer_lite.functions.math.bounds import clip, maximum, minimum
-from chainer_lite.functions.math.contraction import batch_matmul, einsum, tensordot
 from chainer_lite.functions.math.cumulative import cumprod, cumsum, prod
-from chainer_lite.functions.math.determinant import batch_det, det
-from chainer_lite.functions.math.eigenvalues import eigh
-from chainer_lite.functions.math.error_functions import (
-    erf,
-    erfc,
-    erfcinv,
-    erfcx,
-    erfinv,
-    log_ndtr,
-    ndtr,
-    ndtri,
-)
 from chainer_lite.functions.math.exponential import (
     exp,
     expm1,
@@ -158,15 +153,8 @@ from chainer_lite.functions.math.exponential import (
 )
 from chainer_lite.functions.math.extremes import argmax, argmin, max, min
 from chainer_lite.functions.math.fourier import fft, ifft
-from chainer_lite.functions.math.gamma import digamma, lgamma, polygamma, zeta
-from chainer_lite.functions.math.linear_algebra import batch_inv, cholesky, inv
 from chainer_lite.functions.math.logsumexp import logsumexp
-from chainer_lite.functions.math.norms import norm
-from chainer_lite.functions.math.qr import qr
 from chainer_lite.functions.math.rounding import ceil, fix, floor, sign
-from chainer_lite.functions.math.singular_values import svd
-from chainer_lite.functions.math.solving import slogdet, solve
-from chainer_lite.functions.math.sparse_products import sparse_matmul
 from chainer_lite.functions.math.trigonometric import (
     arccos,
     arcsin,
@@ -231,6 +219,7 @@ from chainer_lite.functions.pooling.unpooling import (
     unpooling_nd,
     upsampling_2d,
 )
+from chainer_lite.functions.recomputation.forget import forget
 from chainer_lite.functions.rnn.lstm import lstm, slstm, tree_lstm
 from chainer_lite.functions.rnn.n_step import (
     n_step_bigru,
@@ -245,6 +234,19 @@ from chainer_lite.functions.sampling.spatial_transformer import (
     spatial_transformer_grid,
     spatial_transformer_sampler,
 )
+from chainer_lite.functions.special.error_functions import (
+    erf,
+    erfc,
+    erfcinv,
+    erfcx,
+    erfinv,
+    log_ndtr,
+    ndtr,
+    ndtri,
+)
+from chainer_lite.functions.special.gamma import digamma, lgamma, polygamma, zeta
+
+__capture__ = "trusted"
 
 __all__ = [
     "absolute",

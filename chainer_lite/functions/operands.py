@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.checks import any_input, as_axis, check_same_dtype, float_input, kind_of
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Op
+from chainer_lite.autograd.ops.arithmetic import like
+from chainer_lite.autograd.ops.shaping import Reshape, cast, reshape
+from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Shape, as_plain, is_array
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.backends.dtypes import is_float, is_real_number, working_dtype
-from chainer_lite.backends.tapes import report_read
-from chainer_lite.core.checks import any_input, as_axis, check_same_dtype, float_input, kind_of
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.op import Op
-from chainer_lite.core.ops.arithmetic import like
-from chainer_lite.core.ops.shaping import Reshape, cast, reshape
-from chainer_lite.core.variable import Operand, Variable, as_variable
-from chainer_lite.core.watched import as_fill
-from chainer_lite.kernels import basic
-from chainer_lite.kernels.reduction import broadcast_axes
+from chainer_lite.backends.tracers import report_concretization
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.reductions.reduction import broadcast_axes
+from chainer_lite.tracing.proxy import as_fill
 
 
 def as_number(op: str, name: str, value: Any) -> float:
@@ -28,7 +28,7 @@ def as_number(op: str, name: str, value: Any) -> float:
     if type(value) is float or is_real_number(value):
         return float(value)
     if is_array(value) and value.size == 1:
-        report_read(value, "its use as a number")
+        report_concretization(value, "its use as a number")
         return float(as_plain(value).item())
     got = f"an array of shape {value.shape}" if is_array(value) else kind_of(value)
     raise InvalidType(f"{op}: {name} must be a number, but is {got}.")

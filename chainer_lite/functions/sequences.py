@@ -7,11 +7,11 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from chainer_lite.autograd.checks import any_input, dtype_mismatch, kind_of
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.shaping import reshape
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Shape, is_array
-from chainer_lite.core.checks import any_input, dtype_mismatch, kind_of
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.ops.shaping import reshape
-from chainer_lite.core.variable import Variable
 from chainer_lite.functions.array.joining import Concat, Split
 
 

@@ -6,11 +6,11 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
+from chainer_lite.autograd.checks import as_integer, as_integers, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.core.checks import as_integer, as_integers, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.kernels.windows import Window, get_conv_outsize, get_deconv_outsize
+from chainer_lite.kernels.common.windows import Window, get_conv_outsize, get_deconv_outsize
 
 _LAYOUTS = {1: "length", 2: "height, width", 3: "depth, height, width"}
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.variable import as_array
 from chainer_lite.backends.arrays import Array, to_host
-from chainer_lite.core.variable import as_array
 
 
 def _as_numbers(value: Any) -> Array:

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.backprop import grad
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import Array, array_module, as_plain, is_array
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.backends.dtypes import FLOAT64, DType, epsilon, is_float
-from chainer_lite.core.backprop import grad
-from chainer_lite.core.ops.shaping import cast
-from chainer_lite.core.variable import Variable, as_variable
 from chainer_lite.gradient_check.allclose import format_index
 from chainer_lite.gradient_check.audit import Audit, Settings
 from chainer_lite.gradient_check.numerical import NondifferentiableError, as_tuple

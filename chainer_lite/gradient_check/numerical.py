@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.variable import as_array
 from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, force_array, is_array, is_gpu_array, to_host
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.backends.dtypes import epsilon, is_float
-from chainer_lite.core.variable import as_array
 from chainer_lite.gradient_check.allclose import format_index
 
 

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from chainer_lite.autograd.hooks import LinkCall, LinkHook
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.backends.devices import copyto
 from chainer_lite.backends.dtypes import DType, is_float
-from chainer_lite.core.hooks import LinkCall, LinkHook
-from chainer_lite.core.link import Link
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.variable import Variable
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
 
 _on_use: ContextVar[Callable[[Link], None] | None] = ContextVar("on_use", default=None)
 _watchers: list[object] = []

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from chainer_lite.autograd.backprop import ancestors, backward
+from chainer_lite.autograd.op import Identity
+from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.backends.arrays import Array, force_array, to_host
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.configuration import force_backprop_mode
-from chainer_lite.core.backprop import ancestors, backward
-from chainer_lite.core.op import Identity
-from chainer_lite.core.variable import Variable, as_array
 from chainer_lite.gradient_check.numerical import as_tuple
 from chainer_lite.gradient_check.sandbox import Sandbox
 

@@ -9,12 +9,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, to_host
-from chainer_lite.core.serializer import AbstractSerializer, Deserializer, optional
 from chainer_lite.dataset.dataset_mixin import Dataset
 from chainer_lite.dataset.iterator import Iterator
 from chainer_lite.dataset.random_order import RandomOrder, is_reading_batch
 from chainer_lite.iterators.order_samplers import Sampler, ShuffleOrderSampler, serialize_sampler
 from chainer_lite.iterators.randomness import Randomness
+from chainer_lite.model.serializer import AbstractSerializer, Deserializer, optional
 
 # One reading of one example: the epoch, the position in it, and the index into the data set.
 Visit: TypeAlias = tuple[int, int, int]

@@ -7,13 +7,13 @@ import warnings
 
 import numpy as np
 
-from chainer_lite.core.serializer import AbstractSerializer, optional
 from chainer_lite.dataset.dataset_mixin import Dataset
 from chainer_lite.iterators.epochs import Visit, positive
 from chainer_lite.iterators.order_samplers import Sampler
 from chainer_lite.iterators.pool import Worker
 from chainer_lite.iterators.prefetching import PrefetchingIterator
-from chainer_lite.kernels.threads import core_count
+from chainer_lite.kernels.cpu.threads import core_count
+from chainer_lite.model.serializer import AbstractSerializer, optional
 
 _NOT_DRAWN = -1
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.serializer import AbstractSerializer, Deserializer, optional
+from chainer_lite.model.serializer import AbstractSerializer, Deserializer, optional
 from chainer_lite.serializers.npz import flatten
 from chainer_lite.serializers.states import (
     serialize_generator,

@@ -9,10 +9,10 @@ from collections.abc import Collection, Sequence
 from concurrent import futures
 from typing import Any, NamedTuple
 
-from chainer_lite.core.serializer import AbstractSerializer, Deserializer
 from chainer_lite.dataset.dataset_mixin import Dataset
 from chainer_lite.iterators.epochs import EpochIterator, Visit
 from chainer_lite.iterators.pool import Pool, Worker
+from chainer_lite.model.serializer import AbstractSerializer, Deserializer
 
 _POLL_SECONDS = 0.05
 

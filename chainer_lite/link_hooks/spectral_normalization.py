@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.ops.products import matmul
+from chainer_lite.autograd.ops.shaping import cast, reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import to_host
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.configuration import config
-from chainer_lite.core.link import Link
-from chainer_lite.core.ops.products import matmul
-from chainer_lite.core.ops.shaping import cast, reshape
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.array.axes import moveaxis
-from chainer_lite.kernels import basic, sampling
-from chainer_lite.kernels.power_iteration import power_iteration
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.linalg.power_iteration import power_iteration
+from chainer_lite.kernels.random import sampling
 from chainer_lite.link_hooks.weight_hook import WeightHook
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
 
 # Their weights have the output channels on axis 1.
 _DECONVOLUTIONS = {f"Deconvolution{dimensions}D" for dimensions in "123N"}

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.hooks import FinishedLinkCall, LinkCall, LinkHook
+from chainer_lite.autograd.variable import as_array
 from chainer_lite.backends.arrays import is_gpu_array
 from chainer_lite.backends.devices import get_device_from_array
-from chainer_lite.core.hooks import FinishedLinkCall, LinkCall, LinkHook
-from chainer_lite.core.profiling import Timer
-from chainer_lite.core.variable import as_array
+from chainer_lite.reporting.profiling import Timer
 
 
 class TimerHook(Timer, LinkHook):

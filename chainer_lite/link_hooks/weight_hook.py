@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, NoReturn
 
-from chainer_lite.core.checks import float_input
-from chainer_lite.core.hooks import FinishedLinkCall, LinkCall, LinkHook
-from chainer_lite.core.link import Link
-from chainer_lite.core.variable import Variable
+from chainer_lite.autograd.checks import float_input
+from chainer_lite.autograd.hooks import FinishedLinkCall, LinkCall, LinkHook
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.functions.connection.linear import count_features
 from chainer_lite.links.connection.dropconnect import SimplifiedDropconnect
 from chainer_lite.links.connection.linear import Linear
 from chainer_lite.links.connection.sliding import SlidingLayer
+from chainer_lite.model.link import Link
 
 
 @dataclasses.dataclass

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
+from chainer_lite.autograd.ops.shaping import reshape
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.link import Link
-from chainer_lite.core.ops.shaping import reshape
-from chainer_lite.core.variable import Variable
 from chainer_lite.functions.normalization.group_normalization import layer_normalization
-from chainer_lite.kernels import basic
+from chainer_lite.kernels.arrays import basic
 from chainer_lite.link_hooks.weight_hook import WeightHook
+from chainer_lite.model.link import Link
 
 
 class WeightStandardization(WeightHook):

@@ -61,6 +61,8 @@ from chainer_lite.links.rnn.n_step import (
 )
 from chainer_lite.links.rnn.tree_lstm import ChildSumTreeLSTM, NaryTreeLSTM
 
+__provides__ = "links"
+
 __all__ = [
     "GRU",
     "LSTM",

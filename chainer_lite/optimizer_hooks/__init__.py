@@ -8,6 +8,8 @@ from chainer_lite.optimizer_hooks.clipping import (
 from chainer_lite.optimizer_hooks.noise import GradientNoise
 from chainer_lite.optimizer_hooks.penalties import Lasso, WeightDecay
 
+__provides__ = "optimizer hooks"
+
 __all__ = [
     "GradientClipping",
     "GradientHardClipping",

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.devices import beside
-from chainer_lite.core.variable import Variable
-from chainer_lite.kernels import many
-from chainer_lite.kernels.formulas import Formula
-from chainer_lite.kernels.recording import kernel
+from chainer_lite.backends.devices import device_guard
+from chainer_lite.kernels.arrays import multi_tensor
+from chainer_lite.kernels.elementwise.formula import Formula
+from chainer_lite.kernels.registry import kernel
 
 
 @kernel
@@ -31,7 +31,7 @@ class ParameterHook:
 
     def __call__(self, rule: Any, param: Variable) -> None:
         if has_gradient(param):
-            with beside(param.array):
+            with device_guard(param.array):
                 self._change(rule, param)
 
     def _change(self, rule: Any, param: Variable) -> None:
@@ -56,6 +56,6 @@ class FormulaHook(ParameterHook):
     def _call_for_all(self, params: Iterable[Variable]) -> None:
         scalars = _settings(self, self._formula.source.scalars)
         sets = map(self._operands, filter(has_gradient, params))
-        for group in many.by_device(sets, lambda arrays: arrays[0]):
-            with beside(group[0][0]):
+        for group in multi_tensor.by_device(sets, lambda arrays: arrays[0]):
+            with device_guard(group[0][0]):
                 self._formula.update_each(tuple(group), scalars, None)

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, array_module, force_array
-from chainer_lite.backends.devices import beside, get_device_from_array
+from chainer_lite.backends.devices import device_guard, get_device_from_array
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.variable import Variable
-from chainer_lite.kernels import basic, many
-from chainer_lite.kernels.formulas import Term, formula, m
-from chainer_lite.kernels.recording import kernel
+from chainer_lite.formulas import Expr, m
+from chainer_lite.kernels.arrays import basic, multi_tensor
+from chainer_lite.kernels.elementwise.formula import formula
+from chainer_lite.kernels.registry import kernel
 from chainer_lite.optimizer_hooks.base import FormulaHook, ParameterHook, has_gradient
 from chainer_lite.optimizers.optimizer import Optimizer
 
 
 @formula
-def _shrunk(squares: Term, *, threshold: Term) -> Term:
+def _shrunk(squares: Expr, *, threshold: Expr) -> Expr:
     is_over = m.sqrt(squares) > threshold
     return m.where(is_over, threshold / m.where(is_over, m.sqrt(squares), 1), 1)
 
@@ -25,12 +26,12 @@ def _shrunk(squares: Term, *, threshold: Term) -> Term:
 def _shrinkage(hook: GradientClipping, sums_of_squares: tuple[Array, ...]) -> Array:
     """One float64. It stays on the first sum's device, so that nothing waits for it."""
     first, *others = get_device_from_array(sums_of_squares[0]).send(sums_of_squares)
-    with beside(first):
+    with device_guard(first):
         return _shrunk.evaluate((force_array(sum(others, first)),), (float(hook.threshold),))[0]
 
 
 @formula
-def _scale(grad: Term, *, factor: Term) -> Term:
+def _scale(grad: Expr, *, factor: Expr) -> Expr:
     return grad * factor
 
 
@@ -50,18 +51,20 @@ class GradientClipping:
 
     def __call__(self, opt: Optimizer) -> None:
         params = filter(has_gradient, opt._trained_params())
-        groups = many.by_device([param.grad for param in params], lambda gradient: gradient)
+        groups = multi_tensor.by_device([param.grad for param in params], lambda gradient: gradient)
         if not groups:
             return
-        factor = _shrinkage(self, tuple([many.sum_of_squares(tuple(group)) for group in groups]))
+        factor = _shrinkage(
+            self, tuple([multi_tensor.sum_of_squares(tuple(group)) for group in groups])
+        )
         for group in groups:
             own = basic.send(factor, get_device_from_array(group[0]))
-            with beside(own):
+            with device_guard(own):
                 _scale.update_each(tuple(zip(group, strict=True)), (own,), None)
 
 
 @formula
-def _hard_clipping(grad: Term, *, lower_bound: Term, upper_bound: Term) -> Term:
+def _hard_clipping(grad: Expr, *, lower_bound: Expr, upper_bound: Expr) -> Expr:
     return m.minimum(m.maximum(grad, lower_bound), upper_bound)
 
 
@@ -82,22 +85,22 @@ class GradientHardClipping(FormulaHook):
 
 @formula
 def _lars(
-    grad: Term,
-    param: Term,
-    grad_norm: Term,
-    norm: Term,
+    grad: Expr,
+    param: Expr,
+    grad_norm: Expr,
+    norm: Expr,
     *,
-    threshold: Term,
-    weight_decay: Term,
-    eps: Term,
-) -> Term:
+    threshold: Expr,
+    weight_decay: Expr,
+    eps: Expr,
+) -> Expr:
     trust = m.where(norm > threshold, norm / (eps + grad_norm + weight_decay * norm), 1)
     return trust * (grad + weight_decay * param)
 
 
 @kernel
 def _norm(array: Array) -> Array:
-    norm = array_module(array).sqrt(many.sum_of_squares((array,)))
+    norm = array_module(array).sqrt(multi_tensor.sum_of_squares((array,)))
     return force_array(norm, working_dtype(array.dtype))
 
 

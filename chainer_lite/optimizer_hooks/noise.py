@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, ArrayModule, Shape, array_module, is_gpu_array
-from chainer_lite.core.variable import Variable
-from chainer_lite.kernels.recording import kernel
+from chainer_lite.kernels.registry import kernel
 from chainer_lite.optimizer_hooks.base import ParameterHook
 
 

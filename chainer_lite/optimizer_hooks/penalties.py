@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from chainer_lite.kernels.formulas import Term, formula, m
+from chainer_lite.formulas import Expr, m
+from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.optimizer_hooks.base import FormulaHook
 
 
 @formula
-def _weight_decay(grad: Term, param: Term, *, rate: Term) -> Term:
+def _weight_decay(grad: Expr, param: Expr, *, rate: Expr) -> Expr:
     return grad + rate * param
 
 
@@ -22,7 +23,7 @@ class WeightDecay(FormulaHook):
 
 
 @formula
-def _lasso(grad: Term, param: Term, *, rate: Term) -> Term:
+def _lasso(grad: Expr, param: Expr, *, rate: Expr) -> Expr:
     return grad + rate * m.sign(param)
 
 

@@ -1,11 +1,12 @@
 """Optimizers, and the base classes for new ones."""
 
-from chainer_lite.optimizers.adagrad import AdaDelta, AdaDeltaRule, AdaGrad, AdaGradRule
-from chainer_lite.optimizers.adam import Adam, AdamRule
-from chainer_lite.optimizers.adam_variants import AdaBound, AdamW, AMSBound, AMSGrad
 from chainer_lite.optimizers.gradient_method import GradientMethod
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, HyperparameterProxy
-from chainer_lite.optimizers.momentum import (
+from chainer_lite.optimizers.optimizer import Optimizer
+from chainer_lite.optimizers.rules.adagrad import AdaDelta, AdaDeltaRule, AdaGrad, AdaGradRule
+from chainer_lite.optimizers.rules.adam import Adam, AdamRule
+from chainer_lite.optimizers.rules.adam_variants import AdaBound, AdamW, AMSBound, AMSGrad
+from chainer_lite.optimizers.rules.momentum import (
     CorrectedMomentumSGD,
     CorrectedMomentumSGDRule,
     MomentumSGD,
@@ -13,9 +14,8 @@ from chainer_lite.optimizers.momentum import (
     NesterovAG,
     NesterovAGRule,
 )
-from chainer_lite.optimizers.msvag import MSVAG, MSVAGRule
-from chainer_lite.optimizers.optimizer import Optimizer
-from chainer_lite.optimizers.rmsprop import (
+from chainer_lite.optimizers.rules.msvag import MSVAG, MSVAGRule
+from chainer_lite.optimizers.rules.rmsprop import (
     SMORMS3,
     RMSprop,
     RMSpropGraves,
@@ -23,8 +23,10 @@ from chainer_lite.optimizers.rmsprop import (
     RMSpropRule,
     SMORMS3Rule,
 )
-from chainer_lite.optimizers.sgd import SGD, SGDRule
+from chainer_lite.optimizers.rules.sgd import SGD, SGDRule
 from chainer_lite.optimizers.update_rule import UpdateRule
+
+__provides__ = "optimizers"
 
 __all__ = [
     "MSVAG",

@@ -9,14 +9,15 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, is_gpu_array
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.configuration.slips import warn_user
-from chainer_lite.kernels.formulas import Term, formula, m
+from chainer_lite.formulas import Expr, m
+from chainer_lite.kernels.elementwise.formula import formula
 
 # The backward pass starts from the scale, so that stays among the normal numbers of float16.
 _MIN_LOSS_SCALE, _MAX_LOSS_SCALE = 2.0**-14, 65504.0
 
 
 @formula
-def _next_scale(scale: Term, earlier: Term, overflowed: Term, *, growth: Term) -> tuple[Term, Term]:
+def _next_scale(scale: Expr, earlier: Expr, overflowed: Expr, *, growth: Expr) -> tuple[Expr, Expr]:
     factor = m.where(overflowed > 0, 0.5, m.where(earlier > 0, growth, 2))
     return m.clip(scale * factor, _MIN_LOSS_SCALE, _MAX_LOSS_SCALE), m.maximum(earlier, overflowed)
 

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Iterator
 from typing import ClassVar, Self
 
-from chainer_lite.core.link import Link
+from chainer_lite.model.link import Link
 from chainer_lite.optimizers.formula_rule import FormulaRule
 from chainer_lite.optimizers.gradient_method import GradientMethod
 from chainer_lite.optimizers.hyperparameter import HyperparameterProxy, hyperparameter

@@ -7,13 +7,14 @@ from typing import Any, ClassVar
 
 from numpy import may_share_memory, ndarray
 
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.variable import Variable
-from chainer_lite.kernels import basic
-from chainer_lite.kernels.recording import kernel
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.registry import kernel
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, hyperparameter, nearest
 from chainer_lite.optimizers.update_rule import UpdateRule
+from chainer_lite.support.declarations import provides
 
 STEPS = frozenset({"update", "update_core", "update_core_cpu", "update_core_gpu"})
 steps_of = operator.attrgetter(*STEPS)
@@ -44,7 +45,7 @@ class FormulaRule(UpdateRule):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls._built_in_steps = steps_of(cls) if cls.__module__.startswith(__package__) else None
+        cls._built_in_steps = steps_of(cls) if provides(cls.__module__, "optimizers") else None
 
     def __init__(self, parent_hyperparam: Hyperparameter | None, **overrides: Any) -> None:
         super().__init__()
@@ -62,7 +63,7 @@ class FormulaRule(UpdateRule):
         # A subclass with kernels of its own expects the state in the parameter's dtype.
         methods = ("update_core", "update_core_cpu", "update_core_gpu")
         is_built_in = all(
-            getattr(type(self), name).__module__.startswith(__package__) for name in methods
+            provides(getattr(type(self), name).__module__, "optimizers") for name in methods
         )
         dtype = working_dtype(param.dtype) if is_built_in else param.dtype
         for name in self._formula.source.arrays[1:-1]:

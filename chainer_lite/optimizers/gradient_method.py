@@ -9,16 +9,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from chainer_lite.autograd import history
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, force_array, is_gpu_array
 from chainer_lite.configuration import config
 from chainer_lite.configuration.slips import warn_user
-from chainer_lite.core import history
-from chainer_lite.core.link import Link, loose_parts
-from chainer_lite.core.listening import effect, listener
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.variable import Variable
-from chainer_lite.kernels import many
-from chainer_lite.kernels.recording import kernel, open_tapes
+from chainer_lite.kernels.arrays import multi_tensor
+from chainer_lite.kernels.registry import active_tracers, kernel
+from chainer_lite.model.link import Link, loose_parts
+from chainer_lite.model.parameter import Parameter
 from chainer_lite.optimizers.formula_rule import FormulaRule
 from chainer_lite.optimizers.hook_table import Hook
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, mark_complete
@@ -28,6 +27,7 @@ from chainer_lite.optimizers.routine import Routine, routine_for
 from chainer_lite.optimizers.rule_book import RuleBook
 from chainer_lite.optimizers.true_scale import at_true_scale
 from chainer_lite.optimizers.update_rule import UpdateRule
+from chainer_lite.tracing.hooks import active_tracer, effect
 
 # A subclass that overrides one of these expects it to be called at each step.
 _STEP_PARTS = frozenset(
@@ -130,13 +130,13 @@ class GradientMethod(Optimizer):
 
     def _set_gradients(self, loss: Variable) -> None:
         (self.target.cleargrads if self._use_cleargrads else self.target.zerograds)()
-        loss.backward(loss_scale=self._scale_in_a_trace() if open_tapes else self._loss_scale)
+        loss.backward(loss_scale=self._scale_in_a_trace() if active_tracers else self._loss_scale)
 
     def _scale_in_a_trace(self) -> Array | None:
         def kind_of_scale() -> tuple[bool, bool]:
             return self._loss_scale is None, is_gpu_array(self._loss_scale)
 
-        is_absent, _ = listener().assumes("the kind of loss scale", kind_of_scale)
+        is_absent, _ = active_tracer().guard("the kind of loss scale", kind_of_scale)
         return None if is_absent else self._current_scale()
 
     @effect
@@ -159,7 +159,7 @@ class GradientMethod(Optimizer):
         self.reallocate_cleared_grads()
         if self._alarm and self._scale_growth and self._device_can_skip_steps(params):
             gradients = [param.grad for param in params if param._array is not None]
-            self._overflowed = many.any_not_finite(tuple(gradients))
+            self._overflowed = multi_tensor.any_not_finite(tuple(gradients))
             self._update_params(params, unless=self._overflowed)
             rules = [param.update_rule for param in params]
             self._alarm.watch(self._overflowed, [weakref.proxy(self), *rules])  # no cycle
@@ -193,7 +193,9 @@ class GradientMethod(Optimizer):
             )
 
     def _does_nothing_else(self) -> bool:
-        return not (open_tapes or self._hooks._hooks or self._scale_growth or self._is_overridden())
+        return not (
+            active_tracers or self._hooks._hooks or self._scale_growth or self._is_overridden()
+        )
 
     def _is_overridden(self) -> bool:
         return _step_parts(type(self)) != _OWN_STEP_PARTS or not _STEP_PARTS.isdisjoint(vars(self))

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from chainer_lite.core.listening import listener
+from chainer_lite.support.declarations import provides
+from chainer_lite.tracing.hooks import active_tracer
 
 Hook = Callable[..., None]
 
 
 def is_built_in(hook: Hook) -> bool:
     """Whether the hook is known to change nothing but gradients. A subclass or a patch is not."""
-    package = __name__.partition(".")[0] + ".optimizer_hooks."
     parts = type(hook), type(hook).__call__
-    return all(str(getattr(part, "__module__", "")).startswith(package) for part in parts)
+    return all(provides(str(getattr(part, "__module__", "")), "optimizer hooks") for part in parts)
 
 
 class HookTable:
@@ -24,7 +24,7 @@ class HookTable:
         self._hooks: dict[str, tuple[str, Hook]] = {}
 
     def add(self, hook: Any, name: str | None, timing: str) -> None:
-        listener().refuses("adds a hook to an optimizer")
+        active_tracer().graph_break("adds a hook to an optimizer")
         if not callable(hook):
             raise TypeError(f"A hook must be callable, and {hook!r} is not.")
         if timing == "auto":
@@ -39,7 +39,7 @@ class HookTable:
         self._hooks[name] = (timing, hook)
 
     def remove(self, name: str) -> None:
-        listener().refuses("removes a hook from an optimizer")
+        active_tracer().graph_break("removes a hook from an optimizer")
         if self._hooks.pop(name, None) is None:
             raise KeyError(f"There is no hook named {name!r}.")
 

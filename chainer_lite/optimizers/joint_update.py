@@ -8,9 +8,9 @@ from typing import Any
 from numpy import ndarray
 
 from chainer_lite.backends.arrays import Array, is_gpu_array
-from chainer_lite.backends.devices import beside
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.kernels import many
+from chainer_lite.backends.devices import device_guard
+from chainer_lite.kernels.arrays import multi_tensor
+from chainer_lite.model.parameter import Parameter
 from chainer_lite.optimizers.formula_rule import (
     STEPS,
     FormulaRule,
@@ -33,7 +33,7 @@ def update_all(params: Iterable[Parameter], unless: Array | None = None) -> None
     for param in params:
         rule = param.update_rule
         if _is_plain(param) and not needs_true_scale(rule, param):
-            device = -1 if type(param._array) is ndarray else many.device_id(param._array)
+            device = -1 if type(param._array) is ndarray else multi_tensor.device_id(param._array)
             groups.setdefault((rule._scalars_depend_on(), device), []).append(param)
         else:  # someone's own step may look at the parameters before it
             _update_groups(groups, unless)
@@ -78,7 +78,7 @@ def operands_if_one_call(params: list[Parameter]) -> list[tuple[Array, ...]]:
 
 
 def steps_are_plain_on_one_gpu(params: list[Parameter]) -> bool:
-    devices = {many.device_id(param._array) for param in params}
+    devices = {multi_tensor.device_id(param._array) for param in params}
     return (
         len(devices) == 1
         and devices != {-1}
@@ -91,7 +91,7 @@ def _update_groups(groups: dict[object, list[Parameter]], unless: Array | None) 
     for params in groups.values():
         rules = tuple([param.update_rule for param in params])
         if _can_be_joined(rules):
-            with beside(params[0]._array):
+            with device_guard(params[0]._array):
                 _update_together(params, rules, unless)
         else:
             for param in params:

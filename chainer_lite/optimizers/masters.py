@@ -9,11 +9,11 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING
 
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import copyto
 from chainer_lite.backends.dtypes import FLOAT32, is_float
-from chainer_lite.core.variable import Variable
-from chainer_lite.kernels import memory
+from chainer_lite.kernels.arrays import memory
 
 if TYPE_CHECKING:
     from chainer_lite.optimizers.update_rule import UpdateRule

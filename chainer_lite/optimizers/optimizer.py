@@ -6,20 +6,20 @@ import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
+from chainer_lite.autograd import history
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.configuration.slips import warn_user
-from chainer_lite.core import history
-from chainer_lite.core.link import Link, loose_parts
-from chainer_lite.core.listening import effect, listener
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.serializer import AbstractSerializer, expect_no_other_keys, optional
-from chainer_lite.core.variable import Variable
-from chainer_lite.kernels import many
+from chainer_lite.kernels.arrays import multi_tensor
+from chainer_lite.model.link import Link, loose_parts
+from chainer_lite.model.parameter import Parameter
+from chainer_lite.model.serializer import AbstractSerializer, expect_no_other_keys, optional
 from chainer_lite.optimizers.dynamic_scale import Alarm, next_scale
 from chainer_lite.optimizers.hook_table import Hook, HookTable, is_built_in
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, mark_complete
 from chainer_lite.optimizers.misnamed import advice, report_if_misnamed
 from chainer_lite.optimizers.settings import StartingSettings
 from chainer_lite.optimizers.strays import find_strays
+from chainer_lite.tracing.hooks import active_tracer, effect
 
 
 def _telling_history(update: Callable[..., Any]) -> Callable[..., Any]:
@@ -241,7 +241,7 @@ class Optimizer:
         With built-in rules and hooks on one GPU, the device decides all that by itself. The warning
         of a skipped step then comes with the next update.
         """
-        listener().refuses("sets the loss scale")
+        active_tracer().graph_break("sets the loss scale")
         if scale is not None:
             self.set_loss_scale(scale)
             self._scale_growth, self._overflowed = None, False
@@ -253,7 +253,7 @@ class Optimizer:
 
     def set_loss_scale(self, loss_scale: float) -> None:
         """Set the factor on the loss in `update(lossfun)`. A dynamic scale goes on from there."""
-        listener().refuses("sets the loss scale")
+        active_tracer().graph_break("sets the loss scale")
         if not loss_scale > 0:
             raise ValueError(f"The loss scale must be positive, but is {loss_scale}.")
         self._loss_scale = float(loss_scale)
@@ -269,12 +269,14 @@ class Optimizer:
             if param in checked and param._current_grad() is not None
         ]
         self._overflowed = any(
-            many.any_not_finite(tuple([gradient for _, gradient in group]))
-            for group in many.by_device(found, lambda pair: pair[1])
+            multi_tensor.any_not_finite(tuple([gradient for _, gradient in group]))
+            for group in multi_tensor.by_device(found, lambda pair: pair[1])
         )
         if self._overflowed:
             self._ever_overflowed = True
-            path = next(path for path, gradient in found if many.any_not_finite((gradient,)))
+            path = next(
+                path for path, gradient in found if multi_tensor.any_not_finite((gradient,))
+            )
             warn_user(
                 f"The gradient of {path} is not finite at step {self.t} with loss scale "
                 f"{self._loss_scale}, so the step is skipped."

@@ -8,10 +8,10 @@ from typing import Any
 
 from numpy import ndarray
 
-from chainer_lite.core.history import Weights
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.kernels import jit
-from chainer_lite.kernels.formulas.on_numba import SmallSets
+from chainer_lite.autograd.history import Weights
+from chainer_lite.kernels.cpu import jit
+from chainer_lite.kernels.elementwise.formula_on_numba import SmallSets
+from chainer_lite.model.parameter import Parameter
 from chainer_lite.optimizers.formula_rule import apart
 from chainer_lite.optimizers.joint_update import is_patched, operands_if_one_call
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from chainer_lite.core.parameter import Parameter
+from chainer_lite.model.parameter import Parameter
 from chainer_lite.optimizers.update_rule import UpdateRule
 
 

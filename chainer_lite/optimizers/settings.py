@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from chainer_lite.configuration import config
-from chainer_lite.core.serializer import (
+from chainer_lite.model.serializer import (
     AbstractSerializer,
     Deserializer,
     if_load_fails,

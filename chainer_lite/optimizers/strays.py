@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.core.link import Link
-from chainer_lite.core.parameter import Parameter
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
 
 _LIBRARIES = sys.stdlib_module_names | {"cupy", "numpy", "scipy", __name__.partition(".")[0]}
 _SCALARS = frozenset({bool, int, float, str, bytes, type(None)})

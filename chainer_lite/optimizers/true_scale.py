@@ -7,9 +7,9 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.variable import Variable
-from chainer_lite.kernels import basic, many
+from chainer_lite.kernels.arrays import basic, multi_tensor
 from chainer_lite.optimizers.masters import has_master, master_of
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def at_true_scale(pairs: Iterable[tuple[UpdateRule, Variable]]) -> Any:
     if not needy:
         return _AS_IT_IS
     with contextlib.ExitStack() as scope:
-        for group in many.by_device(needy, lambda pair: pair[1]._array):
+        for group in multi_tensor.by_device(needy, lambda pair: pair[1]._array):
             scope.enter_context(_on_one_device(group))
         return scope.pop_all()
 
@@ -45,7 +45,7 @@ def _on_one_device(pairs: list[tuple[UpdateRule, Variable]]) -> Iterator[None]:
     stored = {param: param.array for param in rules}
     masters = {param: master_of(rule, param) for param, rule in rules.items()}
     if masters:
-        many.follow(tuple(zip(masters.values(), stored.values(), strict=True)))
+        multi_tensor.follow(tuple(zip(masters.values(), stored.values(), strict=True)))
     _replace_arrays({param: param.array for _, param in pairs} | masters)
     try:
         yield
@@ -54,7 +54,7 @@ def _on_one_device(pairs: list[tuple[UpdateRule, Variable]]) -> Iterator[None]:
             if param.array is not master:  # its rule has given it another array
                 basic.assign(master, param.array)
         if stored:
-            many.assign(tuple([(array, param.array) for param, array in stored.items()]), 1)
+            multi_tensor.assign(tuple([(array, param.array) for param, array in stored.items()]), 1)
             _replace_arrays(stored)
 
 
@@ -68,7 +68,9 @@ def _replace_arrays(arrays: dict[Variable, Array]) -> None:
     for params in by_scale.values():
         scale = 1.0 if params[0]._loss_scale is None else params[0]._loss_scale
         old, dtypes = [param.grad for param in params], [arrays[param].dtype for param in params]
-        gradients.update(zip(params, many.divided(tuple(old), scale, tuple(dtypes)), strict=True))
+        gradients.update(
+            zip(params, multi_tensor.divided(tuple(old), scale, tuple(dtypes)), strict=True)
+        )
     for param, array in arrays.items():
         param.array = array
         param._grad, param._loss_scale = gradients.get(param), None

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.history import before_overwriting
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, Shape, is_array
-from chainer_lite.backends.devices import are_on_current_gpu, beside
-from chainer_lite.core.history import before_overwriting
-from chainer_lite.core.listening import effect
-from chainer_lite.core.serializer import AbstractSerializer, Deserializer, if_load_fails, optional
-from chainer_lite.core.variable import Variable
-from chainer_lite.kernels.random_state import keeping_random_state
-from chainer_lite.kernels.recording import kernel
+from chainer_lite.backends.devices import are_on_current_gpu, device_guard
+from chainer_lite.kernels.random.state import keeping_random_state
+from chainer_lite.kernels.registry import kernel
+from chainer_lite.model.serializer import AbstractSerializer, Deserializer, if_load_fails, optional
 from chainer_lite.optimizers.hook_table import Hook, HookTable
 from chainer_lite.optimizers.hyperparameter import Hyperparameter
 from chainer_lite.optimizers.true_scale import at_true_scale, needs_true_scale
+from chainer_lite.tracing.hooks import effect
 
 
 @kernel
@@ -84,7 +84,7 @@ class UpdateRule:
         if type(param._array) is np.ndarray and not needs_true_scale(self, param):
             self._take_step(param)
         elif param._array is not None:
-            with beside(param._array), at_true_scale([(self, param)]):
+            with device_guard(param._array), at_true_scale([(self, param)]):
                 self._take_step(param)
 
     def _take_step(self, param: Variable) -> None:

@@ -13,8 +13,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.core.files import PathLike
 from chainer_lite.serializers.values import DamagedFile
+from chainer_lite.support.files import PathLike
 
 _SIGNS_OF_DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),

@@ -12,9 +12,7 @@ from typing import IO, Any, Self
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.extras import import_extra
-from chainer_lite.core.files import PathLike, replacing
-from chainer_lite.core.serializer import Serializer
+from chainer_lite.model.serializer import Serializer
 from chainer_lite.serializers.entries import Entries, Header, readable, reading
 from chainer_lite.serializers.kinds import KINDS_KEY, read_kinds
 from chainer_lite.serializers.loading import FileDeserializer
@@ -30,6 +28,8 @@ from chainer_lite.serializers.values import (
     is_none,
     to_stored,
 )
+from chainer_lite.support.extras import import_extra
+from chainer_lite.support.files import PathLike, replacing
 
 _BEST_COMPRESSION = 1100  # gzip never shrinks data by more than a factor of 1,032
 _UTF8 = ("utf-8", "surrogatepass")  # file names may have lone surrogates

@@ -9,10 +9,10 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.serializers.entries import reading
+from chainer_lite.support.declarations import is_ours
 
 KINDS_KEY = "_kinds"
 
-_OURS = __name__.partition(".")[0] + "."
 # The classes of a group give their arrays the same meaning. Files hold the first name of each.
 _GROUPS = (
     "Linear SimplifiedDropconnect",
@@ -32,7 +32,7 @@ _KINDS = {name: group.split()[0] for group in _GROUPS for name in group.split()}
 
 def kind_of(owner: object) -> str | None:
     """That of its nearest built-in base class that has one."""
-    names = (base.__name__ for base in type(owner).__mro__ if base.__module__.startswith(_OURS))
+    names = (base.__name__ for base in type(owner).__mro__ if is_ours(base))
     return next((_KINDS[name] for name in names if name in _KINDS), None)
 
 

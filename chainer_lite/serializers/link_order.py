@@ -15,8 +15,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, is_array
-from chainer_lite.core.chain import ChainList
-from chainer_lite.core.link import Link
+from chainer_lite.model.chain import ChainList
+from chainer_lite.model.link import Link
 from chainer_lite.serializers.entries import header_of
 
 _NUMBER = re.compile(r"[0-9]{1,9}")

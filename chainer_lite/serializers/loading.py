@@ -13,14 +13,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from chainer_lite.autograd.variable import as_array
 from chainer_lite.backends.arrays import Array, is_array, to_host
 from chainer_lite.backends.devices import copyto
-from chainer_lite.core.chain import ORDER_KEY, ChainList
-from chainer_lite.core.link import Link
-from chainer_lite.core.matching import are_equal
-from chainer_lite.core.overlap import contradicted
-from chainer_lite.core.serializer import Deserializer, Serializer
-from chainer_lite.core.variable import as_array
+from chainer_lite.model.chain import ORDER_KEY, ChainList
+from chainer_lite.model.link import Link
+from chainer_lite.model.matching import are_equal
+from chainer_lite.model.overlap import contradicted
+from chainer_lite.model.serializer import Deserializer, Serializer
 from chainer_lite.serializers.entries import Entries
 from chainer_lite.serializers.kinds import KINDS_KEY, kind_of, read_kinds
 from chainer_lite.serializers.link_order import OrderFinder

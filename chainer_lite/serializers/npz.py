@@ -10,12 +10,12 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.files import replacing
-from chainer_lite.core.serializer import Serializer
+from chainer_lite.model.serializer import Serializer
 from chainer_lite.serializers.archive import Archive, open_zip, write_archive
 from chainer_lite.serializers.kinds import KINDS_KEY, kind_of
 from chainer_lite.serializers.loading import FileDeserializer
 from chainer_lite.serializers.values import join, to_stored
+from chainer_lite.support.files import replacing
 
 
 class DictionarySerializer(Serializer):

@@ -12,8 +12,6 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.extras import import_extra
-from chainer_lite.core.files import PathLike, replacing
 from chainer_lite.serializers.archive import read_npy, write_npy
 from chainer_lite.serializers.entries import Entries, Header, readable, reading
 from chainer_lite.serializers.kinds import KINDS_KEY
@@ -26,6 +24,8 @@ from chainer_lite.serializers.values import (
     VERSION_KEY,
     check_version,
 )
+from chainer_lite.support.extras import import_extra
+from chainer_lite.support.files import PathLike, replacing
 
 Converter = Callable[[dict[str, Array]], Mapping[str, Array]]
 

@@ -8,9 +8,9 @@ import pathlib
 from collections.abc import Mapping
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.files import PathLike
 from chainer_lite.serializers.entries import Entries, Header, readable, reading
 from chainer_lite.serializers.values import DamagedFile, listed
+from chainer_lite.support.files import PathLike
 
 _INDEX_SUFFIX = ".index.json"
 _PYTORCH_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt")

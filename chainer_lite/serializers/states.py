@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.core.serializer import AbstractSerializer, optional
+from chainer_lite.model.serializer import AbstractSerializer, optional
 from chainer_lite.serializers.entries import reading
 
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.variable import as_array
 from chainer_lite.backends.arrays import Array, Shape, is_array, to_host
 from chainer_lite.backends.devices import copyto
 from chainer_lite.backends.dtypes import is_float
-from chainer_lite.core.extras import import_extra
-from chainer_lite.core.variable import as_array
+from chainer_lite.support.extras import import_extra
 
 FORMAT_VERSION = 1
 VERSION_KEY = "chainer_lite format"

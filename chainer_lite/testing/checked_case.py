@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.backends.arrays import Array, to_host
 from chainer_lite.backends.dtypes import FLOAT64, is_float
-from chainer_lite.core.variable import Variable, as_array
 from chainer_lite.gradient_check import NondifferentiableError, assert_allclose
 from chainer_lite.testing.array import _as_noncontiguous_array
 from chainer_lite.testing.backend import BackendConfig

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.devices import Device
-from chainer_lite.core.variable import Variable
 from chainer_lite.gradient_check import check_backward, check_double_backward
 from chainer_lite.testing.backend import BackendConfig
 from chainer_lite.testing.checked_case import Arrays, GradientCase, random_like

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.devices import Device
-from chainer_lite.core.link import Link
-from chainer_lite.core.variable import Variable
 from chainer_lite.gradient_check import check_backward
 from chainer_lite.gradient_check.numerical import as_tuple
 from chainer_lite.initializers.fixed import NaN, as_initializer
+from chainer_lite.model.link import Link
 from chainer_lite.testing.backend import BackendConfig
 from chainer_lite.testing.checked_case import Arrays, CheckedCase, GradientCase
 

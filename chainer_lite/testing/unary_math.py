@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.function import Function
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends import cuda
-from chainer_lite.core.function import Function
-from chainer_lite.core.variable import Variable
 from chainer_lite.gradient_check import assert_allclose, check_backward, check_double_backward
 from chainer_lite.testing import attr, variants
 from chainer_lite.testing.checked_case import Arrays, Options, random_like

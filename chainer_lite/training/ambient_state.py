@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.core.link import Link
-from chainer_lite.core.serializer import AbstractSerializer, path_translator
-from chainer_lite.core.summary import is_number
-from chainer_lite.core.variable import as_array
+from chainer_lite.autograd.variable import as_array
+from chainer_lite.model.link import Link
+from chainer_lite.model.serializer import AbstractSerializer, path_translator
 from chainer_lite.optimizers.hook_table import HookTable
 from chainer_lite.optimizers.settings import hyperparameter_owners
+from chainer_lite.reporting.summary import is_number
 from chainer_lite.serializers.states import (
     serialize_generator,
     serialize_json,

@@ -13,17 +13,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import is_array, to_host
 from chainer_lite.backends.devices import CPU, copyto
-from chainer_lite.core.chain import Chain, ChainList
-from chainer_lite.core.link import Link
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.serializer import AbstractSerializer, Deserializer
-from chainer_lite.core.variable import Variable
 from chainer_lite.dataset.dataset_mixin import DatasetMixin
 from chainer_lite.dataset.reachable import Reachable, is_foundation, is_generator_type
 from chainer_lite.iterators.epochs import EpochIterator
 from chainer_lite.links.rnn.state import Stateful
+from chainer_lite.model.chain import Chain, ChainList
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
+from chainer_lite.model.serializer import AbstractSerializer, Deserializer
 from chainer_lite.optimizers.hook_table import HookTable
 from chainer_lite.serializers.states import serialize_json
 from chainer_lite.serializers.values import listed

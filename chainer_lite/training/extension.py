@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from chainer_lite.core.serializer import AbstractSerializer
+from chainer_lite.model.serializer import AbstractSerializer
 
 if TYPE_CHECKING:
     from chainer_lite.training.trainer import Trainer

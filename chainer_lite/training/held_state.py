@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from chainer_lite.backends.devices import CPU, Device
-from chainer_lite.core.link import Link
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.serializer import AbstractSerializer, Deserializer, if_load_fails
 from chainer_lite.dataset.reachable import Reachable, Sweep
 from chainer_lite.iterators.epochs import EpochIterator, read_examples
 from chainer_lite.iterators.multithread_iterator import MultithreadIterator
 from chainer_lite.iterators.randomness import is_cupys
-from chainer_lite.kernels.random_state import gpu_restart_point, restart_gpu_generator
+from chainer_lite.kernels.random.state import gpu_restart_point, restart_gpu_generator
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
+from chainer_lite.model.serializer import AbstractSerializer, Deserializer, if_load_fails
 from chainer_lite.serializers.states import as_json, serialize_generator, serialize_json
 from chainer_lite.training.ambient_state import parts_with_settings, run_path_translator
 from chainer_lite.training.changed_state import ChangedState, recurrent_states

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.backends.arrays import is_array, to_host
 from chainer_lite.backends.devices import Device
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.serializer import AbstractSerializer, optional
-from chainer_lite.core.variable import Variable, as_array
+from chainer_lite.model.parameter import Parameter
+from chainer_lite.model.serializer import AbstractSerializer, optional
 
 MISSING: Any = object()
 

@@ -17,8 +17,8 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from chainer_lite.core.files import DRAFT_PREFIX, PathLike
-from chainer_lite.core.serializer import AbstractSerializer, optional
+from chainer_lite.model.serializer import AbstractSerializer, optional
+from chainer_lite.support.files import DRAFT_PREFIX, PathLike
 
 RECORD_KEY = "_run"
 

@@ -16,13 +16,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from chainer_lite.configuration import using_config
-from chainer_lite.core.files import PathLike
-from chainer_lite.core.reporter import Reporter
-from chainer_lite.core.serializer import AbstractSerializer, Deserializer
-from chainer_lite.kernels.random_state import keeping_random_state
+from chainer_lite.kernels.random.state import keeping_random_state
+from chainer_lite.model.serializer import AbstractSerializer, Deserializer
+from chainer_lite.reporting.reporter import Reporter
 from chainer_lite.serializers.states import (
     serialize_if_able,
 )
+from chainer_lite.support.declarations import provides
+from chainer_lite.support.files import PathLike
 from chainer_lite.training.ambient_state import (
     HyperparameterRecord,
     serialize_observation,
@@ -267,8 +268,7 @@ class Trainer:
 
 def _makes_extensions(thing: Any) -> bool:
     """Such as `snapshot`. Called with the trainer, it would do nothing."""
-    module = f"{__package__}.extensions"
-    is_ours = inspect.isfunction(thing) and thing.__module__.startswith(module)
+    is_ours = inspect.isfunction(thing) and provides(thing.__module__, "extensions")
     return is_ours and not hasattr(thing, "trigger")
 
 

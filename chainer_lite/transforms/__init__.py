@@ -2,4 +2,6 @@
 
 from chainer_lite.transforms.derivatives import hessian, hvp, jacobian, jvp, value_and_grad, vjp
 
+__capture__ = "trusted"
+
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp"]

@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.checks import as_integers, kind_of
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.configuration import force_backprop_mode
-from chainer_lite.core.checks import as_integers, kind_of
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.variable import Variable, as_variable
 from chainer_lite.functions.array.joining import stack
-from chainer_lite.kernels import basic
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.support.pytree import leaves, map_leaves, with_leaves
 from chainer_lite.transforms.tracing import Trace, as_result, is_nested, matching, zeros_like
-from chainer_lite.transforms.trees import leaves, map_leaves, with_leaves
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.backprop import grad
+from chainer_lite.autograd.checks import kind_of
+from chainer_lite.autograd.constants import in_transform
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Identity
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import force_array, is_array
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.configuration import force_backprop_mode, using_config
-from chainer_lite.core.backprop import grad
-from chainer_lite.core.checks import kind_of
-from chainer_lite.core.constants import in_transform
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.listening import listener
-from chainer_lite.core.op import Identity
-from chainer_lite.core.ops.shaping import cast
-from chainer_lite.core.variable import Variable, as_variable
-from chainer_lite.kernels import basic
-from chainer_lite.transforms.trees import leaves, leaves_like, map_leaves
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.support.pytree import leaves, leaves_like, map_leaves
+from chainer_lite.tracing.hooks import active_tracer
 
 
 def is_nested(*trees: Any) -> bool:
@@ -30,7 +30,7 @@ def is_nested(*trees: Any) -> bool:
 
 def as_result(variable: Variable, nested: bool) -> Any:
     """A plain result is the caller's own: writable, and no view of anything."""
-    return variable if nested else listener().proxy(basic.copy(variable.array))
+    return variable if nested else active_tracer().proxy(basic.copy(variable.array))
 
 
 def zeros_like(x: Variable) -> Variable:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.checks import any_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends import arrays
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.core.checks import any_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.listening import listener
-from chainer_lite.core.variable import Variable
-from chainer_lite.core.watched import Watched
-from chainer_lite.kernels import reduction
+from chainer_lite.kernels.reductions import reduction
+from chainer_lite.tracing.hooks import active_tracer
+from chainer_lite.tracing.proxy import ArrayProxy
 
 
 def array_input(op: str, name: str, value: Array) -> Array:
@@ -21,14 +21,14 @@ def array_input(op: str, name: str, value: Array) -> Array:
             f"{op}: {name} is a Variable, whose gradient would be lost. "
             "Pass its `.array`, or use `functions`."
         )
-    listener().refuses(f"calls {op} outside an op")
+    active_tracer().graph_break(f"calls {op} outside an op")
     return any_input(op, name, value).array
 
 
 def sum_to(x: Array, shape: Shape) -> Array:
     """Sum an array down to `shape`, undoing a broadcast."""
-    if type(x) is Watched:
-        return listener().proxy(reduction.sum_to(x._array, shape))
+    if type(x) is ArrayProxy:
+        return active_tracer().proxy(reduction.sum_to(x._array, shape))
     return reduction.sum_to(x, shape)
 
 

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import as_integer, as_integers
+from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.backends.arrays import Array, array_module, is_gpu_array
-from chainer_lite.core.checks import as_integer, as_integers
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.guarded import device_context
 from chainer_lite.functions.windows import per_axis
 from chainer_lite.kernels import convolution
-from chainer_lite.kernels.windows import Window, channels_first, get_conv_outsize, padded
+from chainer_lite.kernels.common.windows import Window, channels_first, get_conv_outsize, padded
 from chainer_lite.utils.array import array_input
 
 __all__ = [

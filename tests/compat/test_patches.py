@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import chainer_lite
-from chainer_lite.core.errors import InvalidType
+from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.utils import conv, conv_nd, get_conv_outsize
 from tests.compat import patch_calls
 from tests.helpers import BFLOAT16, host

@@ -5,13 +5,13 @@ import types
 
 from chainer_lite import Variable
 from chainer_lite.backends.arrays import is_array
-from chainer_lite.core.listening import Listener
-from chainer_lite.core.numpy_recording import leaves
-from chainer_lite.core.watched import Watched, unwatched
-from chainer_lite.kernels.recording import paused, recording_with
+from chainer_lite.kernels.registry import paused, tracing_with
+from chainer_lite.tracing.hooks import TraceHooks
+from chainer_lite.tracing.numpy_calls import leaves
+from chainer_lite.tracing.proxy import ArrayProxy, without_proxies
 
 
-class Audit(Listener):
+class Audit(TraceHooks):
     """Finds writes to a kernel's result outside kernels, and proxies that stay in a graph."""
 
     def __init__(self):
@@ -26,7 +26,7 @@ class Audit(Listener):
             assert contents in (None, x.tobytes()), f"written outside a kernel, before {where}"
 
     def kernel(self, function, arguments):
-        arguments = unwatched(arguments)
+        arguments = without_proxies(arguments)
         given = list(filter(is_array, leaves(arguments)))
         self._verify(given, function.__name__)
         before = [x.tobytes() for x in given]
@@ -39,7 +39,7 @@ class Audit(Listener):
 
     def proxy(self, array, is_scalar=False):
         self._note([array])
-        return Watched(array, is_scalar)
+        return ArrayProxy(array, is_scalar)
 
     def check(self, results):
         """Nothing was written since, and no Variable among the results leads to a proxy."""
@@ -47,7 +47,7 @@ class Audit(Listener):
         pending, seen = [y for y in leaves(results) if isinstance(y, Variable)], set()
         while pending:
             value = pending.pop()
-            assert type(value) is not Watched, "a proxy stays in the graph"
+            assert type(value) is not ArrayProxy, "a proxy stays in the graph"
             if id(value) not in seen and not isinstance(value, type | types.ModuleType):
                 seen.add(id(value))
                 is_function = isinstance(value, types.FunctionType)
@@ -55,4 +55,4 @@ class Audit(Listener):
 
 
 def auditing():
-    return recording_with(Audit())
+    return tracing_with(Audit())

@@ -5,7 +5,7 @@ import numpy as np
 import chainer_lite
 from chainer_lite import functions as F
 from chainer_lite import links as L
-from chainer_lite.core.watched import Watched
+from chainer_lite.tracing.proxy import ArrayProxy
 
 CALLS = range(10)
 
@@ -15,7 +15,7 @@ def vector(shift=0, n=3):
 
 
 def plain(x):
-    if type(x) is Watched:
+    if type(x) is ArrayProxy:
         return "a proxy"
     if isinstance(x, chainer_lite.Variable | np.ndarray | np.generic):
         return str(x.dtype), np.round(chainer_lite.as_array(x).astype(float), 4).tolist()

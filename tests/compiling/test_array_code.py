@@ -13,9 +13,9 @@ from scipy import special
 import chainer_lite
 from chainer_lite import functions as F
 from chainer_lite import utils
-from chainer_lite.core import numpy_purity
-from chainer_lite.transforms.compiling import knowledge
-from chainer_lite.transforms.compiling.program import Program
+from chainer_lite.compiler import effects
+from chainer_lite.compiler.codegen.program import Program
+from chainer_lite.tracing import numpy_purity
 from tests.compiling.twins import assert_same_as_eager, strictly
 from tests.helpers import host
 
@@ -273,8 +273,8 @@ def steps_of(code, monkeypatch):
 )
 def test_which_calls_may_change_their_shapes(code, is_sized, monkeypatch):
     steps = steps_of(code, monkeypatch)
-    assert any(map(knowledge.is_sized_by_data, steps)) == is_sized
-    assert any(map(knowledge.may_change_shape, steps)) == is_sized
+    assert any(map(effects.is_sized_by_data, steps)) == is_sized
+    assert any(map(effects.may_change_shape, steps)) == is_sized
 
 
 def test_the_table_names_numpys_functions():

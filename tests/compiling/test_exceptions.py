@@ -9,7 +9,7 @@ import pytest
 import chainer_lite
 from chainer_lite import functions as F
 from chainer_lite import links as L
-from chainer_lite.transforms.compiling.capture.shadow import Shadow
+from chainer_lite.compiler.capture.shadow import Shadow
 from tests.compiling.scenarios import (
     CALLS,
     agrees,

@@ -16,7 +16,7 @@ import pytest
 
 import chainer_lite
 from chainer_lite import links as L
-from chainer_lite.transforms.compiling.capture.operands import Operands
+from chainer_lite.compiler.capture.operands import Operands
 from tests.compiling.scenarios import (
     CALLS,
     agrees,

@@ -9,7 +9,7 @@ import pytest
 import chainer_lite
 from chainer_lite import Variable, distributions, utils
 from chainer_lite import functions as F
-from chainer_lite.core.errors import InvalidType
+from chainer_lite.autograd.errors import InvalidType
 from tests.compiling.twins import assert_same_as_eager, strictly
 
 SEEDS = (0, 0, 0, 1, 2, 3)

@@ -14,7 +14,7 @@ import chainer_lite
 from chainer_lite import functions as F
 from chainer_lite import iterators, optimizer_hooks, optimizers, serializers, training
 from chainer_lite import links as L
-from chainer_lite.transforms.compiling import function
+from chainer_lite.compiler import function
 from tests.compiling.twins import CALLS, assert_same_as_eager, batch, calls_of, network, strictly
 from tests.helpers import assert_close
 

@@ -10,7 +10,7 @@ from chainer_lite.utils.type_check import InvalidType
 import chainer_lite
 from chainer_lite import Parameter, Variable, backward, grad
 from chainer_lite import functions as F
-from chainer_lite.core.elementwise import Elementwise
+from chainer_lite.autograd.elementwise import Elementwise
 from tests.helpers import assert_close, f32
 
 

@@ -16,8 +16,6 @@ import logging
 import math
 import operator
 import statistics
-import subprocess
-import sys
 import textwrap
 import types
 import weakref
@@ -27,7 +25,7 @@ import pytest
 
 import chainer_lite
 from chainer_lite import Variable
-from chainer_lite.core import call_sites
+from chainer_lite.support import call_sites
 
 EXPLICIT = [
     ("y = float(x)", 1.5),
@@ -292,13 +290,3 @@ def test_a_reported_value_has_no_gradient_to_lose():
     with chainer_lite.Reporter() as reporter:
         chainer_lite.report({"loss": Variable(np.array(2.0)) * 2})
     assert math.sqrt(reporter.observation["loss"]) == 2
-
-
-def test_the_bytecode_reader_loads_at_the_first_conversion():
-    source = """
-        import sys, numpy, chainer_lite
-        x = chainer_lite.Variable(numpy.array(1.5))
-        assert "chainer_lite.core.bytecode" not in sys.modules
-        assert float(x) == 1.5 and "chainer_lite.core.bytecode" in sys.modules
-    """
-    subprocess.run([sys.executable, "-c", textwrap.dedent(source)], check=True)

@@ -6,7 +6,7 @@ import pytest
 import chainer_lite
 from chainer_lite import Variable, gradient_check
 from chainer_lite import functions as F
-from chainer_lite.kernels import basic
+from chainer_lite.kernels.arrays import basic
 from tests.compiling.twins import assert_same_as_eager
 from tests.helpers import BFLOAT16, assert_close
 

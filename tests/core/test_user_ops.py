@@ -11,7 +11,7 @@ from chainer_lite.utils.type_check import InvalidType
 import chainer_lite
 from chainer_lite import Function, FunctionNode, Variable, gradient_check
 from chainer_lite import functions as F
-from chainer_lite.core.elementwise import Elementwise
+from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.functions.activation.pointwise import ReLU
 from chainer_lite.utils import type_check
 from tests.helpers import assert_close, f32, gradient_of

@@ -12,7 +12,7 @@ import pytest
 import chainer_lite
 from chainer_lite import distributed, iterators, optimizers, serializers, training
 from chainer_lite.distributed import roll_call
-from chainer_lite.kernels import threads
+from chainer_lite.kernels.cpu import threads
 from chainer_lite.training import extensions
 from tests.distributed import jobs, models
 from tests.distributed.jobs import launch, needs_mpi, on_ranks
@@ -157,7 +157,7 @@ def count_threads():
     chainer_lite.functions.relu(np.ones(10**6))  # starts the threads
     distributed.create_communicator()
     counts = {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
-    if pool := sys.modules.get("chainer_lite.kernels.native.pool"):
+    if pool := sys.modules.get("chainer_lite.kernels.cpu.native.pool"):
         counts.add(len(pool._pool()._alarms) + 1)
     print(f"threads: {counts | {threads.thread_count()}}")
 

@@ -10,7 +10,7 @@ import chainer_lite
 from chainer_lite import Variable, distributed, optimizers
 from chainer_lite import functions as F
 from chainer_lite import links as L
-from chainer_lite.kernels import buckets
+from chainer_lite.kernels.arrays import buckets
 from tests.compiling.twins import calls_of
 from tests.distributed import models
 from tests.distributed.jobs import on_ranks

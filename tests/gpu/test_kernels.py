@@ -11,8 +11,8 @@ import pytest
 import chainer_lite
 from chainer_lite import cuda
 from chainer_lite import functions as F
-from chainer_lite.kernels.formulas import formula
-from chainer_lite.kernels.gpu import code, summing
+from chainer_lite.kernels.cuda import code, summing
+from chainer_lite.kernels.elementwise.formula import formula
 from tests.helpers import assert_close, host, needs_bfloat16
 
 pytestmark = pytest.mark.gpu

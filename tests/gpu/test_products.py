@@ -6,8 +6,8 @@ import pytest
 import chainer_lite
 from chainer_lite import cuda
 from chainer_lite import functions as F
-from chainer_lite.kernels.convolution import on_cupy
-from chainer_lite.kernels.matmul import product
+from chainer_lite.kernels.convolution import convolution_on_cupy as on_cupy
+from chainer_lite.kernels.linalg.matmul import product
 from tests.gpu.test_kernels import in_some_layout
 from tests.helpers import BFLOAT16, assert_close
 

@@ -12,7 +12,7 @@ import chainer_lite as ch
 from chainer_lite import function_hooks, link_hooks
 from chainer_lite import functions as F
 from chainer_lite.backends.cupy_loader import why_no_gpu
-from chainer_lite.core import profiling
+from chainer_lite.reporting import profiling
 from tests.helpers import f32
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 import chainer_lite
-from chainer_lite.kernels import jit
+from chainer_lite.kernels.cpu import jit
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ import chainer_lite
 
 numba = pytest.importorskip("numba")
 
-from chainer_lite.kernels.native import caching, fingerprints, vectors  # noqa: E402
+from chainer_lite.kernels.cpu.native import caching, fingerprints, simd  # noqa: E402
 
 SOURCE = """
 def shift(x):
@@ -107,7 +107,7 @@ def test_what_a_callee_uses_is_part_of_the_fingerprint():
     assert variant() == variant()
     others = [
         *[variant(scale) for scale in (2.0, np.float32(2), 0.0, -0.0, np.sin, np.cos)],
-        *[variant(scale) for scale in (vectors.broadcast, vectors.lane_sum)],
+        *[variant(scale) for scale in (simd.broadcast, simd.lane_sum)],
         variant(default=1),
         variant(cell=1),
         variant(fastmath={"reassoc"}),
@@ -210,13 +210,13 @@ def test_processes_that_compile_at_once_leave_a_right_and_whole_cache(tmp_path, 
 
 LANES = """
 import pathlib, sys
-from chainer_lite.kernels.native import caching, vectors
+from chainer_lite.kernels.cpu.native import caching, vectors
 if sys.argv[1:]:
-    path = pathlib.Path(vectors.__file__)
+    path = pathlib.Path(simd.__file__)
     path.write_text(path.read_text() + sys.argv[1])
 def lanes():
     return vectors_lane_count(vectors_broadcast(0.0))
-names = {"vectors_lane_count": vectors.lane_count, "vectors_broadcast": vectors.broadcast}
+names = {"vectors_lane_count": simd.lane_count, "vectors_broadcast": simd.broadcast}
 print(caching.cached_kernel(lanes, lanes, **names)())
 """
 HALVED = (
@@ -228,7 +228,7 @@ HALVED = (
 def test_an_upgrade_under_a_running_process_leaves_no_old_code(is_cached, tmp_path):
     package = pathlib.Path(chainer_lite.__file__).parent
     shutil.copytree(package, tmp_path / "copy" / package.name)
-    lanes = vectors.VECTOR_BYTES // 8
+    lanes = simd.VECTOR_BYTES // 8
     if is_cached:
         assert output(start(LANES, cwd=tmp_path / "copy")) == [str(lanes)]
     assert output(start(LANES, HALVED, cwd=tmp_path / "copy")) == [str(lanes)]

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import scipy.special
 
-from chainer_lite.kernels.formulas import formula, m, special
-from chainer_lite.kernels.formulas.on_numba import Loops
+from chainer_lite.formulas import m, special
+from chainer_lite.kernels.elementwise.formula import formula
+from chainer_lite.kernels.elementwise.formula_on_numba import Loops
 from tests.helpers import assert_close
 from tests.kernels.layouts import scattered
 

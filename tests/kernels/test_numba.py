@@ -11,8 +11,9 @@ import pytest
 
 import chainer_lite
 from chainer_lite import functions as F
-from chainer_lite.kernels import convolution, jit
-from chainer_lite.kernels.windows import Window, get_conv_outsize
+from chainer_lite.kernels import convolution
+from chainer_lite.kernels.common.windows import Window, get_conv_outsize
+from chainer_lite.kernels.cpu import jit
 from tests.helpers import assert_close
 from tests.ops import windows
 

@@ -8,7 +8,7 @@ import chainer_lite.links as L
 from tests.helpers import assert_close
 from tests.kernels.layouts import scattered
 
-matmul_on_numba = pytest.importorskip("chainer_lite.kernels.matmul_on_numba")
+matmul_on_numba = pytest.importorskip("chainer_lite.kernels.linalg.matmul_on_numba")
 
 # Around the sizes of a vector, a tile, a stretch of the depth and a block.
 LENGTHS = [1, 1, 2, 5, 6, 7, 8, 9, 15, 16, 17, 33, 100, 129, 257, 300]

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from chainer_lite.kernels import threads
+from chainer_lite.kernels.cpu import threads
 
 pytest.importorskip("numba")
 
@@ -60,7 +60,7 @@ def test_thread_variables(monkeypatch, name, text, expected):
 def test_idle_workers_go_to_sleep():
     code = """
 train()
-from chainer_lite.kernels.native.pool import _pool
+from chainer_lite.kernels.cpu.native.pool import _pool
 while len(_pool().sleepers) < threading.active_count() - 1:
     time.sleep(0.01)
 print(len(_pool().sleepers))

@@ -9,7 +9,7 @@ import chainer_lite
 from chainer_lite import functions as F
 from chainer_lite import initializers
 from chainer_lite import links as L
-from chainer_lite.core.errors import InvalidType
+from chainer_lite.autograd.errors import InvalidType
 from tests.helpers import assert_close, f32, host
 
 each_stateful = pytest.mark.parametrize(

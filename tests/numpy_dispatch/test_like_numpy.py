@@ -8,7 +8,7 @@ from scipy import special
 
 import chainer_lite
 from chainer_lite import Variable
-from chainer_lite.core import numpy_dispatch
+from chainer_lite.autograd import numpy_dispatch
 from tests.array_kinds import ARRAY_KINDS, with_first_masked
 from tests.helpers import host
 from tests.numpy_dispatch.calls import CONSTANTS, DIFFERENTIABLE, INPUTS, WITHOUT_GRADIENT

@@ -5,7 +5,7 @@ import pytest
 
 from chainer_lite import Variable
 from chainer_lite import functions as F
-from chainer_lite.kernels import dropconnect
+from chainer_lite.kernels.linalg import dropconnect
 from tests.helpers import assert_close, host
 from tests.ops.memory import peak_memory
 from tests.tape import recording

@@ -6,7 +6,7 @@ import pytest
 import chainer_lite
 from chainer_lite import Variable
 from chainer_lite import functions as F
-from chainer_lite.kernels import jit
+from chainer_lite.kernels.cpu import jit
 from tests.helpers import assert_close
 from tests.ops.memory import peak_memory
 
@@ -33,7 +33,9 @@ def test_deconvolution_that_is_mostly_padding_runs_on_numpy(
             used.append(backend)
             return np.zeros((1, 1, *arguments[-2].in_size), "f")
 
-        monkeypatch.setattr(f"chainer_lite.kernels.convolution.{backend}.deconvolve", note)
+        monkeypatch.setattr(
+            f"chainer_lite.kernels.convolution.convolution_{backend}.deconvolve", note
+        )
     monkeypatch.setattr(jit, "MIN_ELEMENTS", 0)
     y, W = np.ones((1, 1, *y_size), "f"), np.ones((1, 1, *ksize), "f")
     with chainer_lite.using_config("use_numba", "auto"):

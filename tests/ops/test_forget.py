@@ -17,7 +17,7 @@ import chainer_lite
 from chainer_lite import Variable, config
 from chainer_lite import functions as F
 from chainer_lite import links as L
-from chainer_lite.functions.array.op_log import MAX_COPIED_BYTES
+from chainer_lite.functions.recomputation.op_log import MAX_COPIED_BYTES
 from tests.compiling.test_every_op import leniently
 from tests.compiling.twins import assert_same_as_eager, strictly
 from tests.helpers import assert_close, f32, host

@@ -8,8 +8,8 @@ import pytest
 import chainer_lite
 from chainer_lite import Variable, gradient_check
 from chainer_lite import functions as F
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.functions.math.linear_algebra import solve_triangular
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.functions.linalg.linear_algebra import solve_triangular
 from tests.helpers import assert_close, f32, gradient_of, host
 from tests.ops.memory import peak_memory
 

@@ -27,13 +27,13 @@ def test_groups_that_take_many_threads(shape, groups, device, host_gpu):
     expected = np.moveaxis(
         np.moveaxis(standard.reshape(shape), 1, -1) * arrays[1] + arrays[2], -1, 1
     )
-    composed = gradients(normalized, arrays, gy, enable_double_backprop=True)
+    decomposition = gradients(normalized, arrays, gy, enable_double_backprop=True)
     for reverse in (False, True) if host_gpu else (False,):
         if host_gpu:
             host_gpu.reverse_threads = reverse
         assert_close(normalized(*device.send(arrays)), expected, atol=1e-11, rtol=0)
         fused = gradients(normalized, device.send(arrays), device.send(gy))
-        for actual, wanted in zip(fused, composed, strict=True):
+        for actual, wanted in zip(fused, decomposition, strict=True):
             assert_close(actual, wanted, atol=1e-10, rtol=0)
 
 

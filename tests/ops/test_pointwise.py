@@ -8,7 +8,7 @@ import pytest
 import chainer_lite
 from chainer_lite import Variable
 from chainer_lite import functions as F
-from chainer_lite.core.elementwise import Elementwise
+from chainer_lite.autograd.elementwise import Elementwise
 from tests.helpers import assert_close, f32, gradient_of, host
 from tests.ops.running import evaluate
 from tests.ops.samples import (

@@ -6,7 +6,7 @@ import pytest
 import chainer_lite
 from chainer_lite import Variable
 from chainer_lite import functions as F
-from chainer_lite.kernels import matmul
+from chainer_lite.kernels.linalg import matmul
 from chainer_lite.kernels.recurrent import sequence
 from tests.helpers import assert_close, f32, host
 

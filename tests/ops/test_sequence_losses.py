@@ -20,9 +20,9 @@ def losses_and_derivatives(function, array):
     x = Variable(array)
     losses = function(x)
     (fused,) = chainer_lite.grad([losses], [x])
-    (composed,) = chainer_lite.grad([losses], [x], enable_double_backprop=True)
-    (second,) = chainer_lite.grad([composed * composed], [x])
-    assert_close(composed, fused, atol=1e-6)
+    (decomposition,) = chainer_lite.grad([losses], [x], enable_double_backprop=True)
+    (second,) = chainer_lite.grad([decomposition * decomposition], [x])
+    assert_close(decomposition, fused, atol=1e-6)
     assert np.isfinite(host(second)).all()
     return losses, host(fused), host(second)
 

@@ -12,7 +12,7 @@ from chainer_lite import ChainList, Link, Sequential
 from chainer_lite import functions as F
 from chainer_lite import links as L
 from chainer_lite import serializers as S
-from chainer_lite.core.serializer import path_translator
+from chainer_lite.model.serializer import path_translator
 from chainer_lite.serializers.npz import flatten
 from tests.helpers import copy_state, f32, link_of
 from tests.serializers.formats import each_format

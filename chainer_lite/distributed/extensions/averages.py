@@ -8,12 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 from chainer_lite.backends.arrays import is_array
-from chainer_lite.backends.devices import beside
-from chainer_lite.backends.dtypes import is_float, widen
-from chainer_lite.core.link import Link
-from chainer_lite.core.serializer import AbstractSerializer
+from chainer_lite.backends.devices import device_guard
+from chainer_lite.backends.dtypes import is_float, upcast
 from chainer_lite.distributed.communicators import CommunicatorBase, checked
 from chainer_lite.distributed.replicas import persistent_values
+from chainer_lite.model.link import Link
+from chainer_lite.model.serializer import AbstractSerializer
 from chainer_lite.serializers.states import serialize_if_able, serialize_json
 from chainer_lite.training.extension import PRIORITY_EDITOR, PRIORITY_WRITER, Extension
 from chainer_lite.training.trainer import Trainer
@@ -32,8 +32,8 @@ class AllreducePersistent(Extension):
     def __call__(self, trainer: Trainer | None = None) -> None:
         for *_, value in persistent_values(self.model):
             if is_array(value) and is_float(value.dtype):
-                with beside(value):
-                    value[...] = self.comm.allreduce(widen(value)) / self.comm.size
+                with device_guard(value):
+                    value[...] = self.comm.allreduce(upcast(value)) / self.comm.size
 
 
 def _mean(by_rank: list[list[float]]) -> float:

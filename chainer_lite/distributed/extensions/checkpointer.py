@@ -10,12 +10,12 @@ import time
 import warnings
 from typing import Any
 
-from chainer_lite.core.files import PathLike
 from chainer_lite.distributed.communicators import CommunicatorBase, checked
 from chainer_lite.distributed.optimizers import compare_weights
 from chainer_lite.serializers.archive import Archive, open_zip
 from chainer_lite.serializers.npz import flatten, load_npz, save_npz
 from chainer_lite.serializers.values import DamagedFile
+from chainer_lite.support.files import PathLike
 from chainer_lite.training.extension import PRIORITY_SNAPSHOT, Extension
 from chainer_lite.training.run_files import RunFiles, last_aside
 from chainer_lite.training.trainer import Trainer

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from chainer_lite.autograd.variable import as_array
 from chainer_lite.backends.arrays import Array, is_array, to_host
 from chainer_lite.backends.dtypes import is_float
-from chainer_lite.core.summary import is_number
-from chainer_lite.core.variable import as_array
 from chainer_lite.distributed.communicators import CommunicatorBase, checked
 from chainer_lite.distributed.datasets import without_padding
+from chainer_lite.reporting.summary import is_number
 from chainer_lite.training.extensions.evaluator import Evaluator
 
 _Evaluator = TypeVar("_Evaluator", bound=Evaluator)

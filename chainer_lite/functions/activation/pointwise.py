@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from chainer_lite.core.checks import float_input
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.checks import float_input
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.operands import aligned, as_number
-from chainer_lite.kernels.formulas import Term, m
 
 
 class ReLU(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.maximum(x, 0)
 
     @staticmethod
-    def grad(gy: Term, y: Term) -> Term:
+    def grad(gy: Expr, y: Expr) -> Expr:
         return m.where(y > 0, gy, 0)
 
 
@@ -27,7 +27,7 @@ def relu(x: Operand) -> Variable:
 
 class Tanh(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.tanh(x)
 
 
@@ -38,7 +38,7 @@ def tanh(x: Operand) -> Variable:
 
 class Sigmoid(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.sigmoid(x)
 
 
@@ -49,11 +49,11 @@ def sigmoid(x: Operand) -> Variable:
 
 class HardSigmoid(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.clip(x * 0.2 + 0.5, 0, 1)
 
     @staticmethod
-    def grad(gy: Term, x: Term) -> Term:
+    def grad(gy: Expr, x: Expr) -> Expr:
         return m.where(m.absolute(x) < 2.5, gy * 0.2, 0)
 
 
@@ -64,11 +64,11 @@ def hard_sigmoid(x: Operand) -> Variable:
 
 class Softplus(Elementwise):
     @staticmethod
-    def value(x: Term, *, beta: Term) -> Term:
+    def value(x: Expr, *, beta: Expr) -> Expr:
         return m.softplus(beta * x) / beta
 
     @staticmethod
-    def grad(gy: Term, x: Term, beta: Term) -> Term:
+    def grad(gy: Expr, x: Expr, beta: Expr) -> Expr:
         return gy * m.precise_sigmoid(beta * x)
 
 
@@ -80,19 +80,19 @@ def softplus(x: Operand, beta: float = 1.0) -> Variable:
     return Softplus(beta).apply((x,))[0]
 
 
-def _unless_zero(factor: Term, x: Term) -> Term:
+def _unless_zero(factor: Expr, x: Expr) -> Expr:
     """What to multiply by a factor that falls faster than x grows: 0 * inf should be 0."""
     return m.where(m.equal(factor, 0), 0, x)
 
 
 class Swish(Elementwise):
     @staticmethod
-    def value(x: Term, beta: Term) -> Term:
+    def value(x: Expr, beta: Expr) -> Expr:
         gate = m.sigmoid(beta * x)
         return _unless_zero(gate, x) * gate
 
     @staticmethod
-    def grad(gy: Term, x: Term, beta: Term) -> tuple[Term, Term]:
+    def grad(gy: Expr, x: Expr, beta: Expr) -> tuple[Expr, Expr]:
         gate = m.precise_sigmoid(beta * x)
         gate_slope = gate * m.precise_sigmoid(-(beta * x))
         x = _unless_zero(gate_slope, x)

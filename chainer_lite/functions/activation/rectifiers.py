@@ -4,29 +4,29 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.checks import as_axis, as_integer, check_same_dtype, float_input
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.shaping import reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.configuration import config
-from chainer_lite.core.checks import as_axis, as_integer, check_same_dtype, float_input
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.listening import listener
-from chainer_lite.core.ops.shaping import reshape
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.pointwise import relu
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.math.extremes import Max
 from chainer_lite.functions.operands import aligned, as_number, spread_over
-from chainer_lite.kernels import basic
-from chainer_lite.kernels.formulas import Term, m
-from chainer_lite.kernels.random import uniform_like
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.random.draws import uniform_like
+from chainer_lite.tracing.hooks import active_tracer
 
 
 class ClippedReLU(Elementwise):
     @staticmethod
-    def value(x: Term, *, z: Term) -> Term:
+    def value(x: Expr, *, z: Expr) -> Expr:
         return m.clip(x, 0, z)
 
     @staticmethod
-    def grad(gy: Term, x: Term, z: Term) -> Term:
+    def grad(gy: Expr, x: Expr, z: Expr) -> Expr:
         return m.where((x > 0) & (x < z), gy, 0)
 
 
@@ -43,17 +43,17 @@ def relu6(x: Operand) -> Variable:
     return ClippedReLU(6.0).apply((float_input("relu6", "x", x),))[0]
 
 
-def _leaky(x: Term, slope: Term) -> Term:
+def _leaky(x: Expr, slope: Expr) -> Expr:
     return m.maximum(x, 0) + slope * m.minimum(x, 0)
 
 
 class LeakyReLU(Elementwise):
     @staticmethod
-    def value(x: Term, *, slope: Term) -> Term:
+    def value(x: Expr, *, slope: Expr) -> Expr:
         return _leaky(x, slope)
 
     @staticmethod
-    def grad(gy: Term, x: Term, slope: Term) -> Term:
+    def grad(gy: Expr, x: Expr, slope: Expr) -> Expr:
         return gy * m.where(x > 0, 1, slope)
 
 
@@ -64,11 +64,11 @@ def leaky_relu(x: Operand, slope: float = 0.2) -> Variable:
 
 class PReLU(Elementwise):
     @staticmethod
-    def value(x: Term, W: Term) -> Term:
+    def value(x: Expr, W: Expr) -> Expr:
         return _leaky(x, W)
 
     @staticmethod
-    def grad(gy: Term, x: Term, W: Term) -> tuple[Term, Term]:
+    def grad(gy: Expr, x: Expr, W: Expr) -> tuple[Expr, Expr]:
         return gy * m.where(x >= 0, 1, W), m.where(x < 0, gy, 0) * m.minimum(x, 0)
 
 
@@ -106,24 +106,24 @@ def rrelu(
     slopes = spread_over("rrelu", x, "r", r)
     check_same_dtype("rrelu", x=x, r=slopes)
     (y,) = PReLU().apply((x, slopes))
-    return (y, listener().hands_out(slopes.array)) if return_r else y
+    return (y, active_tracer().hands_out(slopes.array)) if return_r else y
 
 
-def _elu(x: Term, alpha: Term) -> Term:
+def _elu(x: Expr, alpha: Expr) -> Expr:
     return m.maximum(x, 0) + alpha * m.expm1(m.minimum(x, 0))
 
 
-def _elu_slope(x: Term, alpha: Term) -> Term:
+def _elu_slope(x: Expr, alpha: Expr) -> Expr:
     return m.where(x > 0, 1, alpha * m.exp(m.minimum(x, 0)))
 
 
 class ELU(Elementwise):
     @staticmethod
-    def value(x: Term, *, alpha: Term) -> Term:
+    def value(x: Expr, *, alpha: Expr) -> Expr:
         return _elu(x, alpha)
 
     @staticmethod
-    def grad(gy: Term, x: Term, alpha: Term) -> Term:
+    def grad(gy: Expr, x: Expr, alpha: Expr) -> Expr:
         return gy * _elu_slope(x, alpha)
 
 
@@ -134,11 +134,11 @@ def elu(x: Operand, alpha: float = 1.0) -> Variable:
 
 class SELU(Elementwise):
     @staticmethod
-    def value(x: Term, *, alpha: Term, scale: Term) -> Term:
+    def value(x: Expr, *, alpha: Expr, scale: Expr) -> Expr:
         return scale * _elu(x, alpha)
 
     @staticmethod
-    def grad(gy: Term, x: Term, alpha: Term, scale: Term) -> Term:
+    def grad(gy: Expr, x: Expr, alpha: Expr, scale: Expr) -> Expr:
         return gy * scale * _elu_slope(x, alpha)
 
 

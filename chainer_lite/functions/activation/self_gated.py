@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from chainer_lite.core.checks import check_choice
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.kernels.formulas import Term, m, special
+from chainer_lite.autograd.checks import check_choice
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.formulas import Expr, m, special
 
 # Beyond this each gate is exactly 0 or 1 in any dtype. Clipping there avoids overflow and 0 * inf.
 _FLAT = 800
@@ -18,26 +18,26 @@ _CUBIC = 0.044715 * _LINEAR
 
 class Gelu(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.maximum(x, -_FLAT) * special.ndtr(x)
 
     @staticmethod
-    def grad(gy: Term, x: Term) -> Term:
+    def grad(gy: Expr, x: Expr) -> Expr:
         x = m.clip(x, -_FLAT, _FLAT)
         return gy * (special.ndtr(x) + x * special.bell(x) * (1 / math.sqrt(2 * math.pi)))
 
 
-def _cubic_gate(x: Term) -> Term:
+def _cubic_gate(x: Expr) -> Expr:
     return m.sigmoid(x * (_LINEAR + _CUBIC * (x * x)))
 
 
 class ApproximateGelu(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.maximum(x, -_FLAT) * _cubic_gate(m.clip(x, -_FLAT, _FLAT))
 
     @staticmethod
-    def grad(gy: Term, x: Term) -> Term:
+    def grad(gy: Expr, x: Expr) -> Expr:
         x = m.clip(x, -_FLAT, _FLAT)
         gate = _cubic_gate(x)
         return gy * gate * (1 + x * (1 - gate) * (_LINEAR + 3 * _CUBIC * (x * x)))
@@ -54,11 +54,11 @@ def gelu(x: Operand, approximate: bool = False) -> Variable:
 
 class Silu(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.maximum(x, -_FLAT) * m.sigmoid(x)
 
     @staticmethod
-    def grad(gy: Term, x: Term) -> Term:
+    def grad(gy: Expr, x: Expr) -> Expr:
         gate = m.sigmoid(x)
         return gy * gate * (1 + m.clip(x, -_FLAT, _FLAT) * (1 - gate))
 

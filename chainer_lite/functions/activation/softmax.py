@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checks import as_axis, float_input
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.arithmetic import Mul, Sub
+from chainer_lite.autograd.ops.averaging import Sum
+from chainer_lite.autograd.ops.shaping import Cast
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape, is_gpu_array
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import as_axis, float_input
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.arithmetic import Mul, Sub
-from chainer_lite.core.ops.averaging import Sum
-from chainer_lite.core.ops.shaping import Cast
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.math.exponential import Exp
-from chainer_lite.kernels import softmax as kernels
+from chainer_lite.kernels.activation import softmax as kernels
 
 
 class _AlongAxis(Op):
@@ -28,7 +28,7 @@ class _AlongAxis(Op):
     def wide_gradient(self, gy: Operand, y: Operand) -> Operand:
         raise NotImplementedError
 
-    def gradients(self, wanted: Wanted, gy: Operand, y: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, y: Operand) -> Gradients:
         if type(self.axis) is int and is_gpu_array(gy):
             return (kernels.gradient_on_cupy(gy, y, self.axis, isinstance(self, LogSoftmax)),)
         wide = working_dtype(y.dtype)

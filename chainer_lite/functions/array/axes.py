@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.checks import any_input, as_axes, as_axis, as_integers
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Gradients, Identity, Op, Wanted
+from chainer_lite.autograd.ops.averaging import reduced_shape
+from chainer_lite.autograd.ops.shaping import Transpose, reshape, transpose
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.core.checks import any_input, as_axes, as_axis, as_integers
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.op import Gradients, Identity, Op, Wanted
-from chainer_lite.core.ops.averaging import reduced_shape
-from chainer_lite.core.ops.shaping import Transpose, reshape, transpose
-from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.kernels import basic
+from chainer_lite.kernels.arrays import basic
 
 
 class Flip(Op):
@@ -21,7 +21,7 @@ class Flip(Op):
     def compute(self, x: Array) -> Array:
         return basic.flip(x, self.axes)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Flip(self.axes).of(gy),)
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.core.checks import any_input, as_integer, check_ndim
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.ops.shaping import reshape, transpose
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.checks import any_input, as_integer, check_ndim
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.shaping import reshape, transpose
+from chainer_lite.autograd.variable import Operand, Variable
 
 
 def _images_and_factor(op: str, X: Operand, r: Any) -> tuple[Variable, int]:

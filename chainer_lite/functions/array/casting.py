@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.core.ops.shaping import cast_anew
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.ops.shaping import cast_anew
+from chainer_lite.autograd.variable import Operand, Variable
 
 
 def cast(x: Operand, typ: Any) -> Variable:

@@ -6,15 +6,15 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from chainer_lite.autograd.checks import any_input, as_axis, as_integers, dtype_mismatch
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.shaping import Reshape
+from chainer_lite.autograd.variable import Operand, Variable, as_array
 from chainer_lite.backends.arrays import Array, Shape, is_array, to_host
-from chainer_lite.core.checks import any_input, as_axis, as_integers, dtype_mismatch
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.listening import listener
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.shaping import Reshape
-from chainer_lite.core.variable import Operand, Variable, as_array
 from chainer_lite.functions.operands import at, zeros, zeros_for_missing
-from chainer_lite.kernels import basic
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.tracing.hooks import active_tracer
 
 
 class Concat(Op):
@@ -30,10 +30,10 @@ class Concat(Op):
             bounds.append(bounds[-1] + node.shape[self.axis])
         return tuple(bounds)
 
-    def backward_on_arrays(self, wanted: Wanted, gy: Array) -> Gradients:
+    def vjp_on_arrays(self, wanted: Wanted, gy: Array) -> Gradients:
         return basic.split(gy, self._bounds(), self.axis)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return Split(self._bounds(), self.axis).all_of(gy)
 
 
@@ -47,7 +47,7 @@ class Split(Op):
     def compute(self, x: Array) -> tuple[Array, ...]:
         return basic.split(x, self.bounds, self.axis)
 
-    def gradients(self, wanted: Wanted, *gys: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, *gys: Operand) -> Gradients:
         given = next(gy for gy in gys if gy is not None)
         before, after = given.shape[: self.axis], given.shape[self.axis + 1 :]
         pieces = [
@@ -64,7 +64,7 @@ class Stack(Op):
     def compute(self, *xs: Array) -> Array:
         return basic.stack(xs, self.axis)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return Separate(self.axis).all_of(gy)
 
 
@@ -75,7 +75,7 @@ class Separate(Op):
     def compute(self, x: Array) -> tuple[Array, ...]:
         return basic.unstack(x, self.axis)
 
-    def gradients(self, wanted: Wanted, *gys: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, *gys: Operand) -> Gradients:
         return (Stack(self.axis).of(*zeros_for_missing(gys)),)
 
 
@@ -166,7 +166,7 @@ def separate(x: Operand, axis: int = 0) -> tuple[Variable, ...]:
 
 
 def _split_bounds(indices_or_sections: Any, length: int) -> Shape:
-    listener().reads(indices_or_sections, "`split_axis`")
+    active_tracer().concretize(indices_or_sections, "`split_axis`")
     given = as_array(indices_or_sections)
     given = to_host(given).tolist() if is_array(given) else given
     numbers = as_integers("split_axis", "indices_or_sections", given)

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import any_input, as_axis, as_integer, as_integers, integer_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.shaping import reshape
+from chainer_lite.autograd.variable import Operand, Variable, as_array, as_variable
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.backends.tapes import report_read
-from chainer_lite.core.checks import any_input, as_axis, as_integer, as_integers, integer_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.guarded import device_context
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.shaping import reshape
-from chainer_lite.core.variable import Operand, Variable, as_array, as_variable
+from chainer_lite.backends.tracers import report_concretization
 from chainer_lite.functions.array.axes import flatten
 from chainer_lite.functions.operands import along
-from chainer_lite.kernels import ordering as kernels
+from chainer_lite.kernels.arrays import ordering as kernels
 
 
 class TakeAlongAxis(Op):
@@ -32,7 +32,7 @@ class TakeAlongAxis(Op):
     def compute(self, x: Array, positions: Array) -> Array:
         return kernels.take_along(x, positions, self.axis)
 
-    def gradients(self, wanted: Wanted, gy: Operand, positions: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, positions: Operand) -> Gradients:
         place = PlaceAlongAxis(self.axis, self.distinct, self.inputs[0].shape)
         return place.of(gy, positions), None
 
@@ -48,7 +48,7 @@ class PlaceAlongAxis(Op):
     def compute(self, values: Array, positions: Array) -> Array:
         return kernels.place_along(values, positions, self.axis, self.shape, self.distinct)
 
-    def gradients(self, wanted: Wanted, gy: Operand, positions: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, positions: Operand) -> Gradients:
         return TakeAlongAxis(self.axis, self.distinct).of(gy, positions), None
 
 
@@ -84,7 +84,7 @@ class Sort(Op):
     def compute(self, x: Array) -> Array:
         return kernels.sort(x, self.axis)
 
-    def gradients(self, wanted: Wanted, gy: Operand, x: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, x: Operand) -> Gradients:
         order = kernels.sorting_order(as_array(x), self.axis)
         return (PlaceAlongAxis(self.axis, True, x.shape).of(gy, order),)
 
@@ -131,7 +131,7 @@ class Roll(Op):
     def compute(self, x: Array) -> Array:
         return kernels.roll(x, self.shifts)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Roll(tuple([-shift for shift in self.shifts])).of(gy),)
 
 
@@ -142,7 +142,7 @@ def roll(x: Operand, shift: Any, axis: Any = None) -> Variable:
     rolled, and then gets its shape back.
     """
     x = any_input("roll", "x", x)
-    report_read(shift, "`roll`")
+    report_concretization(shift, "`roll`")
     shifts = as_integers(
         "roll", "shift", shift.tolist() if shift.__class__ is np.ndarray else shift
     )

@@ -8,22 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.checks import any_input, check_choice, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.averaging import average
+from chainer_lite.autograd.ops.indexing import GetItem
+from chainer_lite.autograd.ops.shaping import broadcast_to, cast
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, MaskedArrayError, as_ndarray
 from chainer_lite.backends.dtypes import is_float, working_dtype
-from chainer_lite.backends.tapes import report_read
-from chainer_lite.core.checks import any_input, check_choice, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.averaging import average
-from chainer_lite.core.ops.indexing import GetItem
-from chainer_lite.core.ops.shaping import broadcast_to, cast
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.backends.tracers import report_concretization
 from chainer_lite.functions.array.axes import flip
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.math import extremes
 from chainer_lite.functions.operands import at, check_fill
-from chainer_lite.kernels import basic, padding, reduction
-from chainer_lite.kernels.padding import Pairs
+from chainer_lite.kernels.arrays import basic, padding
+from chainer_lite.kernels.arrays.padding import Pairs
+from chainer_lite.kernels.reductions import reduction
 
 
 class PadConstant(Op):
@@ -34,7 +35,7 @@ class PadConstant(Op):
     def compute(self, x: Array) -> Array:
         return padding.pad_constant(x, self.widths, self.values)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (GetItem(padding.interior(gy.shape, self.widths)).of(gy),)
 
 
@@ -49,7 +50,7 @@ class Extend(_Margins):
     def compute(self, x: Array) -> Array:
         return padding.extend(x, *self.layout)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Fold(*self.layout).of(gy),)
 
 
@@ -57,7 +58,7 @@ class Fold(_Margins):
     def compute(self, y: Array) -> Array:
         return padding.fold(y, *self.layout)
 
-    def gradients(self, wanted: Wanted, gx: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gx: Operand) -> Gradients:
         return (Extend(*self.layout).of(gx),)
 
 
@@ -100,7 +101,7 @@ _KEYWORD_OF_MODE = {
 
 def _pairs(name: str, value: Any, ndim: int, minimum: int | None = None) -> Pairs:
     """A pair of numbers for each axis. With a `minimum`, they must be integers."""
-    report_read(value, "`pad`")
+    report_concretization(value, "`pad`")
     try:
         table = np.broadcast_to(as_ndarray(value), (max(ndim, 1), 2))
     except MaskedArrayError:

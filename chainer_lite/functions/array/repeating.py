@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.checks import any_input, as_axis, as_integers
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.shaping import BroadcastTo, Copy, Reshape, reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.core.checks import any_input, as_axis, as_integers
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.ops.shaping import BroadcastTo, Copy, Reshape, reshape
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.operands import at
 
 

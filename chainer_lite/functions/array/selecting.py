@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import is_float
-from chainer_lite.core.checks import (
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import (
     any_input,
     as_axes,
     as_axis,
@@ -15,15 +14,16 @@ from chainer_lite.core.checks import (
     common_integer_dtype,
     integer_input,
 )
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.guarded import device_context
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.indexing import GetItem, as_index
-from chainer_lite.core.ops.shaping import SumTo, cast, reshape
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.indexing import GetItem, as_index
+from chainer_lite.autograd.ops.shaping import SumTo, cast, reshape
+from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import is_float
 from chainer_lite.functions.array.axes import moveaxis
 from chainer_lite.functions.array.repeating import broadcast_shape
-from chainer_lite.kernels import basic, selection
+from chainer_lite.kernels.arrays import basic, selection
 
 
 class Where(Op):
@@ -33,7 +33,7 @@ class Where(Op):
     def compute(self, condition: Array, x: Array, y: Array) -> Array:
         return selection.where(condition, x, y)
 
-    def gradients(self, wanted: Wanted, gy: Operand, condition: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, condition: Operand) -> Gradients:
         results: list[Operand] = [None] * 3
         for index, kept in ((1, True), (2, False)):
             if index in wanted:
@@ -54,7 +54,7 @@ class Masked(Op):
     def compute(self, x: Array, condition: Array) -> Array:
         return selection.masked(x, condition, self.kept)
 
-    def gradients(self, wanted: Wanted, gy: Operand, condition: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, condition: Operand) -> Gradients:
         return Masked(self.kept).of(gy, condition), None
 
 
@@ -65,7 +65,7 @@ class SelectItem(Op):
     def compute(self, x: Array, t: Array) -> Array:
         return selection.take_items(x, t)
 
-    def gradients(self, wanted: Wanted, gy: Operand, t: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, t: Operand) -> Gradients:
         return PlaceItem(self.inputs[0].shape[1]).of(gy, t), None
 
 
@@ -78,7 +78,7 @@ class PlaceItem(Op):
     def compute(self, items: Array, t: Array) -> Array:
         return selection.place_items(items, t, self.width)
 
-    def gradients(self, wanted: Wanted, gy: Operand, t: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, t: Operand) -> Gradients:
         return SelectItem().of(gy, t), None
 
 
@@ -93,7 +93,7 @@ class Permutate(Op):
     def compute(self, x: Array, order: Array) -> Array:
         return selection.permute(x, order, self.axis, self.inverse)
 
-    def gradients(self, wanted: Wanted, gy: Operand, order: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, order: Operand) -> Gradients:
         return Permutate(self.axis, not self.inverse).of(gy, order), None
 
 
@@ -104,7 +104,7 @@ class ScatterAdd(Op):
     def compute(self, a: Array, b: Array) -> Array:
         return basic.scatter_add(a, self.index, b)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return gy, GetItem(self.index).of(gy) if 1 in wanted else None
 
 

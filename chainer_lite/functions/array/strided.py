@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.checks import any_input, as_integer, as_integers
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.arithmetic import Div
+from chainer_lite.autograd.ops.shaping import Cast, reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import any_input, as_integer, as_integers
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.arithmetic import Div
-from chainer_lite.core.ops.shaping import Cast, reshape
-from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.kernels import basic
-from chainer_lite.kernels import strides as kernels
-from chainer_lite.kernels.strides import Layout
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.arrays import strides as kernels
+from chainer_lite.kernels.arrays.strides import Layout
 
 
 class MemoryAround(Op):
@@ -27,7 +27,7 @@ class MemoryAround(Op):
     def compute(self, x: Array) -> Array:
         return kernels.memory_around(x, self.layout, self.length, self.offset)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         """Elements of x that lie in one place, as after a broadcast, share its gradient."""
         layout, wide = self.layout, working_dtype(gy.dtype)
         ones = basic.full(layout.shape, 1, wide, get_device_from_array(gy))
@@ -42,7 +42,7 @@ class View(Op):
     def compute(self, vector: Array) -> Array:
         return kernels.view(vector, self.layout)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Unview(self.layout, self.inputs[0].shape[0]).of(gy),)
 
 
@@ -54,7 +54,7 @@ class Unview(Op):
     def compute(self, values: Array) -> Array:
         return kernels.unview(values, self.layout, self.length)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (View(self.layout).of(gy),)
 
 

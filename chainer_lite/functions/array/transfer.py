@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checks import any_input
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import Device, DeviceSpec, get_device
-from chainer_lite.core.checks import any_input
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.kernels import basic
+from chainer_lite.kernels.arrays import basic
 
 
 class Transfer(Op):
+    is_pure = False
+
     def __init__(self, source: Device, target: Device) -> None:
         self.source = source
         self.target = target
@@ -18,7 +20,7 @@ class Transfer(Op):
     def compute(self, x: Array) -> Array:
         return basic.send(x, self.target)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Transfer(self.target, self.source).of(gy),)
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from chainer_lite.core.checks import any_input, as_integer
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.ops.shaping import broadcast_to
-from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.functions.math.linear_algebra import Triangle
+from chainer_lite.autograd.checks import any_input, as_integer
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.shaping import broadcast_to
+from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.functions.linalg.linear_algebra import Triangle
 
 
 def _triangle(op: str, x: Operand, k: int, lower: bool) -> Variable:

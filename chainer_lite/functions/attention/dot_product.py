@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import math
 
+from chainer_lite.autograd.checks import any_input, check_ndim, check_same_dtype, float_input
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import FusedOp, Gradients, Wanted
+from chainer_lite.autograd.ops.arithmetic import Mul
+from chainer_lite.autograd.ops.products import matmul
+from chainer_lite.autograd.ops.shaping import broadcast_to, cast, reshape
+from chainer_lite.autograd.variable import Operand, Variable, as_array
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import is_float, working_dtype
 from chainer_lite.configuration import config
-from chainer_lite.core.checks import any_input, check_ndim, check_same_dtype, float_input
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.op import FusedOp, Gradients, Wanted
-from chainer_lite.core.ops.arithmetic import Mul
-from chainer_lite.core.ops.products import matmul
-from chainer_lite.core.ops.shaping import broadcast_to, cast, reshape
-from chainer_lite.core.variable import Operand, Variable, as_array
+from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.softmax import softmax
 from chainer_lite.functions.operands import as_drop_ratio, as_number
 from chainer_lite.kernels import attention as kernels
-from chainer_lite.kernels.formulas import Term, m
-from chainer_lite.kernels.reduction import broadcast_axes
+from chainer_lite.kernels.reductions.reduction import broadcast_axes
 
 _OP = "scaled_dot_product_attention"
 # Up to this many keys, a query's weights take about as much memory as its vectors do.
@@ -44,7 +44,7 @@ class ScaledDotProductAttention(FusedOp):
         """The attributes with which a new op drops the same weights, for `forget`."""
         return {"seed": self.seed}
 
-    def gradients(
+    def vjp(
         self, wanted: Wanted, gy: Array, q: Array, k: Array, v: Array, mask: Array = None
     ) -> Gradients:
         inputs = (q, k, v, mask)
@@ -52,7 +52,7 @@ class ScaledDotProductAttention(FusedOp):
         results = kernels.gradients(gy, inputs, self.seed, self.settings, self.weights, wanted)
         return results[: len(self.inputs)]
 
-    def composed(
+    def decomposition(
         self, q: Variable, k: Variable, v: Variable, mask: Variable | None = None
     ) -> Variable:
         dtype, wide = q.dtype, working_dtype(q.dtype)
@@ -70,7 +70,7 @@ class ScaledDotProductAttention(FusedOp):
 
 class _Hidden(Elementwise):
     @staticmethod
-    def value(score: Term, visible: Term) -> Term:
+    def value(score: Expr, visible: Expr) -> Expr:
         return m.where(m.equal(visible, 0), -math.inf, score)
 
 

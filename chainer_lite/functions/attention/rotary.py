@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import as_integer, float_input, integer_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.checks import as_integer, float_input, integer_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.guarded import device_context
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.operands import as_number
-from chainer_lite.kernels import rotary as kernels
+from chainer_lite.kernels.attention import rotary as kernels
 
 _OP = "rotary_embedding"
 
@@ -26,7 +26,7 @@ class RotaryEmbedding(Op):
     def compute(self, x: Array) -> Array:
         return kernels.rotate(x, self.cos, self.sin, self.interleaved, self.backwards)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (RotaryEmbedding(self.cos, self.sin, self.interleaved, not self.backwards).of(gy),)
 
 

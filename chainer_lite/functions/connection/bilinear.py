@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checks import check_ndim, check_same_dtype, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.products import matmul
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import check_ndim, check_same_dtype, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.ops.products import matmul
-from chainer_lite.core.ops.shaping import cast
-from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.functions.math.contraction import contract
+from chainer_lite.functions.linalg.contraction import contract
 from chainer_lite.functions.operands import as_rows
 
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.checks import as_integer, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.averaging import Sum
+from chainer_lite.autograd.ops.shaping import reshape, transpose
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.checks import as_integer, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.averaging import Sum
-from chainer_lite.core.ops.shaping import reshape, transpose
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.connection.weights import check_input_channels, layer_inputs
 from chainer_lite.functions.windows import check_spatial, sliding_window, spatial_input
 from chainer_lite.kernels import convolution as kernels
-from chainer_lite.kernels.windows import Window
+from chainer_lite.kernels.common.windows import Window
 
 
 class _Bilinear(Op):
@@ -33,10 +33,10 @@ class Convolution(_Bilinear):
     def compute(self, x: Array, W: Array, b: Array = None) -> Array:
         return kernels.convolve(x, W, b, *self.geometry)
 
-    def gradients(self, wanted: Wanted, gy: Operand, x: Operand, W: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, x: Operand, W: Operand) -> Gradients:
         return (
             Deconvolution(*self.geometry).of(gy, W) if 0 in wanted else None,
-            Correlation(*self.geometry).of(x, gy) if 1 in wanted else None,
+            ConvolutionWeightGradient(*self.geometry).of(x, gy) if 1 in wanted else None,
             _bias_gradient(gy) if 2 in wanted else None,
         )
 
@@ -45,19 +45,19 @@ class Deconvolution(_Bilinear):
     def compute(self, y: Array, W: Array, b: Array = None) -> Array:
         return kernels.deconvolve(y, W, b, *self.geometry)
 
-    def gradients(self, wanted: Wanted, gx: Operand, y: Operand, W: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gx: Operand, y: Operand, W: Operand) -> Gradients:
         return (
             Convolution(*self.geometry).of(gx, W) if 0 in wanted else None,
-            Correlation(*self.geometry).of(gx, y) if 1 in wanted else None,
+            ConvolutionWeightGradient(*self.geometry).of(gx, y) if 1 in wanted else None,
             _bias_gradient(gx) if 2 in wanted else None,
         )
 
 
-class Correlation(_Bilinear):
+class ConvolutionWeightGradient(_Bilinear):
     def compute(self, x: Array, y: Array) -> Array:
         return kernels.correlate(x, y, *self.geometry)
 
-    def gradients(self, wanted: Wanted, gW: Operand, x: Operand, y: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gW: Operand, x: Operand, y: Operand) -> Gradients:
         return (
             Deconvolution(*self.geometry).of(y, gW) if 0 in wanted else None,
             Convolution(*self.geometry).of(x, gW) if 1 in wanted else None,

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.core.checks import as_integer, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.checks import as_integer, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.connection.convolution import Deconvolution
 from chainer_lite.functions.connection.weights import check_input_channels, layer_inputs
 from chainer_lite.functions.windows import check_spatial, spatial_input, transposed_window

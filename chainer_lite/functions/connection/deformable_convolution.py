@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.checks import check_same_dtype, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.shaping import cast, reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import check_same_dtype, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.ops.shaping import cast, reshape
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.connection.convolution import convolution_3d, filters_input
 from chainer_lite.functions.connection.weights import layer_inputs
 from chainer_lite.functions.sampling.interpolation import interpolate

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import any_input, check_ndim, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.arithmetic import Add
+from chainer_lite.autograd.ops.averaging import Sum
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.checks import any_input, check_ndim, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.guarded import device_context
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.arithmetic import Add
-from chainer_lite.core.ops.averaging import Sum
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.connection.linear import LinearFunction
 from chainer_lite.functions.connection.weights import check_features, layer_inputs
 from chainer_lite.functions.operands import as_drop_ratio, as_rows
-from chainer_lite.kernels import basic
-from chainer_lite.kernels import dropconnect as kernels
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.linalg import dropconnect as kernels
 
 
 class SimplifiedDropconnect(Op):
@@ -32,7 +32,7 @@ class SimplifiedDropconnect(Op):
         y = kernels.masked_product(self.result, a, b, self.mask, self.scale)
         return y if bias is None else Add().of(y, bias)
 
-    def gradients(self, wanted: Wanted, gy: Operand, a: Operand, b: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, a: Operand, b: Operand) -> Gradients:
         names = kernels.others(self.result)
         operands = {self.result: gy, names[0]: a, names[1]: b}
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checks import as_ignore_label, check_ndim, float_input, integer_input
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.core.checks import as_ignore_label, check_ndim, float_input, integer_input
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.kernels.rows import RowSparse, take_rows
+from chainer_lite.kernels.sparse.rows import RowSparse, take_rows
 
 
 class EmbedIDFunction(Op):
@@ -19,7 +19,7 @@ class EmbedIDFunction(Op):
     def compute(self, ids: Array, W: Array) -> Array:
         return take_rows(W, ids, self.ignore_label)
 
-    def gradients(self, wanted: Wanted, gy: Operand, ids: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, ids: Operand) -> Gradients:
         shape = self.inputs[1].shape
         if 1 not in wanted:
             return None, None
@@ -40,7 +40,7 @@ class AddRows(Op):
     def compute(self, rows: Array, ids: Array) -> Array:
         return RowSparse(self.shape, ids, rows, self.ignore_label).dense()
 
-    def gradients(self, wanted: Wanted, gW: Operand, ids: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gW: Operand, ids: Operand) -> Gradients:
         return EmbedIDFunction(self.ignore_label).of(ids, gW), None
 
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 
+from chainer_lite.autograd.checks import check_ndim, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.averaging import Sum
+from chainer_lite.autograd.ops.products import MatMul
+from chainer_lite.autograd.ops.shaping import reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.checks import check_ndim, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.averaging import Sum
-from chainer_lite.core.ops.products import MatMul
-from chainer_lite.core.ops.shaping import reshape
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.connection.weights import check_features, layer_inputs
-from chainer_lite.kernels import matmul as kernels
-from chainer_lite.kernels.postponed import ENOUGH_ROWS, PostponedSum
-from chainer_lite.kernels.reduction import sum_rows
+from chainer_lite.kernels.linalg import matmul as kernels
+from chainer_lite.kernels.linalg.postponed import ENOUGH_ROWS, PostponedSum
+from chainer_lite.kernels.reductions.reduction import sum_rows
 
 
 class LinearFunction(Op):
@@ -25,17 +25,17 @@ class LinearFunction(Op):
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         return (kernels.linear(*inputs),)
 
-    def backward_on_arrays(self, wanted: Wanted, gy: Array) -> Gradients:
+    def vjp_on_arrays(self, wanted: Wanted, gy: Array) -> Gradients:
         x, W = self.inputs[0]._data, self.inputs[1]._data
         if gy.itemsize == 2:
-            return self.gradients(wanted, gy, x, W)
+            return self.vjp(wanted, gy, x, W)
         gx = kernels.matmul(gy, W, False, False) if 0 in wanted else None
         if len(gy) < ENOUGH_ROWS:
             return gx, PostponedSum(gy, x), PostponedSum(gy)
         gW = kernels.matmul(gy, x, True, False) if 1 in wanted else None
         return gx, gW, sum_rows(gy) if 2 in wanted else None
 
-    def gradients(self, wanted: Wanted, gy: Operand, x: Operand, W: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, x: Operand, W: Operand) -> Gradients:
         return (
             MatMul().of(gy, W) if 0 in wanted else None,
             MatMul(transa=True).of(gy, x) if 1 in wanted else None,

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.checks import check_ndim, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.products import matmul
+from chainer_lite.autograd.ops.shaping import reshape, transpose
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.checks import check_ndim, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.products import matmul
-from chainer_lite.core.ops.shaping import reshape, transpose
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.connection.weights import check_input_channels, layer_inputs
 from chainer_lite.functions.windows import sliding_window, spatial_input
 from chainer_lite.kernels import convolution as kernels
-from chainer_lite.kernels.windows import Window
+from chainer_lite.kernels.common.windows import Window
 
 
 class _Patches(Op):
@@ -28,7 +28,7 @@ class Im2Col(_Patches):
     def compute(self, x: Array) -> Array:
         return kernels.im2col(x, self.window)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Col2Im(self.window).of(gy),)
 
 
@@ -36,7 +36,7 @@ class Col2Im(_Patches):
     def compute(self, y: Array) -> Array:
         return kernels.col2im(y, self.window)
 
-    def gradients(self, wanted: Wanted, gx: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gx: Operand) -> Gradients:
         return (Im2Col(self.window).of(gx),)
 
 

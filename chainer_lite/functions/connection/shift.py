@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.windows import per_axis, spatial_input
-from chainer_lite.kernels.shift import Moves, shift_groups
+from chainer_lite.kernels.convolution.shift import Moves, shift_groups
 
 
 class Shift(Op):
@@ -22,7 +22,7 @@ class Shift(Op):
     def compute(self, x: Array) -> Array:
         return shift_groups(x, self.moves)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Shift(tuple([(-down, -right) for down, right in self.moves])).of(gy),)
 
 

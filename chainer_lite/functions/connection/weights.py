@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checks import dtype_mismatch, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.core.checks import dtype_mismatch, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.ops.shaping import cast
-from chainer_lite.core.variable import Operand, Variable
 
 
 def layer_inputs(

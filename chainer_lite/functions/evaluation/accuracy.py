@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checks import as_ignore_label, check_labels, float_input, integer_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Op
+from chainer_lite.autograd.ops.shaping import reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.checks import as_ignore_label, check_labels, float_input, integer_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.op import Op
-from chainer_lite.core.ops.shaping import reshape
-from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.kernels import classification, scores
+from chainer_lite.kernels.losses import classification, scores
 
 
 class Accuracy(Op):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checks import as_ignore_label, as_integer
+from chainer_lite.autograd.op import Op
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.checks import as_ignore_label, as_integer
-from chainer_lite.core.op import Op
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.evaluation.accuracy import scores_and_labels
 from chainer_lite.functions.operands import as_number
-from chainer_lite.kernels import scores
+from chainer_lite.kernels.losses import scores
 
 
 class ClassificationSummary(Op):

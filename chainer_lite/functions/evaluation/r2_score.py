@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checks import any_input, check_choice, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Op
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.checks import any_input, check_choice, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.op import Op
-from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.kernels import scores
+from chainer_lite.kernels.losses import scores
 
 
 class R2Score(Op):

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checks import check_choice, check_ndim, check_same_dtype, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.products import matmul
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.dtypes import DType
-from chainer_lite.core.checks import check_choice, check_ndim, check_same_dtype, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.ops.products import matmul
-from chainer_lite.core.ops.shaping import cast
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.loss.totals import total, widened
 from chainer_lite.functions.math.exponential import square
-from chainer_lite.kernels import loss_masks
+from chainer_lite.kernels.losses import loss_masks
 
 
 def _features(op: str, name: str, value: Operand) -> Variable:

@@ -5,21 +5,22 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import check_choice, check_same_dtype, float_input, integer_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import FusedOp, Gradients, Wanted
+from chainer_lite.autograd.ops.averaging import sum
+from chainer_lite.autograd.ops.indexing import GetItem, Scatter
+from chainer_lite.autograd.ops.shaping import cast, reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import FLOAT64, DType
-from chainer_lite.core.checks import check_choice, check_same_dtype, float_input, integer_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.guarded import device_context
-from chainer_lite.core.listening import listener
-from chainer_lite.core.op import FusedOp, Gradients, Wanted
-from chainer_lite.core.ops.averaging import sum
-from chainer_lite.core.ops.indexing import GetItem, Scatter
-from chainer_lite.core.ops.shaping import cast, reshape
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.math.logsumexp import logsumexp
 from chainer_lite.functions.sequences import first_rows, pack, unpack, with_rest
-from chainer_lite.kernels import basic, crf
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.losses import crf
+from chainer_lite.tracing.hooks import active_tracer
 
 
 class CRF1d(FusedOp):
@@ -34,10 +35,10 @@ class CRF1d(FusedOp):
         scores, self.history = crf.final_scores(cost, x, self.sizes)
         return scores
 
-    def gradients(self, wanted: Wanted, gy: Array, cost: Array, _: Array) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Array, cost: Array, _: Array) -> Gradients:
         return crf.final_scores_gradients(cost, self.history, gy)
 
-    def composed(self, cost: Variable, x: Variable) -> Variable:
+    def decomposition(self, cost: Variable, x: Variable) -> Variable:
         scores, *steps = unpack(x, self.sizes)
         for step in steps:
             ways = first_rows(scores, len(step))[:, :, None] + cost
@@ -114,4 +115,6 @@ def argmax_crf1d(cost: Operand, xs: Sequence[Operand]) -> tuple[Variable, list[A
     with device_context(op, (cost.array, x.array)):
         path = crf.best_path(cost.array, x.array, sizes)
         scores = _path_scores(cost, x, path, sizes)
-    return cast(scores, dtype), listener().hands_out([step.array for step in unpack(path, sizes)])
+    return cast(scores, dtype), active_tracer().hands_out(
+        [step.array for step in unpack(path, sizes)]
+    )

@@ -5,24 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import as_integer, check_choice, float_input, integer_input
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import FusedOp, Gradients, Wanted
+from chainer_lite.autograd.ops.averaging import sum
+from chainer_lite.autograd.ops.indexing import GetItem
+from chainer_lite.autograd.ops.shaping import cast, reshape
+from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import FLOAT64, working_dtype
-from chainer_lite.core.checks import as_integer, check_choice, float_input, integer_input
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.guarded import device_context
-from chainer_lite.core.op import FusedOp, Gradients, Wanted
-from chainer_lite.core.ops.averaging import sum
-from chainer_lite.core.ops.indexing import GetItem
-from chainer_lite.core.ops.shaping import cast, reshape
-from chainer_lite.core.variable import Operand, Variable, as_variable
+from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.softmax import log_softmax
 from chainer_lite.functions.array.joining import concat, separate, stack
 from chainer_lite.functions.math.extremes import Weighted
 from chainer_lite.functions.math.logsumexp import logsumexp
 from chainer_lite.functions.sequences import pack
-from chainer_lite.kernels import basic, ctc
-from chainer_lite.kernels.formulas import Term, m
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.losses import ctc
 
 _OP = "connectionist_temporal_classification"
 
@@ -31,7 +32,7 @@ class _Emission(Elementwise):
     """Once an input has ended, a path can only wait in the last state, at no cost."""
 
     @staticmethod
-    def value(score: Term, counts: Term, end: Term) -> Term:
+    def value(score: Expr, counts: Expr, end: Expr) -> Expr:
         return m.where(m.equal(counts, 0), end, score * counts)
 
 
@@ -39,7 +40,7 @@ class _FlatIfImpossible(Elementwise):
     """x, with no gradient where it is -inf."""
 
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.where(m.equal(x, -math.inf), -math.inf, x)
 
 
@@ -57,10 +58,10 @@ class ConnectionistTemporalClassification(FusedOp):
         self.total, self.arrivals = ctc.log_likelihood(emissions, self.skips, self.start, self.end)
         return self.total
 
-    def gradients(self, wanted: Wanted, gy: Array, emissions: Array) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Array, emissions: Array) -> Gradients:
         return (ctc.visits(emissions, self.skips, self.end, self.arrivals, self.total, gy),)
 
-    def composed(self, emissions: Variable) -> Variable:
+    def decomposition(self, emissions: Variable) -> Variable:
         scores = as_variable(self.start)
         wall = basic.full((len(scores), 2), -math.inf, FLOAT64, emissions.device)
         for emission in (*separate(emissions), self.end):

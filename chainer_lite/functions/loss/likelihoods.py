@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 
+from chainer_lite.autograd.checks import any_input, check_choice, check_same_dtype, float_input
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.ops.arithmetic import like
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import is_array
 from chainer_lite.backends.dtypes import is_real_number
-from chainer_lite.core.checks import any_input, check_choice, check_same_dtype, float_input
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.ops.arithmetic import like
-from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.core.watched import as_fill
+from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.loss.totals import total, widened
-from chainer_lite.kernels import basic
-from chainer_lite.kernels.formulas import Term, m
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.tracing.proxy import as_fill
 
 
 def _inputs(op: str, operands: dict[str, Operand]) -> tuple[Variable, ...]:
@@ -42,17 +42,17 @@ def _reduced(op: str, terms: Elementwise, reduce: str, **operands: Operand) -> V
     return total(losses, inputs[0].dtype, losses.size if reduce == "mean" else 1)
 
 
-def _times_softplus(weight: Term, logit: Term) -> Term:
+def _times_softplus(weight: Expr, logit: Expr) -> Expr:
     return weight * m.softplus(m.where(m.equal(weight, 0), 0, logit))  # never 0 * inf
 
 
 class BernoulliNll(Elementwise):
     @staticmethod
-    def value(x: Term, logit: Term) -> Term:
+    def value(x: Expr, logit: Expr) -> Expr:
         return _times_softplus(x, -logit) + _times_softplus(1 - x, logit)
 
     @staticmethod
-    def grad(gy: Term, x: Term, logit: Term) -> tuple[Term, Term]:
+    def grad(gy: Expr, x: Expr, logit: Expr) -> tuple[Expr, Expr]:
         return -gy * logit, gy * ((1 - x) * m.sigmoid(logit) - x * m.sigmoid(-logit))
 
 
@@ -66,7 +66,7 @@ def bernoulli_nll(x: Operand, y: Operand, reduce: str = "sum") -> Variable:
 
 class GaussianNll(Elementwise):
     @staticmethod
-    def value(x: Term, mean: Term, ln_var: Term) -> Term:
+    def value(x: Expr, mean: Expr, ln_var: Expr) -> Expr:
         score = (x - mean) * m.exp(-0.5 * ln_var)
         return 0.5 * (score * score + ln_var + math.log(2 * math.pi))
 
@@ -83,11 +83,11 @@ class GaussianKlDivergence(Elementwise):
     """With expm1, because training drives `ln_var` toward 0."""
 
     @staticmethod
-    def value(mean: Term, ln_var: Term) -> Term:
+    def value(mean: Expr, ln_var: Expr) -> Expr:
         return 0.5 * (mean * mean + (m.expm1(ln_var) - ln_var))
 
     @staticmethod
-    def grad(gy: Term, mean: Term, ln_var: Term) -> tuple[Term, Term]:
+    def grad(gy: Expr, mean: Expr, ln_var: Expr) -> tuple[Expr, Expr]:
         return gy * mean, 0.5 * gy * m.expm1(ln_var)
 
 

@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import math
 
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import (
+    any_input,
+    as_integer,
+    check_choice,
+    check_ndim,
+    float_input,
+)
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.arithmetic import Absolute
+from chainer_lite.autograd.ops.averaging import sum
+from chainer_lite.autograd.ops.products import matmul
+from chainer_lite.autograd.ops.shaping import cast, reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import any_input, as_integer, check_choice, check_ndim, float_input
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.guarded import device_context
-from chainer_lite.core.ops.arithmetic import Absolute
-from chainer_lite.core.ops.averaging import sum
-from chainer_lite.core.ops.products import matmul
-from chainer_lite.core.ops.shaping import cast, reshape
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.pointwise import relu
 from chainer_lite.functions.array.axes import expand_dims
 from chainer_lite.functions.loss.totals import alike_inputs, example_labels, total, widened
 from chainer_lite.functions.math.arithmetic import SquaredDifference
 from chainer_lite.functions.math.exponential import square
 from chainer_lite.functions.operands import as_number
-from chainer_lite.kernels import loss_masks
-from chainer_lite.kernels.formulas import Term, m
+from chainer_lite.kernels.losses import loss_masks
 
 
 def _batch_mean(losses: Variable, x: Variable, reduce: str) -> Variable:
@@ -37,7 +43,7 @@ def _as_margin(op: str, margin: float) -> float:
 
 class Hinge(Elementwise):
     @staticmethod
-    def value(x: Term, sign: Term) -> Term:
+    def value(x: Expr, sign: Expr) -> Expr:
         return m.maximum(0, 1 - sign * x)
 
 
@@ -64,14 +70,14 @@ class _Length(Elementwise):
     """The square root of a squared length. At 0, where no direction is steepest, it is flat."""
 
     @staticmethod
-    def value(squared: Term) -> Term:
+    def value(squared: Expr) -> Expr:
         is_zero = m.equal(squared, 0)
         return m.where(is_zero, 0, m.sqrt(m.where(is_zero, 1, squared)))
 
 
 class Contrastive(Elementwise):
     @staticmethod
-    def value(squared: Term, is_similar: Term, *, margin: Term) -> Term:
+    def value(squared: Expr, is_similar: Expr, *, margin: Expr) -> Expr:
         gap = m.maximum(0, margin - _Length.value(squared))
         pull = m.where(m.equal(is_similar, 0), 0, squared)  # which may have overflowed
         return 0.5 * (is_similar * pull + (1 - is_similar) * gap * gap)
@@ -101,7 +107,7 @@ class Triplet(Elementwise):
     """The difference of two squared distances, factored so that it keeps its digits."""
 
     @staticmethod
-    def value(anchor: Term, positive: Term, negative: Term) -> Term:
+    def value(anchor: Expr, positive: Expr, negative: Expr) -> Expr:
         return (negative - positive) * ((anchor - positive) + (anchor - negative))
 
 

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from chainer_lite.core.checks import check_choice
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.checks import check_choice
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.loss.totals import alike_inputs, total, widened
 from chainer_lite.functions.math.arithmetic import SquaredDifference
 from chainer_lite.functions.operands import as_number
-from chainer_lite.kernels.formulas import Term, m
 
 
 class AbsoluteError(Elementwise):
     @staticmethod
-    def value(x0: Term, x1: Term) -> Term:
+    def value(x0: Expr, x1: Expr) -> Expr:
         return m.absolute(x0 - x1)
 
 
@@ -40,18 +40,18 @@ def mean_squared_error(x0: Operand, x1: Operand) -> Variable:
     return total(SquaredDifference().apply(widened(x0, x1))[0], x0.dtype, x0.size)
 
 
-def _clipped(error: Term, delta: Term) -> Term:
+def _clipped(error: Expr, delta: Expr) -> Expr:
     return m.minimum(m.maximum(error, -delta), delta)
 
 
 class HuberLoss(Elementwise):
     @staticmethod
-    def value(x: Term, t: Term, *, delta: Term) -> Term:
+    def value(x: Expr, t: Expr, *, delta: Expr) -> Expr:
         slope = _clipped(x - t, delta)
         return slope * (x - t - 0.5 * slope)
 
     @staticmethod
-    def grad(gy: Term, x: Term, t: Term, delta: Term) -> tuple[Term, Term]:
+    def grad(gy: Expr, x: Expr, t: Expr, delta: Expr) -> tuple[Expr, Expr]:
         gx = gy * _clipped(x - t, delta)
         return gx, -gx
 

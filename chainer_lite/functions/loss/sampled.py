@@ -6,9 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.backends.dtypes import common_dtype, working_dtype
-from chainer_lite.core.checks import (
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import (
     as_integer,
     check_choice,
     check_ndim,
@@ -17,19 +16,21 @@ from chainer_lite.core.checks import (
     integer_input,
     kind_of,
 )
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.guarded import device_context
-from chainer_lite.core.listening import listener
-from chainer_lite.core.ops.shaping import cast
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.dtypes import common_dtype, working_dtype
+from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.softmax import log_softmax
 from chainer_lite.functions.connection.weights import check_features
+from chainer_lite.functions.linalg.sparse_products import EntryDots
 from chainer_lite.functions.loss.sigmoid_cross_entropy import SigmoidCrossEntropy
 from chainer_lite.functions.loss.totals import example_labels, total
-from chainer_lite.functions.math.sparse_products import EntryDots
-from chainer_lite.kernels import basic, vocabulary
-from chainer_lite.kernels.formulas import Term, m
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.losses import vocabulary
+from chainer_lite.tracing.hooks import active_tracer
 
 
 def scored_inputs(op: str, x: Operand, t: Operand, W: Operand) -> tuple[Variable, ...]:
@@ -86,12 +87,12 @@ def negative_sampling(
         signs = vocabulary.sample_signs(ids, working_dtype(x.dtype))
     losses = logistic_losses(x, W, examples, ids, signs)
     loss = total(losses, x.dtype, axis=1 if reduce == "no" else None)
-    return (loss, listener().hands_out(samples)) if return_samples else loss
+    return (loss, active_tracer().hands_out(samples)) if return_samples else loss
 
 
 class _Without(Elementwise):
     @staticmethod
-    def value(score: Term, is_left_out: Term) -> Term:
+    def value(score: Expr, is_left_out: Expr) -> Expr:
         return m.where(is_left_out > 0, -math.inf, score)
 
 
@@ -103,7 +104,7 @@ class _BlackOutTerms(Elementwise):
     """
 
     @staticmethod
-    def value(log_p: Term, log_q: Term, sign: Term, is_strongest: Term) -> Term:
+    def value(log_p: Expr, log_q: Expr, sign: Expr, is_strongest: Expr) -> Expr:
         is_label, is_weaker = sign > 0, (sign < 0) & m.equal(is_strongest, 0)
         label = m.where(is_label & (log_p > -math.inf), log_q, 0) - 2 * m.where(is_label, log_p, 0)
         return label - m.log1p(-m.exp(m.where(is_weaker, log_p, -math.inf)))

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import math
 
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import check_choice, float_input, integer_input
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.averaging import sum
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import check_choice, float_input, integer_input
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.guarded import device_context
-from chainer_lite.core.ops.averaging import sum
-from chainer_lite.core.ops.shaping import cast
-from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.kernels.formulas import Term, m
-from chainer_lite.kernels.loss_masks import label_signs
+from chainer_lite.formulas import Expr, m
+from chainer_lite.kernels.losses.loss_masks import label_signs
 
 
 class SigmoidCrossEntropy(Elementwise):
     """`softplus(-sign * x)`, or 0 where the sign is 0, whatever x is. A sign of NaN passes on."""
 
     @staticmethod
-    def value(x: Term, sign: Term) -> Term:
+    def value(x: Expr, sign: Expr) -> Expr:
         return m.softplus(m.where(sign > 0, -x, m.where(sign < 0, x, sign - math.inf)))
 
 

@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import common_dtype, is_float, working_dtype
-from chainer_lite.core.checks import (
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import (
     any_input,
     as_ignore_label,
     check_choice,
     check_labels,
     float_input,
 )
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.guarded import device_context
-from chainer_lite.core.op import FusedOp, Gradients, Wanted
-from chainer_lite.core.ops.averaging import sum
-from chainer_lite.core.ops.shaping import cast
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import FusedOp, Gradients, Wanted
+from chainer_lite.autograd.ops.averaging import sum
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import common_dtype, is_float, working_dtype
+from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.softmax import log_softmax
 from chainer_lite.functions.math.extremes import Weighted
 from chainer_lite.functions.operands import as_number, check_needs_no_gradient
-from chainer_lite.kernels import basic, classification
-from chainer_lite.kernels import label_smoothing as smoothing
-from chainer_lite.kernels.formulas import Term, m
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.losses import classification
+from chainer_lite.kernels.losses import label_smoothing as smoothing
 
 
 class SoftmaxCrossEntropy(FusedOp):
@@ -50,7 +51,7 @@ class SoftmaxCrossEntropy(FusedOp):
             return loss
         return smoothing.add_loss(loss, x, probabilities, self.shares, self.spread, self.summed)
 
-    def gradients(self, wanted: Wanted, gy: Array, x: Array, t: Array) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Array, x: Array, t: Array) -> Gradients:
         probabilities = self.probabilities
         if probabilities is None:
             probabilities = classification.cross_entropy(x, t, self.weights, self.summed)[1]
@@ -59,7 +60,7 @@ class SoftmaxCrossEntropy(FusedOp):
             gx = smoothing.add_gradient(gx, probabilities, self.shares, self.spread, gy)
         return gx, None
 
-    def composed(self, x: Variable, t: Variable) -> Variable:
+    def decomposition(self, x: Variable, t: Variable) -> Variable:
         wide = cast(x, self.weights.dtype)
         targets = classification.weighted_one_hot(wide.array, t.array, self.weights)
         if self.spread is not None:
@@ -73,7 +74,7 @@ class _Unless(Elementwise):
     """x, or 0 where the weight is 0: the logits of an ignored position may be anything."""
 
     @staticmethod
-    def value(x: Term, weight: Term) -> Term:
+    def value(x: Expr, weight: Expr) -> Expr:
         return m.where(m.equal(weight, 0), 0, x)
 
 
@@ -81,7 +82,7 @@ class _TimesLog(Elementwise):
     """`t * log(t)`, continued to 0 at 0."""
 
     @staticmethod
-    def value(t: Term) -> Term:
+    def value(t: Expr) -> Expr:
         return t * m.log(m.where(m.equal(t, 0), 1, t))
 
 

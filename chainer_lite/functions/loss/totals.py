@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checks import dtype_mismatch, integer_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.averaging import Sum
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
 from chainer_lite.backends.dtypes import DType, working_dtype
-from chainer_lite.core.checks import dtype_mismatch, integer_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.ops.averaging import Sum
-from chainer_lite.core.ops.shaping import cast
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.operands import matching_inputs
 
 

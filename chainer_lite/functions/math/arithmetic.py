@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checks import any_input, dtype_mismatch, float_input
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Identity
+from chainer_lite.autograd.ops.arithmetic import Absolute, Add, Mul, like
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.dtypes import is_float, working_dtype
-from chainer_lite.core.checks import any_input, dtype_mismatch, float_input
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.op import Identity
-from chainer_lite.core.ops.arithmetic import Absolute, Add, Mul, like
-from chainer_lite.core.ops.shaping import cast
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.operands import aligned, matching_inputs
-from chainer_lite.kernels.formulas import Term, m
 
 
 def absolute(self: Operand) -> Variable:
@@ -56,7 +56,7 @@ def scale(x: Operand, y: Operand, axis: int = 1) -> Variable:
 
 class Fmod(Elementwise):
     @staticmethod
-    def value(x: Term, divisor: Term) -> Term:
+    def value(x: Expr, divisor: Expr) -> Expr:
         return m.fmod(x, divisor)
 
 
@@ -67,11 +67,11 @@ def fmod(x: Operand, divisor: Operand) -> Variable:
 
 class LinearInterpolate(Elementwise):
     @staticmethod
-    def value(p: Term, x: Term, y: Term) -> Term:
+    def value(p: Expr, x: Expr, y: Expr) -> Expr:
         return p * x + (1 - p) * y
 
     @staticmethod
-    def grad(gy: Term, p: Term, x: Term, y: Term) -> tuple[Term, Term, Term]:
+    def grad(gy: Expr, p: Expr, x: Expr, y: Expr) -> tuple[Expr, Expr, Expr]:
         return gy * (x - y), gy * p, gy * (1 - p)
 
 
@@ -82,11 +82,11 @@ def linear_interpolate(p: Operand, x: Operand, y: Operand) -> Variable:
 
 class SquaredDifference(Elementwise):
     @staticmethod
-    def value(x1: Term, x2: Term) -> Term:
+    def value(x1: Expr, x2: Expr) -> Expr:
         return (x1 - x2) * (x1 - x2)
 
     @staticmethod
-    def grad(gy: Term, x1: Term, x2: Term) -> tuple[Term, Term]:
+    def grad(gy: Expr, x1: Expr, x2: Expr) -> tuple[Expr, Expr]:
         gx1 = gy * (x1 - x2) * 2
         return gx1, -gx1
 

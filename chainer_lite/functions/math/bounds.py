@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.operands import as_number
-from chainer_lite.kernels.formulas import Term, m
 
 
 class Maximum(Elementwise):
     @staticmethod
-    def value(x1: Term, x2: Term) -> Term:
+    def value(x1: Expr, x2: Expr) -> Expr:
         return m.maximum(x1, x2)
 
 
@@ -24,7 +24,7 @@ def maximum(x1: Operand, x2: Operand) -> Variable:
 
 class Minimum(Elementwise):
     @staticmethod
-    def value(x1: Term, x2: Term) -> Term:
+    def value(x1: Expr, x2: Expr) -> Expr:
         return m.minimum(x1, x2)
 
 
@@ -35,11 +35,11 @@ def minimum(x1: Operand, x2: Operand) -> Variable:
 
 class Clip(Elementwise):
     @staticmethod
-    def value(x: Term, *, x_min: Term, x_max: Term) -> Term:
+    def value(x: Expr, *, x_min: Expr, x_max: Expr) -> Expr:
         return m.clip(x, x_min, x_max)
 
     @staticmethod
-    def grad(gy: Term, x: Term, x_min: Term, x_max: Term) -> Term:
+    def grad(gy: Expr, x: Expr, x_min: Expr, x_max: Expr) -> Expr:
         return m.where((x >= x_min) & (x <= x_max), gy, 0)
 
 

@@ -8,15 +8,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from chainer_lite.autograd.checks import as_axes, float_input
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.averaging import expand_reduced, reduced_shape
+from chainer_lite.autograd.ops.shaping import cast, reshape, transpose
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import as_axes, float_input
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.averaging import expand_reduced, reduced_shape
-from chainer_lite.core.ops.shaping import cast, reshape, transpose
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.operands import along, apply_widely
-from chainer_lite.kernels import scan
+from chainer_lite.kernels.reductions import scan
 
 
 class _AbsorbingProduct(Op):
@@ -27,7 +27,7 @@ class _AbsorbingProduct(Op):
     def compute(self, a: Array, b: Array) -> Array:
         return scan.absorbing_product.evaluate((a, b))[0]
 
-    def gradients(self, wanted: Wanted, gy: Operand, a: Operand, b: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, a: Operand, b: Operand) -> Gradients:
         return _times(gy, b), _times(gy, a)
 
 
@@ -49,7 +49,7 @@ class _Delay(_Scan):
     def compute(self, x: Array) -> Array:
         return scan.delay(x, *self.along, self.first)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (_Delay(*self.against).of(gy),)
 
 
@@ -57,7 +57,7 @@ class Cumsum(_Scan):
     def compute(self, x: Array) -> Array:
         return scan.cumulative_sum(x, *self.along)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Cumsum(*self.against).of(gy),)
 
 
@@ -75,7 +75,7 @@ class _Recurrence(_Multiplicative):
     def compute(self, x: Array, addend: Array) -> Array:
         return scan.recurrence(x, addend, *self.along)
 
-    def gradients(self, wanted: Wanted, gy: Operand, x: Operand, y: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, x: Operand, y: Operand) -> Gradients:
         total = self.carried_back(gy, x)
         return _times(total, _Delay(*self.along).of(y)), total
 
@@ -84,7 +84,7 @@ class Cumprod(_Multiplicative):
     def compute(self, x: Array) -> Array:
         return scan.cumulative_product(x, *self.along)
 
-    def gradients(self, wanted: Wanted, gy: Operand, x: Operand, y: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, x: Operand, y: Operand) -> Gradients:
         return (_times(self.carried_back(gy, x), _Delay(*self.along, first=1).of(y)),)
 
 
@@ -98,7 +98,7 @@ class Prod(Op):
     def compute(self, x: Array) -> Array:
         return scan.product(x, self.axis)
 
-    def gradients(self, wanted: Wanted, gy: Operand, x: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, x: Operand) -> Gradients:
         earlier, later = (
             _Delay(self.axis, reverse, first=1).of(Cumprod(self.axis, reverse).of(x))
             for reverse in (False, True)

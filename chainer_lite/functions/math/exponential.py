@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.kernels.formulas import Term, m
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.formulas import Expr, m
 
 
 class Exp(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.exp(x)
 
 
@@ -20,7 +20,7 @@ def exp(x: Operand) -> Variable:
 
 class Expm1(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.expm1(x)
 
 
@@ -31,7 +31,7 @@ def expm1(x: Operand) -> Variable:
 
 class Log(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.log(x)
 
 
@@ -42,7 +42,7 @@ def log(x: Operand) -> Variable:
 
 class Log1p(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.log1p(x)
 
 
@@ -53,7 +53,7 @@ def log1p(x: Operand) -> Variable:
 
 class Log2(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.log2(x)
 
 
@@ -64,7 +64,7 @@ def log2(x: Operand) -> Variable:
 
 class Log10(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.log10(x)
 
 
@@ -75,7 +75,7 @@ def log10(x: Operand) -> Variable:
 
 class Sqrt(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.sqrt(x)
 
 
@@ -86,7 +86,7 @@ def sqrt(x: Operand) -> Variable:
 
 class Rsqrt(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.rsqrt(x)
 
 
@@ -97,11 +97,11 @@ def rsqrt(x: Operand) -> Variable:
 
 class Square(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return x * x
 
     @staticmethod
-    def grad(gy: Term, x: Term) -> Term:
+    def grad(gy: Expr, x: Expr) -> Expr:
         return gy * x * 2
 
 

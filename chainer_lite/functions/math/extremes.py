@@ -4,26 +4,26 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.checks import any_input, as_axes, as_axis, float_input
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.averaging import expand_reduced
+from chainer_lite.autograd.variable import Operand, Variable, as_array, as_variable
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.core.checks import any_input, as_axes, as_axis, float_input
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.averaging import expand_reduced
-from chainer_lite.core.variable import Operand, Variable, as_array, as_variable
-from chainer_lite.kernels import reduction
-from chainer_lite.kernels.formulas import Term, m
+from chainer_lite.formulas import Expr, m
+from chainer_lite.kernels.reductions import reduction
 
 
 class Weighted(Elementwise):
     """`x * weight`, where a weight of 0 blocks even infinity and NaN."""
 
     @staticmethod
-    def value(x: Term, weight: Term) -> Term:
+    def value(x: Expr, weight: Expr) -> Expr:
         return m.where(m.equal(weight, 0), 0, x) * weight
 
     @staticmethod
-    def grad(gy: Term, x: Term, weight: Term) -> tuple[Term, Term]:
+    def grad(gy: Expr, x: Expr, weight: Expr) -> tuple[Expr, Expr]:
         return m.where(m.equal(weight, 0), 0, gy) * weight, gy * x
 
 
@@ -39,7 +39,7 @@ class Max(Op):
     def compute(self, x: Array) -> Array:
         return reduction.extreme(x, self.axes, self.largest, self.keepdims)
 
-    def gradients(self, wanted: Wanted, gy: Operand, x: Operand, y: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, x: Operand, y: Operand) -> Gradients:
         shares = reduction.tie_shares(as_array(x), as_array(y), self.axes)
         return (Weighted().of(expand_reduced(gy, x.shape, self.axes), shares),)
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from chainer_lite.autograd.checks import check_same_dtype, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.checks import check_same_dtype, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.operands import zeros_for_missing
-from chainer_lite.kernels import fourier
+from chainer_lite.kernels.linalg import fourier
 
 
 class FFT(Op):
@@ -23,7 +23,7 @@ class FFT(Op):
     def compute(self, real: Array, imag: Array) -> tuple[Array, Array]:
         return fourier.transform(real, imag, self.inverse, self.divided)
 
-    def gradients(self, wanted: Wanted, *gys: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, *gys: Operand) -> Gradients:
         return FFT(not self.inverse, self.divided).all_of(*zeros_for_missing(gys))
 
 

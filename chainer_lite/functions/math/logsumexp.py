@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.checks import as_axes, float_input
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.arithmetic import Mul
+from chainer_lite.autograd.ops.averaging import reduced_shape
+from chainer_lite.autograd.ops.shaping import Copy, Reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.core.checks import as_axes, float_input
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.arithmetic import Mul
-from chainer_lite.core.ops.averaging import reduced_shape
-from chainer_lite.core.ops.shaping import Copy, Reshape
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.activation.softmax import Softmax
-from chainer_lite.kernels import softmax as kernels
+from chainer_lite.kernels.activation import softmax as kernels
 
 
 class LogSumExp(Op):
@@ -25,7 +25,7 @@ class LogSumExp(Op):
     def compute(self, x: Array) -> Array:
         return kernels.logsumexp(x, self.axes)
 
-    def gradients(self, wanted: Wanted, gy: Operand, x: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, x: Operand) -> Gradients:
         # Not exp(x - y): rounding a large y loses the digits that make the shares sum to 1.
         shares = Softmax(self.axes).of(x)
         return (Mul().of(shares, Reshape(reduced_shape(x.shape, self.axes, True)).of(gy)),)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from chainer_lite.core.checks import any_input
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.ops.arithmetic import Floor
-from chainer_lite.core.ops.shaping import Copy
-from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.kernels.formulas import Term, m
+from chainer_lite.autograd.checks import any_input
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.ops.arithmetic import Floor
+from chainer_lite.autograd.ops.shaping import Copy
+from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.formulas import Expr, m
 
 
 def _rounded(op: str, rounding: Elementwise, x: Operand) -> Variable:
@@ -22,7 +22,7 @@ def floor(x: Operand) -> Variable:
 
 class Ceil(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.ceil(x)
 
 
@@ -33,7 +33,7 @@ def ceil(x: Operand) -> Variable:
 
 class Fix(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.trunc(x)
 
 
@@ -46,7 +46,7 @@ class Sign(Elementwise):
     accepts_integers = True
 
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.sign(x)
 
 

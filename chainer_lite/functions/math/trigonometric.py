@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.kernels.formulas import Term, m
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.formulas import Expr, m
 
 
 class Sin(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.sin(x)
 
 
@@ -20,7 +20,7 @@ def sin(x: Operand) -> Variable:
 
 class Cos(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.cos(x)
 
 
@@ -31,7 +31,7 @@ def cos(x: Operand) -> Variable:
 
 class Tan(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.tan(x)
 
 
@@ -42,7 +42,7 @@ def tan(x: Operand) -> Variable:
 
 class Arcsin(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.arcsin(x)
 
 
@@ -53,7 +53,7 @@ def arcsin(x: Operand) -> Variable:
 
 class Arccos(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.arccos(x)
 
 
@@ -64,7 +64,7 @@ def arccos(x: Operand) -> Variable:
 
 class Arctan(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.arctan(x)
 
 
@@ -75,7 +75,7 @@ def arctan(x: Operand) -> Variable:
 
 class Arctan2(Elementwise):
     @staticmethod
-    def value(x1: Term, x2: Term) -> Term:
+    def value(x1: Expr, x2: Expr) -> Expr:
         return m.arctan2(x1, x2)
 
 
@@ -86,7 +86,7 @@ def arctan2(x1: Operand, x2: Operand) -> Variable:
 
 class Sinh(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.sinh(x)
 
 
@@ -97,7 +97,7 @@ def sinh(x: Operand) -> Variable:
 
 class Cosh(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.cosh(x)
 
 
@@ -108,7 +108,7 @@ def cosh(x: Operand) -> Variable:
 
 class Arctanh(Elementwise):
     @staticmethod
-    def value(x: Term) -> Term:
+    def value(x: Expr) -> Expr:
         return m.arctanh(x)
 
 

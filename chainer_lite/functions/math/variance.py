@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from chainer_lite.autograd.checks import as_axes, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.averaging import Sum, reduced_shape
+from chainer_lite.autograd.ops.shaping import cast, reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import as_axes, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.averaging import Sum, reduced_shape
-from chainer_lite.core.ops.shaping import cast, reshape
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.functions.linalg.norms import Norm
 from chainer_lite.functions.math.exponential import square
-from chainer_lite.functions.math.norms import Norm
 from chainer_lite.functions.operands import as_number
-from chainer_lite.kernels import centering
+from chainer_lite.kernels.reductions import centering
 
 
 class Center(Op):
@@ -30,7 +30,7 @@ class Center(Op):
     def compute(self, x: Array) -> Array:
         return centering.center(x, self.axes)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Center(self.axes).of(gy),)
 
 

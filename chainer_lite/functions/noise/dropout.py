@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.checks import any_input, float_input
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.arithmetic import Mul, like
+from chainer_lite.autograd.ops.shaping import broadcast_to
+from chainer_lite.autograd.variable import Operand
 from chainer_lite.backends.arrays import Array
 from chainer_lite.configuration import config
-from chainer_lite.core.checks import any_input, float_input
-from chainer_lite.core.listening import listener
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.arithmetic import Mul, like
-from chainer_lite.core.ops.shaping import broadcast_to
-from chainer_lite.core.variable import Operand
 from chainer_lite.functions.operands import as_drop_ratio, check_needs_no_gradient
-from chainer_lite.kernels import random
+from chainer_lite.kernels.random import draws
+from chainer_lite.tracing.hooks import active_tracer
 
 
 class Dropout(Op):
@@ -27,17 +27,17 @@ class Dropout(Op):
 
     def compute(self, x: Array) -> Array:
         if self.bits is not None:
-            self.mask = random.unpack_mask(self.bits, x, self.ratio)
+            self.mask = draws.unpack_mask(self.bits, x, self.ratio)
         if self.mask is not None:
             return Mul().of(x, self.mask)
-        y, self.mask = random.dropout(x, self.ratio)
+        y, self.mask = draws.dropout(x, self.ratio)
         return y
 
     def draws(self) -> dict[str, Any]:
         """The attributes with which a new op repeats this one's choice, for `forget`."""
-        return {"bits": random.pack_mask(self.mask)} if self.is_random else {}
+        return {"bits": draws.pack_mask(self.mask)} if self.is_random else {}
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Mul().of(gy, self.mask),)
 
 
@@ -60,4 +60,4 @@ def dropout(
         mask = broadcast_to(like(x, any_input("dropout", "mask", mask).array), x.shape).array
     node = Dropout(ratio, mask)
     (y,) = node.apply((x,))
-    return (y, listener().hands_out(node.mask)) if return_mask else y
+    return (y, active_tracer().hands_out(node.mask)) if return_mask else y

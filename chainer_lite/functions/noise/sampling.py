@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.checks import as_axis, float_input
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.shaping import cast, reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.dtypes import is_real_number, working_dtype
-from chainer_lite.core.checks import as_axis, float_input
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.listening import listener
-from chainer_lite.core.ops.shaping import cast, reshape
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.softmax import softmax
 from chainer_lite.functions.operands import matching_inputs, spread_over
-from chainer_lite.kernels.formulas import Term, m
-from chainer_lite.kernels.random import gumbel_like, normal_like
+from chainer_lite.kernels.random.draws import gumbel_like, normal_like
+from chainer_lite.tracing.hooks import active_tracer
 
 
 class Gaussian(Elementwise):
     @staticmethod
-    def value(mean: Term, ln_var: Term, eps: Term) -> Term:
+    def value(mean: Expr, ln_var: Expr, eps: Expr) -> Expr:
         return mean + m.exp(ln_var * 0.5) * eps
 
 
@@ -36,16 +36,16 @@ def gaussian(
             eps = normal_like(mean.array)
     noise = spread_over("gaussian", mean, "eps", eps)
     (y,) = Gaussian().apply((mean, ln_var, noise))
-    return (y, listener().hands_out(noise.array)) if return_eps else y
+    return (y, active_tracer().hands_out(noise.array)) if return_eps else y
 
 
 class GumbelLogits(Elementwise):
     @staticmethod
-    def value(log_pi: Term, noise: Term, tau: Term) -> Term:
+    def value(log_pi: Expr, noise: Expr, tau: Expr) -> Expr:
         return (log_pi + noise) / tau
 
     @staticmethod
-    def grad(gy: Term, y: Term, tau: Term) -> tuple[Term, None, Term]:
+    def grad(gy: Expr, y: Expr, tau: Expr) -> tuple[Expr, None, Expr]:
         # An infinite logit is the same at any temperature.
         return gy / tau, None, -(gy / tau) * m.where(m.is_infinite(y), 0, y)
 

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checks import any_input, float_input
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.configuration import config
-from chainer_lite.core.checks import any_input, float_input
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.operands import as_number, spread_over
-from chainer_lite.kernels.formulas import Term, m
-from chainer_lite.kernels.random import keep_mask
+from chainer_lite.kernels.random.draws import keep_mask
 
 
 class Zoneout(Elementwise):
     @staticmethod
-    def value(x: Term, h: Term, keep: Term) -> Term:
+    def value(x: Expr, h: Expr, keep: Expr) -> Expr:
         return m.where(keep > 0, x, h)
 
 

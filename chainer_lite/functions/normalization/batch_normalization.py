@@ -7,16 +7,17 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import as_axes, float_input
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import FusedOp, Gradients, Wanted
+from chainer_lite.autograd.ops.averaging import average, reduced_shape
+from chainer_lite.autograd.ops.shaping import cast, reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import as_axes, float_input
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.guarded import device_context
-from chainer_lite.core.op import FusedOp, Gradients, Wanted
-from chainer_lite.core.ops.averaging import average, reduced_shape
-from chainer_lite.core.ops.shaping import cast, reshape
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.normalization.running_averages import (
     Decay,
     as_decay,
@@ -24,13 +25,12 @@ from chainer_lite.functions.normalization.running_averages import (
     update_averages,
 )
 from chainer_lite.functions.operands import as_number
-from chainer_lite.kernels import normalization
-from chainer_lite.kernels.formulas import Term, m
+from chainer_lite.kernels.normalization import batch as normalization
 
 
 class _Normalized(Elementwise):
     @staticmethod
-    def value(x: Term, gamma: Term, beta: Term, mean: Term, var: Term, *, eps: Term) -> Term:
+    def value(x: Expr, gamma: Expr, beta: Expr, mean: Expr, var: Expr, *, eps: Expr) -> Expr:
         return (x - mean) * (gamma / m.sqrt(var + eps)) + beta
 
 
@@ -53,10 +53,10 @@ class FixedBatchNormalization(FusedOp):
     def compute(self, x: Array, *parameters: Array) -> Array:
         return normalization.normalize_fixed(x, parameters, self.eps, self.axes)
 
-    def gradients(self, wanted: Wanted, gy: Array, x: Array, *parameters: Array) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Array, x: Array, *parameters: Array) -> Gradients:
         return normalization.fixed_gradients(gy, x, parameters, self.eps, self.axes, wanted)
 
-    def composed(self, x: Variable, *parameters: Variable) -> Variable:
+    def decomposition(self, x: Variable, *parameters: Variable) -> Variable:
         return normalized(x, self.eps, self.axes, *parameters)
 
 
@@ -82,12 +82,12 @@ class BatchNormalization(FusedOp):
         """Move the running arrays towards the statistics of x, to which this op was applied."""
         update_averages((mean, var), (self.mean, self.var), self.count(x), decay)
 
-    def gradients(self, wanted: Wanted, gy: Array, x: Array, gamma: Array, _: Array) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Array, x: Array, gamma: Array, _: Array) -> Gradients:
         return normalization.normalize_gradients(
             gy, x, gamma, self.mean, self.var, self.eps, self.axes
         )
 
-    def composed(self, x: Variable, gamma: Variable, beta: Variable) -> Variable:
+    def decomposition(self, x: Variable, gamma: Variable, beta: Variable) -> Variable:
         if x.size == 0:
             return x * 1
         wide = cast(x, gamma.dtype)

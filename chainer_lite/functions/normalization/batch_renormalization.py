@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.guarded import device_context
-from chainer_lite.core.ops.shaping import cast
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.normalization.batch_normalization import (
     BatchNormalization,
     batch_axes,
@@ -16,7 +16,7 @@ from chainer_lite.functions.normalization.batch_normalization import (
 )
 from chainer_lite.functions.normalization.running_averages import as_decay, running_arrays
 from chainer_lite.functions.operands import as_number
-from chainer_lite.kernels import normalization
+from chainer_lite.kernels.normalization import batch as normalization
 
 
 def batch_renormalization(

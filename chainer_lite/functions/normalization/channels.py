@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from chainer_lite.core.checks import as_integer
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.variable import Variable
+from chainer_lite.autograd.checks import as_integer
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.variable import Variable
 
 
 def check_channels(op: str, x: Variable) -> None:

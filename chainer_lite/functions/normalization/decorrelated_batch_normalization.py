@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.arithmetic import Add, Neg
+from chainer_lite.autograd.ops.averaging import average
+from chainer_lite.autograd.ops.products import MatMul, matmul
+from chainer_lite.autograd.ops.shaping import Copy, cast, reshape, transpose
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import FLOAT64, working_dtype
-from chainer_lite.core.checks import float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.guarded import device_context
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.arithmetic import Add, Neg
-from chainer_lite.core.ops.averaging import average
-from chainer_lite.core.ops.products import MatMul, matmul
-from chainer_lite.core.ops.shaping import Copy, cast, reshape, transpose
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.normalization.channels import channels_per_group
 from chainer_lite.functions.normalization.running_averages import (
     as_decay,
@@ -23,7 +23,7 @@ from chainer_lite.functions.normalization.running_averages import (
     update_averages,
 )
 from chainer_lite.functions.operands import as_number
-from chainer_lite.kernels import whitening
+from chainer_lite.kernels.linalg import whitening
 
 
 class InverseRoot(Op):
@@ -38,7 +38,7 @@ class InverseRoot(Op):
         p, self.spectrum = whitening.inverse_root(a, self.eps)
         return p
 
-    def gradients(self, wanted: Wanted, gp: Operand, p: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gp: Operand, p: Operand) -> Gradients:
         inverse = MatMul().of(p, p)
         ginverse = SolveLyapunov(self.spectrum).of(p, gp)
         return (Neg().of(MatMul().of(MatMul().of(inverse, ginverse), inverse)),)
@@ -55,7 +55,7 @@ class SolveLyapunov(Op):
     def compute(self, p: Array, b: Array) -> Array:
         return whitening.solve_lyapunov(self.spectrum, b)
 
-    def gradients(self, wanted: Wanted, gx: Operand, p: Operand, x: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gx: Operand, p: Operand, x: Operand) -> Gradients:
         gb = SolveLyapunov(self.spectrum).of(p, gx)
         return Neg().of(Add().of(MatMul(transb=True).of(gb, x), MatMul(transa=True).of(x, gb))), gb
 

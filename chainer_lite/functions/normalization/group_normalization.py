@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 
+from chainer_lite.autograd.checks import float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import FusedOp, Gradients, Wanted
+from chainer_lite.autograd.ops.averaging import average
+from chainer_lite.autograd.ops.shaping import cast, reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.op import FusedOp, Gradients, Wanted
-from chainer_lite.core.ops.averaging import average
-from chainer_lite.core.ops.shaping import cast, reshape
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.normalization.channels import channels_per_group
 from chainer_lite.functions.operands import as_number
-from chainer_lite.kernels import group_normalization as kernels
+from chainer_lite.kernels.normalization import group as kernels
 
 
 class GroupNormalization(FusedOp):
@@ -30,10 +30,10 @@ class GroupNormalization(FusedOp):
         y, self.mean, self.inverse_std = kernels.normalize(x, gamma, beta, self.groups, self.eps)
         return y
 
-    def gradients(self, wanted: Wanted, gy: Array, x: Array, gamma: Array, _: Array) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Array, x: Array, gamma: Array, _: Array) -> Gradients:
         return kernels.gradients(gy, x, gamma, self.mean, self.inverse_std, self.groups)
 
-    def composed(self, x: Variable, gamma: Variable, beta: Variable) -> Variable:
+    def decomposition(self, x: Variable, gamma: Variable, beta: Variable) -> Variable:
         if x.size == 0:
             return x * 1
         rows = reshape(cast(x, gamma.dtype), (len(x), self.groups, -1))

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.checks import as_axes, float_input
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.op import FusedOp, Gradients, Op, Wanted
+from chainer_lite.autograd.ops.shaping import Reshape, cast
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import as_axes, float_input
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.op import FusedOp, Gradients, Op, Wanted
-from chainer_lite.core.ops.shaping import Reshape, cast
-from chainer_lite.core.variable import Operand, Variable
-from chainer_lite.functions.math.norms import Norm
+from chainer_lite.formulas import Expr
+from chainer_lite.functions.linalg.norms import Norm
 from chainer_lite.functions.normalization.channels import check_channels
 from chainer_lite.functions.operands import as_number
-from chainer_lite.kernels import norms
-from chainer_lite.kernels.formulas import Term
+from chainer_lite.kernels.reductions import norms
 
 
 class NormalizeL2(FusedOp):
@@ -29,10 +29,10 @@ class NormalizeL2(FusedOp):
         y, self.norm = norms.normalize(x, self.axes, self.eps)
         return y
 
-    def gradients(self, wanted: Wanted, gy: Array, x: Array) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Array, x: Array) -> Gradients:
         return (norms.normalize_gradient(gy, x, self.norm, self.axes, self.eps),)
 
-    def composed(self, x: Variable) -> Variable:
+    def decomposition(self, x: Variable) -> Variable:
         wide = cast(x, working_dtype(x.dtype))
         return cast(wide / (Norm(self.axes).apply((wide,))[0] + self.eps), x.dtype)
 
@@ -49,7 +49,7 @@ def normalize(x: Operand, eps: float = 1e-5, axis: Any = 1) -> Variable:
 
 class _TwiceProduct(Elementwise):
     @staticmethod
-    def value(x: Term, factor: Term) -> Term:
+    def value(x: Expr, factor: Expr) -> Expr:
         return x * (factor * 2)
 
 
@@ -60,7 +60,7 @@ class BatchL2NormSquared(Op):
     def compute(self, x: Array) -> Array:
         return norms.squared_norms(x)
 
-    def gradients(self, wanted: Wanted, gy: Operand, x: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand, x: Operand) -> Gradients:
         return (_TwiceProduct().of(x, Reshape(gy.shape + (1,) * (x.ndim - 1)).of(gy)),)
 
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checks import as_integer, float_input
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import as_integer, float_input
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.shaping import cast
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.math.exponential import square
 from chainer_lite.functions.normalization.channels import check_channels
 from chainer_lite.functions.operands import as_number
-from chainer_lite.kernels import norms
-from chainer_lite.kernels.formulas import Term, m
+from chainer_lite.kernels.reductions import norms
 
 
 class SumNearbyChannels(Op):
@@ -27,13 +27,13 @@ class SumNearbyChannels(Op):
     def compute(self, x: Array) -> Array:
         return norms.sum_nearby_channels(x, self.reach)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (SumNearbyChannels(self.reach).of(gy),)
 
 
 class LocalResponseNormalization(Elementwise):
     @staticmethod
-    def value(x: Term, squares: Term, *, k: Term, alpha: Term, exponent: Term) -> Term:
+    def value(x: Expr, squares: Expr, *, k: Expr, alpha: Expr, exponent: Expr) -> Expr:
         return x * m.constant_power(k + alpha * squares, exponent)
 
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checks import float_input
+from chainer_lite.autograd.op import FusedOp, Gradients, Wanted
+from chainer_lite.autograd.ops.averaging import average
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.checks import float_input
-from chainer_lite.core.op import FusedOp, Gradients, Wanted
-from chainer_lite.core.ops.averaging import average
-from chainer_lite.core.ops.shaping import cast
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.normalization.group_normalization import count_units, parameter_along
 from chainer_lite.functions.operands import as_number
-from chainer_lite.kernels import rms_normalization as kernels
+from chainer_lite.kernels.normalization import rms as kernels
 
 
 class RMSNormalization(FusedOp):
@@ -25,10 +25,10 @@ class RMSNormalization(FusedOp):
         y, self.inverse_rms = kernels.normalize(x, gamma, self.eps)
         return y
 
-    def gradients(self, wanted: Wanted, gy: Array, x: Array, gamma: Array) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Array, x: Array, gamma: Array) -> Gradients:
         return kernels.gradients(gy, x, gamma, self.inverse_rms)
 
-    def composed(self, x: Variable, gamma: Variable) -> Variable:
+    def decomposition(self, x: Variable, gamma: Variable) -> Variable:
         if x.size == 0:
             return x * 1
         wide = cast(x, gamma.dtype)

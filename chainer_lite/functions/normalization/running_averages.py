@@ -6,14 +6,14 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.variable import as_array
 from chainer_lite.backends.arrays import Array, as_plain, is_array, is_gpu_array
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.configuration import config
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.listening import listener
-from chainer_lite.core.variable import as_array
 from chainer_lite.functions.operands import as_number
-from chainer_lite.kernels.running_averages import add_to_mean, decay_towards
+from chainer_lite.kernels.normalization.running_averages import add_to_mean, decay_towards
+from chainer_lite.tracing.hooks import active_tracer
 
 
 @dataclasses.dataclass
@@ -51,6 +51,6 @@ def update_averages(
     if type(decay) is not EqualWeights:
         decay_towards(tuple(averages), batch, float(decay), adjustment)
         return
-    listener().refuses("counts batches for fine-tuning", "Fine-tune eagerly")
+    active_tracer().graph_break("counts batches for fine-tuning", "Fine-tune eagerly")
     count = add_to_mean(tuple(averages), batch, decay.count, adjustment)
     decay.count = count if is_gpu_array(count) else int(count)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.core.checks import as_axes, as_axis, check_choice
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.numpy_dispatch import implements, on_arrays
-from chainer_lite.core.ops.shaping import broadcast_to
-from chainer_lite.core.variable import Variable
+from chainer_lite.autograd.checks import as_axes, as_axis, check_choice
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.numpy_dispatch import implements, on_arrays
+from chainer_lite.autograd.ops.shaping import broadcast_to
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.functions.array.axes import moveaxis
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.array.selecting import where

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.core.checks import as_axis, as_integers
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.listening import listener
-from chainer_lite.core.numpy_dispatch import implements
-from chainer_lite.core.variable import Variable, as_array
+from chainer_lite.autograd.checks import as_axis, as_integers
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.numpy_dispatch import implements
+from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.functions.array import joining
 from chainer_lite.functions.numpy_adapters.operands import flat, together, with_dtype
 from chainer_lite.functions.operands import at
+from chainer_lite.tracing.hooks import active_tracer
 
 
 @implements(np.concatenate)
@@ -66,7 +66,7 @@ def _array_split(ary: Variable, indices_or_sections: Any, axis: int = 0) -> list
         size, longer = divmod(length, count)
         cuts = [i * size + min(i, longer) for i in range(1, count)]
     else:
-        listener().reads(indices_or_sections, "`numpy.split`")
+        active_tracer().concretize(indices_or_sections, "`numpy.split`")
         cuts = list(as_integers("split", "indices", as_array(indices_or_sections)))
     bounds = [0, *cuts, length]
     if bounds == sorted(bounds):  # one op, and so one array for the gradient

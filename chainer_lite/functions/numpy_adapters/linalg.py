@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.core.checks import as_integer
-from chainer_lite.core.numpy_dispatch import implements
-from chainer_lite.core.ops.shaping import broadcast_to
-from chainer_lite.core.variable import Variable
+from chainer_lite.autograd.checks import as_integer
+from chainer_lite.autograd.numpy_dispatch import implements
+from chainer_lite.autograd.ops.shaping import broadcast_to
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.functions.array.joining import separate, stack
-from chainer_lite.functions.math.determinant import Det
-from chainer_lite.functions.math.eigenvalues import eigh
-from chainer_lite.functions.math.linear_algebra import Inv, cholesky
-from chainer_lite.functions.math.norms import norm
-from chainer_lite.functions.math.qr import qr
-from chainer_lite.functions.math.singular_values import svd
-from chainer_lite.functions.math.solving import slogdet, solve
+from chainer_lite.functions.linalg.determinant import Det
+from chainer_lite.functions.linalg.eigenvalues import eigh
+from chainer_lite.functions.linalg.linear_algebra import Inv, cholesky
+from chainer_lite.functions.linalg.norms import norm
+from chainer_lite.functions.linalg.qr import qr
+from chainer_lite.functions.linalg.singular_values import svd
+from chainer_lite.functions.linalg.solving import slogdet, solve
 from chainer_lite.functions.numpy_adapters.operands import together
 from chainer_lite.functions.operands import apply_widely
 

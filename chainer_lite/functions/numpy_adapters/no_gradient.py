@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.core.numpy_dispatch import (
+from chainer_lite.autograd.numpy_dispatch import (
     Function,
     as_constant,
     has_no_gradient,
     implements,
     on_arrays,
 )
-from chainer_lite.core.variable import Variable
+from chainer_lite.autograd.variable import Variable
 
 has_no_gradient(np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
 has_no_gradient(np.shares_memory, np.may_share_memory)

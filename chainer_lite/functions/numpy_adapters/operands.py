@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.checks import not_float
+from chainer_lite.autograd.numpy_dispatch import on_arrays, variables_in
+from chainer_lite.autograd.ops.arithmetic import like
+from chainer_lite.autograd.ops.shaping import cast, reshape
+from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import Array, as_ndarray, is_array
 from chainer_lite.backends.dtypes import common_dtype, is_float
-from chainer_lite.core.checks import not_float
-from chainer_lite.core.numpy_dispatch import on_arrays, variables_in
-from chainer_lite.core.ops.arithmetic import like
-from chainer_lite.core.ops.shaping import cast, reshape
-from chainer_lite.core.variable import Variable, as_variable
-from chainer_lite.core.watched import as_fill
 from chainer_lite.functions.array.joining import stack
-from chainer_lite.kernels import basic
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.tracing.proxy import as_fill
 
 
 def together(*values: Any) -> list[Variable]:

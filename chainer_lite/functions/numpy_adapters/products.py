@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.numpy_dispatch import implements
-from chainer_lite.core.ops.products import matmul
-from chainer_lite.core.ops.shaping import broadcast_to, reshape
-from chainer_lite.core.variable import Variable
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.numpy_dispatch import implements
+from chainer_lite.autograd.ops.products import matmul
+from chainer_lite.autograd.ops.shaping import broadcast_to, reshape
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.functions.array.axes import moveaxis
 from chainer_lite.functions.array.joining import separate, stack
-from chainer_lite.functions.math.contraction import einsum, tensordot
-from chainer_lite.functions.math.subscripts import text_and_operands
+from chainer_lite.functions.linalg.contraction import einsum, tensordot
+from chainer_lite.functions.linalg.subscripts import text_and_operands
 from chainer_lite.functions.numpy_adapters.operands import flat, together, with_dtype, with_ndim
 
 

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.checks import as_axes, check_choice
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.numpy_dispatch import Function, implements, on_arrays
+from chainer_lite.autograd.ops import averaging
+from chainer_lite.autograd.ops.averaging import reduced_shape
+from chainer_lite.autograd.ops.shaping import broadcast_to, cast, reshape
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import as_ndarray, is_array, to_host
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.backends.tapes import report_read
-from chainer_lite.core.checks import as_axes, check_choice
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.numpy_dispatch import Function, implements, on_arrays
-from chainer_lite.core.ops import averaging
-from chainer_lite.core.ops.averaging import reduced_shape
-from chainer_lite.core.ops.shaping import broadcast_to, cast, reshape
-from chainer_lite.core.variable import Variable
+from chainer_lite.backends.tracers import report_concretization
 from chainer_lite.functions.array.axes import moveaxis
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.array.ordering import sort
@@ -150,7 +150,7 @@ def _quantile(
     keepdims: bool = False,
 ) -> Variable:
     check_choice(op, "method", method, "linear")
-    report_read(q, "its use as a quantile")
+    report_concretization(q, "its use as a quantile")
     fractions = as_ndarray(to_host(q) if is_array(q) else q, float) / whole
     if not ((fractions >= 0) & (fractions <= 1)).all():
         raise InvalidType(f"{op}: q must lie between 0 and {whole}, but is {q}.")

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.numpy_dispatch import has_fractions, implements, on_arrays
+from chainer_lite.autograd.ops.indexing import Scatter
+from chainer_lite.autograd.ops.shaping import reshape
+from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.backends.arrays import as_ndarray, as_plain, is_array, to_host
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.listening import listener
-from chainer_lite.core.numpy_dispatch import has_fractions, implements, on_arrays
-from chainer_lite.core.ops.indexing import Scatter
-from chainer_lite.core.ops.shaping import reshape
-from chainer_lite.core.variable import Variable, as_array
 from chainer_lite.functions.array.ordering import roll, sort, take_along_axis
 from chainer_lite.functions.array.selecting import diagonal, where
 from chainer_lite.functions.array.triangles import tril, triu
 from chainer_lite.functions.numpy_adapters.operands import as_mask, together
 from chainer_lite.functions.operands import along, at
+from chainer_lite.tracing.hooks import active_tracer
 
 
 @implements(np.where)
@@ -55,7 +55,7 @@ def _take(a: Variable, indices: Any, axis: int | None = None) -> Variable:
 @implements(np.delete)
 def _delete(arr: Variable, obj: Any, axis: int | None = None) -> Variable:
     arr, axis = along("delete", arr, axis)
-    listener().reads(obj, "`numpy.delete`")
+    active_tracer().concretize(obj, "`numpy.delete`")
     obj = to_host(obj) if is_array(obj := as_array(obj)) else obj
     return at(arr, axis, np.delete(np.arange(arr.shape[axis]), obj))
 

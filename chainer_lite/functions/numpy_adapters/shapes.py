@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.core.checks import as_axes, as_integers, check_choice
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.listening import listener
-from chainer_lite.core.numpy_dispatch import implements, on_arrays
-from chainer_lite.core.ops.shaping import Copy, broadcast_to, cast, reshape, transpose
-from chainer_lite.core.variable import Variable, as_array
+from chainer_lite.autograd.checks import as_axes, as_integers, check_choice
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.numpy_dispatch import implements, on_arrays
+from chainer_lite.autograd.ops.shaping import Copy, broadcast_to, cast, reshape, transpose
+from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.functions.array import axes as axis_ops
 from chainer_lite.functions.array.padding import pad
 from chainer_lite.functions.array.repeating import broadcast_shape, repeat, tile
 from chainer_lite.functions.numpy_adapters.operands import has_variable, together, with_ndim
+from chainer_lite.tracing.hooks import active_tracer
 
 
 @implements(np.reshape)
@@ -160,13 +160,13 @@ def _rot90(m: Variable, k: int = 1, axes: Any = (0, 1)) -> Variable:
 
 @implements(np.tile)
 def _tile(A: Variable, reps: Any) -> Variable:
-    listener().reads(reps, "`numpy.tile`")
+    active_tracer().concretize(reps, "`numpy.tile`")
     return tile(A, as_integers("tile", "reps", as_array(reps)))
 
 
 @implements(np.repeat)
 def _repeat(a: Variable, repeats: Any, axis: int | None = None) -> Variable:
-    listener().reads(repeats, "`numpy.repeat`")
+    active_tracer().concretize(repeats, "`numpy.repeat`")
     return repeat(a, as_array(repeats), axis)
 
 

@@ -10,19 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.checks import float_input
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.numpy_dispatch import Function, implements, on_arrays
+from chainer_lite.autograd.ops.shaping import Copy, cast, reshape
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.dtypes import FLOAT64, is_float
-from chainer_lite.core.checks import float_input
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.numpy_dispatch import Function, implements, on_arrays
-from chainer_lite.core.ops.shaping import Copy, cast, reshape
-from chainer_lite.core.variable import Variable
 from chainer_lite.functions.activation.pointwise import sigmoid, tanh
 from chainer_lite.functions.array.selecting import where
-from chainer_lite.functions.math import error_functions, exponential, gamma, trigonometric
+from chainer_lite.functions.math import exponential, trigonometric
 from chainer_lite.functions.math.arithmetic import fmod
 from chainer_lite.functions.math.bounds import maximum, minimum
 from chainer_lite.functions.numpy_adapters import formulas
 from chainer_lite.functions.numpy_adapters.operands import together
+from chainer_lite.functions.special import error_functions, gamma
 
 
 def _applying(op: type[Elementwise]) -> Function:

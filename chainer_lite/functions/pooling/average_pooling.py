@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.checks import check_choice
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import check_choice
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.shaping import cast
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.windows import sliding_window, spatial_input
-from chainer_lite.kernels import basic, pooling
-from chainer_lite.kernels.windows import Window
+from chainer_lite.kernels import pooling
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.common.windows import Window
 
 
 class _Scaled(Op):
@@ -27,7 +28,7 @@ class AveragePooling(_Scaled):
     def compute(self, x: Array) -> Array:
         return pooling.sum_pool(x, self.window, self.scale)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Unpooling(self.window, self.scale).of(gy),)
 
 
@@ -35,7 +36,7 @@ class Unpooling(_Scaled):
     def compute(self, y: Array) -> Array:
         return pooling.spread(y, self.window, self.scale)
 
-    def gradients(self, wanted: Wanted, gx: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gx: Operand) -> Gradients:
         return (AveragePooling(self.window, self.scale).of(gx),)
 
 

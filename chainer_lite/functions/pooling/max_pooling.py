@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.variable import Operand
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.listening import listener
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.variable import Operand
 from chainer_lite.functions.windows import sliding_window, spatial_input
-from chainer_lite.kernels import basic, pooling
-from chainer_lite.kernels.windows import Window
+from chainer_lite.kernels import pooling
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.common.windows import Window
+from chainer_lite.tracing.hooks import active_tracer
 
 
 class MaxPooling(Op):
@@ -25,7 +26,7 @@ class MaxPooling(Op):
         y, self.indexes = pooling.max_pool(x, self.window)
         return y
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Place(self.window, self.indexes).of(gy),)
 
 
@@ -41,7 +42,7 @@ class Place(_AtTaps):
     def compute(self, y: Array) -> Array:
         return pooling.place(y, self.taps, self.window)
 
-    def gradients(self, wanted: Wanted, gx: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gx: Operand) -> Gradients:
         return (Pick(self.window, self.taps).of(gx),)
 
 
@@ -49,7 +50,7 @@ class Pick(_AtTaps):
     def compute(self, x: Array) -> Array:
         return pooling.pick(x, self.taps, self.window)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Place(self.window, self.taps).of(gy),)
 
 
@@ -70,7 +71,7 @@ def _max_pooling(
     if not return_indices:
         return y
     indices = basic.cast(node.indexes, np.dtype(np.int64 if x.xp is np else np.int32))
-    return y, listener().hands_out(indices)
+    return y, active_tracer().hands_out(indices)
 
 
 def max_pooling_2d(

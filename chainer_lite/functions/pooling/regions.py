@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import as_integer, float_input, integer_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import is_real_number, working_dtype
-from chainer_lite.core.checks import as_integer, float_input, integer_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.guarded import device_context
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.operands import apply_widely
 from chainer_lite.functions.windows import images_input, optional_per_axis, per_axis
 from chainer_lite.kernels.interpolation import regions
@@ -36,7 +36,7 @@ class ROIGather(Op):
     def compute(self, x: Array) -> Array:
         return regions.gather(x, self.bins, self.winners)
 
-    def gradients(self, wanted: Wanted, gy: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (ROIScatter(self.bins, self.winners, self.inputs[0].shape).of(gy),)
 
 
@@ -51,7 +51,7 @@ class ROIScatter(Op):
     def compute(self, y: Array) -> Array:
         return regions.scatter(y, self.bins, self.winners, self.shape)
 
-    def gradients(self, wanted: Wanted, gx: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gx: Operand) -> Gradients:
         return (ROIGather(self.bins, self.winners).of(gx),)
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from chainer_lite.core.checks import as_integer, check_choice
-from chainer_lite.core.ops.shaping import reshape
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.checks import as_integer, check_choice
+from chainer_lite.autograd.ops.shaping import reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.pooling.max_pooling import max_pooling_2d
 from chainer_lite.functions.pooling.regions import roi_max_pooling_2d

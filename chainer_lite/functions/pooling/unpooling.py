@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.core.checks import integer_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.guarded import device_context
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import integer_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.pooling.average_pooling import Unpooling
 from chainer_lite.functions.pooling.max_pooling import Place
 from chainer_lite.functions.windows import spatial_input, transposed_window

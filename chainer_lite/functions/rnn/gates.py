@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from chainer_lite.core.elementwise import Elementwise
-from chainer_lite.core.variable import Variable
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.variable import Variable
+from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.array.joining import Split
-from chainer_lite.kernels.formulas import Term, m
 
 
 class GatedTanh(Elementwise):
     @staticmethod
-    def value(x: Term, gate: Term) -> Term:
+    def value(x: Expr, gate: Expr) -> Expr:
         return m.tanh(x) * m.sigmoid(gate)
 
 
 class AddGated(Elementwise):
     @staticmethod
-    def value(total: Term, x: Term, gate: Term) -> Term:
+    def value(total: Expr, x: Expr, gate: Expr) -> Expr:
         return total + x * m.sigmoid(gate)
 
 

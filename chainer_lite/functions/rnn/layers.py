@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from chainer_lite.autograd.checks import as_integer, check_same_dtype, dtype_mismatch, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
 from chainer_lite.backends.dtypes import DType, working_dtype
 from chainer_lite.configuration import config
-from chainer_lite.core.checks import as_integer, check_same_dtype, dtype_mismatch, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.ops.shaping import cast
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.array.joining import concat, separate, stack
 from chainer_lite.functions.connection.linear import linear
 from chainer_lite.functions.noise.dropout import dropout
 from chainer_lite.functions.operands import as_drop_ratio, as_rows
 from chainer_lite.functions.rnn.recurrence import Recurrence
 from chainer_lite.functions.sequences import pack, unpack
-from chainer_lite.kernels import basic
+from chainer_lite.kernels.arrays import basic
 
 Parameters = Sequence[Sequence[Operand]]  # a list for each layer and direction
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checks import dtype_mismatch, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import FusedOp, Gradients, Wanted
+from chainer_lite.autograd.ops.shaping import cast, reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import dtype_mismatch, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.op import FusedOp, Gradients, Wanted
-from chainer_lite.core.ops.shaping import cast, reshape
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.activation.pointwise import tanh
 from chainer_lite.functions.array.joining import separate
 from chainer_lite.functions.rnn.gates import remember, side_by_side
@@ -32,10 +32,10 @@ class LSTM(FusedOp):
         self.saved = results[2:]
         return results[1], results[0]
 
-    def gradients(self, wanted: Wanted, gc: Array, gh: Array, c_prev: Array, _: Array) -> Gradients:
+    def vjp(self, wanted: Wanted, gc: Array, gh: Array, c_prev: Array, _: Array) -> Gradients:
         return kernels.step_back(gc, gh, c_prev, self.saved)
 
-    def composed(self, c_prev: Variable, x: Variable) -> tuple[Variable, Variable]:
+    def decomposition(self, c_prev: Variable, x: Variable) -> tuple[Variable, Variable]:
         a, i, f, o = _interleaved(x)
         return remember(a, i, o, [(c_prev, f)])
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from chainer_lite.core.checks import check_choice
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.checks import check_choice
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.rnn.layers import Parameters, run_layers
 from chainer_lite.functions.rnn.recurrence import (
     NStepGRU,

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import ClassVar
 
+from chainer_lite.autograd.op import FusedOp, Gradients, Wanted
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.core.op import FusedOp, Gradients, Wanted
-from chainer_lite.core.variable import Variable
 from chainer_lite.functions.activation.pointwise import relu, sigmoid, tanh
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.connection.linear import linear
@@ -39,7 +39,7 @@ class Recurrence(FusedOp):
         outputs, self.history = sequence.run(self.cell, self.sizes, self.reverse, x, W, b, states)
         return outputs
 
-    def gradients(self, wanted: Wanted, *operands: Array) -> Gradients:
+    def vjp(self, wanted: Wanted, *operands: Array) -> Gradients:
         count = len(self.outputs)
         x, W, _, *states = operands[count:]
         shapes = [(len(x), W.shape[1]), *(state.shape for state in states)]
@@ -51,7 +51,7 @@ class Recurrence(FusedOp):
             self.cell, self.sizes, self.reverse, W, self.history, ghs, tuple(gstates)
         )
 
-    def composed(self, x: Variable, W: Variable, b: Variable, *states: Variable) -> States:
+    def decomposition(self, x: Variable, W: Variable, b: Variable, *states: Variable) -> States:
         order, hs = -1 if self.reverse else 1, []
         for step in unpack(x, self.sizes)[::order]:
             active = tuple([first_rows(state, len(step)) for state in states])

@@ -5,12 +5,12 @@ Between pixels it is linear in each coordinate, so these two ops give derivative
 
 from __future__ import annotations
 
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.arithmetic import Mul
+from chainer_lite.autograd.ops.shaping import SumTo, cast
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.op import Gradients, Op, Wanted
-from chainer_lite.core.ops.arithmetic import Mul
-from chainer_lite.core.ops.shaping import SumTo, cast
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.kernels.interpolation import points
 from chainer_lite.kernels.interpolation.corners import NO_SLOPES, Slopes
 
@@ -39,7 +39,7 @@ class Interpolate(Op):
     def compute(self, x: Array, v: Array, u: Array) -> Array:
         return points.interpolate(x, v, u, self.slopes)
 
-    def gradients(
+    def vjp(
         self, wanted: Wanted, gy: Operand, v: Operand, u: Operand, x: Operand = None
     ) -> Gradients:
         gx = Splat(self.slopes, self.inputs[0].shape[2:]).of(gy, v, u) if 0 in wanted else None
@@ -57,9 +57,7 @@ class Splat(Op):
     def compute(self, y: Array, v: Array, u: Array) -> Array:
         return points.splat(y, v, u, self.slopes, self.size)
 
-    def gradients(
-        self, wanted: Wanted, gx: Operand, y: Operand, v: Operand, u: Operand
-    ) -> Gradients:
+    def vjp(self, wanted: Wanted, gx: Operand, y: Operand, v: Operand, u: Operand) -> Gradients:
         gy = Interpolate(self.slopes).of(gx, v, u) if 0 in wanted else None
         return gy, *_position_gradients(wanted, self.slopes, gx, y, v, u)
 

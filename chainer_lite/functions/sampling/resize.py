@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.checks import check_choice
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import check_choice
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.sampling.interpolation import interpolate
 from chainer_lite.functions.windows import images_input, per_axis
 from chainer_lite.kernels.interpolation.positions import resized_positions

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.checks import check_same_dtype, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.products import matmul
+from chainer_lite.autograd.ops.shaping import cast, reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.checks import check_same_dtype, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.ops.products import matmul
-from chainer_lite.core.ops.shaping import cast, reshape
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.sampling.interpolation import interpolate
 from chainer_lite.functions.windows import images_input, per_axis
 from chainer_lite.kernels.interpolation.positions import unit_grid

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.kernels.loops import stretches
+from chainer_lite.kernels.common.loops import stretches
 
 # A CPU wants a block in its cache. A GPU wants few launches.
 SCORES_ON_CPU = 1 << 17

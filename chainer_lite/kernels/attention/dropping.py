@@ -6,9 +6,9 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module, is_gpu_array
 from chainer_lite.kernels.attention.blocks import Block, Settings, blocks
-from chainer_lite.kernels.gpu.dropout import dropping, fill_mask, next_key
-from chainer_lite.kernels.gpu.layouts import empty
-from chainer_lite.kernels.recording import kernel
+from chainer_lite.kernels.cuda.layouts import empty
+from chainer_lite.kernels.random.dropout_on_cupy import dropping, fill_mask, next_key
+from chainer_lite.kernels.registry import kernel
 
 
 @kernel

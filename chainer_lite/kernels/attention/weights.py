@@ -7,11 +7,12 @@ import math
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module
+from chainer_lite.formulas import Expr, m
+from chainer_lite.kernels.activation.softmax import compiled_for, gap
 from chainer_lite.kernels.attention.blocks import Block
-from chainer_lite.kernels.formulas import Term, formula, m
-from chainer_lite.kernels.matmul import product
-from chainer_lite.kernels.recording import kernel
-from chainer_lite.kernels.softmax import compiled_for, gap
+from chainer_lite.kernels.elementwise.formula import formula
+from chainer_lite.kernels.linalg.matmul import product
+from chainer_lite.kernels.registry import kernel
 
 
 def _hide(scores: Array, mask: Array | None, last_key: int | None) -> None:
@@ -26,7 +27,7 @@ def _hide(scores: Array, mask: Array | None, last_key: int | None) -> None:
 
 
 @formula
-def _exp_below_top(score: Term, top: Term) -> Term:
+def _exp_below_top(score: Expr, top: Expr) -> Expr:
     return m.where(m.equal(score, -math.inf), 0, m.exp(gap(score, top)))
 
 

@@ -1,6 +1,6 @@
 """Convolution in any number of dimensions and its two adjoints, and copying out its patches."""
 
-from chainer_lite.kernels.convolution.dispatch import (
+from chainer_lite.kernels.convolution.convolution import (
     col2im,
     convolve,
     correlate,

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.kernels.gpu.layouts import contiguous, empty
-from chainer_lite.kernels.gpu.modules import THREADS, Module, blocks_for
-from chainer_lite.kernels.gpu.teams import Teams
-from chainer_lite.kernels.gpu.windows import window_kernel
-from chainer_lite.kernels.windows import Window
+from chainer_lite.kernels.common.windows import Window
+from chainer_lite.kernels.cuda.block_reduction import Teams
+from chainer_lite.kernels.cuda.layouts import contiguous, empty
+from chainer_lite.kernels.cuda.modules import THREADS, Module, blocks_for
+from chainer_lite.kernels.cuda.windows import window_kernel
 
-_MODULE = Module("gpu/windows.cuh", "convolution/depthwise.cu")
+_MODULE = Module("cuda/windows.cuh", "convolution/depthwise.cu")
 _MAX_TAPS = 64  # a thread keeps a sum for each in its registers
 
 

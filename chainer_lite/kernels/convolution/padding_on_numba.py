@@ -8,11 +8,11 @@ import math
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.kernels import basic
-from chainer_lite.kernels.native.memory import at, elements
-from chainer_lite.kernels.native.pool import threaded
-from chainer_lite.kernels.native.vectors import VECTOR_BYTES
-from chainer_lite.kernels.windows import channels_last, interior
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.common.windows import channels_last, interior
+from chainer_lite.kernels.cpu.native.memory import at, elements
+from chainer_lite.kernels.cpu.native.pool import threaded
+from chainer_lite.kernels.cpu.native.simd import VECTOR_BYTES
 
 _SMALL_IMAGE = 1 << 16
 

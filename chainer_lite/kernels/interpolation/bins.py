@@ -15,8 +15,8 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, Shape, array_module
 from chainer_lite.backends.devices import Device
 from chainer_lite.backends.dtypes import DType
-from chainer_lite.kernels.checks import check_ids, may_read
-from chainer_lite.kernels.recording import kernel
+from chainer_lite.kernels.common.checks import check_ids, may_read
+from chainer_lite.kernels.registry import kernel
 
 Bins = tuple[Array, Array, Array]
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.kernels.windows import channels_first, channels_last
+from chainer_lite.kernels.common.windows import channels_first, channels_last
 
 # Whether the weights are those of the derivative along v, and along u.
 Slopes = tuple[bool, bool]

@@ -13,7 +13,7 @@ import numpy as np
 
 from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, Shape, array_module
-from chainer_lite.kernels.basic import warn_of_atomic_adds
+from chainer_lite.kernels.arrays.basic import warn_of_atomic_adds
 from chainer_lite.kernels.interpolation.corners import (
     CUDA_CORNERS,
     Slopes,
@@ -21,7 +21,7 @@ from chainer_lite.kernels.interpolation.corners import (
     from_rows,
     sampling_matrix,
 )
-from chainer_lite.kernels.recording import kernel
+from chainer_lite.kernels.registry import kernel
 
 _PARAMETERS = "T v, T u, int64 points, int64 height, int64 width, bool v_slope, bool u_slope"
 _CORNERS = "Corners(i / points, height, width, v, u, v_slope, u_slope)"

@@ -7,8 +7,8 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.devices import Device
 from chainer_lite.backends.dtypes import DType
-from chainer_lite.kernels.recording import kernel
-from chainer_lite.kernels.windows import Window
+from chainer_lite.kernels.common.windows import Window
+from chainer_lite.kernels.registry import kernel
 
 
 @kernel

@@ -14,7 +14,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.kernels.interpolation import regions_on_cupy, regions_on_numpy
 from chainer_lite.kernels.interpolation.bins import Bins
-from chainer_lite.kernels.recording import kernel
+from chainer_lite.kernels.registry import kernel
 
 
 def _backend(array: Array) -> Any:

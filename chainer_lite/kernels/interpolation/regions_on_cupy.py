@@ -8,7 +8,7 @@ import numpy as np
 
 from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, Shape, array_module
-from chainer_lite.kernels.basic import warn_of_atomic_adds
+from chainer_lite.kernels.arrays.basic import warn_of_atomic_adds
 from chainer_lite.kernels.interpolation.bins import Bins
 from chainer_lite.kernels.interpolation.corners import CUDA_CORNERS
 

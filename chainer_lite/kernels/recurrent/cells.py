@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module
-from chainer_lite.kernels.formulas.formula import Formula
+from chainer_lite.kernels.elementwise.formula import Formula
 from chainer_lite.kernels.recurrent import gates
 
 Arrays = tuple[Array, ...]

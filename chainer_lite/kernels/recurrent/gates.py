@@ -7,16 +7,17 @@ gradients of all gates in place.
 
 from __future__ import annotations
 
-from chainer_lite.kernels.formulas import Term, formula, m
+from chainer_lite.formulas import Expr, m
+from chainer_lite.kernels.elementwise.formula import formula
 
 
-def _gate(x: Term) -> Term:
+def _gate(x: Expr) -> Expr:
     # `m.sigmoid` with half the NumPy calls. The caller silences the harmless overflow.
     return 1 / (1 + m.exp(-x))
 
 
 @formula
-def lstm_step(c_prev: Term, a: Term, i: Term, f: Term, o: Term) -> tuple[Term, ...]:
+def lstm_step(c_prev: Expr, a: Expr, i: Expr, f: Expr, o: Expr) -> tuple[Expr, ...]:
     a, i, f, o = m.tanh(a), _gate(i), _gate(f), _gate(o)
     c = a * i + c_prev * f
     return m.tanh(c) * o, c, a, i, f, o, m.tanh(c)
@@ -24,20 +25,20 @@ def lstm_step(c_prev: Term, a: Term, i: Term, f: Term, o: Term) -> tuple[Term, .
 
 @formula
 def lstm_gradient(
-    gc_prev: Term,
-    ga: Term,
-    gi: Term,
-    gf: Term,
-    go: Term,
-    gh: Term,
-    gc: Term,
-    c_prev: Term,
-    a: Term,
-    i: Term,
-    f: Term,
-    o: Term,
-    tanh_c: Term,
-) -> tuple[Term, ...]:
+    gc_prev: Expr,
+    ga: Expr,
+    gi: Expr,
+    gf: Expr,
+    go: Expr,
+    gh: Expr,
+    gc: Expr,
+    c_prev: Expr,
+    a: Expr,
+    i: Expr,
+    f: Expr,
+    o: Expr,
+    tanh_c: Expr,
+) -> tuple[Expr, ...]:
     shown = gh * o
     total = gc + shown * (1 - tanh_c * tanh_c)
     kept, added = total * f, total * i
@@ -52,8 +53,8 @@ def lstm_gradient(
 
 @formula
 def gru_step(
-    h_prev: Term, xr: Term, xz: Term, xn: Term, hr: Term, hz: Term, hn: Term
-) -> tuple[Term, ...]:
+    h_prev: Expr, xr: Expr, xz: Expr, xn: Expr, hr: Expr, hz: Expr, hn: Expr
+) -> tuple[Expr, ...]:
     r, z = _gate(xr + hr), _gate(xz + hz)
     n = m.tanh(xn + r * hn)
     return (1 - z) * n + z * h_prev, r, z, n
@@ -61,20 +62,20 @@ def gru_step(
 
 @formula
 def gru_gradient(
-    gh_prev: Term,
-    gxr: Term,
-    gxz: Term,
-    gxn: Term,
-    ghr: Term,
-    ghz: Term,
-    ghn: Term,
-    gh: Term,
-    h_prev: Term,
-    hn: Term,
-    r: Term,
-    z: Term,
-    n: Term,
-) -> tuple[Term, ...]:
+    gh_prev: Expr,
+    gxr: Expr,
+    gxz: Expr,
+    gxn: Expr,
+    ghr: Expr,
+    ghz: Expr,
+    ghn: Expr,
+    gh: Expr,
+    h_prev: Expr,
+    hn: Expr,
+    r: Expr,
+    z: Expr,
+    n: Expr,
+) -> tuple[Expr, ...]:
     kept = gh * z
     gn = gh * (1 - z) * (1 - n * n)
     gr, gz = gn * r * hn * (1 - r), kept * (1 - z) * (h_prev - n)
@@ -82,20 +83,20 @@ def gru_gradient(
 
 
 @formula
-def tanh_step(total: Term) -> Term:
+def tanh_step(total: Expr) -> Expr:
     return m.tanh(total)
 
 
 @formula
-def tanh_gradient(gx: Term, gh: Term, h: Term) -> Term:
+def tanh_gradient(gx: Expr, gh: Expr, h: Expr) -> Expr:
     return gh * (1 - h * h)
 
 
 @formula
-def relu_step(total: Term) -> Term:
+def relu_step(total: Expr) -> Expr:
     return m.maximum(total, 0)
 
 
 @formula
-def relu_gradient(gx: Term, gh: Term, h: Term) -> Term:
+def relu_gradient(gx: Expr, gh: Expr, h: Expr) -> Expr:
     return m.where(h > 0, gh, 0)

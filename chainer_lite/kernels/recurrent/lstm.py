@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module
-from chainer_lite.kernels.recording import kernel
 from chainer_lite.kernels.recurrent import gates
 from chainer_lite.kernels.recurrent.cells import Arrays
+from chainer_lite.kernels.registry import kernel
 
 
 @kernel

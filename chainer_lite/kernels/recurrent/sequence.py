@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from chainer_lite.backends.arrays import Array, Shape, array_module, is_gpu_array
-from chainer_lite.kernels.gpu import cublas
-from chainer_lite.kernels.matmul import product, product_with
-from chainer_lite.kernels.packed import step_rows, with_rest
-from chainer_lite.kernels.recording import kernel
+from chainer_lite.kernels.arrays.packed import step_rows, with_rest
+from chainer_lite.kernels.cuda import cublas
+from chainer_lite.kernels.linalg.matmul import product, product_with
 from chainer_lite.kernels.recurrent.cells import Arrays, Cell
+from chainer_lite.kernels.registry import kernel
 
 
 def _projection(

@@ -1,5 +1,5 @@
 """Products with a sparse matrix, on NumPy, Numba or CuPy."""
 
-from chainer_lite.kernels.sparse.dispatch import entry_dots, sparse_product
+from chainer_lite.kernels.sparse.products import entry_dots, sparse_product
 
 __all__ = ["entry_dots", "sparse_product"]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape, is_array
-from chainer_lite.core.chain import Chain
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.activation.rectifiers import maxout
 from chainer_lite.links.connection.linear import Linear
+from chainer_lite.model.chain import Chain
 
 
 def _with_pools_joined(name: str, initial: Any, pools: Shape, ndim: int) -> Any:

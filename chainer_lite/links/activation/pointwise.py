@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.checks import float_input
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.core.checks import float_input
-from chainer_lite.core.link import Link
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.activation.pointwise import swish
 from chainer_lite.functions.activation.rectifiers import prelu
 from chainer_lite.initializers.fixed import One, as_initializer
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
 
 
 class PReLU(Link):

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.checks import as_integers, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.shaping import reshape, transpose
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.configuration import config
-from chainer_lite.core.chain import Chain
-from chainer_lite.core.checks import as_integers, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.ops.shaping import reshape, transpose
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.attention.dot_product import scaled_dot_product_attention
 from chainer_lite.functions.attention.rotary import rotary_embedding
 from chainer_lite.functions.operands import as_drop_ratio
 from chainer_lite.links.connection.linear import Linear
+from chainer_lite.model.chain import Chain
 
 _OP = "MultiHeadAttention"
 _SWAP_HEADS_AND_LENGTH = (0, 2, 1, 3)

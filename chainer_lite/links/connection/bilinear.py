@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from chainer_lite.core.link import Link
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.connection.bilinear import bilinear
 from chainer_lite.initializers.fixed import Zero, as_initializer
 from chainer_lite.initializers.random import _get_initializer
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
 
 
 class Bilinear(Link):

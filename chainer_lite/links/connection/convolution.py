@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, Self
 
+from chainer_lite.autograd.checks import float_input
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.core.checks import float_input
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.connection.convolution import convolution_2d, convolution_nd
 from chainer_lite.functions.windows import check_spatial, spatial_input
 from chainer_lite.links.connection.sliding import GroupedLayer

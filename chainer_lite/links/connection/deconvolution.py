@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.connection.deconvolution import deconvolution_2d, deconvolution_nd
 from chainer_lite.functions.windows import spatial_input
 from chainer_lite.links.connection.sliding import GroupedLayer

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from chainer_lite.core.chain import Chain
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.connection.deformable_convolution import (
     deformable_convolution_2d_sampler,
 )
@@ -14,6 +13,7 @@ from chainer_lite.functions.windows import per_axis
 from chainer_lite.initializers.fixed import Zero, as_initializer
 from chainer_lite.links.connection.convolution import Convolution2D
 from chainer_lite.links.connection.sliding import GroupedLayer
+from chainer_lite.model.chain import Chain
 
 
 class DeformableConvolution2DSampler(GroupedLayer):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.connection.convolution import depthwise_convolution_2d
 from chainer_lite.links.connection.sliding import SlidingLayer
 

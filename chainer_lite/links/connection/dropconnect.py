@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.connection.dropconnect import simplified_dropconnect
 from chainer_lite.functions.operands import as_rows
 from chainer_lite.links.connection.layer import Layer

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from chainer_lite.core.checks import check_ndim, float_input
-from chainer_lite.core.link import Link
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.checks import check_ndim, float_input
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.connection.embed_id import embed_id
 from chainer_lite.initializers.fixed import Constant, as_initializer
 from chainer_lite.initializers.random import Normal
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
 
 
 class EmbedID(Link):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from chainer_lite.core.chain import Chain
-from chainer_lite.core.checks import check_ndim, float_input
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.checks import check_ndim, float_input
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.activation.pointwise import relu, sigmoid
 from chainer_lite.functions.math.arithmetic import linear_interpolate
 from chainer_lite.links.connection.linear import Linear
+from chainer_lite.model.chain import Chain
 
 
 class Highway(Chain):

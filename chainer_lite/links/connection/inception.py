@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.configuration import get_dtype
-from chainer_lite.core.chain import Chain
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.activation.pointwise import relu
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.pooling.average_pooling import average_pooling_2d
 from chainer_lite.functions.pooling.max_pooling import max_pooling_2d
 from chainer_lite.links.connection.convolution import Convolution2D
 from chainer_lite.links.normalization.batch_normalization import BatchNormalization
+from chainer_lite.model.chain import Chain
 
 
 class Inception(Chain):

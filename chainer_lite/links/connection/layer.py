@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.core.checks import as_integers, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.link import Link
-from chainer_lite.core.parameter import Parameter
+from chainer_lite.autograd.checks import as_integers, float_input
+from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.initializers.fixed import Zero, as_initializer
 from chainer_lite.initializers.random import _get_initializer
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
 
 
 def group_size(op: str, noun: str, count: int, groups: int) -> int:

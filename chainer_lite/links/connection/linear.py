@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, Self
 
-from chainer_lite.core.checks import check_ndim, float_input
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.checks import check_ndim, float_input
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.connection.linear import count_features, linear
 from chainer_lite.links.connection.layer import Layer
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.connection.patches import local_convolution_2d
 from chainer_lite.functions.windows import sliding_window, spatial_input
 from chainer_lite.links.connection.sliding import SlidingLayer

@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from chainer_lite.core.chain import ChainList
-from chainer_lite.core.checks import as_integers
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.checks import as_integers
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.activation.pointwise import relu
 from chainer_lite.links.connection.convolution import Convolution2D
+from chainer_lite.model.chain import ChainList
 
 
 class MLPConvolution2D(ChainList):

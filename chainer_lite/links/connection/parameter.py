@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, is_array
-from chainer_lite.core import parameter
-from chainer_lite.core.link import Link
-from chainer_lite.core.variable import Variable
 from chainer_lite.functions.array.axes import identity
+from chainer_lite.model import parameter
+from chainer_lite.model.link import Link
 
 
 class Parameter(Link):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.core.chain import Chain
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.link import Link
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.math.arithmetic import bias, scale
+from chainer_lite.model.chain import Chain
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
 
 
 def _operands(link: Link, name: str, xs: tuple[Operand, ...]) -> tuple[Operand, Operand]:

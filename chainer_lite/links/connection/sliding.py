@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from chainer_lite.autograd.checks import as_integer
+from chainer_lite.autograd.variable import Operand
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.core.checks import as_integer
-from chainer_lite.core.variable import Operand
 from chainer_lite.functions.windows import per_axis, spatial_input
 from chainer_lite.links.connection.layer import Layer, group_size
 

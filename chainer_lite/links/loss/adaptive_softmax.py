@@ -5,26 +5,26 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from chainer_lite.core.chain import Chain, ChainList
-from chainer_lite.core.checks import (
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import (
     as_ignore_label,
     as_integer,
     as_integers,
     check_choice,
     float_input,
 )
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.guarded import device_context
-from chainer_lite.core.ops.indexing import GetItem, Scatter
-from chainer_lite.core.ops.shaping import cast
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.indexing import GetItem, Scatter
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.activation.softmax import log_softmax
 from chainer_lite.functions.array.joining import Split, concat
 from chainer_lite.functions.loss.softmax_cross_entropy import softmax_cross_entropy
 from chainer_lite.functions.loss.totals import example_labels, total, widened
-from chainer_lite.kernels import vocabulary
-from chainer_lite.kernels.recording import is_recording
+from chainer_lite.kernels.losses import vocabulary
+from chainer_lite.kernels.registry import is_tracing
 from chainer_lite.links.connection.linear import Linear
+from chainer_lite.model.chain import Chain, ChainList
 
 _OP = "AdaptiveSoftmax"
 
@@ -103,7 +103,7 @@ class AdaptiveSoftmax(Chain):
             members = vocabulary.cluster_members(t.array, labels, self.cutoffs)
             losses = _losses(self.head(x), labels)
             for tail, (examples, inner_labels) in zip(self.tails, members, strict=True):
-                if len(examples) or is_recording():  # a replay may have labels in any cluster
+                if len(examples) or is_tracing():  # a replay may have labels in any cluster
                     inner = _losses(tail(GetItem((examples,)).of(x)), inner_labels)
                     losses += Scatter((examples,), losses.shape).of(inner)
             if reduce == "no":

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.link import Link
-from chainer_lite.core.listening import listener
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.array.selecting import permutate
 from chainer_lite.functions.array.sequences import transpose_sequence
 from chainer_lite.functions.loss.crf1d import argmax_crf1d, crf1d
 from chainer_lite.initializers.fixed import Zero, as_initializer
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
+from chainer_lite.tracing.hooks import active_tracer
 
 
 class _LongestFirst:
@@ -84,4 +84,4 @@ class CRF1d(Link):
             scores, path = batch.restored(scores), batch.sequences(path)
         else:
             scores, path = argmax_crf1d(self.cost, xs)
-        return scores, listener().hands_out(path)
+        return scores, active_tracer().hands_out(path)

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.checks import check_same_dtype, kind_of
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.backends.resident import DeviceResidentsVisitor
-from chainer_lite.core.checks import check_same_dtype, kind_of
-from chainer_lite.core.guarded import device_context
-from chainer_lite.core.link import Link
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.loss.sampled import logistic_losses, scored_inputs
 from chainer_lite.functions.loss.totals import total
 from chainer_lite.initializers.random import Uniform
-from chainer_lite.kernels.vocabulary import NO_EDGE, NO_LEAF, tree_entries
+from chainer_lite.kernels.losses.vocabulary import NO_EDGE, NO_LEAF, tree_entries
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
 
 _OP = "BinaryHierarchicalSoftmax"
 

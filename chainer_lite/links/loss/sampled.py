@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.checks import as_integer
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.backends.resident import DeviceResidentsVisitor
-from chainer_lite.core.checks import as_integer
-from chainer_lite.core.link import Link
-from chainer_lite.core.listening import listener
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.loss.sampled import black_out, negative_sampling, scored_inputs
 from chainer_lite.initializers.fixed import Zero
-from chainer_lite.kernels.walker_alias import WalkerAlias, as_weights
+from chainer_lite.kernels.random.walker_alias import WalkerAlias, as_weights
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
+from chainer_lite.tracing.hooks import active_tracer
 
 
 class _SampledLoss(Link):
@@ -59,12 +59,12 @@ class NegativeSampling(_SampledLoss):
         """The loss of x, (batch, in_size), for the words t, (batch,)."""
         sampler, size = self.sampler.sample, self.sample_size
         y = negative_sampling(x, t, self.W, sampler, size, reduce, return_samples=return_samples)
-        return listener().hands_out(y) if return_samples else y
+        return active_tracer().hands_out(y) if return_samples else y
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # `compile` watches the samples only if the frame that hands them out is the user's callee.
         y = super().__call__(*args, **kwargs)
-        return listener().hands_out(y) if type(y) is tuple else y
+        return active_tracer().hands_out(y) if type(y) is tuple else y
 
 
 class BlackOut(_SampledLoss):

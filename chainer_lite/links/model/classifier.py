@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.resident import DeviceResidentsVisitor
-from chainer_lite.core.chain import Chain
-from chainer_lite.core.reporter import report
-from chainer_lite.core.variable import Variable
 from chainer_lite.functions.evaluation.accuracy import accuracy
 from chainer_lite.functions.loss.softmax_cross_entropy import softmax_cross_entropy
+from chainer_lite.model.chain import Chain
+from chainer_lite.reporting.reporter import report
 
 
 class Classifier(Chain):

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.checks import as_axes, as_integers, float_input
+from chainer_lite.autograd.ops.averaging import reduced_shape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.configuration import get_dtype
-from chainer_lite.core.checks import as_axes, as_integers, float_input
-from chainer_lite.core.ops.averaging import reduced_shape
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.normalization.batch_normalization import (
     batch_normalization,
     fixed_batch_normalization,
@@ -22,6 +21,7 @@ from chainer_lite.functions.normalization.running_averages import Decay
 from chainer_lite.initializers.base import generate_array
 from chainer_lite.initializers.fixed import Constant, as_initializer, with_dtype
 from chainer_lite.links.normalization.running_averages import RunningAverages
+from chainer_lite.model.parameter import Parameter
 
 
 class BatchNormalization(RunningAverages):

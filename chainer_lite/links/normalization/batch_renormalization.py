@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.normalization.batch_renormalization import batch_renormalization
 from chainer_lite.functions.normalization.running_averages import Decay
 from chainer_lite.links.normalization.batch_normalization import BatchNormalization

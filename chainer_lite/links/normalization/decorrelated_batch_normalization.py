@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.configuration import get_dtype
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.normalization.decorrelated_batch_normalization import (
     decorrelated_batch_normalization,
     fixed_decorrelated_batch_normalization,

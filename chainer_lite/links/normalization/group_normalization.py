@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.checks import float_input
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.configuration import get_dtype
-from chainer_lite.core.checks import float_input
-from chainer_lite.core.link import Link
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.normalization.channels import check_channels
 from chainer_lite.functions.normalization.group_normalization import (
     count_units,
@@ -19,6 +17,8 @@ from chainer_lite.functions.normalization.group_normalization import (
 )
 from chainer_lite.initializers.fixed import One, Zero, as_initializer, with_dtype
 from chainer_lite.links.connection.layer import group_size
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
 
 
 class _ScaledAndShifted(Link):

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.checks import float_input
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.configuration import get_dtype
-from chainer_lite.core.checks import float_input
-from chainer_lite.core.link import Link
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.normalization.group_normalization import count_units
 from chainer_lite.functions.normalization.rms_normalization import rms_normalization
 from chainer_lite.initializers.fixed import One, as_initializer, with_dtype
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
 
 
 class RMSNormalization(Link):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any, cast
 
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, is_array, is_gpu_array
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.configuration import config
-from chainer_lite.core.link import Link
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.normalization.running_averages import Decay, EqualWeights
-from chainer_lite.kernels import basic
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.model.link import Link
 
 
 class RunningAverages(Link):

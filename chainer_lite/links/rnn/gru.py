@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.activation.pointwise import sigmoid, tanh
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.math.arithmetic import linear_interpolate

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any, cast
 
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, is_array
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.connection.linear import count_features
 from chainer_lite.functions.rnn.lstm import lstm
 from chainer_lite.functions.sequences import first_rows, with_rest
@@ -15,6 +14,7 @@ from chainer_lite.initializers.fixed import One, Zero, as_initializer
 from chainer_lite.initializers.random import LeCunNormal
 from chainer_lite.links.connection.linear import Linear
 from chainer_lite.links.rnn.state import Cell, Stateful, zero_state
+from chainer_lite.model.parameter import Parameter
 
 
 class _ByQuarters(Initializer):

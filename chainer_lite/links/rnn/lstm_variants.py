@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.ops.shaping import reshape
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.shaping import reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.activation.pointwise import sigmoid, tanh
 from chainer_lite.functions.array.joining import separate
 from chainer_lite.functions.noise.zoneout import zoneout

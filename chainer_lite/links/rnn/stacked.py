@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.core.chain import ChainList
-from chainer_lite.core.checks import as_integer, check_ndim, dtype_mismatch, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.link import Link
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.variable import Operand, Variable
+from chainer_lite.autograd.checks import as_integer, check_ndim, dtype_mismatch, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.functions.array.selecting import Permutate
 from chainer_lite.functions.array.sequences import transpose_sequence
 from chainer_lite.functions.operands import as_drop_ratio
 from chainer_lite.initializers.fixed import Zero, as_initializer
 from chainer_lite.initializers.random import LeCunNormal
 from chainer_lite.links.rnn.state import zero_state
+from chainer_lite.model.chain import ChainList
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
 
 
 class NStepRNNBase(ChainList):

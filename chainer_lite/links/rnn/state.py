@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checks import check_ndim, float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.variable import Operand, Variable, as_array, as_variable
 from chainer_lite.backends.resident import DeviceResidentsVisitor
-from chainer_lite.core.chain import Chain
-from chainer_lite.core.checks import check_ndim, float_input
-from chainer_lite.core.errors import InvalidType
-from chainer_lite.core.parameter import Parameter
-from chainer_lite.core.variable import Operand, Variable, as_array, as_variable
 from chainer_lite.functions.array.transfer import copy
-from chainer_lite.kernels import basic
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.model.chain import Chain
+from chainer_lite.model.parameter import Parameter
 
 
 def zero_state(like: Variable, *shape: int) -> Variable:

@@ -22,6 +22,8 @@ from chainer_lite.training.extensions.shifts import (
 from chainer_lite.training.extensions.snapshots import snapshot, snapshot_object
 from chainer_lite.training.extensions.statistics_plot import VariableStatisticsPlot
 
+__provides__ = "extensions"
+
 __all__ = [
     "CosineShift",
     "DumpGraph",

@@ -10,9 +10,9 @@ from typing import Any
 
 from chainer_lite.backends.devices import DeviceSpec
 from chainer_lite.configuration import no_backprop_mode, using_config
-from chainer_lite.core.reporter import Reporter, report, report_scope
-from chainer_lite.core.summary import DictSummary
 from chainer_lite.dataset.convert import call_converter, concat_examples
+from chainer_lite.reporting.reporter import Reporter, report, report_scope
+from chainer_lite.reporting.summary import DictSummary
 from chainer_lite.training.extension import PRIORITY_WRITER, Extension
 from chainer_lite.training.extensions.progress_bar import Meter
 from chainer_lite.training.trainer import Trainer

@@ -6,8 +6,8 @@ import pathlib
 import warnings
 from typing import Any
 
-from chainer_lite.core.extras import import_extra
-from chainer_lite.core.files import PathLike, replacing
+from chainer_lite.support.extras import import_extra
+from chainer_lite.support.files import PathLike, replacing
 
 
 def matplotlib_module(name: str) -> Any:

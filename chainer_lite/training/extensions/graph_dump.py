@@ -11,11 +11,11 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.computational_graph import build_computational_graph
 from chainer_lite.configuration import config, using_config
-from chainer_lite.core.files import PathLike, replacing
-from chainer_lite.core.serializer import AbstractSerializer
-from chainer_lite.core.variable import Variable
+from chainer_lite.model.serializer import AbstractSerializer
+from chainer_lite.support.files import PathLike, replacing
 from chainer_lite.training.extension import Extension
 from chainer_lite.training.trainer import Trainer
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.configuration import config
-from chainer_lite.core.variable import Variable
 from chainer_lite.training.extension import Extension
 from chainer_lite.training.trainer import Trainer
 

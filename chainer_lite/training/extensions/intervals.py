@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from chainer_lite.core.serializer import AbstractSerializer
-from chainer_lite.core.summary import DictSummary
+from chainer_lite.model.serializer import AbstractSerializer
+from chainer_lite.reporting.summary import DictSummary
 from chainer_lite.serializers.states import (
     serialize_if_able,
 )

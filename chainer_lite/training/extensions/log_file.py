@@ -6,8 +6,8 @@ import os
 import pathlib
 from typing import Any
 
-from chainer_lite.core.files import replacing
 from chainer_lite.serializers.states import as_json
+from chainer_lite.support.files import replacing
 
 _END = b"\n]"
 

@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from chainer_lite.core.reporter import report
-from chainer_lite.core.serializer import AbstractSerializer
+from chainer_lite.model.serializer import AbstractSerializer
+from chainer_lite.reporting.reporter import report
 from chainer_lite.serializers.states import (
     serialize_if_able,
 )

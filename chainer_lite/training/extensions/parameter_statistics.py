@@ -7,14 +7,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.backends.arrays import Array, array_module
-from chainer_lite.backends.dtypes import widen
-from chainer_lite.core.link import Link
-from chainer_lite.core.reporter import report
-from chainer_lite.core.serializer import AbstractSerializer
-from chainer_lite.core.summary import is_number
-from chainer_lite.core.variable import Variable, as_array
-from chainer_lite.kernels import many
+from chainer_lite.backends.dtypes import upcast
+from chainer_lite.kernels.arrays import multi_tensor
+from chainer_lite.model.link import Link
+from chainer_lite.model.serializer import AbstractSerializer
+from chainer_lite.reporting.reporter import report
+from chainer_lite.reporting.summary import is_number
 from chainer_lite.training.extension import PRIORITY_WRITER, Extension
 from chainer_lite.training.extensions.intervals import Interval
 from chainer_lite.training.trainer import Trainer
@@ -43,9 +43,11 @@ def flat_values(variable: Variable, attribute: str) -> Array:
     with variable.device.create_context():
         if is_gradient and variable._current_grad() is None:
             return None
-        values = widen(getattr(variable, attribute)).ravel()
+        values = upcast(getattr(variable, attribute)).ravel()
         scale = variable._loss_scale if is_gradient else None
-        return values if scale is None else many.divided((values,), scale, (values.dtype,))[0]
+        return (
+            values if scale is None else multi_tensor.divided((values,), scale, (values.dtype,))[0]
+        )
 
 
 class ParameterStatistics(Extension):

@@ -7,12 +7,12 @@ import pathlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from chainer_lite.core.files import PathLike
-from chainer_lite.core.serializer import AbstractSerializer
-from chainer_lite.core.summary import DictSummary
+from chainer_lite.model.serializer import AbstractSerializer
+from chainer_lite.reporting.summary import DictSummary
 from chainer_lite.serializers.states import (
     serialize_json,
 )
+from chainer_lite.support.files import PathLike
 from chainer_lite.training.extension import Extension
 from chainer_lite.training.extensions import figures
 from chainer_lite.training.extensions.intervals import Interval

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TextIO
 
-from chainer_lite.core.serializer import AbstractSerializer
-from chainer_lite.core.summary import DictSummary
+from chainer_lite.model.serializer import AbstractSerializer
+from chainer_lite.reporting.summary import DictSummary
 from chainer_lite.serializers.states import (
     serialize_if_able,
     serialize_json,

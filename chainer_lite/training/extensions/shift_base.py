@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.core.serializer import AbstractSerializer, optional
+from chainer_lite.model.serializer import AbstractSerializer, optional
 from chainer_lite.training.extension import Extension
 from chainer_lite.training.trainer import Trainer
 from chainer_lite.training.triggers.schedules import IntervalTrigger, ManualScheduleTrigger

@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from chainer_lite.core.serializer import AbstractSerializer
+from chainer_lite.model.serializer import AbstractSerializer
 from chainer_lite.training.extensions.shift_base import Shift
 from chainer_lite.training.trainer import Trainer
 

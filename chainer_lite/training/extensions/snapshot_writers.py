@@ -17,9 +17,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from chainer_lite.core.files import PathLike, replacing
 from chainer_lite.iterators.process_worker import exit_with_parent
 from chainer_lite.serializers.npz import save_npz
+from chainer_lite.support.files import PathLike, replacing
 
 SaveFunction = Callable[..., object]
 

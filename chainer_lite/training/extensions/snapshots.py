@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.core.link import Link
+from chainer_lite.model.link import Link
 from chainer_lite.serializers.npz import flatten, save_npz
 from chainer_lite.training.extension import PRIORITY_SNAPSHOT, Extension
 from chainer_lite.training.extensions.autoload import load_newest, read_record

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, to_host
-from chainer_lite.core.files import PathLike
-from chainer_lite.core.link import Link
-from chainer_lite.core.serializer import AbstractSerializer
-from chainer_lite.core.variable import Variable
+from chainer_lite.model.link import Link
+from chainer_lite.model.serializer import AbstractSerializer
 from chainer_lite.serializers.states import (
     serialize_json,
 )
+from chainer_lite.support.files import PathLike
 from chainer_lite.training.extension import Extension
 from chainer_lite.training.extensions import figures
 from chainer_lite.training.extensions.intervals import Interval

@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from chainer_lite.core.serializer import AbstractSerializer
-from chainer_lite.core.summary import DictSummary
+from chainer_lite.model.serializer import AbstractSerializer
+from chainer_lite.reporting.summary import DictSummary
 from chainer_lite.serializers.states import (
     serialize_if_able,
 )

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from chainer_lite.core.serializer import AbstractSerializer, optional
+from chainer_lite.model.serializer import AbstractSerializer, optional
 
 if TYPE_CHECKING:
     from chainer_lite.training.trainer import Trainer

@@ -10,12 +10,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from chainer_lite.autograd.history import before_overwriting
 from chainer_lite.backends.arrays import Array, is_array
-from chainer_lite.backends.devices import beside, copyto
+from chainer_lite.backends.devices import copyto, device_guard
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.core.history import before_overwriting
-from chainer_lite.core.link import Link
-from chainer_lite.core.parameter import Parameter
+from chainer_lite.model.link import Link
+from chainer_lite.model.parameter import Parameter
 
 __all__ = ["gather_grads", "gather_params", "scatter_grads", "scatter_params"]
 
@@ -35,7 +35,7 @@ def _pieces(params: list[Parameter], flat: Array) -> list[tuple[Parameter, Array
         raise TypeError(f"The link needs a flat array, not a {type(flat).__name__}.")
     if flat.shape != (size,):
         raise ValueError(f"The link needs an array of shape {(size,)}, not {flat.shape}.")
-    with beside(flat):
+    with device_guard(flat):
         places = zip(params, starts, strict=True)
         return [(param, flat[at : at + param.size].reshape(param.shape)) for param, at in places]
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.backprop import add_to_leaf
 from chainer_lite.backends.devices import CPU, Device, get_device
-from chainer_lite.core.backprop import add_to_leaf
-from chainer_lite.core.serializer import AbstractSerializer, Deserializer, optional
 from chainer_lite.dataset.convert import concat_examples
-from chainer_lite.optimizers.adam import Adam
+from chainer_lite.model.serializer import AbstractSerializer, Deserializer, optional
+from chainer_lite.optimizers.rules.adam import Adam
 from chainer_lite.training.updaters.parallel import frozen_paths, loss_on, replica
 from chainer_lite.training.updaters.standard import StandardUpdater
 from chainer_lite.training.updaters.worker import Worker, arrays_of, saved, take_arrays

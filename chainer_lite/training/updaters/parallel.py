@@ -6,10 +6,10 @@ import copy
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.devices import Device, DeviceSpec, copyto, get_device
-from chainer_lite.core.link import Link
-from chainer_lite.core.variable import Variable
 from chainer_lite.dataset.convert import call_converter, concat_examples
+from chainer_lite.model.link import Link
 from chainer_lite.training.updaters.standard import StandardUpdater, as_arguments
 
 if TYPE_CHECKING:

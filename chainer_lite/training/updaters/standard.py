@@ -6,14 +6,14 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from chainer_lite import compiler
 from chainer_lite.backends.devices import CPU, Device, DeviceSpec, get_device
-from chainer_lite.core.serializer import AbstractSerializer
 from chainer_lite.dataset.convert import call_converter, concat_examples
 from chainer_lite.dataset.dataset_mixin import DatasetMixin
 from chainer_lite.datasets import DictDataset, TupleDataset
+from chainer_lite.model.serializer import AbstractSerializer
 from chainer_lite.optimizers.optimizer import Optimizer
 from chainer_lite.training.updaters.updater import Updater
-from chainer_lite.transforms import compiling
 
 
 def by_name(things: Any) -> dict[str, Any]:
@@ -73,7 +73,7 @@ class StandardUpdater(Updater):
         compile: bool = False,
     ) -> None:
         if compile:
-            self._take_step = compiling.compile(_training_step)
+            self._take_step = compiler.compile(_training_step)
         self._awaits_compiled_step = compile
         self._iterators = iterators_by_name(iterator)
         self._optimizers: dict[str, Optimizer] = by_name(optimizer)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from chainer_lite.core.serializer import AbstractSerializer
+from chainer_lite.model.serializer import AbstractSerializer
 from chainer_lite.optimizers.optimizer import Optimizer
 
 if TYPE_CHECKING:

@@ -17,7 +17,6 @@ from chainer_lite.backends import nccl
 from chainer_lite.backends.arrays import Array, is_array, to_host
 from chainer_lite.backends.devices import CPU, Device, copyto, get_device
 from chainer_lite.configuration import all_settings, config, global_config
-from chainer_lite.core.link import Link
 from chainer_lite.iterators.epochs import read_examples
 from chainer_lite.iterators.process_worker import (
     POLL_SECONDS,
@@ -26,6 +25,7 @@ from chainer_lite.iterators.process_worker import (
     pickle_error,
 )
 from chainer_lite.iterators.randomness import Randomness
+from chainer_lite.model.link import Link
 from chainer_lite.serializers.npz import load_npz, save_npz
 from chainer_lite.training.updaters.parallel import freeze_only, loss_on, way_back
 

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, ClassVar
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.files import PathLike
 from chainer_lite.functions.activation.pointwise import relu
 from chainer_lite.functions.activation.softmax import softmax
 from chainer_lite.functions.noise.dropout import dropout
@@ -24,6 +23,7 @@ from chainer_lite.links.connection.inception import Inception
 from chainer_lite.links.connection.linear import Linear
 from chainer_lite.links.model.vision.images import Size, prepare_image
 from chainer_lite.links.model.vision.pretrained import PretrainedNetwork, Stages
+from chainer_lite.support.files import PathLike
 
 _BGR_MEAN = (104.0, 117.0, 123.0)
 

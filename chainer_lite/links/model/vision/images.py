@@ -10,7 +10,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, is_array, to_host
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.configuration import get_dtype
-from chainer_lite.core.extras import import_extra
+from chainer_lite.support.extras import import_extra
 
 Size: TypeAlias = "Sequence[int] | None"  # (width, height), as in Pillow
 

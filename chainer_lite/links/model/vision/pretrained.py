@@ -8,17 +8,17 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
+from chainer_lite.autograd.ops.averaging import average
+from chainer_lite.autograd.ops.shaping import reshape
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.configuration import using_config
-from chainer_lite.core.chain import Chain
-from chainer_lite.core.files import PathLike
-from chainer_lite.core.ops.averaging import average
-from chainer_lite.core.ops.shaping import reshape
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.dataset.download import get_dataset_root
 from chainer_lite.initializers.fixed import Zero
 from chainer_lite.links.model.vision.images import Size, crops, prepare_image
+from chainer_lite.model.chain import Chain
 from chainer_lite.serializers.npz import load_npz
+from chainer_lite.support.files import PathLike
 
 Stages: TypeAlias = "dict[str, list[Callable[[Any], Any]]]"
 

@@ -6,11 +6,9 @@ import collections
 from functools import partial
 from typing import Any
 
+from chainer_lite.autograd.ops.averaging import average
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.chain import Chain
-from chainer_lite.core.files import PathLike
-from chainer_lite.core.ops.averaging import average
-from chainer_lite.core.variable import Operand, Variable
 from chainer_lite.functions.activation.pointwise import relu
 from chainer_lite.functions.activation.softmax import softmax
 from chainer_lite.functions.pooling.max_pooling import max_pooling_2d
@@ -21,6 +19,8 @@ from chainer_lite.links.connection.linear import Linear
 from chainer_lite.links.model.vision.images import Size, prepare_image
 from chainer_lite.links.model.vision.pretrained import PretrainedNetwork, Stages
 from chainer_lite.links.normalization.batch_normalization import BatchNormalization
+from chainer_lite.model.chain import Chain
+from chainer_lite.support.files import PathLike
 
 _BGR_MEAN = (103.063, 115.903, 123.152)
 _DEPTHS = {50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}  # of res2 to res5

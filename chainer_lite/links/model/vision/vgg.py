@@ -7,7 +7,6 @@ import functools
 from typing import Any, ClassVar
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.core.files import PathLike
 from chainer_lite.functions.activation.pointwise import relu
 from chainer_lite.functions.activation.softmax import softmax
 from chainer_lite.functions.noise.dropout import dropout
@@ -18,6 +17,7 @@ from chainer_lite.links.connection.convolution import Convolution2D
 from chainer_lite.links.connection.linear import Linear
 from chainer_lite.links.model.vision.images import Size, prepare_image
 from chainer_lite.links.model.vision.pretrained import PretrainedNetwork, Stages
+from chainer_lite.support.files import PathLike
 
 _BGR_MEAN = (103.939, 116.779, 123.68)
 _WIDTHS = (64, 128, 256, 512, 512)

@@ -1,0 +1,331 @@
+"""The ways to start backpropagation, and where its results go."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import warnings
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from chainer_lite.autograd.accumulation import add_across_passes, rounds_when_added
+from chainer_lite.autograd.engine import BackwardPass, add_gradients
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.function_node import FunctionNode
+from chainer_lite.autograd.gradient_forms import Gradient, densified
+from chainer_lite.autograd.idle_penalties import constant_gradients, warn_of_idle_penalty
+from chainer_lite.autograd.ops.arithmetic import Mul, MulConstant
+from chainer_lite.autograd.ops.shaping import Copy
+from chainer_lite.autograd.variable import Operand, Variable, as_array, as_variable
+from chainer_lite.autograd.variable_node import VariableNode
+from chainer_lite.backends.arrays import as_plain, is_array, is_gpu_array
+from chainer_lite.backends.devices import CPU
+from chainer_lite.configuration import force_backprop_mode, using_config
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.arrays.numpy_call import array_call
+from chainer_lite.kernels.registry import active_tracers
+from chainer_lite.kernels.sparse.rows import RowSparse
+from chainer_lite.tracing.hooks import active_tracer, effect
+from chainer_lite.tracing.proxy import without_proxies
+
+_ON_ARRAYS = contextlib.nullcontext()  # sums of arrays build no graph in any mode
+
+
+def backward(
+    outputs: Sequence[Variable],
+    grad_outputs: Sequence[Operand] | None = None,
+    *,
+    enable_double_backprop: bool = False,
+) -> None:
+    """Backpropagate from several outputs at once, into the `grad` of each leaf.
+
+    The outputs' gradients are `grad_outputs`, or else their own `grad`; there is no default of 1.
+    An output without one is left out, and a repeated output counts once, both with a warning.
+    The outputs' own gradients are cleared afterwards.
+    """
+    _check_variables("backward", "outputs", outputs)
+    if outputs and all(y._node._has_lost_its_graph for y in outputs):
+        raise _no_graph("the outputs have")
+    gives_gradients = grad_outputs is not None
+    if grad_outputs is None:
+        grad_outputs = [y._current_grad() for y in outputs]
+    else:
+        _check_gradients("backward", "grad_outputs", grad_outputs, "outputs", outputs)
+
+    seeds: dict[VariableNode, Gradient] = {}
+    for index, (y, gradient) in enumerate(zip(outputs, grad_outputs, strict=True)):
+        if gradient is None or y._node in seeds:
+            problem = "has no gradient" if gradient is None else "repeats an earlier one"
+            message = f"backward: output {index} {problem}, so it is left out."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        else:
+            seeds[y._node] = as_plain(without_proxies(gradient))
+    if not gives_gradients:  # a leaf already holds its own
+        seeds = {node: gradient for node, gradient in seeds.items() if node._creator is not None}
+    _propagate(seeds, False, enable_double_backprop, None)
+    for y in outputs:
+        if y._node._creator is not None:
+            y.cleargrad()
+
+
+def backward_from(
+    y: Variable, retain_grad: bool, enable_double_backprop: bool, loss_scale: float | None
+) -> None:
+    """`Variable.backward`."""
+    if y._node._creator is None and y._node._has_lost_its_graph:
+        raise _no_graph("this Variable has")
+    gradient = y._current_grad()
+    if gradient is None and y.size == 1:
+        gradient = _ones_like(y, loss_scale)
+    if y._node._creator is None:
+        if active_tracers and active_tracer().outlives(y):
+            active_tracer().graph_break("calls `backward` on a leaf from outside the call")
+        y._grad = gradient if gradient is not None else y._grad
+        return
+    if gradient is None:
+        raise InvalidType(
+            f"backward: the Variable has shape {y.shape}, so it has no default gradient. "
+            "Reduce it to one number, or set its `grad` first."
+        )
+    _propagate({y._node: gradient}, retain_grad, enable_double_backprop, loss_scale)
+    if not retain_grad:
+        y._grad = None
+
+
+def _no_graph(subject: str) -> RuntimeError:
+    return RuntimeError(
+        f"backward: {subject} no graph, so no parameter would get a gradient. Run the forward pass "
+        "outside `no_backprop_mode`, and call `unchain` or `unchain_backward` only afterwards. For "
+        "the gradient of such a value itself, set its `requires_grad` to True."
+    )
+
+
+def _propagate(
+    seeds: dict[VariableNode, Gradient],
+    retain_grad: bool,
+    builds_graph: bool,
+    loss_scale: float | None,
+) -> None:
+    if active_tracers:
+        active_tracer().differentiates(ancestors(seeds), accumulates=True)
+    if constant_gradients:
+        warn_of_idle_penalty(seeds)
+    walk = BackwardPass(builds_graph, observe=_store if retain_grad else None)
+    for node, gradient in seeds.items():
+        walk.seed(node, gradient)
+    walk.run()
+    if not retain_grad and _are_all_dead_ends(walk.gradients):
+        raise _no_graph("all that the loss was computed from has")
+    # Only now are the leaves touched, so a pass that raises leaves them as they were.
+    with force_backprop_mode() if builds_graph else _ON_ARRAYS:
+        while walk.gradients:
+            node, gradient = walk.gradients.popitem()
+            if (leaf := node._variable()) is not None:
+                add_to_leaf(leaf, gradient, node in walk.owned, loss_scale)
+
+
+def _are_all_dead_ends(leaves: Collection[VariableNode]) -> bool:
+    for node in leaves:
+        # A Variable that the user has unchained keeps its rank, and is a leaf on purpose.
+        if node.rank or not node._has_lost_its_graph:
+            return False
+    return bool(leaves)
+
+
+@effect
+def add_to_leaf(leaf: Variable, gradient: Gradient, is_own: bool, loss_scale: float | None) -> None:
+    """Add to a stored gradient, such that the result shares memory with nothing."""
+    if leaf._grad is not None and (previous := leaf._current_grad()) is not None:
+        if not isinstance(gradient, Variable):
+            previous = as_array(previous)
+        with leaf.device.create_context():
+            if leaf._loss_scale is not loss_scale:
+                previous = _rescaled(previous, leaf, loss_scale)
+            if leaf.dtype.itemsize == 2 and rounds_when_added(previous, gradient):
+                gradient = add_across_passes(densified(previous), densified(gradient))
+            else:
+                gradient = add_gradients(gradient, previous, is_own)
+    elif not (is_own or isinstance(gradient, RowSparse)):
+        gradient = Copy().of(gradient)
+    leaf._grad, leaf._loss_scale = gradient, loss_scale
+
+
+def _rescaled(gradient: Gradient, leaf: Variable, loss_scale: Any) -> Gradient:
+    """Bring the leaf's gradient to another scale, without waiting for one that is on a GPU."""
+    scales = [1 if scale is None else scale for scale in (loss_scale, leaf._loss_scale)]
+    if leaf.device == CPU or not any(map(is_gpu_array, scales)):
+        for scale in filter(is_array, scales):
+            active_tracer().concretize(
+                active_tracer().proxy(scale), "adding gradients of two loss scales"
+            )
+        ratio = float(scales[0]) / float(scales[1])
+        return gradient if ratio == 1 else MulConstant(ratio).of(densified(gradient))
+    new, old = [basic.send(scale, leaf.device) for scale in scales]
+    ratio = array_call(operator.truediv, (new, old), ())
+    return Mul().of(densified(gradient), basic.cast(ratio, leaf.dtype))
+
+
+def set_requires_grad(variable: Variable, requires_grad: bool) -> None:
+    """Freeze or thaw a leaf."""
+    if requires_grad != variable.requires_grad:
+        if variable.creator_node is not None:
+            raise RuntimeError(
+                "Only a leaf's requires_grad can be changed, and this Variable is the result of "
+                f"{variable.creator_node.label}. To stop its gradient, use its `.array`."
+            )
+        if variable._can_be_frozen:
+            active_tracer().graph_break("freezes or thaws a parameter")
+    _store_requires_grad(variable, requires_grad)
+
+
+@effect
+def _store_requires_grad(variable: Variable, requires_grad: bool) -> None:
+    variable._node._requires_grad = requires_grad
+    if not requires_grad:
+        variable.cleargrad()
+
+
+def _store(node: VariableNode, gradient: Gradient) -> None:
+    if (variable := node._variable()) is not None:
+        keep_gradient(variable, gradient)
+
+
+@effect
+def keep_gradient(variable: Variable, gradient: Gradient) -> None:
+    variable._grad = gradient
+
+
+def grad(
+    outputs: Sequence[Variable],
+    inputs: Sequence[Variable],
+    grad_outputs: Sequence[Operand] | None = None,
+    grad_inputs: Sequence[Operand] | None = None,
+    set_grad: bool = False,
+    retain_grad: bool = False,
+    enable_double_backprop: bool = False,
+    loss_scale: float | None = None,
+) -> list[Variable | None]:
+    """Return the gradient of the outputs for each input, or None where there is no path.
+
+    Only the part of the graph between them runs, and no `grad` is touched unless `set_grad` (for
+    the inputs) or `retain_grad` (for the intermediates) asks. A missing entry of `grad_outputs` is
+    all ones, times `loss_scale`. `grad_inputs` are the gradients that the inputs start with: that
+    of an input on the way to the outputs flows on to the inputs before it.
+
+    The results are constants, unless `enable_double_backprop` gives them a graph, as a gradient
+    penalty needs.
+    """
+    _check_variables("grad", "outputs", outputs)
+    _check_variables("grad", "inputs", inputs)
+    grad_outputs = [None] * len(outputs) if grad_outputs is None else grad_outputs
+    grad_inputs = [None] * len(inputs) if grad_inputs is None else grad_inputs
+    _check_gradients("grad", "grad_outputs", grad_outputs, "outputs", outputs)
+    _check_gradients("grad", "grad_inputs", grad_inputs, "inputs", inputs)
+
+    if active_tracers:
+        grad_outputs, grad_inputs = without_proxies((grad_outputs, grad_inputs))
+
+    targets = {x._node for x in inputs}
+    found: dict[VariableNode, Gradient] = {}
+
+    def observe(node: VariableNode, gradient: Gradient) -> None:
+        if node in targets:
+            found[node] = gradient
+        if retain_grad:
+            _store(node, gradient)
+
+    sinks = [y._node for y in outputs]
+    needed = _descendants(targets, sinks)
+    if active_tracers:
+        active_tracer().differentiates([x._creator for x in needed - targets], accumulates=False)
+    walk = BackwardPass(enable_double_backprop, needed, observe)
+    for y, gradient in zip(outputs, grad_outputs, strict=True):
+        walk.seed(y._node, _ones_like(y, loss_scale) if gradient is None else as_plain(gradient))
+    extras = list(grad_inputs)
+    if inner := [i for i, x in enumerate(inputs) if extras[i] is not None and x.creator_node]:
+        on_the_way = {*sinks, *(node for function in ancestors(sinks) for node in function.inputs)}
+        for index in inner:
+            if inputs[index]._node in on_the_way:
+                walk.seed(inputs[index]._node, extras[index])
+                extras[index] = None
+    walk.run()
+    found.update(walk.gradients)
+
+    results: list[Variable | None] = []
+    with using_config("enable_backprop", enable_double_backprop):
+        for x, extra in zip(inputs, extras, strict=True):
+            parts = [
+                as_variable(densified(g)) for g in (found.get(x._node), extra) if g is not None
+            ]
+            result = sum(parts[1:], parts[0]) if parts else None
+            if set_grad:
+                x.cleargrad()
+                if result is not None and (x.requires_grad or not x._can_be_frozen):
+                    add_to_leaf(x, result, False, loss_scale)
+            if result is not None and not enable_double_backprop:
+                constant_gradients[id(result._node)] = result._node
+            results.append(result)
+    return results
+
+
+def ancestors(nodes: Iterable[VariableNode], min_rank: int = 0) -> list[FunctionNode]:
+    """The FunctionNodes that the nodes depend on, down to a rank."""
+    found: dict[FunctionNode, None] = {}
+    pending = list(nodes)
+    while pending:
+        creator = pending.pop()._creator
+        if creator is not None and creator.rank >= min_rank and creator not in found:
+            found[creator] = None
+            pending += creator.inputs
+    return list(found)
+
+
+def _descendants(sources: set[VariableNode], sinks: list[VariableNode]) -> set[VariableNode]:
+    """The sources, and what is computed from them on the way to the sinks."""
+    reached: set[VariableNode] = set(sources)
+    functions = ancestors(sinks, min((node.rank for node in sources), default=0))
+    for function in sorted(functions, key=operator.attrgetter("rank")):
+        if function._is_spent:  # it may have led to any source
+            function.backward((), ())
+        if not reached.isdisjoint(function.inputs):
+            reached.update([node for output in function.outputs if (node := output()) is not None])
+    return reached
+
+
+def _ones_like(y: Variable, loss_scale: Any) -> Gradient:
+    if loss_scale is not None and is_array(loss_scale):
+        return basic.broadcast_to(basic.cast(basic.send(loss_scale, y.device), y.dtype), y.shape)
+    return basic.full(y.shape, 1 if loss_scale is None else loss_scale, y.dtype, y.device)
+
+
+def _check_list(caller: str, name: str, values: object) -> None:
+    if not isinstance(values, list | tuple):
+        raise TypeError(
+            f"{caller}: {name} must be a list or a tuple, not a {type(values).__name__}. "
+            "Put a single one in brackets."
+        )
+
+
+def _check_variables(caller: str, name: str, values: Sequence[Variable]) -> None:
+    _check_list(caller, name, values)
+    for index, value in enumerate(values):
+        if not isinstance(value, Variable):
+            raise TypeError(
+                f"{caller}: {name}[{index}] is a {type(value).__name__}, not a Variable."
+            )
+
+
+def _check_gradients(
+    caller: str,
+    name: str,
+    gradients: Sequence[Operand],
+    owners_name: str,
+    owners: Sequence[Variable],
+) -> None:
+    _check_list(caller, name, gradients)
+    if len(gradients) != len(owners):
+        raise ValueError(
+            f"{caller}: there are {len(owners)} {owners_name} but {len(gradients)} {name}."
+        )
+    for owner, gradient in zip(owners, gradients, strict=True):
+        owner._check_gradient(as_variable(gradient).array)

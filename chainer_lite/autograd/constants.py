@@ -1,0 +1,45 @@
+"""Protecting a transform's graph from NumPy code that goes on to change its arrays in place."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.configuration import config
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.registry import active_tracers, is_tracing
+
+
+def as_it_is_now(array: Array) -> Array:
+    """In a transform, a copy. A matrix that a loop uses unchanged is copied only once."""
+    copies = config._transform_constants
+    if copies is None or array is None or config._in_backward:
+        return array
+    if not isinstance(array, np.ndarray):  # comparing would wait for the device
+        with array.device:
+            return basic.copy(array)
+    if active_tracers and is_tracing():
+        return _in_a_trace(array, copies)
+    key = (array.__array_interface__["data"], array.shape, array.strides, array.dtype)
+    if key not in copies or not np.array_equal(copies[key], array):
+        copies[key] = basic.copy(array)
+    return copies[key]
+
+
+def _in_a_trace(array: Array, copies: dict[Any, Any]) -> Array:
+    """Each replay compares for itself. Addresses are reused by chance, so they are no key here."""
+    owner = array.base if isinstance(array.base, np.ndarray) else array
+    offset = array.__array_interface__["data"][0] - owner.__array_interface__["data"][0]
+    key = (id(owner), offset, array.shape, array.strides, array.dtype)
+    reference, earlier = copies.get(key, (None, None))
+    now = basic.snapshot(array, earlier if reference and reference() is owner else None)
+    if now.base is None:  # a new copy
+        copies[key] = weakref.ref(owner), now
+    return now
+
+
+def in_transform() -> bool:
+    return config._transform_constants is not None

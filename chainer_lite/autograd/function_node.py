@@ -1,0 +1,261 @@
+"""One application of an op: a node of the graph."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+from numpy import ndarray
+
+from chainer_lite.autograd import checked_path
+from chainer_lite.autograd.history import Era, clock
+from chainer_lite.autograd.hooks import FunctionHook, add_local_hook, delete_local_hook
+from chainer_lite.autograd.variable import Operand, Variable, new_variable, variable_of
+from chainer_lite.autograd.variable_node import VariableNode
+from chainer_lite.backends.arrays import Array, is_gpu_array
+from chainer_lite.configuration import current_settings
+from chainer_lite.kernels.registry import active_tracers
+from chainer_lite.tracing.hooks import active_tracer
+
+if TYPE_CHECKING:
+    from chainer_lite.autograd.type_check import TypeInfoTuple
+
+
+class FunctionNode:
+    """The base class of differentiable ops. An instance serves one call: `MyOp().apply((x,))`.
+
+    Define `forward` on arrays (or `forward_cpu` and `forward_gpu`), and `backward` on Variables,
+    which makes higher derivatives work too. What `backward` needs of the inputs and outputs,
+    `forward` must ask for with `retain_inputs` and `retain_outputs`.
+    """
+
+    # All state has a default here, so a subclass need not call `__init__`.
+    inputs: tuple[VariableNode, ...] = None  # type: ignore[assignment]
+    rank = 0
+    stack: traceback.StackSummary | None = None  # where it was applied, in debug mode
+    lazy_grad_sum = False  # inert
+
+    _era: Era | None = None  # tells which weights have changed since it was applied
+    _only_output: Any = None  # in place of a tuple, which would slow the cycle collector
+    _outputs: Any = None
+    _retained_inputs: tuple[int, ...] = ()
+    _retained_outputs: tuple[int, ...] = ()
+    _output_arrays: tuple[Array, ...] = ()  # the retained ones, which may outlive their nodes
+    _checksums: tuple[int, ...] | None = None
+    _local_hooks: dict[str, FunctionHook] | None = None
+    _is_spent = False  # it stands for a graph that is gone, so its `backward` raises
+    _is_built_in = False  # a built-in op with no hooks of its own, which needs no checking
+
+    def apply(self, inputs: Iterable[Operand]) -> tuple[Variable, ...]:
+        """Run the op on a tuple of Variables or arrays, add it to the graph, and return a tuple."""
+        if type(inputs) is not tuple:
+            inputs = checked_path.as_tuple(self, inputs)
+        settings = current_settings()
+        if self._is_built_in:
+            is_plain = not (settings.debug or settings._function_hooks)
+        else:
+            is_plain = False
+            checked_path.restore_c_order(inputs)
+            inputs = checked_path.in_c_order_on_gpu(inputs)
+
+        if active_tracers:
+            active_tracer().applies(self, inputs)
+
+        arrays: tuple[Array, ...]
+        nodes: tuple[VariableNode, ...]
+        if len(inputs) == 1 and type(x := inputs[0]) is Variable:  # most ops, in half the time
+            array, node = x._array, x._node
+            arrays, nodes, rank, requires_grad = (array,), (node,), node.rank, node.requires_grad
+            if type(array) is not ndarray:
+                is_plain = False
+        elif (
+            len(inputs) == 2
+            and isinstance(x := inputs[0], Variable)
+            and isinstance(other := inputs[1], Variable)
+        ):
+            arrays, nodes = (x._array, other._array), (node := x._node, second := other._node)
+            rank = node.rank if node.rank > second.rank else second.rank
+            requires_grad = node.requires_grad or second.requires_grad
+            if not type(x._array) is type(other._array) is ndarray:
+                is_plain = False
+        else:
+            array_list, node_list, rank, requires_grad = [], [], 0, False
+            for x in inputs:
+                if not isinstance(x, Variable):
+                    x = checked_path.as_input(self, x)
+                array, node = x._array, x._node
+                array_list.append(array)
+                node_list.append(node)
+                if type(array) is not ndarray:
+                    is_plain = False
+                if node.rank > rank:
+                    rank = node.rank
+                if node.requires_grad:
+                    requires_grad = True
+            arrays, nodes = tuple(array_list), tuple(node_list)
+
+        outputs = self.forward(arrays) if is_plain else checked_path.forward(self, arrays)
+
+        if not settings.enable_backprop:
+            if len(outputs) == 1:
+                return (new_variable(outputs[0], requires_grad),)
+            return tuple(map(new_variable, outputs, repeat(requires_grad)))
+        self.inputs = nodes
+        self.rank = rank
+        self._era = clock.now
+        for index in self._retained_inputs:
+            nodes[index]._data = arrays[index]
+        if len(outputs) == 1:
+            y = new_variable(outputs[0], requires_grad, self, rank + 1)
+            self._only_output = ref(y._node)
+            if self._retained_outputs:
+                self._output_arrays, y._node._data = outputs, outputs[0]
+            return (y,)
+        return self._link_outputs(outputs, requires_grad)
+
+    def _link_outputs(
+        self, outputs: tuple[Array, ...], requires_grad: bool
+    ) -> tuple[Variable, ...]:
+        variables = [new_variable(array, requires_grad, self, self.rank + 1) for array in outputs]
+        self.outputs = tuple([ref(y._node) for y in variables])
+        self._output_arrays = tuple([outputs[index] for index in self._retained_outputs])
+        for index in self._retained_outputs:
+            variables[index].retain_data()
+        return tuple(variables)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise RuntimeError(
+            f"A FunctionNode is not callable. Write `{type(self).__name__}().apply((x,))`, "
+            "which returns a tuple."
+        )
+
+    # What subclasses define
+
+    def check_type_forward(self, in_types: TypeInfoTuple) -> None:
+        """Validate the inputs' shapes and dtypes with `utils.type_check.expect`."""
+
+    def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        """Compute a tuple of arrays from a tuple of arrays."""
+        on_gpu = any(map(is_gpu_array, inputs))
+        return self.forward_gpu(inputs) if on_gpu else self.forward_cpu(inputs)
+
+    def forward_cpu(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        """`forward` for NumPy arrays."""
+        raise NotImplementedError(f"{self.label} defines neither forward nor forward_cpu.")
+
+    def forward_gpu(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        """`forward` for CuPy arrays."""
+        raise NotImplementedError(f"{self.label} defines neither forward nor forward_gpu.")
+
+    def backward(
+        self, target_input_indexes: tuple[int, ...], grad_outputs: tuple[Any, ...]
+    ) -> Sequence[Variable | None]:
+        """Return the gradients of the inputs, given those of the outputs, all as Variables.
+
+        Return one for each target index, or one for each input. None stands for zero, in
+        `grad_outputs` too. An op that leaves this undefined passes no gradient on.
+        """
+        return (None,) * len(target_input_indexes)
+
+    def backward_accumulate(
+        self,
+        target_input_indexes: tuple[int, ...],
+        grad_outputs: tuple[Any, ...],
+        grad_inputs: tuple[Any, ...],
+    ) -> Sequence[Variable | None]:
+        """Like `backward`, but add the gradients so far, `grad_inputs`, to the result.
+
+        Override this in place of `backward` to fuse that addition into a kernel.
+        """
+        results = self.backward(target_input_indexes, grad_outputs)
+        gradients = checked_path.checked_gradients(self, target_input_indexes, results)
+        return tuple(
+            old if new is None else new if old is None else old + new
+            for old, new in zip(grad_inputs, gradients, strict=True)
+        )
+
+    # What subclasses call
+
+    def retain_inputs(self, indexes: Iterable[int]) -> None:
+        """Keep these inputs for `get_retained_inputs`. Call it in `forward`."""
+        self._retained_inputs = tuple(indexes)
+
+    def retain_outputs(self, indexes: Iterable[int]) -> None:
+        """Keep these outputs for `get_retained_outputs`. Call it in `forward`."""
+        self._retained_outputs = tuple(indexes)
+
+    def get_retained_inputs(self) -> tuple[Any, ...]:
+        """Return the retained inputs as Variables, in the order in which they were named."""
+        if self.inputs is None:
+            return ()
+        nodes = [self.inputs[index] for index in self._retained_inputs]
+        return tuple([None if node._data is None else variable_of(node) for node in nodes])
+
+    def get_retained_outputs(self) -> tuple[Any, ...]:
+        """Return the retained outputs as Variables, in the order in which they were named."""
+        variables = []
+        for index, array in zip(self._retained_outputs, self._output_arrays, strict=False):
+            node = (self._only_output or self._outputs[index])()
+            if node is None:  # nobody used this output; a higher derivative may need its node
+                variable = new_variable(array, True, self, self.rank + 1)
+                variable._node._data = array
+                revived = ref(variable._node)
+                self.outputs = (*self.outputs[:index], revived, *self.outputs[index + 1 :])
+            else:
+                variable = variable_of(node)
+            variables.append(None if array is None else variable)
+        return tuple(variables)
+
+    # The node in the graph
+
+    @property
+    def outputs(self) -> tuple[ref[VariableNode], ...]:
+        """Weak references to the outputs' nodes."""
+        return self._outputs if self._only_output is None else (self._only_output,)
+
+    @outputs.setter
+    def outputs(self, references: tuple[ref[VariableNode], ...]) -> None:
+        self._only_output, self._outputs = None, references
+
+    @property
+    def label(self) -> str:
+        """The op's name in messages and drawings."""
+        return type(self).__name__
+
+    @property
+    def output_data(self) -> tuple[Array, ...]:
+        """The output arrays, with None for those that were not retained."""
+        if not self._output_arrays:
+            raise RuntimeError(f"{self.label} has retained no outputs.")
+        retained = dict(zip(self._retained_outputs, self._output_arrays, strict=True))
+        return active_tracer().hands_out(tuple(map(retained.get, range(len(self.outputs)))))  # type: ignore[no-any-return]
+
+    def unchain(self) -> None:
+        """Take this node out of the graph. Its outputs become leaves."""
+        for reference in self.outputs or ():
+            if (node := reference()) is not None:
+                node.unchain()
+        self.inputs = self.outputs = None  # type: ignore[assignment]
+        self._output_arrays, self._era = (), None
+
+    def _as_creator(self) -> Any:
+        return self
+
+    @property
+    def local_function_hooks(self) -> dict[str, FunctionHook]:
+        """The hooks of this node alone, by name."""
+        if self._local_hooks is None:
+            self._local_hooks = {}
+            self._is_built_in = False
+        return self._local_hooks
+
+    def add_hook(self, hook: FunctionHook, name: str | None = None) -> None:
+        """Call `hook` around this node's forward and backward passes."""
+        add_local_hook(self, self.local_function_hooks, FunctionHook, hook, name)
+
+    def delete_hook(self, name: str) -> None:
+        """Undo `add_hook`."""
+        delete_local_hook(self, self.local_function_hooks, name)

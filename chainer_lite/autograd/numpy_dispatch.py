@@ -1,0 +1,215 @@
+"""What NumPy's functions and ufuncs do when they are given a Variable.
+
+An adapter stands in for one of them. Its positional parameters are the first of NumPy's, and its
+keyword-only ones are those of the rest that it supports. Any other argument is refused here.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from chainer_lite.autograd.checks import check_can_hold
+from chainer_lite.autograd.variable import Variable, as_array, as_variable
+from chainer_lite.backends.arrays import as_plain, force_array, is_array
+from chainer_lite.backends.dtypes import DType
+from chainer_lite.kernels.registry import active_tracers, is_tracing
+from chainer_lite.tracing import numpy_calls
+from chainer_lite.tracing.hooks import active_tracer
+from chainer_lite.tracing.proxy import without_proxies
+
+__capture__ = "relay"
+
+Function = Callable[..., Any]
+_Adapter = TypeVar("_Adapter", bound=Function)
+
+
+class _Entry(NamedTuple):
+    adapter: Function
+    positional_count: int
+    keywords: frozenset[str]
+
+
+# Importing these fills the registry. Most programs never need that, so it waits for the first miss.
+adapter_packages: list[str] = []
+_adapters: dict[Function | str, _Entry] = {}
+_without_gradient: set[Function] = set()
+
+# NumPy has no signature for its compiled functions before version 2.4.
+_COMMON_DEFAULTS = {
+    "casting": "same_kind",
+    "dtype": None,
+    "out": None,
+    "subok": True,
+    "where": True,
+}
+
+
+def implements(*functions: Function | str) -> Callable[[_Adapter], _Adapter]:
+    """Register an adapter. SciPy's ufuncs go by their full names, so that SciPy need not load."""
+
+    def register(adapter: _Adapter) -> _Adapter:
+        spec = inspect.getfullargspec(adapter)
+        count = sys.maxsize if spec.varargs else len(spec.args)
+        entry = _Entry(adapter, count, frozenset(spec.args + spec.kwonlyargs))
+        _adapters.update(dict.fromkeys(functions, entry))
+        return adapter
+
+    return register
+
+
+def has_no_gradient(*functions: Function) -> None:
+    """Let these functions run on the arrays, and return what they return."""
+    _without_gradient.update(functions)
+
+
+def variables_in(values: Sequence[Any]) -> Iterator[Variable]:
+    """The Variables among the values, and in their lists and tuples."""
+    for value in values:
+        if isinstance(value, Variable):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from variables_in(value)
+
+
+def has_fractions(values: Iterable[Any]) -> bool:
+    """Whether any Variable among the values holds more than integers or booleans."""
+    for value in values:
+        if isinstance(value, Variable):
+            if value.dtype.kind not in "biu":
+                return True
+        elif isinstance(value, list | tuple) and has_fractions(value):
+            return True
+    return False
+
+
+def _arrays(value: Any) -> Any:
+    if isinstance(value, Variable):
+        array = as_array(value)
+        return (
+            active_tracer().proxy(without_proxies(array))
+            if active_tracers and array is not None
+            else array
+        )
+    return tuple(map(_arrays, value)) if isinstance(value, list | tuple) else as_plain(value)
+
+
+def on_arrays(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Call NumPy's own function on the Variables' arrays. The graph does not see it.
+
+    While `compile` traces, the results are proxies.
+    """
+    device = next(variables_in([args, *kwargs.values()])).device
+    is_ufunc = isinstance(function, np.ufunc)
+    args = _arrays(args)
+    if is_ufunc:  # CuPy's take no lists
+        args = tuple([device.send(np.asarray(x)) if type(x) is tuple else x for x in args])
+    with device.create_context():
+        keywords = {name: _arrays(value) for name, value in kwargs.items()}
+        if active_tracers and is_tracing():
+            result = numpy_calls.call(function, args, keywords)
+        else:
+            result = function(*args, **keywords)
+    if function in (np.where, np.select, np.pad) and is_array(result):
+        fills = [kwargs.get(name) for name in ("default", "constant_values", "end_values")]
+        _check_fills(result.dtype, fills if function is np.pad else [args[1:], fills])
+    return force_array(result) if is_ufunc else result
+
+
+def _check_fills(dtype: DType, values: Sequence[Any]) -> None:
+    """A few of NumPy's functions wrap an integer that does not fit, where the others raise."""
+    for value in values:
+        if type(value) is int:
+            check_can_hold(dtype, value)
+        elif isinstance(value, list | tuple):
+            _check_fills(dtype, value)
+
+
+def as_constant(result: Any) -> Any:
+    """NumPy's result, with each array as a Variable that needs no gradient."""
+    if isinstance(result, list | tuple):
+        return getattr(result, "_make", type(result))(map(as_constant, result))
+    return as_variable(result) if is_array(result) or isinstance(result, np.generic) else result
+
+
+def _name_of(function: Function) -> str:
+    name = function.__name__
+    if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
+        return f"{_name_of(ufunc)}.{name}"
+    for module in ("numpy", "scipy.special"):
+        if getattr(sys.modules.get(module), name, None) is function:
+            return f"{module}.{name}"
+    return f"{function.__module__}.{name}" if getattr(function, "__module__", None) else name
+
+
+@functools.cache
+def _parameters_of(function: Function) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except ValueError:
+        return {}
+
+
+def _unsupported(function: Function, name: str) -> TypeError:
+    hint = " Use the result that it returns." if name == "out" else ""
+    return TypeError(
+        f"{_name_of(function)}: the argument `{name}` is not supported with Variables.{hint}"
+    )
+
+
+def _is_default(function: Function, name: str, value: Any) -> bool:
+    defaults = [_COMMON_DEFAULTS[name]] if name in _COMMON_DEFAULTS else []
+    if name in (parameters := _parameters_of(function)):
+        defaults.append(parameters[name].default)
+    return any(type(value) is type(default) and value == default for default in defaults)
+
+
+def _supported_arguments(
+    function: Function, entry: _Entry, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    count = entry.positional_count
+    if len(args) <= count and entry.keywords.issuperset(kwargs):
+        return args, kwargs
+    names = list(_parameters_of(function))[count:] or ["out"]
+    kwargs = {**dict(zip(names, args[count:], strict=False)), **kwargs}
+    for name, value in kwargs.items():
+        if name not in entry.keywords and not _is_default(function, name, value):
+            raise _unsupported(function, name)
+    return args[:count], {name: kwargs[name] for name in kwargs if name in entry.keywords}
+
+
+def _look_up(function: Function) -> _Entry | None:
+    """The function's adapter, or None if it has no gradient."""
+    if entry := _adapters.get(function):
+        return entry
+    if function not in _without_gradient:
+        for package in adapter_packages:
+            importlib.import_module(package)
+    if function in _without_gradient:
+        return None
+    if entry := _adapters.get(function) or _adapters.get(_name_of(function)):
+        return entry
+    raise TypeError(
+        f"{_name_of(function)} does not support Variables. If no gradient needs to pass through "
+        "it, give it `x.array`."
+    )
+
+
+def call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call a NumPy function, a ufunc or a ufunc's method, with a Variable among its arguments."""
+    entry = _look_up(function)
+    if entry is None:
+        for name in ("out", "where"):
+            if name in kwargs and not _is_default(function, name, kwargs[name]):
+                raise _unsupported(function, name)
+        return on_arrays(function, *args, **kwargs)
+    args, kwargs = _supported_arguments(function, entry, args, kwargs)
+    if has_fractions(args) or has_fractions(kwargs.values()):
+        return entry.adapter(*args, **kwargs)
+    return as_constant(on_arrays(function, *args, **kwargs))  # integers have no gradient

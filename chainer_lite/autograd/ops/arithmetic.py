@@ -1,0 +1,217 @@
+"""The ops behind Variable's arithmetic operators."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any, NoReturn
+
+import numpy as np
+
+from chainer_lite.autograd.checks import check_can_hold, common_integer_dtype, kind_of
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Variable, as_variable
+from chainer_lite.backends.arrays import as_plain, force_array, is_array
+from chainer_lite.backends.dtypes import FLOAT32, DType, is_float, working_dtype
+from chainer_lite.formulas import Expr, m
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.tracing.proxy import ArrayProxy
+
+_NUMBER_TYPES = (np.floating, np.integer, np.bool_, numbers.Real)  # the last is slow to test
+
+
+class _Exact(Elementwise):
+    """Arithmetic that keeps integers whole."""
+
+    accepts_integers = True
+
+
+class Neg(_Exact):
+    @staticmethod
+    def value(x: Expr) -> Expr:
+        return -x
+
+
+class Absolute(Elementwise):
+    @staticmethod
+    def value(x: Expr) -> Expr:
+        return m.absolute(x)
+
+
+class Floor(Elementwise):
+    @staticmethod
+    def value(x: Expr) -> Expr:
+        return m.floor(x)
+
+
+class Add(_Exact):
+    @staticmethod
+    def value(lhs: Expr, rhs: Expr) -> Expr:
+        return lhs + rhs
+
+
+class AddConstant(_Exact):
+    @staticmethod
+    def value(x: Expr, *, constant: Expr) -> Expr:
+        return x + constant
+
+
+class Sub(_Exact):
+    @staticmethod
+    def value(lhs: Expr, rhs: Expr) -> Expr:
+        return lhs - rhs
+
+
+class SubConstant(_Exact):
+    @staticmethod
+    def value(x: Expr, *, constant: Expr) -> Expr:
+        return x - constant
+
+
+class SubFromConstant(_Exact):
+    @staticmethod
+    def value(x: Expr, *, constant: Expr) -> Expr:
+        return constant - x
+
+
+class Mul(_Exact):
+    @staticmethod
+    def value(lhs: Expr, rhs: Expr) -> Expr:
+        return lhs * rhs
+
+
+class MulConstant(_Exact):
+    @staticmethod
+    def value(x: Expr, *, constant: Expr) -> Expr:
+        return x * constant
+
+
+class Div(Elementwise):
+    @staticmethod
+    def value(lhs: Expr, rhs: Expr) -> Expr:
+        return lhs / rhs
+
+
+class DivConstant(Elementwise):
+    @staticmethod
+    def value(x: Expr, *, constant: Expr) -> Expr:
+        return x / constant
+
+
+class DivFromConstant(Elementwise):
+    @staticmethod
+    def value(x: Expr, *, constant: Expr) -> Expr:
+        return constant / x
+
+
+class Pow(Elementwise):
+    @staticmethod
+    def value(lhs: Expr, rhs: Expr) -> Expr:
+        return m.power(lhs, rhs)
+
+
+class PowVarConst(Elementwise):
+    @staticmethod
+    def value(x: Expr, *, constant: Expr) -> Expr:
+        return m.constant_power(x, constant)
+
+
+class PowConstVar(Elementwise):
+    @staticmethod
+    def value(x: Expr, *, constant: Expr) -> Expr:
+        return m.power(constant, x)
+
+
+def binary(
+    with_variable: type[Elementwise], with_constant: type[Elementwise], x: Variable, other: Any
+) -> Variable:
+    """`x <operator> other`."""
+    if type(other) is not float and isinstance(other, Variable):
+        return with_variable().apply((x, other))[0]
+    if (type(other) is float and x._node.dtype is FLOAT32) or _is_number(x, other):
+        if type(other) is ArrayProxy:
+            return _with_traced_number(with_variable, with_constant, x, other, 1)
+        return with_constant(other).apply((x,))[0]
+    return with_variable().apply(_in_one_dtype(x, other))[0]
+
+
+def reflected(
+    with_variable: type[Elementwise], with_constant: type[Elementwise], x: Variable, other: Any
+) -> Variable:
+    """`other <operator> x`."""
+    if _is_number(x, other):
+        if type(other) is ArrayProxy:
+            return _with_traced_number(with_variable, with_constant, x, other, -1)
+        return with_constant(other).apply((x,))[0]
+    return with_variable().apply(_in_one_dtype(x, other)[::-1])[0]
+
+
+def _with_traced_number(
+    with_variable: type[Elementwise],
+    with_constant: type[Elementwise],
+    x: Variable,
+    number: Any,
+    order: int,
+) -> Variable:
+    """A number that differs between replays is an input. Like a constant, it is not rounded."""
+    if not (is_float(x.dtype) or _is_sure_to_fit(number, x.dtype)):
+        return with_constant(number.item()).apply((x,))[0]
+    wide = cast(x, working_dtype(x.dtype))
+    operands = wide, as_variable(basic.full((), number, wide.dtype, x.device))
+    return cast(with_variable().apply(operands[::order])[0], x.dtype)
+
+
+def _is_sure_to_fit(number: Any, dtype: DType) -> bool:
+    """Tell whether a traced integer needs no look at it, by its dtype."""
+    return type(number) is ArrayProxy and np.can_cast(number.dtype, dtype)
+
+
+def _is_number(x: Variable, other: Any) -> bool:
+    if (type(other) is float or type(other) is int) and x._node.dtype is FLOAT32:
+        return True
+    if type(other) is np.ndarray or not isinstance(other, _NUMBER_TYPES):
+        return False
+    dtype = x.dtype
+    if is_float(dtype):
+        return True
+    if not isinstance(other, numbers.Integral | np.bool_):
+        _refuse_fractions(x, repr(other))
+    if not _is_sure_to_fit(other, dtype):
+        check_can_hold(dtype, int(other))
+    return True
+
+
+def _in_one_dtype(x: Variable, other: Any) -> tuple[Variable, Variable]:
+    if type(other) is type(x._array) is np.ndarray and other.dtype is x._node.dtype:
+        return x, as_variable(other)
+    y = like(x, other)
+    return (x if y._node.dtype is x._node.dtype else cast(x, y.dtype)), y
+
+
+def like(x: Variable, other: Any) -> Variable:
+    """The other operand as a Variable.
+
+    A plain array takes the dtype of a float `x`. Two integer dtypes give one that holds both.
+    """
+    if isinstance(other, Variable):
+        return other
+    other = force_array(other) if isinstance(other, np.generic) else as_plain(other)
+    if not is_array(other) or other.dtype.kind not in "biufV":
+        kind = f"an array of {other.dtype}" if is_array(other) else kind_of(other)
+        raise TypeError(f"A Variable combines with real numbers, arrays and Variables, not {kind}.")
+    dtype = x.dtype
+    if is_float(other.dtype) and not is_float(dtype):
+        _refuse_fractions(x, f"a {other.dtype} array")
+    if dtype.kind in "biu":
+        dtype = common_integer_dtype(dtype, other.dtype)
+    if other.ndim == 0 and x.xp is not np:
+        other = basic.send(other, x.device)
+    return as_variable(other if other.dtype == dtype else basic.cast(other, dtype))
+
+
+def _refuse_fractions(x: Variable, other: str) -> NoReturn:
+    raise InvalidType(
+        f"Combining a Variable of {x.dtype} with {other} would lose the fractions. "
+        "Convert the Variable with functions.cast(x, 'float32')."
+    )

@@ -1,0 +1,631 @@
+"""An array that remembers how it was computed."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+from weakref import ref
+
+import numpy as np
+from numpy import ndarray
+
+from chainer_lite.autograd import history, printing
+from chainer_lite.autograd.array_methods import ArrayMethods
+from chainer_lite.autograd.constants import as_it_is_now, in_transform
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.gradient_forms import Gradient, UnsetGradient, densified
+from chainer_lite.autograd.variable_node import VariableNode
+from chainer_lite.backends.arrays import Array, ArrayModule, Shape, as_plain, is_array, to_host
+from chainer_lite.backends.devices import (
+    CPU,
+    Device,
+    DeviceSpec,
+    copyto,
+    get_device,
+    get_device_from_array,
+    gpu_or_current,
+)
+from chainer_lite.backends.dtypes import DType
+from chainer_lite.configuration import current_settings
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.registry import active_tracers, is_tracing
+from chainer_lite.tracing import numpy_calls
+from chainer_lite.tracing.hooks import active_tracer, copy_values, effect
+from chainer_lite.tracing.proxy import ArrayProxy, without_proxies
+
+if TYPE_CHECKING:
+    from chainer_lite.autograd.function_node import FunctionNode
+
+__capture__ = "relay"
+
+Operand: TypeAlias = Any  # a Variable or an array
+
+
+class Variable(ArrayMethods):
+    """A NumPy or CuPy array, its gradient, and the graph of ops that led to it.
+
+    Ops on Variables build the graph as they run, and `backward` walks it. NumPy's functions build
+    the graph too, and so do ndarray's common methods.
+
+    The array is not copied, unless its byte order is not the machine's. A subclass of ndarray is
+    viewed as a plain array, and one with masked elements is refused.
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "_array", "_grad", "_node")
+    __array_priority__ = 200  # for array types that do not look at `__array_ufunc__`
+
+    _array: Array
+    _grad: Gradient
+    _node: VariableNode
+    _loss_scale: Any = None  # the factor by which the gradient is too large; it may be on a GPU
+    _device_while_empty: Device = CPU
+    _can_be_frozen = False  # if True, it keeps no gradient while `requires_grad` is False
+
+    def __init__(
+        self,
+        data: Array = None,
+        *,
+        name: str | None = None,
+        grad: Array = None,
+        requires_grad: bool = True,
+    ) -> None:
+        self._array = (
+            data if type(data) is ndarray and data.dtype.isnative else _array_or_none(data)
+        )
+        self._grad = None
+        self._node = node = VariableNode(self, name)
+        node.requires_grad = requires_grad
+        if grad is not None:
+            self.grad = grad
+
+    # The array
+
+    @property
+    def array(self) -> Array:
+        """The array, or None if there is none yet."""
+        return active_tracer().hands_out(self._array, self) if active_tracers else self._array
+
+    @array.setter
+    @effect
+    def array(self, array: Array) -> None:
+        old, node = self._array, self._node
+        self._array = array = _array_or_none(array)
+        if array is old:  # as in `x.array -= step`
+            return
+        node._describe(array)
+        if node._data is not None:
+            node._data = array
+        if isinstance(self._grad, UnsetGradient):
+            written = self._grad.written()
+            self._grad = self._grad.emptied() if written is None else written
+
+    data = array
+
+    @property
+    def _values(self) -> Array:
+        if self._array is None:
+            raise AttributeError(f"{self.summary()} has no array yet.")
+        return self._array
+
+    @property
+    def shape(self) -> Shape:
+        shape: Shape = self._values.shape if self._array is None else self._array.shape
+        return shape
+
+    @property
+    def dtype(self) -> DType:
+        dtype: DType = self._values.dtype if self._array is None else self._array.dtype
+        return dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape if self._array is None else self._array.shape)
+
+    @property
+    def size(self) -> int:
+        return int(self._values.size)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def copydata(self, var: Variable) -> None:
+        """Copy the values of `var` into this Variable's array, across devices if need be."""
+        if var._array is None and self._array is None:
+            return
+        if self._array is None:
+            self._allocate_like(var)
+        elif var._array is None:
+            var._allocate_like(self)
+        if var.shape != self.shape:
+            raise InvalidType(f"copydata: cannot copy shape {var.shape} into {self.shape}.")
+        if self.dtype.kind in "iu" and var.dtype.kind in "iu" and self.dtype != var.dtype:
+            values = to_host(var._read("`copydata` between integer dtypes"))
+            for extreme in (values.min(initial=0), values.max(initial=0)):
+                checks.check_can_hold(self.dtype, int(extreme))
+        if self._can_be_frozen:
+            _about_to_change(self)
+        if active_tracers and not active_tracer().outlives(self):
+            numpy_calls.write(self.array, copyto, (self.array, var.array), {})
+        else:
+            copy_values(self.array, var.array)
+
+    def _allocate_like(self, other: Variable) -> None:
+        self.array = basic.send(basic.copy(other.array), self.device)
+
+    # The device
+
+    @property
+    def device(self) -> Device:
+        if self._array is None:
+            return self._device_while_empty
+        return CPU if type(self._array) is ndarray else get_device_from_array(self._array)
+
+    @property
+    def xp(self) -> ArrayModule:
+        """The array's module: numpy or cupy."""
+        return self.device.xp
+
+    def to_device(self, device: DeviceSpec) -> None:
+        """Move the array and the gradient, in place. The move is not part of the graph."""
+        target = get_device(device)
+        if active_tracers and is_tracing():
+            if as_array(self) is not None and target == self.device:
+                return
+            active_tracer().concretize(self, "`to_device`")
+        if self._array is None:
+            self._device_while_empty = target
+        self.array = target.send(self._array)
+        if isinstance(self._grad, Variable):
+            self._grad.to_device(target)
+        elif not isinstance(self._grad, UnsetGradient):
+            self._grad = target.send(densified(self._grad))
+
+    def to_cpu(self) -> None:
+        """Like `to_device`, to the host."""
+        self.to_device(CPU)
+
+    def to_gpu(self, device: DeviceSpec = None) -> None:
+        """Like `to_device`, to a GPU: by default the current one."""
+        self.to_device(gpu_or_current(device))
+
+    # The gradient
+
+    @property
+    def grad(self) -> Array:
+        """The gradient as an array, or None if it is cleared."""
+        return active_tracer().hands_out(self._read_grad()) if active_tracers else self._read_grad()
+
+    @grad.setter
+    def grad(self, array: Array) -> None:
+        self._write_grad(_array_or_none(array))
+
+    @effect
+    def _read_grad(self) -> Array:
+        gradient = self._grad = densified(self._grad)
+        if isinstance(gradient, UnsetGradient):
+            return gradient.read(self._array)
+        return gradient._array if isinstance(gradient, Variable) else gradient
+
+    @effect
+    def _write_grad(self, array: Array) -> None:
+        self._check_gradient(array)
+        self._grad = array
+
+    @property
+    def grad_var(self) -> Variable | None:
+        """The gradient as a Variable. After double backprop it has a graph of its own."""
+        if active_tracers and active_tracer().outlives(self):
+            active_tracer().graph_break(
+                "takes `grad_var`, not `grad`, of a Variable from outside the call"
+            )
+        if isinstance(self._grad, Variable):
+            return self._grad
+        if self.grad is None:
+            return None
+        variable = Variable(self.grad)
+        if not isinstance(self._grad, UnsetGradient):
+            self._grad = variable
+        return variable
+
+    @grad_var.setter
+    @effect
+    def grad_var(self, variable: Variable | None) -> None:
+        if not isinstance(variable, Variable | None):
+            raise TypeError("grad_var takes a Variable. Assign an array to `grad` instead.")
+        self._check_gradient(as_array(variable))
+        self._grad = variable
+
+    def _check_gradient(self, gradient: Array) -> None:
+        if gradient is not None and self._array is not None:
+            problem = gradient_mismatch(gradient, self.shape, self.dtype, self.device)
+            if problem:
+                raise InvalidType(f"The gradient given for {self.summary()} {problem}.")
+
+    def _current_grad(self) -> Gradient:
+        """The gradient as it is stored, or None if it counts as cleared."""
+        gradient = self._grad
+        return gradient.written() if type(gradient) is UnsetGradient else gradient
+
+    @effect
+    def cleargrad(self) -> None:
+        """Forget the gradient. Backprop adds to a gradient that is not cleared."""
+        self._grad = self._loss_scale = None
+
+    @effect
+    def zerograd(self) -> None:
+        """Make the gradient zero. `cleargrad` has the same effect on backprop, and costs less.
+
+        The gradient of a frozen Parameter stays None.
+        """
+        self._loss_scale = None
+        if self._can_be_frozen and not self._node.requires_grad:
+            self._grad = None
+        elif self._array is None:
+            self._grad = UnsetGradient(0.0)
+        else:
+            self._grad = basic.full(self.shape, 0, self.dtype, self.device)
+
+    def addgrad(self, var: Variable) -> None:
+        """Add the gradient of `var` to this Variable's, across devices if need be.
+
+        A frozen Parameter takes nothing.
+        """
+        if active_tracers and active_tracer().outlives(self) != active_tracer().outlives(var):
+            active_tracer().graph_break("calls `addgrad` with one Variable from outside the call")
+        self._add_grad_of(var)
+
+    @effect
+    def _add_grad_of(self, var: Variable) -> None:
+        if var._current_grad() is None or (self._can_be_frozen and not self._node.requires_grad):
+            return
+        if self._array is None:
+            self._allocate_like(var)
+        has_graph = isinstance(var._grad, Variable) and var._grad.creator_node is not None
+        keeps_graph = has_graph and var.device == self.device
+        gradient = var._grad if keeps_graph else basic.send(var.grad, self.device)
+        self._check_gradient(as_array(gradient))
+        backprop.add_to_leaf(self, gradient, False, var._loss_scale)
+
+    # The graph
+
+    @property
+    def node(self) -> VariableNode:
+        return self._node
+
+    @property
+    def name(self) -> str | None:
+        return self._node.name
+
+    @name.setter
+    @effect
+    def name(self, name: str | None) -> None:
+        self._node.name = name
+
+    @property
+    def label(self) -> str:
+        return self._node.label
+
+    @property
+    def rank(self) -> int:
+        """The length of the longest path from a leaf to this Variable."""
+        return self._node.rank
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether `backward` computes a gradient for this Variable.
+
+        Setting it to False freezes a leaf: its gradient is dropped, and optimizers pass it over.
+        """
+        return self._node.requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, requires_grad: bool) -> None:
+        backprop.set_requires_grad(self, bool(requires_grad))
+
+    @property
+    def creator(self) -> Any:
+        """The FunctionNode or Function that made this Variable, or None for a leaf."""
+        return self._node.creator
+
+    @creator.setter
+    def creator(self, function: Any) -> None:
+        self._node.creator = function
+
+    @property
+    def creator_node(self) -> FunctionNode | None:
+        """Like `creator`, but a `Function` is given as its FunctionNode."""
+        return self._node._creator
+
+    @creator_node.setter
+    def creator_node(self, function: FunctionNode | None) -> None:
+        self._node.creator_node = function
+
+    def set_creator(self, gen_func: Any) -> None:
+        self.creator = gen_func
+
+    def set_creator_node(self, fnode: FunctionNode | None) -> None:
+        self.creator_node = fnode
+
+    def retain_data(self) -> None:
+        """Let the graph keep the array after this Variable is gone."""
+        self._node.retain_data()
+
+    def backward(
+        self,
+        retain_grad: bool = False,
+        enable_double_backprop: bool = False,
+        loss_scale: float | None = None,
+    ) -> None:
+        """Add this Variable's gradient with respect to each leaf to that leaf's `grad`.
+
+        It starts from `self.grad`. For a single number that may be left unset, and is then
+        `loss_scale` or 1; optimizers divide the scale out again. `retain_grad` also stores the
+        gradients of intermediate Variables. `enable_double_backprop` gives gradients a graph.
+        """
+        backprop.backward_from(self, retain_grad, enable_double_backprop, loss_scale)
+
+    @effect
+    def unchain(self) -> None:
+        """Forget the creator, so that backprop stops here."""
+        self._node.unchain()
+
+    @effect
+    def unchain_backward(self) -> None:
+        """Take apart the whole graph behind this Variable, as truncated backprop needs."""
+        functions = backprop.ancestors([self._node])
+        active_tracer().differentiates(functions, accumulates=False)
+        for function in functions:
+            function.unchain()
+
+    # Operators
+
+    def __pos__(self) -> Variable:
+        return self
+
+    def __neg__(self) -> Variable:
+        return arithmetic.Neg().apply((self,))[0]
+
+    def __abs__(self) -> Variable:
+        return arithmetic.Absolute().apply((self,))[0]
+
+    def __add__(self, other: Any) -> Variable:
+        return arithmetic.binary(arithmetic.Add, arithmetic.AddConstant, self, other)
+
+    def __radd__(self, other: Any) -> Variable:
+        return arithmetic.reflected(arithmetic.Add, arithmetic.AddConstant, self, other)
+
+    def __sub__(self, other: Any) -> Variable:
+        return arithmetic.binary(arithmetic.Sub, arithmetic.SubConstant, self, other)
+
+    def __rsub__(self, other: Any) -> Variable:
+        return arithmetic.reflected(arithmetic.Sub, arithmetic.SubFromConstant, self, other)
+
+    def __mul__(self, other: Any) -> Variable:
+        return arithmetic.binary(arithmetic.Mul, arithmetic.MulConstant, self, other)
+
+    def __rmul__(self, other: Any) -> Variable:
+        return arithmetic.reflected(arithmetic.Mul, arithmetic.MulConstant, self, other)
+
+    def __truediv__(self, other: Any) -> Variable:
+        return arithmetic.binary(arithmetic.Div, arithmetic.DivConstant, self, other)
+
+    def __rtruediv__(self, other: Any) -> Variable:
+        return arithmetic.reflected(arithmetic.Div, arithmetic.DivFromConstant, self, other)
+
+    def __floordiv__(self, other: Any) -> Variable:
+        return arithmetic.Floor().apply(((self / other).array,))[0]
+
+    def __rfloordiv__(self, other: Any) -> Variable:
+        return arithmetic.Floor().apply((self.__rtruediv__(other).array,))[0]
+
+    def __pow__(self, other: Any) -> Variable:
+        return arithmetic.binary(arithmetic.Pow, arithmetic.PowVarConst, self, other)
+
+    def __rpow__(self, other: Any) -> Variable:
+        return arithmetic.reflected(arithmetic.Pow, arithmetic.PowConstVar, self, other)
+
+    def __matmul__(self, other: Any) -> Variable:
+        return products.matmul(self, arithmetic.like(self, other))
+
+    def __rmatmul__(self, other: Any) -> Variable:
+        return products.matmul(arithmetic.like(self, other), self)
+
+    def _compared(self, comparison: Callable[[Any, Any], Any], other: Any) -> Array:
+        if type(other) is not ndarray and isinstance(other, ndarray):
+            other = as_plain(other)
+        if not active_tracers:
+            return basic.compare(comparison, self._values, as_array(other))
+        own, other = without_proxies((as_array(self), as_array(other)))
+        return active_tracer().proxy(basic.compare(comparison, own, other))
+
+    def __lt__(self, other: Any) -> Array:
+        return self._compared(operator.lt, other)
+
+    def __le__(self, other: Any) -> Array:
+        return self._compared(operator.le, other)
+
+    def __gt__(self, other: Any) -> Array:
+        return self._compared(operator.gt, other)
+
+    def __ge__(self, other: Any) -> Array:
+        return self._compared(operator.ge, other)
+
+    def __eq__(self, other: object) -> Array:
+        return self._compared(operator.eq, other)
+
+    def __ne__(self, other: object) -> Array:
+        return self._compared(operator.ne, other)
+
+    __hash__ = object.__hash__
+
+    def __getitem__(self, slices: Any) -> Variable:
+        return indexing.get_item(self, slices)
+
+    def __iter__(self) -> Iterator[Variable]:
+        return map(self.__getitem__, range(len(self)))
+
+    def reshape(self, *shape: Any) -> Variable:
+        """Like `ndarray.reshape`."""
+        return shaping.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Variable:
+        """Like `ndarray.transpose`."""
+        return shaping.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    @property
+    def T(self) -> Variable:
+        return shaping.transpose(self)
+
+    def astype(self, dtype: Any) -> Variable:
+        """Like `functions.cast`."""
+        return shaping.cast_anew(self, dtype)
+
+    def mean(
+        self, axis: Any = None, *, weights: Operand = None, keepdims: bool = False
+    ) -> Variable:
+        """Like `functions.mean`."""
+        return averaging.average(self, axis, weights, keepdims)
+
+    def _call_numpy(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        return numpy_dispatch.call(function, args, kwargs)
+
+    # Printing and copying
+
+    def summary(self) -> str:
+        """Name this Variable, for messages."""
+        return f"<variable {self.name or f'at {id(self):#x}'}>"
+
+    def debug_print(self) -> str:
+        """Describe the array and the gradient, with their statistics."""
+        active_tracer().concretize(self, "`debug_print`")
+        return printing.describe(self)
+
+    def _printed(self) -> Array:
+        return None if self._array is None else self._read("printing it")
+
+    def __repr__(self) -> str:
+        return printing.format_values(self.name, self._printed(), separator=", ")
+
+    def __str__(self) -> str:
+        return printing.format_values(self.name, self._printed(), separator=" ")
+
+    def __format__(self, spec: str) -> str:
+        return format(to_host(self._read("`format`")), spec) if spec else str(self)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if in_transform() and self.requires_grad and type(self) is Variable:
+            return (lambda: self.copy()), ()  # a copy keeps its derivative, and pickle fails
+        return super().__reduce_ex__(protocol)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies and pickles are leaves: they take everything but the graph."""
+        unset = isinstance(self._grad, UnsetGradient) and self._current_grad() is None
+        arrays = [self._array, self._grad.emptied() if unset else self.grad]
+        if active_tracers and active_tracer().outlives(self):
+            active_tracer().graph_break("copies a Variable from outside the call")
+        elif active_tracers:  # so that a deep copy is recorded, and a pickle reported
+            arrays = [
+                active_tracer().proxy(without_proxies(x)) if is_array(x) else x for x in arrays
+            ]
+        return {
+            "array": arrays[0],
+            "grad": arrays[1],
+            "name": self.name,
+            "requires_grad": self.requires_grad,
+            "attributes": vars(self),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Variable.__init__(
+            self, state["array"], name=state["name"], requires_grad=state["requires_grad"]
+        )
+        self._grad = without_proxies(state["grad"])
+        vars(self).update(state["attributes"])
+
+
+@effect
+def _about_to_change(param: Variable) -> None:
+    history.before_overwriting((param,))
+
+
+_allocate = object.__new__
+
+
+def new_variable(
+    array: Array, requires_grad: bool, creator: FunctionNode | None = None, rank: int = 0
+) -> Variable:
+    """Make a Variable from a trusted array. Every op does, so this skips the constructors."""
+    variable = _allocate(Variable)
+    variable._array = array
+    variable._grad = None
+    variable._node = node = _allocate(VariableNode)
+    node._variable = ref(variable)
+    node._creator = creator
+    node._data = node.name = None
+    node.rank = rank
+    node.requires_grad = requires_grad
+    if array is None:
+        node._describe(None)
+    else:
+        node.shape = array.shape
+        node.dtype = array.dtype
+    return variable
+
+
+def variable_of(node: VariableNode) -> Variable:
+    """`node.get_variable()`."""
+    variable = node._variable()
+    if variable is None:
+        variable = _allocate(Variable)
+        variable._array, variable._grad, variable._node = node._data, None, node
+    return variable
+
+
+def _array_or_none(value: object) -> Array:
+    if value is None or (type(value) is ndarray and value.dtype.isnative):
+        return value
+    if type(value) is ArrayProxy:
+        return basic.copy(value._array) if value._is_scalar else value._array
+    if is_array(value):
+        return as_plain(value)
+    if isinstance(value, np.generic):
+        return np.asarray(value)
+    hint = "Use its `.array`" if isinstance(value, Variable) else "Convert it with numpy.asarray"
+    raise TypeError(f"Expected a NumPy or CuPy array, not a {type(value).__name__}. {hint}.")
+
+
+def gradient_mismatch(gradient: Array, shape: Shape, dtype: DType, device: Device | None) -> str:
+    """Say how a gradient fails to fit what it is the gradient of. Empty if it fits."""
+    if gradient.shape != shape:
+        return f"has shape {gradient.shape}, but should have shape {shape}"
+    if gradient.dtype != dtype:
+        return f"is {gradient.dtype}, but should be {dtype}"
+    if device is not None and not device.is_array_supported(gradient):
+        return f"is on {get_device_from_array(gradient)}, but should be on {device}"
+    return ""
+
+
+def as_variable(obj: Operand) -> Variable:
+    """Return a Variable as it is, and wrap an array in one that needs no gradient."""
+    if type(obj) is not ndarray or not obj.dtype.isnative:
+        if isinstance(obj, Variable):
+            return obj
+        obj = _array_or_none(obj)
+    if current_settings()._transform_constants is not None:
+        obj = as_it_is_now(obj)
+    return new_variable(obj, False)
+
+
+def as_array(obj: Any) -> Array:
+    """Return a Variable's array, and anything else as it is."""
+    if not isinstance(obj, Variable):
+        return obj
+    return active_tracer().hands_out(obj._array, obj) if active_tracers else obj._array
+
+
+# These need Variable, and its methods need them. The cycle stays inside `core`.
+from chainer_lite.autograd import backprop, checks, numpy_dispatch  # noqa: E402
+from chainer_lite.autograd.ops import arithmetic, averaging, indexing, products, shaping  # noqa: E402

@@ -1,0 +1,49 @@
+"""Finding constants whose sharing of memory a replay would lose.
+
+A constant that each call makes anew is copied in each replay, by itself, and only if it is dense.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable
+
+from chainer_lite.backends.arrays import is_gpu_array
+from chainer_lite.compiler.capture import access
+from chainer_lite.compiler.capture.rebuilding import MAKERS
+from chainer_lite.compiler.effects import is_write, written_by
+from chainer_lite.compiler.guards import GraphBreak
+from chainer_lite.compiler.ir import Constant, Slot, Step, Template, arrays_in
+from chainer_lite.compiler.layouts import is_dense, root_of
+
+_KEEPING = access.WRITES | MAKERS
+
+
+def _parts(arrays: Iterable[Slot | Constant]) -> set[Constant]:
+    """The constants that no copy can stand for, since they are parts of a fresh array."""
+    groups = collections.defaultdict(list)
+    for x in set(arrays):
+        if type(x) is Constant:
+            groups[id(root_of(x.value))].append(x)
+    return {
+        x
+        for group in groups.values()
+        if any(x.is_fresh for x in group)
+        for x in group
+        if len(group) > 1 or not (x.layout and is_dense(x.layout))
+    }
+
+
+def check_fresh_constants(steps: list[Step], result: Template) -> None:
+    """Break the graph if the function, or its caller, can write to such a part."""
+    parts = _parts(arrays_in((*[step.arguments for step in steps], result)))
+    for step in filter(is_write, steps):
+        if not parts.isdisjoint(written_by(step)):
+            reason = "writes to a part of an array that it has made"
+            raise GraphBreak(reason, "Join the parts with `np.concatenate`", step.line)
+    kept = tuple([step.arguments for step in steps if step.function in _KEEPING])
+    for x in _parts([array.owner for array in arrays_in((kept, result))]):
+        if is_gpu_array(x.value) or x.value.flags.writeable:
+            line = steps[-1].line if steps else "its last line"
+            reason = "returns a part of a constant array that it has made"
+            raise GraphBreak(reason, "Return a copy of that part", line)

@@ -1,0 +1,1 @@
+"""Rewriting a trace so that its replay does less work."""

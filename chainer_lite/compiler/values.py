@@ -1,0 +1,175 @@
+"""Following the values of a traced call by identity, without keeping its arrays alive."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import numbers
+import operator
+import weakref
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from chainer_lite.autograd.variable import Variable, new_variable
+from chainer_lite.backends.arrays import Array, is_array, is_gpu_array
+from chainer_lite.compiler.ir import (
+    Built,
+    Constant,
+    Slot,
+    Template,
+    arrays_in,
+    make_dict,
+    make_instance,
+    make_list,
+)
+from chainer_lite.compiler.layouts import layout_of
+from chainer_lite.kernels.sparse.rows import RowSparse
+from chainer_lite.tracing.proxy import ArrayProxy
+
+_Note = TypeVar("_Note")
+
+
+class Identities(Generic[_Note]):
+    """A note for each of some objects. It holds on only to those that allow no weak reference."""
+
+    def __init__(self) -> None:
+        self._notes: dict[int, tuple[Any, _Note]] = {}
+
+    def put(self, thing: Any, note: _Note) -> None:
+        try:
+            self._notes[id(thing)] = weakref.ref(thing), note
+        except TypeError:
+            self._notes[id(thing)] = (lambda: thing), note
+
+    def get(self, thing: Any) -> _Note | None:
+        reference, note = self._notes.get(id(thing), (None, None))
+        return note if reference is not None and reference() is thing else None
+
+
+def array_of(variable: Variable) -> Array:
+    return variable._array
+
+
+def parts_of(variable: Variable) -> tuple[Any, ...]:
+    """The arguments for `make_variable`. The last two tell a leaf on purpose from a dead end."""
+    node = variable._node
+    kind = min(node.rank, 1), hasattr(node, "_is_declared")
+    return variable._array, node.requires_grad, node.name, variable._grad, *kind
+
+
+def make_variable(
+    array: Array, requires_grad: bool, name: str | None, gradient: Any, rank: int, is_declared: bool
+) -> Variable:
+    variable = new_variable(array, requires_grad, None, rank)
+    variable._node.name, variable._grad = name, gradient
+    if is_declared:
+        variable._node._is_declared = True
+    return variable
+
+
+def set_variable(variable: Variable, *parts: Any) -> None:
+    twin = make_variable(*parts)
+    variable._array, variable._grad, variable._node = twin._array, twin._grad, twin._node
+    variable._node._variable = weakref.ref(variable)
+
+
+def _share_memory(a: Array, b: Array) -> bool:
+    if is_gpu_array(a) or is_gpu_array(b):
+        return is_gpu_array(a) and is_gpu_array(b) and a.data.mem is b.data.mem
+    return a is b or bool(np.may_share_memory(a, b))
+
+
+class Values:
+    """Turns values into templates. `Slot`s are numbered in the order in which they arise."""
+
+    def __init__(self) -> None:
+        self.slots: Identities[Slot] = Identities()
+        self.made: Identities[bool] = Identities()  # the arrays in new memory
+        self.constants: dict[int, Constant] = {}  # the arrays
+        self.is_captured: Callable[[Any], bool] = lambda value: False
+        self.on_constant: Callable[[Constant], None] = lambda constant: None
+        self._numbers = itertools.count()
+        self._latest: list[tuple[Array, Slot | Constant]] = []  # the arrays among the arguments
+
+    def new_slot(self, value: Any, is_outside: bool = True) -> Slot:
+        slot = Slot(next(self._numbers), layout_of(value), None, is_outside)
+        self.slots.put(value, slot)
+        return slot
+
+    def arguments(self, values: tuple[Any, ...], is_kernel: bool) -> tuple[Template, ...]:
+        """Describe a step's arguments. `result` must come next."""
+        self._latest = []
+        return tuple([self.describe(value, is_kernel) for value in values])
+
+    def result(self, value: Any, is_outside: bool) -> Template:
+        if isinstance(value, tuple):
+            return tuple([self.result(item, is_outside) for item in value])
+        if type(value) is list and any(map(is_array, value)):
+            return self.result(tuple(value), is_outside)
+        if isinstance(value, numbers.Number | str | None) and not isinstance(value, np.generic):
+            return Constant(value)  # Python shares these objects, so they cannot be followed
+        slot = self.new_slot(value, is_outside)
+        if slot.layout is not None:
+            shared = [leaf for array, leaf in self._latest if _share_memory(value, array)]
+            slot.viewed = shared[0] if shared else None
+            self._latest.append((value, slot))
+            self.made.put(value, not shared)
+        return slot
+
+    def finish_step(self) -> None:
+        self._latest = []
+
+    def describe(self, value: Any, by_value: bool = True) -> Template:
+        """What a value is made of now. Unless `by_value`, a captured container is itself."""
+        kind = type(value)
+        if kind is Built:
+            return value
+        if kind is ArrayProxy and value._is_scalar and not by_value:
+            return Built(operator.getitem, (self._array(value._array), Constant(())))
+        if kind is ArrayProxy or is_array(value):
+            return self._array(value._array if kind is ArrayProxy else value)
+        if not (by_value and isinstance(value, tuple | list | dict)):
+            if slot := self.slots.get(value):
+                return slot
+            if self.is_captured(value):
+                return Constant(value)
+
+        def each(items: Any) -> tuple[Template, ...]:
+            return tuple([self.describe(item, by_value) for item in items])
+
+        if isinstance(value, tuple):
+            parts = each(value)
+            if all(type(part) is Constant for part in parts) and not arrays_in(parts):
+                return Constant(value)
+            return Built(kind, parts) if hasattr(value, "_make") else parts
+        if kind is list:
+            return (
+                self.slots.get(value)
+                if self._is_from_a_kernel(value)
+                else Built(make_list, each(value))
+            )
+        if kind is collections.OrderedDict:
+            return Built(kind, each([dict(value)]))
+        if kind is dict:
+            return Built(make_dict, (Constant(tuple(value)), *each(value.values())))
+        if kind is Variable:
+            return Built(make_variable, each(parts_of(value)))
+        if kind is RowSparse:
+            return self.instance(value, vars(value))
+        return Constant(value)
+
+    def _is_from_a_kernel(self, value: list[Any]) -> bool:
+        return self.slots.get(value) is not None and not self.is_captured(value)
+
+    def _array(self, array: Array) -> Slot | Constant:
+        leaf = self.slots.get(array) or self.constants.get(id(array))
+        if leaf is None:
+            leaf = self.constants[id(array)] = Constant(array)
+            self.on_constant(leaf)
+        self._latest.append((array, leaf))
+        return leaf
+
+    def instance(self, value: Any, attributes: dict[str, Any]) -> Built:
+        return Built(make_instance, (Constant(type(value)), self.describe(dict(attributes))))

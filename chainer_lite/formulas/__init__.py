@@ -1,0 +1,8 @@
+"""Symbolic elementwise expressions, their derivatives, and their text for each back end."""
+
+from chainer_lite.formulas import primitives as m
+from chainer_lite.formulas import special
+from chainer_lite.formulas.expressions import Expr
+
+__all__ = ["Expr", "m", "special"]
+__capture__ = "trusted"

@@ -1,0 +1,215 @@
+"""Symbolic elementwise expressions, and their derivatives."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+Partial: TypeAlias = "Callable[..., Expr] | None"
+
+_CHEAP_CALLS = {"np.abs": 1, "np.maximum": 2, "np.minimum": 2, "np.sqrt": 2, "np.where": 4}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Primitive:
+    """An operation that every backend can spell. Calling it on terms makes a term.
+
+    The spellings are format strings over the arguments. `numba` works on the vectors of
+    `kernels/native`, and is None where those lack the function. There is a partial for each
+    argument, called as `partial(t, y, *arguments)`: it gives the change of the result `y` when
+    that argument changes by `t`, and is None where that is always zero.
+
+    A preamble is source text that a spelling needs. Only kernels that use the primitive get it.
+    """
+
+    numpy: str
+    cuda: str
+    numba: str | None
+    partials: tuple[Partial, ...]
+    is_boolean: bool = False
+    numpy_preamble: str = ""
+    cuda_preamble: str = ""
+
+    @functools.cached_property
+    def cost(self) -> int:
+        """NumPy's operators are several times faster than most of its functions."""
+        calls = re.findall(r"([\w.]+)\(", self.numpy)
+        return sum([_CHEAP_CALLS.get(name, 8) for name in calls]) or 1
+
+    @property
+    def is_operator(self) -> bool:
+        return re.fullmatch(r"\(\{0\} [-+*/] \{1\}\)", self.numpy) is not None
+
+    def __call__(self, *arguments: Expr | float) -> Expr:
+        return _apply(self, tuple(map(as_term, arguments)))
+
+
+class Expr:
+    """A named operand, a constant, or a primitive applied to terms.
+
+    Equal expressions are one object, so a shared subexpression is computed once.
+    """
+
+    def __init__(
+        self,
+        primitive: Primitive | None = None,
+        arguments: tuple[Expr, ...] = (),
+        *,
+        name: str | None = None,
+        value: float | None = None,
+    ) -> None:
+        self.primitive = primitive
+        self.arguments = arguments
+        self.name = name
+        self.value = value
+
+    def __add__(self, other: Expr | float) -> Expr:
+        return _add(self, other)
+
+    def __radd__(self, other: float) -> Expr:
+        return _add(other, self)
+
+    def __sub__(self, other: Expr | float) -> Expr:
+        return _subtract(self, other)
+
+    def __rsub__(self, other: float) -> Expr:
+        return _subtract(other, self)
+
+    def __mul__(self, other: Expr | float) -> Expr:
+        return _multiply(self, other)
+
+    def __rmul__(self, other: float) -> Expr:
+        return _multiply(other, self)
+
+    def __truediv__(self, other: Expr | float) -> Expr:
+        return _divide(self, other)
+
+    def __rtruediv__(self, other: float) -> Expr:
+        return _divide(other, self)
+
+    def __neg__(self) -> Expr:
+        return _negative(self)
+
+    def __lt__(self, other: Expr | float) -> Expr:
+        return _less(self, other)
+
+    def __gt__(self, other: Expr | float) -> Expr:
+        return _less(other, self)
+
+    def __le__(self, other: Expr | float) -> Expr:
+        return _less_equal(self, other)
+
+    def __ge__(self, other: Expr | float) -> Expr:
+        return _less_equal(other, self)
+
+    def __and__(self, other: Expr) -> Expr:
+        return _and(self, other)
+
+    def __or__(self, other: Expr) -> Expr:
+        return _or(self, other)
+
+    def __bool__(self) -> bool:
+        raise TypeError("A formula cannot branch in Python. Use where(condition, a, b).")
+
+
+@functools.cache
+def operand(name: str) -> Expr:
+    return Expr(name=name)
+
+
+@functools.lru_cache(maxsize=None, typed=True)
+def as_term(value: Expr | float) -> Expr:
+    return value if isinstance(value, Expr) else Expr(value=value)
+
+
+@functools.cache
+def _apply(primitive: Primitive, arguments: tuple[Expr, ...]) -> Expr:
+    return Expr(primitive, arguments)
+
+
+def operator(symbol: str, *partials: Partial) -> Primitive:
+    spelling = f"({{0}} {symbol} {{1}})"
+    return Primitive(spelling, spelling, spelling, partials or (None, None), not partials)
+
+
+_add = operator("+", lambda t, y, a, b: t, lambda t, y, a, b: t)
+_subtract = operator("-", lambda t, y, a, b: t, lambda t, y, a, b: -t)
+_multiply = operator("*", lambda t, y, a, b: t * b, lambda t, y, a, b: t * a)
+_divide = operator("/", lambda t, y, a, b: t / b, lambda t, y, a, b: -(t / b) * y)
+_negative = Primitive("(-{0})", "(-{0})", "negative({0})", (lambda t, y, x: -t,))
+_less = operator("<")
+_less_equal = operator("<=")
+_and = Primitive("np.logical_and({0}, {1})", "({0} && {1})", "({0} & {1})", (None, None), True)
+_or = Primitive("np.logical_or({0}, {1})", "({0} || {1})", "({0} | {1})", (None, None), True)
+
+
+def in_order(results: Iterable[Expr]) -> list[Expr]:
+    """Every term that the results depend on, each after its arguments."""
+    ordered: dict[Expr, None] = {}
+
+    def visit(term: Expr) -> None:
+        if term not in ordered:
+            for argument in term.arguments:
+                visit(argument)
+            ordered[term] = None
+
+    for result in results:
+        visit(result)
+    return list(ordered)
+
+
+def primitives_in(results: Iterable[Expr]) -> list[Primitive]:
+    return [term.primitive for term in in_order(results) if term.primitive is not None]
+
+
+def substitute(result: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
+    rebuilt = dict(replacements)
+    for term in in_order([result]):
+        if term not in rebuilt and term.primitive is not None:
+            rebuilt[term] = term.primitive(*(rebuilt.get(a, a) for a in term.arguments))
+    return rebuilt.get(result, result)
+
+
+def derivative(result: Expr, source: Expr, seed: Expr) -> Expr | None:
+    """Return `seed * d result / d source`, or None if that is zero.
+
+    This works forward from the source. Then `where` selects among finished derivatives, and a NaN
+    in the branch not taken never reaches the answer.
+    """
+    changes = {source: seed}
+    for term in in_order([result]):
+        if term.primitive is not None:
+            parts = [
+                partial(changes[argument], term, *term.arguments)
+                for argument, partial in zip(term.arguments, term.primitive.partials, strict=True)
+                if partial is not None and argument in changes
+            ]
+            if parts:
+                changes[term] = functools.reduce(_add, parts)
+    return changes.get(result)
+
+
+def emit(
+    results: Iterable[Expr],
+    spelling: Callable[[Expr, list[str]], str],
+    assignment: str,
+) -> tuple[list[str], list[str]]:
+    """Write terms as source code: statements for the shared terms, and an expression per result.
+
+    `spelling(term, arguments)` writes one term, given the text of its arguments.
+    """
+    results = list(results)
+    terms = in_order(results)
+    uses = [*results, *(argument for term in terms for argument in term.arguments)]
+    statements: list[str] = []
+    texts: dict[Expr, Any] = {}
+    for term in terms:
+        texts[term] = spelling(term, [texts[argument] for argument in term.arguments])
+        if term.primitive is not None and uses.count(term) > 1:
+            temporary = f"shared{len(statements)}"
+            statements.append(assignment.format(temporary, texts[term]))
+            texts[term] = temporary
+    return statements, [texts[result] for result in results]

@@ -1,0 +1,73 @@
+"""Linear systems and log-determinants, which both come from an LU factorization."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from chainer_lite.autograd.checks import float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Gradients, Wanted
+from chainer_lite.autograd.ops.shaping import cast, reshape
+from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import common_dtype
+from chainer_lite.functions.array.selecting import where
+from chainer_lite.functions.linalg.factorization import (
+    MatrixOp,
+    apply_to_stack,
+    stack_input,
+    transposed,
+)
+from chainer_lite.functions.linalg.linear_algebra import Inv, Solve, check_stacks_broadcast
+from chainer_lite.functions.operands import apply_widely
+from chainer_lite.kernels.linalg import degeneracy
+from chainer_lite.kernels.linalg import linear_algebra as kernels
+
+
+def solve(a: Operand, b: Operand) -> Variable:
+    """The x for which `a @ x` is b. a is (..., n, n), and b is one vector, (n,), or (..., n, k).
+
+    The leading axes broadcast. A singular matrix raises `numpy.linalg.LinAlgError`. On a GPU it
+    does so only in debug mode, and otherwise gives a meaningless result.
+    """
+    a, b = stack_input("solve", a, square=True), float_input("solve", "b", b)
+    columns = reshape(b, (len(b), 1)) if b.ndim == 1 else b
+    if b.ndim == 0 or columns.shape[-2] != a.shape[-1]:
+        raise InvalidType(
+            "solve: b must have shape (n,) or (..., n, k), for a of (..., n, n) "
+            f"(a: {a.shape}, b: {b.shape})."
+        )
+    check_stacks_broadcast("solve", a, b)
+    x = apply_widely(Solve(transposed=False), cast(a, common_dtype(a.dtype, b.dtype)), columns)
+    return reshape(x, x.shape[:-1]) if b.ndim == 1 else x
+
+
+class Slogdet(MatrixOp):
+    _retained_inputs = _retained_outputs = (0,)
+
+    def compute(self, a: Array) -> tuple[Array, Array]:
+        return kernels.slogdet(a)
+
+    def vjp(
+        self, wanted: Wanted, g_sign: Operand, gy: Operand, a: Variable, sign: Variable
+    ) -> Gradients:
+        if gy is None:
+            return (None,)
+        is_singular, stand_ins = degeneracy.singular_stand_ins(a.array, sign.array, gy.array)
+        return (transposed(Inv().of(where(is_singular, stand_ins, a))) * gy[..., None, None],)
+
+
+class SlogdetResult(NamedTuple):
+    """What `slogdet` returns."""
+
+    sign: Variable
+    logabsdet: Variable
+
+
+def slogdet(a: Operand) -> SlogdetResult:
+    """The sign of the determinant of matrices, (..., n, n), and the logarithm of its magnitude.
+
+    A singular matrix gives 0 and -inf. If the loss depends on that, backward raises
+    `numpy.linalg.LinAlgError`, or on a GPU outside debug mode gives NaN.
+    """
+    return SlogdetResult(*apply_to_stack(Slogdet(), stack_input("slogdet", a, square=True)))

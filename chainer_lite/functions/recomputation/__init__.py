@@ -1,0 +1,1 @@
+"""`forget`: computing a part of the graph again in the backward pass, to save memory."""

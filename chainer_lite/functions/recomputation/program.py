@@ -1,0 +1,128 @@
+"""A node that stands for several ops, and applies them again for its backward pass."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from chainer_lite.autograd.backprop import grad
+from chainer_lite.autograd.op import Gradients, Identity, Op, Wanted
+from chainer_lite.autograd.variable import Operand, Variable, as_array, new_variable
+from chainer_lite.backends.arrays import Array
+from chainer_lite.configuration import all_settings, config, no_backprop_mode, using_config
+from chainer_lite.functions.recomputation.writes import Read, checksum
+from chainer_lite.kernels.arrays.memory import base_of
+
+_OF_THE_MOMENT = ("debug", "enable_backprop", "in_recomputing")
+
+
+def op_settings() -> dict[str, Any]:
+    """The settings, such as `use_tf32`, that may decide what an op computes."""
+    settings = all_settings().items()
+    return {
+        name: value for name, value in settings if name[0] != "_" and name not in _OF_THE_MOMENT
+    }
+
+
+class Instruction(NamedTuple):
+    """One op of a Program, whose values are numbered: first the inputs, then each op's outputs."""
+
+    kind: type[Op]
+    attributes: dict[str, Any]  # those of the op before it ran, and the random numbers it drew
+    settings: dict[str, Any]
+    operands: tuple[int | Array, ...]  # the number of a value, or a constant
+
+    def run(self, values: Sequence[Any]) -> tuple[Variable, ...]:
+        op = object.__new__(self.kind)
+        vars(op).update(self.attributes)
+        with contextlib.ExitStack() as stack:
+            for name, value in self.settings.items():
+                if getattr(config, name, None) is not value:
+                    stack.enter_context(using_config(name, value))
+            return op.apply(tuple([values[x] if type(x) is int else x for x in self.operands]))
+
+
+class Program(NamedTuple):
+    """Built-in ops, in the order in which they ran.
+
+    It is made of plain containers, in which `compile` and `rewinding` find its arrays.
+    """
+
+    instructions: tuple[Instruction, ...]
+    results: tuple[int, ...]  # numbers of values
+
+    def run(self, inputs: Sequence[Variable]) -> list[Variable]:
+        last_uses = {
+            operand: position
+            for position, instruction in enumerate(self.instructions)
+            for operand in instruction.operands
+            if type(operand) is int
+        } | dict.fromkeys(self.results)
+        values: list[Any] = list(inputs)
+        with using_config("in_recomputing", True):
+            for position, instruction in enumerate(self.instructions):
+                values += instruction.run(values)
+                for operand in instruction.operands:
+                    if type(operand) is int and last_uses[operand] == position:
+                        values[operand] = None
+        return [values[number] for number in self.results]
+
+
+class Forget(Op):
+    """Keeps a program's inputs, and none of the arrays that its ops need for their gradients."""
+
+    arrays: Sequence[Array] = ()  # the inputs' own, since a Variable may be given another
+    reads: Sequence[Read] = ()  # the parts of them that must not be overwritten
+
+    def __init__(self, program: Program, input_count: int) -> None:
+        self.program = program
+        self.retain_inputs(range(input_count))
+
+    def compute(self, *inputs: Array) -> tuple[Array, ...]:
+        self.arrays = inputs
+        with no_backprop_mode():
+            outputs = self.program.run([new_variable(x, False) for x in inputs])
+        return tuple(map(as_array, outputs))
+
+    def vjp(self, wanted: Wanted, *operands: Operand) -> Gradients:
+        count = len(operands) - len(self.inputs)
+        gys, xs = operands[:count], operands[count:]
+        self._check_unchanged()
+        builds_graph, needed = config.enable_backprop, set(wanted)
+        with using_config("enable_backprop", True):
+            inputs = [
+                _with_array(x, array) if builds_graph else new_variable(array, index in needed)
+                for index, (x, array) in enumerate(zip(xs, self.arrays, strict=True))
+            ]
+            outputs = self.program.run(inputs)
+        used = [(y, gy) for y, gy in zip(outputs, gys, strict=True) if gy is not None]
+        results = grad(
+            [y for y, _ in used],
+            [inputs[index] for index in wanted],
+            [gy for _, gy in used],
+            enable_double_backprop=builds_graph,
+        )
+        found = dict(zip(wanted, results, strict=True))
+        gradients = [found.get(index) for index in range(len(xs))]
+        return gradients if isinstance(used[0][1], Variable) else list(map(as_array, gradients))
+
+    def _check_unchanged(self) -> None:
+        for array, index, known in self.reads:
+            if checksum(array, index) != known:
+                pairs = zip(self.inputs, self.arrays, strict=True)
+                node = next((node for node, x in pairs if base_of(x) is base_of(array)), None)
+                name = f" ({node.name})" if node and node.name else ""
+                raise RuntimeError(
+                    f"forget: an array of shape {(node or array).shape} that func read{name} was "
+                    "changed before the backward pass, which needs it to compute func's results "
+                    "again. Give func a copy, or write the new values into a new array."
+                )
+
+
+def _with_array(x: Variable, array: Array) -> Variable:
+    """A fresh node, which keeps the inputs apart even where one was computed from another."""
+    fresh: Variable = Identity().of(x)
+    fresh._array = array
+    fresh._node._describe(array)
+    return fresh

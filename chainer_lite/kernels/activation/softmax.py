@@ -1,0 +1,114 @@
+"""Softmax, its logarithm and its normalizer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
+from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, upcast
+from chainer_lite.formulas import Expr, m
+from chainer_lite.kernels.activation import softmax_on_cupy
+from chainer_lite.kernels.common.fit import check_fit
+from chainer_lite.kernels.cpu import jit
+from chainer_lite.kernels.elementwise.formula import formula
+from chainer_lite.kernels.registry import kernel
+
+# In NumPy, counted in additions. Its reductions start anew for each row.
+_ELEMENT_COST, _ROW_COST = 16, 512
+
+
+def _cost(x: Array, axis: int) -> int:
+    return int(x.size and x.size * _ELEMENT_COST + x.size // x.shape[axis] * _ROW_COST)
+
+
+def compiled_for(rows: Array) -> Any:
+    """The module of Numba kernels, if it should work along the last axis of this array."""
+    if not (type(rows) is np.ndarray and jit.is_worthwhile(_cost(rows, -1), rows.dtype)):
+        return None
+    if not (rows.flags.c_contiguous and rows.dtype in (FLOAT32, FLOAT64)):
+        return None
+    from chainer_lite.kernels.activation import softmax_on_numba
+
+    return softmax_on_numba
+
+
+def _fused(x: Array, axis: int | Shape, is_log: bool) -> Array | None:
+    """The softmax along one axis, which for Numba must be the innermost in memory."""
+    if type(axis) is int and not isinstance(x, np.ndarray):
+        return softmax_on_cupy.softmax(x, axis, is_log)
+    if type(axis) is not int or _cost(x, axis) < jit.MIN_ELEMENTS:
+        return None
+    rows = axis_last(upcast(x), axis)
+    if (compiled := compiled_for(rows)) is None:
+        return None
+    return axis_from_last(compiled.softmax(rows, is_log), axis).astype(x.dtype, copy=False)
+
+
+def axis_last(x: Array, axis: int) -> Array:
+    return x if axis == x.ndim - 1 else np.moveaxis(x, axis, -1)
+
+
+def axis_from_last(x: Array, axis: int) -> Array:
+    return x if axis == x.ndim - 1 else np.moveaxis(x, -1, axis)
+
+
+def gap(x: Expr, top: Expr) -> Expr:
+    return m.where(m.equal(x, top), 0, x - top)  # an infinite top counts as equal to itself
+
+
+_below_top = formula(gap)
+
+
+# A gap that overflows is -inf, whose exponential is the right one.
+@np.errstate(invalid="ignore", over="ignore")
+def _less_top(x: Array, top: Array) -> Array:
+    if isinstance(x, np.ndarray) and np.count_nonzero(np.isfinite(top)) == top.size:
+        return x - top
+    return _below_top.evaluate((x, top))[0]
+
+
+def shifted(x: Array, axis: int | Shape) -> Array:
+    """The logits less their maximum, as a new array of the working dtype."""
+    x = upcast(x)
+    return _less_top(x, x.max(axis, keepdims=True)) if x.size else x.copy()
+
+
+@kernel
+def logsumexp(x: Array, axes: Shape) -> Array:
+    """The axes, of which there is at least one, are dropped."""
+    xp, wide = array_module(x), upcast(x)
+    if x.size == 0:
+        return xp.full_like(force_array(x.sum(axes)), -np.inf)
+    top = wide.max(axes, keepdims=True)
+    terms = _less_top(wide, top)
+    top += xp.log(xp.exp(terms, out=terms).sum(axes, keepdims=True))
+    return top.squeeze(axes).astype(x.dtype, copy=False)
+
+
+@kernel
+def softmax(x: Array, axis: int | Shape) -> Array:
+    if (y := _fused(x, axis, is_log=False)) is not None:
+        return y
+    y = shifted(x, axis)
+    array_module(y).exp(y, out=y)
+    y /= y.sum(axis, keepdims=True)
+    return y.astype(x.dtype, copy=False)
+
+
+@kernel
+def log_softmax(x: Array, axis: int | Shape) -> Array:
+    if (y := _fused(x, axis, is_log=True)) is not None:
+        return y
+    xp = array_module(x)
+    y = shifted(x, axis)
+    if y.size:
+        y -= xp.log(xp.exp(y).sum(axis, keepdims=True))
+    return y.astype(x.dtype, copy=False)
+
+
+@kernel
+def gradient_on_cupy(gy: Array, y: Array, axis: int, is_log: bool) -> Array:
+    check_fit("softmax", gy, y.shape)
+    return softmax_on_cupy.softmax_gradient(gy, y, axis, is_log)

@@ -1,0 +1,1 @@
+"""Creating, copying, viewing, indexing and rearranging arrays."""

@@ -1,0 +1,99 @@
+"""Choosing elements by a condition, a label or a permutation."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from chainer_lite.backends import cuda
+from chainer_lite.backends.arrays import Array, Shape, array_module
+from chainer_lite.backends.dtypes import is_float
+from chainer_lite.kernels.common.checks import check_ids, may_read, out_of_range
+from chainer_lite.kernels.registry import kernel
+
+
+@kernel
+def where(condition: Array, x: Array, y: Array) -> Array:
+    # CuPy's `where` turns bfloat16 into float32.
+    return array_module(condition).where(condition, x, y).astype(x.dtype, copy=False)
+
+
+@kernel
+def masked(x: Array, condition: Array, kept: bool) -> Array:
+    """`x` where the condition equals `kept`, and elsewhere zero, even in place of NaN."""
+    zero = x.dtype.type(0)
+    return where(condition, *((x, zero) if kept else (zero, x)))
+
+
+def _take_on_gpu(x: Array, ids: Array, axis: int, shape: Shape) -> Array:
+    """`take_along_axis` into `shape`. An id out of range gives NaN, or 0 if x has no NaN."""
+    missing = x.dtype.type(np.nan if is_float(x.dtype) else 0)
+    return cuda.elementwise(
+        "raw T x, I id, T missing, int64 length, int64 taken, int64 inner",
+        "T y",
+        """
+        if (id < 0 || id >= length) y = missing;
+        else y = x[(i / (taken * inner) * length + id) * inner + i % inner];
+        """,
+        "take_along_axis",
+    )(
+        x,
+        ids,
+        missing,
+        x.shape[axis],
+        shape[axis],
+        math.prod(shape[axis + 1 :]),
+        array_module(x).empty(shape, x.dtype),
+    )
+
+
+@kernel
+def take_items(x: Array, t: Array) -> Array:
+    """`x[i, t[i]]` for each row i."""
+    check_ids("select_item", "index", t, x.shape[1], None)
+    if isinstance(x, np.ndarray):
+        return x[np.arange(len(t)), t]
+    return _take_on_gpu(x, t[:, None], 1, (len(t), 1))[:, 0]
+
+
+@kernel
+def place_items(items: Array, t: Array, width: int) -> Array:
+    """The adjoint of `take_items`: rows of zeros, with `items[i]` at column `t[i]`."""
+    if isinstance(items, np.ndarray):
+        rows = np.zeros((len(t), width), items.dtype)
+        rows[np.arange(len(t)), t] = items
+        return rows
+    return cuda.elementwise(
+        "T item, I t, int64 width", "T y", "y = i % width == t ? item : T(0.0f)", "place_items"
+    )(items[:, None], t[:, None], width, array_module(items).empty((len(t), width), items.dtype))
+
+
+def _inverted(order: Array) -> Array:
+    """The inverse permutation, with -1 for each position that `order` does not name."""
+    xp, length = array_module(order), len(order)
+    order = order.astype(np.int64, copy=False)
+    inverse = xp.full(length + 1, -1, np.int64)  # the extra place takes what is out of range
+    inverse[xp.where(out_of_range(order, length), length, order)] = xp.arange(length)
+    return inverse[:length]
+
+
+@kernel
+def check_permutation(order: Array) -> None:
+    """Raise unless each position is named once. Like `check_ids`, a GPU does it in debug mode."""
+    check_ids("permutate", "index", order, len(order), None)
+    if may_read(order) and order.size:
+        inverse = _inverted(order)
+        if inverse.min() < 0:
+            raise ValueError(
+                f"permutate: indices is no permutation, since it lacks {int(inverse.argmin())}. "
+                "To repeat or drop elements, index the Variable instead."
+            )
+
+
+@kernel
+def permute(x: Array, order: Array, axis: int, inverse: bool) -> Array:
+    order = _inverted(order) if inverse else order
+    if isinstance(x, np.ndarray):
+        return x.take(order.astype(np.intp, copy=False), axis)
+    return _take_on_gpu(x, order.reshape(len(order), *[1] * (x.ndim - axis - 1)), axis, x.shape)

@@ -1,0 +1,92 @@
+"""Views of the memory that an array lies in. All distances here count elements, not bytes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from chainer_lite.backends.arrays import Array, Shape, array_module, is_array
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.registry import kernel
+
+
+class Layout(NamedTuple):
+    """Where the elements of an array lie: the first at `offset`, and the others by `strides`."""
+
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    def span(self) -> range:
+        """The positions from the lowest element to the highest."""
+        if 0 in self.shape:
+            return range(self.offset, self.offset)
+        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        below, above = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches)
+        return range(self.offset + below, self.offset + above + 1)
+
+    def moved(self, distance: int) -> Layout:
+        return self._replace(offset=self.offset + distance)
+
+
+def _address(x: Array) -> int:
+    return int(x.ctypes.data if isinstance(x, np.ndarray) else x.data.ptr)
+
+
+def locate(x: Array) -> tuple[Layout, int]:
+    """The layout of `x` within its allocation, and the length of that."""
+    owner = link = x
+    while (link := getattr(link, "base", None)) is not None:
+        owner = link if is_array(link) else owner
+    span = Layout(owner.shape, owner.strides, _address(owner)).span()  # in bytes
+    start = span.start if isinstance(x, np.ndarray) else x.data.mem.ptr
+    stop = span.stop - 1 + owner.itemsize if span else start
+    distances = (_address(x) - start, *x.strides)
+    if any(distance % x.itemsize for distance in distances):
+        raise ValueError("as_strided: the elements of x do not lie whole elements apart. Copy it.")
+    offset, *strides = (distance // x.itemsize for distance in distances)
+    return Layout(x.shape, tuple(strides), offset), (stop - start) // x.itemsize
+
+
+def _view(x: Array, layout: Layout) -> Array:
+    """A view whose offset counts from the first element of `x`. Nothing checks its bounds."""
+    offset, *strides = (distance * x.itemsize for distance in (layout.offset, *layout.strides))
+    if isinstance(x, np.ndarray):
+        return as_strided(as_strided(x, (2,), (offset,))[1:], layout.shape, strides)
+    return array_module(x).ndarray(layout.shape, x.dtype, x.data + offset, tuple(strides))
+
+
+@kernel
+def memory_around(x: Array, layout: Layout, length: int, offset: int | None) -> Array:
+    """A vector of `length` elements of memory, within which `x` has `layout`.
+
+    If `offset` is given, that is where the vector must start in the allocation.
+    """
+    actual, available = locate(x)
+    start = actual.offset - layout.offset
+    # A replay may bring an array that lies otherwise than the recorded one.
+    if actual.moved(-start) != layout or offset not in (None, start):
+        raise ValueError("as_strided: x lies otherwise in memory than when it was recorded.")
+    if start < 0 or start + length > available:
+        raise ValueError(
+            f"as_strided: the view needs positions {start} to {start + length - 1}, but the "
+            f"memory of x holds {available} elements."
+        )
+    return _view(x, Layout((length,), (1,), -layout.offset))
+
+
+@kernel
+def view(vector: Array, layout: Layout) -> Array:
+    return _view(array_module(vector).ascontiguousarray(vector), layout)
+
+
+@kernel
+def unview(values: Array, layout: Layout, length: int) -> Array:
+    """The adjoint of `view`: zeros, with each value added at its position."""
+    xp = array_module(values)
+    positions = xp.full(layout.shape, layout.offset, np.int64)
+    for axis, (count, stride) in enumerate(zip(layout.shape, layout.strides, strict=True)):
+        positions += (xp.arange(count) * stride).reshape(count, *[1] * (values.ndim - axis - 1))
+    return basic.scatter(values.ravel(), (positions.ravel(),), (length,))

@@ -1,0 +1,1 @@
+"""What several families of kernels share: loop nests, windows and checks."""

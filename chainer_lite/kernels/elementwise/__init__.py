@@ -1,0 +1,1 @@
+"""Running a formula on arrays."""

@@ -1,0 +1,84 @@
+"""A formula with its gradients, which are formulas too, and so on to any order."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from chainer_lite.formulas.expressions import Expr, derivative, in_order, operand, substitute
+from chainer_lite.formulas.source import Source
+from chainer_lite.kernels.elementwise.formula import Formula
+
+_NO_GRADIENT = operand("None")  # NumPy source spells it as just that
+
+
+class Differentiable:
+    """The gradients of a formula with one result: derived, or given by the function `grad`.
+
+    Their arrays are the result's gradient, the retained inputs, and the result if that is retained.
+    What is retained is what the gradients mention.
+    """
+
+    def __init__(
+        self, source: Source, grad: Callable[..., Any] | None = None, order: int = 0
+    ) -> None:
+        self.formula = Formula(source)
+        self._order = order
+        self._gy, self._y = (_unused(name + str(order or ""), source) for name in ("gy", "y"))
+        inputs = [operand(name) for name in source.arrays]
+        self._terms = self._derive(inputs) if grad is None else _call_on_symbols(grad)
+
+        mentioned = set(in_order(term for term in self._terms if term is not None))
+        self.retained_inputs = tuple(i for i, x in enumerate(inputs) if x in mentioned)
+        self.retained_outputs = (0,) if self._y in mentioned else ()
+        self.is_identity = source.results[0] is inputs[0]
+        self.is_shift = len(inputs) == 1 and self._terms[0] is self._gy
+        terms = [term for term in self._terms if term is not None]
+        computed = {term for term in terms if term.primitive is not None}
+        self.makes_new_gradients = len(computed) == len(terms)  # equal terms give one array
+
+    def _derive(self, inputs: list[Expr]) -> Sequence[Expr | None]:
+        (result,) = self.formula.source.results
+        terms = [derivative(result, x, self._gy) for x in inputs]
+        return [None if term is None else substitute(term, {result: self._y}) for term in terms]
+
+    def _gradient_source(self, *results: Expr) -> Source:
+        name, inputs, scalars, _ = self.formula.source
+        arrays = (str(self._gy.name), *(inputs[index] for index in self.retained_inputs))
+        arrays += (str(self._y.name),) * len(self.retained_outputs)
+        return Source(f"{name}_grad", arrays, scalars, results)
+
+    @functools.cached_property
+    def partials(self) -> tuple[Differentiable | None, ...]:
+        """The gradient of each input, or None where it is zero."""
+        order = self._order + 1
+        return tuple(
+            None if term is None else Differentiable(self._gradient_source(term), None, order)
+            for term in self._terms
+        )
+
+    @functools.cached_property
+    def all_gradients(self) -> Source:
+        """The partials together, for NumPy alone."""
+        terms = [_NO_GRADIENT if term is None else term for term in self._terms]
+        return self._gradient_source(*terms)
+
+    @functools.cached_property
+    def fused_gradients(self) -> Formula | None:
+        """The partials as one kernel, if each is an array of its own."""
+        if None in self._terms or not self.makes_new_gradients:
+            return None
+        only = self.partials[0] if len(self._terms) == 1 else None
+        return Formula(self.all_gradients) if only is None else only.formula
+
+
+def _unused(name: str, source: Source) -> Expr:
+    """An operand that no input is mistaken for. Beside an input `y`, the result is `y_`."""
+    return _unused(name + "_", source) if name in source.arrays + source.scalars else operand(name)
+
+
+def _call_on_symbols(function: Callable[..., Any]) -> Sequence[Expr | None]:
+    terms = function(**{name: operand(name) for name in inspect.signature(function).parameters})
+    return terms if isinstance(terms, tuple) else (terms,)

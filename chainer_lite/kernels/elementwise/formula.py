@@ -1,0 +1,168 @@
+"""An elementwise computation, written once and run by NumPy, Numba or CuPy."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.dtypes import FLOAT32, DType, upcast
+from chainer_lite.formulas import emit_numba
+from chainer_lite.formulas.expressions import Expr, operand
+from chainer_lite.formulas.source import Source
+from chainer_lite.kernels.cpu import jit
+from chainer_lite.kernels.cuda import mapping, multi_tensor, summing
+from chainer_lite.kernels.cuda.code import Code
+from chainer_lite.kernels.elementwise import formula_on_cupy as on_cupy
+from chainer_lite.kernels.elementwise import formula_on_numba as on_numba
+from chainer_lite.kernels.elementwise import formula_on_numpy as on_numpy
+from chainer_lite.kernels.registry import kernel
+
+_IF_SMALL = """\
+def formula(arrays, scalars):
+    [{arrays}], [{scalars}] = arrays, scalars
+    {shortcut}
+"""
+
+
+class Formula:
+    """A kernel made from a `Source`. Its methods take a tuple of arrays and the scalars.
+
+    The results have the dtype of the first array, and are computed in its working dtype. The other
+    arrays have one of those two dtypes. Every result must have the arrays' broadcast shape.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._loops = on_numba.Loops(source)
+
+    @functools.cached_property
+    def _if_small(self) -> on_numpy.Function:
+        return on_numpy.with_shortcut(self.source, _IF_SMALL)
+
+    @functools.cached_property
+    def _on_numpy(self) -> on_numpy.Function:
+        return on_numpy.general(self.source)
+
+    @functools.cached_property
+    def _on_cupy(self) -> Code:
+        return on_cupy.code_of(self.source)
+
+    @functools.cached_property
+    def _suits_numba(self) -> bool:
+        return emit_numba.supports(self.source)
+
+    @functools.cached_property
+    def _cost(self) -> int:
+        return self.source.cost()
+
+    def _evaluate_widely(self, arrays: Sequence[Array], scalars: Sequence[float]) -> Any:
+        return self._on_numpy(list(map(upcast, arrays)), scalars)
+
+    def _is_for_numba(self, elements: int) -> bool:
+        # The loops themselves refuse other dtypes.
+        return self._suits_numba and jit.is_worthwhile(elements * self._cost, FLOAT32)
+
+    def evaluate(
+        self, arrays: tuple[Array, ...], scalars: Sequence[float] = ()
+    ) -> tuple[Array, ...]:
+        """Return the results as new arrays."""
+        return self._if_small(arrays, scalars) or self.evaluate_any(arrays, scalars)
+
+    @kernel
+    def evaluate_any(
+        self, arrays: tuple[Array, ...], scalars: Sequence[float]
+    ) -> tuple[Array, ...]:
+        """`evaluate`, without the shortcut for small arrays."""
+        first = arrays[0]
+        if not isinstance(first, ndarray):
+            return mapping.evaluate(self._on_cupy, arrays, scalars)
+        if self._is_for_numba(first.size) and (results := self._loops.evaluate(arrays, scalars)):
+            return results
+        results = self._evaluate_widely(arrays, scalars)
+        return tuple([np.asarray(result, first.dtype) for result in results])
+
+    @kernel
+    def update(self, arrays: tuple[Array, ...], scalars: Sequence[float]) -> None:
+        """Write the results over the first arrays, one for each."""
+        if not isinstance(arrays[0], ndarray):
+            mapping.update(self._on_cupy, arrays, scalars)
+        elif not self.update_on_numba(arrays, scalars):
+            self._update_on_numpy(arrays, scalars)
+
+    @kernel
+    def update_each(
+        self, sets: tuple[tuple[Array, ...], ...], scalars: Sequence[Any], unless: Array | None
+    ) -> None:
+        """`update` for several sets on one device. The arrays of a set have one shape.
+
+        Together they may be worth compiling for, and on a GPU they take one launch. A scalar may be
+        a float64 array on that device. Nothing changes if `unless`, a bool array there, is true.
+        """
+        if not isinstance(sets[0][0], ndarray):
+            multi_tensor.update(self._on_cupy, sets, scalars, unless)
+        elif not unless:
+            scalars = list(map(float, scalars))
+            is_compiled = self._is_for_numba(sum([arrays[0].size for arrays in sets]))
+            small = []
+            for arrays in sets:
+                if is_compiled and on_numba.is_small_set(arrays, sets[0][0].dtype):
+                    small.append(arrays)
+                elif not (is_compiled and self._loops.overwrite(arrays, scalars)):
+                    self._update_on_numpy(arrays, scalars)
+            if small:
+                on_numba.SmallSets(self._loops, small).overwrite(scalars)
+
+    def small_sets(self, sets: Sequence[tuple[Array, ...]]) -> on_numba.SmallSets | None:
+        """None unless `update_each` takes all these sets in one compiled call."""
+        are_small = all(on_numba.is_small_set(arrays, sets[0][0].dtype) for arrays in sets)
+        if are_small and self._is_for_numba(sum([arrays[0].size for arrays in sets])):
+            return on_numba.SmallSets(self._loops, sets)
+        return None
+
+    def update_on_numba(self, arrays: tuple[Array, ...], scalars: Sequence[float]) -> bool:
+        """Return false, and do nothing, if `update` would take another path."""
+        return self._is_for_numba(arrays[0].size) and self._loops.overwrite(arrays, scalars)
+
+    def updating_loop(self, dtype: DType) -> on_numba.Loop:
+        """The compiled loop of `update`, for a caller that has worked out its `Tiling`."""
+        return self._loops[dtype, "update"]
+
+    def _update_on_numpy(self, arrays: Sequence[Array], scalars: Sequence[float]) -> None:
+        for block in on_numpy.blocks(arrays):
+            results = self._if_small(block, scalars) or self._evaluate_widely(block, scalars)
+            for index, result in enumerate(results):
+                block[index][...] = result
+
+    @kernel
+    def total(
+        self, arrays: tuple[Array, ...], scalars: Sequence[float], axes: Shape
+    ) -> tuple[Array, ...]:
+        """Sum each result over `axes`, which keep length 1. The sums have the working dtype."""
+        if not isinstance(arrays[0], ndarray):
+            return summing.total(self._on_cupy, arrays, scalars, axes)
+        if self._is_for_numba(arrays[0].size) and (
+            sums := self._loops.total(arrays, scalars, axes)
+        ):
+            return sums
+        results = self._evaluate_widely(arrays, scalars)
+        return tuple([np.asarray(np.add.reduce(r, axes, keepdims=True)) for r in results])
+
+
+def trace(function: Callable[..., Expr | tuple[Expr, ...]], name: str) -> Source:
+    """Run a function on symbols. Its keyword-only parameters are the scalars."""
+    parameters = inspect.signature(function).parameters.values()
+    scalars = tuple(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+    arrays = tuple(p.name for p in parameters if p.name not in scalars)
+    results = function(**{p.name: operand(p.name) for p in parameters})
+    return Source(name, arrays, scalars, results if isinstance(results, tuple) else (results,))
+
+
+def formula(function: Callable[..., Expr | tuple[Expr, ...]]) -> Formula:
+    """Turn a function of terms into a Formula."""
+    return Formula(trace(function, function.__name__.strip("_")))

@@ -1,0 +1,152 @@
+"""A formula as a Python function of NumPy calls."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType
+from chainer_lite.formulas.expressions import Expr, emit, operand, primitives_in
+from chainer_lite.formulas.primitives import where
+from chainer_lite.formulas.source import Source
+from chainer_lite.kernels.cpu import jit
+from chainer_lite.kernels.registry import active_tracers
+
+Function = Callable[..., Any]
+
+_GENERAL = """\
+def formula(arrays, scalars):
+    [{arrays}], [{scalars}] = arrays, scalars
+    {body}
+"""
+
+# On small arrays the time goes to Python, so the tests are written out for each formula. NumPy
+# takes constants that are arrays in half the time that it needs for Python numbers. The size
+# must be over 1, since NumPy makes scalars of 0-dimensional results.
+_SHORTCUT = """\
+if type({x}) is ndarray and {cost} < {x}.size * {cost} < jit.MIN_ELEMENTS and not active_tracers:
+    dtype = {x}.dtype
+    if dtype is FLOAT32{same_dtypes}:
+        {body32}
+    if dtype is FLOAT64{same_dtypes}:
+        {body64}
+"""
+
+_BLOCK = 1 << 16  # from 256 KiB on, NumPy reuses a temporary in place
+_INTEGERS_LIKE: dict[DType, DType] = {FLOAT32: np.dtype(np.int32), FLOAT64: np.dtype(np.int64)}
+
+
+def _where_else_zero(mask: Array, x: Array) -> Array:
+    """`np.where` branches for each element, and a product of floats would keep NaN."""
+    if type(x) is not np.ndarray or x.ndim == 0 or x.dtype not in _INTEGERS_LIKE:
+        return np.where(mask, x, 0)
+    return (x.view(_INTEGERS_LIKE[x.dtype]) * mask).view(x.dtype)
+
+
+_NAMESPACE: dict[str, Any] = {
+    "__name__": __name__,
+    "FLOAT32": FLOAT32,
+    "FLOAT64": FLOAT64,
+    "as_float32": functools.lru_cache(256)(functools.partial(np.array, dtype=FLOAT32)),
+    "as_float64": functools.lru_cache(256)(functools.partial(np.array, dtype=FLOAT64)),
+    "inf": np.inf,
+    "jit": jit,
+    "nan": np.nan,
+    "ndarray": np.ndarray,
+    "np": np,
+    "active_tracers": active_tracers,
+    "where_else_zero": _where_else_zero,
+}
+
+
+def blocks(arrays: Sequence[Array]) -> Iterable[Sequence[Array]]:
+    """The arrays in pieces whose temporaries stay in the cache, if they are dense and alike."""
+    first = arrays[0]
+    if first.size <= _BLOCK or not all(
+        type(x) is np.ndarray and x.shape == first.shape and x.flags.c_contiguous for x in arrays
+    ):
+        return (arrays,)
+    flat = [x.ravel() for x in arrays]
+    return ([x[start : start + _BLOCK] for x in flat] for start in range(0, first.size, _BLOCK))
+
+
+def general(source: Source) -> Function:
+    """Return `f(arrays, scalars)`, which computes in the dtype of the first array."""
+    body = _body(source, lambda value: f"({value!r})", "{0}")
+    return _define(source, _GENERAL, {}, body="\n    ".join(body))
+
+
+def with_shortcut(source: Source, template: str, **fields: str) -> Function:
+    """Define the function `formula` of a template, which names the `{arrays}` and `{scalars}`.
+
+    Its line `{shortcut}` then returns the results if the arrays are small and of one native dtype.
+    """
+    constants: dict[str, Array] = {}
+
+    def body(dtype: DType) -> str:
+        def emit_constant(value: float) -> str:
+            name = f"constant{len(constants)}"
+            constants[name] = np.array(value, dtype)
+            return name
+
+        # The cache cannot tell 0.0 from -0.0.
+        beside_array = f"({{0}} and as_{dtype.name}({{0}}))"
+        return ("\n" + " " * 8).join(_body(source, emit_constant, beside_array))
+
+    shortcut = _SHORTCUT.format(
+        x=source.arrays[0],
+        cost=source.cost(),
+        same_dtypes="".join(f" and {name}.dtype is dtype" for name in source.arrays[1:]),
+        body32=body(FLOAT32),
+        body64=body(FLOAT64),
+    )
+    margin = template.partition("{shortcut}")[0].rpartition("\n")[2]
+    shortcut = shortcut.rstrip().replace("\n", "\n" + margin)
+    return _define(source, template, constants, shortcut=shortcut, **fields)
+
+
+def _body(source: Source, emit_constant: Callable[[float], str], beside_array: str) -> list[str]:
+    """`beside_array` spells a scalar that an operator combines with an array."""
+    scalars = set(map(operand, source.scalars))
+    typed = set(map(operand, source.arrays))  # the terms known to have the right dtype
+
+    def spelling(term: Expr, arguments: list[str]) -> str:
+        if term.primitive is None:
+            return str(term.name) if term.value is None else emit_constant(term.value)
+        if term.primitive.is_operator and not typed.isdisjoint(term.arguments):
+            pairs = zip(term.arguments, arguments, strict=True)
+            arguments = [beside_array.format(text) if x in scalars else text for x, text in pairs]
+        text = term.primitive.numpy.format(*arguments)
+        if _keeps_or_zeroes(term):
+            text = f"where_else_zero({arguments[0]}, {arguments[1]})"
+        if term.primitive.is_boolean:
+            return text
+        typed.add(term)
+        if typed.isdisjoint(term.arguments):  # NumPy makes float64 of numbers and masks
+            return f"np.asarray({text}, {source.arrays[0]}.dtype)"
+        return text
+
+    statements, results = emit(source.results, spelling, "{} = {}")
+    return [*statements, f"return {', '.join(results)},"]
+
+
+def _keeps_or_zeroes(term: Expr) -> bool:
+    if term.primitive is not where:
+        return False
+    test, _, other = term.arguments
+    is_zero = repr(other.value) in ("0", "0.0")
+    return is_zero and test.primitive is not None and test.primitive.is_boolean
+
+
+def _define(source: Source, template: str, constants: dict[str, Array], **fields: str) -> Function:
+    preambles = dict.fromkeys(each.numpy_preamble for each in primitives_in(source.results))
+    names = {"arrays": ", ".join(source.arrays), "scalars": ", ".join(source.scalars)}
+    text = "".join(preambles) + template.format(**names, **fields)
+    namespace = _NAMESPACE | constants
+    exec(compile(text, f"<formula {source.name}>", "exec"), namespace)
+    function: Function = namespace["formula"]
+    return function

@@ -1,0 +1,78 @@
+"""The determinant of a matrix or of a stack of them, and its first two derivatives.
+
+With `a = u @ diag(s) @ vt`, the derivatives are those at `diag(s)`, turned by `u` and `vt`. They
+are products of singular values, so nothing is divided by zero where `a` has no inverse.
+"""
+
+from __future__ import annotations
+
+import contextlib
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, array_module, force_array
+from chainer_lite.backends.dtypes import upcast
+from chainer_lite.kernels.linalg.linear_algebra import finite_matrices
+from chainer_lite.kernels.registry import kernel
+
+
+@kernel
+def determinant(a: Array) -> Array:
+    return force_array(array_module(a).linalg.det(upcast(a)), a.dtype)
+
+
+def _decompose(a: Array) -> tuple[Array, Array, Array, Array]:
+    """Return u, s, vt and `det(u @ vt)`, which is NaN for a matrix that is not finite."""
+    xp = array_module(a)
+    a, is_finite = finite_matrices(a)
+    u, s, vt = xp.linalg.svd(a)
+    return u, s, vt, xp.where(is_finite, xp.sign(xp.linalg.det(u @ vt))[..., None, None], np.nan)
+
+
+def _products_of_the_others(s: Array) -> Array:
+    """For each value along the last axis. Logarithms keep partial products from overflowing."""
+    xp = array_module(s)
+    is_zero = s == 0
+    logs = xp.log(s + is_zero)
+    has_other_zero = is_zero.sum(-1, keepdims=True) > is_zero
+    return xp.exp(xp.where(has_other_zero, -np.inf, logs.sum(-1, keepdims=True) - logs))
+
+
+@kernel
+def cofactors(a: Array) -> Array:
+    """The gradient of the determinant."""
+    if a.size == 0:
+        return a.copy()
+    wide = a.astype(np.float64)
+    if isinstance(a, np.ndarray):  # several times quicker, but only the CPU can see if it worked
+        with (
+            contextlib.suppress(np.linalg.LinAlgError, FloatingPointError),
+            np.errstate(all="raise"),
+        ):
+            quick = np.linalg.det(wide)[..., None, None] * np.linalg.inv(wide).swapaxes(-1, -2)
+            if np.isfinite(quick).all():
+                return quick.astype(a.dtype, copy=False)
+    u, s, vt, sign = _decompose(wide)
+    return (sign * u * _products_of_the_others(s)[..., None, :] @ vt).astype(a.dtype, copy=False)
+
+
+@kernel
+def cofactor_change(a: Array, direction: Array) -> Array:
+    """The derivative of the cofactors along a direction."""
+    if a.size == 0:
+        return a.copy()
+    xp = array_module(a)
+    u, s, vt, sign = _decompose(a.astype(np.float64))
+    is_diagonal = xp.eye(a.shape[-1], dtype=bool)
+    without_two = _products_of_the_others(xp.where(is_diagonal, 1, s[..., None, :]))
+    without_two = xp.where(is_diagonal, 0, without_two)
+    turned = vt @ direction.astype(np.float64).swapaxes(-1, -2) @ u
+    diagonal = without_two @ turned.diagonal(0, -2, -1)[..., None]
+    change = xp.where(is_diagonal, diagonal, -without_two * turned)
+    return (sign * u @ change @ vt).astype(a.dtype, copy=False)
+
+
+@kernel
+def other_rows(a: Array) -> Array:
+    """For matrices of n rows, an (n, n, 1) mask that is 0 at [i, i] and 1 elsewhere."""
+    return (~array_module(a).eye(a.shape[-1], dtype=bool)).astype(a.dtype)[..., None]

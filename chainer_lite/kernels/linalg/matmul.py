@@ -1,0 +1,92 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+
+from numpy import ndarray
+
+from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.dtypes import DType, common_dtype, upcast
+from chainer_lite.kernels.cpu import jit
+from chainer_lite.kernels.cuda import cublas
+from chainer_lite.kernels.elementwise.common import plus
+from chainer_lite.kernels.registry import kernel
+
+# OpenBLAS starts threads at the same size as we do. Once idle, they would spin against ours.
+MULTIPLICATIONS_PER_ELEMENT = 32
+# Apple's BLAS has a matrix unit that compiled loops cannot reach.
+_PREFERS_BLAS = sys.platform == "darwin"
+_USES_THAT_REPAY_A_COPY = 12
+
+
+def product(a: Array, b: Array, bias: Array | None = None) -> Array:
+    """`a @ b + bias` for matrices or stacks of them, accumulated in at least float32."""
+    if not isinstance(a, ndarray):
+        return _on_cupy(a, b, bias)
+    if a.itemsize == 2:
+        c = product(upcast(a), upcast(b)).astype(a.dtype)
+    else:
+        if is_compiled(a.size * b.shape[-1], a.dtype):
+            from chainer_lite.kernels.linalg import matmul_on_numba
+
+            if (c := matmul_on_numba.product(a, b, bias)) is not None:
+                return c
+        # `dot` is the quickest to call, but loses NaN where one operand is a single zero.
+        c = a.dot(b) if a.ndim == b.ndim == 2 and a.size != 1 != b.size else _of_stacks(a, b)
+    if bias is not None:
+        c += bias[None] if len(c) == 1 else bias  # equal shapes save NumPy a microsecond
+    return c
+
+
+def product_with(b: Array, bias: Array | None, heights: Shape) -> Callable[[Array], Array]:
+    """`product`, ready for a series of matrices of b's dtype, with these numbers of rows."""
+
+    def plain(a: Array) -> Array:
+        return product(a, b, bias)
+
+    if not isinstance(b, ndarray) or b.itemsize == 2:
+        return plain
+    large = {rows for rows in set(heights) if rows > 1 and is_compiled(rows * b.size, b.dtype)}
+    if sum(rows in large for rows in heights) < _USES_THAT_REPAY_A_COPY:
+        return plain
+    from chainer_lite.kernels.linalg import matmul_on_numba
+
+    prepared = matmul_on_numba.product_with(b, bias)
+    return lambda a: prepared(a) if len(a) in large else plain(a)
+
+
+def is_compiled(multiplications: int, dtype: DType) -> bool:
+    """Tell whether `product` tries our own kernel for a job of this size on the CPU."""
+    elements = multiplications // MULTIPLICATIONS_PER_ELEMENT
+    is_large = elements >= jit.MIN_ELEMENTS  # most small products get no further
+    return is_large and jit.is_worthwhile(elements, dtype) and not _PREFERS_BLAS
+
+
+def _of_stacks(a: Array, b: Array) -> Array:
+    if a.ndim > 2 and b.ndim == 2 and a.size and a.flags.c_contiguous:  # one product is faster
+        return (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[1])
+    return a @ b
+
+
+def _on_cupy(a: Array, b: Array, bias: Array | None) -> Array:
+    if a.dtype != b.dtype:
+        dtype = common_dtype(a.dtype, b.dtype)
+        a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
+    c = cublas.multiply(a, b)
+    if bias is not None:
+        plus.update((c, bias), ())
+    return c
+
+
+@kernel
+def matmul(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
+    return product(
+        a.swapaxes(-1, -2) if transpose_a else a, b.swapaxes(-1, -2) if transpose_b else b
+    )
+
+
+@kernel
+def linear(x: Array, W: Array, b: Array | None = None) -> Array:
+    return product(x, W.T, b)

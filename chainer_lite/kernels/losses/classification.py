@@ -1,0 +1,116 @@
+"""The cross-entropy of a softmax, and accuracy. Classes lie along axis 1."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
+from chainer_lite.backends.dtypes import upcast, working_dtype
+from chainer_lite.kernels.activation import softmax_on_cupy
+from chainer_lite.kernels.activation.softmax import axis_from_last, axis_last, compiled_for, shifted
+from chainer_lite.kernels.common.checks import all_count, check_ids
+from chainer_lite.kernels.common.fit import check_fit
+from chainer_lite.kernels.registry import kernel
+
+
+@kernel
+def label_weights(
+    x: Array, t: Array, class_weight: Array | None, ignored: int | None, divide_by: str | None
+) -> Array:
+    """What each position's loss counts for: 0 if ignored, and NaN for a bad label on a GPU.
+
+    `divide_by` is 'count', for the labels not ignored, 'batch' or None.
+    """
+    xp, classes, dtype = array_module(x), x.shape[1], working_dtype(x.dtype)
+    if xp is np and class_weight is None and all_count(t, classes, ignored):
+        weights = np.empty(t.shape, dtype)
+        weights.fill(1 / (1 if divide_by is None else t.size if divide_by == "count" else len(t)))
+        return weights
+    check_ids("softmax_cross_entropy", "label", t, classes, ignored)
+    if xp is not np:
+        return softmax_on_cupy.label_weights(x, t, class_weight, ignored, divide_by)
+    counts = np.ones(t.shape, bool) if ignored is None else t != np.int64(ignored)
+    weights = counts.astype(dtype)
+    if divide_by is not None:
+        weights /= np.maximum(weights.sum(), 1) if divide_by == "count" else max(len(t), 1)
+    if class_weight is not None:
+        weights[counts] *= class_weight[t[counts]]
+    return weights
+
+
+def _label_index(t: Array, classes: int) -> tuple[Array, ...]:
+    """The index of each position's labelled class. Ignored labels point at some valid class."""
+    batch, *spatial = _positions(t.shape)
+    labels = t.astype(np.intp, copy=False)  # NumPy 2.0's `take` refuses uint64
+    return (batch, _classes(classes).take(labels, mode="clip"), *spatial)
+
+
+@functools.lru_cache(maxsize=64)
+def _positions(shape: Shape) -> tuple[Array, ...]:
+    return np.indices(shape, sparse=True)
+
+
+def _classes(count: int) -> Array:
+    return _positions((count,))[0]
+
+
+def _cross_entropy_on_numpy(x: Array, t: Array, weights: Array) -> tuple[Array, Array]:
+    x = upcast(x)
+    if compiled := compiled_for(rows := axis_last(x, 1)):
+        losses, probabilities = compiled.cross_entropy(rows, t, weights)
+        return losses, axis_from_last(probabilities, 1)
+    scores = shifted(x, 1)
+    labelled = scores[_label_index(t, x.shape[1])]
+    np.exp(scores, scores)
+    normalizer = np.add.reduce(scores, 1, keepdims=True)
+    scores /= normalizer
+    losses = np.log(normalizer[:, 0]) - labelled
+    if np.count_nonzero(weights) < weights.size:  # an ignored position's logits may be anything
+        losses[weights == 0] = 0
+    return losses * weights, scores
+
+
+@kernel
+def cross_entropy(x: Array, t: Array, weights: Array, summed: bool) -> tuple[Array, Array]:
+    """Return the weighted loss, and the softmax in the working dtype."""
+    check_fit("softmax_cross_entropy", t, weights.shape)
+    check_fit("softmax_cross_entropy", x, (len(t), x.shape[1], *t.shape[1:]))
+    if not isinstance(x, np.ndarray):
+        return softmax_on_cupy.cross_entropy(x, t, weights, summed)
+    losses, probabilities = _cross_entropy_on_numpy(x, t, weights)
+    return force_array(losses.sum() if summed else losses, x.dtype), probabilities
+
+
+@kernel
+def cross_entropy_gradient(probabilities: Array, t: Array, weights: Array, gy: Array) -> Array:
+    check_fit("softmax_cross_entropy", t, weights.shape)
+    if not isinstance(probabilities, np.ndarray):
+        return softmax_on_cupy.cross_entropy_gradient(probabilities, t, weights, gy)
+    if compiled := compiled_for(rows := axis_last(probabilities, 1)):
+        gx = compiled.cross_entropy_gradient(rows, t, weights, upcast(gy))
+        return axis_from_last(gx, 1).astype(gy.dtype, copy=False)
+    scale = weights * gy
+    gx = probabilities * scale[:, None]
+    index = _label_index(t, gx.shape[1])
+    gx[index] = (probabilities[index] - 1) * scale
+    if np.count_nonzero(weights) < weights.size:
+        np.moveaxis(gx, 1, -1)[weights == 0] = 0
+    return gx.astype(gy.dtype, copy=False)
+
+
+@kernel
+def weighted_one_hot(x: Array, t: Array, weights: Array) -> Array:
+    """An array like `x` with each position's weight at its labelled class, and 0 elsewhere."""
+    classes = array_module(x).arange(x.shape[1]).reshape(-1, *[1] * (x.ndim - 2))
+    return ((classes == t[:, None]) * weights[:, None]).astype(x.dtype, copy=False)
+
+
+@kernel
+def accuracy(y: Array, t: Array, ignored: int | None) -> Array:
+    if not isinstance(y, np.ndarray):
+        return softmax_on_cupy.accuracy(y, t, ignored)
+    counts = np.ones(t.shape, bool) if ignored is None else t != ignored
+    hits = (counts & (y.argmax(1) == t)).sum()
+    return force_array(hits / np.maximum(counts.sum(), 1), y.dtype)

@@ -1,0 +1,76 @@
+"""Choosing a backend. Each sees x as (batch, groups, channels of a group, positions).
+
+gamma and beta are then (groups, channels of a group, 1), and the statistics (batch, groups, 1, 1).
+Those have the working dtype, and on the CPU every array is contiguous.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, array_module
+from chainer_lite.backends.dtypes import upcast
+from chainer_lite.kernels.common.fit import check_fit
+from chainer_lite.kernels.cpu import jit
+from chainer_lite.kernels.normalization import group_on_cupy as on_cupy
+from chainer_lite.kernels.normalization import group_on_numpy as on_numpy
+from chainer_lite.kernels.registry import kernel
+
+_COST = 16  # of an element in NumPy, in additions
+
+
+def _backend(x: Array) -> Any:
+    if not isinstance(x, np.ndarray):
+        return on_cupy
+    if jit.is_worthwhile(x.size * _COST, x.dtype):
+        from chainer_lite.kernels.normalization import group_on_numba as on_numba
+
+        return on_numba
+    return on_numpy
+
+
+def _grouped(x: Array, groups: int) -> Array:
+    x = _contiguous(upcast(x)) if isinstance(x, np.ndarray) else x
+    return x.reshape(len(x), groups, x.shape[1] // groups, -1)
+
+
+def _by_channel(parameter: Array, groups: int) -> Array:
+    return _contiguous(parameter).reshape(groups, -1, 1)
+
+
+def _contiguous(array: Array) -> Array:
+    return array_module(array).ascontiguousarray(array)
+
+
+@kernel
+def normalize(
+    x: Array, gamma: Array, beta: Array, groups: int, eps: float
+) -> tuple[Array, Array, Array]:
+    """Return the result, the means, and the inverses of the standard deviations."""
+    if x.size == 0:
+        return x.copy(), None, None
+    y, mean, inverse_std = _backend(x).normalize(
+        _grouped(x, groups), _by_channel(gamma, groups), _by_channel(beta, groups), eps
+    )
+    return y.astype(x.dtype, copy=False).reshape(x.shape), mean, inverse_std
+
+
+@kernel
+def gradients(
+    gy: Array, x: Array, gamma: Array, mean: Array, inverse_std: Array, groups: int
+) -> tuple[Array, Array, Array]:
+    """The gradients of x, gamma and beta."""
+    check_fit("normalization", x, gy.shape)
+    if x.size == 0:
+        xp = array_module(x)
+        return x.copy(), xp.zeros_like(gamma), xp.zeros_like(gamma)
+    check_fit("normalization", mean, (len(x), groups, 1, 1))
+    check_fit("normalization", gamma.ravel(), x.shape[1:2])
+    if gy.dtype.name != x.dtype.name or not gamma.itemsize == mean.itemsize == max(x.itemsize, 4):
+        raise ValueError("normalization: an array's dtype has changed since the forward pass.")
+    gx, ggamma, gbeta = _backend(x).gradients(
+        _grouped(gy, groups), _grouped(x, groups), _by_channel(gamma, groups), mean, inverse_std
+    )
+    return gx.astype(x.dtype, copy=False).reshape(x.shape), ggamma.ravel(), gbeta.ravel()

@@ -1,0 +1,1 @@
+"""Sums, scans and norms along axes."""

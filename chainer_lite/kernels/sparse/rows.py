@@ -1,0 +1,130 @@
+"""Looking up rows by id, and gradients that touch only some rows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from chainer_lite.backends import cuda
+from chainer_lite.backends.arrays import Array, Shape, array_module, is_gpu_array
+from chainer_lite.backends.devices import device_guard
+from chainer_lite.backends.dtypes import upcast, working_dtype
+from chainer_lite.kernels.arrays.basic import copy, warn_of_atomic_adds
+from chainer_lite.kernels.common.checks import check_ids
+from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.sparse import sparse_product
+
+
+@kernel
+def take_rows(table: Array, ids: Array, ignored: int | None) -> Array:
+    """`table[ids]`, with a row of zeros for the ignored id."""
+    check_ids("embed_id", "id", ids, len(table), ignored)
+    if isinstance(table, np.ndarray):
+        rows = table.take(ids.astype(np.intp, copy=False), axis=0, mode="clip")
+        if ignored is not None:
+            rows[ids == ignored] = 0
+        return rows
+    rows = array_module(table).empty(ids.shape + table.shape[1:], table.dtype)
+    return cuda.elementwise(
+        "raw T table, I id, bool skips, int64 ignored, int64 count, int64 width",
+        "T y",
+        """
+        if (skips && id == ignored) y = T(0.0f);
+        else if (id < 0 || id >= count) y = T(0.0f / 0.0f);
+        else y = table[id * width + i % width];
+        """,
+        "take_rows",
+    )(table, ids[..., None], ignored is not None, ignored or 0, *table.shape, rows)
+
+
+class RowSparse:
+    """A matrix that is zero but for some rows, kept as pieces whose ids may repeat.
+
+    A piece adds `rows[i]` to row `ids[i]`. With `sources` and `scales`, which are shaped like the
+    ids, it adds `scales[i] * rows[sources[i]]`, and those products are never stored.
+    """
+
+    def __init__(
+        self,
+        shape: Shape,
+        ids: Array,
+        rows: Array,
+        ignored: int | None,
+        sources: Array = None,
+        scales: Array = None,
+    ) -> None:
+        self.shape = shape
+        # Copies, because the caller may refill its buffers before anyone reads the gradient.
+        factors = None if sources is None else (copy(sources), copy(scales))
+        self.pieces = [(copy(ids), copy(rows), ignored, factors)]
+
+    def any_array(self) -> Array:
+        return self.pieces[0][1]
+
+    def dense(self) -> Array:
+        with device_guard(self.any_array()):
+            return _dense(tuple(self.pieces), self.shape)
+
+    def merged(self) -> tuple[Array, Array]:
+        """The distinct ids and their rows, on the CPU. The sums are those of `dense`, exactly."""
+        return _merged(tuple(self.pieces), self.shape)
+
+
+_Pieces = tuple[tuple[Array, Array, int | None, tuple[Array, Array] | None], ...]
+
+
+def _joined(pieces: _Pieces, width: int) -> list[Array]:
+    """The scales, ids, sources and rows of one sparse product. Ignored ids become negative."""
+    xp = array_module(pieces[0][1])
+    parts, start = [], 0
+    for ids, rows, ignored, factors in pieces:
+        ids = ids.astype(np.int64, copy=False).ravel()
+        if ignored is not None and ignored >= 0:
+            ids = xp.where(ids == ignored, -1, ids)
+        if factors is None:
+            rows = rows.reshape(len(ids), width)
+            sources = xp.arange(start, start + len(ids), dtype=np.int64)
+            scales = xp.ones(len(ids), working_dtype(rows.dtype))
+        else:
+            sources, scales = factors[0].ravel(), upcast(factors[1]).ravel()
+            ids, sources = xp.where(sources < 0, -1, ids), sources + start
+        parts.append((scales, ids, sources, rows))
+        start += len(rows)
+    if len(parts) == 1:
+        return list(parts[0])
+    return [xp.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+
+
+def _added_on_cupy(pieces: _Pieces, shape: Shape) -> Array:
+    """Neighbouring threads add to neighbouring numbers. An id out of range is left out."""
+    warn_of_atomic_adds("the rows of equal ids")
+    first = pieces[0][1]
+    total = array_module(first).zeros(shape, working_dtype(first.dtype))
+    add_rows = cuda.elementwise(
+        "T value, I id, int64 ignored, int64 count, int64 width",
+        "raw W total",
+        """
+        if (id != ignored && 0 <= id && id < count)
+            atomicAdd(&total[(long long)id * width + i % width], W(value));
+        """,
+        "add_rows",
+    )
+    for ids, rows, ignored, _ in pieces:
+        rows = rows.reshape(*ids.shape, shape[1])
+        add_rows(rows, ids[..., None], -1 if ignored is None else ignored, *shape, total)
+    return total.astype(first.dtype, copy=False)
+
+
+@kernel
+def _dense(pieces: _Pieces, shape: Shape) -> Array:
+    if is_gpu_array(pieces[0][1]) and all(factors is None for *_, factors in pieces):
+        return _added_on_cupy(pieces, shape)
+    scales, ids, sources, rows = _joined(pieces, shape[1])
+    return sparse_product(scales, ids, sources, rows, shape[0])
+
+
+@kernel
+def _merged(pieces: _Pieces, shape: Shape) -> tuple[Array, Array]:
+    scales, ids, sources, rows = _joined(pieces, shape[1])
+    used = ids >= 0
+    distinct, places = np.unique(ids[used], return_inverse=True)
+    return distinct, sparse_product(scales[used], places, sources[used], rows, len(distinct))

@@ -1,0 +1,1 @@
+"""The built-in optimizers, each with its update rule."""

@@ -1,0 +1,132 @@
+"""Adam (Kingma and Ba 2015) and its variants."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+from chainer_lite.formulas import m as maths
+from chainer_lite.formulas.expressions import operand
+from chainer_lite.formulas.source import Source
+from chainer_lite.kernels.elementwise.formula import Formula
+from chainer_lite.optimizers.formula_method import FormulaMethod
+from chainer_lite.optimizers.formula_rule import FormulaRule
+from chainer_lite.optimizers.hyperparameter import Hyperparameter, nearest
+
+
+@functools.cache
+def _adam(amsgrad: bool, adabound: bool) -> Formula:
+    arrays = ("param", "m", "v", *["vhat"] * amsgrad, "grad")
+    scalars = ("alpha_t", "rate1", "rate2", "eps", "eta", "kept", *["lower", "upper"] * adabound)
+    param, m, v, *_, grad = map(operand, arrays)
+    alpha_t, rate1, rate2, eps, eta, kept, *bounds = map(operand, scalars)
+
+    m += rate1 * (grad - m)
+    v += rate2 * (grad * grad - v)
+    vhat = maths.maximum(operand("vhat"), v) if amsgrad else v
+    spread = maths.sqrt(vhat) + eps
+    step = eta * maths.clip(alpha_t / spread, *bounds) if adabound else eta * alpha_t / spread
+    results = (kept * param - step * m, m, v, *[vhat] * amsgrad)
+    return Formula(Source("adam", arrays, scalars, results))
+
+
+def _corrected_alpha(hp: Hyperparameter, t: int) -> float:
+    if t == 0:
+        raise RuntimeError("Adam has no step size yet, because it has not taken a step.")
+    return float(hp.alpha * math.sqrt(1 - hp.beta2**t) / (1 - hp.beta1**t))
+
+
+class AdamRule(FormulaRule):
+    """The update rule of `Adam`. Its state is the moments `m` and `v`, and `vhat` for AMSGrad."""
+
+    def __init__(
+        self,
+        parent_hyperparam: Hyperparameter | None = None,
+        alpha: float | None = None,
+        beta1: float | None = None,
+        beta2: float | None = None,
+        eps: float | None = None,
+        eta: float | None = None,
+        weight_decay_rate: float | None = None,
+        amsgrad: bool | None = None,
+        adabound: bool | None = None,
+        final_lr: float | None = None,
+        gamma: float | None = None,
+    ) -> None:
+        super().__init__(
+            parent_hyperparam,
+            alpha=alpha,
+            beta1=beta1,
+            beta2=beta2,
+            eps=eps,
+            eta=eta,
+            weight_decay_rate=weight_decay_rate,
+            amsgrad=amsgrad,
+            adabound=adabound,
+            final_lr=final_lr,
+            gamma=gamma,
+        )
+        self.initial_alpha = self.hyperparam.alpha
+
+    @property
+    def _formula(self) -> Formula:
+        hp = nearest(self.hyperparam)
+        return _adam(bool(hp.amsgrad), bool(hp.adabound))
+
+    @property
+    def alpha_t(self) -> float:
+        """`alpha`, corrected for the moments' bias at this step."""
+        return _corrected_alpha(nearest(self.hyperparam), self.t)
+
+    lr = alpha_t
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """AdaBound's limits on the step size. They close in on `final_lr`, scaled as `alpha` is."""
+        hp = self.hyperparam
+        final_lr, progress = hp.final_lr * hp.alpha / self.initial_alpha, hp.gamma * self.t
+        return final_lr * (1 - 1 / (progress + 1)), final_lr * (1 + 1 / progress)
+
+    def _scalars_depend_on(self) -> tuple[object, ...]:
+        return type(self), nearest(self.hyperparam), self.t, self.initial_alpha
+
+    def _scalars(self) -> list[float]:
+        hp = nearest(self.hyperparam)
+        kept = 1 - hp.eta * hp.weight_decay_rate
+        common = [self.alpha_t, 1 - hp.beta1, 1 - hp.beta2, hp.eps, hp.eta, kept]
+        return [*common, *self.bounds] if hp.adabound else common
+
+
+class Adam(FormulaMethod, rule=AdamRule):
+    """Steps of about `alpha`, by running averages of the gradient and its square.
+
+    `alpha` is the learning rate, and `lr` is computed from it.
+    `eta` scales the whole step. `weight_decay_rate` shrinks the weights apart from the gradient
+    (AdamW). `amsgrad` uses the largest second moment so far. `adabound` clips the step size to
+    limits that approach `final_lr` at a speed of `gamma`.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        eta: float = 1.0,
+        weight_decay_rate: float = 0,
+        amsgrad: bool = False,
+        adabound: bool = False,
+        final_lr: float = 0.1,
+        gamma: float = 0.001,
+    ) -> None:
+        super().__init__()
+        self.alpha, self.beta1, self.beta2, self.eps = alpha, beta1, beta2, eps
+        self.eta, self.weight_decay_rate = eta, weight_decay_rate
+        self.amsgrad, self.adabound, self.final_lr, self.gamma = amsgrad, adabound, final_lr, gamma
+
+    @property
+    def alpha_t(self) -> float:
+        """`alpha`, corrected for the moments' bias at the latest step."""
+        return _corrected_alpha(self.hyperparam, self.t)
+
+    lr = alpha_t
