@@ -1,5 +1,7 @@
 """Define-by-run autodiff on plain NumPy and CuPy arrays, with Chainer's API."""
 
+__capture__ = "trusted"
+
 import importlib as _importlib
 import typing as _typing
 
@@ -77,7 +79,6 @@ if _typing.TYPE_CHECKING:
     from chainer_lite.optimizers import GradientMethod, Optimizer, UpdateRule
     from chainer_lite.transforms import hessian, hvp, jacobian, jvp, value_and_grad, vjp
 
-__capture__ = "trusted"
 
 __all__ = [
     "AbstractSerializer",

@@ -1,5 +1,7 @@
 """Variables, ops and backpropagation. The public names are on the root package."""
 
+__capture__ = "trusted"
+
 from chainer_lite.autograd.variable import Variable, as_array, as_variable
 
 # isort: split
@@ -22,4 +24,3 @@ __all__ = [
     "backward",
     "grad",
 ]
-__capture__ = "trusted"

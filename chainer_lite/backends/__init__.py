@@ -1,5 +1,7 @@
 """Devices and the arrays on them."""
 
+__capture__ = "trusted"
+
 from chainer_lite.backends import cuda
 from chainer_lite.backends.devices import (
     CpuDevice,
@@ -11,8 +13,6 @@ from chainer_lite.backends.devices import (
     get_device_from_array,
     using_device,
 )
-
-__capture__ = "trusted"
 
 __all__ = [
     "CpuDevice",

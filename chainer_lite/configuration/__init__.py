@@ -1,5 +1,7 @@
 """Settings: process-wide defaults, which each thread and asyncio task can override for itself."""
 
+__capture__ = "trusted"
+
 from chainer_lite.configuration.defaults import (
     all_settings,
     config,
@@ -12,8 +14,6 @@ from chainer_lite.configuration.defaults import (
 )
 from chainer_lite.configuration.scopes import force_backprop_mode, no_backprop_mode, using_config
 from chainer_lite.configuration.settings import GlobalConfig, LocalConfig
-
-__capture__ = "trusted"
 
 __all__ = [
     "GlobalConfig",

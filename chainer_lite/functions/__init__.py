@@ -1,5 +1,7 @@
 """Differentiable functions of Variables and arrays. Import this as `F`."""
 
+__capture__ = "trusted"
+
 from chainer_lite.autograd.ops.averaging import average, sum
 from chainer_lite.autograd.ops.averaging import average as mean
 from chainer_lite.autograd.ops.indexing import get_item
@@ -245,8 +247,6 @@ from chainer_lite.functions.special.error_functions import (
     ndtri,
 )
 from chainer_lite.functions.special.gamma import digamma, lgamma, polygamma, zeta
-
-__capture__ = "trusted"
 
 __all__ = [
     "absolute",

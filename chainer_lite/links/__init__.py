@@ -1,5 +1,7 @@
 """Layers: functions together with their parameters. Import this as `L`."""
 
+__provides__ = "links"
+
 from chainer_lite.links.activation.maxout import Maxout
 from chainer_lite.links.activation.pointwise import PReLU, Swish
 from chainer_lite.links.connection.attention import MultiHeadAttention
@@ -60,8 +62,6 @@ from chainer_lite.links.rnn.n_step import (
     NStepRNNTanh,
 )
 from chainer_lite.links.rnn.tree_lstm import ChildSumTreeLSTM, NaryTreeLSTM
-
-__provides__ = "links"
 
 __all__ = [
     "GRU",

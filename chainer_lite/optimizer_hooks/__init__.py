@@ -1,5 +1,7 @@
 """Hooks that change gradients before an update. Give one to `optimizer.add_hook`."""
 
+__provides__ = "optimizer hooks"
+
 from chainer_lite.optimizer_hooks.clipping import (
     GradientClipping,
     GradientHardClipping,
@@ -7,8 +9,6 @@ from chainer_lite.optimizer_hooks.clipping import (
 )
 from chainer_lite.optimizer_hooks.noise import GradientNoise
 from chainer_lite.optimizer_hooks.penalties import Lasso, WeightDecay
-
-__provides__ = "optimizer hooks"
 
 __all__ = [
     "GradientClipping",

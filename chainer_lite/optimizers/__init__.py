@@ -1,5 +1,7 @@
 """Optimizers, and the base classes for new ones."""
 
+__provides__ = "optimizers"
+
 from chainer_lite.optimizers.gradient_method import GradientMethod
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, HyperparameterProxy
 from chainer_lite.optimizers.optimizer import Optimizer
@@ -25,8 +27,6 @@ from chainer_lite.optimizers.rules.rmsprop import (
 )
 from chainer_lite.optimizers.rules.sgd import SGD, SGDRule
 from chainer_lite.optimizers.update_rule import UpdateRule
-
-__provides__ = "optimizers"
 
 __all__ = [
     "MSVAG",

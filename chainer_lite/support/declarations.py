@@ -1,7 +1,7 @@
 """What our modules declare about themselves, so that no code depends on where a file lies.
 
 A declaration is a global of a module. One in a package's `__init__.py` holds for every module
-inside that does not make its own. There are two:
+inside that does not make its own, and stands above the imports, since those may ask for it.
 
 `__capture__` tells `compile` how to treat the module's code while it traces a call.
 

@@ -1,5 +1,7 @@
 """The built-in extensions of a Trainer."""
 
+__provides__ = "extensions"
+
 from chainer_lite.training.extensions import snapshot_writers
 from chainer_lite.training.extensions.evaluator import Evaluator
 from chainer_lite.training.extensions.graph_dump import DumpGraph, dump_graph
@@ -21,8 +23,6 @@ from chainer_lite.training.extensions.shifts import (
 )
 from chainer_lite.training.extensions.snapshots import snapshot, snapshot_object
 from chainer_lite.training.extensions.statistics_plot import VariableStatisticsPlot
-
-__provides__ = "extensions"
 
 __all__ = [
     "CosineShift",
