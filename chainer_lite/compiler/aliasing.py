@@ -9,17 +9,17 @@ import collections
 from collections.abc import Iterable
 
 from chainer_lite.backends.arrays import is_gpu_array
+from chainer_lite.compiler.array_types import is_dense, root_of
 from chainer_lite.compiler.capture import access
 from chainer_lite.compiler.capture.rebuilding import MAKERS
 from chainer_lite.compiler.effects import is_write, written_by
 from chainer_lite.compiler.guards import GraphBreak
-from chainer_lite.compiler.ir import Constant, Slot, Step, Template, arrays_in
-from chainer_lite.compiler.layouts import is_dense, root_of
+from chainer_lite.compiler.ir import Constant, Instruction, Operand, Value, arrays_in
 
 _KEEPING = access.WRITES | MAKERS
 
 
-def _parts(arrays: Iterable[Slot | Constant]) -> set[Constant]:
+def _parts(arrays: Iterable[Value | Constant]) -> set[Constant]:
     """The constants that no copy can stand for, since they are parts of a fresh array."""
     groups = collections.defaultdict(list)
     for x in set(arrays):
@@ -30,20 +30,22 @@ def _parts(arrays: Iterable[Slot | Constant]) -> set[Constant]:
         for group in groups.values()
         if any(x.is_fresh for x in group)
         for x in group
-        if len(group) > 1 or not (x.layout and is_dense(x.layout))
+        if len(group) > 1 or not (x.type and is_dense(x.type))
     }
 
 
-def check_fresh_constants(steps: list[Step], result: Template) -> None:
+def check_fresh_constants(instructions: list[Instruction], result: Operand) -> None:
     """Break the graph if the function, or its caller, can write to such a part."""
-    parts = _parts(arrays_in((*[step.arguments for step in steps], result)))
-    for step in filter(is_write, steps):
-        if not parts.isdisjoint(written_by(step)):
+    parts = _parts(arrays_in((*[instruction.operands for instruction in instructions], result)))
+    for instruction in filter(is_write, instructions):
+        if not parts.isdisjoint(written_by(instruction)):
             reason = "writes to a part of an array that it has made"
-            raise GraphBreak(reason, "Join the parts with `np.concatenate`", step.line)
-    kept = tuple([step.arguments for step in steps if step.function in _KEEPING])
+            raise GraphBreak(reason, "Join the parts with `np.concatenate`", instruction.line)
+    kept = tuple(
+        [instruction.operands for instruction in instructions if instruction.function in _KEEPING]
+    )
     for x in _parts([array.owner for array in arrays_in((kept, result))]):
         if is_gpu_array(x.value) or x.value.flags.writeable:
-            line = steps[-1].line if steps else "its last line"
+            line = instructions[-1].line if instructions else "its last line"
             reason = "returns a part of a constant array that it has made"
             raise GraphBreak(reason, "Return a copy of that part", line)

@@ -15,7 +15,7 @@ from chainer_lite.compiler.capture.holders import Items
 from chainer_lite.compiler.capture.kinds import base_of, is_a, is_ndarray
 from chainer_lite.compiler.capture.state import CapturedState
 from chainer_lite.compiler.capture.unwrapping import Unwrapper
-from chainer_lite.compiler.signature import Signature, is_taken_apart
+from chainer_lite.compiler.signature import Signature, is_flattened
 
 
 class Arguments:
@@ -28,7 +28,7 @@ class Arguments:
         self.containers: list[Items] = []
         # Each array is traced as a view of its own, so that no constant can be taken for it.
         self._inputs = [x.view() if is_ndarray(x) else x for x in signature.inputs]
-        self.slots = list(map(state.values.new_slot, self._inputs))
+        self.values = list(map(state.values.new_value, self._inputs))
         for at, (x, view) in enumerate(zip(signature.inputs, self._inputs, strict=True)):
             if is_a(x, Variable):
                 self._lent.append((x, x._array, self._inputs[at - 1]))
@@ -49,8 +49,8 @@ class Arguments:
         if at is None:
             state.capture(value, name)
         elif not state.is_captured(value):
-            state.capture(value, name, self.slots[at], ("argument", at))
-            if is_taken_apart(value):
+            state.capture(value, name, self.values[at], ("argument", at))
+            if is_flattened(value):
                 self._lend_items(value)
         return value
 
@@ -96,7 +96,7 @@ def as_variables(args: Any, kwargs: Any, signature: Signature) -> Iterator[tuple
             return tuple.__new__(type(value), map(wrapped, access.contents_of(value)))
         return as_variable(value) if is_ndarray(value) else value
 
-    for container in filter(is_taken_apart, signature.inputs):
+    for container in filter(is_flattened, signature.inputs):
         contents = access.contents_of(container)
         for key, item in contents.items() if type(contents) is dict else enumerate(contents):
             access.store_item(container, key, lent := wrapped(item))

@@ -13,7 +13,7 @@ from chainer_lite.autograd.variable import Variable
 from chainer_lite.compiler import users_ops
 from chainer_lite.compiler.capture import access
 from chainer_lite.compiler.capture.rebuilding import MAKERS
-from chainer_lite.compiler.ir import Built, Constant, Slot, Step, Template, arrays_in
+from chainer_lite.compiler.ir import Constant, Construct, Instruction, Operand, Value, arrays_in
 from chainer_lite.compiler.settings import with_settings
 from chainer_lite.kernels import convolution, pooling
 from chainer_lite.kernels.activation import softmax
@@ -44,29 +44,29 @@ def _bare(*functions: Any) -> frozenset[Any]:
     return frozenset(map(inspect.unwrap, functions))
 
 
-def is_call(step: Step, function: Any) -> bool:
-    return step.function is function.__wrapped__
+def is_call(instruction: Instruction, function: Any) -> bool:
+    return instruction.function is function.__wrapped__
 
 
-def call_of(function: Any, arguments: tuple[Any, ...], result: Any) -> Step:
-    return Step(function.__wrapped__, arguments, result, True)
+def call_of(function: Any, arguments: tuple[Any, ...], result: Any) -> Instruction:
+    return Instruction(function.__wrapped__, arguments, result, True)
 
 
 class NumpyCall(NamedTuple):
     routine: Routine
-    args: tuple[Template, ...]
-    keywords: dict[str, Template]
+    args: tuple[Operand, ...]
+    keywords: dict[str, Operand]
 
 
-def _items(template: Template) -> tuple[Template, ...]:
+def _items(operand: Operand) -> tuple[Operand, ...]:
     """Those of a tuple, which is one Constant if it holds no array."""
-    return template if type(template) is tuple else tuple(map(Constant, template.value))
+    return operand if type(operand) is tuple else tuple(map(Constant, operand.value))
 
 
-def numpy_call_of(step: Step) -> NumpyCall | None:
-    if not (is_call(step, array_call) or step.function in NUMPY_WRITES):
+def numpy_call_of(instruction: Instruction) -> NumpyCall | None:
+    if not (is_call(instruction, array_call) or instruction.function in NUMPY_WRITES):
         return None
-    routine, args, keywords = step.arguments[-3:]
+    routine, args, keywords = instruction.operands[-3:]
     pairs = map(_items, _items(keywords))
     return NumpyCall(routine.value, _items(args), {name.value: value for name, value in pairs})
 
@@ -114,79 +114,88 @@ GRADIENT_EFFECTS = _CLEARING | _bare(
 REPEATABLE = _CLEARING | _bare(reporter._report, reporter.Reporter._store, Variable._read_grad)
 
 
-def is_bookkeeping(step: Step) -> bool:
-    """Tell whether the step only makes or changes Python's objects, and touches no numbers."""
-    return step.function in access.WRITES or step.function in MAKERS
+def is_bookkeeping(instruction: Instruction) -> bool:
+    """Tell whether an instruction only makes or changes Python objects, and reads no numbers."""
+    return instruction.function in access.WRITES or instruction.function in MAKERS
 
 
-def checks_numbers(step: Step) -> bool:
-    """Tell whether a pure step may raise for some numbers, so that it matters even if unused."""
-    if call := numpy_call_of(step):
+def checks_numbers(instruction: Instruction) -> bool:
+    """Tell whether a pure instruction may raise for some numbers, and so matters if unused."""
+    if call := numpy_call_of(instruction):
         is_arithmetic = isinstance(call.routine, np.ufunc) or "operator" in str(
             getattr(call.routine, "__module__", "")
         )
         return not is_arithmetic or (
             call.routine is operator.getitem and bool(arrays_in(call.args[1]))
         )
-    return step.function in _CHECKING or (
-        is_call(step, basic.gather) and bool(arrays_in(step.arguments[1]))
+    return instruction.function in _CHECKING or (
+        is_call(instruction, basic.gather) and bool(arrays_in(instruction.operands[1]))
     )
 
 
-def is_write(step: Step) -> bool:
-    """Tell whether the step is there to write to an argument. Others only may, for all we know."""
-    return step.function in _ASSIGNMENTS or is_call(step, Formula.update)
+def is_write(instruction: Instruction) -> bool:
+    """Tell whether an instruction is known to write to an operand. Others only may."""
+    return instruction.function in _ASSIGNMENTS or is_call(instruction, Formula.update)
 
 
-def written_by(step: Step) -> list[Slot | Constant]:
-    """The owners of the arguments that the step may write to."""
-    if step.function in PURE or is_bookkeeping(step):
+def written_by(instruction: Instruction) -> list[Value | Constant]:
+    """The owners of the arguments that the instruction may write to."""
+    if instruction.function in PURE or is_bookkeeping(instruction):
         return []
-    if is_call(step, Formula.update):
-        formula, arrays, _ = step.arguments
+    if is_call(instruction, Formula.update):
+        formula, arrays, _ = instruction.operands
         return [array.owner for array in arrays[: len(formula.value.source.results)]]
-    is_assignment = step.function in _ASSIGNMENTS
+    is_assignment = instruction.function in _ASSIGNMENTS
     return [
-        array.owner for array in arrays_in(step.arguments[:1] if is_assignment else step.arguments)
+        array.owner
+        for array in arrays_in(instruction.operands[:1] if is_assignment else instruction.operands)
     ]
 
 
-def _sizes_in_index(index: Template) -> list[Slot | Constant]:
+def _sizes_in_index(index: Operand) -> list[Value | Constant]:
     """The masks, and the bounds of slices."""
-    if type(index) is Built:
+    if type(index) is Construct:
         return arrays_in(index) if index.maker is Slice else _sizes_in_index(index.parts)
     if type(index) is tuple:
         return [x for part in index for x in _sizes_in_index(part)]
-    return [index] if index.layout and index.layout.dtype == bool else []
+    return [index] if index.type and index.type.dtype == bool else []
 
 
-def _sizes(step: Step) -> list[Slot | Constant]:
+def _sizes(instruction: Instruction) -> list[Value | Constant]:
     """The arrays whose numbers decide the shapes of the results of an index or a NumPy call."""
-    if is_call(step, basic.gather):
-        return _sizes_in_index(step.arguments[1])
-    if not (is_call(step, array_call) and (call := numpy_call_of(step))):
+    if is_call(instruction, basic.gather):
+        return _sizes_in_index(instruction.operands[1])
+    if not (is_call(instruction, array_call) and (call := numpy_call_of(instruction))):
         return []
     if call.routine is operator.getitem:
         return _sizes_in_index(call.args[1])
     if call.routine is operator.pow and _POWERS_TAKE_SHORTCUTS:
-        return [x for x in arrays_in(call.args[1]) if x.layout and x.layout.shape == ()]
+        return [x for x in arrays_in(call.args[1]) if x.type and x.type.shape == ()]
     return arrays_in(tuple(numpy_purity.parameters(*call)))
 
 
-def is_sized_by_data(step: Step) -> bool:
-    """Tell whether the shapes of the step's results do depend on traced numbers."""
-    return step.function in _SIZED_BY_DATA or any(type(x) is Slot for x in _sizes(step))
+def is_sized_by_data(instruction: Instruction) -> bool:
+    """Tell whether the shapes of the instruction's results do depend on traced numbers."""
+    return instruction.function in _SIZED_BY_DATA or any(
+        type(x) is Value for x in _sizes(instruction)
+    )
 
 
-def may_change_shape(step: Step) -> bool:
+def may_change_shape(instruction: Instruction) -> bool:
     """A constant array counts too, since it is read as it is in each replay."""
-    return step.function in _OPAQUE or step.function in _SIZED_BY_DATA or bool(_sizes(step))
+    return (
+        instruction.function in _OPAQUE
+        or instruction.function in _SIZED_BY_DATA
+        or bool(_sizes(instruction))
+    )
 
 
-def keeps_layout(step: Step) -> bool:
+def keeps_layout(instruction: Instruction) -> bool:
     """Tell whether the results always lie in memory as they did in the trace."""
-    if not (call := numpy_call_of(step)):
-        return step.function in VIEWS
+    if not (call := numpy_call_of(instruction)):
+        return instruction.function in VIEWS
     # NumPy's functions that are written in Python may take another path for other numbers.
     is_compiled = not inspect.isfunction(inspect.unwrap(call.routine))  # type: ignore[arg-type]
-    return step.function in NUMPY_WRITES or (is_compiled and not may_change_shape(step))
+    return instruction.function in NUMPY_WRITES or (
+        is_compiled and not may_change_shape(instruction)
+    )

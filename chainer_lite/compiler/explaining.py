@@ -12,7 +12,7 @@ from chainer_lite.compiler.capture.kinds import is_ndarray, is_value
 from chainer_lite.compiler.guards import GraphBreak, Guard
 
 if TYPE_CHECKING:
-    from chainer_lite.compiler.codegen.program import Program
+    from chainer_lite.compiler.codegen.program import CompiledProgram
     from chainer_lite.compiler.function import Entry
 
 _MAX_EVENTS, _MAX_ITEMS = 40, 6
@@ -60,9 +60,9 @@ def describe_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
     return f"({', '.join(parts)})"
 
 
-def _program_lines(program: Program) -> Iterator[str]:
+def _program_lines(program: CompiledProgram) -> Iterator[str]:
     claims = {(guard.subject, guard.claim): guard.line for guard in program.guards if guard.claim}
-    yield f"  It replays {len(program.steps)} steps while these guards hold:"
+    yield f"  It replays {len(program.instructions)} instructions while these guards hold:"
     for (subject, claim), line in claims.items():
         yield f"    {subject} {claim} ({line})"
     if rest := len(program.guards) - len(claims):

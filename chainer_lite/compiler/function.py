@@ -19,12 +19,12 @@ from chainer_lite.compiler import explaining, lines
 from chainer_lite.compiler.arguments import as_variables
 from chainer_lite.compiler.capture.kinds import is_ndarray
 from chainer_lite.compiler.capture.reads import Memory
-from chainer_lite.compiler.codegen.program import Derailed, Program, Stale, guard_check
+from chainer_lite.compiler.codegen.program import CompiledProgram, Derailed, Stale, guard_check
 from chainer_lite.compiler.guards import DO_IT_OUTSIDE, GraphBreak, Guard, Retrace
 from chainer_lite.compiler.matching import match
 from chainer_lite.compiler.settings import SettingsKeys
 from chainer_lite.compiler.signature import Signature
-from chainer_lite.compiler.tracer import Trace, Tracer
+from chainer_lite.compiler.tracer import TracedCall, Tracer
 from chainer_lite.configuration import current_settings
 from chainer_lite.kernels.registry import active_tracers, is_tracing
 
@@ -66,8 +66,8 @@ class Entry:
 
     def __init__(self, description: str) -> None:
         self.description = description
-        self.programs: list[Program] = []  # the latest to replay is first
-        self.traces: list[tuple[Trace, Callable[..., None]]] = []  # with a check of the guards
+        self.programs: list[CompiledProgram] = []  # the latest to replay is first
+        self.traces: list[tuple[TracedCall, Callable[..., None]]] = []  # with a check of the guards
         self.problem: GraphBreak | None = None  # why it is traced no more
         self.breaks = self.unmatched = self.errors = 0  # since the latest program was made
         self.debt = _Debt()
@@ -216,7 +216,7 @@ class CompiledFunction:
                 earlier = entry.traces.pop(position)[0]
                 break
         self._history.note_trace(entry.description, None if earlier else failed)
-        trace = Trace()
+        trace = TracedCall()
         try:
             result = Tracer(trace, self._memory).run(self._function, args, kwargs, signature)
         except Exception as error:
@@ -237,13 +237,13 @@ class CompiledFunction:
         return result
 
     def _learn(
-        self, entry: Entry, earlier: Trace | None, trace: Trace, failed: Guard | None
+        self, entry: Entry, earlier: TracedCall | None, trace: TracedCall, failed: Guard | None
     ) -> GraphBreak | None:
         """Keep the trace or make a program of it. Return a reason to trace no more."""
         problem = trace.problem
         if earlier is not None and problem is None:
             try:
-                program = Program(trace, *match(earlier, trace))
+                program = CompiledProgram(trace, *match(earlier, trace))
             except GraphBreak as difference:
                 problem = difference.found_at("")
             else:

@@ -17,8 +17,8 @@ from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.compiler.guards import GraphBreak
-from chainer_lite.compiler.ir import Built, Constant, Slot, Step, Template
-from chainer_lite.compiler.values import Identities, Values
+from chainer_lite.compiler.ir import Constant, Construct, Instruction, Operand, Value
+from chainer_lite.compiler.values import Identities, ValueTable
 from chainer_lite.support.pytree import leaves
 
 _ARRAY = "Return its `.array` instead"
@@ -94,7 +94,7 @@ def link(
     return nodes
 
 
-def _type_of(node: VariableNode) -> _Type:
+def _node_type(node: VariableNode) -> _Type:
     return node.shape, node.dtype, node.requires_grad, node.name
 
 
@@ -103,18 +103,18 @@ def _variables_in(tree: Any) -> list[Variable]:
 
 
 class GraphWriter:
-    """Writes the steps that give a graph to Variables which earlier steps have made."""
+    """Adds the instructions that give a graph to the Variables which a replay has made."""
 
     def __init__(
         self,
-        values: Values,
+        values: ValueTable,
         applied: Identities[int],
-        add: Callable[[Step], None],
-        template: Callable[[Any], Template],
+        add: Callable[[Instruction], None],
+        operand: Callable[[Any], Operand],
     ) -> None:
-        self._template = template
+        self._template = operand
         self._values, self._applied, self._add = values, applied, add
-        self._made: dict[VariableNode, Template] = {}
+        self._made: dict[VariableNode, Operand] = {}
 
     def _is_ours(self, node: VariableNode) -> bool:
         return node._creator is not None and self._applied.get(node._creator) is not None
@@ -139,7 +139,7 @@ class GraphWriter:
             self._write_link(function, roots)
         for node, y in ys.items():
             if node not in roots and y.requires_grad:
-                self._add(Step(spend, (self._template(y),), Constant(None), False))
+                self._add(Instruction(spend, (self._template(y),), Constant(None), False))
 
     def _functions(self, nodes: Iterable[VariableNode]) -> list[FunctionNode]:
         """Those of the call that the nodes depend on, each after its inputs' creators."""
@@ -153,37 +153,37 @@ class GraphWriter:
                 pending += function.inputs
         return sorted(functions, key=operator.attrgetter("rank"))
 
-    def _input(self, node: VariableNode) -> Template:
+    def _input(self, node: VariableNode) -> Operand:
         if node not in self._made:
             x = node._variable()
-            is_held = self._values.is_captured(x) or self._values.slots.get(x)
+            is_held = self._values.is_captured(x) or self._values.traced.get(x)
             if x is None or not (is_held or node.requires_grad):
-                return Built(bare_node, (Constant(_type_of(node)),))
-            self._made[node] = Built(_node_of, (self._template(x),))
+                return Construct(bare_node, (Constant(_node_type(node)),))
+            self._made[node] = Construct(_node_of, (self._template(x),))
         return self._made[node]
 
     def _write_link(self, function: FunctionNode, roots: dict[VariableNode, Variable]) -> None:
         describe, nodes = self._values.describe, [output() for output in function.outputs]
         ys = [
-            self._template(roots[x]) if x in roots else Constant(x and _type_of(x)) for x in nodes
+            self._template(roots[x]) if x in roots else Constant(x and _node_type(x)) for x in nodes
         ]
         attributes = {name: value for name, value in vars(function).items() if name not in _LINKS}
-        is_users = self._values.slots.get(function) is not None
+        is_users = self._values.traced.get(function) is not None
         if not is_users and _variables_in(attributes):
             reason = f"returns a graph with {function.label}, which cannot be built again"
             raise GraphBreak(reason, _ARRAY)
         if function._era is not clock.now:
             raise GraphBreak("returns a graph from before an optimizer's step", _ARRAY)
         arguments = (
-            self._values.slots.get(function) or self._values.instance(function, attributes),
+            self._values.traced.get(function) or self._values.instance(function, attributes),
             tuple(map(self._input, function.inputs)),
             describe(tuple([function.inputs[index]._data for index in function._retained_inputs])),
             tuple(ys),
             describe(function._output_arrays),
         )
-        outputs: list[Slot] = []
+        outputs: list[Value] = []
         for node in nodes:
-            outputs.append(self._values.new_slot(object()))
+            outputs.append(self._values.new_value(object()))
             if node is not None and node._creator is function:
                 self._made[node] = outputs[-1]
-        self._add(Step(link, arguments, tuple(outputs), False))
+        self._add(Instruction(link, arguments, tuple(outputs), False))

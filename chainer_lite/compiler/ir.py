@@ -1,6 +1,6 @@
 """How a trace writes down a value, such that a replay can make it again.
 
-A template is a `Slot`, a `Constant`, a `Built`, or a tuple of templates.
+An operand is a `Value`, a `Constant`, a `Construct`, or a tuple of operands.
 """
 
 from __future__ import annotations
@@ -9,41 +9,41 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from chainer_lite.compiler.array_types import ArrayType, type_of
 from chainer_lite.compiler.guards import Guard
-from chainer_lite.compiler.layouts import Layout, layout_of
 
-Template: TypeAlias = Any
+Operand: TypeAlias = Any
 
 
 @dataclasses.dataclass(eq=False)
-class Slot:
-    """An argument, or a result of a step. Only arrays have a layout."""
+class Value:
+    """An argument, or a result of an instruction. Only arrays have a array_type."""
 
     number: int
-    layout: Layout | None
-    viewed: Slot | Constant | None = None  # what it shares memory with
+    type: ArrayType | None
+    viewed: Value | Constant | None = None  # what it shares memory with
     is_outside: bool = False  # its memory was there before the replay, or may have been
 
     @property
-    def owner(self) -> Slot | Constant:
+    def owner(self) -> Value | Constant:
         """The value whose memory this is."""
-        value: Slot | Constant = self
-        while isinstance(value, Slot) and value.viewed is not None:
+        value: Value | Constant = self
+        while isinstance(value, Value) and value.viewed is not None:
             value = value.viewed
         return value
 
 
 @dataclasses.dataclass(eq=False)
 class Constant:
-    """Anything that no step has made. A trace has one for each array."""
+    """Anything that no instruction has made. A trace has one for each array."""
 
     value: Any
     is_fresh: bool = False  # an array that each call makes anew, with the same numbers
-    first_value: Any = None  # a copy from before any step could write to it
+    first_value: Any = None  # a copy from before any instruction could write to it
 
     @property
-    def layout(self) -> Layout | None:
-        return layout_of(self.value)
+    def type(self) -> ArrayType | None:
+        return type_of(self.value)
 
     @property
     def at_first(self) -> Any:
@@ -55,50 +55,50 @@ class Constant:
 
 
 @dataclasses.dataclass(eq=False)
-class Built:
+class Construct:
     """`maker(*parts)`. If two calls both had the `original`, a replay uses that instead."""
 
     maker: Callable[..., Any]
-    parts: tuple[Template, ...]
+    parts: tuple[Operand, ...]
     original: Any = None
 
 
 @dataclasses.dataclass(eq=False)
-class Step:
+class Instruction:
     function: Callable[..., Any]
-    arguments: tuple[Template, ...]
-    result: Template  # its arrays are new slots
+    operands: tuple[Operand, ...]
+    result: Operand  # its arrays are new values
     is_kernel: bool  # otherwise it is an effect, which may keep its arguments and change anything
     line: str = ""  # in the traced function
     is_handled: bool = False  # if it raises, an `except`, a `finally` or an `__exit__` must run
     guards: list[Guard] = dataclasses.field(default_factory=list)  # on what it might change
 
 
-def leaves(template: Template) -> list[Slot | Constant]:
-    found: list[Slot | Constant] = []
-    for part in template if type(template) is tuple else (template,):
+def atoms_in(operand: Operand) -> list[Value | Constant]:
+    found: list[Value | Constant] = []
+    for part in operand if type(operand) is tuple else (operand,):
         if type(part) is tuple:
-            found += leaves(part)
-        elif type(part) is Built:
-            found += leaves(part.parts)
+            found += atoms_in(part)
+        elif type(part) is Construct:
+            found += atoms_in(part.parts)
         else:
             found.append(part)
     return found
 
 
-def slots_in(template: Template) -> list[Slot]:
-    return [leaf for leaf in leaves(template) if type(leaf) is Slot]
+def values_in(operand: Operand) -> list[Value]:
+    return [leaf for leaf in atoms_in(operand) if type(leaf) is Value]
 
 
-def arrays_in(template: Template) -> list[Slot | Constant]:
-    return [leaf for leaf in leaves(template) if leaf.layout is not None]
+def arrays_in(operand: Operand) -> list[Value | Constant]:
+    return [leaf for leaf in atoms_in(operand) if leaf.type is not None]
 
 
-def plain(template: Template) -> Any:
-    """The value of a template that is made of constants."""
-    if type(template) is Built:
-        return template.maker(*plain(template.parts))
-    return tuple(map(plain, template)) if type(template) is tuple else template.value
+def evaluate(operand: Operand) -> Any:
+    """The value of an operand that is made of constants."""
+    if type(operand) is Construct:
+        return operand.maker(*evaluate(operand.parts))
+    return tuple(map(evaluate, operand)) if type(operand) is tuple else operand.value
 
 
 def make_list(*items: Any) -> list[Any]:

@@ -15,11 +15,11 @@ from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import is_array, to_host
 from chainer_lite.backends.devices import device_guard
 from chainer_lite.compiler import guards
+from chainer_lite.compiler.array_types import address_of
 from chainer_lite.compiler.capture.kinds import is_same
 from chainer_lite.compiler.guards import GraphBreak
-from chainer_lite.compiler.ir import Built, Constant, Slot, Template
-from chainer_lite.compiler.layouts import address_of
-from chainer_lite.compiler.tracer import Trace
+from chainer_lite.compiler.ir import Constant, Construct, Operand, Value
+from chainer_lite.compiler.tracer import TracedCall
 from chainer_lite.tracing.proxy import ArrayProxy
 
 _OTHER_WORK = "does other work than in the call before"
@@ -78,13 +78,13 @@ def _contrast(a: Any, b: Any) -> str:
     return f"uses another {type(b).__name__} than in the call before"
 
 
-def _match_constants(a: Constant, b: Constant, earlier: Trace) -> None:
+def _match_constants(a: Constant, b: Constant, earlier: TracedCall) -> None:
     if not (is_array(a.value) and is_array(b.value)):
         if not _are_equal(a.value, b.value):
             raise _difference(_contrast(a.value, b.value))
     elif earlier.made.get(b.value):
         raise _difference("carries state over from the call before")
-    elif a.layout != b.layout:
+    elif a.type != b.type:
         raise _difference("makes an array whose shape differs between calls")
     elif a.value is not b.value and address_of(a.value) != address_of(b.value):
         if _bytes(a) != _bytes(b):
@@ -92,23 +92,23 @@ def _match_constants(a: Constant, b: Constant, earlier: Trace) -> None:
         b.is_fresh = True
 
 
-def _matched(a: Template, b: Template, earlier: Trace) -> Template:
-    """The second template, with a constant for each object that both calls had."""
+def _matched(a: Operand, b: Operand, earlier: TracedCall) -> Operand:
+    """The second operand, with a constant for each object that both calls had."""
     if type(a) is not type(b):
         raise _difference(_OTHER_WORK)
     if type(b) is Constant:
         _match_constants(a, b, earlier)
-    elif type(b) is Slot:
+    elif type(b) is Value:
         if a.number != b.number:
             raise _difference(_OTHER_WORK)
-        if a.layout != b.layout:
+        if a.type != b.type:
             raise _difference("computes an array whose shape differs between calls")
-    elif type(b) is Built:
+    elif type(b) is Construct:
         if b.original is not None and a.original is b.original:
             return Constant(b.original)
         if a.maker is not b.maker:
             raise _difference(_OTHER_WORK)
-        return Built(b.maker, _matched(a.parts, b.parts, earlier))
+        return Construct(b.maker, _matched(a.parts, b.parts, earlier))
     elif len(a) != len(b):
         raise _difference(_OTHER_WORK)
     else:
@@ -116,18 +116,18 @@ def _matched(a: Template, b: Template, earlier: Trace) -> Template:
     return b
 
 
-def match(earlier: Trace, trace: Trace) -> tuple[list[tuple[Template, ...]], Template]:
-    """Return the arguments of each of the trace's steps, and its result, as a replay needs them."""
+def match(earlier: TracedCall, trace: TracedCall) -> tuple[list[tuple[Operand, ...]], Operand]:
+    """Return the operands of each instruction, and the result, as a replay needs them."""
     for place, (value, guard) in trace.late_reads.items():
         if not is_same(value, earlier.late_reads.get(place, (value,))[0]):
             raise guard.as_break()
     arguments, line = [], "its last line"
     try:
-        for a, b in itertools.zip_longest(earlier.steps, trace.steps):
+        for a, b in itertools.zip_longest(earlier.instructions, trace.instructions):
             line = (b or a).line
             if a is None or b is None or a.function != b.function:
                 raise _difference(_OTHER_WORK)
-            arguments.append(_matched(a.arguments, b.arguments, earlier))
+            arguments.append(_matched(a.operands, b.operands, earlier))
             _matched(a.result, b.result, earlier)
         return arguments, _matched(earlier.result, trace.result, earlier)
     except GraphBreak as difference:

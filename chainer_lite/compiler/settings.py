@@ -1,4 +1,4 @@
-"""The settings: a part of a call's key, and a part of each step that runs under other ones."""
+"""The settings: a part of a call's key, and of each instruction that runs under other ones."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def _public(settings: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
     return tuple([(name, settings[name]) for name in sorted(settings) if not name.startswith("_")])
 
 
-def _surroundings() -> dict[str, Any]:
+def _ambient() -> dict[str, Any]:
     return {"_errors": tuple(np.geterr().items()), "_gpu": current_gpu()}
 
 
@@ -55,7 +55,7 @@ class SettingsInACall:
     """Tells which settings the running call has changed, in the form that `configured` takes."""
 
     def __init__(self) -> None:
-        self._first = all_settings() | _surroundings()
+        self._first = all_settings() | _ambient()
         self._overrides = current_settings()  # which an assignment replaces
         self._defaults = _public(vars(type(self._overrides)))
 
@@ -70,11 +70,11 @@ class SettingsInACall:
     def changed(self) -> dict[str, Any]:
         now = all_settings()
         names = sorted(x for x in now if not x.startswith("_") or x == "_in_backward")
-        return self._changed({name: now[name] for name in names} | _surroundings())
+        return self._changed({name: now[name] for name in names} | _ambient())
 
     def changed_for_kernels(self) -> dict[str, Any]:
         settings = current_settings()
-        now = {name: getattr(settings, name) for name in _FOR_KERNELS} | _surroundings()
+        now = {name: getattr(settings, name) for name in _FOR_KERNELS} | _ambient()
         return {} if now.items() <= self._first.items() else self._changed(now)
 
 

@@ -48,7 +48,7 @@ def _is_table(container: Any) -> bool:
     return len(items) > MAX_KEYED_ITEMS and not hasattr(next(iter(items)), "shape")
 
 
-def is_taken_apart(value: Any) -> bool:
+def is_flattened(value: Any) -> bool:
     return base_of(value) in (tuple, list, *MAPPINGS)
 
 
@@ -126,7 +126,7 @@ class Signature:
             contents = contents_of(value)
             keys = [repr(x) if is_value(x) else _Identity(x) for x in contents]
             return kind, tuple(keys), *map(self._key, contents.values())
-        is_data = base in RECORDS or (base in CONTAINERS and not is_taken_apart(value))
+        is_data = base in RECORDS or (base in CONTAINERS and not is_flattened(value))
         if is_data and not (callable(value) or is_a(value, (Variable, enum.Enum))):
             self._add(value)
             return (kind,)

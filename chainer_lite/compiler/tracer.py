@@ -29,10 +29,18 @@ from chainer_lite.compiler.capture.writes import Writes
 from chainer_lite.compiler.effects import GRADIENT_EFFECTS, written_by
 from chainer_lite.compiler.graphs import GraphWriter
 from chainer_lite.compiler.guards import GraphBreak, Guard, Retrace
-from chainer_lite.compiler.ir import Built, Constant, Slot, Step, Template, make_dict, make_instance
+from chainer_lite.compiler.ir import (
+    Constant,
+    Construct,
+    Instruction,
+    Operand,
+    Value,
+    make_dict,
+    make_instance,
+)
 from chainer_lite.compiler.settings import SettingsInACall, with_settings
 from chainer_lite.compiler.signature import Signature
-from chainer_lite.compiler.values import Identities, Values
+from chainer_lite.compiler.values import Identities, ValueTable
 from chainer_lite.configuration import all_settings, config
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.registry import paused, tracing_with
@@ -47,26 +55,26 @@ def _parameter_names(function: Any, count: int) -> list[str]:
 
 
 @dataclasses.dataclass(eq=False)
-class Trace:
-    """One call. Unless it has a graph break, the steps do all that it did if the guards hold."""
+class TracedCall:
+    """One call. Without a graph break, its instructions do all that it did if its guards hold."""
 
     problem: GraphBreak | None = None
-    inputs: list[Slot] = dataclasses.field(default_factory=list)
-    steps: list[Step] = dataclasses.field(default_factory=list)
-    result: Template = None
+    inputs: list[Value] = dataclasses.field(default_factory=list)
+    instructions: list[Instruction] = dataclasses.field(default_factory=list)
+    result: Operand = None
     guards: list[Guard] = dataclasses.field(default_factory=list)
     late_reads: dict[Hashable, tuple[Any, Guard]] = dataclasses.field(default_factory=dict)
-    made: Identities[bool] = dataclasses.field(default_factory=Identities)  # see `Values`
+    made: Identities[bool] = dataclasses.field(default_factory=Identities)  # see `ValueTable`
     logs: list[Any] = dataclasses.field(default_factory=list)  # arguments that it only appends to
     unwraps: bool = False  # it takes `.array` of a plain array
 
 
 class Tracer(TraceHooks):
-    """Runs one call, and fills a `Trace`."""
+    """Runs one call, and fills a `TracedCall`."""
 
-    def __init__(self, trace: Trace, memory: Memory) -> None:
+    def __init__(self, trace: TracedCall, memory: Memory) -> None:
         self._trace = trace
-        self._values = Values()
+        self._values = ValueTable()
         self._unwrapper = Unwrapper()
         self._state = state = CapturedState(self._values, self._line)
         self._reads = Reads(state, memory, self._unwrapper)
@@ -85,7 +93,7 @@ class Tracer(TraceHooks):
     def run(self, function: Any, args: Any, kwargs: Any, signature: Signature) -> Any:
         self._boundary, self._settings = sys._getframe(), SettingsInACall()
         self._arguments = Arguments(signature, self._state, self._unwrapper)
-        self._trace.inputs = self._arrays.inputs = self._arguments.slots
+        self._trace.inputs = self._arrays.inputs = self._arguments.values
         unwrapper = self._unwrapper
         try:
             return unwrapper.unwrapped(self._call(function, args, kwargs), self._state.is_captured)
@@ -129,13 +137,13 @@ class Tracer(TraceHooks):
             for x in self._arguments.containers
             if x.is_only_appended_to() or x.is_mostly_unread()
         ]
-        trace.result = writes.rebuilder.template(result)
+        trace.result = writes.rebuilder.operand(result)
         writes.flush()
-        graphs = GraphWriter(self._values, self._applied, self._add, writes.rebuilder.template)
+        graphs = GraphWriter(self._values, self._applied, self._add, writes.rebuilder.operand)
         graphs.write(writes.rebuilder.variables(writes.flush), self._backward_passes)
         writes.rebuilder.check_cells()
-        self._values.finish_step()
-        self._arrays.finish(trace.steps, trace.result)
+        self._values.finish_instruction()
+        self._arrays.finish(trace.instructions, trace.result)
         self._variables.guard_shared_arrays()
         writes.free_counters()
         state.guard_aliases()
@@ -174,13 +182,13 @@ class Tracer(TraceHooks):
 
     # Steps
 
-    def _add(self, step: Step) -> None:
-        step.line, step.is_handled = self._line(), self._watcher.is_in_handler()
-        self._trace.steps.append(step)
+    def _add(self, instruction: Instruction) -> None:
+        instruction.line, instruction.is_handled = self._line(), self._watcher.is_in_handler()
+        self._trace.instructions.append(instruction)
 
     def kernel(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         arguments = without_proxies(arguments)
-        return self._step(function, arguments, True, lambda: function(*arguments))
+        return self._record(function, arguments, True, lambda: function(*arguments))
 
     def effect(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         arguments = without_proxies(arguments)
@@ -190,22 +198,22 @@ class Tracer(TraceHooks):
         if function in GRADIENT_EFFECTS:
             if any(isinstance(x, Variable) and x.creator_node for x in arguments[1:]):
                 self.graph_break("gives a parameter a gradient that has a graph")
-            return self._step(function, arguments, False, run)
+            return self._record(function, arguments, False, run)
         if is_array(first):
             self.fills(first)
-            return self._step(function, arguments, False, run)
+            return self._record(function, arguments, False, run)
         if not self._trace.problem and (changed := self._settings.changed()):
             function, arguments = with_settings, (changed, function, *arguments)
-        return self._opaque_step(function, arguments, run)
+        return self._record_opaque(function, arguments, run)
 
-    def _opaque_step(self, function: Any, arguments: tuple[Any, ...], run: Any) -> Any:
-        """A step that may run any Python, and so see and change the captured state."""
+    def _record_opaque(self, function: Any, arguments: tuple[Any, ...], run: Any) -> Any:
+        """An instruction that may run any Python, and so see and change the captured state."""
         if self._trace.problem is None:
             with self._breaking():
                 self._writes.rebuilder.make_all(arguments)
-        result = self._step(function, arguments, False, run, is_opaque=True)
+        result = self._record(function, arguments, False, run, is_opaque=True)
         if self._trace.problem is None:
-            self._state.effects.append(self._trace.steps[-1])
+            self._state.effects.append(self._trace.instructions[-1])
             self._variables.forget_loads()
             if function not in (users_ops.forward, users_ops.backward):
                 self._lose_sight_of([x for x in arguments if base_of(x) in RECORDS])
@@ -215,7 +223,7 @@ class Tracer(TraceHooks):
         with self._breaking():
             self._operands.lose_sight_of(things)
 
-    def _step(
+    def _record(
         self, function: Any, arguments: Any, is_kernel: bool, run: Any, is_opaque: bool = False
     ) -> Any:
         """Note `function(*arguments)`, which `run` stands for in this call."""
@@ -239,33 +247,35 @@ class Tracer(TraceHooks):
             changed := self._settings.changed_for_kernels()
         ):
             function, arguments = with_settings, (changed, function, *arguments)
-        step = Step(function, self._values.arguments(arguments, is_kernel), None, is_kernel)
-        for owner in written_by(step):
+        instruction = Instruction(
+            function, self._values.arguments(arguments, is_kernel), None, is_kernel
+        )
+        for owner in written_by(instruction):
             if type(owner) is Constant and owner.first_value is None:
                 owner.first_value = basic.copy(owner.value)
             if type(owner) is Constant and is_kernel:
                 self._arrays.note_maybe_written(owner.value)
         result = run()
-        step.result = self._values.result(result, not is_kernel)
-        self._values.finish_step()
-        self._add(step)
+        instruction.result = self._values.result(result, not is_kernel)
+        self._values.finish_instruction()
+        self._add(instruction)
         return result
 
     def users_forward(self, run: Callable[..., Any], node: Any, inputs: tuple[Array, ...]) -> Any:
         op = node.function if isinstance(node, FunctionAdapter) else node
-        template, is_new = op, not (self._trace.problem or self._state.is_captured(op))
+        operand, is_new = op, not (self._trace.problem or self._state.is_captured(op))
         if is_new:
             attributes = {name: x for name, x in vars(op).items() if name not in users_ops.LINKS}
             with self._breaking():
-                parts = map(self._writes.rebuilder.template, attributes.values())
-                table = Built(make_dict, (Constant(tuple(attributes)), *parts))
-                template = Built(make_instance, (Constant(type(op)), table), original=op)
+                parts = map(self._writes.rebuilder.operand, attributes.values())
+                table = Construct(make_dict, (Constant(tuple(attributes)), *parts))
+                operand = Construct(make_instance, (Constant(type(op)), table), original=op)
             self._flush()
             self._lose_sight_of(attributes.values())
             self._state.volatile[id(vars(op))] = vars(op)
         self._unwrapper.mend(op, self._state.is_captured)
-        arguments = template, self._settings.changed(), self._requires_grad, inputs
-        _, outputs = self._opaque_step(
+        arguments = operand, self._settings.changed(), self._requires_grad, inputs
+        _, outputs = self._record_opaque(
             users_ops.forward, arguments, lambda: (node, run(node, inputs))
         )
         return outputs
@@ -284,7 +294,7 @@ class Tracer(TraceHooks):
             return tuple(map(as_array, gradients))
 
         described = node, self._settings.changed(), indexes, *arrays
-        self._opaque_step(users_ops.backward, described, run_on_arrays)
+        self._record_opaque(users_ops.backward, described, run_on_arrays)
         return gradients
 
     # What the function reads
@@ -324,7 +334,7 @@ class Tracer(TraceHooks):
     def _with_proxies(self, value: Any) -> Any:
         if type(value) in (tuple, list):
             return type(value)(map(self._with_proxies, value))
-        return self.proxy(value) if is_ndarray(value) and self._values.slots.get(value) else value
+        return self.proxy(value) if is_ndarray(value) and self._values.traced.get(value) else value
 
     def proxy(self, array: Array, is_scalar: bool = False) -> Any:
         if self._trace.problem and not self._trace.unwraps:
@@ -369,7 +379,7 @@ class Tracer(TraceHooks):
         if (
             is_outside
             or type(value) is ArrayProxy
-            or (is_array(array) and self._values.slots.get(array))
+            or (is_array(array) and self._values.traced.get(array))
         ):
             # It may come from a dynamic place, which the next trace can guard by its numbers.
             kind = Retrace if self._reads.lent else GraphBreak

@@ -1,6 +1,6 @@
 """Taking back the start of a replay, so that an eager call can take its place.
 
-That is needed if a shape turns out to differ, or a step raises where the function has a handler.
+That is needed if a shape turns out to differ, or a kernel raises where the function has a handler.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from chainer_lite.compiler import effects, users_ops
 from chainer_lite.compiler.capture import access, rebuilding
 from chainer_lite.compiler.capture.kinds import CONTAINERS, base_of, is_a, is_same
 from chainer_lite.compiler.guards import GraphBreak
-from chainer_lite.compiler.ir import Step
+from chainer_lite.compiler.ir import Instruction
 from chainer_lite.compiler.values import array_of
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.registry import paused, tracing_with
@@ -29,39 +29,41 @@ USE_A_MASK = "Multiply by a mask instead of selecting"
 _HARMLESS = access.WRITES | rebuilding.MAKERS | {users_ops.forward}
 
 
-def undoable_steps(steps: list[Step], wants_all: bool = False) -> int:
-    """How many of the first steps may have to be taken back. Raise if a later one may need that."""
+def undoable_count(instructions: list[Instruction], wants_all: bool = False) -> int:
+    """Count the first instructions that may need undoing. Raise if a later one may need it."""
     count, has_read_gradients = 0, False
-    for position, step in enumerate(steps):
-        is_reading = effects.is_call(step, Variable._read_grad)
-        is_clearing = step.function in effects.GRADIENT_EFFECTS and not is_reading
-        is_repeatable = step.function in effects.REPEATABLE
-        if not (step.is_kernel or step.function in _HARMLESS or is_repeatable):
+    for position, instruction in enumerate(instructions):
+        is_reading = effects.is_call(instruction, Variable._read_grad)
+        is_clearing = instruction.function in effects.GRADIENT_EFFECTS and not is_reading
+        is_repeatable = instruction.function in effects.REPEATABLE
+        if not (instruction.is_kernel or instruction.function in _HARMLESS or is_repeatable):
             break
         if is_clearing and has_read_gradients:
             break
         has_read_gradients |= is_reading
         if (
             wants_all
-            or effects.may_change_shape(step)
-            or (step.is_handled and not effects.is_bookkeeping(step))
+            or effects.may_change_shape(instruction)
+            or (instruction.is_handled and not effects.is_bookkeeping(instruction))
         ):
             count = position + 1
-    for step in filter(effects.is_sized_by_data, steps[count:]):
+    for instruction in filter(effects.is_sized_by_data, instructions[count:]):
         reason = "computes a shape from the data after it has stored a gradient or an array"
-        raise GraphBreak(reason, USE_A_MASK, step.line)
-    for step in steps[count:]:
-        if step.is_handled and not effects.is_bookkeeping(step):
+        raise GraphBreak(reason, USE_A_MASK, instruction.line)
+    for instruction in instructions[count:]:
+        if instruction.is_handled and not effects.is_bookkeeping(instruction):
             reason = (
                 "updates a gradient, a parameter or an array inside or before a `try` or a `with`"
             )
-            raise GraphBreak(reason, "Move the `try` or `with` outside", step.line)
+            raise GraphBreak(reason, "Move the `try` or `with` outside", instruction.line)
     return count
 
 
-def may_draw(steps: list[Step]) -> bool:
+def may_draw(instructions: list[Instruction]) -> bool:
     is_known = (effects.PURE | {array_of}).__contains__
-    return any(step.is_kernel and not is_known(step.function) for step in steps)
+    return any(
+        instruction.is_kernel and not is_known(instruction.function) for instruction in instructions
+    )
 
 
 def _left_by(undo: access.Undo) -> Any:

@@ -1,4 +1,4 @@
-"""The steps that run a user's op. Each replay gives it a new instance, as the function would."""
+"""The effects that run a user's op. Each replay makes a new instance, as the function would."""
 
 from __future__ import annotations
 

@@ -14,17 +14,17 @@ import numpy as np
 
 from chainer_lite.autograd.variable import Variable, new_variable
 from chainer_lite.backends.arrays import Array, is_array, is_gpu_array
+from chainer_lite.compiler.array_types import type_of
 from chainer_lite.compiler.ir import (
-    Built,
     Constant,
-    Slot,
-    Template,
+    Construct,
+    Operand,
+    Value,
     arrays_in,
     make_dict,
     make_instance,
     make_list,
 )
-from chainer_lite.compiler.layouts import layout_of
 from chainer_lite.kernels.sparse.rows import RowSparse
 from chainer_lite.tracing.proxy import ArrayProxy
 
@@ -81,95 +81,95 @@ def _share_memory(a: Array, b: Array) -> bool:
     return a is b or bool(np.may_share_memory(a, b))
 
 
-class Values:
-    """Turns values into templates. `Slot`s are numbered in the order in which they arise."""
+class ValueTable:
+    """Turns values into operands. `Value`s are numbered in the order in which they arise."""
 
     def __init__(self) -> None:
-        self.slots: Identities[Slot] = Identities()
+        self.traced: Identities[Value] = Identities()
         self.made: Identities[bool] = Identities()  # the arrays in new memory
         self.constants: dict[int, Constant] = {}  # the arrays
         self.is_captured: Callable[[Any], bool] = lambda value: False
         self.on_constant: Callable[[Constant], None] = lambda constant: None
         self._numbers = itertools.count()
-        self._latest: list[tuple[Array, Slot | Constant]] = []  # the arrays among the arguments
+        self._latest: list[tuple[Array, Value | Constant]] = []  # the arrays among the arguments
 
-    def new_slot(self, value: Any, is_outside: bool = True) -> Slot:
-        slot = Slot(next(self._numbers), layout_of(value), None, is_outside)
-        self.slots.put(value, slot)
-        return slot
+    def new_value(self, value: Any, is_outside: bool = True) -> Value:
+        traced = Value(next(self._numbers), type_of(value), None, is_outside)
+        self.traced.put(value, traced)
+        return traced
 
-    def arguments(self, values: tuple[Any, ...], is_kernel: bool) -> tuple[Template, ...]:
-        """Describe a step's arguments. `result` must come next."""
+    def arguments(self, values: tuple[Any, ...], is_kernel: bool) -> tuple[Operand, ...]:
+        """Describe an instruction's arguments. `result` must come next."""
         self._latest = []
         return tuple([self.describe(value, is_kernel) for value in values])
 
-    def result(self, value: Any, is_outside: bool) -> Template:
+    def result(self, value: Any, is_outside: bool) -> Operand:
         if isinstance(value, tuple):
             return tuple([self.result(item, is_outside) for item in value])
         if type(value) is list and any(map(is_array, value)):
             return self.result(tuple(value), is_outside)
         if isinstance(value, numbers.Number | str | None) and not isinstance(value, np.generic):
             return Constant(value)  # Python shares these objects, so they cannot be followed
-        slot = self.new_slot(value, is_outside)
-        if slot.layout is not None:
+        traced = self.new_value(value, is_outside)
+        if traced.type is not None:
             shared = [leaf for array, leaf in self._latest if _share_memory(value, array)]
-            slot.viewed = shared[0] if shared else None
-            self._latest.append((value, slot))
+            traced.viewed = shared[0] if shared else None
+            self._latest.append((value, traced))
             self.made.put(value, not shared)
-        return slot
+        return traced
 
-    def finish_step(self) -> None:
+    def finish_instruction(self) -> None:
         self._latest = []
 
-    def describe(self, value: Any, by_value: bool = True) -> Template:
+    def describe(self, value: Any, by_value: bool = True) -> Operand:
         """What a value is made of now. Unless `by_value`, a captured container is itself."""
         kind = type(value)
-        if kind is Built:
+        if kind is Construct:
             return value
         if kind is ArrayProxy and value._is_scalar and not by_value:
-            return Built(operator.getitem, (self._array(value._array), Constant(())))
+            return Construct(operator.getitem, (self._array(value._array), Constant(())))
         if kind is ArrayProxy or is_array(value):
             return self._array(value._array if kind is ArrayProxy else value)
         if not (by_value and isinstance(value, tuple | list | dict)):
-            if slot := self.slots.get(value):
-                return slot
+            if traced := self.traced.get(value):
+                return traced
             if self.is_captured(value):
                 return Constant(value)
 
-        def each(items: Any) -> tuple[Template, ...]:
+        def each(items: Any) -> tuple[Operand, ...]:
             return tuple([self.describe(item, by_value) for item in items])
 
         if isinstance(value, tuple):
             parts = each(value)
             if all(type(part) is Constant for part in parts) and not arrays_in(parts):
                 return Constant(value)
-            return Built(kind, parts) if hasattr(value, "_make") else parts
+            return Construct(kind, parts) if hasattr(value, "_make") else parts
         if kind is list:
             return (
-                self.slots.get(value)
+                self.traced.get(value)
                 if self._is_from_a_kernel(value)
-                else Built(make_list, each(value))
+                else Construct(make_list, each(value))
             )
         if kind is collections.OrderedDict:
-            return Built(kind, each([dict(value)]))
+            return Construct(kind, each([dict(value)]))
         if kind is dict:
-            return Built(make_dict, (Constant(tuple(value)), *each(value.values())))
+            return Construct(make_dict, (Constant(tuple(value)), *each(value.values())))
         if kind is Variable:
-            return Built(make_variable, each(parts_of(value)))
+            return Construct(make_variable, each(parts_of(value)))
         if kind is RowSparse:
             return self.instance(value, vars(value))
         return Constant(value)
 
     def _is_from_a_kernel(self, value: list[Any]) -> bool:
-        return self.slots.get(value) is not None and not self.is_captured(value)
+        return self.traced.get(value) is not None and not self.is_captured(value)
 
-    def _array(self, array: Array) -> Slot | Constant:
-        leaf = self.slots.get(array) or self.constants.get(id(array))
+    def _array(self, array: Array) -> Value | Constant:
+        leaf = self.traced.get(array) or self.constants.get(id(array))
         if leaf is None:
             leaf = self.constants[id(array)] = Constant(array)
             self.on_constant(leaf)
         self._latest.append((array, leaf))
         return leaf
 
-    def instance(self, value: Any, attributes: dict[str, Any]) -> Built:
-        return Built(make_instance, (Constant(type(value)), self.describe(dict(attributes))))
+    def instance(self, value: Any, attributes: dict[str, Any]) -> Construct:
+        return Construct(make_instance, (Constant(type(value)), self.describe(dict(attributes))))

@@ -14,7 +14,7 @@ import chainer_lite
 from chainer_lite import functions as F
 from chainer_lite import utils
 from chainer_lite.compiler import effects
-from chainer_lite.compiler.codegen.program import Program
+from chainer_lite.compiler.codegen.program import CompiledProgram
 from chainer_lite.tracing import numpy_purity
 from tests.compiling.twins import assert_same_as_eager, strictly
 from tests.helpers import host
@@ -244,13 +244,15 @@ def test_the_released_spellings_of_an_arguments_array():
         assert [host(run(np.full(1, n)))[0] for n in range(5)] == [0, 2, 4, 6, 8]
 
 
-def steps_of(code, monkeypatch):
-    programs, make = [], Program.__init__
-    monkeypatch.setattr(Program, "__init__", lambda *a: (programs.append(a[0]), make(*a))[1])
+def instructions_of(code, monkeypatch):
+    programs, make = [], CompiledProgram.__init__
+    monkeypatch.setattr(
+        CompiledProgram, "__init__", lambda *a: (programs.append(a[0]), make(*a))[1]
+    )
     run = strictly(function_of(code))
     for _ in range(2):
         run(*arguments(0).values())
-    return programs[0].steps
+    return programs[0].instructions
 
 
 @pytest.mark.parametrize(
@@ -272,9 +274,9 @@ def steps_of(code, monkeypatch):
     ],
 )
 def test_which_calls_may_change_their_shapes(code, is_sized, monkeypatch):
-    steps = steps_of(code, monkeypatch)
-    assert any(map(effects.is_sized_by_data, steps)) == is_sized
-    assert any(map(effects.may_change_shape, steps)) == is_sized
+    instructions = instructions_of(code, monkeypatch)
+    assert any(map(effects.is_sized_by_data, instructions)) == is_sized
+    assert any(map(effects.may_change_shape, instructions)) == is_sized
 
 
 def test_the_table_names_numpys_functions():

@@ -107,7 +107,7 @@ def _check_attribute(operands: Operands, owner: Any, name: str) -> None:
     if is_a(owner, Variable) and name in _GRAPH:
         raise GraphBreak(f"looks at `{source.name}.{name}`", guards.READ_OUTSIDE)
     if is_a(owner, Variable) and name in ("name", "label"):
-        operands.state.guard(source.name, "", "{0}.name == {1}", source.template, owner.name)
+        operands.state.guard(source.name, "", "{0}.name == {1}", source.operand, owner.name)
     is_method = callable(class_member(type(owner), name))
     if not (callable(owner) or is_method or type(owner) is types.CellType):
         operands.check_is_transparent(owner)

@@ -11,7 +11,7 @@ from typing import Any
 from chainer_lite.compiler.capture import access
 from chainer_lite.compiler.capture.kinds import MISSING, SEQUENCES, is_value
 from chainer_lite.compiler.guards import Guard
-from chainer_lite.compiler.ir import Constant, Slot
+from chainer_lite.compiler.ir import Constant, Value
 
 
 @dataclasses.dataclass(eq=False)
@@ -20,7 +20,7 @@ class Source:
 
     thing: Any
     name: str  # for people, such as `model.args`
-    template: Slot | Constant
+    operand: Value | Constant
     path: Hashable  # the same in each trace that reaches it in the same way
 
 
@@ -107,12 +107,12 @@ class Items(Holder):
         return access.item_of(self.thing, key)
 
     def reading(self, key: Any, is_missing: bool) -> tuple[str, tuple[Any, ...]]:
-        kind, template = type(self.thing), self.source.template
+        kind, operand = type(self.thing), self.source.operand
         if kind is dict and is_missing:
-            return "{0}.get({1}, {2})", (template, key, MISSING)
+            return "{0}.get({1}, {2})", (operand, key, MISSING)
         if (kind is dict or kind in SEQUENCES) and not is_missing:
-            return "{0}[{1}]", (template, key)
-        return "{0}({1}, {2})", (access.item_of, template, key)
+            return "{0}[{1}]", (operand, key)
+        return "{0}({1}, {2})", (access.item_of, operand, key)
 
     def subject(self, key: Any) -> str:
         name = self.source.name
@@ -134,8 +134,8 @@ class Members(Holder):
 
     def reading(self, key: Any, is_missing: bool) -> tuple[str, tuple[Any, ...]]:
         if is_missing or type(type(self.thing).__getattribute__) is types.FunctionType:
-            return "{0}({1}, {2})", (access.member_of, self.source.template, key)
-        return f"{{0}}.{key}", (self.source.template,)
+            return "{0}({1}, {2})", (access.member_of, self.source.operand, key)
+        return f"{{0}}.{key}", (self.source.operand,)
 
     def subject(self, key: Any) -> str:
         return self.source.name if key == "cell_contents" else super().subject(key)

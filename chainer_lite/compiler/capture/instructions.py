@@ -17,7 +17,7 @@ _NEVER_FALLS_THROUGH = (
 _MAY_BE_UNREPORTED = ("END_FOR", "END_SEND", "NOT_TAKEN", "POP_ITER", "POP_TOP", "RESUME")
 
 
-class Instruction(NamedTuple):
+class BytecodeInstruction(NamedTuple):
     name: str
     value: Any  # what `dis` makes of the argument: a name, a constant or a count
     arg: int
@@ -72,7 +72,7 @@ def _is_try(handler: list[dis.Instruction]) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def instructions_of(code: CodeType) -> dict[int, Instruction]:
+def instructions_of(code: CodeType) -> dict[int, BytecodeInstruction]:
     """By offset. An `EXTENDED_ARG` has the instruction that it is a part of."""
     bytecode: Any = dis.Bytecode(code)
     listed, entries = list(bytecode), bytecode.exception_entries
@@ -87,13 +87,13 @@ def instructions_of(code: CodeType) -> dict[int, Instruction]:
             offset = handlers[offset]
         return offset in handlers
 
-    table: dict[int, Instruction] = {}
+    table: dict[int, BytecodeInstruction] = {}
     for x in reversed(listed):
         if x.opname == "EXTENDED_ARG":
             table[x.offset] = table[x.offset + 2]
             continue
         depth, arg = depths.get(x.offset, 0), x.arg or 0
-        table[x.offset] = Instruction(
+        table[x.offset] = BytecodeInstruction(
             name=x.opname,
             value=code.co_consts[arg] if x.opname == "KW_NAMES" else x.argval,
             arg=arg,
@@ -112,12 +112,12 @@ def assigns_to_closure(code: CodeType) -> bool:
     return any(x.name == "STORE_DEREF" and x.value in code.co_freevars for x in listed)
 
 
-def _pairs(code: CodeType) -> Iterator[tuple[Instruction, Instruction]]:
+def _pairs(code: CodeType) -> Iterator[tuple[BytecodeInstruction, BytecodeInstruction]]:
     """Each instruction, after the one before it."""
     return itertools.pairwise([x for _, x in sorted(instructions_of(code).items())])
 
 
-def _local_loaded_by(instruction: Instruction) -> str | None:
+def _local_loaded_by(instruction: BytecodeInstruction) -> str | None:
     if "LOAD_FAST" not in instruction.name and instruction.name != "LOAD_DEREF":
         return None
     name: str = instruction.value[-1] if type(instruction.value) is tuple else instruction.value

@@ -18,7 +18,7 @@ from chainer_lite.compiler import guards, lines
 from chainer_lite.compiler.capture import access, attributes, natives, subscripts
 from chainer_lite.compiler.capture.callables import impure, takes_proxies
 from chainer_lite.compiler.capture.holders import Items, Members
-from chainer_lite.compiler.capture.instructions import Instruction
+from chainer_lite.compiler.capture.instructions import BytecodeInstruction
 from chainer_lite.compiler.capture.kinds import (
     CONTAINERS,
     MAPPINGS,
@@ -45,7 +45,7 @@ _CELL = "cell_contents"
 _CONVERSION = 0b11  # the bits of `FORMAT_VALUE` for `!r` and the like
 _PASSIVE_EXITS = contextlib._GeneratorContextManager.__exit__, contextlib.nullcontext.__exit__
 
-_Handler = Callable[[Shadow, Instruction], None]
+_Handler = Callable[[Shadow, BytecodeInstruction], None]
 _HANDLERS: dict[str, _Handler] = {}
 
 
@@ -95,33 +95,33 @@ def _handles(names: str) -> Callable[[_Handler], _Handler]:
     "LOAD_ASSERTION_ERROR LOAD_COMMON_CONSTANT LOAD_CLOSURE LOAD_FAST_AND_CLEAR "
     "CLEANUP_THROW WITH_EXCEPT_START MATCH_MAPPING"
 )
-def _nothing(shadow: Shadow, instruction: Instruction) -> None:
+def _nothing(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     """These only drop entries, or add some that have nothing of the captured state."""
 
 
 @_handles("YIELD_VALUE PUSH_EXC_INFO CHECK_EXC_MATCH")
-def _forget_top(shadow: Shadow, instruction: Instruction) -> None:
+def _forget_top(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     shadow.pop(1)
 
 
 @_handles("COPY")
-def _copy(shadow: Shadow, instruction: Instruction) -> None:
+def _copy(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     shadow.stack.append(shadow.stack[-instruction.arg])
 
 
 @_handles("SWAP")
-def _swap(shadow: Shadow, instruction: Instruction) -> None:
+def _swap(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     stack, other = shadow.stack, -instruction.arg
     stack[-1], stack[other] = stack[other], stack[-1]
 
 
 @_handles("PUSH_NULL")
-def _null(shadow: Shadow, instruction: Instruction) -> None:
+def _null(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     shadow.stack.append(NULL)
 
 
 @_handles("LOAD_CONST LOAD_SMALL_INT")
-def _constant(shadow: Shadow, instruction: Instruction) -> None:
+def _constant(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     is_code = type(instruction.value) is types.CodeType  # the table may be that of an equal one
     shadow.stack.append(
         shadow.frame.f_code.co_consts[instruction.arg] if is_code else instruction.value
@@ -135,7 +135,7 @@ def _constant(shadow: Shadow, instruction: Instruction) -> None:
     "LOAD_FAST LOAD_FAST_CHECK LOAD_FAST_BORROW LOAD_FAST_LOAD_FAST "
     "LOAD_FAST_BORROW_LOAD_FAST_BORROW"
 )
-def _locals(shadow: Shadow, instruction: Instruction) -> None:
+def _locals(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     for name in instruction.value if instruction.growth == 2 else (instruction.value,):
         _load_local(shadow, name)
 
@@ -145,7 +145,7 @@ def _load_local(shadow: Shadow, name: str) -> None:
 
 
 @_handles("STORE_FAST_LOAD_FAST")
-def _store_and_load(shadow: Shadow, instruction: Instruction) -> None:
+def _store_and_load(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     stored, loaded = instruction.value
     if stored != loaded:
         shadow.pop(1)
@@ -161,13 +161,13 @@ def _cells_of(shadow: Shadow, name: str) -> list[Members]:
 
 
 @_handles("LOAD_DEREF")
-def _load_cell(shadow: Shadow, instruction: Instruction) -> None:
+def _load_cell(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     values = [shadow.operands.reads.read(x, _CELL) for x in _cells_of(shadow, instruction.value)]
     shadow.push(values[0] if values else shadow.frame.f_locals.get(instruction.value, MISSING))
 
 
 @_handles("STORE_DEREF DELETE_DEREF")
-def _store_cell(shadow: Shadow, instruction: Instruction) -> None:
+def _store_cell(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     cells, deletes = _cells_of(shadow, instruction.value), instruction.name.startswith("DELETE")
     is_sure = shadow.has_exact_cells
     for holder in cells:
@@ -180,7 +180,7 @@ def _globals(shadow: Shadow) -> dict[str, Any]:
 
 
 @_handles("LOAD_GLOBAL")
-def _load_global(shadow: Shadow, instruction: Instruction) -> None:
+def _load_global(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     name, frame = instruction.value, shadow.frame
     if shadow.role is lines.Role.OURS:  # our own globals never change
         value = frame.f_globals.get(name, MISSING)
@@ -205,14 +205,14 @@ def _stand_in(shadow: Shadow, name: str, builtin: Any) -> Any:
 
 
 @_handles("STORE_GLOBAL DELETE_GLOBAL")
-def _store_global(shadow: Shadow, instruction: Instruction) -> None:
+def _store_global(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     holder = shadow.state.holder(_globals(shadow), Items)
     assert holder is not None
     shadow.operands.writes.store(holder, instruction.value, instruction.name.startswith("DELETE"))
 
 
 @_handles("IMPORT_NAME")
-def _import(shadow: Shadow, instruction: Instruction) -> None:
+def _import(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     level, names = shadow.pop(2)
     shadow.push(Unknown())
     arguments = instruction.value, shadow.frame.f_globals, None, names, level
@@ -220,7 +220,7 @@ def _import(shadow: Shadow, instruction: Instruction) -> None:
 
 
 @_handles("IMPORT_FROM")
-def _import_from(shadow: Shadow, instruction: Instruction) -> None:
+def _import_from(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     shadow.push(attributes.get(shadow.operands, shadow.stack[-1], instruction.value))
 
 
@@ -228,20 +228,20 @@ def _import_from(shadow: Shadow, instruction: Instruction) -> None:
 
 
 @_handles("LOAD_ATTR LOAD_METHOD")
-def _load_attribute(shadow: Shadow, instruction: Instruction) -> None:
+def _load_attribute(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     (owner,) = shadow.pop(1)
     shadow.push(attributes.get(shadow.operands, owner, instruction.value), instruction.growth)
 
 
 @_handles("LOAD_SUPER_ATTR")
-def _load_inherited(shadow: Shadow, instruction: Instruction) -> None:
+def _load_inherited(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     function, *args = shadow.pop(3)
     owner = shadow.calls.call(function, args, {})
     shadow.push(attributes.get(shadow.operands, owner, instruction.value), instruction.growth + 2)
 
 
 @_handles("LOAD_SPECIAL")
-def _load_special(shadow: Shadow, instruction: Instruction) -> None:
+def _load_special(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     method = attributes.get(shadow.operands, shadow.pop(1)[0], instruction.symbol)
     if instruction.symbol == "__exit__":
         _note_exit(shadow, method, len(shadow.stack) - 1)
@@ -257,7 +257,7 @@ def _note_exit(shadow: Shadow, method: Any, position: int) -> None:
 
 
 @_handles("STORE_ATTR DELETE_ATTR")
-def _store_attribute(shadow: Shadow, instruction: Instruction) -> None:
+def _store_attribute(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     deletes = instruction.name.startswith("DELETE")
     attributes.store(shadow.operands, shadow.stack[-1], instruction.value, deletes)
 
@@ -267,12 +267,12 @@ def _slice(*parts: Any) -> Any:
 
 
 @_handles("BUILD_SLICE")
-def _build_slice(shadow: Shadow, instruction: Instruction) -> None:
+def _build_slice(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     shadow.push(_slice(*shadow.pop(instruction.arg)))
 
 
 @_handles("BINARY_SUBSCR BINARY_SLICE")
-def _load_item(shadow: Shadow, instruction: Instruction) -> None:
+def _load_item(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     container, *key = shadow.pop(1 - instruction.growth)
     if (method := attributes.special_method(shadow.operands, container, "__getitem__")) is not None:
         shadow.push(shadow.calls.call(method, [], {}))
@@ -281,7 +281,7 @@ def _load_item(shadow: Shadow, instruction: Instruction) -> None:
 
 
 @_handles("STORE_SUBSCR STORE_SLICE DELETE_SUBSCR")
-def _store_item(shadow: Shadow, instruction: Instruction) -> None:
+def _store_item(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     deletes = instruction.name.startswith("DELETE")
     values = shadow.pop(-instruction.growth)
     value, container, *key = (None, *values) if deletes else values
@@ -295,7 +295,7 @@ def _store_item(shadow: Shadow, instruction: Instruction) -> None:
 
 
 @_handles("BINARY_OP COMPARE_OP")
-def _binary(shadow: Shadow, instruction: Instruction) -> None:
+def _binary(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     if instruction.symbol == "[]":
         _load_item(shadow, instruction)
         return
@@ -325,7 +325,7 @@ def _operated(shadow: Shadow, symbol: str, a: Any, b: Any) -> Any:
 
 
 @_handles("UNARY_NEGATIVE UNARY_POSITIVE UNARY_INVERT")
-def _unary(shadow: Shadow, instruction: Instruction) -> None:
+def _unary(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     (x,) = shadow.pop(1)
     shadow.operands.consume([x])
     is_negation = type(x) is int and instruction.name == "UNARY_NEGATIVE"
@@ -333,7 +333,7 @@ def _unary(shadow: Shadow, instruction: Instruction) -> None:
 
 
 @_handles("IS_OP")
-def _identity(shadow: Shadow, instruction: Instruction) -> None:
+def _identity(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     values = shadow.pop(2)
     are_arguments = all(map(shadow.state.is_argument, values))  # whose identity is in the key
     are_outside = all(map(shadow.state.is_array_from_outside, values))
@@ -342,7 +342,7 @@ def _identity(shadow: Shadow, instruction: Instruction) -> None:
 
 
 @_handles("CONTAINS_OP")
-def _contains(shadow: Shadow, instruction: Instruction) -> None:
+def _contains(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     item, container = shadow.pop(2)
     container = shadow.operands.underlying(container)
     if attributes.special_method(shadow.operands, container, "__contains__") is not None:
@@ -365,7 +365,7 @@ def _contains(shadow: Shadow, instruction: Instruction) -> None:
     "POP_JUMP_BACKWARD_IF_TRUE POP_JUMP_BACKWARD_IF_FALSE JUMP_IF_TRUE_OR_POP "
     "JUMP_IF_FALSE_OR_POP TO_BOOL UNARY_NOT"
 )
-def _truth(shadow: Shadow, instruction: Instruction) -> None:
+def _truth(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     if type(shadow.stack[-1]) is not bool:
         subscripts.truth(shadow.operands, shadow.stack[-1])
     if instruction.growth == 0:
@@ -373,7 +373,7 @@ def _truth(shadow: Shadow, instruction: Instruction) -> None:
 
 
 @_handles("FORMAT_VALUE FORMAT_SIMPLE FORMAT_WITH_SPEC CONVERT_VALUE")
-def _format(shadow: Shadow, instruction: Instruction) -> None:
+def _format(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     values = shadow.pop(1 - instruction.growth)
     shadow.operands.consume(values)
     converts = instruction.name == "CONVERT_VALUE" or instruction.arg & _CONVERSION
@@ -382,7 +382,7 @@ def _format(shadow: Shadow, instruction: Instruction) -> None:
 
 
 @_handles("BUILD_STRING")
-def _join(shadow: Shadow, instruction: Instruction) -> None:
+def _join(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     parts = shadow.pop(instruction.arg)
     shadow.push("".join(parts) if is_known(*parts) else Unknown())
 
@@ -391,18 +391,18 @@ def _join(shadow: Shadow, instruction: Instruction) -> None:
 
 
 @_handles("BUILD_TUPLE")
-def _build_tuple(shadow: Shadow, instruction: Instruction) -> None:
+def _build_tuple(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     items = shadow.pop(instruction.arg)
     shadow.push(tuple(items) if is_known(*items) else Unknown(items, is_new=True))
 
 
 @_handles("BUILD_LIST BUILD_SET BUILD_MAP BUILD_CONST_KEY_MAP")
-def _build(shadow: Shadow, instruction: Instruction) -> None:
+def _build(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     shadow.push(Unknown(shadow.pop(1 - instruction.growth), is_new=True))
 
 
 @_handles("LIST_APPEND SET_ADD MAP_ADD LIST_EXTEND SET_UPDATE DICT_UPDATE DICT_MERGE")
-def _add(shadow: Shadow, instruction: Instruction) -> None:
+def _add(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     items = shadow.pop(-instruction.growth)
     if not instruction.name.endswith(("APPEND", "ADD")):
         shadow.operands.iterate(items[0])
@@ -411,13 +411,13 @@ def _add(shadow: Shadow, instruction: Instruction) -> None:
 
 
 @_handles("LIST_TO_TUPLE CALL_INTRINSIC_1")
-def _convert(shadow: Shadow, instruction: Instruction) -> None:
+def _convert(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     if "LIST_TO_TUPLE" not in instruction.name + instruction.symbol:
         _unary(shadow, instruction)
 
 
 @_handles("GET_ITER GET_YIELD_FROM_ITER")
-def _iterator(shadow: Shadow, instruction: Instruction) -> None:
+def _iterator(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     (x,) = shadow.pop(1)
     shadow.operands.iterate(x)
     holder = shadow.operands.items(x) if type(x) is list else None
@@ -425,7 +425,7 @@ def _iterator(shadow: Shadow, instruction: Instruction) -> None:
 
 
 @_handles("FOR_ITER")
-def _next(shadow: Shadow, instruction: Instruction) -> None:
+def _next(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     iterator = shadow.stack[-1]
     if type(iterator) is Cursor and (position := next(iterator.positions)) < len(
         iterator.holder.thing
@@ -435,7 +435,7 @@ def _next(shadow: Shadow, instruction: Instruction) -> None:
 
 
 @_handles("SEND END_SEND")
-def _send(shadow: Shadow, instruction: Instruction) -> None:
+def _send(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     """The iterator of a `yield from`, its item and its result are all of one origin."""
     origin = shadow.pop(2)[0]
     shadow.push(origin if type(origin) is Unknown and not origin.is_new else Unknown([origin]))
@@ -443,7 +443,7 @@ def _send(shadow: Shadow, instruction: Instruction) -> None:
 
 
 @_handles("UNPACK_SEQUENCE UNPACK_EX")
-def _unpack(shadow: Shadow, instruction: Instruction) -> None:
+def _unpack(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     (x,) = shadow.pop(1)
     length = instruction.arg if instruction.name == "UNPACK_SEQUENCE" else None
     shadow.operands.unpack(x, length)
@@ -452,24 +452,24 @@ def _unpack(shadow: Shadow, instruction: Instruction) -> None:
 
 
 @_handles("GET_LEN")
-def _length(shadow: Shadow, instruction: Instruction) -> None:
+def _length(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     shadow.push(subscripts.length(shadow.operands, shadow.stack[-1]))
 
 
 @_handles("MATCH_SEQUENCE")
-def _match_sequence(shadow: Shadow, instruction: Instruction) -> None:
+def _match_sequence(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     if type(shadow.stack[-1]) is ArrayProxy:  # newer versions of NumPy count an array as one
         raise GraphBreak("matches an array against a sequence", "Index it instead")
 
 
 @_handles("MATCH_KEYS")
-def _match_keys(shadow: Shadow, instruction: Instruction) -> None:
+def _match_keys(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     shadow.operands.iterate(shadow.stack[-2])
     shadow.push(Unknown([shadow.stack[-2]], is_new=True))
 
 
 @_handles("MATCH_CLASS")
-def _match_class(shadow: Shadow, instruction: Instruction) -> None:
+def _match_class(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     subject, kind, names = shadow.pop(3)
     positional = attributes.get(shadow.operands, kind, "__match_args__")
     names += positional[: instruction.arg] if type(positional) is tuple else ()
@@ -481,19 +481,19 @@ def _match_class(shadow: Shadow, instruction: Instruction) -> None:
 
 
 @_handles("MAKE_FUNCTION SET_FUNCTION_ATTRIBUTE")
-def _make_function(shadow: Shadow, instruction: Instruction) -> None:
+def _make_function(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     code = shadow.pop(1 - instruction.growth)[-1]
     if type(code) is types.CodeType:
         shadow.state.note_function(code, shadow.cells)
 
 
 @_handles("KW_NAMES")
-def _name_keywords(shadow: Shadow, instruction: Instruction) -> None:
+def _name_keywords(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     shadow.keywords = instruction.value
 
 
 @_handles("CALL CALL_KW")
-def _call(shadow: Shadow, instruction: Instruction) -> None:
+def _call(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     names, shadow.keywords = shadow.keywords, ()
     if instruction.name == "CALL_KW":
         (names,) = shadow.pop(1)
@@ -510,7 +510,7 @@ def _call(shadow: Shadow, instruction: Instruction) -> None:
 
 
 @_handles("CALL_FUNCTION_EX")
-def _call_with_stars(shadow: Shadow, instruction: Instruction) -> None:
+def _call_with_stars(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     function, args, *rest = [x for x in shadow.pop(1 - instruction.growth) if x is not NULL]
     shadow.operands.iterate(args)
     keywords = {"**": Unknown(rest)} if rest else {}
@@ -520,7 +520,7 @@ def _call_with_stars(shadow: Shadow, instruction: Instruction) -> None:
 
 
 @_handles("BEFORE_WITH")
-def _enter(shadow: Shadow, instruction: Instruction) -> None:
+def _enter(shadow: Shadow, instruction: BytecodeInstruction) -> None:
     (manager,) = shadow.pop(1)
     enter, leave = [attributes.get(shadow.operands, manager, x) for x in ("__enter__", "__exit__")]
     _note_exit(shadow, leave, len(shadow.stack))

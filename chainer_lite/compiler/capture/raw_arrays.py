@@ -10,12 +10,12 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, is_gpu_array, to_host
 from chainer_lite.backends.devices import device_guard
 from chainer_lite.compiler import guards
+from chainer_lite.compiler.array_types import address_of, root_of, type_test
 from chainer_lite.compiler.capture.holders import Source
 from chainer_lite.compiler.capture.reads import Memory
 from chainer_lite.compiler.capture.state import CapturedState
 from chainer_lite.compiler.guards import GraphBreak, Retrace
-from chainer_lite.compiler.ir import Constant, Slot, Step, Template, slots_in
-from chainer_lite.compiler.layouts import address_of, layout_test, root_of
+from chainer_lite.compiler.ir import Constant, Instruction, Operand, Value, values_in
 
 MAX_COMPARED_BYTES = 1 << 16
 
@@ -53,30 +53,30 @@ class RawArrays:
         self._captured: dict[int, Source] = {}  # all these are by the id of the root
         self._constants: dict[int, list[Constant]] = {}
         self._filled: dict[int, Array] = {}
-        self.inputs: list[Slot] = []
+        self.inputs: list[Value] = []
         self._filled_inputs: dict[Any, None] = {}
         self._given: dict[Any, Use] = {}
         self._guards: dict[Any, guards.Guard] = {}
 
     def capture(self, source: Source) -> None:
         array = source.thing
-        test, objects = layout_test("{0}", array, 1)
+        test, objects = type_test("{0}", array, 1)
         claim = f"is {array.dtype} of shape {array.shape}"
-        self._state.guard(source.name, claim, test, source.template, *objects)
+        self._state.guard(source.name, claim, test, source.operand, *objects)
         known = self._captured.setdefault(id(root_of(source.thing)), source)
-        if type(source.template) is Slot and type(known.template) is not Slot:
+        if type(source.operand) is Value and type(known.operand) is not Value:
             self._captured[id(root_of(source.thing))] = source
 
     def note(self, constant: Constant) -> None:
-        """A step uses this array."""
+        """An instruction uses this array."""
         self._constants.setdefault(id(root_of(constant.value)), []).append(constant)
 
     def note_filled(self, array: Array) -> None:
-        """A step writes to this array."""
+        """An instruction writes to this array."""
         self._filled[id(root_of(array))] = root_of(array)
-        slot = self._state.values.slots.get(array)
-        if slot is not None and slot.owner in self.inputs:
-            self._filled_inputs[slot.owner] = None
+        value = self._state.values.traced.get(array)
+        if value is not None and value.owner in self.inputs:
+            self._filled_inputs[value.owner] = None
 
     def note_maybe_written(self, array: Array) -> None:
         """A kernel gets this array, and is not known to leave it alone."""
@@ -86,7 +86,7 @@ class RawArrays:
     def check_view(self, array: Array) -> None:
         """A view stays with the array that it was made of, so that cannot be dynamic."""
         source = self._captured.get(id(root_of(array)))
-        if source is not None and type(source.template) is Slot:
+        if source is not None and type(source.operand) is Value:
             self._memory.pinned.add(source.path)
             raise Retrace(f"gives NumPy `{source.name}`, which changes", guards.PASS_IT)
 
@@ -98,10 +98,10 @@ class RawArrays:
 
     def after(self, use: Use) -> None:
         """NumPy has read the array, and may have written to it."""
-        array, root, slots = use.array, root_of(use.array), self._state.values.slots
+        array, root, traced = use.array, root_of(use.array), self._state.values.traced
         source = self._captured.get(id(root))
         self.check_view(array)
-        is_traced = source is None and (slots.get(array) or slots.get(root))
+        is_traced = source is None and (traced.get(array) or traced.get(root))
         if is_traced or id(root) in self._filled or self._was_changed_by_a_step(root):
             raise GraphBreak(
                 "gives NumPy an array that an op has written to",
@@ -133,23 +133,23 @@ class RawArrays:
             test = "{0}({1}, {2})", _has_bytes, array.view(), use.contents
             self._guards[key] = self._state.guard(source.name, "holds the same numbers", *test)
         self._state.guard_again(self._guards[key])
-        for slot in self._filled_inputs:
-            if (key, slot) not in self._guards and slot.layout.device < 0:
-                apart = "not {0}({1}, {2})", np.may_share_memory, slot, array.view()
+        for value in self._filled_inputs:
+            if (key, value) not in self._guards and value.type.device < 0:
+                apart = "not {0}({1}, {2})", np.may_share_memory, value, array.view()
                 claim = "shares no memory with an argument"
-                self._guards[key, slot] = self._state.guard(source.name, claim, *apart)
+                self._guards[key, value] = self._state.guard(source.name, claim, *apart)
 
     def give(self, array: Array) -> None:
-        """Trusted code gets it. If no step uses it in the end, that code has read its numbers."""
+        """Trusted code gets it. If no instruction uses it, that code has read its numbers."""
         if id(root_of(array)) in self._captured and (key := _key(array)) not in self._given:
             self._given[key] = self.before(array, False)
 
-    def finish(self, steps: list[Step], result: Template) -> None:
+    def finish(self, instructions: list[Instruction], result: Operand) -> None:
         if self._given:
-            used = set(slots_in((*[step.arguments for step in steps], result)))
+            used = set(values_in((*[instruction.operands for instruction in instructions], result)))
             for use in self._given.values():
                 is_constant = id(root_of(use.array)) in self._constants
-                if not (is_constant or self._state.values.slots.get(use.array) in used):
+                if not (is_constant or self._state.values.traced.get(use.array) in used):
                     self.after(use)
 
 

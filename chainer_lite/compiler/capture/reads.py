@@ -32,7 +32,7 @@ from chainer_lite.compiler.capture.kinds import (
 from chainer_lite.compiler.capture.state import CapturedState
 from chainer_lite.compiler.capture.unwrapping import Unwrapper
 from chainer_lite.compiler.guards import GraphBreak, Guard
-from chainer_lite.compiler.ir import Constant, Slot
+from chainer_lite.compiler.ir import Constant, Value
 from chainer_lite.model.link import Link
 from chainer_lite.model.parameter import Parameter
 from chainer_lite.optimizers.optimizer import Optimizer
@@ -74,7 +74,7 @@ class Reads:
 
     def __init__(self, state: CapturedState, memory: Memory, unwrapper: Unwrapper) -> None:
         self._state, self.memory, self._unwrapper = state, memory, unwrapper
-        self._slots = state.values.slots
+        self._traced = state.values.traced
         self.latest: Place | None = None
         self.lent: list[Hashable] = []  # the paths of the dynamic arrays that have a proxy
         # The values that were read after an effect. Two traces must agree on them.
@@ -97,18 +97,18 @@ class Reads:
     def _read_first(self, place: Place, value: Any, may_lend: bool = True) -> Any:
         state, holder = self._state, place.holder
         may_lend = may_lend and not is_a(holder.thing, tuple)
-        if is_a(holder.thing, tuple) and type(holder.source.template) is Constant:
+        if is_a(holder.thing, tuple) and type(holder.source.operand) is Constant:
             state.capture(value, place.subject)
         elif may_lend and id(value) in state.proxies:  # an argument, which `is` must recognize
             self._guard(place, state.proxies[id(value)])
             return holder.put(place.key, state.proxies[id(value)])
         elif may_lend and is_a(value, np.number) and self._is_total(place):
-            slot = state.values.new_slot(array := np.asarray(value))
-            self._load(place, slot, value, "({0} := {2}(value)) is not None", np.asarray)
+            traced = state.values.new_value(array := np.asarray(value))
+            self._load(place, traced, value, "({0} := {2}(value)) is not None", np.asarray)
             return self._lend(place, array, is_scalar=True)
         elif self._is_dynamic(place, value):
-            self._load(place, slot := state.values.new_slot(value), value, "[{0} := value]")
-            state.capture(value, place.subject, slot, place.path)
+            self._load(place, traced := state.values.new_value(value), value, "[{0} := value]")
+            state.capture(value, place.subject, traced, place.path)
             return self._lend(place, value) if may_lend and is_ndarray(value) else value
         else:
             self._guard(place, value)
@@ -123,17 +123,17 @@ class Reads:
         if memory.held.setdefault(path, id(value)) != id(value):
             memory.changing.add(path)
         return (
-            (path in memory.changing or type(place.holder.source.template) is Slot)
+            (path in memory.changing or type(place.holder.source.operand) is Value)
             and path not in memory.pinned
             and (path in memory.stored or not self._state.effects)  # or an effect may replace it
             and _can_be_dynamic(value)
-            and not (self._state.is_captured(value) or self._slots.get(value))
+            and not (self._state.is_captured(value) or self._traced.get(value))
             and id(value) not in self._state.proxies
         )
 
-    def _load(self, place: Place, slot: Slot, value: Any, assignment: str, *more: Any) -> None:
-        """Add a guard that puts the place's value in a slot."""
-        objects = slot, type(value), *more
+    def _load(self, place: Place, traced: Value, value: Any, assignment: str, *more: Any) -> None:
+        """Add a guard that loads what the place holds into a `Value`."""
+        objects = traced, type(value), *more
         reading, holders_objects = self._reading(place, False, first=len(objects))
         test = f"type(value := {reading}) is {{1}} and {assignment}"
         claim = f"is any {type(value).__name__}"
@@ -146,7 +146,7 @@ class Reads:
     def _reading(self, place: Place, is_missing: bool, first: int) -> tuple[str, tuple[Any, ...]]:
         """An expression for the place's value, in which its objects are numbered from `first`."""
         source = self._state.sources.get(id(place.key))
-        text, objects = place.holder.reading(source.template if source else place.key, is_missing)
+        text, objects = place.holder.reading(source.operand if source else place.key, is_missing)
         return text.format(*[f"{{{first + at}}}" for at in range(len(objects))]), objects
 
     def _test(self, place: Place, value: Any) -> tuple[Any, ...]:
@@ -156,14 +156,14 @@ class Reads:
         is_code = callable(value) and not is_a(value, Link)
         is_shared = type(place.holder) is ClassAttributes and not is_value(value)
         is_routine = value is MISSING or is_code or is_shared or _name_of(place).startswith("_")
-        expected: Slot | Constant
+        expected: Value | Constant
         if is_value(value):
             claim, expected = f"is {reprlib.repr(value)}", Constant(value)
             test = f"{reading} is {{0}} or {{1}}({reading}, {{0}})"
         else:
             claim, test = f"is the same {type(value).__name__}", f"{reading} is {{0}}"
             source = self._state.sources.get(id(value))
-            expected = source.template if source else self._slots.get(value) or Constant(value)
+            expected = source.operand if source else self._traced.get(value) or Constant(value)
         return place.subject, "" if is_routine else claim, test, expected, is_same, *objects
 
     def _guard(self, place: Place, value: Any) -> None:
@@ -180,7 +180,7 @@ class Reads:
             is_comparable = not value._is_scalar
         else:
             is_shared = type(holder) is ClassAttributes  # a method, most likely
-            is_known = value is MISSING or state.is_captured(value) or self._slots.get(value)
+            is_known = value is MISSING or state.is_captured(value) or self._traced.get(value)
             is_comparable = is_value(value) or (bool(is_known) and not is_shared)
         if is_comparable and not is_a(holder.thing, tuple):
             place.guards.append(guard := state.new_guard(*self._test(place, value)))
@@ -232,7 +232,7 @@ class Reads:
         base: Any = base_of(holder.thing)
         source, answer = holder.source, base.__contains__(holder.thing, item)
         claim = f"{'has' if answer else 'lacks'} {reprlib.repr(item)}" if is_value(item) else ""
-        test = "{0}({1}, {2}) is {3}", base.__contains__, source.template, Constant(item), answer
+        test = "{0}({1}, {2}) is {3}", base.__contains__, source.operand, Constant(item), answer
         self._once(holder, (type(item).__name__, item), source.name, claim, *test)
 
     def length(self, holder: Items, is_only_truth: bool = False) -> None:
@@ -247,7 +247,7 @@ class Reads:
             claim or f"has {length} items",
             f"{{0}}({{1}}) {test}",
             base.__len__,
-            source.template,
+            source.operand,
         )
         self._once(holder, test, source.name, *guard)
 
@@ -263,14 +263,14 @@ class Reads:
     def _keys_test(self, holder: Items, contents: Any) -> tuple[Any, ...]:
         keys = access.keys_of(holder.thing if contents is None else contents)
         keys = tuple(contents) if contents is not None and is_a(holder.thing, SETS) else keys
-        name, template = holder.source.name, holder.source.template
+        name, operand = holder.source.name, holder.source.operand
         if type(keys) is int:
             function = len if type(holder.thing) in CONTAINERS else access.keys_of
-            return name, f"has {keys} items", "{0}({1}) == {2}", function, template, keys
+            return name, f"has {keys} items", "{0}({1}) == {2}", function, operand, keys
         _check_size(holder, len(keys))
         claim = f"has the keys {reprlib.repr([x if is_value(x) else ... for x in keys])}"
         same = operator.eq if all(type(x) is str for x in keys) else is_same
-        return name, claim, "{0}({1}({2}), {3})", same, access.keys_of, template, Constant(keys)
+        return name, claim, "{0}({1}({2}), {3})", same, access.keys_of, operand, Constant(keys)
 
     def all(self, holder: Items) -> None:
         if holder.all_read_at == len(self._state.effects):
@@ -298,8 +298,8 @@ class Reads:
     def _capture_key(self, holder: Items, key: Any) -> None:
         """The guard on the keys has this very object, so it can be dynamic no more."""
         self._state.capture(key, f"a key of {holder.source.name}")
-        if (source := self._state.sources.get(id(key))) and type(source.template) is Slot:
-            self._state.guard(source.name, "", "{0} is {1}", source.template, Constant(key))
+        if (source := self._state.sources.get(id(key))) and type(source.operand) is Value:
+            self._state.guard(source.name, "", "{0} is {1}", source.operand, Constant(key))
 
     def check_nothing_changed_unseen(self) -> None:
         for holder in self._state.holders.values():

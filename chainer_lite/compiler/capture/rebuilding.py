@@ -1,4 +1,4 @@
-"""The steps that make again the objects which a call makes, and then returns or stores."""
+"""The instructions that make again the objects which a call makes, and then returns or stores."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from chainer_lite.compiler.capture.kinds import (
 )
 from chainer_lite.compiler.capture.state import CapturedState
 from chainer_lite.compiler.guards import GraphBreak
-from chainer_lite.compiler.ir import Built, Constant, Slot, Step, Template
+from chainer_lite.compiler.ir import Constant, Construct, Instruction, Operand, Value
 from chainer_lite.compiler.values import make_variable, parts_of, set_variable
 from chainer_lite.configuration import config
 from chainer_lite.model.link import Link
@@ -61,7 +61,7 @@ def allocate(kind: type, *settings: Any) -> Any:
     return instance
 
 
-# The steps that make an object, and touch no other.
+# The instructions that make an object, and touch no other.
 MAKERS = frozenset(
     {
         allocate,
@@ -81,7 +81,7 @@ class Rebuilder:
     def __init__(
         self,
         state: CapturedState,
-        add: Callable[[Step], None],
+        add: Callable[[Instruction], None],
         fill: Callable[[Items], None],
         store: Callable[[Holder, str], None],
     ) -> None:
@@ -91,17 +91,17 @@ class Rebuilder:
         self._unfinished: list[types.FunctionType] = []
         self._variables: list[tuple[weakref.ref[Variable], list[int]]] = []  # with their parts' ids
 
-    def step(self, function: Any, *arguments: Template, result: Any = MISSING) -> Slot:
-        slot: Any = Constant(MISSING) if result is MISSING else self._values.new_slot(result)
-        self._add(Step(function, arguments, slot, False))
-        return slot  # type: ignore[no-any-return]
+    def instruction(self, function: Any, *arguments: Operand, result: Any = MISSING) -> Value:
+        value: Any = Constant(MISSING) if result is MISSING else self._values.new_value(result)
+        self._add(Instruction(function, arguments, value, False))
+        return value  # type: ignore[no-any-return]
 
-    def template(self, thing: Any) -> Template:
-        """How a replay gets this very object. A step makes, once, each that the call has made."""
+    def operand(self, thing: Any) -> Operand:
+        """How a replay gets this very object. One that the call has made is made again, once."""
         if type(thing) is ArrayProxy or is_ndarray(thing):
             return self._values.describe(thing, by_value=False)
-        if slot := self._values.slots.get(thing):
-            return slot
+        if value := self._values.traced.get(thing):
+            return value
         if thing is MISSING or is_value(thing) or self._state.is_captured(thing):
             return Constant(thing)
         if type(thing) is types.FunctionType and not (thing.__closure__ or thing.__defaults__):
@@ -112,9 +112,9 @@ class Rebuilder:
             return self._new_wrapper(thing)
         base = base_of(thing)
         if base in (tuple, frozenset) and not getattr(thing, "__dict__", None):
-            items = tuple(map(self.template, access.contents_of(thing)))
+            items = tuple(map(self.operand, access.contents_of(thing)))
             is_plain = type(thing) is tuple
-            return items if is_plain else Built(base.__new__, (Constant(type(thing)), items))
+            return items if is_plain else Construct(base.__new__, (Constant(type(thing)), items))
         is_data = base in RECORDS or base in CONTAINERS - {tuple, frozenset}
         if is_data and not is_a(thing, (Link, Variable)) and id(thing) not in self._state.volatile:
             return self._new_object(thing)
@@ -125,7 +125,7 @@ class Rebuilder:
             _OUTSIDE,
         )
 
-    def _new_wrapper(self, thing: Any) -> Slot:
+    def _new_wrapper(self, thing: Any) -> Value:
         parts = [access.member_of(thing, name) for name in _PARTS[type(thing)]]
         maker: Any = type(thing)
         if maker is types.FunctionType:
@@ -133,23 +133,25 @@ class Rebuilder:
                 raise GraphBreak("gives away a new function that cannot be made again", _OUTSIDE)
             self._unfinished.append(thing)
             cells = tuple(map(self._cell, thing.__closure__ or ()))
-            templates = Constant(thing.__code__), Constant(thing.__globals__), cells
+            operands = Constant(thing.__code__), Constant(thing.__globals__), cells
             self._unfinished.pop()
-            return self.step(make_function, *templates, *map(self.template, parts), result=thing)
+            return self.instruction(
+                make_function, *operands, *map(self.operand, parts), result=thing
+            )
         if maker is functools.partial:
             parts, maker = [*parts[:2], tuple(parts[2].items())], make_partial
-        slot = self.step(maker, *map(self.template, parts), result=thing)
+        value = self.instruction(maker, *map(self.operand, parts), result=thing)
         if maker is make_partial:
-            self._new_attributes(thing, slot)
-        return slot
+            self._new_attributes(thing, value)
+        return value
 
-    def _cell(self, cell: types.CellType) -> Template:
+    def _cell(self, cell: types.CellType) -> Operand:
         if self._state.is_captured(cell):
             return Constant(cell)
         if (contents := access.member_of(cell, "cell_contents")) is MISSING:
             raise GraphBreak("returns or stores a function whose variable is unset", _OUTSIDE)
         self._cells.append((cell, contents))
-        return Built(types.CellType, (self.template(contents),))
+        return Construct(types.CellType, (self.operand(contents),))
 
     def check_cells(self) -> None:
         """Each function that a replay makes has cells of its own, which nothing assigns to."""
@@ -159,66 +161,68 @@ class Rebuilder:
                 raise GraphBreak(reason, "Bind the value with a default, as in `lambda x, k=k:`")
 
     def make_all(self, things: Iterable[Any]) -> None:
-        """Have steps make the new objects that are inside an effect's tuples, lists and dicts."""
+        """Add instructions that make the new objects in an effect's tuples, lists and dicts."""
         for thing in things:
-            if self._state.is_captured(thing) or type(thing) is Built:
+            if self._state.is_captured(thing) or type(thing) is Construct:
                 continue
             if type(thing) in (tuple, list, dict):
                 self.make_all(thing.values() if type(thing) is dict else thing)
             elif is_a(thing, Variable):
-                if config.keep_graph_on_report:  # only one that a step has made gets a graph
-                    self.template(thing)
+                if (
+                    config.keep_graph_on_report
+                ):  # only one that an instruction has made gets a graph
+                    self.operand(thing)
             elif not (type(thing) is ArrayProxy or is_ndarray(thing)):
-                self.template(thing)
+                self.operand(thing)
 
-    def _adopt(self, thing: Any, slot: Slot, kind: type[Holder]) -> Any:
+    def _adopt(self, thing: Any, value: Value, kind: type[Holder]) -> Any:
         """From here on others can see the object, so the writes to it must be repeated."""
-        source = Source(thing, f"a new {type(thing).__name__}", slot, ("new", slot.number))
+        source = Source(thing, f"a new {type(thing).__name__}", value, ("new", value.number))
         holder = self._state.holders[id(thing), kind] = kind(source)
         holder.is_given = holder.is_rewritten = True
         return holder
 
-    def _new_object(self, thing: Any) -> Slot:
+    def _new_object(self, thing: Any) -> Value:
         base, settings = base_of(thing), []
         if base is collections.defaultdict:
-            settings = [self.template(thing.default_factory)]
+            settings = [self.operand(thing.default_factory)]
         elif base is collections.deque:
             settings = [Constant(()), Constant(thing.maxlen)]
-        slot: Slot = self.step(allocate, Constant(type(thing)), *settings, result=thing)
+        value: Value = self.instruction(allocate, Constant(type(thing)), *settings, result=thing)
         if base in CONTAINERS:
-            self._fill(self._adopt(thing, slot, Items))
-        members = self._adopt(thing, slot, Members)
+            self._fill(self._adopt(thing, value, Items))
+        members = self._adopt(thing, value, Members)
         for name in access.slots_of(thing):
             self._store(members, name)
-        self._new_attributes(thing, slot)
-        return slot
+        self._new_attributes(thing, value)
+        return value
 
-    def _new_attributes(self, thing: Any, slot: Slot) -> None:
+    def _new_attributes(self, thing: Any, value: Value) -> None:
         table = access.member_of(thing, "__dict__")
-        if table is not MISSING and not self._values.slots.get(table):
-            own = self.step(access.member_of, slot, Constant("__dict__"), result=table)
+        if table is not MISSING and not self._values.traced.get(table):
+            own = self.instruction(access.member_of, value, Constant("__dict__"), result=table)
             self._fill(self._adopt(table, own, Items))
 
-    def _new_variable(self, variable: Variable) -> Slot:
+    def _new_variable(self, variable: Variable) -> Value:
         parts = parts_of(variable)
-        slot: Slot = self.step(make_variable, *map(self._part, parts), result=variable)
+        value: Value = self.instruction(make_variable, *map(self._part, parts), result=variable)
         self._variables.append((weakref.ref(variable), list(map(id, parts))))
-        return slot
+        return value
 
-    def _part(self, part: Any) -> Template:
-        return self.template(part) if is_a(part, Variable) else self._values.describe(part)
+    def _part(self, part: Any) -> Operand:
+        return self.operand(part) if is_a(part, Variable) else self._values.describe(part)
 
     def variables(self, flush: Callable[[], None]) -> list[Variable]:
-        """Bring the Variables that steps have made up to date, and return those still in use."""
+        """Bring the rebuilt Variables up to date, and return those still in use."""
         alive = []
         for reference, ids in self._variables:  # this grows meanwhile
             if (variable := reference()) is not None:
-                slot, parts = self._values.slots.get(variable), parts_of(variable)
-                assert slot is not None
+                value, parts = self._values.traced.get(variable), parts_of(variable)
+                assert value is not None
                 if list(map(id, parts)) != ids:
-                    self.step(set_variable, slot, *map(self._part, parts))
+                    self.instruction(set_variable, value, *map(self._part, parts))
                 if vars(variable):
-                    self._new_attributes(variable, slot)
+                    self._new_attributes(variable, value)
                     flush()
                 alive.append(variable)
         return alive

@@ -11,15 +11,15 @@ from collections.abc import Callable
 from typing import Any
 
 from chainer_lite.compiler import guards, lines
+from chainer_lite.compiler.array_types import root_of
 from chainer_lite.compiler.capture.calls import Calls
 from chainer_lite.compiler.capture.holders import Items, Place
-from chainer_lite.compiler.capture.instructions import Instruction, instructions_of
+from chainer_lite.compiler.capture.instructions import BytecodeInstruction, instructions_of
 from chainer_lite.compiler.capture.kinds import MISSING, is_a
 from chainer_lite.compiler.capture.operands import Operands
 from chainer_lite.compiler.capture.raw_arrays import Use
 from chainer_lite.compiler.capture.unknowns import Returned, Unknown
 from chainer_lite.compiler.guards import GraphBreak
-from chainer_lite.compiler.layouts import root_of
 
 NULL = object()  # the empty entry beside a function on the stack
 UNREPORTED = "has run instructions that Python did not report", "Do not trace it in other ways"
@@ -36,7 +36,7 @@ class Shadow:
         self.cells: dict[str, list[types.CellType]] = {}  # that each free variable may be in
         self.has_exact_cells = False
         self.has_raised = False  # in the running instruction
-        self.instruction: Instruction | None = None
+        self.instruction: BytecodeInstruction | None = None
         self.calls = Calls(operands)
         # Of the frames that the running instruction has started:
         self.returns: list[tuple[types.CodeType, Any, Any]] = []  # their code, `self` and result
@@ -54,7 +54,7 @@ class Shadow:
         self._offset = -1
         self.awaited: Unknown | None = None  # the result, which `returns` may tell more of
 
-    def advance(self) -> Instruction | None:
+    def advance(self) -> BytecodeInstruction | None:
         """Finish the last instruction. Return the next, unless its prefix has announced it."""
         offset, operands = self.frame.f_lasti, self.operands
         instruction = self._instructions[offset]
@@ -84,7 +84,7 @@ class Shadow:
         is_ours = self.role is lines.Role.OURS or self.frame.f_globals is vars(contextlib)
         return not is_ours and bool(self.exits or (self.instruction and self.instruction.is_in_try))
 
-    def note_operands(self, instruction: Instruction) -> None:
+    def note_operands(self, instruction: BytecodeInstruction) -> None:
         """Note where a number was read, which may go into an `+=`, and what arrays hold now."""
         place = self.operands.reads.latest
         is_load = instruction.name in _LOADS_A_PLACE or instruction.symbol == "[]"
@@ -109,7 +109,7 @@ class Shadow:
         self.abandon()
         if self.returns:
             self._take_returns()
-        while self.rewritten:  # a step may have come before the change was made
+        while self.rewritten:  # an instruction may have come before the change was made
             self.operands.writes.fill(self.rewritten.pop())
         if calls.afterwards is not None and (result := calls.afterwards()) is not None:
             self._replace_awaited(result)

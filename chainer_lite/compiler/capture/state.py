@@ -20,8 +20,8 @@ from chainer_lite.compiler.capture.access import member_of
 from chainer_lite.compiler.capture.holders import Holder, Source
 from chainer_lite.compiler.capture.kinds import MISSING, base_of, is_a, is_ndarray, is_value
 from chainer_lite.compiler.guards import GraphBreak, Guard
-from chainer_lite.compiler.ir import Constant, Slot, Step
-from chainer_lite.compiler.values import Values
+from chainer_lite.compiler.ir import Constant, Instruction, Value
+from chainer_lite.compiler.values import ValueTable
 from chainer_lite.tracing.proxy import ArrayProxy
 
 MAX_GUARDS = 200_000
@@ -43,12 +43,12 @@ _WRAPPED: dict[type, tuple[str, ...]] = {
 class CapturedState:
     """The captured objects of one traced call, a holder of the places of each, and the guards."""
 
-    def __init__(self, values: Values, line: Callable[[], str]) -> None:
+    def __init__(self, values: ValueTable, line: Callable[[], str]) -> None:
         self.values, self.line = values, line
         self.sources: dict[int, Source] = {}
         self.holders: dict[tuple[int, type], Holder] = {}
         self.guards: list[Guard] = []  # which a replay tests first
-        self.effects: list[Step] = []  # the steps so far that may have run any Python
+        self.effects: list[Instruction] = []  # the instructions so far that may have run any Python
         self.assigned_by_effects: set[str] = (
             set()
         )  # the names that the user's code in those may set
@@ -65,15 +65,15 @@ class CapturedState:
 
     def is_static(self, thing: Any) -> bool:
         """Whether a replay has this very object."""
-        return id(thing) in self.sources and type(self.sources[id(thing)].template) is Constant
+        return id(thing) in self.sources and type(self.sources[id(thing)].operand) is Constant
 
     def capture(
-        self, thing: Any, name: str, slot: Slot | None = None, path: Hashable = None
+        self, thing: Any, name: str, value: Value | None = None, path: Hashable = None
     ) -> None:
         if id(thing) in self.sources or thing is MISSING or is_value(thing):
             return
         name = thing.__name__ if is_a(thing, type) else name
-        source = Source(thing, name, slot or Constant(thing), path or id(thing))
+        source = Source(thing, name, value or Constant(thing), path or id(thing))
         self.sources[id(thing)] = source
         self.on_capture(source)
         if type(thing) is types.FunctionType:
@@ -130,16 +130,18 @@ class CapturedState:
 
     def drop_guards(self, dropped: list[Guard]) -> None:
         ids = set(map(id, dropped))
-        for listed in (self.guards, *[step.guards for step in self.effects]) if ids else ():
+        for listed in (
+            (self.guards, *[instruction.guards for instruction in self.effects]) if ids else ()
+        ):
             listed[:] = [guard for guard in listed if id(guard) not in ids]
 
     def guard_aliases(self) -> None:
         """Objects that were distinct in the trace must be so in a replay."""
         sources = self.sources.values()
         mutable = [x for x in sources if not (is_a(x.thing, tuple) or is_ndarray(x.thing))]
-        if slots := tuple([x.template for x in mutable if type(x.template) is Slot]):
-            fixed = [x.thing for x in mutable if type(x.template) is Constant]
-            test = guards.are_distinct, slots, frozenset(map(id, fixed)), fixed  # which keeps them
+        if values := tuple([x.operand for x in mutable if type(x.operand) is Value]):
+            fixed = [x.thing for x in mutable if type(x.operand) is Constant]
+            test = guards.are_distinct, values, frozenset(map(id, fixed)), fixed  # which keeps them
             subject = "which of its arguments and its state are one object"
             self.guards.append(Guard(subject, "", "{0}({1}, {2})", test, self.line()))
 
@@ -149,6 +151,6 @@ class CapturedState:
         return any(proxy is x for x in self.proxies.values())
 
     def is_array_from_outside(self, thing: Any) -> bool:
-        if type(thing) is ArrayProxy and (slot := self.values.slots.get(thing._array)):
-            return slot.is_outside
+        if type(thing) is ArrayProxy and (value := self.values.traced.get(thing._array)):
+            return value.is_outside
         return is_ndarray(thing) and self.is_captured(thing)

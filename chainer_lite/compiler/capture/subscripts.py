@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.compiler.array_types import root_of
 from chainer_lite.compiler.capture import access
 from chainer_lite.compiler.capture.holders import Items
 from chainer_lite.compiler.capture.kinds import (
@@ -21,7 +22,6 @@ from chainer_lite.compiler.capture.kinds import (
 )
 from chainer_lite.compiler.capture.operands import Operands
 from chainer_lite.compiler.capture.unknowns import Unknown, folded, is_known
-from chainer_lite.compiler.layouts import root_of
 
 
 def _is_basic_index(key: Any) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from chainer_lite.compiler import guards, lines
+from chainer_lite.compiler.array_types import root_of
 from chainer_lite.compiler.capture import attributes, natives, opcodes, stand_ins
 from chainer_lite.compiler.capture.instructions import names_assigned_in
 from chainer_lite.compiler.capture.kinds import is_a, is_ndarray
@@ -17,7 +18,6 @@ from chainer_lite.compiler.capture.operands import Operands
 from chainer_lite.compiler.capture.shadow import UNREPORTED, Shadow
 from chainer_lite.compiler.capture.unknowns import Unknown
 from chainer_lite.compiler.guards import GraphBreak
-from chainer_lite.compiler.layouts import root_of
 from chainer_lite.compiler.lines import Role
 from chainer_lite.model.parameter import Parameter
 
@@ -125,7 +125,7 @@ class Watcher:
             shadow.abandon()
 
     def pause(self, notes_assignments: bool = False) -> bool:
-        """Stop watching for a step, and return what `resume` needs."""
+        """Stop watching for an instruction, and return what `resume` needs."""
         self._operands.work = 0
         was_watching = sys.gettrace() is self._hook
         if was_watching:
@@ -149,7 +149,7 @@ class Watcher:
             )
 
     def is_in_handler(self) -> bool:
-        """Whether some of the user's code would run if the running step raised."""
+        """Whether some of the user's code would run if the running instruction raised."""
         return bool(self._handlers)
 
     def _guarded(self, frame: types.FrameType, handle: Callable[..., Any], *args: Any) -> Any:
@@ -318,7 +318,9 @@ class Watcher:
             self._latest_return = lines.line_of(frame)
         if (parent := self._shadows.get(frame.f_back)) is not None:
             parent.returns.append((frame.f_code, first, result))
-            parent.frame.f_trace_opcodes = True  # Python 3.13 forgets it if the code ran in a step
+            parent.frame.f_trace_opcodes = (
+                True  # Python 3.13 forgets it if the code ran in an instruction
+            )
         elif frame.f_back is not self._boundary:
             is_ours = lines.role_of(frame.f_back.f_globals) is not Role.ARRAYS
             self._operands.consume([result], is_ours=is_ours)

@@ -1,6 +1,7 @@
-"""What a call writes to the places of captured objects, and the steps that repeat it.
+"""What a call writes to the places of captured objects, and the instructions that repeat it.
 
-Each is repeated before the next step, so a replay that raises leaves what the eager call would.
+Each is repeated before the next kernel or effect, so a replay that raises leaves what the eager
+call would.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from chainer_lite.compiler.capture.kinds import MISSING, is_a
 from chainer_lite.compiler.capture.reads import Reads
 from chainer_lite.compiler.capture.rebuilding import Rebuilder
 from chainer_lite.compiler.capture.state import CapturedState
-from chainer_lite.compiler.ir import Constant, Step
+from chainer_lite.compiler.ir import Constant, Instruction
 from chainer_lite.tracing.proxy import ArrayProxy
 
 _STORE, _DELETE = "store", "delete"
@@ -24,7 +25,9 @@ _STORE, _DELETE = "store", "delete"
 class Writes:
     """Is told of each write, before it happens unless the method says otherwise."""
 
-    def __init__(self, state: CapturedState, reads: Reads, add: Callable[[Step], None]) -> None:
+    def __init__(
+        self, state: CapturedState, reads: Reads, add: Callable[[Instruction], None]
+    ) -> None:
         self._state, self._reads = state, reads
         self.rebuilder = Rebuilder(state, add, self.fill, self.store)
         # By the kind of write and its holder or place, in order, with the items or terms to add.
@@ -78,7 +81,7 @@ class Writes:
         self.rewritten.append(holder)
 
     def fill(self, holder: Items) -> None:
-        """Have a replay give the container all the contents that it has at the next step."""
+        """Have a replay give the container all the contents that it has at the next instruction."""
         holder.is_rewritten = True
         holder.is_given |= holder.all_read_at < 0
         self._note(holder, access.fill, holder)
@@ -95,28 +98,30 @@ class Writes:
                     self._write(kind, holder, target, given)
 
     def _write(self, kind: Any, holder: Holder, place: Any, given: list[Any]) -> None:
-        step, template = self.rebuilder.step, self.rebuilder.template
-        target = holder.source.template
+        instruction, operand = self.rebuilder.instruction, self.rebuilder.operand
+        target = holder.source.operand
         if kind is access.extend:
-            step(kind, target, tuple(map(template, given)))
+            instruction(kind, target, tuple(map(operand, given)))
         elif kind is access.fill:
             contents = holder.contents()
             self._reads.memory.stored.update([x.path for x in holder.places.values()])
             keys, values = (
                 (contents, contents.values()) if type(contents) is dict else (None, contents)
             )
-            step(
+            instruction(
                 kind,
                 target,
-                template(None if keys is None else tuple(keys)),
-                tuple(map(template, values)),
+                operand(None if keys is None else tuple(keys)),
+                tuple(map(operand, values)),
             )
         elif kind is access.add:
             for term in given:
-                step(kind, Constant(holder.store), target, template(place.key), Constant(term))
+                instruction(
+                    kind, Constant(holder.store), target, operand(place.key), Constant(term)
+                )
         else:
             value = MISSING if kind is _DELETE else holder.get(place.key)
-            step(holder.store, target, template(place.key), template(value))
+            instruction(holder.store, target, operand(place.key), operand(value))
             self._reads.memory.stored.add(place.path)
             if type(value) is ArrayProxy and value._is_scalar:
                 self._reads.memory.totals.add(place.path)

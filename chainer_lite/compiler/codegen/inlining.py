@@ -11,7 +11,15 @@ import numpy as np
 
 from chainer_lite.compiler import effects
 from chainer_lite.compiler.effects import NumpyCall, is_call, numpy_call_of
-from chainer_lite.compiler.ir import Built, Constant, Slot, Step, Template, make_list, slots_in
+from chainer_lite.compiler.ir import (
+    Constant,
+    Construct,
+    Instruction,
+    Operand,
+    Value,
+    make_list,
+    values_in,
+)
 from chainer_lite.kernels.arrays.numpy_call import Scalar, Slice, array_call, array_fill, boxed
 from chainer_lite.tracing import numpy_purity
 from chainer_lite.tracing.numpy_purity import operator_named
@@ -38,11 +46,11 @@ class Expression(NamedTuple):
 
     text: str
     operands: tuple[Any, ...]
-    result: Template
+    result: Operand
 
 
 class _Emitter:
-    def __init__(self, unboxed: set[Slot]) -> None:
+    def __init__(self, unboxed: set[Value]) -> None:
         self.operands: list[Any] = []
         self._unboxed = unboxed
 
@@ -50,21 +58,21 @@ class _Emitter:
         self.operands.append(operand)
         return f"{{{len(self.operands) - 1}}}"
 
-    def _listed(self, templates: tuple[Template, ...]) -> str:
-        return "".join([self.value(part) + ", " for part in templates])
+    def _listed(self, operands: tuple[Operand, ...]) -> str:
+        return "".join([self.value(part) + ", " for part in operands])
 
-    def value(self, template: Template) -> str:
-        if type(template) is tuple:
-            return f"({self._listed(template)})"
-        if type(template) is not Built:
-            return self.name(template)
-        if template.maker is Scalar:
-            array = template.parts[0]
+    def value(self, operand: Operand) -> str:
+        if type(operand) is tuple:
+            return f"({self._listed(operand)})"
+        if type(operand) is not Construct:
+            return self.name(operand)
+        if operand.maker is Scalar:
+            array = operand.parts[0]
             return self.name(array) + ("" if array in self._unboxed else "[()]")
-        if template.maker is make_list:
-            return f"[{self._listed(template.parts)}]"
-        maker = slice if template.maker is Slice else template.maker
-        return f"{self.name(maker)}({self._listed(template.parts)})"
+        if operand.maker is make_list:
+            return f"[{self._listed(operand.parts)}]"
+        maker = slice if operand.maker is Slice else operand.maker
+        return f"{self.name(maker)}({self._listed(operand.parts)})"
 
     def call(self, call: NumpyCall) -> str:
         routine, args = call.routine, list(map(self.value, call.args))
@@ -77,14 +85,14 @@ class _Emitter:
         return f"{function}({', '.join(args)})"
 
 
-def _is_scalar(result: Template) -> bool:
+def _is_scalar(result: Operand) -> bool:
     return type(result) is tuple and len(result) == 2 and result[1] == ()
 
 
-def _scalars_in(template: Template) -> list[Slot]:
-    if type(template) is Built:
-        return slots_in(template) if template.maker is Scalar else _scalars_in(template.parts)
-    return [x for part in template for x in _scalars_in(part)] if type(template) is tuple else []
+def _scalars_in(operand: Operand) -> list[Value]:
+    if type(operand) is Construct:
+        return values_in(operand) if operand.maker is Scalar else _scalars_in(operand.parts)
+    return [x for part in operand for x in _scalars_in(part)] if type(operand) is tuple else []
 
 
 def _ufunc_of(call: NumpyCall) -> np.ufunc | None:
@@ -94,43 +102,49 @@ def _ufunc_of(call: NumpyCall) -> np.ufunc | None:
     return ufunc if is_plain and not call.keywords else None
 
 
-def _in_place(call: NumpyCall, result: Template, temporaries: set[Slot]) -> NumpyCall:
+def _in_place(call: NumpyCall, result: Operand, temporaries: set[Value]) -> NumpyCall:
     """Write a large result over an operand that nothing else uses."""
-    layout = result.layout if type(result) is Slot else None
-    if not (layout and layout.device < 0 and (ufunc := _ufunc_of(call))):
+    array_type = result.type if type(result) is Value else None
+    if not (array_type and array_type.device < 0 and (ufunc := _ufunc_of(call))):
         return call
-    if math.prod(layout.shape) * layout.dtype.itemsize >= _MIN_REUSED_BYTES:
+    if math.prod(array_type.shape) * array_type.dtype.itemsize >= _MIN_REUSED_BYTES:
         for x in call.args:
-            if type(x) is Slot and x in temporaries and x.layout == layout:
+            if type(x) is Value and x in temporaries and x.type == array_type:
                 return NumpyCall(ufunc, call.args, {"out": x})
     return call
 
 
-def inlined(steps: list[Step], result: Template) -> dict[Step, Expression]:
-    """An expression for each step that calls NumPy."""
-    calls = {step: call for step in steps if (call := numpy_call_of(step))}
-    uses = collections.Counter(slots_in((*[step.arguments for step in steps], result)))
-    as_scalar = collections.Counter(_scalars_in(tuple([step.arguments for step in calls])))
-    unboxed: set[Slot] = set()  # these hold the scalar itself, since nothing needs its array
-    temporaries: set[Slot] = set()
+def inlined(instructions: list[Instruction], result: Operand) -> dict[Instruction, Expression]:
+    """An expression for each instruction that calls NumPy."""
+    calls = {
+        instruction: call for instruction in instructions if (call := numpy_call_of(instruction))
+    }
+    uses = collections.Counter(
+        values_in((*[instruction.operands for instruction in instructions], result))
+    )
+    as_scalar = collections.Counter(
+        _scalars_in(tuple([instruction.operands for instruction in calls]))
+    )
+    unboxed: set[Value] = set()  # these hold the scalar itself, since nothing needs its array
+    temporaries: set[Value] = set()
     expressions = {}
-    for step, call in calls.items():
-        emitter, target = _Emitter(unboxed), step.result
+    for instruction, call in calls.items():
+        emitter, target = _Emitter(unboxed), instruction.result
         text = emitter.call(_in_place(call, target, temporaries))
-        if step.function is array_fill:
-            text = f"({text}, {emitter.value(step.arguments[0])})[1]"
-        elif not is_call(step, array_call):
+        if instruction.function is array_fill:
+            text = f"({text}, {emitter.value(instruction.operands[0])})[1]"
+        elif not is_call(instruction, array_call):
             target = Constant(True)  # whatever a write returns is dropped
         elif _is_scalar(target):
             target = target[0]
-            if uses[target] == as_scalar[target] and not effects.may_change_shape(step):
+            if uses[target] == as_scalar[target] and not effects.may_change_shape(instruction):
                 unboxed.add(target)
             else:
                 text = f"{emitter.name(np.asarray)}({text})"
         elif type(target) is tuple and any(type(part) is tuple for part in target):
             text = f"{emitter.name(boxed)}({text})"
-        elif type(target) is Slot and target.viewed is None and uses[target] == 1:
+        elif type(target) is Value and target.viewed is None and uses[target] == 1:
             is_new = _ufunc_of(call) or call.routine in (operator.pow, operator.matmul)
             temporaries.update([target] if is_new else [])
-        expressions[step] = Expression(text, tuple(emitter.operands), target)
+        expressions[instruction] = Expression(text, tuple(emitter.operands), target)
     return expressions

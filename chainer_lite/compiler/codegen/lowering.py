@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64
+from chainer_lite.compiler.array_types import is_dense, is_in_c_order
 from chainer_lite.compiler.effects import is_call
-from chainer_lite.compiler.ir import Constant, Step, Template, arrays_in, plain
-from chainer_lite.compiler.layouts import is_dense, is_in_c_order
+from chainer_lite.compiler.ir import Constant, Instruction, Operand, arrays_in, evaluate
 from chainer_lite.compiler.passes.fusion import formula_of, is_plain_formula
 from chainer_lite.formulas import emit_numba
 from chainer_lite.formulas.source import Source
@@ -25,7 +25,7 @@ from chainer_lite.kernels.reductions import reduction
 
 
 class Call(NamedTuple):
-    """A statement in which `{0}`, `{1}` and so on are the operands: templates, or any objects."""
+    """A statement in which `{0}`, `{1}` and so on are the operands: operands, or any objects."""
 
     text: str
     operands: tuple[Any, ...]
@@ -39,132 +39,143 @@ def _listed(start: int, count: int, pattern: str = "{{{}}}") -> str:
     return "".join([pattern.format(i) + ", " for i in range(start, start + count)])
 
 
-def _formula(step: Step) -> Call | None:
-    formula, inputs, scalars = step.arguments
-    source, layout = formula.value.source, step.result[0].layout
-    targets = tuple([f"target{number}" for number in range(len(step.result))])
+def _formula(instruction: Instruction) -> Call | None:
+    formula, inputs, scalars = instruction.operands
+    source, array_type = formula.value.source, instruction.result[0].type
+    targets = tuple([f"target{number}" for number in range(len(instruction.result))])
     into = formula_of(Source(source.name, targets + source.arrays, source.scalars, source.results))
-    arrays: tuple[Template, ...] = (*step.result, *inputs)
-    if layout.device >= 0:
+    arrays: tuple[Operand, ...] = (*instruction.result, *inputs)
+    if array_type.device >= 0:
         text = f"{{0}}(({_listed(2, len(arrays))}), {{1}})"
-        return Call(text, (into.update, plain(scalars), *arrays))
+        return Call(text, (into.update, evaluate(scalars), *arrays))
     if not (emit_numba.supports(source) and jit.is_usable()):
         return None
-    if (tiling := tiling_for(tuple([(*x.layout[:3], np.ndarray) for x in arrays]), None)) is None:
+    if (tiling := tiling_for(tuple([(*x.type[:3], np.ndarray) for x in arrays]), None)) is None:
         return None
     text = f"{{0}}({{1}}, ({_listed(3, len(arrays))}), {{2}})"
-    numbers = tuple(map(float, plain(scalars)))
-    return Call(text, (into.updating_loop(layout.dtype), tiling, numbers, *arrays))
+    numbers = tuple(map(float, evaluate(scalars)))
+    return Call(text, (into.updating_loop(array_type.dtype), tiling, numbers, *arrays))
 
 
-def _native(kernel: Any, before: tuple[Any, ...], arrays: tuple[Template, ...], *rest: Any) -> Call:
+def _native(kernel: Any, before: tuple[Any, ...], arrays: tuple[Operand, ...], *rest: Any) -> Call:
     """A compiled kernel takes each array by its id."""
     ids = _listed(1 + len(before), len(arrays), "id({{{}}})")
     listed = _listed(1, len(before)) + ids + _listed(1 + len(before + arrays), len(rest))
     return Call(f"{{0}}({listed})", (kernel, *before, *arrays, *rest))
 
 
-def _suits_loss_kernels(rows: Template, t: Template, *floats: Template) -> bool:
+def _suits_loss_kernels(rows: Operand, t: Operand, *floats: Operand) -> bool:
     """A matrix of scores with a label for each row, and other arrays of its dtype."""
-    dtype, shape = rows.layout.dtype, rows.layout.shape
+    dtype, shape = rows.type.dtype, rows.type.shape
     return (
-        all(x.layout.device < 0 and is_in_c_order(x.layout) for x in (rows, t, *floats))
-        and all(x.layout.dtype == dtype for x in floats)
-        and (len(shape), t.layout.shape) == (2, shape[:1])
+        all(x.type.device < 0 and is_in_c_order(x.type) for x in (rows, t, *floats))
+        and all(x.type.dtype == dtype for x in floats)
+        and (len(shape), t.type.shape) == (2, shape[:1])
         and 0 not in shape
         and dtype in (FLOAT32, FLOAT64)
-        and t.layout.dtype in (np.int32, np.int64)
+        and t.type.dtype in (np.int32, np.int64)
         and jit.is_usable()
     )
 
 
-def _loss(step: Step) -> Call | None:
+def _loss(instruction: Instruction) -> Call | None:
     """Small losses take more time to prepare than to compute."""
-    x, t, *rest = step.arguments
-    is_weighing = is_call(step, classification.label_weights)
-    if not _suits_loss_kernels(x, t, *arrays_in((tuple(rest), step.result))):
+    x, t, *rest = instruction.operands
+    is_weighing = is_call(instruction, classification.label_weights)
+    if not _suits_loss_kernels(x, t, *arrays_in((tuple(rest), instruction.result))):
         return None
     from chainer_lite.kernels.activation import softmax_on_numba as kernels  # this loads Numba
 
-    sizes = (*x.layout.shape, t.layout.dtype == np.int64)
-    start = (*kernels.turns_for(x.layout.shape, x.layout.dtype), *sizes)
+    sizes = (*x.type.shape, t.type.dtype == np.int64)
+    start = (*kernels.turns_for(x.type.shape, x.type.dtype), *sizes)
     if is_weighing:
-        if arrays_in(tuple(rest)) or plain(rest[1]) in range(sizes[1]):  # an ignored class
+        if arrays_in(tuple(rest)) or evaluate(rest[1]) in range(sizes[1]):  # an ignored class
             return None
-        numbers = (x.layout.dtype, 1, *sizes, 1 / sizes[0] if plain(rest[2]) else 1.0)
-        weigh = _native(kernels.share_equally, numbers, (t, step.result))
+        numbers = (x.type.dtype, 1, *sizes, 1 / sizes[0] if evaluate(rest[2]) else 1.0)
+        weigh = _native(kernels.share_equally, numbers, (t, instruction.result))
         # If some label is ignored or wrong, the traced kernel sorts that out.
         otherwise = "{0}.item(0) or {1}({0}, {2}({3}, {4}, {5}, {6}, {7}))"
-        return weigh.then(Call(otherwise, (step.result, np.copyto, step.function, *step.arguments)))
-    if is_call(step, classification.cross_entropy_gradient):
-        gy_step = len(rest[1].layout.shape)
-        return _native(kernels.row_gradients, (*start, gy_step), (x, t, *rest, step.result))
-    loss, probabilities = step.result
-    losses = Constant(np.empty(sizes[0], x.layout.dtype)) if plain(rest[1]) else loss
+        return weigh.then(
+            Call(
+                otherwise,
+                (instruction.result, np.copyto, instruction.function, *instruction.operands),
+            )
+        )
+    if is_call(instruction, classification.cross_entropy_gradient):
+        gy_step = len(rest[1].type.shape)
+        return _native(kernels.row_gradients, (*start, gy_step), (x, t, *rest, instruction.result))
+    loss, probabilities = instruction.result
+    losses = Constant(np.empty(sizes[0], x.type.dtype)) if evaluate(rest[1]) else loss
     call = _native(kernels.row_losses, start, (x, t, rest[0], losses, probabilities))
     summing = Call("{0}({1}, 0, None, {2})", (np.add.reduce, losses, loss))
     return call if losses is loss else call.then(summing)
 
 
-def _small_sum(step: Step) -> Call | None:
-    x, total = step.arguments[0], step.result.layout
-    axes, divisor = plain(step.arguments[1:3]) or ((0,), 1)
-    shape, is_plain = x.layout.shape, total.device < 0 and total.dtype in (FLOAT32, FLOAT64)
+def _small_sum(instruction: Instruction) -> Call | None:
+    x, total = instruction.operands[0], instruction.result.type
+    axes, divisor = evaluate(instruction.operands[1:3]) or ((0,), 1)
+    shape, is_plain = x.type.shape, total.device < 0 and total.dtype in (FLOAT32, FLOAT64)
     rest = tuple([length for axis, length in enumerate(shape) if axis not in axes])
     if not (is_plain and axes and total.shape == rest and is_in_c_order(total)):
         return None
     if not 1 < math.prod(shape) < jit.MIN_ELEMENTS:
         return None
     if len(shape) == 2 and axes == (0,) and shape[0] > 1:  # NumPy is slow to sum short rows
-        call = Call("{0}.dot({1}, {2})", (np.ones(shape[0], total.dtype), x, step.result))
+        call = Call("{0}.dot({1}, {2})", (np.ones(shape[0], total.dtype), x, instruction.result))
     else:
-        call = Call("{0}({1}, {2}, None, {3})", (np.add.reduce, x, axes, step.result))
-    dividing = Call("{0}({1}, {2}, {1})", (np.divide, step.result, np.array(divisor, total.dtype)))
+        call = Call("{0}({1}, {2}, None, {3})", (np.add.reduce, x, axes, instruction.result))
+    dividing = Call(
+        "{0}({1}, {2}, {1})", (np.divide, instruction.result, np.array(divisor, total.dtype))
+    )
     return call if divisor == 1 else call.then(dividing)
 
 
-def _factors(step: Step) -> tuple[Template, Template, Template, tuple[bool, ...]]:
+def _factors(instruction: Instruction) -> tuple[Operand, Operand, Operand, tuple[bool, ...]]:
     """a, b, the bias or None, and which of the first two are transposed."""
-    a, b, *rest = step.arguments
-    if is_call(step, matmul.matmul):
-        return a, b, None, plain(tuple(rest))
-    return a, b, rest[0] if rest and rest[0].layout else None, (False, True)
+    a, b, *rest = instruction.operands
+    if is_call(instruction, matmul.matmul):
+        return a, b, None, evaluate(tuple(rest))
+    return a, b, rest[0] if rest and rest[0].type else None, (False, True)
 
 
-def _product(step: Step) -> Call | None:
-    (a, b, bias, flips), c = _factors(step), step.result.layout
+def _product(instruction: Instruction) -> Call | None:
+    (a, b, bias, flips), c = _factors(instruction), instruction.result.type
     layouts = [
-        (x.layout.shape[::order], x.layout.strides[::order], x.layout.dtype)
+        (x.type.shape[::order], x.type.strides[::order], x.type.dtype)
         for x, order in zip((a, b), [-1 if flip else 1 for flip in flips], strict=True)
     ]
     (a_shape, *_), (b_shape, *_) = layouts
     is_plain = c.device < 0 and c.dtype in (FLOAT32, FLOAT64) and len(a_shape) == len(b_shape) == 2
-    if not (is_plain and a.layout.dtype == b.layout.dtype and is_in_c_order(c)):
+    if not (is_plain and a.type.dtype == b.type.dtype and is_in_c_order(c)):
         return None
     if not matmul.is_compiled(math.prod(a_shape) * b_shape[1], c.dtype):
         if bias is not None or min(map(math.prod, (a_shape, b_shape))) <= 1:
             return None
         factors = [f"{{{number}}}" + ".T" * flip for number, flip in enumerate(flips)]
-        return Call(f"{factors[0]}.dot({factors[1]}, {{2}})", (a, b, step.result))
+        return Call(f"{factors[0]}.dot({factors[1]}, {{2}})", (a, b, instruction.result))
 
     from chainer_lite.kernels.linalg.matmul_on_numba import plan_for  # this loads Numba
 
-    found = None if 1 in c.shape else plan_for(*layouts, bias and bias.layout[:3])
-    return found and Call("{0}({1}, {2}, {3}, {4})", (found[1].run, a, b, step.result, bias))
+    found = None if 1 in c.shape else plan_for(*layouts, bias and bias.type[:3])
+    return found and Call("{0}({1}, {2}, {3}, {4})", (found[1].run, a, b, instruction.result, bias))
 
 
-def lowered(step: Step) -> Call | None:
-    """A call that fills the step's results, or None if the step must run as it was traced."""
-    if is_plain_formula(step):
-        return _formula(step) if all(is_dense(result.layout) for result in step.result) else None
-    if is_call(step, matmul.linear) or is_call(step, matmul.matmul):
-        return _product(step)
+def lowered(instruction: Instruction) -> Call | None:
+    """A call that fills the instruction's results, or None if it must run as it was traced."""
+    if is_plain_formula(instruction):
+        return (
+            _formula(instruction)
+            if all(is_dense(result.type) for result in instruction.result)
+            else None
+        )
+    if is_call(instruction, matmul.linear) or is_call(instruction, matmul.matmul):
+        return _product(instruction)
     losses = (
         classification.label_weights,
         classification.cross_entropy,
         classification.cross_entropy_gradient,
     )
-    if any(is_call(step, kernel) for kernel in losses):
-        return _loss(step)
-    is_sum = is_call(step, reduction.sum_rows) or is_call(step, reduction.scaled_sum)
-    return _small_sum(step) if is_sum else None
+    if any(is_call(instruction, kernel) for kernel in losses):
+        return _loss(instruction)
+    is_sum = is_call(instruction, reduction.sum_rows) or is_call(instruction, reduction.scaled_sum)
+    return _small_sum(instruction) if is_sum else None

@@ -1,4 +1,4 @@
-"""A trace as one Python function with a statement for each step."""
+"""A trace as one Python function with a statement for each instruction."""
 
 from __future__ import annotations
 
@@ -13,24 +13,24 @@ import numpy as np
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import device_guard
 from chainer_lite.compiler import effects, undoing, users_ops
+from chainer_lite.compiler.array_types import ArrayType, empty, is_dense, type_of
 from chainer_lite.compiler.capture import access
 from chainer_lite.compiler.codegen.inlining import inlined
 from chainer_lite.compiler.codegen.lowering import Call, lowered
 from chainer_lite.compiler.guards import READ_OUTSIDE, GraphBreak, Guard
 from chainer_lite.compiler.ir import (
-    Built,
     Constant,
-    Slot,
-    Step,
-    Template,
+    Construct,
+    Instruction,
+    Operand,
+    Value,
     arrays_in,
     make_dict,
-    slots_in,
+    values_in,
 )
-from chainer_lite.compiler.layouts import Layout, empty, is_dense, layout_of
 from chainer_lite.compiler.passes import memory_planning, simplifying
-from chainer_lite.compiler.passes.fusion import fused
-from chainer_lite.compiler.tracer import Trace
+from chainer_lite.compiler.passes.fusion import fuse_formulas
+from chainer_lite.compiler.tracer import TracedCall
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.elementwise.formula import Formula
 
@@ -50,7 +50,7 @@ class Derailed(Exception):
 
 
 class _ShapeChanged(Exception):
-    """Its argument is the position of the step."""
+    """Its argument is the position of the instruction."""
 
 
 def _disturbed(guard: Guard) -> Derailed:
@@ -58,16 +58,16 @@ def _disturbed(guard: Guard) -> Derailed:
     return Derailed(GraphBreak(reason, READ_OUTSIDE, guard.line))
 
 
-def _conformed(value: Any, layout: Layout | None, position: int) -> Array:
+def _conformed(value: Any, array_type: ArrayType | None, position: int) -> Array:
     """A copy of a result with the strides that it had in the trace."""
-    found = layout_of(value)
+    found = type_of(value)
     if (
-        not (layout and found and is_dense(layout))
-        or found._replace(strides=layout.strides) != layout
+        not (array_type and found and is_dense(array_type))
+        or found._replace(strides=array_type.strides) != array_type
     ):
         raise _ShapeChanged(position)
     with device_guard(value):
-        result = empty(layout)
+        result = empty(array_type)
         result[...] = value
     return result
 
@@ -76,25 +76,25 @@ class _Writer:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.namespace: dict[str, Any] = {}
-        self.names: dict[Slot | Constant, str] = {}
+        self.names: dict[Value | Constant, str] = {}
 
     def name_of(self, thing: Any) -> str:
         name = f"c{id(thing):x}"
         self.namespace[name] = thing
         return name
 
-    def text(self, template: Any) -> str:
-        if type(template) is tuple:
-            return f"({''.join([self.text(part) + ', ' for part in template])})"
-        if type(template) is Built and template.maker is make_dict:
-            keys, *values = template.parts
+    def text(self, operand: Any) -> str:
+        if type(operand) is tuple:
+            return f"({''.join([self.text(part) + ', ' for part in operand])})"
+        if type(operand) is Construct and operand.maker is make_dict:
+            keys, *values = operand.parts
             items = zip(map(self.name_of, keys.value), map(self.text, values), strict=True)
             return "{" + ", ".join(map(": ".join, items)) + "}"
-        if type(template) is Built:
-            return self.name_of(template.maker) + self.text(template.parts)
-        if type(template) is Slot:
-            return self.names.setdefault(template, f"v{len(self.names)}")
-        return self.names.get(template) or self.name_of(template.value)
+        if type(operand) is Construct:
+            return self.name_of(operand.maker) + self.text(operand.parts)
+        if type(operand) is Value:
+            return self.names.setdefault(operand, f"v{len(self.names)}")
+        return self.names.get(operand) or self.name_of(operand.value)
 
     def filled(self, text: str, *operands: Any) -> str:
         return text.format(*map(self._operand, operands))
@@ -103,8 +103,10 @@ class _Writer:
         self.lines.append(self.filled(text, *operands))
 
     def _operand(self, x: Any) -> str:
-        is_template = type(x) in (Slot, Constant) or (type(x) is tuple and x and type(x[0]) is Slot)
-        return self.text(x) if is_template else self.name_of(x)
+        is_operand = type(x) in (Value, Constant) or (
+            type(x) is tuple and x and type(x[0]) is Value
+        )
+        return self.text(x) if is_operand else self.name_of(x)
 
     def check(self, guards: list[Guard], error: Callable[[Guard], Exception]) -> None:
         """A test that raises, as on a key that is gone, has failed as well."""
@@ -115,74 +117,93 @@ class _Writer:
                 self.add(f"    if not ({guard.test}): raise LookupError", *guard.objects)
             self.add("except Exception: raise {0}({1}[at]) from None", error, guards)
 
-    def take(self, template: Template, expression: str, step: Step, position: int) -> None:
-        """Assign a step's result to its slots, and see that it is as it was in the trace."""
-        checks: list[tuple[str, Layout | None]] = []
+    def take(
+        self, operand: Operand, expression: str, instruction: Instruction, position: int
+    ) -> None:
+        """Assign an instruction's results, and check that they have their traced types."""
+        checks: list[tuple[str, ArrayType | None]] = []
 
-        def target(part: Template) -> str:
+        def target(part: Operand) -> str:
             if type(part) is tuple:
                 return f"[{', '.join(map(target, part))}]"
-            name = self.text(part) if type(part) is Slot else f"unused{len(checks)}"
-            if part.layout or (type(part) is Constant and part.value is None):
-                checks.append((name, part.layout))
+            name = self.text(part) if type(part) is Value else f"unused{len(checks)}"
+            if part.type or (type(part) is Constant and part.value is None):
+                checks.append((name, part.type))
             return name
 
-        self.lines.append(f"{target(template)} = {expression}")
-        if effects.keeps_layout(step):
+        self.lines.append(f"{target(operand)} = {expression}")
+        if effects.keeps_layout(instruction):
             return
-        is_opaque = not step.is_kernel or effects.may_change_shape(step)
-        for name, layout in checks:
+        is_opaque = not instruction.is_kernel or effects.may_change_shape(instruction)
+        for name, array_type in checks:
             if is_opaque:
-                test = f"{self.name_of(layout_of)}({name}) != {self.name_of(layout)}"
-                test = test if layout else f"{name} is not None"
-            elif layout:
-                test = f"{name}.strides != {layout.strides} or {name}.shape != {layout.shape}"
+                test = f"{self.name_of(type_of)}({name}) != {self.name_of(array_type)}"
+                test = test if array_type else f"{name} is not None"
+            elif array_type:
+                test = (
+                    f"{name}.strides != {array_type.strides} or {name}.shape != {array_type.shape}"
+                )
             else:
                 continue
-            mended = f"{self.name_of(_conformed)}({name}, {self.name_of(layout)}, {position})"
+            mended = f"{self.name_of(_conformed)}({name}, {self.name_of(array_type)}, {position})"
             self.lines.append(f"if {test}: {name} = {mended}")
 
-    def allocate(self, slot: Slot) -> None:
-        layout = slot.layout
-        assert layout is not None
-        if layout == layout_of(np.empty(layout.shape, layout.dtype)):
-            self.add("{0} = {1}({2}, {3})", slot, np.empty, layout.shape, layout.dtype)
+    def allocate(self, value: Value) -> None:
+        array_type = value.type
+        assert array_type is not None
+        if array_type == type_of(np.empty(array_type.shape, array_type.dtype)):
+            self.add("{0} = {1}({2}, {3})", value, np.empty, array_type.shape, array_type.dtype)
         else:
-            self.add("{0} = {1}({2})", slot, empty, layout)
+            self.add("{0} = {1}({2})", value, empty, array_type)
 
-    def function(self, parameters: list[Slot]) -> Callable[..., Any]:
+    def function(self, parameters: list[Value]) -> Callable[..., Any]:
         head = f"def replay({', '.join(map(self.text, parameters))}):"
         exec(compile("\n    ".join([head, *self.lines]), "<replay>", "exec"), self.namespace)
         replay: Callable[..., Any] = self.namespace.pop("replay")  # or it would be in a cycle
         return replay
 
 
-def _copy_fresh_constants(writer: _Writer, steps: list[Step], result: Template) -> None:
-    """A constant that a step writes to, or that someone may keep, must be new in each replay."""
-    written = [owner for step in steps for owner in effects.written_by(step)]
-    changing = {*written, *memory_planning.escaping(steps, result)}
-    for leaf in dict.fromkeys(arrays_in((*[step.arguments for step in steps], result))):
+def _copy_fresh_constants(
+    writer: _Writer, instructions: list[Instruction], result: Operand
+) -> None:
+    """Copy, in each replay, the fresh constants that are written to or that someone may keep."""
+    written = [owner for instruction in instructions for owner in effects.written_by(instruction)]
+    changing = {*written, *memory_planning.escaping(instructions, result)}
+    for leaf in dict.fromkeys(
+        arrays_in((*[instruction.operands for instruction in instructions], result))
+    ):
         if type(leaf) is not Constant or not leaf.is_fresh:
             continue
-        if leaf in changing and leaf.layout and is_dense(leaf.layout):
+        if leaf in changing and leaf.type and is_dense(leaf.type):
             name = writer.names[leaf] = f"v{len(writer.names)}"
             first = basic.copy(leaf.at_first)
-            writer.add(name + " = {0}({1}, {2}, -1)", _conformed, first, leaf.layout)
+            writer.add(name + " = {0}({1}, {2}, -1)", _conformed, first, leaf.type)
 
 
-def _write_step(writer: _Writer, step: Step, position: int, call: Call | None) -> None:
+def _write_instruction(
+    writer: _Writer, instruction: Instruction, position: int, call: Call | None
+) -> None:
     if call is not None:
-        for slot in slots_in(step.result):
-            if slot not in writer.names:
-                writer.allocate(slot)
+        for value in values_in(instruction.result):
+            if value not in writer.names:
+                writer.allocate(value)
         writer.add(call.text, *call.operands)
         return
     # Unlike the traced kernel, this has a shortcut for small arrays.
-    function = Formula.evaluate if effects.is_call(step, Formula.evaluate_any) else step.function
-    writer.take(step.result, writer.name_of(function) + writer.text(step.arguments), step, position)
+    function = (
+        Formula.evaluate
+        if effects.is_call(instruction, Formula.evaluate_any)
+        else instruction.function
+    )
+    writer.take(
+        instruction.result,
+        writer.name_of(function) + writer.text(instruction.operands),
+        instruction,
+        position,
+    )
 
 
-def guard_check(trace: Trace) -> Callable[..., None]:
+def guard_check(trace: TracedCall) -> Callable[..., None]:
     """A function of the inputs that raises `Stale` unless a call would find what this one did."""
     writer = _Writer()
     writer.check(trace.guards, Stale)
@@ -190,52 +211,69 @@ def guard_check(trace: Trace) -> Callable[..., None]:
     return writer.function(trace.inputs)
 
 
-class Program:
+class CompiledProgram:
     """`run` takes the call's inputs. It returns the result, or raises `Stale` or `Derailed`."""
 
     def __init__(
-        self, trace: Trace, arguments: list[tuple[Template, ...]], result: Template
+        self, trace: TracedCall, arguments: list[tuple[Operand, ...]], result: Operand
     ) -> None:
-        pairs = zip(trace.steps, arguments, strict=True)
-        steps = [dataclasses.replace(step, arguments=matched) for step, matched in pairs]
-        steps = simplifying.simplified(steps, result)
-        undoing.undoable_steps(steps)  # which raises here, where the steps are still in order
-        is_handled = any(step.is_handled for step in steps)
-        steps, constants = memory_planning.precomputed(fused(steps, result), result)
-        self.steps, self.guards = steps, trace.guards
-        calls = {step: call for step in steps if (call := lowered(step)) is not None}
-        self.buffers = memory_planning.shared_buffers(steps, result, calls) | constants
-        undoable = undoing.undoable_steps(steps, is_handled)
+        pairs = zip(trace.instructions, arguments, strict=True)
+        instructions = [
+            dataclasses.replace(instruction, operands=matched) for instruction, matched in pairs
+        ]
+        instructions = simplifying.simplified(instructions, result)
+        undoing.undoable_count(
+            instructions
+        )  # which raises here, where the instructions are still in order
+        is_handled = any(instruction.is_handled for instruction in instructions)
+        instructions, constants = memory_planning.fold_constants(
+            fuse_formulas(instructions, result), result
+        )
+        self.instructions, self.guards = instructions, trace.guards
+        calls = {
+            instruction: call
+            for instruction in instructions
+            if (call := lowered(instruction)) is not None
+        }
+        self.buffers = memory_planning.plan_buffers(instructions, result, calls) | constants
+        undoable = undoing.undoable_count(instructions, is_handled)
 
         writer = _Writer()
         writer.check(trace.guards, Stale)
-        writer.names |= {slot: writer.name_of(array) for slot, array in self.buffers.items()}
-        _copy_fresh_constants(writer, steps, result)
+        writer.names |= {value: writer.name_of(array) for value, array in self.buffers.items()}
+        _copy_fresh_constants(writer, instructions, result)
         if undoable:
-            writer.add("undo = {0}({1})", undoing.Undo, undoing.may_draw(steps[:undoable]))
+            writer.add("undo = {0}({1})", undoing.Undo, undoing.may_draw(instructions[:undoable]))
         finished = collections.defaultdict(list)
-        checked_path = {x for step in steps for guard in step.guards for x in slots_in_guard(guard)}
-        for slot, position in memory_planning.last_uses(steps, result).items():
-            if not (slot in self.buffers or slot in checked_path) and slot.layout is not None:
-                finished[position].append(slot)
-        expressions = inlined(steps, result)
-        start, state = len(writer.lines), _outside_slots(trace)
-        for position, step in enumerate(steps):
-            if found := expressions.get(step):
+        checked_path = {
+            x
+            for instruction in instructions
+            for guard in instruction.guards
+            for x in values_in_guard(guard)
+        }
+        for value, position in memory_planning.last_uses(instructions, result).items():
+            if not (value in self.buffers or value in checked_path) and value.type is not None:
+                finished[position].append(value)
+        expressions = inlined(instructions, result)
+        start, state = len(writer.lines), _outside_values(trace)
+        for position, instruction in enumerate(instructions):
+            if found := expressions.get(instruction):
                 text = writer.filled(found.text, *found.operands)
-                writer.take(found.result, text, step, position)
+                writer.take(found.result, text, instruction, position)
             elif position < undoable:
-                _write_undoable_step(writer, step, position, calls.get(step), state)
+                _write_undoable(writer, instruction, position, calls.get(instruction), state)
             else:
-                _write_step(writer, step, position, calls.get(step))
-            writer.check(step.guards, _disturbed)
+                _write_instruction(writer, instruction, position, calls.get(instruction))
+            writer.check(instruction.guards, _disturbed)
             if is_handled and position + 1 == undoable:
                 writer.lines.append("undo = None")
             if position in finished:
                 writer.lines.append(f"del {', '.join(map(writer.text, finished[position]))}")
         writer.lines[start:] = ["try:", *[f"    {line}" for line in writer.lines[start:]]]
         writer.lines.append(f"    return {writer.text(result)}")
-        derail = functools.partial(_derailed, [step.line for step in steps], undoable)
+        derail = functools.partial(
+            _derailed, [instruction.line for instruction in instructions], undoable
+        )
         undo = "undo" if undoable else "None"
         writer.add(
             f"except {{0}} as change: raise {{1}}(*change.args, {undo})", _ShapeChanged, derail
@@ -247,29 +285,34 @@ class Program:
         self.run = writer.function(trace.inputs)
 
 
-def slots_in_guard(guard: Guard) -> list[Slot]:
-    return [x for x in guard.objects if type(x) is Slot]
+def values_in_guard(guard: Guard) -> list[Value]:
+    return [x for x in guard.objects if type(x) is Value]
 
 
-def _outside_slots(trace: Trace) -> set[Slot]:
+def _outside_values(trace: TracedCall) -> set[Value]:
     """The arguments, and what the guards load."""
-    return {x for guard in trace.guards for x in slots_in_guard(guard)}.union(trace.inputs)
+    return {x for guard in trace.guards for x in values_in_guard(guard)}.union(trace.inputs)
 
 
-def _write_undoable_step(
-    writer: _Writer, step: Step, position: int, call: Call | None, state: set[Slot]
+def _write_undoable(
+    writer: _Writer, instruction: Instruction, position: int, call: Call | None, state: set[Value]
 ) -> None:
-    for owner in effects.written_by(step) if step.is_kernel else ():
+    for owner in effects.written_by(instruction) if instruction.is_kernel else ():
         if owner in state or (type(owner) is Constant and not owner.is_fresh):
             writer.add("undo.save({0})", owner)
-    if step.function in access.WRITES:
+    if instruction.function in access.WRITES:
         writer.lines.append(
-            f"undo.add({writer.name_of(step.function)}{writer.text(step.arguments)})"
+            f"undo.add({writer.name_of(instruction.function)}{writer.text(instruction.operands)})"
         )
-    elif step.function is users_ops.forward:
-        writer.take(step.result, f"undo.forward{writer.text(step.arguments)}", step, position)
+    elif instruction.function is users_ops.forward:
+        writer.take(
+            instruction.result,
+            f"undo.forward{writer.text(instruction.operands)}",
+            instruction,
+            position,
+        )
     else:
-        _write_step(writer, step, position, call)
+        _write_instruction(writer, instruction, position, call)
 
 
 def _raised(undo: undoing.Undo, error: Exception) -> Exception:

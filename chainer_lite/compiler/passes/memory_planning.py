@@ -7,72 +7,91 @@ import math
 from collections.abc import Container
 
 from chainer_lite.backends.arrays import Array
+from chainer_lite.compiler.array_types import ArrayType, empty
 from chainer_lite.compiler.effects import VIEWS, is_call, written_by
-from chainer_lite.compiler.ir import Constant, Slot, Step, Template, arrays_in, plain, slots_in
-from chainer_lite.compiler.layouts import Layout, empty
+from chainer_lite.compiler.ir import (
+    Constant,
+    Instruction,
+    Operand,
+    Value,
+    arrays_in,
+    evaluate,
+    values_in,
+)
 from chainer_lite.kernels.arrays import basic
 
 # Allocating a larger array costs little beside filling it, and a trace should not hold it.
 MAX_KEPT_BYTES = 1 << 18
 
 
-def _is_kept(layout: Layout) -> bool:
+def _is_kept(array_type: ArrayType) -> bool:
     """A GPU's pool reuses memory by itself, and knows of streams."""
-    return layout.device < 0 and math.prod(layout.shape) * layout.dtype.itemsize <= MAX_KEPT_BYTES
+    return (
+        array_type.device < 0
+        and math.prod(array_type.shape) * array_type.dtype.itemsize <= MAX_KEPT_BYTES
+    )
 
 
-def escaping(steps: list[Step], result: Template) -> set[Slot | Constant]:
+def escaping(instructions: list[Instruction], result: Operand) -> set[Value | Constant]:
     """The owners of the arrays that someone may keep after the replay."""
-    given = tuple([step.arguments for step in steps if not step.is_kernel])
+    given = tuple(
+        [instruction.operands for instruction in instructions if not instruction.is_kernel]
+    )
     return {array.owner for array in arrays_in((given, result))}
 
 
-def last_uses(steps: list[Step], result: Template) -> dict[Slot, int]:
+def last_uses(instructions: list[Instruction], result: Operand) -> dict[Value, int]:
     last = {
-        slot: position
-        for position, step in enumerate(steps)
-        for slot in slots_in((step.result, step.arguments))
+        value: position
+        for position, instruction in enumerate(instructions)
+        for value in values_in((instruction.result, instruction.operands))
     }
-    return last | dict.fromkeys(slots_in(result), len(steps))
+    return last | dict.fromkeys(values_in(result), len(instructions))
 
 
-def shared_buffers(
-    steps: list[Step], result: Template, lowered: Container[Step]
-) -> dict[Slot, Array]:
-    """An array for each small result of a lowered step that stays within the replay."""
-    ends: dict[Slot | Constant, int] = {}
-    for slot, position in last_uses(steps, result).items():
-        ends[slot.owner] = max(ends.get(slot.owner, 0), position)
-    kept = escaping(steps, result)
-    buffers: dict[Slot, Array] = {}
-    free: dict[Layout, list[Array]] = collections.defaultdict(list)
+def plan_buffers(
+    instructions: list[Instruction], result: Operand, lowered: Container[Instruction]
+) -> dict[Value, Array]:
+    """An array for each small result of a lowered instruction that stays within the replay."""
+    ends: dict[Value | Constant, int] = {}
+    for value, position in last_uses(instructions, result).items():
+        ends[value.owner] = max(ends.get(value.owner, 0), position)
+    kept = escaping(instructions, result)
+    buffers: dict[Value, Array] = {}
+    free: dict[ArrayType, list[Array]] = collections.defaultdict(list)
     freed_after = collections.defaultdict(list)
-    for position, step in enumerate(steps):
-        for slot in slots_in(step.result) if step in lowered else ():
-            layout = slot.layout
-            assert layout is not None
-            if _is_kept(layout) and slot not in kept:
-                buffers[slot] = free[layout].pop() if free[layout] else empty(layout)
-                freed_after[ends[slot]].append((layout, buffers[slot]))
-        for layout, buffer in freed_after.pop(position, ()):
-            free[layout].append(buffer)
+    for position, instruction in enumerate(instructions):
+        for value in values_in(instruction.result) if instruction in lowered else ():
+            array_type = value.type
+            assert array_type is not None
+            if _is_kept(array_type) and value not in kept:
+                buffers[value] = free[array_type].pop() if free[array_type] else empty(array_type)
+                freed_after[ends[value]].append((array_type, buffers[value]))
+        for array_type, buffer in freed_after.pop(position, ()):
+            free[array_type].append(buffer)
     return buffers
 
 
-def precomputed(steps: list[Step], result: Template) -> tuple[list[Step], dict[Slot, Array]]:
-    """Run now the steps that only make small constants, such as the seed of a backward pass."""
-    changing = escaping(steps, result).union(*map(written_by, steps))
-    values: dict[Slot, Array] = {}
+def fold_constants(
+    instructions: list[Instruction], result: Operand
+) -> tuple[list[Instruction], dict[Value, Array]]:
+    """Run now the instructions that make small constants, such as a backward pass's seed."""
+    changing = escaping(instructions, result).union(*map(written_by, instructions))
+    values: dict[Value, Array] = {}
     others = []
-    for step in steps:
-        slot = step.result
-        is_seed = is_call(step, basic.full) and _is_kept(slot.layout) and slot not in changing
-        is_seed = is_seed and not arrays_in(step.arguments)
-        is_view = step.function in VIEWS and type(slot) is Slot and slot.viewed in values
+    for instruction in instructions:
+        value = instruction.result
+        is_seed = (
+            is_call(instruction, basic.full) and _is_kept(value.type) and value not in changing
+        )
+        is_seed = is_seed and not arrays_in(instruction.operands)
+        is_view = instruction.function in VIEWS and type(value) is Value and value.viewed in values
         if is_seed:
-            values[slot] = step.function(*plain(step.arguments))
+            values[value] = instruction.function(*evaluate(instruction.operands))
         elif is_view:
-            values[slot] = step.function(values[step.arguments[0]], *plain(step.arguments[1:]))
+            values[value] = instruction.function(
+                values[instruction.operands[0]], *evaluate(instruction.operands[1:])
+            )
         else:
-            others.append(step)
+            others.append(instruction)
     return others, values

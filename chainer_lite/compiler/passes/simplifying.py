@@ -1,4 +1,4 @@
-"""Rewriting steps so that more of them can be fused, and dropping those that nothing needs."""
+"""Dead code elimination, and the rewrites that let more instructions be fused or dropped."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from chainer_lite.compiler.effects import (
     may_change_shape,
     written_by,
 )
-from chainer_lite.compiler.ir import Constant, Slot, Step, Template, slots_in
+from chainer_lite.compiler.ir import Constant, Instruction, Operand, Value, values_in
 from chainer_lite.compiler.passes.memory_planning import escaping, last_uses
 from chainer_lite.compiler.values import array_of
 from chainer_lite.formulas import Expr
@@ -33,102 +33,115 @@ def _plus(a: Expr, b: Expr) -> Expr:
     return a + b
 
 
-def _sum(a: Template, b: Template, result: Slot) -> Step:
+def _sum(a: Operand, b: Operand, result: Value) -> Instruction:
     return call_of(Formula.evaluate_any, (Constant(_plus), (a, b), Constant(())), (result,))
 
 
-def _is_wide(slot: Slot) -> bool:
-    return slot.layout is not None and slot.layout.dtype in (FLOAT32, FLOAT64)
+def _is_wide(value: Value) -> bool:
+    return value.type is not None and value.type.dtype in (FLOAT32, FLOAT64)
 
 
-def _has_separate_bias(step: Step) -> bool:
+def _has_separate_bias(instruction: Instruction) -> bool:
     """Only the large products of the CPU add their bias themselves."""
-    x, _, *bias = step.arguments
-    if not (bias and bias[0].layout and _is_wide(step.result)):
+    x, _, *bias = instruction.operands
+    if not (bias and bias[0].type and _is_wide(instruction.result)):
         return False
-    work = math.prod(step.result.layout.shape) * x.layout.shape[-1]
-    return x.layout.device >= 0 or not matmul.is_compiled(work, x.layout.dtype)
+    work = math.prod(instruction.result.type.shape) * x.type.shape[-1]
+    return x.type.device >= 0 or not matmul.is_compiled(work, x.type.dtype)
 
 
-def with_formulas(steps: list[Step], result: Template) -> list[Step]:
+def expose_formulas(instructions: list[Instruction], result: Operand) -> list[Instruction]:
     """Write the additions of biases and of gradients as formulas."""
-    last_use = last_uses(steps, result)
-    views = collections.Counter([slot.viewed for step in steps for slot in slots_in(step.result)])
-    kept = {slot for step in steps if not step.is_kernel for slot in slots_in(step.arguments)}
-    computed: set[Slot] = set()
+    last_use = last_uses(instructions, result)
+    views = collections.Counter(
+        [value.viewed for instruction in instructions for value in values_in(instruction.result)]
+    )
+    kept = {
+        value
+        for instruction in instructions
+        if not instruction.is_kernel
+        for value in values_in(instruction.operands)
+    }
+    computed: set[Value] = set()
     rewritten = []
-    for position, step in enumerate(steps):
-        total = step.arguments[0] if is_call(step, basic.add_into) else None
+    for position, instruction in enumerate(instructions):
+        total = instruction.operands[0] if is_call(instruction, basic.add_into) else None
         if (
             total in computed
             and total.viewed is None
             and _is_wide(total)
-            and step.arguments[1].layout.dtype == total.layout.dtype
+            and instruction.operands[1].type.dtype == total.type.dtype
             and (views[total], last_use[total], total in kept) == (1, position, False)
         ):  # nobody would see that the sum was made in place
-            step.result.viewed = None
-            rewritten.append(_sum(total, step.arguments[1], step.result))
-        elif is_call(step, matmul.linear) and _has_separate_bias(step):
-            product = Slot(-1, step.result.layout)
-            rewritten.append(call_of(matmul.linear, step.arguments[:2], product))
-            rewritten.append(_sum(product, step.arguments[2], step.result))
+            instruction.result.viewed = None
+            rewritten.append(_sum(total, instruction.operands[1], instruction.result))
+        elif is_call(instruction, matmul.linear) and _has_separate_bias(instruction):
+            product = Value(-1, instruction.result.type)
+            rewritten.append(call_of(matmul.linear, instruction.operands[:2], product))
+            rewritten.append(_sum(product, instruction.operands[2], instruction.result))
         else:
-            rewritten.append(step)
+            rewritten.append(instruction)
         if rewritten[-1].function in PURE:
-            computed.update(slots_in(step.result))
+            computed.update(values_in(instruction.result))
     return rewritten
 
 
-def without_dead_work(steps: list[Step], result: Template) -> list[Step]:
-    needed, alive = set(slots_in(result)), []
-    for step in reversed(steps):
+def eliminate_dead_code(instructions: list[Instruction], result: Operand) -> list[Instruction]:
+    needed, alive = set(values_in(result)), []
+    for instruction in reversed(instructions):
         # The function may have looked at a shape, or count on an error.
-        can_go = step.function in PURE and not (may_change_shape(step) or checks_numbers(step))
-        can_go |= step.function is array_of
-        if not (can_go and needed.isdisjoint(slots_in(step.result))):
-            needed.update(slots_in(step.arguments))
-            alive.append(step)
+        can_go = instruction.function in PURE and not (
+            may_change_shape(instruction) or checks_numbers(instruction)
+        )
+        can_go |= instruction.function is array_of
+        if not (can_go and needed.isdisjoint(values_in(instruction.result))):
+            needed.update(values_in(instruction.operands))
+            alive.append(instruction)
     return alive[::-1]
 
 
-def _lasts(owner: Slot | Constant) -> bool:
+def _lasts(owner: Value | Constant) -> bool:
     """Whether its memory was there before the replay. Such arrays may overlap in any way."""
-    return owner.is_outside if isinstance(owner, Slot) else not owner.is_fresh
+    return owner.is_outside if isinstance(owner, Value) else not owner.is_fresh
 
 
-def with_local_writes(steps: list[Step]) -> list[Step]:
+def localize_writes(instructions: list[Instruction]) -> list[Instruction]:
     """A write to an array that the replay has made is a kernel, since it needs no undoing."""
     return [
-        dataclasses.replace(step, is_kernel=True)
-        if step.function in NUMPY_WRITES and not _lasts(step.arguments[0].owner)
-        else step
-        for step in steps
+        dataclasses.replace(instruction, is_kernel=True)
+        if instruction.function in NUMPY_WRITES and not _lasts(instruction.operands[0].owner)
+        else instruction
+        for instruction in instructions
     ]
 
 
-def without_snapshots(steps: list[Step], result: Template) -> list[Step]:
+def elide_snapshots(instructions: list[Instruction], result: Operand) -> list[Instruction]:
     """A transform copies its constants in case they change, which a trace shows that most don't."""
-    written = {owner for step in steps for owner in written_by(step)}
-    changing = written | escaping(steps, result)
-    has_effects = any(map(_lasts, written)) or not all(step.is_kernel for step in steps)
-    rewritten = list(steps)
-    for position, step in enumerate(steps):
-        if not is_call(step, basic.snapshot):
+    written = {owner for instruction in instructions for owner in written_by(instruction)}
+    changing = written | escaping(instructions, result)
+    has_effects = any(map(_lasts, written)) or not all(
+        instruction.is_kernel for instruction in instructions
+    )
+    rewritten = list(instructions)
+    for position, instruction in enumerate(instructions):
+        if not is_call(instruction, basic.snapshot):
             continue
-        x, copy = step.arguments[0], step.result
+        x, copy = instruction.operands[0], instruction.result
         is_steady = x.owner not in changing and not (has_effects and _lasts(x.owner))
-        if is_steady and copy.owner not in changing and copy.layout == x.layout:
+        if is_steady and copy.owner not in changing and copy.type == x.type:
             arguments = Constant(operator.getitem), (x, Constant(...)), Constant(())
             rewritten[position] = dataclasses.replace(
-                call_of(array_call, arguments, copy), line=step.line
+                call_of(array_call, arguments, copy), line=instruction.line
             )
-    for old, new in zip(steps, rewritten, strict=True):  # only now, since that changes the owners
+    for old, new in zip(
+        instructions, rewritten, strict=True
+    ):  # only now, since that changes the owners
         if new is not old:
-            old.result.viewed = old.arguments[0]
+            old.result.viewed = old.operands[0]
     return rewritten
 
 
-def simplified(steps: list[Step], result: Template) -> list[Step]:
-    check_fresh_constants(steps, result)
-    steps = without_snapshots(with_local_writes(steps), result)
-    return with_formulas(without_dead_work(steps, result), result)
+def simplified(instructions: list[Instruction], result: Operand) -> list[Instruction]:
+    check_fresh_constants(instructions, result)
+    instructions = elide_snapshots(localize_writes(instructions), result)
+    return expose_formulas(eliminate_dead_code(instructions, result), result)

@@ -11,21 +11,21 @@ from chainer_lite.backends.cupy_loader import load_cupy
 from chainer_lite.backends.dtypes import DType
 
 
-class Layout(NamedTuple):
+class ArrayType(NamedTuple):
     shape: Shape
     strides: Shape
     dtype: DType
     device: int  # -1 is the CPU
 
 
-def layout_of(value: Any) -> Layout | None:
+def type_of(value: Any) -> ArrayType | None:
     if not is_array(value):
         return None
     device = value.data.device_id if is_gpu_array(value) else -1
-    return Layout(value.shape, value.strides, value.dtype, device)
+    return ArrayType(value.shape, value.strides, value.dtype, device)
 
 
-def layout_test(expression: str, array: Array, first: int) -> tuple[str, tuple[Any, ...]]:
+def type_test(expression: str, array: Array, first: int) -> tuple[str, tuple[Any, ...]]:
     """A guard's test that an array is laid out like this one, and its objects from `first` on."""
     kind, dtype = f"{{{first}}}", f"{{{first + 1}}}"
     test = f"type(array := {expression}) is {kind} and array.dtype == {dtype}"
@@ -50,9 +50,9 @@ def address_of(array: Array) -> int:
     return int(array.data.ptr if is_gpu_array(array) else array.__array_interface__["data"][0])
 
 
-def empty(layout: Layout) -> Array:
+def empty(array_type: ArrayType) -> Array:
     """An array with exactly these strides, which must be those of a dense one."""
-    shape, strides, dtype, device = layout
+    shape, strides, dtype, device = array_type
     if device < 0:
         return np.ndarray(
             shape, dtype, np.empty(shape, dtype).reshape(-1).view(np.uint8), 0, strides
@@ -61,17 +61,19 @@ def empty(layout: Layout) -> Array:
     return cupy.ndarray(shape, dtype, cupy.empty(shape, dtype).data, strides)
 
 
-def is_dense(layout: Layout) -> bool:
-    size = layout.dtype.itemsize
-    for stride, length in sorted(zip(layout.strides, layout.shape, strict=True)):
+def is_dense(array_type: ArrayType) -> bool:
+    size = array_type.dtype.itemsize
+    for stride, length in sorted(zip(array_type.strides, array_type.shape, strict=True)):
         if length > 1 and stride != size:
             return False
         size *= length
     return True
 
 
-def is_in_c_order(layout: Layout) -> bool:
+def is_in_c_order(array_type: ArrayType) -> bool:
     strides = [
-        stride for stride, length in zip(layout.strides, layout.shape, strict=True) if length > 1
+        stride
+        for stride, length in zip(array_type.strides, array_type.shape, strict=True)
+        if length > 1
     ]
-    return is_dense(layout) and strides == sorted(strides, reverse=True)
+    return is_dense(array_type) and strides == sorted(strides, reverse=True)
