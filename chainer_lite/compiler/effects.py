@@ -81,7 +81,7 @@ PURE = VIEWS | _bare(
     *(basic.cast, basic.compare, basic.concatenate, basic.copy, basic.full, basic.gather),
     *(basic.one_hot, basic.scatter, basic.scatter_all, basic.send, basic.snapshot, basic.stack),
     *(reduction.scaled_sum, reduction.sum_rows, reduction.extreme),
-    *(convolution.convolve, convolution.correlate, convolution.deconvolve, pooling.max_pool),
+    *(convolution.convolve, convolution.weight_gradient, convolution.deconvolve, pooling.max_pool),
     *(pooling.place, pooling.spread, pooling.sum_pool, lstm.step, lstm.step_back),
     *(normalization.statistics, normalization.normalize_gradients, rows.take_rows),
     *(group_normalization.normalize, group_normalization.gradients, classification.accuracy),

@@ -115,7 +115,7 @@ def _walk(source: Source, mode: Mode) -> str:
             [f"corner_out{n}[row * pitch_out] += lane_sum(sum{n})" for n in numbers], 2
         ),
         add_vectors=_block(
-            [f"add_widely(corner_out{n}, top * pitch_out + column, sum{n})" for n in numbers], 2
+            [f"add_in_float64(corner_out{n}, top * pitch_out + column, sum{n})" for n in numbers], 2
         ),
     )
 
@@ -138,7 +138,7 @@ def _operands(source: Source, mode: Mode) -> list[str]:
 
 
 def tile_text(source: Source, dtype: DType, mode: Mode) -> str:
-    """A module with the function `loop`, for `native.walking`."""
+    """A module with the function `loop`, for `native.outer_loops`."""
     operands, walk = _block(_operands(source, mode), 1), _block([_walk(source, mode)], 1)
     return _START.format(dtype=dtype.name) + _TILE.format(operands=operands, walk=walk)
 

@@ -16,7 +16,7 @@ from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.configuration import config
 from chainer_lite.functions.array.axes import moveaxis
 from chainer_lite.kernels.arrays import basic
-from chainer_lite.kernels.linalg.power_iteration import power_iteration
+from chainer_lite.kernels.linalg.decompositions import power_iteration
 from chainer_lite.kernels.random import sampling
 from chainer_lite.link_hooks.weight_hook import WeightHook
 from chainer_lite.model.link import Link

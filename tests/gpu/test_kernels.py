@@ -94,7 +94,7 @@ def test_a_long_sum_fills_the_device_and_does_not_depend_on_the_order_of_blocks(
         totals.append(float(F.sum(on_gpu)))
     assert len(set(totals)) == 1
     assert_close(np.array(totals[0]), x.sum(dtype=float), atol=1e-3)
-    assert summing._plan(summing._SAME, code.layouts_of([on_gpu]), (0,), x.dtype).parts == 64
+    assert summing._plan(summing._SAME, code.specs_of([on_gpu]), (0,), x.dtype).parts == 64
 
 
 @pytest.mark.parametrize("first", [1e4, 0, 1e6])

@@ -210,7 +210,7 @@ def test_processes_that_compile_at_once_leave_a_right_and_whole_cache(tmp_path, 
 
 LANES = """
 import pathlib, sys
-from chainer_lite.kernels.cpu.native import caching, vectors
+from chainer_lite.kernels.cpu.native import caching, simd
 if sys.argv[1:]:
     path = pathlib.Path(simd.__file__)
     path.write_text(path.read_text() + sys.argv[1])

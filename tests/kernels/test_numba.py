@@ -48,7 +48,7 @@ def test_convolution_and_its_adjoints_on_random_geometry(seed, device):
     assert_close(convolution.convolve(x, W, None, *geometry), expected, atol=1e-11)
     product = (expected * gy).sum()
     assert_close((convolution.deconvolve(gy, W, None, *geometry) * x).sum(), product, atol=1e-9)
-    assert_close((convolution.correlate(x, gy, *geometry) * W).sum(), product, atol=1e-9)
+    assert_close((convolution.weight_gradient(x, gy, *geometry) * W).sum(), product, atol=1e-9)
 
 
 @pytest.mark.parametrize("is_channels_last", [False, True])

@@ -58,8 +58,8 @@ def test_panels_that_were_copied_once_give_the_same_bits(dtype):
 def test_a_long_sequence_copies_its_weight_once_in_each_pass(kind, compiled, monkeypatch):
     link, rng, copied = kind(1, 5, 37, 0.0), np.random.default_rng(0), []
     xs = [rng.standard_normal((length, 5), "f") for length in (20, 17, 13, 4)]
-    in_panels = matmul_on_numba.in_panels
-    monkeypatch.setattr(matmul_on_numba, "in_panels", lambda b: copied.append(b) or in_panels(b))
+    pack = matmul_on_numba.pack
+    monkeypatch.setattr(matmul_on_numba, "pack", lambda b: copied.append(b) or pack(b))
 
     def results(use_numba):
         with chainer_lite.using_config("use_numba", use_numba):

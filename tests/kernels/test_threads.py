@@ -42,7 +42,7 @@ def test_threads_follow_the_environment_and_the_affinity_and_change_no_bit():
     assert int(count) == len(CORES)
     assert run(report, OMP_NUM_THREADS="1") == [digest, "1"]
     assert run(f"import os; os.sched_setaffinity(0, {CORES[:1]}); {report}") == [digest, "1"]
-    more_than_cores = "c.kernels.threads.thread_count = lambda: 7; "
+    more_than_cores = "c.kernels.cpu.threads.thread_count = lambda: 7; "
     assert run(more_than_cores + report) == [digest, "7"]
 
 

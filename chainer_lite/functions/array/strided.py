@@ -15,11 +15,11 @@ from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.arrays import strides as kernels
-from chainer_lite.kernels.arrays.strides import Layout
+from chainer_lite.kernels.arrays.strides import ViewGeometry
 
 
 class MemoryAround(Op):
-    def __init__(self, layout: Layout, length: int, offset: int | None) -> None:
+    def __init__(self, layout: ViewGeometry, length: int, offset: int | None) -> None:
         self.layout = layout
         self.length = length
         self.offset = offset
@@ -36,7 +36,7 @@ class MemoryAround(Op):
 
 
 class View(Op):
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: ViewGeometry) -> None:
         self.layout = layout
 
     def compute(self, vector: Array) -> Array:
@@ -47,7 +47,7 @@ class View(Op):
 
 
 class Unview(Op):
-    def __init__(self, layout: Layout, length: int) -> None:
+    def __init__(self, layout: ViewGeometry, length: int) -> None:
         self.layout = layout
         self.length = length
 
@@ -78,7 +78,7 @@ def as_strided(x: Operand, shape: Any, strides: Any, storage_offset: int | None 
     source, _ = kernels.locate(x.array)
     follows_x = storage_offset is None
     offset = as_integer(op, "storage_offset", source.offset if follows_x else storage_offset)
-    target = Layout(shape, strides, offset)
+    target = ViewGeometry(shape, strides, offset)
 
     # Only the stretch that the two cover takes part, since the allocation may be a whole dataset.
     start = min(source.span().start, target.span().start)

@@ -55,7 +55,7 @@ class Deconvolution(_Bilinear):
 
 class ConvolutionWeightGradient(_Bilinear):
     def compute(self, x: Array, y: Array) -> Array:
-        return kernels.correlate(x, y, *self.geometry)
+        return kernels.weight_gradient(x, y, *self.geometry)
 
     def vjp(self, wanted: Wanted, gW: Operand, x: Operand, y: Operand) -> Gradients:
         return (

@@ -16,7 +16,7 @@ from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.functions.linalg.norms import Norm
 from chainer_lite.functions.math.exponential import square
 from chainer_lite.functions.operands import as_number
-from chainer_lite.kernels.reductions import centering
+from chainer_lite.kernels.reductions import reduction
 
 
 class Center(Op):
@@ -28,7 +28,7 @@ class Center(Op):
         self.axes = axes
 
     def compute(self, x: Array) -> Array:
-        return centering.center(x, self.axes)
+        return reduction.center(x, self.axes)
 
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Center(self.axes).of(gy),)

@@ -23,7 +23,7 @@ from chainer_lite.functions.normalization.running_averages import (
     update_averages,
 )
 from chainer_lite.functions.operands import as_number
-from chainer_lite.kernels.linalg import whitening
+from chainer_lite.kernels.linalg import decompositions
 
 
 class InverseRoot(Op):
@@ -35,7 +35,7 @@ class InverseRoot(Op):
         self.eps = eps
 
     def compute(self, a: Array) -> Array:
-        p, self.spectrum = whitening.inverse_root(a, self.eps)
+        p, self.spectrum = decompositions.inverse_root(a, self.eps)
         return p
 
     def vjp(self, wanted: Wanted, gp: Operand, p: Operand) -> Gradients:
@@ -49,11 +49,11 @@ class SolveLyapunov(Op):
 
     _retained_inputs = _retained_outputs = (0,)
 
-    def __init__(self, spectrum: whitening.Spectrum) -> None:
+    def __init__(self, spectrum: decompositions.Spectrum) -> None:
         self.spectrum = spectrum
 
     def compute(self, p: Array, b: Array) -> Array:
-        return whitening.solve_lyapunov(self.spectrum, b)
+        return decompositions.solve_lyapunov(self.spectrum, b)
 
     def vjp(self, wanted: Wanted, gx: Operand, p: Operand, x: Operand) -> Gradients:
         gb = SolveLyapunov(self.spectrum).of(p, gx)

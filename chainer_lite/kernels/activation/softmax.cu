@@ -38,7 +38,7 @@ extern "C" __global__ void label_weights(
         divisor = *counted;
     } else if (!divisor) {
         for (Index j = threadIdx.x; j < labels.count; j += THREADS) divisor += labels.counts(t[j]);
-        divisor = Team{THREADS, 1}.total(divisor);
+        divisor = ThreadGroup{THREADS, 1}.total(divisor);
     }
     const Index i = thread_number();
     if (i >= labels.count) return;

@@ -10,7 +10,7 @@ from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, upcast
 from chainer_lite.formulas import Expr, m
 from chainer_lite.kernels.activation import softmax_on_cupy
-from chainer_lite.kernels.common.fit import check_fit
+from chainer_lite.kernels.common.checks import check_fit
 from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.registry import kernel

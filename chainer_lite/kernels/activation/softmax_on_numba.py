@@ -9,7 +9,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import DType
-from chainer_lite.kernels.common.fit import check_fit
+from chainer_lite.kernels.common.checks import check_fit
 from chainer_lite.kernels.cpu.native.instructions import inlined
 from chainer_lite.kernels.cpu.native.memory import at, elements, lanes_of, load, store
 from chainer_lite.kernels.cpu.native.pool import threaded

@@ -57,7 +57,7 @@ def copy(x: Array) -> Array:
 @kernel
 def snapshot(x: Array, earlier: Array) -> Array:
     """A copy of a NumPy array that nobody will write to. An earlier one serves if it is equal."""
-    # A view, since a tape would take the same object for the same value in every replay.
+    # A view, since a tracer would take the same object for the same value in every replay.
     return earlier.view() if earlier is not None and np.array_equal(earlier, x) else copy(x)
 
 

@@ -1,4 +1,4 @@
-"""Kernels over many arrays of one device, such as a model's gradients. A GPU takes them at once."""
+"""Multi-tensor apply: kernels over many arrays of one device, such as a model's gradients."""
 
 from __future__ import annotations
 

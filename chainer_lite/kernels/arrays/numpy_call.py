@@ -1,6 +1,6 @@
 """Any of NumPy's functions, methods and operators as a kernel. NumPy hands CuPy arrays to CuPy.
 
-A tape follows arrays alone, so a NumPy scalar goes in and comes out as a `Scalar`.
+A tracer follows arrays alone, so a NumPy scalar goes in and comes out as a `Scalar`.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ class Scalar(NamedTuple):
 
 
 class Slice(NamedTuple):
-    """A slice with arrays or Scalars for bounds, which a tape would not find in a real one."""
+    """A slice with arrays or Scalars for bounds, which a tracer would not find in a real one."""
 
     start: Any
     stop: Any
@@ -71,6 +71,6 @@ def array_write(target: Array, routine: Routine, args: tuple[Any, ...], keywords
 
 
 def array_fill(target: Array, routine: Routine, args: tuple[Any, ...], keywords: Keywords) -> Array:
-    """Like `array_write`. It returns `target`, so that a tape follows that from then on."""
+    """Like `array_write`. It returns `target`, so that a tracer follows that from then on."""
     run(routine, args, keywords)
     return target

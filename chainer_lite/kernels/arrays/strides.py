@@ -12,7 +12,7 @@ from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.registry import kernel
 
 
-class Layout(NamedTuple):
+class ViewGeometry(NamedTuple):
     """Where the elements of an array lie: the first at `offset`, and the others by `strides`."""
 
     shape: Shape
@@ -27,7 +27,7 @@ class Layout(NamedTuple):
         below, above = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches)
         return range(self.offset + below, self.offset + above + 1)
 
-    def moved(self, distance: int) -> Layout:
+    def moved(self, distance: int) -> ViewGeometry:
         return self._replace(offset=self.offset + distance)
 
 
@@ -35,22 +35,22 @@ def _address(x: Array) -> int:
     return int(x.ctypes.data if isinstance(x, np.ndarray) else x.data.ptr)
 
 
-def locate(x: Array) -> tuple[Layout, int]:
+def locate(x: Array) -> tuple[ViewGeometry, int]:
     """The layout of `x` within its allocation, and the length of that."""
     owner = link = x
     while (link := getattr(link, "base", None)) is not None:
         owner = link if is_array(link) else owner
-    span = Layout(owner.shape, owner.strides, _address(owner)).span()  # in bytes
+    span = ViewGeometry(owner.shape, owner.strides, _address(owner)).span()  # in bytes
     start = span.start if isinstance(x, np.ndarray) else x.data.mem.ptr
     stop = span.stop - 1 + owner.itemsize if span else start
     distances = (_address(x) - start, *x.strides)
     if any(distance % x.itemsize for distance in distances):
         raise ValueError("as_strided: the elements of x do not lie whole elements apart. Copy it.")
     offset, *strides = (distance // x.itemsize for distance in distances)
-    return Layout(x.shape, tuple(strides), offset), (stop - start) // x.itemsize
+    return ViewGeometry(x.shape, tuple(strides), offset), (stop - start) // x.itemsize
 
 
-def _view(x: Array, layout: Layout) -> Array:
+def _view(x: Array, layout: ViewGeometry) -> Array:
     """A view whose offset counts from the first element of `x`. Nothing checks its bounds."""
     offset, *strides = (distance * x.itemsize for distance in (layout.offset, *layout.strides))
     if isinstance(x, np.ndarray):
@@ -59,7 +59,7 @@ def _view(x: Array, layout: Layout) -> Array:
 
 
 @kernel
-def memory_around(x: Array, layout: Layout, length: int, offset: int | None) -> Array:
+def memory_around(x: Array, layout: ViewGeometry, length: int, offset: int | None) -> Array:
     """A vector of `length` elements of memory, within which `x` has `layout`.
 
     If `offset` is given, that is where the vector must start in the allocation.
@@ -74,16 +74,16 @@ def memory_around(x: Array, layout: Layout, length: int, offset: int | None) -> 
             f"as_strided: the view needs positions {start} to {start + length - 1}, but the "
             f"memory of x holds {available} elements."
         )
-    return _view(x, Layout((length,), (1,), -layout.offset))
+    return _view(x, ViewGeometry((length,), (1,), -layout.offset))
 
 
 @kernel
-def view(vector: Array, layout: Layout) -> Array:
+def view(vector: Array, layout: ViewGeometry) -> Array:
     return _view(array_module(vector).ascontiguousarray(vector), layout)
 
 
 @kernel
-def unview(values: Array, layout: Layout, length: int) -> Array:
+def unview(values: Array, layout: ViewGeometry, length: int) -> Array:
     """The adjoint of `view`: zeros, with each value added at its position."""
     xp = array_module(values)
     positions = xp.full(layout.shape, layout.offset, np.int64)

@@ -14,9 +14,9 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, Shape, array_module
 from chainer_lite.backends.dtypes import DType, working_dtype
 from chainer_lite.kernels.attention.blocks import Block, Settings, are_whole, blocks
-from chainer_lite.kernels.common.fit import check_fit
+from chainer_lite.kernels.common.checks import check_fit
 from chainer_lite.kernels.cuda.block_reduction import rows_along
-from chainer_lite.kernels.cuda.code import layouts_of, steps_of
+from chainer_lite.kernels.cuda.code import specs_of, steps_of
 from chainer_lite.kernels.cuda.cublas import multiply
 from chainer_lite.kernels.cuda.layouts import contiguous, empty
 from chainer_lite.kernels.cuda.modules import Module, struct
@@ -42,7 +42,7 @@ def _wide_dots(a: Array, b: Array, scale: float = 1) -> tuple[Array, Array]:
 
 
 def _steps_in_scores(mask: Array, shape: Shape) -> Shape:
-    return steps_of(layouts_of([array_module(mask).broadcast_to(mask, shape)]), 4)[0]
+    return steps_of(specs_of([array_module(mask).broadcast_to(mask, shape)]), 4)[0]
 
 
 def _weights(

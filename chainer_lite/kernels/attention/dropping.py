@@ -13,7 +13,7 @@ from chainer_lite.kernels.registry import kernel
 
 @kernel
 def draw_seed(q: Array) -> Array:
-    """Bits from the generator of q's device. They are in an array, so that a tape follows them."""
+    """Bits from the generator of q's device. They are in an array, which a tracer can follow."""
     bits = next_key() if is_gpu_array(q) else int(np.random.random_sample() * 2.0**53)
     return np.array([bits], np.uint64)
 

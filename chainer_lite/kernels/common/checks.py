@@ -1,10 +1,10 @@
-"""Checks of the numbers in an array, such as labels and ids."""
+"""Checks of a kernel's arguments: the range of labels and ids, and shapes that must agree."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.configuration import config
 
 
@@ -41,4 +41,13 @@ def check_ids(op: str, noun: str, ids: Array, count: int, ignored: int | None) -
         also = "" if ignored is None else f", or {ignored} to be ignored"
         raise ValueError(
             f"{op}: {noun} {first} is out of range. It must be from 0 to {count - 1}{also}."
+        )
+
+
+def check_fit(op: str, array: Array, shape: Shape) -> None:
+    """Raise unless the array has this shape. Compiled kernels do not test bounds themselves."""
+    if array.shape != shape:
+        raise ValueError(
+            f"{op}: an array has shape {array.shape}, where the others need {shape}. "
+            "Was a Variable's array replaced between the forward and the backward pass?"
         )

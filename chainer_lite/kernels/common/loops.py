@@ -9,6 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.dtypes import DType
+
+# An array's shape, strides in bytes and dtype: all that a plan of loops depends on.
+ArraySpec = tuple[Shape, Shape, DType]
 
 
 class Loop(NamedTuple):

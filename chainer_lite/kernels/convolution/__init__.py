@@ -3,9 +3,9 @@
 from chainer_lite.kernels.convolution.convolution import (
     col2im,
     convolve,
-    correlate,
     deconvolve,
     im2col,
+    weight_gradient,
 )
 
-__all__ = ["col2im", "convolve", "correlate", "deconvolve", "im2col"]
+__all__ = ["col2im", "convolve", "deconvolve", "im2col", "weight_gradient"]

@@ -15,7 +15,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, array_module
 from chainer_lite.backends.dtypes import upcast, working_dtype
-from chainer_lite.kernels.common.fit import check_fit
+from chainer_lite.kernels.common.checks import check_fit
 from chainer_lite.kernels.common.windows import Window
 from chainer_lite.kernels.convolution import convolution_on_cupy as on_cupy
 from chainer_lite.kernels.convolution import convolution_on_numpy as on_numpy
@@ -91,14 +91,14 @@ def deconvolve(y: Array, W: Array, b: Array | None, window: Window, groups: int)
 
 
 @kernel
-def correlate(x: Array, y: Array, window: Window, groups: int) -> Array:
+def weight_gradient(x: Array, y: Array, window: Window, groups: int) -> Array:
     """Return an array like W: the adjoint of `convolve` in its second argument."""
     check_fit("convolution", x, (len(y), x.shape[1], *window.in_size))
     check_fit("convolution", y, (*y.shape[:2], *window.out_size))
     if compiled := _on_numba(x, y.shape, window):
-        return _widely(compiled.correlate, (x, y), window, groups)
+        return _widely(compiled.weight_gradient, (x, y), window, groups)
     return _run(
-        "correlate", (y.shape[1], x.shape[1] // groups, *window.ksize), x, y, window, groups
+        "weight_gradient", (y.shape[1], x.shape[1] // groups, *window.ksize), x, y, window, groups
     )
 
 

@@ -34,9 +34,9 @@ def _grouped(matrix: Array, groups: int) -> Array:
 
 
 def _is_pointwise(window: Window) -> bool:
-    """Then x is its own columns."""
-    is_plain = window.taps == math.prod(window.stride) == 1 and not any(window.pad)
-    return is_plain and window.in_size == window.out_size
+    """Tell whether the window is 1 x 1 and visits each position, so that x is its own columns."""
+    reads_one_position = window.taps == math.prod(window.stride) == 1 and not any(window.pad)
+    return reads_one_position and window.in_size == window.out_size
 
 
 def _workspace(rows: int, width: int, like: Array) -> Array:
@@ -79,7 +79,7 @@ def convolve(x: Array, W: Array, window: Window, groups: int) -> Array:
     return y
 
 
-def correlate(x: Array, y: Array, window: Window, groups: int) -> Array:
+def weight_gradient(x: Array, y: Array, window: Window, groups: int) -> Array:
     shape, outputs = (y.shape[1], x.shape[1] // groups, *window.ksize), _matrix(y)
     W: Array = None
     for some, columns in _columns(x, window):

@@ -1,4 +1,4 @@
-"""Direct convolution on channels-last memory: each map is a contraction of strided arrays."""
+"""Direct convolution on channels-last memory: each map is an implicit GEMM."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.common.loops import Loop, dense_steps, turns
 from chainer_lite.kernels.common.windows import Window, channels_first
 from chainer_lite.kernels.convolution.padding_on_numba import zero_padded
-from chainer_lite.kernels.cpu.gemm_plan import Contraction, Plan, plan
+from chainer_lite.kernels.cpu.gemm_plan import Gemm, Plan, plan
 
-# The weight gradient is summed in parts of about this depth, within this many elements in all.
-_PART_DEPTH = 2048
+# The weight gradient is summed in parts of about this K, within this many elements in all.
+_PART_K = 2048
 _PARTS_ELEMENTS = 1 << 20
 
 
@@ -46,11 +46,11 @@ class _Layer(NamedTuple):
         return dense_steps((self.batch, *size, self.groups * self.filters))
 
     def planned(
-        self, group: Loop, rows: list[Loop], depth: list[Loop], columns: Loop, *parts: int
+        self, group: Loop, rows: list[Loop], K: list[Loop], columns: Loop, *parts: int
     ) -> Plan:
         if self.is_depthwise:  # the groups fill the vectors
-            return plan(Contraction([], rows, depth, group), self.dtype, *parts)
-        return plan(Contraction([group], rows, depth, columns), self.dtype, *parts)
+            return plan(Gemm([], rows, K, group), self.dtype, *parts)
+        return plan(Gemm([group], rows, K, columns), self.dtype, *parts)
 
 
 def _loops(lengths: Sequence[int], a: Shape = (), b: Shape = (), c: Shape = ()) -> list[Loop]:
@@ -86,32 +86,32 @@ def convolve(x: Array, W: Array, b: Array | None, window: Window, groups: int) -
 
 
 @functools.lru_cache(maxsize=512)
-def _correlation(layer: _Layer) -> tuple[int, Plan]:
+def _weight_gradient(layer: _Layer) -> tuple[int, Plan]:
     """The result is (parts, taps, channels, groups, filters)."""
     window, batch, groups, channels, filters, _ = layer
     x, y = layer.x_steps(window.padded_size), layer.y_steps(window.out_size)
     weights = (*window.ksize, channels)
     size = math.prod(weights) * groups * filters
     sums = dense_steps((*weights, groups * filters))
-    depth = _loops((batch, *window.out_size), a=_scaled(x[:-1], (1, *window.stride)), b=y[:-1])
-    parts = max(1, min(turns(depth) // _PART_DEPTH, _PARTS_ELEMENTS // size))
+    K = _loops((batch, *window.out_size), a=_scaled(x[:-1], (1, *window.stride)), b=y[:-1])
+    parts = max(1, min(turns(K) // _PART_K, _PARTS_ELEMENTS // size))
     return parts, layer.planned(
         Loop(groups, (channels, filters, filters, 0)),
         _loops(weights, a=(*_scaled(x[1:-1], window.dilate), 1), c=sums[:-1]),
-        depth,
+        K,
         Loop(filters, (0, 1, 1, 0)),
         parts,
         size,
     )
 
 
-def correlate(x: Array, y: Array, window: Window, groups: int) -> Array:
+def weight_gradient(x: Array, y: Array, window: Window, groups: int) -> Array:
     filters, channels = y.shape[1], x.shape[1] // groups
     layer = _Layer.of(window, x, groups, (filters, channels))
-    parts, correlation = _correlation(layer)
+    parts, gemm = _weight_gradient(layer)
     sums = np.empty((parts, window.taps, channels, filters), x.dtype)
     source = zero_padded(x, window.pad, window.padded_size, layer.is_depthwise)
-    correlation.run(source, zero_padded(y, (0,) * len(window.pad), window.out_size), sums)
+    gemm.run(source, zero_padded(y, (0,) * len(window.pad), window.out_size), sums)
     W = np.empty((filters, channels, window.taps), x.dtype)
     basic.copy_into(W, (sums[0] if parts == 1 else np.add.reduce(sums)).T)
     return W.reshape(filters, channels, *window.ksize)

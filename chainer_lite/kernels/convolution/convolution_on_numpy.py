@@ -74,7 +74,7 @@ def deconvolve(y: Array, W: Array, window: Window, groups: int) -> Array:
     return unpadded(x.reshape(*x.shape[:-2], -1), window)
 
 
-def correlate(x: Array, y: Array, window: Window, groups: int) -> Array:
+def weight_gradient(x: Array, y: Array, window: Window, groups: int) -> Array:
     W = sum(
         _by_group(channels_last(y[block]), groups).swapaxes(1, 2)
         @ _patches(x[block], window, groups)

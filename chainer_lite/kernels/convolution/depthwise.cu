@@ -32,7 +32,7 @@ extern "C" __global__ void deconvolve_depthwise(
 }
 
 // A filter has the blocks of one blockIdx.x.
-extern "C" __global__ void correlate_depthwise(
+extern "C" __global__ void weight_gradient_depthwise(
         Sizes sizes, Index images, Index multiplier, const T* x, const T* y, T* filters,
         unsigned* room, unsigned* arrivals) {
     const Index filter = blockIdx.x, terms = images * sizes.out_count;
@@ -46,7 +46,7 @@ extern "C" __global__ void correlate_depthwise(
             totals[tap] += (at < 0 ? W(0) : W(plane[at])) * factor;
         });
     }
-    if (add_across_parts(totals, Team{THREADS, 1}, {room, arrivals}) && threadIdx.x == 0) {
+    if (add_across_parts(totals, ThreadGroup{THREADS, 1}, {room, arrivals}) && threadIdx.x == 0) {
         for (int tap = 0; tap < TAPS; ++tap) filters[filter * TAPS + tap] = T(totals[tap]);
     }
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.kernels.common.windows import Window
-from chainer_lite.kernels.cuda.block_reduction import Teams
+from chainer_lite.kernels.cuda.block_reduction import BlockReduction
 from chainer_lite.kernels.cuda.layouts import contiguous, empty
 from chainer_lite.kernels.cuda.modules import THREADS, Module, blocks_for
 from chainer_lite.kernels.cuda.windows import window_kernel
@@ -37,11 +37,11 @@ def deconvolve(y: Array, W: Array, window: Window, groups: int) -> Array:
     return _filtered("deconvolve_depthwise", y, W, (groups, *window.in_size), window, groups)
 
 
-def correlate(x: Array, y: Array, window: Window, groups: int) -> Array:
+def weight_gradient(x: Array, y: Array, window: Window, groups: int) -> Array:
     W = empty((y.shape[1], 1, *window.ksize), x.dtype)
-    teams = Teams(THREADS, 1, len(W))
-    parts = teams.parts_for(y.size // len(W))
-    room = teams.room(parts, window.taps * working_dtype(x.dtype).itemsize)
-    kernel = window_kernel(_MODULE, "correlate_depthwise", x.dtype, window)
+    reduction = BlockReduction(THREADS, 1, len(W))
+    parts = reduction.parts_for(y.size // len(W))
+    room = reduction.room(parts, window.taps * working_dtype(x.dtype).itemsize)
+    kernel = window_kernel(_MODULE, "weight_gradient_depthwise", x.dtype, window)
     kernel((len(W), parts), len(x), len(W) // groups, _by_channel(x), _by_channel(y), W, *room)
     return W

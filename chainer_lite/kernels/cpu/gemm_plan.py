@@ -1,7 +1,7 @@
-"""Planning a product of strided arrays: `c[batch, row, column] = sum over depth of a * b`.
+"""Planning a GEMM of strided arrays: `c[batch, row, column] = sum over K of a * b`.
 
 Each of the four indexes is a nest of loops with steps for a, b and c. With the right steps, an
-image is a matrix of patches although nothing was copied. `native/gemm.py` runs the plan.
+image is a matrix of patches although nothing was copied (implicit GEMM). `native/gemm.py` runs it.
 """
 
 from __future__ import annotations
@@ -23,18 +23,19 @@ from chainer_lite.kernels.cpu.threads import thread_count
 _MULTIPLICATIONS_PER_TASK = 1 << 18
 
 
-class Contraction(NamedTuple):
-    """Each loop has a fourth step, for a bias. b and the bias do not move with the rows.
+class Gemm(NamedTuple):
+    """The loops of a product. Each has a fourth step, for a bias.
 
-    The columns of c are adjacent. So are those of a, if it moves with them as in a depthwise
-    convolution. Then it is read in whole vectors, and needs `VECTOR_BYTES` of room at its end.
+    b and the bias do not move with the rows. The columns of c are adjacent. So are those of a, if
+    it moves with them as in a depthwise convolution. Then it is read in whole vectors, and needs
+    `VECTOR_BYTES` of room at its end.
     """
 
     batch: Sequence[Loop]
     rows: Sequence[Loop]
-    depth: Sequence[Loop]
+    K: Sequence[Loop]
     columns: Loop
-    is_in_panels: bool = False  # whether b came from `in_panels`
+    is_packed: bool = False  # whether b came from `pack`
 
 
 class Plan(NamedTuple):
@@ -48,32 +49,32 @@ class Plan(NamedTuple):
         gemm.multiply(c.dtype, self.tasks, *self.arguments, id(a), id(b), id(c), bias_id)
 
 
-def in_panels(b: Array) -> Array:
-    """A matrix as the kernel reads it, with the axes panel, depth and column in the panel."""
-    (depth, columns), width = b.shape, TILE_VECTORS * VECTOR_BYTES // b.itemsize
+def pack(b: Array) -> Array:
+    """A matrix as the microkernel reads it, with the axes panel, K and column in the panel."""
+    (K, columns), width = b.shape, TILE_VECTORS * VECTOR_BYTES // b.itemsize
     whole, rest = divmod(columns, width)
-    size = (whole + bool(rest)) * depth * width
+    size = (whole + bool(rest)) * K * width
     room = np.empty(size + width, b.dtype)
     start = -room.ctypes.data % VECTOR_BYTES // b.itemsize
-    panels = room[start : start + size].reshape(-1, depth, width)
-    panels[:whole] = b[:, : whole * width].reshape(depth, whole, width).swapaxes(0, 1)
+    panels = room[start : start + size].reshape(-1, K, width)
+    panels[:whole] = b[:, : whole * width].reshape(K, whole, width).swapaxes(0, 1)
     panels[whole:] = 0
     panels[whole:, :, :rest] = b[:, whole * width :]
     return panels
 
 
-def plan(product: Contraction, dtype: DType, parts: int = 1, part_step: int = 0) -> Plan:
-    """With several `parts`, each sums one stretch of the depth, `part_step` further into c.
+def plan(product: Gemm, dtype: DType, parts: int = 1, part_step: int = 0) -> Plan:
+    """With several `parts`, each sums one stretch of K, `part_step` further into c.
 
     The order of each sum follows from the sizes alone, whatever the number of threads.
     """
     nests = [*map(merged, product[:3]), [product.columns]]
-    batch, rows, depth, columns = map(turns, nests)
+    batch, rows, K, columns = map(turns, nests)
     tiles = -(-rows // TILE_ROWS)
     panels = -(-columns * dtype.itemsize // (TILE_VECTORS * VECTOR_BYTES))
     down, across = -(-tiles // (MAX_ROWS // TILE_ROWS)), -(-panels // MAX_PANELS)
 
-    work = batch * rows * depth * columns
+    work = batch * rows * K * columns
     threads = max(1, min(thread_count(), work // _MULTIPLICATIONS_PER_TASK))
     while (tasks := batch * parts * down * across) % threads and tasks < 4 * threads:
         # Each block of rows copies b again, and each block of columns only reads a again.
@@ -85,6 +86,6 @@ def plan(product: Contraction, dtype: DType, parts: int = 1, part_step: int = 0)
             break
 
     tables = np.stack([as_table(nest, 4, max(map(len, nests))) for nest in nests])
-    sizes = (rows, depth, down, across, parts, part_step, product.is_in_panels)
+    sizes = (rows, K, down, across, parts, part_step, product.is_packed)
     count = tasks if threads > 1 else 1
     return Plan(count, (tables, tasks // count, *sizes))

@@ -10,16 +10,14 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import DType, is_float, working_dtype
-from chainer_lite.kernels.common.loops import Loop, as_table, element_steps, turns
+from chainer_lite.kernels.common.loops import ArraySpec, Loop, as_table, element_steps, turns
 from chainer_lite.kernels.cuda.modules import Kernel, c_type, read_source, struct
 
 LANES = 4
 MIN_ELEMENTS_TO_PACK = 4096  # fewer are not worth another compilation
 
-Layout = tuple[Shape, Shape, DType]
 
-
-def layouts_of(arrays: Sequence[Array]) -> tuple[Layout, ...]:
+def specs_of(arrays: Sequence[Array]) -> tuple[ArraySpec, ...]:
     return tuple([(x.shape, x.strides, x.dtype) for x in arrays])
 
 
@@ -104,8 +102,8 @@ def packing_for(nest: Sequence[Loop], elements: int) -> Packing:
     return Packing(LANES, tuple([i for i, step in enumerate(steps) if step == 0]))
 
 
-def steps_of(layouts: Sequence[Layout], ndim: int) -> list[Shape]:
-    steps = [element_steps(shape, strides, t.itemsize, ndim) for shape, strides, t in layouts]
+def steps_of(specs: Sequence[ArraySpec], ndim: int) -> list[Shape]:
+    steps = [element_steps(shape, strides, t.itemsize, ndim) for shape, strides, t in specs]
     if None in steps:
         raise ValueError("A GPU array's strides must be whole numbers of elements.")
     return [own for own in steps if own is not None]

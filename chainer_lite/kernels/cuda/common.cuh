@@ -49,18 +49,18 @@ __device__ V from_partner(const V& value, int distance) {
 }
 
 // The threads that share one result: `size` of them, `gap` apart. Both are powers of two.
-// Either a team's members are neighbours, or the teams of a block take turns.
-struct Team {
+// Either a group's threads are neighbours, or the groups of a block are interleaved.
+struct ThreadGroup {
     int size, gap;
 
-    __device__ int member() const { return threadIdx.x / gap % size; }
+    __device__ int rank() const { return threadIdx.x / gap % size; }
 
     __device__ Index number() const {
         const int in_block = gap == 1 ? threadIdx.x / size : threadIdx.x % gap;
         return Index(blockIdx.x) * (THREADS / size) + in_block;
     }
 
-    // Every member gets the same bits. The whole block must call it.
+    // Every thread gets the same bits. The whole block must call it.
     template <class V>
     __device__ V total(V value) const {
         for (int distance = gap; distance < gap * size; distance *= 2) {
@@ -78,17 +78,17 @@ struct Parts {
     unsigned* arrivals;
 };
 
-// Adds up a value over its team in all those blocks. It returns true in the block that comes last,
+// Adds up a value over its group in all those blocks. It returns true in the block that comes last,
 // which then has the total. The order of the additions does not depend on which block that is.
 template <class V>
-__device__ bool add_across_parts(V& value, Team team, Parts parts) {
+__device__ bool add_across_parts(V& value, ThreadGroup group, Parts parts) {
     constexpr int WORDS = sizeof(V) / 4;
-    value = team.total(value);
+    value = group.total(value);
     if (gridDim.y == 1) return true;
 
-    volatile unsigned* sums = parts.sums + team.number() * gridDim.y * WORDS;
+    volatile unsigned* sums = parts.sums + group.number() * gridDim.y * WORDS;
     auto words = bits_as<Several<unsigned, WORDS>>(value);
-    if (team.member() == 0) {
+    if (group.rank() == 0) {
         for (int i = 0; i < WORDS; ++i) sums[blockIdx.y * WORDS + i] = words[i];
     }
     __threadfence();
@@ -102,11 +102,11 @@ __device__ bool add_across_parts(V& value, Team team, Parts parts) {
 
     __threadfence();
     value = V{};
-    for (int part = team.member(); part < gridDim.y; part += team.size) {
+    for (int part = group.rank(); part < gridDim.y; part += group.size) {
         for (int i = 0; i < WORDS; ++i) words[i] = sums[part * WORDS + i];
         value = value + bits_as<V>(words);
     }
-    value = team.total(value);
+    value = group.total(value);
     return true;
 }
 

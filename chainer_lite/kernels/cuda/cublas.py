@@ -15,8 +15,8 @@ from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.cupy_loader import load_cupy
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType, working_dtype
 from chainer_lite.configuration import config
-from chainer_lite.kernels.common.loops import Loop, merged
-from chainer_lite.kernels.cuda.code import Layout, layouts_of, steps_of
+from chainer_lite.kernels.common.loops import ArraySpec, Loop, merged
+from chainer_lite.kernels.cuda.code import specs_of, steps_of
 from chainer_lite.kernels.cuda.layouts import empty
 
 _DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}  # cudaDataType
@@ -35,7 +35,7 @@ class _Operand(NamedTuple):
 
 class _Plan(NamedTuple):
     matrices: int
-    sizes: Shape  # columns, rows and depth
+    sizes: Shape  # columns, rows and K
     operands: tuple[_Operand | None, ...]  # None for one that cuBLAS cannot read as it lies
 
 
@@ -75,27 +75,27 @@ def _operand(stack: list[Loop], rows: Loop, columns: Loop, dtype: DType) -> _Ope
 
 
 @functools.lru_cache(maxsize=4096)
-def _plan(layouts: tuple[Layout, ...]) -> _Plan:
-    (*stack, rows, columns), depth = layouts[2][0], layouts[0][0][-1]
-    shapes = [(*stack, rows, depth), (*stack, depth, columns), (*stack, rows, columns)]
+def _plan(specs: tuple[ArraySpec, ...]) -> _Plan:
+    (*stack, rows, columns), K = specs[2][0], specs[0][0][-1]
+    shapes = [(*stack, rows, K), (*stack, K, columns), (*stack, rows, columns)]
     a, b, c = [
         [Loop(length, (step,)) for length, step in zip(shape, steps, strict=True)]
-        for shape, steps in zip(shapes, steps_of(layouts, len(stack) + 2), strict=True)
+        for shape, steps in zip(shapes, steps_of(specs, len(stack) + 2), strict=True)
     ]
     tall_a, tall_c = merged(a[:-1]), merged(c[:-1])
     is_one_matrix = len(tall_a) == len(tall_c) == 1 and tall_c[0].length <= _MAX_SIZE
     if is_one_matrix and not any(loop.steps[0] for loop in b[:-2]):
         a, b, c = [*tall_a, a[-1]], b[-2:], [*tall_c, c[-1]]  # the stack is only more rows
     operands = [
-        _operand(merged(loops[:-2]), loops[-2], loops[-1], layout[2])
-        for loops, layout in zip((a, b, c), layouts, strict=True)
+        _operand(merged(loops[:-2]), loops[-2], loops[-1], spec[2])
+        for loops, spec in zip((a, b, c), specs, strict=True)
     ]
     count = int(np.prod([loop.length for loop in c[:-2]]))
     leading = [operand.leading for operand in operands if operand]
-    if max(count, rows, columns, depth, *leading) > _MAX_SIZE:
-        found = " and ".join([str(layout[0]) for layout in layouts[:2]])
+    if max(count, rows, columns, K, *leading) > _MAX_SIZE:
+        found = " and ".join([str(spec[0]) for spec in specs[:2]])
         raise ValueError(f"matmul: cuBLAS takes no length or stride of 2**31 or more ({found}).")
-    return _Plan(count, (columns, c[-2].length, depth), tuple(operands))
+    return _Plan(count, (columns, c[-2].length, K), tuple(operands))
 
 
 def _readable(x: Array, stack: Shape) -> Array:
@@ -123,7 +123,7 @@ def multiply(a: Array, b: Array, c: Array = None, scale: float = 1, adds: bool =
         if not adds:
             c[...] = 0
         return c
-    count, sizes, (of_a, of_b, of_c) = _plan(layouts_of((a, b, c)))
+    count, sizes, (of_a, of_b, of_c) = _plan(specs_of((a, b, c)))
     if of_c is None or of_c.is_transposed:
         raise ValueError(f"matmul: cuBLAS cannot write to an array with strides {c.strides}.")
     if of_a is None:

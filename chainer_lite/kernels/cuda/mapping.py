@@ -11,15 +11,14 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import DType
-from chainer_lite.kernels.common.loops import Loop, dense_steps, merged
+from chainer_lite.kernels.common.loops import ArraySpec, Loop, dense_steps, merged
 from chainer_lite.kernels.cuda.code import (
     Code,
-    Layout,
     Packing,
     arithmetic_dtype,
     as_nest,
-    layouts_of,
     packing_for,
+    specs_of,
     steps_of,
 )
 from chainer_lite.kernels.cuda.layouts import empty
@@ -69,13 +68,13 @@ def _order_of_results(shape: Shape, steps: list[Shape]) -> list[int]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _plan(code: Code, layouts: tuple[Layout, ...], in_place: bool) -> _Plan:
-    shape = np.broadcast_shapes(*[layout[0] for layout in layouts])
-    steps, dtypes = steps_of(layouts, len(shape)), [layout[2] for layout in layouts]
+def _plan(code: Code, specs: tuple[ArraySpec, ...], in_place: bool) -> _Plan:
+    shape = np.broadcast_shapes(*[spec[0] for spec in specs])
+    steps, dtypes = steps_of(specs, len(shape)), [spec[2] for spec in specs]
     written = len(code.results)
     if in_place:
-        if any(layout[0] != shape for layout in layouts[:written]):
-            shapes = [layout[0] for layout in layouts]
+        if any(spec[0] != shape for spec in specs[:written]):
+            shapes = [spec[0] for spec in specs]
             raise ValueError(f"{code.name}: the result does not fit its array (shapes: {shapes}).")
         order = sorted(range(len(shape)), key=lambda axis: -abs(steps[0][axis]))
     else:
@@ -92,7 +91,7 @@ def _plan(code: Code, layouts: tuple[Layout, ...], in_place: bool) -> _Plan:
 
 def evaluate(code: Code, arrays: Sequence[Array], scalars: Sequence[float]) -> tuple[Array, ...]:
     """Return the results as new arrays, with the dtype of the first."""
-    shape, channels_outermost, scalar_type, launch = _plan(code, layouts_of(arrays), False)
+    shape, channels_outermost, scalar_type, launch = _plan(code, specs_of(arrays), False)
     results = [empty(shape, arrays[0].dtype, channels_outermost) for _ in code.results]
     launch(*arrays, *results, *map(scalar_type, scalars))
     return tuple(results)
@@ -100,5 +99,5 @@ def evaluate(code: Code, arrays: Sequence[Array], scalars: Sequence[float]) -> t
 
 def update(code: Code, arrays: Sequence[Array], scalars: Sequence[float]) -> None:
     """Write the results over the first arrays."""
-    plan = _plan(code, layouts_of(arrays), True)
+    plan = _plan(code, specs_of(arrays), True)
     plan.launch(*arrays, *map(plan.scalar_type, scalars))

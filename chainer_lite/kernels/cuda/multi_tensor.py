@@ -1,4 +1,4 @@
-"""Running code over many sets of arrays, such as all of a model's parameters, in one launch.
+"""Multi-tensor apply: one launch for many sets of arrays, such as all of a model's parameters.
 
 A table on the device has a row for each set: its first block, its size and its arrays' addresses.
 """
@@ -47,7 +47,7 @@ _ADD_LANES = """
 for (int lane = 0; lane < {lanes}; ++lane) if (lane < left) total += {call}[0];
 """
 _STORE_SUM = """
-total = Team{THREADS, 1}.total(total);
+total = ThreadGroup{THREADS, 1}.total(total);
 if (threadIdx.x == 0) sums[blockIdx.x] = total;
 """
 
@@ -78,7 +78,7 @@ def _updating_kernel(code: Code, dtypes: tuple[DType, ...], on_device: tuple[boo
         parameters.append(f"const double* place{i}" if is_array else f"W scalar{i}")
         start.append(f"const W scalar{i} = *place{i};" if is_array else "")
     return _compile(
-        f"joint_{code.name}",
+        f"multi_tensor_{code.name}",
         code,
         dtypes,
         arithmetic_dtype(dtypes[0]),
@@ -92,7 +92,7 @@ def _updating_kernel(code: Code, dtypes: tuple[DType, ...], on_device: tuple[boo
 @functools.cache
 def _summing_kernel(code: Code, dtype: DType) -> Kernel:
     return _compile(
-        f"joint_sum_{code.name}",
+        f"multi_tensor_sum_{code.name}",
         code,
         (dtype,),
         FLOAT64,

@@ -1,32 +1,32 @@
-// A contiguous array of shape (outer, length, inner), with a team for each row along the middle.
+// A contiguous array of shape (outer, length, inner), with a group for each row along the middle.
 struct Rows {
-    Index count, length, inner, team_size, team_gap;
+    Index count, length, inner, group_size, group_gap;
 };
 
 struct Row {
-    Team team;
-    Index number, first, step, length;  // a team past the last row gets an empty one
+    ThreadGroup group;
+    Index number, first, step, length;  // a group past the last row gets an empty one
 
-    __device__ Row(Rows rows) : team{int(rows.team_size), int(rows.team_gap)}, step(rows.inner) {
-        number = team.number();
+    __device__ Row(Rows rows) : group{int(rows.group_size), int(rows.group_gap)}, step(rows.inner) {
+        number = group.number();
         first = number / step * rows.length * step + number % step;
         length = number < rows.count ? rows.length : 0;
     }
 
-    __device__ bool is_leader() const { return length && team.member() == 0; }
+    __device__ bool is_leader() const { return length && group.rank() == 0; }
 
     // Calls `visit(position in the row, offset in the array)` for this thread's elements.
     template <class Visit>
     __device__ void each(Visit visit) const {
 #pragma unroll 4
-        for (Index j = team.member(); j < length; j += team.size) visit(j, first + j * step);
+        for (Index j = group.rank(); j < length; j += group.size) visit(j, first + j * step);
     }
 
     template <class Term>
     __device__ auto sum(Term term) const {
         decltype(term(0, 0)) total{};
         each([&](Index j, Index at) { total = total + term(j, at); });
-        return team.total(total);
+        return group.total(total);
     }
 };
 

@@ -10,15 +10,14 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import FLOAT64, DType, is_float, working_dtype
-from chainer_lite.kernels.common.loops import Loop, dense_steps, merged, turns
-from chainer_lite.kernels.cuda.block_reduction import Teams, teams_for
+from chainer_lite.kernels.common.loops import ArraySpec, Loop, dense_steps, merged, turns
+from chainer_lite.kernels.cuda.block_reduction import BlockReduction, plan_block_reduction
 from chainer_lite.kernels.cuda.code import (
     Code,
-    Layout,
     Packing,
     as_nest,
-    layouts_of,
     packing_for,
+    specs_of,
     steps_of,
 )
 from chainer_lite.kernels.cuda.layouts import empty
@@ -26,25 +25,25 @@ from chainer_lite.kernels.cuda.modules import Kernel, struct
 
 # The last array of each nest stands for all the outputs.
 _SOURCE = """
-struct Plan {{ Index sums, terms, team_size, team_gap; }};
+struct Plan {{ Index sums, terms, group_size, group_gap; }};
 
 extern "C" __global__ void {name}(
         Nest<{kept}, {arrays}> kept, Nest<{summed}, {arrays}> summed, Plan plan,
         unsigned* room, unsigned* arrivals, W divisor, {parameters}) {{
-    const Team team{{int(plan.team_size), int(plan.team_gap)}};
-    const Index terms = team.number() < plan.sums ? plan.terms : 0, left = {lanes};
-    const Index stride = Index(gridDim.y) * team.size * left;
-    const auto first = kept.offsets(team.number());
+    const ThreadGroup group{{int(plan.group_size), int(plan.group_gap)}};
+    const Index terms = group.number() < plan.sums ? plan.terms : 0, left = {lanes};
+    const Index stride = Index(gridDim.y) * group.size * left;
+    const auto first = kept.offsets(group.number());
     {sum} total{{}};
 #pragma unroll 4
-    for (Index j = (blockIdx.y * team.size + team.member()) * left; j < terms; j += stride) {{
+    for (Index j = (blockIdx.y * group.size + group.rank()) * left; j < terms; j += stride) {{
         const auto at = first + summed.offsets(j);
         {loads}
 #pragma unroll
         for (int lane = 0; lane < {lanes}; ++lane) total = total + {term};
     }}
-    const bool has_total = add_across_parts(total, team, {{room, arrivals}});
-    if (has_total && team.member() == 0 && team.number() < plan.sums) {{
+    const bool has_total = add_across_parts(total, group, {{room, arrivals}});
+    if (has_total && group.rank() == 0 && group.number() < plan.sums) {{
         {stores}
     }}
 }}
@@ -55,7 +54,7 @@ _MOMENTS = Code("moments", ("x",), (), ("x",))
 
 class _Plan(NamedTuple):
     shape: Shape
-    teams: Teams
+    reduction: BlockReduction
     parts: int
     launch: functools.partial[None]
 
@@ -91,10 +90,10 @@ def _kernel(code: Code, dtypes: tuple[DType, ...], loops: Shape, packing: Packin
 
 
 @functools.lru_cache(maxsize=4096)
-def _plan(code: Code, layouts: tuple[Layout, ...], axes: Shape, dtype: DType) -> _Plan:
-    whole = np.broadcast_shapes(*[layout[0] for layout in layouts])
+def _plan(code: Code, specs: tuple[ArraySpec, ...], axes: Shape, dtype: DType) -> _Plan:
+    whole = np.broadcast_shapes(*[spec[0] for spec in specs])
     shape = tuple([1 if axis in axes else length for axis, length in enumerate(whole)])
-    steps = steps_of(layouts, len(whole))
+    steps = steps_of(specs, len(whole))
     lead = max(range(len(steps)), key=lambda i: np.count_nonzero(steps[i]))
     order = sorted(range(len(whole)), key=lambda axis: -abs(steps[lead][axis]))
     steps.append(dense_steps(shape))
@@ -106,16 +105,16 @@ def _plan(code: Code, layouts: tuple[Layout, ...], axes: Shape, dtype: DType) ->
     innermost = next((axis for axis in reversed(order) if steps[lead][axis]), None)
     are_adjacent = innermost is None or innermost in axes
     packing = packing_for(summed, sums * terms) if are_adjacent else Packing()
-    teams = teams_for(sums, terms // packing.lanes, are_adjacent)
-    parts = teams.parts_for(terms // packing.lanes)
-    dtypes = (*[layout[2] for layout in layouts], *[dtype] * _outputs(code))
+    reduction = plan_block_reduction(sums, terms // packing.lanes, are_adjacent)
+    parts = reduction.parts_for(terms // packing.lanes)
+    dtypes = (*[spec[2] for spec in specs], *[dtype] * _outputs(code))
     # No sum is taken of an empty nest, but each thread works out where its own would start.
     nests = [as_nest(nest if turns(nest) else [], len(steps)) for nest in (kept, summed)]
     depths = tuple([len(nest) if nest and turns(nest) else 1 for nest in (kept, summed)])
-    plan = struct(sums, terms, teams.size, teams.gap)
+    plan = struct(sums, terms, reduction.size, reduction.gap)
     kernel = _kernel(code, dtypes, depths, packing)
     return _Plan(
-        shape, teams, parts, functools.partial(kernel, (teams.blocks, parts), *nests, plan)
+        shape, reduction, parts, functools.partial(kernel, (reduction.blocks, parts), *nests, plan)
     )
 
 
@@ -133,9 +132,9 @@ def total(
     """
     working = _working(arrays[0].dtype)
     dtype = working if dtype is None else dtype
-    shape, teams, parts, launch = _plan(code, layouts_of(arrays), axes, dtype)
+    shape, reduction, parts, launch = _plan(code, specs_of(arrays), axes, dtype)
     sums = [empty(shape, dtype) for _ in range(_outputs(code))]
-    room = teams.room(parts, 2 * len(sums) * working.itemsize)  # `Moments` has four numbers
+    room = reduction.room(parts, 2 * len(sums) * working.itemsize)  # `Moments` has four numbers
     launch(*room, working.type(divisor), *arrays, *sums, *map(working.type, scalars))
     return tuple(sums)
 

@@ -42,7 +42,7 @@ class Tiling(NamedTuple):
     """
 
     tasks: int  # depends on the sizes alone, so sums do not depend on the number of threads
-    arguments: tuple[Any, ...]  # of `native.walking.walk`
+    arguments: tuple[Any, ...]  # of `native.outer_loops.walk`
     result_shape: Shape  # as a result lies in memory
     result_axes: Shape | None  # transposes that to the arrays' order, if it is another
     whole_arrays: int  # so many of the first have an element of their own for each of a result's

@@ -1,6 +1,7 @@
-"""Eigenvalues, singular values and QR factors, of stacks of matrices in a working dtype.
+"""Eigenvalues, singular values and QR factors, and what is computed from them.
 
-A matrix that is not finite has NaN for its values and vectors, and does not affect the others.
+The matrices have a working dtype. In a stack, one that is not finite has NaN for its values and
+vectors, and does not affect the others.
 """
 
 from __future__ import annotations
@@ -8,6 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module
+from chainer_lite.backends.devices import device_guard
 from chainer_lite.kernels.linalg.linear_algebra import failing_with, finite_matrices, triangle
 from chainer_lite.kernels.linalg.matmul import product
 from chainer_lite.kernels.registry import kernel
@@ -53,3 +55,48 @@ def qr(a: Array, complete: bool) -> tuple[Array, Array]:
 def recompose(u: Array, values: Array, v: Array) -> Array:
     """`u @ diag(values) @ v.T`."""
     return product(u * values[..., None, :], v.swapaxes(-1, -2))
+
+
+Spectrum = tuple[Array, Array]  # eigenvalues, (..., 1, n), and eigenvectors as columns
+
+
+@kernel
+def inverse_root(a: Array, eps: float) -> tuple[Array, Spectrum]:
+    """`(a + eps I) ** -0.5` for a positive semidefinite `a`, and the spectrum of that."""
+    xp = array_module(a)
+    a, is_finite = finite_matrices(a)
+    values, vectors = xp.linalg.eigh(a)
+    values = xp.maximum(values[..., None, :], 0)  # rounding can make them negative
+    values = xp.where(is_finite, (values + eps) ** -0.5, np.nan)
+    return vectors * values @ vectors.swapaxes(-1, -2), (values, vectors)
+
+
+@kernel
+def solve_lyapunov(spectrum: Spectrum, b: Array) -> Array:
+    """The x for which `p @ x + x @ p` is b, given the spectrum of p."""
+    values, vectors = spectrum
+    back = vectors.swapaxes(-1, -2)
+    return vectors @ (back @ b @ vectors / (values + values.swapaxes(-1, -2))) @ back
+
+
+def _unit(x: Array, eps: float, otherwise: Array) -> Array:
+    xp = array_module(x)
+    norm = xp.sqrt((x * x).sum())
+    has_direction = (norm > 0) & (norm < xp.inf)
+    return xp.where(has_direction, x / xp.where(has_direction, norm + eps, 1), otherwise)
+
+
+@kernel
+def power_iteration(matrix: Array, u: Array, steps: int, eps: float) -> tuple[Array, Array]:
+    """Improve the left vector u, and return it as a row, with the right vector as a column.
+
+    A matrix of zeros, or one that overflows, leaves u as it is: from zeros or NaN it could never
+    recover.
+    """
+    with device_guard(matrix):
+        u = u.astype(matrix.dtype)[None]
+        for _ in range(steps):
+            v = product(u, matrix).T
+            v = _unit(v, eps, v)
+            u = _unit(product(matrix, v).T, eps, u)
+        return u, v

@@ -10,8 +10,7 @@ from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
 from chainer_lite.backends.dtypes import upcast, working_dtype
 from chainer_lite.kernels.activation import softmax_on_cupy
 from chainer_lite.kernels.activation.softmax import axis_from_last, axis_last, compiled_for, shifted
-from chainer_lite.kernels.common.checks import all_count, check_ids
-from chainer_lite.kernels.common.fit import check_fit
+from chainer_lite.kernels.common.checks import all_count, check_fit, check_ids
 from chainer_lite.kernels.registry import kernel
 
 

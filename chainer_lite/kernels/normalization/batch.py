@@ -80,7 +80,7 @@ def normalize_gradients(
     return gx, ggamma.reshape(gamma.shape), gbeta.reshape(gamma.shape)
 
 
-def _beside(x: Array, axes: Shape, parameters: tuple[Array, ...]) -> list[Array]:
+def _aligned_with(x: Array, axes: Shape, parameters: tuple[Array, ...]) -> list[Array]:
     shape = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
     return [parameter.reshape(shape) for parameter in parameters]
 
@@ -88,7 +88,7 @@ def _beside(x: Array, axes: Shape, parameters: tuple[Array, ...]) -> list[Array]
 @kernel
 def normalize_fixed(x: Array, parameters: tuple[Array, ...], eps: float, axes: Shape) -> Array:
     """The parameters are gamma, beta, mean and var, which all lack the axes."""
-    gamma, beta, mean, var = _beside(x, axes, parameters)
+    gamma, beta, mean, var = _aligned_with(x, axes, parameters)
     return normalize(x, gamma, beta, mean, var, eps)
 
 
@@ -102,7 +102,7 @@ def fixed_gradients(
     wanted: Sequence[int],
 ) -> tuple[Array, ...]:
     """The gradients of x and the parameters."""
-    gamma, _, mean, var = _beside(x, axes, parameters)
+    gamma, _, mean, var = _aligned_with(x, axes, parameters)
     (inverse_std,) = inverse_root.evaluate((var,), (eps,))
     scale = gamma * inverse_std
     gx = times.evaluate((gy, scale))[0] if 0 in wanted else None

@@ -12,7 +12,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.dtypes import upcast
-from chainer_lite.kernels.common.fit import check_fit
+from chainer_lite.kernels.common.checks import check_fit
 from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.normalization import group_on_cupy as on_cupy
 from chainer_lite.kernels.normalization import group_on_numpy as on_numpy

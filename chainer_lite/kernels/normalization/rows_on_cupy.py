@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.kernels.common.fit import check_fit
+from chainer_lite.kernels.common.checks import check_fit
 from chainer_lite.kernels.cuda.block_reduction import rows_along
 from chainer_lite.kernels.cuda.layouts import contiguous, empty
 from chainer_lite.kernels.cuda.modules import Module

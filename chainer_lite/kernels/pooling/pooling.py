@@ -11,8 +11,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import upcast
-from chainer_lite.kernels.common.checks import check_ids
-from chainer_lite.kernels.common.fit import check_fit
+from chainer_lite.kernels.common.checks import check_fit, check_ids
 from chainer_lite.kernels.common.windows import Window
 from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.pooling import pooling_on_cupy as on_cupy

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.kernels.common.fit import check_fit
+from chainer_lite.kernels.common.checks import check_fit
 from chainer_lite.kernels.common.windows import Window
 from chainer_lite.kernels.cuda.layouts import contiguous, empty, has_channels_outermost
 from chainer_lite.kernels.cuda.modules import Module, blocks_for

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 
 import numpy as np
 
@@ -102,3 +103,13 @@ def tie_shares(x: Array, extremes: Array, axes: Shape) -> Array:
     extremes = extremes.reshape([1 if axis in axes else n for axis, n in enumerate(x.shape)])
     is_extreme = force_array((x == extremes) | (x != x), working_dtype(x.dtype))
     return force_array(is_extreme / wide_sum(is_extreme, axes), x.dtype)
+
+
+@kernel
+def center(x: Array, axes: Shape) -> Array:
+    """`x`, which has a working dtype, less its mean over `axes`."""
+    count = max(math.prod([x.shape[axis] for axis in axes]), 1)
+    deviations = force_array(x - wide_sum(x, axes) / count)
+    # This removes the rounding error of the mean, so that equal elements deviate by exactly 0.
+    deviations -= wide_sum(deviations, axes) / count
+    return deviations

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import linecache
 import os
 import pathlib
 import pickle
@@ -28,6 +27,7 @@ from chainer_lite.kernels.cpu.jit import cache_folder
 from chainer_lite.kernels.cpu.native import fingerprints
 from chainer_lite.kernels.cpu.native.instructions import Compiled
 from chainer_lite.kernels.cpu.native.simd import VECTOR_BYTES
+from chainer_lite.support import generated
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -113,9 +113,7 @@ def function_from_source(source: str, name: str) -> Callable[..., Any]:
     """Run the source of a generated module, and return its function `name`."""
     # Cached code finds its module again by name.
     module = types.ModuleType(f"chainer_lite_{fingerprints.digest(source)}")
-    filename = f"<kernel {module.__name__}>"
-    linecache.cache[filename] = len(source), None, source.splitlines(keepends=True), filename
-    exec(compile(source, filename, "exec"), vars(module))
+    generated.execute(source, f"kernel {name}", vars(module))
     sys.modules[module.__name__] = module
     function: Callable[..., Any] = getattr(module, name)
     return function

@@ -1,4 +1,4 @@
-"""A vector times a matrix. Each element of the matrix is used once, so it is not copied first."""
+"""GEMV: a vector of length K times a matrix, which is read only once and so is not packed."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def dot_columns(
     start: int,
     stop: int,
     zero: Any,
-    depth: int,
+    K: int,
     pitch: int,
     columns: int,
     x_id: int,
@@ -30,7 +30,7 @@ def dot_columns(
     for j in range(DOTS_PER_TURN * start, min(DOTS_PER_TURN * stop, columns), DOTS_PER_TURN):
         j1, j2, j3 = min(j + 1, columns - 1), min(j + 2, columns - 1), min(j + 3, columns - 1)
         sum0 = sum1 = sum2 = sum3 = broadcast(zero)
-        whole = depth // lanes * lanes
+        whole = K // lanes * lanes
         for k in range(0, whole, lanes):
             factor = load_whole(x, k)
             sum0 = multiply_add(factor, load_whole(b, j * pitch + k), sum0)
@@ -39,7 +39,7 @@ def dot_columns(
             sum3 = multiply_add(factor, load_whole(b, j3 * pitch + k), sum3)
         for column, sums in ((j, sum0), (j1, sum1), (j2, sum2), (j3, sum3)):
             total = lane_sum(sums)
-            for k in range(whole, depth):
+            for k in range(whole, K):
                 total += x[k] * b[column * pitch + k]
             y[column] = total
 
@@ -49,7 +49,7 @@ def add_rows(
     start: int,
     stop: int,
     zero: Any,
-    depth: int,
+    K: int,
     pitch: int,
     columns: int,
     x_id: int,
@@ -61,9 +61,9 @@ def add_rows(
     first, last = COLUMNS_PER_TURN * start, min(COLUMNS_PER_TURN * stop, columns)
     for j in range(first, last):
         y[j] = zero
-    for top in range(0, depth, 8):
+    for top in range(0, K, 8):
         for j in range(first, last, lanes_of(x)):
             total = broadcast(zero)
-            for k in range(top, min(top + 8, depth)):
+            for k in range(top, min(top + 8, K)):
                 total = multiply_add(x[k], load(b, k * pitch + j, last - j, 1), total)
             store(y, j, last - j, 1, load(y, j, last - j, 1) + total)

@@ -1,4 +1,4 @@
-"""Moving vectors to and from memory. A place is a pointer or an array, and an index from it.
+"""SIMD loads and stores. A place is a pointer or an array, and an index from it.
 
 Nothing here checks bounds. `count` is the number of elements that are left, and only so many lanes
 are touched. `step` is the distance between the elements of neighbouring lanes.
@@ -117,7 +117,7 @@ def store(builder: Any, place: Any, index: Any, count: Any, step: Any, x: Any) -
 
 
 @instruction(types.void)
-def add_widely(builder: Any, sums: Any, index: Any, x: Any) -> None:
+def add_in_float64(builder: Any, sums: Any, index: Any, x: Any) -> None:
     """Add all lanes to as many float64 sums."""
     wide = ir.VectorType(ir.DoubleType(), x.type.count)
     home = builder.bitcast(builder.gep(sums, [index]), wide.as_pointer())

@@ -1,4 +1,4 @@
-"""The innermost loop of a product: a tile of sums that stays in registers."""
+"""The GEMM microkernel: a loop over K for one tile of sums, which stays in SIMD registers."""
 
 from __future__ import annotations
 
@@ -20,17 +20,17 @@ TILE_ROWS, TILE_VECTORS = 8 if VECTOR_BYTES == 64 else 6, 2
 def _emit_tile(
     builder: Any, height: int, width: int, is_lanewise: int, operands: tuple[Any, ...]
 ) -> None:
-    """`tile[r, j] = sum over k of a[a_rows[r] + a_depth[k] + (j if is_lanewise)] * panel[k, j]`"""
-    tile, a, a_rows, a_depth, panel, depth = operands
+    """`tile[r, j] = sum over k of a[a_rows[r] + a_ks[k] + (j if is_lanewise)] * panel[k, j]`"""
+    tile, a, a_rows, a_ks, panel, K = operands
     vector = vector_of(a.type.pointee)
     lanes, fused = vector.count, f"llvm.fmuladd.v{vector.count}f{bits(vector.element)}"
     rows = [builder.load(builder.gep(a_rows, [INT64(r)])) for r in range(height)]
     starts = [builder.gep(a, [row]) for row in rows]
     sums = [[cgutils.alloca_once_value(builder, vector(None)) for _ in range(width)] for _ in rows]
-    with cgutils.for_range(builder, depth) as loop:
+    with cgutils.for_range(builder, K) as loop:
         line = builder.gep(panel, [builder.mul(loop.index, INT64(TILE_VECTORS * lanes))])
         bs = [emit_load(builder, line, INT64(v * lanes)) for v in range(width)]
-        step = builder.load(builder.gep(a_depth, [loop.index]))
+        step = builder.load(builder.gep(a_ks, [loop.index]))
         for start, registers in zip(starts, sums, strict=True):
             place = builder.gep(start, [step])
             for v, (register, b) in enumerate(zip(registers, bs, strict=True)):
@@ -46,7 +46,7 @@ def _emit_tile(
 
 
 @instruction(types.void)
-def multiply_tile(
+def microkernel(
     builder: Any,
     is_lanewise: Any,
     height: Any,
@@ -54,9 +54,9 @@ def multiply_tile(
     tile: Any,
     a: Any,
     a_rows: Any,
-    a_depth: Any,
+    a_ks: Any,
     panel: Any,
-    depth: Any,
+    K: Any,
 ) -> None:
     """Fill `width` vectors of `height` rows of the tile, or of one row more if that is odd."""
     done = builder.append_basic_block()
@@ -68,7 +68,7 @@ def multiply_tile(
             builder.icmp_signed(">", height, INT64(rows - 2)),
         )
         with builder.if_then(functools.reduce(builder.and_, conditions)):
-            _emit_tile(builder, rows, vectors, lanewise, (tile, a, a_rows, a_depth, panel, depth))
+            _emit_tile(builder, rows, vectors, lanewise, (tile, a, a_rows, a_ks, panel, K))
             builder.branch(done)
     builder.branch(done)
     builder.position_at_end(done)

@@ -1,4 +1,4 @@
-"""Finding an operand's place in a table of loops, as `kernels.loops.as_table` makes them."""
+"""Finding an operand's place in a table of loops, as `common.loops.as_table` makes them."""
 
 from __future__ import annotations
 

@@ -15,37 +15,37 @@ from chainer_lite.backends.dtypes import DType
 from chainer_lite.kernels.cpu.native.caching import cached_kernel
 from chainer_lite.kernels.cpu.native.instructions import compiled
 from chainer_lite.kernels.cpu.native.memory import elements
-from chainer_lite.kernels.cpu.native.work_stealing import as_job, new_board, run_job, serve
+from chainer_lite.kernels.cpu.native.work_stealing import as_job, new_counters, run_job, serve
 from chainer_lite.kernels.cpu.threads import on_change, thread_count
 
 _serve = cached_kernel(serve, serve)
 
 
 class _Pool:
-    """Workers poll the board for a while after each job, and then sleep until the next."""
+    """Workers poll the work-stealing counters after each job, then block on a wake-up queue."""
 
     def __init__(self, threads: int) -> None:
-        self.board = new_board(threads)
+        self.counters = new_counters(threads)
         self.sleepers: list[queue.SimpleQueue[bool]] = []
-        self._alarms: dict[threading.Thread, queue.SimpleQueue[bool]] = {}
+        self._wake_up_queues: dict[threading.Thread, queue.SimpleQueue[bool]] = {}
         if threads > 1:
-            _serve(self.board, 0)  # so that no worker waits for the compiler
+            _serve(self.counters, 0)  # so that no worker waits for the compiler
         for number in range(1, threads):
-            alarm: queue.SimpleQueue[bool] = queue.SimpleQueue()
+            wake_up: queue.SimpleQueue[bool] = queue.SimpleQueue()
             worker = threading.Thread(
-                target=self._work, args=(number, alarm), name="chainer_lite worker", daemon=True
+                target=self._work, args=(number, wake_up), name="chainer_lite worker", daemon=True
             )
             try:
                 worker.start()
             except RuntimeError:  # at exit, or over a limit; the others take its pieces
                 break
-            self._alarms[worker] = alarm
+            self._wake_up_queues[worker] = wake_up
 
-    def _work(self, number: int, alarm: queue.SimpleQueue[bool]) -> None:
-        self.sleepers.append(alarm)
-        while alarm.get():
-            _serve(self.board, number)
-            self.sleepers.append(alarm)
+    def _work(self, number: int, wake_up: queue.SimpleQueue[bool]) -> None:
+        self.sleepers.append(wake_up)
+        while wake_up.get():
+            _serve(self.counters, number)
+            self.sleepers.append(wake_up)
 
     def wake(self) -> None:
         for _ in range(len(self.sleepers)):
@@ -55,8 +55,8 @@ class _Pool:
                 break
 
     def close(self) -> None:
-        for worker, alarm in self._alarms.items():
-            alarm.put(False)
+        for worker, wake_up in self._wake_up_queues.items():
+            wake_up.put(False)
             worker.join(1)
 
 
@@ -69,12 +69,12 @@ def _pool() -> _Pool:
 
 on_change.append(_pool.cache_clear)
 
-_ALONE = new_board(1)
+_ALONE = new_counters(1)
 _body: Any = None  # each copy of `_launch` has its own
 
 
-def _launch(board_id: int, count: int, zero: Any, arguments: tuple[Any, ...]) -> Any:
-    return run_job(elements(board_id, 0), as_job(_body, (zero, *arguments)), count)
+def _launch(counters_id: int, count: int, zero: Any, arguments: tuple[Any, ...]) -> Any:
+    return run_job(elements(counters_id, 0), as_job(_body, (zero, *arguments)), count)
 
 
 def threaded(body: Callable[..., None]) -> Callable[..., None]:
@@ -92,13 +92,13 @@ def threaded(body: Callable[..., None]) -> Callable[..., None]:
         if (entry := entries.get(dtype)) is None:
             kinds = (types.int64, types.int64, from_dtype(dtype), typeof(arguments))
             entry = entries[dtype] = launch.compile(kinds)
-        board = _ALONE
+        counters = _ALONE
         if count > 1:
             pool = _pool()
-            board = pool.board
+            counters = pool.counters
             if pool.sleepers:
                 pool.wake()
-        if entry(id(board), count, 0.0, arguments):
+        if entry(id(counters), count, 0.0, arguments):
             raise MemoryError(f"The kernel {body.__name__} found no room for its buffers.")
 
     return kernel

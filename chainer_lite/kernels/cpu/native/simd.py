@@ -1,4 +1,4 @@
-"""A register full of floats, as a type of Numba's. LLVM lowers it to AVX-512, AVX2 or NEON.
+"""A SIMD vector of floats, as a type of Numba's. LLVM lowers it to AVX-512, AVX2 or NEON.
 
 Operators work lane by lane and round as NumPy does. A comparison gives 1 or 0 in each lane. Beside
 a vector, a number stands for a vector of that number.

@@ -1,4 +1,4 @@
-"""Elementary functions of vectors, to within a few units in the last place."""
+"""Vector math: exp, log and their kin on SIMD vectors, to within a few units in the last place."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How compiled threads share a job without Python's lock: through one array of counters, the board.
+"""Work stealing: compiled threads share a job through an array of atomic counters, with no GIL.
 
 A job is cut into a few pieces for each thread. A thread takes its own pieces, whose data its cache
 may still hold, and then those that others have left. So nobody waits for a thread that is asleep.
@@ -22,7 +22,7 @@ from chainer_lite.kernels.cpu.native.instructions import INT32, INT64, call, com
 _PIECES_PER_THREAD = 4
 _POLLS_BEFORE_SLEEP = 2000  # a few milliseconds, which spans the Python between two kernels
 
-# The board has a cache line for the job, one for the counts that change, and one for each thread.
+# The counters have a cache line for the job, one for its progress, and one for each thread.
 _LINE = 16
 _THREADS, _FUNCTION, _ARGUMENTS, _COUNT = range(4)
 _IS_TAKEN, _UNFINISHED, _FAILURES = range(_LINE, _LINE + 3)
@@ -32,26 +32,26 @@ _PIECES_LEFT = 2 * _LINE
 _ENTRY = ir.FunctionType(INT64, [INT64] * 3)
 
 
-def new_board(threads: int) -> Array:
-    board = np.zeros(_PIECES_LEFT + threads * _LINE, np.int64)
-    board[_THREADS] = threads
-    return board
+def new_counters(threads: int) -> Array:
+    counters = np.zeros(_PIECES_LEFT + threads * _LINE, np.int64)
+    counters[_THREADS] = threads
+    return counters
 
 
 @instruction(types.int64)
-def _read(builder: Any, board: Any, index: Any) -> Any:
-    return builder.load_atomic(builder.gep(board, [index]), "acquire", 8)
+def _read(builder: Any, counters: Any, index: Any) -> Any:
+    return builder.load_atomic(builder.gep(counters, [index]), "acquire", 8)
 
 
 @instruction(types.int64)
-def _exchange(builder: Any, board: Any, index: Any, value: Any) -> Any:
-    return builder.atomic_rmw("xchg", builder.gep(board, [index]), value, "acq_rel")
+def _exchange(builder: Any, counters: Any, index: Any, value: Any) -> Any:
+    return builder.atomic_rmw("xchg", builder.gep(counters, [index]), value, "acq_rel")
 
 
 @instruction(types.int64)
-def _add(builder: Any, board: Any, index: Any, value: Any) -> Any:
+def _add(builder: Any, counters: Any, index: Any, value: Any) -> Any:
     """Returns the value from before."""
-    return builder.atomic_rmw("add", builder.gep(board, [index]), value, "acq_rel")
+    return builder.atomic_rmw("add", builder.gep(counters, [index]), value, "acq_rel")
 
 
 @instruction(types.void)
@@ -96,47 +96,48 @@ as_job = intrinsic(_type_as_job)
 
 
 @compiled
-def _take_pieces(board: Array, thread: int) -> None:
-    threads = board[_THREADS]
+def _take_pieces(counters: Array, thread: int) -> None:
+    threads = counters[_THREADS]
     pieces = threads * _PIECES_PER_THREAD
     for turn in range(threads):
         owner = (thread + turn) % threads
-        counter = _PIECES_LEFT + owner * _LINE
-        while _read(board, counter) > 0:
-            left = _add(board, counter, -1)
+        left_at = _PIECES_LEFT + owner * _LINE
+        while _read(counters, left_at) > 0:
+            left = _add(counters, left_at, -1)
             if left <= 0:
                 break
-            piece, count = (owner + 1) * _PIECES_PER_THREAD - left, board[_COUNT]
+            piece, count = (owner + 1) * _PIECES_PER_THREAD - left, counters[_COUNT]
             start, stop = count * piece // pieces, count * (piece + 1) // pieces
-            if start < stop and _enter(board[_FUNCTION], board[_ARGUMENTS], start, stop):
-                _add(board, _FAILURES, 1)
-            _add(board, _UNFINISHED, -1)
+            if start < stop and _enter(counters[_FUNCTION], counters[_ARGUMENTS], start, stop):
+                _add(counters, _FAILURES, 1)
+            _add(counters, _UNFINISHED, -1)
 
 
 @compiled
-def run_job(board: Array, job: tuple[int, int], count: int) -> int:
-    """Return the number of failures. A caller that finds the board taken works alone."""
-    threads = board[_THREADS]
-    if count < 2 or threads < 2 or _exchange(board, _IS_TAKEN, 1):
+def run_job(counters: Array, job: tuple[int, int], count: int) -> int:
+    """Return the number of failures. A caller that finds the counters in use works alone."""
+    threads = counters[_THREADS]
+    if count < 2 or threads < 2 or _exchange(counters, _IS_TAKEN, 1):
         return _enter(job[0], job[1], 0, count)  # type: ignore[no-any-return]
-    board[_FUNCTION], board[_ARGUMENTS] = job
-    board[_COUNT], board[_FAILURES], board[_UNFINISHED] = count, 0, threads * _PIECES_PER_THREAD
+    counters[_FUNCTION], counters[_ARGUMENTS] = job
+    counters[_COUNT], counters[_FAILURES] = count, 0
+    counters[_UNFINISHED] = threads * _PIECES_PER_THREAD
     for thread in range(threads):
-        _exchange(board, _PIECES_LEFT + thread * _LINE, _PIECES_PER_THREAD)
-    _take_pieces(board, np.int64(0))
-    while _read(board, _UNFINISHED):
+        _exchange(counters, _PIECES_LEFT + thread * _LINE, _PIECES_PER_THREAD)
+    _take_pieces(counters, np.int64(0))
+    while _read(counters, _UNFINISHED):
         _give_way()
-    failures: int = board[_FAILURES]
-    _exchange(board, _IS_TAKEN, 0)
+    failures: int = counters[_FAILURES]
+    _exchange(counters, _IS_TAKEN, 0)
     return failures
 
 
-def serve(board: Array, thread: int) -> None:
+def serve(counters: Array, thread: int) -> None:
     """Take part in jobs until there has been none for a while."""
     polls = 0
     while polls < _POLLS_BEFORE_SLEEP:
-        if _read(board, _PIECES_LEFT + thread * _LINE) > 0:
-            _take_pieces(board, thread)
+        if _read(counters, _PIECES_LEFT + thread * _LINE) > 0:
+            _take_pieces(counters, thread)
             polls = 0
         else:
             _give_way()
