@@ -33,7 +33,7 @@ def static_graph(
             is_static = config.use_static_graph and (config.train or not force_test_define_by_run)
             return (compiled if is_static else forward)(*inputs, **keywords)
 
-        call.explain = compiled.explain  # type: ignore[attr-defined]
+        vars(call).update(explain=compiled.explain, ir=compiled.ir, source=compiled.source)
         return call
 
     return decorate(args[0]) if args and callable(args[0]) else decorate

@@ -1,4 +1,4 @@
-"""How an array lies in memory. A replay's arrays lie exactly as the traced ones did."""
+"""The type of an array in the IR. A replay's arrays lie in memory as the traced ones did."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from chainer_lite.backends.dtypes import DType
 
 
 class ArrayType(NamedTuple):
+    """All that is known of an array but its numbers and its address."""
+
     shape: Shape
     strides: Shape
     dtype: DType

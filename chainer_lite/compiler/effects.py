@@ -13,7 +13,18 @@ from chainer_lite.autograd.variable import Variable
 from chainer_lite.compiler import users_ops
 from chainer_lite.compiler.capture import access
 from chainer_lite.compiler.capture.rebuilding import MAKERS
-from chainer_lite.compiler.ir import Constant, Construct, Instruction, Operand, Value, arrays_in
+from chainer_lite.compiler.ir import (
+    Atom,
+    Construct,
+    Instruction,
+    Operand,
+    Result,
+    Value,
+    arrays_in,
+    as_atom,
+    evaluate,
+    items_of,
+)
 from chainer_lite.compiler.settings import with_settings
 from chainer_lite.kernels import convolution, pooling
 from chainer_lite.kernels.activation import softmax
@@ -48,8 +59,8 @@ def is_call(instruction: Instruction, function: Any) -> bool:
     return instruction.function is function.__wrapped__
 
 
-def call_of(function: Any, arguments: tuple[Any, ...], result: Any) -> Instruction:
-    return Instruction(function.__wrapped__, arguments, result, True)
+def call_of(kernel: Any, operands: tuple[Operand, ...], result: Result, line: str) -> Instruction:
+    return Instruction(kernel.__wrapped__, operands, result, True, line)
 
 
 class NumpyCall(NamedTuple):
@@ -58,17 +69,12 @@ class NumpyCall(NamedTuple):
     keywords: dict[str, Operand]
 
 
-def _items(operand: Operand) -> tuple[Operand, ...]:
-    """Those of a tuple, which is one Constant if it holds no array."""
-    return operand if type(operand) is tuple else tuple(map(Constant, operand.value))
-
-
 def numpy_call_of(instruction: Instruction) -> NumpyCall | None:
     if not (is_call(instruction, array_call) or instruction.function in NUMPY_WRITES):
         return None
     routine, args, keywords = instruction.operands[-3:]
-    pairs = map(_items, _items(keywords))
-    return NumpyCall(routine.value, _items(args), {name.value: value for name, value in pairs})
+    pairs = map(items_of, items_of(keywords))
+    return NumpyCall(evaluate(routine), items_of(args), {evaluate(name): x for name, x in pairs})
 
 
 # The layout of their results follows from that of their arguments.
@@ -138,13 +144,14 @@ def is_write(instruction: Instruction) -> bool:
     return instruction.function in _ASSIGNMENTS or is_call(instruction, Formula.update)
 
 
-def written_by(instruction: Instruction) -> list[Value | Constant]:
+def written_by(instruction: Instruction) -> list[Atom]:
     """The owners of the arguments that the instruction may write to."""
     if instruction.function in PURE or is_bookkeeping(instruction):
         return []
     if is_call(instruction, Formula.update):
         formula, arrays, _ = instruction.operands
-        return [array.owner for array in arrays[: len(formula.value.source.results)]]
+        targets = items_of(arrays)[: len(evaluate(formula).source.results)]
+        return [as_atom(array).owner for array in targets]
     is_assignment = instruction.function in _ASSIGNMENTS
     return [
         array.owner
@@ -152,16 +159,16 @@ def written_by(instruction: Instruction) -> list[Value | Constant]:
     ]
 
 
-def _sizes_in_index(index: Operand) -> list[Value | Constant]:
+def _sizes_in_index(index: Operand) -> list[Atom]:
     """The masks, and the bounds of slices."""
     if type(index) is Construct:
         return arrays_in(index) if index.maker is Slice else _sizes_in_index(index.parts)
-    if type(index) is tuple:
+    if isinstance(index, tuple):
         return [x for part in index for x in _sizes_in_index(part)]
     return [index] if index.type and index.type.dtype == bool else []
 
 
-def _sizes(instruction: Instruction) -> list[Value | Constant]:
+def _sizes(instruction: Instruction) -> list[Atom]:
     """The arrays whose numbers decide the shapes of the results of an index or a NumPy call."""
     if is_call(instruction, basic.gather):
         return _sizes_in_index(instruction.operands[1])

@@ -61,11 +61,12 @@ def describe_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
 
 
 def _program_lines(program: CompiledProgram) -> Iterator[str]:
-    claims = {(guard.subject, guard.claim): guard.line for guard in program.guards if guard.claim}
-    yield f"  It replays {len(program.instructions)} instructions while these guards hold:"
+    guards, instructions = program.optimized.guards, program.optimized.instructions
+    claims = {(guard.subject, guard.claim): guard.line for guard in guards if guard.claim}
+    yield f"  It replays {len(instructions)} instructions while these guards hold:"
     for (subject, claim), line in claims.items():
         yield f"    {subject} {claim} ({line})"
-    if rest := len(program.guards) - len(claims):
+    if rest := len(guards) - len(claims):
         yield f"    {rest} on the functions and classes that it uses, and on names that are absent"
 
 

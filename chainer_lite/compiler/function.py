@@ -15,7 +15,7 @@ import numpy as np
 
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.devices import current_gpu, device_guard
-from chainer_lite.compiler import explaining, lines
+from chainer_lite.compiler import explaining, lines, printing
 from chainer_lite.compiler.arguments import as_variables
 from chainer_lite.compiler.capture.kinds import is_ndarray
 from chainer_lite.compiler.capture.reads import Memory
@@ -104,6 +104,26 @@ class CompiledFunction:
     def explain(self) -> str:
         """Say whether it replays, on which guards, and what made it trace again or give up."""
         return explaining.explain(self._name, self._history, self._problem, self._entries.values())
+
+    def ir(self, *, optimized: bool = True) -> str:
+        """Return the instructions that it replays, as text: after the passes, or as traced."""
+        return self._listing(
+            lambda x: printing.block_text(x.optimized if optimized else x.traced, self._name)
+        )
+
+    def source(self) -> str:
+        """Return the Python that was generated for its replays."""
+        return self._listing(lambda program: program.source.rstrip())
+
+    def _listing(self, text_of: Callable[[CompiledProgram], str]) -> str:
+        texts = [
+            f"# With the arguments {printing.on_one_line(entry.description)}\n{text_of(program)}"
+            for entry in self._entries.values()
+            for program in entry.programs
+        ]
+        if not texts:
+            raise RuntimeError(f"compile: there is no program to show.\n{self.explain()}")
+        return "\n\n".join(texts)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         now = current_settings()
@@ -243,7 +263,7 @@ class CompiledFunction:
         problem = trace.problem
         if earlier is not None and problem is None:
             try:
-                program = CompiledProgram(trace, *match(earlier, trace))
+                program = CompiledProgram(match(earlier, trace))
             except GraphBreak as difference:
                 problem = difference.found_at("")
             else:
@@ -255,7 +275,7 @@ class CompiledFunction:
             self._history.note(f"found that {problem}")
             entry.breaks += type(problem) is not Retrace
         if trace.problem is None:
-            entry.traces.append((trace, guard_check(trace)))
+            entry.traces.append((trace, guard_check(trace.block)))
         entry.unmatched += 1
         if problem is not None:
             return (
@@ -296,7 +316,7 @@ def compile(function: Callable[..., Any] | None = None, *, strict: bool = False)
     only while all the Python state that the function read is as it was, and the replay repeats what
     the function wrote. So results and side effects are those of the eager call. Where that cannot
     be proved, it runs eagerly and warns once, or raises a RuntimeError if `strict`. The result's
-    method `explain()` tells what it does and why.
+    method `explain()` tells what it does and why, and `ir()` and `source()` show what it replays.
     """
     if function is None:
         return functools.partial(compile, strict=strict)

@@ -1,45 +1,54 @@
-"""How a trace writes down a value, such that a replay can make it again.
+"""The intermediate representation (IR): one call as straight-line code in single-assignment form.
 
-An operand is a `Value`, a `Constant`, a `Construct`, or a tuple of operands.
+A `Block` has inputs, guards, a list of `Instruction`s and a result. An instruction calls a kernel
+or an effect on operands, and defines new `Value`s. An operand is a `Value`, a `Constant`, a
+`Construct`, or a tuple of operands. Each array has an `ArrayType`, which is the same in all
+replays. A value is defined once, but an instruction may write to the memory of an array.
 """
 
 from __future__ import annotations
 
+import builtins
+import collections
 import dataclasses
-from collections.abc import Callable
-from typing import Any, TypeAlias
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias, final
 
+from chainer_lite.backends.arrays import Array
 from chainer_lite.compiler.array_types import ArrayType, type_of
 from chainer_lite.compiler.guards import Guard
 
-Operand: TypeAlias = Any
 
-
+@final
 @dataclasses.dataclass(eq=False)
 class Value:
-    """An argument, or a result of an instruction. Only arrays have a array_type."""
+    """An object that differs between replays: an input, or what a guard or an instruction gives."""
 
     number: int
-    type: ArrayType | None
-    viewed: Value | Constant | None = None  # what it shares memory with
+    type: ArrayType | None  # None unless it is an array
+    viewed: Atom | None = None  # what it shares memory with
     is_outside: bool = False  # its memory was there before the replay, or may have been
+    python_class: builtins.type = object
 
     @property
-    def owner(self) -> Value | Constant:
-        """The value whose memory this is."""
-        value: Value | Constant = self
+    def owner(self) -> Atom:
+        """The array whose memory this is."""
+        value: Atom = self
         while isinstance(value, Value) and value.viewed is not None:
             value = value.viewed
         return value
 
 
+@final
 @dataclasses.dataclass(eq=False)
 class Constant:
-    """Anything that no instruction has made. A trace has one for each array."""
+    """An object that is the same in all replays. A block has one `Constant` for each array."""
 
     value: Any
     is_fresh: bool = False  # an array that each call makes anew, with the same numbers
-    first_value: Any = None  # a copy from before any instruction could write to it
+    first_value: Array | None = None  # a copy from before any instruction could write to it
+    name: str = ""  # how the function reached it, such as `model.l1.W`
 
     @property
     def type(self) -> ArrayType | None:
@@ -54,32 +63,72 @@ class Constant:
         return self
 
 
+@final
 @dataclasses.dataclass(eq=False)
 class Construct:
-    """`maker(*parts)`. If two calls both had the `original`, a replay uses that instead."""
+    """`maker(*parts)`, such as a list, which is made again wherever it is an operand.
+
+    If both traced calls had the object `original`, a replay uses that instead.
+    """
 
     maker: Callable[..., Any]
     parts: tuple[Operand, ...]
     original: Any = None
 
 
+Atom: TypeAlias = Value | Constant
+Operand: TypeAlias = "Atom | Construct | tuple[Operand, ...]"
+# A `Constant` in a result stands for None, a number or a string, which a replay drops.
+Result: TypeAlias = "Atom | tuple[Result, ...]"
+
+
 @dataclasses.dataclass(eq=False)
 class Instruction:
+    """`result = function(*operands)`."""
+
     function: Callable[..., Any]
     operands: tuple[Operand, ...]
-    result: Operand  # its arrays are new values
-    is_kernel: bool  # otherwise it is an effect, which may keep its arguments and change anything
-    line: str = ""  # in the traced function
+    result: Result
+    is_kernel: bool  # otherwise it is an effect, which may keep its operands and change anything
+    line: str = ""  # in the traced function, as `file:number`
     is_handled: bool = False  # if it raises, an `except`, a `finally` or an `__exit__` must run
-    guards: list[Guard] = dataclasses.field(default_factory=list)  # on what it might change
+    guards: list[Guard] = dataclasses.field(default_factory=list)  # tested again after it
 
 
-def atoms_in(operand: Operand) -> list[Value | Constant]:
-    found: list[Value | Constant] = []
-    for part in operand if type(operand) is tuple else (operand,):
-        if type(part) is tuple:
+@dataclasses.dataclass(eq=False)
+class Block:
+    """A function of the `inputs`. If the guards hold, the instructions do all that a call does."""
+
+    inputs: list[Value] = dataclasses.field(default_factory=list)
+    guards: list[Guard] = dataclasses.field(default_factory=list)  # some also load a `Value`
+    instructions: list[Instruction] = dataclasses.field(default_factory=list)
+    result: Operand = ()
+    last_line: str = ""  # of the traced function
+    numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count)  # for new values
+    folded: dict[Value, Array] = dataclasses.field(default_factory=dict)  # computed beforehand
+    has_handlers: bool = False  # an instruction that raises must be undone, and run eagerly
+
+    def with_instructions(self, instructions: Iterable[Instruction]) -> Block:
+        return dataclasses.replace(self, instructions=list(instructions))
+
+    def operands(self) -> Operand:
+        """All that the instructions and the result use."""
+        return operands_of(self.instructions), self.result
+
+    def use_counts(self) -> collections.Counter[Value]:
+        return collections.Counter(values_in(self.operands()))
+
+
+def operands_of(instructions: Iterable[Instruction]) -> Operand:
+    return tuple([instruction.operands for instruction in instructions])
+
+
+def atoms_in(operand: Operand) -> list[Atom]:
+    found: list[Atom] = []
+    for part in operand if isinstance(operand, tuple) else (operand,):
+        if isinstance(part, tuple):
             found += atoms_in(part)
-        elif type(part) is Construct:
+        elif isinstance(part, Construct):
             found += atoms_in(part.parts)
         else:
             found.append(part)
@@ -87,18 +136,53 @@ def atoms_in(operand: Operand) -> list[Value | Constant]:
 
 
 def values_in(operand: Operand) -> list[Value]:
-    return [leaf for leaf in atoms_in(operand) if type(leaf) is Value]
+    return [atom for atom in atoms_in(operand) if type(atom) is Value]
 
 
-def arrays_in(operand: Operand) -> list[Value | Constant]:
-    return [leaf for leaf in atoms_in(operand) if leaf.type is not None]
+def arrays_in(operand: Operand) -> list[Atom]:
+    return [atom for atom in atoms_in(operand) if atom.type is not None]
+
+
+def guarded_values(guards: Iterable[Guard]) -> list[Value]:
+    """The values that guards test or load."""
+    return [x for guard in guards for x in guard.objects if type(x) is Value]
+
+
+# A pass that knows an instruction's function knows the form of its operands. These assert it.
+
+
+def as_atom(operand: Operand) -> Atom:
+    assert isinstance(operand, Value | Constant), operand
+    return operand
+
+
+def as_value(operand: Operand) -> Value:
+    assert isinstance(operand, Value), operand
+    return operand
+
+
+def array_type_of(operand: Operand) -> ArrayType:
+    found = as_atom(operand).type
+    assert found is not None, operand
+    return found
+
+
+def items_of(operand: Operand) -> tuple[Operand, ...]:
+    """The items of a tuple, which is one `Constant` if it holds no array."""
+    return operand if isinstance(operand, tuple) else tuple(map(Constant, evaluate(operand)))
 
 
 def evaluate(operand: Operand) -> Any:
-    """The value of an operand that is made of constants."""
-    if type(operand) is Construct:
+    """The object that an operand stands for, if it has no `Value` in it."""
+    if isinstance(operand, Construct):
         return operand.maker(*evaluate(operand.parts))
-    return tuple(map(evaluate, operand)) if type(operand) is tuple else operand.value
+    if isinstance(operand, tuple):
+        return tuple(map(evaluate, operand))
+    assert isinstance(operand, Constant), operand
+    return operand.value
+
+
+# The makers of common `Construct`s
 
 
 def make_list(*items: Any) -> list[Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import itertools
 import numbers
 import types
@@ -18,7 +19,7 @@ from chainer_lite.compiler import guards
 from chainer_lite.compiler.array_types import address_of
 from chainer_lite.compiler.capture.kinds import is_same
 from chainer_lite.compiler.guards import GraphBreak
-from chainer_lite.compiler.ir import Constant, Construct, Operand, Value
+from chainer_lite.compiler.ir import Block, Constant, Construct, Operand, Value
 from chainer_lite.compiler.tracer import TracedCall
 from chainer_lite.tracing.proxy import ArrayProxy
 
@@ -94,41 +95,46 @@ def _match_constants(a: Constant, b: Constant, earlier: TracedCall) -> None:
 
 def _matched(a: Operand, b: Operand, earlier: TracedCall) -> Operand:
     """The second operand, with a constant for each object that both calls had."""
-    if type(a) is not type(b):
-        raise _difference(_OTHER_WORK)
-    if type(b) is Constant:
+    if isinstance(a, Constant) and isinstance(b, Constant):
         _match_constants(a, b, earlier)
-    elif type(b) is Value:
-        if a.number != b.number:
-            raise _difference(_OTHER_WORK)
+        return b
+    if isinstance(a, Value) and isinstance(b, Value) and a.number == b.number:
         if a.type != b.type:
             raise _difference("computes an array whose shape differs between calls")
-    elif type(b) is Construct:
+        return b
+    if isinstance(a, Construct) and isinstance(b, Construct):
         if b.original is not None and a.original is b.original:
             return Constant(b.original)
-        if a.maker is not b.maker:
-            raise _difference(_OTHER_WORK)
-        return Construct(b.maker, _matched(a.parts, b.parts, earlier))
-    elif len(a) != len(b):
+        if a.maker is b.maker:
+            return Construct(b.maker, _all_matched(a.parts, b.parts, earlier))
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return _all_matched(a, b, earlier)
+    raise _difference(_OTHER_WORK)
+
+
+def _all_matched(
+    a: tuple[Operand, ...], b: tuple[Operand, ...], earlier: TracedCall
+) -> tuple[Operand, ...]:
+    if len(a) != len(b):
         raise _difference(_OTHER_WORK)
-    else:
-        return tuple([_matched(*pair, earlier) for pair in zip(a, b, strict=True)])
-    return b
+    return tuple([_matched(x, y, earlier) for x, y in zip(a, b, strict=True)])
 
 
-def match(earlier: TracedCall, trace: TracedCall) -> tuple[list[tuple[Operand, ...]], Operand]:
-    """Return the operands of each instruction, and the result, as a replay needs them."""
+def match(earlier: TracedCall, trace: TracedCall) -> Block:
+    """Return the later call's block as a replay needs it, or raise if the calls differ."""
     for place, (value, guard) in trace.late_reads.items():
         if not is_same(value, earlier.late_reads.get(place, (value,))[0]):
             raise guard.as_break()
-    arguments, line = [], "its last line"
+    instructions, line = [], trace.block.last_line
     try:
-        for a, b in itertools.zip_longest(earlier.instructions, trace.instructions):
+        for a, b in itertools.zip_longest(earlier.block.instructions, trace.block.instructions):
             line = (b or a).line
             if a is None or b is None or a.function != b.function:
                 raise _difference(_OTHER_WORK)
-            arguments.append(_matched(a.operands, b.operands, earlier))
+            operands = _all_matched(a.operands, b.operands, earlier)
+            instructions.append(dataclasses.replace(b, operands=operands))
             _matched(a.result, b.result, earlier)
-        return arguments, _matched(earlier.result, trace.result, earlier)
+        result = _matched(earlier.block.result, trace.block.result, earlier)
     except GraphBreak as difference:
         raise difference.found_at(line) from None
+    return dataclasses.replace(trace.block, instructions=instructions, result=result)

@@ -30,11 +30,10 @@ from chainer_lite.compiler.effects import GRADIENT_EFFECTS, written_by
 from chainer_lite.compiler.graphs import GraphWriter
 from chainer_lite.compiler.guards import GraphBreak, Guard, Retrace
 from chainer_lite.compiler.ir import (
+    Block,
     Constant,
     Construct,
     Instruction,
-    Operand,
-    Value,
     make_dict,
     make_instance,
 )
@@ -56,13 +55,10 @@ def _parameter_names(function: Any, count: int) -> list[str]:
 
 @dataclasses.dataclass(eq=False)
 class TracedCall:
-    """One call. Without a graph break, its instructions do all that it did if its guards hold."""
+    """What tracing one call has found. Its block is whole unless `problem` is a graph break."""
 
+    block: Block = dataclasses.field(default_factory=Block)
     problem: GraphBreak | None = None
-    inputs: list[Value] = dataclasses.field(default_factory=list)
-    instructions: list[Instruction] = dataclasses.field(default_factory=list)
-    result: Operand = None
-    guards: list[Guard] = dataclasses.field(default_factory=list)
     late_reads: dict[Hashable, tuple[Any, Guard]] = dataclasses.field(default_factory=dict)
     made: Identities[bool] = dataclasses.field(default_factory=Identities)  # see `ValueTable`
     logs: list[Any] = dataclasses.field(default_factory=list)  # arguments that it only appends to
@@ -73,8 +69,8 @@ class Tracer(TraceHooks):
     """Runs one call, and fills a `TracedCall`."""
 
     def __init__(self, trace: TracedCall, memory: Memory) -> None:
-        self._trace = trace
-        self._values = ValueTable()
+        self._trace, self._block = trace, trace.block
+        self._values = ValueTable(trace.block.numbers)
         self._unwrapper = Unwrapper()
         self._state = state = CapturedState(self._values, self._line)
         self._reads = Reads(state, memory, self._unwrapper)
@@ -84,6 +80,7 @@ class Tracer(TraceHooks):
         self._operands = Operands(state, self._reads, self._writes, self._arrays)
         self._watcher = Watcher(self._operands, self._break, self._release)
         self._values.is_captured, self._values.on_constant = state.is_captured, self._arrays.note
+        self._values.name_of = state.name_of
         state.on_capture = self._on_capture
 
         self._applied: Identities[int] = Identities()  # with the backward passes before each
@@ -93,7 +90,7 @@ class Tracer(TraceHooks):
     def run(self, function: Any, args: Any, kwargs: Any, signature: Signature) -> Any:
         self._boundary, self._settings = sys._getframe(), SettingsInACall()
         self._arguments = Arguments(signature, self._state, self._unwrapper)
-        self._trace.inputs = self._arrays.inputs = self._arguments.values
+        self._block.inputs = self._arrays.inputs = self._arguments.values
         unwrapper = self._unwrapper
         try:
             return unwrapper.unwrapped(self._call(function, args, kwargs), self._state.is_captured)
@@ -130,28 +127,25 @@ class Tracer(TraceHooks):
         return result
 
     def _finish(self, result: Any) -> None:
-        trace, state, writes = self._trace, self._state, self._writes
+        trace, block, state, writes = self._trace, self._block, self._state, self._writes
         self._reads.check_nothing_changed_unseen()
         trace.logs = [
             x.thing
             for x in self._arguments.containers
             if x.is_only_appended_to() or x.is_mostly_unread()
         ]
-        trace.result = writes.rebuilder.operand(result)
+        block.result = writes.rebuilder.operand(result)
         writes.flush()
         graphs = GraphWriter(self._values, self._applied, self._add, writes.rebuilder.operand)
         graphs.write(writes.rebuilder.variables(writes.flush), self._backward_passes)
         writes.rebuilder.check_cells()
         self._values.finish_instruction()
-        self._arrays.finish(trace.instructions, trace.result)
+        self._arrays.finish(block)
         self._variables.guard_shared_arrays()
         writes.free_counters()
         state.guard_aliases()
-        trace.guards, trace.late_reads, trace.made = (
-            state.guards,
-            self._reads.late,
-            self._values.made,
-        )
+        block.guards, block.last_line = state.guards, self._line()
+        trace.late_reads, trace.made = self._reads.late, self._values.made
 
     def _take_proxies_back(self) -> None:
         """From the captured objects that may have got some."""
@@ -184,7 +178,7 @@ class Tracer(TraceHooks):
 
     def _add(self, instruction: Instruction) -> None:
         instruction.line, instruction.is_handled = self._line(), self._watcher.is_in_handler()
-        self._trace.instructions.append(instruction)
+        self._block.instructions.append(instruction)
 
     def kernel(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         arguments = without_proxies(arguments)
@@ -213,7 +207,7 @@ class Tracer(TraceHooks):
                 self._writes.rebuilder.make_all(arguments)
         result = self._record(function, arguments, False, run, is_opaque=True)
         if self._trace.problem is None:
-            self._state.effects.append(self._trace.instructions[-1])
+            self._state.effects.append(self._block.instructions[-1])
             self._variables.forget_loads()
             if function not in (users_ops.forward, users_ops.backward):
                 self._lose_sight_of([x for x in arguments if base_of(x) in RECORDS])
@@ -248,7 +242,7 @@ class Tracer(TraceHooks):
         ):
             function, arguments = with_settings, (changed, function, *arguments)
         instruction = Instruction(
-            function, self._values.arguments(arguments, is_kernel), None, is_kernel
+            function, self._values.arguments(arguments, is_kernel), (), is_kernel
         )
         for owner in written_by(instruction):
             if type(owner) is Constant and owner.first_value is None:

@@ -6,6 +6,7 @@ That is needed if a shape turns out to differ, or a kernel raises where the func
 from __future__ import annotations
 
 import collections
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from chainer_lite.compiler import effects, users_ops
 from chainer_lite.compiler.capture import access, rebuilding
 from chainer_lite.compiler.capture.kinds import CONTAINERS, base_of, is_a, is_same
 from chainer_lite.compiler.guards import GraphBreak
-from chainer_lite.compiler.ir import Instruction
+from chainer_lite.compiler.ir import Block, Instruction
 from chainer_lite.compiler.values import array_of
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.registry import paused, tracing_with
@@ -57,6 +58,12 @@ def undoable_count(instructions: list[Instruction], wants_all: bool = False) -> 
             )
             raise GraphBreak(reason, "Move the `try` or `with` outside", instruction.line)
     return count
+
+
+def verify_undoable(block: Block) -> Block:
+    """Break the graph if a replay might have to be undone past an effect that cannot be."""
+    undoable_count(block.instructions)
+    return dataclasses.replace(block, has_handlers=any(x.is_handled for x in block.instructions))
 
 
 def may_draw(instructions: list[Instruction]) -> bool:

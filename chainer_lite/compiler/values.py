@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import collections
-import itertools
 import numbers
 import operator
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -16,9 +15,11 @@ from chainer_lite.autograd.variable import Variable, new_variable
 from chainer_lite.backends.arrays import Array, is_array, is_gpu_array
 from chainer_lite.compiler.array_types import type_of
 from chainer_lite.compiler.ir import (
+    Atom,
     Constant,
     Construct,
     Operand,
+    Result,
     Value,
     arrays_in,
     make_dict,
@@ -82,19 +83,20 @@ def _share_memory(a: Array, b: Array) -> bool:
 
 
 class ValueTable:
-    """Turns values into operands. `Value`s are numbered in the order in which they arise."""
+    """Turns the objects of a traced call into operands, and numbers each new `Value`."""
 
-    def __init__(self) -> None:
+    def __init__(self, numbers: Iterator[int]) -> None:
         self.traced: Identities[Value] = Identities()
         self.made: Identities[bool] = Identities()  # the arrays in new memory
         self.constants: dict[int, Constant] = {}  # the arrays
         self.is_captured: Callable[[Any], bool] = lambda value: False
+        self.name_of: Callable[[Any], str] = lambda value: ""  # if it is captured
         self.on_constant: Callable[[Constant], None] = lambda constant: None
-        self._numbers = itertools.count()
-        self._latest: list[tuple[Array, Value | Constant]] = []  # the arrays among the arguments
+        self._numbers = numbers
+        self._latest: list[tuple[Array, Atom]] = []  # the arrays among the arguments
 
     def new_value(self, value: Any, is_outside: bool = True) -> Value:
-        traced = Value(next(self._numbers), type_of(value), None, is_outside)
+        traced = Value(next(self._numbers), type_of(value), None, is_outside, type(value))
         self.traced.put(value, traced)
         return traced
 
@@ -103,7 +105,7 @@ class ValueTable:
         self._latest = []
         return tuple([self.describe(value, is_kernel) for value in values])
 
-    def result(self, value: Any, is_outside: bool) -> Operand:
+    def result(self, value: Any, is_outside: bool) -> Result:
         if isinstance(value, tuple):
             return tuple([self.result(item, is_outside) for item in value])
         if type(value) is list and any(map(is_array, value)):
@@ -124,7 +126,7 @@ class ValueTable:
     def describe(self, value: Any, by_value: bool = True) -> Operand:
         """What a value is made of now. Unless `by_value`, a captured container is itself."""
         kind = type(value)
-        if kind is Construct:
+        if type(value) is Construct:
             return value
         if kind is ArrayProxy and value._is_scalar and not by_value:
             return Construct(operator.getitem, (self._array(value._array), Constant(())))
@@ -134,7 +136,7 @@ class ValueTable:
             if traced := self.traced.get(value):
                 return traced
             if self.is_captured(value):
-                return Constant(value)
+                return Constant(value, name=self.name_of(value))
 
         def each(items: Any) -> tuple[Operand, ...]:
             return tuple([self.describe(item, by_value) for item in items])
@@ -145,11 +147,8 @@ class ValueTable:
                 return Constant(value)
             return Construct(kind, parts) if hasattr(value, "_make") else parts
         if kind is list:
-            return (
-                self.traced.get(value)
-                if self._is_from_a_kernel(value)
-                else Construct(make_list, each(value))
-            )
+            from_kernel = None if self.is_captured(value) else self.traced.get(value)
+            return from_kernel or Construct(make_list, each(value))
         if kind is collections.OrderedDict:
             return Construct(kind, each([dict(value)]))
         if kind is dict:
@@ -160,13 +159,10 @@ class ValueTable:
             return self.instance(value, vars(value))
         return Constant(value)
 
-    def _is_from_a_kernel(self, value: list[Any]) -> bool:
-        return self.traced.get(value) is not None and not self.is_captured(value)
-
-    def _array(self, array: Array) -> Value | Constant:
+    def _array(self, array: Array) -> Atom:
         leaf = self.traced.get(array) or self.constants.get(id(array))
         if leaf is None:
-            leaf = self.constants[id(array)] = Constant(array)
+            leaf = self.constants[id(array)] = Constant(array, name=self.name_of(array))
             self.on_constant(leaf)
         self._latest.append((array, leaf))
         return leaf

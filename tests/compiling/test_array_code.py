@@ -252,7 +252,7 @@ def instructions_of(code, monkeypatch):
     run = strictly(function_of(code))
     for _ in range(2):
         run(*arguments(0).values())
-    return programs[0].instructions
+    return programs[0].optimized.instructions
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,9 @@ def test_a_chain_is_one_kernel_and_dead_work_is_none(device):
         return F.tanh(F.exp(x) * y + 1) * F.sigmoid(x)
 
     program = program_of(chain, *device.send(list(np.random.rand(2, 3, 3))))
-    assert [x.function.__name__ for x in program.instructions if x.is_kernel] == ["evaluate_any"]
+    assert [x.function.__name__ for x in program.optimized.instructions if x.is_kernel] == [
+        "evaluate_any"
+    ]
 
 
 def test_buffers_are_reused():

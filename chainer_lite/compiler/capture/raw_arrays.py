@@ -15,7 +15,7 @@ from chainer_lite.compiler.capture.holders import Source
 from chainer_lite.compiler.capture.reads import Memory
 from chainer_lite.compiler.capture.state import CapturedState
 from chainer_lite.compiler.guards import GraphBreak, Retrace
-from chainer_lite.compiler.ir import Constant, Instruction, Operand, Value, values_in
+from chainer_lite.compiler.ir import Block, Constant, Value, values_in
 
 MAX_COMPARED_BYTES = 1 << 16
 
@@ -144,9 +144,9 @@ class RawArrays:
         if id(root_of(array)) in self._captured and (key := _key(array)) not in self._given:
             self._given[key] = self.before(array, False)
 
-    def finish(self, instructions: list[Instruction], result: Operand) -> None:
+    def finish(self, block: Block) -> None:
         if self._given:
-            used = set(values_in((*[instruction.operands for instruction in instructions], result)))
+            used = set(values_in(block.operands()))
             for use in self._given.values():
                 is_constant = id(root_of(use.array)) in self._constants
                 if not (is_constant or self._state.values.traced.get(use.array) in used):

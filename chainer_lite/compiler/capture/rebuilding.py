@@ -103,7 +103,7 @@ class Rebuilder:
         if value := self._values.traced.get(thing):
             return value
         if thing is MISSING or is_value(thing) or self._state.is_captured(thing):
-            return Constant(thing)
+            return Constant(thing, name=self._state.name_of(thing))
         if type(thing) is types.FunctionType and not (thing.__closure__ or thing.__defaults__):
             return Constant(thing)
         if type(thing) is Variable:

@@ -63,6 +63,10 @@ class CapturedState:
     def is_captured(self, thing: Any) -> bool:
         return id(thing) in self.sources
 
+    def name_of(self, thing: Any) -> str:
+        """How the call has reached a captured object, and nothing for any other."""
+        return self.sources[id(thing)].name if id(thing) in self.sources else ""
+
     def is_static(self, thing: Any) -> bool:
         """Whether a replay has this very object."""
         return id(thing) in self.sources and type(self.sources[id(thing)].operand) is Constant
@@ -73,7 +77,7 @@ class CapturedState:
         if id(thing) in self.sources or thing is MISSING or is_value(thing):
             return
         name = thing.__name__ if is_a(thing, type) else name
-        source = Source(thing, name, value or Constant(thing), path or id(thing))
+        source = Source(thing, name, value or Constant(thing, name=name), path or id(thing))
         self.sources[id(thing)] = source
         self.on_capture(source)
         if type(thing) is types.FunctionType:

@@ -12,12 +12,16 @@ import numpy as np
 from chainer_lite.compiler import effects
 from chainer_lite.compiler.effects import NumpyCall, is_call, numpy_call_of
 from chainer_lite.compiler.ir import (
+    Block,
     Constant,
     Construct,
     Instruction,
     Operand,
+    Result,
     Value,
+    evaluate,
     make_list,
+    operands_of,
     values_in,
 )
 from chainer_lite.kernels.arrays.numpy_call import Scalar, Slice, array_call, array_fill, boxed
@@ -46,7 +50,7 @@ class Expression(NamedTuple):
 
     text: str
     operands: tuple[Any, ...]
-    result: Operand
+    result: Result
 
 
 class _Emitter:
@@ -79,13 +83,13 @@ class _Emitter:
         if routine in _PATTERNS:
             return _PATTERNS[routine].format(*args)
         if routine is getattr:
-            return f"{args[0]}.{call.args[1].value}"
+            return f"{args[0]}.{evaluate(call.args[1])}"
         function = f"{args.pop(0)}.{routine}" if isinstance(routine, str) else self.name(routine)
         args += [f"{name}={self.value(value)}" for name, value in call.keywords.items()]
         return f"{function}({', '.join(args)})"
 
 
-def _is_scalar(result: Operand) -> bool:
+def _is_scalar(result: Result) -> bool:
     return type(result) is tuple and len(result) == 2 and result[1] == ()
 
 
@@ -102,7 +106,7 @@ def _ufunc_of(call: NumpyCall) -> np.ufunc | None:
     return ufunc if is_plain and not call.keywords else None
 
 
-def _in_place(call: NumpyCall, result: Operand, temporaries: set[Value]) -> NumpyCall:
+def _in_place(call: NumpyCall, result: Result, temporaries: set[Value]) -> NumpyCall:
     """Write a large result over an operand that nothing else uses."""
     array_type = result.type if type(result) is Value else None
     if not (array_type and array_type.device < 0 and (ufunc := _ufunc_of(call))):
@@ -114,17 +118,10 @@ def _in_place(call: NumpyCall, result: Operand, temporaries: set[Value]) -> Nump
     return call
 
 
-def inlined(instructions: list[Instruction], result: Operand) -> dict[Instruction, Expression]:
+def inlined(block: Block) -> dict[Instruction, Expression]:
     """An expression for each instruction that calls NumPy."""
-    calls = {
-        instruction: call for instruction in instructions if (call := numpy_call_of(instruction))
-    }
-    uses = collections.Counter(
-        values_in((*[instruction.operands for instruction in instructions], result))
-    )
-    as_scalar = collections.Counter(
-        _scalars_in(tuple([instruction.operands for instruction in calls]))
-    )
+    calls = {x: call for x in block.instructions if (call := numpy_call_of(x))}
+    uses, as_scalar = block.use_counts(), collections.Counter(_scalars_in(operands_of(calls)))
     unboxed: set[Value] = set()  # these hold the scalar itself, since nothing needs its array
     temporaries: set[Value] = set()
     expressions = {}
@@ -136,7 +133,7 @@ def inlined(instructions: list[Instruction], result: Operand) -> dict[Instructio
         elif not is_call(instruction, array_call):
             target = Constant(True)  # whatever a write returns is dropped
         elif _is_scalar(target):
-            target = target[0]
+            target = values_in(target)[0]
             if uses[target] == as_scalar[target] and not effects.may_change_shape(instruction):
                 unboxed.add(target)
             else:

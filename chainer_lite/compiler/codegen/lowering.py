@@ -13,8 +13,18 @@ import numpy as np
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64
 from chainer_lite.compiler.array_types import is_dense, is_in_c_order
 from chainer_lite.compiler.effects import is_call
-from chainer_lite.compiler.ir import Constant, Instruction, Operand, arrays_in, evaluate
-from chainer_lite.compiler.passes.fusion import formula_of, is_plain_formula
+from chainer_lite.compiler.ir import (
+    Constant,
+    Instruction,
+    Operand,
+    array_type_of,
+    arrays_in,
+    as_atom,
+    evaluate,
+    items_of,
+    values_in,
+)
+from chainer_lite.compiler.passes.fusion import formula_of, is_fusible
 from chainer_lite.formulas import emit_numba
 from chainer_lite.formulas.source import Source
 from chainer_lite.kernels.cpu import jit
@@ -25,7 +35,7 @@ from chainer_lite.kernels.reductions import reduction
 
 
 class Call(NamedTuple):
-    """A statement in which `{0}`, `{1}` and so on are the operands: operands, or any objects."""
+    """A statement in which `{0}`, `{1}` and so on are the operands, or any other objects."""
 
     text: str
     operands: tuple[Any, ...]
@@ -41,16 +51,19 @@ def _listed(start: int, count: int, pattern: str = "{{{}}}") -> str:
 
 def _formula(instruction: Instruction) -> Call | None:
     formula, inputs, scalars = instruction.operands
-    source, array_type = formula.value.source, instruction.result[0].type
-    targets = tuple([f"target{number}" for number in range(len(instruction.result))])
+    results = values_in(instruction.result)
+    source, array_type = evaluate(formula).source, array_type_of(results[0])
+    targets = tuple([f"target{number}" for number in range(len(results))])
     into = formula_of(Source(source.name, targets + source.arrays, source.scalars, source.results))
-    arrays: tuple[Operand, ...] = (*instruction.result, *inputs)
+    arrays: tuple[Operand, ...] = (*results, *items_of(inputs))
     if array_type.device >= 0:
         text = f"{{0}}(({_listed(2, len(arrays))}), {{1}})"
         return Call(text, (into.update, evaluate(scalars), *arrays))
     if not (emit_numba.supports(source) and jit.is_usable()):
         return None
-    if (tiling := tiling_for(tuple([(*x.type[:3], np.ndarray) for x in arrays]), None)) is None:
+    if (
+        tiling := tiling_for(tuple([(*array_type_of(x)[:3], np.ndarray) for x in arrays]), None)
+    ) is None:
         return None
     text = f"{{0}}({{1}}, ({_listed(3, len(arrays))}), {{2}})"
     numbers = tuple(map(float, evaluate(scalars)))
@@ -66,14 +79,17 @@ def _native(kernel: Any, before: tuple[Any, ...], arrays: tuple[Operand, ...], *
 
 def _suits_loss_kernels(rows: Operand, t: Operand, *floats: Operand) -> bool:
     """A matrix of scores with a label for each row, and other arrays of its dtype."""
-    dtype, shape = rows.type.dtype, rows.type.shape
+    dtype, shape = array_type_of(rows).dtype, array_type_of(rows).shape
     return (
-        all(x.type.device < 0 and is_in_c_order(x.type) for x in (rows, t, *floats))
-        and all(x.type.dtype == dtype for x in floats)
-        and (len(shape), t.type.shape) == (2, shape[:1])
+        all(
+            array_type_of(x).device < 0 and is_in_c_order(array_type_of(x))
+            for x in (rows, t, *floats)
+        )
+        and all(array_type_of(x).dtype == dtype for x in floats)
+        and (len(shape), array_type_of(t).shape) == (2, shape[:1])
         and 0 not in shape
         and dtype in (FLOAT32, FLOAT64)
-        and t.type.dtype in (np.int32, np.int64)
+        and array_type_of(t).dtype in (np.int32, np.int64)
         and jit.is_usable()
     )
 
@@ -86,12 +102,12 @@ def _loss(instruction: Instruction) -> Call | None:
         return None
     from chainer_lite.kernels.activation import softmax_on_numba as kernels  # this loads Numba
 
-    sizes = (*x.type.shape, t.type.dtype == np.int64)
-    start = (*kernels.turns_for(x.type.shape, x.type.dtype), *sizes)
+    sizes = (*array_type_of(x).shape, array_type_of(t).dtype == np.int64)
+    start = (*kernels.turns_for(array_type_of(x).shape, array_type_of(x).dtype), *sizes)
     if is_weighing:
         if arrays_in(tuple(rest)) or evaluate(rest[1]) in range(sizes[1]):  # an ignored class
             return None
-        numbers = (x.type.dtype, 1, *sizes, 1 / sizes[0] if evaluate(rest[2]) else 1.0)
+        numbers = (array_type_of(x).dtype, 1, *sizes, 1 / sizes[0] if evaluate(rest[2]) else 1.0)
         weigh = _native(kernels.share_equally, numbers, (t, instruction.result))
         # If some label is ignored or wrong, the traced kernel sorts that out.
         otherwise = "{0}.item(0) or {1}({0}, {2}({3}, {4}, {5}, {6}, {7}))"
@@ -102,19 +118,19 @@ def _loss(instruction: Instruction) -> Call | None:
             )
         )
     if is_call(instruction, classification.cross_entropy_gradient):
-        gy_step = len(rest[1].type.shape)
+        gy_step = len(array_type_of(rest[1]).shape)
         return _native(kernels.row_gradients, (*start, gy_step), (x, t, *rest, instruction.result))
-    loss, probabilities = instruction.result
-    losses = Constant(np.empty(sizes[0], x.type.dtype)) if evaluate(rest[1]) else loss
+    loss, probabilities = items_of(instruction.result)
+    losses = Constant(np.empty(sizes[0], array_type_of(x).dtype)) if evaluate(rest[1]) else loss
     call = _native(kernels.row_losses, start, (x, t, rest[0], losses, probabilities))
     summing = Call("{0}({1}, 0, None, {2})", (np.add.reduce, losses, loss))
     return call if losses is loss else call.then(summing)
 
 
 def _small_sum(instruction: Instruction) -> Call | None:
-    x, total = instruction.operands[0], instruction.result.type
+    x, total = instruction.operands[0], array_type_of(instruction.result)
     axes, divisor = evaluate(instruction.operands[1:3]) or ((0,), 1)
-    shape, is_plain = x.type.shape, total.device < 0 and total.dtype in (FLOAT32, FLOAT64)
+    shape, is_plain = array_type_of(x).shape, total.device < 0 and total.dtype in (FLOAT32, FLOAT64)
     rest = tuple([length for axis, length in enumerate(shape) if axis not in axes])
     if not (is_plain and axes and total.shape == rest and is_in_c_order(total)):
         return None
@@ -130,23 +146,23 @@ def _small_sum(instruction: Instruction) -> Call | None:
     return call if divisor == 1 else call.then(dividing)
 
 
-def _factors(instruction: Instruction) -> tuple[Operand, Operand, Operand, tuple[bool, ...]]:
+def _factors(instruction: Instruction) -> tuple[Operand, Operand, Operand | None, tuple[bool, ...]]:
     """a, b, the bias or None, and which of the first two are transposed."""
     a, b, *rest = instruction.operands
     if is_call(instruction, matmul.matmul):
         return a, b, None, evaluate(tuple(rest))
-    return a, b, rest[0] if rest and rest[0].type else None, (False, True)
+    return a, b, rest[0] if rest and as_atom(rest[0]).type else None, (False, True)
 
 
 def _product(instruction: Instruction) -> Call | None:
-    (a, b, bias, flips), c = _factors(instruction), instruction.result.type
+    (a, b, bias, flips), c = _factors(instruction), array_type_of(instruction.result)
     layouts = [
-        (x.type.shape[::order], x.type.strides[::order], x.type.dtype)
+        (array_type_of(x).shape[::order], array_type_of(x).strides[::order], array_type_of(x).dtype)
         for x, order in zip((a, b), [-1 if flip else 1 for flip in flips], strict=True)
     ]
     (a_shape, *_), (b_shape, *_) = layouts
     is_plain = c.device < 0 and c.dtype in (FLOAT32, FLOAT64) and len(a_shape) == len(b_shape) == 2
-    if not (is_plain and a.type.dtype == b.type.dtype and is_in_c_order(c)):
+    if not (is_plain and array_type_of(a).dtype == array_type_of(b).dtype and is_in_c_order(c)):
         return None
     if not matmul.is_compiled(math.prod(a_shape) * b_shape[1], c.dtype):
         if bias is not None or min(map(math.prod, (a_shape, b_shape))) <= 1:
@@ -156,16 +172,20 @@ def _product(instruction: Instruction) -> Call | None:
 
     from chainer_lite.kernels.linalg.matmul_on_numba import plan_for  # this loads Numba
 
-    found = None if 1 in c.shape else plan_for(*layouts, bias and bias.type[:3])
+    found = (
+        None
+        if 1 in c.shape
+        else plan_for(*layouts, None if bias is None else array_type_of(bias)[:3])
+    )
     return found and Call("{0}({1}, {2}, {3}, {4})", (found[1].run, a, b, instruction.result, bias))
 
 
 def lowered(instruction: Instruction) -> Call | None:
     """A call that fills the instruction's results, or None if it must run as it was traced."""
-    if is_plain_formula(instruction):
+    if is_fusible(instruction):
         return (
             _formula(instruction)
-            if all(is_dense(result.type) for result in instruction.result)
+            if all(is_dense(array_type_of(result)) for result in values_in(instruction.result))
             else None
         )
     if is_call(instruction, matmul.linear) or is_call(instruction, matmul.matmul):

@@ -1,9 +1,8 @@
-"""A trace as one Python function with a statement for each instruction."""
+"""A block as one Python function, with a statement for each instruction."""
 
 from __future__ import annotations
 
 import collections
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -17,20 +16,21 @@ from chainer_lite.compiler.array_types import ArrayType, empty, is_dense, type_o
 from chainer_lite.compiler.capture import access
 from chainer_lite.compiler.codegen.inlining import inlined
 from chainer_lite.compiler.codegen.lowering import Call, lowered
+from chainer_lite.compiler.codegen.writer import Writer
 from chainer_lite.compiler.guards import READ_OUTSIDE, GraphBreak, Guard
 from chainer_lite.compiler.ir import (
+    Block,
     Constant,
-    Construct,
     Instruction,
-    Operand,
+    Result,
     Value,
+    array_type_of,
     arrays_in,
-    make_dict,
+    guarded_values,
     values_in,
 )
-from chainer_lite.compiler.passes import memory_planning, simplifying
-from chainer_lite.compiler.passes.fusion import fuse_formulas
-from chainer_lite.compiler.tracer import TracedCall
+from chainer_lite.compiler.passes import memory_planning
+from chainer_lite.compiler.passes.pipeline import optimize
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.elementwise.formula import Formula
 
@@ -72,247 +72,142 @@ def _conformed(value: Any, array_type: ArrayType | None, position: int) -> Array
     return result
 
 
-class _Writer:
-    def __init__(self) -> None:
-        self.lines: list[str] = []
-        self.namespace: dict[str, Any] = {}
-        self.names: dict[Value | Constant, str] = {}
+def guard_check(block: Block) -> Callable[..., None]:
+    """A function of the inputs that raises `Stale` unless the block's guards hold."""
+    writer = Writer(block)
+    writer.check(block.guards, Stale)
+    writer.line("return")
+    return writer.function()[0]
 
-    def name_of(self, thing: Any) -> str:
-        name = f"c{id(thing):x}"
-        self.namespace[name] = thing
-        return name
 
-    def text(self, operand: Any) -> str:
-        if type(operand) is tuple:
-            return f"({''.join([self.text(part) + ', ' for part in operand])})"
-        if type(operand) is Construct and operand.maker is make_dict:
-            keys, *values = operand.parts
-            items = zip(map(self.name_of, keys.value), map(self.text, values), strict=True)
-            return "{" + ", ".join(map(": ".join, items)) + "}"
-        if type(operand) is Construct:
-            return self.name_of(operand.maker) + self.text(operand.parts)
-        if type(operand) is Value:
-            return self.names.setdefault(operand, f"v{len(self.names)}")
-        return self.names.get(operand) or self.name_of(operand.value)
+class CompiledProgram:
+    """A traced block, the same after the passes, and the Python function `run` that replays it.
 
-    def filled(self, text: str, *operands: Any) -> str:
-        return text.format(*map(self._operand, operands))
+    `run` takes the call's inputs. It returns the result, or raises `Stale` or `Derailed`.
+    """
 
-    def add(self, text: str, *operands: Any) -> None:
-        self.lines.append(self.filled(text, *operands))
+    def __init__(self, traced: Block) -> None:
+        self.traced, self.optimized = traced, optimize(traced)
+        calls = {x: call for x in self.optimized.instructions if (call := lowered(x)) is not None}
+        self.buffers = memory_planning.plan_buffers(self.optimized, calls) | self.optimized.folded
+        self.run, self.source = _ReplayWriter(self.optimized, calls, self.buffers).replay()
 
-    def _operand(self, x: Any) -> str:
-        is_operand = type(x) in (Value, Constant) or (
-            type(x) is tuple and x and type(x[0]) is Value
-        )
-        return self.text(x) if is_operand else self.name_of(x)
 
-    def check(self, guards: list[Guard], error: Callable[[Guard], Exception]) -> None:
-        """A test that raises, as on a key that is gone, has failed as well."""
-        if guards:
-            self.lines.append("try:")
-            for number, guard in enumerate(guards):
-                self.lines.append(f"    at = {number}")
-                self.add(f"    if not ({guard.test}): raise LookupError", *guard.objects)
-            self.add("except Exception: raise {0}({1}[at]) from None", error, guards)
-
-    def take(
-        self, operand: Operand, expression: str, instruction: Instruction, position: int
+class _ReplayWriter(Writer):
+    def __init__(
+        self, block: Block, calls: dict[Instruction, Call], buffers: dict[Value, Array]
     ) -> None:
+        super().__init__(block)
+        self._block, self._calls, self._buffers = block, calls, buffers
+        self._expressions = inlined(block)
+        self._undoable = undoing.undoable_count(block.instructions, block.has_handlers)
+        self._outside = {*block.inputs, *guarded_values(block.guards)}
+
+    def replay(self) -> tuple[Callable[..., Any], str]:
+        block, undoable = self._block, self._undoable
+        self.check(block.guards, Stale)
+        self.names |= {value: self.name_of(x, "buffer") for value, x in self._buffers.items()}
+        self._copy_fresh_constants()
+        if undoable:
+            may_draw = undoing.may_draw(block.instructions[:undoable])
+            self.add("undo = {0}({1})", undoing.Undo, may_draw)
+        with self.suite("try:"):
+            self._body()
+        derail = functools.partial(_derailed, [x.line for x in block.instructions], undoable)
+        with self.suite(self.filled("except {0} as change:", _ShapeChanged)):
+            undo = "undo" if undoable else "None"
+            self.line(f"raise {self.name_of(derail, 'derailed')}(*change.args, {undo})")
+        if block.has_handlers and undoable:
+            with self.suite("except Exception as error:"):
+                self.add("if undo is None or type(error) is {0}: raise", Derailed)
+                self.add("raise {0}(undo, error) from None", _raised)
+        return self.function()
+
+    def _copy_fresh_constants(self) -> None:
+        """Copy, in each replay, the fresh constants that are written to or that may be kept."""
+        changing = memory_planning.written(self._block) | memory_planning.escaping(self._block)
+        for x in dict.fromkeys(arrays_in(self._block.operands())):
+            if type(x) is Constant and x.is_fresh and x in changing and is_dense(array_type_of(x)):
+                name = self.names[x] = f"fresh{len(self.names)}"
+                self.add(name + " = {0}({1}, {2}, -1)", _conformed, basic.copy(x.at_first), x.type)
+
+    def _body(self) -> None:
+        block, finished = self._block, collections.defaultdict(list)
+        tested = set(guarded_values(guard for x in block.instructions for guard in x.guards))
+        for value, position in memory_planning.last_uses(block).items():
+            if not (value in self._buffers or value in tested) and value.type is not None:
+                finished[position].append(value)
+        for position, instruction in enumerate(block.instructions):
+            with self.at(instruction.line, writes_literals=instruction.is_kernel):
+                self._instruction(instruction, position)
+            with self.at(instruction.line):
+                self.check(instruction.guards, _disturbed)
+                if block.has_handlers and position + 1 == self._undoable:
+                    self.line("undo = None")
+                if position in finished:
+                    self.line(f"del {', '.join(map(self.text, finished[position]))}")
+        with self.at(block.last_line):
+            self.line(f"return {self.text(block.result)}")
+
+    def _instruction(self, instruction: Instruction, position: int) -> None:
+        if found := self._expressions.get(instruction):
+            text = self.filled(found.text, *found.operands)
+            self._assign(found.result, text, instruction, position)
+            return
+        function, operands = instruction.function, instruction.operands
+        is_undoable = position < self._undoable
+        for owner in (
+            effects.written_by(instruction) if is_undoable and instruction.is_kernel else ()
+        ):
+            if owner in self._outside or (type(owner) is Constant and not owner.is_fresh):
+                self.add("undo.save({0})", owner)
+        if is_undoable and function in access.WRITES:
+            self.line(f"undo.add({self.call(self.name_of(function), operands)})")
+        elif (call := self._calls.get(instruction)) is not None:
+            for value in values_in(instruction.result):
+                if value not in self.names:
+                    self._allocate(value)
+            self.add(call.text, *call.operands)
+        else:
+            if effects.is_call(instruction, Formula.evaluate_any):
+                function = Formula.evaluate  # which has a shortcut for small arrays
+            is_kept = is_undoable and function is users_ops.forward
+            text = self.call("undo.forward" if is_kept else self.name_of(function), operands)
+            self._assign(instruction.result, text, instruction, position)
+
+    def _allocate(self, value: Value) -> None:
+        array_type = array_type_of(value)
+        if array_type == type_of(np.empty(array_type.shape, array_type.dtype)):
+            self.add("{0} = {1}({2}, {3})", value, np.empty, array_type.shape, array_type.dtype)
+        else:
+            self.add("{0} = {1}({2})", value, empty, array_type)
+
+    def _assign(self, result: Result, text: str, instruction: Instruction, position: int) -> None:
         """Assign an instruction's results, and check that they have their traced types."""
         checks: list[tuple[str, ArrayType | None]] = []
 
-        def target(part: Operand) -> str:
-            if type(part) is tuple:
+        def target(part: Result) -> str:
+            if isinstance(part, tuple):
                 return f"[{', '.join(map(target, part))}]"
             name = self.text(part) if type(part) is Value else f"unused{len(checks)}"
             if part.type or (type(part) is Constant and part.value is None):
                 checks.append((name, part.type))
             return name
 
-        self.lines.append(f"{target(operand)} = {expression}")
+        self.line(f"{target(result)} = {text}")
         if effects.keeps_layout(instruction):
             return
         is_opaque = not instruction.is_kernel or effects.may_change_shape(instruction)
-        for name, array_type in checks:
-            if is_opaque:
-                test = f"{self.name_of(type_of)}({name}) != {self.name_of(array_type)}"
-                test = test if array_type else f"{name} is not None"
-            elif array_type:
-                test = (
-                    f"{name}.strides != {array_type.strides} or {name}.shape != {array_type.shape}"
-                )
+        for name, traced in checks:
+            if traced and is_opaque:
+                test = f"{self.name_of(type_of)}({name}) != {self.name_of(traced)}"
+            elif traced:
+                test = f"{name}.strides != {traced.strides} or {name}.shape != {traced.shape}"
+            elif is_opaque:
+                test = f"{name} is not None"
             else:
                 continue
-            mended = f"{self.name_of(_conformed)}({name}, {self.name_of(array_type)}, {position})"
-            self.lines.append(f"if {test}: {name} = {mended}")
-
-    def allocate(self, value: Value) -> None:
-        array_type = value.type
-        assert array_type is not None
-        if array_type == type_of(np.empty(array_type.shape, array_type.dtype)):
-            self.add("{0} = {1}({2}, {3})", value, np.empty, array_type.shape, array_type.dtype)
-        else:
-            self.add("{0} = {1}({2})", value, empty, array_type)
-
-    def function(self, parameters: list[Value]) -> Callable[..., Any]:
-        head = f"def replay({', '.join(map(self.text, parameters))}):"
-        exec(compile("\n    ".join([head, *self.lines]), "<replay>", "exec"), self.namespace)
-        replay: Callable[..., Any] = self.namespace.pop("replay")  # or it would be in a cycle
-        return replay
-
-
-def _copy_fresh_constants(
-    writer: _Writer, instructions: list[Instruction], result: Operand
-) -> None:
-    """Copy, in each replay, the fresh constants that are written to or that someone may keep."""
-    written = [owner for instruction in instructions for owner in effects.written_by(instruction)]
-    changing = {*written, *memory_planning.escaping(instructions, result)}
-    for leaf in dict.fromkeys(
-        arrays_in((*[instruction.operands for instruction in instructions], result))
-    ):
-        if type(leaf) is not Constant or not leaf.is_fresh:
-            continue
-        if leaf in changing and leaf.type and is_dense(leaf.type):
-            name = writer.names[leaf] = f"v{len(writer.names)}"
-            first = basic.copy(leaf.at_first)
-            writer.add(name + " = {0}({1}, {2}, -1)", _conformed, first, leaf.type)
-
-
-def _write_instruction(
-    writer: _Writer, instruction: Instruction, position: int, call: Call | None
-) -> None:
-    if call is not None:
-        for value in values_in(instruction.result):
-            if value not in writer.names:
-                writer.allocate(value)
-        writer.add(call.text, *call.operands)
-        return
-    # Unlike the traced kernel, this has a shortcut for small arrays.
-    function = (
-        Formula.evaluate
-        if effects.is_call(instruction, Formula.evaluate_any)
-        else instruction.function
-    )
-    writer.take(
-        instruction.result,
-        writer.name_of(function) + writer.text(instruction.operands),
-        instruction,
-        position,
-    )
-
-
-def guard_check(trace: TracedCall) -> Callable[..., None]:
-    """A function of the inputs that raises `Stale` unless a call would find what this one did."""
-    writer = _Writer()
-    writer.check(trace.guards, Stale)
-    writer.lines.append("return")
-    return writer.function(trace.inputs)
-
-
-class CompiledProgram:
-    """`run` takes the call's inputs. It returns the result, or raises `Stale` or `Derailed`."""
-
-    def __init__(
-        self, trace: TracedCall, arguments: list[tuple[Operand, ...]], result: Operand
-    ) -> None:
-        pairs = zip(trace.instructions, arguments, strict=True)
-        instructions = [
-            dataclasses.replace(instruction, operands=matched) for instruction, matched in pairs
-        ]
-        instructions = simplifying.simplified(instructions, result)
-        undoing.undoable_count(
-            instructions
-        )  # which raises here, where the instructions are still in order
-        is_handled = any(instruction.is_handled for instruction in instructions)
-        instructions, constants = memory_planning.fold_constants(
-            fuse_formulas(instructions, result), result
-        )
-        self.instructions, self.guards = instructions, trace.guards
-        calls = {
-            instruction: call
-            for instruction in instructions
-            if (call := lowered(instruction)) is not None
-        }
-        self.buffers = memory_planning.plan_buffers(instructions, result, calls) | constants
-        undoable = undoing.undoable_count(instructions, is_handled)
-
-        writer = _Writer()
-        writer.check(trace.guards, Stale)
-        writer.names |= {value: writer.name_of(array) for value, array in self.buffers.items()}
-        _copy_fresh_constants(writer, instructions, result)
-        if undoable:
-            writer.add("undo = {0}({1})", undoing.Undo, undoing.may_draw(instructions[:undoable]))
-        finished = collections.defaultdict(list)
-        checked_path = {
-            x
-            for instruction in instructions
-            for guard in instruction.guards
-            for x in values_in_guard(guard)
-        }
-        for value, position in memory_planning.last_uses(instructions, result).items():
-            if not (value in self.buffers or value in checked_path) and value.type is not None:
-                finished[position].append(value)
-        expressions = inlined(instructions, result)
-        start, state = len(writer.lines), _outside_values(trace)
-        for position, instruction in enumerate(instructions):
-            if found := expressions.get(instruction):
-                text = writer.filled(found.text, *found.operands)
-                writer.take(found.result, text, instruction, position)
-            elif position < undoable:
-                _write_undoable(writer, instruction, position, calls.get(instruction), state)
-            else:
-                _write_instruction(writer, instruction, position, calls.get(instruction))
-            writer.check(instruction.guards, _disturbed)
-            if is_handled and position + 1 == undoable:
-                writer.lines.append("undo = None")
-            if position in finished:
-                writer.lines.append(f"del {', '.join(map(writer.text, finished[position]))}")
-        writer.lines[start:] = ["try:", *[f"    {line}" for line in writer.lines[start:]]]
-        writer.lines.append(f"    return {writer.text(result)}")
-        derail = functools.partial(
-            _derailed, [instruction.line for instruction in instructions], undoable
-        )
-        undo = "undo" if undoable else "None"
-        writer.add(
-            f"except {{0}} as change: raise {{1}}(*change.args, {undo})", _ShapeChanged, derail
-        )
-        if is_handled and undoable:
-            writer.lines.append("except Exception as error:")
-            writer.add("    if undo is None or type(error) is {0}: raise", Derailed)
-            writer.add("    raise {0}(undo, error) from None", _raised)
-        self.run = writer.function(trace.inputs)
-
-
-def values_in_guard(guard: Guard) -> list[Value]:
-    return [x for x in guard.objects if type(x) is Value]
-
-
-def _outside_values(trace: TracedCall) -> set[Value]:
-    """The arguments, and what the guards load."""
-    return {x for guard in trace.guards for x in values_in_guard(guard)}.union(trace.inputs)
-
-
-def _write_undoable(
-    writer: _Writer, instruction: Instruction, position: int, call: Call | None, state: set[Value]
-) -> None:
-    for owner in effects.written_by(instruction) if instruction.is_kernel else ():
-        if owner in state or (type(owner) is Constant and not owner.is_fresh):
-            writer.add("undo.save({0})", owner)
-    if instruction.function in access.WRITES:
-        writer.lines.append(
-            f"undo.add({writer.name_of(instruction.function)}{writer.text(instruction.operands)})"
-        )
-    elif instruction.function is users_ops.forward:
-        writer.take(
-            instruction.result,
-            f"undo.forward{writer.text(instruction.operands)}",
-            instruction,
-            position,
-        )
-    else:
-        _write_instruction(writer, instruction, position, call)
+            self.add(f"if {test}: {name} = {{0}}({name}, {{1}}, {position})", _conformed, traced)
 
 
 def _raised(undo: undoing.Undo, error: Exception) -> Exception:

@@ -1,1 +1,1 @@
-"""Rewriting a trace so that its replay does less work."""
+"""The passes, each of which takes a `Block` and returns one. `pipeline` has their order."""

@@ -11,7 +11,20 @@ from collections.abc import Iterable
 
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64
 from chainer_lite.compiler.effects import call_of, is_bookkeeping, is_call, written_by
-from chainer_lite.compiler.ir import Constant, Instruction, Operand, Value, evaluate, values_in
+from chainer_lite.compiler.ir import (
+    Atom,
+    Block,
+    Constant,
+    Instruction,
+    Value,
+    array_type_of,
+    as_atom,
+    as_value,
+    evaluate,
+    items_of,
+    operands_of,
+    values_in,
+)
 from chainer_lite.formulas import Expr, emit_numba, m
 from chainer_lite.formulas.expressions import operand, primitives_in, substitute
 from chainer_lite.formulas.source import Source
@@ -19,78 +32,75 @@ from chainer_lite.kernels.elementwise.formula import Formula
 
 # Larger kernels would run out of registers, and take long to compile.
 MAX_PRIMITIVES, MAX_ARRAYS = 48, 16
+FUSED = "fused"  # the name of each formula that this pass makes
 
 formula_of = functools.lru_cache(maxsize=1024)(Formula)
 
 
 def _source(instruction: Instruction) -> Source:
-    source: Source = instruction.operands[0].value.source
+    source: Source = evaluate(instruction.operands[0]).source
     return source
 
 
-def is_plain_formula(instruction: Instruction) -> bool:
-    """Its arrays have one dtype that is not rounded, and its results are new, of one array_type."""
+def _arrays(instruction: Instruction) -> list[Atom]:
+    return list(map(as_atom, items_of(instruction.operands[1])))
+
+
+def is_fusible(instruction: Instruction) -> bool:
+    """Whether it is a formula on float32 alone or float64 alone, with new results of one shape."""
     if not is_call(instruction, Formula.evaluate_any) or values_in(instruction.operands[2]):
         return False
-    arrays, results = instruction.operands[1], instruction.result
-    if type(arrays) is not tuple or not all(array.type for array in (*arrays, *results)):
+    arrays, results = instruction.operands[1], items_of(instruction.result)
+    if type(arrays) is not tuple or not all(as_atom(x).type for x in (*arrays, *results)):
         return False
+    shapes = {array_type_of(result).shape for result in results}
     return (
-        {array.type.dtype for array in (*arrays, *results)} in ({FLOAT32}, {FLOAT64})
-        and len({result.type.shape for result in results}) == 1
-        and 0 not in results[0].type.shape
-        and all(result.viewed is None for result in results)
-        and all(term.primitive is not None for term in _source(instruction).results)
+        {array_type_of(x).dtype for x in (*arrays, *results)} in ({FLOAT32}, {FLOAT64})
+        and len(shapes) == 1
+        and 0 not in shapes.pop()
+        and all(as_value(result).viewed is None for result in results)
+        and all(node.primitive is not None for node in _source(instruction).results)
     )
 
 
 def _kind(instruction: Instruction) -> tuple[object, ...]:
     """One formula that Numba lacks would send its whole group to NumPy."""
-    array_type = instruction.result[0].type
-    return (
-        array_type.shape,
-        array_type.device,
-        array_type.device >= 0 or emit_numba.supports(_source(instruction)),
-    )
+    y = array_type_of(values_in(instruction.result)[0])
+    return y.shape, y.device, y.device >= 0 or emit_numba.supports(_source(instruction))
 
 
-def _terms(
+def _expressions(
     instructions: list[Instruction],
-) -> tuple[dict[Operand, Expr], list[Operand], list[float]]:
+) -> tuple[dict[Atom, Expr], list[Atom], list[float]]:
     """The expression for each array, and the arrays and scalars that a group takes as inputs."""
-    terms: dict[Operand, Expr] = {}
-    arrays: list[Operand] = []
+    expressions: dict[Atom, Expr] = {}
+    arrays: list[Atom] = []
     scalars: dict[str, float] = {}
     for instruction in instructions:
         source = _source(instruction)
-        for array in instruction.operands[1]:
-            if array not in terms:
-                terms[array] = operand(f"x{len(arrays)}")
+        for array in _arrays(instruction):
+            if array not in expressions:
+                expressions[array] = operand(f"x{len(arrays)}")
                 arrays.append(array)
-        given = [terms[array] for array in instruction.operands[1]]
+        given = [expressions[array] for array in _arrays(instruction)]
         for value in evaluate(instruction.operands[2]):
             scalars.setdefault(repr(value), value)
             given.append(operand(f"s{list(scalars).index(repr(value))}"))
         names = dict(zip(map(operand, source.arrays + source.scalars), given, strict=True))
-        for result, term in zip(instruction.result, source.results, strict=True):
-            term = substitute(term, names)
-            is_boolean = term.primitive is not None and term.primitive.is_boolean
-            terms[result] = m.where(term, 1, 0) if is_boolean else term
-    return terms, arrays, list(scalars.values())
+        for result, node in zip(values_in(instruction.result), source.results, strict=True):
+            node = substitute(node, names)
+            is_boolean = node.primitive is not None and node.primitive.is_boolean
+            expressions[result] = m.where(node, 1, 0) if is_boolean else node
+    return expressions, arrays, list(scalars.values())
 
 
 class _Fuser:
-    def __init__(self, instructions: list[Instruction], result: Operand) -> None:
+    def __init__(self, block: Block) -> None:
         self.done: list[Instruction] = []
-        self._uses = collections.Counter(
-            values_in(tuple([instruction.operands for instruction in instructions]))
-        )
-        self._uses.update(values_in(result))
+        self._uses = block.use_counts()
         # Groups are kept by their ids, in the order in which they last grew.
         self._waiting: dict[int, list[Instruction]] = {}
-        self._readers: dict[Value | Constant, dict[int, list[Instruction]]] = (
-            collections.defaultdict(dict)
-        )
+        self._readers: dict[Atom, dict[int, list[Instruction]]] = collections.defaultdict(dict)
         self._group_of: dict[Value, list[Instruction]] = {}
 
     def _groups(self, instruction: Instruction) -> list[list[Instruction]]:
@@ -98,19 +108,12 @@ class _Fuser:
         return list({id(group): group for group in found if group is not None}.values())
 
     def _outputs(self, group: list[Instruction]) -> list[Value]:
-        inside = collections.Counter(
-            values_in(tuple([instruction.operands for instruction in group]))
-        )
-        return [
-            value
-            for instruction in group
-            for value in instruction.result
-            if self._uses[value] > inside[value]
-        ]
+        inside = collections.Counter(values_in(operands_of(group)))
+        return [y for x in group for y in values_in(x.result) if self._uses[y] > inside[y]]
 
     def _can_be_one(self, group: list[Instruction]) -> bool:
-        terms, arrays, _ = _terms(group)
-        results = [terms[value] for value in self._outputs(group)]
+        expressions, arrays, _ = _expressions(group)
+        results = [expressions[value] for value in self._outputs(group)]
         return (
             len(set(results)) == len(results)  # NumPy would return one array for equal ones
             and len(arrays) + len(results) <= MAX_ARRAYS
@@ -118,7 +121,7 @@ class _Fuser:
         )
 
     def add(self, instruction: Instruction) -> None:
-        if not is_plain_formula(instruction):
+        if not is_fusible(instruction):
             self.release(self._groups(instruction))
             written = written_by(instruction)
             # Arrays from outside the call may share memory, so a write to one counts for all.
@@ -139,45 +142,46 @@ class _Fuser:
         self._waiting[id(group)] = group
         for owner in _owners_read(group):
             self._readers[owner][id(group)] = group
-        self._group_of |= {value: group for member in group for value in member.result}
+        self._group_of |= {value: group for member in group for value in values_in(member.result)}
 
     def _forget(self, group: list[Instruction]) -> None:
         del self._waiting[id(group)]
         for owner in _owners_read(group):
             del self._readers[owner][id(group)]
         for instruction in group:
-            for value in instruction.result:
+            for value in values_in(instruction.result):
                 del self._group_of[value]
 
     def release(self, groups: Iterable[list[Instruction]] | None = None) -> None:
         for group in list(self._waiting.values() if groups is None else groups):
             self._forget(group)
             outputs = self._outputs(group)
-            if len(group) == 1 and len(outputs) == len(group[0].result):
+            if len(group) == 1 and len(outputs) == len(items_of(group[0].result)):
                 self.done += group
             elif outputs:
                 self.done.append(_joined(group, outputs))
 
 
-def _owners_read(group: list[Instruction]) -> set[Value | Constant]:
-    return {array.owner for instruction in group for array in instruction.operands[1]}
+def _owners_read(group: list[Instruction]) -> set[Atom]:
+    return {array.owner for instruction in group for array in _arrays(instruction)}
 
 
 def _joined(group: list[Instruction], outputs: list[Value]) -> Instruction:
-    terms, arrays, scalars = _terms(group)
+    expressions, arrays, scalars = _expressions(group)
     source = Source(
-        "fused",
+        FUSED,
         tuple([f"x{number}" for number in range(len(arrays))]),
         tuple([f"s{number}" for number in range(len(scalars))]),
-        tuple([terms[value] for value in outputs]),
+        tuple([expressions[value] for value in outputs]),
     )
-    arguments = Constant(formula_of(source)), tuple(arrays), Constant(tuple(scalars))
-    return call_of(Formula.evaluate_any, arguments, tuple(outputs))
+    operands = Constant(formula_of(source)), tuple(arrays), Constant(tuple(scalars))
+    lines = ", ".join(dict.fromkeys([instruction.line for instruction in group]))
+    return call_of(Formula.evaluate_any, operands, tuple(outputs), lines)
 
 
-def fuse_formulas(instructions: list[Instruction], result: Operand) -> list[Instruction]:
-    fuser = _Fuser(instructions, result)
-    for instruction in instructions:
+def fuse_formulas(block: Block) -> Block:
+    fuser = _Fuser(block)
+    for instruction in block.instructions:
         fuser.add(instruction)
     fuser.release()
-    return fuser.done
+    return block.with_instructions(fuser.done)

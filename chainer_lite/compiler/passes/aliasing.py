@@ -14,7 +14,13 @@ from chainer_lite.compiler.capture import access
 from chainer_lite.compiler.capture.rebuilding import MAKERS
 from chainer_lite.compiler.effects import is_write, written_by
 from chainer_lite.compiler.guards import GraphBreak
-from chainer_lite.compiler.ir import Constant, Instruction, Operand, Value, arrays_in
+from chainer_lite.compiler.ir import (
+    Block,
+    Constant,
+    Value,
+    arrays_in,
+    operands_of,
+)
 
 _KEEPING = access.WRITES | MAKERS
 
@@ -34,18 +40,16 @@ def _parts(arrays: Iterable[Value | Constant]) -> set[Constant]:
     }
 
 
-def check_fresh_constants(instructions: list[Instruction], result: Operand) -> None:
-    """Break the graph if the function, or its caller, can write to such a part."""
-    parts = _parts(arrays_in((*[instruction.operands for instruction in instructions], result)))
-    for instruction in filter(is_write, instructions):
+def verify_aliasing(block: Block) -> Block:
+    """Break the graph if the function, or its caller, can write to a part of a fresh constant."""
+    parts = _parts(arrays_in(block.operands()))
+    for instruction in filter(is_write, block.instructions):
         if not parts.isdisjoint(written_by(instruction)):
             reason = "writes to a part of an array that it has made"
             raise GraphBreak(reason, "Join the parts with `np.concatenate`", instruction.line)
-    kept = tuple(
-        [instruction.operands for instruction in instructions if instruction.function in _KEEPING]
-    )
-    for x in _parts([array.owner for array in arrays_in((kept, result))]):
+    kept = operands_of(x for x in block.instructions if x.function in _KEEPING)
+    for x in _parts([array.owner for array in arrays_in((kept, block.result))]):
         if is_gpu_array(x.value) or x.value.flags.writeable:
-            line = instructions[-1].line if instructions else "its last line"
             reason = "returns a part of a constant array that it has made"
-            raise GraphBreak(reason, "Return a copy of that part", line)
+            raise GraphBreak(reason, "Return a copy of that part", block.last_line)
+    return block
