@@ -112,7 +112,7 @@ class GraphWriter:
         add: Callable[[Instruction], None],
         operand: Callable[[Any], Operand],
     ) -> None:
-        self._template = operand
+        self._operand = operand
         self._values, self._applied, self._add = values, applied, add
         self._made: dict[VariableNode, Operand] = {}
 
@@ -139,7 +139,7 @@ class GraphWriter:
             self._write_link(function, roots)
         for node, y in ys.items():
             if node not in roots and y.requires_grad:
-                self._add(Instruction(spend, (self._template(y),), Constant(None), False))
+                self._add(Instruction(spend, (self._operand(y),), Constant(None), False))
 
     def _functions(self, nodes: Iterable[VariableNode]) -> list[FunctionNode]:
         """Those of the call that the nodes depend on, each after its inputs' creators."""
@@ -159,13 +159,13 @@ class GraphWriter:
             is_held = self._values.is_captured(x) or self._values.traced.get(x)
             if x is None or not (is_held or node.requires_grad):
                 return Construct(bare_node, (Constant(_node_type(node)),))
-            self._made[node] = Construct(_node_of, (self._template(x),))
+            self._made[node] = Construct(_node_of, (self._operand(x),))
         return self._made[node]
 
     def _write_link(self, function: FunctionNode, roots: dict[VariableNode, Variable]) -> None:
         describe, nodes = self._values.describe, [output() for output in function.outputs]
         ys = [
-            self._template(roots[x]) if x in roots else Constant(x and _node_type(x)) for x in nodes
+            self._operand(roots[x]) if x in roots else Constant(x and _node_type(x)) for x in nodes
         ]
         attributes = {name: value for name, value in vars(function).items() if name not in _LINKS}
         is_users = self._values.traced.get(function) is not None

@@ -1,4 +1,4 @@
-"""Taking a call's arguments apart: the inputs that a replay gets, and the key for all the rest."""
+"""Flattening a call's arguments into the inputs of a replay, and a cache key for all the rest."""
 
 from __future__ import annotations
 

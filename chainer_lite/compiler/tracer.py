@@ -1,4 +1,4 @@
-"""Running a function once, and writing down all that a replay must do again."""
+"""The tracer: it runs a function once, and records as IR all that a replay must do again."""
 
 from __future__ import annotations
 
@@ -148,7 +148,7 @@ class Tracer(TraceHooks):
         trace.late_reads, trace.made = self._reads.late, self._values.made
 
     def _take_proxies_back(self) -> None:
-        """From the captured objects that may have got some."""
+        """Put real arrays in place of the proxies that captured objects may have been given."""
         state = self._state
         for holder in state.holders.values():
             if holder.is_written or any(
@@ -157,7 +157,7 @@ class Tracer(TraceHooks):
                 self._unwrapper.mend(holder.thing, state.is_captured)
 
     def _let_go(self) -> None:
-        """The parts refer to each other, so the call's arrays would wait for the collector."""
+        """Break the cycles among the parts, or the call's arrays would wait for the collector."""
         for holder in self._state.holders.values():
             holder.places.clear()
             holder.answers.clear()
@@ -174,7 +174,7 @@ class Tracer(TraceHooks):
     def _line(self) -> str:
         return self._watcher.last_line or lines.current_line(self._boundary)
 
-    # Steps
+    # Instructions
 
     def _add(self, instruction: Instruction) -> None:
         instruction.line, instruction.is_handled = self._line(), self._watcher.is_in_handler()
@@ -201,7 +201,7 @@ class Tracer(TraceHooks):
         return self._record_opaque(function, arguments, run)
 
     def _record_opaque(self, function: Any, arguments: tuple[Any, ...], run: Any) -> Any:
-        """An instruction that may run any Python, and so see and change the captured state."""
+        """Record an effect that may run any Python, and so see and change the captured state."""
         if self._trace.problem is None:
             with self._breaking():
                 self._writes.rebuilder.make_all(arguments)
@@ -220,7 +220,7 @@ class Tracer(TraceHooks):
     def _record(
         self, function: Any, arguments: Any, is_kernel: bool, run: Any, is_opaque: bool = False
     ) -> Any:
-        """Note `function(*arguments)`, which `run` stands for in this call."""
+        """Record `function(*arguments)`, which `run` stands for in this call."""
         was_watching = self._watcher.pause(notes_assignments=is_opaque)
         try:
             with paused():
@@ -344,7 +344,7 @@ class Tracer(TraceHooks):
     # Graph breaks
 
     def _break(self, problem: GraphBreak) -> None:
-        """From here on the call is an eager one, so it gets real arrays wherever it can."""
+        """End the trace. The rest of the call is eager, so it gets real arrays wherever it can."""
         if self._trace.problem is None:
             self._trace.problem = problem.found_at(self._line())
             self._watcher.stop()

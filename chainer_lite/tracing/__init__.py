@@ -1,3 +1,3 @@
-"""What the rest of the package tells a tracer, and the proxies that a traced call gets."""
+"""The proxies that stand for arrays in a traced call, and how NumPy's work on them is recorded."""
 
 __capture__ = "trusted"

@@ -1,7 +1,7 @@
-"""Running one call of NumPy's on traced arrays, and telling the listener what it does.
+"""Running one call of NumPy's on traced arrays, and telling the tracer what it does.
 
-A pure call is a kernel, and one that writes to an array is an effect. Any other is reported as a
-look at the numbers.
+A pure call is a kernel, and one that writes to an array is an effect. Any other concretizes its
+arguments.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ def _is_inert(value: Any) -> bool:
 
 
 def _is_followed(result: Any) -> bool:
-    """Whether a tape can follow all that is in a result."""
+    """Whether a tracer can follow all that is in a result."""
     if isinstance(result, tuple):
         return all(map(_is_followed, result))
     items = result if type(result) is list and result else [result]
@@ -81,17 +81,17 @@ def _name(routine: Any) -> str:
     return f"`{'numpy.' * is_numpys}{getattr(routine, '__name__', type(routine).__name__)}`"
 
 
-def _report(routine: Routine, given: list[Any]) -> None:
+def _concretize(routine: Routine, given: list[Any]) -> None:
     for value in given:
         if isinstance(value, Proxy):
             active_tracer().concretize(value, _name(routine))
 
 
-def _handed_out(result: Any, given: list[Any]) -> Any:
+def _with_proxies(result: Any, given: list[Any]) -> Any:
     if type(result) is Scalar:
         return active_tracer().proxy(result.array, True)
     if isinstance(result, tuple | list):
-        items = [_handed_out(item, given) for item in result]
+        items = [_with_proxies(item, given) for item in result]
         return getattr(result, "_make", type(result))(items)
     if not (is_array(result) and _is_inert(result)):
         return result
@@ -119,7 +119,7 @@ def _targets(facts: Facts, named: Mapping[str, Any], first: Sequence[Any]) -> li
 
 
 def _computed(routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    """Make a call that is known to be pure, and check that a tape can follow its result."""
+    """Make a call that is known to be pure, and check that a tracer can follow its result."""
     given = list(leaves((args, tuple(keywords.values()))))
     result = array_call(routine, *_arguments(args, keywords))
     sizes = _boxed(list(leaves(parameters(routine, args, keywords))))
@@ -129,8 +129,8 @@ def _computed(routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any]
     has_count = any(type(x) is Scalar or (is_array(x) and x.ndim == 0) for x in sizes)
     is_sequence = isinstance(result, tuple | list) and type(result) is not Scalar
     if not _is_followed(result) or (is_sequence and (has_count or routine is operator.mul)):
-        _report(routine, given)
-    return _handed_out(result, given)
+        _concretize(routine, given)
+    return _with_proxies(result, given)
 
 
 def call(routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
@@ -138,14 +138,14 @@ def call(routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any]) -> 
     given = list(leaves((args, tuple(keywords.values()))))
     if routine in LAYOUT_FUNCTIONS:
         if routine is np.size:
-            _report(routine, list(leaves((args[1:], keywords.get("axis")))))
+            _concretize(routine, list(leaves((args[1:], keywords.get("axis")))))
         return run(routine, *_arguments(args, keywords))
     facts, named = facts_of(routine), by_name(routine, args, keywords)
     if routine is np.nan_to_num and named.get("copy", True) is not True:
         named["out"] = named["x"]
     targets = facts and _targets(facts, named, args[:1])
     if facts is None or targets is None or not all(map(_is_inert, given)):
-        _report(routine, given)
+        _concretize(routine, given)
         return run(routine, *_arguments(args, keywords))
     if not targets:
         return _computed(routine, args, keywords)

@@ -64,7 +64,7 @@ def without_proxies(value: Any) -> Any:
 
 
 def as_fill(number: Any) -> Any:
-    """A real number as `basic.full` takes it. A traced one is not looked at."""
+    """A real number as `basic.full` takes it. A traced one is not concretized."""
     return number if type(number) is ArrayProxy else float(number)
 
 
@@ -93,7 +93,7 @@ class _Flags:
     def _flags(self, name: str) -> Any:
         owner = self._owner
         is_layout = name.lower() in _LAYOUT_FLAGS
-        return (owner._value if is_layout else owner._looked_at("`.flags`")).flags
+        return (owner._value if is_layout else owner._concretized("`.flags`")).flags
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._flags(name), name)
@@ -112,7 +112,7 @@ class _Flags:
 
 
 class ArrayProxy(Proxy):
-    """Acts as its array or scalar. NumPy's work on it is recorded, and a look at it is reported."""
+    """Acts as its array or scalar. NumPy's work on it is recorded, and a read concretizes it."""
 
     __slots__ = ("__weakref__", "_array", "_is_scalar")
 
@@ -129,7 +129,7 @@ class ArrayProxy(Proxy):
     def _value(self) -> Any:
         return self._array[()] if self._is_scalar else self._array
 
-    def _looked_at(self, how: str) -> Any:
+    def _concretized(self, how: str) -> Any:
         active_tracer().concretize(self, how)
         return self._value
 
@@ -147,12 +147,12 @@ class ArrayProxy(Proxy):
         return map(self.__getitem__, range(len(self)))
 
     def __hash__(self) -> int:
-        return hash(self._looked_at("`hash`") if self._is_scalar else self._array)
+        return hash(self._concretized("`hash`") if self._is_scalar else self._array)
 
     def __index__(self) -> int:
         # NumPy tries this on operands, and a failure does not depend on the numbers.
         is_integer = self._array.dtype.kind in "biu" and self._array.ndim == 0
-        return operator.index(self._looked_at("`index`") if is_integer else self._value)
+        return operator.index(self._concretized("`index`") if is_integer else self._value)
 
     def __getattr__(self, name: str) -> Any:
         is_variables = name == "array" or (name == "data" and not is_gpu_array(self._array))
@@ -168,14 +168,14 @@ class ArrayProxy(Proxy):
             return functools.partial(_method, name, self)
         if name == "flags":
             return _Flags(self)
-        self._looked_at(CONVERSION if name.startswith("__array_") else f"`.{name}`")
+        self._concretized(CONVERSION if name.startswith("__array_") else f"`.{name}`")
         return value
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ArrayProxy.__slots__:
             object.__setattr__(self, name, value)
         else:
-            setattr(self._looked_at(f"an assignment to `.{name}`"), name, value)
+            setattr(self._concretized(f"an assignment to `.{name}`"), name, value)
 
     def __getitem__(self, index: Any) -> Any:
         return call(operator.getitem, (self, _converted(index)), {})
@@ -188,11 +188,11 @@ class ArrayProxy(Proxy):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         if self._array.dtype.hasobject:
-            return copy.deepcopy(self._looked_at("`deepcopy`"), memo)
+            return copy.deepcopy(self._concretized("`deepcopy`"), memo)
         return self.__copy__()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self._looked_at(CONVERSION), dtype, copy=copy)
+        return np.array(self._concretized(CONVERSION), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if any(map(_is_variable, inputs)):
@@ -205,7 +205,7 @@ class ArrayProxy(Proxy):
         return call(function, args, keywords)
 
     def __cupy_get_ndarray__(self) -> Array:
-        return self._looked_at("a function of CuPy")
+        return self._concretized("a function of CuPy")
 
     def __cupy_override_elementwise_kernel__(self, kernel: Any, *args: Any, **keywords: Any) -> Any:
         count = kernel.nin  # what follows the inputs is `out`
@@ -220,8 +220,8 @@ def _method(name: str, /, *args: Any, **keywords: Any) -> Any:
 
 def _reading(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: ArrayProxy, *args: Any) -> Any:
-        args = tuple([x._looked_at(f"`{name}`") if type(x) is ArrayProxy else x for x in args])
-        return function(self._looked_at(f"`{name}`"), *args)
+        args = tuple([x._concretized(f"`{name}`") if type(x) is ArrayProxy else x for x in args])
+        return function(self._concretized(f"`{name}`"), *args)
 
     return method
 
@@ -270,7 +270,7 @@ def _define_operators() -> None:
     methods |= {"__divmod__": _computing(divmod), "__rdivmod__": _computing(divmod, True)}
     methods["__reduce_ex__"] = _reading("pickle", lambda array, level: array.__reduce_ex__(level))
     # NumPy asks for this first, and would get a scalar's own memory, which is read-only.
-    methods["__buffer__"] = lambda self, flags: np.asarray(self._looked_at(CONVERSION)).data
+    methods["__buffer__"] = lambda self, flags: np.asarray(self._concretized(CONVERSION)).data
     for name, method in methods.items():
         setattr(ArrayProxy, name, method)
 

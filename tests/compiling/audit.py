@@ -1,4 +1,4 @@
-"""A listener that checks what `compile` trusts the package to do."""
+"""A tracer that checks what `compile` trusts the package to do."""
 
 import gc
 import types

@@ -37,8 +37,8 @@ _GRAPH = ("creator", "creator_node", "node", "rank", "_grad", "_current_grad")
 _TUPLE_FIELD = type(vars(collections.namedtuple("Pair", "first"))["first"])
 
 
-def get(operands: Operands, owner: Any, name: str, is_plain: bool = False) -> Any:
-    """`owner.name`, or MISSING. With `is_plain` it is `object.__getattribute__`."""
+def get(operands: Operands, owner: Any, name: str, skips_hooks: bool = False) -> Any:
+    """`owner.name`, or MISSING. With `skips_hooks` it is `object.__getattribute__`."""
     if name in _UNSAFE_ON_ARRAYS and not is_known(owner):
         raise GraphBreak(f"uses `.{name}` of what may be an array", guards.DO_IT_OUTSIDE)
     if is_a(owner, Unknown):
@@ -54,9 +54,9 @@ def get(operands: Operands, owner: Any, name: str, is_plain: bool = False) -> An
     kind = type(owner)
     if operands.state.is_captured(owner):
         _check_attribute(operands, owner, name)
-    fallback = MISSING if is_plain else class_member(kind, "__getattr__")
+    fallback = MISSING if skips_hooks else class_member(kind, "__getattr__")
     hook = class_member(kind, "__getattribute__")
-    if type(hook) is types.FunctionType and not is_plain:
+    if type(hook) is types.FunctionType and not skips_hooks:
         return returned_by(hook, fallback)
     value = _found(operands, owner, name)
     if is_a(owner, types.ModuleType) and value is MISSING:
@@ -183,17 +183,17 @@ def store(
     owner: Any,
     name: str,
     deletes: bool,
-    is_plain: bool = False,
+    skips_hooks: bool = False,
     is_sure: bool = True,
 ) -> None:
     if is_a(owner, Unknown):
         for candidate in operands.candidates(owner):
             if not is_ndarray(candidate):
-                store(operands, candidate, name, deletes, is_plain, is_sure=False)
+                store(operands, candidate, name, deletes, skips_hooks, is_sure=False)
         return
     kind, special = type(owner), "__delattr__" if deletes else "__setattr__"
     hook = class_attribute(operands, kind, special)
-    if not is_plain and (is_python(hook) or getattr(hook, "__name__", "") != special):
+    if not skips_hooks and (is_python(hook) or getattr(hook, "__name__", "") != special):
         arguments = [owner, name if is_sure else Unknown()]
         operands.call(hook, arguments if deletes else [*arguments, Unknown()], {})
         return

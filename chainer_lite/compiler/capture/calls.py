@@ -189,7 +189,7 @@ class Calls:
         operands, receiver = self._operands, self._operands.underlying(receiver)
         if args and type(args[0]) is str and not is_a(receiver, Unknown):
             if name == "__getattribute__":
-                value = attributes.get(operands, receiver, args[0], is_plain=True)
+                value = attributes.get(operands, receiver, args[0], skips_hooks=True)
                 return Unknown() if value is MISSING else value
             if name in ("__setattr__", "__delattr__"):
                 return attributes.store(operands, receiver, args[0], name == "__delattr__", True)
@@ -349,8 +349,8 @@ class Calls:
     def _check_lazy(self, function: Any, given: list[Any]) -> None:
         """Nothing would show what a `map` later hands from a generator to a compiled function."""
         has_native = any(callable(x) and not (is_python(x) or is_a(x, _GETTERS)) for x in given)
-        is_plain = all(is_known(x) and not hasattr(type(x), "__next__") for x in given)
-        if has_native and not is_plain:
+        are_inert = all(is_known(x) and not hasattr(type(x), "__next__") for x in given)
+        if has_native and not are_inert:
             raise GraphBreak(
                 f"gives `{natives.name_of(function)}` a compiled function and an iterator",
                 "Write a comprehension instead",

@@ -38,7 +38,7 @@ from chainer_lite.configuration import GlobalConfig, LocalConfig
 from chainer_lite.configuration.scopes import Scope
 from chainer_lite.tracing.proxy import ArrayProxy
 
-MAX_WORK = 1_000_000  # instructions, and objects looked at, between two steps
+MAX_WORK = 1_000_000  # bytecode instructions and objects looked at, between two ops
 
 # What these hold is in a trace's key or guards, or never changes.
 TAKEN_CARE_OF = (Variable, ArrayProxy, Device, LocalConfig, GlobalConfig, Scope)

@@ -54,8 +54,8 @@ class Memory:
 
 def _can_be_dynamic(value: Any) -> bool:
     if is_ndarray(value):
-        is_plain = type(value) is np.ndarray and value.dtype.isnative and value.dtype.kind != "O"
-        return is_plain or not is_a(value, np.ndarray)
+        is_numeric = type(value) is np.ndarray and value.dtype.isnative and value.dtype.kind != "O"
+        return is_numeric or not is_a(value, np.ndarray)
     if is_a(value, Variable):
         return not is_a(value, Parameter) and value._array is not None
     is_data = base_of(value) in CONTAINERS or base_of(value) in RECORDS

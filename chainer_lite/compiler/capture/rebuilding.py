@@ -113,8 +113,9 @@ class Rebuilder:
         base = base_of(thing)
         if base in (tuple, frozenset) and not getattr(thing, "__dict__", None):
             items = tuple(map(self.operand, access.contents_of(thing)))
-            is_plain = type(thing) is tuple
-            return items if is_plain else Construct(base.__new__, (Constant(type(thing)), items))
+            if type(thing) is tuple:
+                return items
+            return Construct(base.__new__, (Constant(type(thing)), items))
         is_data = base in RECORDS or base in CONTAINERS - {tuple, frozenset}
         if is_data and not is_a(thing, (Link, Variable)) and id(thing) not in self._state.volatile:
             return self._new_object(thing)
@@ -168,9 +169,7 @@ class Rebuilder:
             if type(thing) in (tuple, list, dict):
                 self.make_all(thing.values() if type(thing) is dict else thing)
             elif is_a(thing, Variable):
-                if (
-                    config.keep_graph_on_report
-                ):  # only one that an instruction has made gets a graph
+                if config.keep_graph_on_report:  # only a rebuilt one gets a graph
                     self.operand(thing)
             elif not (type(thing) is ArrayProxy or is_ndarray(thing)):
                 self.operand(thing)

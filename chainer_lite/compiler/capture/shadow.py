@@ -109,7 +109,7 @@ class Shadow:
         self.abandon()
         if self.returns:
             self._take_returns()
-        while self.rewritten:  # an instruction may have come before the change was made
+        while self.rewritten:  # a kernel or an effect may have come before the change was made
             self.operands.writes.fill(self.rewritten.pop())
         if calls.afterwards is not None and (result := calls.afterwards()) is not None:
             self._replace_awaited(result)

@@ -49,9 +49,7 @@ class CapturedState:
         self.holders: dict[tuple[int, type], Holder] = {}
         self.guards: list[Guard] = []  # which a replay tests first
         self.effects: list[Instruction] = []  # the instructions so far that may have run any Python
-        self.assigned_by_effects: set[str] = (
-            set()
-        )  # the names that the user's code in those may set
+        self.assigned_by_effects: set[str] = set()  # names that the user's code in those may set
         self.on_capture: Callable[[Source], None] = lambda source: None
         self.proxies: dict[int, ArrayProxy] = {}  # by the id of the argument that each stands for
         self.made_parameters: dict[int, Any] = {}  # any other counts as captured

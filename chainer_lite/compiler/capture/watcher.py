@@ -125,7 +125,7 @@ class Watcher:
             shadow.abandon()
 
     def pause(self, notes_assignments: bool = False) -> bool:
-        """Stop watching for an instruction, and return what `resume` needs."""
+        """Stop watching while a kernel or an effect runs, and return what `resume` needs."""
         self._operands.work = 0
         was_watching = sys.gettrace() is self._hook
         if was_watching:
@@ -149,7 +149,7 @@ class Watcher:
             )
 
     def is_in_handler(self) -> bool:
-        """Whether some of the user's code would run if the running instruction raised."""
+        """Whether some of the user's code would run if the running kernel or effect raised."""
         return bool(self._handlers)
 
     def _guarded(self, frame: types.FrameType, handle: Callable[..., Any], *args: Any) -> Any:
@@ -245,8 +245,8 @@ class Watcher:
     def _functions_of(self, frame: types.FrameType) -> list[Any]:
         """The captured functions that have the frame's code. A frame does not show its function."""
         code, state = frame.f_code, self._state
-        is_plain = lines.role_of(frame.f_globals) is Role.OURS and not code.co_freevars
-        if not (state.functions[id(code)] or id(code) in state.made_functions or is_plain):
+        is_ours = lines.role_of(frame.f_globals) is Role.OURS and not code.co_freevars
+        if not (state.functions[id(code)] or id(code) in state.made_functions or is_ours):
             for x in gc.get_referrers(code):
                 if type(x) is types.FunctionType:
                     state.capture(x, code.co_name)
@@ -318,9 +318,7 @@ class Watcher:
             self._latest_return = lines.line_of(frame)
         if (parent := self._shadows.get(frame.f_back)) is not None:
             parent.returns.append((frame.f_code, first, result))
-            parent.frame.f_trace_opcodes = (
-                True  # Python 3.13 forgets it if the code ran in an instruction
-            )
+            parent.frame.f_trace_opcodes = True  # Python 3.13 forgets it over a pause
         elif frame.f_back is not self._boundary:
             is_ours = lines.role_of(frame.f_back.f_globals) is not Role.ARRAYS
             self._operands.consume([result], is_ours=is_ours)

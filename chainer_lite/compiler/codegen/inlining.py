@@ -102,8 +102,8 @@ def _scalars_in(operand: Operand) -> list[Value]:
 def _ufunc_of(call: NumpyCall) -> np.ufunc | None:
     """The elementwise ufunc that a call amounts to, if it has one result and no options."""
     ufunc: Any = _UFUNCS.get(call.routine, call.routine)
-    is_plain = isinstance(ufunc, np.ufunc) and ufunc.signature is None and ufunc.nout == 1
-    return ufunc if is_plain and not call.keywords else None
+    is_elementwise = isinstance(ufunc, np.ufunc) and ufunc.signature is None and ufunc.nout == 1
+    return ufunc if is_elementwise and not call.keywords else None
 
 
 def _in_place(call: NumpyCall, result: Result, temporaries: set[Value]) -> NumpyCall:

@@ -1,4 +1,4 @@
-"""Joining formulas into one, where one takes the result of another in the same shape.
+"""Fusion: joining formulas into one, where one takes the result of another in the same shape.
 
 A formula waits in a group until another instruction needs its result, or may change what it reads.
 """
