@@ -13,7 +13,7 @@ from typing import Any
 
 from chainer_lite.compat.old_members import add_old_members
 from chainer_lite.compat.old_paths import EXTRA_NAMES, PACKAGE, SAME_MODULE, sources_of
-from chainer_lite.compat.pickles import home_of, is_pickled_path
+from chainer_lite.compat.pickles import home_of, is_pickled_path, present_name
 
 
 def ours(path: str) -> ModuleType:
@@ -75,7 +75,7 @@ class _OldNames:
             with contextlib.suppress(AttributeError):
                 return self._own_getattr(name)
         if home := home_of(self._path, name):
-            return getattr(ours(home), name)
+            return getattr(ours(home), present_name(self._path, name))
         if is_old_path(child := f"{self._path}.{name}".lstrip(".")):
             return ours(child)
         if name == "__all__" and (names := self._star_names()):

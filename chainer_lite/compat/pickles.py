@@ -52,10 +52,8 @@ _MOVED = {
     "kernels.windows": ("kernels.common.windows", "get_conv_outsize get_deconv_outsize"),
     "optimizers.adagrad": ("optimizers.rules.adagrad", "AdaDelta AdaDeltaRule AdaGrad AdaGradRule"),
     "optimizers.adam": ("optimizers.rules.adam", "Adam AdamRule"),
-    "optimizers.adam_variants": (
-        "optimizers.rules.adam_variants",
-        "AMSBound AMSGrad AdaBound AdamW",
-    ),
+    "optimizers.adam_variants": ("optimizers.rules.adam", "AMSBound AMSGrad AdaBound AdamW"),
+    "optimizers.dynamic_scale": ("optimizers.loss_scaling", "Alarm"),
     "optimizers.momentum": (
         "optimizers.rules.momentum",
         """CorrectedMomentumSGD CorrectedMomentumSGDRule MomentumSGD MomentumSGDRule NesterovAG
@@ -69,6 +67,7 @@ _MOVED = {
     "optimizers.sgd": ("optimizers.rules.sgd", "SGD SGDRule"),
     "transforms.compiling.function": ("compiler.function", "CompiledFunction compile"),
 }
+_RENAMED = {("optimizers.dynamic_scale", "Alarm"): "DeferredOverflowCheck"}
 _PACKAGES = {"core", "core.ops", "transforms.compiling"}
 
 
@@ -80,3 +79,8 @@ def home_of(path: str, name: str) -> str | None:
     """The module that has what a pickle calls `path.name`, or None if none calls anything so."""
     home, names = _MOVED.get(path, (None, ""))
     return home if name in names.split() else None
+
+
+def present_name(path: str, name: str) -> str:
+    """What the module that `home_of` gives calls it."""
+    return _RENAMED.get((path, name), name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array
@@ -11,11 +11,12 @@ from chainer_lite.backends.devices import device_guard
 from chainer_lite.kernels.arrays import multi_tensor
 from chainer_lite.kernels.elementwise.formula import Formula
 from chainer_lite.kernels.registry import kernel
+from chainer_lite.optimizers.update_rule import UpdateRule
 
 
 @kernel
-def _settings(hook: Any, names: tuple[str, ...]) -> list[float]:
-    """A kernel, so that a replay reads the hook's attributes again."""
+def _settings(hook: ParameterHook, names: tuple[str, ...]) -> list[float]:
+    """The hook's attributes of these names. As a kernel, it reads them again in a replay."""
     return [float(getattr(hook, name)) for name in names]
 
 
@@ -24,33 +25,33 @@ def has_gradient(param: Variable) -> bool:
 
 
 class ParameterHook:
-    """Changes each gradient by itself. A parameter with no array or no gradient is passed over."""
+    """A hook that changes one gradient at a time, and passes over a parameter that has none."""
 
     call_for_each_param = True
     timing = "pre"
 
-    def __call__(self, rule: Any, param: Variable) -> None:
+    def __call__(self, rule: UpdateRule, param: Variable) -> None:
         if has_gradient(param):
             with device_guard(param.array):
                 self._change(rule, param)
 
-    def _change(self, rule: Any, param: Variable) -> None:
+    def _change(self, rule: UpdateRule, param: Variable) -> None:
         raise NotImplementedError
 
-    def _apply(self, formula: Formula, *arrays: Any) -> None:
+    def _apply(self, formula: Formula, *arrays: Array) -> None:
         """Overwrite the first array. The formula's scalars are attributes of the hook."""
         formula.update(arrays, _settings(self, formula.source.scalars))
 
 
 class FormulaHook(ParameterHook):
-    """`_formula` maps the gradient, and the parameter if it takes that, to the new gradient."""
+    """A hook whose `_formula` maps (grad) or (grad, param) to the new gradient, elementwise."""
 
     _formula: ClassVar[Formula]
 
     def _operands(self, param: Variable) -> tuple[Array, ...]:
         return (param.grad, param.array)[: len(self._formula.source.arrays)]
 
-    def _change(self, rule: Any, param: Variable) -> None:
+    def _change(self, rule: UpdateRule, param: Variable) -> None:
         self._apply(self._formula, *self._operands(param))
 
     def _call_for_all(self, params: Iterable[Variable]) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, array_module, force_array
 from chainer_lite.backends.devices import device_guard, get_device_from_array
@@ -14,6 +12,7 @@ from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.registry import kernel
 from chainer_lite.optimizer_hooks.base import FormulaHook, ParameterHook, has_gradient
 from chainer_lite.optimizers.optimizer import Optimizer
+from chainer_lite.optimizers.update_rule import UpdateRule
 
 
 @formula
@@ -37,6 +36,8 @@ def _scale(grad: Expr, *, factor: Expr) -> Expr:
 
 class GradientClipping:
     """Scales all gradients by one factor, so that their joint L2 norm is at most `threshold`.
+
+        grad *= min(1, threshold / norm(all gradients))
 
     The gradients of frozen parameters do not count, and are not changed.
     """
@@ -69,7 +70,10 @@ def _hard_clipping(grad: Expr, *, lower_bound: Expr, upper_bound: Expr) -> Expr:
 
 
 class GradientHardClipping(FormulaHook):
-    """Clips each element of each gradient to the bounds."""
+    """Clips each element of each gradient.
+
+    grad = clip(grad, lower_bound, upper_bound)
+    """
 
     name = "GradientHardClipping"
     _formula = _hard_clipping
@@ -107,8 +111,11 @@ def _norm(array: Array) -> Array:
 class GradientLARS(ParameterHook):
     """Layer-wise adaptive rate scaling (You et al. 2017).
 
-    It adds the weight decay, and gives the gradient about the norm of its parameter, if that norm
-    is over `threshold`. The optimizer's learning rate includes the paper's trust coefficient.
+        trust = norm(param) / (eps + norm(grad) + weight_decay * norm(param))
+        grad = trust * (grad + weight_decay * param)
+
+    `trust` is 1 unless `norm(param)` is over `threshold`. The optimizer's learning rate includes
+    the paper's trust coefficient.
     """
 
     name = "GradientLARS"
@@ -120,6 +127,6 @@ class GradientLARS(ParameterHook):
         self.weight_decay = weight_decay
         self.eps = eps
 
-    def _change(self, rule: Any, param: Variable) -> None:
+    def _change(self, rule: UpdateRule, param: Variable) -> None:
         arrays = (param.grad, param.array)
         self._apply(_lars, *arrays, *map(_norm, arrays))

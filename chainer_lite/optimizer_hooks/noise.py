@@ -7,12 +7,14 @@ from typing import Any
 
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, ArrayModule, Shape, array_module, is_gpu_array
+from chainer_lite.backends.dtypes import DType
 from chainer_lite.kernels.registry import kernel
 from chainer_lite.optimizer_hooks.base import ParameterHook
+from chainer_lite.optimizers.update_rule import UpdateRule
 
 
 def exponential_decay_noise(
-    xp: ArrayModule, shape: Shape, dtype: Any, hook: GradientNoise, opt: Any
+    xp: ArrayModule, shape: Shape, dtype: DType, hook: GradientNoise, opt: UpdateRule
 ) -> Array:
     """Normal noise of variance `hook.eta / (1 + opt.t) ** 0.55`."""
     deviation = (hook.eta / (1 + opt.t) ** 0.55) ** 0.5
@@ -44,7 +46,7 @@ class SeededNoise:
 
 
 @kernel
-def _add_noise(hook: GradientNoise, rule: Any, gradient: Array) -> None:
+def _add_noise(hook: GradientNoise, rule: UpdateRule, gradient: Array) -> None:
     xp = array_module(gradient) if hook._seeded is None else hook._seeded.module_for(gradient)
     gradient += hook.noise_func(xp, gradient.shape, gradient.dtype, hook, rule)
 
@@ -64,5 +66,5 @@ class GradientNoise(ParameterHook):
         self.eta = eta
         self.noise_func = noise_func
 
-    def _change(self, rule: Any, param: Variable) -> None:
+    def _change(self, rule: UpdateRule, param: Variable) -> None:
         _add_noise(self, rule, param.grad)

@@ -6,8 +6,7 @@ from chainer_lite.optimizers.gradient_method import GradientMethod
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, HyperparameterProxy
 from chainer_lite.optimizers.optimizer import Optimizer
 from chainer_lite.optimizers.rules.adagrad import AdaDelta, AdaDeltaRule, AdaGrad, AdaGradRule
-from chainer_lite.optimizers.rules.adam import Adam, AdamRule
-from chainer_lite.optimizers.rules.adam_variants import AdaBound, AdamW, AMSBound, AMSGrad
+from chainer_lite.optimizers.rules.adam import AdaBound, Adam, AdamRule, AdamW, AMSBound, AMSGrad
 from chainer_lite.optimizers.rules.momentum import (
     CorrectedMomentumSGD,
     CorrectedMomentumSGDRule,

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import operator
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
+from numpy import ndarray
 
 from chainer_lite.autograd import history
+from chainer_lite.autograd.gradient_forms import UnsetGradient
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, force_array, is_gpu_array
 from chainer_lite.configuration import config
@@ -18,14 +22,13 @@ from chainer_lite.kernels.arrays import multi_tensor
 from chainer_lite.kernels.registry import active_tracers, kernel
 from chainer_lite.model.link import Link, loose_parts
 from chainer_lite.model.parameter import Parameter
-from chainer_lite.optimizers.formula_rule import FormulaRule
+from chainer_lite.optimizers.fused_step import FusedStep, is_fusable, is_fusable_on_one_gpu
 from chainer_lite.optimizers.hook_table import Hook
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, mark_complete
-from chainer_lite.optimizers.joint_update import steps_are_plain_on_one_gpu, update_all
+from chainer_lite.optimizers.mixed_precision import needs_unscale, unscaled
 from chainer_lite.optimizers.optimizer import Optimizer
-from chainer_lite.optimizers.routine import Routine, routine_for
 from chainer_lite.optimizers.rule_book import RuleBook
-from chainer_lite.optimizers.true_scale import at_true_scale
+from chainer_lite.optimizers.rules.formula_rule import FormulaRule
 from chainer_lite.optimizers.update_rule import UpdateRule
 from chainer_lite.tracing.hooks import active_tracer, effect
 
@@ -35,6 +38,7 @@ _STEP_PARTS = frozenset(
     | {"check_nan_in_grads", "is_safe_to_update", "update_loss_scale"}
 )
 _step_parts = operator.attrgetter(*_STEP_PARTS)
+_UNCHANGED = contextlib.nullcontext()
 
 
 @kernel
@@ -42,18 +46,33 @@ def _count_step(optimizer: Optimizer) -> None:
     optimizer.__dict__["t"] += 1  # the property is slow, and has nothing to settle during a step
 
 
+def _zero_if_cleared(param: Parameter, lazily: bool = False) -> None:
+    if param._array is not None and param._current_grad() is None:
+        if lazily:
+            param._grad, param._loss_scale = UnsetGradient(0.0), None
+        else:
+            param.zerograd()
+
+
 class GradientMethod(Optimizer):
-    """An optimizer that gives each parameter an UpdateRule, made by `create_update_rule`."""
+    """An optimizer that gives each parameter an UpdateRule, made by `create_update_rule`.
+
+    A step checks the gradients for overflow, divides the loss scale out of them, calls the 'pre'
+    hooks, updates each parameter that is not frozen, and calls the 'post' hooks.
+    """
 
     _has_rules = True
     _use_cleargrads = True
     _use_fp32_update: bool | None = None  # None leaves it to the rules
-    _routine: Routine | None = None
+    _fused_steps: Sequence[FusedStep | None] = ()  # of the last step; None in a copy
     _book: RuleBook | None = None
-    _stepping: list[Parameter] | None = None  # the trained ones, while nothing can change them
 
     def __init__(self) -> None:
         self.hyperparam = Hyperparameter()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        caches = ("_routine", "_stepping")  # of release 0.1.0
+        super().__setstate__({name: value for name, value in state.items() if name not in caches})
 
     def create_update_rule(self) -> UpdateRule:
         """Return a new rule, whose hyperparameters inherit from `self.hyperparam`."""
@@ -61,7 +80,7 @@ class GradientMethod(Optimizer):
 
     def setup(self, link: Link) -> Self:
         super().setup(link)
-        self._book, self._routine = RuleBook(), None
+        self._book, self._fused_steps = RuleBook(), ()
         self._book.enter(self._distinct_params(), self._issue_rule)
         return self
 
@@ -74,7 +93,7 @@ class GradientMethod(Optimizer):
         return rule
 
     def _book_for(self, params: list[Parameter]) -> RuleBook:
-        """The book, once it has a rule for each of these."""
+        """Return the rule book, after giving a rule to each of these parameters that lacks one."""
         book = self._book = self._book or RuleBook()
         book.admit(params, self._issue_rule)
         return book
@@ -84,16 +103,23 @@ class GradientMethod(Optimizer):
         return [(path, param, book.rule_of(param)) for path, param in self.target.namedparams()]
 
     def _trained_params(self) -> list[Parameter]:
-        """This also makes each parameter's `update_rule` the one of this optimizer."""
-        if self._stepping is not None:
-            return self._stepping
+        self._check_set_up()
+        return self._collect_trained(zero_cleared_grads=False)
+
+    def _collect_trained(self, zero_cleared_grads: bool) -> list[Parameter]:
+        """Return the parameters that are not frozen, and make each `update_rule` this optimizer's.
+
+        `zero_cleared_grads` does the work of `reallocate_cleared_grads` in the same walk.
+        """
         trained, book = [], self._book
-        for param in self._distinct_params():
+        for param in dict.fromkeys(self.target.params()):  # a tied one comes once
             if param._rule_book is not book or book is None:
                 self._book_for([param]).show([param])
-            rule = param.update_rule
-            if rule is not None and rule.enabled and param._node.requires_grad:
-                trained.append(param)
+            if param._node.requires_grad:
+                if is_trained := (rule := param.update_rule) is not None and rule.enabled:
+                    trained.append(param)
+                if type(param._grad) is not ndarray and zero_cleared_grads:
+                    _zero_if_cleared(param, lazily=not is_trained)  # no step reads that one
         return trained
 
     def use_cleargrads(self, use: bool = True) -> None:
@@ -112,9 +138,8 @@ class GradientMethod(Optimizer):
         """Give a gradient of zero to each initialized parameter that needs one and has none."""
         self._check_set_up()
         for param in self.target.params():
-            may_lack_one = type(param._grad) is not np.ndarray and param._array is not None
-            if may_lack_one and param._current_grad() is None:
-                param.zerograd()
+            if type(param._grad) is not ndarray:
+                _zero_if_cleared(param)
 
     def call_hook(self, hook: Hook) -> None:
         super().call_hook(hook)
@@ -147,32 +172,100 @@ class GradientMethod(Optimizer):
     def _step(self) -> None:
         if self._loose_parts_seen != loose_parts.count:
             self._look_for_strays()
-        routine = self._routine
-        if routine and self._does_nothing_else() and routine.repeat(list(self.target.params())):
+        if self.t == 0:
+            self._before_first_step()
+        runs_users_code = self._runs_users_code()
+        params = self._collect_trained(zero_cleared_grads=not runs_users_code)
+        if runs_users_code:
+            self.reallocate_cleared_grads()
+
+        plan = self._fused_steps[0] if self._fused_steps else None
+        is_only_update = not (runs_users_code or self._hooks._hooks or self._scale_growth)
+        if is_only_update and plan is not None and plan.holds(params):
+            # A plan holds only where nothing needs unscaling, so this is all that is left to do.
             _count_step(self)
+            plan.run(None)
             return
-        params, steps = self._trained_params(), self.t
-        if steps == 0:
-            self._warn_if_nothing_learns(params)
-            if self._starting_settings is not None:
-                self._starting_settings.note_first_step(self)
-        self.reallocate_cleared_grads()
-        if self._alarm and self._scale_growth and self._device_can_skip_steps(params):
-            gradients = [param.grad for param in params if param._array is not None]
-            self._overflowed = multi_tensor.any_not_finite(tuple(gradients))
-            self._update_params(params, unless=self._overflowed)
-            rules = [param.update_rule for param in params]
-            self._alarm.watch(self._overflowed, [weakref.proxy(self), *rules])  # no cycle
-        else:
-            self.check_nan_in_grads()
-            if self.is_safe_to_update():
-                self._update_params(params)
+
+        overflowed = self._check_overflow(params, runs_users_code)
+        if overflowed is not None or self.is_safe_to_update():
+            with self._unscaled(params, runs_users_code):
+                self.call_hooks("pre")
+                if runs_users_code:  # it may have frozen a part
+                    params = self._trained_params()
+                _count_step(self)
+                self._update_params(params, unless=overflowed)
+                self.call_hooks("post")
+        if overflowed is not None:
+            self._uncount_if_skipped(params, overflowed)
         self.update_loss_scale()
-        # Looking for a routine takes time, so a model that has none tries less and less often.
-        is_due = steps & (steps + 1) == 0 or steps % 256 == 255
-        is_plain = ((routine and routine.has_repeated) or is_due) and self._does_nothing_else()
-        if routine or is_plain:
-            self._routine = routine_for(list(self.target.params()), params) if is_plain else None
+
+    def _update_params(self, params: list[Parameter], unless: Array | None) -> None:
+        """Call each parameter's `update` in order, or a FusedStep in place of several in a row.
+
+        A user's `update` may read or change other parameters, so no FusedStep reaches across one.
+        """
+        earlier, plans, has_ended_era = iter(self._fused_steps), [], False
+        for are_fusable, run in itertools.groupby(params, is_fusable):
+            members: Iterable[Parameter] = run  # lazy, so each is judged after the one before
+            if are_fusable:
+                fused, plan = list(members), next(earlier, None)
+                if plan is None or not plan.holds(fused):
+                    plan = FusedStep(fused)
+                plan.run(unless)
+                plans.append(plan)
+                members = plan.left_out
+            for param in members:
+                if not has_ended_era:
+                    history.before_overwriting(params)
+                    has_ended_era = True
+                param.update()
+        self.__dict__["_fused_steps"] = plans  # `__setattr__` is slow
+
+    def _runs_users_code(self) -> bool:
+        """Whether a step calls a hook, an override or a patch whose effects are unknown."""
+        return (
+            _step_parts(type(self)) != _OWN_STEP_PARTS
+            or not _STEP_PARTS.isdisjoint(self.__dict__)
+            or (bool(self._hooks._hooks) and not self._hooks.are_built_in())
+        )
+
+    def _before_first_step(self) -> None:
+        self._warn_if_nothing_learns(self._trained_params())
+        if self._starting_settings is not None:
+            self._starting_settings.note_first_step(self)
+
+    def _check_overflow(self, params: list[Parameter], runs_users_code: bool) -> Array | None:
+        """Look for gradients that are not finite.
+
+        If a GPU can skip the step by itself, return its flag and do not wait. Users' code must not
+        run in a skipped step, so with any of that the host finds out, and this returns None.
+        """
+        if self._scale_growth and self._overflow_check and not (runs_users_code or config.debug):
+            initialized = [param for param in params if param._array is not None]
+            if is_fusable_on_one_gpu(initialized):
+                self._overflowed = multi_tensor.any_not_finite(tuple([p.grad for p in initialized]))
+                return self._overflowed
+        self.check_nan_in_grads()
+        return None
+
+    def _uncount_if_skipped(self, params: list[Parameter], overflowed: Array) -> None:
+        assert self._overflow_check is not None
+        rules = [param.update_rule for param in params]
+        self._overflow_check.watch(overflowed, [weakref.proxy(self), *rules])  # no cycle
+
+    def _unscaled(
+        self, params: list[Parameter], runs_users_code: bool
+    ) -> contextlib.AbstractContextManager[object]:
+        """A context in which hooks and rules see unscaled gradients, and master copies."""
+        pairs = []
+        for param in self._params_for_hooks() if runs_users_code else params:
+            rule = param.update_rule
+            if rule is not None and param._array is not None and needs_unscale(rule, param):
+                pairs.append((rule, param))
+        if pairs or runs_users_code:  # the weights may change outside `_update_params`
+            history.before_overwriting(params)
+        return unscaled(pairs) if pairs else _UNCHANGED
 
     def _warn_if_nothing_learns(self, params: list[Parameter]) -> None:
         if not params and self._distinct_params():
@@ -191,46 +284,6 @@ class GradientMethod(Optimizer):
                 "The order is `cleargrads`, `backward`, `update`, and the forward pass must run "
                 "outside `no_backprop_mode`."
             )
-
-    def _does_nothing_else(self) -> bool:
-        return not (
-            active_tracers or self._hooks._hooks or self._scale_growth or self._is_overridden()
-        )
-
-    def _is_overridden(self) -> bool:
-        return _step_parts(type(self)) != _OWN_STEP_PARTS or not _STEP_PARTS.isdisjoint(vars(self))
-
-    def _device_can_skip_steps(self, params: list[Parameter]) -> bool:
-        """Users' code must not run in a skipped step, so with any the host has to know."""
-        return (
-            not config.debug
-            and not self._is_overridden()
-            and self._hooks.are_built_in()
-            and steps_are_plain_on_one_gpu([param for param in params if param._array is not None])
-        )
-
-    def _update_params(self, params: list[Parameter], unless: Array | None = None) -> None:
-        history.before_overwriting(params)
-        is_overridden = self._is_overridden()
-        if not (self._hooks._hooks or is_overridden):
-            with at_true_scale([(param.update_rule, param) for param in params]):
-                _count_step(self)
-                update_all(params, unless)
-            return
-        runs_users_code = is_overridden or not self._hooks.are_built_in()
-        self._stepping = None if runs_users_code else params
-        try:
-            pairs = [(param.update_rule, param) for param in self._params_for_hooks()]
-            with at_true_scale([pair for pair in pairs if pair[0] is not None]):
-                self.call_hooks("pre")
-                if runs_users_code:  # it may have frozen a part, or built a graph
-                    params = self._trained_params()
-                    history.before_overwriting(params)
-                _count_step(self)
-                update_all(params, unless)
-                self.call_hooks("post")
-        finally:
-            self._stepping = None
 
 
 _OWN_STEP_PARTS = _step_parts(GradientMethod)

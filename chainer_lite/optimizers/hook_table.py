@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from chainer_lite.support.declarations import provides
 from chainer_lite.tracing.hooks import active_tracer
@@ -23,7 +22,7 @@ class HookTable:
     def __init__(self) -> None:
         self._hooks: dict[str, tuple[str, Hook]] = {}
 
-    def add(self, hook: Any, name: str | None, timing: str) -> None:
+    def add(self, hook: Hook, name: str | None, timing: str) -> None:
         active_tracer().graph_break("adds a hook to an optimizer")
         if not callable(hook):
             raise TypeError(f"A hook must be callable, and {hook!r} is not.")

@@ -8,7 +8,7 @@ from chainer_lite.optimizers.misnamed import report_if_misnamed
 
 
 class Hyperparameter:
-    """A bag of attributes. One that is not set here is read from the parent."""
+    """Hyperparameters, as attributes. One that is not set here is read from the parent."""
 
     # Once its owner is set up, `_is_complete` is set, and a new name may be a slip.
     __slots__ = ("__dict__", "__weakref__", "_is_complete")
@@ -60,15 +60,16 @@ class HyperparameterProxy:
 
 
 def mark_complete(hp: object) -> None:
-    """From now on, report a new name that looks like a slip."""
+    """Make a Hyperparameter warn when it gets a new name that looks like a slip."""
     if isinstance(hp, Hyperparameter):
         object.__setattr__(hp, "_is_complete", True)
 
 
 def nearest(hp: Hyperparameter) -> Hyperparameter:
     """`hp`, or its parent if it sets nothing itself. Inherited values are slow to read."""
-    has_only_parent = type(hp) is Hyperparameter and len(hp.__dict__) == 1
-    return (hp._parent or hp) if has_only_parent else hp
+    if type(hp) is Hyperparameter and len(own := hp.__dict__) == 1:
+        return own["_parent"] or hp
+    return hp
 
 
 def hyperparameter(parent: Hyperparameter | None = None, **values: Any) -> Hyperparameter:

@@ -55,6 +55,6 @@ class NotReadHere:
         return vars(rule)[self._name]
 
     def __set__(self, rule: Any, value: Any) -> None:
-        if rule._built_in_steps:  # a user's subclass may read it
+        if rule._built_in_methods:  # a user's subclass may read it
             report_if_misnamed(self._name, self._known, "hyperparam.")
         vars(rule)[self._name] = value

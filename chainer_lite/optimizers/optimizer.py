@@ -13,17 +13,17 @@ from chainer_lite.kernels.arrays import multi_tensor
 from chainer_lite.model.link import Link, loose_parts
 from chainer_lite.model.parameter import Parameter
 from chainer_lite.model.serializer import AbstractSerializer, expect_no_other_keys, optional
-from chainer_lite.optimizers.dynamic_scale import Alarm, next_scale
 from chainer_lite.optimizers.hook_table import Hook, HookTable, is_built_in
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, mark_complete
+from chainer_lite.optimizers.loss_scaling import DeferredOverflowCheck, next_scale
 from chainer_lite.optimizers.misnamed import advice, report_if_misnamed
 from chainer_lite.optimizers.settings import StartingSettings
 from chainer_lite.optimizers.strays import find_strays
 from chainer_lite.tracing.hooks import active_tracer, effect
 
 
-def _telling_history(update: Callable[..., Any]) -> Callable[..., Any]:
-    """An `update` that has no rules writes to the parameters at a time that only it knows."""
+def _recording_overwrites(update: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap the `update` of an optimizer without rules, so that graphs learn of its writes."""
 
     @functools.wraps(update)
     def call(optimizer: Optimizer, *args: Any, **kwds: Any) -> Any:
@@ -48,7 +48,10 @@ def _after_update(optimizer: Optimizer) -> None:
 
 
 class Optimizer:
-    """Updates the parameters of the link that `setup` gives it."""
+    """The base class of optimizers, which update the parameters of the link given to `setup`.
+
+    A subclass defines `update`. Most derive from `GradientMethod`, which does that for them.
+    """
 
     target: Link = None  # type: ignore[assignment]
     epoch = 0
@@ -63,21 +66,23 @@ class Optimizer:
     _ever_overflowed: Any = False
     _loose_parts_seen = 0
     _strays: frozenset[str] = frozenset()  # the places that have been reported
-    _alarm: Alarm | None = None
+    _overflow_check: DeferredOverflowCheck | None = None
     _starting_settings: StartingSettings | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "update" in vars(cls) and not cls._has_rules:
-            cls.update = _telling_history(cls.update)  # type: ignore[method-assign]
+            cls.update = _recording_overwrites(cls.update)  # type: ignore[method-assign]
 
     def __getstate__(self) -> dict[str, Any]:
-        if self._alarm is not None:
-            self._alarm.settle()
+        if self._overflow_check is not None:
+            self._overflow_check.settle()
         return vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if "_alarm" in state:  # the name in release 0.1.0
+            self._overflow_check = vars(self).pop("_alarm")
         if self.target is not None:
             history.optimizers[id(self)] = self
 
@@ -101,15 +106,15 @@ class Optimizer:
     @property
     def t(self) -> int:
         """The number of updates so far. One that loss scaling has skipped does not count."""
-        if self._alarm is not None:
-            self._alarm.settle()
+        if self._overflow_check is not None:
+            self._overflow_check.settle()
         count: int = self.__dict__.get("t", 0)
         return count
 
     @t.setter
     def t(self, count: int) -> None:
-        if self._alarm is not None:
-            self._alarm.settle()
+        if self._overflow_check is not None:
+            self._overflow_check.settle()
         self.__dict__["t"] = count
 
     def setup(self, link: Link) -> Self:
@@ -149,11 +154,11 @@ class Optimizer:
         return list(dict.fromkeys(self.target.params()))
 
     def _trained_params(self) -> list[Parameter]:
-        """Those of the target's parameters that are not frozen."""
+        """The target's parameters that are not frozen."""
         return [p for p in self._distinct_params() if p.requires_grad and p._allows_updates]
 
     def _params_for_hooks(self) -> list[Parameter]:
-        """Those whose gradients a step may read. A user's hook may look at frozen ones too."""
+        """The parameters whose gradients a step may read. A user's hook may read frozen ones."""
         return self._trained_params() if self._hooks.are_built_in() else self._distinct_params()
 
     def _named_rules(self) -> list[tuple[str, Parameter, Any]]:
@@ -202,6 +207,7 @@ class Optimizer:
             self.call_hook(hook)
 
     def call_hook(self, hook: Hook) -> None:
+        """Call one hook, for the optimizer or for each parameter as `add_hook` describes."""
         if not getattr(hook, "call_for_each_param", False):
             hook(self)
         elif is_built_in(hook) and (call_for_all := getattr(hook, "_call_for_all", None)):
@@ -249,7 +255,10 @@ class Optimizer:
             raise ValueError(f"interval must be at least 1, but is {interval}.")
         else:
             self._scale_growth, self._loss_scale = 2 ** (1 / interval), 1.0
-            self._alarm, self._ever_overflowed = self._alarm or Alarm(), False
+            self._overflow_check, self._ever_overflowed = (
+                self._overflow_check or DeferredOverflowCheck(),
+                False,
+            )
 
     def set_loss_scale(self, loss_scale: float) -> None:
         """Set the factor on the loss in `update(lossfun)`. A dynamic scale goes on from there."""

@@ -30,7 +30,7 @@ class RuleBook:
             self._show(param, rule)
 
     def admit(self, params: Iterable[Parameter], create: Callable[[], UpdateRule]) -> None:
-        """Enter those that are new since `setup`. One that the user gave a rule keeps it."""
+        """Give a rule to each parameter that is new since `setup`, unless the user has."""
         for param in params:
             if param._rule_book is self or param in self._waiting:
                 continue

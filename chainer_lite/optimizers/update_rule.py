@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,17 +12,21 @@ from chainer_lite.autograd.history import before_overwriting
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, Shape, is_array
 from chainer_lite.backends.devices import are_on_current_gpu, device_guard
+from chainer_lite.backends.dtypes import DType
 from chainer_lite.kernels.random.state import keeping_random_state
 from chainer_lite.kernels.registry import kernel
 from chainer_lite.model.serializer import AbstractSerializer, Deserializer, if_load_fails, optional
 from chainer_lite.optimizers.hook_table import Hook, HookTable
 from chainer_lite.optimizers.hyperparameter import Hyperparameter
-from chainer_lite.optimizers.true_scale import at_true_scale, needs_true_scale
+from chainer_lite.optimizers.mixed_precision import needs_unscale, unscaled
 from chainer_lite.tracing.hooks import effect
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 
 @kernel
-def count_steps(counters: tuple[Any, ...]) -> None:
+def count_steps(counters: tuple[UpdateRule, ...]) -> None:
     for counter in counters:
         counter.t += 1
 
@@ -46,11 +50,11 @@ class UpdateRule:
         self._use_fp32_update = True
         self._master: Array = None
         self._state_is_from_file = False  # and no step has been taken since
-        self._param_type: tuple[Shape, Any] | None = None  # None while that has no array
+        self._param_type: tuple[Shape, DType] | None = None  # None while that has no array
 
     @property
-    def state(self) -> Any:
-        """A dict of arrays, or None before the first step."""
+    def state(self) -> Any:  # not Optional, which each subclass would have to rule out
+        """The dict that `init_state` has filled, or None before the first step."""
         return self._state
 
     def add_hook(self, hook: Hook, name: str | None = None, timing: str = "auto") -> None:
@@ -58,12 +62,13 @@ class UpdateRule:
         self._hooks.add(hook, name, timing)
 
     def remove_hook(self, name: str) -> None:
+        """Remove the hook that `add_hook` registered under `name`."""
         self._hooks.remove(name)
 
     def use_fp32_update(self, flag: bool = True) -> None:
-        """Update a float32 copy of a 16-bit parameter, so that small steps add up.
+        """Choose whether a 16-bit parameter's steps add up in a float32 copy, as by default.
 
-        That is the default.
+        Without the copy, each step is rounded to 16 bits, and a small one is lost.
         """
         self._use_fp32_update = flag
 
@@ -81,10 +86,15 @@ class UpdateRule:
             return
         before_overwriting((param,))
         count_steps((self,))
-        if type(param._array) is np.ndarray and not needs_true_scale(self, param):
+        if param._array is None:
+            return
+        if needs_unscale(self, param):
+            with device_guard(param._array), unscaled([(self, param)]):
+                self._take_step(param)
+        elif type(param._array) is np.ndarray:
             self._take_step(param)
-        elif param._array is not None:
-            with device_guard(param._array), at_true_scale([(self, param)]):
+        else:
+            with device_guard(param._array):
                 self._take_step(param)
 
     def _take_step(self, param: Variable) -> None:
@@ -123,9 +133,11 @@ class UpdateRule:
             self.update_core_gpu(param)
 
     def update_core_cpu(self, param: Variable) -> None:
+        """`update_core` for a NumPy array."""
         raise NotImplementedError(f"{type(self).__name__} does not define update_core_cpu.")
 
     def update_core_gpu(self, param: Variable) -> None:
+        """`update_core` for a CuPy array, whose device is the current one."""
         raise NotImplementedError(f"{type(self).__name__} does not define update_core_gpu.")
 
     def serialize(self, serializer: AbstractSerializer) -> None:
@@ -155,7 +167,7 @@ class UpdateRule:
                     )
 
     def _load_state(self, serializer: Deserializer) -> None:
-        """A file has all of the state, or none if the parameter had never been updated."""
+        """Load the state. A file has all of it, or none if the rule had taken no step."""
         is_new = self._state is None
         current = self._state or dict.fromkeys(
             self._trial_state(*self._param_type or ((1,), np.float32))
@@ -173,7 +185,7 @@ class UpdateRule:
         elif loaded:
             self._state, self._state_is_from_file = loaded, is_new or self._state_is_from_file
 
-    def _trial_state(self, shape: Shape, dtype: Any) -> dict[str, Any]:
+    def _trial_state(self, shape: Shape, dtype: DTypeLike) -> dict[str, Any]:
         """What `init_state` would store, found by trying it on a stand-in."""
         trial = copy.copy(self)
         trial._state = {}

@@ -5,9 +5,9 @@ from __future__ import annotations
 from chainer_lite.formulas import Expr
 from chainer_lite.formulas import m as maths
 from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.optimizers.formula_method import FormulaMethod
-from chainer_lite.optimizers.formula_rule import FormulaRule
 from chainer_lite.optimizers.hyperparameter import Hyperparameter
+from chainer_lite.optimizers.rules.formula_method import FormulaMethod
+from chainer_lite.optimizers.rules.formula_rule import FormulaRule
 
 
 @formula
@@ -31,7 +31,13 @@ class AdaGradRule(FormulaRule):
 
 
 class AdaGrad(FormulaMethod, rule=AdaGradRule):
-    """Divides each step by the root of the sum of all squared gradients (Duchi et al. 2011)."""
+    """Divides each step by the root of the sum of all squared gradients (Duchi et al. 2011).
+
+        h += grad**2
+        param -= lr * grad / (sqrt(h) + eps)
+
+    The state starts at zero.
+    """
 
     def __init__(self, lr: float = 0.001, eps: float = 1e-08) -> None:
         super().__init__()
@@ -62,7 +68,15 @@ class AdaDeltaRule(FormulaRule):
 
 
 class AdaDelta(FormulaMethod, rule=AdaDeltaRule):
-    """Scales the gradient by the ratio of recent steps to recent gradients (Zeiler 2012)."""
+    """Scales the gradient by the ratio of recent steps to recent gradients (Zeiler 2012).
+
+        msg = rho * msg + (1 - rho) * grad**2
+        step = sqrt((msdx + eps) / (msg + eps)) * grad
+        msdx = rho * msdx + (1 - rho) * step**2
+        param -= step
+
+    The state starts at zero.
+    """
 
     def __init__(self, rho: float = 0.95, eps: float = 1e-06) -> None:
         super().__init__()

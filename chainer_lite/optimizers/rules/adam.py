@@ -9,9 +9,9 @@ from chainer_lite.formulas import m as maths
 from chainer_lite.formulas.expressions import operand
 from chainer_lite.formulas.source import Source
 from chainer_lite.kernels.elementwise.formula import Formula
-from chainer_lite.optimizers.formula_method import FormulaMethod
-from chainer_lite.optimizers.formula_rule import FormulaRule
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, nearest
+from chainer_lite.optimizers.rules.formula_method import FormulaMethod
+from chainer_lite.optimizers.rules.formula_rule import FormulaRule
 
 
 @functools.cache
@@ -87,7 +87,7 @@ class AdamRule(FormulaRule):
         final_lr, progress = hp.final_lr * hp.alpha / self.initial_alpha, hp.gamma * self.t
         return final_lr * (1 - 1 / (progress + 1)), final_lr * (1 + 1 / progress)
 
-    def _scalars_depend_on(self) -> tuple[object, ...]:
+    def _group_key(self) -> tuple[object, ...]:
         return type(self), nearest(self.hyperparam), self.t, self.initial_alpha
 
     def _scalars(self) -> list[float]:
@@ -100,10 +100,15 @@ class AdamRule(FormulaRule):
 class Adam(FormulaMethod, rule=AdamRule):
     """Steps of about `alpha`, by running averages of the gradient and its square.
 
-    `alpha` is the learning rate, and `lr` is computed from it.
-    `eta` scales the whole step. `weight_decay_rate` shrinks the weights apart from the gradient
-    (AdamW). `amsgrad` uses the largest second moment so far. `adabound` clips the step size to
-    limits that approach `final_lr` at a speed of `gamma`.
+        m = beta1 * m + (1 - beta1) * grad
+        v = beta2 * v + (1 - beta2) * grad**2
+        alpha_t = alpha * sqrt(1 - beta2**t) / (1 - beta1**t)
+        rate = alpha_t / (sqrt(v) + eps)
+        param -= eta * (rate * m + weight_decay_rate * param)
+
+    The state starts at zero. `t` counts the steps from 1. `alpha` is the learning rate, and `lr` is
+    `alpha_t`, which cannot be set. `amsgrad` and `adabound` change `rate` as `AMSGrad` and
+    `AdaBound` do.
     """
 
     def __init__(
@@ -130,3 +135,91 @@ class Adam(FormulaMethod, rule=AdamRule):
         return _corrected_alpha(self.hyperparam, self.t)
 
     lr = alpha_t
+
+
+class AdamW(Adam):
+    """Adam with weight decay apart from the gradient (Loshchilov and Hutter 2019).
+
+        param -= eta * (alpha_t * m / (sqrt(v) + eps) + weight_decay_rate * param)
+
+    `m`, `v` and `alpha_t` are `Adam`'s. The decay is not multiplied by `alpha`.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        eta: float = 1.0,
+        weight_decay_rate: float = 0,
+    ) -> None:
+        super().__init__(alpha, beta1, beta2, eps, eta, weight_decay_rate)
+
+
+class AMSGrad(Adam):
+    """Adam by the largest second moment so far (Reddi et al. 2018).
+
+        vhat = max(vhat, v)
+        param -= eta * alpha_t * m / (sqrt(vhat) + eps)
+
+    `m`, `v` and `alpha_t` are `Adam`'s.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        eta: float = 1.0,
+    ) -> None:
+        super().__init__(alpha, beta1, beta2, eps, eta, amsgrad=True)
+
+
+class AdaBound(Adam):
+    """Adam whose step size closes in on `final_lr` (Luo et al. 2019).
+
+        lower = final_lr * (1 - 1 / (gamma * t + 1))
+        upper = final_lr * (1 + 1 / (gamma * t))
+        param -= eta * clip(alpha_t / (sqrt(v) + eps), lower, upper) * m
+
+    `m`, `v`, `alpha_t` and `t` are `Adam`'s. If `alpha` changes after `setup`, both bounds change
+    by the same factor.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        final_lr: float = 0.1,
+        gamma: float = 0.001,
+        eps: float = 1e-8,
+        eta: float = 1.0,
+    ) -> None:
+        super().__init__(alpha, beta1, beta2, eps, eta, adabound=True)
+        self.final_lr, self.gamma = final_lr, gamma
+
+
+class AMSBound(Adam):
+    """AMSGrad and AdaBound together (Luo et al. 2019).
+
+        vhat = max(vhat, v)
+        param -= eta * clip(alpha_t / (sqrt(vhat) + eps), lower, upper) * m
+
+    `m`, `v` and `alpha_t` are `Adam`'s, and the bounds are `AdaBound`'s.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        final_lr: float = 0.1,
+        gamma: float = 0.001,
+        eps: float = 1e-8,
+        eta: float = 1.0,
+    ) -> None:
+        super().__init__(alpha, beta1, beta2, eps, eta, amsgrad=True, adabound=True)
+        self.final_lr, self.gamma = final_lr, gamma

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from chainer_lite.formulas import Expr
 from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.optimizers.formula_method import FormulaMethod
-from chainer_lite.optimizers.formula_rule import FormulaRule
 from chainer_lite.optimizers.hyperparameter import Hyperparameter
+from chainer_lite.optimizers.rules.formula_method import FormulaMethod
+from chainer_lite.optimizers.rules.formula_rule import FormulaRule
 
 
 class _MomentumRule(FormulaRule):
@@ -34,7 +34,13 @@ class MomentumSGDRule(_MomentumRule):
 
 
 class MomentumSGD(FormulaMethod, rule=MomentumSGDRule):
-    """`v = momentum * v - lr * grad`, then `param += v`."""
+    """Stochastic gradient descent with classical momentum.
+
+        v = momentum * v - lr * grad
+        param += v
+
+    The state starts at zero.
+    """
 
     def __init__(self, lr: float = 0.01, momentum: float = 0.9) -> None:
         super().__init__()
@@ -56,7 +62,13 @@ class CorrectedMomentumSGDRule(_MomentumRule):
 
 
 class CorrectedMomentumSGD(FormulaMethod, rule=CorrectedMomentumSGDRule):
-    """Momentum whose velocity leaves out `lr`, so a new `lr` acts at once (Goyal et al. 2017)."""
+    """Momentum whose velocity leaves out `lr`, so a new `lr` acts at once (Goyal et al. 2017).
+
+        v = momentum * v - grad
+        param += lr * v
+
+    The state starts at zero.
+    """
 
     def __init__(self, lr: float = 0.01, momentum: float = 0.9) -> None:
         super().__init__()
@@ -76,7 +88,13 @@ class NesterovAGRule(_MomentumRule):
 
 
 class NesterovAG(FormulaMethod, rule=NesterovAGRule):
-    """Nesterov's accelerated gradient, in the form of Bengio et al. 2012."""
+    """Nesterov's accelerated gradient, in the form of Bengio et al. 2012.
+
+        v = momentum * v - lr * grad
+        param += momentum**2 * v - (1 + momentum) * lr * grad
+
+    The state starts at zero.
+    """
 
     def __init__(self, lr: float = 0.01, momentum: float = 0.9) -> None:
         super().__init__()

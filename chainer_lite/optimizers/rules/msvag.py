@@ -5,9 +5,9 @@ from __future__ import annotations
 from chainer_lite.formulas import Expr
 from chainer_lite.formulas import m as maths
 from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.optimizers.formula_method import FormulaMethod
-from chainer_lite.optimizers.formula_rule import FormulaRule
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, nearest
+from chainer_lite.optimizers.rules.formula_method import FormulaMethod
+from chainer_lite.optimizers.rules.formula_rule import FormulaRule
 
 
 @formula
@@ -61,7 +61,17 @@ class MSVAGRule(FormulaRule):
 
 
 class MSVAG(FormulaMethod, rule=MSVAGRule):
-    """Momentum that is shortened where the gradient is noisy. `eta` and the decay are Adam's."""
+    """Momentum that is shortened where the gradient is noisy (Balles and Hennig 2018).
+
+        m = beta * m + (1 - beta) * grad
+        v = beta * v + (1 - beta) * grad**2
+        mean, square = m / (1 - beta**t), v / (1 - beta**t)
+        rho = min((1 - beta) * (1 + beta**t) / ((1 + beta) * (1 - beta**t)), 0.9999)
+        noise = rho / (1 - rho) * max(square - mean**2, 0)
+        param -= eta * (lr * mean**3 / (mean**2 + noise) + weight_decay_rate * param)
+
+    The state starts at zero. `t` counts the steps from 1, and the quotient 0 / 0 counts as 0.
+    """
 
     def __init__(
         self, lr: float = 0.1, beta: float = 0.9, eta: float = 1.0, weight_decay_rate: float = 0

@@ -6,9 +6,9 @@ from chainer_lite.autograd.variable import Variable
 from chainer_lite.formulas import Expr
 from chainer_lite.formulas import m as maths
 from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.optimizers.formula_method import FormulaMethod
-from chainer_lite.optimizers.formula_rule import FormulaRule
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, nearest
+from chainer_lite.optimizers.rules.formula_method import FormulaMethod
+from chainer_lite.optimizers.rules.formula_rule import FormulaRule
 
 
 @formula
@@ -42,7 +42,13 @@ class RMSpropRule(FormulaRule):
 
 
 class RMSprop(FormulaMethod, rule=RMSpropRule):
-    """Divides each step by the root of a running mean of the squared gradient."""
+    """Divides each step by the root of a running mean of the squared gradient.
+
+        ms = alpha * ms + (1 - alpha) * grad**2
+        param -= lr * grad / (sqrt(ms) + eps)
+
+    The state starts at zero. With `eps_inside_sqrt`, the divisor is `sqrt(ms + eps)`.
+    """
 
     def __init__(
         self,
@@ -92,7 +98,15 @@ class RMSpropGravesRule(FormulaRule):
 
 
 class RMSpropGraves(FormulaMethod, rule=RMSpropGravesRule):
-    """RMSprop by the gradient's variance, with momentum (Graves 2013)."""
+    """RMSprop by the gradient's variance, with momentum (Graves 2013).
+
+        n = alpha * n + (1 - alpha) * grad**2
+        g = alpha * g + (1 - alpha) * grad
+        delta = momentum * delta - lr * grad / sqrt(max(n - g**2, 0) + eps)
+        param += delta
+
+    The state starts at zero.
+    """
 
     def __init__(
         self, lr: float = 0.0001, alpha: float = 0.95, momentum: float = 0.9, eps: float = 0.0001
@@ -132,7 +146,17 @@ class SMORMS3Rule(FormulaRule):
 
 
 class SMORMS3(FormulaMethod, rule=SMORMS3Rule):
-    """RMSprop whose memory shortens, and whose step grows, as gradients agree (Funk 2015)."""
+    """RMSprop whose memory shortens, and whose step grows, as gradients agree (Funk 2015).
+
+        r = 1 / (mem + 1)
+        g = (1 - r) * g + r * grad
+        g2 = (1 - r) * g2 + r * grad**2
+        x = g**2 / (g2 + eps)
+        param -= grad * min(x, lr) / (sqrt(g2) + eps)
+        mem = 1 + mem * (1 - x)
+
+    `mem` starts at 1, and `g` and `g2` at zero.
+    """
 
     def __init__(self, lr: float = 0.001, eps: float = 1e-16) -> None:
         super().__init__()

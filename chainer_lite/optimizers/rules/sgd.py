@@ -12,10 +12,14 @@ from chainer_lite.kernels.common.loops import stretches
 from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.registry import kernel
 from chainer_lite.kernels.sparse.rows import RowSparse
-from chainer_lite.optimizers.formula_method import FormulaMethod
-from chainer_lite.optimizers.formula_rule import FormulaRule, current_scalars, steps_of
 from chainer_lite.optimizers.hyperparameter import Hyperparameter
-from chainer_lite.optimizers.masters import has_master, master_of
+from chainer_lite.optimizers.mixed_precision import has_master, master_of
+from chainer_lite.optimizers.rules.formula_method import FormulaMethod
+from chainer_lite.optimizers.rules.formula_rule import (
+    FormulaRule,
+    current_scalars,
+    update_methods_of,
+)
 
 _BLOCK_BYTES = 1 << 19  # rows that are still in the cache when they are written back
 
@@ -50,7 +54,9 @@ class SGDRule(FormulaRule):
         super().__init__(parent_hyperparam, lr=lr)
 
     def _steps_on_rows(self, param: Variable) -> bool:
-        is_own_step = self._built_in_steps == steps_of(type(self)) and not self._hooks._hooks
+        is_own_step = (
+            self._built_in_methods == update_methods_of(type(self)) and not self._hooks._hooks
+        )
         return is_own_step and type(param._grad) is RowSparse and type(param._array) is ndarray
 
     def update_core_cpu(self, param: Variable) -> None:
@@ -62,7 +68,12 @@ class SGDRule(FormulaRule):
 
 
 class SGD(FormulaMethod, rule=SGDRule):
-    """`param -= lr * grad`. Of an embedding table on the CPU, it touches only the rows used."""
+    """Stochastic gradient descent.
+
+        param -= lr * grad
+
+    Of an embedding table on the CPU, a step touches only the rows that were used.
+    """
 
     def __init__(self, lr: float = 0.01) -> None:
         super().__init__()

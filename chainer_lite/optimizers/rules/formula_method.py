@@ -7,16 +7,17 @@ from collections.abc import Iterator
 from typing import ClassVar, Self
 
 from chainer_lite.model.link import Link
-from chainer_lite.optimizers.formula_rule import FormulaRule
 from chainer_lite.optimizers.gradient_method import GradientMethod
 from chainer_lite.optimizers.hyperparameter import HyperparameterProxy, hyperparameter
 from chainer_lite.optimizers.misnamed import NotReadHere, report_if_misnamed
+from chainer_lite.optimizers.rules.formula_rule import FormulaRule
 
 
 class FormulaMethod(GradientMethod):
-    """In `class SGD(FormulaMethod, rule=SGDRule)`, the constructor declares the hyperparameters.
+    """An optimizer whose rule is a FormulaRule, declared as `class SGD(..., rule=SGDRule)`.
 
-    Each of its parameters becomes a HyperparameterProxy, and gives the rule its default.
+    The constructor's parameters are the hyperparameters. Each becomes a HyperparameterProxy, and
+    gives the rule its default.
     """
 
     _rule_class: ClassVar[type[FormulaRule]]

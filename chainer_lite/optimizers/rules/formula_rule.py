@@ -16,38 +16,41 @@ from chainer_lite.optimizers.hyperparameter import Hyperparameter, hyperparamete
 from chainer_lite.optimizers.update_rule import UpdateRule
 from chainer_lite.support.declarations import provides
 
-STEPS = frozenset({"update", "update_core", "update_core_cpu", "update_core_gpu"})
-steps_of = operator.attrgetter(*STEPS)
+UPDATE_METHODS = frozenset({"update", "update_core", "update_core_cpu", "update_core_gpu"})
+update_methods_of = operator.attrgetter(*UPDATE_METHODS)
 
 
 @kernel
 def current_scalars(rule: FormulaRule) -> list[float]:
-    """A kernel, so that a replay reads the hyperparameters and the step count again."""
+    """The scalars of the rule's formula. As a kernel, it computes them again in a replay."""
     return list(map(float, rule._scalars()))
 
 
-def apart(grad: Array, param: Variable) -> Array:
-    """A kernel updates in place, so a gradient that is a view of its parameter needs a copy."""
+def unaliased(grad: Array, param: Variable) -> Array:
+    """The gradient, or a copy if it may share memory with the parameter that a step overwrites."""
     array = param._array
     is_view = type(grad) is ndarray and (grad.base is not None or array.base is not None)
     return basic.copy(grad) if is_view and may_share_memory(grad, array) else grad
 
 
 class FormulaRule(UpdateRule):
-    """`_formula` maps (param, *state, grad) to the new (param, *state).
+    """An update rule whose `_formula` maps (param, *state, grad) to the new (param, *state).
 
-    Its parameters' names are the keys of the state, and by default its scalars are hyperparameters.
+    The formula's names for its arrays are the keys of the state. Its scalars are the
+    hyperparameters of the same names, unless `_scalars` is overridden.
     """
 
     _formula: Any
     _defaults: ClassVar[Hyperparameter]  # set by its FormulaMethod
-    _built_in_steps: ClassVar[object] = None
+    _built_in_methods: ClassVar[object] = None  # as defined; None in a user's subclass
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls._built_in_steps = steps_of(cls) if provides(cls.__module__, "optimizers") else None
+        cls._built_in_methods = (
+            update_methods_of(cls) if provides(cls.__module__, "optimizers") else None
+        )
 
-    def __init__(self, parent_hyperparam: Hyperparameter | None, **overrides: Any) -> None:
+    def __init__(self, parent_hyperparam: Hyperparameter | None, **overrides: float | None) -> None:
         super().__init__()
         self.hyperparam = hyperparameter(parent_hyperparam or self._defaults, **overrides)
 
@@ -55,8 +58,8 @@ class FormulaRule(UpdateRule):
         hp = nearest(self.hyperparam)
         return [getattr(hp, name) for name in self._formula.source.scalars]
 
-    def _scalars_depend_on(self) -> tuple[object, ...]:
-        """Rules for which this is equal have equal scalars."""
+    def _group_key(self) -> tuple[object, ...]:
+        """A key that two rules share only if their formulas and scalars are the same."""
         return type(self), nearest(self.hyperparam), self.t
 
     def init_state(self, param: Variable) -> None:
@@ -73,6 +76,8 @@ class FormulaRule(UpdateRule):
         if param._current_grad() is not None:
             formula = self._formula
             state = [self.state[name] for name in formula.source.arrays[1:-1]]
-            formula.update((param.array, *state, apart(param.grad, param)), current_scalars(self))
+            formula.update(
+                (param.array, *state, unaliased(param.grad, param)), current_scalars(self)
+            )
 
     update_core_gpu = update_core_cpu

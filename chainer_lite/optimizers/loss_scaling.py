@@ -1,4 +1,4 @@
-"""How a dynamic loss scale changes from one step to the next."""
+"""Dynamic loss scaling: the scale for the next step, and the count of skipped steps."""
 
 from __future__ import annotations
 
@@ -36,14 +36,17 @@ def next_scale(scale: Any, ever_overflowed: Any, overflowed: Any, growth: float)
     return scale, ever_overflowed
 
 
-class Alarm:
-    """Tells the host, one step late, that a GPU has skipped a step by itself."""
+class DeferredOverflowCheck:
+    """Tells the host, one step late, whether a GPU has skipped a step because of an overflow.
+
+    The host counts each step at once, so as not to wait, and takes a skipped one back later.
+    """
 
     def __init__(self) -> None:
         self._pending: tuple[Any, Array, list[Any]] | None = None  # an event, its flag, counters
 
     def watch(self, overflowed: Array, counters: list[Any]) -> None:
-        """Send for the flag of a step, which the counters' `t` have counted. It does not wait."""
+        """Start copying a step's flag to the host. Each counter's `t` includes that step."""
         device = get_device_from_array(overflowed)
         with device.create_context():
             cuda = device.xp.cuda
@@ -52,7 +55,7 @@ class Alarm:
             self._pending = cuda.get_current_stream().record(), flag, counters
 
     def settle(self) -> None:
-        """Take a skipped step out of the counts. It waits if the device has not finished that."""
+        """Wait for the last flag, and take its step out of the counts if it was skipped."""
         if self._pending is None:
             return
         (arrival, flag, counters), self._pending = self._pending, None
