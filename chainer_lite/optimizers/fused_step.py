@@ -6,7 +6,6 @@ update is known to be a built-in formula and nothing else.
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 from numpy import ndarray
@@ -137,11 +136,11 @@ class FusedStep:
         """Whether these parameters are fusable, and a new plan for them would be this one."""
         if not self._is_reusable or active_tracers or len(params) != len(self._params):
             return False  # a tracer must see each kernel, the counting of steps included
-        if not all(map(operator.is_, params, self._params)):
-            return False
+        given = iter(params)
         for param, array, rule, kind, state, own_hyperparams, count in self._members:
             if not (
-                param._array is array
+                param is next(given)
+                and param._array is array
                 and type(param) is Parameter
                 and type(rule) is kind
                 and rule._state is state

@@ -183,7 +183,7 @@ class GradientMethod(Optimizer):
         is_only_update = not (runs_users_code or self._hooks._hooks or self._scale_growth)
         if is_only_update and plan is not None and plan.holds(params):
             # A plan holds only where nothing needs unscaling, so this is all that is left to do.
-            _count_step(self)
+            self.__dict__["t"] += 1  # no tracer is looking, so this needs no kernel
             plan.run(None)
             return
 
