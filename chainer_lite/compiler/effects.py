@@ -1,4 +1,7 @@
-"""What the compiler knows of some functions. Of any other it assumes the worst."""
+"""What an instruction may do: as its kernel declares, or as listed here for effects.
+
+Of any other function the compiler assumes the worst.
+"""
 
 from __future__ import annotations
 
@@ -15,19 +18,17 @@ from chainer_lite.compiler.capture import access
 from chainer_lite.compiler.capture.rebuilding import MAKERS
 from chainer_lite.compiler.ir import (
     Atom,
+    Constant,
     Construct,
     Instruction,
     Operand,
     Result,
     Value,
     arrays_in,
-    as_atom,
     evaluate,
     items_of,
 )
 from chainer_lite.compiler.settings import with_settings
-from chainer_lite.kernels import convolution, pooling
-from chainer_lite.kernels.activation import softmax
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.arrays.numpy_call import (
     Routine,
@@ -36,14 +37,7 @@ from chainer_lite.kernels.arrays.numpy_call import (
     array_fill,
     array_write,
 )
-from chainer_lite.kernels.elementwise.formula import Formula
-from chainer_lite.kernels.linalg import matmul
-from chainer_lite.kernels.losses import classification, scores, vocabulary
-from chainer_lite.kernels.normalization import batch as normalization
-from chainer_lite.kernels.normalization import group as group_normalization
-from chainer_lite.kernels.recurrent import lstm
-from chainer_lite.kernels.reductions import reduction
-from chainer_lite.kernels.sparse import coo, rows
+from chainer_lite.kernels.registry import KERNELS, declaration_of
 from chainer_lite.model.link import Link
 from chainer_lite.reporting import reporter
 from chainer_lite.tracing import numpy_purity
@@ -77,36 +71,13 @@ def numpy_call_of(instruction: Instruction) -> NumpyCall | None:
     return NumpyCall(evaluate(routine), items_of(args), {evaluate(name): x for name, x in pairs})
 
 
-# The layout of their results follows from that of their arguments.
-VIEWS = _bare(
-    basic.broadcast_to, basic.flip, basic.reshape, basic.split, basic.transpose, basic.unstack
-)
-# They only compute their results, so a call whose results nobody uses can go.
-PURE = VIEWS | _bare(
-    *(Formula.evaluate_any, Formula.total, matmul.matmul, matmul.linear, array_call),
-    *(basic.cast, basic.compare, basic.concatenate, basic.copy, basic.full, basic.gather),
-    *(basic.one_hot, basic.scatter, basic.scatter_all, basic.send, basic.snapshot, basic.stack),
-    *(reduction.scaled_sum, reduction.sum_rows, reduction.extreme),
-    *(convolution.convolve, convolution.weight_gradient, convolution.deconvolve, pooling.max_pool),
-    *(pooling.place, pooling.spread, pooling.sum_pool, lstm.step, lstm.step_back),
-    *(normalization.statistics, normalization.normalize_gradients, rows.take_rows),
-    *(group_normalization.normalize, group_normalization.gradients, classification.accuracy),
-    *(
-        classification.cross_entropy,
-        classification.cross_entropy_gradient,
-        classification.label_weights,
-    ),
-    *(softmax.log_softmax, softmax.softmax),
-)
-_CHECKING = _bare(classification.label_weights, rows.take_rows)
-_SIZED_BY_DATA = _bare(coo.from_dense, vocabulary.cluster_members)
 NUMPY_WRITES = (array_write, array_fill)
-# They write to their first argument alone.
-_ASSIGNMENTS = _bare(basic.add_into, basic.assign, copy_values, *NUMPY_WRITES)
+# Effects that write to their first argument alone.
+_WRITING_EFFECTS = _bare(copy_values, *NUMPY_WRITES)
 # Then the dtype of `x ** y` may depend on the value of a single y.
 _POWERS_TAKE_SHORTCUTS = np.lib.NumpyVersion(np.__version__) < "2.3.0"
 # Nothing is known of their results.
-_OPAQUE = _bare(scores.classification_summary, Variable._read_grad) | {
+_OPAQUE = _bare(Variable._read_grad) | {
     users_ops.forward,
     users_ops.backward,
     with_settings,
@@ -125,6 +96,16 @@ def is_bookkeeping(instruction: Instruction) -> bool:
     return instruction.function in access.WRITES or instruction.function in MAKERS
 
 
+def is_pure(instruction: Instruction) -> bool:
+    """Tell whether an instruction only computes its results."""
+    return declaration_of(instruction.function).is_pure
+
+
+def is_view(instruction: Instruction) -> bool:
+    """Tell whether the results are views whose layout follows from that of the operands."""
+    return declaration_of(instruction.function).view == "always"
+
+
 def checks_numbers(instruction: Instruction) -> bool:
     """Tell whether a pure instruction may raise for some numbers, and so matters if unused."""
     if call := numpy_call_of(instruction):
@@ -134,29 +115,42 @@ def checks_numbers(instruction: Instruction) -> bool:
         return not is_arithmetic or (
             call.routine is operator.getitem and bool(arrays_in(call.args[1]))
         )
-    return instruction.function in _CHECKING or (
-        is_call(instruction, basic.gather) and bool(arrays_in(instruction.operands[1]))
-    )
+    if is_call(instruction, basic.gather):
+        return bool(arrays_in(instruction.operands[1]))
+    return declaration_of(instruction.function).may_raise
 
 
 def is_write(instruction: Instruction) -> bool:
     """Tell whether an instruction is known to write to an operand. Others only may."""
-    return instruction.function in _ASSIGNMENTS or is_call(instruction, Formula.update)
+    function = instruction.function
+    return function in _WRITING_EFFECTS or callable(declaration_of(function).writes)
+
+
+def _as_argument(operand: Operand) -> Any:
+    """What a kernel is given for an operand, with a Value or Constant in place of each array."""
+    if type(operand) is Construct:
+        operand = operand.parts
+    if type(operand) is tuple:
+        return tuple(map(_as_argument, operand))
+    return operand.value if type(operand) is Constant and operand.type is None else operand
+
+
+def _arrays_among(part: Any) -> list[Atom]:
+    if type(part) is tuple or type(part) is list:
+        return [x for item in part for x in _arrays_among(item)]
+    return [part] if type(part) in (Value, Constant) and part.type is not None else []
 
 
 def written_by(instruction: Instruction) -> list[Atom]:
     """The owners of the arguments that the instruction may write to."""
-    if instruction.function in PURE or is_bookkeeping(instruction):
+    declaration, operands = declaration_of(instruction.function), instruction.operands
+    if declaration.writes == () or is_bookkeeping(instruction):
         return []
-    if is_call(instruction, Formula.update):
-        formula, arrays, _ = instruction.operands
-        targets = items_of(arrays)[: len(evaluate(formula).source.results)]
-        return [as_atom(array).owner for array in targets]
-    is_assignment = instruction.function in _ASSIGNMENTS
-    return [
-        array.owner
-        for array in arrays_in(instruction.operands[:1] if is_assignment else instruction.operands)
-    ]
+    if declaration.writes is None:
+        arrays = arrays_in(operands[:1] if instruction.function in _WRITING_EFFECTS else operands)
+    else:
+        arrays = _arrays_among(declaration.written(_as_argument(operands)))
+    return [array.owner for array in arrays]
 
 
 def _sizes_in_index(index: Operand) -> list[Atom]:
@@ -183,24 +177,26 @@ def _sizes(instruction: Instruction) -> list[Atom]:
 
 def is_sized_by_data(instruction: Instruction) -> bool:
     """Tell whether the shapes of the instruction's results do depend on traced numbers."""
-    return instruction.function in _SIZED_BY_DATA or any(
-        type(x) is Value for x in _sizes(instruction)
-    )
+    is_declared = declaration_of(instruction.function).sized_by_data == "always"
+    return is_declared or any(type(x) is Value for x in _sizes(instruction))
 
 
 def may_change_shape(instruction: Instruction) -> bool:
-    """A constant array counts too, since it is read as it is in each replay."""
-    return (
-        instruction.function in _OPAQUE
-        or instruction.function in _SIZED_BY_DATA
-        or bool(_sizes(instruction))
-    )
+    """Tell whether a replay may give results of other shapes than the trace has.
+
+    A constant array counts too, since it is read as it is in each replay.
+    """
+    if is_call(instruction, basic.gather) or is_call(instruction, array_call):
+        return bool(_sizes(instruction))
+    if (declaration := KERNELS.get(instruction.function)) is not None:
+        return declaration.sized_by_data != "never"
+    return instruction.function in _OPAQUE
 
 
 def keeps_layout(instruction: Instruction) -> bool:
     """Tell whether the results always lie in memory as they did in the trace."""
     if not (call := numpy_call_of(instruction)):
-        return instruction.function in VIEWS
+        return is_view(instruction)
     # NumPy's functions that are written in Python may take another path for other numbers.
     is_compiled = not inspect.isfunction(inspect.unwrap(call.routine))  # type: ignore[arg-type]
     return instruction.function in NUMPY_WRITES or (

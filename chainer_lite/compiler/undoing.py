@@ -21,7 +21,7 @@ from chainer_lite.compiler.guards import GraphBreak
 from chainer_lite.compiler.ir import Block, Instruction
 from chainer_lite.compiler.values import array_of
 from chainer_lite.kernels.arrays import basic
-from chainer_lite.kernels.registry import paused, tracing_with
+from chainer_lite.kernels.registry import declaration_of, paused, tracing_with
 from chainer_lite.tracing.hooks import TraceHooks
 
 USE_A_MASK = "Multiply by a mask instead of selecting"
@@ -67,10 +67,8 @@ def verify_undoable(block: Block) -> Block:
 
 
 def may_draw(instructions: list[Instruction]) -> bool:
-    is_known = (effects.PURE | {array_of}).__contains__
-    return any(
-        instruction.is_kernel and not is_known(instruction.function) for instruction in instructions
-    )
+    kernels = [each.function for each in instructions if each.is_kernel]
+    return any(function is not array_of and declaration_of(function).draws for function in kernels)
 
 
 def _left_by(undo: access.Undo) -> Any:

@@ -19,7 +19,7 @@ from chainer_lite.functions.array.axes import moveaxis
 from chainer_lite.functions.array.selecting import diagonal
 from chainer_lite.functions.linalg.linear_algebra import Triangle, solve_triangular
 from chainer_lite.functions.math.exponential import log
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
 def _as_columns(
@@ -41,7 +41,7 @@ def _squared_distance(offset: Variable, tril: Variable) -> Variable:
     return sum(_as_columns(solve_triangular, tril, offset) ** 2, -1)
 
 
-@kernel
+@kernel(PURE, "numpy", may_raise=True)
 def _check_lower(scale_tril: Array) -> None:
     if np.triu(scale_tril, 1).any():
         raise InvalidType(

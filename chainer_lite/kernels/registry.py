@@ -1,22 +1,104 @@
-"""Showing a recorder the kernels that a piece of code calls.
+"""The registry of kernels: what each declares of itself, and the tracers that see their calls.
 
-All built-in array work is calls of kernels, so a tape of those calls is a whole training step with
-the graph, the links and the optimizer left out.
+All built-in array work is calls of kernels, so a trace of those calls is a whole training step with
+the graph, the links and the optimizer left out. The compiler knows a kernel only by its
+`Declaration`, which starts from one of `PURE`, `VIEW`, `RANDOM`, `writes(...)`, `STATEFUL` and
+`OPAQUE`. Each of those answers every question, and keywords state the exceptions:
+
+    @kernel(PURE, "numpy cupy", may_raise=True)
+    def take_rows(table, ids, ignored): ...
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from threading import get_ident
-from typing import Any, TypeVar, TypeVarTuple
+from types import MappingProxyType
+from typing import (
+    Any,
+    Literal,
+    NamedTuple,
+    Protocol,
+    TypedDict,
+    TypeVar,
+    TypeVarTuple,
+    Unpack,
+    overload,
+)
 
 from chainer_lite.backends import tracers
 
 _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
-_Recorder = TypeVar("_Recorder", bound="KernelTracer")
+_Tracer = TypeVar("_Tracer", bound="KernelTracer")
+
+BACKENDS = ("numpy", "numba", "cupy")
+
+When = Literal["never", "maybe", "always"]
+
+
+class Declaration(NamedTuple):
+    """What a kernel may do. Each default is the cautious answer."""
+
+    # It reads or changes Python objects, such as a step count.
+    has_state: bool = True
+    # It advances a global random generator.
+    draws: bool = True
+    # Given its arguments, this returns the arrays that it writes to, in any nest of sequences.
+    # () stands for none, and None for any.
+    writes: Callable[..., Any] | tuple[()] | None = None
+    # Whether a result shares an argument's memory. With "always" it does wherever the arguments'
+    # layouts allow it, and its own layout follows from theirs.
+    view: When = "maybe"
+    # It raises for some numbers in its arrays, so a call matters even if its results are unused.
+    may_raise: bool = True
+    # Whether the shapes of its results depend on the numbers in its arrays.
+    sized_by_data: When = "maybe"
+    # Where its work can run. "numba" includes the formulas and products that it calls.
+    backends: tuple[str, ...] = ()
+
+    @property
+    def is_pure(self) -> bool:
+        """Its results follow from its arguments, and it changes nothing."""
+        return self.writes == () and not (self.has_state or self.draws)
+
+    def written(self, arguments: tuple[Any, ...]) -> Any:
+        """The part of a call's arguments that may be written to."""
+        if self.writes is None:
+            return arguments
+        return self.writes(*arguments) if callable(self.writes) else ()
+
+
+OPAQUE = Declaration()
+PURE = Declaration(
+    has_state=False, draws=False, writes=(), view="never", may_raise=False, sized_by_data="never"
+)
+VIEW = PURE._replace(view="always")
+RANDOM = PURE._replace(draws=True)
+STATEFUL = PURE._replace(has_state=True)
+
+
+def writes(targets: Callable[..., Any]) -> Declaration:
+    """Like `PURE`, but for writing to the arrays that `targets` picks from the arguments."""
+    return PURE._replace(writes=targets)
+
+
+def first(target: Any, *_: Any) -> Any:
+    """For `writes(first)`."""
+    return target
+
+
+_declarations: dict[Callable[..., Any], Declaration] = {}
+
+# By the undecorated function, which is what a tracer is shown.
+KERNELS: Mapping[Callable[..., Any], Declaration] = MappingProxyType(_declarations)
+
+
+def declaration_of(function: Callable[..., Any]) -> Declaration:
+    """The declaration of a function that a tracer was shown, or `OPAQUE` if it is no kernel."""
+    return _declarations.get(function, OPAQUE)
 
 
 class KernelTracer:
@@ -40,12 +122,12 @@ active_tracers: dict[int, KernelTracer] = tracers.active_tracers
 
 
 @contextlib.contextmanager
-def tracing_with(recorder: _Recorder) -> Iterator[_Recorder]:
+def tracing_with(tracer: _Tracer) -> Iterator[_Tracer]:
     if is_tracing():
-        raise RuntimeError("This thread is already recording.")
-    active_tracers[get_ident()] = recorder
+        raise RuntimeError("This thread is already being traced.")
+    active_tracers[get_ident()] = tracer
     try:
-        yield recorder
+        yield tracer
     finally:
         del active_tracers[get_ident()]
 
@@ -56,25 +138,53 @@ def is_tracing() -> bool:
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
-    recorder = active_tracers.pop(get_ident())
+    tracer = active_tracers.pop(get_ident())
     try:
         yield
     finally:
-        active_tracers[get_ident()] = recorder
+        active_tracers[get_ident()] = tracer
 
 
-def kernel(function: Callable[[*_Arguments], _Result]) -> Callable[[*_Arguments], _Result]:
-    """Mark a function as one step of a tape.
+class _Exceptions(TypedDict, total=False):
+    view: When
+    may_raise: bool
+    sized_by_data: When
+
+
+class _Decorator(Protocol):
+    def __call__(
+        self, function: Callable[[*_Arguments], _Result], /
+    ) -> Callable[[*_Arguments], _Result]: ...
+
+
+@overload
+def kernel(
+    kind: Declaration, backends: str, /, **exceptions: Unpack[_Exceptions]
+) -> _Decorator: ...
+@overload
+def kernel(function: Callable[[*_Arguments], _Result], /) -> Callable[[*_Arguments], _Result]: ...
+def kernel(kind: Any, backends: str = "", /, **exceptions: Any) -> Any:
+    """Register a function as a kernel: one instruction of a trace. A bare `@kernel` is `OPAQUE`.
 
     It must take every array as an argument, alone or in a tuple, and keep none. A number that may
     differ between replays must come out of a kernel, in an array or a list.
     """
+    if not isinstance(kind, Declaration):
+        return _registered(kind, OPAQUE)
+    names = tuple(backends.split())
+    if not names or not set(names) <= set(BACKENDS):
+        raise ValueError(f"A kernel's back ends must be some of {BACKENDS}, not {backends!r}.")
+    declaration = kind._replace(backends=names, **exceptions)
+    return lambda function: _registered(function, declaration)
+
+
+def _registered(function: Callable[..., Any], declaration: Declaration) -> Callable[..., Any]:
+    _declarations[function] = declaration
 
     @functools.wraps(function)
-    def call(*arguments: *_Arguments) -> _Result:
+    def call(*arguments: Any) -> Any:
         if active_tracers and is_tracing():
-            result: _Result = active_tracers[get_ident()].kernel(function, arguments)
-            return result
+            return active_tracers[get_ident()].kernel(function, arguments)
         return function(*arguments)
 
     return call

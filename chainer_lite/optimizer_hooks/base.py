@@ -10,11 +10,11 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import device_guard
 from chainer_lite.kernels.arrays import multi_tensor
 from chainer_lite.kernels.elementwise.formula import Formula
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import STATEFUL, kernel
 from chainer_lite.optimizers.update_rule import UpdateRule
 
 
-@kernel
+@kernel(STATEFUL, "numpy cupy")
 def _settings(hook: ParameterHook, names: tuple[str, ...]) -> list[float]:
     """The hook's attributes of these names. As a kernel, it reads them again in a replay."""
     return [float(getattr(hook, name)) for name in names]

@@ -9,7 +9,7 @@ from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.formulas import Expr, m
 from chainer_lite.kernels.arrays import basic, multi_tensor
 from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, STATEFUL, kernel
 from chainer_lite.optimizer_hooks.base import FormulaHook, ParameterHook, has_gradient
 from chainer_lite.optimizers.optimizer import Optimizer
 from chainer_lite.optimizers.update_rule import UpdateRule
@@ -21,7 +21,7 @@ def _shrunk(squares: Expr, *, threshold: Expr) -> Expr:
     return m.where(is_over, threshold / m.where(is_over, m.sqrt(squares), 1), 1)
 
 
-@kernel
+@kernel(STATEFUL, "numpy numba cupy")
 def _shrinkage(hook: GradientClipping, sums_of_squares: tuple[Array, ...]) -> Array:
     """One float64. It stays on the first sum's device, so that nothing waits for it."""
     first, *others = get_device_from_array(sums_of_squares[0]).send(sums_of_squares)
@@ -102,7 +102,7 @@ def _lars(
     return trust * (grad + weight_decay * param)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def _norm(array: Array) -> Array:
     norm = array_module(array).sqrt(multi_tensor.sum_of_squares((array,)))
     return force_array(norm, working_dtype(array.dtype))

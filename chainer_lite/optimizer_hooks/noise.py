@@ -8,7 +8,7 @@ from typing import Any
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, ArrayModule, Shape, array_module, is_gpu_array
 from chainer_lite.backends.dtypes import DType
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import OPAQUE, kernel
 from chainer_lite.optimizer_hooks.base import ParameterHook
 from chainer_lite.optimizers.update_rule import UpdateRule
 
@@ -45,7 +45,7 @@ class SeededNoise:
         return self._modules[device]
 
 
-@kernel
+@kernel(OPAQUE, "numpy cupy", sized_by_data="never")
 def _add_noise(hook: GradientNoise, rule: UpdateRule, gradient: Array) -> None:
     xp = array_module(gradient) if hook._seeded is None else hook._seeded.module_for(gradient)
     gradient += hook.noise_func(xp, gradient.shape, gradient.dtype, hook, rule)

@@ -19,7 +19,7 @@ from chainer_lite.backends.arrays import Array, force_array, is_gpu_array
 from chainer_lite.configuration import config
 from chainer_lite.configuration.slips import warn_user
 from chainer_lite.kernels.arrays import multi_tensor
-from chainer_lite.kernels.registry import active_tracers, kernel
+from chainer_lite.kernels.registry import STATEFUL, active_tracers, kernel
 from chainer_lite.model.link import Link, loose_parts
 from chainer_lite.model.parameter import Parameter
 from chainer_lite.optimizers.fused_step import FusedStep, is_fusable, is_fusable_on_one_gpu
@@ -41,7 +41,7 @@ _step_parts = operator.attrgetter(*_STEP_PARTS)
 _UNCHANGED = contextlib.nullcontext()
 
 
-@kernel
+@kernel(STATEFUL, "numpy cupy")
 def _count_step(optimizer: Optimizer) -> None:
     optimizer.__dict__["t"] += 1  # the property is slow, and has nothing to settle during a step
 

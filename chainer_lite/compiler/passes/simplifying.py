@@ -11,11 +11,11 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64
 from chainer_lite.compiler.effects import (
     NUMPY_WRITES,
-    PURE,
-    VIEWS,
     call_of,
     checks_numbers,
     is_call,
+    is_pure,
+    is_view,
     may_change_shape,
 )
 from chainer_lite.compiler.ir import (
@@ -92,7 +92,7 @@ def eliminate_dead_code(block: Block) -> Block:
     needed, alive = set(values_in(block.result)), []
     for x in reversed(block.instructions):
         # The function may have looked at a shape, or count on an error.
-        can_go = x.function in PURE and not (may_change_shape(x) or checks_numbers(x))
+        can_go = is_pure(x) and not (may_change_shape(x) or checks_numbers(x))
         if not ((can_go or x.function is array_of) and needed.isdisjoint(values_in(x.result))):
             needed.update(values_in(x.operands))
             alive.append(x)
@@ -145,7 +145,7 @@ def expose_formulas(block: Block) -> Block:
             rewritten.append(_sum(product, operands[2], y, line))
         else:
             rewritten.append(instruction)
-        if rewritten[-1].function in PURE:
+        if is_pure(rewritten[-1]):
             computed.update(values_in(instruction.result))
     return block.with_instructions(rewritten)
 
@@ -165,7 +165,7 @@ def fold_constants(block: Block) -> Block:
             and not (y in changing or arrays_in(operands))
         ):
             folded[y] = function(*evaluate(operands))
-        elif function in VIEWS and y.viewed in folded:
+        elif is_view(instruction) and y.viewed in folded:
             folded[y] = function(folded[as_value(operands[0])], *evaluate(operands[1:]))
         else:
             others.append(instruction)

@@ -13,7 +13,7 @@ from chainer_lite.kernels.activation import softmax_on_cupy
 from chainer_lite.kernels.common.checks import check_fit
 from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 # In NumPy, counted in additions. Its reductions start anew for each row.
 _ELEMENT_COST, _ROW_COST = 16, 512
@@ -75,7 +75,7 @@ def shifted(x: Array, axis: int | Shape) -> Array:
     return _less_top(x, x.max(axis, keepdims=True)) if x.size else x.copy()
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def logsumexp(x: Array, axes: Shape) -> Array:
     """The axes, of which there is at least one, are dropped."""
     xp, wide = array_module(x), upcast(x)
@@ -87,7 +87,7 @@ def logsumexp(x: Array, axes: Shape) -> Array:
     return top.squeeze(axes).astype(x.dtype, copy=False)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def softmax(x: Array, axis: int | Shape) -> Array:
     if (y := _fused(x, axis, is_log=False)) is not None:
         return y
@@ -97,7 +97,7 @@ def softmax(x: Array, axis: int | Shape) -> Array:
     return y.astype(x.dtype, copy=False)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def log_softmax(x: Array, axis: int | Shape) -> Array:
     if (y := _fused(x, axis, is_log=True)) is not None:
         return y
@@ -108,7 +108,7 @@ def log_softmax(x: Array, axis: int | Shape) -> Array:
     return y.astype(x.dtype, copy=False)
 
 
-@kernel
+@kernel(PURE, "cupy")
 def gradient_on_cupy(gy: Array, y: Array, axis: int, is_log: bool) -> Array:
     check_fit("softmax", gy, y.shape)
     return softmax_on_cupy.softmax_gradient(gy, y, axis, is_log)

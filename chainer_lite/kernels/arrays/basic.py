@@ -18,10 +18,10 @@ from chainer_lite.configuration import config
 from chainer_lite.formulas import Expr
 from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, VIEW, first, kernel, writes
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def full(shape: Shape, value: float, dtype: DType, device: Device) -> Array:
     if device is CPU:  # several times faster than `np.full`
         result = np.empty(shape, dtype)
@@ -42,7 +42,7 @@ def copy_into(target: Array, x: Array) -> None:
         target[...] = x
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def copy(x: Array) -> Array:
     if type(x) is not np.ndarray:
         with device_guard(x):
@@ -54,14 +54,14 @@ def copy(x: Array) -> Array:
     return result
 
 
-@kernel
+@kernel(PURE, "numpy numba", view="maybe")
 def snapshot(x: Array, earlier: Array) -> Array:
     """A copy of a NumPy array that nobody will write to. An earlier one serves if it is equal."""
     # A view, since a tracer would take the same object for the same value in every replay.
     return earlier.view() if earlier is not None and np.array_equal(earlier, x) else copy(x)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def one_hot(shape: Shape, index: Shape, dtype: DType, device: Device) -> Array:
     """Zeros, with a one at an index."""
     result = full(shape, 0, dtype, device)
@@ -70,7 +70,7 @@ def one_hot(shape: Shape, index: Shape, dtype: DType, device: Device) -> Array:
     return result
 
 
-@kernel
+@kernel(PURE, "numpy cupy", view="maybe")
 def cast(x: Array, dtype: DType) -> Array:
     if type(x) is np.ndarray:
         return x.astype(dtype, copy=False)
@@ -78,40 +78,40 @@ def cast(x: Array, dtype: DType) -> Array:
         return x.astype(dtype, copy=False)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", view="maybe")
 def send(x: Array, device: Device) -> Array:
     return device.send_array(x)
 
 
-@kernel
+@kernel(writes(first), "numpy cupy")
 def assign(target: Array, value: Array) -> None:
     with device_guard(target):
         target[...] = value
 
 
-@kernel
+@kernel(writes(first), "numpy cupy", view="maybe")
 def add_into(total: Array, x: Array) -> Array:
     total += x
     return total
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def compare(comparison: Callable[[Any, Any], Any], a: Array, b: Any) -> Array:
     with device_guard(a):
         return force_array(comparison(a, b))
 
 
-@kernel
+@kernel(VIEW, "numpy cupy")
 def reshape(x: Array, shape: Shape) -> Array:
     return x.reshape(shape)
 
 
-@kernel
+@kernel(VIEW, "numpy cupy")
 def transpose(x: Array, axes: Shape) -> Array:
     return x.transpose(axes)
 
 
-@kernel
+@kernel(VIEW, "numpy cupy")
 def broadcast_to(x: Array, shape: Shape) -> Array:
     if type(x) is not np.ndarray or not (x.flags.c_contiguous and x.dtype.kind == "f" and x.size):
         return array_module(x).broadcast_to(x, shape)
@@ -125,37 +125,37 @@ def broadcast_to(x: Array, shape: Shape) -> Array:
     return result
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def concatenate(arrays: tuple[Array, ...], axis: int) -> Array:
     return array_module(arrays[0]).concatenate(arrays, axis)
 
 
-@kernel
+@kernel(VIEW, "numpy cupy")
 def split(x: Array, bounds: Shape, axis: int) -> tuple[Array, ...]:
     """Views of the stretches of `axis` between consecutive bounds."""
     before = (slice(None),) * axis
     return tuple([x[(*before, slice(bounds[i], bounds[i + 1]))] for i in range(len(bounds) - 1)])
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def stack(arrays: tuple[Array, ...], axis: int) -> Array:
     new_axis = (*(slice(None),) * axis, None)
     return concatenate(tuple([x[new_axis] for x in arrays]), axis)
 
 
-@kernel
+@kernel(VIEW, "numpy cupy")
 def unstack(x: Array, axis: int) -> tuple[Array, ...]:
     """A view for each position along `axis`."""
     before = (slice(None),) * axis
     return tuple([x[(*before, position, ...)] for position in range(x.shape[axis])])
 
 
-@kernel
+@kernel(VIEW, "numpy cupy")
 def flip(x: Array, axes: Shape) -> Array:
     return x[(*[slice(None, None, -1 if axis in axes else 1) for axis in range(x.ndim)], ...)]
 
 
-@kernel
+@kernel(PURE, "numpy cupy", view="maybe", may_raise=True, sized_by_data="maybe")
 def gather(x: Array, index: tuple[Any, ...]) -> Array:
     return force_array(x[index])
 
@@ -164,7 +164,7 @@ def _may_repeat(index: tuple[Any, ...]) -> bool:
     return any(is_array(part) and part.dtype.kind != "b" for part in index)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def scatter(values: Array, index: tuple[Any, ...], shape: Shape) -> Array:
     """The adjoint of `gather`: zeros of `shape`, with the values added at the index."""
     xp = array_module(values)
@@ -177,7 +177,7 @@ def scatter(values: Array, index: tuple[Any, ...], shape: Shape) -> Array:
     return result.astype(values.dtype, copy=False)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def scatter_all(
     pieces: tuple[Array, ...], indexes: tuple[tuple[Any, ...], ...], shape: Shape
 ) -> Array:
@@ -195,7 +195,7 @@ def _add_at_any_index(total: Array, index: tuple[Any, ...], values: Array) -> No
         total[index] += values
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def scatter_add(x: Array, index: tuple[Any, ...], values: Array) -> Array:
     """A copy of `x`, with the values added at the index."""
     total = x.astype(working_dtype(x.dtype), order="C")

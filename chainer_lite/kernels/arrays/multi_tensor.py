@@ -14,7 +14,7 @@ from chainer_lite.backends.dtypes import DType, upcast
 from chainer_lite.kernels.cuda import multi_tensor
 from chainer_lite.kernels.cuda.code import Code
 from chainer_lite.kernels.cuda.layouts import empty
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel, writes
 
 _Item = TypeVar("_Item")
 _Pairs = tuple[tuple[Array, Array], ...]
@@ -25,6 +25,10 @@ _QUOTIENT = Code("quotient", ("target", "x"), ("divisor",), ("W(x) / divisor",))
 _FOLLOW = Code(
     "follow", ("master", "stored"), (), ("W(A1(master)) == W(stored) ? master : W(stored)",)
 )
+
+
+def _first_of_each(pairs: _Pairs, *_: Any) -> list[Array]:
+    return [pair[0] for pair in pairs]
 
 
 def by_device(items: Iterable[_Item], array_of: Callable[[_Item], Array]) -> list[list[_Item]]:
@@ -48,7 +52,7 @@ def _sum_of_squares_on_numpy(array: Array) -> Any:
     return np.square(array.astype(np.float64, copy=False)).sum()
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def sum_of_squares(arrays: tuple[Array, ...]) -> Array:
     """One float64, which stays on the device."""
     if not is_gpu_array(arrays[0]):
@@ -57,7 +61,7 @@ def sum_of_squares(arrays: tuple[Array, ...]) -> Array:
         return multi_tensor.total(_SQUARE, arrays)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def any_not_finite(arrays: tuple[Array, ...]) -> Array:
     """One bool, which stays on the device."""
     if not is_gpu_array(arrays[0]):
@@ -66,7 +70,7 @@ def any_not_finite(arrays: tuple[Array, ...]) -> Array:
         return multi_tensor.total(_NOT_FINITE, arrays) > 0
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def divided(
     arrays: tuple[Array, ...], divisor: Any, dtypes: tuple[DType, ...]
 ) -> tuple[Array, ...]:
@@ -82,7 +86,7 @@ def divided(
     return results
 
 
-@kernel
+@kernel(writes(_first_of_each), "numpy cupy")
 def assign(pairs: _Pairs, divisor: int) -> None:
     """Write the second of each pair, divided, into the first."""
     if is_gpu_array(pairs[0][0]):
@@ -97,7 +101,7 @@ def assign(pairs: _Pairs, divisor: int) -> None:
                 np.divide(upcast(value), divisor, out=target, casting="unsafe")
 
 
-@kernel
+@kernel(writes(_first_of_each), "numpy cupy")
 def follow(pairs: _Pairs) -> None:
     """Each master takes the elements of its rounded copy that someone has changed since."""
     if is_gpu_array(pairs[0][0]):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 Routine = Callable[..., Any] | str  # a name stands for a method of the first argument
 Keywords = tuple[tuple[str, Any], ...]
@@ -59,7 +59,7 @@ def run(routine: Routine, args: tuple[Any, ...], keywords: Keywords) -> Any:
     return routine(*args, **dict(_unboxed(keywords)))
 
 
-@kernel
+@kernel(PURE, "numpy cupy", view="maybe", may_raise=True, sized_by_data="maybe")
 def array_call(routine: Routine, args: tuple[Any, ...], keywords: Keywords) -> Any:
     """A call that is known to be pure."""
     return boxed(run(routine, args, keywords))

@@ -10,21 +10,21 @@ from chainer_lite.backends.arrays import Array, Shape, array_module
 from chainer_lite.backends.dtypes import is_float, upcast
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.common.checks import may_read
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def roll(x: Array, shifts: Shape) -> Array:
     """There is a shift for each axis."""
     return array_module(x).roll(x, shifts, tuple(range(x.ndim))) if x.size else x.copy()
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def sort(x: Array, axis: int) -> Array:
     return array_module(x).sort(upcast(x), axis).astype(x.dtype, copy=False)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def sorting_order(x: Array, axis: int) -> Array:
     """Equal elements keep their order, and NaN comes last."""
     return array_module(x).argsort(upcast(x), axis, kind="stable")
@@ -50,7 +50,7 @@ def _best_positions(x: Array, k: int, largest: bool) -> Array:
     return _ranking(x, largest)[..., :k]
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def top_positions(x: Array, k: int, axis: int, largest: bool) -> Array:
     positions = _best_positions(upcast(x).swapaxes(axis, -1), k, largest)
     return positions.swapaxes(axis, -1).astype(np.int32, order="C")
@@ -66,7 +66,7 @@ def _in_range_or(missing: float, x: Array, positions: Array, length: int) -> Arr
     return chosen.astype(x.dtype, copy=False)  # CuPy's `where` widens bfloat16
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def check_positions(positions: Array, length: int) -> None:
     """Like `check_ids`, a GPU raises only in debug mode."""
     if may_read(positions) and not (is_valid := _is_in_range(positions, length)).all():
@@ -85,7 +85,7 @@ def _flat_positions(positions: Array, axis: int, shape: Shape) -> Array:
     return (outer * length + positions.astype(np.int64, copy=False) % length) * inner.size + inner
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def take_along(x: Array, positions: Array, axis: int) -> Array:
     """On a GPU, a position out of range gives NaN, or 0 if x has no NaN."""
     if isinstance(x, np.ndarray):
@@ -94,7 +94,7 @@ def take_along(x: Array, positions: Array, axis: int) -> Array:
     return _in_range_or(np.nan if is_float(x.dtype) else 0, taken, positions, x.shape[axis])
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def place_along(values: Array, positions: Array, axis: int, shape: Shape, distinct: bool) -> Array:
     """The adjoint of `take_along`. Positions that are `distinct` must be in range too."""
     xp, size = array_module(values), math.prod(shape)

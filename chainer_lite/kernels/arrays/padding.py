@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.dtypes import upcast, working_dtype
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 Pairs: TypeAlias = tuple[tuple[Any, Any], ...]  # for each axis, a value before it and one after
 
@@ -39,7 +39,7 @@ def _sides(y: Array, widths: Pairs) -> Iterator[tuple[int, int, Array]]:
                 yield axis, side, view.swapaxes(0, axis)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def pad_constant(x: Array, widths: Pairs, values: Pairs) -> Array:
     y = _embedded(x, widths)
     for axis, side, view in _sides(y, widths):
@@ -69,7 +69,7 @@ def _copies(y: Array, widths: Pairs, mode: str) -> Iterator[tuple[Array, Array, 
             stop -= count
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def extend(x: Array, widths: Pairs, mode: str, is_odd: bool) -> Array:
     """Pad in mode 'edge', 'wrap', 'reflect' or 'symmetric'. An odd mirror also inverts values."""
     y = _embedded(upcast(x) if is_odd else x, widths)
@@ -78,7 +78,7 @@ def extend(x: Array, widths: Pairs, mode: str, is_odd: bool) -> Array:
     return y.astype(x.dtype, copy=False)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def fold(y: Array, widths: Pairs, mode: str, is_odd: bool) -> Array:
     """The adjoint of `extend`: add each margin to the elements that it was made from."""
     total = y.astype(working_dtype(y.dtype), order="C")
@@ -93,7 +93,7 @@ def fold(y: Array, widths: Pairs, mode: str, is_odd: bool) -> Array:
     return total[interior(y.shape, widths)].astype(y.dtype, order="C")
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def ramp(like: Array, width: int) -> Array:
     """`width` equal steps from 0 up to, but without, 1."""
     steps = array_module(like).arange(width, dtype=working_dtype(like.dtype)) / width

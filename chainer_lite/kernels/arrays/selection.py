@@ -10,16 +10,16 @@ from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, Shape, array_module
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.kernels.common.checks import check_ids, may_read, out_of_range
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def where(condition: Array, x: Array, y: Array) -> Array:
     # CuPy's `where` turns bfloat16 into float32.
     return array_module(condition).where(condition, x, y).astype(x.dtype, copy=False)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def masked(x: Array, condition: Array, kept: bool) -> Array:
     """`x` where the condition equals `kept`, and elsewhere zero, even in place of NaN."""
     zero = x.dtype.type(0)
@@ -48,7 +48,7 @@ def _take_on_gpu(x: Array, ids: Array, axis: int, shape: Shape) -> Array:
     )
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def take_items(x: Array, t: Array) -> Array:
     """`x[i, t[i]]` for each row i."""
     check_ids("select_item", "index", t, x.shape[1], None)
@@ -57,7 +57,7 @@ def take_items(x: Array, t: Array) -> Array:
     return _take_on_gpu(x, t[:, None], 1, (len(t), 1))[:, 0]
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def place_items(items: Array, t: Array, width: int) -> Array:
     """The adjoint of `take_items`: rows of zeros, with `items[i]` at column `t[i]`."""
     if isinstance(items, np.ndarray):
@@ -78,7 +78,7 @@ def _inverted(order: Array) -> Array:
     return inverse[:length]
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def check_permutation(order: Array) -> None:
     """Raise unless each position is named once. Like `check_ids`, a GPU does it in debug mode."""
     check_ids("permutate", "index", order, len(order), None)
@@ -91,7 +91,7 @@ def check_permutation(order: Array) -> None:
             )
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def permute(x: Array, order: Array, axis: int, inverse: bool) -> Array:
     order = _inverted(order) if inverse else order
     if isinstance(x, np.ndarray):

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from chainer_lite.backends.arrays import Array, Shape, array_module, is_array
 from chainer_lite.kernels.arrays import basic
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
 class ViewGeometry(NamedTuple):
@@ -58,7 +58,7 @@ def _view(x: Array, layout: ViewGeometry) -> Array:
     return array_module(x).ndarray(layout.shape, x.dtype, x.data + offset, tuple(strides))
 
 
-@kernel
+@kernel(PURE, "numpy cupy", view="maybe", may_raise=True)
 def memory_around(x: Array, layout: ViewGeometry, length: int, offset: int | None) -> Array:
     """A vector of `length` elements of memory, within which `x` has `layout`.
 
@@ -77,12 +77,12 @@ def memory_around(x: Array, layout: ViewGeometry, length: int, offset: int | Non
     return _view(x, ViewGeometry((length,), (1,), -layout.offset))
 
 
-@kernel
+@kernel(PURE, "numpy cupy", view="maybe")
 def view(vector: Array, layout: ViewGeometry) -> Array:
     return _view(array_module(vector).ascontiguousarray(vector), layout)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def unview(values: Array, layout: ViewGeometry, length: int) -> Array:
     """The adjoint of `view`: zeros, with each value added at its position."""
     xp = array_module(values)

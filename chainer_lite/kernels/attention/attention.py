@@ -8,10 +8,10 @@ from chainer_lite.backends.arrays import Array, is_gpu_array
 from chainer_lite.kernels.attention import attention_on_cupy as on_cupy
 from chainer_lite.kernels.attention import attention_on_numpy as on_cpu
 from chainer_lite.kernels.attention.blocks import Settings
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy", view="maybe")
 def attend(
     inputs: tuple[Array, ...], seed: Array | None, settings: Settings, keep_weights: bool
 ) -> tuple[Array, tuple[Array, ...]]:
@@ -20,7 +20,7 @@ def attend(
     return run(inputs, seed, settings, keep_weights)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def gradients(
     gy: Array,
     inputs: tuple[Array, ...],

@@ -8,10 +8,10 @@ from chainer_lite.backends.arrays import Array, array_module, is_gpu_array
 from chainer_lite.kernels.attention.blocks import Block, Settings, blocks
 from chainer_lite.kernels.cuda.layouts import empty
 from chainer_lite.kernels.random.dropout_on_cupy import dropping, fill_mask, next_key
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, RANDOM, kernel
 
 
-@kernel
+@kernel(RANDOM, "numpy cupy")
 def draw_seed(q: Array) -> Array:
     """Bits from the generator of q's device. They are in an array, which a tracer can follow."""
     bits = next_key() if is_gpu_array(q) else int(np.random.random_sample() * 2.0**53)
@@ -28,7 +28,7 @@ def block_factors(block: Block, weights: Array, seed: Array, ratio: float) -> Ar
     return fill_mask(empty(weights.shape, weights.dtype), choice, 1 / (1 - ratio))
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def dropout_factors(q: Array, k: Array, seed: Array, settings: Settings) -> Array:
     """The factors of all blocks in one array."""
     factors = array_module(q).zeros((*q.shape[:3], k.shape[2]), q.dtype)

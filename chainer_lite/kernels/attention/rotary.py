@@ -8,10 +8,10 @@ from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.formulas import Expr
 from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def cosines_and_sines(
     x: Array, positions: Array | None, offset: int, base: float
 ) -> tuple[Array, Array]:
@@ -33,7 +33,7 @@ def _turned(a: Expr, b: Expr, cos: Expr, sin: Expr) -> tuple[Expr, Expr]:
     return a * cos - b * sin, a * sin + b * cos
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def rotate(x: Array, cos: Array, sin: Array, interleaved: bool, backwards: bool) -> Array:
     half = x.shape[-1] // 2
     a, b = (

@@ -12,7 +12,7 @@ from chainer_lite.kernels.activation.softmax import compiled_for, gap
 from chainer_lite.kernels.attention.blocks import Block
 from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.linalg.matmul import product
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
 def _hide(scores: Array, mask: Array | None, last_key: int | None) -> None:
@@ -54,7 +54,7 @@ def block_weights(block: Block, scaled_q: Array, k: Array, mask: Array | None) -
     return scores
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def visibility(scores: Array, mask: Array | None, is_causal: bool) -> Array:
     """1 for each of all the scores that takes part, and 0 for the others."""
     scores = scores.copy()

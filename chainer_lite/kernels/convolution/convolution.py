@@ -22,7 +22,7 @@ from chainer_lite.kernels.convolution import convolution_on_numpy as on_numpy
 from chainer_lite.kernels.convolution import depthwise_on_cupy
 from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.elementwise.common import plus
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 _MOST_WORK_PER_USEFUL_WORK = 3
 
@@ -68,7 +68,7 @@ def _add_bias(y: Array, b: Array | None) -> Array:
     return y
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def convolve(x: Array, W: Array, b: Array | None, window: Window, groups: int) -> Array:
     """Return y."""
     check_fit("convolution", x, (len(x), W.shape[1] * groups, *window.in_size))
@@ -79,7 +79,7 @@ def convolve(x: Array, W: Array, b: Array | None, window: Window, groups: int) -
     return _add_bias(_run("convolve", shape, x, W, window, groups), b)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def deconvolve(y: Array, W: Array, b: Array | None, window: Window, groups: int) -> Array:
     """Return an array like x: the adjoint of `convolve` in its first argument."""
     check_fit("convolution", y, (len(y), len(W), *window.out_size))
@@ -90,7 +90,7 @@ def deconvolve(y: Array, W: Array, b: Array | None, window: Window, groups: int)
     return _add_bias(_run("deconvolve", shape, y, W, window, groups), b)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def weight_gradient(x: Array, y: Array, window: Window, groups: int) -> Array:
     """Return an array like W: the adjoint of `convolve` in its second argument."""
     check_fit("convolution", x, (len(y), x.shape[1], *window.in_size))
@@ -102,14 +102,14 @@ def weight_gradient(x: Array, y: Array, window: Window, groups: int) -> Array:
     )
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def im2col(x: Array, window: Window) -> Array:
     """What each window sees: (batch, channels * taps, *out_size)."""
     check_fit("im2col", x, (*x.shape[:2], *window.in_size))
     return (on_numpy if isinstance(x, np.ndarray) else on_cupy).im2col(x, window)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def col2im(patches: Array, window: Window) -> Array:
     """The adjoint of `im2col`."""
     check_fit("im2col", patches, (*patches.shape[:2], *window.out_size))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from chainer_lite.backends.arrays import Array, array_module
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 Moves = tuple[tuple[int, int], ...]  # how far down and right each group goes
 
@@ -13,7 +13,7 @@ def _still_inside(move: int, length: int) -> slice:
     return slice(max(move, 0), max(length + move, 0))
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def shift_groups(x: Array, moves: Moves) -> Array:
     """Move equal groups of channels, and fill in zeros. The last group takes any left over."""
     _, channels, height, width = x.shape

@@ -21,13 +21,21 @@ from chainer_lite.kernels.cuda.code import Code
 from chainer_lite.kernels.elementwise import formula_on_cupy as on_cupy
 from chainer_lite.kernels.elementwise import formula_on_numba as on_numba
 from chainer_lite.kernels.elementwise import formula_on_numpy as on_numpy
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel, writes
 
 _IF_SMALL = """\
 def formula(arrays, scalars):
     [{arrays}], [{scalars}] = arrays, scalars
     {shortcut}
 """
+
+
+def _targets(formula: Formula, arrays: Sequence[Array], *_: Any) -> Sequence[Array]:
+    return arrays[: len(formula.source.results)]
+
+
+def _targets_of_each(formula: Formula, sets: Sequence[Sequence[Array]], *_: Any) -> list[Any]:
+    return [_targets(formula, arrays) for arrays in sets]
 
 
 class Formula:
@@ -71,10 +79,10 @@ class Formula:
     def evaluate(
         self, arrays: tuple[Array, ...], scalars: Sequence[float] = ()
     ) -> tuple[Array, ...]:
-        """Return the results as new arrays."""
+        """Return the results. One that is just an operand may be that array, and no copy."""
         return self._if_small(arrays, scalars) or self.evaluate_any(arrays, scalars)
 
-    @kernel
+    @kernel(PURE, "numpy numba cupy", view="maybe")
     def evaluate_any(
         self, arrays: tuple[Array, ...], scalars: Sequence[float]
     ) -> tuple[Array, ...]:
@@ -87,7 +95,7 @@ class Formula:
         results = self._evaluate_widely(arrays, scalars)
         return tuple([np.asarray(result, first.dtype) for result in results])
 
-    @kernel
+    @kernel(writes(_targets), "numpy numba cupy")
     def update(self, arrays: tuple[Array, ...], scalars: Sequence[float]) -> None:
         """Write the results over the first arrays, one for each."""
         if not isinstance(arrays[0], ndarray):
@@ -95,7 +103,7 @@ class Formula:
         elif not self.update_on_numba(arrays, scalars):
             self._update_on_numpy(arrays, scalars)
 
-    @kernel
+    @kernel(writes(_targets_of_each), "numpy numba cupy")
     def update_each(
         self, sets: tuple[tuple[Array, ...], ...], scalars: Sequence[Any], unless: Array | None
     ) -> None:
@@ -139,7 +147,7 @@ class Formula:
             for index, result in enumerate(results):
                 block[index][...] = result
 
-    @kernel
+    @kernel(PURE, "numpy numba cupy")
     def total(
         self, arrays: tuple[Array, ...], scalars: Sequence[float], axes: Shape
     ) -> tuple[Array, ...]:

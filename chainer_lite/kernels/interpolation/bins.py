@@ -16,21 +16,21 @@ from chainer_lite.backends.arrays import Array, Shape, array_module
 from chainer_lite.backends.devices import Device
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.kernels.common.checks import check_ids, may_read
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 Bins = tuple[Array, Array, Array]
 
 _FARTHEST = 2.0**40  # beyond any image, and near enough for exact arithmetic
 
 
-@kernel
+@kernel(PURE, "numpy cupy", view="maybe")
 def split_indexed_boxes(rois: Array) -> tuple[Array, Array]:
     """From rows of (image, left, top, right, bottom) to the boxes and their images."""
     swapped = array_module(rois).concatenate([rois[:, 2:0:-1], rois[:, 4:2:-1]], axis=1)
     return swapped, rois[:, 0]
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def whole_images(shape: Shape, device: Device) -> tuple[Array, Array]:
     """A box around each image of an array of `shape`, and the images."""
     count, _, height, width = shape
@@ -40,7 +40,7 @@ def whole_images(shape: Shape, device: Device) -> tuple[Array, Array]:
         return boxes, device.xp.arange(count, dtype=np.int32)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def checked_regions(
     op: str, boxes: Array, images: Array, batch: int, scale: float
 ) -> tuple[Array, Array]:
@@ -66,7 +66,7 @@ def _table(dtype: DType, first: Array, *others: Array | float) -> Array:
     return table
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def pixel_bins(
     boxes: Array, size: Shape, outsize: Shape, dtype: DType, inclusive: bool
 ) -> tuple[Array, ...]:
@@ -84,7 +84,7 @@ def pixel_bins(
     return tuple(tables)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def aligned_bins(
     boxes: Array, size: Shape, outsize: Shape, dtype: DType, ratios: tuple[int | None, ...]
 ) -> tuple[Array, ...]:

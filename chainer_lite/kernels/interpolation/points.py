@@ -21,7 +21,7 @@ from chainer_lite.kernels.interpolation.corners import (
     from_rows,
     sampling_matrix,
 )
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 _PARAMETERS = "T v, T u, int64 points, int64 height, int64 width, bool v_slope, bool u_slope"
 _CORNERS = "Corners(i / points, height, width, v, u, v_slope, u_slope)"
@@ -32,7 +32,7 @@ def _matrix(shape: Shape, v: Array, u: Array, slopes: Slopes) -> Any:
     return sampling_matrix(shape, images, v, u, slopes)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def interpolate(x: Array, v: Array, u: Array, slopes: Slopes) -> Array:
     """Return y."""
     shape = x.shape[:2] + np.broadcast_shapes(v.shape, u.shape)[2:]
@@ -49,7 +49,7 @@ def interpolate(x: Array, v: Array, u: Array, slopes: Slopes) -> Array:
     return read(x, v, u, math.prod(shape[2:]), *x.shape[2:], *slopes, y)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def splat(y: Array, v: Array, u: Array, slopes: Slopes, size: Shape) -> Array:
     """Return an array like x, whose images have `size`."""
     shape = y.shape[:2] + size

@@ -8,10 +8,10 @@ from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.devices import Device
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.kernels.common.windows import Window
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def resized_positions(
     old_size: Shape, size: Shape, nearest: bool, align_corners: bool, dtype: DType, device: Device
 ) -> tuple[Array, Array]:
@@ -33,7 +33,7 @@ def resized_positions(
     return v.reshape(1, 1, size[0], 1), u.reshape(1, 1, 1, size[1])
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def tap_positions(window: Window, dtype: DType, device: Device) -> tuple[Array, Array]:
     """The row and the column that each tap reads. They broadcast to (taps, *out_size)."""
 
@@ -46,7 +46,7 @@ def tap_positions(window: Window, dtype: DType, device: Device) -> tuple[Array, 
         return along(0, taps // width)[:, :, None], along(1, taps % width)[:, None, :]
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def unit_grid(size: Shape, dtype: DType, device: Device) -> Array:
     """A column (x, y, 1) for each pixel of an image that spans -1 to 1 both ways."""
     height, width = size

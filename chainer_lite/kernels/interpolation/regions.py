@@ -14,7 +14,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.kernels.interpolation import regions_on_cupy, regions_on_numpy
 from chainer_lite.kernels.interpolation.bins import Bins
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
 def _backend(array: Array) -> Any:
@@ -26,20 +26,20 @@ def _pooled_shape(x: Array, bins: Bins) -> Shape:
     return len(images), x.shape[1], rows.shape[1], columns.shape[1]
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def maximum(x: Array, bins: Bins, empty: float) -> tuple[Array, Array]:
     """Return y and `winners`. The first maximum wins, or NaN. A bin of no samples gives `empty`."""
     y, winners = _backend(x).maximum(x, bins, empty, _pooled_shape(x, bins))
     return y, winners
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def gather(x: Array, bins: Bins, winners: Array | None) -> Array:
     """The winning sample of each bin, or without `winners` its mean. An empty bin gives 0."""
     return _backend(x).gather(x, bins, winners, _pooled_shape(x, bins))
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def scatter(y: Array, bins: Bins, winners: Array | None, shape: Shape) -> Array:
     """The adjoint of `gather`, for an x of `shape`."""
     return _backend(y).scatter(y, bins, winners, shape)

@@ -12,7 +12,7 @@ from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.devices import device_guard
 from chainer_lite.kernels.linalg.linear_algebra import failing_with, finite_matrices, triangle
 from chainer_lite.kernels.linalg.matmul import product
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
 def _made_finite(a: Array) -> tuple[Array, Array]:
@@ -21,7 +21,7 @@ def _made_finite(a: Array) -> tuple[Array, Array]:
     return a, array_module(a).where(is_finite, number(1), number(np.nan))[..., 0]
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def eigh(a: Array, lower: bool) -> tuple[Array, Array]:
     a, mark = _made_finite(triangle(a, lower, 1, 0))
     with failing_with("eigh: the eigenvalues did not converge", a):
@@ -29,7 +29,7 @@ def eigh(a: Array, lower: bool) -> tuple[Array, Array]:
     return values * mark, vectors * mark[..., None]
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def svd(a: Array, full_matrices: bool) -> tuple[Array, Array, Array]:
     a, mark = _made_finite(a)
     with failing_with("svd: the singular values did not converge", a):
@@ -37,21 +37,21 @@ def svd(a: Array, full_matrices: bool) -> tuple[Array, Array, Array]:
     return u * mark[..., None], s * mark, vh * mark[..., None]
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def singular_values(a: Array) -> Array:
     a, mark = _made_finite(a)
     with failing_with("svd: the singular values did not converge", a):
         return array_module(a).linalg.svd(a, compute_uv=False) * mark
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def qr(a: Array, complete: bool) -> tuple[Array, Array]:
     a, mark = _made_finite(a)
     q, r = array_module(a).linalg.qr(a, mode="complete" if complete else "reduced")
     return q * mark[..., None], r * mark[..., None]
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def recompose(u: Array, values: Array, v: Array) -> Array:
     """`u @ diag(values) @ v.T`."""
     return product(u * values[..., None, :], v.swapaxes(-1, -2))
@@ -60,7 +60,7 @@ def recompose(u: Array, values: Array, v: Array) -> Array:
 Spectrum = tuple[Array, Array]  # eigenvalues, (..., 1, n), and eigenvectors as columns
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def inverse_root(a: Array, eps: float) -> tuple[Array, Spectrum]:
     """`(a + eps I) ** -0.5` for a positive semidefinite `a`, and the spectrum of that."""
     xp = array_module(a)
@@ -71,7 +71,7 @@ def inverse_root(a: Array, eps: float) -> tuple[Array, Spectrum]:
     return vectors * values @ vectors.swapaxes(-1, -2), (values, vectors)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def solve_lyapunov(spectrum: Spectrum, b: Array) -> Array:
     """The x for which `p @ x + x @ p` is b, given the spectrum of p."""
     values, vectors = spectrum
@@ -86,7 +86,7 @@ def _unit(x: Array, eps: float, otherwise: Array) -> Array:
     return xp.where(has_direction, x / xp.where(has_direction, norm + eps, 1), otherwise)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def power_iteration(matrix: Array, u: Array, steps: int, eps: float) -> tuple[Array, Array]:
     """Improve the left vector u, and return it as a row, with the right vector as a column.
 

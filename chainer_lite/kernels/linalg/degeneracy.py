@@ -15,7 +15,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.dtypes import DType, epsilon
 from chainer_lite.kernels.common.checks import may_read
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 _ROUNDINGS = 16  # values that are equal may be computed this many epsilons apart
 _DEGENERATE = {"eigh": "that repeats", "svd": "that repeats or is 0"}
@@ -45,7 +45,7 @@ def _is_pair(values: Array, sign: int) -> Any:
     return ~array_module(values).eye(values.shape[-1], dtype=bool) if sign else True
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def turn_weights(
     op: str,
     turns: Array,
@@ -74,14 +74,14 @@ def turn_weights(
     return _refuse(is_zero & matters & _is_pair(values, sign), message, ~is_void, values.dtype)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def probe(values: Array) -> Array:
     """1, 2, 3 and so on along the last axis: a direction in which no two values move alike."""
     xp = array_module(values)
     return xp.broadcast_to(xp.arange(1, values.shape[-1] + 1, dtype=values.dtype), values.shape)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def slope_weights(
     op: str, values: Array, gradient: Array, response: Array, sign: int
 ) -> tuple[Array, Array]:
@@ -108,7 +108,7 @@ def slope_weights(
     return weights, xp.where(is_limit & is_pair, limits, values.dtype.type(0))
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def spare_weights(op: str, overlap: Array, gradient: Array, precision: float) -> Array:
     """1 for each matrix, if turning the vectors that complete a basis leaves the loss alone."""
     matters = _largest(overlap - overlap.swapaxes(-1, -2)) > math.sqrt(precision) * _largest(
@@ -122,7 +122,7 @@ def spare_weights(op: str, overlap: Array, gradient: Array, precision: float) ->
     return _refuse(matters, message, ~matters, gradient.dtype)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def rank_weights(r: Array) -> Array:
     """1 for each triangular matrix, if it has an inverse."""
     is_singular = (r.diagonal(0, -2, -1) == 0).any(-1)[..., None, None]
@@ -130,7 +130,7 @@ def rank_weights(r: Array) -> Array:
     return _refuse(is_singular, message, ~is_singular, r.dtype)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def singular_stand_ins(a: Array, signs: Array, gradient: Array) -> tuple[Array, Array]:
     """Which determinants are 0, and matrices to invert in their place if the loss ignores them."""
     is_singular = signs[..., None, None] == 0

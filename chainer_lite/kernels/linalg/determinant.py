@@ -13,10 +13,10 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, array_module, force_array
 from chainer_lite.backends.dtypes import upcast
 from chainer_lite.kernels.linalg.linear_algebra import finite_matrices
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def determinant(a: Array) -> Array:
     return force_array(array_module(a).linalg.det(upcast(a)), a.dtype)
 
@@ -38,7 +38,7 @@ def _products_of_the_others(s: Array) -> Array:
     return xp.exp(xp.where(has_other_zero, -np.inf, logs.sum(-1, keepdims=True) - logs))
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def cofactors(a: Array) -> Array:
     """The gradient of the determinant."""
     if a.size == 0:
@@ -56,7 +56,7 @@ def cofactors(a: Array) -> Array:
     return (sign * u * _products_of_the_others(s)[..., None, :] @ vt).astype(a.dtype, copy=False)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def cofactor_change(a: Array, direction: Array) -> Array:
     """The derivative of the cofactors along a direction."""
     if a.size == 0:
@@ -72,7 +72,7 @@ def cofactor_change(a: Array, direction: Array) -> Array:
     return (sign * u @ change @ vt).astype(a.dtype, copy=False)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def other_rows(a: Array) -> Array:
     """For matrices of n rows, an (n, n, 1) mask that is 0 at [i, i] and 1 elsewhere."""
     return (~array_module(a).eye(a.shape[-1], dtype=bool)).astype(a.dtype)[..., None]

@@ -13,13 +13,13 @@ from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, Shape, array_module
 from chainer_lite.backends.dtypes import upcast, working_dtype
 from chainer_lite.kernels.linalg.matmul import product
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, RANDOM, kernel
 
 X, WEIGHTS, Y = "ei", "oi", "eo"  # each operand's axes
 _DRAWS_AT_ONCE = 1 << 22
 
 
-@kernel
+@kernel(RANDOM, "numpy cupy")
 def draw_mask(x: Array, shape: Shape, ratio: float) -> Array:
     """Booleans on the device of x, each false with probability `ratio`."""
     xp = array_module(x)
@@ -35,7 +35,7 @@ def others(operand: str) -> tuple[str, ...]:
     return tuple([other for other in (X, WEIGHTS, Y) if other != operand])
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def masked_product(result: str, a: Array, b: Array, mask: Array, scale: float) -> Array:
     """The gradient in the operand `result`, given `others(result)` as a and b."""
     total = (_shared if mask.ndim == 2 else _by_example)(result, a, b, mask)

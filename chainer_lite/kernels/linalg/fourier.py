@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def transform(real: Array, imag: Array, inverse: bool, divided: bool) -> tuple[Array, Array]:
     """Transform along the last axis, and divide by its length if asked to."""
     if real.size == 0:

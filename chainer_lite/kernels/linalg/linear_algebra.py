@@ -17,7 +17,7 @@ from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, array_module, force_array
 from chainer_lite.backends.dtypes import upcast
 from chainer_lite.configuration import config
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
 @contextlib.contextmanager
@@ -37,13 +37,13 @@ def finite_matrices(a: Array) -> tuple[Array, Array]:
     return xp.where(is_finite, a, a.dtype.type(0)), is_finite
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def inverse(a: Array) -> Array:
     with failing_with("inv: a matrix is singular, so it has no inverse", a):
         return array_module(a).linalg.inv(upcast(a)).astype(a.dtype, copy=False)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def cholesky(a: Array) -> Array:
     """Of one matrix, not of a stack."""
     xp = array_module(a)
@@ -54,7 +54,7 @@ def cholesky(a: Array) -> Array:
     return factor.astype(a.dtype, copy=False)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def triangle(a: Array, lower: bool, diagonal_weight: float, offset: int) -> Array:
     """One triangle, from the diagonal at `offset`, with zeros elsewhere and the main one scaled."""
     xp = array_module(a)
@@ -64,13 +64,13 @@ def triangle(a: Array, lower: bool, diagonal_weight: float, offset: int) -> Arra
     return xp.where(xp.eye(a.shape[-1], dtype=bool), kept * a.dtype.type(diagonal_weight), kept)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def slogdet(a: Array) -> tuple[Array, Array]:
     sign, logarithm = array_module(a).linalg.slogdet(a)
     return force_array(sign), force_array(logarithm)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def solve(a: Array, b: Array, transposed: bool) -> Array:
     """Solve `a @ x = b`, or `a.T @ x = b`. The stacks broadcast."""
     with failing_with("solve: a matrix is singular", a):
@@ -78,7 +78,7 @@ def solve(a: Array, b: Array, transposed: bool) -> Array:
         return _solve_stacks(solver, a.swapaxes(-1, -2) if transposed else a, b)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def solve_triangular(a: Array, b: Array, lower: bool, transposed: bool) -> Array:
     """Like `solve`, reading one triangle of `a`."""
     if transposed:

@@ -12,7 +12,7 @@ from chainer_lite.backends.dtypes import DType, common_dtype, upcast
 from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.cuda import cublas
 from chainer_lite.kernels.elementwise.common import plus
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 # OpenBLAS starts threads at the same size as we do. Once idle, they would spin against ours.
 MULTIPLICATIONS_PER_ELEMENT = 32
@@ -80,13 +80,13 @@ def _on_cupy(a: Array, b: Array, bias: Array | None) -> Array:
     return c
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def matmul(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
     return product(
         a.swapaxes(-1, -2) if transpose_a else a, b.swapaxes(-1, -2) if transpose_b else b
     )
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def linear(x: Array, W: Array, b: Array | None = None) -> Array:
     return product(x, W.T, b)

@@ -11,10 +11,10 @@ from chainer_lite.backends.dtypes import upcast, working_dtype
 from chainer_lite.kernels.activation import softmax_on_cupy
 from chainer_lite.kernels.activation.softmax import axis_from_last, axis_last, compiled_for, shifted
 from chainer_lite.kernels.common.checks import all_count, check_fit, check_ids
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def label_weights(
     x: Array, t: Array, class_weight: Array | None, ignored: int | None, divide_by: str | None
 ) -> Array:
@@ -71,7 +71,7 @@ def _cross_entropy_on_numpy(x: Array, t: Array, weights: Array) -> tuple[Array, 
     return losses * weights, scores
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def cross_entropy(x: Array, t: Array, weights: Array, summed: bool) -> tuple[Array, Array]:
     """Return the weighted loss, and the softmax in the working dtype."""
     check_fit("softmax_cross_entropy", t, weights.shape)
@@ -82,7 +82,7 @@ def cross_entropy(x: Array, t: Array, weights: Array, summed: bool) -> tuple[Arr
     return force_array(losses.sum() if summed else losses, x.dtype), probabilities
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def cross_entropy_gradient(probabilities: Array, t: Array, weights: Array, gy: Array) -> Array:
     check_fit("softmax_cross_entropy", t, weights.shape)
     if not isinstance(probabilities, np.ndarray):
@@ -99,14 +99,14 @@ def cross_entropy_gradient(probabilities: Array, t: Array, weights: Array, gy: A
     return gx.astype(gy.dtype, copy=False)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def weighted_one_hot(x: Array, t: Array, weights: Array) -> Array:
     """An array like `x` with each position's weight at its labelled class, and 0 elsewhere."""
     classes = array_module(x).arange(x.shape[1]).reshape(-1, *[1] * (x.ndim - 2))
     return ((classes == t[:, None]) * weights[:, None]).astype(x.dtype, copy=False)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def accuracy(y: Array, t: Array, ignored: int | None) -> Array:
     if not isinstance(y, np.ndarray):
         return softmax_on_cupy.accuracy(y, t, ignored)

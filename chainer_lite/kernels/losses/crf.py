@@ -18,7 +18,7 @@ from chainer_lite.kernels.activation.softmax import logsumexp
 from chainer_lite.kernels.arrays.packed import step_rows, with_rest
 from chainer_lite.kernels.common.checks import check_ids
 from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 # For each step after the first: the scores before its transition, and after it.
 History = tuple[tuple[Array, Array], ...]
@@ -60,7 +60,7 @@ def _walk(
     return scores, tuple(history)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy", view="maybe")
 def final_scores(cost: Array, x: Array, sizes: Shape) -> tuple[Array, History]:
     """The logsumexp of the scores of the paths that end in each label, (batch, labels)."""
     return _walk(cost, x, sizes, _all_ways)
@@ -72,7 +72,7 @@ def _flow(before: Expr, cost: Expr, after: Expr, gy: Expr) -> Expr:
     return m.exp(before + cost - m.where(m.equal(after, -math.inf), 0, after)) * gy
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def final_scores_gradients(cost: Array, history: History, gy: Array) -> tuple[Array, Array]:
     """Return the gradients of cost and x."""
     xp = array_module(cost)
@@ -85,7 +85,7 @@ def final_scores_gradients(cost: Array, history: History, gy: Array) -> tuple[Ar
     return gcost, xp.concatenate([gy, *reversed(gxs)])
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def best_path(cost: Array, x: Array, sizes: Shape) -> Array:
     """The packed labels of each sequence's best path, by Viterbi's algorithm."""
     scores, history = _walk(cost, x, sizes, _best_way)
@@ -96,7 +96,7 @@ def best_path(cost: Array, x: Array, sizes: Shape) -> Array:
     return array_module(x).concatenate([labels, *reversed(path)]).astype(np.int32)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def path_places(y: Array, sizes: Shape, labels: int) -> tuple[Array, Array, Array, Array]:
     """For packed labels y, return where in the flattened x and cost their scores are.
 

@@ -15,7 +15,7 @@ from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.kernels.activation.softmax import logsumexp, softmax
 from chainer_lite.kernels.common.checks import check_ids, may_read, out_of_range
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 _OP = "connectionist_temporal_classification"
 _LOWEST = np.finfo(np.float64).min
@@ -61,7 +61,7 @@ def _log(condition: Array) -> Array:
     return array_module(condition).where(condition, 0.0, -np.inf)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def lattice(
     x: Array, t: Array, blank: int, input_length: Array | None, label_length: Array | None
 ) -> tuple[Array, ...]:
@@ -128,14 +128,14 @@ def _walk(emissions: Array, skips: Array, start: Array) -> Array:
     return arrivals
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def log_likelihood(emissions: Array, skips: Array, start: Array, end: Array) -> tuple[Array, Array]:
     """Return the score of all of each example's paths, and the arrivals that `visits` needs."""
     arrivals = _walk(emissions, skips, start)
     return logsumexp(arrivals[-1] + end, (1,)), arrivals
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def visits(
     emissions: Array, skips: Array, end: Array, arrivals: Array, total: Array, gy: Array
 ) -> Array:

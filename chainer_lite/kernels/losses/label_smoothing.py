@@ -11,10 +11,10 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, array_module, force_array
 from chainer_lite.formulas import Expr, m
 from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, first, kernel, writes
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def split_target(
     x: Array, weights: Array, class_weight: Array | None, smoothing: float
 ) -> tuple[Array, Array]:
@@ -31,7 +31,7 @@ def _weighted_gap(x: Expr, top: Expr, spread: Expr) -> Expr:
     return m.where(m.equal(x, top) | m.equal(spread, 0), 0, top - x) * spread
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def add_loss(
     loss: Array, x: Array, probabilities: Array, shares: Array, spread: Array, summed: bool
 ) -> Array:
@@ -50,13 +50,13 @@ def _with_spread(gx: Expr, p: Expr, spread: Expr, mass: Expr, scale: Expr) -> Ex
     return gx + m.where(m.equal(scale, 0), 0, p * mass - spread) * scale
 
 
-@kernel
+@kernel(writes(first), "numpy numba cupy", view="maybe")
 def add_gradient(gx: Array, probabilities: Array, shares: Array, spread: Array, gy: Array) -> Array:
     scale = array_module(gx).where(shares == 0, 0, gy) * shares
     _with_spread.update((gx, probabilities, spread, spread.sum(keepdims=True), scale[:, None]), ())
     return gx
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def add_targets(targets: Array, shares: Array, spread: Array) -> Array:
     return targets + shares[:, None] * spread

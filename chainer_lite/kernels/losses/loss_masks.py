@@ -9,7 +9,7 @@ from chainer_lite.backends.dtypes import DType
 from chainer_lite.formulas import Expr, m
 from chainer_lite.kernels.common.checks import check_ids, out_of_range
 from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
 def _poisoned(op: str, mask: Array, labels: Array, count: int, ignored: int | None) -> Array:
@@ -21,19 +21,19 @@ def _poisoned(op: str, mask: Array, labels: Array, count: int, ignored: int | No
     return array_module(mask).where(is_wrong, mask.dtype.type(np.nan), mask)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def class_signs(op: str, t: Array, classes: int, dtype: DType) -> Array:
     """(batch, classes): 1 at each example's label, and -1 elsewhere."""
     is_label = array_module(t).arange(classes) == t[:, None]
     return _poisoned(op, 2 * is_label.astype(dtype) - 1, t[:, None], classes, None)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def binary_labels(op: str, t: Array, dtype: DType) -> Array:
     return _poisoned(op, t.astype(dtype), t, 2, None)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def instance_masks(op: str, labels: Array, instances: int, dtype: DType) -> tuple[Array, Array]:
     """Two arrays of (batch, instances, pixels), for labels (batch, pixels) that count from 1.
 
@@ -45,14 +45,14 @@ def instance_masks(op: str, labels: Array, instances: int, dtype: DType) -> tupl
     return members, members / xp.maximum(members.sum(2, keepdims=True), 1)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def pooled_shares(members: Array) -> Array:
     """(batch, pixels): equal shares of 1 for the pixels that an instance has in the whole batch."""
     counts = members.sum((0, 2), keepdims=True)
     return (members / array_module(members).maximum(counts, 1)).sum(1)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def off_diagonal(square: Array) -> Array:
     """0 on the diagonal of the last two axes, and 1 elsewhere."""
     return 1 - array_module(square).eye(square.shape[-1], dtype=square.dtype)
@@ -64,7 +64,7 @@ def _sign(t: Expr) -> Expr:
     return m.where(is_label, m.where(t < 0, 0, 2 * t - 1), float("nan"))
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy", may_raise=True)
 def label_signs(t: Array, dtype: DType) -> tuple[Array, Array]:
     """Return 1 for yes, -1 for no and 0 if ignored, and how many are not ignored, or at least 1.
 

@@ -7,10 +7,10 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, array_module, force_array
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.kernels.common.checks import check_ids, out_of_range
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def binary_accuracy(y: Array, t: Array) -> Array:
     hits, count = ((y >= 0) == t).sum(), (t != -1).sum()
     return force_array(hits / array_module(y).maximum(count, 1), y.dtype)
@@ -24,7 +24,7 @@ def _tally(labels: Array, counts: Array, classes: int) -> Array:
     return totals[:classes]
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True, sized_by_data="maybe")
 def classification_summary(
     y: Array, t: Array, classes: int | None, beta: float, ignored: int | None
 ) -> tuple[Array, Array, Array, Array]:
@@ -45,7 +45,7 @@ def classification_summary(
         return hits / guessed, hits / support, f_score, support.astype(np.int64)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def r2_score(pred: Array, true: Array, weights: Array | None, averaged: bool) -> Array:
     xp, dtype = array_module(pred), pred.dtype
     wide = np.promote_types(working_dtype(dtype), working_dtype(true.dtype))

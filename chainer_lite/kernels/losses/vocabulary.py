@@ -16,7 +16,7 @@ from chainer_lite.backends.arrays import Array, Shape, array_module, is_array
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.kernels.common.checks import check_ids, may_read
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import OPAQUE, PURE, kernel
 
 IGNORED = -1
 
@@ -29,7 +29,7 @@ def _examples(ids: Array) -> Array:
 # Sampled words
 
 
-@kernel
+@kernel(OPAQUE, "numpy cupy", sized_by_data="never")
 def draw_samples(op: str, sampler: Callable[[Shape], Array], t: Array, count: int) -> Array:
     """The labels, each followed by `count` of the sampler's ids. A replay draws anew."""
     shape, device = (len(t), count + 1), get_device_from_array(t)
@@ -48,7 +48,7 @@ def draw_samples(op: str, sampler: Callable[[Shape], Array], t: Array, count: in
     return samples
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def sampled_entries(op: str, t: Array, negatives: Array, vocabulary: int) -> tuple[Array, Array]:
     """Each example's label, and then its negative samples."""
     xp = array_module(t)
@@ -61,7 +61,7 @@ def sampled_entries(op: str, t: Array, negatives: Array, vocabulary: int) -> tup
     return _examples(ids), xp.where(is_ignored, -1, xp.where(ids < 0, vocabulary, ids))
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def sample_signs(ids: Array, dtype: DType) -> Array:
     """1 for a label, -1 for a negative sample, and 0 for padding."""
     signs = (ids >= 0).astype(dtype)
@@ -69,7 +69,7 @@ def sample_signs(ids: Array, dtype: DType) -> Array:
     return signs
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def strongest_negative(scores: Array) -> Array:
     """1 at the first largest score of each row after its label's, and 0 elsewhere."""
     xp, width = array_module(scores), scores.shape[1]
@@ -119,7 +119,7 @@ def _edges_on_gpu(t: Array, leaf_edges: Array, node_edges: Array, depth: int) ->
     )
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def tree_entries(
     op: str, t: Array, leaf_edges: Array, node_edges: Array, depth: int, dtype: DType
 ) -> tuple[Array, Array, Array]:
@@ -142,7 +142,7 @@ def tree_entries(
 # Clusters of words, each from one cutoff up to the next
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def head_labels(op: str, t: Array, cutoffs: Shape, ignored: int | None) -> Array:
     """A frequent label itself, and for a rarer one `cutoffs[0]` plus the number of its cluster.
 
@@ -157,7 +157,7 @@ def head_labels(op: str, t: Array, cutoffs: Shape, ignored: int | None) -> Array
     return labels if ignored is None else xp.where(t == ignored, IGNORED, labels)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", sized_by_data="always")
 def cluster_members(t: Array, labels: Array, cutoffs: Shape) -> tuple[tuple[Array, Array], ...]:
     """For each cluster, its examples and their labels within it. Counting them waits for a GPU."""
     members = []
@@ -167,7 +167,7 @@ def cluster_members(t: Array, labels: Array, cutoffs: Shape) -> tuple[tuple[Arra
     return tuple(members)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def count_labelled(labels: Array, dtype: DType) -> Array:
     """The number of labels that are not IGNORED, or 1 if there are none."""
     xp = array_module(labels)

@@ -16,7 +16,7 @@ from chainer_lite.kernels.elementwise.common import inverse_root, times
 from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.normalization import batch_on_cupy
 from chainer_lite.kernels.reductions.reduction import wide_sum
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
 @formula
@@ -43,7 +43,7 @@ def _count(x: Array, axes: Shape) -> int:
     return max(math.prod(x.shape[axis] for axis in axes), 1)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def statistics(x: Array, axes: Shape) -> tuple[Array, Array]:
     """The mean and the biased variance."""
     if is_gpu_array(x):
@@ -55,7 +55,7 @@ def statistics(x: Array, axes: Shape) -> tuple[Array, Array]:
     return center + error, abs(square - error * error)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def normalize(x: Array, gamma: Array, beta: Array, mean: Array, var: Array, eps: float) -> Array:
     if is_gpu_array(x):
         return batch_on_cupy.normalize(x, gamma, beta, mean, var, eps)
@@ -64,7 +64,7 @@ def normalize(x: Array, gamma: Array, beta: Array, mean: Array, var: Array, eps:
     return _scale_and_shift.evaluate((x, mean, scale, beta.reshape(mean.shape)))[0]
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def normalize_gradients(
     gy: Array, x: Array, gamma: Array, mean: Array, var: Array, eps: float, axes: Shape
 ) -> tuple[Array, Array, Array]:
@@ -85,14 +85,14 @@ def _aligned_with(x: Array, axes: Shape, parameters: tuple[Array, ...]) -> list[
     return [parameter.reshape(shape) for parameter in parameters]
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def normalize_fixed(x: Array, parameters: tuple[Array, ...], eps: float, axes: Shape) -> Array:
     """The parameters are gamma, beta, mean and var, which all lack the axes."""
     gamma, beta, mean, var = _aligned_with(x, axes, parameters)
     return normalize(x, gamma, beta, mean, var, eps)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def fixed_gradients(
     gy: Array,
     x: Array,
@@ -123,7 +123,7 @@ def _corrections(
     return m.minimum(m.maximum(scale, 1 / rmax), rmax), m.minimum(m.maximum(shift, -dmax), dmax)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def corrections(
     batch: tuple[Array, ...], running: tuple[Array, ...], eps_and_limits: tuple[float, ...]
 ) -> tuple[Array, ...]:

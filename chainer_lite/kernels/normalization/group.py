@@ -16,7 +16,7 @@ from chainer_lite.kernels.common.checks import check_fit
 from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.normalization import group_on_cupy as on_cupy
 from chainer_lite.kernels.normalization import group_on_numpy as on_numpy
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 _COST = 16  # of an element in NumPy, in additions
 
@@ -44,7 +44,7 @@ def _contiguous(array: Array) -> Array:
     return array_module(array).ascontiguousarray(array)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def normalize(
     x: Array, gamma: Array, beta: Array, groups: int, eps: float
 ) -> tuple[Array, Array, Array]:
@@ -57,7 +57,7 @@ def normalize(
     return y.astype(x.dtype, copy=False).reshape(x.shape), mean, inverse_std
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def gradients(
     gy: Array, x: Array, gamma: Array, mean: Array, inverse_std: Array, groups: int
 ) -> tuple[Array, Array, Array]:

@@ -10,7 +10,7 @@ from chainer_lite.formulas import Expr, m
 from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.normalization import rows_on_cupy
 from chainer_lite.kernels.reductions.norms import row_dots
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
 @formula
@@ -23,7 +23,7 @@ def _gamma_gradient(gy: Expr, x: Expr, inverse_rms: Expr) -> Expr:
     return gy * (x * inverse_rms)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def normalize(x: Array, gamma: Array, eps: float) -> tuple[Array, Array]:
     """Return the result, and the inverse of each row's root mean square."""
     if x.size == 0:
@@ -54,7 +54,7 @@ def _gradients_on_cupy(gy: Array, x: Array, gamma: Array, inverse_rms: Array) ->
     return rows_on_cupy.input_gradient(gy, x, gamma, None, inverse_rms), ggamma.ravel()
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def gradients(gy: Array, x: Array, gamma: Array, inverse_rms: Array) -> tuple[Array, ...]:
     """The gradients of x and gamma."""
     if x.size == 0:

@@ -16,7 +16,7 @@ from chainer_lite.formulas import Expr, m
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.reductions.reduction import scaled_sum
-from chainer_lite.kernels.registry import active_tracers, kernel
+from chainer_lite.kernels.registry import active_tracers, first, kernel, writes
 
 
 def _moved(average: Expr, value: Expr, total: Expr, decay: Expr, weight: Expr) -> Expr:
@@ -73,7 +73,7 @@ def decay_towards(
         _move.update((average, value, _suited(total, average)), (decay, weight))
 
 
-@kernel
+@kernel(writes(first), "numpy cupy")
 def add_to_mean(
     averages: tuple[Array, ...], batch: tuple[Array, ...], count: int | Array, adjustment: float
 ) -> Array:

@@ -16,7 +16,7 @@ from chainer_lite.kernels.cuda.layouts import empty_like
 from chainer_lite.kernels.elementwise.common import times
 from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.random import dropout_on_cupy as on_gpu
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, RANDOM, kernel
 
 _MAX_PACKED = 2**31 - 8  # CuPy counts bits in an int32
 
@@ -29,12 +29,12 @@ def _draw(x: Array, distribution: str, *parameters: float) -> Array:
     return sample(*parameters, x.shape, working_dtype(x.dtype)).astype(x.dtype, copy=False)
 
 
-@kernel
+@kernel(RANDOM, "numpy cupy")
 def uniform_like(x: Array, low: float, high: float) -> Array:
     return _draw(x, "uniform", low, high)
 
 
-@kernel
+@kernel(RANDOM, "numpy cupy")
 def normal_like(x: Array) -> Array:
     return _draw(x, "standard_normal")
 
@@ -45,7 +45,7 @@ def _gumbel_quantile(p: Expr) -> Expr:
     return -m.log(-m.log(m.where(p > 0, p, 2.0**-33)))
 
 
-@kernel
+@kernel(RANDOM, "numpy cupy")
 def gumbel_like(x: Array) -> Array:
     """Standard Gumbel noise, which is always finite."""
     xp = array_module(x)
@@ -55,7 +55,7 @@ def gumbel_like(x: Array) -> Array:
     return _gumbel_quantile.evaluate((draws,))[0].astype(x.dtype, copy=False)
 
 
-@kernel
+@kernel(RANDOM, "numpy cupy")
 def keep_mask(x: Array, ratio: float) -> Array:
     """0 with probability `ratio`, and 1 otherwise."""
     if is_gpu_array(x):
@@ -65,7 +65,7 @@ def keep_mask(x: Array, ratio: float) -> Array:
     return mask
 
 
-@kernel
+@kernel(RANDOM, "numpy numba cupy")
 def dropout(x: Array, ratio: float) -> tuple[Array, Array]:
     """Return `x * mask` and the mask: 0 with probability `ratio`, or else `1 / (1 - ratio)`."""
     if is_gpu_array(x):
@@ -75,7 +75,7 @@ def dropout(x: Array, ratio: float) -> tuple[Array, Array]:
     return times.evaluate((x, mask))[0], mask
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def pack_mask(mask: Array) -> Array:
     """Where a mask is not 0, in one bit for each element."""
     with device_guard(mask):
@@ -83,7 +83,7 @@ def pack_mask(mask: Array) -> Array:
         return is_kept if mask.size > _MAX_PACKED else array_module(mask).packbits(is_kept)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def unpack_mask(bits: Array, x: Array, ratio: float) -> Array:
     """The mask that `dropout(x, ratio)` returned, given its `pack_mask`."""
     is_kept = bits if x.size > _MAX_PACKED else array_module(x).unpackbits(bits)[: x.size]

@@ -10,7 +10,7 @@ from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
 from chainer_lite.backends.devices import device_guard
 from chainer_lite.backends.dtypes import FLOAT64, working_dtype
 from chainer_lite.kernels.common.checks import may_read
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, RANDOM, kernel
 
 Domain = tuple[str, Callable[[Array], Array]]  # what values must be, in words and as a test
 
@@ -29,7 +29,7 @@ def _is_within(what: str, x: Array, domain: Domain) -> Array:
     return is_valid
 
 
-@kernel
+@kernel(RANDOM, "numpy cupy")
 def noise(routine: str, shape: Shape, like: Array) -> Array:
     """Draws of the routine of `xp.random` that has this name, with its default parameters."""
     xp = array_module(like)
@@ -39,7 +39,7 @@ def noise(routine: str, shape: Shape, like: Array) -> Array:
         return force_array(getattr(xp.random, routine)(size=shape, **options), like.dtype)
 
 
-@kernel
+@kernel(RANDOM, "numpy cupy", may_raise=True)
 def draw(
     what: str, routine: str, domain: Domain, shape: Shape, parameters: tuple[Array, ...]
 ) -> Array:
@@ -56,7 +56,7 @@ def draw(
         return draws
 
 
-@kernel
+@kernel(RANDOM, "numpy cupy", may_raise=True)
 def coin_flips(what: str, shape: Shape, p: Array) -> Array:
     """Integers that are 1 with probability p, and otherwise 0."""
     with device_guard(p):
@@ -64,7 +64,7 @@ def coin_flips(what: str, shape: Shape, p: Array) -> Array:
         return force_array(array_module(p).random.random_sample(shape) < p, np.int64)
 
 
-@kernel
+@kernel(RANDOM, "numpy cupy", may_raise=True)
 def class_draws(what: str, count: int, weights: Array) -> Array:
     """`count` indexes into the last axis of each row, in proportion to its weights."""
     xp, (*batch, classes) = array_module(weights), weights.shape
@@ -81,14 +81,14 @@ def class_draws(what: str, count: int, weights: Array) -> Array:
         return found.reshape(count, *batch)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def one_hot(ids: Array, like: Array) -> Array:
     """Rows as long as those of `like`, and of its dtype, with a 1 at each id."""
     with device_guard(like):
         return (ids[..., None] == array_module(like).arange(like.shape[-1])).astype(like.dtype)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def class_index(what: str, labels: Array, shape: Shape) -> tuple[tuple[Array, ...], Array]:
     """The index of each label's class in an array of `shape`, and where a label names no class."""
     xp, (*batch, classes) = array_module(labels), shape

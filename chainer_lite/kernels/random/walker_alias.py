@@ -10,7 +10,7 @@ import numpy as np
 from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, ArrayModule, array_module, force_array, to_host
 from chainer_lite.backends.resident import DeviceResident, DeviceResidentsVisitor
-from chainer_lite.kernels.registry import active_tracers, is_tracing, kernel
+from chainer_lite.kernels.registry import RANDOM, active_tracers, is_tracing, kernel
 
 
 def as_weights(op: str, name: str, values: Any) -> Array:
@@ -51,7 +51,7 @@ def _alias_table(weights: Array) -> tuple[Array, Array]:
     return thresholds, aliases
 
 
-@kernel
+@kernel(RANDOM, "numpy cupy")
 def _draw(thresholds: Array, aliases: Array, shape: Any) -> Array:
     """One float64 gives both the column and the height in it."""
     xp, count = array_module(thresholds), len(thresholds)

@@ -9,7 +9,7 @@ from chainer_lite.kernels.arrays.packed import step_rows, with_rest
 from chainer_lite.kernels.cuda import cublas
 from chainer_lite.kernels.linalg.matmul import product, product_with
 from chainer_lite.kernels.recurrent.cells import Arrays, Cell
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
 def _projection(
@@ -31,7 +31,7 @@ def _projection(
     return project
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy", view="maybe")
 def run(
     cell: Cell, sizes: Shape, reverse: bool, x: Array, W: Array, b: Array, states: Arrays
 ) -> tuple[Arrays, tuple[Arrays, ...]]:
@@ -50,7 +50,7 @@ def run(
     return (array_module(x).concatenate(hs[::order]), *states), tuple(history[::order])
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy", view="maybe")
 def run_back(
     cell: Cell,
     sizes: Shape,

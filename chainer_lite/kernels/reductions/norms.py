@@ -12,7 +12,7 @@ from chainer_lite.backends.dtypes import upcast, working_dtype
 from chainer_lite.formulas import Expr, m
 from chainer_lite.kernels.elementwise.common import times
 from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
 def row_dots(a: Array, b: Array) -> Array:
@@ -31,13 +31,13 @@ def _dot(a: Array, b: Array, axes: Shape) -> Array:
     return times.total((a, b), (), axes)[0]
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def squared_norms(x: Array) -> Array:
     """A vector with the sum of squares of each example, in the dtype of x."""
     return _dot(x, x, tuple(range(1, x.ndim))).reshape(len(x)).astype(x.dtype, copy=False)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def norm(x: Array, axes: Shape) -> Array:
     """The Euclidean norm, which is right even where the squares overflow or underflow."""
     wide = working_dtype(x.dtype)
@@ -74,19 +74,19 @@ def _divided_gradient(gy: Expr, x: Expr, length: Expr, overlap: Expr, *, eps: Ex
     return (gy - direction(x, length) * (overlap / (length + eps))) / (length + eps)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def normalize(x: Array, axes: Shape, eps: float) -> tuple[Array, Array]:
     """Return `x / (norm + eps)` and the norm."""
     length = norm(x, axes)
     return _divided.evaluate((x, length), (eps,))[0], length
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def normalize_gradient(gy: Array, x: Array, length: Array, axes: Shape, eps: float) -> Array:
     return _divided_gradient.evaluate((gy, x, length, _dot(gy, x, axes)), (eps,))[0]
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def sum_nearby_channels(x: Array, reach: int) -> Array:
     """For each index of axis 1, the sum over those at most `reach` away. It keeps the shape."""
     channels = x.shape[1]

@@ -13,7 +13,7 @@ from chainer_lite.formulas import Expr
 from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.cuda.summing import plain_sum
 from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 _MAX_ONES = 4096
 
@@ -41,7 +41,7 @@ def wide_sum(x: Array, axes: Shape) -> Array:
     return force_array(x.sum(axes, dtype, keepdims=True))
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def scaled_sum(x: Array, axes: Shape, divisor: float, shape: Shape) -> Array:
     """Sum over `axes`, divide, and give the result `shape`."""
     if type(x) is not np.ndarray and _is_gpu_float(x):
@@ -52,7 +52,7 @@ def scaled_sum(x: Array, axes: Shape, divisor: float, shape: Shape) -> Array:
     return total.astype(x.dtype, copy=False).reshape(shape)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def sum_rows(x: Array) -> Array:
     """The sum of the rows of a matrix that is in its working dtype."""
     return wide_sum(x, (0,))[0]
@@ -78,12 +78,12 @@ def sum_to(x: Array, shape: Shape) -> Array:
     return x if x.shape == shape else scaled_sum(x, broadcast_axes(shape, x.shape), 1, shape)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def extreme(x: Array, axes: Shape, largest: bool, keepdims: bool) -> Array:
     return force_array((x.max if largest else x.min)(axes, keepdims=keepdims))
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def order_statistic(x: Array, axis: int, rank: int) -> Array:
     """The element at `rank` in sorted order, or NaN if there is one. The axis keeps length 1."""
     xp = array_module(x)
@@ -92,12 +92,12 @@ def order_statistic(x: Array, axis: int, rank: int) -> Array:
     return xp.where(last != last, last, chosen).astype(x.dtype, copy=False)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def arg_extreme(x: Array, axis: int | None, largest: bool) -> Array:
     return force_array((x.argmax if largest else x.argmin)(axis), np.int32)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def tie_shares(x: Array, extremes: Array, axes: Shape) -> Array:
     """Each element's share of an extreme: 1 / n where n elements equal it, and 0 elsewhere."""
     extremes = extremes.reshape([1 if axis in axes else n for axis, n in enumerate(x.shape)])
@@ -105,7 +105,7 @@ def tie_shares(x: Array, extremes: Array, axes: Shape) -> Array:
     return force_array(is_extreme / wide_sum(is_extreme, axes), x.dtype)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def center(x: Array, axes: Shape) -> Array:
     """`x`, which has a working dtype, less its mean over `axes`."""
     count = max(math.prod([x.shape[axis] for axis in axes]), 1)

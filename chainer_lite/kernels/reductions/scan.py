@@ -9,7 +9,7 @@ from chainer_lite.backends.dtypes import upcast
 from chainer_lite.formulas import Expr, m
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
 def _directed(x: Array, axis: int, reverse: bool) -> Array:
@@ -21,7 +21,7 @@ def _leading(x: Array, axis: int, reverse: bool) -> Array:
     return _directed(x, axis, reverse).swapaxes(0, axis)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def cumulative_sum(x: Array, axis: int, reverse: bool) -> Array:
     sums = _directed(upcast(x), axis, reverse).cumsum(axis)
     return _directed(sums, axis, reverse).astype(x.dtype, copy=False)
@@ -36,14 +36,14 @@ def _zero_marks(x: Expr) -> Expr:
     return m.where(m.equal(x, 0), 1, x - x)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def product(x: Array, axis: int) -> Array:
     with np.errstate(invalid="ignore"):
         is_zero = _zero_marks.evaluate((x,))[0].sum(axis) > 0
         return array_module(x).where(is_zero, x.dtype.type(0), x.prod(axis))
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def cumulative_product(x: Array, axis: int, reverse: bool) -> Array:
     x = _directed(x, axis, reverse)
     with np.errstate(invalid="ignore"):
@@ -52,7 +52,7 @@ def cumulative_product(x: Array, axis: int, reverse: bool) -> Array:
     return _directed(products, axis, reverse)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def delay(x: Array, axis: int, reverse: bool, first: float) -> Array:
     """Move each element one step on, and put `first` in the place that this frees."""
     y = array_module(x).empty(x.shape, x.dtype)
@@ -77,7 +77,7 @@ def _chained(a: Expr, b: Expr, earlier_a: Expr, earlier_b: Expr) -> tuple[Expr, 
     return _times(a, earlier_a), _times(a, earlier_b) + b
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def recurrence(a: Array, b: Array, axis: int, reverse: bool) -> Array:
     """Solve `s[i] = a[i] * s[i - 1] + b[i]`, where s starts from 0.
 

@@ -10,10 +10,10 @@ from chainer_lite.backends.arrays import Array, Shape, array_module
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.kernels.arrays.basic import scatter
 from chainer_lite.kernels.common.checks import may_read, out_of_range
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def block_entries(
     op: str, row: Array, col: Array, shape: Shape, transposed: bool
 ) -> tuple[Array, Array]:
@@ -41,7 +41,7 @@ def block_entries(
     return xp.where(is_wrong, 0, row), xp.where(is_wrong, batch * shape[1], col)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def to_dense(data: Array, row: Array, col: Array, shape: Shape) -> Array:
     xp, (height, width), batch = array_module(data), shape, math.prod(data.shape[:-1])
     rows, columns = block_entries("CooMatrix.to_dense", row, col, shape, False)
@@ -53,7 +53,7 @@ def to_dense(data: Array, row: Array, col: Array, shape: Shape) -> Array:
     return scatter(data, (positions,), (size + 1,))[:size].reshape(data.shape[:-1] + shape)
 
 
-@kernel
+@kernel(PURE, "numpy cupy", sized_by_data="always")
 def from_dense(x: Array, least: int) -> tuple[Array, Array, Array]:
     """The values, rows and columns of what is not zero, padded to at least `least` entries."""
     xp, stack = array_module(x), x if x.ndim == 3 else x[None]

@@ -11,12 +11,12 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import DType
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 from chainer_lite.kernels.sparse import products_on_cupy as on_cupy
 from chainer_lite.kernels.sparse import products_on_numpy as on_cpu
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def sparse_product(values: Array, rows: Array, columns: Array, dense: Array, height: int) -> Array:
     """The sparse matrix times a dense one, in the dtype of the latter.
 
@@ -27,7 +27,7 @@ def sparse_product(values: Array, rows: Array, columns: Array, dense: Array, hei
     return y.astype(dense.dtype, copy=False)
 
 
-@kernel
+@kernel(PURE, "numpy numba cupy")
 def entry_dots(a: Array, b: Array, rows: Array, columns: Array, dtype: DType) -> Array:
     """`a @ b.T` at the entries alone: 0 for padding, and NaN where an index is too large."""
     backend = on_cpu if isinstance(a, np.ndarray) else on_cupy

@@ -10,11 +10,11 @@ from chainer_lite.backends.devices import device_guard
 from chainer_lite.backends.dtypes import upcast, working_dtype
 from chainer_lite.kernels.arrays.basic import copy, warn_of_atomic_adds
 from chainer_lite.kernels.common.checks import check_ids
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import PURE, kernel
 from chainer_lite.kernels.sparse import sparse_product
 
 
-@kernel
+@kernel(PURE, "numpy cupy", may_raise=True)
 def take_rows(table: Array, ids: Array, ignored: int | None) -> Array:
     """`table[ids]`, with a row of zeros for the ignored id."""
     check_ids("embed_id", "id", ids, len(table), ignored)
@@ -114,7 +114,7 @@ def _added_on_cupy(pieces: _Pieces, shape: Shape) -> Array:
     return total.astype(first.dtype, copy=False)
 
 
-@kernel
+@kernel(PURE, "numpy cupy")
 def _dense(pieces: _Pieces, shape: Shape) -> Array:
     if is_gpu_array(pieces[0][1]) and all(factors is None for *_, factors in pieces):
         return _added_on_cupy(pieces, shape)
@@ -122,7 +122,7 @@ def _dense(pieces: _Pieces, shape: Shape) -> Array:
     return sparse_product(scales, ids, sources, rows, shape[0])
 
 
-@kernel
+@kernel(PURE, "numpy", sized_by_data="always")
 def _merged(pieces: _Pieces, shape: Shape) -> tuple[Array, Array]:
     scales, ids, sources, rows = _joined(pieces, shape[1])
     used = ids >= 0

@@ -11,7 +11,7 @@ from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.kernels.arrays import basic
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import STATEFUL, kernel
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, hyperparameter, nearest
 from chainer_lite.optimizers.update_rule import UpdateRule
 from chainer_lite.support.declarations import provides
@@ -20,7 +20,7 @@ UPDATE_METHODS = frozenset({"update", "update_core", "update_core_cpu", "update_
 update_methods_of = operator.attrgetter(*UPDATE_METHODS)
 
 
-@kernel
+@kernel(STATEFUL, "numpy cupy")
 def current_scalars(rule: FormulaRule) -> list[float]:
     """The scalars of the rule's formula. As a kernel, it computes them again in a replay."""
     return list(map(float, rule._scalars()))

@@ -10,7 +10,7 @@ from chainer_lite.formulas import Expr
 from chainer_lite.kernels.arrays import multi_tensor
 from chainer_lite.kernels.common.loops import stretches
 from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.kernels.registry import kernel
+from chainer_lite.kernels.registry import kernel, writes
 from chainer_lite.kernels.sparse.rows import RowSparse
 from chainer_lite.optimizers.hyperparameter import Hyperparameter
 from chainer_lite.optimizers.mixed_precision import has_master, master_of
@@ -29,7 +29,7 @@ def _sgd(param: Expr, grad: Expr, *, lr: Expr) -> Expr:
     return param - lr * grad
 
 
-@kernel
+@kernel(writes(lambda param, master, *_: (param, master)), "numpy numba")
 def _sgd_on_rows(
     param: Array, master: Array | None, ids: Array, rows: Array, scalars: list[float]
 ) -> None:
