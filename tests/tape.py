@@ -9,7 +9,7 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from chainer_lite.kernels.registry import KernelTracer, paused, tracing_with
+from chainer_lite.backends.tracers import TraceHooks, paused, tracing_with
 
 
 class Call(NamedTuple):
@@ -18,7 +18,7 @@ class Call(NamedTuple):
     result: Any
 
 
-class Tape(KernelTracer):
+class Tape(TraceHooks):
     """The calls of one recording. It keeps their values alive, which keeps their ids unique."""
 
     def __init__(self, inputs: Sequence[Any]) -> None:

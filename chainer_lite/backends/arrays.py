@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from chainer_lite.backends.tracers import Proxy, reads_no_numbers
+
 Array: TypeAlias = Any  # numpy.ndarray or cupy.ndarray
 ArrayModule: TypeAlias = Any  # numpy or cupy
 Shape: TypeAlias = tuple[int, ...]
@@ -16,31 +18,18 @@ class MaskedArrayError(TypeError, ValueError):
     """An array has masked elements, in a place that would lose the mask."""
 
 
-class Proxy:
-    """Stands for an array or a NumPy scalar while `compile` traces, even to `isinstance`."""
-
-    __slots__ = ()
-    _array: Array
-    _is_scalar: bool
-
-    def _sent(self, device: Any) -> Any:
-        """`device.send_array(self)`, such that a replay repeats it."""
-        raise NotImplementedError
-
-    def _copy(self, dst: Array, src: Array) -> None:
-        """`copyto(dst, src)`, such that a replay repeats it."""
-        raise NotImplementedError
-
-
+@reads_no_numbers
 def is_gpu_array(value: object) -> bool:
     # No CuPy array can exist until someone has imported CuPy.
     return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
+@reads_no_numbers
 def is_array(value: object) -> bool:
     return isinstance(value, np.ndarray) or is_gpu_array(value)
 
 
+@reads_no_numbers
 def array_module(array: Array) -> ArrayModule:
     if type(array) is np.ndarray or not is_gpu_array(array):
         return np

@@ -25,6 +25,7 @@ from chainer_lite.backends.devices import (
     get_array_module,
     gpu_or_current,
 )
+from chainer_lite.backends.tracers import reads_no_numbers
 
 __all__ = [
     "DummyDevice",
@@ -86,6 +87,7 @@ def get_device_from_id(device_id: int | None) -> Any:
     return GpuDevice.from_device_id(int(device_id)).device
 
 
+@reads_no_numbers
 def get_device_from_array(*arrays: Any) -> Any:
     """Return the `cupy.cuda.Device` of the first CuPy array, or `DummyDevice` if there is none."""
     return next((array.device for array in arrays if is_gpu_array(array)), DummyDevice)

@@ -14,7 +14,6 @@ import numpy as np
 from chainer_lite.backends.arrays import (
     Array,
     ArrayModule,
-    Proxy,
     as_plain,
     force_array,
     is_array,
@@ -22,7 +21,13 @@ from chainer_lite.backends.arrays import (
     to_host,
 )
 from chainer_lite.backends.cupy_loader import load_cupy, why_no_gpu
-from chainer_lite.backends.tracers import report_concretization, report_graph_break
+from chainer_lite.backends.tracers import (
+    Proxy,
+    active_tracer,
+    active_tracers,
+    effect,
+    reads_no_numbers,
+)
 
 DeviceSpec: TypeAlias = Any  # whatever `get_device` accepts
 
@@ -108,7 +113,8 @@ class CpuDevice(Device):
             return array
         if isinstance(array, Proxy):
             return force_array(array) if array._is_scalar else to_host(array)
-        report_concretization(array, "a transfer")
+        if active_tracers:
+            active_tracer().concretize(array, "a transfer")
         return to_host(array)
 
     def __repr__(self) -> str:
@@ -152,7 +158,8 @@ class GpuDevice(Device):
         with self.create_context():
             if (is_on_gpu := is_gpu_array(array)) and array.device == self.device:
                 return array
-            report_concretization(array, "a transfer")
+            if active_tracers:
+                active_tracer().concretize(array, "a transfer")
             return array.copy() if is_on_gpu else self.xp.asarray(as_plain(array), order="C")
 
     def create_context(self) -> contextlib.AbstractContextManager[Any]:
@@ -241,6 +248,7 @@ def are_on_current_gpu(values: Iterable[object]) -> bool:
     return True
 
 
+@reads_no_numbers
 def get_device_from_array(*arrays: Any) -> Device:
     """Return the device of the first argument that is on a GPU, or else the CPU.
 
@@ -253,6 +261,7 @@ def get_device_from_array(*arrays: Any) -> Device:
     return CPU
 
 
+@reads_no_numbers
 def get_array_module(*args: Any) -> ArrayModule:
     """Return cupy if any of the arrays or Variables is on a GPU, and numpy otherwise."""
     return get_device_from_array(*args).xp
@@ -265,7 +274,8 @@ def copyto(dst: Array, src: Array) -> None:
     if isinstance(traced := dst, Proxy) or isinstance(traced := src, Proxy):
         traced._copy(dst, src)
         return
-    report_graph_break("calls `copyto` on arrays that are not traced")
+    if active_tracers:
+        active_tracer().graph_break("calls `copyto` on arrays that are not traced")
     device = get_device_from_array(dst)
     with device.create_context():
         device.xp.copyto(dst, device.send_array(as_plain(src)))
@@ -296,3 +306,7 @@ class DummyDeviceType:
 
     def synchronize(self) -> None:
         pass
+
+
+# `copyto` for library code, which a replay repeats.
+copy_values = effect(kind="writes_array")(copyto)

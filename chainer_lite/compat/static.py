@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.compiler.function import CompiledFunction
 from chainer_lite.configuration import config
-from chainer_lite.tracing.hooks import active_tracer
 
 
 def static_graph(

@@ -13,6 +13,7 @@ import numpy as np
 
 from chainer_lite.autograd import backprop
 from chainer_lite.autograd.variable import Variable
+from chainer_lite.backends.devices import copy_values
 from chainer_lite.compiler import users_ops
 from chainer_lite.compiler.capture import access
 from chainer_lite.compiler.capture.rebuilding import MAKERS
@@ -41,7 +42,6 @@ from chainer_lite.kernels.registry import KERNELS, declaration_of
 from chainer_lite.model.link import Link
 from chainer_lite.reporting import reporter
 from chainer_lite.tracing import numpy_purity
-from chainer_lite.tracing.hooks import copy_values
 
 
 def _bare(*functions: Any) -> frozenset[Any]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.devices import current_gpu, device_guard
+from chainer_lite.backends.tracers import active_tracers, is_tracing
 from chainer_lite.compiler import explaining, lines, printing
 from chainer_lite.compiler.arguments import as_variables
 from chainer_lite.compiler.capture.kinds import is_ndarray
@@ -26,7 +27,6 @@ from chainer_lite.compiler.settings import SettingsKeys
 from chainer_lite.compiler.signature import Signature
 from chainer_lite.compiler.tracer import TracedCall, Tracer
 from chainer_lite.configuration import current_settings
-from chainer_lite.kernels.registry import active_tracers, is_tracing
 
 MAX_KINDS = 32  # of arguments and settings
 MAX_PROGRAMS = 8  # for one kind, each for another state
@@ -88,7 +88,7 @@ class CompiledFunction:
         self._debt, self._memory, self._settings = _Debt(), Memory(), SettingsKeys(MAX_KINDS)
         self._logs: dict[int, Any] = {}  # lists among the arguments of which it reads little
         self._history = explaining.History()
-        self._unwraps = self._has_warned = False
+        self._needs_variables = self._has_warned = False
         self._lock = threading.Lock()  # a program has one set of buffers
 
     def __get__(self, owner: Any, kind: type | None = None) -> Any:
@@ -146,7 +146,7 @@ class CompiledFunction:
     def _run_eagerly(self, args: Any, kwargs: Any) -> Any:
         self._history.eager += 1
         try:
-            if not self._unwraps:
+            if not self._needs_variables:
                 return self._function(*args, **kwargs)
             with as_variables(args, kwargs, Signature(args, kwargs, self._logs)) as (args, kwargs):
                 return self._function(*args, **kwargs)
@@ -248,7 +248,7 @@ class CompiledFunction:
                 self._explain_missing(error)
             raise
         finally:
-            self._unwraps |= trace.unwraps
+            self._needs_variables |= trace.needs_variables
         if len(self._logs) < MAX_KINDS:
             self._logs |= {id(log): log for log in trace.logs}
         if problem := self._learn(entry, earlier, trace, failed):

@@ -14,6 +14,7 @@ from typing import Any
 from chainer_lite.autograd.function import FunctionAdapter
 from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.backends.arrays import Array, is_array
+from chainer_lite.backends.tracers import TraceHooks, paused, tracing_with
 from chainer_lite.compiler import guards, lines, users_ops
 from chainer_lite.compiler.arguments import Arguments
 from chainer_lite.compiler.capture.holders import Source
@@ -42,8 +43,7 @@ from chainer_lite.compiler.signature import Signature
 from chainer_lite.compiler.values import Identities, ValueTable
 from chainer_lite.configuration import all_settings, config
 from chainer_lite.kernels.arrays import basic
-from chainer_lite.kernels.registry import paused, tracing_with
-from chainer_lite.tracing.hooks import TraceHooks
+from chainer_lite.kernels.arrays.numpy_call import array_fill
 from chainer_lite.tracing.proxy import CONVERSION, ArrayProxy, without_proxies
 
 
@@ -62,7 +62,7 @@ class TracedCall:
     late_reads: dict[Hashable, tuple[Any, Guard]] = dataclasses.field(default_factory=dict)
     made: Identities[bool] = dataclasses.field(default_factory=Identities)  # see `ValueTable`
     logs: list[Any] = dataclasses.field(default_factory=list)  # arguments that it only appends to
-    unwraps: bool = False  # it takes `.array` of a plain array
+    needs_variables: bool = False  # it takes `.array` of a plain array
 
 
 class Tracer(TraceHooks):
@@ -194,7 +194,9 @@ class Tracer(TraceHooks):
                 self.graph_break("gives a parameter a gradient that has a graph")
             return self._record(function, arguments, False, run)
         if is_array(first):
-            self.fills(first)
+            self._arrays.note_filled(first)
+            if function is array_fill and is_array(first.base):  # it may be a view of an input
+                self._arrays.note_filled(first.base)
             return self._record(function, arguments, False, run)
         if not self._trace.problem and (changed := self._settings.changed()):
             function, arguments = with_settings, (changed, function, *arguments)
@@ -331,15 +333,12 @@ class Tracer(TraceHooks):
         return self.proxy(value) if is_ndarray(value) and self._values.traced.get(value) else value
 
     def proxy(self, array: Array, is_scalar: bool = False) -> Any:
-        if self._trace.problem and not self._trace.unwraps:
+        if self._trace.problem and not self._trace.needs_variables:
             return super().proxy(array, is_scalar)
         return self._unwrapper.proxy(array, is_scalar)
 
-    def unwraps(self) -> None:
-        self._trace.unwraps = True
-
-    def fills(self, array: Array) -> None:
-        self._arrays.note_filled(array)
+    def treats_as_variable(self) -> None:
+        self._trace.needs_variables = True
 
     # Graph breaks
 
@@ -348,12 +347,12 @@ class Tracer(TraceHooks):
         if self._trace.problem is None:
             self._trace.problem = problem.found_at(self._line())
             self._watcher.stop()
-            if not self._trace.unwraps:
+            if not self._trace.needs_variables:
                 self._arguments.take_proxies_back()
                 self._take_proxies_back()
 
     def _release(self, frame: FrameType, is_deep: bool) -> bool:
-        if self._trace.unwraps:
+        if self._trace.needs_variables:
             return False
         return self._unwrapper.mend_locals(frame, self._state.is_captured if is_deep else None)
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.tracers import TraceHooks, paused, tracing_with
 from chainer_lite.compiler import effects, users_ops
 from chainer_lite.compiler.capture import access, rebuilding
 from chainer_lite.compiler.capture.kinds import CONTAINERS, base_of, is_a, is_same
@@ -21,8 +22,7 @@ from chainer_lite.compiler.guards import GraphBreak
 from chainer_lite.compiler.ir import Block, Instruction
 from chainer_lite.compiler.values import array_of
 from chainer_lite.kernels.arrays import basic
-from chainer_lite.kernels.registry import declaration_of, paused, tracing_with
-from chainer_lite.tracing.hooks import TraceHooks
+from chainer_lite.kernels.registry import declaration_of
 
 USE_A_MASK = "Multiply by a mask instead of selecting"
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.dtypes import DType, is_float
+from chainer_lite.backends.tracers import effect
 from chainer_lite.distributed import job, replicas
 from chainer_lite.distributed.group import Group
 from chainer_lite.model.link import Link
-from chainer_lite.tracing.hooks import effect
 
 __all__ = ["CommunicatorBase", "create_communicator"]
 

@@ -16,9 +16,9 @@ from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.backends.dtypes import is_float
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.distributed.communicators import CommunicatorBase, checked
 from chainer_lite.kernels.arrays import basic
-from chainer_lite.tracing.hooks import active_tracer
 
 __all__ = ["allgather", "alltoall", "bcast", "gather", "scatter"]
 

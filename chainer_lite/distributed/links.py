@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.distributed.batch_normalization import JointBatchNormalization
 from chainer_lite.distributed.communicators import CommunicatorBase, checked
 from chainer_lite.functions.normalization.batch_normalization import with_batch_statistics
 from chainer_lite.links.normalization.batch_normalization import BatchNormalization
 from chainer_lite.model.link import Link
-from chainer_lite.tracing.hooks import active_tracer
 
 __all__ = ["MultiNodeBatchNormalization", "create_mnbn_model"]
 

@@ -11,14 +11,13 @@ import numpy as np
 
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.tracers import active_tracer, effect, is_tracing
 from chainer_lite.distributed import agreement, draws, replicas, weighing
 from chainer_lite.distributed.communicators import CommunicatorBase, checked
 from chainer_lite.kernels.random.state import keeping_random_state
-from chainer_lite.kernels.registry import is_tracing
 from chainer_lite.model.link import Link
 from chainer_lite.model.parameter import Parameter
 from chainer_lite.optimizers.gradient_method import GradientMethod
-from chainer_lite.tracing.hooks import active_tracer, effect
 from chainer_lite.training.updaters.parallel import way_back
 
 __all__ = ["create_multi_node_optimizer"]

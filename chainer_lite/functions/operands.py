@@ -17,7 +17,7 @@ from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Shape, as_plain, is_array
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.backends.dtypes import is_float, is_real_number, working_dtype
-from chainer_lite.backends.tracers import report_concretization
+from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.reductions.reduction import broadcast_axes
 from chainer_lite.tracing.proxy import as_fill
@@ -28,7 +28,8 @@ def as_number(op: str, name: str, value: Any) -> float:
     if type(value) is float or is_real_number(value):
         return float(value)
     if is_array(value) and value.size == 1:
-        report_concretization(value, "its use as a number")
+        if active_tracers:
+            active_tracer().concretize(value, "its use as a number")
         return float(as_plain(value).item())
     got = f"an array of shape {value.shape}" if is_array(value) else kind_of(value)
     raise InvalidType(f"{op}: {name} must be a number, but is {got}.")

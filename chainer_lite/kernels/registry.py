@@ -1,4 +1,4 @@
-"""The registry of kernels: what each declares of itself, and the tracers that see their calls.
+"""The registry of kernels: what each declares of itself to the tracers that see its calls.
 
 All built-in array work is calls of kernels, so a trace of those calls is a whole training step with
 the graph, the links and the optimizer left out. The compiler knows a kernel only by its
@@ -11,10 +11,8 @@ the graph, the links and the optimizer left out. The compiler knows a kernel onl
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
-from threading import get_ident
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import (
     Any,
@@ -28,11 +26,12 @@ from typing import (
     overload,
 )
 
-from chainer_lite.backends import tracers
+from chainer_lite.backends.tracers import active_tracer
+from chainer_lite.backends.tracers import active_tracers as active_tracers
+from chainer_lite.backends.tracers import is_tracing as is_tracing
 
 _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
-_Tracer = TypeVar("_Tracer", bound="KernelTracer")
 
 BACKENDS = ("numpy", "numba", "cupy")
 
@@ -101,50 +100,6 @@ def declaration_of(function: Callable[..., Any]) -> Declaration:
     return _declarations.get(function, OPAQUE)
 
 
-class KernelTracer:
-    """Is shown each kernel that its thread calls."""
-
-    def kernel(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        return function(*arguments)
-
-    def proxy(self, array: Any, is_scalar: bool = False) -> Any:
-        """Return what users get in place of a kernel's result. A scalar comes as a 0-d array."""
-        return array[()] if is_scalar else array
-
-    def concretize(self, value: Any, how: str) -> None:
-        """Python is about to look at the numbers in an array."""
-
-    def graph_break(self, reason: str, remedy: str = "") -> None:
-        """The code does something that no replay can. `reason` completes "it ..."."""
-
-
-active_tracers: dict[int, KernelTracer] = tracers.active_tracers
-
-
-@contextlib.contextmanager
-def tracing_with(tracer: _Tracer) -> Iterator[_Tracer]:
-    if is_tracing():
-        raise RuntimeError("This thread is already being traced.")
-    active_tracers[get_ident()] = tracer
-    try:
-        yield tracer
-    finally:
-        del active_tracers[get_ident()]
-
-
-def is_tracing() -> bool:
-    return get_ident() in active_tracers
-
-
-@contextlib.contextmanager
-def paused() -> Iterator[None]:
-    tracer = active_tracers.pop(get_ident())
-    try:
-        yield
-    finally:
-        active_tracers[get_ident()] = tracer
-
-
 class _Exceptions(TypedDict, total=False):
     view: When
     may_raise: bool
@@ -183,8 +138,8 @@ def _registered(function: Callable[..., Any], declaration: Declaration) -> Calla
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        if active_tracers and is_tracing():
-            return active_tracers[get_ident()].kernel(function, arguments)
+        if active_tracers:
+            return active_tracer().kernel(function, arguments)
         return function(*arguments)
 
     return call

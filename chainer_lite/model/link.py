@@ -24,6 +24,7 @@ from chainer_lite.autograd.hooks import (
 from chainer_lite.backends.arrays import Array, is_array, to_host
 from chainer_lite.backends.devices import copyto
 from chainer_lite.backends.resident import DeviceResident, DeviceResidentsVisitor
+from chainer_lite.backends.tracers import effect
 from chainer_lite.configuration import config, current_settings
 from chainer_lite.configuration.slips import warn_user
 from chainer_lite.initializers.base import generate_array
@@ -37,7 +38,6 @@ from chainer_lite.model.serializer import (
     serialize_attribute,
 )
 from chainer_lite.support.declarations import is_ours, provides
-from chainer_lite.tracing.hooks import effect
 
 if TYPE_CHECKING:
     from chainer_lite.model.sequential import Numbering, Sequential
@@ -275,7 +275,7 @@ class Link(DeviceResident):
 
     # Gradients and updates
 
-    @effect
+    @effect(kind="writes_grad", is_idempotent=True)
     def cleargrads(self) -> None:
         """Clear all gradients. Call this before each backward pass, or they add up."""
         for param in self.params():
@@ -284,7 +284,7 @@ class Link(DeviceResident):
             else:
                 param.cleargrad()
 
-    @effect
+    @effect(kind="writes_grad", is_idempotent=True)
     def zerograds(self) -> None:
         """Make all gradients zero. `cleargrads` costs less."""
         for param in self.params():

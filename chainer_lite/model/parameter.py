@@ -9,10 +9,10 @@ from typing import Any, Self
 from chainer_lite.autograd.gradient_forms import UnsetGradient
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import is_array
+from chainer_lite.backends.tracers import effect
 from chainer_lite.initializers.base import generate_array
 from chainer_lite.initializers.fixed import NaN, as_initializer
 from chainer_lite.support.call_sites import is_searching
-from chainer_lite.tracing.hooks import effect
 
 __capture__ = "trusted"
 

@@ -13,10 +13,10 @@ from numpy import ndarray
 from chainer_lite.autograd.history import Weights
 from chainer_lite.backends.arrays import Array, is_gpu_array
 from chainer_lite.backends.devices import device_guard
+from chainer_lite.backends.tracers import active_tracers
 from chainer_lite.kernels.arrays import multi_tensor
 from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.elementwise.formula_on_numba import SmallSets
-from chainer_lite.kernels.registry import active_tracers
 from chainer_lite.model.parameter import Parameter
 from chainer_lite.optimizers.mixed_precision import needs_unscale
 from chainer_lite.optimizers.rules.formula_rule import (

@@ -16,10 +16,11 @@ from chainer_lite.autograd import history
 from chainer_lite.autograd.gradient_forms import UnsetGradient
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, force_array, is_gpu_array
+from chainer_lite.backends.tracers import active_tracer, active_tracers, effect
 from chainer_lite.configuration import config
 from chainer_lite.configuration.slips import warn_user
 from chainer_lite.kernels.arrays import multi_tensor
-from chainer_lite.kernels.registry import STATEFUL, active_tracers, kernel
+from chainer_lite.kernels.registry import STATEFUL, kernel
 from chainer_lite.model.link import Link, loose_parts
 from chainer_lite.model.parameter import Parameter
 from chainer_lite.optimizers.fused_step import FusedStep, is_fusable, is_fusable_on_one_gpu
@@ -30,7 +31,6 @@ from chainer_lite.optimizers.optimizer import Optimizer
 from chainer_lite.optimizers.rule_book import RuleBook
 from chainer_lite.optimizers.rules.formula_rule import FormulaRule
 from chainer_lite.optimizers.update_rule import UpdateRule
-from chainer_lite.tracing.hooks import active_tracer, effect
 
 # A subclass that overrides one of these expects it to be called at each step.
 _STEP_PARTS = frozenset(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.support.declarations import provides
-from chainer_lite.tracing.hooks import active_tracer
 
 Hook = Callable[..., None]
 

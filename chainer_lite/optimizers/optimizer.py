@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 from chainer_lite.autograd import history
 from chainer_lite.autograd.variable import Variable
+from chainer_lite.backends.tracers import active_tracer, effect
 from chainer_lite.configuration.slips import warn_user
 from chainer_lite.kernels.arrays import multi_tensor
 from chainer_lite.model.link import Link, loose_parts
@@ -19,7 +20,6 @@ from chainer_lite.optimizers.loss_scaling import DeferredOverflowCheck, next_sca
 from chainer_lite.optimizers.misnamed import advice, report_if_misnamed
 from chainer_lite.optimizers.settings import StartingSettings
 from chainer_lite.optimizers.strays import find_strays
-from chainer_lite.tracing.hooks import active_tracer, effect
 
 
 def _recording_overwrites(update: Callable[..., Any]) -> Callable[..., Any]:

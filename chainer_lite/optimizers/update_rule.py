@@ -13,13 +13,13 @@ from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, Shape, is_array
 from chainer_lite.backends.devices import are_on_current_gpu, device_guard
 from chainer_lite.backends.dtypes import DType
+from chainer_lite.backends.tracers import effect
 from chainer_lite.kernels.random.state import keeping_random_state
 from chainer_lite.kernels.registry import STATEFUL, kernel
 from chainer_lite.model.serializer import AbstractSerializer, Deserializer, if_load_fails, optional
 from chainer_lite.optimizers.hook_table import Hook, HookTable
 from chainer_lite.optimizers.hyperparameter import Hyperparameter
 from chainer_lite.optimizers.mixed_precision import needs_unscale, unscaled
-from chainer_lite.tracing.hooks import effect
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike

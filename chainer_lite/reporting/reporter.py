@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from chainer_lite.autograd.variable import Variable
+from chainer_lite.backends.tracers import active_tracer, effect
 from chainer_lite.configuration import config
-from chainer_lite.tracing.hooks import active_tracer, effect
 
 
 class Reporter:
@@ -51,7 +51,7 @@ class Reporter:
         """Store values. Variables become constants, unless `config.keep_graph_on_report`."""
         self._store(dict(values), observer)
 
-    @effect
+    @effect(is_idempotent=True)
     def _store(self, values: Mapping[str, Any], observer: object) -> None:
         prefix = ""
         if observer is not None:
@@ -81,7 +81,7 @@ def report(values: Mapping[str, Any], observer: object = None) -> None:
     _report(values, observer)
 
 
-@effect
+@effect(is_idempotent=True)
 def _report(values: Mapping[str, Any], observer: object) -> None:
     if config._reporters:
         get_current_reporter().report(values, observer)

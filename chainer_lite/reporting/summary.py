@@ -14,9 +14,9 @@ import numpy as np
 from chainer_lite.autograd.variable import as_array
 from chainer_lite.backends.arrays import array_module, as_plain, is_array, is_gpu_array
 from chainer_lite.backends.devices import are_on_current_gpu, device_guard
+from chainer_lite.backends.tracers import effect
 from chainer_lite.formulas import Expr
 from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.tracing.hooks import effect
 
 
 def _in_float64(value: Any) -> Any:

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Proxy, is_array, is_gpu_array
+from chainer_lite.backends.arrays import is_array, is_gpu_array
+from chainer_lite.backends.tracers import Proxy, active_tracer
 from chainer_lite.kernels.arrays.numpy_call import (
     Routine,
     Scalar,
@@ -22,7 +23,6 @@ from chainer_lite.kernels.arrays.numpy_call import (
     array_write,
     run,
 )
-from chainer_lite.tracing.hooks import active_tracer
 from chainer_lite.tracing.numpy_purity import LAYOUT_FUNCTIONS, Facts, by_name, facts_of, parameters
 
 _NO_VALUE = getattr(np, "_NoValue", None)  # the default that NumPy's own wrappers pass on
@@ -105,8 +105,6 @@ def write(target: Any, routine: Routine, args: Sequence[Any], keywords: Mapping[
     if isinstance(target, Proxy):
         active_tracer().effect(array_write, (target._array, *call))
         return target
-    for array in filter(is_array, (target, target.base)):
-        active_tracer().fills(array)
     return active_tracer().proxy(active_tracer().effect(array_fill, (target, *call)))
 
 

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, Proxy, is_gpu_array
+from chainer_lite.backends.arrays import Array, is_gpu_array
 from chainer_lite.backends.devices import Device, copyto
+from chainer_lite.backends.tracers import Proxy, active_tracer
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.support.call_sites import running_site
 from chainer_lite.tracing import numpy_calls, numpy_purity
-from chainer_lite.tracing.hooks import active_tracer
 from chainer_lite.tracing.numpy_calls import call
 from chainer_lite.tracing.numpy_purity import operator_named
 
@@ -157,7 +157,7 @@ class ArrayProxy(Proxy):
     def __getattr__(self, name: str) -> Any:
         is_variables = name == "array" or (name == "data" and not is_gpu_array(self._array))
         if is_variables and _is_taken_for_granted(sys._getframe(1)):
-            active_tracer().unwraps()
+            active_tracer().treats_as_variable()
             return self
         value = getattr(self._value, name)
         if name in _LAYOUT:

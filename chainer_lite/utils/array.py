@@ -9,8 +9,8 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends import arrays
 from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.kernels.reductions import reduction
-from chainer_lite.tracing.hooks import active_tracer
 from chainer_lite.tracing.proxy import ArrayProxy
 
 

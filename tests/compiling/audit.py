@@ -5,8 +5,7 @@ import types
 
 from chainer_lite import Variable
 from chainer_lite.backends.arrays import is_array
-from chainer_lite.kernels.registry import paused, tracing_with
-from chainer_lite.tracing.hooks import TraceHooks
+from chainer_lite.backends.tracers import TraceHooks, paused, tracing_with
 from chainer_lite.tracing.numpy_calls import leaves
 from chainer_lite.tracing.proxy import ArrayProxy, without_proxies
 

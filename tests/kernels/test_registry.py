@@ -9,6 +9,7 @@ import chainer_lite
 from chainer_lite import distributions, optimizer_hooks, optimizers
 from chainer_lite import functions as F
 from chainer_lite import links as L
+from chainer_lite.backends.tracers import TraceHooks, tracing_with
 from chainer_lite.kernels import registry
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.cpu import jit
@@ -36,7 +37,7 @@ def random_state():
     return key.tobytes(), rest
 
 
-class Auditor(registry.KernelTracer):
+class Auditor(TraceHooks):
     """Notes each way in which a kernel, or one that it calls, breaks its declaration."""
 
     def __init__(self):
@@ -84,7 +85,7 @@ def audited(monkeypatch):
     def run(function, *arguments):
         auditor = Auditor()
         monkeypatch.setattr(jit, "is_enabled", auditor.asks_for_numba)
-        with registry.tracing_with(auditor):
+        with tracing_with(auditor):
             function(*arguments)
         return auditor
 

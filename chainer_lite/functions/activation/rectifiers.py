@@ -9,6 +9,7 @@ from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import reshape
 from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.configuration import config
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.pointwise import relu
@@ -17,7 +18,6 @@ from chainer_lite.functions.math.extremes import Max
 from chainer_lite.functions.operands import aligned, as_number, spread_over
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.random.draws import uniform_like
-from chainer_lite.tracing.hooks import active_tracer
 
 
 class ClippedReLU(Elementwise):

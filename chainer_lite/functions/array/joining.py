@@ -12,9 +12,9 @@ from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.shaping import Reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_array
 from chainer_lite.backends.arrays import Array, Shape, is_array, to_host
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.functions.operands import at, zeros, zeros_for_missing
 from chainer_lite.kernels.arrays import basic
-from chainer_lite.tracing.hooks import active_tracer
 
 
 class Concat(Op):

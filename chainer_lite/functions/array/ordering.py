@@ -13,7 +13,7 @@ from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.shaping import reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_array, as_variable
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.backends.tracers import report_concretization
+from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.functions.array.axes import flatten
 from chainer_lite.functions.operands import along
 from chainer_lite.kernels.arrays import ordering as kernels
@@ -142,7 +142,8 @@ def roll(x: Operand, shift: Any, axis: Any = None) -> Variable:
     rolled, and then gets its shape back.
     """
     x = any_input("roll", "x", x)
-    report_concretization(shift, "`roll`")
+    if active_tracers:
+        active_tracer().concretize(shift, "`roll`")
     shifts = as_integers(
         "roll", "shift", shift.tolist() if shift.__class__ is np.ndarray else shift
     )

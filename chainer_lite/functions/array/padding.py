@@ -17,7 +17,7 @@ from chainer_lite.autograd.ops.shaping import broadcast_to, cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, MaskedArrayError, as_ndarray
 from chainer_lite.backends.dtypes import is_float, working_dtype
-from chainer_lite.backends.tracers import report_concretization
+from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.functions.array.axes import flip
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.math import extremes
@@ -101,7 +101,8 @@ _KEYWORD_OF_MODE = {
 
 def _pairs(name: str, value: Any, ndim: int, minimum: int | None = None) -> Pairs:
     """A pair of numbers for each axis. With a `minimum`, they must be integers."""
-    report_concretization(value, "`pad`")
+    if active_tracers:
+        active_tracer().concretize(value, "`pad`")
     try:
         table = np.broadcast_to(as_ndarray(value), (max(ndim, 1), 2))
     except MaskedArrayError:

@@ -17,7 +17,7 @@ from chainer_lite.autograd.ops.shaping import reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, as_plain, is_array
 from chainer_lite.backends.dtypes import is_real_number
-from chainer_lite.backends.tracers import report_concretization
+from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.functions.array.joining import Concat, Split, inputs_to_join, joining_axis
 from chainer_lite.functions.array.selecting import Permutate
 from chainer_lite.functions.operands import check_fill
@@ -42,7 +42,8 @@ def _joined_rows(pieces: tuple[Operand, ...], order: Array, inverse: bool) -> Va
 
 def _as_padding(value: Any) -> Any:
     """A number of the value's own type, since a float would round a large integer."""
-    report_concretization(value, "`pad_sequence`")
+    if active_tracers:
+        active_tracer().concretize(value, "`pad_sequence`")
     number = as_plain(value).item() if is_array(value) and value.ndim == 0 else value
     if not (is_real_number(number) or isinstance(number, np.bool_)):
         raise InvalidType(f"pad_sequence: padding must be a number, but is {value!r}.")

@@ -17,8 +17,8 @@ from chainer_lite.autograd.checks import (
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, as_plain, is_array
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.kernels.sparse import coo
-from chainer_lite.tracing.hooks import active_tracer
 from chainer_lite.tracing.proxy import without_proxies
 
 

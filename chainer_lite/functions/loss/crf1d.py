@@ -15,12 +15,12 @@ from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import FLOAT64, DType
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.math.logsumexp import logsumexp
 from chainer_lite.functions.sequences import first_rows, pack, unpack, with_rest
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.losses import crf
-from chainer_lite.tracing.hooks import active_tracer
 
 
 class CRF1d(FusedOp):

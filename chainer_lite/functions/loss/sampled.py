@@ -22,6 +22,7 @@ from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import common_dtype, working_dtype
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.softmax import log_softmax
 from chainer_lite.functions.connection.weights import check_features
@@ -30,7 +31,6 @@ from chainer_lite.functions.loss.sigmoid_cross_entropy import SigmoidCrossEntrop
 from chainer_lite.functions.loss.totals import example_labels, total
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.losses import vocabulary
-from chainer_lite.tracing.hooks import active_tracer
 
 
 def scored_inputs(op: str, x: Operand, t: Operand, W: Operand) -> tuple[Variable, ...]:

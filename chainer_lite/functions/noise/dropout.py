@@ -10,10 +10,10 @@ from chainer_lite.autograd.ops.arithmetic import Mul, like
 from chainer_lite.autograd.ops.shaping import broadcast_to
 from chainer_lite.autograd.variable import Operand
 from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.configuration import config
 from chainer_lite.functions.operands import as_drop_ratio, check_needs_no_gradient
 from chainer_lite.kernels.random import draws
-from chainer_lite.tracing.hooks import active_tracer
 
 
 class Dropout(Op):

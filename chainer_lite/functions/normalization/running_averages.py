@@ -10,10 +10,10 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import as_array
 from chainer_lite.backends.arrays import Array, as_plain, is_array, is_gpu_array
 from chainer_lite.backends.dtypes import is_float
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.configuration import config
 from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels.normalization.running_averages import add_to_mean, decay_towards
-from chainer_lite.tracing.hooks import active_tracer
 
 
 @dataclasses.dataclass

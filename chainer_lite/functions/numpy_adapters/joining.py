@@ -13,10 +13,10 @@ from chainer_lite.autograd.checks import as_axis, as_integers
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.numpy_dispatch import implements
 from chainer_lite.autograd.variable import Variable, as_array
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.functions.array import joining
 from chainer_lite.functions.numpy_adapters.operands import flat, together, with_dtype
 from chainer_lite.functions.operands import at
-from chainer_lite.tracing.hooks import active_tracer
 
 
 @implements(np.concatenate)

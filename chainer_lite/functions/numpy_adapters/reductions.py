@@ -17,7 +17,7 @@ from chainer_lite.autograd.ops.shaping import broadcast_to, cast, reshape
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import as_ndarray, is_array, to_host
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.backends.tracers import report_concretization
+from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.functions.array.axes import moveaxis
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.array.ordering import sort
@@ -150,7 +150,8 @@ def _quantile(
     keepdims: bool = False,
 ) -> Variable:
     check_choice(op, "method", method, "linear")
-    report_concretization(q, "its use as a quantile")
+    if active_tracers:
+        active_tracer().concretize(q, "its use as a quantile")
     fractions = as_ndarray(to_host(q) if is_array(q) else q, float) / whole
     if not ((fractions >= 0) & (fractions <= 1)).all():
         raise InvalidType(f"{op}: q must lie between 0 and {whole}, but is {q}.")

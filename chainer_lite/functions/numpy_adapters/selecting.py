@@ -13,12 +13,12 @@ from chainer_lite.autograd.ops.indexing import Scatter
 from chainer_lite.autograd.ops.shaping import reshape
 from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.backends.arrays import as_ndarray, as_plain, is_array, to_host
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.functions.array.ordering import roll, sort, take_along_axis
 from chainer_lite.functions.array.selecting import diagonal, where
 from chainer_lite.functions.array.triangles import tril, triu
 from chainer_lite.functions.numpy_adapters.operands import as_mask, together
 from chainer_lite.functions.operands import along, at
-from chainer_lite.tracing.hooks import active_tracer
 
 
 @implements(np.where)

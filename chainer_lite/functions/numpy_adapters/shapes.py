@@ -12,11 +12,11 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.numpy_dispatch import implements, on_arrays
 from chainer_lite.autograd.ops.shaping import Copy, broadcast_to, cast, reshape, transpose
 from chainer_lite.autograd.variable import Variable, as_array
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.functions.array import axes as axis_ops
 from chainer_lite.functions.array.padding import pad
 from chainer_lite.functions.array.repeating import broadcast_shape, repeat, tile
 from chainer_lite.functions.numpy_adapters.operands import has_variable, together, with_ndim
-from chainer_lite.tracing.hooks import active_tracer
 
 
 @implements(np.reshape)

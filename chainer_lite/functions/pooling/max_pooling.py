@@ -9,11 +9,11 @@ import numpy as np
 from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.variable import Operand
 from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.functions.windows import sliding_window, spatial_input
 from chainer_lite.kernels import pooling
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.common.windows import Window
-from chainer_lite.tracing.hooks import active_tracer
 
 
 class MaxPooling(Op):

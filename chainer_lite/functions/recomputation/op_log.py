@@ -7,7 +7,6 @@ import dataclasses
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -20,14 +19,19 @@ from chainer_lite.autograd.ops.shaping import Reshape, Transpose
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.arrays import Array, is_array
+from chainer_lite.backends.tracers import (
+    TraceHooks,
+    active_tracer,
+    is_tracing,
+    paused,
+    tracing_with,
+)
 from chainer_lite.configuration import config, current_settings
 from chainer_lite.functions.recomputation.program import op_settings
 from chainer_lite.functions.recomputation.writes import Audit, Origin, Read, Writes
 from chainer_lite.kernels.arrays import basic
-from chainer_lite.kernels.registry import active_tracers, is_tracing, paused, tracing_with
 from chainer_lite.model.parameter import Parameter
 from chainer_lite.support.declarations import is_our_module, is_ours
-from chainer_lite.tracing.hooks import TraceHooks, active_tracer
 from chainer_lite.tracing.proxy import without_proxies
 
 # Smaller constants are copied, so that a function may reuse its buffers. Larger ones are checked.
@@ -79,13 +83,12 @@ def _only_makes_a_view(function: FunctionNode, x: Array) -> bool:
 
 
 class OpLog(TraceHooks):
-    """The ops that this thread applies. A recorder that was open before goes on hearing all."""
+    """The ops that this thread applies. A tracer that was active before is still told all."""
 
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self.outer = active_tracer()
-        self._recorder = active_tracers.get(get_ident())
-        self.is_traced = self._recorder is not None
+        self.is_traced = is_tracing()
         self.writes = Writes()
         self.pure_ops: set[int] = set()  # by id, so that they can die
         self._rebound: set[VariableNode] = set()
@@ -198,9 +201,9 @@ class OpLog(TraceHooks):
             self.writes.expose(value._array, self._origin(value))
 
     def kernel(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        if self._recorder is None:
+        if not self.is_traced:
             return function(*arguments)
-        results = self._recorder.kernel(function, arguments)
+        results = self.outer.kernel(function, arguments)
         for array in filter(is_array, results if type(results) is tuple else (results,)):
             self.writes.expose(array, Origin.RESULT, may_wait=True)
         return results

@@ -10,11 +10,11 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType
+from chainer_lite.backends.tracers import active_tracers
 from chainer_lite.formulas.expressions import Expr, emit, operand, primitives_in
 from chainer_lite.formulas.primitives import where
 from chainer_lite.formulas.source import Source
 from chainer_lite.kernels.cpu import jit
-from chainer_lite.kernels.registry import active_tracers
 
 Function = Callable[..., Any]
 

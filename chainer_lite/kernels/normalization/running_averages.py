@@ -12,11 +12,12 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.dtypes import FLOAT64, upcast, working_dtype
+from chainer_lite.backends.tracers import active_tracers
 from chainer_lite.formulas import Expr, m
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.reductions.reduction import scaled_sum
-from chainer_lite.kernels.registry import active_tracers, first, kernel, writes
+from chainer_lite.kernels.registry import first, kernel, writes
 
 
 def _moved(average: Expr, value: Expr, total: Expr, decay: Expr, weight: Expr) -> Expr:

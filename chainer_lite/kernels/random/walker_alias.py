@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,8 @@ import numpy as np
 from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, ArrayModule, array_module, force_array, to_host
 from chainer_lite.backends.resident import DeviceResident, DeviceResidentsVisitor
-from chainer_lite.kernels.registry import RANDOM, active_tracers, is_tracing, kernel
+from chainer_lite.backends.tracers import active_tracer
+from chainer_lite.kernels.registry import RANDOM, kernel
 
 
 def as_weights(op: str, name: str, values: Any) -> Array:
@@ -94,7 +94,7 @@ class WalkerAlias(DeviceResident):
         """An int32 array of independent draws, on this sampler's device."""
         with self.device.create_context():
             draws = _draw(self._thresholds, self._aliases, shape)
-        return active_tracers[get_ident()].proxy(draws) if is_tracing() else draws
+        return active_tracer().proxy(draws)
 
     def sample_xp(self, xp: ArrayModule, shape: Any) -> Array:
         """`sample`, which raises unless `xp` is this sampler's array module."""

@@ -17,12 +17,12 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.indexing import GetItem, Scatter
 from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.tracers import is_tracing
 from chainer_lite.functions.activation.softmax import log_softmax
 from chainer_lite.functions.array.joining import Split, concat
 from chainer_lite.functions.loss.softmax_cross_entropy import softmax_cross_entropy
 from chainer_lite.functions.loss.totals import example_labels, total, widened
 from chainer_lite.kernels.losses import vocabulary
-from chainer_lite.kernels.registry import is_tracing
 from chainer_lite.links.connection.linear import Linear
 from chainer_lite.model.chain import Chain, ChainList
 

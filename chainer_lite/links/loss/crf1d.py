@@ -10,13 +10,13 @@ import numpy as np
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.functions.array.selecting import permutate
 from chainer_lite.functions.array.sequences import transpose_sequence
 from chainer_lite.functions.loss.crf1d import argmax_crf1d, crf1d
 from chainer_lite.initializers.fixed import Zero, as_initializer
 from chainer_lite.model.link import Link
 from chainer_lite.model.parameter import Parameter
-from chainer_lite.tracing.hooks import active_tracer
 
 
 class _LongestFirst:

@@ -11,12 +11,12 @@ from chainer_lite.autograd.checks import as_integer
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.backends.resident import DeviceResidentsVisitor
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.functions.loss.sampled import black_out, negative_sampling, scored_inputs
 from chainer_lite.initializers.fixed import Zero
 from chainer_lite.kernels.random.walker_alias import WalkerAlias, as_weights
 from chainer_lite.model.link import Link
 from chainer_lite.model.parameter import Parameter
-from chainer_lite.tracing.hooks import active_tracer
 
 
 class _SampledLoss(Link):
