@@ -24,7 +24,7 @@ W = np.{dtype}
 
 # A row of the table has a size, and the ids of some dense arrays of that size.
 _SMALL_SETS = """
-def loop(first_task, last_task, _, table_id, sets, {parameters}):
+def {name}(first_task, last_task, _, table_id, sets, {parameters}):
     lanes = lane_count(broadcast(W(0)))
 {constants}
     for row in range(sets):
@@ -36,7 +36,7 @@ def loop(first_task, last_task, _, table_id, sets, {parameters}):
 """
 
 _TILE = """
-def loop(starts, inner, arrays_id, numbers_id, rows, columns, patch_height):
+def {name}(starts, inner, arrays_id, numbers_id, rows, columns, patch_height):
     zero = broadcast(W(0))
     lanes = lane_count(zero)
 {operands}
@@ -70,15 +70,19 @@ for top in range(0, rows, patch_height):
 """
 
 
+def loop_name(source: Source) -> str:
+    return f"{source.identifier}_on_numba"
+
+
 def supports(source: Source) -> bool:
     return all(primitive.numba for primitive in primitives_in(source.results))
 
 
-def _spelling(term: Expr, arguments: list[str]) -> str:
-    if term.primitive is not None:
-        assert term.primitive.numba is not None
-        return term.primitive.numba.format(*arguments)
-    return f"broadcast(W({term.value!r}))" if term.name is None else f"value_{term.name}"
+def _emit_one(expr: Expr, arguments: list[str]) -> str:
+    if expr.primitive is not None:
+        assert expr.primitive.numba is not None
+        return expr.primitive.numba.format(*arguments)
+    return f"broadcast(W({expr.value!r}))" if expr.name is None else f"value_{expr.name}"
 
 
 def _block(lines: Sequence[str], level: int) -> str:
@@ -92,13 +96,13 @@ def _place(array: str, operand: str | int) -> str:
 
 def _walk(source: Source, mode: Mode) -> str:
     """The loops over one tile."""
-    used = {term.name for term in in_order(source.results)}
+    used = {expr.name for expr in in_order(source.results)}
     body = [
         f"value_{name} = load({_place(str(number), number)})"
         for number, name in enumerate(source.arrays)
         if name in used
     ]
-    statements, results = emit(source.results, _spelling, "{} = {}")
+    statements, results = emit(source.results, _emit_one, "{} = {}")
     body += statements
     numbers = range(len(results))
     if mode != "total":
@@ -138,19 +142,22 @@ def _operands(source: Source, mode: Mode) -> list[str]:
 
 
 def tile_text(source: Source, dtype: DType, mode: Mode) -> str:
-    """A module with the function `loop`, for `native.outer_loops`."""
+    """A module with a loop over one tile, for `native.outer_loops`."""
     operands, walk = _block(_operands(source, mode), 1), _block([_walk(source, mode)], 1)
-    return _START.format(dtype=dtype.name) + _TILE.format(operands=operands, walk=walk)
+    return _START.format(dtype=dtype.name) + _TILE.format(
+        name=loop_name(source), operands=operands, walk=walk
+    )
 
 
 def small_sets_text(source: Source, dtype: DType) -> str:
-    """A module with the function `loop`, which takes a table of arrays' ids, and the scalars."""
+    """A module with a loop that takes a table of arrays' ids, and the scalars."""
     constants = [f"value_{name} = broadcast(W(number_{name}))" for name in source.scalars]
     numbers = range(len(source.arrays))
-    statements, results = emit(source.results, _spelling, "{} = {}")
+    statements, results = emit(source.results, _emit_one, "{} = {}")
     body = [f"value_{x} = load(start_{n}, column, left, 1)" for n, x in enumerate(source.arrays)]
     body += statements + [f"store(start_{n}, column, left, 1, {y})" for n, y in enumerate(results)]
     return _START.format(dtype=dtype.name) + _SMALL_SETS.format(
+        name=loop_name(source),
         parameters=", ".join([f"number_{name}" for name in source.scalars]),
         constants=_block(constants, 1),
         width=1 + len(numbers),

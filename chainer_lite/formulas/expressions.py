@@ -15,14 +15,14 @@ _CHEAP_CALLS = {"np.abs": 1, "np.maximum": 2, "np.minimum": 2, "np.sqrt": 2, "np
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Primitive:
-    """An operation that every backend can spell. Calling it on terms makes a term.
+    """An operation that every back end can emit. Calling it on expressions makes an `Expr`.
 
-    The spellings are format strings over the arguments. `numba` works on the vectors of
-    `kernels/native`, and is None where those lack the function. There is a partial for each
-    argument, called as `partial(t, y, *arguments)`: it gives the change of the result `y` when
-    that argument changes by `t`, and is None where that is always zero.
+    `numpy`, `cuda` and `numba` are format strings over the arguments. The last works on the SIMD
+    vectors of `kernels/cpu/native`, and is None where those lack the function. There is a partial
+    for each argument, called as `partial(t, y, *arguments)`: it gives the change of the result `y`
+    when that argument changes by `t`, and is None where that is always zero.
 
-    A preamble is source text that a spelling needs. Only kernels that use the primitive get it.
+    A preamble is source text that a format needs. Only kernels that use the primitive get it.
     """
 
     numpy: str
@@ -44,11 +44,11 @@ class Primitive:
         return re.fullmatch(r"\(\{0\} [-+*/] \{1\}\)", self.numpy) is not None
 
     def __call__(self, *arguments: Expr | float) -> Expr:
-        return _apply(self, tuple(map(as_term, arguments)))
+        return _apply(self, tuple(map(as_expr, arguments)))
 
 
 class Expr:
-    """A named operand, a constant, or a primitive applied to terms.
+    """A named operand, a constant, or a primitive applied to expressions.
 
     Equal expressions are one object, so a shared subexpression is computed once.
     """
@@ -111,6 +111,9 @@ class Expr:
     def __or__(self, other: Expr) -> Expr:
         return _or(self, other)
 
+    def __repr__(self) -> str:
+        return as_text([self])
+
     def __bool__(self) -> bool:
         raise TypeError("A formula cannot branch in Python. Use where(condition, a, b).")
 
@@ -121,7 +124,7 @@ def operand(name: str) -> Expr:
 
 
 @functools.lru_cache(maxsize=None, typed=True)
-def as_term(value: Expr | float) -> Expr:
+def as_expr(value: Expr | float) -> Expr:
     return value if isinstance(value, Expr) else Expr(value=value)
 
 
@@ -131,8 +134,8 @@ def _apply(primitive: Primitive, arguments: tuple[Expr, ...]) -> Expr:
 
 
 def operator(symbol: str, *partials: Partial) -> Primitive:
-    spelling = f"({{0}} {symbol} {{1}})"
-    return Primitive(spelling, spelling, spelling, partials or (None, None), not partials)
+    infix = f"({{0}} {symbol} {{1}})"
+    return Primitive(infix, infix, infix, partials or (None, None), not partials)
 
 
 _add = operator("+", lambda t, y, a, b: t, lambda t, y, a, b: t)
@@ -147,14 +150,14 @@ _or = Primitive("np.logical_or({0}, {1})", "({0} || {1})", "({0} | {1})", (None,
 
 
 def in_order(results: Iterable[Expr]) -> list[Expr]:
-    """Every term that the results depend on, each after its arguments."""
+    """Every subexpression that the results depend on, each after its arguments."""
     ordered: dict[Expr, None] = {}
 
-    def visit(term: Expr) -> None:
-        if term not in ordered:
-            for argument in term.arguments:
+    def visit(expr: Expr) -> None:
+        if expr not in ordered:
+            for argument in expr.arguments:
                 visit(argument)
-            ordered[term] = None
+            ordered[expr] = None
 
     for result in results:
         visit(result)
@@ -162,14 +165,14 @@ def in_order(results: Iterable[Expr]) -> list[Expr]:
 
 
 def primitives_in(results: Iterable[Expr]) -> list[Primitive]:
-    return [term.primitive for term in in_order(results) if term.primitive is not None]
+    return [expr.primitive for expr in in_order(results) if expr.primitive is not None]
 
 
 def substitute(result: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
     rebuilt = dict(replacements)
-    for term in in_order([result]):
-        if term not in rebuilt and term.primitive is not None:
-            rebuilt[term] = term.primitive(*(rebuilt.get(a, a) for a in term.arguments))
+    for expr in in_order([result]):
+        if expr not in rebuilt and expr.primitive is not None:
+            rebuilt[expr] = expr.primitive(*(rebuilt.get(a, a) for a in expr.arguments))
     return rebuilt.get(result, result)
 
 
@@ -180,36 +183,50 @@ def derivative(result: Expr, source: Expr, seed: Expr) -> Expr | None:
     in the branch not taken never reaches the answer.
     """
     changes = {source: seed}
-    for term in in_order([result]):
-        if term.primitive is not None:
+    for expr in in_order([result]):
+        if expr.primitive is not None:
             parts = [
-                partial(changes[argument], term, *term.arguments)
-                for argument, partial in zip(term.arguments, term.primitive.partials, strict=True)
+                partial(changes[argument], expr, *expr.arguments)
+                for argument, partial in zip(expr.arguments, expr.primitive.partials, strict=True)
                 if partial is not None and argument in changes
             ]
             if parts:
-                changes[term] = functools.reduce(_add, parts)
+                changes[expr] = functools.reduce(_add, parts)
     return changes.get(result)
 
 
 def emit(
     results: Iterable[Expr],
-    spelling: Callable[[Expr, list[str]], str],
+    emit_one: Callable[[Expr, list[str]], str],
     assignment: str,
 ) -> tuple[list[str], list[str]]:
-    """Write terms as source code: statements for the shared terms, and an expression per result.
+    """Write results as source code: statements for the shared subexpressions, and a text for each.
 
-    `spelling(term, arguments)` writes one term, given the text of its arguments.
+    `emit_one(expr, arguments)` writes one expression, given the text of its arguments.
     """
     results = list(results)
-    terms = in_order(results)
-    uses = [*results, *(argument for term in terms for argument in term.arguments)]
+    exprs = in_order(results)
+    uses = [*results, *(argument for expr in exprs for argument in expr.arguments)]
     statements: list[str] = []
     texts: dict[Expr, Any] = {}
-    for term in terms:
-        texts[term] = spelling(term, [texts[argument] for argument in term.arguments])
-        if term.primitive is not None and uses.count(term) > 1:
+    for expr in exprs:
+        texts[expr] = emit_one(expr, [texts[argument] for argument in expr.arguments])
+        if expr.primitive is not None and uses.count(expr) > 1:
             temporary = f"shared{len(statements)}"
-            statements.append(assignment.format(temporary, texts[term]))
-            texts[term] = temporary
+            statements.append(assignment.format(temporary, texts[expr]))
+            texts[expr] = temporary
     return statements, [texts[result] for result in results]
+
+
+def _emit_for_people(expr: Expr, arguments: list[str]) -> str:
+    if (primitive := expr.primitive) is None:
+        return repr(expr.value) if expr.name is None else expr.name
+    # NumPy builds some primitives from several calls, where the vector math has one name.
+    in_numpy = re.sub(r"\b(np|scipy\.special)\.", "", primitive.numpy)
+    return min(in_numpy, primitive.numba or in_numpy, key=len).format(*arguments)
+
+
+def as_text(results: Iterable[Expr]) -> str:
+    """Expressions on one line. Shared subexpressions are named, so the text grows only linearly."""
+    statements, texts = emit(results, _emit_for_people, "{} = {}")
+    return ", ".join(texts) + (" where " + "; ".join(statements) if statements else "")

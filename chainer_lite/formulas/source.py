@@ -1,7 +1,8 @@
-"""What the three backends of a formula are given."""
+"""A formula's name, operands and result expressions, from which each back end emits its code."""
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from chainer_lite.formulas.expressions import Expr, primitives_in
@@ -16,6 +17,11 @@ class Source(NamedTuple):
     arrays: tuple[str, ...]
     scalars: tuple[str, ...]
     results: tuple[Expr, ...]
+
+    @property
+    def identifier(self) -> str:
+        """The name, fit to start that of a generated function."""
+        return re.sub(r"\W|^(?=\d)", "_", self.name, flags=re.ASCII)
 
     def cost(self) -> int:
         """About how many additions NumPy could do in the same time, up to a limit."""

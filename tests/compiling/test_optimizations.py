@@ -106,3 +106,15 @@ def test_a_replay_on_a_gpu_launches_less_and_never_waits(name, host_gpu):
     assert (waits(log), log.copies_to_host, log.compilations) == (0, 0, 0)
     assert len(log.launches) < eager_launches
     assert_close(F.stack(losses), F.stack(expected), 1e-3)
+
+
+def test_an_unused_kernel_stays_only_if_it_draws_or_may_raise():
+    def unused(x):
+        F.cumsum(F.sort(x), 0)
+        F.dropout(x)
+        F.inv(x)
+        return F.tanh(x)
+
+    program = program_of(unused, np.random.rand(3, 3))
+    names = [x.function.__name__ for x in program.optimized.instructions if x.is_kernel]
+    assert names == ["dropout", "inverse", "evaluate_any"]

@@ -1,4 +1,4 @@
-"""A whole training step is a tape of kernel calls."""
+"""A whole training step is a trace of kernel calls."""
 
 import copy
 from concurrent.futures import ThreadPoolExecutor

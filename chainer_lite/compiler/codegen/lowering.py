@@ -130,9 +130,12 @@ def _loss(instruction: Instruction) -> Call | None:
 def _small_sum(instruction: Instruction) -> Call | None:
     x, total = instruction.operands[0], array_type_of(instruction.result)
     axes, divisor = evaluate(instruction.operands[1:3]) or ((0,), 1)
-    shape, is_plain = array_type_of(x).shape, total.device < 0 and total.dtype in (FLOAT32, FLOAT64)
+    shape, is_host_float = (
+        array_type_of(x).shape,
+        total.device < 0 and total.dtype in (FLOAT32, FLOAT64),
+    )
     rest = tuple([length for axis, length in enumerate(shape) if axis not in axes])
-    if not (is_plain and axes and total.shape == rest and is_in_c_order(total)):
+    if not (is_host_float and axes and total.shape == rest and is_in_c_order(total)):
         return None
     if not 1 < math.prod(shape) < jit.MIN_ELEMENTS:
         return None
@@ -161,21 +164,23 @@ def _product(instruction: Instruction) -> Call | None:
         for x, order in zip((a, b), [-1 if flip else 1 for flip in flips], strict=True)
     ]
     (a_shape, *_), (b_shape, *_) = layouts
-    is_plain = c.device < 0 and c.dtype in (FLOAT32, FLOAT64) and len(a_shape) == len(b_shape) == 2
-    if not (is_plain and array_type_of(a).dtype == array_type_of(b).dtype and is_in_c_order(c)):
+    is_host_float = (
+        c.device < 0 and c.dtype in (FLOAT32, FLOAT64) and len(a_shape) == len(b_shape) == 2
+    )
+    if not (
+        is_host_float and array_type_of(a).dtype == array_type_of(b).dtype and is_in_c_order(c)
+    ):
         return None
-    if not matmul.is_compiled(math.prod(a_shape) * b_shape[1], c.dtype):
+    if not (on_numba := matmul.numba_for(math.prod(a_shape) * b_shape[1], c.dtype)):
         if bias is not None or min(map(math.prod, (a_shape, b_shape))) <= 1:
             return None
         factors = [f"{{{number}}}" + ".T" * flip for number, flip in enumerate(flips)]
         return Call(f"{factors[0]}.dot({factors[1]}, {{2}})", (a, b, instruction.result))
 
-    from chainer_lite.kernels.linalg.matmul_on_numba import plan_for  # this loads Numba
-
     found = (
         None
         if 1 in c.shape
-        else plan_for(*layouts, None if bias is None else array_type_of(bias)[:3])
+        else on_numba.plan_for(*layouts, None if bias is None else array_type_of(bias)[:3])
     )
     return found and Call("{0}({1}, {2}, {3}, {4})", (found[1].run, a, b, instruction.result, bias))
 

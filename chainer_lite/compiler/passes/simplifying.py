@@ -114,7 +114,7 @@ def _has_separate_bias(linear: Instruction) -> bool:
         return False
     x = array_type_of(linear.operands[0])
     work = math.prod(array_type_of(y).shape) * x.shape[-1]
-    return x.device >= 0 or not matmul.is_compiled(work, x.dtype)
+    return x.device >= 0 or not matmul.numba_for(work, x.dtype)
 
 
 def expose_formulas(block: Block) -> Block:

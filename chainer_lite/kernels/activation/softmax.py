@@ -23,8 +23,8 @@ def _cost(x: Array, axis: int) -> int:
     return int(x.size and x.size * _ELEMENT_COST + x.size // x.shape[axis] * _ROW_COST)
 
 
-def compiled_for(rows: Array) -> Any:
-    """The module of Numba kernels, if it should work along the last axis of this array."""
+def numba_for(rows: Array) -> Any:
+    """The Numba back end, if it should work along the last axis of this array."""
     if not (type(rows) is np.ndarray and jit.is_worthwhile(_cost(rows, -1), rows.dtype)):
         return None
     if not (rows.flags.c_contiguous and rows.dtype in (FLOAT32, FLOAT64)):
@@ -35,15 +35,18 @@ def compiled_for(rows: Array) -> Any:
 
 
 def _fused(x: Array, axis: int | Shape, is_log: bool) -> Array | None:
-    """The softmax along one axis, which for Numba must be the innermost in memory."""
+    """The softmax along one axis in a single kernel, or None if NumPy's calls must serve.
+
+    For Numba the axis must be the innermost in memory.
+    """
     if type(axis) is int and not isinstance(x, np.ndarray):
         return softmax_on_cupy.softmax(x, axis, is_log)
     if type(axis) is not int or _cost(x, axis) < jit.MIN_ELEMENTS:
         return None
     rows = axis_last(upcast(x), axis)
-    if (compiled := compiled_for(rows)) is None:
-        return None
-    return axis_from_last(compiled.softmax(rows, is_log), axis).astype(x.dtype, copy=False)
+    if on_numba := numba_for(rows):
+        return axis_from_last(on_numba.softmax(rows, is_log), axis).astype(x.dtype, copy=False)
+    return None
 
 
 def axis_last(x: Array, axis: int) -> Array:

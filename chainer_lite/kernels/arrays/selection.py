@@ -26,7 +26,7 @@ def masked(x: Array, condition: Array, kept: bool) -> Array:
     return where(condition, *((x, zero) if kept else (zero, x)))
 
 
-def _take_on_gpu(x: Array, ids: Array, axis: int, shape: Shape) -> Array:
+def _take_on_cupy(x: Array, ids: Array, axis: int, shape: Shape) -> Array:
     """`take_along_axis` into `shape`. An id out of range gives NaN, or 0 if x has no NaN."""
     missing = x.dtype.type(np.nan if is_float(x.dtype) else 0)
     return cuda.elementwise(
@@ -54,7 +54,7 @@ def take_items(x: Array, t: Array) -> Array:
     check_ids("select_item", "index", t, x.shape[1], None)
     if isinstance(x, np.ndarray):
         return x[np.arange(len(t)), t]
-    return _take_on_gpu(x, t[:, None], 1, (len(t), 1))[:, 0]
+    return _take_on_cupy(x, t[:, None], 1, (len(t), 1))[:, 0]
 
 
 @kernel(PURE, "numpy cupy", may_raise=True)
@@ -96,4 +96,4 @@ def permute(x: Array, order: Array, axis: int, inverse: bool) -> Array:
     order = _inverted(order) if inverse else order
     if isinstance(x, np.ndarray):
         return x.take(order.astype(np.intp, copy=False), axis)
-    return _take_on_gpu(x, order.reshape(len(order), *[1] * (x.ndim - axis - 1)), axis, x.shape)
+    return _take_on_cupy(x, order.reshape(len(order), *[1] * (x.ndim - axis - 1)), axis, x.shape)

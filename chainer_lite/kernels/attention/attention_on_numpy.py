@@ -9,7 +9,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import upcast, working_dtype
 from chainer_lite.formulas import Expr
-from chainer_lite.kernels.activation.softmax import compiled_for
+from chainer_lite.kernels.activation.softmax import numba_for
 from chainer_lite.kernels.attention.blocks import Settings, are_whole, blocks
 from chainer_lite.kernels.attention.dropping import block_factors
 from chainer_lite.kernels.attention.weights import block_weights
@@ -84,9 +84,9 @@ def gradients(
         if gv is not None:
             term = product(surviving.swapaxes(2, 3), gy[block.queries])
             collect.update((gv[block.keys], term), (1.0,))
-        compiled = gscores.dtype == weights.dtype and compiled_for(weights)
-        if compiled and compiled_for(gscores):
-            compiled.to_score_gradient(gscores, weights)
+        on_numba = gscores.dtype == weights.dtype and numba_for(weights)
+        if on_numba and numba_for(gscores):
+            on_numba.to_score_gradient(gscores, weights)
         else:
             gscores -= row_dots(gscores, weights)
             gscores *= weights

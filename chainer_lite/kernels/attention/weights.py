@@ -8,7 +8,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.formulas import Expr, m
-from chainer_lite.kernels.activation.softmax import compiled_for, gap
+from chainer_lite.kernels.activation.softmax import gap, numba_for
 from chainer_lite.kernels.attention.blocks import Block
 from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.linalg.matmul import product
@@ -39,9 +39,9 @@ def block_weights(block: Block, scaled_q: Array, k: Array, mask: Array | None) -
             mask = block.of_scores(mask)
             if mask.dtype.kind != "b":
                 scores += mask.astype(scores.dtype, copy=False)
-        if compiled := compiled_for(scores):
+        if on_numba := numba_for(scores):
             _hide(scores, mask, None)
-            compiled.to_attention_weights(scores, block.last_key)
+            on_numba.to_attention_weights(scores, block.last_key)
             return scores
         _hide(scores, mask, block.last_key)
         top = scores.max(3, keepdims=True)

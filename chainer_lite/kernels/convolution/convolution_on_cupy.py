@@ -12,6 +12,7 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.kernels.common.loops import stretches
 from chainer_lite.kernels.common.windows import Window
+from chainer_lite.kernels.convolution import depthwise_on_cupy
 from chainer_lite.kernels.cuda.cublas import multiply
 from chainer_lite.kernels.cuda.layouts import contiguous, empty
 from chainer_lite.kernels.cuda.modules import Module, blocks_for
@@ -72,6 +73,8 @@ def _columns(images: Array, window: Window) -> Iterator[tuple[slice, Array]]:
 
 
 def convolve(x: Array, W: Array, window: Window, groups: int) -> Array:
+    if depthwise_on_cupy.suits(x.shape[1], window, groups):
+        return depthwise_on_cupy.convolve(x, W, window, groups)
     y = empty((len(x), len(W), *window.out_size), x.dtype, channels_outermost=True)
     filters, outputs = _grouped(W.reshape(len(W), -1), groups), _grouped(_matrix(y), groups)
     for some, columns in _columns(x, window):
@@ -80,6 +83,8 @@ def convolve(x: Array, W: Array, window: Window, groups: int) -> Array:
 
 
 def weight_gradient(x: Array, y: Array, window: Window, groups: int) -> Array:
+    if depthwise_on_cupy.suits(x.shape[1], window, groups):
+        return depthwise_on_cupy.weight_gradient(x, y, window, groups)
     shape, outputs = (y.shape[1], x.shape[1] // groups, *window.ksize), _matrix(y)
     W: Array = None
     for some, columns in _columns(x, window):
@@ -92,6 +97,8 @@ def weight_gradient(x: Array, y: Array, window: Window, groups: int) -> Array:
 
 
 def deconvolve(y: Array, W: Array, window: Window, groups: int) -> Array:
+    if depthwise_on_cupy.suits(W.shape[1] * groups, window, groups):
+        return depthwise_on_cupy.deconvolve(y, W, window, groups)
     x = empty((len(y), W.shape[1] * groups, *window.in_size), y.dtype, channels_outermost=True)
     inputs, outputs = _matrix(x), _grouped(_matrix(y), groups)
     filters = _grouped(W.reshape(len(W), -1), groups).swapaxes(-1, -2)

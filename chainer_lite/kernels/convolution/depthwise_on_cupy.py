@@ -1,4 +1,4 @@
-"""Launching the kernels of depthwise.cu. As products, its matrices would have a single row."""
+"""Depthwise convolution on a GPU, by depthwise.cu. As a GEMM it would have matrices of one row."""
 
 from __future__ import annotations
 

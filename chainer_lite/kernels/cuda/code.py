@@ -38,21 +38,28 @@ class Code:
     statements: str = ""
     preamble: str = ""
 
-    def kernel(self, name: str, text: str, working: DType, dtypes: Sequence[DType]) -> Kernel:
-        """Compile a text that may call `compute`. `A0`, `A1` and so on are the arrays' types."""
-        typedefs = [f"typedef {c_type(dtype)} A{i};" for i, dtype in enumerate(dtypes)]
+    def device_function(self) -> str:
+        """The text of `compute`, for one element. `A0`, `A1` and so on are the arrays' types."""
         parameters = [f"A{i} {array}" for i, array in enumerate(self.arrays)]
         parameters += [f"W {scalar}" for scalar in self.scalars]
         results = ", ".join([f"W({result})" for result in self.results])
+        body = [*self.statements.splitlines(), f"return {{{{{results}}}}};"]
+        lines = [
+            f"typedef Several<W, {len(self.results)}> Results;",
+            f"__device__ inline Results compute({', '.join(parameters)}) {{",
+            *[f"    {line}" for line in body],
+            "}\n",
+        ]
+        return "\n".join(lines)
+
+    def kernel(self, name: str, text: str, working: DType, dtypes: Sequence[DType]) -> Kernel:
+        """Compile a text that may call `compute`, on arrays of these dtypes."""
+        typedefs = [f"typedef {c_type(dtype)} A{i};" for i, dtype in enumerate(dtypes)]
         lines = [
             read_source("cuda/nests.cuh"),
             self.preamble,
             *typedefs,
-            f"typedef Several<W, {len(self.results)}> Results;",
-            f"__device__ inline Results compute({', '.join(parameters)}) {{",
-            self.statements,
-            f"return {{{{{results}}}}};",
-            "}",
+            self.device_function(),
             text,
         ]
         return Kernel(name, "\n".join(lines), working, dtypes)

@@ -11,7 +11,7 @@ from chainer_lite.formulas.expressions import Expr, derivative, in_order, operan
 from chainer_lite.formulas.source import Source
 from chainer_lite.kernels.elementwise.formula import Formula
 
-_NO_GRADIENT = operand("None")  # NumPy source spells it as just that
+_NO_GRADIENT = operand("None")  # which is what NumPy's text needs
 
 
 class Differentiable:
@@ -28,21 +28,21 @@ class Differentiable:
         self._order = order
         self._gy, self._y = (_unused(name + str(order or ""), source) for name in ("gy", "y"))
         inputs = [operand(name) for name in source.arrays]
-        self._terms = self._derive(inputs) if grad is None else _call_on_symbols(grad)
+        self._exprs = self._derive(inputs) if grad is None else _call_on_symbols(grad)
 
-        mentioned = set(in_order(term for term in self._terms if term is not None))
+        mentioned = set(in_order(expr for expr in self._exprs if expr is not None))
         self.retained_inputs = tuple(i for i, x in enumerate(inputs) if x in mentioned)
         self.retained_outputs = (0,) if self._y in mentioned else ()
         self.is_identity = source.results[0] is inputs[0]
-        self.is_shift = len(inputs) == 1 and self._terms[0] is self._gy
-        terms = [term for term in self._terms if term is not None]
-        computed = {term for term in terms if term.primitive is not None}
-        self.makes_new_gradients = len(computed) == len(terms)  # equal terms give one array
+        self.is_shift = len(inputs) == 1 and self._exprs[0] is self._gy
+        exprs = [expr for expr in self._exprs if expr is not None]
+        computed = {expr for expr in exprs if expr.primitive is not None}
+        self.makes_new_gradients = len(computed) == len(exprs)  # equal expressions give one array
 
     def _derive(self, inputs: list[Expr]) -> Sequence[Expr | None]:
         (result,) = self.formula.source.results
-        terms = [derivative(result, x, self._gy) for x in inputs]
-        return [None if term is None else substitute(term, {result: self._y}) for term in terms]
+        exprs = [derivative(result, x, self._gy) for x in inputs]
+        return [None if expr is None else substitute(expr, {result: self._y}) for expr in exprs]
 
     def _gradient_source(self, *results: Expr) -> Source:
         name, inputs, scalars, _ = self.formula.source
@@ -55,22 +55,22 @@ class Differentiable:
         """The gradient of each input, or None where it is zero."""
         order = self._order + 1
         return tuple(
-            None if term is None else Differentiable(self._gradient_source(term), None, order)
-            for term in self._terms
+            None if expr is None else Differentiable(self._gradient_source(expr), None, order)
+            for expr in self._exprs
         )
 
     @functools.cached_property
     def all_gradients(self) -> Source:
         """The partials together, for NumPy alone."""
-        terms = [_NO_GRADIENT if term is None else term for term in self._terms]
-        return self._gradient_source(*terms)
+        exprs = [_NO_GRADIENT if expr is None else expr for expr in self._exprs]
+        return self._gradient_source(*exprs)
 
     @functools.cached_property
     def fused_gradients(self) -> Formula | None:
         """The partials as one kernel, if each is an array of its own."""
-        if None in self._terms or not self.makes_new_gradients:
+        if None in self._exprs or not self.makes_new_gradients:
             return None
-        only = self.partials[0] if len(self._terms) == 1 else None
+        only = self.partials[0] if len(self._exprs) == 1 else None
         return Formula(self.all_gradients) if only is None else only.formula
 
 
@@ -80,5 +80,5 @@ def _unused(name: str, source: Source) -> Expr:
 
 
 def _call_on_symbols(function: Callable[..., Any]) -> Sequence[Expr | None]:
-    terms = function(**{name: operand(name) for name in inspect.signature(function).parameters})
-    return terms if isinstance(terms, tuple) else (terms,)
+    exprs = function(**{name: operand(name) for name in inspect.signature(function).parameters})
+    return exprs if isinstance(exprs, tuple) else (exprs,)

@@ -13,15 +13,13 @@ from numpy import ndarray
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import FLOAT32, DType, upcast
 from chainer_lite.formulas import emit_numba
-from chainer_lite.formulas.expressions import Expr, operand
+from chainer_lite.formulas.expressions import Expr, as_text, operand
 from chainer_lite.formulas.source import Source
 from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.cuda import mapping, multi_tensor, summing
 from chainer_lite.kernels.cuda.code import Code
-from chainer_lite.kernels.elementwise import formula_on_cupy as on_cupy
-from chainer_lite.kernels.elementwise import formula_on_numba as on_numba
-from chainer_lite.kernels.elementwise import formula_on_numpy as on_numpy
-from chainer_lite.kernels.registry import PURE, kernel, writes
+from chainer_lite.kernels.elementwise import formula_on_cupy, formula_on_numba, formula_on_numpy
+from chainer_lite.kernels.registry import BACKENDS, PURE, kernel, writes
 
 _IF_SMALL = """\
 def formula(arrays, scalars):
@@ -47,19 +45,43 @@ class Formula:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self._loops = on_numba.Loops(source)
+        self._loops = formula_on_numba.Loops(source)
+
+    def __repr__(self) -> str:
+        name, arrays, scalars, results = self.source
+        parameters = ", ".join([*arrays, *["*"] * bool(scalars), *scalars])
+        return f"<Formula {name}({parameters}) = {as_text(results)}>"
+
+    def emitted(self, backend: str) -> str:
+        """The code that is generated for "numpy", "numba" or "cupy", none of which is needed.
+
+        That is a Python function, the SIMD loop that evaluates in float32, or the CUDA function for
+        one element.
+        """
+        if backend == "numpy":
+            return formula_on_numpy.general_text(self.source)
+        if backend == "cupy":
+            return self._on_cupy.preamble + self._on_cupy.device_function()
+        if backend != "numba":
+            raise ValueError(f"backend must be one of {BACKENDS}, not {backend!r}.")
+        if not self._suits_numba:
+            raise ValueError(
+                f"{self.source.name} has no Numba loop, since the vector math lacks one of its "
+                "functions. It runs on NumPy instead."
+            )
+        return emit_numba.tile_text(self.source, FLOAT32, "evaluate")
 
     @functools.cached_property
-    def _if_small(self) -> on_numpy.Function:
-        return on_numpy.with_shortcut(self.source, _IF_SMALL)
+    def _if_small(self) -> formula_on_numpy.Function:
+        return formula_on_numpy.with_shortcut(self.source, _IF_SMALL)
 
     @functools.cached_property
-    def _on_numpy(self) -> on_numpy.Function:
-        return on_numpy.general(self.source)
+    def _on_numpy(self) -> formula_on_numpy.Function:
+        return formula_on_numpy.general(self.source)
 
     @functools.cached_property
     def _on_cupy(self) -> Code:
-        return on_cupy.code_of(self.source)
+        return formula_on_cupy.code_of(self.source)
 
     @functools.cached_property
     def _suits_numba(self) -> bool:
@@ -69,7 +91,7 @@ class Formula:
     def _cost(self) -> int:
         return self.source.cost()
 
-    def _evaluate_widely(self, arrays: Sequence[Array], scalars: Sequence[float]) -> Any:
+    def _evaluate_upcast(self, arrays: Sequence[Array], scalars: Sequence[float]) -> Any:
         return self._on_numpy(list(map(upcast, arrays)), scalars)
 
     def _is_for_numba(self, elements: int) -> bool:
@@ -92,7 +114,7 @@ class Formula:
             return mapping.evaluate(self._on_cupy, arrays, scalars)
         if self._is_for_numba(first.size) and (results := self._loops.evaluate(arrays, scalars)):
             return results
-        results = self._evaluate_widely(arrays, scalars)
+        results = self._evaluate_upcast(arrays, scalars)
         return tuple([np.asarray(result, first.dtype) for result in results])
 
     @kernel(writes(_targets), "numpy numba cupy")
@@ -119,31 +141,31 @@ class Formula:
             is_compiled = self._is_for_numba(sum([arrays[0].size for arrays in sets]))
             small = []
             for arrays in sets:
-                if is_compiled and on_numba.is_small_set(arrays, sets[0][0].dtype):
+                if is_compiled and formula_on_numba.is_small_set(arrays, sets[0][0].dtype):
                     small.append(arrays)
                 elif not (is_compiled and self._loops.overwrite(arrays, scalars)):
                     self._update_on_numpy(arrays, scalars)
             if small:
-                on_numba.SmallSets(self._loops, small).overwrite(scalars)
+                formula_on_numba.SmallSets(self._loops, small).overwrite(scalars)
 
-    def small_sets(self, sets: Sequence[tuple[Array, ...]]) -> on_numba.SmallSets | None:
+    def small_sets(self, sets: Sequence[tuple[Array, ...]]) -> formula_on_numba.SmallSets | None:
         """None unless `update_each` takes all these sets in one compiled call."""
-        are_small = all(on_numba.is_small_set(arrays, sets[0][0].dtype) for arrays in sets)
+        are_small = all(formula_on_numba.is_small_set(arrays, sets[0][0].dtype) for arrays in sets)
         if are_small and self._is_for_numba(sum([arrays[0].size for arrays in sets])):
-            return on_numba.SmallSets(self._loops, sets)
+            return formula_on_numba.SmallSets(self._loops, sets)
         return None
 
     def update_on_numba(self, arrays: tuple[Array, ...], scalars: Sequence[float]) -> bool:
         """Return false, and do nothing, if `update` would take another path."""
         return self._is_for_numba(arrays[0].size) and self._loops.overwrite(arrays, scalars)
 
-    def updating_loop(self, dtype: DType) -> on_numba.Loop:
+    def updating_loop(self, dtype: DType) -> formula_on_numba.Loop:
         """The compiled loop of `update`, for a caller that has worked out its `Tiling`."""
         return self._loops[dtype, "update"]
 
     def _update_on_numpy(self, arrays: Sequence[Array], scalars: Sequence[float]) -> None:
-        for block in on_numpy.blocks(arrays):
-            results = self._if_small(block, scalars) or self._evaluate_widely(block, scalars)
+        for block in formula_on_numpy.blocks(arrays):
+            results = self._if_small(block, scalars) or self._evaluate_upcast(block, scalars)
             for index, result in enumerate(results):
                 block[index][...] = result
 
@@ -158,7 +180,7 @@ class Formula:
             sums := self._loops.total(arrays, scalars, axes)
         ):
             return sums
-        results = self._evaluate_widely(arrays, scalars)
+        results = self._evaluate_upcast(arrays, scalars)
         return tuple([np.asarray(np.add.reduce(r, axes, keepdims=True)) for r in results])
 
 
@@ -172,5 +194,5 @@ def trace(function: Callable[..., Expr | tuple[Expr, ...]], name: str) -> Source
 
 
 def formula(function: Callable[..., Expr | tuple[Expr, ...]]) -> Formula:
-    """Turn a function of terms into a Formula."""
+    """Turn a function of expressions into a Formula."""
     return Formula(trace(function, function.__name__.strip("_")))

@@ -11,7 +11,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType
-from chainer_lite.formulas.emit_numba import Mode, small_sets_text, tile_text
+from chainer_lite.formulas.emit_numba import Mode, loop_name, small_sets_text, tile_text
 from chainer_lite.formulas.source import Source
 from chainer_lite.kernels.elementwise.tiling import Tiling, find_tiling
 
@@ -56,7 +56,9 @@ def _compiled(source: Source, dtype: DType, mode: Mode) -> Loop:
     from chainer_lite.kernels.cpu.native.caching import function_from_source
     from chainer_lite.kernels.cpu.native.outer_loops import compile_tile_loop, walk
 
-    tile_loop = compile_tile_loop(function_from_source(tile_text(source, dtype, mode), "loop"))
+    tile_loop = compile_tile_loop(
+        function_from_source(tile_text(source, dtype, mode), loop_name(source))
+    )
     array_count = len(source.arrays) + (0 if mode == "update" else len(source.results))
     number_count, address = len(source.scalars), tile_loop.address
 
@@ -87,7 +89,9 @@ class Loops(dict[tuple[DType, Mode], Loop]):
             from chainer_lite.kernels.cpu.native.caching import function_from_source
             from chainer_lite.kernels.cpu.native.pool import threaded
 
-            body = function_from_source(small_sets_text(self._source, dtype), "loop")
+            body = function_from_source(
+                small_sets_text(self._source, dtype), loop_name(self._source)
+            )
             self._for_small_sets[dtype] = threaded(body)
         return self._for_small_sets[dtype]
 

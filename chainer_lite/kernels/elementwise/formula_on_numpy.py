@@ -15,6 +15,7 @@ from chainer_lite.formulas.expressions import Expr, emit, operand, primitives_in
 from chainer_lite.formulas.primitives import where
 from chainer_lite.formulas.source import Source
 from chainer_lite.kernels.cpu import jit
+from chainer_lite.support import generated
 
 Function = Callable[..., Any]
 
@@ -74,16 +75,21 @@ def blocks(arrays: Sequence[Array]) -> Iterable[Sequence[Array]]:
     return ([x[start : start + _BLOCK] for x in flat] for start in range(0, first.size, _BLOCK))
 
 
-def general(source: Source) -> Function:
-    """Return `f(arrays, scalars)`, which computes in the dtype of the first array."""
+def general_text(source: Source) -> str:
+    """The text of `f(arrays, scalars)`, which computes in the dtype of the first array."""
     body = _body(source, lambda value: f"({value!r})", "{0}")
-    return _define(source, _GENERAL, {}, body="\n    ".join(body))
+    return _text(source, _GENERAL, body="\n    ".join(body))
+
+
+def general(source: Source) -> Function:
+    return _define(source, general_text(source), {})
 
 
 def with_shortcut(source: Source, template: str, **fields: str) -> Function:
     """Define the function `formula` of a template, which names the `{arrays}` and `{scalars}`.
 
     Its line `{shortcut}` then returns the results if the arrays are small and of one native dtype.
+    The function is renamed after the source, for tracebacks and profiles.
     """
     constants: dict[str, Array] = {}
 
@@ -94,8 +100,8 @@ def with_shortcut(source: Source, template: str, **fields: str) -> Function:
             return name
 
         # The cache cannot tell 0.0 from -0.0.
-        beside_array = f"({{0}} and as_{dtype.name}({{0}}))"
-        return ("\n" + " " * 8).join(_body(source, emit_constant, beside_array))
+        with_array = f"({{0}} and as_{dtype.name}({{0}}))"
+        return ("\n" + " " * 8).join(_body(source, emit_constant, with_array))
 
     shortcut = _SHORTCUT.format(
         x=source.arrays[0],
@@ -106,47 +112,55 @@ def with_shortcut(source: Source, template: str, **fields: str) -> Function:
     )
     margin = template.partition("{shortcut}")[0].rpartition("\n")[2]
     shortcut = shortcut.rstrip().replace("\n", "\n" + margin)
-    return _define(source, template, constants, shortcut=shortcut, **fields)
+    return _define(source, _text(source, template, shortcut=shortcut, **fields), constants)
 
 
-def _body(source: Source, emit_constant: Callable[[float], str], beside_array: str) -> list[str]:
-    """`beside_array` spells a scalar that an operator combines with an array."""
+def _body(source: Source, emit_constant: Callable[[float], str], with_array: str) -> list[str]:
+    """`with_array` is the format of a scalar that an operator combines with an array."""
     scalars = set(map(operand, source.scalars))
-    typed = set(map(operand, source.arrays))  # the terms known to have the right dtype
+    typed = set(map(operand, source.arrays))  # the expressions known to have the right dtype
 
-    def spelling(term: Expr, arguments: list[str]) -> str:
-        if term.primitive is None:
-            return str(term.name) if term.value is None else emit_constant(term.value)
-        if term.primitive.is_operator and not typed.isdisjoint(term.arguments):
-            pairs = zip(term.arguments, arguments, strict=True)
-            arguments = [beside_array.format(text) if x in scalars else text for x, text in pairs]
-        text = term.primitive.numpy.format(*arguments)
-        if _keeps_or_zeroes(term):
+    def emit_one(expr: Expr, arguments: list[str]) -> str:
+        if expr.primitive is None:
+            return str(expr.name) if expr.value is None else emit_constant(expr.value)
+        if expr.primitive.is_operator and not typed.isdisjoint(expr.arguments):
+            pairs = zip(expr.arguments, arguments, strict=True)
+            arguments = [with_array.format(text) if x in scalars else text for x, text in pairs]
+        text = expr.primitive.numpy.format(*arguments)
+        if _keeps_or_zeroes(expr):
             text = f"where_else_zero({arguments[0]}, {arguments[1]})"
-        if term.primitive.is_boolean:
+        if expr.primitive.is_boolean:
             return text
-        typed.add(term)
-        if typed.isdisjoint(term.arguments):  # NumPy makes float64 of numbers and masks
+        typed.add(expr)
+        if typed.isdisjoint(expr.arguments):  # NumPy makes float64 of numbers and masks
             return f"np.asarray({text}, {source.arrays[0]}.dtype)"
         return text
 
-    statements, results = emit(source.results, spelling, "{} = {}")
+    statements, results = emit(source.results, emit_one, "{} = {}")
     return [*statements, f"return {', '.join(results)},"]
 
 
-def _keeps_or_zeroes(term: Expr) -> bool:
-    if term.primitive is not where:
+def _keeps_or_zeroes(expr: Expr) -> bool:
+    if expr.primitive is not where:
         return False
-    test, _, other = term.arguments
+    test, _, other = expr.arguments
     is_zero = repr(other.value) in ("0", "0.0")
     return is_zero and test.primitive is not None and test.primitive.is_boolean
 
 
-def _define(source: Source, template: str, constants: dict[str, Array], **fields: str) -> Function:
+def _function_name(source: Source) -> str:
+    return f"{source.identifier}_on_numpy"
+
+
+def _text(source: Source, template: str, **fields: str) -> str:
     preambles = dict.fromkeys(each.numpy_preamble for each in primitives_in(source.results))
     names = {"arrays": ", ".join(source.arrays), "scalars": ", ".join(source.scalars)}
-    text = "".join(preambles) + template.format(**names, **fields)
+    template = template.replace("def formula(", f"def {_function_name(source)}(")
+    return "".join(preambles) + template.format(**names, **fields)
+
+
+def _define(source: Source, text: str, constants: dict[str, Array]) -> Function:
     namespace = _NAMESPACE | constants
-    exec(compile(text, f"<formula {source.name}>", "exec"), namespace)
-    function: Function = namespace["formula"]
+    generated.execute(text, f"formula {source.name}", namespace)
+    function: Function = namespace[_function_name(source)]
     return function

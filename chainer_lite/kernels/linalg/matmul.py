@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from typing import Any
 
 from numpy import ndarray
 
@@ -24,15 +25,13 @@ _USES_THAT_REPAY_A_COPY = 12
 def product(a: Array, b: Array, bias: Array | None = None) -> Array:
     """`a @ b + bias` for matrices or stacks of them, accumulated in at least float32."""
     if not isinstance(a, ndarray):
-        return _on_cupy(a, b, bias)
+        return _product_on_cupy(a, b, bias)
     if a.itemsize == 2:
         c = product(upcast(a), upcast(b)).astype(a.dtype)
     else:
-        if is_compiled(a.size * b.shape[-1], a.dtype):
-            from chainer_lite.kernels.linalg import matmul_on_numba
-
-            if (c := matmul_on_numba.product(a, b, bias)) is not None:
-                return c
+        on_numba = numba_for(a.size * b.shape[-1], a.dtype)
+        if on_numba and (c := on_numba.product(a, b, bias)) is not None:
+            return c
         # `dot` is the quickest to call, but loses NaN where one operand is a single zero.
         c = a.dot(b) if a.ndim == b.ndim == 2 and a.size != 1 != b.size else _of_stacks(a, b)
     if bias is not None:
@@ -48,20 +47,22 @@ def product_with(b: Array, bias: Array | None, heights: Shape) -> Callable[[Arra
 
     if not isinstance(b, ndarray) or b.itemsize == 2:
         return plain
-    large = {rows for rows in set(heights) if rows > 1 and is_compiled(rows * b.size, b.dtype)}
+    large = {rows for rows in set(heights) if rows > 1 and numba_for(rows * b.size, b.dtype)}
     if sum(rows in large for rows in heights) < _USES_THAT_REPAY_A_COPY:
         return plain
-    from chainer_lite.kernels.linalg import matmul_on_numba
-
-    prepared = matmul_on_numba.product_with(b, bias)
+    prepared = numba_for(max(large) * b.size, b.dtype).product_with(b, bias)
     return lambda a: prepared(a) if len(a) in large else plain(a)
 
 
-def is_compiled(multiplications: int, dtype: DType) -> bool:
-    """Tell whether `product` tries our own kernel for a job of this size on the CPU."""
+def numba_for(multiplications: int, dtype: DType) -> Any:
+    """The Numba back end, if `product` should try its GEMM for a job of this size."""
     elements = multiplications // MULTIPLICATIONS_PER_ELEMENT
-    is_large = elements >= jit.MIN_ELEMENTS  # most small products get no further
-    return is_large and jit.is_worthwhile(elements, dtype) and not _PREFERS_BLAS
+    is_small = elements < jit.MIN_ELEMENTS  # most products get no further
+    if is_small or _PREFERS_BLAS or not jit.is_worthwhile(elements, dtype):
+        return None
+    from chainer_lite.kernels.linalg import matmul_on_numba
+
+    return matmul_on_numba
 
 
 def _of_stacks(a: Array, b: Array) -> Array:
@@ -70,7 +71,7 @@ def _of_stacks(a: Array, b: Array) -> Array:
     return a @ b
 
 
-def _on_cupy(a: Array, b: Array, bias: Array | None) -> Array:
+def _product_on_cupy(a: Array, b: Array, bias: Array | None) -> Array:
     if a.dtype != b.dtype:
         dtype = common_dtype(a.dtype, b.dtype)
         a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)

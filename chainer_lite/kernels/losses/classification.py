@@ -9,7 +9,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
 from chainer_lite.backends.dtypes import upcast, working_dtype
 from chainer_lite.kernels.activation import softmax_on_cupy
-from chainer_lite.kernels.activation.softmax import axis_from_last, axis_last, compiled_for, shifted
+from chainer_lite.kernels.activation.softmax import axis_from_last, axis_last, numba_for, shifted
 from chainer_lite.kernels.common.checks import all_count, check_fit, check_ids
 from chainer_lite.kernels.registry import PURE, kernel
 
@@ -56,10 +56,6 @@ def _classes(count: int) -> Array:
 
 
 def _cross_entropy_on_numpy(x: Array, t: Array, weights: Array) -> tuple[Array, Array]:
-    x = upcast(x)
-    if compiled := compiled_for(rows := axis_last(x, 1)):
-        losses, probabilities = compiled.cross_entropy(rows, t, weights)
-        return losses, axis_from_last(probabilities, 1)
     scores = shifted(x, 1)
     labelled = scores[_label_index(t, x.shape[1])]
     np.exp(scores, scores)
@@ -78,7 +74,12 @@ def cross_entropy(x: Array, t: Array, weights: Array, summed: bool) -> tuple[Arr
     check_fit("softmax_cross_entropy", x, (len(t), x.shape[1], *t.shape[1:]))
     if not isinstance(x, np.ndarray):
         return softmax_on_cupy.cross_entropy(x, t, weights, summed)
-    losses, probabilities = _cross_entropy_on_numpy(x, t, weights)
+    wide = upcast(x)
+    if on_numba := numba_for(rows := axis_last(wide, 1)):
+        losses, probabilities = on_numba.cross_entropy(rows, t, weights)
+        probabilities = axis_from_last(probabilities, 1)
+    else:
+        losses, probabilities = _cross_entropy_on_numpy(wide, t, weights)
     return force_array(losses.sum() if summed else losses, x.dtype), probabilities
 
 
@@ -87,8 +88,8 @@ def cross_entropy_gradient(probabilities: Array, t: Array, weights: Array, gy: A
     check_fit("softmax_cross_entropy", t, weights.shape)
     if not isinstance(probabilities, np.ndarray):
         return softmax_on_cupy.cross_entropy_gradient(probabilities, t, weights, gy)
-    if compiled := compiled_for(rows := axis_last(probabilities, 1)):
-        gx = compiled.cross_entropy_gradient(rows, t, weights, upcast(gy))
+    if on_numba := numba_for(rows := axis_last(probabilities, 1)):
+        gx = on_numba.cross_entropy_gradient(rows, t, weights, upcast(gy))
         return axis_from_last(gx, 1).astype(gy.dtype, copy=False)
     scale = weights * gy
     gx = probabilities * scale[:, None]

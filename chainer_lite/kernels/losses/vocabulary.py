@@ -84,7 +84,7 @@ NO_EDGE = -1  # above the root
 NO_LEAF = -2  # for a label that the tree lacks
 
 
-def _edges_on_cpu(t: Array, leaf_edges: Array, node_edges: Array, depth: int) -> Array:
+def _edges_on_numpy(t: Array, leaf_edges: Array, node_edges: Array, depth: int) -> Array:
     edge = np.where(t == IGNORED, NO_EDGE, leaf_edges.take(t.astype(np.int64), mode="clip"))
     edges = np.empty((len(t), depth), np.int64)
     for level in range(depth):
@@ -93,7 +93,7 @@ def _edges_on_cpu(t: Array, leaf_edges: Array, node_edges: Array, depth: int) ->
     return edges
 
 
-def _edges_on_gpu(t: Array, leaf_edges: Array, node_edges: Array, depth: int) -> Array:
+def _edges_on_cupy(t: Array, leaf_edges: Array, node_edges: Array, depth: int) -> Array:
     edges = array_module(t).empty((len(t), depth), np.int64)
     return cuda.elementwise(
         "int64 t, raw int64 leaf_edges, raw int64 node_edges, int64 labels, int64 nodes, "
@@ -134,7 +134,10 @@ def tree_entries(
         labels = t[t != IGNORED]
         if (missing := labels[leaf_edges[labels] == NO_LEAF]).size:
             raise ValueError(f"{op}: label {int(missing[0])} is not a leaf of the tree.")
-    edges = (_edges_on_cpu if xp is np else _edges_on_gpu)(t, leaf_edges, node_edges, depth)
+    if not isinstance(t, np.ndarray):
+        edges = _edges_on_cupy(t, leaf_edges, node_edges, depth)
+    else:
+        edges = _edges_on_numpy(t, leaf_edges, node_edges, depth)
     signs = xp.where(edges < 0, 0, 1 - 2 * (edges & 1)).astype(dtype)
     return _examples(edges), edges >> 1, signs
 

@@ -9,7 +9,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from chainer_lite.backends.arrays import Array, Shape, force_array, is_gpu_array
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, Shape, force_array
 from chainer_lite.formulas import Expr, m
 from chainer_lite.kernels.cuda.summing import moments
 from chainer_lite.kernels.elementwise.common import inverse_root, times
@@ -46,7 +48,7 @@ def _count(x: Array, axes: Shape) -> int:
 @kernel(PURE, "numpy numba cupy")
 def statistics(x: Array, axes: Shape) -> tuple[Array, Array]:
     """The mean and the biased variance."""
-    if is_gpu_array(x):
+    if not isinstance(x, np.ndarray):
         return moments(x, axes)
     count = _count(x, axes)
     center = wide_sum(x, axes) / count
@@ -57,7 +59,7 @@ def statistics(x: Array, axes: Shape) -> tuple[Array, Array]:
 
 @kernel(PURE, "numpy numba cupy")
 def normalize(x: Array, gamma: Array, beta: Array, mean: Array, var: Array, eps: float) -> Array:
-    if is_gpu_array(x):
+    if not isinstance(x, np.ndarray):
         return batch_on_cupy.normalize(x, gamma, beta, mean, var, eps)
     (inverse_std,) = inverse_root.evaluate((var,), (eps,))
     scale = gamma.reshape(mean.shape) * inverse_std
@@ -70,7 +72,7 @@ def normalize_gradients(
 ) -> tuple[Array, Array, Array]:
     """The gradients of x, gamma and beta, where the statistics are those of x."""
     count = _count(x, axes)
-    if is_gpu_array(x):
+    if not isinstance(x, np.ndarray):
         return batch_on_cupy.gradients((gy, x, mean, var), gamma, eps, axes, count)
     (inverse_std,) = inverse_root.evaluate((var,), (eps,))
     gbeta, moment = _gradient_moments.total((gy, x, mean), (), axes)

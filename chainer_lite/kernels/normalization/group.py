@@ -1,7 +1,8 @@
-"""Choosing a backend. Each sees x as (batch, groups, channels of a group, positions).
+"""Group and layer normalization.
 
-gamma and beta are then (groups, channels of a group, 1), and the statistics (batch, groups, 1, 1).
-Those have the working dtype, and on the CPU every array is contiguous.
+Each back end sees x as (batch, groups, channels of a group, positions). gamma and beta are then
+(groups, channels of a group, 1), and the statistics (batch, groups, 1, 1). Those have the working
+dtype, and on the CPU every array is contiguous.
 """
 
 from __future__ import annotations
@@ -14,21 +15,19 @@ from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.dtypes import upcast
 from chainer_lite.kernels.common.checks import check_fit
 from chainer_lite.kernels.cpu import jit
-from chainer_lite.kernels.normalization import group_on_cupy as on_cupy
-from chainer_lite.kernels.normalization import group_on_numpy as on_numpy
+from chainer_lite.kernels.normalization import group_on_cupy, group_on_numpy
 from chainer_lite.kernels.registry import PURE, kernel
 
 _COST = 16  # of an element in NumPy, in additions
 
 
-def _backend(x: Array) -> Any:
-    if not isinstance(x, np.ndarray):
-        return on_cupy
-    if jit.is_worthwhile(x.size * _COST, x.dtype):
-        from chainer_lite.kernels.normalization import group_on_numba as on_numba
+def numba_for(x: Array) -> Any:
+    """The Numba back end, if it should take this array."""
+    if not jit.is_worthwhile(x.size * _COST, x.dtype):
+        return None
+    from chainer_lite.kernels.normalization import group_on_numba
 
-        return on_numba
-    return on_numpy
+    return group_on_numba
 
 
 def _grouped(x: Array, groups: int) -> Array:
@@ -51,9 +50,11 @@ def normalize(
     """Return the result, the means, and the inverses of the standard deviations."""
     if x.size == 0:
         return x.copy(), None, None
-    y, mean, inverse_std = _backend(x).normalize(
-        _grouped(x, groups), _by_channel(gamma, groups), _by_channel(beta, groups), eps
-    )
+    arrays = _grouped(x, groups), _by_channel(gamma, groups), _by_channel(beta, groups)
+    if not isinstance(x, np.ndarray):
+        y, mean, inverse_std = group_on_cupy.normalize(*arrays, eps)
+    else:
+        y, mean, inverse_std = (numba_for(x) or group_on_numpy).normalize(*arrays, eps)
     return y.astype(x.dtype, copy=False).reshape(x.shape), mean, inverse_std
 
 
@@ -70,7 +71,9 @@ def gradients(
     check_fit("normalization", gamma.ravel(), x.shape[1:2])
     if gy.dtype.name != x.dtype.name or not gamma.itemsize == mean.itemsize == max(x.itemsize, 4):
         raise ValueError("normalization: an array's dtype has changed since the forward pass.")
-    gx, ggamma, gbeta = _backend(x).gradients(
-        _grouped(gy, groups), _grouped(x, groups), _by_channel(gamma, groups), mean, inverse_std
-    )
+    arrays = _grouped(gy, groups), _grouped(x, groups), _by_channel(gamma, groups)
+    if not isinstance(x, np.ndarray):
+        gx, ggamma, gbeta = group_on_cupy.gradients(*arrays, mean, inverse_std)
+    else:
+        gx, ggamma, gbeta = (numba_for(x) or group_on_numpy).gradients(*arrays, mean, inverse_std)
     return gx.astype(x.dtype, copy=False).reshape(x.shape), ggamma.ravel(), gbeta.ravel()

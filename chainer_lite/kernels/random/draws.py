@@ -15,7 +15,7 @@ from chainer_lite.formulas import Expr, m
 from chainer_lite.kernels.cuda.layouts import empty_like
 from chainer_lite.kernels.elementwise.common import times
 from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.kernels.random import dropout_on_cupy as on_gpu
+from chainer_lite.kernels.random import dropout_on_cupy
 from chainer_lite.kernels.registry import PURE, RANDOM, kernel
 
 _MAX_PACKED = 2**31 - 8  # CuPy counts bits in an int32
@@ -58,8 +58,8 @@ def gumbel_like(x: Array) -> Array:
 @kernel(RANDOM, "numpy cupy")
 def keep_mask(x: Array, ratio: float) -> Array:
     """0 with probability `ratio`, and 1 otherwise."""
-    if is_gpu_array(x):
-        return on_gpu.fill_mask(empty_like(x), on_gpu.dropping(on_gpu.next_key(), 0, ratio), 1)
+    if not isinstance(x, np.ndarray):
+        return dropout_on_cupy.keep_mask(x, ratio)
     mask = np.empty_like(x)  # the same layout keeps the product with x fast
     mask[...] = np.random.random_sample(x.shape) >= ratio
     return mask
@@ -68,8 +68,8 @@ def keep_mask(x: Array, ratio: float) -> Array:
 @kernel(RANDOM, "numpy numba cupy")
 def dropout(x: Array, ratio: float) -> tuple[Array, Array]:
     """Return `x * mask` and the mask: 0 with probability `ratio`, or else `1 / (1 - ratio)`."""
-    if is_gpu_array(x):
-        return on_gpu.dropout(x, ratio)
+    if not isinstance(x, np.ndarray):
+        return dropout_on_cupy.dropout(x, ratio)
     mask = keep_mask(x, ratio)
     mask *= x.dtype.type(1 / (1 - ratio))
     return times.evaluate((x, mask))[0], mask

@@ -33,6 +33,10 @@ def fill_mask(mask: Array, choice: Any, boost: float) -> Array:
     return mask
 
 
+def keep_mask(x: Array, ratio: float) -> Array:
+    return fill_mask(empty_like(x), dropping(next_key(), 0, ratio), 1)
+
+
 def dropout(x: Array, ratio: float) -> tuple[Array, Array]:
     """Return the result and the mask that x was multiplied by."""
     y, mask = empty_like(x), empty_like(x)

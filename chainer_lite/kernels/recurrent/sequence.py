@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from chainer_lite.backends.arrays import Array, Shape, array_module, is_gpu_array
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, Shape, array_module
 from chainer_lite.kernels.arrays.packed import step_rows, with_rest
 from chainer_lite.kernels.cuda import cublas
 from chainer_lite.kernels.linalg.matmul import product, product_with
@@ -16,7 +18,9 @@ def _projection(
     cell: Cell, sizes: Shape, x: Array, W: Array, b: Array
 ) -> Callable[[slice, Array], Array]:
     """A function from a step's rows and h to the cell's `lateral`."""
-    if is_gpu_array(x):  # all but the product is done beforehand, so a step takes one launch
+    if not isinstance(
+        x, np.ndarray
+    ):  # all but the product is done beforehand, so a step takes one launch
         starts = x + b if cell.sums_projections else array_module(x).broadcast_to(b, x.shape).copy()
         return lambda rows, h: cublas.multiply(h, W.T, starts[rows], adds=True)
 

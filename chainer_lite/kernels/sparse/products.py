@@ -7,13 +7,25 @@ The work grows with the number of entries, not with the number of dense rows tha
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import DType
+from chainer_lite.backends.dtypes import DType, working_dtype
+from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.registry import PURE, kernel
-from chainer_lite.kernels.sparse import products_on_cupy as on_cupy
-from chainer_lite.kernels.sparse import products_on_numpy as on_cpu
+from chainer_lite.kernels.sparse import products_on_cupy, products_on_numpy
+from chainer_lite.kernels.sparse.products_on_numpy import compact
+
+
+def numba_for(a: Array, entries: int) -> Any:
+    """The Numba back end, if it should take this many dot products of rows of `a`."""
+    if not jit.is_worthwhile(entries * a.shape[1], a.dtype):
+        return None
+    from chainer_lite.kernels.sparse import products_on_numba
+
+    return products_on_numba
 
 
 @kernel(PURE, "numpy cupy")
@@ -22,14 +34,28 @@ def sparse_product(values: Array, rows: Array, columns: Array, dense: Array, hei
 
     A column that is too large makes its row NaN, and a row that is too large is left out.
     """
-    backend = on_cpu if isinstance(dense, np.ndarray) else on_cupy
-    y = backend.sparse_product(values.ravel(), rows.ravel(), columns.ravel(), dense, height)
+    entries = values.ravel(), rows.ravel(), columns.ravel()
+    if not isinstance(dense, np.ndarray):
+        y = products_on_cupy.sparse_product(*entries, dense, height)
+    else:
+        y = products_on_numpy.sparse_product(*entries, dense, height)
     return y.astype(dense.dtype, copy=False)
 
 
 @kernel(PURE, "numpy numba cupy")
 def entry_dots(a: Array, b: Array, rows: Array, columns: Array, dtype: DType) -> Array:
     """`a @ b.T` at the entries alone: 0 for padding, and NaN where an index is too large."""
-    backend = on_cpu if isinstance(a, np.ndarray) else on_cupy
-    dots = backend.entry_dots(a, b, rows.ravel(), columns.ravel())
-    return dots.astype(dtype, copy=False).reshape(rows.shape)
+    shape, rows, columns = rows.shape, rows.ravel(), columns.ravel()
+    if not isinstance(a, np.ndarray):
+        dots = products_on_cupy.entry_dots(a, b, rows, columns)
+    elif (is_entry := (rows | columns) >= 0).all():
+        dots = _unpadded_dots(a, b, rows, columns)
+    else:
+        dots = np.zeros(len(rows), working_dtype(a.dtype))
+        dots[is_entry] = _unpadded_dots(a, b, rows[is_entry], columns[is_entry])
+    return dots.astype(dtype, copy=False).reshape(shape)
+
+
+def _unpadded_dots(a: Array, b: Array, rows: Array, columns: Array) -> Array:
+    (a, rows), (b, columns) = compact(a, rows), compact(b, columns)
+    return (numba_for(a, len(rows)) or products_on_numpy).dots(a, b, rows, columns)
