@@ -60,7 +60,7 @@ class Declaration(NamedTuple):
 
     @property
     def is_pure(self) -> bool:
-        """Its results follow from its arguments, and it changes nothing."""
+        """Whether the results follow from the arguments, and nothing is changed."""
         return self.writes == () and not (self.has_state or self.draws)
 
     def written(self, arguments: tuple[Any, ...]) -> Any:
@@ -80,12 +80,12 @@ STATEFUL = PURE._replace(has_state=True)
 
 
 def writes(targets: Callable[..., Any]) -> Declaration:
-    """Like `PURE`, but for writing to the arrays that `targets` picks from the arguments."""
+    """Declare a kernel that is pure but for writing to the arguments that `targets` picks."""
     return PURE._replace(writes=targets)
 
 
 def first(target: Any, *_: Any) -> Any:
-    """For `writes(first)`."""
+    """Pick a kernel's first argument, as in `writes(first)`."""
     return target
 
 

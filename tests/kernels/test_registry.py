@@ -168,6 +168,7 @@ BEYOND_THE_TABLES = {
     "sampled": lambda x, t: L.NegativeSampling(4, [1, 2, 3, 4], 2)(x, t),
     "tree": lambda x, t: L.BinaryHierarchicalSoftmax(4, ((0, 1), (2, 3)))(x, t),
     "coo": lambda x, t: x * chainer_lite.utils.to_coo(x.array).to_dense(),
+    "clusters": lambda x, t: L.AdaptiveSoftmax(4, [2, 4], shrink=2)(x, t),
     "slices": lambda x, t: x[0] * x[1] + x[t][2],
 }
 
@@ -182,6 +183,12 @@ def test_the_kernels_of_noise_and_links_keep_their_declarations(name, order, aud
         chainer_lite.grad([y], [x], enable_double_backprop=order == 2)
 
     assert audited(differentiate).faults == set()
+
+
+def test_the_kernels_of_transforms_keep_their_declarations(audited):
+    constant = np.random.rand(3, 3)
+    hessian = chainer_lite.hessian(lambda x: F.det(x * constant) + np.sum(x[0] * x[1]))
+    assert audited(hessian, np.random.rand(3, 3)).faults == set()
 
 
 def test_the_kernels_of_distributions_keep_their_declarations(audited):

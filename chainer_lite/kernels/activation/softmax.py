@@ -80,7 +80,7 @@ def shifted(x: Array, axis: int | Shape) -> Array:
 
 @kernel(PURE, "numpy numba cupy")
 def logsumexp(x: Array, axes: Shape) -> Array:
-    """The axes, of which there is at least one, are dropped."""
+    """`log(sum(exp(x)))` over at least one axis. The result lacks those axes."""
     xp, wide = array_module(x), upcast(x)
     if x.size == 0:
         return xp.full_like(force_array(x.sum(axes)), -np.inf)

@@ -242,7 +242,10 @@ def cross_entropy_gradient(y: Array, t: Array, weights: Array, gy: Array) -> Arr
 
 
 def to_attention_weights(scores: Array, last_key: int | None) -> None:
-    """In place. A query sees one key more than the one before it, if there is a `last_key`."""
+    """Turn scores into their softmax, in place.
+
+    With `last_key`, the first query sees the keys up to that one, and each next query one more.
+    """
     queries, keys = scores.shape[-2:]
     reach = keys if last_key is None else last_key
     _attention_weights(*_turns(scores), scores.size // keys, keys, queries, reach, id(scores))

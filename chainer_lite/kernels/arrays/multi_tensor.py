@@ -54,20 +54,20 @@ def _sum_of_squares_on_numpy(array: Array) -> Any:
 
 @kernel(PURE, "numpy cupy")
 def sum_of_squares(arrays: tuple[Array, ...]) -> Array:
-    """One float64, which stays on the device."""
-    if not is_gpu_array(arrays[0]):
-        return np.asarray(sum(map(_sum_of_squares_on_numpy, arrays)))
-    with device_guard(arrays[0]):
-        return multi_tensor.total(_SQUARE, arrays)
+    """The sum of the squares of all elements, as one float64 that stays on the device."""
+    if is_gpu_array(arrays[0]):
+        with device_guard(arrays[0]):
+            return multi_tensor.total(_SQUARE, arrays)
+    return np.asarray(sum(map(_sum_of_squares_on_numpy, arrays)))
 
 
 @kernel(PURE, "numpy cupy")
 def any_not_finite(arrays: tuple[Array, ...]) -> Array:
-    """One bool, which stays on the device."""
-    if not is_gpu_array(arrays[0]):
-        return np.asarray(not all(np.isfinite(array).all() for array in arrays))
-    with device_guard(arrays[0]):
-        return multi_tensor.total(_NOT_FINITE, arrays) > 0
+    """Whether any element is NaN or infinite, as one bool that stays on the device."""
+    if is_gpu_array(arrays[0]):
+        with device_guard(arrays[0]):
+            return multi_tensor.total(_NOT_FINITE, arrays) > 0
+    return np.asarray(not all(np.isfinite(array).all() for array in arrays))
 
 
 @kernel(PURE, "numpy cupy")
@@ -76,14 +76,14 @@ def divided(
 ) -> tuple[Array, ...]:
     """New arrays of these dtypes. The divisor is a number, or a float64 on any device."""
     pairs = zip(arrays, dtypes, strict=True)
-    if not is_gpu_array(arrays[0]):
-        return tuple([force_array(upcast(x) / float(divisor), dtype) for x, dtype in pairs])
-    with device_guard(arrays[0]):
-        if is_gpu_array(divisor):
-            divisor = get_device_from_array(arrays[0]).send(divisor)
-        results = tuple([empty(x.shape, dtype) for x, dtype in pairs])
-        multi_tensor.update(_QUOTIENT, list(zip(results, arrays, strict=True)), (divisor,))
-    return results
+    if is_gpu_array(arrays[0]):
+        with device_guard(arrays[0]):
+            if is_gpu_array(divisor):
+                divisor = get_device_from_array(arrays[0]).send(divisor)
+            results = tuple([empty(x.shape, dtype) for x, dtype in pairs])
+            multi_tensor.update(_QUOTIENT, list(zip(results, arrays, strict=True)), (divisor,))
+        return results
+    return tuple([force_array(upcast(x) / float(divisor), dtype) for x, dtype in pairs])
 
 
 @kernel(writes(_first_of_each), "numpy cupy")

@@ -71,6 +71,6 @@ def array_write(target: Array, routine: Routine, args: tuple[Any, ...], keywords
 
 
 def array_fill(target: Array, routine: Routine, args: tuple[Any, ...], keywords: Keywords) -> Array:
-    """Like `array_write`. It returns `target`, so that a tracer follows that from then on."""
+    """An `array_write` that returns `target`, so that a tracer follows it from then on."""
     run(routine, args, keywords)
     return target

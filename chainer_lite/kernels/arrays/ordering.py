@@ -15,7 +15,7 @@ from chainer_lite.kernels.registry import PURE, kernel
 
 @kernel(PURE, "numpy cupy")
 def roll(x: Array, shifts: Shape) -> Array:
-    """There is a shift for each axis."""
+    """`np.roll`, with a shift for each axis."""
     return array_module(x).roll(x, shifts, tuple(range(x.ndim))) if x.size else x.copy()
 
 
@@ -26,7 +26,7 @@ def sort(x: Array, axis: int) -> Array:
 
 @kernel(PURE, "numpy cupy")
 def sorting_order(x: Array, axis: int) -> Array:
-    """Equal elements keep their order, and NaN comes last."""
+    """A stable `argsort`, in which NaN comes last."""
     return array_module(x).argsort(upcast(x), axis, kind="stable")
 
 
@@ -68,7 +68,7 @@ def _in_range_or(missing: float, x: Array, positions: Array, length: int) -> Arr
 
 @kernel(PURE, "numpy cupy", may_raise=True)
 def check_positions(positions: Array, length: int) -> None:
-    """Like `check_ids`, a GPU raises only in debug mode."""
+    """Raise if a position is out of range. A GPU does so only in debug mode."""
     if may_read(positions) and not (is_valid := _is_in_range(positions, length)).all():
         raise IndexError(
             f"take_along_axis: index {int(positions[~is_valid][0])} is out of range for an "
@@ -87,7 +87,7 @@ def _flat_positions(positions: Array, axis: int, shape: Shape) -> Array:
 
 @kernel(PURE, "numpy cupy", may_raise=True)
 def take_along(x: Array, positions: Array, axis: int) -> Array:
-    """On a GPU, a position out of range gives NaN, or 0 if x has no NaN."""
+    """`np.take_along_axis`. On a GPU, a position out of range gives NaN, or 0 if x has no NaN."""
     if isinstance(x, np.ndarray):
         return np.take_along_axis(x, positions, axis)
     taken = x.take(_flat_positions(positions, axis, x.shape))

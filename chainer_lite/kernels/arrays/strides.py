@@ -66,7 +66,7 @@ def memory_around(x: Array, layout: ViewGeometry, length: int, offset: int | Non
     """
     actual, available = locate(x)
     start = actual.offset - layout.offset
-    # A replay may bring an array that lies otherwise than the recorded one.
+    # A replay may bring an array that lies otherwise than the traced one.
     if actual.moved(-start) != layout or offset not in (None, start):
         raise ValueError("as_strided: x lies otherwise in memory than when it was recorded.")
     if start < 0 or start + length > available:

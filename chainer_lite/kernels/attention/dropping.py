@@ -20,12 +20,12 @@ def draw_seed(q: Array) -> Array:
 
 def block_factors(block: Block, weights: Array, seed: Array, ratio: float) -> Array:
     """An array like `weights`: 0 with probability `ratio`, and `1 / (1 - ratio)` otherwise."""
-    boost = weights.dtype.type(1 / (1 - ratio))
-    if isinstance(weights, np.ndarray):
-        generator = np.random.default_rng([int(seed[0]), block.number])
-        return (generator.random(weights.shape, np.float32) >= ratio) * boost
-    choice = dropping(int(seed[0]), block.number, ratio)
-    return fill_mask(empty(weights.shape, weights.dtype), choice, 1 / (1 - ratio))
+    boost = 1 / (1 - ratio)
+    if not isinstance(weights, np.ndarray):
+        choice = dropping(int(seed[0]), block.number, ratio)
+        return fill_mask(empty(weights.shape, weights.dtype), choice, boost)
+    generator = np.random.default_rng([int(seed[0]), block.number])
+    return (generator.random(weights.shape, np.float32) >= ratio) * weights.dtype.type(boost)
 
 
 @kernel(PURE, "numpy cupy")

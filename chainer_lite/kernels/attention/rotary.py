@@ -15,7 +15,7 @@ from chainer_lite.kernels.registry import PURE, kernel
 def cosines_and_sines(
     x: Array, positions: Array | None, offset: int, base: float
 ) -> tuple[Array, Array]:
-    """One of each for every pair of x, or fewer that broadcast, in the working dtype."""
+    """The cosine and sine of each pair's angle. They broadcast to x, in its working dtype."""
     xp, (length, size) = array_module(x), x.shape[-2:]
     if positions is None:
         positions = xp.arange(length)

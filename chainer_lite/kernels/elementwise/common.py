@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from chainer_lite.formulas import primitives as m
-from chainer_lite.formulas.expressions import Expr
+from chainer_lite.formulas import Expr, m
 from chainer_lite.kernels.elementwise.formula import formula
 
 

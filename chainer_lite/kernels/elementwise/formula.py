@@ -149,7 +149,7 @@ class Formula:
                 formula_on_numba.SmallSets(self._loops, small).overwrite(scalars)
 
     def small_sets(self, sets: Sequence[tuple[Array, ...]]) -> formula_on_numba.SmallSets | None:
-        """None unless `update_each` takes all these sets in one compiled call."""
+        """The one compiled call in which `update_each` takes all these sets, or else None."""
         are_small = all(formula_on_numba.is_small_set(arrays, sets[0][0].dtype) for arrays in sets)
         if are_small and self._is_for_numba(sum([arrays[0].size for arrays in sets])):
             return formula_on_numba.SmallSets(self._loops, sets)

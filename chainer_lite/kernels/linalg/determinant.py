@@ -30,7 +30,10 @@ def _decompose(a: Array) -> tuple[Array, Array, Array, Array]:
 
 
 def _products_of_the_others(s: Array) -> Array:
-    """For each value along the last axis. Logarithms keep partial products from overflowing."""
+    """For each value along the last axis, the product of the others, by way of logarithms.
+
+    Those keep partial products from overflowing.
+    """
     xp = array_module(s)
     is_zero = s == 0
     logs = xp.log(s + is_zero)

@@ -45,7 +45,7 @@ def inverse(a: Array) -> Array:
 
 @kernel(PURE, "numpy cupy", may_raise=True)
 def cholesky(a: Array) -> Array:
-    """Of one matrix, not of a stack."""
+    """The lower Cholesky factor of one matrix. It takes no stack."""
     xp = array_module(a)
     with failing_with("cholesky: the matrix is not positive definite", a):
         factor = xp.linalg.cholesky(upcast(a))
@@ -80,7 +80,7 @@ def solve(a: Array, b: Array, transposed: bool) -> Array:
 
 @kernel(PURE, "numpy cupy", may_raise=True)
 def solve_triangular(a: Array, b: Array, lower: bool, transposed: bool) -> Array:
-    """Like `solve`, reading one triangle of `a`."""
+    """Solve `a @ x = b`, or `a.T @ x = b`, reading only one triangle of `a`."""
     if transposed:
         a, lower = a.swapaxes(-1, -2), not lower
     with failing_with("solve_triangular: a matrix has a zero on its diagonal", a):

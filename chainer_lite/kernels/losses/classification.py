@@ -28,7 +28,7 @@ def label_weights(
         weights.fill(1 / (1 if divide_by is None else t.size if divide_by == "count" else len(t)))
         return weights
     check_ids("softmax_cross_entropy", "label", t, classes, ignored)
-    if xp is not np:
+    if not isinstance(x, np.ndarray):
         return softmax_on_cupy.label_weights(x, t, class_weight, ignored, divide_by)
     counts = np.ones(t.shape, bool) if ignored is None else t != np.int64(ignored)
     weights = counts.astype(dtype)

@@ -53,7 +53,7 @@ def _alias_table(weights: Array) -> tuple[Array, Array]:
 
 @kernel(RANDOM, "numpy cupy")
 def _draw(thresholds: Array, aliases: Array, shape: Any) -> Array:
-    """One float64 gives both the column and the height in it."""
+    """Draw ids from an alias table. One float64 gives both the column and the height in it."""
     xp, count = array_module(thresholds), len(thresholds)
     draws = xp.random.random_sample(shape)
     if xp is np:

@@ -12,7 +12,10 @@ Arrays = tuple[Array, ...]
 
 
 class Cell:
-    """Its states are h and maybe more. `x` and `lateral` are the input and h, each projected."""
+    """One step of a recurrent network, and its gradient.
+
+    The states are h and maybe more. `x` and `lateral` are the input and h, each projected.
+    """
 
     gate_count = 1
     sums_projections = True  # if so, `lateral` includes x, and the two have the same gradient

@@ -23,7 +23,7 @@ def row_dots(a: Array, b: Array) -> Array:
 
 
 def _dot(a: Array, b: Array, axes: Shape) -> Array:
-    """The sum of products. The axes are in order."""
+    """The sum of `a * b` over `axes`, which are sorted."""
     kept = a.ndim - len(axes)
     if isinstance(a, np.ndarray) and axes[:1] == (kept,):  # the last axes: no temporary array
         rows = (*a.shape[:kept], *[1] * len(axes), math.prod(a.shape[kept:]))
