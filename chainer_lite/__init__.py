@@ -17,7 +17,6 @@ from chainer_lite.autograd import (
     as_array,
     as_variable,
     backward,
-    grad,
 )
 from chainer_lite.autograd.numpy_dispatch import adapter_packages as _adapter_packages
 from chainer_lite.backends import cuda, get_device, using_device
@@ -77,7 +76,7 @@ if _typing.TYPE_CHECKING:
         register_kl,
     )
     from chainer_lite.optimizers import GradientMethod, Optimizer, UpdateRule
-    from chainer_lite.transforms import hessian, hvp, jacobian, jvp, value_and_grad, vjp
+    from chainer_lite.transforms import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp, vmap
 
 
 __all__ = [
@@ -156,6 +155,7 @@ __all__ = [
     "utils",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]
 
 disable_experimental_feature_warning = False  # `utils.experimental` reads it
@@ -171,7 +171,8 @@ _ON_FIRST_USE = {
         ("Distribution", "cross_entropy", "kl_divergence", "register_kl"),
         "distributions.distribution",
     ),
-    **dict.fromkeys(("hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp"), "transforms"),
+    **dict.fromkeys(("grad", "value_and_grad", "vjp", "hvp"), "transforms"),
+    **dict.fromkeys(("hessian", "jacobian", "jvp", "vmap"), "transforms"),
     "compile": "compiler",  # not in `__all__`, where it would hide the built-in
 }
 

@@ -2,9 +2,8 @@
 
 __capture__ = "trusted"
 
+from chainer_lite.autograd import operators  # it completes Variable
 from chainer_lite.autograd.variable import Variable, as_array, as_variable
-
-# isort: split
 from chainer_lite.autograd.backprop import backward, grad
 from chainer_lite.autograd.function import Function, FunctionAdapter
 from chainer_lite.autograd.function_node import FunctionNode

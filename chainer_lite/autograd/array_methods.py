@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from chainer_lite.autograd.batched import Batched, BatchedValueError, is_batched
 from chainer_lite.autograd.constants import in_transform
 from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.configuration import config
@@ -76,7 +77,7 @@ class ArrayMethods:
             and (type(left) is np.ndarray or isinstance(left, np.generic) or is_array(left))
             and (not kwargs or _is_augmented_assignment(ufunc, left, kwargs))
         ):
-            if kwargs and left.base is not None and in_transform():
+            if kwargs and left.base is not None and (in_transform() or is_batched(self)):
                 raise TypeError(
                     "A Variable cannot be written into a view of an array, whose base would not "
                     "change. Write `a = a + x`, and join pieces with np.stack or np.where."
@@ -97,6 +98,8 @@ class ArrayMethods:
 
     def _read(self, how: str) -> Array:
         """The array, for Python to look at its numbers."""
+        if type(self._values) is Batched:
+            raise BatchedValueError(how)
         if active_tracers:
             active_tracer().concretize(self, how)
         return self._values
@@ -107,7 +110,7 @@ class ArrayMethods:
         )
 
     def _values_if_no_gradient_is_lost(self) -> Array:
-        if self._carries_gradient():
+        if self._carries_gradient() and type(self._values) is not Batched:
             raise TypeError(
                 "Converting this Variable to an array would cut it off from its gradient. "
                 "To keep the gradient, use NumPy's functions and operators: np.stack or Python's "
@@ -141,6 +144,8 @@ class ArrayMethods:
         return self._read("`item` or `float`").item()
 
     def __float__(self) -> float:
+        if type(self._values) is Batched:
+            raise BatchedValueError("`float`")
         if in_transform() and self.requires_grad:
             raise TypeError(
                 "float() would cut this value off from its derivative. Use NumPy's functions, not "

@@ -8,8 +8,10 @@ import warnings
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from chainer_lite.autograd.accumulation import add_across_passes, rounds_when_added
-from chainer_lite.autograd.engine import BackwardPass, add_gradients
+from chainer_lite.autograd.batched import is_batched
+from chainer_lite.autograd.graph import ancestors, between
+from chainer_lite.autograd.accumulation import add_across_passes, add_gradients, rounds_when_added
+from chainer_lite.autograd.engine import BackwardPass
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.function_node import FunctionNode
 from chainer_lite.autograd.gradient_forms import Gradient, densified
@@ -20,11 +22,11 @@ from chainer_lite.autograd.variable import Operand, Variable, as_array, as_varia
 from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.arrays import as_plain, is_array, is_gpu_array
 from chainer_lite.backends.devices import CPU
-from chainer_lite.configuration import force_backprop_mode, using_config
+from chainer_lite.configuration import current_settings, force_backprop_mode, using_config
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.arrays.numpy_call import array_call
 from chainer_lite.kernels.registry import active_tracers
-from chainer_lite.kernels.sparse.rows import RowSparse
+from chainer_lite.autograd.gradient_forms import RowSparse
 from chainer_lite.tracing.hooks import active_tracer, effect
 from chainer_lite.tracing.proxy import without_proxies
 
@@ -44,6 +46,7 @@ def backward(
     The outputs' own gradients are cleared afterwards.
     """
     _check_variables("backward", "outputs", outputs)
+    _check_graph_is_kept("backward", outputs)
     if outputs and all(y._node._has_lost_its_graph for y in outputs):
         raise _no_graph("the outputs have")
     gives_gradients = grad_outputs is not None
@@ -72,6 +75,8 @@ def backward_from(
     y: Variable, retain_grad: bool, enable_double_backprop: bool, loss_scale: float | None
 ) -> None:
     """`Variable.backward`."""
+    if y._node._creator is None:
+        _check_graph_is_kept("backward", [y])
     if y._node._creator is None and y._node._has_lost_its_graph:
         raise _no_graph("this Variable has")
     gradient = y._current_grad()
@@ -100,6 +105,23 @@ def _no_graph(subject: str) -> RuntimeError:
     )
 
 
+def _check_graph_is_kept(caller: str, outputs: Sequence[Variable]) -> None:
+    if current_settings()._drops_graph and any(y._node._has_lost_its_graph for y in outputs):
+        raise RuntimeError(
+            f"{caller}: jvp keeps no graph of its function. Inside it, take gradients with "
+            "`grad(f)` or `value_and_grad(f)`. Or give jvp Variables, for which it keeps one."
+        )
+
+
+def _check_is_unbatched(gradient: Gradient) -> None:
+    if is_batched(gradient):
+        raise RuntimeError(
+            "A gradient that vmap has batched cannot be stored in `grad`, which holds one array. "
+            "Return `chainer_lite.grad([loss], params)` from the mapped function, or call "
+            "`backward` on what vmap returns."
+        )
+
+
 def _propagate(
     seeds: dict[VariableNode, Gradient],
     retain_grad: bool,
@@ -116,6 +138,11 @@ def _propagate(
     walk.run()
     if not retain_grad and _are_all_dead_ends(walk.gradients):
         raise _no_graph("all that the loss was computed from has")
+    if current_settings()._transforms:
+        for node, gradient in walk.gradients.items():
+            _check_is_unbatched(gradient)
+            _check_is_unbatched(node._variable())
+            walk.gradients[node] = gradient if builds_graph else as_array(gradient)
     # Only now are the leaves touched, so a pass that raises leaves them as they were.
     with force_backprop_mode() if builds_graph else _ON_ARRAYS:
         while walk.gradients:
@@ -165,27 +192,8 @@ def _rescaled(gradient: Gradient, leaf: Variable, loss_scale: Any) -> Gradient:
     return Mul().of(densified(gradient), basic.cast(ratio, leaf.dtype))
 
 
-def set_requires_grad(variable: Variable, requires_grad: bool) -> None:
-    """Freeze or thaw a leaf."""
-    if requires_grad != variable.requires_grad:
-        if variable.creator_node is not None:
-            raise RuntimeError(
-                "Only a leaf's requires_grad can be changed, and this Variable is the result of "
-                f"{variable.creator_node.label}. To stop its gradient, use its `.array`."
-            )
-        if variable._can_be_frozen:
-            active_tracer().graph_break("freezes or thaws a parameter")
-    _store_requires_grad(variable, requires_grad)
-
-
-@effect
-def _store_requires_grad(variable: Variable, requires_grad: bool) -> None:
-    variable._node._requires_grad = requires_grad
-    if not requires_grad:
-        variable.cleargrad()
-
-
 def _store(node: VariableNode, gradient: Gradient) -> None:
+    _check_is_unbatched(gradient)
     if (variable := node._variable()) is not None:
         keep_gradient(variable, gradient)
 
@@ -205,18 +213,10 @@ def grad(
     enable_double_backprop: bool = False,
     loss_scale: float | None = None,
 ) -> list[Variable | None]:
-    """Return the gradient of the outputs for each input, or None where there is no path.
-
-    Only the part of the graph between them runs, and no `grad` is touched unless `set_grad` (for
-    the inputs) or `retain_grad` (for the intermediates) asks. A missing entry of `grad_outputs` is
-    all ones, times `loss_scale`. `grad_inputs` are the gradients that the inputs start with: that
-    of an input on the way to the outputs flows on to the inputs before it.
-
-    The results are constants, unless `enable_double_backprop` gives them a graph, as a gradient
-    penalty needs.
-    """
+    """Return the gradient of the outputs for each input. The root's `grad` documents this."""
     _check_variables("grad", "outputs", outputs)
     _check_variables("grad", "inputs", inputs)
+    _check_graph_is_kept("grad", outputs)
     grad_outputs = [None] * len(outputs) if grad_outputs is None else grad_outputs
     grad_inputs = [None] * len(inputs) if grad_inputs is None else grad_inputs
     _check_gradients("grad", "grad_outputs", grad_outputs, "outputs", outputs)
@@ -235,9 +235,10 @@ def grad(
             _store(node, gradient)
 
     sinks = [y._node for y in outputs]
-    needed = _descendants(targets, sinks)
+    functions, needed = between(targets, sinks)
     if active_tracers:
-        active_tracer().differentiates([x._creator for x in needed - targets], accumulates=False)
+        on_arrays = [function for function in functions if function._level is None]
+        active_tracer().differentiates(on_arrays, accumulates=False)
     walk = BackwardPass(enable_double_backprop, needed, observe)
     for y, gradient in zip(outputs, grad_outputs, strict=True):
         walk.seed(y._node, _ones_like(y, loss_scale) if gradient is None else as_plain(gradient))
@@ -259,6 +260,7 @@ def grad(
             ]
             result = sum(parts[1:], parts[0]) if parts else None
             if set_grad:
+                _check_is_unbatched(result)
                 x.cleargrad()
                 if result is not None and (x.requires_grad or not x._can_be_frozen):
                     add_to_leaf(x, result, False, loss_scale)
@@ -266,30 +268,6 @@ def grad(
                 constant_gradients[id(result._node)] = result._node
             results.append(result)
     return results
-
-
-def ancestors(nodes: Iterable[VariableNode], min_rank: int = 0) -> list[FunctionNode]:
-    """The FunctionNodes that the nodes depend on, down to a rank."""
-    found: dict[FunctionNode, None] = {}
-    pending = list(nodes)
-    while pending:
-        creator = pending.pop()._creator
-        if creator is not None and creator.rank >= min_rank and creator not in found:
-            found[creator] = None
-            pending += creator.inputs
-    return list(found)
-
-
-def _descendants(sources: set[VariableNode], sinks: list[VariableNode]) -> set[VariableNode]:
-    """The sources, and what is computed from them on the way to the sinks."""
-    reached: set[VariableNode] = set(sources)
-    functions = ancestors(sinks, min((node.rank for node in sources), default=0))
-    for function in sorted(functions, key=operator.attrgetter("rank")):
-        if function._is_spent:  # it may have led to any source
-            function.backward((), ())
-        if not reached.isdisjoint(function.inputs):
-            reached.update([node for output in function.outputs if (node := output()) is not None])
-    return reached
 
 
 def _ones_like(y: Variable, loss_scale: Any) -> Gradient:
@@ -328,4 +306,4 @@ def _check_gradients(
             f"{caller}: there are {len(owners)} {owners_name} but {len(gradients)} {name}."
         )
     for owner, gradient in zip(owners, gradients, strict=True):
-        owner._check_gradient(as_variable(gradient).array)
+        owner._check_gradient(as_variable(gradient)._array)

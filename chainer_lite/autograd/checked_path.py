@@ -1,6 +1,6 @@
-"""The careful way to run a node: for users' ops, hooks, debug mode and a change of device.
+"""The checked way to run a node: for users' ops, under a mode, and on another device.
 
-Built-in ops on the CPU or the current GPU skip all of this while no hook or debug mode is on.
+Built-in ops on the CPU or the current GPU skip all of this while no mode is active.
 """
 
 from __future__ import annotations
@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from chainer_lite.autograd.batched import Batched, is_batched, underlying_array
+from chainer_lite.autograd.modes import BackwardCall, Mode, active_modes, through, with_transforms
+from chainer_lite.configuration import current_settings
 from chainer_lite.autograd import debug, type_check
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.hooks import FunctionHook
@@ -51,19 +54,17 @@ def restore_c_order(values: Iterable[Any]) -> None:
 
 def in_c_order_on_gpu(values: tuple[Any, ...]) -> tuple[Any, ...]:
     """Copies for the rest, since a user's `RawKernel` would misread them without a sign."""
-    return tuple([_in_c_order(x) if is_gpu_array(as_array(x)) else x for x in values])
+    return tuple([_in_c_order(x) if not is_batched(x) and is_gpu_array(as_array(x)) else x for x in values])
 
 
 def _in_c_order(x: Any) -> Any:
-    from chainer_lite.autograd.ops.shaping import (
-        Copy,  # a FunctionNode, whose module imports this one
-    )
-
-    return Copy().of(x) if has_channels_outermost(as_array(x)) else x
+    if not has_channels_outermost(as_array(x)):
+        return x
+    return x.copy() if isinstance(x, Variable) else basic.copy(x)
 
 
 def _has_moved_channels(array: Array) -> bool:
-    if array is None or array.ndim < 3 or array.flags.c_contiguous:
+    if array is None or type(array) is Batched or array.ndim < 3 or array.flags.c_contiguous:
         return False
     if not isinstance(array, np.ndarray) and has_channels_outermost(array):
         return True
@@ -71,10 +72,10 @@ def _has_moved_channels(array: Array) -> bool:
 
 
 def device_context(
-    label: str, arrays: Iterable[Array]
+    label: str, operands: Iterable[Any]
 ) -> contextlib.AbstractContextManager[object]:
-    """Make the arrays' device the current one. They must all be on the same."""
-    arrays = [array for array in arrays if array is not None]
+    """Make the device of some arrays or Variables the current one. All must be on the same."""
+    arrays = [array for array in map(underlying_array, operands) if array is not None]
     if are_on_current_gpu(arrays):
         return contextlib.nullcontext()
     devices = [CPU if type(x) is np.ndarray else get_device_from_array(x) for x in arrays]
@@ -87,37 +88,60 @@ def device_context(
     return first.create_context()
 
 
-def _hooks(node: FunctionNode) -> list[FunctionHook]:
-    return list({**config._function_hooks, **(node._local_hooks or {})}.values())
+def apply(node: FunctionNode, operands: tuple[Any, ...]) -> tuple[Variable, ...]:
+    """`FunctionNode.apply`, through the stack of modes."""
+    if not node._is_built_in:
+        restore_c_order(operands)
+        operands = in_c_order_on_gpu(operands)
+    inputs = tuple([x if isinstance(x, Variable) else as_input(node, x) for x in operands])
+    modes = active_modes(node)
+
+    def run(node: FunctionNode, inputs: tuple[Variable, ...]) -> tuple[Variable, ...]:
+        return node._record(inputs, forward(node, tuple([x._array for x in inputs]), modes))
+
+    outputs: tuple[Variable, ...] = through(modes, "apply", run)(node, inputs)
+    if current_settings()._drops_graph and outputs:
+        creator = outputs[0]._node._creator  # under vmap, another node may stand for this one
+        is_new = creator is node or (creator is not None and creator._level is not None)
+        if creator is not None and is_new and not any(mode.needs_graph(creator) for mode in modes):
+            creator.unchain()
+    return outputs
 
 
-def forward(node: FunctionNode, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
-    if active_tracers and not node._is_built_in:
-        outputs: tuple[Array, ...] = active_tracer().users_forward(_forward, node, inputs)
+def forward(
+    node: FunctionNode, inputs: tuple[Array, ...], modes: Sequence[Mode] = ()
+) -> tuple[Array, ...]:
+    """Compute a node's outputs with its inputs' device as the current one."""
+    run = through(modes, "forward", _forward) if modes else _forward
+    outputs: tuple[Array, ...]
+    if are_on_current_gpu(inputs):
+        outputs = run(node, inputs)
         return outputs
-    is_watched = config.debug or config._function_hooks
-    if node._is_built_in and not is_watched and are_on_current_gpu(inputs):
-        return node.forward(inputs)
-    return _forward(node, inputs)
+    for array in inputs:
+        if array is None and node._is_built_in:
+            raise InvalidType(
+                f"{node.label}: an input is None, or a Variable that has no array yet."
+            )
+        if type(array) is Batched:
+            raise RuntimeError(
+                f"{node.label}: an input was batched by a vmap that has returned, or that runs in "
+                "another thread. Return such a value from the mapped function, in place of storing "
+                "it. A link that keeps a state needs `reset_state` after a vmap."
+            )
+    with device_context(node.label, inputs):
+        outputs = run(node, inputs)
+    return outputs
 
 
 def _forward(node: FunctionNode, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
-    if node._is_built_in and any(array is None for array in inputs):
-        raise InvalidType(f"{node.label}: an input is None, or a Variable that has no array yet.")
-    hooks = _hooks(node)
-    with device_context(node.label, inputs):
-        if config.type_check and not node._is_built_in:
-            type_check.run_check(node.label, node.check_type_forward, inputs)
-        for hook in hooks:
-            hook.forward_preprocess(node, inputs)
-        outputs = node.forward(inputs)
-        if not node._is_built_in:
-            outputs = _checked_outputs(node, len(inputs), outputs)
-        for hook in hooks:
-            hook.forward_postprocess(node, inputs)
-        if config.debug:
-            debug.after_forward(node, inputs, outputs)
-    return outputs
+    if node._is_built_in:
+        return node._compute_all(inputs)
+    if config.type_check:
+        type_check.run_check(node.label, node.check_type_forward, inputs)
+    if not current_settings()._transforms:
+        return _checked_outputs(node, len(inputs), node.forward(inputs))
+    with with_transforms((), _drops_graph=False):  # it may build a graph of its own, on arrays
+        return _checked_outputs(node, len(inputs), node.forward(inputs))
 
 
 def _checked_outputs(node: FunctionNode, input_count: int, outputs: object) -> tuple[Array, ...]:
@@ -145,48 +169,36 @@ def _checked_outputs(node: FunctionNode, input_count: int, outputs: object) -> t
     return arrays
 
 
-def backward(
-    node: FunctionNode,
-    indexes: tuple[int, ...],
-    grad_outputs: tuple[Variable | None, ...],
-    grad_inputs: tuple[Variable | None, ...] | None,
-) -> list[Variable | None]:
-    """Call `backward`, or `backward_accumulate` if there are `grad_inputs`."""
-    if node._is_built_in:
-        return _backward(node, indexes, grad_outputs, grad_inputs)
-    restore_c_order(grad_outputs)
-    return list(active_tracer().users_backward(_backward, node, indexes, grad_outputs, grad_inputs))
+def accumulates(node: FunctionNode) -> bool:
+    """Tell whether the node defines `backward_accumulate`, which is then called for `backward`."""
+    return node.backward_accumulate != node._default_accumulate
 
 
-def _backward(
-    node: FunctionNode,
-    indexes: tuple[int, ...],
-    grad_outputs: tuple[Variable | None, ...],
-    grad_inputs: tuple[Variable | None, ...] | None,
-) -> list[Variable | None]:
-    hooks = _hooks(node)
-    in_data = tuple([x._data for x in node.inputs])
-    out_grad = tuple(map(as_array, grad_outputs))
-    if config.debug:
-        debug.before_backward(node)
-    for hook in hooks:
-        hook.backward_preprocess(node, in_data, out_grad)
+def backward(node: FunctionNode, call: BackwardCall) -> Sequence[Variable | None]:
+    """Return a gradient for each wanted input, through the stack of modes."""
+    if not node._is_built_in:
+        restore_c_order(call.grad_outputs)
+    gradients: Sequence[Variable | None] = through(active_modes(node), "backward", run_backward)(
+        node, call
+    )
+    return gradients
+
+
+def run_backward(node: FunctionNode, call: BackwardCall) -> list[Variable | None]:
+    """Call the node's `backward` or `backward_accumulate`, and check what it returns."""
+    wanted, grad_outputs, grad_inputs = call
     try:
         if grad_inputs is None:
-            results = node.backward(indexes, grad_outputs)
+            results = node.backward(wanted, grad_outputs)
         else:
-            results = node.backward_accumulate(indexes, grad_outputs, grad_inputs)
+            results = node.backward_accumulate(wanted, grad_outputs, grad_inputs)
     except (IndexError, ValueError) as error:  # as from taking an empty tuple apart
         if not (node._is_built_in or node._retained_inputs or node._retained_outputs):
             error.add_note(f"{node.label} retained no inputs or outputs in its forward.")
         raise
-    gradients = checked_gradients(node, indexes, results)
+    gradients = checked_gradients(node, wanted, results)
     if config._differentiates_backward and not node._is_built_in:
         _check_graph_is_whole(node, grad_outputs, gradients)
-    for hook in hooks:
-        hook.backward_postprocess(node, in_data, out_grad)
-    if config.debug:
-        debug.after_backward(node, indexes, list(map(as_array, gradients)))
     return gradients
 
 
@@ -205,7 +217,7 @@ def _check_graph_is_whole(
             if creator is not None and creator.rank >= floor and creator not in seen:
                 seen.add(creator)
                 pending += creator.inputs
-        if not pending and as_array(gradient).any():
+        if not pending and underlying_array(gradient).any():
             raise RuntimeError(
                 f"{node.label}: this transform differentiates `backward`, which must compute on "
                 "Variables, not on their arrays."
@@ -234,10 +246,10 @@ def checked_gradients(
         x = node.inputs[index]
         if not isinstance(gradient, Variable | None):
             problem = f"is a {type(gradient).__name__}, but should be a Variable or None"
-        elif as_array(gradient) is None or x.shape is None:
+        elif gradient is None or gradient._array is None or x.shape is None:
             gradient, problem = None, ""
         else:
-            problem = gradient_mismatch(as_array(gradient), x.shape, x.dtype, None)
+            problem = gradient_mismatch(gradient._array, x.shape, x.dtype, None)
         if problem:
             name = f" ({x.name})" if x.name else ""
             raise InvalidType(

@@ -86,15 +86,6 @@ def common_integer_dtype(a: DType, b: DType) -> DType:
     return dtype
 
 
-def check_can_hold(dtype: DType, integer: int) -> None:
-    """Check that a number would not wrap around in a Variable of an integer dtype."""
-    if dtype.kind in "iu" and not (limits := np.iinfo(dtype)).min <= integer <= limits.max:
-        raise OverflowError(
-            f"A Variable of {dtype} cannot hold the integer {integer}. Convert the Variable to a "
-            "wider dtype with `astype`."
-        )
-
-
 def check_ndim(op: str, name: str, x: Variable, ndim: int, layout: str) -> None:
     if x.ndim != ndim:
         raise InvalidType(f"{op}: {name} must have shape {layout}, but has shape {x.shape}.")

@@ -5,13 +5,20 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
+from chainer_lite.autograd.op import BatchAxes, Inputs, Tangents
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.ops.shaping import aligned, spread_to
+from chainer_lite.autograd.variable import Variable
+from chainer_lite.backends.arrays import Shape
 from chainer_lite.autograd.checks import dtype_mismatch, not_float
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.op import Gradients
+from chainer_lite.autograd.op import Op
+from chainer_lite.autograd.op import Wanted
 from chainer_lite.autograd.ops.shaping import SumTo
 from chainer_lite.autograd.variable import Operand
 from chainer_lite.backends.arrays import Array
@@ -22,7 +29,7 @@ from chainer_lite.kernels.elementwise.formula import trace
 from chainer_lite.kernels.elementwise.formula_on_numpy import with_shortcut
 
 # On small arrays each Python call counts, so every op gets these two methods with its formula in.
-_FORWARD = """\
+_COMPUTE_ALL = """\
 def formula(self, inputs):
     try:
         [{arrays}] = inputs
@@ -30,10 +37,10 @@ def formula(self, inputs):
         {shortcut}
         return self._evaluate(inputs)
     except ValueError:
-        self._check_shapes(inputs)
+        self._check_shapes([x.shape for x in inputs])
         raise
 """
-_BACKWARD_ON_ARRAYS = """\
+_VJP_ON_ARRAYS = """\
 def formula(self, wanted, gradient):
     nodes = self.inputs
     {arrays} = gradient{retained}
@@ -65,31 +72,34 @@ class Elementwise(Op):
     value: ClassVar[Callable[..., Expr]]
     grad: ClassVar[Callable[..., Any] | None] = None
     accepts_integers: ClassVar[bool] = False
-    scalars: tuple[float, ...] = ()
+    scalars = cast("tuple[float, ...]", ())  # its parameters
     _rule: ClassVar[Differentiable]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "value" not in vars(cls):
-            if hasattr(cls, "value"):  # a user's subclass, which may not call our `forward`
-                cls._prepare()
             return
-        cls.forward = Elementwise.forward  # type: ignore[method-assign]  # not a base's formula
+        if "_rule" not in vars(cls):  # or it would inherit the method that has a base's formula
+            cls._compute_all = Elementwise._compute_all  # type: ignore[method-assign]
         if not cls.value.__code__.co_kwonlyargcount and "__init__" not in vars(cls):
             # This saves a Python call for each application.
             cls.__init__ = object.__init__  # type: ignore[method-assign, assignment]
 
-    def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
-        """Runs once, since tracing every formula would slow the import."""
-        return self._prepare().forward(self, inputs)
+    def _compute_all(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        """Runs once for each formula, since tracing them all would slow the import."""
+        self._prepare()
+        return self._compute_all(inputs)
+
+    def compute(self, *inputs: Array) -> Array:
+        return self._compute_all(inputs)[0]
 
     @classmethod
-    def _prepare(cls) -> type[Elementwise]:
-        """Return the class that has the formula, with its methods written."""
-        owner: type[Elementwise] = next(base for base in cls.__mro__ if "value" in vars(base))
-        name = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", owner.__name__).strip("_").lower()
-        owner._take_rule(Differentiable(trace(owner.value, name), owner.grad))
-        return owner
+    def _prepare(cls) -> None:
+        """Write the methods of the class that has the formula."""
+        owner: Any = next((base for base in cls.__mro__ if "value" in vars(base)), None)
+        if owner is not None and vars(owner).get("_compute_all") in (None, Elementwise._compute_all):
+            name = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", owner.__name__).strip("_").lower()
+            owner._take_rule(Differentiable(trace(owner.value, name), owner.grad))
 
     @classmethod
     def _take_rule(cls, rule: Differentiable) -> None:
@@ -106,20 +116,25 @@ class Elementwise(Op):
         tests += [f"len(wanted) == {len(source.arrays)}"] if tests else ["True"]
         cls.vjp_on_arrays = with_shortcut(  # type: ignore[method-assign]
             rule.all_gradients,
-            _BACKWARD_ON_ARRAYS,
+            _VJP_ON_ARRAYS,
             take_scalars=take_scalars,
             retained="".join(retained),
             needs_no_sums=" and ".join(tests),
         )
         if rule.is_shift:
             cls.vjp_on_arrays = _pass_on  # type: ignore[method-assign]
-        cls.forward = with_shortcut(source, _FORWARD, take_scalars=take_scalars)  # type: ignore[method-assign]
+        cls._compute_all = with_shortcut(source, _COMPUTE_ALL, take_scalars=take_scalars)  # type: ignore[method-assign]
 
     def __init__(self, *scalars: float) -> None:
         for scalar in scalars:
             if type(scalar) is not float:  # a NumPy scalar would impose its dtype
                 scalars = tuple(map(_python_number, scalars))
         self.scalars = scalars
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        self._prepare()
+        return dict(zip(self._rule.formula.source.scalars, self.scalars, strict=True))
 
     def _evaluate(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         formula, dtype = self._rule.formula, inputs[0].dtype
@@ -132,13 +147,13 @@ class Elementwise(Op):
                 raise dtype_mismatch(op, names[0], dtype, name, x.dtype)
         return formula.evaluate_any(inputs, self.scalars)
 
-    def _check_shapes(self, inputs: tuple[Array, ...]) -> None:
+    def _check_shapes(self, shapes: list[Shape]) -> None:
         op, names, _, _ = self._rule.formula.source
         try:
-            np.broadcast_shapes(*(x.shape for x in inputs))
+            np.broadcast_shapes(*shapes)
         except ValueError:
-            shapes = ", ".join(f"{name}: {x.shape}" for name, x in zip(names, inputs, strict=True))
-            raise InvalidType(f"{op}: the shapes do not broadcast together ({shapes}).") from None
+            listed = ", ".join(f"{x}: {shape}" for x, shape in zip(names, shapes, strict=True))
+            raise InvalidType(f"{op}: the shapes do not broadcast together ({listed}).") from None
 
     def vjp(self, wanted: Wanted, *operands: Operand) -> Gradients:
         results: list[Operand] = [None] * len(self.inputs)
@@ -149,11 +164,35 @@ class Elementwise(Op):
                 results[index] = gx if gx.shape == shape else SumTo(shape).of(gx)
         return results
 
+    def jvp(self, tangents: Tangents, *retained: Variable) -> Rule:
+        """The Jacobian is diagonal, so the formula of each gradient also serves for a tangent."""
+        total = None
+        for t, rule in zip(tangents, self._rule.partials, strict=True):
+            if t is not None and rule is not None:
+                term = t if rule.is_identity else _op_of(rule)(*self.scalars).of(t, *retained)
+                total = term if total is None else total + term
+        return None if total is None else spread_to(total, self._only_output().shape)
+
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        inputs = aligned(inputs, axes)
+        shape = _broadcast_shape(self, inputs, axes)
+        return spread_to(self.fresh().apply(inputs)[0], shape)  # a formula may ignore an input
+
+
+def _broadcast_shape(op: Elementwise, inputs: Inputs, axes: BatchAxes) -> Shape:
+    shapes = {x.shape for x in inputs}
+    try:
+        return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    except ValueError:
+        op._prepare()
+        op._check_shapes([x.shape[axis == 0 :] for x, axis in zip(inputs, axes, strict=True)])
+        raise
+
 
 @functools.cache
 def _op_of(gradient: Differentiable) -> type[Elementwise]:
     """The gradient of an elementwise op, as one node that can be differentiated in turn."""
     name = gradient.formula.source.name.title().replace("_", "")
-    op: type[Elementwise] = type(name, (Elementwise,), {"accepts_integers": True})
+    op: type[Elementwise] = type(name, (Elementwise,), {"accepts_integers": True, "__module__": __name__})
     op._take_rule(gradient)
     return op

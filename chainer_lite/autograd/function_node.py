@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 from collections.abc import Iterable, Sequence
 from itertools import repeat
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import ref
 
 from numpy import ndarray
@@ -21,7 +21,16 @@ from chainer_lite.kernels.registry import active_tracers
 from chainer_lite.tracing.hooks import active_tracer
 
 if TYPE_CHECKING:
+    from chainer_lite.autograd.batching.mode import Batching
     from chainer_lite.autograd.type_check import TypeInfoTuple
+
+# What `jvp` and `batch` return: a Variable for each output, in a tuple unless there is only one.
+Rule: TypeAlias = "Variable | Sequence[Variable | None] | None"
+
+# The attributes that tie a node to its graph.
+GRAPH_ATTRIBUTES = frozenset(
+    {"inputs", "rank", "stack", "_era", "_only_output", "_outputs", "_output_arrays", "_level"}
+)
 
 
 class FunctionNode:
@@ -47,30 +56,26 @@ class FunctionNode:
     _checksums: tuple[int, ...] | None = None
     _local_hooks: dict[str, FunctionHook] | None = None
     _is_spent = False  # it stands for a graph that is gone, so its `backward` raises
-    _is_built_in = False  # a built-in op with no hooks of its own, which needs no checking
+    _is_built_in = False  # an `Op` with no hooks of its own or overrides, which needs no checking
+    _level: Batching | None = None  # the `vmap` whose batched values it was applied to
+    # True if it has a derivative only for some uses of its outputs, which `vjp` alone can tell.
+    _needs_cotangents = False
 
     def apply(self, inputs: Iterable[Operand]) -> tuple[Variable, ...]:
         """Run the op on a tuple of Variables or arrays, add it to the graph, and return a tuple."""
         if type(inputs) is not tuple:
             inputs = checked_path.as_tuple(self, inputs)
         settings = current_settings()
-        if self._is_built_in:
-            is_plain = not (settings.debug or settings._function_hooks)
-        else:
-            is_plain = False
-            checked_path.restore_c_order(inputs)
-            inputs = checked_path.in_c_order_on_gpu(inputs)
+        if settings._has_modes or not self._is_built_in:
+            return checked_path.apply(self, inputs)
 
-        if active_tracers:
-            active_tracer().applies(self, inputs)
-
+        # The rest is `checked_path.apply` without its checks, written out for speed.
         arrays: tuple[Array, ...]
         nodes: tuple[VariableNode, ...]
         if len(inputs) == 1 and type(x := inputs[0]) is Variable:  # most ops, in half the time
             array, node = x._array, x._node
             arrays, nodes, rank, requires_grad = (array,), (node,), node.rank, node.requires_grad
-            if type(array) is not ndarray:
-                is_plain = False
+            is_on_cpu = type(array) is ndarray
         elif (
             len(inputs) == 2
             and isinstance(x := inputs[0], Variable)
@@ -79,10 +84,9 @@ class FunctionNode:
             arrays, nodes = (x._array, other._array), (node := x._node, second := other._node)
             rank = node.rank if node.rank > second.rank else second.rank
             requires_grad = node.requires_grad or second.requires_grad
-            if not type(x._array) is type(other._array) is ndarray:
-                is_plain = False
+            is_on_cpu = type(x._array) is type(other._array) is ndarray
         else:
-            array_list, node_list, rank, requires_grad = [], [], 0, False
+            array_list, node_list, rank, requires_grad, is_on_cpu = [], [], 0, False, True
             for x in inputs:
                 if not isinstance(x, Variable):
                     x = checked_path.as_input(self, x)
@@ -90,41 +94,62 @@ class FunctionNode:
                 array_list.append(array)
                 node_list.append(node)
                 if type(array) is not ndarray:
-                    is_plain = False
+                    is_on_cpu = False
                 if node.rank > rank:
                     rank = node.rank
                 if node.requires_grad:
                     requires_grad = True
             arrays, nodes = tuple(array_list), tuple(node_list)
 
-        outputs = self.forward(arrays) if is_plain else checked_path.forward(self, arrays)
+        outputs = self._compute_all(arrays) if is_on_cpu else checked_path.forward(self, arrays)
 
+        if len(outputs) != 1:
+            return self._link(nodes, arrays, outputs)
         if not settings.enable_backprop:
-            if len(outputs) == 1:
-                return (new_variable(outputs[0], requires_grad),)
-            return tuple(map(new_variable, outputs, repeat(requires_grad)))
+            return (new_variable(outputs[0], requires_grad),)
         self.inputs = nodes
         self.rank = rank
         self._era = clock.now
         for index in self._retained_inputs:
             nodes[index]._data = arrays[index]
-        if len(outputs) == 1:
-            y = new_variable(outputs[0], requires_grad, self, rank + 1)
-            self._only_output = ref(y._node)
-            if self._retained_outputs:
-                self._output_arrays, y._node._data = outputs, outputs[0]
-            return (y,)
-        return self._link_outputs(outputs, requires_grad)
+        y = new_variable(outputs[0], requires_grad, self, rank + 1)
+        self._only_output = ref(y._node)
+        if self._retained_outputs:
+            self._output_arrays, y._node._data = outputs, outputs[0]
+        return (y,)
 
-    def _link_outputs(
-        self, outputs: tuple[Array, ...], requires_grad: bool
+    def _record(
+        self, inputs: Sequence[Variable], outputs: tuple[Array, ...]
     ) -> tuple[Variable, ...]:
-        variables = [new_variable(array, requires_grad, self, self.rank + 1) for array in outputs]
-        self.outputs = tuple([ref(y._node) for y in variables])
-        self._output_arrays = tuple([outputs[index] for index in self._retained_outputs])
-        for index in self._retained_outputs:
-            variables[index].retain_data()
+        """Make Variables of the outputs, and put this node in the graph if one is being built."""
+        return self._link(tuple([x._node for x in inputs]), [x._array for x in inputs], outputs)
+
+    def _link(
+        self, nodes: tuple[VariableNode, ...], arrays: Sequence[Array], outputs: tuple[Array, ...]
+    ) -> tuple[Variable, ...]:
+        rank, requires_grad = 0, False
+        for node in nodes:
+            rank = node.rank if node.rank > rank else rank
+            requires_grad = requires_grad or node.requires_grad
+        if not current_settings().enable_backprop:
+            return tuple(map(new_variable, outputs, repeat(requires_grad)))
+        self.inputs, self.rank, self._era = nodes, rank, clock.now
+        for index in self._retained_inputs:
+            nodes[index]._data = arrays[index]
+        variables = [new_variable(array, requires_grad, self, rank + 1) for array in outputs]
+        if len(variables) == 1:
+            self._only_output = ref(variables[0]._node)
+        else:
+            self.outputs = tuple([ref(y._node) for y in variables])
+        if self._retained_outputs:
+            self._output_arrays = tuple([outputs[index] for index in self._retained_outputs])
+            for index in self._retained_outputs:
+                variables[index].retain_data()
         return tuple(variables)
+
+    def _compute_all(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        """A built-in op's own forward pass, for either device."""
+        raise NotImplementedError
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise RuntimeError(
@@ -176,6 +201,26 @@ class FunctionNode:
             old if new is None else new if old is None else old + new
             for old, new in zip(grad_inputs, gradients, strict=True)
         )
+
+    _default_accumulate = backward_accumulate
+
+    def jvp(self, tangents: tuple[Any, ...], *retained: Any) -> Rule:
+        """Return the tangents of the outputs, given those of the inputs, all as Variables.
+
+        `retained` are the retained inputs and then the retained outputs. None stands for zero, in
+        `tangents` too. This is optional: without it, forward mode transposes `backward`.
+        """
+        raise NotImplementedError
+
+    def batch(self, inputs: tuple[Variable, ...], axes: tuple[int | None, ...]) -> Rule:
+        """Return the outputs for all the examples of a `vmap`, with the examples along axis 0.
+
+        `axes[i]` is 0 if `inputs[i]` has the examples along its axis 0, and None if they share it.
+        Compute on Variables, by applying other ops or a new instance of this one. This is optional:
+        without it, a copy of the op runs for each example. With it, `backward` and `jvp` may get
+        batched Variables, so they must not take `.array` of a gradient or a tangent.
+        """
+        raise NotImplementedError
 
     # What subclasses call
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.configuration import config
+from chainer_lite.configuration import config, global_config
 
 __capture__ = "watched"
 
@@ -31,7 +31,10 @@ class _Hook:
     def __exit__(self, *exception: object) -> None:
         active = dict(getattr(config, self._registry))
         del active[self.name]
-        setattr(config, self._registry, active)
+        if active or getattr(global_config, self._registry):
+            setattr(config, self._registry, active)
+        else:
+            delattr(config, self._registry)
         self.deleted(None)
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from chainer_lite.autograd.checks import check_can_hold
+from chainer_lite.backends.dtypes import check_can_hold
 from chainer_lite.autograd.variable import Variable, as_array, as_variable
 from chainer_lite.backends.arrays import as_plain, force_array, is_array
 from chainer_lite.backends.dtypes import DType

@@ -1,44 +1,121 @@
-"""The base classes of built-in ops."""
+"""The base class of built-in ops, which are values: they can be printed and applied again."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import abc
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
-from chainer_lite.autograd import backprop  # still loading: see the end of `variable`
-from chainer_lite.autograd.function_node import FunctionNode
-from chainer_lite.autograd.gradient_forms import densified
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.function_node import GRAPH_ATTRIBUTES, FunctionNode, Rule
+from chainer_lite.autograd.gradient_forms import Gradient, densified
 from chainer_lite.autograd.variable import Operand, Variable, as_array, as_variable
-from chainer_lite.backends.arrays import Array
-from chainer_lite.configuration import config
+from chainer_lite.backends.arrays import Array, as_plain, is_gpu_array
 from chainer_lite.support.declarations import is_ours
+from chainer_lite.support.generated import execute
 
 Wanted = Sequence[int]  # the indexes of the inputs whose gradients are needed
-Gradients = Sequence[Operand]  # one for each input; None where it is zero or not wanted
+Gradients = Sequence[Gradient]  # one for each input; None where it is zero or not wanted
+Tangents = tuple[Any, ...]  # a Variable for each input; None where it is zero
+Inputs = tuple[Variable, ...]
+BatchAxes = tuple[int | None, ...]  # for each input: 0 if it has the batch axis, or else None
 
-_USER_METHODS = {"backward", "backward_accumulate", "check_type_forward"}
+# Chainer's ways to define an op. Whoever overrides one of them gets the checked path.
+_PASSES = ("forward", "forward_cpu", "forward_gpu", "backward")
+_OVERRIDES = frozenset({*_PASSES, "backward_accumulate", "check_type_forward"})
+_RESIDUAL = object()
 
 
-class Op(FunctionNode):
-    """An op that does all its array work in kernels, and whose derivative is written once.
+def residual(*, init: bool = False) -> Any:
+    """Declare an attribute in which `compute` leaves something for `vjp`. It is None until then."""
+    return _RESIDUAL
 
-    `vjp` is built from other ops' `of`, which takes arrays or Variables. An ordinary backward
-    pass gives it arrays and builds no graph. Double backprop and hooks give it Variables.
 
-    The function that applies an Op has already checked its inputs.
+class Exemption(NamedTuple):
+    """Stands in place of a rule, and says why the general, slower way serves instead."""
+
+    reason: str
+
+
+def exempt(reason: str) -> Any:
+    """Write `jvp = exempt("...")` to transpose `vjp`, or `batch = exempt("...")` to loop."""
+    return Exemption(reason)
+
+
+class _OpType(abc.ABCMeta):
+    """Notices a method that is patched into a class of ops, so that the patch is not bypassed."""
+
+    def __setattr__(cls, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in _OVERRIDES:
+            cls._look_for_overrides()  # type: ignore[attr-defined]
+
+    def __delattr__(cls, name: str) -> None:
+        super().__delattr__(name)
+        if name in _OVERRIDES:
+            cls._look_for_overrides()  # type: ignore[attr-defined]
+
+
+@dataclass_transform(eq_default=False, field_specifiers=(residual,))
+class Op(FunctionNode, metaclass=_OpType):
+    """An op that does all its array work in kernels, with a rule for each transform.
+
+    Its annotated attributes are its *parameters*, which the constructor takes in order. They hold
+    no arrays: each array is an input, an output, or a declared `residual`. The function that
+    applies an Op has already checked its inputs. A subclass defines these:
+
+    - `compute(*arrays)` gives the output.
+    - `vjp(wanted, *grad_outputs, *retained)` gives the inputs' gradients. It is built from other
+      ops' `of`, so it runs on arrays in an ordinary backward pass, and otherwise on Variables.
+    - `jvp(tangents, *retained)` gives the outputs' tangents.
+    - `batch(inputs, axes)` gives the outputs for a whole batch.
+
+    The families in `elementwise.py`, `linear.py`, `bilinear.py` and `fused.py` supply most rules.
     """
 
     _is_built_in = True
+    _parameters: ClassVar[tuple[str, ...]] = ()
+    _residuals: ClassVar[tuple[str, ...]] = ()
     # True if nothing else refers to the arrays that `vjp` returns, which saves copying them.
     makes_new_gradients = False
-    # True if `vjp_on_arrays` also takes Variables, so that double backprop can defer sums too.
-    defers_gradients = False
+    # True if `vjp` always gets Variables, so that it can be written with operators.
+    vjp_takes_variables = False
+    _has_decomposition = False
     # True if applying it again gives the same result and has no other effect.
     is_pure = True
 
     def __init_subclass__(cls) -> None:
-        if not is_ours(cls) and not _USER_METHODS.isdisjoint(vars(cls)):
-            cls._is_built_in = False
+        declared = [
+            name
+            for name, annotation in cls.__dict__.get("__annotations__", {}).items()
+            if not name.startswith("_") and "ClassVar" not in str(annotation)
+        ]
+        residuals = [name for name in declared if vars(cls).get(name) is _RESIDUAL]
+        for name in residuals:
+            setattr(cls, name, None)
+        cls._residuals = (*cls._residuals, *residuals)
+        if parameters := [name for name in declared if name not in residuals]:
+            cls._parameters = tuple(dict.fromkeys([*cls._parameters, *parameters]))
+        is_written = inspect.isfunction(cls.__init__) and cls.__init__.__module__ != __name__
+        if (parameters or "__post_init__" in vars(cls)) and not is_written:
+            cls.__init__ = _constructor(cls)  # type: ignore[method-assign]
+        cls._look_for_overrides()
+
+    @classmethod
+    def _look_for_overrides(cls) -> None:
+        own = [base for base in cls.__mro__ if base not in Op.__mro__]
+        cls._is_built_in = all(_OVERRIDES.isdisjoint(vars(base)) for base in own)
+        if not cls._is_built_in:
+            cls._prepare()
+        for subclass in cls.__subclasses__():
+            subclass._look_for_overrides()
+
+    @classmethod
+    def _prepare(cls) -> None:
+        """Do what the first `compute` would, since an override may never call that."""
+
+    # What subclasses define, besides `jvp` and `batch`
 
     def compute(self, *inputs: Any, **_: Any) -> Any:
         """Return the output array, or a tuple of them."""
@@ -48,67 +125,170 @@ class Op(FunctionNode):
         """Called as `vjp(wanted, *grad_outputs, *retained_inputs, *retained_outputs)`."""
         return (None,) * len(self.inputs)
 
+    def jvp(self, *operands: Any, **_: Any) -> Rule:
+        """Called as `jvp(tangents, *retained_inputs, *retained_outputs)`, on Variables."""
+        raise NotImplementedError
+
+    def scratch_size(self) -> int:
+        """About how many numbers its rules hold for one tangent, besides inputs' and outputs'."""
+        return 0
+
+    # An op as a value
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The parameters by name."""
+        return {name: getattr(self, name) for name in self._parameters}
+
+    def fresh(self, **changes: Any) -> Self:
+        """An op like this one that has not been applied, perhaps with some other parameters."""
+        twin = object.__new__(type(self))
+        for name, value in (vars(self) | changes).items():
+            if name not in GRAPH_ATTRIBUTES and name not in self._residuals:
+                twin.__dict__[name] = value
+        if changes and hasattr(twin, "__post_init__"):
+            twin.__post_init__()
+        return twin
+
+    def __repr__(self) -> str:
+        parameters = ", ".join(f"{name}={value!r}" for name, value in self.parameters.items())
+        return f"{type(self).__name__}({parameters})"
+
+    # Applying it to arrays or Variables
+
     def of(self, *inputs: Operand) -> Operand:
         """The first output: a Variable if the first input is one, and otherwise an array."""
-        return (self.apply(inputs) if isinstance(inputs[0], Variable) else self.forward(inputs))[0]
+        if isinstance(inputs[0], Variable):
+            return self.apply(inputs)[0]
+        return (self._compute_all(inputs) if self._is_built_in else self.forward(inputs))[0]
 
     def all_of(self, *inputs: Operand) -> tuple[Operand, ...]:
         """Like `of`, for all outputs."""
-        return self.apply(inputs) if isinstance(inputs[0], Variable) else self.forward(inputs)
+        if isinstance(inputs[0], Variable):
+            return self.apply(inputs)
+        return self._compute_all(inputs) if self._is_built_in else self.forward(inputs)
 
-    def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+    def _compute_all(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         outputs = self.compute(*inputs)
         return outputs if type(outputs) is tuple else (outputs,)
 
-    def backward(
-        self, target_input_indexes: tuple[int, ...], grad_outputs: tuple[Any, ...]
-    ) -> Sequence[Variable | None]:
-        retained = self.get_retained_inputs() + self.get_retained_outputs()
-        gradients = self.vjp(target_input_indexes, *grad_outputs, *retained)
-        return [gradients[index] for index in target_input_indexes]
+    # What the engine calls. Each takes the outputs' gradients.
 
     def vjp_on_arrays(self, wanted: Wanted, *operands: Array) -> Gradients:
-        """Called with the outputs' gradients."""
+        if self.vjp_takes_variables:
+            gys = [None if gy is None else as_variable(gy) for gy in operands]
+            return [as_array(densified(gx)) for gx in self.vjp_on_variables(wanted, *gys)]
         for index in self._retained_inputs:
             operands += (self.inputs[index]._data,)
         return self.vjp(wanted, *operands, *self._output_arrays)
 
+    def vjp_on_variables(self, wanted: Wanted, *gys: Variable | None) -> Gradients:
+        return self.vjp(wanted, *gys, *self.get_retained_inputs(), *self.get_retained_outputs())
 
-class FusedOp(Op):
-    """A heavy op whose `vjp` calls kernels directly, and so takes only arrays.
+    # Chainer's methods
 
-    Higher derivatives are those of `decomposition`, the same function made of simpler ops. It must
-    retain all its inputs.
-    """
+    def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        return super().forward(inputs)
 
-    makes_new_gradients = True
+    def forward_cpu(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        """Run the op's NumPy or Numba kernels."""
+        if any(map(is_gpu_array, inputs)):
+            raise TypeError(f"{self.label}: forward_cpu takes NumPy arrays. Call forward_gpu.")
+        return self._compute_all(tuple(map(as_plain, inputs)))
 
-    def decomposition(self, *inputs: Any, **_: Any) -> Any:
-        """Return the output Variable, or a tuple of them."""
-        raise NotImplementedError
+    def forward_gpu(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        """Run the op's CuPy kernels, on the inputs' device."""
+        if not any(map(is_gpu_array, inputs)):
+            raise TypeError(f"{self.label}: forward_gpu takes CuPy arrays. Call forward_cpu.")
+        with device_context(self.label, inputs):
+            return self._compute_all(tuple(inputs))
 
     def backward(
         self, target_input_indexes: tuple[int, ...], grad_outputs: tuple[Any, ...]
     ) -> Sequence[Variable | None]:
-        if not config.enable_backprop:
-            arrays = self.vjp_on_arrays(target_input_indexes, *map(as_array, grad_outputs))
-            return [as_variable(densified(arrays[index])) for index in target_input_indexes]
-        # Fresh nodes keep the inputs apart even where one was computed from another.
-        inputs = Identity().apply(self.get_retained_inputs())
-        outputs = self.decomposition(*inputs)
-        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-        used = [(y, gy) for y, gy in zip(outputs, grad_outputs, strict=True) if gy is not None]
-        return backprop.grad(
-            [y for y, _ in used],
-            [inputs[index] for index in target_input_indexes],
-            [gy for _, gy in used],
-            enable_double_backprop=True,
-        )
+        gradients = self.vjp_on_variables(target_input_indexes, *grad_outputs)
+        return [densified(gradients[index]) for index in target_input_indexes]
+
+    # `vjp` takes what the class retains, so only a `backward` of one's own may ask for other things.
+
+    def retain_inputs(self, indexes: Iterable[int]) -> None:
+        if _has_own_backward(self):
+            super().retain_inputs(indexes)
+
+    def retain_outputs(self, indexes: Iterable[int]) -> None:
+        if _has_own_backward(self):
+            super().retain_outputs(indexes)
 
 
-class Identity(Op):
-    def compute(self, *inputs: Array) -> tuple[Array, ...]:
-        return inputs
+def _has_own_backward(op: Op) -> bool:
+    kind = type(op)
+    is_inherited = (kind.backward, kind.backward_accumulate) == (Op.backward, Op.backward_accumulate)
+    return not is_inherited or "backward" in vars(op)
 
-    def vjp(self, wanted: Wanted, *gys: Operand) -> Gradients:
-        return gys
+
+def _constructor(cls: type[Op]) -> Callable[..., None]:
+    """An `__init__` that stores the parameters. It is written at its first call, to import fast."""
+
+    def write_and_call(self: Op, *args: Any, **kwargs: Any) -> None:
+        names = cls._parameters
+        defaults = {f"default_{name}": getattr(cls, name) for name in names if hasattr(cls, name)}
+        signature = [f"{name}=default_{name}" if hasattr(cls, name) else name for name in names]
+        body = [f"self.{name} = {name}" for name in names]
+        body += ["self.__post_init__()"] * hasattr(cls, "__post_init__")
+        source = "\n    ".join([f"def __init__({', '.join(['self', *signature])}):", *body])
+        namespace = {"__name__": __name__, **defaults}
+        execute(source + "\n", f"constructor of {cls.__name__}", namespace)
+        cls.__init__ = namespace["__init__"]  # type: ignore[method-assign]
+        cls.__init__(self, *args, **kwargs)
+
+    return write_and_call
+
+
+class _Overridable:
+    """A method of Op. Assigning another to an instance sends that instance down the checked path."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._name = function, function.__name__
+
+    def __get__(self, op: Op | None, kind: type | None = None) -> Any:
+        if op is None:
+            return self._function
+        return vars(op).get(self._name) or self._function.__get__(op, kind)
+
+    def __set__(self, op: Op, method: Callable[..., Any]) -> None:
+        op._prepare()
+        vars(op).update({self._name: method, "_is_built_in": False})
+
+    def __delete__(self, op: Op) -> None:
+        del vars(op)[self._name]
+
+
+for _name in _PASSES:
+    type.__setattr__(Op, _name, _Overridable(vars(Op)[_name]))
+
+
+def rule_of(node: FunctionNode, name: str) -> Callable[..., Any] | None:
+    """The node's `jvp` or `batch`, as a function of the node. None if the general way must serve.
+
+    A rule describes the passes of its own class, so it does not hold where those are overridden.
+    """
+    rule = getattr(type(node), name)
+    if not callable(rule) or rule in (getattr(FunctionNode, name), getattr(Op, name)):
+        return None
+    if not node._is_built_in:
+        bases = type(node).__mro__
+        heirs = bases[: next(at for at, base in enumerate(bases) if name in vars(base))]
+        if is_ours(rule) or any(not vars(base).keys().isdisjoint(_PASSES) for base in heirs):
+            return None
+    return rule  # type: ignore[no-any-return]
+
+
+def takes_batched_values(node: FunctionNode) -> bool:
+    """Tell whether its `backward` and `jvp` work on batched Variables, and so need no loop."""
+    is_decomposed = node._is_built_in and getattr(node, "_has_decomposition", False)
+    return rule_of(node, "batch") is not None or (is_decomposed and callable(node.batch))
+
+
+def as_outputs(result: Rule) -> tuple[Any, ...]:
+    """What a rule has returned, as a tuple."""
+    return tuple(result) if isinstance(result, tuple | list) else (result,)

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from typing import Any
 from weakref import ref
 
+from chainer_lite.autograd.batched import Batched, underlying_array
 from chainer_lite.autograd import history
 from chainer_lite.autograd.function import FunctionAdapter
-from chainer_lite.autograd.function_node import FunctionNode
-from chainer_lite.autograd.op import Identity
+from chainer_lite.autograd.function_node import GRAPH_ATTRIBUTES, FunctionNode
+from chainer_lite.autograd.ops.shaping import Identity
 from chainer_lite.autograd.variable import Variable, new_variable
 from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.arrays import Array, is_array
 
-_GRAPH = frozenset({"inputs", "rank", "_era", "_only_output", "_outputs", "_output_arrays"})
 
 
 @contextlib.contextmanager
@@ -52,7 +52,9 @@ def _old_input(function: FunctionNode, index: int) -> Array | None:
         return None
     node = function.inputs[index]
     old = history.old_values_of_parameter(function, node)
-    if old is None and node._data is not None:
+    if type(node._data) is Batched:
+        history.old_values_of_array(function, underlying_array(node._data))  # raises if it must
+    elif old is None and node._data is not None:
         return history.old_values_of_array(function, node._data)
     return old
 
@@ -73,7 +75,7 @@ def _old_attributes(function: FunctionNode) -> list[tuple[dict[str, Any], str, A
     return [
         (table, name, value, old)
         for name, value in table.items()
-        if name not in _GRAPH and (old := _with_old_values(function, value)) is not value
+        if name not in GRAPH_ATTRIBUTES and (old := _with_old_values(function, value)) is not value
     ]
 
 

@@ -10,6 +10,8 @@ from weakref import ref
 import numpy as np
 from numpy import ndarray
 
+from chainer_lite.autograd.batched import Batched, BatchedValueError, underlying_array
+from chainer_lite.backends.dtypes import check_can_hold
 from chainer_lite.autograd import history, printing
 from chainer_lite.autograd.array_methods import ArrayMethods
 from chainer_lite.autograd.constants import as_it_is_now, in_transform
@@ -36,13 +38,16 @@ from chainer_lite.tracing.proxy import ArrayProxy, without_proxies
 
 if TYPE_CHECKING:
     from chainer_lite.autograd.function_node import FunctionNode
+    from chainer_lite.autograd.operators import Operators as _Base
+else:
+    _Base = ArrayMethods  # `operators` adds its methods, since they need ops, which need Variable
 
 __capture__ = "relay"
 
 Operand: TypeAlias = Any  # a Variable or an array
 
 
-class Variable(ArrayMethods):
+class Variable(_Base):
     """A NumPy or CuPy array, its gradient, and the graph of ops that led to it.
 
     Ops on Variables build the graph as they run, and `backward` walks it. NumPy's functions build
@@ -60,6 +65,7 @@ class Variable(ArrayMethods):
     _node: VariableNode
     _loss_scale: Any = None  # the factor by which the gradient is too large; it may be on a GPU
     _device_while_empty: Device = CPU
+    _is_plain_array = False  # it stands for a plain array that `vmap` has batched
     _can_be_frozen = False  # if True, it keeps no gradient while `requires_grad` is False
 
     def __init__(
@@ -83,7 +89,9 @@ class Variable(ArrayMethods):
 
     @property
     def array(self) -> Array:
-        """The array, or None if there is none yet."""
+        """The array, or None if there is none yet. A value that `vmap` has batched raises."""
+        if type(self._array) is Batched:
+            raise BatchedValueError("`.array`")
         return active_tracer().hands_out(self._array, self) if active_tracers else self._array
 
     @array.setter
@@ -142,7 +150,7 @@ class Variable(ArrayMethods):
         if self.dtype.kind in "iu" and var.dtype.kind in "iu" and self.dtype != var.dtype:
             values = to_host(var._read("`copydata` between integer dtypes"))
             for extreme in (values.min(initial=0), values.max(initial=0)):
-                checks.check_can_hold(self.dtype, int(extreme))
+                check_can_hold(self.dtype, int(extreme))
         if self._can_be_frozen:
             _about_to_change(self)
         if active_tracers and not active_tracer().outlives(self):
@@ -266,27 +274,6 @@ class Variable(ArrayMethods):
         else:
             self._grad = basic.full(self.shape, 0, self.dtype, self.device)
 
-    def addgrad(self, var: Variable) -> None:
-        """Add the gradient of `var` to this Variable's, across devices if need be.
-
-        A frozen Parameter takes nothing.
-        """
-        if active_tracers and active_tracer().outlives(self) != active_tracer().outlives(var):
-            active_tracer().graph_break("calls `addgrad` with one Variable from outside the call")
-        self._add_grad_of(var)
-
-    @effect
-    def _add_grad_of(self, var: Variable) -> None:
-        if var._current_grad() is None or (self._can_be_frozen and not self._node.requires_grad):
-            return
-        if self._array is None:
-            self._allocate_like(var)
-        has_graph = isinstance(var._grad, Variable) and var._grad.creator_node is not None
-        keeps_graph = has_graph and var.device == self.device
-        gradient = var._grad if keeps_graph else basic.send(var.grad, self.device)
-        self._check_gradient(as_array(gradient))
-        backprop.add_to_leaf(self, gradient, False, var._loss_scale)
-
     # The graph
 
     @property
@@ -321,7 +308,21 @@ class Variable(ArrayMethods):
 
     @requires_grad.setter
     def requires_grad(self, requires_grad: bool) -> None:
-        backprop.set_requires_grad(self, bool(requires_grad))
+        if bool(requires_grad) != self.requires_grad:
+            if self.creator_node is not None:
+                raise RuntimeError(
+                    "Only a leaf's requires_grad can be changed, and this Variable is the result "
+                    f"of {self.creator_node.label}. To stop its gradient, use its `.array`."
+                )
+            if self._can_be_frozen:
+                active_tracer().graph_break("freezes or thaws a parameter")
+        self._store_requires_grad(bool(requires_grad))
+
+    @effect
+    def _store_requires_grad(self, requires_grad: bool) -> None:
+        self._node._requires_grad = requires_grad
+        if not requires_grad:
+            self.cleargrad()
 
     @property
     def creator(self) -> Any:
@@ -351,146 +352,7 @@ class Variable(ArrayMethods):
         """Let the graph keep the array after this Variable is gone."""
         self._node.retain_data()
 
-    def backward(
-        self,
-        retain_grad: bool = False,
-        enable_double_backprop: bool = False,
-        loss_scale: float | None = None,
-    ) -> None:
-        """Add this Variable's gradient with respect to each leaf to that leaf's `grad`.
-
-        It starts from `self.grad`. For a single number that may be left unset, and is then
-        `loss_scale` or 1; optimizers divide the scale out again. `retain_grad` also stores the
-        gradients of intermediate Variables. `enable_double_backprop` gives gradients a graph.
-        """
-        backprop.backward_from(self, retain_grad, enable_double_backprop, loss_scale)
-
-    @effect
-    def unchain(self) -> None:
-        """Forget the creator, so that backprop stops here."""
-        self._node.unchain()
-
-    @effect
-    def unchain_backward(self) -> None:
-        """Take apart the whole graph behind this Variable, as truncated backprop needs."""
-        functions = backprop.ancestors([self._node])
-        active_tracer().differentiates(functions, accumulates=False)
-        for function in functions:
-            function.unchain()
-
-    # Operators
-
-    def __pos__(self) -> Variable:
-        return self
-
-    def __neg__(self) -> Variable:
-        return arithmetic.Neg().apply((self,))[0]
-
-    def __abs__(self) -> Variable:
-        return arithmetic.Absolute().apply((self,))[0]
-
-    def __add__(self, other: Any) -> Variable:
-        return arithmetic.binary(arithmetic.Add, arithmetic.AddConstant, self, other)
-
-    def __radd__(self, other: Any) -> Variable:
-        return arithmetic.reflected(arithmetic.Add, arithmetic.AddConstant, self, other)
-
-    def __sub__(self, other: Any) -> Variable:
-        return arithmetic.binary(arithmetic.Sub, arithmetic.SubConstant, self, other)
-
-    def __rsub__(self, other: Any) -> Variable:
-        return arithmetic.reflected(arithmetic.Sub, arithmetic.SubFromConstant, self, other)
-
-    def __mul__(self, other: Any) -> Variable:
-        return arithmetic.binary(arithmetic.Mul, arithmetic.MulConstant, self, other)
-
-    def __rmul__(self, other: Any) -> Variable:
-        return arithmetic.reflected(arithmetic.Mul, arithmetic.MulConstant, self, other)
-
-    def __truediv__(self, other: Any) -> Variable:
-        return arithmetic.binary(arithmetic.Div, arithmetic.DivConstant, self, other)
-
-    def __rtruediv__(self, other: Any) -> Variable:
-        return arithmetic.reflected(arithmetic.Div, arithmetic.DivFromConstant, self, other)
-
-    def __floordiv__(self, other: Any) -> Variable:
-        return arithmetic.Floor().apply(((self / other).array,))[0]
-
-    def __rfloordiv__(self, other: Any) -> Variable:
-        return arithmetic.Floor().apply((self.__rtruediv__(other).array,))[0]
-
-    def __pow__(self, other: Any) -> Variable:
-        return arithmetic.binary(arithmetic.Pow, arithmetic.PowVarConst, self, other)
-
-    def __rpow__(self, other: Any) -> Variable:
-        return arithmetic.reflected(arithmetic.Pow, arithmetic.PowConstVar, self, other)
-
-    def __matmul__(self, other: Any) -> Variable:
-        return products.matmul(self, arithmetic.like(self, other))
-
-    def __rmatmul__(self, other: Any) -> Variable:
-        return products.matmul(arithmetic.like(self, other), self)
-
-    def _compared(self, comparison: Callable[[Any, Any], Any], other: Any) -> Array:
-        if type(other) is not ndarray and isinstance(other, ndarray):
-            other = as_plain(other)
-        if not active_tracers:
-            return basic.compare(comparison, self._values, as_array(other))
-        own, other = without_proxies((as_array(self), as_array(other)))
-        return active_tracer().proxy(basic.compare(comparison, own, other))
-
-    def __lt__(self, other: Any) -> Array:
-        return self._compared(operator.lt, other)
-
-    def __le__(self, other: Any) -> Array:
-        return self._compared(operator.le, other)
-
-    def __gt__(self, other: Any) -> Array:
-        return self._compared(operator.gt, other)
-
-    def __ge__(self, other: Any) -> Array:
-        return self._compared(operator.ge, other)
-
-    def __eq__(self, other: object) -> Array:
-        return self._compared(operator.eq, other)
-
-    def __ne__(self, other: object) -> Array:
-        return self._compared(operator.ne, other)
-
-    __hash__ = object.__hash__
-
-    def __getitem__(self, slices: Any) -> Variable:
-        return indexing.get_item(self, slices)
-
-    def __iter__(self) -> Iterator[Variable]:
-        return map(self.__getitem__, range(len(self)))
-
-    def reshape(self, *shape: Any) -> Variable:
-        """Like `ndarray.reshape`."""
-        return shaping.reshape(self, shape[0] if len(shape) == 1 else shape)
-
-    def transpose(self, *axes: Any) -> Variable:
-        """Like `ndarray.transpose`."""
-        return shaping.transpose(self, axes[0] if len(axes) == 1 else axes or None)
-
-    @property
-    def T(self) -> Variable:
-        return shaping.transpose(self)
-
-    def astype(self, dtype: Any) -> Variable:
-        """Like `functions.cast`."""
-        return shaping.cast_anew(self, dtype)
-
-    def mean(
-        self, axis: Any = None, *, weights: Operand = None, keepdims: bool = False
-    ) -> Variable:
-        """Like `functions.mean`."""
-        return averaging.average(self, axis, weights, keepdims)
-
-    def _call_numpy(
-        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Any:
-        return numpy_dispatch.call(function, args, kwargs)
+    __hash__ = object.__hash__  # `==` compares the elements
 
     # Printing and copying
 
@@ -507,16 +369,21 @@ class Variable(ArrayMethods):
         return None if self._array is None else self._read("printing it")
 
     def __repr__(self) -> str:
+        if type(self._array) is Batched:
+            return f"batched variable(shape={self.shape}, dtype={self.dtype})"
         return printing.format_values(self.name, self._printed(), separator=", ")
 
     def __str__(self) -> str:
+        if type(self._array) is Batched:
+            return repr(self)
         return printing.format_values(self.name, self._printed(), separator=" ")
 
     def __format__(self, spec: str) -> str:
         return format(to_host(self._read("`format`")), spec) if spec else str(self)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        if in_transform() and self.requires_grad and type(self) is Variable:
+        is_differentiated = in_transform() and self.requires_grad and type(self) is Variable
+        if is_differentiated or type(self._array) is Batched:
             return (lambda: self.copy()), ()  # a copy keeps its derivative, and pickle fails
         return super().__reduce_ex__(protocol)
 
@@ -603,7 +470,7 @@ def gradient_mismatch(gradient: Array, shape: Shape, dtype: DType, device: Devic
         return f"has shape {gradient.shape}, but should have shape {shape}"
     if gradient.dtype != dtype:
         return f"is {gradient.dtype}, but should be {dtype}"
-    if device is not None and not device.is_array_supported(gradient):
+    if device is not None and not device.is_array_supported(underlying_array(gradient)):
         return f"is on {get_device_from_array(gradient)}, but should be on {device}"
     return ""
 
@@ -623,9 +490,9 @@ def as_array(obj: Any) -> Array:
     """Return a Variable's array, and anything else as it is."""
     if not isinstance(obj, Variable):
         return obj
+    if type(obj._array) is Batched:
+        raise BatchedValueError("`as_array`")
     return active_tracer().hands_out(obj._array, obj) if active_tracers else obj._array
 
 
-# These need Variable, and its methods need them. The cycle stays inside `core`.
-from chainer_lite.autograd import backprop, checks, numpy_dispatch  # noqa: E402
-from chainer_lite.autograd.ops import arithmetic, averaging, indexing, products, shaping  # noqa: E402
+VariableNode._variable_of = staticmethod(variable_of)

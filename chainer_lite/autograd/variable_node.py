@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from chainer_lite.autograd import history
 from chainer_lite.backends.arrays import Array, Shape
@@ -36,6 +36,7 @@ class VariableNode:
         "shape",
     )
 
+    _variable_of: ClassVar[staticmethod[[VariableNode], Variable]]  # set beside Variable
     _creator: FunctionNode | None
     _data: Array
     _is_declared: bool  # as a leaf, by the user. Ops leave it unset.
@@ -149,9 +150,7 @@ class VariableNode:
 
     def get_variable(self) -> Variable:
         """Return the Variable. If it is gone, return a new one with the retained array."""
-        from chainer_lite.autograd.variable import variable_of  # that module imports this one
-
-        return variable_of(self)
+        return self._variable_of(self)
 
     @property
     def grad(self) -> Array:

@@ -47,3 +47,12 @@ def upcast(array: Array) -> Array:
 def epsilon(dtype: DType) -> float:
     """The gap between 1 and the next larger number of a float dtype."""
     return 2.0**-7 if dtype.kind == "V" else float(np.finfo(dtype).eps)
+
+
+def check_can_hold(dtype: DType, integer: int) -> None:
+    """Check that a number would not wrap around in a Variable of an integer dtype."""
+    if dtype.kind in "iu" and not (limits := np.iinfo(dtype)).min <= integer <= limits.max:
+        raise OverflowError(
+            f"A Variable of {dtype} cannot hold the integer {integer}. Convert the Variable to a "
+            "wider dtype with `astype`."
+        )

@@ -74,7 +74,7 @@ class _OldNames:
         if self._own_getattr is not None:
             with contextlib.suppress(AttributeError):
                 return self._own_getattr(name)
-        if home := home_of(self._path, name):
+        if (home := home_of(self._path, name)) is not None:
             return getattr(ours(home), present_name(self._path, name))
         if is_old_path(child := f"{self._path}.{name}".lstrip(".")):
             return ours(child)

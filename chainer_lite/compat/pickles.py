@@ -8,7 +8,7 @@ from __future__ import annotations
 
 # Format 1: a module that is gone, one that offers its contents now, and their names.
 _MOVED = {
-    "core.backprop": ("autograd.backprop", "backward grad"),
+    "core.backprop": ("", "backward grad"),
     "core.chain": ("model.chain", "Chain ChainList"),
     "core.errors": ("autograd.errors", "InvalidType"),
     "core.function": ("autograd.function", "Function FunctionAdapter"),
@@ -66,6 +66,7 @@ _MOVED = {
     ),
     "optimizers.sgd": ("optimizers.rules.sgd", "SGD SGDRule"),
     "transforms.compiling.function": ("compiler.function", "CompiledFunction compile"),
+    "transforms.derivatives": ("transforms", "hessian jacobian jvp"),
 }
 _RENAMED = {("optimizers.dynamic_scale", "Alarm"): "DeferredOverflowCheck"}
 _PACKAGES = {"core", "core.ops", "transforms.compiling"}

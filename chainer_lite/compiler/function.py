@@ -127,7 +127,8 @@ class CompiledFunction:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         now = current_settings()
-        is_observed = now.debug or now._function_hooks or now._link_hooks or _traps_float_errors()
+        has_modes = now._has_modes and (now.debug or now._function_hooks or now._transforms)
+        is_observed = has_modes or now._link_hooks or _traps_float_errors()
         is_nested = now._transform_constants is not None or (active_tracers and is_tracing())
         if self._is_eager or is_observed or is_nested or not self._lock.acquire(False):
             return self._run_eagerly(args, kwargs)

@@ -26,7 +26,7 @@ from chainer_lite.compiler.ir import (
     make_instance,
     make_list,
 )
-from chainer_lite.kernels.sparse.rows import RowSparse
+from chainer_lite.autograd.gradient_forms import RowSparse
 from chainer_lite.tracing.proxy import ArrayProxy
 
 _Note = TypeVar("_Note")

@@ -11,12 +11,14 @@ from typing import Any, TypeVar, cast
 
 from chainer_lite.configuration.defaults import config
 from chainer_lite.configuration.settings import (
+    MODE_SETTINGS,
     UNSET,
     LocalConfig,
     check_key,
     context_of,
     override,
     replace_overrides,
+    with_mode_flag,
 )
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -144,12 +146,14 @@ def using_config(name: str, value: Any, config: LocalConfig = config) -> Scope:
     context = context_of(config)
     if not hasattr(settings := context.get(), name):
         check_key(type(settings), name)
-    return Scope({name: value}, context)
+    changes = {name: value}
+    return Scope(with_mode_flag(changes) if name in MODE_SETTINGS else changes, context)
 
 
 def using_settings(**changes: Any) -> Scope:
     """`using_config` for several of the package's own settings at once."""
-    return Scope(changes, context_of(config))
+    has_modes = not MODE_SETTINGS.isdisjoint(changes)
+    return Scope(with_mode_flag(changes) if has_modes else changes, context_of(config))
 
 
 def no_backprop_mode() -> Scope:

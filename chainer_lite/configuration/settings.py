@@ -10,6 +10,10 @@ from chainer_lite.configuration.slips import probably_meant, warn_user
 
 UNSET: Any = object()
 
+# These switch on the modes of `autograd/modes.py`. `_has_modes` is true wherever one of them may
+# be, so that an op has to test only that.
+MODE_SETTINGS = frozenset({"debug", "_function_hooks", "_is_traced", "_transforms"})
+
 _SYNONYMS = {
     **dict.fromkeys(["training", "is_training", "is_train", "train_mode"], "train"),
     **dict.fromkeys(["eval", "test", "inference", "learning_phase"], "train"),
@@ -49,6 +53,7 @@ class GlobalConfig:
         """`__version__` lets `compile` see at a glance that no default has changed."""
         defaults: Any = self._defaults
         defaults.__version__ += 1
+        defaults._has_modes = any(getattr(defaults, name, False) for name in MODE_SETTINGS)
 
     def show(self, file: TextIO = sys.stdout) -> None:
         """Print every default."""
@@ -102,9 +107,19 @@ def override(context: ContextVar[Any], name: str, value: Any) -> Any:
     return previous
 
 
+def with_mode_flag(overrides: dict[str, Any]) -> dict[str, Any]:
+    """Add `_has_modes` if it is due. Even an empty table of hooks counts: it may be filled."""
+    if not MODE_SETTINGS.isdisjoint(overrides) and (
+        "_function_hooks" in overrides or any(map(overrides.get, MODE_SETTINGS))
+    ):
+        overrides["_has_modes"] = True
+    return overrides
+
+
 def replace_overrides(context: ContextVar[Any], overrides: dict[str, Any]) -> None:
+    overrides = {name: value for name, value in overrides.items() if name != "_has_modes"}
     settings = type(context.get())()
-    settings.__dict__ = overrides
+    settings.__dict__ = with_mode_flag(overrides)
     context.set(settings)
 
 

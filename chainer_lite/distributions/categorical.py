@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import nan
 
+from chainer_lite.autograd.ops.indexing import gather, scatter
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.averaging import sum
 from chainer_lite.autograd.ops.indexing import GetItem
@@ -69,7 +70,7 @@ class Categorical(_Choice):
     def _log_prob(self, x: Variable) -> Variable:
         log_p = self._wide_log_p()
         index, is_wrong = sampling.class_index("Categorical: labels", x.array, log_p.shape)
-        return replace(is_wrong, nan, GetItem(index).apply((log_p,))[0])
+        return replace(is_wrong, nan, gather(log_p, index))
 
     def _sample(self, shape: Shape) -> Variable:
         return as_variable(self._classes(shape[0]))

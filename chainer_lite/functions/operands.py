@@ -113,19 +113,6 @@ def at(x: Variable, axis: int, index: Any) -> Variable:
     return x[(slice(None),) * axis + (index,)]
 
 
-def zeros(shape: Shape, like: Operand) -> Operand:
-    """Zeros with the dtype and device of `like`, as a Variable if it is one."""
-    array = basic.full(shape, 0, like.dtype, get_device_from_array(like))
-    return as_variable(array) if isinstance(like, Variable) else array
-
-
-def zeros_for_missing(gys: Sequence[Operand]) -> list[Operand]:
-    """The gradients of outputs that have one shape, with zeros in place of None."""
-    given = [gy for gy in gys if gy is not None]
-    filling = zeros(given[0].shape, given[0]) if len(given) < len(gys) else None
-    return [filling if gy is None else gy for gy in gys]
-
-
 def apply_widely(node: Op, *inputs: Variable) -> Variable:
     """Apply an op in the working dtype, so that its gradient's steps are taken in that too."""
     dtype = inputs[0].dtype

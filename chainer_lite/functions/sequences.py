@@ -12,7 +12,8 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import reshape
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Shape, is_array
-from chainer_lite.functions.array.joining import Concat, Split
+from chainer_lite.autograd.ops.joining import Concat
+from chainer_lite.autograd.ops.joining import Split
 
 
 def pack(

@@ -1,4 +1,4 @@
-"""Arrays nested in tuples, lists and dicts. None is an empty tree, and anything else a leaf."""
+"""Pytrees: values nested in tuples, lists and dicts. None is empty, and all else is a leaf."""
 
 from __future__ import annotations
 
@@ -39,3 +39,27 @@ def leaves_like(model: Any, tree: Any) -> list[Any]:
             raise ValueError(f"a tuple or list of {len(model)} is needed")
         return [leaf for pair in zip(model, tree, strict=True) for leaf in leaves_like(*pair)]
     return [] if model is None else [tree]
+
+
+class PrefixError(ValueError):
+    """One pytree is not the top of another."""
+
+
+def map_with_prefix(function: Callable[[Any, Any], Any], prefix: Any, tree: Any) -> Any:
+    """Call `function(entry, subtree)` for each entry of `prefix`, in which None is an entry too."""
+    if isinstance(prefix, dict):
+        if not isinstance(tree, dict) or tree.keys() != prefix.keys():
+            raise PrefixError(f"it has the keys {list(prefix)} for {_described(tree)}")
+        return {key: map_with_prefix(function, prefix[key], part) for key, part in tree.items()}
+    if isinstance(prefix, tuple | list):
+        if not isinstance(tree, tuple | list) or len(tree) != len(prefix):
+            raise PrefixError(f"it has {len(prefix)} entries for {_described(tree)}")
+        parts = [map_with_prefix(function, *pair) for pair in zip(prefix, tree, strict=True)]
+        return type(tree)(*parts) if hasattr(tree, "_fields") else type(tree)(parts)
+    return function(prefix, tree)
+
+
+def _described(tree: Any) -> str:
+    if isinstance(tree, dict):
+        return f"the keys {list(tree)}"
+    return f"{len(tree)} values" if isinstance(tree, tuple | list) else "a single value"

@@ -1,7 +1,10 @@
-"""Derivatives of functions of arrays, and `compile`. The public names are on the root package."""
+"""Derivatives and batches of functions of arrays. The public names are on the root package."""
 
 __capture__ = "trusted"
 
-from chainer_lite.transforms.derivatives import hessian, hvp, jacobian, jvp, value_and_grad, vjp
+from chainer_lite.transforms.batching import vmap
+from chainer_lite.transforms.derivatives import grad, hvp, value_and_grad, vjp
+from chainer_lite.transforms.forward_mode import jvp
+from chainer_lite.transforms.jacobians import hessian, jacobian
 
-__all__ = ["hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp"]
+__all__ = ["grad", "hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp", "vmap"]

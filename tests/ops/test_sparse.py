@@ -5,7 +5,7 @@ import pytest
 
 import chainer_lite
 from chainer_lite import functions as F
-from chainer_lite.kernels.sparse.rows import RowSparse
+from chainer_lite.autograd.gradient_forms import RowSparse
 from chainer_lite.utils import CooMatrix, to_coo
 from tests.helpers import assert_close, f32, host, i32
 

@@ -7,7 +7,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from chainer_lite.autograd.checks import check_can_hold, common_integer_dtype, kind_of
+from chainer_lite.autograd.ops.shaping import spread_to
+from chainer_lite.backends.arrays import Shape
+from chainer_lite.backends.dtypes import check_can_hold
+from chainer_lite.autograd.checks import common_integer_dtype, kind_of
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import cast
@@ -123,11 +126,20 @@ class PowConstVar(Elementwise):
         return m.power(constant, x)
 
 
+def sum_of(*terms: Variable | None, shape: Shape | None = None) -> Variable | None:
+    """The sum of tangents or gradients, where None stands for zero. It is broadcast to `shape`."""
+    given = [term for term in terms if term is not None]
+    if not given:
+        return None
+    total = sum(given[1:], given[0])
+    return total if shape is None else spread_to(total, shape)
+
+
 def binary(
     with_variable: type[Elementwise], with_constant: type[Elementwise], x: Variable, other: Any
 ) -> Variable:
     """`x <operator> other`."""
-    if type(other) is not float and isinstance(other, Variable):
+    if type(other) is Variable or (type(other) is not float and isinstance(other, Variable) and not other._is_plain_array):
         return with_variable().apply((x, other))[0]
     if (type(other) is float and x._node.dtype is FLOAT32) or _is_number(x, other):
         if type(other) is ArrayProxy:
@@ -195,19 +207,21 @@ def like(x: Variable, other: Any) -> Variable:
     A plain array takes the dtype of a float `x`. Two integer dtypes give one that holds both.
     """
     if isinstance(other, Variable):
-        return other
+        return cast(other, _dtype_beside(x, other.dtype)) if other._is_plain_array else other
     other = force_array(other) if isinstance(other, np.generic) else as_plain(other)
     if not is_array(other) or other.dtype.kind not in "biufV":
         kind = f"an array of {other.dtype}" if is_array(other) else kind_of(other)
         raise TypeError(f"A Variable combines with real numbers, arrays and Variables, not {kind}.")
-    dtype = x.dtype
-    if is_float(other.dtype) and not is_float(dtype):
-        _refuse_fractions(x, f"a {other.dtype} array")
-    if dtype.kind in "biu":
-        dtype = common_integer_dtype(dtype, other.dtype)
+    dtype = _dtype_beside(x, other.dtype)
     if other.ndim == 0 and x.xp is not np:
         other = basic.send(other, x.device)
     return as_variable(other if other.dtype == dtype else basic.cast(other, dtype))
+
+
+def _dtype_beside(x: Variable, plain: DType) -> DType:
+    if is_float(plain) and not is_float(x.dtype):
+        _refuse_fractions(x, f"a {plain} array")
+    return common_integer_dtype(x.dtype, plain) if x.dtype.kind in "biu" else x.dtype
 
 
 def _refuse_fractions(x: Variable, other: str) -> NoReturn:

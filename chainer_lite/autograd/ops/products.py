@@ -4,9 +4,17 @@ from __future__ import annotations
 
 import math
 
+from chainer_lite.autograd.op import BatchAxes, Inputs, Tangents
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.linear import LinearOp
+from chainer_lite.autograd.bilinear import BilinearOp
+from chainer_lite.autograd.batching.rules import moved
+from chainer_lite.autograd.ops.shaping import aligned
 from chainer_lite.autograd.checks import float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.op import Gradients
+from chainer_lite.autograd.op import Op
+from chainer_lite.autograd.op import Wanted
 from chainer_lite.autograd.ops.shaping import Reshape, Transpose, cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
@@ -14,15 +22,11 @@ from chainer_lite.backends.dtypes import common_dtype
 from chainer_lite.kernels.linalg import matmul as kernels
 
 
-class MatMul(Op):
+class MatMul(BilinearOp):
     """The product of matrices or stacks of them, either of which may be transposed."""
 
-    _retained_inputs = (0, 1)
-    makes_new_gradients = True
-
-    def __init__(self, transa: bool = False, transb: bool = False) -> None:
-        self.transa = transa
-        self.transb = transb
+    transa: bool = False
+    transb: bool = False
 
     def compute(self, a: Array, b: Array) -> Array:
         return kernels.matmul(a, b, self.transa, self.transb)
@@ -37,6 +41,21 @@ class MatMul(Op):
             factors = (gy, a, True, transa) if transb else (a, gy, not transa, False)
             gb = _summed_product(b.shape, *factors)
         return ga, gb
+
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        a, b = inputs
+        if axes[1] is None and b.ndim == 2:
+            return _rows_times(a, self.transa, b, self.transb)
+        if axes[0] is None and a.ndim == 2:  # a @ b is (b.T @ a.T).T
+            return moved(_rows_times(b, not self.transb, a, not self.transa), -1, -2)
+        return self.fresh().apply(aligned(inputs, axes))
+
+
+def _rows_times(stack: Variable, is_transposed: bool, b: Variable, transb: bool) -> Variable:
+    """A stack of matrices times one matrix, as a single product."""
+    *leading, width = (stack := moved(stack, -1, -2) if is_transposed else stack).shape
+    (y,) = MatMul(False, transb).apply((Reshape((math.prod(leading), width)).of(stack), b))
+    return Reshape((*leading, y.shape[1])).apply((y,))[0]
 
 
 def _summed_product(shape: Shape, a: Operand, b: Operand, transa: bool, transb: bool) -> Operand:

@@ -7,9 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.op import BatchAxes, Inputs, Tangents
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.checks import any_input, as_axes, as_integers
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.op import Gradients
+from chainer_lite.autograd.op import Op
+from chainer_lite.autograd.op import Wanted
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import DType, is_float
@@ -17,9 +22,22 @@ from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.reductions import reduction
 
 
-class Reshape(Op):
-    def __init__(self, shape: Shape) -> None:
-        self.shape = shape
+class Identity(LinearOp):
+    def compute(self, *inputs: Array) -> tuple[Array, ...]:
+        return inputs
+
+    def vjp(self, wanted: Wanted, *gys: Operand) -> Gradients:
+        return gys
+
+    def jvp(self, tangents: Tangents) -> Rule:
+        return tangents
+
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        return all_batched(inputs, axes)
+
+
+class Reshape(LinearOp):
+    shape: Shape
 
     def compute(self, x: Array) -> Array:
         return basic.reshape(x, self.shape)
@@ -27,10 +45,14 @@ class Reshape(Op):
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Reshape(self.inputs[0].shape).of(gy),)
 
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        size, *example = inputs[0].shape
+        rest = math.prod(example) // max(-math.prod(self.shape), 1)
+        return Reshape((size, *[rest if n == -1 else n for n in self.shape])).apply(inputs)
 
-class Transpose(Op):
-    def __init__(self, axes: Shape) -> None:
-        self.axes = axes
+
+class Transpose(LinearOp):
+    axes: Shape
 
     def compute(self, x: Array) -> Array:
         return basic.transpose(x, self.axes)
@@ -39,10 +61,12 @@ class Transpose(Op):
         inverse = tuple(map(self.axes.index, range(len(self.axes))))
         return (Transpose(inverse).of(gy),)
 
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        return Transpose((0, *[axis + 1 for axis in self.axes])).apply(inputs)
 
-class BroadcastTo(Op):
-    def __init__(self, shape: Shape) -> None:
-        self.shape = shape
+
+class BroadcastTo(LinearOp):
+    shape: Shape
 
     def compute(self, x: Array) -> Array:
         return basic.broadcast_to(x, self.shape)
@@ -50,10 +74,13 @@ class BroadcastTo(Op):
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (SumTo(self.inputs[0].shape).of(gy),)
 
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        x = with_example_ndim(inputs[0], len(self.shape))
+        return BroadcastTo((len(x), *self.shape)).apply((x,))
 
-class SumTo(Op):
-    def __init__(self, shape: Shape) -> None:
-        self.shape = shape
+
+class SumTo(LinearOp):
+    shape: Shape
 
     def compute(self, x: Array) -> Array:
         return reduction.sum_to(x, self.shape)
@@ -61,26 +88,67 @@ class SumTo(Op):
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (BroadcastTo(self.inputs[0].shape).of(gy),)
 
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        (x,), ones = inputs, (1,) * (inputs[0].ndim - 1 - len(self.shape))
+        return Reshape((len(x), *self.shape)).apply(SumTo((len(x), *ones, *self.shape)).apply((x,)))
 
-class Cast(Op):
-    def __init__(self, dtype: DType) -> None:
-        self.dtype = dtype
+
+class Cast(LinearOp):
+    dtype: DType
+
+    @property
+    def makes_new_gradients(self) -> bool:  # type: ignore[override]
+        return bool(self.inputs[0].dtype != self.dtype)
 
     def compute(self, x: Array) -> Array:
-        self.makes_new_gradients = x.dtype != self.dtype
         return basic.cast(x, self.dtype)
 
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         source = self.inputs[0].dtype
         return (Cast(source).of(gy) if is_float(source) and is_float(self.dtype) else None,)
 
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        return Cast(self.dtype).apply(inputs)
 
-class Copy(Op):
+
+class Copy(LinearOp):
     def compute(self, x: Array) -> Array:
         return basic.copy(x)
 
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (gy,)
+
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        return Copy().apply(inputs)
+
+
+def spread_to(x: Variable, shape: Shape) -> Variable:
+    """`x` broadcast to a shape, with no node if it has that already."""
+    return x if x.shape == shape else BroadcastTo(shape).apply((x,))[0]
+
+
+def batch_size(inputs: Inputs, axes: BatchAxes) -> int:
+    """The number of examples that a `batch` rule is given."""
+    return len(inputs[axes.index(0)])
+
+
+def all_batched(inputs: Inputs, axes: BatchAxes) -> Inputs:
+    """The inputs of a `batch` rule, with the shared ones broadcast along the batch axis."""
+    size, pairs = batch_size(inputs, axes), zip(inputs, axes, strict=True)
+    return tuple([x if axis == 0 else spread_to(x, (size, *x.shape)) for x, axis in pairs])
+
+
+def with_example_ndim(x: Variable, ndim: int) -> Variable:
+    """Insert axes of length 1 behind the batch axis, until each example has `ndim`."""
+    ones = (1,) * (ndim + 1 - x.ndim)
+    return Reshape((len(x), *ones, *x.shape[1:])).apply((x,))[0] if ones else x
+
+
+def aligned(inputs: Inputs, axes: BatchAxes) -> Inputs:
+    """The inputs of a `batch` rule, such that they broadcast together as the examples do."""
+    pairs = list(zip(inputs, axes, strict=True))
+    ndim = max([x.ndim - (axis == 0) for x, axis in pairs])
+    return tuple([with_example_ndim(x, ndim) if axis == 0 else x for x, axis in pairs])
 
 
 def reshape(x: Operand, shape: Any) -> Variable:

@@ -6,77 +6,18 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from chainer_lite.autograd.ops.joining import Concat, Separate, Split, Stack
 from chainer_lite.autograd.checks import any_input, as_axis, as_integers, dtype_mismatch
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.op import Gradients
+from chainer_lite.autograd.op import Op
+from chainer_lite.autograd.op import Wanted
 from chainer_lite.autograd.ops.shaping import Reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_array
 from chainer_lite.backends.arrays import Array, Shape, is_array, to_host
 from chainer_lite.backends.tracers import active_tracer
-from chainer_lite.functions.operands import at, zeros, zeros_for_missing
+from chainer_lite.functions.operands import at
 from chainer_lite.kernels.arrays import basic
-
-
-class Concat(Op):
-    def __init__(self, axis: int) -> None:
-        self.axis = axis
-
-    def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
-        return (basic.concatenate(inputs, self.axis),)
-
-    def _bounds(self) -> Shape:
-        bounds = [0]
-        for node in self.inputs:
-            bounds.append(bounds[-1] + node.shape[self.axis])
-        return tuple(bounds)
-
-    def vjp_on_arrays(self, wanted: Wanted, gy: Array) -> Gradients:
-        return basic.split(gy, self._bounds(), self.axis)
-
-    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
-        return Split(self._bounds(), self.axis).all_of(gy)
-
-
-class Split(Op):
-    """The stretches of an axis between consecutive bounds, which run from 0 to its length."""
-
-    def __init__(self, bounds: Shape, axis: int) -> None:
-        self.bounds = bounds
-        self.axis = axis
-
-    def compute(self, x: Array) -> tuple[Array, ...]:
-        return basic.split(x, self.bounds, self.axis)
-
-    def vjp(self, wanted: Wanted, *gys: Operand) -> Gradients:
-        given = next(gy for gy in gys if gy is not None)
-        before, after = given.shape[: self.axis], given.shape[self.axis + 1 :]
-        pieces = [
-            zeros((*before, stop - start, *after), given) if gy is None else gy
-            for gy, (start, stop) in zip(gys, itertools.pairwise(self.bounds), strict=True)
-        ]
-        return (Concat(self.axis).of(*pieces),)
-
-
-class Stack(Op):
-    def __init__(self, axis: int) -> None:
-        self.axis = axis
-
-    def compute(self, *xs: Array) -> Array:
-        return basic.stack(xs, self.axis)
-
-    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
-        return Separate(self.axis).all_of(gy)
-
-
-class Separate(Op):
-    def __init__(self, axis: int) -> None:
-        self.axis = axis
-
-    def compute(self, x: Array) -> tuple[Array, ...]:
-        return basic.unstack(x, self.axis)
-
-    def vjp(self, wanted: Wanted, *gys: Operand) -> Gradients:
-        return (Stack(self.axis).of(*zeros_for_missing(gys)),)
 
 
 def inputs_to_join(op: str, xs: Iterable[Operand]) -> tuple[Variable, ...]:

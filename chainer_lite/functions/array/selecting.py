@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.constants import as_it_is_now
+from chainer_lite.backends.arrays import is_array
+from chainer_lite.autograd.ops.indexing import gather, scatter
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import (
     any_input,
@@ -15,7 +18,9 @@ from chainer_lite.autograd.checks import (
     integer_input,
 )
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.op import Gradients
+from chainer_lite.autograd.op import Op
+from chainer_lite.autograd.op import Wanted
 from chainer_lite.autograd.ops.indexing import GetItem, as_index
 from chainer_lite.autograd.ops.shaping import SumTo, cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
@@ -105,7 +110,7 @@ class ScatterAdd(Op):
         return basic.scatter_add(a, self.index, b)
 
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
-        return gy, GetItem(self.index).of(gy) if 1 in wanted else None
+        return gy, gather(gy, self.index) if 1 in wanted else None
 
 
 def where(condition: Operand, x: Operand, y: Operand) -> Variable:
@@ -177,7 +182,7 @@ def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:
         check_same_dtype("scatter_add", a=a, b=b)
     if a.dtype.kind in "biu":
         a = cast(a, common_integer_dtype(a.dtype, b.dtype))
-    index = as_index(a, slices)
+    index = tuple([as_it_is_now(x) if is_array(x) else x for x in as_index(a, slices)])
     with device_context("scatter_add", (a.array, b.array)):
         shape = basic.gather(a.array, index).shape
     if b.shape != shape:

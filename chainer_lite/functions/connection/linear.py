@@ -4,9 +4,17 @@ from __future__ import annotations
 
 import math
 
+from chainer_lite.autograd.op import BatchAxes, Inputs, Tangents
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.linear import LinearOp
+from chainer_lite.autograd.bilinear import BilinearOp
+from chainer_lite.autograd.batching.rules import folded, unfolded
+from chainer_lite.autograd.ops.shaping import with_example_ndim
 from chainer_lite.autograd.checks import check_ndim, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.op import Gradients
+from chainer_lite.autograd.op import Op
+from chainer_lite.autograd.op import Wanted
 from chainer_lite.autograd.ops.averaging import Sum
 from chainer_lite.autograd.ops.products import MatMul
 from chainer_lite.autograd.ops.shaping import reshape
@@ -14,15 +22,12 @@ from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.functions.connection.weights import check_features, layer_inputs
 from chainer_lite.kernels.linalg import matmul as kernels
-from chainer_lite.kernels.linalg.postponed import ENOUGH_ROWS, PostponedSum
+from chainer_lite.autograd.gradient_forms import ENOUGH_ROWS, DeferredProduct
 from chainer_lite.kernels.reductions.reduction import sum_rows
 
 
-class LinearFunction(Op):
-    _retained_inputs = (0, 1)
-    makes_new_gradients = True
-
-    def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+class LinearFunction(BilinearOp):
+    def _compute_all(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         return (kernels.linear(*inputs),)
 
     def vjp_on_arrays(self, wanted: Wanted, gy: Array) -> Gradients:
@@ -31,7 +36,7 @@ class LinearFunction(Op):
             return self.vjp(wanted, gy, x, W)
         gx = kernels.matmul(gy, W, False, False) if 0 in wanted else None
         if len(gy) < ENOUGH_ROWS:
-            return gx, PostponedSum(gy, x), PostponedSum(gy)
+            return gx, DeferredProduct(gy, x), DeferredProduct(gy)
         gW = kernels.matmul(gy, x, True, False) if 1 in wanted else None
         return gx, gW, sum_rows(gy) if 2 in wanted else None
 
@@ -41,6 +46,15 @@ class LinearFunction(Op):
             MatMul(transa=True).of(gy, x) if 1 in wanted else None,
             Sum((0,), keepdims=False).of(gy) if 2 in wanted else None,
         )
+
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        x, W, *bias = inputs
+        if 0 not in axes[1:]:
+            return unfolded(LinearFunction().of(folded(x), W, *bias), x.shape[:2])
+        y = MatMul(transb=True).of(x, W)
+        if not bias:
+            return y  # type: ignore[no-any-return]
+        return y + (bias[0] if axes[2] is None else with_example_ndim(bias[0], 2))  # type: ignore[no-any-return]
 
 
 def count_features(x: Variable, n_batch_axes: int) -> int:

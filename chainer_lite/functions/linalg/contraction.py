@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from chainer_lite.autograd.checks import as_axes, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Identity
+from chainer_lite.autograd.ops.shaping import Identity
 from chainer_lite.autograd.ops.averaging import Sum
 from chainer_lite.autograd.ops.indexing import GetItem
 from chainer_lite.autograd.ops.products import MatMul, checked_matmul

@@ -6,14 +6,16 @@ from chainer_lite.autograd.backprop import grad
 from chainer_lite.autograd.checks import float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.op import Gradients
+from chainer_lite.autograd.op import Op
+from chainer_lite.autograd.op import Wanted
 from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable, as_array, as_variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.array.axes import swapaxes
-from chainer_lite.functions.operands import zeros
+from chainer_lite.autograd.ops.joining import zeros
 from chainer_lite.kernels.linalg import degeneracy
 
 
@@ -33,10 +35,7 @@ def apply_to_stack(node: Op, a: Variable) -> list[Variable]:
 class MatrixOp(Op):
     """An op whose `vjp` always gets Variables, so that it can be written with operators."""
 
-    def vjp_on_arrays(self, wanted: Wanted, *grad_outputs: Array) -> Gradients:
-        gys = [None if gy is None else as_variable(gy) for gy in grad_outputs]
-        retained = self.get_retained_inputs() + self.get_retained_outputs()
-        return list(map(as_array, self.vjp(wanted, *gys, *retained)))
+    vjp_takes_variables = True
 
 
 def transposed(a: Variable) -> Variable:

@@ -5,10 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from chainer_lite.autograd.ops.indexing import gather, scatter
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import check_choice, check_same_dtype, float_input, integer_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import FusedOp, Gradients, Wanted
+from chainer_lite.autograd.fused import FusedOp
+from chainer_lite.autograd.op import Gradients
+from chainer_lite.autograd.op import Wanted
 from chainer_lite.autograd.ops.averaging import sum
 from chainer_lite.autograd.ops.indexing import GetItem, Scatter
 from chainer_lite.autograd.ops.shaping import cast, reshape
@@ -74,9 +77,9 @@ def _path_scores(cost: Variable, x: Variable, y: Array, sizes: Shape) -> Variabl
     """Each sequence's score for the packed labels y."""
     in_x, in_cost, sequences, factors = crf.path_places(y, sizes, len(cost))
     no_transition = basic.full(sizes[:1], 0, FLOAT64, x.device)
-    transitions = concat((no_transition, GetItem((in_cost,)).of(reshape(cost, cost.size))), 0)
-    scores = (GetItem((in_x,)).of(reshape(x, x.size)) + transitions) * factors
-    return Scatter((sequences,), sizes[:1]).apply((scores,))[0]
+    transitions = concat((no_transition, gather(reshape(cost, cost.size), (in_cost,))), 0)
+    scores = (gather(reshape(x, x.size), (in_x,)) + transitions) * factors
+    return scatter(scores, (sequences,), sizes[:1])  # type: ignore[no-any-return]
 
 
 def crf1d(

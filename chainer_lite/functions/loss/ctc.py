@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from chainer_lite.autograd.ops.indexing import gather, scatter
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import as_integer, check_choice, float_input, integer_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import FusedOp, Gradients, Wanted
+from chainer_lite.autograd.fused import FusedOp
+from chainer_lite.autograd.op import Gradients
+from chainer_lite.autograd.op import Wanted
 from chainer_lite.autograd.ops.averaging import sum
 from chainer_lite.autograd.ops.indexing import GetItem
 from chainer_lite.autograd.ops.shaping import cast, reshape
@@ -18,7 +21,9 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import FLOAT64, working_dtype
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.softmax import log_softmax
-from chainer_lite.functions.array.joining import concat, separate, stack
+from chainer_lite.functions.array.joining import concat
+from chainer_lite.functions.array.joining import separate
+from chainer_lite.functions.array.joining import stack
 from chainer_lite.functions.math.extremes import Weighted
 from chainer_lite.functions.math.logsumexp import logsumexp
 from chainer_lite.functions.sequences import pack
@@ -131,7 +136,7 @@ def connectionist_temporal_classification(
         )
     if durations is not None:
         logits = Weighted().of(logits, counts)
-    scores = GetItem((places,)).of(reshape(log_softmax(logits, 2), logits.size))
+    scores = gather(reshape(log_softmax(logits, 2), logits.size), (places,))
     emissions = _Emission().of(cast(scores, FLOAT64), cast(counts, FLOAT64), end)
     losses = -ConnectionistTemporalClassification(skips, start, end).of(emissions)
     return cast(losses if reduce == "no" else sum(losses) / max(batch, 1), dtype)

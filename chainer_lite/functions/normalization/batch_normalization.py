@@ -11,7 +11,9 @@ from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import as_axes, float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import FusedOp, Gradients, Wanted
+from chainer_lite.autograd.fused import FusedOp
+from chainer_lite.autograd.op import Gradients
+from chainer_lite.autograd.op import Wanted
 from chainer_lite.autograd.ops.averaging import average, reduced_shape
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable

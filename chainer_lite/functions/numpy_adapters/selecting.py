@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.ops.indexing import gather, scatter
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.numpy_dispatch import has_fractions, implements, on_arrays
 from chainer_lite.autograd.ops.indexing import Scatter
@@ -74,7 +75,7 @@ def _diag(v: Variable, k: int = 0) -> Variable:
     n = len(v) + abs(k)
     start = k if k >= 0 else -k * n
     places = slice(start, start + len(v) * (n + 1), n + 1)
-    return reshape(Scatter((places,), (n * n,)).of(v), (n, n))
+    return reshape(scatter(v, (places,), (n * n,)), (n, n))
 
 
 @implements(np.take_along_axis)

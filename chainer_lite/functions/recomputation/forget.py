@@ -15,7 +15,7 @@ from weakref import ref
 from chainer_lite.autograd import debug
 from chainer_lite.autograd.checks import any_input, kind_of
 from chainer_lite.autograd.function_node import FunctionNode
-from chainer_lite.autograd.op import Identity
+from chainer_lite.autograd.ops.shaping import Identity
 from chainer_lite.autograd.ops.indexing import GetItem
 from chainer_lite.autograd.variable import Operand, Variable, variable_of
 from chainer_lite.autograd.variable_node import VariableNode
@@ -62,7 +62,7 @@ def _slices_first(run: list[Entry]) -> Iterator[tuple[list[Entry], bool]]:
     made = {entry.function for entry in run} if slices else set()
     taken: dict[VariableNode, int] = collections.Counter()
     for entry in slices:
-        (x,) = entry.function.inputs
+        x = entry.function.inputs[0]
         if x.requires_grad and x._creator not in made:
             taken[x] += sum(math.prod(y.shape) for y in _outputs(entry.function))
     small = {x for x, count in taken.items() if count < _SMALL_SHARE * math.prod(x.shape)}
@@ -213,7 +213,7 @@ def forget(func: Callable[..., Any], *xs: Operand) -> Any:
     if not callable(func):
         raise TypeError(f"forget: func must be callable, but is {kind_of(func)}.")
     made: set[VariableNode] = set()
-    if config.enable_backprop:
+    if config.enable_backprop and not config._transforms:
         with logging_ops() as log:
             start, audit = len(log.entries), log.writes.begin_call()
             outputs = _call(func, xs)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.ops.indexes import filled
 from chainer_lite.autograd import numpy_dispatch
 from chainer_lite.autograd.function_node import FunctionNode
 from chainer_lite.autograd.op import Op
@@ -132,12 +133,8 @@ class OpLog(TraceHooks):
         entry = Entry(node, None, self._current_settings(), arrays, {}, [], [])
         if is_pure:
             self.pure_ops.add(id(node))
-            if type(node) is GetItem:  # the op itself may stay in the graph
-                node.index = tuple([basic.copy(x) if is_array(x) else x for x in node.index])
-                entry.attributes = dict(vars(node))
-            else:
-                reads = entry.attribute_reads
-                entry.attributes = {name: self._kept(x, reads) for name, x in vars(node).items()}
+            reads = entry.attribute_reads
+            entry.attributes = {name: self._kept(x, reads) for name, x in vars(node).items()}
             self._note_inputs(entry, inputs)
         self.entries.append(entry)
 
@@ -154,7 +151,9 @@ class OpLog(TraceHooks):
                     entry.copy_reads[position] = self.writes.read_to_copy(array)
                     continue
             if not _only_makes_a_view(function, array):
-                index = function.index if type(function) is GetItem else None
+                index = None
+                if type(function) is GetItem and position == 0:
+                    index = filled(function.index, list(map(basic.copy, entry.arrays[1:])))
                 entry.reads.append(self.writes.read(array, index))
 
     def _kept(self, attribute: Any, reads: list[Read]) -> Any:

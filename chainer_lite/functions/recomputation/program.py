@@ -6,8 +6,12 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from chainer_lite.autograd.op import exempt, residual
 from chainer_lite.autograd.backprop import grad
-from chainer_lite.autograd.op import Gradients, Identity, Op, Wanted
+from chainer_lite.autograd.op import Gradients
+from chainer_lite.autograd.ops.shaping import Identity
+from chainer_lite.autograd.op import Op
+from chainer_lite.autograd.op import Wanted
 from chainer_lite.autograd.variable import Operand, Variable, as_array, new_variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.configuration import all_settings, config, no_backprop_mode, using_config
@@ -72,12 +76,16 @@ class Program(NamedTuple):
 class Forget(Op):
     """Keeps a program's inputs, and none of the arrays that its ops need for their gradients."""
 
-    arrays: Sequence[Array] = ()  # the inputs' own, since a Variable may be given another
-    reads: Sequence[Read] = ()  # the parts of them that must not be overwritten
+    jvp = exempt("its ops are not there until `vjp` applies them again")
+    batch = exempt("`forget` makes none inside vmap")
+    _needs_cotangents = True  # as any of its ops may
+
+    arrays: Sequence[Array] = residual()  # the inputs' own, since a Variable may be given another
+    reads: Sequence[Read] = residual()  # the parts of them that must not be overwritten
 
     def __init__(self, program: Program, input_count: int) -> None:
         self.program = program
-        self.retain_inputs(range(input_count))
+        self._retained_inputs = tuple(range(input_count))
 
     def compute(self, *inputs: Array) -> tuple[Array, ...]:
         self.arrays = inputs
@@ -108,7 +116,7 @@ class Forget(Op):
         return gradients if isinstance(used[0][1], Variable) else list(map(as_array, gradients))
 
     def _check_unchanged(self) -> None:
-        for array, index, known in self.reads:
+        for array, index, known in self.reads or ():
             if checksum(array, index) != known:
                 pairs = zip(self.inputs, self.arrays, strict=True)
                 node = next((node for node, x in pairs if base_of(x) is base_of(array)), None)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.formulas import Expr, m
-from chainer_lite.functions.array.joining import Split
+from chainer_lite.autograd.ops.joining import Split
 
 
 class GatedTanh(Elementwise):

@@ -36,43 +36,10 @@ def take_rows(table: Array, ids: Array, ignored: int | None) -> Array:
     )(table, ids[..., None], ignored is not None, ignored or 0, *table.shape, rows)
 
 
-class RowSparse:
-    """A matrix that is zero but for some rows, kept as pieces whose ids may repeat.
-
-    A piece adds `rows[i]` to row `ids[i]`. With `sources` and `scales`, which are shaped like the
-    ids, it adds `scales[i] * rows[sources[i]]`, and those products are never stored.
-    """
-
-    def __init__(
-        self,
-        shape: Shape,
-        ids: Array,
-        rows: Array,
-        ignored: int | None,
-        sources: Array = None,
-        scales: Array = None,
-    ) -> None:
-        self.shape = shape
-        # Copies, because the caller may refill its buffers before anyone reads the gradient.
-        factors = None if sources is None else (copy(sources), copy(scales))
-        self.pieces = [(copy(ids), copy(rows), ignored, factors)]
-
-    def any_array(self) -> Array:
-        return self.pieces[0][1]
-
-    def dense(self) -> Array:
-        with device_guard(self.any_array()):
-            return _dense(tuple(self.pieces), self.shape)
-
-    def merged(self) -> tuple[Array, Array]:
-        """The distinct ids and their rows, on the CPU. The sums are those of `dense`, exactly."""
-        return _merged(tuple(self.pieces), self.shape)
+Pieces = tuple[tuple[Array, Array, int | None, tuple[Array, Array] | None], ...]
 
 
-_Pieces = tuple[tuple[Array, Array, int | None, tuple[Array, Array] | None], ...]
-
-
-def _joined(pieces: _Pieces, width: int) -> list[Array]:
+def _joined(pieces: Pieces, width: int) -> list[Array]:
     """The scales, ids, sources and rows of one sparse product. Ignored ids become negative."""
     xp = array_module(pieces[0][1])
     parts, start = [], 0
@@ -94,7 +61,7 @@ def _joined(pieces: _Pieces, width: int) -> list[Array]:
     return [xp.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
 
-def _added_on_cupy(pieces: _Pieces, shape: Shape) -> Array:
+def _added_on_cupy(pieces: Pieces, shape: Shape) -> Array:
     """Neighbouring threads add to neighbouring numbers. An id out of range is left out."""
     warn_of_atomic_adds("the rows of equal ids")
     first = pieces[0][1]
@@ -115,7 +82,7 @@ def _added_on_cupy(pieces: _Pieces, shape: Shape) -> Array:
 
 
 @kernel(PURE, "numpy cupy")
-def _dense(pieces: _Pieces, shape: Shape) -> Array:
+def added_rows(pieces: Pieces, shape: Shape) -> Array:
     if is_gpu_array(pieces[0][1]) and all(factors is None for *_, factors in pieces):
         return _added_on_cupy(pieces, shape)
     scales, ids, sources, rows = _joined(pieces, shape[1])
@@ -123,7 +90,7 @@ def _dense(pieces: _Pieces, shape: Shape) -> Array:
 
 
 @kernel(PURE, "numpy", sized_by_data="always")
-def _merged(pieces: _Pieces, shape: Shape) -> tuple[Array, Array]:
+def merged_rows(pieces: Pieces, shape: Shape) -> tuple[Array, Array]:
     scales, ids, sources, rows = _joined(pieces, shape[1])
     used = ids >= 0
     distinct, places = np.unique(ids[used], return_inverse=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from chainer_lite.autograd.ops.indexing import gather, scatter
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import (
     as_ignore_label,
@@ -19,7 +20,8 @@ from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.tracers import is_tracing
 from chainer_lite.functions.activation.softmax import log_softmax
-from chainer_lite.functions.array.joining import Split, concat
+from chainer_lite.autograd.ops.joining import Split
+from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.loss.softmax_cross_entropy import softmax_cross_entropy
 from chainer_lite.functions.loss.totals import example_labels, total, widened
 from chainer_lite.kernels.losses import vocabulary
@@ -104,8 +106,8 @@ class AdaptiveSoftmax(Chain):
             losses = _losses(self.head(x), labels)
             for tail, (examples, inner_labels) in zip(self.tails, members, strict=True):
                 if len(examples) or is_tracing():  # a replay may have labels in any cluster
-                    inner = _losses(tail(GetItem((examples,)).of(x)), inner_labels)
-                    losses += Scatter((examples,), losses.shape).of(inner)
+                    inner = _losses(tail(gather(x, (examples,))), inner_labels)
+                    losses += scatter(inner, (examples,), losses.shape)
             if reduce == "no":
                 return cast(losses, x.dtype)
             if not normalize:

@@ -11,7 +11,7 @@ from chainer_lite.kernels.arrays import multi_tensor
 from chainer_lite.kernels.common.loops import stretches
 from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.registry import kernel, writes
-from chainer_lite.kernels.sparse.rows import RowSparse
+from chainer_lite.autograd.gradient_forms import RowSparse
 from chainer_lite.optimizers.hyperparameter import Hyperparameter
 from chainer_lite.optimizers.mixed_precision import has_master, master_of
 from chainer_lite.optimizers.rules.formula_method import FormulaMethod

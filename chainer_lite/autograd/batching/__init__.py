@@ -1,0 +1,1 @@
+"""How ops run for all the examples of a `vmap` at once."""

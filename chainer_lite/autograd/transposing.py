@@ -1,0 +1,143 @@
+"""Forward mode for ops that have only a `backward`.
+
+`backward` is a linear map `gy -> J.T @ gy`. Differentiating it by `gy` transposes it, which gives
+`t -> J @ t`. Any `gy` will do for that, and the one that is used is called the probe.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from chainer_lite.autograd import checked_path
+from chainer_lite.autograd.engine import pull_back
+from chainer_lite.autograd.function import FunctionAdapter
+from chainer_lite.autograd.function_node import FunctionNode
+from chainer_lite.autograd.graph import outputs_of
+from chainer_lite.autograd.linear import zeros_like
+from chainer_lite.autograd.modes import BackwardCall, keeping_graph
+from chainer_lite.autograd.op import Tangents
+from chainer_lite.autograd.ops.arithmetic import sum_of
+from chainer_lite.autograd.ops.averaging import Sum
+from chainer_lite.autograd.ops.joining import Stack
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Variable, new_variable
+from chainer_lite.autograd.variable_node import VariableNode
+from chainer_lite.backends.arrays import to_host
+from chainer_lite.backends.devices import CPU, Device
+from chainer_lite.backends.dtypes import epsilon, is_float, working_dtype
+from chainer_lite.configuration import config, no_backprop_mode
+from chainer_lite.configuration.scopes import using_settings
+from chainer_lite.kernels.arrays import basic
+
+MAX_ENUMERATED = 10_000  # elements of the outputs, each of which costs a call of `backward`
+
+Optionals = Sequence[Variable | None]
+
+
+class NoForwardRule(RuntimeError):
+    """An op's tangent cannot be had from its `backward`."""
+
+
+def probe_for(y: Variable | VariableNode | None, device: Device) -> Variable | None:
+    """A fixed, irregular gradient for a float output. With ones, terms would cancel."""
+    if y is None or y.dtype is None or not is_float(y.dtype):
+        return None
+    values = np.random.default_rng(0).uniform(0.5, 1, y.shape).astype(y.dtype)
+    return Variable(basic.send(values, device))
+
+
+def transposed(
+    gxs: Optionals, probes: Optionals, tangents: Optionals, boundary: Sequence[VariableNode] = ()
+) -> list[Variable | None]:
+    """`J @ tangents`, given `gxs = J.T @ probes` with their graph. It ends at the `boundary`."""
+    nodes = [probe._node for probe in probes if probe is not None]
+    results = iter(pull_back(gxs, tangents, [*nodes, *boundary], range(len(nodes))))
+    return [None if probe is None else next(results) for probe in probes]
+
+
+def transposed_backward(function: FunctionNode, tangents: Tangents, may_enumerate: bool) -> Optionals:
+    """The tangents of a node's outputs."""
+    wanted = tuple([index for index, t in enumerate(tangents) if t is not None])
+    given, outputs = [tangents[index] for index in wanted], outputs_of(function)
+    probes = [probe_for(y, _device_of(y, given[0])) for y in outputs]
+    boundary = [*function.inputs, *filter(None, outputs)]
+    if not isinstance(function, FunctionAdapter):
+        with keeping_graph():
+            gxs = _backward(function, wanted, probes)
+        if function._is_built_in or _is_whole(gxs, probes, boundary):
+            return transposed(gxs, probes, given, boundary)
+    count = sum([probe.size for probe in probes if probe is not None])
+    if config.enable_backprop or not may_enumerate or count > MAX_ENUMERATED:
+        why = f"has over {MAX_ENUMERATED} outputs" if count > MAX_ENUMERATED else "is differentiated"
+        raise NoForwardRule(
+            f"{function.label}: its tangent {why}, so its `backward` must compute on Variables, "
+            "not on their arrays. Or give the op a `jvp` method."
+        )
+    return [
+        None if probe is None else _enumerated(function, wanted, given, probes, index)
+        for index, probe in enumerate(probes)
+    ]
+
+
+def _device_of(y: VariableNode | None, otherwise: Variable) -> Device:
+    variable = y and y._variable()
+    return (otherwise if variable is None else variable).device
+
+
+def _backward(function: FunctionNode, wanted: tuple[int, ...], gys: Optionals) -> Optionals:
+    sums = (None,) * len(wanted) if checked_path.accumulates(function) else None
+    with using_settings(_in_backward=True, _differentiates_backward=False):
+        return checked_path.backward(function, BackwardCall(wanted, tuple(gys), sums))
+
+
+def _is_whole(gxs: Optionals, probes: Optionals, boundary: Sequence[VariableNode]) -> bool:
+    """Tell whether the graph from the probes to `gxs` has all that a user's `backward` did.
+
+    Then `v . gxs` equals `transposed(v) . probes` for any v.
+    """
+    rng, vs, terms = np.random.default_rng(1), [], []
+    for gx in gxs:
+        values = np.zeros(()) if gx is None else to_host(gx.array).astype(np.float64)
+        v = np.asarray(np.where(values < 0, -1, 1) * rng.integers(8, 16, values.shape) / 16)
+        vs.append(None if gx is None else new_variable(gx.device.send(v.astype(gx.dtype)), False))
+        terms.append(v * values)
+    try:
+        with no_backprop_mode():
+            images = transposed(gxs, probes, vs, boundary)
+    except NotImplementedError:
+        return False
+    for image in images:  # `backward` may have written to its probe, so that is made again
+        if image is not None and (probe := probe_for(image, CPU)) is not None:
+            terms.append(-to_host(image.array).astype(np.float64) * probe.array.astype(np.float64))
+    joined = np.concatenate([np.ravel(term) for term in terms])
+    precision = max([epsilon(x.dtype) for x in (*gxs, *probes) if x is not None])
+    with np.errstate(all="ignore"):
+        joined /= np.abs(joined).max(initial=0)
+        return not abs(joined.sum()) > math.sqrt(precision) * np.linalg.norm(joined)
+
+
+def _enumerated(
+    function: FunctionNode,
+    wanted: tuple[int, ...],
+    tangents: Sequence[Variable],
+    models: Optionals,
+    index: int,
+) -> Variable | None:
+    """The tangent of one output, from a call of `backward` for each of its elements."""
+    y, elements = models[index], []
+    assert y is not None
+    for position in np.ndindex(y.shape):
+        gys = [None if gy is None else zeros_like(gy, gy.device) for gy in models]
+        gys[index] = Variable(basic.scatter(basic.full((), 1, y.dtype, y.device), position, y.shape))
+        products = [
+            cast(gx, working_dtype(t.dtype)) * cast(t, working_dtype(t.dtype))
+            for gx, t in zip(_backward(function, wanted, gys), tangents, strict=True)
+            if gx is not None
+        ]
+        dots = [cast(Sum(tuple(range(x.ndim)), False).of(x), y.dtype) for x in products]
+        element = sum_of(*dots)
+        elements.append(new_variable(basic.full((), 0, y.dtype, y.device), False) if element is None else element)
+    return Stack(0).of(*elements).reshape(y.shape) if elements else None

@@ -1,0 +1,123 @@
+"""`jvp`: each op's tangent is computed as soon as the op has run."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from chainer_lite.autograd.engine import pull_back
+from chainer_lite.autograd.forward_pass import jvp_of
+from chainer_lite.autograd.function_node import FunctionNode
+from chainer_lite.autograd.graph import ancestors, outputs_of
+from chainer_lite.autograd.linear import zeros_like
+from chainer_lite.autograd.modes import Apply, Mode, Variables, keeping_graph, with_transforms
+from chainer_lite.autograd.transposing import probe_for, transposed
+from chainer_lite.autograd.variable import Variable
+from chainer_lite.autograd.variable_node import VariableNode
+from chainer_lite.backends.dtypes import is_float
+from chainer_lite.configuration import current_settings, using_config
+from chainer_lite.configuration.scopes import Scope, using_settings
+from chainer_lite.support.pytree import leaves, map_leaves
+from chainer_lite.transforms.values import as_input, as_leaf, as_results, check_sequences, is_nested, matching
+
+_POSTPONED: Any = object()  # in place of a tangent
+
+
+class ForwardMode(Mode):
+    """One call of `jvp`. It keeps a tangent for as long as its Variable's node lives.
+
+    A few ops, such as `eigh`, have a derivative only for some uses of their outputs. From such an
+    op on, the graph is kept and the tangents are postponed. They come from its transpose at the end.
+    """
+
+    def __init__(self, nested: bool) -> None:
+        settings = current_settings()
+        self._outer, self._nested = settings._transforms, nested
+        self._outer_drops_graph = settings._drops_graph
+        self._tangents: weakref.WeakKeyDictionary[VariableNode, Any] = weakref.WeakKeyDictionary()
+        self._postponed: set[FunctionNode] = set()
+        self._frontier: dict[VariableNode, Variable] = {}  # the tangents that those nodes are given
+
+    def active(self) -> Scope:
+        drops_graph = self._outer_drops_graph or not self._nested
+        return with_transforms((*self._outer, self), _drops_graph=drops_graph)
+
+    def _outside(self) -> Scope:
+        """The scope in which tangents are computed, where only outer transforms see that."""
+        return with_transforms(
+            self._outer, enable_backprop=self._nested, _drops_graph=self._outer_drops_graph
+        )
+
+    def seed(self, inputs: Sequence[Variable], tangents: Sequence[Variable]) -> None:
+        self._tangents.update({x._node: t for x, t in zip(inputs, tangents, strict=True)})
+
+    def apply(self, proceed: Apply, node: FunctionNode, inputs: Variables) -> Variables:
+        outputs = proceed(node, inputs)
+        self._catch_up(outputs)
+        return outputs
+
+    def _catch_up(self, variables: Sequence[Variable]) -> None:
+        """Visit the nodes that are new: the latest op, and any that another thread has applied."""
+        functions = ancestors([y._node for y in variables], boundary=self._tangents)
+        for function in sorted(functions, key=operator.attrgetter("rank")):
+            outputs, given = outputs_of(function), tuple(map(self._tangents.get, function.inputs))
+            results: Sequence[Any]
+            if all(t is None for t in given):
+                results = [None] * len(outputs)
+            elif function._needs_cotangents or any(t is _POSTPONED for t in given):
+                results = [_POSTPONED] * len(outputs)
+                self._postponed.add(function)
+                for x, t in zip(function.inputs, given, strict=True):
+                    if isinstance(t, Variable):
+                        self._frontier[x] = t
+            else:
+                with self._outside():
+                    results = jvp_of(function, given)
+            for y, t in zip(outputs, results, strict=True):
+                if y is not None:
+                    self._tangents[y] = t if y.dtype is not None and is_float(y.dtype) else None
+
+    def needs_graph(self, node: FunctionNode) -> bool:
+        return node in self._postponed
+
+    def check_may_be_unchained(self, variable: Variable) -> None:
+        if self._tangents.get(variable._node) is not None:
+            raise RuntimeError(
+                "jvp has already passed on this Variable's tangent, so it cannot be unchained. To "
+                "stop the derivative from here on, go on with its `.array`."
+            )
+
+    def tangents_of(self, outputs: Sequence[Variable]) -> list[Variable]:
+        self._catch_up(outputs)
+        tangents = [self._tangents.get(y._node) for y in outputs]
+        if any(t is _POSTPONED for t in tangents):
+            pairs = zip(outputs, tangents, strict=True)
+            probes = [probe_for(y, y.device) if t is _POSTPONED else None for y, t in pairs]
+            with self._outside():
+                with keeping_graph(), using_config("_differentiates_backward", True):
+                    gxs = pull_back(outputs, probes, list(self._frontier))
+                late = transposed(gxs, probes, list(self._frontier.values()))
+            tangents = [new if t is _POSTPONED else t for t, new in zip(tangents, late, strict=True)]
+        return [zeros_like(y, y.device) if t is None else t for y, t in zip(outputs, tangents, strict=True)]
+
+
+def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """Return `f(*primals)` and its derivative in the direction of `tangents`, by forward mode.
+
+    `primals` and `tangents` are tuples of one structure. f runs once, and no graph is kept, so the
+    memory does not grow with the number of ops. Inside another derivative, or given Variables, the
+    results are Variables with a graph.
+    """
+    check_sequences("jvp", primals, tangents)
+    nested = is_nested(primals, tangents)
+    mode = ForwardMode(nested)
+    with using_settings(enable_backprop=True, _transform_constants={}):
+        inputs = map_leaves(lambda x: as_input("jvp", x), tuple(primals))
+        mode.seed(leaves(inputs), matching("jvp", "tangents", inputs, tangents))
+        with mode.active():
+            outputs = f(*inputs)
+    outputs = map_leaves(lambda y: as_leaf("jvp", "the function's result", y), outputs)
+    ys = leaves(outputs)
+    return as_results(outputs, ys, nested), as_results(outputs, mode.tangents_of(ys), nested)

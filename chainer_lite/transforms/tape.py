@@ -1,0 +1,68 @@
+"""One call of a function on Variables, with its graph, through which derivatives can be taken."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.autograd.backprop import grad
+from chainer_lite.autograd.checks import as_integers
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.linear import zeros_like
+from chainer_lite.autograd.variable import Variable
+from chainer_lite.backends.dtypes import is_float
+from chainer_lite.configuration import using_config
+from chainer_lite.configuration.scopes import using_settings
+from chainer_lite.support.pytree import leaves, map_leaves
+from chainer_lite.transforms.values import as_input, as_leaf
+
+Argnums = int | Sequence[int]
+
+
+class Tape:
+    """Calls `function(*primals)`. `inputs` and `outputs` are the pytrees of Variables."""
+
+    def __init__(
+        self, transform: str, function: Callable[..., Any], primals: Sequence[Any]
+    ) -> None:
+        with using_settings(enable_backprop=True, _drops_graph=False, _transform_constants={}):
+            self.inputs = map_leaves(lambda x: as_input(transform, x), tuple(primals))
+            outputs = function(*self.inputs)
+        self.outputs = map_leaves(lambda y: as_leaf(transform, "the function's result", y), outputs)
+
+    def pull_back(self, cotangents: Sequence[Variable | None], keeps_graph: bool) -> list[Variable]:
+        """The gradient of each input leaf, given one or None for each output leaf."""
+        pairs = zip(leaves(self.outputs), cotangents, strict=True)
+        used = [(y, gy) for y, gy in pairs if gy is not None and is_float(y.dtype)]
+        inputs = leaves(self.inputs)
+        ys, gys = [y for y, _ in used], [gy for _, gy in used]
+        with using_settings(_differentiates_backward=keeps_graph, _drops_graph=False):
+            gxs = grad(ys, inputs, gys, enable_double_backprop=keeps_graph)
+        return [zeros_like(x, x.device) if gx is None else gx for x, gx in zip(inputs, gxs, strict=True)]
+
+
+def tape_of(
+    transform: str,
+    f: Callable[..., Any],
+    argnums: Argnums,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+) -> tuple[Tape, Any]:
+    """Record f in the chosen arguments. Also return the pytree that their derivatives form."""
+    positions = as_integers(transform, "argnums", argnums)
+    if not all(-len(args) <= position < len(args) for position in positions):
+        raise InvalidType(
+            f"{transform}: argnums is {argnums}, but there are {len(args)} positional arguments."
+        )
+    positions = tuple(position % len(args) for position in positions)
+    if len(set(positions)) < len(positions):
+        raise InvalidType(f"{transform}: argnums {argnums} names an argument twice.")
+
+    def of_chosen(*chosen: Any) -> Any:
+        replaced = dict(zip(positions, chosen, strict=True))
+        return f(*(replaced.get(position, arg) for position, arg in enumerate(args)), **kwargs)
+
+    tape = Tape(transform, of_chosen, [args[position] for position in positions])
+    return tape, tape.inputs if np.ndim(argnums) else tape.inputs[0]

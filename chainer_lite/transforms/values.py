@@ -1,0 +1,100 @@
+"""How the transforms take their arguments and give their results."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.autograd.batched import is_batched
+from chainer_lite.autograd.batching.constants import stop_gradient
+from chainer_lite.autograd.checks import kind_of
+from chainer_lite.autograd.constants import in_transform
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.shaping import Identity, cast
+from chainer_lite.autograd.variable import Variable, as_variable, new_variable
+from chainer_lite.backends.arrays import force_array, is_array
+from chainer_lite.backends.dtypes import is_float
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.support.pytree import leaves, leaves_like, with_leaves
+from chainer_lite.tracing.hooks import active_tracer
+
+
+def is_nested(*trees: Any) -> bool:
+    """Tell whether results must be Variables, because someone may differentiate them in turn."""
+    given = [leaf for leaf in leaves(trees) if isinstance(leaf, Variable)]
+    return in_transform() or not all(x._is_plain_array for x in given)
+
+
+def as_result(variable: Variable, nested: bool) -> Any:
+    """A plain result is the caller's own: writable, and no view of anything."""
+    if nested:
+        return variable
+    if is_batched(variable):
+        return stop_gradient(variable)
+    return active_tracer().proxy(basic.copy(variable.array))
+
+
+def as_results(tree: Any, variables: Sequence[Variable], nested: bool) -> Any:
+    """The Variables as results, in the structure of `tree`."""
+    return with_leaves(tree, [as_result(variable, nested) for variable in variables])
+
+
+def as_input(transform: str, value: Any) -> Variable:
+    """An argument to differentiate by, with a node of its own.
+
+    So an outer transform's use of the same Variable does not count.
+    """
+    x = as_leaf(transform, "an argument", value)
+    if not is_float(x.dtype):
+        raise InvalidType(
+            f"{transform}: an argument is {x.dtype}, but only floats have derivatives. "
+            "Convert it, or leave it out of those to differentiate by."
+        )
+    if x.requires_grad:
+        return Identity().apply((x,))[0]
+    if not is_batched(x):
+        return Variable(x.array)
+    leaf = new_variable(x._array, True)
+    leaf._node._is_declared = True
+    return leaf
+
+
+def check_sequences(transform: str, primals: Any, tangents: Any) -> None:
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
+        raise InvalidType(
+            f"{transform}: primals and tangents are tuples, with an entry for each argument. "
+            f"Write {transform}(f, (x,), (v,))."
+        )
+
+
+def as_leaf(transform: str, what: str, value: Any) -> Variable:
+    if not (isinstance(value, Variable | numbers.Number | np.generic) or is_array(value)):
+        raise InvalidType(
+            f"{transform}: {what} holds {kind_of(value)}, but may hold only arrays and numbers, "
+            "in tuples, lists and dicts."
+        )
+    return as_variable(force_array(value) if isinstance(value, numbers.Number) else value)
+
+
+def matching(transform: str, what: str, models: Any, tree: Any) -> list[Variable]:
+    """A Variable for each of the `models`, a tree of them, with its shape, dtype and device."""
+    try:
+        values = leaves_like(models, tree)
+    except ValueError as error:
+        raise InvalidType(f"{transform}: for the {what}, {error}.") from None
+    variables = []
+    for model, value in zip(leaves(models), values, strict=True):
+        variable = as_leaf(transform, f"the {what}", value)
+        if variable.dtype.kind == "c":
+            raise InvalidType(f"{transform}: the {what} must be real, not {variable.dtype}.")
+        if variable.shape != model.shape:
+            raise InvalidType(
+                f"{transform}: the {what} must have shape {model.shape}, not {variable.shape}."
+            )
+        if not isinstance(value, Variable):
+            variable = as_variable(basic.send(variable.array, model.device))
+        variables.append(cast(variable, model.dtype))
+    return variables
