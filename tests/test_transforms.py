@@ -121,8 +121,7 @@ def test_users_ops():
     assert_close(jvp(cube, (X,), (V,))[1], 3 * X**2 * V)
     assert_close(hessian(lambda x: F.sum(cube(x)))(X), np.diag(6 * X))
     assert_close(jacobian(cube)(X, True), np.diag(3 * X**2))
-    with pytest.raises(RuntimeError, match="must compute on Variables"):
-        jvp(lambda x: cube(x, True) + 1e9 * x, (X,), (V,))
+    assert_close(jvp(lambda x: cube(x, True) + 10 * x, (X,), (V,))[1], (3 * X**2 + 10) * V)
     with pytest.raises(RuntimeError, match="must compute on Variables"):
         hessian(lambda x: F.sum(cube(x, True)))(X)
 

@@ -11,21 +11,16 @@ import weakref
 import numpy as np
 
 from chainer_lite.autograd.batched import underlying_array
-from chainer_lite.autograd.gradient_forms import DeferredGradient, densified
-from chainer_lite.autograd.ops.shaping import Cast
-from chainer_lite.autograd.variable import Operand
-from chainer_lite.backends.arrays import is_gpu_array
-from chainer_lite.backends.devices import device_guard
-from chainer_lite.backends.dtypes import DType
-from chainer_lite.formulas import Expr
-from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.autograd.gradient_forms import Gradient
+from chainer_lite.autograd.gradient_forms import DeferredGradient, Gradient, RowSparse, densified
 from chainer_lite.autograd.ops.arithmetic import Add
-from chainer_lite.autograd.variable import Variable
-from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import FLOAT32
+from chainer_lite.autograd.ops.shaping import Cast
+from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.arrays import Array, is_gpu_array
+from chainer_lite.backends.devices import device_guard
+from chainer_lite.backends.dtypes import FLOAT32, DType
+from chainer_lite.formulas import Expr
 from chainer_lite.kernels.arrays import basic, selection
-from chainer_lite.autograd.gradient_forms import RowSparse
+from chainer_lite.kernels.elementwise.formula import formula
 
 # A 16-bit `grad` must have the leaf's dtype, so its exact sum is kept here, by the array's id.
 _unrounded: dict[int, Array] = {}

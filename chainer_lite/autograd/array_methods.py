@@ -11,10 +11,9 @@ import numpy as np
 from chainer_lite.autograd.batched import Batched, BatchedValueError, is_batched
 from chainer_lite.autograd.constants import in_transform
 from chainer_lite.backends.arrays import Array, is_array
+from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.configuration import config
-from chainer_lite.kernels.registry import active_tracers
 from chainer_lite.support.conversions import is_explicit
-from chainer_lite.tracing.hooks import active_tracer
 
 if TYPE_CHECKING:
     from chainer_lite.autograd.variable import Operand, Variable

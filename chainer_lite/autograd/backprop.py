@@ -5,16 +5,15 @@ from __future__ import annotations
 import contextlib
 import operator
 import warnings
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from chainer_lite.autograd.batched import is_batched
-from chainer_lite.autograd.graph import ancestors, between
 from chainer_lite.autograd.accumulation import add_across_passes, add_gradients, rounds_when_added
+from chainer_lite.autograd.batched import is_batched
 from chainer_lite.autograd.engine import BackwardPass
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import FunctionNode
-from chainer_lite.autograd.gradient_forms import Gradient, densified
+from chainer_lite.autograd.gradient_forms import Gradient, RowSparse, densified
+from chainer_lite.autograd.graph import ancestors, between
 from chainer_lite.autograd.idle_penalties import constant_gradients, warn_of_idle_penalty
 from chainer_lite.autograd.ops.arithmetic import Mul, MulConstant
 from chainer_lite.autograd.ops.shaping import Copy
@@ -22,12 +21,10 @@ from chainer_lite.autograd.variable import Operand, Variable, as_array, as_varia
 from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.arrays import as_plain, is_array, is_gpu_array
 from chainer_lite.backends.devices import CPU
+from chainer_lite.backends.tracers import active_tracer, active_tracers, effect
 from chainer_lite.configuration import current_settings, force_backprop_mode, using_config
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.arrays.numpy_call import array_call
-from chainer_lite.kernels.registry import active_tracers
-from chainer_lite.autograd.gradient_forms import RowSparse
-from chainer_lite.tracing.hooks import active_tracer, effect
 from chainer_lite.tracing.proxy import without_proxies
 
 _ON_ARRAYS = contextlib.nullcontext()  # sums of arrays build no graph in any mode

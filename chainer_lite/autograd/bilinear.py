@@ -16,7 +16,7 @@ class BilinearOp(Op):
     retain is a bias, which is added along axis 1.
     """
 
-    _retained_inputs: tuple[int, ...] = (0, 1)
+    _retained_inputs = tuple(range(2))
     makes_new_gradients = True
 
     def jvp(self, tangents: Tangents, a: Variable, b: Variable, *constants: Variable) -> Rule:

@@ -11,20 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from chainer_lite.autograd.batched import Batched, is_batched, underlying_array
-from chainer_lite.autograd.modes import BackwardCall, Mode, active_modes, through, with_transforms
-from chainer_lite.configuration import current_settings
 from chainer_lite.autograd import debug, type_check
+from chainer_lite.autograd.batched import Batched, is_batched, underlying_array
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.hooks import FunctionHook
+from chainer_lite.autograd.modes import BackwardCall, Mode, active_modes, through, with_transforms
 from chainer_lite.autograd.variable import Variable, as_array, as_variable, gradient_mismatch
 from chainer_lite.backends.arrays import Array, as_plain, is_array, is_gpu_array
 from chainer_lite.backends.devices import CPU, are_on_current_gpu, get_device_from_array
-from chainer_lite.configuration import config
+from chainer_lite.configuration import config, current_settings
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.cuda.layouts import has_channels_outermost
-from chainer_lite.kernels.registry import active_tracers
-from chainer_lite.tracing.hooks import active_tracer
 
 if TYPE_CHECKING:
     from chainer_lite.autograd.function_node import FunctionNode
@@ -54,7 +50,9 @@ def restore_c_order(values: Iterable[Any]) -> None:
 
 def in_c_order_on_gpu(values: tuple[Any, ...]) -> tuple[Any, ...]:
     """Copies for the rest, since a user's `RawKernel` would misread them without a sign."""
-    return tuple([_in_c_order(x) if not is_batched(x) and is_gpu_array(as_array(x)) else x for x in values])
+    return tuple(
+        [_in_c_order(x) if not is_batched(x) and is_gpu_array(as_array(x)) else x for x in values]
+    )
 
 
 def _in_c_order(x: Any) -> Any:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.tracers import active_tracers, is_tracing
 from chainer_lite.configuration import config
 from chainer_lite.kernels.arrays import basic
-from chainer_lite.kernels.registry import active_tracers, is_tracing
 
 
 def as_it_is_now(array: Array) -> Array:

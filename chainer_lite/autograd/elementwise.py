@@ -9,19 +9,13 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from chainer_lite.autograd.op import BatchAxes, Inputs, Tangents
-from chainer_lite.autograd.function_node import Rule
-from chainer_lite.autograd.ops.shaping import aligned, spread_to
-from chainer_lite.autograd.variable import Variable
-from chainer_lite.backends.arrays import Shape
 from chainer_lite.autograd.checks import dtype_mismatch, not_float
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
-from chainer_lite.autograd.ops.shaping import SumTo
-from chainer_lite.autograd.variable import Operand
-from chainer_lite.backends.arrays import Array
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Op, Tangents, Wanted
+from chainer_lite.autograd.ops.shaping import SumTo, aligned, spread_to
+from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.formulas.expressions import Expr
 from chainer_lite.kernels.elementwise.differentiable import Differentiable
@@ -97,7 +91,10 @@ class Elementwise(Op):
     def _prepare(cls) -> None:
         """Write the methods of the class that has the formula."""
         owner: Any = next((base for base in cls.__mro__ if "value" in vars(base)), None)
-        if owner is not None and vars(owner).get("_compute_all") in (None, Elementwise._compute_all):
+        if owner is not None and vars(owner).get("_compute_all") in (
+            None,
+            Elementwise._compute_all,
+        ):
             name = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", owner.__name__).strip("_").lower()
             owner._take_rule(Differentiable(trace(owner.value, name), owner.grad))
 
@@ -193,6 +190,8 @@ def _broadcast_shape(op: Elementwise, inputs: Inputs, axes: BatchAxes) -> Shape:
 def _op_of(gradient: Differentiable) -> type[Elementwise]:
     """The gradient of an elementwise op, as one node that can be differentiated in turn."""
     name = gradient.formula.source.name.title().replace("_", "")
-    op: type[Elementwise] = type(name, (Elementwise,), {"accepts_integers": True, "__module__": __name__})
+    op: type[Elementwise] = type(
+        name, (Elementwise,), {"accepts_integers": True, "__module__": __name__}
+    )
     op._take_rule(gradient)
     return op

@@ -13,7 +13,13 @@ from chainer_lite.autograd import checked_path
 from chainer_lite.autograd.accumulation import add_gradients
 from chainer_lite.autograd.batched import underlying_array
 from chainer_lite.autograd.function_node import FunctionNode
-from chainer_lite.autograd.gradient_forms import DeferredGradient, DeferredProduct, Gradient, RowSparse, densified
+from chainer_lite.autograd.gradient_forms import (
+    DeferredGradient,
+    DeferredProduct,
+    Gradient,
+    RowSparse,
+    densified,
+)
 from chainer_lite.autograd.graph import between
 from chainer_lite.autograd.history import clock, was_frozen
 from chainer_lite.autograd.modes import BackwardCall, active_modes
@@ -28,7 +34,7 @@ from chainer_lite.kernels.arrays import basic
 
 
 class BackwardPass:
-    """Runs each node once, in order of falling rank, so that its outputs' gradients are complete."""
+    """Runs each node once, by falling rank, so that its outputs' gradients are complete."""
 
     def _run_nodes(self) -> None:
         heap, gradients, needed, arrivals = self._heap, self.gradients, self._needed, self._arrivals

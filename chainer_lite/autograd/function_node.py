@@ -16,9 +16,8 @@ from chainer_lite.autograd.hooks import FunctionHook, add_local_hook, delete_loc
 from chainer_lite.autograd.variable import Operand, Variable, new_variable, variable_of
 from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.arrays import Array, is_gpu_array
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.configuration import current_settings
-from chainer_lite.kernels.registry import active_tracers
-from chainer_lite.tracing.hooks import active_tracer
 
 if TYPE_CHECKING:
     from chainer_lite.autograd.batching.mode import Batching

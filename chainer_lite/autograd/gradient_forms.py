@@ -120,7 +120,6 @@ class RowSparse(DeferredGradient):
         return merged_rows(tuple(self.pieces), self.shape)
 
 
-
 class DeferredProduct(DeferredGradient):
     """`gy.T @ x` summed over the uses of a weight. Without x, it is the sum of the rows of gy.
 

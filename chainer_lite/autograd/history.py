@@ -16,8 +16,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.kernels.arrays import memory
-from chainer_lite.tracing.hooks import active_tracer
 
 if TYPE_CHECKING:
     from chainer_lite.autograd.function_node import FunctionNode

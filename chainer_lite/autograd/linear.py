@@ -22,7 +22,11 @@ class LinearOp(Op):
         if not given:
             return None
         operands = [
-            constants[index] if index in constants else zeros_like(x, given[0].device) if t is None else t
+            constants[index]
+            if index in constants
+            else zeros_like(x, given[0].device)
+            if t is None
+            else t
             for index, (x, t) in enumerate(zip(self.inputs, tangents, strict=True))
         ]
         return self.fresh().apply(operands)

@@ -11,14 +11,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from chainer_lite.configuration.scopes import Scope, using_settings
 from chainer_lite.autograd import debug
 from chainer_lite.autograd.batched import Batched, is_batched, underlying_array
 from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.tracers import active_tracer, is_tracing
 from chainer_lite.configuration import current_settings
-from chainer_lite.kernels.registry import is_tracing
-from chainer_lite.tracing.hooks import active_tracer
+from chainer_lite.configuration.scopes import Scope, using_settings
 
 if TYPE_CHECKING:
     from chainer_lite.autograd.function_node import FunctionNode

@@ -15,13 +15,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from chainer_lite.backends.dtypes import check_can_hold
 from chainer_lite.autograd.variable import Variable, as_array, as_variable
 from chainer_lite.backends.arrays import as_plain, force_array, is_array
-from chainer_lite.backends.dtypes import DType
-from chainer_lite.kernels.registry import active_tracers, is_tracing
+from chainer_lite.backends.dtypes import DType, check_can_hold
+from chainer_lite.backends.tracers import active_tracer, active_tracers, is_tracing
 from chainer_lite.tracing import numpy_calls
-from chainer_lite.tracing.hooks import active_tracer
 from chainer_lite.tracing.proxy import without_proxies
 
 __capture__ = "relay"

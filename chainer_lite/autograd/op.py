@@ -88,7 +88,7 @@ class Op(FunctionNode, metaclass=_OpType):
     def __init_subclass__(cls) -> None:
         declared = [
             name
-            for name, annotation in cls.__dict__.get("__annotations__", {}).items()
+            for name, annotation in inspect.get_annotations(cls).items()
             if not name.startswith("_") and "ClassVar" not in str(annotation)
         ]
         residuals = [name for name in declared if vars(cls).get(name) is _RESIDUAL]
@@ -209,7 +209,7 @@ class Op(FunctionNode, metaclass=_OpType):
         gradients = self.vjp_on_variables(target_input_indexes, *grad_outputs)
         return [densified(gradients[index]) for index in target_input_indexes]
 
-    # `vjp` takes what the class retains, so only a `backward` of one's own may ask for other things.
+    # `vjp` takes what the class retains, so only another `backward` may ask for other things.
 
     def retain_inputs(self, indexes: Iterable[int]) -> None:
         if _has_own_backward(self):
@@ -222,7 +222,10 @@ class Op(FunctionNode, metaclass=_OpType):
 
 def _has_own_backward(op: Op) -> bool:
     kind = type(op)
-    is_inherited = (kind.backward, kind.backward_accumulate) == (Op.backward, Op.backward_accumulate)
+    is_inherited = (kind.backward, kind.backward_accumulate) == (
+        Op.backward,
+        Op.backward_accumulate,
+    )
     return not is_inherited or "backward" in vars(op)
 
 
@@ -245,7 +248,7 @@ def _constructor(cls: type[Op]) -> Callable[..., None]:
 
 
 class _Overridable:
-    """A method of Op. Assigning another to an instance sends that instance down the checked path."""
+    """A method of Op. An instance that is assigned another takes the checked path."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self._name = function, function.__name__

@@ -22,9 +22,8 @@ from chainer_lite.autograd.modes import check_may_be_unchained
 from chainer_lite.autograd.ops import arithmetic, averaging, indexing, products, shaping
 from chainer_lite.autograd.variable import Operand, Variable, as_array
 from chainer_lite.backends.arrays import Array, as_plain
+from chainer_lite.backends.tracers import active_tracer, active_tracers, effect
 from chainer_lite.kernels.arrays import basic
-from chainer_lite.kernels.registry import active_tracers
-from chainer_lite.tracing.hooks import active_tracer, effect
 from chainer_lite.tracing.proxy import without_proxies
 
 __capture__ = "relay"

@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from typing import Any
 from weakref import ref
 
-from chainer_lite.autograd.batched import Batched, underlying_array
 from chainer_lite.autograd import history
+from chainer_lite.autograd.batched import Batched, underlying_array
 from chainer_lite.autograd.function import FunctionAdapter
 from chainer_lite.autograd.function_node import GRAPH_ATTRIBUTES, FunctionNode
 from chainer_lite.autograd.ops.shaping import Identity
 from chainer_lite.autograd.variable import Variable, new_variable
 from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.arrays import Array, is_array
-
 
 
 @contextlib.contextmanager

@@ -58,7 +58,9 @@ def transposed(
     return [None if probe is None else next(results) for probe in probes]
 
 
-def transposed_backward(function: FunctionNode, tangents: Tangents, may_enumerate: bool) -> Optionals:
+def transposed_backward(
+    function: FunctionNode, tangents: Tangents, may_enumerate: bool
+) -> Optionals:
     """The tangents of a node's outputs."""
     wanted = tuple([index for index, t in enumerate(tangents) if t is not None])
     given, outputs = [tangents[index] for index in wanted], outputs_of(function)
@@ -71,7 +73,9 @@ def transposed_backward(function: FunctionNode, tangents: Tangents, may_enumerat
             return transposed(gxs, probes, given, boundary)
     count = sum([probe.size for probe in probes if probe is not None])
     if config.enable_backprop or not may_enumerate or count > MAX_ENUMERATED:
-        why = f"has over {MAX_ENUMERATED} outputs" if count > MAX_ENUMERATED else "is differentiated"
+        why = (
+            f"has over {MAX_ENUMERATED} outputs" if count > MAX_ENUMERATED else "is differentiated"
+        )
         raise NoForwardRule(
             f"{function.label}: its tangent {why}, so its `backward` must compute on Variables, "
             "not on their arrays. Or give the op a `jvp` method."
@@ -83,7 +87,7 @@ def transposed_backward(function: FunctionNode, tangents: Tangents, may_enumerat
 
 
 def _device_of(y: VariableNode | None, otherwise: Variable) -> Device:
-    variable = y and y._variable()
+    variable = None if y is None else y._variable()
     return (otherwise if variable is None else variable).device
 
 
@@ -131,7 +135,9 @@ def _enumerated(
     assert y is not None
     for position in np.ndindex(y.shape):
         gys = [None if gy is None else zeros_like(gy, gy.device) for gy in models]
-        gys[index] = Variable(basic.scatter(basic.full((), 1, y.dtype, y.device), position, y.shape))
+        gys[index] = Variable(
+            basic.scatter(basic.full((), 1, y.dtype, y.device), position, y.shape)
+        )
         products = [
             cast(gx, working_dtype(t.dtype)) * cast(t, working_dtype(t.dtype))
             for gx, t in zip(_backward(function, wanted, gys), tangents, strict=True)
@@ -139,5 +145,9 @@ def _enumerated(
         ]
         dots = [cast(Sum(tuple(range(x.ndim)), False).of(x), y.dtype) for x in products]
         element = sum_of(*dots)
-        elements.append(new_variable(basic.full((), 0, y.dtype, y.device), False) if element is None else element)
+        elements.append(
+            new_variable(basic.full((), 0, y.dtype, y.device), False)
+            if element is None
+            else element
+        )
     return Stack(0).of(*elements).reshape(y.shape) if elements else None

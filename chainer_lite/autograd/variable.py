@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import ref
 
 import numpy as np
 from numpy import ndarray
 
-from chainer_lite.autograd.batched import Batched, BatchedValueError, underlying_array
-from chainer_lite.backends.dtypes import check_can_hold
 from chainer_lite.autograd import history, printing
 from chainer_lite.autograd.array_methods import ArrayMethods
+from chainer_lite.autograd.batched import Batched, BatchedValueError, underlying_array
 from chainer_lite.autograd.constants import as_it_is_now, in_transform
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.gradient_forms import Gradient, UnsetGradient, densified
@@ -28,12 +25,12 @@ from chainer_lite.backends.devices import (
     get_device_from_array,
     gpu_or_current,
 )
-from chainer_lite.backends.dtypes import DType
+from chainer_lite.backends.dtypes import DType, check_can_hold
+from chainer_lite.backends.tracers import active_tracer, active_tracers, effect, is_tracing
 from chainer_lite.configuration import current_settings
 from chainer_lite.kernels.arrays import basic
-from chainer_lite.kernels.registry import active_tracers, is_tracing
 from chainer_lite.tracing import numpy_calls
-from chainer_lite.tracing.hooks import active_tracer, copy_values, effect
+from chainer_lite.tracing.hooks import copy_values
 from chainer_lite.tracing.proxy import ArrayProxy, without_proxies
 
 if TYPE_CHECKING:

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from chainer_lite.autograd import history
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import DType
-from chainer_lite.kernels.registry import active_tracers
-from chainer_lite.tracing.hooks import active_tracer
+from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.tracing.proxy import without_proxies
 
 if TYPE_CHECKING:

@@ -18,6 +18,8 @@ from threading import get_ident
 from types import CodeType
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar, TypeVarTuple, overload
 
+from chainer_lite.configuration.scopes import using_settings
+
 __capture__ = "relay"
 
 _Arguments = TypeVarTuple("_Arguments")
@@ -154,7 +156,8 @@ def tracing_with(tracer: _Tracer) -> Iterator[_Tracer]:
         raise RuntimeError("This thread is already being traced.")
     active_tracers[get_ident()] = tracer
     try:
-        yield tracer
+        with using_settings(_is_traced=True):  # so that `apply` looks for modes
+            yield tracer
     finally:
         del active_tracers[get_ident()]
 

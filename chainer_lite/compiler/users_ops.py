@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from chainer_lite.autograd.modes import BackwardCall
 from chainer_lite.autograd import checked_path
 from chainer_lite.autograd.function import Function
 from chainer_lite.autograd.function_node import FunctionNode
+from chainer_lite.autograd.modes import BackwardCall
 from chainer_lite.autograd.variable import Variable, as_array, as_variable, new_variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.compiler.settings import configured
@@ -46,7 +46,9 @@ def backward(
 ) -> tuple[Array, ...]:
     sums = None if grad_inputs is None else _variables(grad_inputs)
     with configured(settings):
-        gradients = checked_path.backward(node, BackwardCall(indexes, _variables(grad_outputs), sums))
+        gradients = checked_path.backward(
+            node, BackwardCall(indexes, _variables(grad_outputs), sums)
+        )
     return tuple(map(as_array, gradients))
 
 

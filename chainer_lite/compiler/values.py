@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from chainer_lite.autograd.gradient_forms import RowSparse
 from chainer_lite.autograd.variable import Variable, new_variable
 from chainer_lite.backends.arrays import Array, is_array, is_gpu_array
 from chainer_lite.compiler.array_types import type_of
@@ -26,7 +27,6 @@ from chainer_lite.compiler.ir import (
     make_instance,
     make_list,
 )
-from chainer_lite.autograd.gradient_forms import RowSparse
 from chainer_lite.tracing.proxy import ArrayProxy
 
 _Note = TypeVar("_Note")

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from math import nan
 
-from chainer_lite.autograd.ops.indexing import gather, scatter
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.averaging import sum
-from chainer_lite.autograd.ops.indexing import GetItem
+from chainer_lite.autograd.ops.indexing import gather
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import FLOAT64, DType

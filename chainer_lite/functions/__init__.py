@@ -42,13 +42,15 @@ from chainer_lite.functions.array.axes import (
 )
 from chainer_lite.functions.array.blocks import depth2space, space2depth
 from chainer_lite.functions.array.casting import cast
-from chainer_lite.functions.array.joining import concat
-from chainer_lite.functions.array.joining import dstack
-from chainer_lite.functions.array.joining import hstack
-from chainer_lite.functions.array.joining import separate
-from chainer_lite.functions.array.joining import split_axis
-from chainer_lite.functions.array.joining import stack
-from chainer_lite.functions.array.joining import vstack
+from chainer_lite.functions.array.joining import (
+    concat,
+    dstack,
+    hstack,
+    separate,
+    split_axis,
+    stack,
+    vstack,
+)
 from chainer_lite.functions.array.ordering import roll, sort, take_along_axis, topk
 from chainer_lite.functions.array.padding import pad
 from chainer_lite.functions.array.repeating import broadcast, repeat, tile

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,7 @@ from chainer_lite.autograd.op import Op
 from chainer_lite.autograd.ops.arithmetic import like
 from chainer_lite.autograd.ops.shaping import Reshape, cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
-from chainer_lite.backends.arrays import Shape, as_plain, is_array
-from chainer_lite.backends.devices import get_device_from_array
+from chainer_lite.backends.arrays import as_plain, is_array
 from chainer_lite.backends.dtypes import is_float, is_real_number, working_dtype
 from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.kernels.arrays import basic

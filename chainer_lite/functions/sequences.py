@@ -9,11 +9,10 @@ from typing import Any
 
 from chainer_lite.autograd.checks import any_input, dtype_mismatch, kind_of
 from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.joining import Concat, Split
 from chainer_lite.autograd.ops.shaping import reshape
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Shape, is_array
-from chainer_lite.autograd.ops.joining import Concat
-from chainer_lite.autograd.ops.joining import Split
 
 
 def pack(

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chainer_lite.autograd.backprop import ancestors, backward
+from chainer_lite.autograd.backprop import backward
+from chainer_lite.autograd.graph import ancestors
 from chainer_lite.autograd.ops.shaping import Identity
 from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.backends.arrays import Array, force_array, to_host

@@ -12,8 +12,8 @@ from chainer_lite.autograd.batching.mode import Batching
 from chainer_lite.autograd.batching.rules import moved
 from chainer_lite.autograd.checks import any_input, kind_of
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.variable import Variable
 from chainer_lite.autograd.ops.shaping import Identity
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.configuration import using_config
 from chainer_lite.support.pytree import PrefixError, leaves, map_leaves, map_with_prefix
 from chainer_lite.transforms.values import as_leaf, as_result, is_nested
@@ -107,7 +107,9 @@ def _batched(level: Batching, value: Any, axis: int) -> Any:
 def _stacked(level: Batching, value: Any, axis: int | None, nested: bool) -> Any:
     if axis is None:
         if level.owns(value):
-            raise InvalidType("vmap: out_axes is None for a result that differs between the examples.")
+            raise InvalidType(
+                "vmap: out_axes is None for a result that differs between the examples."
+            )
         return value
     y = level.stacked(as_leaf("vmap", "the function's result", value))
     y = moved(y, 0, _checked_axis("out_axes", axis, y.ndim))

@@ -19,7 +19,13 @@ from chainer_lite.backends.dtypes import is_float
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.support.pytree import leaves, map_leaves
 from chainer_lite.transforms.tape import Argnums, Tape, tape_of
-from chainer_lite.transforms.values import as_result, as_results, check_sequences, is_nested, matching
+from chainer_lite.transforms.values import (
+    as_result,
+    as_results,
+    check_sequences,
+    is_nested,
+    matching,
+)
 
 Function = Callable[..., Any]
 
@@ -49,7 +55,10 @@ def _value_and_grad(transform: str, f: Function, argnums: Argnums, has_aux: bool
                 f"{got}.{hint}"
             )
         one = as_variable(basic.full((), 1, y.dtype, y.device))
-        value, gradient = as_result(y, nested), as_results(inputs, tape.pull_back([one], nested), nested)
+        value, gradient = (
+            as_result(y, nested),
+            as_results(inputs, tape.pull_back([one], nested), nested),
+        )
         if not has_aux:
             return value, gradient
         extra = map_leaves(lambda x: as_result(x, nested) if isinstance(x, Variable) else x, aux[0])

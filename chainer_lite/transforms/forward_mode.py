@@ -20,7 +20,14 @@ from chainer_lite.backends.dtypes import is_float
 from chainer_lite.configuration import current_settings, using_config
 from chainer_lite.configuration.scopes import Scope, using_settings
 from chainer_lite.support.pytree import leaves, map_leaves
-from chainer_lite.transforms.values import as_input, as_leaf, as_results, check_sequences, is_nested, matching
+from chainer_lite.transforms.values import (
+    as_input,
+    as_leaf,
+    as_results,
+    check_sequences,
+    is_nested,
+    matching,
+)
 
 _POSTPONED: Any = object()  # in place of a tangent
 
@@ -29,7 +36,7 @@ class ForwardMode(Mode):
     """One call of `jvp`. It keeps a tangent for as long as its Variable's node lives.
 
     A few ops, such as `eigh`, have a derivative only for some uses of their outputs. From such an
-    op on, the graph is kept and the tangents are postponed. They come from its transpose at the end.
+    op on, the graph is kept and the tangents are postponed. Its transpose gives them at the end.
     """
 
     def __init__(self, nested: bool) -> None:
@@ -99,8 +106,13 @@ class ForwardMode(Mode):
                 with keeping_graph(), using_config("_differentiates_backward", True):
                     gxs = pull_back(outputs, probes, list(self._frontier))
                 late = transposed(gxs, probes, list(self._frontier.values()))
-            tangents = [new if t is _POSTPONED else t for t, new in zip(tangents, late, strict=True)]
-        return [zeros_like(y, y.device) if t is None else t for y, t in zip(outputs, tangents, strict=True)]
+            tangents = [
+                new if t is _POSTPONED else t for t, new in zip(tangents, late, strict=True)
+            ]
+        return [
+            zeros_like(y, y.device) if t is None else t
+            for y, t in zip(outputs, tangents, strict=True)
+        ]
 
 
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:

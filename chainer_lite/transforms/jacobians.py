@@ -115,7 +115,9 @@ def _images(
             with level.active():
                 images = linear_map(level.batched(units))
         for column, image, target in zip(pieces, images, targets, strict=True):
-            column.append(level.stacked(zeros_like(target, target.device) if image is None else image))
+            column.append(
+                level.stacked(zeros_like(target, target.device) if image is None else image)
+            )
     return [_joined(column, target) for column, target in zip(pieces, targets, strict=True)]
 
 

@@ -13,7 +13,6 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.linear import zeros_like
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.dtypes import is_float
-from chainer_lite.configuration import using_config
 from chainer_lite.configuration.scopes import using_settings
 from chainer_lite.support.pytree import leaves, map_leaves
 from chainer_lite.transforms.values import as_input, as_leaf
@@ -40,7 +39,9 @@ class Tape:
         ys, gys = [y for y, _ in used], [gy for _, gy in used]
         with using_settings(_differentiates_backward=keeps_graph, _drops_graph=False):
             gxs = grad(ys, inputs, gys, enable_double_backprop=keeps_graph)
-        return [zeros_like(x, x.device) if gx is None else gx for x, gx in zip(inputs, gxs, strict=True)]
+        return [
+            zeros_like(x, x.device) if gx is None else gx for x, gx in zip(inputs, gxs, strict=True)
+        ]
 
 
 def tape_of(

@@ -17,9 +17,9 @@ from chainer_lite.autograd.ops.shaping import Identity, cast
 from chainer_lite.autograd.variable import Variable, as_variable, new_variable
 from chainer_lite.backends.arrays import force_array, is_array
 from chainer_lite.backends.dtypes import is_float
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.support.pytree import leaves, leaves_like, with_leaves
-from chainer_lite.tracing.hooks import active_tracer
 
 
 def is_nested(*trees: Any) -> bool:

@@ -17,8 +17,8 @@ from chainer_lite.autograd.ops.shaping import with_example_ndim
 from chainer_lite.autograd.variable import Operand, Variable, as_array, new_variable
 from chainer_lite.backends.arrays import force_array, is_array
 from chainer_lite.configuration import current_settings
-from chainer_lite.tracing.proxy import without_proxies
 from chainer_lite.support.pytree import leaves, map_leaves, with_leaves
+from chainer_lite.tracing.proxy import without_proxies
 
 if TYPE_CHECKING:
     from chainer_lite.autograd.batching.mode import Batching
@@ -91,7 +91,9 @@ def stackwise(*args: Any) -> Sequence[Any]:
 
 def elementwise(*args: Any) -> Sequence[Any]:
     """The `lift` of a kernel whose arrays broadcast together."""
-    ndim = max([x.ndim - isinstance(x, Variable) for x in args if isinstance(x, Variable) or is_array(x)])
+    ndim = max(
+        [x.ndim - isinstance(x, Variable) for x in args if isinstance(x, Variable) or is_array(x)]
+    )
     return [with_example_ndim(x, ndim) if isinstance(x, Variable) else x for x in args]
 
 

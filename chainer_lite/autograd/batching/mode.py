@@ -20,8 +20,24 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.forward_pass import push_forward
 from chainer_lite.autograd.function_node import FunctionNode, Rule
 from chainer_lite.autograd.linear import zeros_like
-from chainer_lite.autograd.modes import Apply, Backward, BackwardCall, Mode, Variables, with_transforms
-from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted, as_outputs, exempt, rule_of, takes_batched_values
+from chainer_lite.autograd.modes import (
+    Apply,
+    Backward,
+    BackwardCall,
+    Mode,
+    Variables,
+    with_transforms,
+)
+from chainer_lite.autograd.op import (
+    Gradients,
+    Op,
+    Tangents,
+    Wanted,
+    as_outputs,
+    exempt,
+    rule_of,
+    takes_batched_values,
+)
 from chainer_lite.autograd.ops.joining import Separate, Stack
 from chainer_lite.autograd.ops.shaping import BroadcastTo, Identity
 from chainer_lite.autograd.variable import Variable, new_variable, variable_of
@@ -126,14 +142,25 @@ class Batching(Mode):
     def _apply_users_rule(self, rule: Any, node: FunctionNode, inputs: Variables) -> Variables:
         """Each example may need its own gradient of a shared input, so that comes broadcast."""
         builds_graph = current_settings().enable_backprop
-        axes = tuple([0 if self.owns(x) or (builds_graph and x.requires_grad) else None for x in inputs])
+        axes = tuple(
+            [0 if self.owns(x) or (builds_graph and x.requires_grad) else None for x in inputs]
+        )
         with self.outside(_drops_graph=False):
-            stacked = tuple([x if axis is None else self.stacked(x) for x, axis in zip(inputs, axes, strict=True)])
+            stacked = tuple(
+                [
+                    x if axis is None else self.stacked(x)
+                    for x, axis in zip(inputs, axes, strict=True)
+                ]
+            )
             stacked = Identity().apply(stacked)  # a node for each, even where one comes twice
             outputs = as_outputs(rule(node, stacked, axes))
         for index, y in enumerate(outputs):
             if not isinstance(y, Variable) or y.shape[:1] != (self.size,):
-                got = f"has shape {y.shape}" if isinstance(y, Variable) else f"is a {type(y).__name__}"
+                got = (
+                    f"has shape {y.shape}"
+                    if isinstance(y, Variable)
+                    else f"is a {type(y).__name__}"
+                )
                 raise InvalidType(
                     f"{node.label}: output {index} of batch {got}, but must be a Variable with "
                     f"the {self.size} examples along axis 0."

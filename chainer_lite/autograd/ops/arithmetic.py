@@ -7,16 +7,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from chainer_lite.autograd.ops.shaping import spread_to
-from chainer_lite.backends.arrays import Shape
-from chainer_lite.backends.dtypes import check_can_hold
 from chainer_lite.autograd.checks import common_integer_dtype, kind_of
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.ops.shaping import cast, spread_to
 from chainer_lite.autograd.variable import Variable, as_variable
-from chainer_lite.backends.arrays import as_plain, force_array, is_array
-from chainer_lite.backends.dtypes import FLOAT32, DType, is_float, working_dtype
+from chainer_lite.backends.arrays import Shape, as_plain, force_array, is_array
+from chainer_lite.backends.dtypes import FLOAT32, DType, check_can_hold, is_float, working_dtype
 from chainer_lite.formulas import Expr, m
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.tracing.proxy import ArrayProxy
@@ -139,7 +136,9 @@ def binary(
     with_variable: type[Elementwise], with_constant: type[Elementwise], x: Variable, other: Any
 ) -> Variable:
     """`x <operator> other`."""
-    if type(other) is Variable or (type(other) is not float and isinstance(other, Variable) and not other._is_plain_array):
+    if type(other) is Variable or (
+        type(other) is not float and isinstance(other, Variable) and not other._is_plain_array
+    ):
         return with_variable().apply((x, other))[0]
     if (type(other) is float and x._node.dtype is FLOAT32) or _is_number(x, other):
         if type(other) is ArrayProxy:

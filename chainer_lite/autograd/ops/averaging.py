@@ -5,15 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from chainer_lite.autograd.op import BatchAxes, Inputs, Tangents
-from chainer_lite.autograd.function_node import Rule
-from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.batching.rules import along_shifted_axes
 from chainer_lite.autograd.checks import as_axes, check_same_dtype, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.linear import LinearOp
+from chainer_lite.autograd.op import Gradients, Wanted
 from chainer_lite.autograd.ops.arithmetic import DivConstant
 from chainer_lite.autograd.ops.shaping import BroadcastTo, Reshape, broadcast_to, cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable

@@ -49,7 +49,9 @@ def filled(
 ) -> tuple[Any, ...]:
     """Undo `split_index`."""
     rest = iter(arrays)
-    return tuple([next(rest) if x is ARRAY else scalar(next(rest)) if x is SCALAR else x for x in index])
+    return tuple(
+        [next(rest) if x is ARRAY else scalar(next(rest)) if x is SCALAR else x for x in index]
+    )
 
 
 def _is_sliding(part: Any) -> bool:
@@ -77,7 +79,8 @@ def per_example(
     Return an index of integer arrays alone, and those arrays, which broadcast to (examples, *S).
     Then return where NumPy puts the axes S in one example's result, and how many they are.
     """
-    parts, rest = [], iter(zip(arrays, axes, strict=True))
+    parts: list[tuple[Any, Variable | None, int | None]] = []
+    rest = iter(zip(arrays, axes, strict=True))
     for part in index:
         if not isinstance(part, Placeholder):
             parts.append((part, None, None))
@@ -91,7 +94,12 @@ def per_example(
     integers = aligned(tuple([x for x, _ in given]), tuple([axis for _, axis in given]))
 
     advanced = [at for at, part in enumerate(index) if not _is_sliding(part)]
-    consumed = sum([part is not None and part is not Ellipsis and not isinstance(part, bool | np.bool_) for part in index])
+    consumed = sum(
+        [
+            part is not None and part is not Ellipsis and not isinstance(part, bool | np.bool_)
+            for part in index
+        ]
+    )
     before = sum([ndim - consumed if part is Ellipsis else 1 for part in index[: advanced[0]]])
     are_adjacent = advanced[-1] - advanced[0] + 1 == len(advanced)
     return index, list(integers), before if are_adjacent else 0, max(x.ndim for x in integers) - 1

@@ -2,41 +2,46 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from chainer_lite.autograd.op import BatchAxes, Inputs, Tangents
-from chainer_lite.autograd.function_node import Rule
-from chainer_lite.autograd.linear import LinearOp
-import itertools
-from collections.abc import Callable, Sequence
-from chainer_lite.autograd.op import as_outputs
 from chainer_lite.autograd.batched import is_batched, underlying_array
 from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.batching.rules import all_batched, batch_size, moved
-from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.gradient_forms import DeferredGradient, Gradient
-from chainer_lite.autograd.ops.arithmetic import sum_of
-from chainer_lite.autograd.ops.shaping import Transpose
-from chainer_lite.autograd.ops.indexes import ARRAY, SCALAR, Index, count_arrays, example_numbers, filled, is_basic, keeping_last_axis, per_example, placing, split_index
 from chainer_lite.autograd.checks import any_input
-from chainer_lite.autograd.constants import as_it_is_now
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
-from chainer_lite.autograd.ops.arithmetic import Add
-from chainer_lite.autograd.ops.shaping import Cast, Copy
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.gradient_forms import DeferredGradient, Gradient
+from chainer_lite.autograd.linear import LinearOp
+from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted, as_outputs
+from chainer_lite.autograd.ops.arithmetic import Add, sum_of
+from chainer_lite.autograd.ops.indexes import (
+    ARRAY,
+    SCALAR,
+    Index,
+    count_arrays,
+    example_numbers,
+    filled,
+    is_basic,
+    keeping_last_axis,
+    per_example,
+    placing,
+    split_index,
+)
+from chainer_lite.autograd.ops.shaping import Cast, Copy, Transpose
 from chainer_lite.autograd.variable import Operand, Variable, as_array
 from chainer_lite.backends.arrays import Array, Shape, as_ndarray, as_plain, is_array, to_host
 from chainer_lite.backends.devices import device_guard
 from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.tracers import active_tracers
 from chainer_lite.configuration import config
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.arrays.numpy_call import Scalar, array_call
-from chainer_lite.kernels.registry import active_tracers
 from chainer_lite.tracing.proxy import ArrayProxy, without_proxies
 
 _FEW_ELEMENTS = 1024  # filling so many with zeros costs less than the Python around it
@@ -88,7 +93,9 @@ class Scatter(LinearOp):
             self._retained_inputs = tuple(range(1, 1 + count_arrays(self.index)))
 
     def compute(self, values: Array, *arrays: Array) -> Array:
-        return basic.scatter(values, filled(self.index, arrays) if arrays else self.index, self.shape)
+        return basic.scatter(
+            values, filled(self.index, arrays) if arrays else self.index, self.shape
+        )
 
     def vjp(self, wanted: Wanted, gy: Operand, *arrays: Operand) -> Gradients:
         return GetItem(self.index).of(gy, *arrays), *(None,) * len(arrays)
@@ -261,7 +268,9 @@ def as_index(x: Variable, slices: Any) -> tuple[Any, ...]:
         if is_array(part):
             part = x.device.send_array(part if type(part) is np.ndarray else as_plain(part))
         index.append(part)
-    if config.debug and x.xp is not np and not any(map(is_batched, index)):  # CuPy would wrap around what NumPy refuses
+    if (
+        config.debug and x.xp is not np and not any(map(is_batched, index))
+    ):  # CuPy would wrap around what NumPy refuses
         on_host = tuple([to_host(part) if is_array(part) else part for part in index])
         np.broadcast_to(False, x.shape)[on_host]
     return tuple(index)

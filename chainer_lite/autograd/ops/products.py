@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import math
 
-from chainer_lite.autograd.op import BatchAxes, Inputs, Tangents
-from chainer_lite.autograd.function_node import Rule
-from chainer_lite.autograd.linear import LinearOp
-from chainer_lite.autograd.bilinear import BilinearOp
 from chainer_lite.autograd.batching.rules import moved
-from chainer_lite.autograd.ops.shaping import aligned
+from chainer_lite.autograd.bilinear import BilinearOp
 from chainer_lite.autograd.checks import float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
-from chainer_lite.autograd.ops.shaping import Reshape, Transpose, cast, reshape
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted
+from chainer_lite.autograd.ops.shaping import Reshape, Transpose, aligned, cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import common_dtype

@@ -7,14 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.autograd.op import BatchAxes, Inputs, Tangents
-from chainer_lite.autograd.function_node import Rule
-from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.checks import any_input, as_axes, as_integers
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.linear import LinearOp
+from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Tangents, Wanted
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import DType, is_float
@@ -29,7 +26,7 @@ class Identity(LinearOp):
     def vjp(self, wanted: Wanted, *gys: Operand) -> Gradients:
         return gys
 
-    def jvp(self, tangents: Tangents) -> Rule:
+    def jvp(self, tangents: Tangents, *retained: Variable) -> Rule:
         return tangents
 
     def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:

@@ -7,8 +7,7 @@ from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.formulas import Expr, m
-from chainer_lite.functions.operands import aligned
-from chainer_lite.functions.operands import as_number
+from chainer_lite.functions.operands import aligned, as_number
 
 
 class ReLU(Elementwise):

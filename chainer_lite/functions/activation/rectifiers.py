@@ -15,9 +15,7 @@ from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.pointwise import relu
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.math.extremes import Max
-from chainer_lite.functions.operands import aligned
-from chainer_lite.functions.operands import as_number
-from chainer_lite.functions.operands import spread_over
+from chainer_lite.functions.operands import aligned, as_number, spread_over
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.random.draws import uniform_like
 

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from chainer_lite.autograd.checks import as_axis, float_input
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.arithmetic import Mul, Sub
 from chainer_lite.autograd.ops.averaging import Sum
 from chainer_lite.autograd.ops.shaping import Cast

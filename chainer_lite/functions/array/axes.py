@@ -6,12 +6,9 @@ from typing import Any
 
 from chainer_lite.autograd.checks import any_input, as_axes, as_axis, as_integers
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.ops.shaping import Identity
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.averaging import reduced_shape
-from chainer_lite.autograd.ops.shaping import Transpose, reshape, transpose
+from chainer_lite.autograd.ops.shaping import Identity, Transpose, reshape, transpose
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.kernels.arrays import basic

@@ -6,18 +6,19 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from chainer_lite.autograd.ops.joining import Concat, Separate, Split, Stack
 from chainer_lite.autograd.checks import any_input, as_axis, as_integers, dtype_mismatch
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.ops.joining import (
+    Concat,
+    Separate,
+    Split,
+    Stack,
+)
 from chainer_lite.autograd.ops.shaping import Reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_array
-from chainer_lite.backends.arrays import Array, Shape, is_array, to_host
+from chainer_lite.backends.arrays import Shape, is_array, to_host
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.functions.operands import at
-from chainer_lite.kernels.arrays import basic
 
 
 def inputs_to_join(op: str, xs: Iterable[Operand]) -> tuple[Variable, ...]:

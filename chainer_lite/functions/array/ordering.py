@@ -9,9 +9,7 @@ import numpy as np
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import any_input, as_axis, as_integer, as_integers, integer_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.shaping import reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_array, as_variable
 from chainer_lite.backends.arrays import Array, Shape

@@ -10,9 +10,7 @@ import numpy as np
 
 from chainer_lite.autograd.checks import any_input, check_choice, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.averaging import average
 from chainer_lite.autograd.ops.indexing import GetItem
 from chainer_lite.autograd.ops.shaping import broadcast_to, cast
@@ -23,8 +21,7 @@ from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.functions.array.axes import flip
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.math import extremes
-from chainer_lite.functions.operands import at
-from chainer_lite.functions.operands import check_fill
+from chainer_lite.functions.operands import at, check_fill
 from chainer_lite.kernels.arrays import basic, padding
 from chainer_lite.kernels.arrays.padding import Pairs
 from chainer_lite.kernels.reductions import reduction

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.autograd.constants import as_it_is_now
-from chainer_lite.backends.arrays import is_array
-from chainer_lite.autograd.ops.indexing import gather, scatter
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import (
     any_input,
@@ -17,14 +14,13 @@ from chainer_lite.autograd.checks import (
     common_integer_dtype,
     integer_input,
 )
+from chainer_lite.autograd.constants import as_it_is_now
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
-from chainer_lite.autograd.ops.indexing import GetItem, as_index
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.indexing import as_index, gather
 from chainer_lite.autograd.ops.shaping import SumTo, cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.functions.array.axes import moveaxis
 from chainer_lite.functions.array.repeating import broadcast_shape

@@ -13,13 +13,13 @@ import numpy as np
 
 from chainer_lite.autograd.checks import as_integer
 from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.joining import Concat, Split
 from chainer_lite.autograd.ops.shaping import reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, as_plain, is_array
 from chainer_lite.backends.dtypes import is_real_number
 from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.functions.array.joining import inputs_to_join, joining_axis
-from chainer_lite.autograd.ops.joining import Concat, Split
 from chainer_lite.functions.array.selecting import Permutate
 from chainer_lite.functions.operands import check_fill
 from chainer_lite.kernels.arrays import basic

@@ -6,9 +6,7 @@ from typing import Any
 
 from chainer_lite.autograd.checks import any_input, as_integer, as_integers
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.arithmetic import Div
 from chainer_lite.autograd.ops.shaping import Cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from chainer_lite.autograd.checks import any_input
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import Device, DeviceSpec, get_device

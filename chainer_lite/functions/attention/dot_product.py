@@ -8,8 +8,7 @@ from chainer_lite.autograd.checks import any_input, check_ndim, check_same_dtype
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.fused import FusedOp
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Wanted
 from chainer_lite.autograd.ops.arithmetic import Mul
 from chainer_lite.autograd.ops.products import matmul
 from chainer_lite.autograd.ops.shaping import broadcast_to, cast, reshape
@@ -19,8 +18,7 @@ from chainer_lite.backends.dtypes import is_float, working_dtype
 from chainer_lite.configuration import config
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.softmax import softmax
-from chainer_lite.functions.operands import as_drop_ratio
-from chainer_lite.functions.operands import as_number
+from chainer_lite.functions.operands import as_drop_ratio, as_number
 from chainer_lite.kernels import attention as kernels
 from chainer_lite.kernels.reductions.reduction import broadcast_axes
 

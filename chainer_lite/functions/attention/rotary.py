@@ -5,9 +5,7 @@ from __future__ import annotations
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import as_integer, float_input, integer_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.functions.operands import as_number

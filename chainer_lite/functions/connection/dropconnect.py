@@ -5,17 +5,14 @@ from __future__ import annotations
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import any_input, check_ndim, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.arithmetic import Add
 from chainer_lite.autograd.ops.averaging import Sum
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.functions.connection.linear import LinearFunction
 from chainer_lite.functions.connection.weights import check_features, layer_inputs
-from chainer_lite.functions.operands import as_drop_ratio
-from chainer_lite.functions.operands import as_rows
+from chainer_lite.functions.operands import as_drop_ratio, as_rows
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.linalg import dropconnect as kernels
 

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from chainer_lite.autograd.checks import as_ignore_label, check_ndim, float_input, integer_input
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.gradient_forms import RowSparse
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.autograd.gradient_forms import RowSparse
 from chainer_lite.kernels.sparse.rows import take_rows
 
 

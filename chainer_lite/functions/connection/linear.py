@@ -4,25 +4,20 @@ from __future__ import annotations
 
 import math
 
-from chainer_lite.autograd.op import BatchAxes, Inputs, Tangents
-from chainer_lite.autograd.function_node import Rule
-from chainer_lite.autograd.linear import LinearOp
-from chainer_lite.autograd.bilinear import BilinearOp
 from chainer_lite.autograd.batching.rules import folded, unfolded
-from chainer_lite.autograd.ops.shaping import with_example_ndim
+from chainer_lite.autograd.bilinear import BilinearOp
 from chainer_lite.autograd.checks import check_ndim, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.gradient_forms import ENOUGH_ROWS, DeferredProduct
+from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted
 from chainer_lite.autograd.ops.averaging import Sum
 from chainer_lite.autograd.ops.products import MatMul
-from chainer_lite.autograd.ops.shaping import reshape
+from chainer_lite.autograd.ops.shaping import reshape, with_example_ndim
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.functions.connection.weights import check_features, layer_inputs
 from chainer_lite.kernels.linalg import matmul as kernels
-from chainer_lite.autograd.gradient_forms import ENOUGH_ROWS, DeferredProduct
 from chainer_lite.kernels.reductions.reduction import sum_rows
 
 

@@ -6,9 +6,7 @@ from typing import Any
 
 from chainer_lite.autograd.checks import check_ndim, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.products import matmul
 from chainer_lite.autograd.ops.shaping import reshape, transpose
 from chainer_lite.autograd.variable import Operand, Variable

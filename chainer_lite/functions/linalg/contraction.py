@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 
 from chainer_lite.autograd.checks import as_axes, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.ops.shaping import Identity
 from chainer_lite.autograd.ops.averaging import Sum
 from chainer_lite.autograd.ops.indexing import GetItem
 from chainer_lite.autograd.ops.products import MatMul, checked_matmul
-from chainer_lite.autograd.ops.shaping import Reshape, Transpose, cast
+from chainer_lite.autograd.ops.shaping import Identity, Reshape, Transpose, cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
 from chainer_lite.backends.dtypes import DType, common_dtype, working_dtype

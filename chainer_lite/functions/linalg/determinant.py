@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.arithmetic import Add, Mul, SubFromConstant
 from chainer_lite.autograd.ops.averaging import Sum
 from chainer_lite.autograd.ops.shaping import Reshape

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from chainer_lite.autograd.checks import check_choice
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Wanted
+from chainer_lite.autograd.ops.joining import zeros
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import epsilon
@@ -21,7 +21,6 @@ from chainer_lite.functions.linalg.factorization import (
     symmetric_part,
     transposed,
 )
-from chainer_lite.autograd.ops.joining import zeros
 from chainer_lite.kernels.linalg import decompositions
 
 

@@ -6,16 +6,13 @@ from chainer_lite.autograd.backprop import grad
 from chainer_lite.autograd.checks import float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
 from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.ops.joining import zeros
 from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable, as_array, as_variable
-from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.array.axes import swapaxes
-from chainer_lite.autograd.ops.joining import zeros
 from chainer_lite.kernels.linalg import degeneracy
 
 

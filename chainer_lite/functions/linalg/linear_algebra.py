@@ -6,9 +6,7 @@ import numpy as np
 
 from chainer_lite.autograd.checks import check_same_dtype, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.arithmetic import Add, MulConstant, Neg
 from chainer_lite.autograd.ops.products import MatMul
 from chainer_lite.autograd.ops.shaping import SumTo, Transpose

@@ -9,9 +9,7 @@ from typing import Any
 from chainer_lite.autograd.checks import as_axes, check_choice, float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.arithmetic import Mul
 from chainer_lite.autograd.ops.averaging import reduced_shape, sum
 from chainer_lite.autograd.ops.shaping import cast, reshape

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from chainer_lite.autograd.checks import check_choice
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Wanted
+from chainer_lite.autograd.ops.joining import zeros
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import epsilon
@@ -20,7 +20,6 @@ from chainer_lite.functions.linalg.factorization import (
     without_spare_columns,
 )
 from chainer_lite.functions.linalg.linear_algebra import solve_triangular
-from chainer_lite.autograd.ops.joining import zeros
 from chainer_lite.kernels.linalg import decompositions, degeneracy
 
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from chainer_lite.autograd.elementwise import Elementwise
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.joining import zeros
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import epsilon
@@ -27,7 +26,6 @@ from chainer_lite.functions.linalg.factorization import (
     transposed,
     without_spare_columns,
 )
-from chainer_lite.autograd.ops.joining import zeros
 from chainer_lite.kernels.linalg import decompositions
 
 

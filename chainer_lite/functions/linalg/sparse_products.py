@@ -7,9 +7,8 @@ import math
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.gradient_forms import RowSparse
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
@@ -18,7 +17,6 @@ from chainer_lite.functions.array.axes import swapaxes
 from chainer_lite.functions.linalg.coo_matrix import CooMatrix
 from chainer_lite.kernels import sparse
 from chainer_lite.kernels.sparse import coo
-from chainer_lite.autograd.gradient_forms import RowSparse
 
 
 class SparseProduct(Op):

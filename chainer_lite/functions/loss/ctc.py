@@ -5,25 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from chainer_lite.autograd.ops.indexing import gather, scatter
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import as_integer, check_choice, float_input, integer_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.fused import FusedOp
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Wanted
 from chainer_lite.autograd.ops.averaging import sum
-from chainer_lite.autograd.ops.indexing import GetItem
+from chainer_lite.autograd.ops.indexing import gather
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import FLOAT64, working_dtype
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.softmax import log_softmax
-from chainer_lite.functions.array.joining import concat
-from chainer_lite.functions.array.joining import separate
-from chainer_lite.functions.array.joining import stack
+from chainer_lite.functions.array.joining import concat, separate, stack
 from chainer_lite.functions.math.extremes import Weighted
 from chainer_lite.functions.math.logsumexp import logsumexp
 from chainer_lite.functions.sequences import pack

@@ -13,8 +13,7 @@ from chainer_lite.autograd.checks import (
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.fused import FusedOp
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Wanted
 from chainer_lite.autograd.ops.averaging import sum
 from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
@@ -23,8 +22,7 @@ from chainer_lite.backends.dtypes import common_dtype, is_float, working_dtype
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.softmax import log_softmax
 from chainer_lite.functions.math.extremes import Weighted
-from chainer_lite.functions.operands import as_number
-from chainer_lite.functions.operands import check_needs_no_gradient
+from chainer_lite.functions.operands import as_number, check_needs_no_gradient
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.losses import classification
 from chainer_lite.kernels.losses import label_smoothing as smoothing

@@ -5,14 +5,12 @@ from __future__ import annotations
 from chainer_lite.autograd.checks import any_input, dtype_mismatch, float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.ops.shaping import Identity
 from chainer_lite.autograd.ops.arithmetic import Absolute, Add, Mul, like
-from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.ops.shaping import Identity, cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.dtypes import is_float, working_dtype
 from chainer_lite.formulas import Expr, m
-from chainer_lite.functions.operands import aligned
-from chainer_lite.functions.operands import matching_inputs
+from chainer_lite.functions.operands import aligned, matching_inputs
 
 
 def absolute(self: Operand) -> Variable:

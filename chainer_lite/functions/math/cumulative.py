@@ -9,16 +9,13 @@ import math
 from typing import Any
 
 from chainer_lite.autograd.checks import as_axes, float_input
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.averaging import expand_reduced, reduced_shape
 from chainer_lite.autograd.ops.shaping import cast, reshape, transpose
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.functions.operands import along
-from chainer_lite.functions.operands import apply_widely
+from chainer_lite.functions.operands import along, apply_widely
 from chainer_lite.kernels.reductions import scan
 
 

@@ -7,9 +7,7 @@ from typing import Any
 from chainer_lite.autograd.checks import any_input, as_axes, as_axis, float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.averaging import expand_reduced
 from chainer_lite.autograd.variable import Operand, Variable, as_array, as_variable
 from chainer_lite.backends.arrays import Array, Shape

@@ -6,12 +6,10 @@ from collections.abc import Sequence
 
 from chainer_lite.autograd.checks import check_same_dtype, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.joining import zeros_for_missing
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.autograd.ops.joining import zeros_for_missing
 from chainer_lite.kernels.linalg import fourier
 
 

@@ -5,9 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from chainer_lite.autograd.checks import as_axes, float_input
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.arithmetic import Mul
 from chainer_lite.autograd.ops.averaging import reduced_shape
 from chainer_lite.autograd.ops.shaping import Copy, Reshape

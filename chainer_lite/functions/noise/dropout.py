@@ -5,17 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from chainer_lite.autograd.checks import any_input, float_input
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.arithmetic import Mul, like
 from chainer_lite.autograd.ops.shaping import broadcast_to
 from chainer_lite.autograd.variable import Operand
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.configuration import config
-from chainer_lite.functions.operands import as_drop_ratio
-from chainer_lite.functions.operands import check_needs_no_gradient
+from chainer_lite.functions.operands import as_drop_ratio, check_needs_no_gradient
 from chainer_lite.kernels.random import draws
 
 

@@ -13,8 +13,7 @@ from chainer_lite.backends.dtypes import is_real_number, working_dtype
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.softmax import softmax
-from chainer_lite.functions.operands import matching_inputs
-from chainer_lite.functions.operands import spread_over
+from chainer_lite.functions.operands import matching_inputs, spread_over
 from chainer_lite.kernels.random.draws import gumbel_like, normal_like
 
 

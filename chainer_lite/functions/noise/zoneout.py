@@ -8,8 +8,7 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.configuration import config
 from chainer_lite.formulas import Expr, m
-from chainer_lite.functions.operands import as_number
-from chainer_lite.functions.operands import spread_over
+from chainer_lite.functions.operands import as_number, spread_over
 from chainer_lite.kernels.random.draws import keep_mask
 
 

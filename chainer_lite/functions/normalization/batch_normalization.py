@@ -12,8 +12,7 @@ from chainer_lite.autograd.checks import as_axes, float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.fused import FusedOp
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Wanted
 from chainer_lite.autograd.ops.averaging import average, reduced_shape
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable

@@ -8,9 +8,7 @@ from typing import Any
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.arithmetic import Add, Neg
 from chainer_lite.autograd.ops.averaging import average
 from chainer_lite.autograd.ops.products import MatMul, matmul

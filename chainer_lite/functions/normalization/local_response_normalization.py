@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from chainer_lite.autograd.checks import as_integer, float_input
 from chainer_lite.autograd.elementwise import Elementwise
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array

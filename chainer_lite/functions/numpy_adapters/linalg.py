@@ -10,8 +10,7 @@ from chainer_lite.autograd.checks import as_integer
 from chainer_lite.autograd.numpy_dispatch import implements
 from chainer_lite.autograd.ops.shaping import broadcast_to
 from chainer_lite.autograd.variable import Variable
-from chainer_lite.functions.array.joining import separate
-from chainer_lite.functions.array.joining import stack
+from chainer_lite.functions.array.joining import separate, stack
 from chainer_lite.functions.linalg.determinant import Det
 from chainer_lite.functions.linalg.eigenvalues import eigh
 from chainer_lite.functions.linalg.linear_algebra import Inv, cholesky

@@ -15,8 +15,7 @@ from chainer_lite.autograd.ops.products import matmul
 from chainer_lite.autograd.ops.shaping import broadcast_to, reshape
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.functions.array.axes import moveaxis
-from chainer_lite.functions.array.joining import separate
-from chainer_lite.functions.array.joining import stack
+from chainer_lite.functions.array.joining import separate, stack
 from chainer_lite.functions.linalg.contraction import einsum, tensordot
 from chainer_lite.functions.linalg.subscripts import text_and_operands
 from chainer_lite.functions.numpy_adapters.operands import flat, together, with_dtype, with_ndim

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.autograd.ops.indexing import gather, scatter
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.numpy_dispatch import has_fractions, implements, on_arrays
-from chainer_lite.autograd.ops.indexing import Scatter
+from chainer_lite.autograd.ops.indexing import scatter
 from chainer_lite.autograd.ops.shaping import reshape
 from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.backends.arrays import as_ndarray, as_plain, is_array, to_host

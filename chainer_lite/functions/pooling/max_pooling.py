@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.variable import Operand
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.tracers import active_tracer

@@ -15,8 +15,8 @@ from weakref import ref
 from chainer_lite.autograd import debug
 from chainer_lite.autograd.checks import any_input, kind_of
 from chainer_lite.autograd.function_node import FunctionNode
-from chainer_lite.autograd.ops.shaping import Identity
 from chainer_lite.autograd.ops.indexing import GetItem
+from chainer_lite.autograd.ops.shaping import Identity
 from chainer_lite.autograd.variable import Operand, Variable, variable_of
 from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.arrays import Array

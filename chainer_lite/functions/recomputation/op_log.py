@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.autograd.ops.indexes import filled
 from chainer_lite.autograd import numpy_dispatch
 from chainer_lite.autograd.function_node import FunctionNode
 from chainer_lite.autograd.op import Op
+from chainer_lite.autograd.ops.indexes import filled
 from chainer_lite.autograd.ops.indexing import GetItem
 from chainer_lite.autograd.ops.shaping import Reshape, Transpose
 from chainer_lite.autograd.variable import Variable

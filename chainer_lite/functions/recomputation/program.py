@@ -6,12 +6,9 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from chainer_lite.autograd.op import exempt, residual
 from chainer_lite.autograd.backprop import grad
-from chainer_lite.autograd.op import Gradients
+from chainer_lite.autograd.op import Gradients, Op, Wanted, exempt, residual
 from chainer_lite.autograd.ops.shaping import Identity
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
 from chainer_lite.autograd.variable import Operand, Variable, as_array, new_variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.configuration import all_settings, config, no_backprop_mode, using_config

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.ops.joining import Split
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.formulas import Expr, m
-from chainer_lite.autograd.ops.joining import Split
 
 
 class GatedTanh(Elementwise):

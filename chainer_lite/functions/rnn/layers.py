@@ -12,13 +12,10 @@ from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
 from chainer_lite.backends.dtypes import DType, working_dtype
 from chainer_lite.configuration import config
-from chainer_lite.functions.array.joining import concat
-from chainer_lite.functions.array.joining import separate
-from chainer_lite.functions.array.joining import stack
+from chainer_lite.functions.array.joining import concat, separate, stack
 from chainer_lite.functions.connection.linear import linear
 from chainer_lite.functions.noise.dropout import dropout
-from chainer_lite.functions.operands import as_drop_ratio
-from chainer_lite.functions.operands import as_rows
+from chainer_lite.functions.operands import as_drop_ratio, as_rows
 from chainer_lite.functions.rnn.recurrence import Recurrence
 from chainer_lite.functions.sequences import pack, unpack
 from chainer_lite.kernels.arrays import basic

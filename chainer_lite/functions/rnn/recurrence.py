@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import ClassVar
 
 from chainer_lite.autograd.fused import FusedOp
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Wanted
+from chainer_lite.autograd.ops.joining import zeros
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.functions.activation.pointwise import relu, sigmoid, tanh
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.connection.linear import linear
-from chainer_lite.autograd.ops.joining import zeros
 from chainer_lite.functions.rnn.gates import remember, side_by_side
 from chainer_lite.functions.sequences import first_rows, unpack, with_rest
 from chainer_lite.kernels.recurrent import cells, sequence

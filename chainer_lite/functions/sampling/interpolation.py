@@ -5,9 +5,7 @@ Between pixels it is linear in each coordinate, so these two ops give derivative
 
 from __future__ import annotations
 
-from chainer_lite.autograd.op import Gradients
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.op import Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.arithmetic import Mul
 from chainer_lite.autograd.ops.shaping import SumTo, cast
 from chainer_lite.autograd.variable import Operand, Variable

@@ -6,9 +6,8 @@ import numpy as np
 
 from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, Shape, array_module, is_gpu_array
-from chainer_lite.backends.devices import device_guard
 from chainer_lite.backends.dtypes import upcast, working_dtype
-from chainer_lite.kernels.arrays.basic import copy, warn_of_atomic_adds
+from chainer_lite.kernels.arrays.basic import warn_of_atomic_adds
 from chainer_lite.kernels.common.checks import check_ids
 from chainer_lite.kernels.registry import PURE, kernel
 from chainer_lite.kernels.sparse import sparse_product

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from chainer_lite.autograd.ops.indexing import gather, scatter
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import (
     as_ignore_label,
@@ -15,12 +14,12 @@ from chainer_lite.autograd.checks import (
     float_input,
 )
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.ops.indexing import GetItem, Scatter
+from chainer_lite.autograd.ops.indexing import gather, scatter
+from chainer_lite.autograd.ops.joining import Split
 from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.tracers import is_tracing
 from chainer_lite.functions.activation.softmax import log_softmax
-from chainer_lite.autograd.ops.joining import Split
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.loss.softmax_cross_entropy import softmax_cross_entropy
 from chainer_lite.functions.loss.totals import example_labels, total, widened

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import broadcast_to
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.functions.array.joining import concat
-from chainer_lite.functions.array.joining import split_axis
+from chainer_lite.functions.array.joining import concat, split_axis
 from chainer_lite.functions.rnn.lstm import tree_lstm
 from chainer_lite.links.connection.linear import Linear
 from chainer_lite.links.rnn.state import Cell, zero_state

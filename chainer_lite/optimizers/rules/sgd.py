@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from numpy import ndarray
 
+from chainer_lite.autograd.gradient_forms import RowSparse
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.formulas import Expr
@@ -11,7 +12,6 @@ from chainer_lite.kernels.arrays import multi_tensor
 from chainer_lite.kernels.common.loops import stretches
 from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.registry import kernel, writes
-from chainer_lite.autograd.gradient_forms import RowSparse
 from chainer_lite.optimizers.hyperparameter import Hyperparameter
 from chainer_lite.optimizers.mixed_precision import has_master, master_of
 from chainer_lite.optimizers.rules.formula_method import FormulaMethod
