@@ -20,6 +20,7 @@ from chainer_lite.backends.devices import (
     CPU,
     Device,
     DeviceSpec,
+    copy_values,
     copyto,
     get_device,
     get_device_from_array,
@@ -30,7 +31,6 @@ from chainer_lite.backends.tracers import active_tracer, active_tracers, effect,
 from chainer_lite.configuration import current_settings
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.tracing import numpy_calls
-from chainer_lite.tracing.hooks import copy_values
 from chainer_lite.tracing.proxy import ArrayProxy, without_proxies
 
 if TYPE_CHECKING:

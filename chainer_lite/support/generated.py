@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import binascii
 import linecache
 import weakref
-import zlib
 from typing import Any
 
 
@@ -26,7 +26,7 @@ def execute(source: str, label: str, namespace: dict[str, Any]) -> None:
     The text is kept while the namespace lives, as it does in each function that the source defines
     and in each traceback through one. Equal sources share one name and one copy.
     """
-    filename = f"<{label} {zlib.crc32(source.encode()):08x}>"
+    filename = f"<{label} {binascii.crc32(source.encode()):08x}>"
     listing = _listings[filename] = _listings.get(filename) or _Listing(source, filename)
     namespace.setdefault("__listings__", set()).add(listing)
     exec(compile(source, filename, "exec"), namespace)

@@ -31,7 +31,7 @@ class Sample:
     unlike_chainer: str = ""  # why Chainer 7.8.1 differs: a phrase quoted from docs/migrating.md
     unlike_chainer_gradient: str = ""  # the same, where its values do agree
     chainer_dtype: str = "float64"  # float32 where that is all that Chainer takes
-    shared: tuple = ()  # the indexes of inputs that vmap cannot map over, as when they decide shapes
+    shared: tuple = ()  # inputs that vmap cannot map over, as when they decide shapes
     reads_data: bool = False  # the output's shape depends on the data, so a GPU must be waited for
 
     @property

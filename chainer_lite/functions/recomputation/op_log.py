@@ -119,6 +119,9 @@ class OpLog(TraceHooks):
 
     def applies(self, node: Any, inputs: tuple[Any, ...]) -> None:
         self.outer.applies(node, inputs)
+        if type(node) is GetItem:  # its index may be a buffer, and the op may stay in the graph
+            for part in inputs[1:]:
+                part._array = basic.copy(part._array)
         arrays = [x._array if isinstance(x, Variable) else without_proxies(x) for x in inputs]
         is_pure = _is_pure(node)
         for x, array in zip(inputs, arrays, strict=True):
@@ -153,7 +156,7 @@ class OpLog(TraceHooks):
             if not _only_makes_a_view(function, array):
                 index = None
                 if type(function) is GetItem and position == 0:
-                    index = filled(function.index, list(map(basic.copy, entry.arrays[1:])))
+                    index = filled(function.index, entry.arrays[1:])
                 entry.reads.append(self.writes.read(array, index))
 
     def _kept(self, attribute: Any, reads: list[Read]) -> Any:
