@@ -80,7 +80,7 @@ def backward_from(
     if gradient is None and y.size == 1:
         gradient = _ones_like(y, loss_scale)
     if y._node._creator is None:
-        if active_tracers and active_tracer().outlives(y):
+        if active_tracers and active_tracer().is_captured(y):
             active_tracer().graph_break("calls `backward` on a leaf from outside the call")
         y._grad = gradient if gradient is not None else y._grad
         return
@@ -156,7 +156,7 @@ def _are_all_dead_ends(leaves: Collection[VariableNode]) -> bool:
     return bool(leaves)
 
 
-@effect
+@effect(kind="writes_grad")
 def add_to_leaf(leaf: Variable, gradient: Gradient, is_own: bool, loss_scale: float | None) -> None:
     """Add to a stored gradient, such that the result shares memory with nothing."""
     if leaf._grad is not None and (previous := leaf._current_grad()) is not None:
@@ -195,7 +195,7 @@ def _store(node: VariableNode, gradient: Gradient) -> None:
         keep_gradient(variable, gradient)
 
 
-@effect
+@effect(kind="writes_grad")
 def keep_gradient(variable: Variable, gradient: Gradient) -> None:
     variable._grad = gradient
 

@@ -12,7 +12,7 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import MaskedArrayError, Shape, as_plain
 from chainer_lite.backends.dtypes import FLOAT32, DType, is_float
-from chainer_lite.backends.tracers import report_concretization
+from chainer_lite.backends.tracers import active_tracer, active_tracers
 
 
 def not_float(op: str, name: str, dtype: DType) -> InvalidType:
@@ -94,7 +94,8 @@ def check_ndim(op: str, name: str, x: Variable, ndim: int, layout: str) -> None:
 def as_integer(op: str, name: str, value: Any, least: int | None = None) -> int:
     if type(value) is not int:
         value = as_plain(value)
-        report_concretization(value, "its use as an integer")
+        if active_tracers:
+            active_tracer().concretize(value, "its use as an integer")
     try:
         integer = operator.index(value)
     except TypeError:
@@ -119,8 +120,8 @@ def as_integers(op: str, name: str, value: Any) -> Shape:
         return (value,)
     if type(value) is not tuple and not issubclass((value := as_plain(value)).__class__, Iterable):
         return (as_integer(op, name, value),)
-    if type(value) is not tuple:
-        report_concretization(value, "its use as integers")
+    if active_tracers and type(value) is not tuple:
+        active_tracer().concretize(value, "its use as integers")
     try:
         return tuple(map(operator.index, value))
     except TypeError:

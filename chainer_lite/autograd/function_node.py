@@ -275,7 +275,7 @@ class FunctionNode:
         if not self._output_arrays:
             raise RuntimeError(f"{self.label} has retained no outputs.")
         retained = dict(zip(self._retained_outputs, self._output_arrays, strict=True))
-        return active_tracer().hands_out(tuple(map(retained.get, range(len(self.outputs)))))  # type: ignore[no-any-return]
+        return active_tracer().expose(tuple(map(retained.get, range(len(self.outputs)))))  # type: ignore[no-any-return]
 
     def unchain(self) -> None:
         """Take this node out of the graph. Its outputs become leaves."""

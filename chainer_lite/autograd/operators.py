@@ -68,7 +68,7 @@ class Operators(ArrayMethods):
 
         A frozen Parameter takes nothing.
         """
-        if active_tracers and active_tracer().outlives(self) != active_tracer().outlives(var):
+        if active_tracers and active_tracer().is_captured(self) != active_tracer().is_captured(var):
             active_tracer().graph_break("calls `addgrad` with one Variable from outside the call")
         self._add_grad_of(var)
 

@@ -27,7 +27,13 @@ from chainer_lite.backends.devices import (
     gpu_or_current,
 )
 from chainer_lite.backends.dtypes import DType, check_can_hold
-from chainer_lite.backends.tracers import active_tracer, active_tracers, effect, is_tracing
+from chainer_lite.backends.tracers import (
+    active_tracer,
+    active_tracers,
+    effect,
+    is_tracing,
+    reads_no_numbers,
+)
 from chainer_lite.configuration import current_settings
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.tracing import numpy_calls
@@ -65,6 +71,7 @@ class Variable(_Base):
     _is_plain_array = False  # it stands for a plain array that `vmap` has batched
     _can_be_frozen = False  # if True, it keeps no gradient while `requires_grad` is False
 
+    @reads_no_numbers
     def __init__(
         self,
         data: Array = None,
@@ -89,7 +96,7 @@ class Variable(_Base):
         """The array, or None if there is none yet. A value that `vmap` has batched raises."""
         if type(self._array) is Batched:
             raise BatchedValueError("`.array`")
-        return active_tracer().hands_out(self._array, self) if active_tracers else self._array
+        return active_tracer().expose(self._array, self) if active_tracers else self._array
 
     @array.setter
     @effect
@@ -150,7 +157,7 @@ class Variable(_Base):
                 check_can_hold(self.dtype, int(extreme))
         if self._can_be_frozen:
             _about_to_change(self)
-        if active_tracers and not active_tracer().outlives(self):
+        if active_tracers and not active_tracer().is_captured(self):
             numpy_calls.write(self.array, copyto, (self.array, var.array), {})
         else:
             copy_values(self.array, var.array)
@@ -199,20 +206,20 @@ class Variable(_Base):
     @property
     def grad(self) -> Array:
         """The gradient as an array, or None if it is cleared."""
-        return active_tracer().hands_out(self._read_grad()) if active_tracers else self._read_grad()
+        return active_tracer().expose(self._read_grad()) if active_tracers else self._read_grad()
 
     @grad.setter
     def grad(self, array: Array) -> None:
         self._write_grad(_array_or_none(array))
 
-    @effect
+    @effect(kind="reads_grad", is_idempotent=True)
     def _read_grad(self) -> Array:
         gradient = self._grad = densified(self._grad)
         if isinstance(gradient, UnsetGradient):
             return gradient.read(self._array)
         return gradient._array if isinstance(gradient, Variable) else gradient
 
-    @effect
+    @effect(kind="writes_grad")
     def _write_grad(self, array: Array) -> None:
         self._check_gradient(array)
         self._grad = array
@@ -220,7 +227,7 @@ class Variable(_Base):
     @property
     def grad_var(self) -> Variable | None:
         """The gradient as a Variable. After double backprop it has a graph of its own."""
-        if active_tracers and active_tracer().outlives(self):
+        if active_tracers and active_tracer().is_captured(self):
             active_tracer().graph_break(
                 "takes `grad_var`, not `grad`, of a Variable from outside the call"
             )
@@ -252,12 +259,12 @@ class Variable(_Base):
         gradient = self._grad
         return gradient.written() if type(gradient) is UnsetGradient else gradient
 
-    @effect
+    @effect(kind="writes_grad", is_idempotent=True)
     def cleargrad(self) -> None:
         """Forget the gradient. Backprop adds to a gradient that is not cleared."""
         self._grad = self._loss_scale = None
 
-    @effect
+    @effect(kind="writes_grad", is_idempotent=True)
     def zerograd(self) -> None:
         """Make the gradient zero. `cleargrad` has the same effect on backprop, and costs less.
 
@@ -388,7 +395,7 @@ class Variable(_Base):
         """Copies and pickles are leaves: they take everything but the graph."""
         unset = isinstance(self._grad, UnsetGradient) and self._current_grad() is None
         arrays = [self._array, self._grad.emptied() if unset else self.grad]
-        if active_tracers and active_tracer().outlives(self):
+        if active_tracers and active_tracer().is_captured(self):
             active_tracer().graph_break("copies a Variable from outside the call")
         elif active_tracers:  # so that a deep copy is recorded, and a pickle reported
             arrays = [
@@ -472,6 +479,7 @@ def gradient_mismatch(gradient: Array, shape: Shape, dtype: DType, device: Devic
     return ""
 
 
+@reads_no_numbers
 def as_variable(obj: Operand) -> Variable:
     """Return a Variable as it is, and wrap an array in one that needs no gradient."""
     if type(obj) is not ndarray or not obj.dtype.isnative:
@@ -483,13 +491,14 @@ def as_variable(obj: Operand) -> Variable:
     return new_variable(obj, False)
 
 
+@reads_no_numbers
 def as_array(obj: Any) -> Array:
     """Return a Variable's array, and anything else as it is."""
     if not isinstance(obj, Variable):
         return obj
     if type(obj._array) is Batched:
         raise BatchedValueError("`as_array`")
-    return active_tracer().hands_out(obj._array, obj) if active_tracers else obj._array
+    return active_tracer().expose(obj._array, obj) if active_tracers else obj._array
 
 
 VariableNode._variable_of = staticmethod(variable_of)

@@ -64,7 +64,7 @@ class VariableNode:
 
     def _about_to_change(self, what: str) -> None:
         """A replay builds no graph, so it cannot repeat a change to one that outlives it."""
-        if (variable := self._variable()) is not None and active_tracer().outlives(variable):
+        if (variable := self._variable()) is not None and active_tracer().is_captured(variable):
             active_tracer().graph_break(f"changes {what} of a Variable from outside the call")
 
     @property
@@ -122,7 +122,7 @@ class VariableNode:
         """The array if an op has retained it, and otherwise None."""
         if not active_tracers:
             return self._data
-        if (variable := self._variable()) is not None and active_tracer().outlives(variable):
+        if (variable := self._variable()) is not None and active_tracer().is_captured(variable):
             active_tracer().graph_break("takes `node.data` of a Variable from outside the call")
         return None if self._data is None else active_tracer().proxy(self._data)
 

@@ -73,7 +73,7 @@ class TraceHooks:
         `reason` completes "it ...", and `remedy` is a sentence without its full stop.
         """
 
-    def outlives(self, variable: Any) -> bool:
+    def is_captured(self, variable: Any) -> bool:
         """Tell whether a Variable was there before the call. Ask before changing one in place.
 
         A change to a captured Variable must be an effect or a graph break.
@@ -89,7 +89,7 @@ class TraceHooks:
         """
         return array[()] if is_scalar else array
 
-    def hands_out(self, value: Any, owner: Any = None) -> Any:
+    def expose(self, value: Any, owner: Any = None) -> Any:
         """Return `value`, with a proxy for each traced array in it if the caller is a user's code.
 
         Call it on the arrays, alone or in a tuple or list, that a public function or property
@@ -138,11 +138,6 @@ _NO_TRACER = TraceHooks()
 def active_tracer() -> TraceHooks:
     """This thread's tracer, or else hooks that do nothing."""
     return active_tracers.get(get_ident(), _NO_TRACER)
-
-
-def report_concretization(value: Any, how: str) -> None:
-    if active_tracers:
-        active_tracer().concretize(value, how)
 
 
 def is_tracing() -> bool:

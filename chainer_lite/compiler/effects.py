@@ -1,4 +1,4 @@
-"""What an instruction may do: as its kernel declares, or as listed here for effects.
+"""What an instruction may do: as its kernel or its effect declares.
 
 Of any other function the compiler assumes the worst.
 """
@@ -11,9 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chainer_lite.autograd import backprop
-from chainer_lite.autograd.variable import Variable
-from chainer_lite.backends.devices import copy_values
+from chainer_lite.backends.tracers import EffectKind, effect_declaration_of
 from chainer_lite.compiler import users_ops
 from chainer_lite.compiler.capture import access
 from chainer_lite.compiler.capture.rebuilding import MAKERS
@@ -39,14 +37,7 @@ from chainer_lite.kernels.arrays.numpy_call import (
     array_write,
 )
 from chainer_lite.kernels.registry import KERNELS, declaration_of
-from chainer_lite.model.link import Link
-from chainer_lite.reporting import reporter
 from chainer_lite.tracing import numpy_purity
-
-
-def _bare(*functions: Any) -> frozenset[Any]:
-    """A trace has the functions without their `kernel` or `effect`."""
-    return frozenset(map(inspect.unwrap, functions))
 
 
 def is_call(instruction: Instruction, function: Any) -> bool:
@@ -72,23 +63,20 @@ def numpy_call_of(instruction: Instruction) -> NumpyCall | None:
 
 
 NUMPY_WRITES = (array_write, array_fill)
-# Effects that write to their first argument alone.
-_WRITING_EFFECTS = _bare(copy_values, *NUMPY_WRITES)
 # Then the dtype of `x ** y` may depend on the value of a single y.
 _POWERS_TAKE_SHORTCUTS = np.lib.NumpyVersion(np.__version__) < "2.3.0"
 # Nothing is known of their results.
-_OPAQUE = _bare(Variable._read_grad) | {
-    users_ops.forward,
-    users_ops.backward,
-    with_settings,
-}
-_CLEARING = _bare(Variable.cleargrad, Variable.zerograd, Link.cleargrads, Link.zerograds)
-# They change nothing but the `grad` of Variables.
-GRADIENT_EFFECTS = _CLEARING | _bare(
-    backprop.add_to_leaf, backprop.keep_gradient, Variable._read_grad, Variable._write_grad
-)
-# Doing these twice is the same as doing them once.
-REPEATABLE = _CLEARING | _bare(reporter._report, reporter.Reporter._store, Variable._read_grad)
+_OPAQUE = frozenset({users_ops.forward, users_ops.backward, with_settings})
+
+
+def effect_kind(instruction: Instruction) -> EffectKind:
+    if instruction.function in NUMPY_WRITES:
+        return "writes_array"
+    return effect_declaration_of(instruction.function).kind
+
+
+def is_idempotent(instruction: Instruction) -> bool:
+    return effect_declaration_of(instruction.function).is_idempotent
 
 
 def is_bookkeeping(instruction: Instruction) -> bool:
@@ -122,8 +110,8 @@ def checks_numbers(instruction: Instruction) -> bool:
 
 def is_write(instruction: Instruction) -> bool:
     """Tell whether an instruction is known to write to an operand. Others only may."""
-    function = instruction.function
-    return function in _WRITING_EFFECTS or callable(declaration_of(function).writes)
+    is_declared = callable(declaration_of(instruction.function).writes)
+    return is_declared or effect_kind(instruction) == "writes_array"
 
 
 def _as_argument(operand: Operand) -> Any:
@@ -147,7 +135,7 @@ def written_by(instruction: Instruction) -> list[Atom]:
     if declaration.writes == () or is_bookkeeping(instruction):
         return []
     if declaration.writes is None:
-        arrays = arrays_in(operands[:1] if instruction.function in _WRITING_EFFECTS else operands)
+        arrays = arrays_in(operands[:1] if effect_kind(instruction) == "writes_array" else operands)
     else:
         arrays = _arrays_among(declaration.written(_as_argument(operands)))
     return [array.owner for array in arrays]
@@ -190,7 +178,7 @@ def may_change_shape(instruction: Instruction) -> bool:
         return bool(_sizes(instruction))
     if (declaration := KERNELS.get(instruction.function)) is not None:
         return declaration.sized_by_data != "never"
-    return instruction.function in _OPAQUE
+    return instruction.function in _OPAQUE or effect_kind(instruction) == "reads_grad"
 
 
 def keeps_layout(instruction: Instruction) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 from chainer_lite.autograd.function import FunctionAdapter
 from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.backends.arrays import Array, is_array
-from chainer_lite.backends.tracers import TraceHooks, paused, tracing_with
+from chainer_lite.backends.tracers import TraceHooks, effect_declaration_of, paused, tracing_with
 from chainer_lite.compiler import guards, lines, users_ops
 from chainer_lite.compiler.arguments import Arguments
 from chainer_lite.compiler.capture.holders import Source
@@ -27,7 +27,7 @@ from chainer_lite.compiler.capture.unwrapping import Unwrapper
 from chainer_lite.compiler.capture.variables import OutsideVariables
 from chainer_lite.compiler.capture.watcher import Watcher
 from chainer_lite.compiler.capture.writes import Writes
-from chainer_lite.compiler.effects import GRADIENT_EFFECTS, written_by
+from chainer_lite.compiler.effects import written_by
 from chainer_lite.compiler.graphs import GraphWriter
 from chainer_lite.compiler.guards import GraphBreak, Guard, Retrace
 from chainer_lite.compiler.ir import (
@@ -189,7 +189,7 @@ class Tracer(TraceHooks):
         run, first = functools.partial(function, *arguments), arguments[0]
         if isinstance(first, Variable) and not self._variables.is_outside(first):
             return run()
-        if function in GRADIENT_EFFECTS:
+        if effect_declaration_of(function).kind in ("reads_grad", "writes_grad"):
             if any(isinstance(x, Variable) and x.creator_node for x in arguments[1:]):
                 self.graph_break("gives a parameter a gradient that has a graph")
             return self._record(function, arguments, False, run)
@@ -303,7 +303,7 @@ class Tracer(TraceHooks):
             self._state.guard_again(self._state.guard(subject, "", "{0}() == {1}", test, value))
         return value
 
-    def outlives(self, variable: Variable) -> bool:
+    def is_captured(self, variable: Variable) -> bool:
         return self._variables.is_outside(variable)
 
     def applies(self, node: Any, inputs: tuple[Any, ...]) -> None:
@@ -318,7 +318,7 @@ class Tracer(TraceHooks):
             with self._breaking():
                 self._variables.load(variable)
 
-    def hands_out(self, value: Any, owner: Any = None) -> Any:
+    def expose(self, value: Any, owner: Any = None) -> Any:
         if self._trace.problem:
             return value
         if owner is not None:

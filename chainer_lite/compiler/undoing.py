@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.tracers import TraceHooks, paused, tracing_with
 from chainer_lite.compiler import effects, users_ops
@@ -34,14 +33,12 @@ def undoable_count(instructions: list[Instruction], wants_all: bool = False) -> 
     """Count the first instructions that may need undoing. Raise if a later one may need it."""
     count, has_read_gradients = 0, False
     for position, instruction in enumerate(instructions):
-        is_reading = effects.is_call(instruction, Variable._read_grad)
-        is_clearing = instruction.function in effects.GRADIENT_EFFECTS and not is_reading
-        is_repeatable = instruction.function in effects.REPEATABLE
+        kind, is_repeatable = effects.effect_kind(instruction), effects.is_idempotent(instruction)
         if not (instruction.is_kernel or instruction.function in _HARMLESS or is_repeatable):
             break
-        if is_clearing and has_read_gradients:
+        if kind == "writes_grad" and has_read_gradients:
             break
-        has_read_gradients |= is_reading
+        has_read_gradients |= kind == "reads_grad"
         if (
             wants_all
             or effects.may_change_shape(instruction)

@@ -26,9 +26,7 @@ from typing import (
     overload,
 )
 
-from chainer_lite.backends.tracers import active_tracer
-from chainer_lite.backends.tracers import active_tracers as active_tracers
-from chainer_lite.backends.tracers import is_tracing as is_tracing
+from chainer_lite.backends.tracers import active_tracer, active_tracers
 
 _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")

@@ -13,7 +13,7 @@ from chainer_lite.autograd.ops.shaping import aligned
 from chainer_lite.autograd.variable import Operand, Variable, as_array, as_variable
 from chainer_lite.backends.arrays import Array, Shape, is_array
 from chainer_lite.backends.devices import Device
-from chainer_lite.backends.tracers import report_concretization
+from chainer_lite.backends.tracers import active_tracer, active_tracers
 
 Index = tuple[Any, ...]  # of integers, slices, None, Ellipsis and placeholders
 
@@ -87,7 +87,8 @@ def per_example(
         elif (entry := next(rest))[0].dtype != bool:
             parts.append((ARRAY, *entry))
         else:
-            report_concretization(entry[0], "its use as a mask beside a batched index")
+            if active_tracers:
+                active_tracer().concretize(entry[0], "its use as a mask beside a batched index")
             parts += [(ARRAY, as_variable(x), None) for x in as_array(entry[0]).nonzero()]
     index = tuple([part for part, _, _ in parts])
     given = [(x, axis) for _, x, axis in parts if x is not None]

@@ -9,6 +9,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from chainer_lite.backends.tracers import reading_no_numbers
 from chainer_lite.compiler import guards, lines
 from chainer_lite.compiler.array_types import root_of
 from chainer_lite.compiler.capture import attributes, natives, opcodes, stand_ins
@@ -21,11 +22,6 @@ from chainer_lite.compiler.guards import GraphBreak
 from chainer_lite.compiler.lines import Role
 from chainer_lite.model.parameter import Parameter
 
-# Of our trusted functions, these keep an array or ask only where it is.
-_READS_NO_NUMBERS = frozenset(
-    {"Variable.__init__", "as_variable", "as_array", "get_array_module", "array_module"}
-    | {"get_device_from_array", "is_array", "is_gpu_array"}
-)
 _EVENTS_AFTER_BREAK = 5_000  # in which proxies are still looked for
 _WEAK_CALLBACKS = ("remove", "_remove", "__call__")
 
@@ -203,11 +199,7 @@ class Watcher:
         code, module = frame.f_code, frame.f_globals["__name__"]
         if code is Parameter.__init__.__code__:
             self._state.made_parameters[id(arguments[0])] = arguments[0]
-        if (
-            role is Role.TRUSTED
-            and module != stand_ins.__name__
-            and code.co_qualname not in _READS_NO_NUMBERS
-        ):
+        if role is Role.TRUSTED and module != stand_ins.__name__ and code not in reading_no_numbers:
             self._operands.consume(arguments, is_ours=True)
         elif role is Role.ARRAYS and not (parent or natives.is_pure_in_numpy(module, code.co_name)):
             raise GraphBreak(f"calls `{module}.{code.co_name}`", guards.PASS_RESULT)

@@ -106,7 +106,7 @@ def rrelu(
     slopes = spread_over("rrelu", x, "r", r)
     check_same_dtype("rrelu", x=x, r=slopes)
     (y,) = PReLU().apply((x, slopes))
-    return (y, active_tracer().hands_out(slopes.array)) if return_r else y
+    return (y, active_tracer().expose(slopes.array)) if return_r else y
 
 
 def _elu(x: Expr, alpha: Expr) -> Expr:

@@ -29,7 +29,7 @@ class _Indexes:
         self._name = name
 
     def __get__(self, matrix: Any, owner: type | None = None) -> Array:
-        return self if matrix is None else active_tracer().hands_out(vars(matrix)[self._name])
+        return self if matrix is None else active_tracer().expose(vars(matrix)[self._name])
 
     def __set__(self, matrix: Any, array: Array) -> None:
         vars(matrix)[self._name] = without_proxies(array)
@@ -92,7 +92,7 @@ class CooMatrix:
         op, arrays = "CooMatrix.to_dense", (self.data.array, self.row, self.col)
         self._check(op)
         with device_context(op, arrays):
-            return active_tracer().hands_out(coo.to_dense(*arrays, tuple(self.shape)))
+            return active_tracer().expose(coo.to_dense(*arrays, tuple(self.shape)))
 
 
 def to_coo(x: Array, ldnz: int | None = None, requires_grad: bool = False) -> CooMatrix:

@@ -116,6 +116,4 @@ def argmax_crf1d(cost: Operand, xs: Sequence[Operand]) -> tuple[Variable, list[A
     with device_context(op, (cost.array, x.array)):
         path = crf.best_path(cost.array, x.array, sizes)
         scores = _path_scores(cost, x, path, sizes)
-    return cast(scores, dtype), active_tracer().hands_out(
-        [step.array for step in unpack(path, sizes)]
-    )
+    return cast(scores, dtype), active_tracer().expose([step.array for step in unpack(path, sizes)])

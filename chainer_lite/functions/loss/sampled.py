@@ -87,7 +87,7 @@ def negative_sampling(
         signs = vocabulary.sample_signs(ids, working_dtype(x.dtype))
     losses = logistic_losses(x, W, examples, ids, signs)
     loss = total(losses, x.dtype, axis=1 if reduce == "no" else None)
-    return (loss, active_tracer().hands_out(samples)) if return_samples else loss
+    return (loss, active_tracer().expose(samples)) if return_samples else loss
 
 
 class _Without(Elementwise):

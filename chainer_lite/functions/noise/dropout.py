@@ -60,4 +60,4 @@ def dropout(
         mask = broadcast_to(like(x, any_input("dropout", "mask", mask).array), x.shape).array
     node = Dropout(ratio, mask)
     (y,) = node.apply((x,))
-    return (y, active_tracer().hands_out(node.mask)) if return_mask else y
+    return (y, active_tracer().expose(node.mask)) if return_mask else y

@@ -36,7 +36,7 @@ def gaussian(
             eps = normal_like(mean.array)
     noise = spread_over("gaussian", mean, "eps", eps)
     (y,) = Gaussian().apply((mean, ln_var, noise))
-    return (y, active_tracer().hands_out(noise.array)) if return_eps else y
+    return (y, active_tracer().expose(noise.array)) if return_eps else y
 
 
 class GumbelLogits(Elementwise):

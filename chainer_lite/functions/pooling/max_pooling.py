@@ -71,7 +71,7 @@ def _max_pooling(
     if not return_indices:
         return y
     indices = basic.cast(node.indexes, np.dtype(np.int64 if x.xp is np else np.int32))
-    return y, active_tracer().hands_out(indices)
+    return y, active_tracer().expose(indices)
 
 
 def max_pooling_2d(

@@ -97,7 +97,7 @@ class OpLog(TraceHooks):
         self._settings_source: tuple[object, ...] = ()  # the overrides, and each default
         passed_on = {name for name in vars(TraceHooks) if name[0] != "_"} - vars(OpLog).keys()
         if self.is_traced:  # a tracer looks at who calls this, so `kernel` stands in
-            passed_on.add("hands_out")
+            passed_on.add("expose")
         vars(self).update({name: getattr(self.outer, name) for name in passed_on})
 
     def is_repeatable(self, entry: Entry, audit: Audit) -> bool:
@@ -188,7 +188,7 @@ class OpLog(TraceHooks):
 
     # The ways in which an array reaches code that may write to it
 
-    def hands_out(self, value: Any, owner: Any = None) -> Any:
+    def expose(self, value: Any, owner: Any = None) -> Any:
         if owner is not None and value is not None:
             asker = str(sys._getframe(2).f_globals.get("__name__"))
             if not is_our_module(asker) or asker == numpy_dispatch.__name__:

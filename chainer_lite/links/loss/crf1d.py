@@ -84,4 +84,4 @@ class CRF1d(Link):
             scores, path = batch.restored(scores), batch.sequences(path)
         else:
             scores, path = argmax_crf1d(self.cost, xs)
-        return scores, active_tracer().hands_out(path)
+        return scores, active_tracer().expose(path)

@@ -59,12 +59,12 @@ class NegativeSampling(_SampledLoss):
         """The loss of x, (batch, in_size), for the words t, (batch,)."""
         sampler, size = self.sampler.sample, self.sample_size
         y = negative_sampling(x, t, self.W, sampler, size, reduce, return_samples=return_samples)
-        return active_tracer().hands_out(y) if return_samples else y
+        return active_tracer().expose(y) if return_samples else y
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # `compile` watches the samples only if the frame that hands them out is the user's callee.
         y = super().__call__(*args, **kwargs)
-        return active_tracer().hands_out(y) if type(y) is tuple else y
+        return active_tracer().expose(y) if type(y) is tuple else y
 
 
 class BlackOut(_SampledLoss):
