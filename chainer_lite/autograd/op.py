@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform, overload
 
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.function_node import GRAPH_ATTRIBUTES, FunctionNode, Rule
@@ -156,13 +156,25 @@ class Op(FunctionNode, metaclass=_OpType):
 
     # Applying it to arrays or Variables
 
-    def of(self, *inputs: Operand) -> Operand:
+    @overload
+    def of(self, first: Variable, /, *others: Operand) -> Variable: ...
+    @overload
+    def of(self, first: Array, /, *others: Operand) -> Array: ...
+    @overload
+    def of(self, *inputs: Operand) -> Operand: ...
+    def of(self, *inputs: Any) -> Any:
         """The first output: a Variable if the first input is one, and otherwise an array."""
         if isinstance(inputs[0], Variable):
             return self.apply(inputs)[0]
         return (self._compute_all(inputs) if self._is_built_in else self.forward(inputs))[0]
 
-    def all_of(self, *inputs: Operand) -> tuple[Operand, ...]:
+    @overload
+    def all_of(self, first: Variable, /, *others: Operand) -> tuple[Variable, ...]: ...
+    @overload
+    def all_of(self, first: Array, /, *others: Operand) -> tuple[Array, ...]: ...
+    @overload
+    def all_of(self, *inputs: Operand) -> tuple[Operand, ...]: ...
+    def all_of(self, *inputs: Any) -> Any:
         """Like `of`, for all outputs."""
         if isinstance(inputs[0], Variable):
             return self.apply(inputs)

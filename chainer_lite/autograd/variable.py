@@ -47,8 +47,6 @@ else:
 
 __capture__ = "relay"
 
-Operand: TypeAlias = Any  # a Variable or an array
-
 
 class Variable(_Base):
     """A NumPy or CuPy array, its gradient, and the graph of ops that led to it.
@@ -417,6 +415,9 @@ class Variable(_Base):
         vars(self).update(state["attributes"])
 
 
+Operand: TypeAlias = Variable | Array  # what a function takes as an input
+
+
 @effect
 def _about_to_change(param: Variable) -> None:
     history.before_overwriting((param,))
@@ -480,7 +481,7 @@ def gradient_mismatch(gradient: Array, shape: Shape, dtype: DType, device: Devic
 
 
 @reads_no_numbers
-def as_variable(obj: Operand) -> Variable:
+def as_variable(obj: Operand | np.generic | None) -> Variable:
     """Return a Variable as it is, and wrap an array in one that needs no gradient."""
     if type(obj) is not ndarray or not obj.dtype.isnative:
         if isinstance(obj, Variable):

@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from chainer_lite.backends.tracers import Proxy, reads_no_numbers
 
-Array: TypeAlias = Any  # numpy.ndarray or cupy.ndarray
+# A NumPy or CuPy array. CuPy ships no types, so to a type checker its arrays fit anywhere.
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 ArrayModule: TypeAlias = Any  # numpy or cupy
 Shape: TypeAlias = tuple[int, ...]
+
+# What public functions take
+Axes: TypeAlias = int | Sequence[int]
+ShapeLike: TypeAlias = int | Sequence[int]
+WindowSize: TypeAlias = int | Sequence[int]  # one length for all spatial axes, or one for each
 
 
 class MaskedArrayError(TypeError, ValueError):
