@@ -158,7 +158,7 @@ class _Printer:
     def _call(self, instruction: Instruction) -> str:
         if effects.is_call(instruction, Formula.evaluate_any):
             formula, arrays, scalars = instruction.operands
-            if type(formula) is Constant and isinstance(scalars, tuple | Constant):
+            if type(formula) is Constant and Construct not in (type(arrays), type(scalars)):
                 source, operands = formula.value.source, (*items_of(arrays), *items_of(scalars))
                 if source.name == FUSED:
                     return f"fused {{{_expression_text(source, [*map(self._operand, operands)])}}}"
