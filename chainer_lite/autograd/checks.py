@@ -10,6 +10,7 @@ import numpy as np
 
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
+from chainer_lite.backends import promotion
 from chainer_lite.backends.arrays import MaskedArrayError, Shape, as_plain
 from chainer_lite.backends.dtypes import FLOAT32, DType, is_float
 from chainer_lite.backends.tracers import active_tracer, active_tracers
@@ -77,13 +78,16 @@ def check_same_dtype(op: str, **inputs: Variable) -> None:
 
 
 def common_integer_dtype(a: DType, b: DType) -> DType:
-    """The narrowest integer dtype that holds both, as in NumPy."""
-    dtype = np.promote_types(a, b)
-    if dtype.kind not in "biu":
-        raise InvalidType(
-            f"No integer dtype holds both {a} and {b}. Convert one of them with `astype`."
-        )
+    """`promotion.common_integer_dtype`, or an error."""
+    if (dtype := promotion.common_integer_dtype(a, b)) is None:
+        raise no_common_integer(a, b)
     return dtype
+
+
+def no_common_integer(a: DType, b: DType) -> InvalidType:
+    return InvalidType(
+        f"No integer dtype holds both {a} and {b}. Convert one of them with `astype`."
+    )
 
 
 def check_ndim(op: str, name: str, x: Variable, ndim: int, layout: str) -> None:

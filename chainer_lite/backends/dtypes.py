@@ -1,4 +1,4 @@
-"""Which dtypes are floats, and which dtype their arithmetic uses."""
+"""Facts about a single dtype. `promotion.py` says how several are combined."""
 
 from __future__ import annotations
 
@@ -30,13 +30,6 @@ def is_real_number(value: object) -> bool:
 def working_dtype(dtype: DType) -> DType:
     """The dtype to compute in. The 16-bit floats are storage formats."""
     return FLOAT32 if dtype.itemsize == 2 and is_float(dtype) else dtype
-
-
-def common_dtype(a: DType, b: DType) -> DType:
-    """The narrowest float dtype that holds both."""
-    if a.itemsize == b.itemsize and a != b:  # float16 and bfloat16
-        return FLOAT32
-    return a if a.itemsize >= b.itemsize else b
 
 
 def upcast(array: Array) -> Array:

@@ -7,13 +7,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from chainer_lite.autograd.checks import common_integer_dtype, kind_of
+from chainer_lite.autograd.checks import kind_of, no_common_integer
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import cast, spread_to
 from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import Shape, as_plain, force_array, is_array
 from chainer_lite.backends.dtypes import FLOAT32, DType, check_can_hold, is_float, working_dtype
+from chainer_lite.backends.promotion import dtype_beside
 from chainer_lite.formulas import Expr, m
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.tracing.proxy import ArrayProxy
@@ -218,9 +219,11 @@ def like(x: Variable, other: Any) -> Variable:
 
 
 def _dtype_beside(x: Variable, plain: DType) -> DType:
-    if is_float(plain) and not is_float(x.dtype):
+    if (dtype := dtype_beside(x.dtype, plain)) is not None:
+        return dtype
+    if is_float(plain):
         _refuse_fractions(x, f"a {plain} array")
-    return common_integer_dtype(x.dtype, plain) if x.dtype.kind in "biu" else x.dtype
+    raise no_common_integer(x.dtype, plain)
 
 
 def _refuse_fractions(x: Variable, other: str) -> NoReturn:

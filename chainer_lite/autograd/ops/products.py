@@ -13,7 +13,7 @@ from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted
 from chainer_lite.autograd.ops.shaping import Reshape, Transpose, aligned, cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.backends.dtypes import common_dtype
+from chainer_lite.backends.promotion import common_dtype
 from chainer_lite.kernels.linalg import matmul as kernels
 
 

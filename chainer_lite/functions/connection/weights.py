@@ -7,14 +7,15 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
+from chainer_lite.backends.promotion import weight_dtype
 
 
 def layer_inputs(
-    op: str, x: Variable, W: Variable, b: Operand, outputs: int | Shape
+    op: str, x: Variable, W: Variable, b: Operand | None, outputs: int | Shape
 ) -> tuple[Variable, ...]:
     """Return (x, W) or (x, W, b). W is converted to the dtype of x, which b must already have."""
     dtype = x._array.dtype
-    weights = W if W._array.dtype == dtype else cast(W, dtype)
+    weights = W if W._array.dtype == dtype else cast(W, weight_dtype(dtype))
     if b is None:
         return x, weights
     b = float_input(op, "b", b)

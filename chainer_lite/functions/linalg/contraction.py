@@ -17,7 +17,8 @@ from chainer_lite.autograd.ops.products import MatMul, checked_matmul
 from chainer_lite.autograd.ops.shaping import Identity, Reshape, Transpose, cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.backends.dtypes import DType, common_dtype, working_dtype
+from chainer_lite.backends.dtypes import DType, working_dtype
+from chainer_lite.backends.promotion import common_dtype
 from chainer_lite.functions.linalg import subscripts
 from chainer_lite.functions.linalg.subscripts import Labels
 

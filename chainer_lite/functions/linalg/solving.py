@@ -10,7 +10,7 @@ from chainer_lite.autograd.op import Gradients, Wanted
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import common_dtype
+from chainer_lite.backends.promotion import common_dtype
 from chainer_lite.functions.array.selecting import where
 from chainer_lite.functions.linalg.factorization import (
     MatrixOp,

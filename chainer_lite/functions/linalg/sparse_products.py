@@ -12,7 +12,8 @@ from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import DType, common_dtype
+from chainer_lite.backends.dtypes import DType
+from chainer_lite.backends.promotion import common_dtype
 from chainer_lite.functions.array.axes import swapaxes
 from chainer_lite.functions.linalg.coo_matrix import CooMatrix
 from chainer_lite.kernels import sparse

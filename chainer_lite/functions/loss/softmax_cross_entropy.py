@@ -18,7 +18,8 @@ from chainer_lite.autograd.ops.averaging import sum
 from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import common_dtype, is_float, working_dtype
+from chainer_lite.backends.dtypes import is_float, working_dtype
+from chainer_lite.backends.promotion import common_dtype
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.softmax import log_softmax
 from chainer_lite.functions.math.extremes import Weighted

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import numbers
 from typing import Any
 
@@ -14,7 +13,8 @@ from chainer_lite.autograd.ops.arithmetic import like
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import Array, as_ndarray, is_array
-from chainer_lite.backends.dtypes import common_dtype, is_float
+from chainer_lite.backends.dtypes import is_float
+from chainer_lite.backends.promotion import widest_float
 from chainer_lite.functions.array.joining import stack
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.tracing.proxy import as_fill
@@ -26,14 +26,14 @@ def together(*values: Any) -> list[Variable]:
     It is the widest among the Variables. Plain values have no say in it.
     """
     variables = list(variables_in(values))
-    floats = [x for x in variables if is_float(x.dtype)]
     for x in variables:
         if x.dtype.kind == "c":
             raise not_float("NumPy dispatch", "an operand", x.dtype)
-    if not floats:
+    if (dtype := widest_float([x.dtype for x in variables])) is None:
         raise TypeError("A float Variable was given as an argument that can have no gradient.")
-    model = cast(floats[0], functools.reduce(common_dtype, [x.dtype for x in floats]))
-    return [model if value is floats[0] else _converted(value, model) for value in values]
+    first = next(x for x in variables if is_float(x.dtype))
+    model = cast(first, dtype)
+    return [model if value is first else _converted(value, model) for value in values]
 
 
 def _converted(value: Any, model: Variable) -> Variable:

@@ -9,7 +9,8 @@ from typing import Any
 from numpy import ndarray
 
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.backends.dtypes import DType, common_dtype, upcast
+from chainer_lite.backends.dtypes import DType, upcast
+from chainer_lite.backends.promotion import common_dtype
 from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.cuda import cublas
 from chainer_lite.kernels.elementwise.common import plus

@@ -1,0 +1,59 @@
+"""The dtype in which operands of different dtypes are combined.
+
+*Plain* values are arrays, lists and numbers. *Integers* include booleans.
+
+| Operands | Are combined in | Decided by |
+| --- | --- | --- |
+| Variables in elementwise ops and joins; a layer's bias | their one dtype, or refused | `==` |
+| A float Variable and a plain value | the Variable's | `dtype_beside` |
+| An integer Variable and a plain integer array | one that holds both, or refused | `dtype_beside` |
+| An integer Variable and an integer number | the Variable's, or refused | `check_can_hold` |
+| An integer Variable and a plain float | refused | `dtype_beside` |
+| Floats in `matmul`, `einsum` and `solve` | the narrowest that holds all | `common_dtype` |
+| Variables in NumPy's functions | the widest float, or else NumPy's choice | `widest_float` |
+| A layer's input and weight | the input's | `weight_dtype` |
+| A normalization's input and parameters | the input's, but at least float32 | `working_dtype` |
+
+The last gives a result in the input's dtype. A function here returns None where it refuses, and
+its caller words the error. `check_can_hold` and `working_dtype` concern one dtype: see `dtypes.py`.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+
+import numpy as np
+
+from chainer_lite.backends.dtypes import FLOAT32, DType, is_float
+
+
+def common_dtype(a: DType, b: DType) -> DType:
+    """The narrowest float dtype that holds two float dtypes."""
+    if a.itemsize == b.itemsize and a != b:  # float16 and bfloat16
+        return FLOAT32
+    return a if a.itemsize >= b.itemsize else b
+
+
+def common_integer_dtype(a: DType, b: DType) -> DType | None:
+    """The narrowest integer dtype that holds both. NumPy would give a float where there is none."""
+    dtype = np.promote_types(a, b)
+    return dtype if dtype.kind in "biu" else None
+
+
+def dtype_beside(variable: DType, plain: DType) -> DType | None:
+    """The dtype in which a Variable is combined with a plain array."""
+    if is_float(plain) and not is_float(variable):
+        return None
+    return common_integer_dtype(variable, plain) if variable.kind in "biu" else variable
+
+
+def widest_float(dtypes: Iterable[DType]) -> DType | None:
+    """The `common_dtype` of the floats among the dtypes, if there are any."""
+    floats = list(filter(is_float, dtypes))
+    return functools.reduce(common_dtype, floats) if floats else None
+
+
+def weight_dtype(x: DType) -> DType:
+    """The dtype in which a layer uses its weight, given its input's. The stored one has no say."""
+    return x
