@@ -9,7 +9,7 @@ from scipy import optimize
 
 import chainer_lite as ch
 from chainer_lite import functions as F
-from chainer_lite import hessian, hvp, jacobian, jvp, value_and_grad, vjp
+from chainer_lite import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
 from tests.helpers import assert_close, f32
 
 X, V = np.array([0.5, -1.0, 2.0]), np.array([1.0, 3.0, -2.0])
@@ -17,10 +17,6 @@ X, V = np.array([0.5, -1.0, 2.0]), np.array([1.0, 3.0, -2.0])
 
 def rosenbrock(x):
     return F.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
-
-
-def grad(f):
-    return lambda *args: value_and_grad(f)(*args)[1]
 
 
 class Cube(ch.FunctionNode):
@@ -93,6 +89,23 @@ def test_trees_argnums_and_keywords():
     assert hvp(lambda a, b: a**2 * b, (3.0, 5.0), (1.0, 10.0)) == (70, 6)
     swapped = jvp(lambda d: d["a"] - d["b"], ({"a": 1.0, "b": 1.0},), ({"b": 1.0, "a": 5.0},))
     assert swapped == (0, 4)
+
+
+def test_auxiliary_results():
+    def f(scale, x):
+        return scale * F.sum(x**2), {"twice": 2 * x, "note": "text"}
+
+    gradient, aux = grad(f, 1, has_aux=True)(3.0, X)
+    assert_close(gradient, 6 * X)
+    assert (type(aux["twice"]), aux["twice"].tolist(), aux["note"]) == (
+        np.ndarray,
+        [1, -2, 4],
+        "text",
+    )
+    (value, _), gradients = value_and_grad(f, argnums=(0,), has_aux=True)(3.0, X)
+    assert (value, gradients) == (15.75, (5.25,))
+    inner = grad(f, argnums=1, has_aux=True)
+    assert_close(grad(lambda x: F.sum(inner(3.0, x)[1]["twice"]))(X), [2, 2, 2])
 
 
 def test_constant_integer_and_empty_results():
@@ -171,6 +184,9 @@ def test_jvp_raises_no_false_alarm_where_terms_cancel(dtype):
     ("mistake", "message"),
     [
         (lambda: grad(F.sin)(X), r"one float of shape \(\), but returned float64 of shape \(3,\)"),
+        (lambda: grad(lambda x: (x, x))(1.0), "pass has_aux=True"),
+        (lambda: grad(F.sin, has_aux=True)(1.0), r"must return a pair \(value, aux\)"),
+        (lambda: grad(F.sin, retain_grad=True), "retain_grad"),
         (lambda: grad(F.sin)(1), "an argument is int64"),
         (lambda: grad(F.sin)("1"), "holds a str"),
         (lambda: grad(math.sin)(1.0), "cut this value off"),
