@@ -51,6 +51,10 @@ def _pass_on(self: Op, wanted: Wanted, gy: Array) -> Gradients:
     return (gy,)
 
 
+def _has_formula(kind: type) -> bool:
+    return "value" in vars(kind) or vars(kind).get("grad") is not None
+
+
 def _python_number(value: Any) -> float:
     return int(value) if isinstance(value, int | np.integer | np.bool_) else float(value)
 
@@ -71,7 +75,7 @@ class Elementwise(Op):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "value" not in vars(cls):
+        if not (_has_formula(cls) and hasattr(cls, "value")):
             return
         if "_rule" not in vars(cls):  # or it would inherit the method that has a base's formula
             cls._compute_all = Elementwise._compute_all  # type: ignore[method-assign]
@@ -85,12 +89,13 @@ class Elementwise(Op):
         return self._compute_all(inputs)
 
     def compute(self, *inputs: Array) -> Array:
-        return self._compute_all(inputs)[0]
+        self._prepare()
+        return self._evaluate(inputs)[0]
 
     @classmethod
     def _prepare(cls) -> None:
         """Write the methods of the class that has the formula."""
-        owner: Any = next((base for base in cls.__mro__ if "value" in vars(base)), None)
+        owner: Any = next((base for base in cls.__mro__ if _has_formula(base)), None)
         if owner is not None and vars(owner).get("_compute_all") in (
             None,
             Elementwise._compute_all,

@@ -105,7 +105,13 @@ class Op(FunctionNode, metaclass=_OpType):
     @classmethod
     def _look_for_overrides(cls) -> None:
         own = [base for base in cls.__mro__ if base not in Op.__mro__]
-        cls._is_built_in = all(_OVERRIDES.isdisjoint(vars(base)) for base in own)
+        ours = {name for base in own if is_ours(base) for name in vars(base)}
+        theirs = {name for base in own if not is_ours(base) for name in vars(base)}
+        if "compute" in theirs & ours:  # which a shortcut of ours would bypass
+            cls._compute_all = Op._compute_all  # type: ignore[method-assign]
+        cls._is_built_in = (
+            _OVERRIDES.isdisjoint(ours | theirs) and not {"compute", "vjp"} & ours & theirs
+        )
         if not cls._is_built_in:
             cls._prepare()
         for subclass in cls.__subclasses__():
@@ -293,7 +299,7 @@ def rule_of(node: FunctionNode, name: str) -> Callable[..., Any] | None:
     if not node._is_built_in:
         bases = type(node).__mro__
         heirs = bases[: next(at for at, base in enumerate(bases) if name in vars(base))]
-        if is_ours(rule) or any(not vars(base).keys().isdisjoint(_PASSES) for base in heirs):
+        if is_ours(rule) or any(not _OVERRIDES.isdisjoint(vars(base)) for base in heirs):
             return None
     return rule  # type: ignore[no-any-return]
 

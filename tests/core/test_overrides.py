@@ -35,6 +35,11 @@ class Mixed(Mixin, ReLU):
     pass
 
 
+class CappedCompute(ReLU):
+    def compute(self, x):
+        return super().compute(x).clip(0, 1)
+
+
 class Grandchild(Capped):
     pass
 
@@ -45,7 +50,9 @@ def patched_instance():
     return op
 
 
-@pytest.mark.parametrize("make", [Capped, CappedForward, Mixed, Grandchild, patched_instance])
+@pytest.mark.parametrize(
+    "make", [Capped, CappedForward, CappedCompute, Mixed, Grandchild, patched_instance]
+)
 def test_an_override_wins_everywhere(make, xp):
     def f(x):
         return make().apply((x,))[0]
@@ -84,8 +91,19 @@ def test_an_overridden_backward_also_gives_the_tangent():
     assert_close(ch.vmap(ch.grad(f))(X[None]), [[-1] * 3])
 
 
+def test_another_gradient_formula_wins():
+    class StraightThrough(ReLU):
+        @staticmethod
+        def grad(gy):
+            return gy
+
+    assert_close(
+        ch.grad(lambda x: F.sum(StraightThrough().apply((x,))[0] + F.relu(x)))(X), [1, 2, 2]
+    )
+
+
 def test_an_op_prints_and_applies_again():
-    y = F.sum(ch.Variable(X) * 2, keepdims=True)
+    y = F.sum(ch.Variable(X) * 2.0, keepdims=True)
     assert repr(y.creator) == "Sum(axes=(0,), keepdims=True)"
     assert repr(y.creator.inputs[0].creator) == "MulConstant(constant=2.0)"
     assert y.creator.fresh(keepdims=False).of(X) == X.sum()

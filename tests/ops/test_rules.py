@@ -35,10 +35,7 @@ def built_in_ops():
     return [
         kind
         for kind in found
-        if is_ours(kind)
-        and has_formula.get(
-            kind, (kind.compute, kind._compute_all) != (Op.compute, Op._compute_all)
-        )
+        if is_ours(kind) and has_formula.get(kind, kind.compute is not Op.compute)
     ]
 
 

@@ -35,7 +35,7 @@ def test_chunks_change_nothing(budget, rows, monkeypatch, xp):
 
     def f(x, scale):
         calls.append(x)
-        return {"y": np.exp(xp.asarray(matrix) @ x) * scale, "count": F.argmax(x)}
+        return {"y": np.exp(xp.asarray(matrix) @ x) * scale.astype(x.dtype), "count": F.argmax(x)}
 
     blocks = jacobian(f, (0, 1))(xp.asarray(x), xp.asarray(np.float32(2)))
     assert len(calls) == 1

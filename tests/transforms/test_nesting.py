@@ -73,7 +73,7 @@ def smooth(x):
 def with_fused_ops(x):
     x = ch.as_variable(x)
     y = F.layer_normalization(F.stack([x, x * x]), x, x[::-1], eps=0.5)
-    return y[0] * F.eigvalsh(x[:, None] * x + x.xp.diag(x.xp.arange(3.0)))
+    return y[0] * np.linalg.eigvalsh(x[:, None] * x + x.xp.diag(x.xp.arange(3.0)))
 
 
 @stacks(1, 2, 3)

@@ -19,7 +19,10 @@ class Concat(LinearOp):
 
     batch = along_shifted_axes
 
-    def _compute_all(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+    def compute(self, *xs: Array) -> Array:
+        return basic.concatenate(xs, self.axis)
+
+    def _compute_all(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:  # saves a call
         return (basic.concatenate(inputs, self.axis),)
 
     def _bounds(self) -> Shape:

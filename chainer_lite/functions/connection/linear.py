@@ -22,7 +22,10 @@ from chainer_lite.kernels.reductions.reduction import sum_rows
 
 
 class LinearFunction(BilinearOp):
-    def _compute_all(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+    def compute(self, *inputs: Array) -> Array:
+        return kernels.linear(*inputs)
+
+    def _compute_all(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:  # saves a call
         return (kernels.linear(*inputs),)
 
     def vjp_on_arrays(self, wanted: Wanted, gy: Array) -> Gradients:
