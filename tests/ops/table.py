@@ -72,7 +72,11 @@ def holds_floats(array):
 
 
 def array_of(x):
-    """A Variable's array, or an array as it is."""
+    """A Variable's array, or an array as it is. Under vmap, what stands for that array."""
+    if type(x).__module__.startswith("chainer_lite.") and type(x._array).__name__ == "Batched":
+        from chainer_lite.autograd.batching.constants import stop_gradient
+
+        return stop_gradient(x)
     return x.array if hasattr(type(x), "array") else x
 
 

@@ -2,26 +2,36 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.batching.rules import all_batched
 from chainer_lite.autograd.checks import as_ignore_label, check_labels, float_input, integer_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Op
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.op import BatchAxes, Inputs, Op
 from chainer_lite.autograd.ops.shaping import reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.kernels.losses import classification, scores
 
 
-class Accuracy(Op):
-    def __init__(self, ignore_label: int | None) -> None:
-        self.ignore_label = ignore_label
+class Score(Op):
+    """A score of a whole batch. The first `stack_ndim` axes hold batches that are scored apart."""
+
+    stack_ndim: int
+
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        return self.fresh(stack_ndim=self.stack_ndim + 1).apply(all_batched(inputs, axes))
+
+
+class Accuracy(Score):
+    ignore_label: int | None
 
     def compute(self, y: Array, t: Array) -> Array:
-        return classification.accuracy(y, t, self.ignore_label)
+        return classification.accuracy(y, t, self.ignore_label, self.stack_ndim)
 
 
-class BinaryAccuracy(Op):
+class BinaryAccuracy(Score):
     def compute(self, y: Array, t: Array) -> Array:
-        return scores.binary_accuracy(y, t)
+        return scores.binary_accuracy(y, t, self.stack_ndim)
 
 
 def scores_and_labels(op: str, y: Operand, t: Operand) -> tuple[Variable, Variable]:
@@ -38,9 +48,14 @@ def accuracy(y: Operand, t: Operand, ignore_label: int | None = None) -> Variabl
 
     Positions labelled `ignore_label` are left out, and if none remain the result is 0. Any other
     label that is no class counts as a wrong answer.
+
+    ```python
+    y = np.array([[0.1, 0.9], [0.8, 0.2]], np.float32)
+    assert F.accuracy(y, np.array([1, 1])).item() == 0.5
+    ```
     """
     ignore_label = as_ignore_label("accuracy", ignore_label)
-    return Accuracy(ignore_label).apply(scores_and_labels("accuracy", y, t))[0]
+    return Accuracy(0, ignore_label).apply(scores_and_labels("accuracy", y, t))[0]
 
 
 def binary_accuracy(y: Operand, t: Operand) -> Variable:
@@ -54,4 +69,4 @@ def binary_accuracy(y: Operand, t: Operand) -> Variable:
         raise InvalidType(
             f"binary_accuracy: the shapes must be equal (y: {y.shape}, t: {t.shape})."
         )
-    return BinaryAccuracy().apply((y, t))[0]
+    return BinaryAccuracy(0).apply((y, t))[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from chainer_lite.autograd.checks import as_ignore_label, as_integer
-from chainer_lite.autograd.op import Op
+from chainer_lite.autograd.op import Op, exempt
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.functions.evaluation.accuracy import scores_and_labels
@@ -12,11 +12,14 @@ from chainer_lite.kernels.losses import scores
 
 
 class ClassificationSummary(Op):
-    def __init__(self, label_num: int | None, beta: float, ignore_label: int | None) -> None:
-        self.options = (label_num, beta, ignore_label)
+    label_num: int | None
+    beta: float
+    ignore_label: int | None
+
+    batch = exempt("by default each example's labels decide how many classes its results have")
 
     def compute(self, y: Array, t: Array) -> tuple[Array, ...]:
-        return scores.classification_summary(y, t, *self.options)
+        return scores.classification_summary(y, t, self.label_num, self.beta, self.ignore_label)
 
 
 def _summary(

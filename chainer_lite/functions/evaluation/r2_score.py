@@ -4,24 +4,23 @@ from __future__ import annotations
 
 from chainer_lite.autograd.checks import any_input, check_choice, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Op
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
+from chainer_lite.functions.evaluation.accuracy import Score
 from chainer_lite.kernels.losses import scores
 
 
-class R2Score(Op):
-    def __init__(self, averaged: bool) -> None:
-        self.averaged = averaged
+class R2Score(Score):
+    averaged: bool
 
-    def compute(self, pred: Array, true: Array, weights: Array = None) -> Array:
-        return scores.r2_score(pred, true, weights, self.averaged)
+    def compute(self, pred: Array, true: Array, weights: Array | None = None) -> Array:
+        return scores.r2_score(pred, true, weights, self.averaged, self.stack_ndim)
 
 
 def r2_score(
     pred: Operand,
     true: Operand,
-    sample_weight: Operand = None,
+    sample_weight: Operand | None = None,
     multioutput: str = "uniform_average",
 ) -> Variable:
     """The share of the variance of `true`, along axis 0, that `pred` explains.
@@ -43,4 +42,4 @@ def r2_score(
         raise InvalidType(
             f"{op}: sample_weight must have shape {true.shape[:1]}, but has {weights[0].shape}."
         )
-    return R2Score(multioutput == "uniform_average").apply((pred, true, *weights))[0]
+    return R2Score(0, multioutput == "uniform_average").apply((pred, true, *weights))[0]

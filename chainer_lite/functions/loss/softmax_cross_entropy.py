@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import (
     any_input,
@@ -13,9 +14,9 @@ from chainer_lite.autograd.checks import (
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.fused import FusedOp
-from chainer_lite.autograd.op import Gradients, Wanted
+from chainer_lite.autograd.op import Gradients, Wanted, residual
 from chainer_lite.autograd.ops.averaging import sum
-from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import is_float, working_dtype
@@ -24,52 +25,75 @@ from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.softmax import log_softmax
 from chainer_lite.functions.math.extremes import Weighted
 from chainer_lite.functions.operands import as_number, check_needs_no_gradient
-from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.losses import classification
 from chainer_lite.kernels.losses import label_smoothing as smoothing
 
 
 class SoftmaxCrossEntropy(FusedOp):
-    """`weights` says what each position's label counts for, and `shares` what the position does.
+    """The loss of logits and labels, which are followed by class weights if `is_weighted`.
 
-    With a `spread`, x has its working dtype, and that much of each target lies on every class.
+    `divide_by` is 'count' or 'batch' for a mean, and None for each position's loss. With
+    `smoothing`, the logits must have their working dtype.
     """
+
+    ignore_label: int | None
+    divide_by: str | None
+    smoothing: float
+    is_weighted: bool
+    cache_score: bool
+
+    shares: Array = residual()  # what each position counts for
+    weights: Array = residual()  # what each position's label counts for
+    spread: Array | None = residual()  # the part of a smoothed target that lies on each class
+    probabilities: Array | None = residual()
 
     _retained_inputs = (0, 1)
 
-    def __init__(
-        self, weights: Array, shares: Array, spread: Array | None, summed: bool, cache_score: bool
-    ) -> None:
-        self.weights = weights
-        self.shares = shares
-        self.spread = spread
-        self.summed = summed
-        self.cache_score = cache_score
+    def __post_init__(self) -> None:
+        if self.is_weighted:
+            self._retained_inputs = (0, 1, 2)
 
-    def compute(self, x: Array, t: Array) -> Array:
-        loss, probabilities = classification.cross_entropy(x, t, self.weights, self.summed)
-        self.probabilities = probabilities if self.cache_score else None
+    def compute(self, x: Array, t: Array, class_weight: Array | None = None) -> Array:
+        ignored, divide_by = self.ignore_label, self.divide_by
+        weights = self.shares = classification.label_weights(x, t, class_weight, ignored, divide_by)
+        if self.smoothing:
+            if class_weight is not None:
+                self.shares = classification.label_weights(x, t, None, ignored, divide_by)
+            weights, self.spread = smoothing.split_target(x, weights, class_weight, self.smoothing)
+        self.weights, summed = weights, divide_by is not None
+        loss, probabilities = classification.cross_entropy(x, t, weights, summed)
+        if self.cache_score:
+            self.probabilities = probabilities
         if self.spread is None:
             return loss
-        return smoothing.add_loss(loss, x, probabilities, self.shares, self.spread, self.summed)
+        return smoothing.add_loss(loss, x, probabilities, self.shares, self.spread, summed)
 
-    def vjp(self, wanted: Wanted, gy: Array, x: Array, t: Array) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Array, x: Array, t: Array, *_: Array) -> Gradients:
         probabilities = self.probabilities
         if probabilities is None:
-            probabilities = classification.cross_entropy(x, t, self.weights, self.summed)[1]
+            summed = self.divide_by is not None
+            probabilities = classification.cross_entropy(x, t, self.weights, summed)[1]
         gx = classification.cross_entropy_gradient(probabilities, t, self.weights, gy)
         if self.spread is not None:
             gx = smoothing.add_gradient(gx, probabilities, self.shares, self.spread, gy)
-        return gx, None
+        return (gx, None, None) if self.is_weighted else (gx, None)
 
-    def decomposition(self, x: Variable, t: Variable) -> Variable:
-        wide = cast(x, self.weights.dtype)
-        targets = classification.weighted_one_hot(wide.array, t.array, self.weights)
-        if self.spread is not None:
-            targets = smoothing.add_targets(targets, self.shares, self.spread)
-        counted = _Unless().of(wide, basic.reshape(self.shares, (len(x), 1, *x.shape[2:])))
-        losses = -Weighted().of(log_softmax(counted), targets)
-        return cast(sum(losses, None if self.summed else 1), x.dtype)
+    def decomposition(
+        self, x: Variable, t: Variable, class_weight: Variable | None = None
+    ) -> Variable:
+        wide, classes = working_dtype(x.dtype), x.shape[1]
+        options = t.ndim, classes, self.ignore_label, self.divide_by, self.smoothing, wide
+        with device_context(self.label, (x, t, class_weight)):
+            targets, shares = without_gradient(
+                classification.dense_targets, t, *options, lift=stackwise
+            )
+        if class_weight is not None:
+            along_classes = reshape(cast(class_weight, wide), (classes, *[1] * (x.ndim - 2)))
+            targets = Weighted().of(along_classes, targets)
+            if not self.smoothing:  # a label whose weight is 0 is ignored too
+                shares = sum(targets, 1, keepdims=True)
+        losses = -Weighted().of(log_softmax(_Unless().of(cast(x, wide), shares)), targets)
+        return cast(sum(losses, 1 if self.divide_by is None else None), x.dtype)
 
 
 class _Unless(Elementwise):
@@ -103,9 +127,9 @@ def _with_soft_targets(
     return cast(losses if reduce == "no" else sum(losses) / max(losses.size, 1), dtype)
 
 
-def _checked_class_weight(op: str, class_weight: Operand, x: Variable) -> Array:
+def _checked_class_weight(op: str, class_weight: Operand, x: Variable) -> Variable:
     check_needs_no_gradient(op, "class_weight", class_weight)
-    weights = float_input(op, "class_weight", class_weight).array
+    weights = float_input(op, "class_weight", class_weight)
     if weights.shape != x.shape[1:2]:
         raise InvalidType(
             f"{op}: class_weight needs one entry for each class "
@@ -119,7 +143,7 @@ def softmax_cross_entropy(
     t: Operand,
     normalize: bool = True,
     cache_score: bool = True,
-    class_weight: Array = None,
+    class_weight: Operand | None = None,
     ignore_label: int | None = -1,
     reduce: str = "mean",
     enable_double_backprop: bool = False,
@@ -140,6 +164,12 @@ def softmax_cross_entropy(
 
     A float t with the shape of x holds target probabilities, and `soft_target_loss` may then be
     'kl-divergence'. For such targets `normalize`, `class_weight` and `ignore_label` are inert.
+
+    ```python
+    x = np.zeros((2, 4), np.float32)
+    loss = F.softmax_cross_entropy(x, np.array([3, -1]))
+    assert np.isclose(loss.item(), np.log(4))
+    ```
     """
     op = "softmax_cross_entropy"
     x, t = float_input(op, "x", x), any_input(op, "t", t)
@@ -158,23 +188,12 @@ def softmax_cross_entropy(
 
     check_labels(op, "x", x, t)
     ignore_label = as_ignore_label(op, ignore_label)
-    if class_weight is not None:
-        class_weight = _checked_class_weight(op, class_weight, x)
     divide_by = None if reduce == "no" else "count" if normalize else "batch"
-    with device_context(op, (x.array, t.array, class_weight)):
-        weights = classification.label_weights(
-            x.array, t.array, class_weight, ignore_label, divide_by
-        )
-        logits, shares, spread = x, weights, None
-        if label_smoothing:
-            logits = cast(x, weights.dtype)
-            if class_weight is not None:
-                shares = classification.label_weights(
-                    x.array, t.array, None, ignore_label, divide_by
-                )
-            weights, spread = smoothing.split_target(
-                logits.array, weights, class_weight, label_smoothing
-            )
-    node = SoftmaxCrossEntropy(weights, shares, spread, reduce == "mean", cache_score)
-    (loss,) = node.apply((logits, t))
+    is_weighted = class_weight is not None
+    node = SoftmaxCrossEntropy(ignore_label, divide_by, label_smoothing, is_weighted, cache_score)
+    logits = cast(x, working_dtype(x.dtype)) if label_smoothing else x
+    if class_weight is None:
+        (loss,) = node.apply((logits, t))
+    else:
+        (loss,) = node.apply((logits, t, _checked_class_weight(op, class_weight, x)))
     return loss if logits is x else cast(loss, x.dtype)

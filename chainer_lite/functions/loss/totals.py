@@ -39,9 +39,9 @@ def widened(*inputs: Variable) -> tuple[Variable, ...]:
 
 
 class DividedSum(Sum):
-    def __init__(self, axes: Shape, count: int) -> None:
-        super().__init__(axes, keepdims=False)
-        self.count = count
+    """A sum divided by `count`, or by 1 if that is 0."""
+
+    count: int
 
     def divisor(self, shape: Shape) -> int:
         return max(self.count, 1)
@@ -50,4 +50,4 @@ class DividedSum(Sum):
 def total(losses: Variable, dtype: DType, count: int = 1, axis: int | None = None) -> Variable:
     """The sum over one axis or all, divided by `count`, in `dtype`. The mean of nothing is 0."""
     axes = tuple(range(losses.ndim)) if axis is None else (axis,)
-    return cast(DividedSum(axes, count).apply((losses,))[0], dtype)
+    return cast(DividedSum(axes, False, count).apply((losses,))[0], dtype)

@@ -70,7 +70,9 @@ def cross_entropy_gradient(probabilities: Array, t: Array, weights: Array, gy: A
     return gx
 
 
-def accuracy(y: Array, t: Array, ignored: int | None) -> Array:
-    scalars, axes = (np.nan if ignored is None else ignored,), tuple(range(t.ndim))
-    counts = summing.total(_HITS, (t, y.argmax(1)), scalars, axes)
-    return mapping.evaluate(_RATIO, (empty((), y.dtype), *counts), ())[0].reshape(())
+def accuracy(y: Array, t: Array, ignored: int | None, stack_ndim: int) -> Array:
+    scalars, axes = (np.nan if ignored is None else ignored,), tuple(range(stack_ndim, t.ndim))
+    counts = summing.total(_HITS, (t, y.argmax(stack_ndim + 1)), scalars, axes)
+    return mapping.evaluate(_RATIO, (empty((), y.dtype), *counts), ())[0].reshape(
+        t.shape[:stack_ndim]
+    )

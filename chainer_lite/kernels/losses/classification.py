@@ -7,10 +7,10 @@ import functools
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
-from chainer_lite.backends.dtypes import upcast, working_dtype
+from chainer_lite.backends.dtypes import DType, upcast, working_dtype
 from chainer_lite.kernels.activation import softmax_on_cupy
 from chainer_lite.kernels.activation.softmax import axis_from_last, axis_last, numba_for, shifted
-from chainer_lite.kernels.common.checks import all_count, check_fit, check_ids
+from chainer_lite.kernels.common.checks import all_count, check_fit, check_ids, out_of_range
 from chainer_lite.kernels.registry import PURE, kernel
 
 
@@ -100,17 +100,47 @@ def cross_entropy_gradient(probabilities: Array, t: Array, weights: Array, gy: A
     return gx.astype(gy.dtype, copy=False)
 
 
-@kernel(PURE, "numpy cupy")
-def weighted_one_hot(x: Array, t: Array, weights: Array) -> Array:
-    """An array like `x` with each position's weight at its labelled class, and 0 elsewhere."""
-    classes = array_module(x).arange(x.shape[1]).reshape(-1, *[1] * (x.ndim - 2))
-    return ((classes == t[:, None]) * weights[:, None]).astype(x.dtype, copy=False)
+@kernel(PURE, "numpy cupy", may_raise=True)
+def dense_targets(
+    t: Array,
+    ndim: int,
+    classes: int,
+    ignored: int | None,
+    divide_by: str | None,
+    smoothing: float,
+    dtype: DType,
+) -> tuple[Array, Array]:
+    """Return what each log-probability counts for, and what each position does.
+
+    A batch of labels fills the last `ndim` axes of t, and any others are a stack. Both results have
+    an axis for the classes behind that of the batch. The options are those of `label_weights`.
+    """
+    check_ids("softmax_cross_entropy", "label", t, classes, ignored)
+    xp, batch = array_module(t), t.shape[-ndim]
+    t = xp.expand_dims(t, -ndim)
+    counts = xp.ones(t.shape, bool) if ignored is None else t != np.int64(ignored)
+    shares = counts.astype(dtype)
+    if divide_by == "count":
+        shares /= xp.maximum(shares.sum(tuple(range(-ndim - 1, 0)), keepdims=True), 1)
+    elif divide_by == "batch":
+        shares /= max(batch, 1)
+    if xp is not np:
+        shares = xp.where(counts & out_of_range(t, classes), dtype.type(np.nan), shares)
+    targets = (xp.arange(classes).reshape(-1, *[1] * (ndim - 1)) == t).astype(dtype)
+    if smoothing:
+        targets *= 1 - smoothing
+        targets += smoothing / classes
+    targets *= shares
+    return targets, shares
 
 
 @kernel(PURE, "numpy cupy")
-def accuracy(y: Array, t: Array, ignored: int | None) -> Array:
+def accuracy(y: Array, t: Array, ignored: int | None, stack_ndim: int) -> Array:
+    """One result for each place on the first `stack_ndim` axes, which precede the batch axis."""
     if not isinstance(y, np.ndarray):
-        return softmax_on_cupy.accuracy(y, t, ignored)
+        return softmax_on_cupy.accuracy(y, t, ignored, stack_ndim)
+    axes = tuple(range(stack_ndim, t.ndim)) if stack_ndim else None
+    is_hit = y.argmax(stack_ndim + 1) == t
     counts = np.ones(t.shape, bool) if ignored is None else t != ignored
-    hits = (counts & (y.argmax(1) == t)).sum()
-    return force_array(hits / np.maximum(counts.sum(), 1), y.dtype)
+    hits = np.add.reduce(counts & is_hit, axes)
+    return force_array(hits / np.maximum(np.add.reduce(counts, axes), 1), y.dtype)

@@ -55,8 +55,3 @@ def add_gradient(gx: Array, probabilities: Array, shares: Array, spread: Array, 
     scale = array_module(gx).where(shares == 0, 0, gy) * shares
     _with_spread.update((gx, probabilities, spread, spread.sum(keepdims=True), scale[:, None]), ())
     return gx
-
-
-@kernel(PURE, "numpy cupy")
-def add_targets(targets: Array, shares: Array, spread: Array) -> Array:
-    return targets + shares[:, None] * spread

@@ -1,6 +1,11 @@
-"""Scores of predictions against the truth."""
+"""Scores of predictions against the truth.
+
+Where there is a `stack_ndim`, so many axes precede the batch axis, and the result keeps them.
+"""
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 
@@ -11,8 +16,9 @@ from chainer_lite.kernels.registry import PURE, kernel
 
 
 @kernel(PURE, "numpy cupy")
-def binary_accuracy(y: Array, t: Array) -> Array:
-    hits, count = ((y >= 0) == t).sum(), (t != -1).sum()
+def binary_accuracy(y: Array, t: Array, stack_ndim: int) -> Array:
+    axes = tuple(range(stack_ndim, t.ndim))
+    hits, count = ((y >= 0) == t).sum(axes), (t != -1).sum(axes)
     return force_array(hits / array_module(y).maximum(count, 1), y.dtype)
 
 
@@ -46,18 +52,25 @@ def classification_summary(
 
 
 @kernel(PURE, "numpy cupy")
-def r2_score(pred: Array, true: Array, weights: Array | None, averaged: bool) -> Array:
-    xp, dtype = array_module(pred), pred.dtype
+def r2_score(
+    pred: Array, true: Array, weights: Array | None, averaged: bool, stack_ndim: int
+) -> Array:
+    xp, dtype, axis = array_module(pred), pred.dtype, stack_ndim
     wide = np.promote_types(working_dtype(dtype), working_dtype(true.dtype))
     pred, true = pred.astype(wide, copy=False), true.astype(wide, copy=False)
-    weights = xp.ones(len(true), wide) if weights is None else weights.astype(wide, copy=False)
-    # Measured from one of its own values, a constant target has a spread of exactly zero.
-    deviations = true - true[weights.argmax()[None]] if len(true) else true
-    weights = weights.reshape(len(true), *[1] * (true.ndim - 1))
-    total = weights.sum()
-    deviations = deviations - (weights * deviations).sum(0) / xp.where(total == 0, 1, total)
+    rows, outputs = true.shape[: axis + 1], true.shape[axis + 1 :]
+    weights = xp.ones(rows, wide) if weights is None else weights.astype(wide, copy=False)
+    weights = weights.reshape(*rows, *[1] * len(outputs))
+    deviations = true
+    if rows[-1]:  # measured from one of its own values, a constant target has no spread at all
+        deviations = true - xp.take_along_axis(true, weights.argmax(axis, keepdims=True), axis)
+    total = weights.sum(axis, keepdims=True)
+    mean = (weights * deviations).sum(axis, keepdims=True) / xp.where(total == 0, 1, total)
+    deviations = deviations - mean
 
-    spread = (weights * deviations * deviations).sum(0)
-    error = (weights * xp.square(pred - true)).sum(0)
+    spread = (weights * deviations * deviations).sum(axis)
+    error = (weights * xp.square(pred - true)).sum(axis)
     scores = xp.where(spread == 0, 0, 1 - error / xp.where(spread == 0, 1, spread))
-    return force_array(scores.sum() / max(scores.size, 1) if averaged else scores, dtype)
+    if averaged:
+        scores = scores.sum(tuple(range(axis, scores.ndim))) / max(math.prod(outputs), 1)
+    return force_array(scores, dtype)
