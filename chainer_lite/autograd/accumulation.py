@@ -65,7 +65,7 @@ class Float32Accumulator(DeferredGradient):
         return self
 
     def unrounded(self) -> Operand:
-        terms = (self._earlier, self._last)
+        terms: tuple[Gradient, Gradient] = (self._earlier, self._last)
         if is_gpu_array(self._earlier) and self._earlier.dtype == FLOAT32:
             return _wide_plus_narrow.evaluate(terms)[0]  # one launch in place of two
         return Add().of(*[x if x.dtype == FLOAT32 else Cast(FLOAT32).of(x) for x in terms])

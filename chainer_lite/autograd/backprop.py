@@ -32,7 +32,7 @@ _ON_ARRAYS = contextlib.nullcontext()  # sums of arrays build no graph in any mo
 
 def backward(
     outputs: Sequence[Variable],
-    grad_outputs: Sequence[Operand] | None = None,
+    grad_outputs: Sequence[Operand | None] | None = None,
     *,
     enable_double_backprop: bool = False,
 ) -> None:
@@ -176,7 +176,7 @@ def add_to_leaf(leaf: Variable, gradient: Gradient, is_own: bool, loss_scale: fl
 
 def _rescaled(gradient: Gradient, leaf: Variable, loss_scale: Any) -> Gradient:
     """Bring the leaf's gradient to another scale, without waiting for one that is on a GPU."""
-    scales = [1 if scale is None else scale for scale in (loss_scale, leaf._loss_scale)]
+    scales: list[Any] = [1 if scale is None else scale for scale in (loss_scale, leaf._loss_scale)]
     if leaf.device == CPU or not any(map(is_gpu_array, scales)):
         for scale in filter(is_array, scales):
             active_tracer().concretize(
@@ -203,8 +203,8 @@ def keep_gradient(variable: Variable, gradient: Gradient) -> None:
 def grad(
     outputs: Sequence[Variable],
     inputs: Sequence[Variable],
-    grad_outputs: Sequence[Operand] | None = None,
-    grad_inputs: Sequence[Operand] | None = None,
+    grad_outputs: Sequence[Operand | None] | None = None,
+    grad_inputs: Sequence[Operand | None] | None = None,
     set_grad: bool = False,
     retain_grad: bool = False,
     enable_double_backprop: bool = False,
@@ -293,7 +293,7 @@ def _check_variables(caller: str, name: str, values: Sequence[Variable]) -> None
 def _check_gradients(
     caller: str,
     name: str,
-    gradients: Sequence[Operand],
+    gradients: Sequence[Operand | None],
     owners_name: str,
     owners: Sequence[Variable],
 ) -> None:

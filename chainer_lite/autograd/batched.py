@@ -12,6 +12,7 @@ from chainer_lite.backends.devices import Device
 if TYPE_CHECKING:
     from chainer_lite.autograd.batching.mode import Batching
     from chainer_lite.autograd.variable import Variable
+    from chainer_lite.autograd.variable_node import Contents
 
 
 class BatchedValueError(TypeError):
@@ -86,7 +87,7 @@ def newest_level(values: Iterable[object]) -> Batching | None:
 
 def underlying_array(value: Any) -> Array:
     """The real array behind a Variable, batched or not, to tell its device. An array is itself."""
-    array = value._array if hasattr(type(value), "_node") else value
+    array: Contents = value._array if hasattr(type(value), "_node") else value
     while type(array) is Batched:
         array = array.stacked._array
     return array

@@ -16,6 +16,7 @@ from chainer_lite.autograd.batched import Batched, is_batched, underlying_array
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.modes import BackwardCall, Mode, active_modes, through, with_transforms
 from chainer_lite.autograd.variable import Variable, as_array, as_variable, gradient_mismatch
+from chainer_lite.autograd.variable_node import Contents
 from chainer_lite.backends.arrays import Array, as_plain, is_array, is_gpu_array
 from chainer_lite.backends.devices import CPU, are_on_current_gpu, get_device_from_array
 from chainer_lite.configuration import config, current_settings
@@ -61,7 +62,7 @@ def _in_c_order(x: Any) -> Any:
     return x.copy() if isinstance(x, Variable) else basic.copy(x)
 
 
-def _has_moved_channels(array: Array) -> bool:
+def _has_moved_channels(array: Contents) -> bool:
     if array is None or type(array) is Batched or array.ndim < 3 or array.flags.c_contiguous:
         return False
     if not isinstance(array, np.ndarray) and has_channels_outermost(array):
@@ -107,7 +108,7 @@ def apply(node: FunctionNode, operands: tuple[Any, ...]) -> tuple[Variable, ...]
 
 
 def forward(
-    node: FunctionNode, inputs: tuple[Array, ...], modes: Sequence[Mode] = ()
+    node: FunctionNode, inputs: tuple[Contents, ...], modes: Sequence[Mode] = ()
 ) -> tuple[Array, ...]:
     """Compute a node's outputs with its inputs' device as the current one."""
     run = through(modes, "forward", _forward) if modes else _forward

@@ -15,7 +15,7 @@ from chainer_lite.kernels.arrays import basic
 
 def as_it_is_now(array: Array) -> Array:
     """In a transform, a copy. A matrix that a loop uses unchanged is copied only once."""
-    copies = config._transform_constants
+    copies: dict[Any, Array] | None = config._transform_constants
     if copies is None or array is None or config._in_backward:
         return array
     if not isinstance(array, np.ndarray):  # comparing would wait for the device

@@ -81,7 +81,7 @@ class Elementwise(Op):
             cls._compute_all = Elementwise._compute_all  # type: ignore[method-assign]
         if not cls.value.__code__.co_kwonlyargcount and "__init__" not in vars(cls):
             # This saves a Python call for each application.
-            cls.__init__ = object.__init__  # type: ignore[method-assign, assignment]
+            cls.__init__ = object.__init__  # type: ignore[method-assign]
 
     def _compute_all(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         """Runs once for each formula, since tracing them all would slow the import."""
@@ -158,7 +158,7 @@ class Elementwise(Op):
             raise InvalidType(f"{op}: the shapes do not broadcast together ({listed}).") from None
 
     def vjp(self, wanted: Wanted, *operands: Operand) -> Gradients:
-        results: list[Operand] = [None] * len(self.inputs)
+        results: list[Operand | None] = [None] * len(self.inputs)
         for index in wanted:
             if (rule := self._rule.partials[index]) is not None:
                 gx = operands[0] if rule.is_identity else _op_of(rule)(*self.scalars).of(*operands)

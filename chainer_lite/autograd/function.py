@@ -14,7 +14,7 @@ from chainer_lite.autograd.function_node import FunctionNode
 from chainer_lite.autograd.hooks import FunctionHook, add_local_hook, delete_local_hook
 from chainer_lite.autograd.type_check import TypeInfoTuple
 from chainer_lite.autograd.variable import Operand, Variable, as_array, as_variable
-from chainer_lite.autograd.variable_node import VariableNode
+from chainer_lite.autograd.variable_node import Contents, VariableNode
 from chainer_lite.backends.arrays import Array, is_array, is_gpu_array
 from chainer_lite.configuration import config
 
@@ -54,19 +54,19 @@ class Function:
 
     def backward(
         self, inputs: tuple[Array, ...], grad_outputs: tuple[Array, ...]
-    ) -> tuple[Array, ...]:
+    ) -> tuple[Array | None, ...]:
         """Return a gradient array, or None, for each input."""
         on_gpu = _any_on_gpu(inputs + grad_outputs)
         return (self.backward_gpu if on_gpu else self.backward_cpu)(inputs, grad_outputs)
 
     def backward_cpu(
         self, inputs: tuple[Array, ...], grad_outputs: tuple[Array, ...]
-    ) -> tuple[Array, ...]:
+    ) -> tuple[Array | None, ...]:
         return (None,) * len(inputs)
 
     def backward_gpu(
         self, inputs: tuple[Array, ...], grad_outputs: tuple[Array, ...]
-    ) -> tuple[Array, ...]:
+    ) -> tuple[Array | None, ...]:
         if type(self).backward_cpu is not Function.backward_cpu:
             raise NotImplementedError(f"{self.label} defines backward_cpu but not backward_gpu.")
         return (None,) * len(inputs)
@@ -101,7 +101,7 @@ class Function:
         return self.node.outputs
 
     @property
-    def output_data(self) -> tuple[Array, ...]:
+    def output_data(self) -> tuple[Array | None, ...]:
         return self.node.output_data
 
     @property
@@ -171,7 +171,9 @@ class FunctionAdapter(FunctionNode):
     ) -> Sequence[Variable | None]:
         self.function._node_reference = weakref.ref(self)  # it may have been called again since
         retained = self._retained_inputs
-        inputs = tuple(x._data if i in retained else None for i, x in enumerate(self.inputs))
+        inputs: tuple[Contents, ...] = tuple(
+            x._data if i in retained else None for i, x in enumerate(self.inputs)
+        )
         arrays = self.function.backward(inputs, tuple(map(as_array, grad_outputs)))
         if not isinstance(arrays, tuple | list) or len(arrays) != len(inputs):
             given = len(arrays) if isinstance(arrays, tuple | list) else type(arrays).__name__
@@ -186,7 +188,7 @@ class FunctionAdapter(FunctionNode):
         sources += [gy for gy in grad_outputs if gy is not None]
         return _OpaqueGradients(self.label, gradients).apply(tuple(sources))
 
-    def _wrapped(self, index: int, array: Array) -> Variable:
+    def _wrapped(self, index: int, array: Array | None) -> Variable:
         if not (array is None or is_array(array) or isinstance(array, np.generic)):
             raise InvalidType(
                 f"{self.label}: the gradient that backward returned for input {index} is a "

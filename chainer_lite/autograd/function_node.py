@@ -14,7 +14,7 @@ from chainer_lite.autograd import checked_path
 from chainer_lite.autograd.history import Era, clock
 from chainer_lite.autograd.hooks import FunctionHook, add_local_hook, delete_local_hook
 from chainer_lite.autograd.variable import Operand, Variable, new_variable, variable_of
-from chainer_lite.autograd.variable_node import VariableNode
+from chainer_lite.autograd.variable_node import Contents, VariableNode
 from chainer_lite.backends.arrays import Array, is_gpu_array
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.configuration import current_settings
@@ -38,6 +38,21 @@ class FunctionNode:
     Define `forward` on arrays (or `forward_cpu` and `forward_gpu`), and `backward` on Variables,
     which makes higher derivatives work too. What `backward` needs of the inputs and outputs,
     `forward` must ask for with `retain_inputs` and `retain_outputs`.
+
+    ```python
+    class Square(FunctionNode):
+        def forward(self, inputs):
+            self.retain_inputs((0,))
+            return (inputs[0] ** 2,)
+
+        def backward(self, target_input_indexes, grad_outputs):
+            (x,) = self.get_retained_inputs()
+            return (2 * x * grad_outputs[0],)
+
+    x = Variable(np.array([3.0]))
+    Square().apply((x,))[0].backward()
+    assert x.grad == 6
+    ```
     """
 
     # All state has a default here, so a subclass need not call `__init__`.
@@ -118,7 +133,7 @@ class FunctionNode:
         return (y,)
 
     def _record(
-        self, inputs: Sequence[Variable], outputs: tuple[Array, ...]
+        self, inputs: Sequence[Variable], outputs: tuple[Contents, ...]
     ) -> tuple[Variable, ...]:
         """Make Variables of the outputs, and put this node in the graph if one is being built."""
         return self._link(tuple([x._node for x in inputs]), [x._array for x in inputs], outputs)
@@ -167,11 +182,11 @@ class FunctionNode:
         return self.forward_gpu(inputs) if on_gpu else self.forward_cpu(inputs)
 
     def forward_cpu(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
-        """`forward` for NumPy arrays."""
+        """Compute the outputs from NumPy arrays."""
         raise NotImplementedError(f"{self.label} defines neither forward nor forward_cpu.")
 
     def forward_gpu(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
-        """`forward` for CuPy arrays."""
+        """Compute the outputs from CuPy arrays."""
         raise NotImplementedError(f"{self.label} defines neither forward nor forward_gpu.")
 
     def backward(
@@ -190,7 +205,7 @@ class FunctionNode:
         grad_outputs: tuple[Any, ...],
         grad_inputs: tuple[Any, ...],
     ) -> Sequence[Variable | None]:
-        """Like `backward`, but add the gradients so far, `grad_inputs`, to the result.
+        """Return the gradients of `backward` plus the gradients so far, `grad_inputs`.
 
         Override this in place of `backward` to fuse that addition into a kernel.
         """
@@ -224,11 +239,11 @@ class FunctionNode:
     # What subclasses call
 
     def retain_inputs(self, indexes: Iterable[int]) -> None:
-        """Keep these inputs for `get_retained_inputs`. Call it in `forward`."""
+        """In `forward`, keep the inputs at these indexes for `get_retained_inputs`."""
         self._retained_inputs = tuple(indexes)
 
     def retain_outputs(self, indexes: Iterable[int]) -> None:
-        """Keep these outputs for `get_retained_outputs`. Call it in `forward`."""
+        """In `forward`, keep the outputs at these indexes for `get_retained_outputs`."""
         self._retained_outputs = tuple(indexes)
 
     def get_retained_inputs(self) -> tuple[Any, ...]:
@@ -270,12 +285,12 @@ class FunctionNode:
         return type(self).__name__
 
     @property
-    def output_data(self) -> tuple[Array, ...]:
+    def output_data(self) -> tuple[Array | None, ...]:
         """The output arrays, with None for those that were not retained."""
         if not self._output_arrays:
             raise RuntimeError(f"{self.label} has retained no outputs.")
         retained = dict(zip(self._retained_outputs, self._output_arrays, strict=True))
-        return active_tracer().expose(tuple(map(retained.get, range(len(self.outputs)))))  # type: ignore[no-any-return]
+        return active_tracer().expose(tuple(map(retained.get, range(len(self.outputs)))))
 
     def unchain(self) -> None:
         """Take this node out of the graph. Its outputs become leaves."""
@@ -301,5 +316,5 @@ class FunctionNode:
         add_local_hook(self, self.local_function_hooks, FunctionHook, hook, name)
 
     def delete_hook(self, name: str) -> None:
-        """Undo `add_hook`."""
+        """Remove the hook that `add_hook` added under this name."""
         delete_local_hook(self, self.local_function_hooks, name)

@@ -28,16 +28,16 @@ class UnsetGradient:
 
     def __init__(self, fill: float = float("nan")) -> None:
         self._fill = fill
-        self._array: Array = None
+        self._array: Array | None = None
 
-    def read(self, like: Array) -> Array:
+    def read(self, like: Array | None) -> Array | None:
         if self._array is None and like is not None:
             device = get_device_from_array(like)
             with device.create_context():
                 self._array = device.xp.full(like.shape, self._fill, like.dtype)
         return self._array
 
-    def written(self) -> Array:
+    def written(self) -> Array | None:
         """The array if it is more than NaN, and otherwise None."""
         array = self._array
         return None if array is None or array_module(array).isnan(array).all() else array
@@ -68,7 +68,7 @@ class DeferredGradient:
         raise NotImplementedError
 
     def unrounded(self) -> Gradient:
-        """Like `dense`, but a sum that is kept in float32 stays so."""
+        """The sum, left in float32 if 16-bit terms were added in that."""
         return self.dense()
 
     def any_array(self) -> Array:
@@ -93,12 +93,14 @@ class RowSparse(DeferredGradient):
         ids: Array,
         rows: Array,
         ignored: int | None,
-        sources: Array = None,
-        scales: Array = None,
+        sources: Array | None = None,
+        scales: Array | None = None,
     ) -> None:
         self.shape = shape
         # Copies, because the caller may refill its buffers before anyone reads the gradient.
-        factors = None if sources is None else (basic.copy(sources), basic.copy(scales))
+        factors = (
+            None if sources is None or scales is None else (basic.copy(sources), basic.copy(scales))
+        )
         self.pieces = [(basic.copy(ids), basic.copy(rows), ignored, factors)]
 
     def absorbs(self, term: Gradient) -> bool:
@@ -131,7 +133,7 @@ class DeferredProduct(DeferredGradient):
 
     def __init__(self, gy: Array, x: Array | None = None) -> None:
         self._gys, self._xs, self._rows = [gy], [] if x is None else [x], len(gy)
-        self._total: Array = None
+        self._total: Gradient = None  # an array, once there is a sum
 
     def plus(self, term: Gradient) -> DeferredProduct:
         if type(term) is DeferredProduct:
@@ -147,9 +149,10 @@ class DeferredProduct(DeferredGradient):
         return self
 
     def any_array(self) -> Array:
-        return self._gys[0] if self._gys else self._total
+        array: Array = self._gys[0] if self._gys else self._total
+        return array
 
-    def dense(self) -> Array:
+    def dense(self) -> Gradient:
         if self._gys and type(self._gys[0]) is ndarray:
             self._add_pairs()
         elif self._gys:

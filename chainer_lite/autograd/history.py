@@ -33,7 +33,7 @@ class Era:
     def __init__(self, number: int) -> None:
         self.number = number
         # By the id of a parameter's node or of a base array: that object, and its old values.
-        self.old_values: dict[int, tuple[object, Array]] = {}
+        self.old_values: dict[int, tuple[object, Array | None]] = {}
         self.frozen: dict[int, VariableNode] = {}  # by id: those that have been thawed since
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -146,7 +146,7 @@ def _keep_copy(param: Variable, base: Array, node_number: int, base_number: int)
         copy = memory.dense_copy(base) if copy is None else copy
         era.old_values[id(base)] = base, copy
     for era in clock.live_eras_after(node_number):  # its rule may give it another array
-        if (kept := era.old_values.get(id(base))) is not None:
+        if (kept := era.old_values.get(id(base))) is not None and kept[1] is not None:
             values = memory.same_view(param._array, base, kept[1])
             era.old_values[id(param._node)] = param._node, values
 
@@ -177,7 +177,7 @@ def _was_overwritten(thing: object, era: Era) -> bool:
     return stamp is not None and stamp.number >= era.number
 
 
-def _required(values: Array, function: FunctionNode, name: str | None) -> Array:
+def _required(values: Array | None, function: FunctionNode, name: str | None) -> Array:
     if values is None:
         weight = "a weight" if name is None else f"the parameter {name!r}"
         raise RuntimeError(
@@ -202,7 +202,7 @@ def old_values_of_parameter(function: FunctionNode, node: VariableNode) -> Array
 
 
 def old_values_of_array(function: FunctionNode, array: Array) -> Array | None:
-    """Like `old_values_of_parameter`, for any array. It may be a view of a parameter's."""
+    """The values of an array, or a view, when `function` was applied. None if unchanged."""
     era, base = function._era, memory.base_of(array)
     if era is None or not _was_overwritten(base, era):
         return None

@@ -61,12 +61,12 @@ class FunctionHook(_Hook):
         """The op's forward pass has run."""
 
     def backward_preprocess(
-        self, function: Any, in_data: tuple[Array, ...], out_grad: tuple[Array, ...]
+        self, function: Any, in_data: tuple[Array, ...], out_grad: tuple[Array | None, ...]
     ) -> None:
         """The op's backward pass is about to run, on the gradients `out_grad`."""
 
     def backward_postprocess(
-        self, function: Any, in_data: tuple[Array, ...], out_grad: tuple[Array, ...]
+        self, function: Any, in_data: tuple[Array, ...], out_grad: tuple[Array | None, ...]
     ) -> None:
         """The op's backward pass has run."""
 

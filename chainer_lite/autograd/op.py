@@ -181,7 +181,7 @@ class Op(FunctionNode, metaclass=_OpType):
     @overload
     def all_of(self, *inputs: Operand) -> tuple[Operand, ...]: ...
     def all_of(self, *inputs: Any) -> Any:
-        """Like `of`, for all outputs."""
+        """All outputs: Variables if the first input is one, and otherwise arrays."""
         if isinstance(inputs[0], Variable):
             return self.apply(inputs)
         return self._compute_all(inputs) if self._is_built_in else self.forward(inputs)
@@ -192,7 +192,7 @@ class Op(FunctionNode, metaclass=_OpType):
 
     # What the engine calls. Each takes the outputs' gradients.
 
-    def vjp_on_arrays(self, wanted: Wanted, *operands: Array) -> Gradients:
+    def vjp_on_arrays(self, wanted: Wanted, *operands: Gradient) -> Gradients:
         if self.vjp_takes_variables:
             gys = [None if gy is None else as_variable(gy) for gy in operands]
             return [as_array(densified(gx)) for gx in self.vjp_on_variables(wanted, *gys)]

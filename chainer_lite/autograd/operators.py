@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy import ndarray
 
@@ -17,14 +17,18 @@ from chainer_lite.autograd import backprop, numpy_dispatch
 from chainer_lite.autograd.array_methods import ArrayMethods
 from chainer_lite.autograd.batched import Batched, is_batched
 from chainer_lite.autograd.batching.constants import elementwise, stop_gradient, without_gradient
+from chainer_lite.autograd.gradient_forms import Gradient
 from chainer_lite.autograd.graph import ancestors
 from chainer_lite.autograd.modes import check_may_be_unchained
 from chainer_lite.autograd.ops import arithmetic, averaging, indexing, products, shaping
-from chainer_lite.autograd.variable import Operand, Variable, as_array
-from chainer_lite.backends.arrays import Array, as_plain
+from chainer_lite.autograd.variable import Operand, OperandOrNumber, Variable, as_array
+from chainer_lite.backends.arrays import Array, Axes, ShapeLike, as_plain
 from chainer_lite.backends.tracers import active_tracer, active_tracers, effect
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.tracing.proxy import without_proxies
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 __capture__ = "relay"
 
@@ -42,7 +46,7 @@ class Operators(ArrayMethods):
     ) -> None:
         """Add this Variable's gradient with respect to each leaf to that leaf's `grad`.
 
-        It starts from `self.grad`. For a single number that may be left unset, and is then
+        Backprop starts from `self.grad`. For a single number that may be left unset, and is then
         `loss_scale` or 1; optimizers divide the scale out again. `retain_grad` also stores the
         gradients of intermediate Variables. `enable_double_backprop` gives gradients a graph.
         """
@@ -80,7 +84,9 @@ class Operators(ArrayMethods):
             self._allocate_like(var)
         has_graph = isinstance(var._grad, Variable) and var._grad.creator_node is not None
         keeps_graph = has_graph and var.device == self.device
-        gradient = var._grad if keeps_graph else basic.send(var.grad, self.device)
+        gradient: Gradient = var._grad if keeps_graph else var.grad
+        if not keeps_graph:
+            gradient = basic.send(gradient, self.device)
         self._check_gradient(as_array(gradient))
         backprop.add_to_leaf(self, gradient, False, var._loss_scale)
 
@@ -95,74 +101,77 @@ class Operators(ArrayMethods):
     def __abs__(self: Variable) -> Variable:
         return arithmetic.Absolute().apply((self,))[0]
 
-    def __add__(self: Variable, other: Any) -> Variable:
+    def __add__(self: Variable, other: OperandOrNumber) -> Variable:
         return arithmetic.binary(arithmetic.Add, arithmetic.AddConstant, self, other)
 
-    def __radd__(self: Variable, other: Any) -> Variable:
+    def __radd__(self: Variable, other: OperandOrNumber) -> Variable:
         return arithmetic.reflected(arithmetic.Add, arithmetic.AddConstant, self, other)
 
-    def __sub__(self: Variable, other: Any) -> Variable:
+    def __sub__(self: Variable, other: OperandOrNumber) -> Variable:
         return arithmetic.binary(arithmetic.Sub, arithmetic.SubConstant, self, other)
 
-    def __rsub__(self: Variable, other: Any) -> Variable:
+    def __rsub__(self: Variable, other: OperandOrNumber) -> Variable:
         return arithmetic.reflected(arithmetic.Sub, arithmetic.SubFromConstant, self, other)
 
-    def __mul__(self: Variable, other: Any) -> Variable:
+    def __mul__(self: Variable, other: OperandOrNumber) -> Variable:
         return arithmetic.binary(arithmetic.Mul, arithmetic.MulConstant, self, other)
 
-    def __rmul__(self: Variable, other: Any) -> Variable:
+    def __rmul__(self: Variable, other: OperandOrNumber) -> Variable:
         return arithmetic.reflected(arithmetic.Mul, arithmetic.MulConstant, self, other)
 
-    def __truediv__(self: Variable, other: Any) -> Variable:
+    def __truediv__(self: Variable, other: OperandOrNumber) -> Variable:
         return arithmetic.binary(arithmetic.Div, arithmetic.DivConstant, self, other)
 
-    def __rtruediv__(self: Variable, other: Any) -> Variable:
+    def __rtruediv__(self: Variable, other: OperandOrNumber) -> Variable:
         return arithmetic.reflected(arithmetic.Div, arithmetic.DivFromConstant, self, other)
 
-    def __floordiv__(self: Variable, other: Any) -> Variable:
+    def __floordiv__(self: Variable, other: OperandOrNumber) -> Variable:
         return arithmetic.Floor().apply((stop_gradient(self / other),))[0]
 
-    def __rfloordiv__(self: Variable, other: Any) -> Variable:
+    def __rfloordiv__(self: Variable, other: OperandOrNumber) -> Variable:
         return arithmetic.Floor().apply((stop_gradient(self.__rtruediv__(other)),))[0]
 
-    def __pow__(self: Variable, other: Any) -> Variable:
+    def __pow__(self: Variable, other: OperandOrNumber) -> Variable:
         return arithmetic.binary(arithmetic.Pow, arithmetic.PowVarConst, self, other)
 
-    def __rpow__(self: Variable, other: Any) -> Variable:
+    def __rpow__(self: Variable, other: OperandOrNumber) -> Variable:
         return arithmetic.reflected(arithmetic.Pow, arithmetic.PowConstVar, self, other)
 
-    def __matmul__(self: Variable, other: Any) -> Variable:
+    def __matmul__(self: Variable, other: Operand) -> Variable:
         return products.matmul(self, arithmetic.like(self, other))
 
-    def __rmatmul__(self: Variable, other: Any) -> Variable:
+    def __rmatmul__(self: Variable, other: Operand) -> Variable:
         return products.matmul(arithmetic.like(self, other), self)
 
     def _compared(self: Variable, comparison: Callable[[Any, Any], Any], other: Any) -> Array:
         if type(other) is not ndarray and isinstance(other, ndarray):
             other = as_plain(other)
+        result: Array
         if type(self._array) is Batched or is_batched(other):
-            return without_gradient(basic.compare, comparison, self, other, lift=elementwise)
-        if not active_tracers:
-            return basic.compare(comparison, self._values, as_array(other))
-        own, other = without_proxies((as_array(self), as_array(other)))
-        return active_tracer().proxy(basic.compare(comparison, own, other))
+            result = without_gradient(basic.compare, comparison, self, other, lift=elementwise)
+        elif active_tracers:
+            own, other = without_proxies((as_array(self), as_array(other)))
+            result = active_tracer().proxy(basic.compare(comparison, own, other))
+        else:
+            result = basic.compare(comparison, self._values, as_array(other))
+        return result
 
-    def __lt__(self: Variable, other: Any) -> Array:
+    def __lt__(self: Variable, other: OperandOrNumber) -> Array:
         return self._compared(operator.lt, other)
 
-    def __le__(self: Variable, other: Any) -> Array:
+    def __le__(self: Variable, other: OperandOrNumber) -> Array:
         return self._compared(operator.le, other)
 
-    def __gt__(self: Variable, other: Any) -> Array:
+    def __gt__(self: Variable, other: OperandOrNumber) -> Array:
         return self._compared(operator.gt, other)
 
-    def __ge__(self: Variable, other: Any) -> Array:
+    def __ge__(self: Variable, other: OperandOrNumber) -> Array:
         return self._compared(operator.ge, other)
 
-    def __eq__(self: Variable, other: object) -> Array:
+    def __eq__(self: Variable, other: object) -> Array:  # type: ignore[override]
         return self._compared(operator.eq, other)
 
-    def __ne__(self: Variable, other: object) -> Array:
+    def __ne__(self: Variable, other: object) -> Array:  # type: ignore[override]
         return self._compared(operator.ne, other)
 
     def __getitem__(self: Variable, slices: Any) -> Variable:
@@ -171,26 +180,33 @@ class Operators(ArrayMethods):
     def __iter__(self: Variable) -> Iterator[Variable]:
         return map(self.__getitem__, range(len(self)))
 
-    def reshape(self: Variable, *shape: Any) -> Variable:
-        """Like `ndarray.reshape`."""
-        return shaping.reshape(self, shape[0] if len(shape) == 1 else shape)
+    def reshape(self: Variable, *shape: ShapeLike) -> Variable:
+        """Give the elements another shape, passed as a tuple or as its lengths. One may be -1."""
+        lengths: Any = shape[0] if len(shape) == 1 else shape
+        return shaping.reshape(self, lengths)
 
-    def transpose(self: Variable, *axes: Any) -> Variable:
-        """Like `ndarray.transpose`."""
-        return shaping.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+    def transpose(self: Variable, *axes: Axes | None) -> Variable:
+        """Permute the axes, passed as a tuple or one by one. By default, reverse them."""
+        order: Any = axes[0] if len(axes) == 1 else axes or None
+        return shaping.transpose(self, order)
 
     @property
     def T(self: Variable) -> Variable:
+        """The Variable with its axes reversed."""
         return shaping.transpose(self)
 
-    def astype(self: Variable, dtype: Any) -> Variable:
-        """Like `functions.cast`."""
+    def astype(self: Variable, dtype: DTypeLike) -> Variable:
+        """Convert to another dtype. The gradient is converted back."""
         return shaping.cast_anew(self, dtype)
 
     def mean(
-        self: Variable, axis: Any = None, *, weights: Operand = None, keepdims: bool = False
+        self: Variable,
+        axis: Axes | None = None,
+        *,
+        weights: Operand | None = None,
+        keepdims: bool = False,
     ) -> Variable:
-        """Like `functions.mean`."""
+        """The mean over some axes, by default all. `weights` are as in `functions.average`."""
         return averaging.average(self, axis, weights, keepdims)
 
     def _call_numpy(

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from chainer_lite.autograd.variable import Variable
 
 
-def format_values(name: str | None, array: Array, separator: str) -> str:
+def format_values(name: str | None, array: Array | None, separator: str) -> str:
     prefix = f"variable {name}(" if name else "variable("
     if array is None:
         return f"{prefix}None)"
@@ -21,7 +21,7 @@ def format_values(name: str | None, array: Array, separator: str) -> str:
     return f"{prefix}{np.array2string(to_host(array), separator=separator, prefix=prefix)})"
 
 
-def _statistics(array: Array) -> str | None:
+def _statistics(array: Array | None) -> str | None:
     if array is None or array.size == 0:
         return None
     values = to_host(array).astype(np.float64)

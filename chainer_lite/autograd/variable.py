@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 from weakref import ref
 
 import numpy as np
@@ -14,7 +14,7 @@ from chainer_lite.autograd.batched import Batched, BatchedValueError, underlying
 from chainer_lite.autograd.constants import as_it_is_now, in_transform
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.gradient_forms import Gradient, UnsetGradient, densified
-from chainer_lite.autograd.variable_node import VariableNode
+from chainer_lite.autograd.variable_node import Contents, VariableNode
 from chainer_lite.backends.arrays import Array, ArrayModule, Shape, as_plain, is_array, to_host
 from chainer_lite.backends.devices import (
     CPU,
@@ -56,12 +56,18 @@ class Variable(_Base):
 
     The array is not copied, unless its byte order is not the machine's. A subclass of ndarray is
     viewed as a plain array, and one with masked elements is refused.
+
+    ```python
+    x = Variable(np.array([1.0, 2.0]))
+    F.sum(x * x).backward()
+    assert x.grad.tolist() == [2.0, 4.0]
+    ```
     """
 
     __slots__ = ("__dict__", "__weakref__", "_array", "_grad", "_node")
     __array_priority__ = 200  # for array types that do not look at `__array_ufunc__`
 
-    _array: Array
+    _array: Contents
     _grad: Gradient
     _node: VariableNode
     _loss_scale: Any = None  # the factor by which the gradient is too large; it may be on a GPU
@@ -72,10 +78,10 @@ class Variable(_Base):
     @reads_no_numbers
     def __init__(
         self,
-        data: Array = None,
+        data: Array | np.generic | None = None,
         *,
         name: str | None = None,
-        grad: Array = None,
+        grad: Array | np.generic | None = None,
         requires_grad: bool = True,
     ) -> None:
         self._array = (
@@ -98,14 +104,14 @@ class Variable(_Base):
 
     @array.setter
     @effect
-    def array(self, array: Array) -> None:
+    def array(self, array: Array | np.generic | None) -> None:
         old, node = self._array, self._node
-        self._array = array = _array_or_none(array)
-        if array is old:  # as in `x.array -= step`
+        self._array = new = _array_or_none(array)
+        if new is old:  # as in `x.array -= step`
             return
-        node._describe(array)
+        node._describe(new)
         if node._data is not None:
-            node._data = array
+            node._data = new
         if isinstance(self._grad, UnsetGradient):
             written = self._grad.written()
             self._grad = self._grad.emptied() if written is None else written
@@ -192,33 +198,33 @@ class Variable(_Base):
             self._grad = target.send(densified(self._grad))
 
     def to_cpu(self) -> None:
-        """Like `to_device`, to the host."""
+        """Move the array and the gradient to the host, in place."""
         self.to_device(CPU)
 
     def to_gpu(self, device: DeviceSpec = None) -> None:
-        """Like `to_device`, to a GPU: by default the current one."""
+        """Move the array and the gradient to a GPU, by default the current one, in place."""
         self.to_device(gpu_or_current(device))
 
     # The gradient
 
     @property
-    def grad(self) -> Array:
+    def grad(self) -> Array | None:
         """The gradient as an array, or None if it is cleared."""
         return active_tracer().expose(self._read_grad()) if active_tracers else self._read_grad()
 
     @grad.setter
-    def grad(self, array: Array) -> None:
+    def grad(self, array: Array | np.generic | None) -> None:
         self._write_grad(_array_or_none(array))
 
     @effect(kind="reads_grad", is_idempotent=True)
-    def _read_grad(self) -> Array:
+    def _read_grad(self) -> Array | None:
         gradient = self._grad = densified(self._grad)
         if isinstance(gradient, UnsetGradient):
             return gradient.read(self._array)
         return gradient._array if isinstance(gradient, Variable) else gradient
 
     @effect(kind="writes_grad")
-    def _write_grad(self, array: Array) -> None:
+    def _write_grad(self, array: Array | None) -> None:
         self._check_gradient(array)
         self._grad = array
 
@@ -246,7 +252,7 @@ class Variable(_Base):
         self._check_gradient(as_array(variable))
         self._grad = variable
 
-    def _check_gradient(self, gradient: Array) -> None:
+    def _check_gradient(self, gradient: Array | None) -> None:
         if gradient is not None and self._array is not None:
             problem = gradient_mismatch(gradient, self.shape, self.dtype, self.device)
             if problem:
@@ -337,7 +343,7 @@ class Variable(_Base):
 
     @property
     def creator_node(self) -> FunctionNode | None:
-        """Like `creator`, but a `Function` is given as its FunctionNode."""
+        """The FunctionNode that made this Variable, or None for a leaf."""
         return self._node._creator
 
     @creator_node.setter
@@ -367,7 +373,7 @@ class Variable(_Base):
         active_tracer().concretize(self, "`debug_print`")
         return printing.describe(self)
 
-    def _printed(self) -> Array:
+    def _printed(self) -> Array | None:
         return None if self._array is None else self._read("printing it")
 
     def __repr__(self) -> str:
@@ -416,6 +422,7 @@ class Variable(_Base):
 
 
 Operand: TypeAlias = Variable | Array  # what a function takes as an input
+OperandOrNumber: TypeAlias = Operand | float | np.generic  # what arithmetic takes
 
 
 @effect
@@ -427,7 +434,7 @@ _allocate = object.__new__
 
 
 def new_variable(
-    array: Array, requires_grad: bool, creator: FunctionNode | None = None, rank: int = 0
+    array: Contents, requires_grad: bool, creator: FunctionNode | None = None, rank: int = 0
 ) -> Variable:
     """Make a Variable from a trusted array. Every op does, so this skips the constructors."""
     variable = _allocate(Variable)
@@ -448,7 +455,7 @@ def new_variable(
 
 
 def variable_of(node: VariableNode) -> Variable:
-    """`node.get_variable()`."""
+    """The node's Variable or, if that is gone, a new one with the retained array."""
     variable = node._variable()
     if variable is None:
         variable = _allocate(Variable)
@@ -456,7 +463,7 @@ def variable_of(node: VariableNode) -> Variable:
     return variable
 
 
-def _array_or_none(value: object) -> Array:
+def _array_or_none(value: object) -> Contents:
     if value is None or (type(value) is ndarray and value.dtype.isnative):
         return value
     if type(value) is ArrayProxy:
@@ -492,8 +499,14 @@ def as_variable(obj: Operand | np.generic | None) -> Variable:
     return new_variable(obj, False)
 
 
+@overload
+def as_array(obj: Operand) -> Array: ...
+@overload
+def as_array(obj: Operand | None) -> Array | None: ...
+@overload
+def as_array(obj: object) -> Any: ...
 @reads_no_numbers
-def as_array(obj: Any) -> Array:
+def as_array(obj: object) -> Any:
     """Return a Variable's array, and anything else as it is."""
     if not isinstance(obj, Variable):
         return obj

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from chainer_lite.autograd import history
 from chainer_lite.backends.arrays import Array, Shape
@@ -14,6 +14,10 @@ from chainer_lite.tracing.proxy import without_proxies
 if TYPE_CHECKING:
     from chainer_lite.autograd.function_node import FunctionNode
     from chainer_lite.autograd.variable import Variable
+
+# What a Variable holds: an array or, rarely, None or a `Batched`. Type checkers check it as an
+# array, and the `Any` lets the rare cases pass without being narrowed away at every use.
+Contents: TypeAlias = Array | Any
 
 
 class VariableNode:
@@ -37,7 +41,7 @@ class VariableNode:
 
     _variable_of: ClassVar[staticmethod[[VariableNode], Variable]]  # set beside Variable
     _creator: FunctionNode | None
-    _data: Array
+    _data: Contents
     _is_declared: bool  # as a leaf, by the user. Ops leave it unset.
     _variable: weakref.ref[Variable]
     dtype: DType
@@ -55,7 +59,7 @@ class VariableNode:
         self.requires_grad = variable.requires_grad if hasattr(variable, "_node") else True
         self._describe(variable._array)
 
-    def _describe(self, array: Array) -> None:
+    def _describe(self, array: Contents) -> None:
         """Take the shape and dtype of `array`. Both are None while there is no array."""
         if array is None:
             self.shape = self.dtype = None  # type: ignore[assignment]
@@ -98,7 +102,7 @@ class VariableNode:
 
     @property
     def creator(self) -> Any:
-        """Like `creator_node`, but an old-style `Function` stands for its adapter."""
+        """The FunctionNode or old-style `Function` that made this, or None for a leaf."""
         return None if self._creator is None else self._creator._as_creator()
 
     @creator.setter
@@ -118,7 +122,7 @@ class VariableNode:
         self._creator = None
 
     @property
-    def data(self) -> Array:
+    def data(self) -> Array | None:
         """The array if an op has retained it, and otherwise None."""
         if not active_tracers:
             return self._data
@@ -127,7 +131,7 @@ class VariableNode:
         return None if self._data is None else active_tracer().proxy(self._data)
 
     @data.setter
-    def data(self, array: Array) -> None:
+    def data(self, array: Array | None) -> None:
         if active_tracers:
             self._about_to_change("`node.data`")
         self._data = array = without_proxies(array)
@@ -152,7 +156,7 @@ class VariableNode:
         return self._variable_of(self)
 
     @property
-    def grad(self) -> Array:
+    def grad(self) -> Array | None:
         variable = self._variable()
         return None if variable is None else variable.grad
 

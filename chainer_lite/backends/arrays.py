@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from chainer_lite.backends.tracers import Proxy, reads_no_numbers
 
 # A NumPy or CuPy array. CuPy ships no types, so to a type checker its arrays fit anywhere.
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+GpuArray: TypeAlias = Any  # where only a CuPy array will do
 ArrayModule: TypeAlias = Any  # numpy or cupy
 Shape: TypeAlias = tuple[int, ...]
 
@@ -26,7 +27,7 @@ class MaskedArrayError(TypeError, ValueError):
 
 
 @reads_no_numbers
-def is_gpu_array(value: object) -> bool:
+def is_gpu_array(value: object) -> TypeGuard[GpuArray]:
     # No CuPy array can exist until someone has imported CuPy.
     return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
@@ -63,7 +64,7 @@ def as_plain(value: Any) -> Any:
 
 
 def as_ndarray(values: Any, dtype: Any = None) -> Array:
-    """Like `np.asarray`, with `as_plain` applied to the value, or to those in nested lists."""
+    """Convert to a NumPy array. Arrays, also inside nested lists, go through `as_plain` first."""
     return np.asarray(_with_plain_arrays(values), dtype)
 
 

@@ -119,7 +119,10 @@ def to_cpu(array: Any, stream: Any = None) -> Any:
 
 
 def copy(
-    array: Array, out: Array = None, out_device: devices.DeviceSpec = None, stream: Any = None
+    array: Array,
+    out: Array | None = None,
+    out_device: devices.DeviceSpec = None,
+    stream: Any = None,
 ) -> Array:
     """Copy a CuPy array into `out`, or into a new array on `out_device` (by default its own)."""
     if not is_gpu_array(array):

@@ -6,7 +6,7 @@ import importlib
 from collections.abc import Sequence
 from typing import Any
 
-from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.arrays import Array, GpuArray
 from chainer_lite.backends.devices import Device, copyto
 
 MISSING = "CuPy finds no NCCL. Install nvidia-nccl-cu12 or nvidia-nccl-cu13, to match it."
@@ -38,7 +38,8 @@ class Group:
 
     def add_up(self, array: Array) -> None:
         """Replace a contiguous float array with its sum over the group."""
-        nccl, here = _library(), self._device.send_array(array)
+        nccl = _library()
+        here: GpuArray = self._device.send_array(array)
         kind, address = getattr(nccl, f"NCCL_{array.dtype.name.upper()}"), here.data.ptr
         with self._device.create_context():
             stream = self._stream()
@@ -55,7 +56,7 @@ class Group:
         """Fill contiguous arrays."""
         self._transfer(self._communicator.recv, arrays, peer)
 
-    def _transfer(self, move: Any, arrays: Sequence[Array], peer: int) -> None:
+    def _transfer(self, move: Any, arrays: Sequence[GpuArray], peer: int) -> None:
         nccl = _library()
         with self._device.create_context():
             nccl.groupStart()

@@ -22,6 +22,7 @@ from chainer_lite.configuration.scopes import using_settings
 
 __capture__ = "relay"
 
+_Value = TypeVar("_Value")
 _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -89,7 +90,7 @@ class TraceHooks:
         """
         return array[()] if is_scalar else array
 
-    def expose(self, value: Any, owner: Any = None) -> Any:
+    def expose(self, value: _Value, owner: Any = None) -> _Value:
         """Return `value`, with a proxy for each traced array in it if the caller is a user's code.
 
         Call it on the arrays, alone or in a tuple or list, that a public function or property

@@ -31,7 +31,7 @@ class PrintHook(FunctionHook):
         self._print(_describe_call(function, in_data, "(none)"))
 
     def backward_preprocess(
-        self, function: Any, in_data: tuple[Array, ...], out_grad: tuple[Array, ...]
+        self, function: Any, in_data: tuple[Array, ...], out_grad: tuple[Array | None, ...]
     ) -> None:
         call = _describe_call(function, in_data, "(removed)")
         self._print([*call, "output gradient", *_describe(out_grad, "(none)")])

@@ -39,12 +39,12 @@ class _WatchingHook(FunctionHook):
         self._calls.end(function)
 
     def backward_preprocess(
-        self, function: Any, in_data: tuple[Array, ...], out_grad: tuple[Array, ...]
+        self, function: Any, in_data: tuple[Array, ...], out_grad: tuple[Array | None, ...]
     ) -> None:
         self._calls.begin(function, self._watch(function.label, "backward", in_data + out_grad))
 
     def backward_postprocess(
-        self, function: Any, in_data: tuple[Array, ...], out_grad: tuple[Array, ...]
+        self, function: Any, in_data: tuple[Array, ...], out_grad: tuple[Array | None, ...]
     ) -> None:
         self._calls.end(function)
 

@@ -45,8 +45,8 @@ def as_plain_array(x: Variable) -> Operand:
 
 
 def stop_gradient(x: Operand) -> Operand:
-    """`as_array(x)`, which also takes a batched Variable."""
-    if type(getattr(x, "_array", None)) is not Batched:
+    """The array of `x` or, if `vmap` has batched it, a BatchedArray."""
+    if not isinstance(x, Variable) or type(x._array) is not Batched:
         return as_array(x)
     return as_plain_array(_detached(x))
 
@@ -70,7 +70,7 @@ def without_gradient(function: Callable[..., Any], *args: Any, lift: Lift | None
 
 
 def drawn(function: Callable[..., Any], *args: Any, lift: Lift | None = None) -> Any:
-    """Like `without_gradient`, for random numbers: each example gets its own, whatever it takes."""
+    """Call a random kernel on the Variables' arrays. Under `vmap`, each example draws anew."""
     if (level := innermost_vmap()) is None:
         return function(*map(as_array, args))
     return _for_all_examples(level, drawn, function, args, lift)

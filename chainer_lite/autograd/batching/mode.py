@@ -82,8 +82,8 @@ class Batching(Mode):
 
     def stacked(self, x: Variable) -> Variable:
         """All the examples of a value along axis 0. One that they share is broadcast."""
-        if self.owns(x):
-            return x._array.stacked  # type: ignore[no-any-return]
+        if type(array := x._array) is Batched and array.level is self:
+            return array.stacked
         return BroadcastTo((self.size, *x.shape)).apply((x,))[0]
 
     def examples(self, label: str, values: Sequence[Any]) -> list[tuple[Any, ...]]:
@@ -107,7 +107,8 @@ class Batching(Mode):
         if not given:
             return None
         zeros = zeros_like(given[0], given[0].device) if len(given) < len(results) else None
-        return Stack(0).apply([zeros if y is None or y._array is None else y for y in results])[0]
+        filled: list[Any] = [zeros if y is None or y._array is None else y for y in results]
+        return Stack(0).apply(filled)[0]
 
     # The mode
 
@@ -124,7 +125,9 @@ class Batching(Mode):
             return self._apply_to_each(node, inputs)
         if not node._is_built_in:
             return self._apply_users_rule(rule, node, inputs)
-        stacked = tuple([x._array.stacked if self.owns(x) else x for x in inputs])
+        stacked = tuple(
+            [x if axis is None else self.stacked(x) for x, axis in zip(inputs, axes, strict=True)]
+        )
         with self.outside():
             outputs = as_outputs(rule(node, stacked, axes))
         node._level = self

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from chainer_lite.autograd.batching.rules import along_shifted_axes
 from chainer_lite.autograd.checks import as_axes, check_same_dtype, float_input
@@ -13,7 +12,7 @@ from chainer_lite.autograd.op import Gradients, Wanted
 from chainer_lite.autograd.ops.arithmetic import DivConstant
 from chainer_lite.autograd.ops.shaping import BroadcastTo, Reshape, broadcast_to, cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.arrays import Array, Axes, Shape
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.kernels.reductions import reduction
 
@@ -54,14 +53,14 @@ class Mean(Sum):
         return math.prod([shape[axis] for axis in self.axes])
 
 
-def sum(x: Operand, axis: Any = None, keepdims: bool = False) -> Variable:
+def sum(x: Operand, axis: Axes | None = None, keepdims: bool = False) -> Variable:
     """Sum over an axis, a tuple of axes, or by default all."""
     x = float_input("sum", "x", x)
     return Sum(as_axes("sum", axis, x.ndim), keepdims).apply((x,))[0]
 
 
 def average(
-    x: Operand, axis: Any = None, weights: Operand = None, keepdims: bool = False
+    x: Operand, axis: Axes | None = None, weights: Operand | None = None, keepdims: bool = False
 ) -> Variable:
     """The mean over an axis, a tuple of axes, or by default all.
 

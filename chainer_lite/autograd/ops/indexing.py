@@ -143,7 +143,8 @@ class ScatterAll(LinearOp):
         return basic.scatter_all(pieces, indexes, self.shape)
 
     def vjp(self, wanted: Wanted, gy: Operand, *arrays: Operand) -> Gradients:
-        results, shares = [None] * len(self.inputs), self._shares(arrays)
+        results: list[Operand | None] = [None] * len(self.inputs)
+        shares = self._shares(arrays)
         for at in wanted:
             if at < len(self.indexes):
                 results[at] = GetItem(self.indexes[at]).of(gy, *shares[at])
@@ -180,7 +181,7 @@ class DeferredSlices(DeferredGradient):
         own = Copy().of(piece) if working_dtype(piece.dtype) == piece.dtype else self._wide(piece)
         self._indexes, self._arrays, self._pieces = [index], list(arrays), [own]
         self._pending = max(piece.size, 1)
-        self._total: Operand = None
+        self._total: Operand | None = None
 
     def _wide(self, term: Operand) -> Operand:
         dtype = working_dtype(self._dtype)
@@ -214,6 +215,7 @@ class DeferredSlices(DeferredGradient):
         with device_guard(self.any_array()):
             self._scatter()
             total = self._total
+            assert total is not None  # there was a piece from the start
             return total if total.dtype == self._dtype else Cast(self._dtype).of(total)
 
 

@@ -31,8 +31,8 @@ class Concat(LinearOp):
             bounds.append(bounds[-1] + node.shape[self.axis])
         return tuple(bounds)
 
-    def vjp_on_arrays(self, wanted: Wanted, gy: Array) -> Gradients:
-        return basic.split(gy, self._bounds(), self.axis)
+    def vjp_on_arrays(self, wanted: Wanted, *gys: Array) -> Gradients:
+        return basic.split(gys[0], self._bounds(), self.axis)
 
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return Split(self._bounds(), self.axis).all_of(gy)
@@ -89,8 +89,10 @@ def zeros(shape: Shape, like: Operand) -> Operand:
     return as_variable(array) if isinstance(like, Variable) else array
 
 
-def zeros_for_missing(gys: Sequence[Operand]) -> list[Operand]:
+def zeros_for_missing(gys: Sequence[Operand | None]) -> list[Operand]:
     """The gradients of outputs that have one shape, with zeros in place of None."""
     given = [gy for gy in gys if gy is not None]
-    filling = zeros(given[0].shape, given[0]) if len(given) < len(gys) else None
+    if len(given) == len(gys):
+        return given
+    filling = zeros(given[0].shape, given[0])
     return [filling if gy is None else gy for gy in gys]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,10 +13,13 @@ from chainer_lite.autograd.function_node import Rule
 from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Tangents, Wanted
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.arrays import Array, Axes, Shape, ShapeLike
 from chainer_lite.backends.dtypes import DType, is_float
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.reductions import reduction
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 
 class Identity(LinearOp):
@@ -148,7 +151,7 @@ def aligned(inputs: Inputs, axes: BatchAxes) -> Inputs:
     return tuple([with_example_ndim(x, ndim) if axis == 0 else x for x, axis in pairs])
 
 
-def reshape(x: Operand, shape: Any) -> Variable:
+def reshape(x: Operand, shape: ShapeLike) -> Variable:
     """Give `x` another shape with the same number of elements. One length may be -1."""
     x, shape = any_input("reshape", "x", x), as_integers("reshape", "shape", shape)
     known = math.prod([length for length in shape if length != -1])
@@ -161,7 +164,7 @@ def reshape(x: Operand, shape: Any) -> Variable:
     return Reshape(shape).apply((x,))[0]
 
 
-def transpose(x: Operand, axes: Any = None) -> Variable:
+def transpose(x: Operand, axes: Axes | None = None) -> Variable:
     """Permute the axes of `x`. By default they are reversed."""
     x = any_input("transpose", "x", x)
     order = tuple(reversed(range(x.ndim))) if axes is None else as_axes("transpose", axes, x.ndim)
@@ -177,21 +180,21 @@ def _check_broadcast(op: str, smaller: Shape, larger: Shape) -> None:
         raise InvalidType(f"{op}: {error}.") from None
 
 
-def broadcast_to(x: Operand, shape: Any) -> Variable:
+def broadcast_to(x: Operand, shape: ShapeLike) -> Variable:
     """Repeat `x` to fill `shape`, by NumPy's rules. The result is a view of `x`."""
     x, shape = any_input("broadcast_to", "x", x), as_integers("broadcast_to", "shape", shape)
     _check_broadcast("broadcast_to", x.shape, shape)
     return BroadcastTo(shape).apply((x,))[0]
 
 
-def sum_to(x: Operand, shape: Any) -> Variable:
+def sum_to(x: Operand, shape: ShapeLike) -> Variable:
     """Sum `x` down to `shape`, over the axes along which `shape` would broadcast to it."""
     x, shape = any_input("sum_to", "x", x), as_integers("sum_to", "shape", shape)
     _check_broadcast("sum_to", shape, x.shape)
     return SumTo(shape).apply((x,))[0]
 
 
-def cast(x: Operand, typ: Any) -> Variable:
+def cast(x: Operand, typ: DTypeLike) -> Variable:
     """`x` in the dtype `typ`. One that has it already is returned as it is, which saves a node."""
     if isinstance(x, Variable) and x._array is not None and x._array.dtype is typ:
         return x
@@ -199,7 +202,7 @@ def cast(x: Operand, typ: Any) -> Variable:
     return variable if variable.dtype == np.dtype(typ) else cast_anew(variable, typ)
 
 
-def cast_anew(x: Operand, typ: Any) -> Variable:
+def cast_anew(x: Operand, typ: DTypeLike) -> Variable:
     """Like `cast`, but the result is always a new Variable, as users' code may rely on."""
     dtype = np.dtype(typ)
     native = dtype if dtype.isnative else dtype.newbyteorder("=")

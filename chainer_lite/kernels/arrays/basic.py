@@ -55,7 +55,7 @@ def copy(x: Array) -> Array:
 
 
 @kernel(PURE, "numpy numba", view="maybe")
-def snapshot(x: Array, earlier: Array) -> Array:
+def snapshot(x: Array, earlier: Array | None) -> Array:
     """A copy of a NumPy array that nobody will write to. An earlier one serves if it is equal."""
     # A view, since a tracer would take the same object for the same value in every replay.
     return earlier.view() if earlier is not None and np.array_equal(earlier, x) else copy(x)
@@ -146,13 +146,14 @@ def stack(arrays: tuple[Array, ...], axis: int) -> Array:
 @kernel(VIEW, "numpy cupy")
 def unstack(x: Array, axis: int) -> tuple[Array, ...]:
     """A view for each position along `axis`."""
-    before = (slice(None),) * axis
+    before: tuple[Any, ...] = (slice(None),) * axis
     return tuple([x[(*before, position, ...)] for position in range(x.shape[axis])])
 
 
 @kernel(VIEW, "numpy cupy")
 def flip(x: Array, axes: Shape) -> Array:
-    return x[(*[slice(None, None, -1 if axis in axes else 1) for axis in range(x.ndim)], ...)]
+    steps: list[Any] = [slice(None, None, -1 if axis in axes else 1) for axis in range(x.ndim)]
+    return x[(*steps, ...)]
 
 
 @kernel(PURE, "numpy cupy", view="maybe", may_raise=True, sized_by_data="maybe")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -37,7 +37,8 @@ def _address(x: Array) -> int:
 
 def locate(x: Array) -> tuple[ViewGeometry, int]:
     """The layout of `x` within its allocation, and the length of that."""
-    owner = link = x
+    link: Any = x
+    owner = x
     while (link := getattr(link, "base", None)) is not None:
         owner = link if is_array(link) else owner
     span = ViewGeometry(owner.shape, owner.strides, _address(owner)).span()  # in bytes

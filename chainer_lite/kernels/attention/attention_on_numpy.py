@@ -68,7 +68,7 @@ def gradients(
 ) -> tuple[Array | None, ...]:
     q, k, v, mask = inputs
     gy, q, k, v = upcast(gy), upcast(q), upcast(k), upcast(v)
-    scaled_q, scale = None if kept else _scaled_queries(q, settings), (settings.scale,)
+    scaled_q, scale = q if kept else _scaled_queries(q, settings), (settings.scale,)
     parts = list(blocks(q, k, settings.is_causal))
     new_like, collect = (np.empty_like, _write) if are_whole(parts, q) else (np.zeros_like, _add)
     gq, gk, gv = [new_like(x) if index in wanted else None for index, x in enumerate((q, k, v))]

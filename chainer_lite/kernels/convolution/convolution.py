@@ -45,7 +45,7 @@ def _is_mostly_padding(window: Window) -> bool:
 
 
 def _in_working_dtype(
-    function: Callable[..., Array], arrays: tuple[Array, ...], *geometry: Any
+    function: Callable[..., Array], arrays: tuple[Array, *tuple[Array | None, ...]], *geometry: Any
 ) -> Array:
     dtype = working_dtype(arrays[0].dtype)
     wide = [None if x is None else x.astype(dtype, copy=False) for x in arrays]

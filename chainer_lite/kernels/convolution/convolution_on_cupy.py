@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.arrays import Array, GpuArray
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.kernels.common.loops import stretches
 from chainer_lite.kernels.common.windows import Window
@@ -86,7 +86,7 @@ def weight_gradient(x: Array, y: Array, window: Window, groups: int) -> Array:
     if depthwise_on_cupy.suits(x.shape[1], window, groups):
         return depthwise_on_cupy.weight_gradient(x, y, window, groups)
     shape, outputs = (y.shape[1], x.shape[1] // groups, *window.ksize), _matrix(y)
-    W: Array = None
+    W: GpuArray = None
     for some, columns in _columns(x, window):
         if is_first := W is None:
             is_whole = columns.shape[1] == outputs.shape[1]

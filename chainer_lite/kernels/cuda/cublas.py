@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.arrays import Array, GpuArray, Shape
 from chainer_lite.backends.cupy_loader import load_cupy
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType, working_dtype
 from chainer_lite.configuration import config
@@ -109,7 +109,9 @@ def _compute_type(cublas: Any, dtype: DType) -> Any:
     return cublas.CUBLAS_COMPUTE_64F if dtype == FLOAT64 else cublas.CUBLAS_COMPUTE_32F
 
 
-def multiply(a: Array, b: Array, c: Array = None, scale: float = 1, adds: bool = False) -> Array:
+def multiply(
+    a: GpuArray, b: GpuArray, c: GpuArray = None, scale: float = 1, adds: bool = False
+) -> Array:
     """Write `scale * a @ b` to c, or add it, and return c. The rows of c must be contiguous.
 
     By default c is a new array. If a and b have 16 bits, it may be float32, as the sums always are.

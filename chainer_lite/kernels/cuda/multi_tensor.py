@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, is_gpu_array
+from chainer_lite.backends.arrays import GpuArray, is_gpu_array
 from chainer_lite.backends.cupy_loader import load_cupy
 from chainer_lite.backends.dtypes import FLOAT64, DType
 from chainer_lite.kernels.cuda import summing
@@ -51,7 +51,7 @@ total = ThreadGroup{THREADS, 1}.total(total);
 if (threadIdx.x == 0) sums[blockIdx.x] = total;
 """
 
-_Sets = Sequence[tuple[Array, ...]]
+_Sets = Sequence[tuple[GpuArray, ...]]
 _Rows = tuple[tuple[int, ...], ...]  # for each set, its size and its arrays' addresses
 
 
@@ -107,14 +107,14 @@ def _rows(sets: _Sets) -> _Rows:
     return tuple([(arrays[0].size, *[x.data.ptr for x in arrays]) for arrays in sets])
 
 
-def _table(rows: _Rows) -> tuple[int, Array]:
+def _table(rows: _Rows) -> tuple[int, GpuArray]:
     """The number of blocks, and the table."""
     cuda = load_cupy().cuda
     return _uploaded(rows, cuda.runtime.getDevice(), cuda.get_current_stream().ptr)
 
 
 @functools.lru_cache(maxsize=32)  # the memory pool tends to give each step the same addresses
-def _uploaded(rows: _Rows, device: int, stream: int) -> tuple[int, Array]:
+def _uploaded(rows: _Rows, device: int, stream: int) -> tuple[int, GpuArray]:
     *starts, blocks = 0, *itertools.accumulate([-(-row[0] // _ELEMENTS_PER_BLOCK) for row in rows])
     return blocks, load_cupy().asarray(np.column_stack([starts, rows]).astype(np.int64))
 
@@ -129,14 +129,14 @@ def _overlap(rows: _Rows, dtypes: tuple[DType, ...]) -> bool:
     return any(a[1] > b[0] and a[2] != b[2] for a, b in itertools.pairwise(spans))
 
 
-def _check_fit(code: Code, arrays: tuple[Array, ...], device: int) -> None:
+def _check_fit(code: Code, arrays: tuple[GpuArray, ...], device: int) -> None:
     for x in arrays:
         if not is_gpu_array(x) or x.data.device_id != device or x.shape != arrays[0].shape:
             found = ", ".join([f"{x.shape} on {x.device}" for x in arrays])
             raise ValueError(f"{code.name} needs arrays of one shape on GPU {device}, not {found}.")
 
 
-def update(code: Code, sets: _Sets, scalars: Sequence[Any], unless: Array | None = None) -> None:
+def update(code: Code, sets: _Sets, scalars: Sequence[Any], unless: GpuArray | None = None) -> None:
     """Write the results over the first arrays of each set, with a launch for each mix of dtypes.
 
     A scalar may be a float64 on the device. Nothing changes if `unless`, a bool there, is true.
@@ -162,7 +162,7 @@ def update(code: Code, sets: _Sets, scalars: Sequence[Any], unless: Array | None
             kernel(*_table(some), len(some), unless, *values)
 
 
-def total(code: Code, arrays: Sequence[Array]) -> Array:
+def total(code: Code, arrays: Sequence[GpuArray]) -> GpuArray:
     """The sum of the code's one result over all elements of all the arrays, in float64."""
     groups, device = collections.defaultdict(list), load_cupy().cuda.runtime.getDevice()
     for x in arrays:

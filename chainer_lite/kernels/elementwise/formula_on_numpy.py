@@ -160,7 +160,7 @@ def _text(source: Source, template: str, **fields: str) -> str:
 
 
 def _define(source: Source, text: str, constants: dict[str, Array]) -> Function:
-    namespace = _NAMESPACE | constants
+    namespace: dict[str, Any] = _NAMESPACE | constants
     generated.execute(text, f"formula {source.name}", namespace)
     function: Function = namespace[_function_name(source)]
     return function

@@ -102,7 +102,7 @@ def fixed_gradients(
     eps: float,
     axes: Shape,
     wanted: Sequence[int],
-) -> tuple[Array, ...]:
+) -> tuple[Array | None, ...]:
     """The gradients of x and the parameters."""
     gamma, _, mean, var = _aligned_with(x, axes, parameters)
     (inverse_std,) = inverse_root.evaluate((var,), (eps,))

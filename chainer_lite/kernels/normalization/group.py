@@ -46,7 +46,7 @@ def _contiguous(array: Array) -> Array:
 @kernel(PURE, "numpy numba cupy")
 def normalize(
     x: Array, gamma: Array, beta: Array, groups: int, eps: float
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array | None, Array | None]:
     """Return the result, the means, and the inverses of the standard deviations."""
     if x.size == 0:
         return x.copy(), None, None

@@ -24,7 +24,7 @@ def _gamma_gradient(gy: Expr, x: Expr, inverse_rms: Expr) -> Expr:
 
 
 @kernel(PURE, "numpy numba cupy")
-def normalize(x: Array, gamma: Array, eps: float) -> tuple[Array, Array]:
+def normalize(x: Array, gamma: Array, eps: float) -> tuple[Array, Array | None]:
     """Return the result, and the inverse of each row's root mean square."""
     if x.size == 0:
         return x.copy(), None

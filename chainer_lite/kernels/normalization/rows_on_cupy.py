@@ -5,7 +5,7 @@ gamma, beta and the statistics have the working dtype. The statistics have lengt
 
 from __future__ import annotations
 
-from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.arrays import Array, GpuArray
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.kernels.common.checks import check_fit
 from chainer_lite.kernels.cuda.block_reduction import rows_along
@@ -22,7 +22,9 @@ def _parameter(array: Array | None, x: Array) -> Array | None:
     return contiguous(array.astype(working_dtype(x.dtype), copy=False))
 
 
-def normalize(x: Array, gamma: Array, beta: Array | None, eps: float) -> tuple[Array, Array, Array]:
+def normalize(
+    x: Array, gamma: Array, beta: Array | None, eps: float
+) -> tuple[GpuArray, GpuArray, GpuArray]:
     """Return the result, the means, and the inverses of the standard deviations."""
     y, inverse_std = empty(x.shape, x.dtype), empty((*x.shape[:-1], 1), working_dtype(x.dtype))
     mean = None if beta is None else empty(inverse_std.shape, inverse_std.dtype)

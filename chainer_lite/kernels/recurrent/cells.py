@@ -9,6 +9,8 @@ from chainer_lite.kernels.elementwise.formula import Formula
 from chainer_lite.kernels.recurrent import gates
 
 Arrays = tuple[Array, ...]
+# The gradient that reaches h directly, if any, and those of the other states.
+StateGradients = tuple[Array | None, *tuple[Array, ...]]
 
 
 class Cell:
@@ -24,7 +26,9 @@ class Cell:
         """Return the new states, and what `step_back` needs. `lateral` may be overwritten."""
         raise NotImplementedError
 
-    def step_back(self, gx: Array, glateral: Array, gstates: Arrays, saved: Arrays) -> Arrays:
+    def step_back(
+        self, gx: Array, glateral: Array, gstates: Arrays, saved: Arrays
+    ) -> StateGradients:
         """Fill in gx and glateral, and return the old states' gradients but for lateral's part."""
         raise NotImplementedError
 
@@ -42,7 +46,9 @@ class PlainCell(Cell):
         states = self._activation.evaluate((lateral,))
         return states, states
 
-    def step_back(self, gx: Array, glateral: Array, gstates: Arrays, saved: Arrays) -> Arrays:
+    def step_back(
+        self, gx: Array, glateral: Array, gstates: Arrays, saved: Arrays
+    ) -> StateGradients:
         self._gradient.update((gx, *gstates, *saved), ())
         return (None,)
 
@@ -59,7 +65,9 @@ class GRUCell(Cell):
         h, *saved = gates.gru_step.evaluate((*states, *self.split(x), hr, hz, hn))
         return (h,), (*states, hn, *saved)
 
-    def step_back(self, gx: Array, glateral: Array, gstates: Arrays, saved: Arrays) -> Arrays:
+    def step_back(
+        self, gx: Array, glateral: Array, gstates: Arrays, saved: Arrays
+    ) -> StateGradients:
         gh = array_module(gx).empty_like(gstates[0])
         results = (gh, *self.split(gx), *self.split(glateral))
         gates.gru_gradient.update((*results, *gstates, *saved), ())
@@ -77,7 +85,9 @@ class LSTMCell(Cell):
         h, c, *saved = gates.lstm_step.evaluate((states[1], a, i, f, o))
         return (h, c), (states[1], *saved)
 
-    def step_back(self, gx: Array, glateral: Array, gstates: Arrays, saved: Arrays) -> Arrays:
+    def step_back(
+        self, gx: Array, glateral: Array, gstates: Arrays, saved: Arrays
+    ) -> StateGradients:
         gc = array_module(gx).empty_like(gstates[1])
         gi, gf, ga, go = self.split(gx)
         gates.lstm_gradient.update((gc, ga, gi, gf, go, *gstates, *saved), ())
