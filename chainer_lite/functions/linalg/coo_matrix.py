@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from chainer_lite.autograd.batched import is_batched
+from chainer_lite.autograd.batching.constants import stop_gradient, without_gradient
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import (
     any_input,
@@ -15,23 +17,26 @@ from chainer_lite.autograd.checks import (
     kind_of,
 )
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Array, as_plain, is_array
+from chainer_lite.autograd.variable import Operand, Variable, as_array, new_variable
+from chainer_lite.backends.arrays import Array, ShapeLike, as_plain, is_array
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.kernels.sparse import coo
 from chainer_lite.tracing.proxy import without_proxies
 
 
 class _Indexes:
-    """An attribute that holds an array, which may be traced."""
+    """An attribute that holds an array, which may be traced or batched."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, matrix: Any, owner: type | None = None) -> Array:
-        return self if matrix is None else active_tracer().expose(vars(matrix)[self._name])
+    def __get__(self, matrix: Any, owner: type | None = None) -> Any:
+        if matrix is None:
+            return self
+        array = vars(matrix)[self._name]
+        return array if is_batched(array) else active_tracer().expose(array)
 
-    def __set__(self, matrix: Any, array: Array) -> None:
+    def __set__(self, matrix: Any, array: Operand) -> None:
         vars(matrix)[self._name] = without_proxies(array)
 
 
@@ -51,9 +56,9 @@ class CooMatrix:
     def __init__(
         self,
         data: Operand,
-        row: Array,
-        col: Array,
-        shape: Any,
+        row: Operand,
+        col: Operand,
+        shape: ShapeLike,
         order: str | None = None,
         requires_grad: bool = False,
     ) -> None:
@@ -61,8 +66,10 @@ class CooMatrix:
         self.data = any_input(op, "data", data)
         if not isinstance(data, Variable):
             self.data = Variable(data, requires_grad=requires_grad)
-        self.row = integer_input(op, "row", row).array
-        self.col = integer_input(op, "col", col).array
+        elif data._is_plain_array and is_batched(data):
+            self.data = new_variable(data._array, requires_grad)
+        self.row = stop_gradient(integer_input(op, "row", row))
+        self.col = stop_gradient(integer_input(op, "col", col))
         self.shape = as_integers(op, "shape", shape)
         self._check(op)
         check_choice(op, "order", order, "C", "F", "other", None)
@@ -84,15 +91,17 @@ class CooMatrix:
     def order(self) -> str:
         """'C', 'F' or 'other'. If none was given, it is found at first use."""
         active_tracer().graph_break("finds the order of a CooMatrix")
+        row, col = as_array(self.row), as_array(self.col)
         with self.data.device.create_context():
-            return "C" if coo.is_sorted(self.row) else "F" if coo.is_sorted(self.col) else "other"
+            return "C" if coo.is_sorted(row) else "F" if coo.is_sorted(col) else "other"
 
     def to_dense(self) -> Array:
         """The matrix, or the batch of them, as an array."""
-        op, arrays = "CooMatrix.to_dense", (self.data.array, self.row, self.col)
+        op, arrays = "CooMatrix.to_dense", (self.data, self.row, self.col)
         self._check(op)
         with device_context(op, arrays):
-            return active_tracer().expose(coo.to_dense(*arrays, tuple(self.shape)))
+            dense: Array = without_gradient(coo.to_dense, *arrays, tuple(self.shape))
+        return dense if is_batched(dense) else active_tracer().expose(dense)
 
 
 def to_coo(x: Array, ldnz: int | None = None, requires_grad: bool = False) -> CooMatrix:
@@ -100,6 +109,11 @@ def to_coo(x: Array, ldnz: int | None = None, requires_grad: bool = False) -> Co
 
     Each matrix is padded to the entries of the fullest, and to at least `ldnz`.
     """
+    if is_batched(x):
+        raise InvalidType(
+            "to_coo: under vmap each example would get another number of entries. Convert the "
+            "whole batch first, and map over its data, row and col."
+        )
     if not is_array(x):
         raise InvalidType(f"to_coo: x is {kind_of(x)}, but must be an array.")
     x = as_plain(x)

@@ -43,7 +43,7 @@ def scored_inputs(op: str, x: Operand, t: Operand, W: Operand) -> tuple[Variable
 
 
 def _scores(x: Variable, W: Variable, examples: Array, ids: Array) -> Variable:
-    return EntryDots(examples, ids, working_dtype(x.dtype)).apply((x, W))[0]
+    return EntryDots(working_dtype(x.dtype)).apply((x, W, examples, ids))[0]
 
 
 def logistic_losses(

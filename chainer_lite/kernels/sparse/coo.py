@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, array_module
+from chainer_lite.backends.devices import device_guard
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.kernels.arrays.basic import scatter
 from chainer_lite.kernels.common.checks import may_read, out_of_range
@@ -15,9 +16,9 @@ from chainer_lite.kernels.registry import PURE, kernel
 
 @kernel(PURE, "numpy cupy", may_raise=True)
 def block_entries(
-    op: str, row: Array, col: Array, shape: Shape, transposed: bool
+    op: str, row: Array, col: Array, batch: int, shape: Shape, transposed: bool
 ) -> tuple[Array, Array]:
-    """The entries of the one matrix that has the batch along its diagonal, for `kernels.sparse`.
+    """The entries of the one matrix that has `batch` matrices along its diagonal.
 
     An entry outside `shape` raises, or on a GPU gets a column that is too large.
     """
@@ -32,7 +33,6 @@ def block_entries(
         )
     if transposed:
         row, col, shape = col, row, shape[::-1]
-    batch = math.prod(row.shape[:-1])
     if batch > 1:
         blocks = xp.where(is_padding, 0, xp.arange(batch)[:, None])
         row, col = row + blocks * shape[0], col + blocks * shape[1]
@@ -41,10 +41,23 @@ def block_entries(
     return xp.where(is_wrong, 0, row), xp.where(is_wrong, batch * shape[1], col)
 
 
+@kernel(PURE, "numpy cupy")
+def in_blocks(indexes: Array, length: int, axis: int) -> Array:
+    """Add `i * length` to the indexes at position i of an axis.
+
+    Padding stays padding, and an index that is too large for its block is so for them all.
+    """
+    xp, count = array_module(indexes), indexes.shape[axis]
+    with device_guard(indexes):
+        starts = (xp.arange(count) * length).reshape(count, *[1] * (indexes.ndim - axis - 1))
+        moved = xp.where(indexes < length, indexes + starts, count * length)
+        return xp.where(indexes < 0, indexes, moved)
+
+
 @kernel(PURE, "numpy cupy", may_raise=True)
 def to_dense(data: Array, row: Array, col: Array, shape: Shape) -> Array:
     xp, (height, width), batch = array_module(data), shape, math.prod(data.shape[:-1])
-    rows, columns = block_entries("CooMatrix.to_dense", row, col, shape, False)
+    rows, columns = block_entries("CooMatrix.to_dense", row, col, batch, shape, False)
     if xp is not np and is_float(data.dtype):
         data = xp.where(columns >= batch * width, data.dtype.type(np.nan), data)
     # Padding goes to a spare last element.
