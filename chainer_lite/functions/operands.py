@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.batching.constants import Lift
+from chainer_lite.autograd.batching.rules import shifted
 from chainer_lite.autograd.checks import any_input, as_axis, check_same_dtype, float_input, kind_of
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.op import Op
 from chainer_lite.autograd.ops.arithmetic import like
 from chainer_lite.autograd.ops.shaping import Reshape, cast, reshape
-from chainer_lite.autograd.variable import Operand, Variable, as_variable
+from chainer_lite.autograd.variable import Operand, Variable, as_variable, new_variable
 from chainer_lite.backends.arrays import as_plain, is_array
 from chainer_lite.backends.dtypes import is_float, is_real_number, working_dtype
 from chainer_lite.backends.tracers import active_tracer, active_tracers
@@ -109,6 +111,22 @@ def along(op: str, x: Variable, axis: int | None) -> tuple[Variable, int]:
 def at(x: Variable, axis: int, index: Any) -> Variable:
     """`x` indexed along one axis, counted from the front."""
     return x[(slice(None),) * axis + (index,)]
+
+
+def shifting_axes(position: int) -> Lift:
+    """The `lift` of a kernel whose argument at `position` is an axis or a tuple of axes."""
+
+    def lift(*args: Any) -> tuple[Any, ...]:
+        axes = args[position]
+        moved_on = shifted(axes) if type(axes) is tuple else axes + 1
+        return (*args[:position], moved_on, *args[position + 1 :])
+
+    return lift
+
+
+def constant_variable(array: Operand) -> Variable:
+    """`as_variable`, which also turns a BatchedArray into an ordinary Variable."""
+    return new_variable(array._array, False) if isinstance(array, Variable) else as_variable(array)
 
 
 def apply_widely(node: Op, *inputs: Variable) -> Variable:

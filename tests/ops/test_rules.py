@@ -277,7 +277,7 @@ def mappable(sample):
     return [at for at in range(len(sample.inputs)) if at not in sample.shared]
 
 
-@for_each(SAMPLES)
+@for_each(list(filter(mappable, SAMPLES)))
 def test_vmap_against_a_loop(sample, device, host_gpu):
     check_vmap(sample, device, "float32" if host_gpu else "float64", mappable(sample))
 
@@ -295,7 +295,7 @@ def test_vmap_refuses_what_it_cannot_map_over(sample):
             check_vmap(sample, chainer_lite.get_device(-1), "float64", [at])
 
 
-@for_each(SAMPLES)
+@for_each(list(filter(mappable, SAMPLES)))
 def test_vmap_of_vmap(sample):
     """The inner one maps over the last input, and the outer one over the first."""
     arrays, indexes = sample.arrays("float64"), mappable(sample)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Literal, overload
 
+from chainer_lite.autograd.batched import is_batched
+from chainer_lite.autograd.batching.constants import drawn, stackwise, stop_gradient
 from chainer_lite.autograd.checks import as_axis, as_integer, check_same_dtype, float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
@@ -81,14 +83,32 @@ def prelu(x: Operand, W: Operand) -> Variable:
     return PReLU().apply((x, aligned("prelu", x, "W", W, 1)))[0]
 
 
+@overload
+def rrelu(
+    x: Operand,
+    l: float = ...,  # noqa: E741
+    u: float = ...,
+    *,
+    r: Operand | None = ...,
+    return_r: Literal[False] = ...,
+) -> Variable: ...
+@overload
+def rrelu(
+    x: Operand,
+    l: float = ...,  # noqa: E741
+    u: float = ...,
+    *,
+    r: Operand | None = ...,
+    return_r: Literal[True],
+) -> tuple[Variable, Operand]: ...
 def rrelu(
     x: Operand,
     l: float = 1 / 8,  # noqa: E741
     u: float = 1 / 3,
     *,
-    r: Operand = None,
+    r: Operand | None = None,
     return_r: bool = False,
-) -> Any:
+) -> Variable | tuple[Variable, Operand]:
     """`leaky_relu` with a slope for each element, drawn uniformly from `[l, u)`.
 
     `return_r` also returns the slopes, which can be given as `r` in place of a draw from that
@@ -102,11 +122,13 @@ def rrelu(
         r = basic.full(x.shape, (low + high) / 2, x.dtype, x.device)
     elif r is None:
         with x.device.create_context():
-            r = uniform_like(x.array, low, high)
+            r = drawn(uniform_like, x, low, high, lift=stackwise)
     slopes = spread_over("rrelu", x, "r", r)
     check_same_dtype("rrelu", x=x, r=slopes)
     (y,) = PReLU().apply((x, slopes))
-    return (y, active_tracer().expose(slopes.array)) if return_r else y
+    if not return_r:
+        return y
+    return y, stop_gradient(slopes) if is_batched(slopes) else active_tracer().expose(slopes.array)
 
 
 def _elu(x: Expr, alpha: Expr) -> Expr:

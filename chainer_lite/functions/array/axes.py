@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import overload
 
+from chainer_lite.autograd.batching.rules import along_shifted_axes
 from chainer_lite.autograd.checks import any_input, as_axes, as_axis, as_integers
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.linear import LinearOp
+from chainer_lite.autograd.op import Gradients, Wanted
 from chainer_lite.autograd.ops.averaging import reduced_shape
 from chainer_lite.autograd.ops.shaping import Identity, Transpose, reshape, transpose
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.arrays import Array, Axes, Shape
 from chainer_lite.kernels.arrays import basic
 
 
-class Flip(Op):
-    def __init__(self, axes: Shape) -> None:
-        self.axes = axes
+class Flip(LinearOp):
+    axes: Shape
+
+    batch = along_shifted_axes
 
     def compute(self, x: Array) -> Array:
         return basic.flip(x, self.axes)
@@ -25,7 +28,11 @@ class Flip(Op):
         return (Flip(self.axes).of(gy),)
 
 
-def identity(*inputs: Operand) -> Any:
+@overload
+def identity(x: Operand, /) -> Variable: ...
+@overload
+def identity(first: Operand, second: Operand, /, *others: Operand) -> tuple[Variable, ...]: ...
+def identity(*inputs: Operand) -> Variable | tuple[Variable, ...]:
     """The inputs as new Variables on the same arrays: one alone, or several as a tuple."""
     outputs = Identity().apply(inputs)
     return outputs[0] if len(outputs) == 1 else outputs
@@ -44,7 +51,7 @@ def expand_dims(x: Operand, axis: int) -> Variable:
     return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
-def squeeze(x: Operand, axis: Any = None) -> Variable:
+def squeeze(x: Operand, axis: Axes | None = None) -> Variable:
     """Remove the given axes of length 1, or by default all such."""
     x = any_input("squeeze", "x", x)
     axes = as_axes("squeeze", axis, x.ndim)
@@ -63,7 +70,7 @@ def swapaxes(x: Operand, axis1: int, axis2: int) -> Variable:
     return transpose(x, order)
 
 
-def moveaxis(x: Operand, source: Any, destination: Any) -> Variable:
+def moveaxis(x: Operand, source: Axes, destination: Axes) -> Variable:
     """Move an axis, or a tuple of axes, to new positions. The others keep their order."""
     x = any_input("moveaxis", "x", x)
     sources = as_axes("moveaxis", as_integers("moveaxis", "source", source), x.ndim)
@@ -86,12 +93,12 @@ def rollaxis(x: Operand, axis: int, start: int = 0) -> Variable:
     return moveaxis(x, axis, start - 1 if axis < start else start)
 
 
-def _flipped(op: str, name: str, x: Operand, axis: Any) -> Variable:
+def _flipped(op: str, name: str, x: Operand, axis: Axes | None) -> Variable:
     x = any_input(op, name, x)
     return Flip(as_axes(op, axis, x.ndim)).apply((x,))[0]
 
 
-def flip(x: Operand, axis: Any) -> Variable:
+def flip(x: Operand, axis: Axes | None) -> Variable:
     """Reverse an axis, a tuple of axes, or with None all of them. The result is a view."""
     return _flipped("flip", "x", x, axis)
 

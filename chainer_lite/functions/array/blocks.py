@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from chainer_lite.autograd.checks import any_input, as_integer, check_ndim
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import reshape, transpose
 from chainer_lite.autograd.variable import Operand, Variable
 
 
-def _images_and_factor(op: str, X: Operand, r: Any) -> tuple[Variable, int]:
+def _images_and_factor(op: str, X: Operand, r: int) -> tuple[Variable, int]:
     images = any_input(op, "X", X)
     check_ndim(op, "X", images, 4, "(batch, channels, height, width)")
     return images, as_integer(op, "r", r, 1)

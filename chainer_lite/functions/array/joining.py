@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Literal, overload
 
 from chainer_lite.autograd.checks import any_input, as_axis, as_integers, dtype_mismatch
 from chainer_lite.autograd.errors import InvalidType
@@ -16,7 +16,7 @@ from chainer_lite.autograd.ops.joining import (
 )
 from chainer_lite.autograd.ops.shaping import Reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_array
-from chainer_lite.backends.arrays import Shape, is_array, to_host
+from chainer_lite.backends.arrays import Shape, ShapeLike, is_array, to_host
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.functions.operands import at
 
@@ -56,7 +56,13 @@ def joining_axis(op: str, inputs: tuple[Variable, ...], axis: int) -> int:
 
 
 def concat(xs: Iterable[Operand], axis: int = 1) -> Variable:
-    """Join arrays along an existing axis. Their other axes must agree."""
+    """Join arrays along an existing axis. Their other axes must agree.
+
+    ```python
+    y = F.concat([np.zeros((2, 3), np.float32), np.ones((2, 4), np.float32)])
+    assert y.shape == (2, 7)
+    ```
+    """
     inputs = inputs_to_join("concat", xs)
     return Concat(joining_axis("concat", inputs, axis)).apply(inputs)[0]
 
@@ -126,7 +132,20 @@ def _split_bounds(indices_or_sections: Any, length: int) -> Shape:
     return tuple([length // sections * section for section in range(sections + 1)])
 
 
-def split_axis(x: Operand, indices_or_sections: Any, axis: int, force_tuple: bool = True) -> Any:
+@overload
+def split_axis(
+    x: Operand,
+    indices_or_sections: ShapeLike | Operand,
+    axis: int,
+    force_tuple: Literal[True] = ...,
+) -> tuple[Variable, ...]: ...
+@overload
+def split_axis(
+    x: Operand, indices_or_sections: ShapeLike | Operand, axis: int, force_tuple: bool
+) -> Variable | tuple[Variable, ...]: ...
+def split_axis(
+    x: Operand, indices_or_sections: ShapeLike | Operand, axis: int, force_tuple: bool = True
+) -> Variable | tuple[Variable, ...]:
     """Cut `axis` into a number of equal sections, or at a sequence of indices, like `np.split`.
 
     Returns a tuple of views. Without `force_tuple`, a single piece is returned bare.

@@ -6,28 +6,36 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from chainer_lite.autograd.batching.constants import stackwise, without_gradient
+from chainer_lite.autograd.batching.rules import all_batched, along_shifted_axes
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import any_input, as_axis, as_integer, as_integers, integer_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
-from chainer_lite.autograd.ops.shaping import reshape
-from chainer_lite.autograd.variable import Operand, Variable, as_array, as_variable
-from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.linear import LinearOp
+from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Op, Tangents, Wanted
+from chainer_lite.autograd.ops.shaping import Reshape, reshape
+from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.arrays import Array, Axes, Shape, ShapeLike
 from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.functions.array.axes import flatten
-from chainer_lite.functions.operands import along
+from chainer_lite.functions.operands import along, constant_variable, shifting_axes
 from chainer_lite.kernels.arrays import ordering as kernels
 
 
-class TakeAlongAxis(Op):
-    """`distinct` promises that no element is taken twice, so that no gradients need adding."""
+def _with_a_batch_axis(x: Variable, axis: int | None) -> Variable:
+    """A shared input gets one of length 1, along which it broadcasts."""
+    return x if axis == 0 else Reshape((1, *x.shape)).of(x)
+
+
+class TakeAlongAxis(LinearOp):
+    """`np.take_along_axis(x, positions, axis)`."""
+
+    axis: int
+    distinct: bool  # a promise that no element is taken twice, so that no gradients need adding
 
     _retained_inputs = (1,)
     makes_new_gradients = True
-
-    def __init__(self, axis: int, distinct: bool) -> None:
-        self.axis = axis
-        self.distinct = distinct
 
     def compute(self, x: Array, positions: Array) -> Array:
         return kernels.take_along(x, positions, self.axis)
@@ -36,20 +44,30 @@ class TakeAlongAxis(Op):
         place = PlaceAlongAxis(self.axis, self.distinct, self.inputs[0].shape)
         return place.of(gy, positions), None
 
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        distinct = self.distinct and axes[0] == 0  # the examples may take the same of a shared x
+        return TakeAlongAxis(self.axis + 1, distinct).apply(map(_with_a_batch_axis, inputs, axes))
 
-class PlaceAlongAxis(Op):
+
+class PlaceAlongAxis(LinearOp):
+    """Zeros of a shape, with values added at positions. It is the adjoint of TakeAlongAxis."""
+
+    axis: int
+    distinct: bool
+    shape: Shape
+
     _retained_inputs = (1,)
-
-    def __init__(self, axis: int, distinct: bool, shape: Shape) -> None:
-        self.axis = axis
-        self.distinct = distinct
-        self.shape = shape
 
     def compute(self, values: Array, positions: Array) -> Array:
         return kernels.place_along(values, positions, self.axis, self.shape, self.distinct)
 
     def vjp(self, wanted: Wanted, gy: Operand, positions: Operand) -> Gradients:
         return TakeAlongAxis(self.axis, self.distinct).of(gy, positions), None
+
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        values = all_batched(inputs, axes)[0]
+        place = PlaceAlongAxis(self.axis + 1, self.distinct, (len(values), *self.shape))
+        return place.of(values, _with_a_batch_axis(inputs[1], axes[1]))
 
 
 def take_along_axis(x: Operand, indices: Operand, axis: int | None = -1) -> Variable:
@@ -69,24 +87,29 @@ def take_along_axis(x: Operand, indices: Operand, axis: int | None = -1) -> Vari
             raise InvalidType(f"{op}: the other axes do not broadcast together ({shapes}).")
     if x.shape[axis] == 0 and indices.size:
         raise IndexError(f"{op}: there is nothing to take from ({shapes}).")
-    with device_context(op, (x.array, indices.array)):
-        kernels.check_positions(indices.array, x.shape[axis])
+    with device_context(op, (x, indices)):
+        without_gradient(kernels.check_positions, indices, x.shape[axis], lift=stackwise)
     return TakeAlongAxis(axis, distinct=False).apply((x, indices))[0]
 
 
 class Sort(Op):
+    axis: int
+
     _retained_inputs = (0,)
     makes_new_gradients = True
-
-    def __init__(self, axis: int) -> None:
-        self.axis = axis
+    batch = along_shifted_axes
 
     def compute(self, x: Array) -> Array:
         return kernels.sort(x, self.axis)
 
+    def order(self, x: Operand) -> Any:
+        return without_gradient(kernels.sorting_order, x, self.axis, lift=shifting_axes(1))
+
     def vjp(self, wanted: Wanted, gy: Operand, x: Operand) -> Gradients:
-        order = kernels.sorting_order(as_array(x), self.axis)
-        return (PlaceAlongAxis(self.axis, True, x.shape).of(gy, order),)
+        return (PlaceAlongAxis(self.axis, True, x.shape).of(gy, self.order(x)),)
+
+    def jvp(self, tangents: Tangents, x: Variable) -> Rule:
+        return TakeAlongAxis(self.axis, distinct=True).apply((*tangents, self.order(x)))
 
 
 def sort(x: Operand, axis: int | None = -1) -> Variable:
@@ -99,7 +122,7 @@ def sort(x: Operand, axis: int | None = -1) -> Variable:
 
 
 class TopkResult(NamedTuple):
-    """What `topk` returns."""
+    """The elements that `topk` chose, and their positions along the axis."""
 
     values: Variable
     indices: Variable
@@ -118,15 +141,17 @@ def topk(x: Operand, k: int, axis: int = -1, largest: bool = True) -> TopkResult
             f"topk: k must be from 0 to {x.shape[axis]}, but is {k} (x: {x.shape}, axis: {axis})."
         )
     with x.device.create_context():
-        indices = as_variable(kernels.top_positions(x.array, k, axis, bool(largest)))
+        found = without_gradient(
+            kernels.top_positions, x, k, axis, bool(largest), lift=shifting_axes(2)
+        )
+    indices = constant_variable(found)
     return TopkResult(TakeAlongAxis(axis, distinct=True).apply((x, indices))[0], indices)
 
 
-class Roll(Op):
-    makes_new_gradients = True
+class Roll(LinearOp):
+    shifts: Shape  # one for each axis
 
-    def __init__(self, shifts: Shape) -> None:
-        self.shifts = shifts
+    makes_new_gradients = True
 
     def compute(self, x: Array) -> Array:
         return kernels.roll(x, self.shifts)
@@ -134,8 +159,11 @@ class Roll(Op):
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Roll(tuple([-shift for shift in self.shifts])).of(gy),)
 
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        return Roll((0, *self.shifts)).apply(inputs)
 
-def roll(x: Operand, shift: Any, axis: Any = None) -> Variable:
+
+def roll(x: Operand, shift: ShapeLike | Array, axis: Axes | None = None) -> Variable:
     """Move the elements `shift` places along an axis. Those that pass the end come in at the start.
 
     `shift` and `axis` may be tuples, which broadcast together. By default the flattened `x` is
@@ -145,7 +173,7 @@ def roll(x: Operand, shift: Any, axis: Any = None) -> Variable:
     if active_tracers:
         active_tracer().concretize(shift, "`roll`")
     shifts = as_integers(
-        "roll", "shift", shift.tolist() if shift.__class__ is np.ndarray else shift
+        "roll", "shift", shift.tolist() if isinstance(shift, np.ndarray) else shift
     )
     given = () if axis is None else as_integers("roll", "axis", axis)
     axes = [0] if axis is None else [as_axis("roll", one, x.ndim) for one in given]

@@ -7,10 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from chainer_lite.autograd.batched import underlying_array
 from chainer_lite.autograd.checks import any_input, check_choice, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.linear import LinearOp
+from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.averaging import average
 from chainer_lite.autograd.ops.indexing import GetItem
 from chainer_lite.autograd.ops.shaping import broadcast_to, cast
@@ -28,9 +32,8 @@ from chainer_lite.kernels.reductions import reduction
 
 
 class PadConstant(Op):
-    def __init__(self, widths: Pairs, values: Pairs) -> None:
-        self.widths = widths
-        self.values = values
+    widths: Pairs
+    values: Pairs
 
     def compute(self, x: Array) -> Array:
         return padding.pad_constant(x, self.widths, self.values)
@@ -38,12 +41,28 @@ class PadConstant(Op):
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (GetItem(padding.interior(gy.shape, self.widths)).of(gy),)
 
+    def jvp(self, tangents: Tangents) -> Rule:
+        return PadConstant(self.widths, ((0, 0),) * len(self.widths)).apply(tangents)
 
-class _Margins(Op):
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        return PadConstant(((0, 0), *self.widths), ((0, 0), *self.values)).apply(inputs)
+
+
+class _Margins(LinearOp):
+    """Padding with copies of the array's own elements (Extend), or its adjoint (Fold)."""
+
+    widths: Pairs
+    mode: str
+    is_odd: bool
+
     makes_new_gradients = True
 
-    def __init__(self, widths: Pairs, mode: str, is_odd: bool) -> None:
-        self.layout = (widths, mode, is_odd)
+    @property
+    def layout(self) -> tuple[Pairs, str, bool]:
+        return self.widths, self.mode, self.is_odd
+
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        return self.fresh(widths=((0, 0), *self.widths)).apply(inputs)
 
 
 class Extend(_Margins):
@@ -65,9 +84,7 @@ class Fold(_Margins):
 class OrderStatistic(extremes.Max):
     """The element of a given rank along an axis. As for a maximum, ties share the gradient."""
 
-    def __init__(self, axis: int, rank: int) -> None:
-        super().__init__((axis,), keepdims=True)
-        self.sorted_position = rank
+    sorted_position: int
 
     def compute(self, x: Array) -> Array:
         return reduction.order_statistic(x, self.axes[0], self.sorted_position)
@@ -75,10 +92,10 @@ class OrderStatistic(extremes.Max):
 
 def _median(x: Variable, axis: int) -> Variable:
     length = x.shape[axis]
-    (upper,) = OrderStatistic(axis, length // 2).apply((x,))
+    (upper,) = OrderStatistic((axis,), True, length // 2).apply((x,))
     if length % 2:
         return upper
-    return upper / 2 + OrderStatistic(axis, length // 2 - 1).apply((x,))[0] / 2
+    return upper / 2 + OrderStatistic((axis,), True, length // 2 - 1).apply((x,))[0] / 2
 
 
 _STATISTICS: dict[str, Callable[[Variable, int], Variable]] = {
@@ -128,7 +145,8 @@ def _margin(x: Variable, axis: int, is_after: bool, width: int, mode: str, optio
         shape = (*x.shape[:axis], width, *x.shape[axis + 1 :])
         return broadcast_to(_STATISTICS[mode](nearest, axis), shape)
     with x.device.create_context():
-        steps = basic.reshape(padding.ramp(x.array, width), (width, *[1] * (x.ndim - axis - 1)))
+        steps = padding.ramp(underlying_array(x), width)
+        steps = basic.reshape(steps, (width, *[1] * (x.ndim - axis - 1)))
     margin = (nearest - option) * steps + option
     return flip(margin, axis) if is_after else margin
 
@@ -148,13 +166,13 @@ def _with_computed_margins(x: Variable, widths: Pairs, mode: str, options: Pairs
 
 def pad(
     x: Operand,
-    pad_width: Any,
+    pad_width: ArrayLike,
     mode: str,
     *,
-    constant_values: Any = None,
+    constant_values: ArrayLike | None = None,
     reflect_type: str | None = None,
-    end_values: Any = None,
-    stat_length: Any = None,
+    end_values: ArrayLike | None = None,
+    stat_length: ArrayLike | None = None,
     **unknown: Any,
 ) -> Variable:
     """Add margins to `x`, as `np.pad` does. Their gradient goes to the elements they came from.

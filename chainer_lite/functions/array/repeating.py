@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import overload
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from chainer_lite.autograd.checks import any_input, as_axis, as_integers
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import BroadcastTo, Copy, Reshape, reshape
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Shape
+from chainer_lite.backends.arrays import Shape, ShapeLike
 from chainer_lite.functions.operands import at
 
 
@@ -24,7 +24,11 @@ def broadcast_shape(op: str, *inputs: Variable) -> Shape:
         raise InvalidType(f"{op}: the shapes {listed} do not broadcast together.") from None
 
 
-def broadcast(*args: Operand) -> Any:
+@overload
+def broadcast(x: Operand, /) -> Variable: ...
+@overload
+def broadcast(first: Operand, second: Operand, /, *others: Operand) -> tuple[Variable, ...]: ...
+def broadcast(*args: Operand) -> Variable | tuple[Variable, ...]:
     """Views of the inputs that all have their common shape: one alone, or several as a tuple."""
     if not args:
         raise InvalidType("broadcast: there are no inputs.")
@@ -34,7 +38,7 @@ def broadcast(*args: Operand) -> Any:
     return outputs[0] if len(outputs) == 1 else outputs
 
 
-def _counts(op: str, name: str, value: Any) -> Shape:
+def _counts(op: str, name: str, value: ShapeLike) -> Shape:
     counts = as_integers(op, name, value)
     if min(counts, default=0) < 0:
         raise InvalidType(f"{op}: {name} must not be negative, but is {value}.")
@@ -44,11 +48,10 @@ def _counts(op: str, name: str, value: Any) -> Shape:
 def _stretched(x: Variable, spaced: Shape, filled: Shape, merged: Shape) -> Variable:
     """Insert axes of length 1, fill them with copies, and merge them with their neighbours."""
     # Without the copy, the result would at times be a read-only view of x.
-    y: Variable = Reshape(merged).of(Copy().of(BroadcastTo(filled).of(Reshape(spaced).of(x))))
-    return y
+    return Reshape(merged).of(Copy().of(BroadcastTo(filled).of(Reshape(spaced).of(x))))
 
 
-def tile(x: Operand, reps: Any) -> Variable:
+def tile(x: Operand, reps: ShapeLike) -> Variable:
     """Lay `reps[i]` copies of `x` side by side along axis i, like `np.tile`.
 
     The shorter of `reps` and the shape of `x` is first lengthened at the front with ones.
@@ -64,7 +67,7 @@ def tile(x: Operand, reps: Any) -> Variable:
     )
 
 
-def repeat(x: Operand, repeats: Any, axis: int | None = None) -> Variable:
+def repeat(x: Operand, repeats: ShapeLike, axis: int | None = None) -> Variable:
     """Repeat each element along `axis`, or of the flattened `x`, like `np.repeat`.
 
     `repeats` is one count for all, or a count for each position along the axis.

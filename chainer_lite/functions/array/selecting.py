@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from chainer_lite.autograd.batching.constants import stackwise, stop_gradient, without_gradient
+from chainer_lite.autograd.batching.rules import all_batched, as_a_stack, moved
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import (
     any_input,
@@ -14,20 +16,32 @@ from chainer_lite.autograd.checks import (
     common_integer_dtype,
     integer_input,
 )
-from chainer_lite.autograd.constants import as_it_is_now
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
-from chainer_lite.autograd.ops.indexing import as_index, gather
-from chainer_lite.autograd.ops.shaping import SumTo, cast, reshape
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.linear import LinearOp
+from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted
+from chainer_lite.autograd.ops.indexes import (
+    ARRAY,
+    Index,
+    count_arrays,
+    example_numbers,
+    filled,
+    keeping_last_axis,
+    per_example,
+    placing,
+    split_index,
+)
+from chainer_lite.autograd.ops.indexing import GetItem, as_index
+from chainer_lite.autograd.ops.shaping import SumTo, Transpose, aligned, cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Array, is_array
+from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.functions.array.axes import moveaxis
 from chainer_lite.functions.array.repeating import broadcast_shape
 from chainer_lite.kernels.arrays import basic, selection
 
 
-class Where(Op):
+class Where(LinearOp):
     _retained_inputs = (0,)
     makes_new_gradients = True
 
@@ -35,22 +49,24 @@ class Where(Op):
         return selection.where(condition, x, y)
 
     def vjp(self, wanted: Wanted, gy: Operand, condition: Operand) -> Gradients:
-        results: list[Operand] = [None] * 3
+        results: list[Operand | None] = [None] * 3
         for index, kept in ((1, True), (2, False)):
             if index in wanted:
                 gx, shape = Masked(kept).of(gy, condition), self.inputs[index].shape
                 results[index] = gx if gx.shape == shape else SumTo(shape).of(gx)
         return results
 
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        return Where().apply(aligned(inputs, axes))
 
-class Masked(Op):
+
+class Masked(LinearOp):
     """x where a condition equals `kept`, and 0 elsewhere. The condition broadcasts to x."""
+
+    kept: bool
 
     _retained_inputs = (1,)
     makes_new_gradients = True
-
-    def __init__(self, kept: bool) -> None:
-        self.kept = kept
 
     def compute(self, x: Array, condition: Array) -> Array:
         return selection.masked(x, condition, self.kept)
@@ -58,23 +74,27 @@ class Masked(Op):
     def vjp(self, wanted: Wanted, gy: Operand, condition: Operand) -> Gradients:
         return Masked(self.kept).of(gy, condition), None
 
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        return Masked(self.kept).of(all_batched(inputs, axes)[0], aligned(inputs, axes)[1])
 
-class SelectItem(Op):
+
+class SelectItem(LinearOp):
     _retained_inputs = (1,)
     makes_new_gradients = True
+    batch = as_a_stack
 
     def compute(self, x: Array, t: Array) -> Array:
         return selection.take_items(x, t)
 
     def vjp(self, wanted: Wanted, gy: Operand, t: Operand) -> Gradients:
-        return PlaceItem(self.inputs[0].shape[1]).of(gy, t), None
+        return PlaceItem(self.inputs[0].shape[-1]).of(gy, t), None
 
 
-class PlaceItem(Op):
+class PlaceItem(LinearOp):
+    width: int
+
     _retained_inputs = (1,)
-
-    def __init__(self, width: int) -> None:
-        self.width = width
+    batch = as_a_stack
 
     def compute(self, items: Array, t: Array) -> Array:
         return selection.place_items(items, t, self.width)
@@ -83,13 +103,12 @@ class PlaceItem(Op):
         return SelectItem().of(gy, t), None
 
 
-class Permutate(Op):
+class Permutate(LinearOp):
+    axis: int
+    inverse: bool
+
     _retained_inputs = (1,)
     makes_new_gradients = True
-
-    def __init__(self, axis: int, inverse: bool) -> None:
-        self.axis = axis
-        self.inverse = inverse
 
     def compute(self, x: Array, order: Array) -> Array:
         return selection.permute(x, order, self.axis, self.inverse)
@@ -97,22 +116,49 @@ class Permutate(Op):
     def vjp(self, wanted: Wanted, gy: Operand, order: Operand) -> Gradients:
         return Permutate(self.axis, not self.inverse).of(gy, order), None
 
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        is_one_order = axes[1] is None and inputs[1].ndim == 1
+        operands = inputs if is_one_order else all_batched(inputs, axes)
+        return Permutate(self.axis + 1, self.inverse).apply(operands)
 
-class ScatterAdd(Op):
-    def __init__(self, index: tuple[Any, ...]) -> None:
-        self.index = index
 
-    def compute(self, a: Array, b: Array) -> Array:
-        return basic.scatter_add(a, self.index, b)
+class ScatterAdd(LinearOp):
+    """A copy of a, with b added at an index. The arrays of the index follow as inputs."""
 
-    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
-        return gy, gather(gy, self.index) if 1 in wanted else None
+    index: Index
+
+    def __post_init__(self) -> None:
+        self._retained_inputs = tuple(range(2, 2 + count_arrays(self.index)))
+
+    def compute(self, a: Array, b: Array, *arrays: Array) -> Array:
+        return basic.scatter_add(a, filled(self.index, arrays), b)
+
+    def vjp(self, wanted: Wanted, gy: Operand, *arrays: Operand) -> Gradients:
+        gb = GetItem(self.index).of(gy, *arrays) if 1 in wanted else None
+        return gy, gb, *(None,) * len(arrays)
+
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        a, b = all_batched(inputs, axes)[:2]
+        if 0 not in axes[2:]:  # the batch axis goes last, where no index moves it
+            add = ScatterAdd(keeping_last_axis(self.index))
+            return moved(add.of(moved(a, 0, -1), moved(b, 0, -1), *inputs[2:]), -1, 0)
+        index, arrays, start, count = per_example(self.index, inputs[2:], axes[2:], a.ndim - 1)
+        order = placing(b.ndim, start, count)
+        b = Transpose(tuple(map(order.index, range(b.ndim)))).of(b)
+        return ScatterAdd((ARRAY, *index)).of(
+            a, b, example_numbers(len(a), count, a.device), *arrays
+        )
 
 
 def where(condition: Operand, x: Operand, y: Operand) -> Variable:
     """`x` where the boolean `condition` holds, and `y` elsewhere. The three broadcast together.
 
     An element that is not chosen gets a gradient of 0, even where the result's is not finite.
+
+    ```python
+    x = np.array([-1.0, 2.0], np.float32)
+    assert F.where(x > 0, x, np.zeros_like(x)).array.tolist() == [0, 2]
+    ```
     """
     condition = any_input("where", "condition", condition)
     x, y = any_input("where", "x", x), any_input("where", "y", y)
@@ -150,8 +196,8 @@ def permutate(x: Operand, indices: Operand, axis: int = 0, inv: bool = False) ->
             f"permutate: indices must be a vector as long as axis {axis} "
             f"(x: {x.shape}, indices: {indices.shape})."
         )
-    with device_context("permutate", (x.array, indices.array)):
-        selection.check_permutation(indices.array)
+    with device_context("permutate", (x, indices)):
+        without_gradient(selection.check_permutation, indices, lift=stackwise)
     return Permutate(axis, bool(inv)).apply((x, indices))[0]
 
 
@@ -178,9 +224,8 @@ def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:
         check_same_dtype("scatter_add", a=a, b=b)
     if a.dtype.kind in "biu":
         a = cast(a, common_integer_dtype(a.dtype, b.dtype))
-    index = tuple([as_it_is_now(x) if is_array(x) else x for x in as_index(a, slices)])
-    with device_context("scatter_add", (a.array, b.array)):
-        shape = basic.gather(a.array, index).shape
+    index, arrays = split_index(as_index(a, slices))
+    shape = GetItem(index).apply((stop_gradient(a), *arrays))[0].shape
     if b.shape != shape:
         raise InvalidType(f"scatter_add: a[slices] has shape {shape}, but b has shape {b.shape}.")
-    return ScatterAdd(index).apply((a, cast(b, a.dtype)))[0]
+    return ScatterAdd(index).apply((a, cast(b, a.dtype), *arrays))[0]

@@ -2,42 +2,65 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NoReturn
 
+from chainer_lite.autograd.batched import is_batched
+from chainer_lite.autograd.batching.rules import folded, unfolded
 from chainer_lite.autograd.checks import any_input, as_integer, as_integers
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
-from chainer_lite.autograd.ops.arithmetic import Div
-from chainer_lite.autograd.ops.shaping import Cast, reshape
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.linear import LinearOp
+from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Op, Tangents, Wanted
+from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.devices import get_device_from_array
+from chainer_lite.backends.arrays import Array, ShapeLike
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.arrays import strides as kernels
 from chainer_lite.kernels.arrays.strides import ViewGeometry
 
 
+def _refuse_a_batch() -> NoReturn:
+    raise InvalidType(
+        "as_strided: a value that vmap has batched has no memory of its own to stride over. "
+        "Index it with an integer array instead."
+    )
+
+
 class MemoryAround(Op):
-    def __init__(self, layout: ViewGeometry, length: int, offset: int | None) -> None:
-        self.layout = layout
-        self.length = length
-        self.offset = offset
+    """A vector of the memory that x lies in. What is no part of x counts as constant."""
+
+    layout: ViewGeometry  # of x within the vector
+    length: int
+    offset: int | None  # of the vector within the allocation, if it must be there
+
+    vjp_takes_variables = True
 
     def compute(self, x: Array) -> Array:
         return kernels.memory_around(x, self.layout, self.length, self.offset)
 
-    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
-        """Elements of x that lie in one place, as after a broadcast, share its gradient."""
-        layout, wide = self.layout, working_dtype(gy.dtype)
-        ones = basic.full(layout.shape, 1, wide, get_device_from_array(gy))
-        sharers = kernels.view(kernels.unview(ones, layout, self.length), layout)
-        return (Cast(gy.dtype).of(Div().of(Cast(wide).of(View(layout).of(gy)), sharers)),)
+    def shared_out(self, x: Variable) -> Variable:
+        """Divide each element by how many lie in its place, as several do after a broadcast."""
+        wide = working_dtype(x.dtype)
+        ones = basic.full(self.layout.shape, 1, wide, x.device)
+        sharers = kernels.view(kernels.unview(ones, self.layout, self.length), self.layout)
+        return cast(x, wide) / sharers
+
+    def vjp(self, wanted: Wanted, gy: Variable) -> Gradients:
+        return (cast(self.shared_out(View(self.layout).of(gy)), gy.dtype),)
+
+    def jvp(self, tangents: Tangents) -> Rule:
+        (t,) = tangents
+        return cast(Unview(self.layout, self.length).of(self.shared_out(t)), t.dtype)
+
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        _refuse_a_batch()
 
 
-class View(Op):
-    def __init__(self, layout: ViewGeometry) -> None:
-        self.layout = layout
+class View(LinearOp):
+    """The elements of a vector that lie at the positions of a layout."""
+
+    layout: ViewGeometry
 
     def compute(self, vector: Array) -> Array:
         return kernels.view(vector, self.layout)
@@ -45,11 +68,16 @@ class View(Op):
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Unview(self.layout, self.inputs[0].shape[0]).of(gy),)
 
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        (vectors,) = inputs
+        return View(self.layout.repeated(*vectors.shape)).of(folded(vectors))
 
-class Unview(Op):
-    def __init__(self, layout: ViewGeometry, length: int) -> None:
-        self.layout = layout
-        self.length = length
+
+class Unview(LinearOp):
+    """A vector of zeros, with values added at the positions of a layout: the adjoint of View."""
+
+    layout: ViewGeometry
+    length: int
 
     def compute(self, values: Array) -> Array:
         return kernels.unview(values, self.layout, self.length)
@@ -57,16 +85,25 @@ class Unview(Op):
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (View(self.layout).of(gy),)
 
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        (values,), size = inputs, len(inputs[0])
+        vectors = Unview(self.layout.repeated(size, self.length), size * self.length).of(values)
+        return unfolded(vectors, (size, self.length))
 
-def as_strided(x: Operand, shape: Any, strides: Any, storage_offset: int | None = None) -> Variable:
+
+def as_strided(
+    x: Operand, shape: ShapeLike, strides: ShapeLike, storage_offset: int | None = None
+) -> Variable:
     """A view of the memory that `x` lies in, whatever the shape and strides of `x` are.
 
     `strides` and `storage_offset` count elements, not bytes. The offset is from the start of the
     allocation, and by default that of `x`. A view that would leave the allocation raises. What it
-    shows of memory that is no part of `x` counts as constant.
+    shows of memory that is no part of `x` counts as constant. `vmap` cannot map over `x`.
     """
     op = "as_strided"
     x = any_input(op, "x", x)
+    if is_batched(x):
+        _refuse_a_batch()
     shape, strides = as_integers(op, "shape", shape), as_integers(op, "strides", strides)
     if len(shape) != len(strides) or min(shape, default=0) < 0:
         raise InvalidType(

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.batching.rules import as_a_stack
 from chainer_lite.autograd.checks import any_input
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.linear import LinearOp
+from chainer_lite.autograd.op import Gradients, Wanted
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import Device, DeviceSpec, get_device
 from chainer_lite.kernels.arrays import basic
 
 
-class Transfer(Op):
-    is_pure = False
+class Transfer(LinearOp):
+    source: Device
+    target: Device
 
-    def __init__(self, source: Device, target: Device) -> None:
-        self.source = source
-        self.target = target
+    is_pure = False
+    batch = as_a_stack
 
     def compute(self, x: Array) -> Array:
         return basic.send(x, self.target)

@@ -8,21 +8,26 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from chainer_lite.autograd.batching.rules import along_shifted_axes, as_a_stack
+from chainer_lite.autograd.bilinear import BilinearOp
 from chainer_lite.autograd.checks import as_axes, float_input
-from chainer_lite.autograd.op import Gradients, Op, Wanted
-from chainer_lite.autograd.ops.averaging import expand_reduced, reduced_shape
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.linear import LinearOp
+from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted
+from chainer_lite.autograd.ops.arithmetic import sum_of
+from chainer_lite.autograd.ops.averaging import Sum, expand_reduced, reduced_shape
 from chainer_lite.autograd.ops.shaping import cast, reshape, transpose
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.arrays import Array, Axes
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.functions.operands import along, apply_widely
 from chainer_lite.kernels.reductions import scan
 
 
-class _AbsorbingProduct(Op):
+class _AbsorbingProduct(BilinearOp):
     """`a * b` for equal shapes, where 0 times infinity is 0."""
 
-    _retained_inputs = (0, 1)
+    batch = as_a_stack
 
     def compute(self, a: Array, b: Array) -> Array:
         return scan.absorbing_product.evaluate((a, b))[0]
@@ -31,20 +36,31 @@ class _AbsorbingProduct(Op):
         return _times(gy, b), _times(gy, a)
 
 
-def _times(a: Operand, b: Operand) -> Operand:
+def _times(a: Operand, b: Operand) -> Any:
     return _AbsorbingProduct().of(a, b)
 
 
 class _Scan(Op):
-    def __init__(self, axis: int, reverse: bool = False) -> None:
-        self.along = (axis, reverse)
-        self.against = (axis, not reverse)
+    """An op that runs along an axis, from its start or, with `reverse`, from its end."""
+
+    axis: int
+    reverse: bool = False
+
+    batch = along_shifted_axes
+
+    @property
+    def along(self) -> tuple[int, bool]:
+        return self.axis, self.reverse
+
+    @property
+    def against(self) -> tuple[int, bool]:
+        return self.axis, not self.reverse
 
 
 class _Delay(_Scan):
-    def __init__(self, axis: int, reverse: bool, first: float = 0) -> None:
-        super().__init__(axis, reverse)
-        self.first = first
+    """`y[i] = x[i - 1]`, and `y[0] = first`."""
+
+    first: float = 0
 
     def compute(self, x: Array) -> Array:
         return scan.delay(x, *self.along, self.first)
@@ -52,8 +68,11 @@ class _Delay(_Scan):
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (_Delay(*self.against).of(gy),)
 
+    def jvp(self, tangents: Tangents) -> Rule:
+        return _Delay(*self.along).apply(tangents)
 
-class Cumsum(_Scan):
+
+class Cumsum(_Scan, LinearOp):
     def compute(self, x: Array) -> Array:
         return scan.cumulative_sum(x, *self.along)
 
@@ -72,12 +91,19 @@ class _Multiplicative(_Scan):
 
 
 class _Recurrence(_Multiplicative):
+    """`y[i] = x[i] * y[i - 1] + addend[i]`, starting from 0."""
+
     def compute(self, x: Array, addend: Array) -> Array:
         return scan.recurrence(x, addend, *self.along)
 
     def vjp(self, wanted: Wanted, gy: Operand, x: Operand, y: Operand) -> Gradients:
         total = self.carried_back(gy, x)
         return _times(total, _Delay(*self.along).of(y)), total
+
+    def jvp(self, tangents: Tangents, x: Variable, y: Variable) -> Rule:
+        tx, t_addend = tangents
+        addend = sum_of(None if tx is None else _times(tx, _Delay(*self.along).of(y)), t_addend)
+        return None if addend is None else _Recurrence(*self.along).of(x, addend)
 
 
 class Cumprod(_Multiplicative):
@@ -87,23 +113,34 @@ class Cumprod(_Multiplicative):
     def vjp(self, wanted: Wanted, gy: Operand, x: Operand, y: Operand) -> Gradients:
         return (_times(self.carried_back(gy, x), _Delay(*self.along, first=1).of(y)),)
 
+    def jvp(self, tangents: Tangents, x: Variable, y: Variable) -> Rule:
+        addend = _times(tangents[0], _Delay(*self.along, first=1).of(y))
+        return _Recurrence(*self.along).apply((x, addend))
+
 
 class Prod(Op):
+    axis: int
+
     _retained_inputs = (0,)
     makes_new_gradients = True
-
-    def __init__(self, axis: int) -> None:
-        self.axis = axis
+    batch = along_shifted_axes
 
     def compute(self, x: Array) -> Array:
         return scan.product(x, self.axis)
 
-    def vjp(self, wanted: Wanted, gy: Operand, x: Operand) -> Gradients:
+    def others(self, x: Operand) -> Any:
+        """For each element, the product of all the others."""
         earlier, later = (
             _Delay(self.axis, reverse, first=1).of(Cumprod(self.axis, reverse).of(x))
             for reverse in (False, True)
         )
-        return (_times(expand_reduced(gy, x.shape, (self.axis,)), _times(earlier, later)),)
+        return _times(earlier, later)
+
+    def vjp(self, wanted: Wanted, gy: Operand, x: Operand) -> Gradients:
+        return (_times(expand_reduced(gy, x.shape, (self.axis,)), self.others(x)),)
+
+    def jvp(self, tangents: Tangents, x: Variable) -> Rule:
+        return Sum((self.axis,), keepdims=False).apply((_times(tangents[0], self.others(x)),))
 
 
 def cumsum(x: Operand, axis: int | None = None) -> Variable:
@@ -118,7 +155,7 @@ def cumprod(x: Operand, axis: int | None = None) -> Variable:
     return apply_widely(Cumprod(axis), x)
 
 
-def prod(x: Operand, axis: Any = None, keepdims: bool = False) -> Variable:
+def prod(x: Operand, axis: Axes | None = None, keepdims: bool = False) -> Variable:
     """The product over an axis, a tuple of axes, or by default all."""
     x = float_input("prod", "x", x)
     axes = as_axes("prod", axis, x.ndim)

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+from chainer_lite.autograd.batching.constants import without_gradient
+from chainer_lite.autograd.batching.rules import along_shifted_axes
 from chainer_lite.autograd.checks import any_input, as_axes, as_axis, float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
-from chainer_lite.autograd.ops.averaging import expand_reduced
-from chainer_lite.autograd.variable import Operand, Variable, as_array, as_variable
-from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted
+from chainer_lite.autograd.ops.averaging import Sum, expand_reduced
+from chainer_lite.autograd.ops.shaping import Reshape
+from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.arrays import Array, Axes, Shape
 from chainer_lite.formulas import Expr, m
+from chainer_lite.functions.operands import constant_variable, shifting_axes
 from chainer_lite.kernels.reductions import reduction
 
 
@@ -28,43 +34,55 @@ class Weighted(Elementwise):
 
 
 class Max(Op):
+    axes: Shape
+    keepdims: bool
+
     _retained_inputs = _retained_outputs = (0,)
     makes_new_gradients = True
     largest = True
-
-    def __init__(self, axes: Shape, keepdims: bool) -> None:
-        self.axes = axes
-        self.keepdims = keepdims
+    batch = along_shifted_axes
 
     def compute(self, x: Array) -> Array:
         return reduction.extreme(x, self.axes, self.largest, self.keepdims)
 
+    def shares(self, x: Operand, y: Operand) -> Any:
+        """The derivative by each element: 1 / n for each of n that tie, and 0 for the others."""
+        return without_gradient(reduction.tie_shares, x, y, self.axes, lift=shifting_axes(2))
+
     def vjp(self, wanted: Wanted, gy: Operand, x: Operand, y: Operand) -> Gradients:
-        shares = reduction.tie_shares(as_array(x), as_array(y), self.axes)
-        return (Weighted().of(expand_reduced(gy, x.shape, self.axes), shares),)
+        return (Weighted().of(expand_reduced(gy, x.shape, self.axes), self.shares(x, y)),)
+
+    def jvp(self, tangents: Tangents, x: Variable, y: Variable) -> Rule:
+        return Sum(self.axes, self.keepdims).apply(Weighted().apply((*tangents, self.shares(x, y))))
 
 
 class Min(Max):
     largest = False
 
 
-def _nonempty_axes(op: str, x: Variable, axis: Any) -> Shape:
+def _nonempty_axes(op: str, x: Variable, axis: Axes | None) -> Shape:
     axes = as_axes(op, axis, x.ndim)
     if any(x.shape[axis] == 0 for axis in axes):
         raise InvalidType(f"{op}: there is nothing to choose from (x: {x.shape}, axis: {axis}).")
     return axes
 
 
-def max(x: Operand, axis: Any = None, keepdims: bool = False) -> Variable:
+def max(x: Operand, axis: Axes | None = None, keepdims: bool = False) -> Variable:
     """The maximum over an axis, a tuple of axes, or by default all. Ties share the gradient."""
     x = float_input("max", "x", x)
     return Max(_nonempty_axes("max", x, axis), keepdims).apply((x,))[0]
 
 
-def min(x: Operand, axis: Any = None, keepdims: bool = False) -> Variable:
+def min(x: Operand, axis: Axes | None = None, keepdims: bool = False) -> Variable:
     """The minimum over an axis, a tuple of axes, or by default all. Ties share the gradient."""
     x = float_input("min", "x", x)
     return Min(_nonempty_axes("min", x, axis), keepdims).apply((x,))[0]
+
+
+def _for_each_example(x: Variable, axis: int | None, largest: bool) -> tuple[Variable, int, bool]:
+    if axis is None:
+        return Reshape((len(x), math.prod(x.shape[1:]))).of(x), 1, largest
+    return x, axis + 1, largest
 
 
 def _position(op: str, x: Operand, axis: int | None, largest: bool) -> Variable:
@@ -72,7 +90,8 @@ def _position(op: str, x: Operand, axis: int | None, largest: bool) -> Variable:
     axis = None if axis is None else as_axis(op, axis, x.ndim)
     _nonempty_axes(op, x, axis)
     with x.device.create_context():
-        return as_variable(reduction.arg_extreme(x.array, axis, largest))
+        found = without_gradient(reduction.arg_extreme, x, axis, largest, lift=_for_each_example)
+    return constant_variable(found)
 
 
 def argmax(x: Operand, axis: int | None = None) -> Variable:

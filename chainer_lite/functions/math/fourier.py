@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from chainer_lite.autograd.batching.rules import as_a_stack
 from chainer_lite.autograd.checks import check_same_dtype, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.linear import LinearOp
+from chainer_lite.autograd.op import Gradients, Wanted
 from chainer_lite.autograd.ops.joining import zeros_for_missing
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.kernels.linalg import fourier
 
 
-class FFT(Op):
-    makes_new_gradients = True
+class FFT(LinearOp):
+    inverse: bool
+    divided: bool  # by the length
 
-    def __init__(self, inverse: bool, divided: bool) -> None:
-        self.inverse = inverse
-        self.divided = divided
+    makes_new_gradients = True
+    batch = as_a_stack
 
     def compute(self, real: Array, imag: Array) -> tuple[Array, Array]:
         return fourier.transform(real, imag, self.inverse, self.divided)

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from chainer_lite.autograd.batching.rules import along_shifted_axes
 from chainer_lite.autograd.checks import as_axes, float_input
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.arithmetic import Mul
-from chainer_lite.autograd.ops.averaging import reduced_shape
+from chainer_lite.autograd.ops.averaging import Sum, reduced_shape
 from chainer_lite.autograd.ops.shaping import Copy, Reshape
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.arrays import Array, Axes, Shape
 from chainer_lite.functions.activation.softmax import Softmax
 from chainer_lite.kernels.activation import softmax as kernels
 
 
 class LogSumExp(Op):
+    axes: Shape
+
     _retained_inputs = (0,)
     makes_new_gradients = True
-
-    def __init__(self, axes: Shape) -> None:
-        self.axes = axes
+    batch = along_shifted_axes
 
     def compute(self, x: Array) -> Array:
         return kernels.logsumexp(x, self.axes)
@@ -30,8 +30,11 @@ class LogSumExp(Op):
         shares = Softmax(self.axes).of(x)
         return (Mul().of(shares, Reshape(reduced_shape(x.shape, self.axes, True)).of(gy)),)
 
+    def jvp(self, tangents: Tangents, x: Variable) -> Rule:
+        return Sum(self.axes, keepdims=False).apply((Softmax(self.axes).of(x) * tangents[0],))
 
-def logsumexp(x: Operand, axis: Any = None) -> Variable:
+
+def logsumexp(x: Operand, axis: Axes | None = None) -> Variable:
     """`log(sum(exp(x)))` over an axis, a tuple of axes, or by default all, with no overflow.
 
     The sum of nothing gives -inf. The gradient is `softmax(x)`, also where x is infinite.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.checks import any_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.ops.arithmetic import Floor
@@ -11,7 +12,7 @@ from chainer_lite.formulas import Expr, m
 
 
 def _rounded(op: str, rounding: Elementwise, x: Operand) -> Variable:
-    array = any_input(op, "x", x).array
+    array = stop_gradient(any_input(op, "x", x))
     return (Copy() if array.dtype.kind in "iub" else rounding).apply((array,))[0]
 
 
@@ -52,4 +53,4 @@ class Sign(Elementwise):
 
 def sign(x: Operand) -> Variable:
     """-1, 0 or 1, in the dtype of x. No gradient passes."""
-    return Sign().apply((any_input("sign", "x", x).array,))[0]
+    return Sign().apply((stop_gradient(any_input("sign", "x", x)),))[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.checks import any_input, float_input, integer_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
@@ -46,7 +47,7 @@ def polygamma(n: Operand, x: Operand) -> Variable:
     A negative order gives NaN.
     """
     x = float_input("polygamma", "x", x)
-    return Polygamma().apply((x, like(x, integer_input("polygamma", "n", n).array)))[0]
+    return Polygamma().apply((x, like(x, stop_gradient(integer_input("polygamma", "n", n)))))[0]
 
 
 class Zeta(Elementwise):
@@ -61,7 +62,7 @@ class ZetaOfConstant(Elementwise):
         return special.zeta(x, q)
 
 
-def zeta(x: Operand, q: Operand) -> Variable:
+def zeta(x: Operand | float, q: Operand) -> Variable:
     """Hurwitz's zeta function: the sum of `(q + k) ** -x` over k = 0, 1, 2, ...
 
     `x` is a number above 1, or an array of them that broadcasts with q. Only q has a gradient.
@@ -72,4 +73,4 @@ def zeta(x: Operand, q: Operand) -> Variable:
     x = any_input("zeta", "x", x)
     if x.requires_grad and config.enable_backprop:
         raise InvalidType("zeta: x needs a gradient, but only q has one. Pass x.array.")
-    return Zeta().apply((q, like(q, x.array)))[0]
+    return Zeta().apply((q, like(q, stop_gradient(x))))[0]

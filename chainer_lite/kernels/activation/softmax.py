@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
-from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, upcast
+from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, upcast, working_dtype
 from chainer_lite.formulas import Expr, m
 from chainer_lite.kernels.activation import softmax_on_cupy
+from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.common.checks import check_fit
 from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.elementwise.formula import formula
+from chainer_lite.kernels.reductions import reduction
 from chainer_lite.kernels.registry import PURE, kernel
 
 # In NumPy, counted in additions. Its reductions start anew for each row.
@@ -115,3 +117,31 @@ def log_softmax(x: Array, axis: int | Shape) -> Array:
 def gradient_on_cupy(gy: Array, y: Array, axis: int, is_log: bool) -> Array:
     check_fit("softmax", gy, y.shape)
     return softmax_on_cupy.softmax_gradient(gy, y, axis, is_log)
+
+
+@formula
+def _product(a: Expr, b: Expr) -> Expr:
+    return a * b
+
+
+@formula
+def _softmax_gradient(gy: Expr, y: Expr, total: Expr) -> Expr:
+    return y * (gy - total)
+
+
+@formula
+def _log_softmax_gradient(gy: Expr, y: Expr, total: Expr) -> Expr:
+    return gy - m.exp(y) * total
+
+
+def gradient(gy: Array, y: Array, axis: int | Shape, is_log: bool) -> Array:
+    """The gradient of the logits, from the result of `softmax` or `log_softmax` and its own."""
+    if type(axis) is int and not isinstance(gy, np.ndarray):
+        return gradient_on_cupy(gy, y, axis, is_log)
+    if (wide := working_dtype(y.dtype)) != y.dtype:
+        gx = gradient(basic.cast(gy, wide), basic.cast(y, wide), axis, is_log)
+        return basic.cast(gx, y.dtype)
+    axes = axis if isinstance(axis, tuple) else (axis,)
+    shape = tuple([1 if at in axes else length for at, length in enumerate(y.shape)])
+    total = reduction.scaled_sum(gy if is_log else _product.evaluate((y, gy))[0], axes, 1, shape)
+    return (_log_softmax_gradient if is_log else _softmax_gradient).evaluate((gy, y, total))[0]

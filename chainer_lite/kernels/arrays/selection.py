@@ -50,50 +50,62 @@ def _take_on_cupy(x: Array, ids: Array, axis: int, shape: Shape) -> Array:
 
 @kernel(PURE, "numpy cupy", may_raise=True)
 def take_items(x: Array, t: Array) -> Array:
-    """`x[i, t[i]]` for each row i."""
-    check_ids("select_item", "index", t, x.shape[1], None)
-    if isinstance(x, np.ndarray):
+    """`x[..., i, t[..., i]]` for each row i."""
+    check_ids("select_item", "index", t, x.shape[-1], None)
+    if not isinstance(x, np.ndarray):
+        return _take_on_cupy(x, t[..., None], t.ndim, (*t.shape, 1))[..., 0]
+    if t.ndim == 1:
         return x[np.arange(len(t)), t]
-    return _take_on_cupy(x, t[:, None], 1, (len(t), 1))[:, 0]
+    return np.take_along_axis(x, t[..., None], -1)[..., 0]
 
 
 @kernel(PURE, "numpy cupy", may_raise=True)
 def place_items(items: Array, t: Array, width: int) -> Array:
     """The adjoint of `take_items`: rows of zeros, with `items[i]` at column `t[i]`."""
     if isinstance(items, np.ndarray):
-        rows = np.zeros((len(t), width), items.dtype)
-        rows[np.arange(len(t)), t] = items
+        rows = np.zeros((*t.shape, width), items.dtype)
+        rows.reshape(t.size, width)[np.arange(t.size), t.ravel()] = items.ravel()
         return rows
+    rows = array_module(items).empty((*t.shape, width), items.dtype)
     return cuda.elementwise(
         "T item, I t, int64 width", "T y", "y = i % width == t ? item : T(0.0f)", "place_items"
-    )(items[:, None], t[:, None], width, array_module(items).empty((len(t), width), items.dtype))
+    )(items[..., None], t[..., None], width, rows)
 
 
 def _inverted(order: Array) -> Array:
-    """The inverse permutation, with -1 for each position that `order` does not name."""
-    xp, length = array_module(order), len(order)
-    order = order.astype(np.int64, copy=False)
-    inverse = xp.full(length + 1, -1, np.int64)  # the extra place takes what is out of range
-    inverse[xp.where(out_of_range(order, length), length, order)] = xp.arange(length)
-    return inverse[:length]
+    """The inverse of each permutation along the last axis, with -1 for a position never named."""
+    xp, length, count = array_module(order), order.shape[-1], math.prod(order.shape[:-1])
+    rows = order.astype(np.int64, copy=False).reshape(count, length)
+    inverse = xp.full(
+        (count, length + 1), -1, np.int64
+    )  # the last place takes what is out of range
+    places = xp.where(out_of_range(rows, length), length, rows)
+    inverse[xp.arange(count)[:, None], places] = xp.arange(length)
+    return inverse[:, :length].reshape(order.shape)
 
 
 @kernel(PURE, "numpy cupy", may_raise=True)
 def check_permutation(order: Array) -> None:
     """Raise unless each position is named once. Like `check_ids`, a GPU does it in debug mode."""
-    check_ids("permutate", "index", order, len(order), None)
+    check_ids("permutate", "index", order, order.shape[-1], None)
     if may_read(order) and order.size:
         inverse = _inverted(order)
         if inverse.min() < 0:
+            lacking = int(inverse.argmin()) % order.shape[-1]
             raise ValueError(
-                f"permutate: indices is no permutation, since it lacks {int(inverse.argmin())}. "
+                f"permutate: indices is no permutation, since it lacks {lacking}. "
                 "To repeat or drop elements, index the Variable instead."
             )
 
 
 @kernel(PURE, "numpy cupy", may_raise=True)
 def permute(x: Array, order: Array, axis: int, inverse: bool) -> Array:
+    """Reorder an axis. Any leading axes of `order` are the first axes of x."""
     order = _inverted(order) if inverse else order
-    if isinstance(x, np.ndarray):
+    if isinstance(x, np.ndarray) and order.ndim == 1:
         return x.take(order.astype(np.intp, copy=False), axis)
-    return _take_on_cupy(x, order.reshape(len(order), *[1] * (x.ndim - axis - 1)), axis, x.shape)
+    *stack, length = order.shape
+    order = order.reshape(*stack, *[1] * (axis - len(stack)), length, *[1] * (x.ndim - axis - 1))
+    if isinstance(x, np.ndarray):
+        return np.take_along_axis(x, order, axis)
+    return _take_on_cupy(x, order, axis, x.shape)

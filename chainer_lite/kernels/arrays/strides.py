@@ -30,6 +30,10 @@ class ViewGeometry(NamedTuple):
     def moved(self, distance: int) -> ViewGeometry:
         return self._replace(offset=self.offset + distance)
 
+    def repeated(self, count: int, distance: int) -> ViewGeometry:
+        """With a new first axis, of `count` such arrays that lie `distance` apart."""
+        return ViewGeometry((count, *self.shape), (distance, *self.strides), self.offset)
+
 
 def _address(x: Array) -> int:
     return int(x.ctypes.data if isinstance(x, np.ndarray) else x.data.ptr)

@@ -60,6 +60,7 @@ def as_strided(case, shape, strides, offset=None, part=slice(None), **options):
         lambda x: x[positions].reshape(shape),
         (uniform(8),),
         case,
+        shared=(0,),
         **options,
     )
 
