@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
 
 from chainer_lite.autograd.checks import as_integer, as_integers, float_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
 from chainer_lite.kernels.common.windows import Window, get_conv_outsize, get_deconv_outsize
+
+# A length for all spatial axes or one for each, where None asks for the default.
+OptionalSize: TypeAlias = int | Sequence[int | None] | None
 
 _LAYOUTS = {1: "length", 2: "height, width", 3: "depth, height, width"}
 

@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.batched import is_batched
+from chainer_lite.autograd.batching.constants import without_gradient
+from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.products import matmul
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
@@ -33,6 +36,8 @@ class SpectralNormalization(WeightHook):
     from the link's persistent vector `vector_name`, such as `W_u`, which has at least 32 bits and
     which only training updates. The result is multiplied by `factor`, and with `use_gamma` by a
     new parameter `gamma`, which starts as the singular value.
+
+    Inside `vmap` the examples share the weight, so a call updates the vector once.
     """
 
     name = "SpectralNormalization"
@@ -91,8 +96,16 @@ class SpectralNormalization(WeightHook):
         self._initialize_state(link, weight)
         wide = cast(weight, working_dtype(weight.dtype))
         matrix, stored = self.reshape_W(wide), getattr(link, self.vector_name)
-        u, v = power_iteration(matrix.array, stored, self.n_power_iteration, float(self.eps))
-        if config.train and not config.in_recomputing:
+        updates = config.train and not config.in_recomputing
+        if updates and is_batched(weight):
+            raise InvalidType(
+                f"SpectralNormalization: vmap gives each example its own {self.weight_name}, but "
+                f"training can update only one {self.vector_name}. Share the weight, or set "
+                "config.train to False."
+            )
+        steps, eps = self.n_power_iteration, float(self.eps)
+        u, v = without_gradient(power_iteration, matrix, stored, steps, eps)
+        if updates:
             basic.assign(stored, basic.reshape(u, stored.shape))
         sigma = reshape(matmul(matmul(u, matrix), v), ())
         gain: Operand = 1 if self.factor is None else self.factor

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.batched import underlying_array
 from chainer_lite.autograd.hooks import FinishedLinkCall, LinkCall, LinkHook
-from chainer_lite.autograd.variable import as_array
 from chainer_lite.backends.arrays import is_gpu_array
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.reporting.profiling import Timer
@@ -21,7 +21,7 @@ class TimerHook(Timer, LinkHook):
 
     def forward_preprocess(self, args: LinkCall) -> None:
         # A link without parameters need not have been moved to where its inputs are.
-        arrays = filter(is_gpu_array, map(as_array, (*args.args, *args.kwargs.values())))
+        arrays = filter(is_gpu_array, map(underlying_array, (*args.args, *args.kwargs.values())))
         devices = [args.link.device, *map(get_device_from_array, arrays)]
         self._calls.begin(args.link, self._time(type(args.link).__name__, devices))
 

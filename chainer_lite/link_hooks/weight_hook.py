@@ -52,7 +52,7 @@ class WeightHook(LinkHook):
     def forward_preprocess(self, cb_args: LinkCall) -> None:
         link, attributes = cb_args.link, vars(cb_args.link)
         weight = getattr(link, self.weight_name)
-        if weight.array is None:
+        if weight._array is None:
             self._initialize_weight(cb_args)
         swap = attributes.get(self._swap_name) or _Swap(weight, [])
         if self not in swap.hooks:

@@ -16,7 +16,7 @@ def test_a_random_mask_serves_both_passes(by_example, xp, monkeypatch):
     monkeypatch.setattr(dropconnect, "_DRAWS_AT_ONCE", 999)
     x, W = Variable(xp.ones((3, 50), "f")), Variable(xp.ones((40, 50), "f"))
     y = F.simplified_dropconnect(x, W, ratio=0.2, use_batchwise_mask=by_example)
-    mask = np.broadcast_to(host(y.creator.mask), (3, 40, 50))
+    mask = np.broadcast_to(host(y.creator.get_retained_inputs()[2]), (3, 40, 50))
     F.sum(y).backward()
     assert_close(mask.mean(), 0.8, rtol=0.04)
     assert (mask[0] != mask[1]).any() == by_example

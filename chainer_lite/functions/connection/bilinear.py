@@ -13,7 +13,12 @@ from chainer_lite.functions.operands import as_rows
 
 
 def bilinear(
-    e1: Operand, e2: Operand, W: Operand, V1: Operand = None, V2: Operand = None, b: Operand = None
+    e1: Operand,
+    e2: Operand,
+    W: Operand,
+    V1: Operand | None = None,
+    V2: Operand | None = None,
+    b: Operand | None = None,
 ) -> Variable:
     """`einsum('ij,ik,jkl->il', e1, e2, W) + e1 @ V1 + e2 @ V2 + b`, with each example flattened.
 

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from chainer_lite.autograd.checks import as_integer, float_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.arrays import WindowSize
 from chainer_lite.functions.connection.convolution import Deconvolution
 from chainer_lite.functions.connection.weights import check_input_channels, layer_inputs
-from chainer_lite.functions.windows import check_spatial, spatial_input, transposed_window
+from chainer_lite.functions.windows import (
+    OptionalSize,
+    check_spatial,
+    spatial_input,
+    transposed_window,
+)
 
 
 def _deconvolution(
@@ -17,11 +21,11 @@ def _deconvolution(
     ndim: int | None,
     x: Operand,
     W: Operand,
-    b: Operand,
-    stride: Any,
-    pad: Any,
-    outsize: Any,
-    dilate: Any,
+    b: Operand | None,
+    stride: WindowSize,
+    pad: WindowSize,
+    outsize: OptionalSize,
+    dilate: WindowSize,
     groups: int,
 ) -> Variable:
     x, W = spatial_input(op, x, ndim), float_input(op, "W", W)
@@ -37,12 +41,12 @@ def _deconvolution(
 def deconvolution_2d(
     x: Operand,
     W: Operand,
-    b: Operand = None,
-    stride: Any = 1,
-    pad: Any = 0,
-    outsize: Any = None,
+    b: Operand | None = None,
+    stride: WindowSize = 1,
+    pad: WindowSize = 0,
+    outsize: OptionalSize = None,
     *,
-    dilate: Any = 1,
+    dilate: WindowSize = 1,
     groups: int = 1,
 ) -> Variable:
     """The transpose of `convolution_2d`: each pixel adds a scaled filter to the output.
@@ -57,11 +61,11 @@ def deconvolution_2d(
 def deconvolution_1d(
     x: Operand,
     W: Operand,
-    b: Operand = None,
-    stride: Any = 1,
-    pad: Any = 0,
-    outsize: Any = None,
-    dilate: Any = 1,
+    b: Operand | None = None,
+    stride: WindowSize = 1,
+    pad: WindowSize = 0,
+    outsize: OptionalSize = None,
+    dilate: WindowSize = 1,
     groups: int = 1,
 ) -> Variable:
     """`deconvolution_2d` for sequences, (batch, channels, length)."""
@@ -71,11 +75,11 @@ def deconvolution_1d(
 def deconvolution_3d(
     x: Operand,
     W: Operand,
-    b: Operand = None,
-    stride: Any = 1,
-    pad: Any = 0,
-    outsize: Any = None,
-    dilate: Any = 1,
+    b: Operand | None = None,
+    stride: WindowSize = 1,
+    pad: WindowSize = 0,
+    outsize: OptionalSize = None,
+    dilate: WindowSize = 1,
     groups: int = 1,
 ) -> Variable:
     """`deconvolution_2d` for volumes, (batch, channels, depth, height, width)."""
@@ -85,11 +89,11 @@ def deconvolution_3d(
 def deconvolution_nd(
     x: Operand,
     W: Operand,
-    b: Operand = None,
-    stride: Any = 1,
-    pad: Any = 0,
-    outsize: Any = None,
-    dilate: Any = 1,
+    b: Operand | None = None,
+    stride: WindowSize = 1,
+    pad: WindowSize = 0,
+    outsize: OptionalSize = None,
+    dilate: WindowSize = 1,
     groups: int = 1,
 ) -> Variable:
     """`deconvolution_2d` for any number of spatial axes, (batch, channels, *spatial)."""

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from chainer_lite.autograd.checks import check_same_dtype, float_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.arrays import WindowSize
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.functions.connection.convolution import convolution_3d, filters_input
 from chainer_lite.functions.connection.weights import layer_inputs
@@ -17,7 +16,12 @@ from chainer_lite.kernels.interpolation.positions import tap_positions
 
 
 def deformable_convolution_2d_sampler(
-    x: Operand, offset: Operand, W: Operand, b: Operand = None, stride: Any = 1, pad: Any = 0
+    x: Operand,
+    offset: Operand,
+    W: Operand,
+    b: Operand | None = None,
+    stride: WindowSize = 1,
+    pad: WindowSize = 0,
 ) -> Variable:
     """`convolution_2d`, where each tap reads x at an offset, by bilinear interpolation.
 

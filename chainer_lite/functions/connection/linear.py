@@ -65,7 +65,7 @@ def count_features(x: Variable, n_batch_axes: int) -> int:
     return math.prod(shape[n_batch_axes:])
 
 
-def linear(x: Operand, W: Operand, b: Operand = None, n_batch_axes: int = 1) -> Variable:
+def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int = 1) -> Variable:
     """`x @ W.T + b`, where W is (outputs, features) and b is (outputs,).
 
     The first `n_batch_axes` axes of `x` are kept, and the others are flattened into the features.

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from chainer_lite.autograd.batching.rules import as_a_larger_batch
 from chainer_lite.autograd.checks import check_ndim, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.linear import LinearOp
+from chainer_lite.autograd.op import Gradients, Wanted
 from chainer_lite.autograd.ops.products import matmul
 from chainer_lite.autograd.ops.shaping import reshape, transpose
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.arrays import Array, WindowSize
 from chainer_lite.functions.connection.weights import check_input_channels, layer_inputs
 from chainer_lite.functions.windows import sliding_window, spatial_input
 from chainer_lite.kernels import convolution as kernels
 from chainer_lite.kernels.common.windows import Window
 
 
-class _Patches(Op):
-    makes_new_gradients = True
+class _Patches(LinearOp):
+    window: Window
 
-    def __init__(self, window: Window) -> None:
-        self.window = window
+    makes_new_gradients = True
+    batch = as_a_larger_batch
 
 
 class Im2Col(_Patches):
@@ -41,7 +41,12 @@ class Col2Im(_Patches):
 
 
 def im2col(
-    x: Operand, ksize: Any, stride: Any = 1, pad: Any = 0, cover_all: bool = False, dilate: Any = 1
+    x: Operand,
+    ksize: WindowSize,
+    stride: WindowSize = 1,
+    pad: WindowSize = 0,
+    cover_all: bool = False,
+    dilate: WindowSize = 1,
 ) -> Variable:
     """The patches that `convolution_2d` would see of x, (batch, channels, height, width).
 
@@ -52,7 +57,9 @@ def im2col(
     return Im2Col(window).apply((x,))[0]
 
 
-def local_convolution_2d(x: Operand, W: Operand, b: Operand = None, stride: Any = 1) -> Variable:
+def local_convolution_2d(
+    x: Operand, W: Operand, b: Operand | None = None, stride: WindowSize = 1
+) -> Variable:
     """Like `convolution_2d` without padding, with different filters at each output position.
 
     x is (batch, channels, height, width), W is (filters, output height, output width, channels,

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
 
+from chainer_lite.autograd.batching.rules import as_a_larger_batch
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.linear import LinearOp
+from chainer_lite.autograd.op import Gradients, Wanted
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.arrays import Array, WindowSize
 from chainer_lite.functions.windows import per_axis, spatial_input
 from chainer_lite.kernels.convolution.shift import Moves, shift_groups
 
 
-class Shift(Op):
-    makes_new_gradients = True
+class Shift(LinearOp):
+    moves: Moves
 
-    def __init__(self, moves: Moves) -> None:
-        self.moves = moves
+    makes_new_gradients = True
+    batch = as_a_larger_batch
 
     def compute(self, x: Array) -> Array:
         return shift_groups(x, self.moves)
@@ -26,7 +27,7 @@ class Shift(Op):
         return (Shift(tuple([(-down, -right) for down, right in self.moves])).of(gy),)
 
 
-def shift(x: Operand, ksize: Any = 3, dilate: Any = 1) -> Variable:
+def shift(x: Operand, ksize: WindowSize = 3, dilate: WindowSize = 1) -> Variable:
     """Move groups of channels of x, (batch, channels, height, width), and fill in zeros.
 
     There is an equal group for each tap of a window of odd size `ksize`. It moves by that tap's

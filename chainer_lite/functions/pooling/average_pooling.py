@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from chainer_lite.autograd.batching.rules import as_a_larger_batch
 from chainer_lite.autograd.checks import check_choice
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.linear import LinearOp
+from chainer_lite.autograd.op import Gradients, Wanted
 from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.arrays import Array, WindowSize
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.functions.windows import sliding_window, spatial_input
 from chainer_lite.kernels import pooling
@@ -16,12 +16,12 @@ from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.common.windows import Window
 
 
-class _Scaled(Op):
-    makes_new_gradients = True
+class _Scaled(LinearOp):
+    window: Window
+    scale: float
 
-    def __init__(self, window: Window, scale: float) -> None:
-        self.window = window
-        self.scale = scale
+    makes_new_gradients = True
+    batch = as_a_larger_batch
 
 
 class AveragePooling(_Scaled):
@@ -41,7 +41,13 @@ class Unpooling(_Scaled):
 
 
 def _average_pooling(
-    op: str, ndim: int | None, x: Operand, ksize: Any, stride: Any, pad: Any, pad_value: int | None
+    op: str,
+    ndim: int | None,
+    x: Operand,
+    ksize: WindowSize,
+    stride: WindowSize | None,
+    pad: WindowSize,
+    pad_value: int | None,
 ) -> Variable:
     x = spatial_input(op, x, ndim)
     check_choice(op, "pad_value", pad_value, 0, None)
@@ -55,30 +61,50 @@ def _average_pooling(
     return cast(sums / counts, x.dtype)
 
 
-def average_pooling_2d(x: Operand, ksize: Any, stride: Any = None, pad: Any = 0) -> Variable:
+def average_pooling_2d(
+    x: Operand, ksize: WindowSize, stride: WindowSize | None = None, pad: WindowSize = 0
+) -> Variable:
     """The mean of each window of x, (batch, channels, height, width).
 
-    `stride` defaults to `ksize`. Padding counts as zeros.
+    `stride` defaults to `ksize`. Padding counts as zeros. A length n becomes
+    `(n + 2 * pad - ksize) // stride + 1`.
+
+    ```python
+    x = np.arange(8, dtype=np.float32).reshape(1, 1, 2, 4)
+    assert F.average_pooling_2d(x, 2).array.tolist() == [[[[2.5, 4.5]]]]
+    ```
     """
     return _average_pooling("average_pooling_2d", 2, x, ksize, stride, pad, 0)
 
 
 def average_pooling_1d(
-    x: Operand, ksize: Any, stride: Any = None, pad: Any = 0, pad_value: int | None = 0
+    x: Operand,
+    ksize: WindowSize,
+    stride: WindowSize | None = None,
+    pad: WindowSize = 0,
+    pad_value: int | None = 0,
 ) -> Variable:
     """`average_pooling_nd` for sequences, (batch, channels, length)."""
     return _average_pooling("average_pooling_1d", 1, x, ksize, stride, pad, pad_value)
 
 
 def average_pooling_3d(
-    x: Operand, ksize: Any, stride: Any = None, pad: Any = 0, pad_value: int | None = 0
+    x: Operand,
+    ksize: WindowSize,
+    stride: WindowSize | None = None,
+    pad: WindowSize = 0,
+    pad_value: int | None = 0,
 ) -> Variable:
     """`average_pooling_nd` for volumes, (batch, channels, depth, height, width)."""
     return _average_pooling("average_pooling_3d", 3, x, ksize, stride, pad, pad_value)
 
 
 def average_pooling_nd(
-    x: Operand, ksize: Any, stride: Any = None, pad: Any = 0, pad_value: int | None = 0
+    x: Operand,
+    ksize: WindowSize,
+    stride: WindowSize | None = None,
+    pad: WindowSize = 0,
+    pad_value: int | None = 0,
 ) -> Variable:
     """The mean of each window of x, (batch, channels, *spatial).
 

@@ -19,8 +19,7 @@ def _level(x: Variable, parts: int) -> Variable:
     spare = [parts * k - length for k, length in zip(ksize, size, strict=True)]
     # Half of the spare length comes first. The rest must not fill the last window.
     if all(n - n // 2 < k for n, k in zip(spare, ksize, strict=True)):
-        y: Variable = max_pooling_2d(x, ksize, pad=[n // 2 for n in spare])
-        return y
+        return max_pooling_2d(x, ksize, pad=[n // 2 for n in spare])
     boxes, images = whole_images(x.shape, x.device)
     return roi_max_pooling_2d(x, boxes, images, parts, 1)
 

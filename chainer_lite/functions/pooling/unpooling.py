@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import integer_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.arrays import WindowSize
 from chainer_lite.functions.pooling.average_pooling import Unpooling
 from chainer_lite.functions.pooling.max_pooling import Place
-from chainer_lite.functions.windows import spatial_input, transposed_window
+from chainer_lite.functions.windows import OptionalSize, spatial_input, transposed_window
 from chainer_lite.kernels import pooling
 
 
@@ -18,10 +18,10 @@ def _unpooling(
     op: str,
     ndim: int | None,
     x: Operand,
-    ksize: Any,
-    stride: Any,
-    pad: Any,
-    outsize: Any,
+    ksize: WindowSize,
+    stride: WindowSize | None,
+    pad: WindowSize,
+    outsize: OptionalSize,
     cover_all: bool,
 ) -> Variable:
     x = spatial_input(op, x, ndim)
@@ -32,10 +32,10 @@ def _unpooling(
 
 def unpooling_2d(
     x: Operand,
-    ksize: Any,
-    stride: Any = None,
-    pad: Any = 0,
-    outsize: Any = None,
+    ksize: WindowSize,
+    stride: WindowSize | None = None,
+    pad: WindowSize = 0,
+    outsize: OptionalSize = None,
     cover_all: bool = True,
 ) -> Variable:
     """Repeat each pixel of x, (batch, channels, height, width), over a window. Overlaps add up.
@@ -49,10 +49,10 @@ def unpooling_2d(
 
 def unpooling_1d(
     x: Operand,
-    ksize: Any,
-    stride: Any = None,
-    pad: Any = 0,
-    outsize: Any = None,
+    ksize: WindowSize,
+    stride: WindowSize | None = None,
+    pad: WindowSize = 0,
+    outsize: OptionalSize = None,
     cover_all: bool = True,
 ) -> Variable:
     """`unpooling_2d` for sequences, (batch, channels, length)."""
@@ -61,10 +61,10 @@ def unpooling_1d(
 
 def unpooling_3d(
     x: Operand,
-    ksize: Any,
-    stride: Any = None,
-    pad: Any = 0,
-    outsize: Any = None,
+    ksize: WindowSize,
+    stride: WindowSize | None = None,
+    pad: WindowSize = 0,
+    outsize: OptionalSize = None,
     cover_all: bool = True,
 ) -> Variable:
     """`unpooling_2d` for volumes, (batch, channels, depth, height, width)."""
@@ -73,10 +73,10 @@ def unpooling_3d(
 
 def unpooling_nd(
     x: Operand,
-    ksize: Any,
-    stride: Any = None,
-    pad: Any = 0,
-    outsize: Any = None,
+    ksize: WindowSize,
+    stride: WindowSize | None = None,
+    pad: WindowSize = 0,
+    outsize: OptionalSize = None,
     cover_all: bool = True,
 ) -> Variable:
     """`unpooling_2d` for any number of spatial axes, (batch, channels, *spatial)."""
@@ -86,10 +86,10 @@ def unpooling_nd(
 def upsampling_2d(
     x: Operand,
     indexes: Operand,
-    ksize: Any,
-    stride: Any = None,
-    pad: Any = 0,
-    outsize: Any = None,
+    ksize: WindowSize,
+    stride: WindowSize | None = None,
+    pad: WindowSize = 0,
+    outsize: OptionalSize = None,
     cover_all: bool = True,
 ) -> Variable:
     """Like `unpooling_2d`, but each pixel goes to one place in its window, and the rest is zeros.
@@ -105,6 +105,6 @@ def upsampling_2d(
         )
     stride = ksize if stride is None else stride
     window = transposed_window(op, x.shape[2:], ksize, stride, pad, 1, outsize, bool(cover_all))
-    with device_context(op, (x.array, indexes.array)):
-        taps = pooling.as_taps(op, indexes.array, window)
-    return Place(window, taps).apply((x,))[0]
+    with device_context(op, (x, indexes)):
+        taps = without_gradient(pooling.as_taps, op, indexes, window, lift=stackwise)
+    return Place(window).apply((x, taps))[0]

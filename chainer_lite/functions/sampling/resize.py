@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from chainer_lite.autograd.checks import check_choice
 from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.arrays import WindowSize
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.functions.sampling.interpolation import interpolate
 from chainer_lite.functions.windows import images_input, per_axis
@@ -13,7 +12,7 @@ from chainer_lite.kernels.interpolation.positions import resized_positions
 
 
 def resize_images(
-    x: Operand, output_shape: Any, *, mode: str = "bilinear", align_corners: bool = True
+    x: Operand, output_shape: WindowSize, *, mode: str = "bilinear", align_corners: bool = True
 ) -> Variable:
     """Resize x, (batch, channels, height, width), to `output_shape`, (height, width).
 

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from chainer_lite.autograd.checks import check_same_dtype, float_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.products import matmul
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.arrays import WindowSize
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.functions.sampling.interpolation import interpolate
 from chainer_lite.functions.windows import images_input, per_axis
 from chainer_lite.kernels.interpolation.positions import unit_grid
 
 
-def spatial_transformer_grid(theta: Operand, output_shape: Any) -> Variable:
+def spatial_transformer_grid(theta: Operand, output_shape: WindowSize) -> Variable:
     """Map the pixels of an image of `output_shape` by the affine matrices theta, (batch, 2, 3).
 
     The result is (batch, 2, height, width), with x before y. The corner pixels start at -1 and 1.

@@ -2,7 +2,7 @@
 
 `scale * sum(y[e, o] * W[o, i] * x[e, i] * mask[e, o, i])` is linear in each of y, W and x. Its
 gradient in y is the layer's output, and those in x and W are the layer's gradients. A mask that
-all examples share lacks the axis e.
+all examples share lacks the axis e. All arrays may have the same further axes in front, as a stack.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ def others(operand: str) -> tuple[str, ...]:
 @kernel(PURE, "numpy numba cupy")
 def masked_product(result: str, a: Array, b: Array, mask: Array, scale: float) -> Array:
     """The gradient in the operand `result`, given `others(result)` as a and b."""
-    total = (_shared if mask.ndim == 2 else _by_example)(result, a, b, mask)
+    total = (_shared if mask.ndim == a.ndim else _by_example)(result, a, b, mask)
     total *= scale
     return total.astype(a.dtype, copy=False)
 
@@ -46,17 +46,19 @@ def masked_product(result: str, a: Array, b: Array, mask: Array, scale: float) -
 def _shared(result: str, a: Array, b: Array, mask: Array) -> Array:
     a, b = upcast(a), upcast(b)
     if result == WEIGHTS:
-        return product(b.T, a) * mask
-    return product(a, (b * mask).T) if result == Y else product(b, a * mask)
+        return product(b.swapaxes(-1, -2), a) * mask
+    return product(a, (b * mask).swapaxes(-1, -2)) if result == Y else product(b, a * mask)
 
 
 def _by_example(result: str, a: Array, b: Array, mask: Array) -> Array:
     """Neither backend makes an array as large as the mask."""
     of_a, of_b = others(result)
     if isinstance(a, np.ndarray):
-        return np.einsum(f"{of_a},{of_b},eoi->{result}", upcast(a), upcast(b), upcast(mask))
+        subscripts = f"...{of_a},...{of_b},...eoi->...{result}"
+        return np.einsum(subscripts, upcast(a), upcast(b), upcast(mask))
     xp = array_module(a)
-    a_lacks, b_lacks, summed = ({Y: 2, X: 1, WEIGHTS: 0}[one] for one in (of_a, of_b, result))
+    lacks = {Y: mask.ndim - 1, X: mask.ndim - 2, WEIGHTS: mask.ndim - 3}
+    a_lacks, b_lacks, summed = lacks[of_a], lacks[of_b], lacks[result]
     total = xp.empty(mask.shape[:summed] + mask.shape[summed + 1 :], working_dtype(a.dtype))
     multiply_and_sum = cuda.reduce(
         "T u, T v, M mask", "W y", "W(u) * W(v) * W(mask)", "a + b", "y = a", "0", "masked_product"

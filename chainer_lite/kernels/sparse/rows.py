@@ -6,6 +6,7 @@ import numpy as np
 
 from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, Shape, array_module, is_gpu_array
+from chainer_lite.backends.devices import device_guard
 from chainer_lite.backends.dtypes import upcast, working_dtype
 from chainer_lite.kernels.arrays.basic import warn_of_atomic_adds
 from chainer_lite.kernels.common.checks import check_ids
@@ -33,6 +34,22 @@ def take_rows(table: Array, ids: Array, ignored: int | None) -> Array:
         """,
         "take_rows",
     )(table, ids[..., None], ignored is not None, ignored or 0, *table.shape, rows)
+
+
+@kernel(PURE, "numpy cupy", may_raise=True)
+def stacked_ids(ids: Array, ndim: int, count: int, ignored: int | None) -> Array:
+    """Turn ids into several tables of `count` rows each into ids into all those rows, end to end.
+
+    The tables lie along the axis before the last `ndim`. An ignored id becomes -1. On a GPU, one
+    that is out of range becomes -2, so that it cannot reach another table.
+    """
+    check_ids("embed_id", "id", ids, count, ignored)
+    xp = array_module(ids)
+    with device_guard(ids):
+        wide = ids.astype(np.int64, copy=False)
+        starts = xp.arange(ids.shape[-1 - ndim], dtype=np.int64).reshape(-1, *[1] * ndim) * count
+        result = xp.where((wide >= 0) & (wide < count), wide + starts, -2)
+        return result if ignored is None else xp.where(wide == ignored, -1, result)
 
 
 Pieces = tuple[tuple[Array, Array, int | None, tuple[Array, Array] | None], ...]

@@ -42,6 +42,6 @@ class Swish(Link):
 
     def forward(self, x: Operand) -> Variable:
         """The axes of beta line up with those of x after the first."""
-        if self.beta.array is None:
+        if self.beta._array is None:
             self._initialize_params(float_input("swish", "x", x).shape[1:])
         return swish(x, self.beta)

@@ -67,9 +67,9 @@ class MultiHeadAttention(Chain):
     def forward(
         self,
         x: Operand,
-        memory: Operand = None,
+        memory: Operand | None = None,
         *,
-        mask: Operand = None,
+        mask: Operand | None = None,
         is_causal: bool = False,
         cache: dict[str, Any] | None = None,
     ) -> Variable:

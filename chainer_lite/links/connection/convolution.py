@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 from chainer_lite.autograd.checks import float_input
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Shape
+from chainer_lite.backends.arrays import Shape, WindowSize
 from chainer_lite.functions.connection.convolution import convolution_2d, convolution_nd
 from chainer_lite.functions.windows import check_spatial, spatial_input
 from chainer_lite.links.connection.sliding import GroupedLayer
@@ -30,14 +30,14 @@ class Convolution2D(GroupedLayer):
         self,
         in_channels: int | None,
         out_channels: Any,
-        ksize: Any = None,
-        stride: Any = 1,
-        pad: Any = 0,
+        ksize: WindowSize | None = None,
+        stride: WindowSize = 1,
+        pad: WindowSize = 0,
         nobias: bool = False,
         initialW: Any = None,
         initial_bias: Any = None,
         *,
-        dilate: Any = 1,
+        dilate: WindowSize = 1,
         groups: int = 1,
     ) -> None:
         sizes = (in_channels, out_channels, ksize, stride, pad)
@@ -47,12 +47,12 @@ class Convolution2D(GroupedLayer):
     def from_params(
         cls,
         W: Operand,
-        b: Operand = None,
-        stride: Any = 1,
-        pad: Any = 0,
+        b: Operand | None = None,
+        stride: WindowSize = 1,
+        pad: WindowSize = 0,
         nobias: bool = False,
         *,
-        dilate: Any = 1,
+        dilate: WindowSize = 1,
         groups: int = 1,
     ) -> Self:
         """Make the link from copies of these arrays. Without `b` the bias is zero."""
@@ -77,10 +77,10 @@ class DilatedConvolution2D(GroupedLayer):
         self,
         in_channels: int | None,
         out_channels: Any,
-        ksize: Any = None,
-        stride: Any = 1,
-        pad: Any = 0,
-        dilate: Any = 1,
+        ksize: WindowSize | None = None,
+        stride: WindowSize = 1,
+        pad: WindowSize = 0,
+        dilate: WindowSize = 1,
         nobias: bool = False,
         initialW: Any = None,
         initial_bias: Any = None,
@@ -105,14 +105,14 @@ class ConvolutionND(GroupedLayer):
         ndim: int,
         in_channels: int | None,
         out_channels: Any,
-        ksize: Any = None,
-        stride: Any = 1,
-        pad: Any = 0,
+        ksize: WindowSize | None = None,
+        stride: WindowSize = 1,
+        pad: WindowSize = 0,
         nobias: bool = False,
         initialW: Any = None,
         initial_bias: Any = None,
         cover_all: bool = False,
-        dilate: Any = 1,
+        dilate: WindowSize = 1,
         groups: int = 1,
     ) -> None:
         self.cover_all = cover_all
@@ -123,13 +123,13 @@ class ConvolutionND(GroupedLayer):
     def from_params(
         cls,
         W: Operand,
-        b: Operand = None,
-        stride: Any = 1,
-        pad: Any = 0,
+        b: Operand | None = None,
+        stride: WindowSize = 1,
+        pad: WindowSize = 0,
         nobias: bool = False,
         *,
         cover_all: bool = False,
-        dilate: Any = 1,
+        dilate: WindowSize = 1,
         groups: int = 1,
     ) -> Self:
         """Make the link from copies of these arrays. Without `b` the bias is zero."""
@@ -156,14 +156,14 @@ class _FixedConvolution(ConvolutionND):
         self,
         in_channels: int | None,
         out_channels: Any,
-        ksize: Any,
-        stride: Any = 1,
-        pad: Any = 0,
+        ksize: WindowSize,
+        stride: WindowSize = 1,
+        pad: WindowSize = 0,
         nobias: bool = False,
         initialW: Any = None,
         initial_bias: Any = None,
         cover_all: bool = False,
-        dilate: Any = 1,
+        dilate: WindowSize = 1,
         groups: int = 1,
     ) -> None:
         sizes = (self._fixed_ndim, in_channels, out_channels, ksize, stride, pad)

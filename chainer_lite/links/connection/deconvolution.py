@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.arrays import WindowSize
 from chainer_lite.functions.connection.deconvolution import deconvolution_2d, deconvolution_nd
-from chainer_lite.functions.windows import spatial_input
+from chainer_lite.functions.windows import OptionalSize, spatial_input
 from chainer_lite.links.connection.sliding import GroupedLayer
 
 
@@ -24,15 +25,15 @@ class Deconvolution2D(GroupedLayer):
         self,
         in_channels: int | None,
         out_channels: Any,
-        ksize: Any = None,
-        stride: Any = 1,
-        pad: Any = 0,
+        ksize: WindowSize | None = None,
+        stride: WindowSize = 1,
+        pad: WindowSize = 0,
         nobias: bool = False,
-        outsize: Any = None,
+        outsize: OptionalSize = None,
         initialW: Any = None,
         initial_bias: Any = None,
         *,
-        dilate: Any = 1,
+        dilate: WindowSize = 1,
         groups: int = 1,
     ) -> None:
         self.outsize = (None, None) if outsize is None else outsize
@@ -57,14 +58,14 @@ class DeconvolutionND(GroupedLayer):
         ndim: int,
         in_channels: int | None,
         out_channels: Any,
-        ksize: Any = None,
-        stride: Any = 1,
-        pad: Any = 0,
+        ksize: WindowSize | None = None,
+        stride: WindowSize = 1,
+        pad: WindowSize = 0,
         nobias: bool = False,
-        outsize: Any = None,
+        outsize: OptionalSize = None,
         initialW: Any = None,
         initial_bias: Any = None,
-        dilate: Any = 1,
+        dilate: WindowSize = 1,
         groups: int = 1,
     ) -> None:
         self.outsize = outsize
@@ -85,14 +86,14 @@ class _FixedDeconvolution(DeconvolutionND):
         self,
         in_channels: int | None,
         out_channels: Any,
-        ksize: Any,
-        stride: Any = 1,
-        pad: Any = 0,
+        ksize: WindowSize,
+        stride: WindowSize = 1,
+        pad: WindowSize = 0,
         nobias: bool = False,
-        outsize: Any = None,
+        outsize: OptionalSize = None,
         initialW: Any = None,
         initial_bias: Any = None,
-        dilate: Any = 1,
+        dilate: WindowSize = 1,
         groups: int = 1,
     ) -> None:
         sizes = (self._fixed_ndim, in_channels, out_channels, ksize, stride, pad)

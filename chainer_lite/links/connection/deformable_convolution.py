@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.arrays import WindowSize
 from chainer_lite.functions.connection.deformable_convolution import (
     deformable_convolution_2d_sampler,
 )
@@ -36,9 +37,9 @@ class DeformableConvolution2D(Chain):
         self,
         in_channels: int | None,
         out_channels: int,
-        ksize: Any,
-        stride: Any = 1,
-        pad: Any = 0,
+        ksize: WindowSize,
+        stride: WindowSize = 1,
+        pad: WindowSize = 0,
         offset_nobias: bool = False,
         offset_initialW: Any = None,
         offset_initial_bias: Any = None,

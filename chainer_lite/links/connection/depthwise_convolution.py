@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.arrays import WindowSize
 from chainer_lite.functions.connection.convolution import depthwise_convolution_2d
 from chainer_lite.links.connection.sliding import SlidingLayer
 
@@ -19,9 +20,9 @@ class DepthwiseConvolution2D(SlidingLayer):
         self,
         in_channels: int | None,
         channel_multiplier: int,
-        ksize: Any,
-        stride: Any = 1,
-        pad: Any = 0,
+        ksize: WindowSize,
+        stride: WindowSize = 1,
+        pad: WindowSize = 0,
         nobias: bool = False,
         initialW: Any = None,
         initial_bias: Any = None,

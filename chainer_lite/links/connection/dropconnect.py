@@ -36,10 +36,14 @@ class SimplifiedDropconnect(Layer):
         self.W.initialize((self.out_size, in_size))
 
     def forward(
-        self, x: Operand, train: bool = True, mask: Operand = None, use_batchwise_mask: bool = True
+        self,
+        x: Operand,
+        train: bool = True,
+        mask: Operand | None = None,
+        use_batchwise_mask: bool = True,
     ) -> Variable:
         """Only `train=False` stops the dropping: `config.train` is not consulted."""
-        if self.W.array is None:
+        if self.W._array is None:
             self._initialize_params(as_rows("simplified_dropconnect", "x", x).shape[1])
         return simplified_dropconnect(
             x, self.W, self.b, self.ratio, train, mask, use_batchwise_mask

@@ -38,7 +38,7 @@ class Linear(Layer):
         self._initialize_bias(out_size)
 
     @classmethod
-    def from_params(cls, W: Operand, b: Operand = None, nobias: bool = False) -> Self:
+    def from_params(cls, W: Operand, b: Operand | None = None, nobias: bool = False) -> Self:
         """Make the link from copies of these arrays. Without `b` the bias is zero."""
         check_ndim("Linear.from_params", "W", float_input("Linear", "W", W), 2, "(out, in)")
         link = cls(None, W.shape[0], nobias)
@@ -57,6 +57,6 @@ class Linear(Layer):
 
     def forward(self, x: Operand, n_batch_axes: int = 1) -> Variable:
         """The first `n_batch_axes` axes of x are kept, and the others are its features."""
-        if self.W.array is None:
+        if self.W._array is None:
             self._initialize_params(count_features(float_input("linear", "x", x), n_batch_axes))
         return linear(x, self.W, self.b, n_batch_axes)

@@ -6,6 +6,7 @@ from typing import Any
 
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.arrays import WindowSize
 from chainer_lite.functions.connection.patches import local_convolution_2d
 from chainer_lite.functions.windows import sliding_window, spatial_input
 from chainer_lite.links.connection.sliding import SlidingLayer
@@ -22,9 +23,9 @@ class LocalConvolution2D(SlidingLayer):
         self,
         in_channels: int | None,
         out_channels: int,
-        in_size: Any = None,
-        ksize: Any = None,
-        stride: Any = 1,
+        in_size: WindowSize | None = None,
+        ksize: WindowSize | None = None,
+        stride: WindowSize = 1,
         nobias: bool = False,
         initialW: Any = None,
         initial_bias: Any = None,

@@ -9,6 +9,7 @@ from typing import Any
 from chainer_lite.autograd.checks import as_integers
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.arrays import WindowSize
 from chainer_lite.functions.activation.pointwise import relu
 from chainer_lite.links.connection.convolution import Convolution2D
 from chainer_lite.model.chain import ChainList
@@ -25,9 +26,9 @@ class MLPConvolution2D(ChainList):
         self,
         in_channels: Any,
         out_channels: Any,
-        ksize: Any = None,
-        stride: Any = 1,
-        pad: Any = 0,
+        ksize: WindowSize | None = None,
+        stride: WindowSize = 1,
+        pad: WindowSize = 0,
         activation: Callable[[Variable], Variable] = relu,
         *,
         conv_init: Any = None,

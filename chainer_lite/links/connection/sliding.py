@@ -42,7 +42,7 @@ class SlidingLayer(Layer):
         self._initialize_params(spatial_input(type(self).__name__, x, self._ndim).shape[1])
 
     def _filters(self, x: Operand) -> Operand:
-        if self.W.array is None:
+        if self.W._array is None:
             self._initialize_for(x)
         return self.W
 

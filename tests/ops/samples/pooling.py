@@ -40,6 +40,11 @@ def unpooling(name, case, shape, size, ksize, stride=None, pad=0, **options):
     return Sample(name, call, reference, (uniform(*shape),), case)
 
 
+def as_indexes(F, indexes):
+    """Chainer takes only an array here."""
+    return array_of(indexes) if F.__name__ == "chainer.functions" else indexes
+
+
 def upsampling(case, shape, size, ksize, stride=None, pad=0, **options):
     taps = ksize[0] * ksize[1]
 
@@ -48,7 +53,7 @@ def upsampling(case, shape, size, ksize, stride=None, pad=0, **options):
         return overlaid(patches, size, stride or ksize, pad)
 
     def call(F, x, indexes):
-        return F.upsampling_2d(x, array_of(indexes), ksize, stride, pad, **options)
+        return F.upsampling_2d(x, as_indexes(F, indexes), ksize, stride, pad, **options)
 
     return Sample(
         "upsampling_2d", call, reference, (uniform(*shape), integers(*shape, high=taps)), case
@@ -58,6 +63,13 @@ def upsampling(case, shape, size, ksize, stride=None, pad=0, **options):
 VOLUME = {"ksize": (2, 3, 2), "stride": (1, 2, 2), "pad": (0, 1, 1)}
 
 ROWS = [
+    Sample(
+        "max_pooling_2d",
+        lambda F, x: F.max_pooling_2d(x, 3, 2, 1),
+        lambda x: flat_windows(x, 3, 2, 1, cover_all=True, fill=-np.inf).max(-1),
+        (distinct(2, 2, 4, 5),),
+        "without_indices",
+    ),
     max_pooling("overhanging", (2, 3, 5, 4), 2),
     max_pooling("overlapping", (2, 2, 6, 5), (3, 2), stride=(2, 1), pad=1, cover_all=False),
     max_pooling("empty", (0, 2, 4, 4), 2),
