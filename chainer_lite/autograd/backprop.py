@@ -19,7 +19,7 @@ from chainer_lite.autograd.ops.arithmetic import Mul, MulConstant
 from chainer_lite.autograd.ops.shaping import Copy
 from chainer_lite.autograd.variable import Operand, Variable, as_array, as_variable
 from chainer_lite.autograd.variable_node import VariableNode
-from chainer_lite.backends.arrays import as_plain, is_array, is_gpu_array
+from chainer_lite.backends.arrays import Array, as_plain, is_array, is_gpu_array
 from chainer_lite.backends.devices import CPU
 from chainer_lite.backends.tracers import active_tracer, active_tracers, effect
 from chainer_lite.configuration import current_settings, force_backprop_mode, using_config
@@ -69,7 +69,7 @@ def backward(
 
 
 def backward_from(
-    y: Variable, retain_grad: bool, enable_double_backprop: bool, loss_scale: float | None
+    y: Variable, retain_grad: bool, enable_double_backprop: bool, loss_scale: float | Array | None
 ) -> None:
     """`Variable.backward`."""
     if y._node._creator is None:
@@ -123,7 +123,7 @@ def _propagate(
     seeds: dict[VariableNode, Gradient],
     retain_grad: bool,
     builds_graph: bool,
-    loss_scale: float | None,
+    loss_scale: float | Array | None,
 ) -> None:
     if active_tracers:
         active_tracer().differentiates(ancestors(seeds), accumulates=True)
@@ -157,7 +157,9 @@ def _are_all_dead_ends(leaves: Collection[VariableNode]) -> bool:
 
 
 @effect(kind="writes_grad")
-def add_to_leaf(leaf: Variable, gradient: Gradient, is_own: bool, loss_scale: float | None) -> None:
+def add_to_leaf(
+    leaf: Variable, gradient: Gradient, is_own: bool, loss_scale: float | Array | None
+) -> None:
     """Add to a stored gradient, such that the result shares memory with nothing."""
     if leaf._grad is not None and (previous := leaf._current_grad()) is not None:
         if not isinstance(gradient, Variable):

@@ -81,7 +81,7 @@ class Elementwise(Op):
             cls._compute_all = Elementwise._compute_all  # type: ignore[method-assign]
         if not cls.value.__code__.co_kwonlyargcount and "__init__" not in vars(cls):
             # This saves a Python call for each application.
-            cls.__init__ = object.__init__  # type: ignore[method-assign]
+            cls.__init__ = object.__init__  # type: ignore[assignment]
 
     def _compute_all(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         """Runs once for each formula, since tracing them all would slow the import."""

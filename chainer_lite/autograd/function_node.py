@@ -21,6 +21,7 @@ from chainer_lite.configuration import current_settings
 
 if TYPE_CHECKING:
     from chainer_lite.autograd.batching.mode import Batching
+    from chainer_lite.autograd.function import Function
     from chainer_lite.autograd.type_check import TypeInfoTuple
 
 # What `jvp` and `batch` return: a Variable for each output, in a tuple unless there is only one.
@@ -239,11 +240,11 @@ class FunctionNode:
     # What subclasses call
 
     def retain_inputs(self, indexes: Iterable[int]) -> None:
-        """In `forward`, keep the inputs at these indexes for `get_retained_inputs`."""
+        """Keep the inputs at these indexes for `get_retained_inputs`. Use it in `forward`."""
         self._retained_inputs = tuple(indexes)
 
     def retain_outputs(self, indexes: Iterable[int]) -> None:
-        """In `forward`, keep the outputs at these indexes for `get_retained_outputs`."""
+        """Keep the outputs at these indexes for `get_retained_outputs`. Use it in `forward`."""
         self._retained_outputs = tuple(indexes)
 
     def get_retained_inputs(self) -> tuple[Any, ...]:
@@ -300,7 +301,7 @@ class FunctionNode:
         self.inputs = self.outputs = None  # type: ignore[assignment]
         self._output_arrays, self._era = (), None
 
-    def _as_creator(self) -> Any:
+    def _as_creator(self) -> FunctionNode | Function:
         return self
 
     @property

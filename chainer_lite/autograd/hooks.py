@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.configuration import config, global_config
+
+if TYPE_CHECKING:
+    from chainer_lite.autograd.function_node import FunctionNode
 
 __capture__ = "watched"
 
@@ -48,25 +51,25 @@ class FunctionHook(_Hook):
     name = "FunctionHook"
     _registry = "_function_hooks"
 
-    def added(self, function: Any) -> None:
+    def added(self, function: FunctionNode | None) -> None:
         """The hook was added to `function`, which is None for a `with` block."""
 
-    def deleted(self, function: Any) -> None:
+    def deleted(self, function: FunctionNode | None) -> None:
         """The hook was removed from `function`, which is None for a `with` block."""
 
-    def forward_preprocess(self, function: Any, in_data: tuple[Array, ...]) -> None:
+    def forward_preprocess(self, function: FunctionNode, in_data: tuple[Array, ...]) -> None:
         """The op's forward pass is about to run."""
 
-    def forward_postprocess(self, function: Any, in_data: tuple[Array, ...]) -> None:
+    def forward_postprocess(self, function: FunctionNode, in_data: tuple[Array, ...]) -> None:
         """The op's forward pass has run."""
 
     def backward_preprocess(
-        self, function: Any, in_data: tuple[Array, ...], out_grad: tuple[Array | None, ...]
+        self, function: FunctionNode, in_data: tuple[Array, ...], out_grad: tuple[Array | None, ...]
     ) -> None:
         """The op's backward pass is about to run, on the gradients `out_grad`."""
 
     def backward_postprocess(
-        self, function: Any, in_data: tuple[Array, ...], out_grad: tuple[Array | None, ...]
+        self, function: FunctionNode, in_data: tuple[Array, ...], out_grad: tuple[Array | None, ...]
     ) -> None:
         """The op's backward pass has run."""
 

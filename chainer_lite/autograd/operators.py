@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 from numpy import ndarray
 
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 
 __capture__ = "relay"
 
+IndexPart: TypeAlias = "SupportsIndex | slice | EllipsisType | Operand | Sequence[IndexPart] | None"
+
 
 class Operators(ArrayMethods):
     __slots__ = ()
@@ -42,7 +45,7 @@ class Operators(ArrayMethods):
         self: Variable,
         retain_grad: bool = False,
         enable_double_backprop: bool = False,
-        loss_scale: float | None = None,
+        loss_scale: float | Array | None = None,
     ) -> None:
         """Add this Variable's gradient with respect to each leaf to that leaf's `grad`.
 
@@ -174,7 +177,7 @@ class Operators(ArrayMethods):
     def __ne__(self: Variable, other: object) -> Array:  # type: ignore[override]
         return self._compared(operator.ne, other)
 
-    def __getitem__(self: Variable, slices: Any) -> Variable:
+    def __getitem__(self: Variable, slices: IndexPart) -> Variable:
         return indexing.get_item(self, slices)
 
     def __iter__(self: Variable) -> Iterator[Variable]:

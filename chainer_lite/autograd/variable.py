@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, overload
 from weakref import ref
 
 import numpy as np
@@ -40,6 +40,7 @@ from chainer_lite.tracing import numpy_calls
 from chainer_lite.tracing.proxy import ArrayProxy, without_proxies
 
 if TYPE_CHECKING:
+    from chainer_lite.autograd.function import Function
     from chainer_lite.autograd.function_node import FunctionNode
     from chainer_lite.autograd.operators import Operators as _Base
 else:
@@ -72,7 +73,7 @@ class Variable(_Base):
     _node: VariableNode
     _loss_scale: Any = None  # the factor by which the gradient is too large; it may be on a GPU
     _device_while_empty: Device = CPU
-    _is_plain_array = False  # it stands for a plain array that `vmap` has batched
+    _stands_for_array = False  # it stands for a plain array that `vmap` has batched
     _can_be_frozen = False  # if True, it keeps no gradient while `requires_grad` is False
 
     @reads_no_numbers
@@ -333,12 +334,12 @@ class Variable(_Base):
             self.cleargrad()
 
     @property
-    def creator(self) -> Any:
+    def creator(self) -> FunctionNode | Function | None:
         """The FunctionNode or Function that made this Variable, or None for a leaf."""
         return self._node.creator
 
     @creator.setter
-    def creator(self, function: Any) -> None:
+    def creator(self, function: FunctionNode | Function | None) -> None:
         self._node.creator = function
 
     @property
@@ -350,7 +351,7 @@ class Variable(_Base):
     def creator_node(self, function: FunctionNode | None) -> None:
         self._node.creator_node = function
 
-    def set_creator(self, gen_func: Any) -> None:
+    def set_creator(self, gen_func: FunctionNode | Function | None) -> None:
         self.creator = gen_func
 
     def set_creator_node(self, fnode: FunctionNode | None) -> None:
@@ -389,7 +390,7 @@ class Variable(_Base):
     def __format__(self, spec: str) -> str:
         return format(to_host(self._read("`format`")), spec) if spec else str(self)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         is_differentiated = in_transform() and self.requires_grad and type(self) is Variable
         if is_differentiated or type(self._array) is Batched:
             return (lambda: self.copy()), ()  # a copy keeps its derivative, and pickle fails

@@ -12,6 +12,7 @@ from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.tracing.proxy import without_proxies
 
 if TYPE_CHECKING:
+    from chainer_lite.autograd.function import Function
     from chainer_lite.autograd.function_node import FunctionNode
     from chainer_lite.autograd.variable import Variable
 
@@ -101,7 +102,7 @@ class VariableNode:
             self.rank = function.rank + 1
 
     @property
-    def creator(self) -> Any:
+    def creator(self) -> FunctionNode | Function | None:
         """The FunctionNode or old-style `Function` that made this, or None for a leaf."""
         return None if self._creator is None else self._creator._as_creator()
 

@@ -73,7 +73,8 @@ def _log_softmax(x: Array, axis: Any = 1) -> Array:
     x = float_input(op, "x", array_input(op, "x", x)).array
     axis = as_axes(op, axis, x.ndim) if isinstance(axis, tuple) else as_axis(op, axis, x.ndim)
     with device_context(op, [x]):
-        return array_module(x).ascontiguousarray(softmax.log_softmax(x, axis))
+        y: Array = array_module(x).ascontiguousarray(softmax.log_softmax(x, axis))
+        return y
 
 
 def logsumexp(x: Array, axis: Any) -> Array:
@@ -81,7 +82,8 @@ def logsumexp(x: Array, axis: Any) -> Array:
     x = float_input("logsumexp", "x", array_input("logsumexp", "x", x)).array
     axes = as_axes("logsumexp", axis, x.ndim)
     with device_context("logsumexp", [x]):
-        return array_module(x).expand_dims(softmax.logsumexp(x, axes), axes)
+        y: Array = array_module(x).expand_dims(softmax.logsumexp(x, axes), axes)
+        return y
 
 
 class AveragePooling2D(FunctionNode):

@@ -37,7 +37,7 @@ def type_test(expression: str, array: Array, first: int) -> tuple[str, tuple[Any
     return test, (type(array), array.dtype)
 
 
-def root_of(array: Array) -> Any:
+def root_of(array: Array | memoryview) -> Any:
     """The object that owns the array's memory, through views, stride tricks and buffers."""
     if is_gpu_array(array):
         return array.data.mem
@@ -60,7 +60,8 @@ def empty(array_type: ArrayType) -> Array:
             shape, dtype, np.empty(shape, dtype).reshape(-1).view(np.uint8), 0, strides
         )
     cupy = load_cupy()
-    return cupy.ndarray(shape, dtype, cupy.empty(shape, dtype).data, strides)
+    on_gpu: Array = cupy.ndarray(shape, dtype, cupy.empty(shape, dtype).data, strides)
+    return on_gpu
 
 
 def is_dense(array_type: ArrayType) -> bool:

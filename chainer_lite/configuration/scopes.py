@@ -138,7 +138,7 @@ def _async_generator_function(
     return generate
 
 
-def using_config(name: str, value: Any, config: LocalConfig = config) -> Scope:
+def using_config(name: str, value: object, config: LocalConfig = config) -> Scope:
     """Change one setting for this thread or task, inside a `with` block or a decorated function.
 
     In a decorated generator it holds whenever the generator runs, and not while that waits.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, is_gpu_array
+from chainer_lite.backends.arrays import Array, GpuArray, is_gpu_array
 from chainer_lite.backends.cupy_loader import load_cupy
 from chainer_lite.backends.devices import DeviceSpec, GpuDevice, get_device
 from chainer_lite.dataset.convert import Converter, concat_examples
@@ -63,7 +63,7 @@ class ConcatWithAsyncTransfer(Converter):
             self._in_flight.append((compute_stream.record(), buffers + arrived))
         return results
 
-    def _start_copy(self, array: Array, buffers: list[Array]) -> Array:
+    def _start_copy(self, array: Array, buffers: list[Array]) -> GpuArray:
         cupy = load_cupy()
         on_gpu = cupy.empty(array.shape, array.dtype)
         if array.size:

@@ -181,7 +181,8 @@ def _stacked(arrays: Sequence[Any]) -> Array:
             return np.array(arrays, order="C")
         device = get_device_from_array(arrays[0])
         with device.create_context():
-            return device.xp.stack(device.send(list(arrays)))
+            stacked: Array = device.xp.stack(device.send(list(arrays)))
+            return stacked
     except ValueError:
         shapes = [np.shape(array) for array in arrays]
         other = next((i for i, shape in enumerate(shapes) if shape != shapes[0]), None)
@@ -213,7 +214,7 @@ def _concat_arrays_with_padding(arrays: Sequence[Any], padding: Any) -> Array:
     shape = (len(parts), *map(max, zip(*shapes, strict=True)))
     device = get_device_from_array(parts[0])
     with device.create_context():
-        result = device.xp.full(shape, padding, dtype)
+        result: Array = device.xp.full(shape, padding, dtype)
         for row, part in zip(result, parts, strict=True):
             row[tuple(map(slice, part.shape))] = device.send_array(part)
     return result

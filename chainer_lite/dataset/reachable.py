@@ -150,7 +150,7 @@ class Reachable:
             level = gc.get_referents(*level)
             size += len(level)
             level = list(filter(gc.is_tracked, level))  # nothing else can be or hold what is sought
-            special = {kind for kind in set(map(type, level)) if not _is_plain(kind)}
+            special = {kind for kind in set(map(type, level)) if not _is_swept_through(kind)}
             if not special and max(map(sys.getrefcount, level), default=0) <= _ONE_HOLDER:
                 continue  # none of these can be met again
             distinct, level = dict(zip(map(id, level), level, strict=True)), []
@@ -198,7 +198,7 @@ def _is_dead_end(kind: type) -> bool:
     return issubclass(kind, _DEAD_ENDS) or not (is_searched or is_callable)
 
 
-def _is_plain(kind: type) -> bool:
+def _is_swept_through(kind: type) -> bool:
     is_special = issubclass(kind, (Link, *_CODE, *_DEAD_ENDS)) or is_generator_type(kind)
     return not is_special and _area(kind) is None
 

@@ -48,7 +48,7 @@ class PickleDataset(DatasetMixin):
             raise ValueError("PickleDataset needs a file that can seek.")
         self._reader, self._lock = reader, threading.Lock()
         name = getattr(reader, "name", None)
-        is_named = self._is_plain_file() and isinstance(name, str | os.PathLike)
+        is_named = self._is_disk_file() and isinstance(name, str | os.PathLike)
         self._path = os.path.abspath(str(name)) if is_named else None
         size = reader.seek(0, os.SEEK_END)
         self._offsets = [reader.seek(0)]
@@ -62,7 +62,7 @@ class PickleDataset(DatasetMixin):
                 ) from error
             self._offsets.append(reader.tell())
 
-    def _is_plain_file(self) -> bool:
+    def _is_disk_file(self) -> bool:
         return isinstance(getattr(self._reader, "raw", self._reader), io.FileIO)
 
     def __len__(self) -> int:
@@ -71,7 +71,7 @@ class PickleDataset(DatasetMixin):
     def get_example(self, index: int) -> Any:
         position = as_position(index, len(self))
         start, end = self._offsets[position : position + 2]
-        if self._is_plain_file() and hasattr(os, "pread"):  # forked workers share one position
+        if self._is_disk_file() and hasattr(os, "pread"):  # forked workers share one position
             return pickle.loads(os.pread(self._reader.fileno(), end - start, start))
         with self._lock:
             self._reader.seek(start)

@@ -39,7 +39,8 @@ def _own_copy(name: str, x: Any) -> Array:
     """What is sent comes back to its own rank too, where it must not be the caller's memory."""
     if is_array(x):
         with device_guard(x):
-            return x.copy()
+            own: Array = x.copy()
+            return own
     if isinstance(x, numbers.Number | np.generic):
         return np.array(x)
     hint = "Pass its `.array`" if hasattr(x, "array") else "The methods `*_obj` take any object"
@@ -147,7 +148,10 @@ class Group:
 
     def bcast(self, x: Array, root: int = 0) -> Array:
         """Return the array of `root`."""
-        return self.bcast_obj(_own_copy("bcast", x) if self.rank == root else None, root=root)
+        array: Array = self.bcast_obj(
+            _own_copy("bcast", x) if self.rank == root else None, root=root
+        )
+        return array
 
     def gather(self, x: Array, root: int = 0) -> tuple[Array, ...] | None:
         """Return all ranks' arrays on `root`, and None elsewhere."""

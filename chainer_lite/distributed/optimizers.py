@@ -109,7 +109,8 @@ class _Step:
         if self._is_uneven and not self.weighs:
             counts = weighing.counts_of_ranks(self.comm, counts, terms, divisors)
         with device.create_context():
-            return device.xp.full((), counts[self.comm.rank] / (counts.mean() or 1), dtype)
+            weight: Array = device.xp.full((), counts[self.comm.rank] / (counts.mean() or 1), dtype)
+            return weight
 
     def _prepare_lazy_params(self, params: list[Parameter]) -> None:
         had_some = self.has_lazy_params
@@ -130,7 +131,7 @@ class _Step:
             added = [params[i] for i in sorted(set().union(*self.comm._from_all(activity, new)))]
             has_replaced |= replicas.share_params(self.comm, added)
             self.shared.update({id(param): param for param in added})
-            has_replaced = self.comm._roll_call(activity, has_replaced).any()
+            has_replaced = bool(self.comm._roll_call(activity, has_replaced).any())
         self._prepare_lazy_params(params)
         return has_replaced
 

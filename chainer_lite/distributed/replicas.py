@@ -119,7 +119,7 @@ def _mean_of_bucket(group: Group, params: list[Parameter], dtype: DType, scale: 
         if param._current_grad() is None:
             param._loss_scale = scale
         else:
-            pairs.append((view, device.send_array(param.grad)))
+            pairs.append((view, device.send(param.grad)))
     if pairs:  # dividing first keeps a 16-bit sum from overflowing
         multi_tensor.assign(tuple(pairs), group.size)
     group._add_up(bucket, f"the sum of {bucket.size} gradients of {dtype}")

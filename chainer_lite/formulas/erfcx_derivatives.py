@@ -46,7 +46,7 @@ def _upwards(order: int, x: Array, y: Array) -> Array:
 
 
 def _downwards(order: int, x: Array, y: Array) -> Array:
-    ratio = 0.0
+    ratio: float | Array = 0.0
     for k in range(order + _FRACTION_DEPTH, 0, -1):
         ratio = k / (ratio / 2 - x)
         if k <= order:

@@ -47,5 +47,5 @@ def _describe_call(function: Any, in_data: tuple[Array, ...], missing: str) -> l
     return [f"function\t{function.label}", "input data", *_describe(in_data, missing)]
 
 
-def _describe(arrays: tuple[Array, ...], missing: str) -> list[str]:
+def _describe(arrays: tuple[Array | None, ...], missing: str) -> list[str]:
     return [missing if array is None else Variable(array).debug_print() for array in arrays]

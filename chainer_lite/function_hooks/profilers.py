@@ -22,7 +22,7 @@ class _WatchingHook(FunctionHook):
 
     _calls: OpenCalls
 
-    def _watch(self, label: str, direction: str, arrays: tuple[Array, ...]) -> Watcher:
+    def _watch(self, label: str, direction: str, arrays: tuple[Array | None, ...]) -> Watcher:
         raise NotImplementedError
 
     def added(self, function: Any = None) -> None:
@@ -41,7 +41,7 @@ class _WatchingHook(FunctionHook):
     def backward_preprocess(
         self, function: Any, in_data: tuple[Array, ...], out_grad: tuple[Array | None, ...]
     ) -> None:
-        self._calls.begin(function, self._watch(function.label, "backward", in_data + out_grad))
+        self._calls.begin(function, self._watch(function.label, "backward", (*in_data, *out_grad)))
 
     def backward_postprocess(
         self, function: Any, in_data: tuple[Array, ...], out_grad: tuple[Array | None, ...]
@@ -59,7 +59,7 @@ class TimerHook(Timer, _WatchingHook):
     name = "TimerHook"
     _name_heading = "FunctionName"
 
-    def _watch(self, label: str, direction: str, arrays: tuple[Array, ...]) -> Watcher:
+    def _watch(self, label: str, direction: str, arrays: tuple[Array | None, ...]) -> Watcher:
         return self._time(label, map(get_device_from_array, filter(is_gpu_array, arrays)))
 
 
@@ -73,7 +73,7 @@ class CUDAProfileHook(_WatchingHook):
             raise RuntimeError("CUDAProfileHook needs NVTX, which this build of CuPy lacks.")
         self._calls = OpenCalls()
 
-    def _watch(self, label: str, direction: str, arrays: tuple[Array, ...]) -> Watcher:
+    def _watch(self, label: str, direction: str, arrays: tuple[Array | None, ...]) -> Watcher:
         nvtx = load_cupy().cuda.nvtx
         nvtx.RangePush(f"{label}.{direction}")
         try:
@@ -97,7 +97,7 @@ class CupyMemoryProfileHook(Profile, _WatchingHook):
         check_cuda_available()
         super().__init__()
 
-    def _watch(self, label: str, direction: str, arrays: tuple[Array, ...]) -> Watcher:
+    def _watch(self, label: str, direction: str, arrays: tuple[Array | None, ...]) -> Watcher:
         with _byte_counter_class()() as counter:
             yield from self._measure(label, lambda: (counter.used, counter.acquired))
 

@@ -105,7 +105,7 @@ class Audit:
         with np.errstate(all="ignore"):
             return float(np.nan_to_num(gap / (self._tolerances[indexes] * span).min(), nan=0))
 
-    def _revealing_move(self, indexes: Array) -> Array:
+    def _revealing_move(self, indexes: Array) -> Array | None:
         """The move that is least disturbed by curvature and kinks, or None if all is well."""
         move = self._first_step() * self._direction(indexes)
         if self._is_coarse:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.autograd.backprop import grad
+from chainer_lite.autograd.gradient_forms import Gradient
 from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import Array, array_module, as_plain, is_array
@@ -127,7 +128,7 @@ def _arguments(name: str, data: Any, no_grads: Sequence[bool] | None) -> list[Ar
     return arguments
 
 
-def _weights(outputs: Sequence[Array], given: Any, name: str) -> list[Array]:
+def _weights(outputs: Sequence[Array], given: Any, name: str) -> list[Array | None]:
     """A gradient for each output, or None where the output is to be left out."""
     if given is None:
         shapes = [None if y is None else y.shape for y in outputs]
@@ -136,7 +137,7 @@ def _weights(outputs: Sequence[Array], given: Any, name: str) -> list[Array]:
                 f"{name} may be None only for a loss, but the outputs have shapes {shapes}."
             )
         return [array_module(outputs[0]).ones_like(outputs[0])]
-    weights = [argument.array for argument in _arguments(name, given, None)]
+    weights: list[Array | None] = [argument.array for argument in _arguments(name, given, None)]
     if len(weights) != len(outputs):
         raise ValueError(f"There must be {len(outputs)} arrays in {name}, not {len(weights)}.")
     for number, (y, weight) in enumerate(zip(outputs, weights, strict=True)):
@@ -187,7 +188,7 @@ def _check(
             _require_finite(counted, f"Output {number}", settings.detect_nondifferentiable)
     outputs = [y for y, weight in zip(outputs, subject.weights, strict=True) if weight is not None]
 
-    claimed = subject.gradients(None, {})
+    claimed: list[Gradient] = subject.gradients(None, {})
     dtype, precision, caveat = _choose_dtype(subject, outputs, dtype)
     rounding = functools.cache(
         lambda number: _rounding_error(subject, number, claimed[number], dtype)
@@ -280,7 +281,7 @@ def _rounding_error(subject: Subject, number: int, claimed: Array, dtype: DType 
     weights = [in_float64(weight) for weight in subject.weights if weight is not None]
     largest = max(abs(array).max(initial=0) for array in (claimed, *weights))
     # With a wider dtype, cancellation is measured below. Without one it must be assumed.
-    error = 4 * np.max(shifts, axis=0) + 2 * precision * (
+    error: Array = 4 * np.max(shifts, axis=0) + 2 * precision * (
         largest if dtype is None else abs(claimed)
     )
     wide = None if dtype is None else subject.gradients(dtype, {})[number]
@@ -288,4 +289,5 @@ def _rounding_error(subject: Subject, number: int, claimed: Array, dtype: DType 
         return error
     # Rounding may cost half the digits. More than that is a fault in the narrow dtype's code.
     lost = abs(claimed - wide)
-    return error + np.where(lost <= precision**0.5 * abs(claimed).max(), lost, 0)
+    total: Array = error + np.where(lost <= precision**0.5 * abs(claimed).max(), lost, 0)
+    return total

@@ -57,7 +57,8 @@ class Probe:
         return self._subject.outputs(self._dtype, {self._number: point.reshape(self._shape)})
 
     def _terms(self, point: Array) -> Array:
-        return _flat(self.outputs(point))[self._counts] * self._weights
+        terms: Array = _flat(self.outputs(point))[self._counts] * self._weights
+        return terms
 
     def across(self, step: Array) -> tuple[float, Array]:
         """The rise from `center - step` to `center + step`, and the span as it was rounded."""
@@ -111,6 +112,6 @@ class Probe:
         return Slope(value, errors[0], bend if abs(bend) > errors[1] else 0)
 
 
-def coarsest_epsilon(arrays: Sequence[Array]) -> float:
+def coarsest_epsilon(arrays: Sequence[Array | None]) -> float:
     dtypes = [array.dtype for array in arrays if array is not None and is_float(array.dtype)]
     return max(map(epsilon, dtypes), default=epsilon(np.dtype(np.float64)))

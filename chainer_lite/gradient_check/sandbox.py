@@ -77,7 +77,7 @@ class Sandbox(LinkHook):
         self._borrowed.add(key)
         return is_new
 
-    def borrow(self, variable: Variable, array: Array = None) -> None:
+    def borrow(self, variable: Variable, array: Array | None = None) -> None:
         """Clear a Variable's gradient, and give it `array` or else its own in the new dtype."""
         if variable._array is None or not self._is_new(id(variable)):
             return

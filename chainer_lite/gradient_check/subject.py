@@ -46,7 +46,7 @@ class Subject:
         func: Callable[..., Any],
         inputs: Sequence[Argument],
         params: Sequence[Variable],
-        weights: Sequence[Array],
+        weights: Sequence[Array | None],
     ) -> None:
         self._func = func
         self._input_count = len(inputs)
@@ -91,7 +91,7 @@ class Subject:
 
     def gradients(
         self, dtype: DType | None, changes: Mapping[int, Array], factor: float = 1
-    ) -> list[Array]:
+    ) -> list[Array | None]:
         """What backprop gives for each argument, or None. The weights are scaled by `factor`."""
         with np.errstate(all="ignore"), self._call(dtype, changes) as (sandbox, variables, results):
             used = [(y, w) for y, w in zip(results, self.weights, strict=True) if w is not None]

@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
 
 from chainer_lite.backends.arrays import Array, ArrayModule, Shape, as_plain
 from chainer_lite.backends.devices import DeviceSpec, get_device, get_device_from_array
 from chainer_lite.configuration import get_dtype
 
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+# What fills a parameter: a callable that writes into an array, a number, or an array.
+InitializerLike: TypeAlias = Callable[[Array], object] | float | np.generic | Array
+
 
 class Initializer:
     """Fills a new parameter's array in place. `dtype`, if given, is the dtype of that array."""
 
-    def __init__(self, dtype: Any = None) -> None:
+    def __init__(self, dtype: DTypeLike | None = None) -> None:
         self.dtype = dtype
 
     def __call__(self, array: Array) -> None:
@@ -31,7 +40,11 @@ class Initializer:
 
 
 def generate_array(
-    initializer: Any, shape: Shape, xp: ArrayModule, dtype: Any = None, device: DeviceSpec = None
+    initializer: Callable[[Array], object],
+    shape: Shape,
+    xp: ArrayModule,
+    dtype: DTypeLike | None = None,
+    device: DeviceSpec = None,
 ) -> Array:
     """Return a new array filled by `initializer`.
 
@@ -43,7 +56,7 @@ def generate_array(
     if target.xp is not xp:
         raise ValueError(f"generate_array: xp is {xp.__name__}, but the device is {target}.")
     with target.create_context():
-        array = xp.empty(shape, dtype)
+        array: Array = xp.empty(shape, dtype)
         initializer(array)
     return array
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, as_plain, is_array
 from chainer_lite.initializers.base import Initializer
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 
 class Constant(Initializer):
@@ -15,7 +18,9 @@ class Constant(Initializer):
 
     fill_value: Any
 
-    def __init__(self, fill_value: Any, dtype: Any = None) -> None:
+    def __init__(
+        self, fill_value: float | np.generic | Array, dtype: DTypeLike | None = None
+    ) -> None:
         if not (is_array(fill_value) or np.isscalar(fill_value)):
             raise ValueError(
                 f"fill_value must be a number or an array, not a {type(fill_value).__name__}."
@@ -30,28 +35,28 @@ class Constant(Initializer):
 class Zero(Constant):
     """Fills with 0."""
 
-    def __init__(self, dtype: Any = None) -> None:
+    def __init__(self, dtype: DTypeLike | None = None) -> None:
         super().__init__(0.0, dtype)
 
 
 class One(Constant):
     """Fills with 1."""
 
-    def __init__(self, dtype: Any = None) -> None:
+    def __init__(self, dtype: DTypeLike | None = None) -> None:
         super().__init__(1.0, dtype)
 
 
 class NaN(Constant):
     """Fills with NaN, so that a parameter that nobody set is noticed."""
 
-    def __init__(self, dtype: Any = None) -> None:
+    def __init__(self, dtype: DTypeLike | None = None) -> None:
         super().__init__(np.nan, dtype)
 
 
 class Identity(Initializer):
     """Makes a square matrix `scale` times the identity."""
 
-    def __init__(self, scale: float = 1.0, dtype: Any = None) -> None:
+    def __init__(self, scale: float = 1.0, dtype: DTypeLike | None = None) -> None:
         super().__init__(dtype)
         self.scale = scale
 

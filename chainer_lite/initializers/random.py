@@ -7,7 +7,7 @@ matches the array.
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -15,9 +15,16 @@ from chainer_lite.backends.arrays import Array, Shape, array_module, to_host
 from chainer_lite.initializers.base import Initializer, get_fans
 from chainer_lite.initializers.fixed import as_initializer
 
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+RandomSource: TypeAlias = "np.random.Generator | np.random.RandomState"  # or CuPy's
+
 
 class _Random(Initializer):
-    def __init__(self, scale: float = 1.0, dtype: Any = None, *, rng: Any = None) -> None:
+    def __init__(
+        self, scale: float = 1.0, dtype: DTypeLike | None = None, *, rng: RandomSource | None = None
+    ) -> None:
         super().__init__(dtype)
         self.scale = scale
         self.rng = rng
@@ -36,13 +43,20 @@ class _Normal(_Random):
         return 1.0
 
     def _draw(self, rng: Any, shape: Shape) -> Array:
-        return rng.normal(0.0, self.scale * math.sqrt(self._variance(shape)), shape)
+        values: Array = rng.normal(0.0, self.scale * math.sqrt(self._variance(shape)), shape)
+        return values
 
 
 class Normal(_Normal):
     """A Gaussian with mean 0 and standard deviation `scale`."""
 
-    def __init__(self, scale: float = 0.05, dtype: Any = None, *, rng: Any = None) -> None:
+    def __init__(
+        self,
+        scale: float = 0.05,
+        dtype: DTypeLike | None = None,
+        *,
+        rng: RandomSource | None = None,
+    ) -> None:
         super().__init__(scale, dtype, rng=rng)
 
 
@@ -64,7 +78,12 @@ class HeNormal(_Normal):
     """A Gaussian with standard deviation `scale * sqrt(2 / fan)`, for `fan_in` or `fan_out`."""
 
     def __init__(
-        self, scale: float = 1.0, dtype: Any = None, fan_option: str = "fan_in", *, rng: Any = None
+        self,
+        scale: float = 1.0,
+        dtype: DTypeLike | None = None,
+        fan_option: str = "fan_in",
+        *,
+        rng: RandomSource | None = None,
     ) -> None:
         if fan_option not in ("fan_in", "fan_out"):
             raise ValueError(f"fan_option must be 'fan_in' or 'fan_out', not {fan_option!r}.")
@@ -82,13 +101,20 @@ class _Uniform(_Random):
 
     def _draw(self, rng: Any, shape: Shape) -> Array:
         limit = self.scale * math.sqrt(self._squared_limit(shape))
-        return rng.uniform(-limit, limit, shape)
+        values: Array = rng.uniform(-limit, limit, shape)
+        return values
 
 
 class Uniform(_Uniform):
     """Uniform between `-scale` and `scale`."""
 
-    def __init__(self, scale: float = 0.05, dtype: Any = None, *, rng: Any = None) -> None:
+    def __init__(
+        self,
+        scale: float = 0.05,
+        dtype: DTypeLike | None = None,
+        *,
+        rng: RandomSource | None = None,
+    ) -> None:
         super().__init__(scale, dtype, rng=rng)
 
 
@@ -122,7 +148,12 @@ class Orthogonal(_Random):
     """
 
     def __init__(
-        self, scale: float = 1.1, dtype: Any = None, mode: str = "auto", *, rng: Any = None
+        self,
+        scale: float = 1.1,
+        dtype: DTypeLike | None = None,
+        mode: str = "auto",
+        *,
+        rng: RandomSource | None = None,
     ) -> None:
         if mode not in ("auto", "projection", "embedding", "basis"):
             raise ValueError(

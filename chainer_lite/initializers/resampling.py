@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.initializers.base import Initializer
 
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
 
 class _ResamplingFilter(Initializer):
-    def __init__(self, interpolation: str = "linear", dtype: Any = None) -> None:
+    def __init__(self, interpolation: str = "linear", dtype: DTypeLike | None = None) -> None:
         if interpolation != "linear":
             raise ValueError(f"interpolation must be 'linear', not {interpolation!r}.")
         super().__init__(dtype)
@@ -43,4 +46,5 @@ class DownsamplingConvFilter(_ResamplingFilter):
 
     def _taps(self, ksize: int) -> Array:
         taps = super()._taps(ksize)
-        return taps / taps.sum()
+        normalized: Array = taps / taps.sum()
+        return normalized

@@ -97,7 +97,7 @@ class EpochIterator(Iterator):
         self.epoch = 0
         self.is_new_epoch = False
         self._previous_epoch_detail = -1.0
-        self._order: Array = None
+        self._order: Array | None = None
         if self.order_sampler is not None:
             self._order = self._sample(np.arange(len(self.dataset)), 0)
 
@@ -168,7 +168,7 @@ class EpochIterator(Iterator):
         for place, split in enumerate(self._randomness().orders if RandomOrder.exists() else ()):
             split.serialize(serializer, f"_dataset/order{place}")
 
-    def _load_order(self, serializer: Deserializer) -> Array:
+    def _load_order(self, serializer: Deserializer) -> Array | None:
         if self._order is None:
             optional(serializer, "_order", None)  # Chainer may have saved None there
             return None

@@ -37,7 +37,8 @@ class ShuffleOrderSampler(OrderSampler):
         self._random = random_state
 
     def __call__(self, current_order: Array, current_position: int) -> Array:
-        return (self._random or np.random).permutation(len(current_order))
+        order: Array = (self._random or np.random).permutation(len(current_order))
+        return order
 
 
 def serialize_sampler(sampler: object, serializer: AbstractSerializer) -> None:

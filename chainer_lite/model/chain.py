@@ -19,7 +19,24 @@ def _check_link(link: object) -> None:
 
 
 class Chain(Link):
-    """A link with named children: those assigned inside `init_scope`, and the keywords."""
+    """A link with named children: those assigned inside `init_scope`, and the keywords.
+
+    ```python
+    class MLP(Chain):
+        def __init__(self):
+            super().__init__()
+            with self.init_scope():
+                self.hidden = L.Linear(4, 8)
+                self.out = L.Linear(8, 2)
+
+        def forward(self, x):
+            return self.out(F.relu(self.hidden(x)))
+
+    model = MLP()
+    assert model(np.ones((5, 4), np.float32)).shape == (5, 2)
+    assert "/hidden/W" in dict(model.namedparams())
+    ```
+    """
 
     def __init__(self, **links: Link) -> None:
         super().__init__()
@@ -30,7 +47,7 @@ class Chain(Link):
     def __getitem__(self, name: str) -> Any:
         return getattr(self, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if self._within_init_scope and isinstance(value, Link):
             if name not in self._children and hasattr(self, name):
                 raise AttributeError(f"Cannot add the link {name!r}: that attribute exists.")
@@ -75,7 +92,7 @@ class ChainList(Link, MutableSequence[Any]):
         for link in links:
             self.add_link(link)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if self._within_init_scope and isinstance(value, Link):
             raise TypeError(f"A ChainList has no named links such as {name!r}. Use append.")
         super().__setattr__(name, value)
@@ -149,7 +166,7 @@ class ChainList(Link, MutableSequence[Any]):
         return list(range(len(self._children)))
 
     def _likely_orders(self, count: int | None = None) -> list[list[int]]:
-        """Those that Chainer may have saved a list like this in, or one of `count` links."""
+        """The orders in which Chainer may have saved this list, or one of `count` links."""
         return [self._own_order()]
 
     def _children_by_position(self) -> list[tuple[str, Link]]:

@@ -9,7 +9,7 @@ import operator
 import types
 import warnings
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 
@@ -21,17 +21,18 @@ from chainer_lite.autograd.hooks import (
     add_local_hook,
     delete_local_hook,
 )
-from chainer_lite.backends.arrays import Array, is_array, to_host
+from chainer_lite.backends.arrays import Array, ShapeLike, is_array, to_host
 from chainer_lite.backends.devices import copyto
 from chainer_lite.backends.resident import DeviceResident, DeviceResidentsVisitor
 from chainer_lite.backends.tracers import effect
 from chainer_lite.configuration import config, current_settings
 from chainer_lite.configuration.slips import warn_user
-from chainer_lite.initializers.base import generate_array
+from chainer_lite.initializers.base import InitializerLike, generate_array
 from chainer_lite.initializers.fixed import NaN, as_initializer, with_dtype
 from chainer_lite.model.matching import Match
 from chainer_lite.model.parameter import Parameter
 from chainer_lite.model.serializer import (
+    AbstractSerializer,
     Deserializer,
     expect_no_other_keys,
     if_load_fails,
@@ -40,7 +41,11 @@ from chainer_lite.model.serializer import (
 from chainer_lite.support.declarations import is_ours, provides
 
 if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
     from chainer_lite.model.sequential import Numbering, Sequential
+
+CopyMode = Literal["share", "copy", "init"]
 
 
 class _ComputedName:
@@ -63,6 +68,19 @@ class Link(DeviceResident):
 
     Assign Parameters inside `with self.init_scope():` to register them. Each keyword of the
     constructor registers one that is filled with NaN, given its shape or `(shape, dtype)`.
+
+    ```python
+    class Shift(Link):
+        def __init__(self, size):
+            super().__init__()
+            with self.init_scope():
+                self.b = Parameter(1.0, (size,))
+
+        def forward(self, x):
+            return x + self.b
+
+    assert Shift(2)(np.zeros(2, np.float32)).tolist() == [1.0, 1.0]
+    ```
     """
 
     forward: Callable[..., Any]
@@ -124,7 +142,7 @@ class Link(DeviceResident):
         finally:
             self._within_init_scope = previous
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if self._within_init_scope and isinstance(value, Parameter):
             value.name = name
             if value.array is None or value.xp is np:
@@ -154,7 +172,11 @@ class Link(DeviceResident):
             raise AttributeError(f"Cannot add the {noun} {name!r}: that attribute exists.")
 
     def add_param(
-        self, name: str, shape: Any = None, dtype: Any = np.float32, initializer: Any = None
+        self,
+        name: str,
+        shape: ShapeLike | None = None,
+        dtype: DTypeLike | None = np.float32,
+        initializer: InitializerLike | None = None,
     ) -> None:
         """Register a new Parameter. Without `shape` it is left to be initialized later."""
         self._check_name_is_free(name, "parameter")
@@ -162,7 +184,7 @@ class Link(DeviceResident):
         with self.init_scope():
             setattr(self, name, Parameter(initializer, shape))
 
-    def add_persistent(self, name: str, value: Any) -> None:
+    def add_persistent(self, name: str, value: object) -> None:
         """Register a value that is saved and moved with the link, but not trained."""
         self._check_name_is_free(name, "persistent value")
         vars(self)[name] = value
@@ -188,7 +210,7 @@ class Link(DeviceResident):
         return self
 
     def delete_hook(self, name: str) -> None:
-        """Undo `add_hook`."""
+        """Remove the hook that `add_hook` added under this name."""
         delete_local_hook(self, self.local_link_hooks, name)
 
     # Walking the hierarchy. Names are visited in sorted order, so that every run agrees.
@@ -197,11 +219,11 @@ class Link(DeviceResident):
         return []
 
     def _children_by_position(self) -> list[tuple[str, Link]]:
-        """Like `_named_children`, under the names that match those of another model."""
+        """The children, under names that match those of another model of the same structure."""
         return self._named_children()
 
     def _stored_children(self, serializer: Any) -> list[tuple[str, Link]]:
-        """Like `_named_children`, under the names that the serializer's file has for them."""
+        """The children, under the names that the serializer's file has for them."""
         return self._named_children()
 
     def _is_built_in(self) -> bool:
@@ -228,7 +250,7 @@ class Link(DeviceResident):
         return (link for _, link in self.namedlinks(skipself))
 
     def namedlinks(self, skipself: bool = False) -> Iterator[tuple[str, Link]]:
-        """Like `links`, with paths such as '/encoder/0'."""
+        """This link and all that are inside it, each with a path such as '/encoder/0'."""
         if not skipself:
             yield "/", self
         for name, child in self._named_children():
@@ -246,7 +268,7 @@ class Link(DeviceResident):
             yield from child.params(include_uninit)
 
     def namedparams(self, include_uninit: bool = True) -> Iterator[tuple[str, Parameter]]:
-        """Like `params`, with paths such as '/encoder/0/W'."""
+        """The parameters at any depth, each with a path such as '/encoder/0/W'."""
         for name, param in self._own_params():
             if include_uninit or param.array is not None:
                 yield f"/{name}", param
@@ -313,7 +335,7 @@ class Link(DeviceResident):
 
     @effect
     def enable_update(self) -> None:
-        """Undo `disable_update`."""
+        """Let optimizers change the parameters again, after `disable_update`."""
         for param in self.params():
             param._enable_update(True)
 
@@ -328,7 +350,7 @@ class Link(DeviceResident):
 
     # Copying and saving
 
-    def copy(self, mode: str = "share") -> Self:
+    def copy(self, mode: CopyMode = "share") -> Self:
         """Copy the hierarchy. The copy has no name.
 
         With 'share', its parameters use the same arrays but have gradients of their own. With
@@ -360,7 +382,7 @@ class Link(DeviceResident):
     def _copy_children(self) -> None:
         """Replace each child with its sharing copy."""
 
-    def repeat(self, n_repeat: int, mode: str = "init") -> Sequential:
+    def repeat(self, n_repeat: int, mode: CopyMode = "init") -> Sequential:
         """Return a Sequential of copies of this link, each made by `copy(mode)`."""
         return Link._sequence_type(*(self.copy(mode) for _ in range(n_repeat)))
 
@@ -391,7 +413,7 @@ class Link(DeviceResident):
             value = copy.deepcopy(value)
             setattr(self, name, self.device.send(value) if is_array(value) else value)
 
-    def serialize(self, serializer: Any) -> None:
+    def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load the parameters and persistent values, at any depth."""
         if self._is_layer():
             expect_no_other_keys(serializer, self)
@@ -427,7 +449,7 @@ class Link(DeviceResident):
     # Printing
 
     @property
-    def printable_specs(self) -> Iterator[tuple[str, Any]]:
+    def printable_specs(self) -> Iterator[tuple[str, object]]:
         """The (name, value) pairs that `str(link)` shows."""
         return iter(())
 
@@ -449,8 +471,8 @@ def _first_array(name: str, param: Parameter, stored: Array) -> Array:
         initializer = as_initializer(stored, NaN())
         array = generate_array(initializer, stored.shape, param.xp, dtype, param.device)
     if array.dtype != stored.dtype:
-        is_finite = [np.isfinite(to_host(values)) for values in (array, stored)]
-        if not np.array_equal(*is_finite):
+        is_finite, was_finite = [np.isfinite(to_host(values)) for values in (array, stored)]
+        if not np.array_equal(is_finite, was_finite):
             raise ValueError(f"The stored values of {name!r} do not fit in {array.dtype}.")
     return array
 

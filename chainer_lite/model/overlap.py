@@ -23,8 +23,9 @@ class _Extent(NamedTuple):
 
 
 def _extent(name: str, array: Array) -> _Extent:
-    on_gpu = is_gpu_array(array)
-    device, origin = (array.device.id, array.data.ptr) if on_gpu else (-1, array.ctypes.data)
+    device, origin = (
+        (array.device.id, array.data.ptr) if is_gpu_array(array) else (-1, array.ctypes.data)
+    )
     spans = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
     start = origin + sum(span for span in spans if span < 0)
     return _Extent(device, start, start + sum(map(abs, spans)) + array.itemsize, origin, name)

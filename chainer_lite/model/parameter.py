@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import numbers
 import sys
 from typing import Any, Self
 
+import numpy as np
+
 from chainer_lite.autograd.gradient_forms import UnsetGradient
 from chainer_lite.autograd.variable import Variable
-from chainer_lite.backends.arrays import is_array
+from chainer_lite.autograd.variable_node import Contents
+from chainer_lite.backends.arrays import ShapeLike, is_array
 from chainer_lite.backends.tracers import effect
-from chainer_lite.initializers.base import generate_array
+from chainer_lite.initializers.base import InitializerLike, generate_array
 from chainer_lite.initializers.fixed import NaN, as_initializer
 from chainer_lite.support.call_sites import is_searching
 
@@ -23,6 +25,13 @@ class Parameter(Variable):
     `initializer` is an `Initializer` or other callable that fills an array, a number, or an array.
     Without `shape`, an array becomes the parameter's own, and anything else waits for
     `initialize`. The gradient starts out cleared, though after `initialize` it reads as NaN.
+
+    ```python
+    W = Parameter(initializers.Constant(0.5))
+    assert W.array is None
+    W.initialize((2, 3))
+    assert W.array.sum() == 3
+    ```
     """
 
     update_rule: Any = None
@@ -30,25 +39,31 @@ class Parameter(Variable):
     _rule_book: object = None  # of the optimizer that `update_rule` belongs to
     _allows_updates = True  # what `disable_update` sets, for the rules of all optimizers
 
-    def __init__(self, initializer: Any = None, shape: Any = None, name: str | None = None) -> None:
+    def __init__(
+        self,
+        initializer: InitializerLike | None = None,
+        shape: ShapeLike | None = None,
+        name: str | None = None,
+    ) -> None:
         as_initializer(initializer, NaN())  # refuses a bad one now, not at the first forward pass
-        adopts_array = shape is None and is_array(initializer)
-        super().__init__(initializer if adopts_array else None, name=name)
-        self.initializer = initializer
-        self._grad = None if adopts_array else UnsetGradient()
+        own_array: Contents = initializer if shape is None and is_array(initializer) else None
+        super().__init__(own_array, name=name)
+        self.initializer: Any = initializer
+        self._grad = UnsetGradient() if own_array is None else None
         if shape is not None:
             self.initialize(shape)
 
     @property
     def is_initialized(self) -> bool:
+        """Whether the parameter has an array."""
         return self._array is not None
 
-    def initialize(self, shape: Any) -> None:
+    def initialize(self, shape: ShapeLike) -> None:
         """Give the parameter a new array of this shape, filled by its initializer."""
-        shape = (shape,) if isinstance(shape, numbers.Integral) else tuple(shape)
+        lengths = (shape,) if isinstance(shape, int | np.integer) else tuple(shape)
         dtype = None if self._array is None else self.dtype
         initializer = as_initializer(self.initializer, NaN())
-        self.array = generate_array(initializer, shape, self.xp, dtype, self.device)
+        self.array = generate_array(initializer, lengths, self.xp, dtype, self.device)
         if self._current_grad() is not None:
             self._grad = UnsetGradient()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import ClassVar
 
+from chainer_lite.autograd.gradient_forms import Gradient
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import device_guard
@@ -49,7 +50,8 @@ class FormulaHook(ParameterHook):
     _formula: ClassVar[Formula]
 
     def _operands(self, param: Variable) -> tuple[Array, ...]:
-        return (param.grad, param.array)[: len(self._formula.source.arrays)]
+        gradient: Gradient = param.grad
+        return (gradient, param.array)[: len(self._formula.source.arrays)]
 
     def _change(self, rule: UpdateRule, param: Variable) -> None:
         self._apply(self._formula, *self._operands(param))

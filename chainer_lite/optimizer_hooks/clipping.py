@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.gradient_forms import Gradient
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, array_module, force_array
 from chainer_lite.backends.devices import device_guard, get_device_from_array
@@ -52,7 +53,8 @@ class GradientClipping:
 
     def __call__(self, opt: Optimizer) -> None:
         params = filter(has_gradient, opt._trained_params())
-        groups = multi_tensor.by_device([param.grad for param in params], lambda gradient: gradient)
+        gradients: list[Gradient] = [param.grad for param in params]
+        groups = multi_tensor.by_device(gradients, lambda gradient: gradient)
         if not groups:
             return
         factor = _shrinkage(
@@ -128,5 +130,5 @@ class GradientLARS(ParameterHook):
         self.eps = eps
 
     def _change(self, rule: UpdateRule, param: Variable) -> None:
-        arrays = (param.grad, param.array)
+        arrays: tuple[Gradient, Array] = (param.grad, param.array)
         self._apply(_lars, *arrays, *map(_norm, arrays))

@@ -18,7 +18,8 @@ def exponential_decay_noise(
 ) -> Array:
     """Normal noise of variance `hook.eta / (1 + opt.t) ** 0.55`."""
     deviation = (hook.eta / (1 + opt.t) ** 0.55) ** 0.5
-    return xp.random.normal(0, deviation, shape).astype(dtype)
+    noise: Array = xp.random.normal(0, deviation, shape).astype(dtype)
+    return noise
 
 
 class _WithGenerator:
@@ -67,4 +68,5 @@ class GradientNoise(ParameterHook):
         self.noise_func = noise_func
 
     def _change(self, rule: UpdateRule, param: Variable) -> None:
-        _add_noise(self, rule, param.grad)
+        if (gradient := param.grad) is not None:
+            _add_noise(self, rule, gradient)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy import ndarray
 
 from chainer_lite.autograd import history
-from chainer_lite.autograd.gradient_forms import UnsetGradient
+from chainer_lite.autograd.gradient_forms import Gradient, UnsetGradient
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, force_array, is_gpu_array
 from chainer_lite.backends.tracers import active_tracer, active_tracers, effect
@@ -244,8 +244,9 @@ class GradientMethod(Optimizer):
         if self._scale_growth and self._overflow_check and not (runs_users_code or config.debug):
             initialized = [param for param in params if param._array is not None]
             if is_fusable_on_one_gpu(initialized):
-                self._overflowed = multi_tensor.any_not_finite(tuple([p.grad for p in initialized]))
-                return self._overflowed
+                gradients: list[Gradient] = [param.grad for param in initialized]
+                self._overflowed = flag = multi_tensor.any_not_finite(tuple(gradients))
+                return flag
         self.check_nan_in_grads()
         return None
 

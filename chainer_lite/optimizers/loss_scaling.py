@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, is_gpu_array
+from chainer_lite.backends.arrays import Array, GpuArray, is_gpu_array
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.configuration.slips import warn_user
 from chainer_lite.formulas import Expr, m
@@ -45,7 +45,7 @@ class DeferredOverflowCheck:
     def __init__(self) -> None:
         self._pending: tuple[Any, Array, list[Any]] | None = None  # an event, its flag, counters
 
-    def watch(self, overflowed: Array, counters: list[Any]) -> None:
+    def watch(self, overflowed: GpuArray, counters: list[Any]) -> None:
         """Start copying a step's flag to the host. Each counter's `t` includes that step."""
         device = get_device_from_array(overflowed)
         with device.create_context():

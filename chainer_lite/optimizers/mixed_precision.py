@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from chainer_lite.autograd.gradient_forms import Gradient
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import copyto
@@ -34,7 +35,7 @@ def has_master(rule: UpdateRule, param: Variable) -> bool:
 
 
 def _copy_of(array: Array) -> Array:
-    copy: Array = _copies.get(id(array))
+    copy = _copies.get(id(array))
     if copy is None or _originals.get(id(array)) is not array:
         copy = _copies[id(array)] = memory.dense_copy(array, FLOAT32)
         _originals[id(array)] = array
@@ -103,7 +104,8 @@ def _replace_arrays(arrays: dict[Variable, Array]) -> None:
     gradients: dict[Variable, Array] = {}
     for params in by_scale.values():
         scale = 1.0 if params[0]._loss_scale is None else params[0]._loss_scale
-        old, dtypes = [param.grad for param in params], [arrays[param].dtype for param in params]
+        old: list[Gradient] = [param.grad for param in params]
+        dtypes = [arrays[param].dtype for param in params]
         gradients.update(
             zip(params, multi_tensor.divided(tuple(old), scale, tuple(dtypes)), strict=True)
         )

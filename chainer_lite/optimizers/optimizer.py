@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 from chainer_lite.autograd import history
+from chainer_lite.autograd.gradient_forms import Gradient
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.tracers import active_tracer, effect
 from chainer_lite.configuration.slips import warn_user
@@ -272,7 +273,7 @@ class Optimizer:
         if self._scale_growth is None:
             return
         checked = set(self._params_for_hooks())
-        found = [
+        found: list[tuple[str, Gradient]] = [
             (path, param.grad)
             for path, param in self.target.namedparams(include_uninit=False)
             if param in checked and param._current_grad() is not None

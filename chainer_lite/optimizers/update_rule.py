@@ -38,7 +38,7 @@ class UpdateRule:
     `self.state` in `init_state`. `t` counts the steps, the current one included.
     """
 
-    _master_base: Array = None  # what `_master` is a view of. CuPy would not keep it alive.
+    _master_base: Array | None = None  # what `_master` views, which CuPy would not keep alive
     _is_issued = False  # made by an optimizer for its parameter, and not assigned by the user
 
     def __init__(self, parent_hyperparam: Hyperparameter | None = None) -> None:
@@ -48,7 +48,7 @@ class UpdateRule:
         self._state: dict[str, Any] | None = None
         self._hooks = HookTable()
         self._use_fp32_update = True
-        self._master: Array = None
+        self._master: Array | None = None
         self._state_is_from_file = False  # and no step has been taken since
         self._param_type: tuple[Shape, DType] | None = None  # None while that has no array
 

@@ -16,7 +16,7 @@ from chainer_lite.model.serializer import Serializer
 from chainer_lite.serializers.entries import Entries, Header, readable, reading
 from chainer_lite.serializers.kinds import KINDS_KEY, read_kinds
 from chainer_lite.serializers.loading import FileDeserializer
-from chainer_lite.serializers.npz import check_order, flatten, is_plain_dict
+from chainer_lite.serializers.npz import check_order, flatten, is_bare_mapping
 from chainer_lite.serializers.values import (
     FORMAT_VERSION,
     FROM_DICT_KEY,
@@ -187,7 +187,7 @@ def save_hdf5(filename: PathLike, obj: Any, compression: int | None = 4) -> None
     versions = ("v108", "v108")  # from 1.8 on, headers have checksums
     with h5py.File(image, "w", libver=versions) as file:
         file.attrs[VERSION_KEY] = FORMAT_VERSION
-        if is_plain_dict(obj):
+        if is_bare_mapping(obj):
             file.attrs[FROM_DICT_KEY] = 1
         serializer = HDF5Serializer(file, compression)
         for key, array in arrays.items():

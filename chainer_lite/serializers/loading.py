@@ -47,7 +47,7 @@ class _Nested:
 
 class _Backup(_Nested, Serializer):
     def __init__(self) -> None:
-        self.values: dict[str, tuple[Any, Array]] = {}
+        self.values: dict[str, tuple[Any, Array | None]] = {}
         self.places: dict[tuple[int, str], object] = {}  # equal for attributes that are tied
         self.uses: collections.Counter[object] = collections.Counter()
 

@@ -52,7 +52,7 @@ class _FileSerializer(DictionarySerializer):
             self.kinds.setdefault(kind, []).append(self.path.strip("/"))
 
 
-def is_plain_dict(obj: Any) -> bool:
+def is_bare_mapping(obj: Any) -> bool:
     return isinstance(obj, Mapping) and not hasattr(obj, "serialize")
 
 
@@ -64,7 +64,7 @@ def check_order(obj: Any) -> None:
 def flatten(obj: Any) -> dict[str, Array]:
     """The arrays of an object that has `serialize`, or of a dict that already is flat."""
     check_order(obj)
-    if is_plain_dict(obj):
+    if is_bare_mapping(obj):
         return {key: to_stored(key, value) for key, value in obj.items()}
     serializer = _FileSerializer()
     serializer.kinds = {}
@@ -100,9 +100,9 @@ def save_npz(file: Any, obj: Any, compression: bool = True) -> None:
     arrays = flatten(obj)
     if _is_path(file):
         with replacing(file) as draft, open(draft, "wb") as stream:
-            write_archive(stream, arrays, compression, is_plain_dict(obj))
+            write_archive(stream, arrays, compression, is_bare_mapping(obj))
     else:
-        write_archive(file, arrays, compression, is_plain_dict(obj))
+        write_archive(file, arrays, compression, is_bare_mapping(obj))
 
 
 def load_npz(

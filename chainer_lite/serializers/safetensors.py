@@ -16,7 +16,7 @@ from chainer_lite.serializers.archive import read_npy, write_npy
 from chainer_lite.serializers.entries import Entries, Header, readable, reading
 from chainer_lite.serializers.kinds import KINDS_KEY
 from chainer_lite.serializers.loading import FileDeserializer
-from chainer_lite.serializers.npz import check_order, flatten, is_plain_dict
+from chainer_lite.serializers.npz import check_order, flatten, is_bare_mapping
 from chainer_lite.serializers.shards import Shards, find_weights, read_index
 from chainer_lite.serializers.values import (
     FORMAT_VERSION,
@@ -49,7 +49,7 @@ def _library(module: str = "safetensors") -> Any:
 def _checksum(tensor: Array, is_npy: bool) -> int:
     """It covers how the bytes are to be read too, since nothing else protects the header."""
     layout = f"{'npy' if is_npy else tensor.dtype.name} {list(tensor.shape)}"
-    return zlib.crc32(tensor.reshape(-1).view(np.uint8), zlib.crc32(layout.encode()))
+    return zlib.crc32(tensor.reshape(-1).view(np.uint8).data, zlib.crc32(layout.encode()))
 
 
 def _as_npy_bytes(array: Array) -> Array:
@@ -75,7 +75,7 @@ def save_safetensors(filename: PathLike, obj: Any) -> None:
         _CHECKSUMS_KEY: json.dumps(checksums),
         _NPY_KEY: json.dumps(npy_keys),
     }
-    if is_plain_dict(obj):
+    if is_bare_mapping(obj):
         metadata[FROM_DICT_KEY] = "1"
     image = library.save(tensors, metadata)  # its own writing hides a full disk's OSError
     with replacing(filename) as draft, open(draft, "wb") as stream:

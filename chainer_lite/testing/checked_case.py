@@ -9,13 +9,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from chainer_lite.autograd.variable import Variable, as_array
+from chainer_lite.autograd.variable_node import Contents
 from chainer_lite.backends.arrays import Array, to_host
 from chainer_lite.backends.dtypes import FLOAT64, is_float
 from chainer_lite.gradient_check import NondifferentiableError, assert_allclose
 from chainer_lite.testing.array import _as_noncontiguous_array
 from chainer_lite.testing.backend import BackendConfig
 
-Arrays = tuple[Array, ...]
+Arrays = tuple[Contents, ...]  # an entry may be None
 Options = dict[str, Any]
 
 _MAX_DRAWS = 20  # of inputs, in search of a point with no kink
@@ -23,7 +24,8 @@ _MAX_DRAWS = 20  # of inputs, in search of a point with no kink
 
 def random_like(templates: Arrays) -> Arrays:
     return tuple(
-        None if x is None else np.random.uniform(-1, 1, x.shape).astype(x.dtype) for x in templates
+        None if x is None else np.asarray(np.random.uniform(-1, 1, x.shape), x.dtype)
+        for x in templates
     )
 
 

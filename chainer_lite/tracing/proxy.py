@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, is_gpu_array
+from chainer_lite.backends.arrays import Array, GpuArray, is_gpu_array
 from chainer_lite.backends.devices import Device, copyto
 from chainer_lite.backends.tracers import Proxy, active_tracer
 from chainer_lite.kernels.arrays import basic
@@ -204,7 +204,7 @@ class ArrayProxy(Proxy):
             return NotImplemented
         return call(function, args, keywords)
 
-    def __cupy_get_ndarray__(self) -> Array:
+    def __cupy_get_ndarray__(self) -> GpuArray:
         return self._concretized("a function of CuPy")
 
     def __cupy_override_elementwise_kernel__(self, kernel: Any, *args: Any, **keywords: Any) -> Any:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import numbers
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from chainer_lite.autograd.batching.constants import as_plain_array
 from chainer_lite.autograd.batching.mode import Batching
@@ -19,7 +19,7 @@ from chainer_lite.support.pytree import PrefixError, leaves, map_leaves, map_wit
 from chainer_lite.transforms.values import as_leaf, as_result, is_nested
 
 Function = Callable[..., Any]
-AxisTree = Any  # an integer or None, alone or in tuples, lists and dicts
+AxisTree: TypeAlias = "int | Sequence[AxisTree] | Mapping[Any, AxisTree] | None"
 
 
 def vmap(f: Function, in_axes: AxisTree = 0, out_axes: AxisTree = 0) -> Function:
@@ -100,8 +100,8 @@ def _checked_axis(name: str, axis: Any, ndim: int) -> int:
 def _batched(level: Batching, value: Any, axis: int) -> Any:
     x = as_leaf("vmap", "an argument", value)
     batched = level.batched(moved(Identity().of(x), axis % x.ndim, 0))
-    is_plain = not isinstance(value, Variable) or value._is_plain_array
-    return as_plain_array(batched) if is_plain else batched
+    was_array = not isinstance(value, Variable) or value._stands_for_array
+    return as_plain_array(batched) if was_array else batched
 
 
 def _stacked(level: Batching, value: Any, axis: int | None, nested: bool) -> Any:

@@ -20,6 +20,7 @@ from chainer_lite.kernels.arrays import basic
 from chainer_lite.support.pytree import leaves, map_leaves
 from chainer_lite.transforms.tape import Argnums, Tape, tape_of
 from chainer_lite.transforms.values import (
+    Tree,
     as_result,
     as_results,
     check_sequences,
@@ -78,7 +79,9 @@ def _gradient(transform: str, f: Function, argnums: Argnums, has_aux: bool = Fal
     return transformed
 
 
-def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def value_and_grad(
+    f: Function, argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., tuple[Tree, Tree]]:
     """Return a function that gives `f(*args)`, one float, and its gradient by `args[argnums]`.
 
     With a sequence of `argnums`, the gradient is a tuple. With `has_aux`, f returns a pair
@@ -119,6 +122,14 @@ def grad(outputs: Any, *args: Any, **kwargs: Any) -> Any:
     start with: that of an input on the way to the outputs flows on to the inputs before it. The
     results are constants, unless `enable_double_backprop` gives them a graph, as a gradient penalty
     needs.
+
+    ```python
+    assert grad(lambda x: F.sum(x**3))(np.array([2.0])) == 12
+
+    x = Variable(np.array([2.0]))
+    (gx,) = grad([x**3], [x])
+    assert gx.array == 12
+    ```
     """
     if callable(outputs):
         return _grad_of_function(outputs, *args, **kwargs)
@@ -132,7 +143,7 @@ def _grad_of_function(f: Function, argnums: Argnums = 0, has_aux: bool = False) 
     return _gradient("grad", f, argnums, has_aux)
 
 
-def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
+def vjp(f: Function, *primals: Tree) -> tuple[Tree, Callable[[Tree], tuple[Tree, ...]]]:
     """Return `f(*primals)`, and a function from its cotangent to a tuple of the primals'."""
     tape, was_nested = Tape("vjp", f, primals), is_nested(primals)
 
@@ -144,7 +155,7 @@ def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
     return as_results(tape.outputs, leaves(tape.outputs), was_nested), pull_back
 
 
-def hvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+def hvp(f: Function, primals: Sequence[Tree], tangents: Sequence[Tree]) -> Tree:
     """The Hessian of f, which returns one float, at `primals`, times `tangents`.
 
     With several arguments the result is a tuple. It costs about two gradients.

@@ -21,6 +21,7 @@ from chainer_lite.configuration import current_settings, using_config
 from chainer_lite.configuration.scopes import Scope, using_settings
 from chainer_lite.support.pytree import leaves, map_leaves
 from chainer_lite.transforms.values import (
+    Tree,
     as_input,
     as_leaf,
     as_results,
@@ -115,12 +116,19 @@ class ForwardMode(Mode):
         ]
 
 
-def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+def jvp(
+    f: Callable[..., Any], primals: Sequence[Tree], tangents: Sequence[Tree]
+) -> tuple[Tree, Tree]:
     """Return `f(*primals)` and its derivative in the direction of `tangents`, by forward mode.
 
     `primals` and `tangents` are tuples of one structure. f runs once, and no graph is kept, so the
     memory does not grow with the number of ops. Inside another derivative, or given Variables, the
     results are Variables with a graph.
+
+    ```python
+    y, slope = jvp(lambda x: x**3, (np.array([2.0]),), (np.array([1.0]),))
+    assert (y, slope) == (8, 12)
+    ```
     """
     check_sequences("jvp", primals, tangents)
     nested = is_nested(primals, tangents)

@@ -40,12 +40,20 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
     Its shape is the result's followed by the argument's. f runs once. Then forward mode gives the
     columns if they are fewer than the rows, and otherwise reverse mode gives the rows. As many go
     through f's graph at once as keep about 32 MiB of tangents or gradients alive.
+
+    ```python
+    J = jacobian(lambda x: x * x)(np.array([1.0, 3.0]))
+    assert J.tolist() == [[2.0, 0.0], [0.0, 6.0]]
+    ```
     """
     return _jacobian("jacobian", f, argnums)
 
 
 def hessian(f: Function, argnums: Argnums = 0) -> Function:
-    """Like `jacobian`, for the second derivative. The argument's shape comes twice."""
+    """Return a function that gives the second derivative of `f(*args)` by `args[argnums]`.
+
+    Its shape is the result's, followed twice by the argument's.
+    """
     return _jacobian("hessian", _jacobian("hessian", f, argnums), argnums)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,11 +21,13 @@ from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.support.pytree import leaves, leaves_like, with_leaves
 
+Tree: TypeAlias = Any  # arrays, numbers or Variables, alone or in tuples, lists and dicts
+
 
 def is_nested(*trees: Any) -> bool:
     """Tell whether results must be Variables, because someone may differentiate them in turn."""
     given = [leaf for leaf in leaves(trees) if isinstance(leaf, Variable)]
-    return in_transform() or not all(x._is_plain_array for x in given)
+    return in_transform() or not all(x._stands_for_array for x in given)
 
 
 def as_result(variable: Variable, nested: bool) -> Any:

@@ -27,8 +27,10 @@ def array_input(op: str, name: str, value: Array) -> Array:
 
 def sum_to(x: Array, shape: Shape) -> Array:
     """Sum an array down to `shape`, undoing a broadcast."""
-    if type(x) is ArrayProxy:
-        return active_tracer().proxy(reduction.sum_to(x._array, shape))
+    given: object = x  # in a compiled function, a proxy stands for the array
+    if type(given) is ArrayProxy:
+        proxy: Array = active_tracer().proxy(reduction.sum_to(given._array, shape))
+        return proxy
     return reduction.sum_to(x, shape)
 
 

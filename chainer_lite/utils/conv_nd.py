@@ -85,7 +85,7 @@ def unfold(
         img = channels_first(padded(img, window, pval))
         window = window._replace(pad=(0,) * len(out_size), in_size=window.padded_size)
     with device_context(op, [img]):
-        col = array_module(img).ascontiguousarray(convolution.im2col(img, window))
+        col: Array = array_module(img).ascontiguousarray(convolution.im2col(img, window))
     return col.reshape(*img.shape[:2], *window.ksize, *out_size)
 
 
@@ -102,7 +102,8 @@ def fold(op: str, col: Array, stride: Any, pad: Any, dims: Any, dilate: Any) -> 
     window = window._replace(out_size=col.shape[-ndim:])
     with device_context(op, [col]):
         patches = col.reshape(len(col), col.shape[1] * window.taps, *window.out_size)
-        return array_module(col).ascontiguousarray(convolution.col2im(patches, window))
+        img: Array = array_module(col).ascontiguousarray(convolution.col2im(patches, window))
+        return img
 
 
 def im2col_nd(

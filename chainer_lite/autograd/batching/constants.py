@@ -32,7 +32,7 @@ class BatchedArray(Variable):
     """Stands for a plain array that differs between the examples of a `vmap`."""
 
     __slots__ = ()
-    _is_plain_array = True
+    _stands_for_array = True
 
 
 def as_plain_array(x: Variable) -> Operand:

@@ -138,7 +138,7 @@ def binary(
 ) -> Variable:
     """`x <operator> other`."""
     if type(other) is Variable or (
-        type(other) is not float and isinstance(other, Variable) and not other._is_plain_array
+        type(other) is not float and isinstance(other, Variable) and not other._stands_for_array
     ):
         return with_variable().apply((x, other))[0]
     if (type(other) is float and x._node.dtype is FLOAT32) or _is_number(x, other):
@@ -207,7 +207,7 @@ def like(x: Variable, other: Any) -> Variable:
     A plain array takes the dtype of a float `x`. Two integer dtypes give one that holds both.
     """
     if isinstance(other, Variable):
-        return cast(other, _dtype_beside(x, other.dtype)) if other._is_plain_array else other
+        return cast(other, _dtype_beside(x, other.dtype)) if other._stands_for_array else other
     other = force_array(other) if isinstance(other, np.generic) else as_plain(other)
     if not is_array(other) or other.dtype.kind not in "biufV":
         kind = f"an array of {other.dtype}" if is_array(other) else kind_of(other)

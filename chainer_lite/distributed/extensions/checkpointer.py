@@ -73,7 +73,7 @@ class _MultiNodeCheckpointer(Extension):  # this name is its key in snapshots
                 path.unlink()
 
     def _write(self, target: Any, iteration: int) -> None:
-        arrays = flatten(target) | {_RANKS: self._comm.size}
+        arrays: dict[str, Any] = flatten(target) | {_RANKS: self._comm.size}
         if isinstance(target, Trainer):
             arrays |= target._files.record(target.out, still_to_run=target._still_to_run).as_entry()
         path = self._folder() / f"{self._run}.{self._comm.rank}.{iteration}"

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from numpy import may_share_memory, ndarray
 
+from chainer_lite.autograd.gradient_forms import Gradient
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
@@ -76,8 +77,7 @@ class FormulaRule(UpdateRule):
         if param._current_grad() is not None:
             formula = self._formula
             state = [self.state[name] for name in formula.source.arrays[1:-1]]
-            formula.update(
-                (param.array, *state, unaliased(param.grad, param)), current_scalars(self)
-            )
+            gradient: Gradient = param.grad
+            formula.update((param.array, *state, unaliased(gradient, param)), current_scalars(self))
 
     update_core_gpu = update_core_cpu

@@ -35,7 +35,7 @@ def chosen_attributes(data: bool, grad: bool) -> list[str]:
     return [name for name, is_chosen in (("data", data), ("grad", grad)) if is_chosen]
 
 
-def flat_values(variable: Variable, attribute: str) -> Array:
+def flat_values(variable: Variable, attribute: str) -> Array | None:
     """The 'data', or the 'grad' without any loss scale, in at least float32. None if none."""
     is_gradient = attribute == "grad"
     if variable.array is None or variable.size == 0:
@@ -96,7 +96,7 @@ class ParameterStatistics(Extension):
         self._skip_nan_params = skip_nan_params
 
     def register_statistics(self, name: str, function: Statistic) -> None:
-        """Also report `function(values)`, under this name."""
+        """Add a statistic to report: `function(values)`, under this name."""
         self._statistics[name] = function
 
     def __call__(self, trainer: Trainer) -> None:

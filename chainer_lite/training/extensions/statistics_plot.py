@@ -132,8 +132,8 @@ class VariableStatisticsPlot(Extension):
         record = {}
         for attribute in self._attributes:
             parts = [flat_values(variable, attribute) for variable in variables]
-            if parts := [to_host(part) for part in parts if part is not None]:
-                for name, value in self._statistics(np.concatenate(parts)).items():
+            if found := [to_host(part) for part in parts if part is not None]:
+                for name, value in self._statistics(np.concatenate(found)).items():
                     record[f"{attribute}/{name}"] = float(value)
         return record
 

@@ -45,7 +45,7 @@ def _gather(link: Link, array_of: Callable[[Parameter], Array | None]) -> Array:
     device = params[0].device if params else link.device
     dtype = np.result_type(np.float32, *{working_dtype(param.dtype) for param in params})
     with device.create_context():
-        flat = device.xp.zeros(sum(param.size for param in params), dtype)
+        flat: Array = device.xp.zeros(sum(param.size for param in params), dtype)
         for param, piece in _pieces(params, flat):
             if (array := array_of(param)) is not None:
                 piece[...] = device.send(array)
@@ -54,7 +54,7 @@ def _gather(link: Link, array_of: Callable[[Parameter], Array | None]) -> Array:
 
 def _copy_for(param: Parameter, piece: Array) -> Array:
     with param.device.create_context():
-        return param.device.send(piece).astype(param.dtype)
+        return param.device.send_array(piece).astype(param.dtype)
 
 
 def gather_params(link: Link) -> Array:
