@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.op import Gradients, Op, Wanted, exempt, residual
 from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Array, Shape, array_module
+from chainer_lite.backends.arrays import Array, array_module
+from chainer_lite.distributed.functions import check_not_transformed
 from chainer_lite.distributed.group import Group
 from chainer_lite.functions import sum as total
 from chainer_lite.functions.normalization.batch_normalization import BatchNormalization, normalized
 from chainer_lite.kernels.normalization import batch as normalization
 from chainer_lite.kernels.normalization.batch_on_cupy import standardized_gradient
 
+_NAME = "MultiNodeBatchNormalization"
+_ONLY_REVERSE_MODE = exempt("it communicates, so it is never applied inside vmap or jvp")
+
 
 class SumOverRanks(Op):
-    is_pure = False
+    """The sum of all ranks' x. It is its own adjoint."""
 
-    def __init__(self, group: Group) -> None:
-        self.group = group
+    group: Group
+
+    is_pure = False
+    _needs_cotangents = True  # only the ranks' losses define its derivative
+    jvp = batch = _ONLY_REVERSE_MODE
+
+    def __post_init__(self) -> None:
+        check_not_transformed(_NAME)
 
     def compute(self, x: Array) -> Array:
         return self.group.allreduce(x)
@@ -32,15 +41,22 @@ class SumOverRanks(Op):
 
 
 class JointBatchNormalization(BatchNormalization):
-    """The gradients of gamma and beta are this rank's part, as those of other parameters are."""
+    """Normalizes x by the statistics of all ranks' x together.
+
+    The gradients of gamma and beta are this rank's part, as those of other parameters are.
+    """
+
+    group: Group
+    total_count: int = residual()
 
     is_pure = False
+    _needs_cotangents = True  # only the ranks' losses define its derivative
+    jvp = batch = _ONLY_REVERSE_MODE
 
-    def __init__(self, eps: float, axes: Shape, group: Group) -> None:
-        super().__init__(eps, axes)
-        self.group = group
+    def __post_init__(self) -> None:
+        check_not_transformed(_NAME)
 
-    def count(self, x: Any) -> int:
+    def count(self, x: Variable) -> int:
         return self.total_count
 
     def compute(self, x: Array, gamma: Array, beta: Array) -> Array:
@@ -58,8 +74,8 @@ class JointBatchNormalization(BatchNormalization):
         shares, means, variances = table.swapaxes(0, 1).astype(np.float64)
         joint_mean = (shares * means).sum(axis=0)
         joint_var = (shares * (variances + (means - joint_mean) ** 2)).sum(axis=0)
-        self.statistics = joint_mean.astype(mean.dtype), joint_var.astype(mean.dtype)
-        return super().compute(x, gamma, beta)
+        self.mean, self.var = joint_mean.astype(mean.dtype), joint_var.astype(mean.dtype)
+        return normalization.normalize(x, gamma, beta, self.mean, self.var, self.eps)
 
     def vjp(self, wanted: Wanted, gy: Array, x: Array, gamma: Array, beta: Array) -> Gradients:
         parameters = gamma, beta, self.mean, self.var

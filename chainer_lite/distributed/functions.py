@@ -1,7 +1,7 @@
 """Collectives that gradients flow back through.
 
 Each rank must run the backward pass of each, so its loss must depend on one of the results. An
-input gets the gradient of the sum of all ranks' losses.
+input gets the gradient of the sum of all ranks' losses. Inside `vmap` and `jvp` they raise.
 """
 
 from __future__ import annotations
@@ -17,10 +17,20 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.backends.tracers import active_tracer
+from chainer_lite.configuration import current_settings
 from chainer_lite.distributed.communicators import CommunicatorBase, checked
 from chainer_lite.kernels.arrays import basic
 
 __all__ = ["allgather", "alltoall", "bcast", "gather", "scatter"]
+
+
+def check_not_transformed(name: str) -> None:
+    """Raise inside `vmap` and `jvp`, where ranks could disagree on what else there is to send."""
+    if current_settings()._transforms:
+        raise RuntimeError(
+            f"{name} communicates with other ranks, so it cannot run inside vmap or jvp. Call it "
+            "outside, or differentiate with `backward` or `grad`."
+        )
 
 
 class Exchange(FunctionNode):
@@ -30,9 +40,12 @@ class Exchange(FunctionNode):
     the graph of a rank that only sends or only receives, on whose backward pass the others wait.
     """
 
+    _needs_cotangents = True  # only the ranks' losses define its derivative, so no forward mode
+
     def __init__(
         self, comm: CommunicatorBase, name: str, targets: Iterable[int], sources: Iterable[int]
     ) -> None:
+        check_not_transformed(name)
         self.comm, self.name = comm, name
         self.targets, self.sources = list(targets), list(sources)
 
@@ -76,7 +89,7 @@ def _from_root(name: str, comm: CommunicatorBase, xs: Any, root: int) -> Variabl
     return Exchange(comm, f"F.{name} with root {root}", range(len(xs)), [root])(*xs)[1]
 
 
-def bcast(comm: CommunicatorBase, x: Operand, root: int = 0) -> Variable:
+def bcast(comm: CommunicatorBase, x: Operand | None, root: int = 0) -> Variable:
     """Return the x of `root`. The other ranks may pass None."""
     return _from_root("bcast", comm, [x] * checked("bcast", comm).size, root)
 

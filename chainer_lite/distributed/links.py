@@ -9,6 +9,7 @@ from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.distributed.batch_normalization import JointBatchNormalization
 from chainer_lite.distributed.communicators import CommunicatorBase, checked
 from chainer_lite.functions.normalization.batch_normalization import with_batch_statistics
+from chainer_lite.functions.normalization.running_averages import Decay
 from chainer_lite.links.normalization.batch_normalization import BatchNormalization
 from chainer_lite.model.link import Link
 
@@ -45,7 +46,7 @@ class MultiNodeBatchNormalization(BatchNormalization):
         super().__init__(size, decay, eps, dtype, use_gamma, use_beta, initial_gamma, initial_beta)
         self.comm = checked("MultiNodeBatchNormalization", comm)
 
-    def _by_batch(self, x: Operand, decay: float) -> Variable:
+    def _by_batch(self, x: Operand, decay: Decay) -> Variable:
         if self.comm.size == 1:
             return super()._by_batch(x, decay)
         active_tracer().graph_break("normalizes across ranks")

@@ -7,9 +7,15 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
+from chainer_lite.autograd.batched import is_batched, newest_level
+from chainer_lite.autograd.batching.constants import stop_gradient
+from chainer_lite.autograd.ops.averaging import average
+from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Variable
+from chainer_lite.backends.dtypes import FLOAT64, is_float
 from chainer_lite.backends.tracers import active_tracer, effect
-from chainer_lite.configuration import config
+from chainer_lite.configuration import config, current_settings
+from chainer_lite.support.pytree import leaves, map_leaves
 
 
 class Reporter:
@@ -49,7 +55,7 @@ class Reporter:
 
     def report(self, values: Mapping[str, Any], observer: object = None) -> None:
         """Store values. Variables become constants, unless `config.keep_graph_on_report`."""
-        self._store(dict(values), observer)
+        self._store(dict(_unbatched(values)), observer)
 
     @effect(is_idempotent=True)
     def _store(self, values: Mapping[str, Any], observer: object) -> None:
@@ -68,6 +74,32 @@ class Reporter:
             self.observation[prefix + key] = value
 
 
+def _unbatched(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The values, with the mean over the examples in place of each that `vmap` has batched."""
+    if not current_settings()._transforms:
+        return values
+    return {key: _averaged(x) if newest_level(leaves(x)) else x for key, x in values.items()}
+
+
+def _averaged(entry: Any) -> Any:
+    """A (number, weight) pair, as `DictSummary` takes it, gives the weighted mean."""
+    if type(entry) is tuple and len(entry) == 2 and is_batched(entry[1]) and not entry[1].ndim:
+        value, weight = (cast(x, FLOAT64) if isinstance(x, Variable) else x for x in entry)
+        total, weight = _mean(weight * value), _mean(weight)
+        return total / (weight + (weight == 0)), weight
+    return map_leaves(_mean, entry)
+
+
+def _mean(value: Any) -> Any:
+    if is_batched(value) and not config.keep_graph_on_report:
+        value = stop_gradient(value)
+    while (level := newest_level([value])) is not None:
+        with level.outside():
+            stacked = level.stacked(value)
+            value = average(stacked if is_float(stacked.dtype) else cast(stacked, FLOAT64), 0)
+    return value
+
+
 def get_current_reporter() -> Reporter:
     """Return this thread's innermost active Reporter."""
     if not active_tracer().guard("the current reporter", lambda: config._reporters):
@@ -77,8 +109,11 @@ def get_current_reporter() -> Reporter:
 
 
 def report(values: Mapping[str, Any], observer: object = None) -> None:
-    """Give values to the current Reporter. Without one, nothing happens."""
-    _report(values, observer)
+    """Give values to the current Reporter. Without one, nothing happens.
+
+    Of a value that `vmap` has batched, the Reporter gets the mean over the examples.
+    """
+    _report(_unbatched(values), observer)
 
 
 @effect(is_idempotent=True)

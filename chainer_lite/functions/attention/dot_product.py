@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import math
 
+from chainer_lite.autograd.batching.constants import innermost_vmap, stackwise, without_gradient
+from chainer_lite.autograd.batching.rules import batch_size, folded, unfolded
+from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import any_input, check_ndim, check_same_dtype, float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.function_node import Rule
 from chainer_lite.autograd.fused import FusedOp
-from chainer_lite.autograd.op import Gradients, Wanted
+from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted, residual
 from chainer_lite.autograd.ops.arithmetic import Mul
 from chainer_lite.autograd.ops.products import matmul
-from chainer_lite.autograd.ops.shaping import broadcast_to, cast, reshape
-from chainer_lite.autograd.variable import Operand, Variable, as_array
+from chainer_lite.autograd.ops.shaping import broadcast_to, cast, reshape, spread_to
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import is_float, working_dtype
 from chainer_lite.configuration import config
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.softmax import softmax
+from chainer_lite.functions.noise.dropout import dropout_mask
 from chainer_lite.functions.operands import as_drop_ratio, as_number
 from chainer_lite.kernels import attention as kernels
 from chainer_lite.kernels.reductions.reduction import broadcast_axes
@@ -25,28 +30,33 @@ from chainer_lite.kernels.reductions.reduction import broadcast_axes
 _OP = "scaled_dot_product_attention"
 # Up to this many keys, a query's weights take about as much memory as its vectors do.
 MAX_KEYS_TO_KEEP_WEIGHTS = 256
+_SCORE_ARRAYS = 4  # about how many arrays like the scores one tangent of the decomposition takes
 
 
 class ScaledDotProductAttention(FusedOp):
-    seed: Array = None
+    """Attention in blocks. Its inputs are q, k, v and perhaps a mask, each with four axes."""
 
-    def __init__(self, settings: kernels.Settings, has_mask: bool) -> None:
-        self.settings = settings
-        self._retained_inputs = (0, 1, 2, 3) if has_mask else (0, 1, 2)
+    settings: kernels.Settings
+    has_mask: bool
+    seed: Array | None = residual()  # of the dropout
+    weights: tuple[Array, ...] = residual()
 
-    def compute(self, q: Array, k: Array, v: Array, mask: Array = None) -> Array:
+    def __post_init__(self) -> None:
+        self._retained_inputs = (0, 1, 2, 3) if self.has_mask else (0, 1, 2)
+
+    def compute(self, q: Array, k: Array, v: Array, mask: Array | None = None) -> Array:
         if self.settings.dropout_ratio and self.seed is None:
             self.seed = kernels.draw_seed(q)
         keep = config.enable_backprop and k.shape[2] <= MAX_KEYS_TO_KEEP_WEIGHTS
         y, self.weights = kernels.attend((q, k, v, mask), self.seed, self.settings, keep)
         return y
 
-    def draws(self) -> dict[str, Array]:
+    def draws(self) -> dict[str, Array | None]:
         """The attributes with which a new op drops the same weights, for `forget`."""
         return {"seed": self.seed}
 
     def vjp(
-        self, wanted: Wanted, gy: Array, q: Array, k: Array, v: Array, mask: Array = None
+        self, wanted: Wanted, gy: Array, q: Array, k: Array, v: Array, mask: Array | None = None
     ) -> Gradients:
         inputs = (q, k, v, mask)
         wanted = [index for index in wanted if is_float(inputs[index].dtype)]
@@ -61,12 +71,31 @@ class ScaledDotProductAttention(FusedOp):
         scores = matmul(q * self.settings.scale, k, transb=True)
         if mask is not None and is_float(mask.dtype):
             scores += cast(mask, wide)
-        visible = kernels.visibility(scores.array, as_array(mask), self.settings.is_causal)
-        weights = Mul().of(softmax(_Hidden().of(scores, visible), 3), visible)
-        if self.seed is not None:
-            factors = kernels.dropout_factors(q.array, k.array, self.seed, self.settings)
-            weights = Mul().of(weights, factors)
+        is_causal, ratio = self.settings.is_causal, self.settings.dropout_ratio
+        with device_context(_OP, (scores, mask)):
+            visible = without_gradient(kernels.visibility, scores, mask, is_causal, lift=stackwise)
+            weights = Mul().of(softmax(_Hidden().of(scores, visible), 3), visible)
+            if self.seed is not None:
+                weights *= kernels.dropout_factors(q.array, k.array, self.seed, self.settings)
+            elif ratio:
+                weights *= dropout_mask(weights, ratio)
         return cast(matmul(weights, v), dtype)
+
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        """The examples join the batch axis, so that the scores still come in blocks."""
+        assert not self.settings.dropout_ratio, "`vjp` would not know which weights were dropped"
+        leading = batch_size(inputs, axes), inputs[0].shape[-4]
+        operands = [folded(spread_to(x, leading + x.shape[-3:])) for x in inputs[:3]]
+        for mask in inputs[3:]:
+            serves_all = axes[3] is None and len(mask) == 1
+            operands.append(
+                mask if serves_all else folded(spread_to(mask, leading + mask.shape[-3:]))
+            )
+        return unfolded(self.fresh().of(*operands), leading)
+
+    def scratch_size(self) -> int:
+        q, k = self.inputs[:2]
+        return super().scratch_size() + _SCORE_ARRAYS * math.prod(q.shape[:3]) * k.shape[2]
 
 
 class _Hidden(Elementwise):
@@ -111,7 +140,7 @@ def scaled_dot_product_attention(
     q: Operand,
     k: Operand,
     v: Operand,
-    mask: Operand = None,
+    mask: Operand | None = None,
     *,
     is_causal: bool = False,
     scale: float | None = None,
@@ -127,7 +156,15 @@ def scaled_dot_product_attention(
     keys, with the last query lined up with the last key, as a cache needs. A query that sees no key
     gives zeros.
 
-    Memory grows linearly with the length, except under double backprop.
+    Memory grows linearly with the length. It grows with the square under double backprop and
+    forward mode, and inside `vmap` for dropout and for gradients.
+
+    ```python
+    q = k = np.ones((1, 1, 2, 4))
+    v = np.array([[[[2.0], [4.0]]]])
+    y = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+    assert np.allclose(y.array.ravel(), [2, 3])
+    ```
     """
     inputs = [float_input(_OP, name, x) for name, x in zip("qkv", (q, k, v), strict=True)]
     for name, x in zip("qkv", inputs, strict=True):
@@ -140,4 +177,7 @@ def scaled_dot_product_attention(
     scale = max(q.shape[3], 1) ** -0.5 if scale is None else as_number(_OP, "scale", scale)
     ratio = as_drop_ratio(_OP, "dropout_ratio", dropout_ratio, config.train)
     settings = kernels.Settings(bool(is_causal), scale, ratio if config.train else 0.0)
-    return ScaledDotProductAttention(settings, mask is not None).apply(inputs)[0]
+    node = ScaledDotProductAttention(settings, mask is not None)
+    if settings.dropout_ratio and innermost_vmap() is not None:  # each example draws its own
+        return node.decomposition(*inputs)
+    return node.apply(inputs)[0]

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.batched import is_batched, underlying_array
+from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import as_integer, float_input, integer_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.linear import LinearOp
+from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted
+from chainer_lite.autograd.ops.shaping import aligned, batch_size, reshape, spread_to
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.functions.operands import as_number
@@ -14,23 +19,30 @@ from chainer_lite.kernels.attention import rotary as kernels
 _OP = "rotary_embedding"
 
 
-class RotaryEmbedding(Op):
+class RotaryEmbedding(LinearOp):
+    """Turns pairs of features of x by angles, given their cosines and sines, which broadcast."""
+
+    interleaved: bool
+    backwards: bool = False
+
+    _retained_inputs = (1, 2)
     makes_new_gradients = True
 
-    def __init__(self, cos: Array, sin: Array, interleaved: bool, backwards: bool = False) -> None:
-        self.cos = cos
-        self.sin = sin
-        self.interleaved = interleaved
-        self.backwards = backwards
+    def compute(self, x: Array, cos: Array, sin: Array) -> Array:
+        return kernels.rotate(x, cos, sin, self.interleaved, self.backwards)
 
-    def compute(self, x: Array) -> Array:
-        return kernels.rotate(x, self.cos, self.sin, self.interleaved, self.backwards)
+    def vjp(self, wanted: Wanted, gy: Operand, cos: Operand, sin: Operand) -> Gradients:
+        return RotaryEmbedding(self.interleaved, not self.backwards).of(gy, cos, sin), None, None
 
-    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
-        return (RotaryEmbedding(self.cos, self.sin, self.interleaved, not self.backwards).of(gy),)
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        x, cos, sin = aligned(inputs, axes)
+        if axes[0] is None:
+            x = spread_to(x, (batch_size(inputs, axes), *x.shape))
+        return self.fresh().apply((x, cos, sin))
 
 
-def _checked_positions(value: Operand, x: Variable) -> Array:
+def _checked_positions(value: Operand, x: Variable) -> Variable:
+    """The positions, shaped to broadcast to x without its last axis."""
     positions, length = integer_input(_OP, "positions", value), x.shape[-2]
     by_example = [(1, length), (len(x), length)] if x.ndim > 2 else []
     if positions.shape not in [(length,), *by_example]:
@@ -38,12 +50,14 @@ def _checked_positions(value: Operand, x: Variable) -> Array:
             f"{_OP}: positions must have shape (length,), or (batch, length) if x has a batch "
             f"(x: {x.shape}, positions: {positions.shape})."
         )
-    return positions.array
+    if positions.ndim == 1:
+        return positions
+    return reshape(positions, (len(positions), *[1] * (x.ndim - 3), length))
 
 
 def rotary_embedding(
     x: Operand,
-    positions: Operand = None,
+    positions: Operand | None = None,
     *,
     offset: int = 0,
     base: float = 10000.0,
@@ -66,6 +80,10 @@ def rotary_embedding(
     offset = as_integer(_OP, "offset", offset)
     if positions is not None:
         positions = _checked_positions(positions, x)
-    with device_context(_OP, (x.array, positions)):
-        cos, sin = kernels.cosines_and_sines(x.array, positions, offset, base)
-    return RotaryEmbedding(cos, sin, bool(interleaved)).apply((x,))[0]
+    # The kernel reads no numbers of x, so the examples of a vmap can share the angles.
+    like = underlying_array(x) if is_batched(x) else x.array
+    with device_context(_OP, (like, positions)):
+        cos, sin = without_gradient(
+            kernels.cosines_and_sines, like, positions, offset, base, lift=stackwise
+        )
+    return RotaryEmbedding(bool(interleaved)).apply((x, cos, sin))[0]

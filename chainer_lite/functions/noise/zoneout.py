@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.batching.constants import drawn, stackwise
 from chainer_lite.autograd.checks import any_input, float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
@@ -31,5 +32,5 @@ def zoneout(h: Operand, x: Operand, ratio: float = 0.5) -> Variable:
     x = float_input("zoneout", "x", x)
     h = spread_over("zoneout", x, "h", h)
     with x.device.create_context():
-        keep = keep_mask(x.array, ratio)
+        keep = drawn(keep_mask, x, ratio, lift=stackwise)
     return Zoneout().apply((x, h, keep))[0]

@@ -12,16 +12,17 @@ from chainer_lite.autograd.checks import as_axes, float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.fused import FusedOp
-from chainer_lite.autograd.op import Gradients, Wanted
+from chainer_lite.autograd.op import Gradients, Wanted, residual
 from chainer_lite.autograd.ops.averaging import average, reduced_shape
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.arrays import Array, Axes, Shape
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.normalization.running_averages import (
     Decay,
     as_decay,
+    check_can_update,
     running_arrays,
     update_averages,
 )
@@ -36,20 +37,19 @@ class _Normalized(Elementwise):
 
 
 def normalized(x: Variable, eps: float, axes: Shape, *parameters: Variable) -> Variable:
-    """Apply gamma, beta, mean and var in the working dtype."""
+    """x normalized in the working dtype. The parameters are gamma, beta, mean and var."""
     wide, shape = working_dtype(x.dtype), reduced_shape(x.shape, axes, keepdims=True)
     inputs = (cast(x, wide), *(reshape(cast(one, wide), shape) for one in parameters))
     return cast(_Normalized(eps).apply(inputs)[0], x.dtype)
 
 
 class FixedBatchNormalization(FusedOp):
-    """Its gamma, beta, mean and var have the working dtype."""
+    """Normalizes x by a given mean and var. Those, gamma and beta have the working dtype."""
+
+    eps: float
+    axes: Shape
 
     _retained_inputs = (0, 1, 2, 3, 4)
-
-    def __init__(self, eps: float, axes: Shape) -> None:
-        self.eps = eps
-        self.axes = axes
 
     def compute(self, x: Array, *parameters: Array) -> Array:
         return normalization.normalize_fixed(x, parameters, self.eps, self.axes)
@@ -62,17 +62,17 @@ class FixedBatchNormalization(FusedOp):
 
 
 class BatchNormalization(FusedOp):
-    """Its gamma and beta have the working dtype. `statistics` are those of x, if known."""
+    """Normalizes x by its own statistics over `axes`. gamma and beta have the working dtype."""
+
+    eps: float
+    axes: Shape
+    mean: Array = residual()
+    var: Array = residual()
 
     _retained_inputs = (0, 1, 2)
 
-    def __init__(self, eps: float, axes: Shape, statistics: tuple[Array, ...] = ()) -> None:
-        self.eps = eps
-        self.axes = axes
-        self.statistics = statistics
-
     def compute(self, x: Array, gamma: Array, beta: Array) -> Array:
-        self.mean, self.var = self.statistics or normalization.statistics(x, self.axes)
+        self.mean, self.var = normalization.statistics(x, self.axes)
         return normalization.normalize(x, gamma, beta, self.mean, self.var, self.eps)
 
     def count(self, x: Variable) -> int:
@@ -81,7 +81,11 @@ class BatchNormalization(FusedOp):
 
     def update_averages(self, x: Variable, decay: Decay, mean: Array, var: Array) -> None:
         """Move the running arrays towards the statistics of x, to which this op was applied."""
-        update_averages((mean, var), (self.mean, self.var), self.count(x), decay)
+        has_computed = self.mean is not None  # not so if vmap has batched gamma or beta
+        batch = (
+            (self.mean, self.var) if has_computed else normalization.statistics(x.array, self.axes)
+        )
+        update_averages((mean, var), batch, self.count(x), decay)
 
     def vjp(self, wanted: Wanted, gy: Array, x: Array, gamma: Array, _: Array) -> Gradients:
         return normalization.normalize_gradients(
@@ -97,7 +101,7 @@ class BatchNormalization(FusedOp):
         return normalized(x, self.eps, self.axes, gamma, beta, mean, var)
 
 
-def batch_axes(op: str, x: Variable, axis: Any, **parameters: Any) -> Shape:
+def batch_axes(op: str, x: Variable, axis: Axes | None, **parameters: Any) -> Shape:
     """The axes to take statistics over. Each parameter must have the shape of the others."""
     if axis is None and x.ndim:
         axes = (0, *range(parameters["gamma"].ndim + 1, x.ndim))
@@ -119,17 +123,24 @@ def batch_normalization(
     beta: Operand,
     *,
     eps: float = 2e-5,
-    running_mean: Array = None,
-    running_var: Array = None,
+    running_mean: Array | None = None,
+    running_var: Array | None = None,
     decay: float = 0.9,
-    axis: Any = None,
+    axis: Axes | None = None,
 ) -> Variable:
-    """Standardize x by its own mean and variance over `axis`, then scale and shift it.
+    """`(x - mean) / sqrt(var + eps) * gamma + beta`, with the mean and variance of x over `axis`.
 
     By default gamma and beta match the axes of x from 1 on, and the statistics are over all others.
     The running arrays, if given, keep `decay` of their value and take the rest from this batch, in
     place; the variance that they take is the unbiased one. They may be float32 beside a 16-bit x.
-    A batch that is empty, or whose statistics are not all finite, leaves them alone.
+    A batch that is empty, or whose statistics are not all finite, leaves them alone. An x that
+    `vmap` has batched cannot update them, and raises.
+
+    ```python
+    x = np.array([[1.0, 10.0], [3.0, 30.0]])
+    y = F.batch_normalization(x, np.ones(2), np.zeros(2))
+    assert np.allclose(y.array, [[-1, -1], [1, 1]], atol=1e-4)
+    ```
     """
     averages = running_mean, running_var
     return with_batch_statistics(BatchNormalization, (x, gamma, beta), averages, eps, decay, axis)
@@ -138,10 +149,10 @@ def batch_normalization(
 def with_batch_statistics(
     make_node: Callable[[float, Shape], BatchNormalization],
     inputs: tuple[Operand, ...],
-    averages: tuple[Array, Array],
+    averages: tuple[Array | None, Array | None],
     eps: float,
     decay: Decay,
-    axis: Any,
+    axis: Axes | None,
 ) -> Variable:
     op = "batch_normalization"
     x, gamma, beta = map(float_input, [op] * 3, ("x", "gamma", "beta"), inputs)
@@ -149,7 +160,8 @@ def with_batch_statistics(
     running = running_arrays(op, running_mean=averages[0], running_var=averages[1])
     axes = batch_axes(op, x, axis, gamma=gamma, beta=beta, **running)
     wide, node = working_dtype(x.dtype), make_node(eps, axes)
-    with device_context(op, (x.array, *running.values())):
+    check_can_update(op, x, running)
+    with device_context(op, (x, *running.values())):
         (y,) = node.apply((x, cast(gamma, wide), cast(beta, wide)))
         if node.count(x) == 1:
             warnings.warn(
@@ -162,7 +174,9 @@ def with_batch_statistics(
     return y
 
 
-def with_fixed_statistics(op: str, x: Operand, eps: float, axis: Any, **given: Operand) -> Variable:
+def with_fixed_statistics(
+    op: str, x: Operand, eps: float, axis: Axes | None, **given: Operand
+) -> Variable:
     x = float_input(op, "x", x)
     parameters = {name: float_input(op, name, value) for name, value in given.items()}
     eps = as_number(op, "eps", eps)
@@ -178,7 +192,7 @@ def fixed_batch_normalization(
     mean: Operand,
     var: Operand,
     eps: float = 2e-5,
-    axis: Any = None,
+    axis: Axes | None = None,
 ) -> Variable:
     """`batch_normalization` with given statistics, for inference. All five inputs get gradients."""
     op = "fixed_batch_normalization"

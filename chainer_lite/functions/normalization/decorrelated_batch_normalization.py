@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from chainer_lite.autograd.batching.rules import as_a_stack
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
-from chainer_lite.autograd.ops.arithmetic import Add, Neg
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted
+from chainer_lite.autograd.ops.arithmetic import sum_of
 from chainer_lite.autograd.ops.averaging import average
-from chainer_lite.autograd.ops.products import MatMul, matmul
+from chainer_lite.autograd.ops.products import matmul
 from chainer_lite.autograd.ops.shaping import Copy, cast, reshape, transpose
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
@@ -19,6 +21,7 @@ from chainer_lite.backends.dtypes import FLOAT64, working_dtype
 from chainer_lite.functions.normalization.channels import channels_per_group
 from chainer_lite.functions.normalization.running_averages import (
     as_decay,
+    check_can_update,
     running_arrays,
     update_averages,
 )
@@ -27,41 +30,55 @@ from chainer_lite.kernels.linalg import decompositions
 
 
 class InverseRoot(Op):
-    """`(a + eps I) ** -0.5`. Unlike the eigenvectors, it is smooth where eigenvalues are equal."""
+    """`p = (a + eps I) ** -0.5`. Unlike the eigenvectors, it is smooth where eigenvalues are equal.
 
-    _retained_outputs = (0,)
+    The other two outputs, the eigenvalues and eigenvectors of p, are constants for `SolveLyapunov`.
+    """
 
-    def __init__(self, eps: float) -> None:
-        self.eps = eps
+    eps: float
 
-    def compute(self, a: Array) -> Array:
-        p, self.spectrum = decompositions.inverse_root(a, self.eps)
-        return p
+    _retained_outputs = (0, 1, 2)
+    vjp_takes_variables = True
+    batch = as_a_stack
 
-    def vjp(self, wanted: Wanted, gp: Operand, p: Operand) -> Gradients:
-        inverse = MatMul().of(p, p)
-        ginverse = SolveLyapunov(self.spectrum).of(p, gp)
-        return (Neg().of(MatMul().of(MatMul().of(inverse, ginverse), inverse)),)
+    def compute(self, a: Array) -> tuple[Array, ...]:
+        p, spectrum = decompositions.inverse_root(a, self.eps)
+        return p, *spectrum
+
+    def vjp(self, wanted: Wanted, gp: Variable, *operands: Variable) -> Gradients:
+        p, *spectrum = operands[2:]
+        inverse = p @ p
+        return (-(inverse @ SolveLyapunov().of(p, gp, *spectrum) @ inverse),)
+
+    def jvp(self, tangents: Tangents, p: Variable, *spectrum: Variable) -> Rule:
+        inverse = p @ p
+        return SolveLyapunov().of(p, -(inverse @ tangents[0] @ inverse), *spectrum), None, None
 
 
 class SolveLyapunov(Op):
-    """The x for which `p @ x + x @ p` is b. The spectrum is that of p."""
+    """The x for which `p @ x + x @ p` is b, given p, b, and p's eigenvalues and eigenvectors."""
 
-    _retained_inputs = _retained_outputs = (0,)
+    _retained_inputs = (0, 2, 3)
+    _retained_outputs = (0,)
+    vjp_takes_variables = True
+    batch = as_a_stack
 
-    def __init__(self, spectrum: decompositions.Spectrum) -> None:
-        self.spectrum = spectrum
+    def compute(self, p: Array, b: Array, values: Array, vectors: Array) -> Array:
+        return decompositions.solve_lyapunov((values, vectors), b)
 
-    def compute(self, p: Array, b: Array) -> Array:
-        return decompositions.solve_lyapunov(self.spectrum, b)
+    def vjp(self, wanted: Wanted, gx: Variable, p: Variable, *retained: Variable) -> Gradients:
+        *spectrum, x = retained
+        gb = SolveLyapunov().of(p, gx, *spectrum)
+        return -(matmul(gb, x, transb=True) + matmul(x, gb, transa=True)), gb, None, None
 
-    def vjp(self, wanted: Wanted, gx: Operand, p: Operand, x: Operand) -> Gradients:
-        gb = SolveLyapunov(self.spectrum).of(p, gx)
-        return Neg().of(Add().of(MatMul(transb=True).of(gb, x), MatMul(transa=True).of(x, gb))), gb
+    def jvp(self, tangents: Tangents, p: Variable, *retained: Variable) -> Rule:
+        (tp, tb), (*spectrum, x) = tangents[:2], retained
+        change = sum_of(tb, None if tp is None else -(tp @ x + x @ tp))
+        return None if change is None else SolveLyapunov().of(p, change, *spectrum)
 
 
 def _check_statistics(op: str, x: Variable, groups: int, **statistics: Any) -> None:
-    """They are a mean and a projection, or nothing."""
+    """Check the groups, and the shapes of a mean and a projection if those are given."""
     size = channels_per_group(op, x, groups)
     shapes = ((groups, size), (groups, size, size))
     for (name, given), shape in zip(statistics.items(), shapes, strict=False):
@@ -90,8 +107,8 @@ def decorrelated_batch_normalization(
     *,
     groups: int = 16,
     eps: float = 2e-5,
-    running_mean: Array = None,
-    running_projection: Array = None,
+    running_mean: Array | None = None,
+    running_projection: Array | None = None,
     decay: float = 0.9,
 ) -> Variable:
     """Whiten each group of adjacent channels of x, (batch, channels, ...), over all other axes.
@@ -100,13 +117,15 @@ def decorrelated_batch_normalization(
     arrays, (groups, n) and (groups, n, n) for n channels in a group, keep `decay` of their value
     and take the rest from this batch, in place. The projection that they take is scaled by
     `m / (m - 1)` for m samples. They may be float32 beside a 16-bit x. A batch that is empty, or
-    whose statistics are not all finite, leaves them alone.
+    whose statistics are not all finite, leaves them alone. An x that `vmap` has batched cannot
+    update them, and raises.
     """
     op = "decorrelated_batch_normalization"
     x = float_input(op, "x", x)
     eps, decay = as_number(op, "eps", eps), as_decay(op, decay)
     running = running_arrays(op, running_mean=running_mean, running_projection=running_projection)
     _check_statistics(op, x, groups, **running)
+    check_can_update(op, x, running)
     if x.size == 0:
         return Copy().apply((x,))[0]
 
@@ -118,7 +137,7 @@ def decorrelated_batch_normalization(
     covariance = cast(matmul(centered, centered, transb=True), FLOAT64) / count
     projection = cast(InverseRoot(eps).apply((covariance,))[0], samples.dtype)
     if running:
-        with device_context(op, (x.array, *running.values())):
+        with device_context(op, (x, *running.values())):
             update_averages(running.values(), (mean.array, projection.array), count, decay)
     return _like(x, matmul(projection, centered))
 

@@ -7,7 +7,7 @@ import math
 from chainer_lite.autograd.checks import float_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.fused import FusedOp
-from chainer_lite.autograd.op import Gradients, Wanted
+from chainer_lite.autograd.op import Gradients, Wanted, residual
 from chainer_lite.autograd.ops.averaging import average
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
@@ -19,13 +19,14 @@ from chainer_lite.kernels.normalization import group as kernels
 
 
 class GroupNormalization(FusedOp):
-    """Its gamma and beta have the working dtype of x."""
+    """Normalizes each group of channels of each example. gamma and beta have the working dtype."""
+
+    groups: int
+    eps: float
+    mean: Array = residual()
+    inverse_std: Array = residual()
 
     _retained_inputs = (0, 1, 2)
-
-    def __init__(self, groups: int, eps: float) -> None:
-        self.groups = groups
-        self.eps = eps
 
     def compute(self, x: Array, gamma: Array, beta: Array) -> Array:
         y, self.mean, self.inverse_std = kernels.normalize(x, gamma, beta, self.groups, self.eps)
@@ -46,7 +47,7 @@ class GroupNormalization(FusedOp):
 
 
 class LayerNormalization(GroupNormalization):
-    """One group, of a matrix."""
+    """Group normalization of a matrix, with one group."""
 
 
 def count_units(op: str, x: Variable) -> int:
@@ -70,9 +71,9 @@ def parameter_along(op: str, name: str, value: Operand, x: Variable, axis: int) 
 def group_normalization(
     x: Operand, groups: int, gamma: Operand, beta: Operand, eps: float = 1e-5
 ) -> Variable:
-    """Standardize each group of adjacent channels in each example, then scale and shift it.
+    """`(x - mean) / sqrt(var + eps) * gamma + beta`, over each group of channels of each example.
 
-    x is (batch, channels, ...), and gamma and beta are (channels,). `eps` is added to the variance.
+    x is (batch, channels, ...), and gamma and beta are (channels,). Groups are contiguous.
     """
     op = "group_normalization"
     x = float_input(op, "x", x)
@@ -83,9 +84,14 @@ def group_normalization(
 
 
 def layer_normalization(x: Operand, gamma: Operand, beta: Operand, eps: float = 1e-5) -> Variable:
-    """Standardize x along its last axis, then scale and shift it.
+    """`(x - mean) / sqrt(var + eps) * gamma + beta`, with the statistics of the last axis of x.
 
-    x is (..., units), and gamma and beta are (units,). `eps` is added to the variance.
+    x is (..., units), and gamma and beta are (units,).
+
+    ```python
+    y = F.layer_normalization(np.array([[1.0, 3.0]]), np.ones(2), np.zeros(2))
+    assert np.allclose(y.array, [[-1, 1]], atol=1e-4)
+    ```
     """
     op = "layer_normalization"
     x = float_input(op, "x", x)

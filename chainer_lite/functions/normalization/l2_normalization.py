@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from chainer_lite.autograd.batching.rules import as_a_larger_batch
 from chainer_lite.autograd.checks import as_axes, float_input
 from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.function_node import Rule
 from chainer_lite.autograd.fused import FusedOp
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted, residual
+from chainer_lite.autograd.ops.averaging import Sum
 from chainer_lite.autograd.ops.shaping import Reshape, cast
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.arrays import Array, Axes, Shape
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.formulas import Expr
 from chainer_lite.functions.linalg.norms import Norm
@@ -20,11 +21,11 @@ from chainer_lite.kernels.reductions import norms
 
 
 class NormalizeL2(FusedOp):
-    _retained_inputs = (0,)
+    eps: float
+    axes: Shape
+    norm: Array = residual()
 
-    def __init__(self, eps: float, axes: Shape) -> None:
-        self.eps = eps
-        self.axes = axes
+    _retained_inputs = (0,)
 
     def compute(self, x: Array) -> Array:
         y, self.norm = norms.normalize(x, self.axes, self.eps)
@@ -38,7 +39,7 @@ class NormalizeL2(FusedOp):
         return cast(wide / (Norm(self.axes).apply((wide,))[0] + self.eps), x.dtype)
 
 
-def normalize(x: Operand, eps: float = 1e-5, axis: Any = 1) -> Variable:
+def normalize(x: Operand, eps: float = 1e-5, axis: Axes = 1) -> Variable:
     """`x / (norm + eps)`, with the Euclidean norm taken over an axis or a tuple of axes.
 
     The squares of x may overflow or underflow. At a zero vector the derivative is `1 / eps`.
@@ -57,12 +58,18 @@ class _TwiceProduct(Elementwise):
 class BatchL2NormSquared(Op):
     _retained_inputs = (0,)
     makes_new_gradients = True
+    batch = as_a_larger_batch
 
     def compute(self, x: Array) -> Array:
         return norms.squared_norms(x)
 
     def vjp(self, wanted: Wanted, gy: Operand, x: Operand) -> Gradients:
         return (_TwiceProduct().of(x, Reshape(gy.shape + (1,) * (x.ndim - 1)).of(gy)),)
+
+    def jvp(self, tangents: Tangents, x: Variable) -> Rule:
+        wide = working_dtype(x.dtype)
+        terms = 2 * cast(x, wide) * cast(tangents[0], wide)
+        return cast(Sum(tuple(range(1, x.ndim)), keepdims=False).of(terms), x.dtype)
 
 
 def batch_l2_norm_squared(x: Operand) -> Variable:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.batching.rules import as_a_larger_batch
 from chainer_lite.autograd.checks import as_integer, float_input
 from chainer_lite.autograd.elementwise import Elementwise
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.linear import LinearOp
+from chainer_lite.autograd.op import Gradients, Wanted
 from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
@@ -16,13 +18,13 @@ from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels.reductions import norms
 
 
-class SumNearbyChannels(Op):
-    """It is its own adjoint."""
+class SumNearbyChannels(LinearOp):
+    """For each channel, the sum of those at most `reach` away. It is its own adjoint."""
+
+    reach: int
 
     makes_new_gradients = True
-
-    def __init__(self, reach: int) -> None:
-        self.reach = reach
+    batch = as_a_larger_batch
 
     def compute(self, x: Array) -> Array:
         return norms.sum_nearby_channels(x, self.reach)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from chainer_lite.autograd.checks import float_input
 from chainer_lite.autograd.fused import FusedOp
-from chainer_lite.autograd.op import Gradients, Wanted
+from chainer_lite.autograd.op import Gradients, Wanted, residual
 from chainer_lite.autograd.ops.averaging import average
 from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
@@ -15,12 +15,12 @@ from chainer_lite.kernels.normalization import rms as kernels
 
 
 class RMSNormalization(FusedOp):
-    """Its gamma has the working dtype of x."""
+    """Divides each row by its root mean square. gamma has the working dtype."""
+
+    eps: float
+    inverse_rms: Array = residual()
 
     _retained_inputs = (0, 1)
-
-    def __init__(self, eps: float) -> None:
-        self.eps = eps
 
     def compute(self, x: Array, gamma: Array) -> Array:
         y, self.inverse_rms = kernels.normalize(x, gamma, self.eps)

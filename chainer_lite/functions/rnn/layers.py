@@ -20,7 +20,7 @@ from chainer_lite.functions.rnn.recurrence import Recurrence
 from chainer_lite.functions.sequences import pack, unpack
 from chainer_lite.kernels.arrays import basic
 
-Parameters = Sequence[Sequence[Operand]]  # a list for each layer and direction
+Parameters = Sequence[Sequence[Operand | None]]  # a list for each layer and direction
 
 
 def _checked_states(
@@ -45,7 +45,7 @@ def _checked_states(
 def _joined(
     op: str,
     name: str,
-    parts: Sequence[Operand],
+    parts: Sequence[Operand | None],
     shapes: tuple[Shape, Shape],
     gates: int,
     x: Variable,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from chainer_lite.autograd.checks import dtype_mismatch, float_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.fused import FusedOp
-from chainer_lite.autograd.op import Gradients, Wanted
+from chainer_lite.autograd.op import Gradients, Wanted, residual
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
@@ -24,7 +24,9 @@ def _interleaved(x: Variable) -> tuple[Variable, ...]:
 
 
 class LSTM(FusedOp):
-    """Its inputs have one batch size, and a working dtype."""
+    """One step, from c_prev and the interleaved gates. Both have one batch and a working dtype."""
+
+    saved: tuple[Array, ...] = residual()  # what the forward kernel leaves for the backward one
 
     _retained_inputs = (0, 1)
 
@@ -42,7 +44,7 @@ class LSTM(FusedOp):
 
 
 def _check_gates(
-    op: str, c_name: str, c: Array, x_name: str, x: Array, gates: int, may_shrink: bool = False
+    op: str, c_name: str, c: Operand, x_name: str, x: Operand, gates: int, may_shrink: bool = False
 ) -> None:
     if c.dtype != x.dtype:
         raise dtype_mismatch(op, x_name, x.dtype, c_name, c.dtype)
@@ -64,6 +66,11 @@ def lstm(c_prev: Operand, x: Operand) -> tuple[Variable, Variable]:
     c_prev is (batch, units, ...) and x is (batch, 4 * units, ...). The gates are interleaved: a is
     `x[:, 0::4]`, and i, f and o follow. The batch of x may be the smaller, when some sequences have
     ended. Then h has that batch size too, and the other rows of c are those of c_prev.
+
+    ```python
+    c, h = F.lstm(np.ones((2, 3)), np.zeros((2, 12)))
+    assert np.allclose(c.array, 0.5) and np.allclose(h.array, np.tanh(0.5) / 2)
+    ```
     """
     c_prev, x = float_input("lstm", "c_prev", c_prev), float_input("lstm", "x", x)
     cell, gates = c_prev._array, x._array

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from chainer_lite.autograd.fused import FusedOp
-from chainer_lite.autograd.op import Gradients, Wanted
+from chainer_lite.autograd.op import Gradients, Wanted, residual
 from chainer_lite.autograd.ops.joining import zeros
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, Shape
@@ -20,17 +20,18 @@ States = tuple[Variable, ...]
 
 
 class Recurrence(FusedOp):
-    """Takes the packed and projected input, the W and b that project h, and the initial states.
+    """One layer in one direction, over time steps whose batches have the given `sizes`.
 
-    Returns every step's h, packed, and then the final states.
+    It takes the packed and projected input, the W and b that project h, and the initial states.
+    It returns every step's h, packed, and then the final states.
     """
+
+    sizes: Shape
+    reverse: bool
+    history: tuple[tuple[Array, ...], ...] = residual()  # each step's states and gates
 
     cell: ClassVar[cells.Cell]
     _retained_inputs: tuple[int, ...] = (0, 1, 2, 3)
-
-    def __init__(self, sizes: Shape, reverse: bool) -> None:
-        self.sizes = sizes
-        self.reverse = reverse
 
     def step(self, x: Variable, lateral: Variable, states: States) -> States:
         """`cell.step`, on Variables."""

@@ -15,12 +15,10 @@ from chainer_lite.kernels.registry import PURE, kernel
 def cosines_and_sines(
     x: Array, positions: Array | None, offset: int, base: float
 ) -> tuple[Array, Array]:
-    """The cosine and sine of each pair's angle. They broadcast to x, in its working dtype."""
+    """The cosine and sine of each pair's angle, (..., length, size / 2), in x's working dtype."""
     xp, (length, size) = array_module(x), x.shape[-2:]
     if positions is None:
         positions = xp.arange(length)
-    elif positions.ndim == 2:
-        positions = positions.reshape(len(positions), *[1] * (x.ndim - 3), length)
     # In float32, the angle at position 100,000 would be off by up to 0.004.
     rates = base ** (xp.arange(0, size, 2, dtype=np.float64) / -max(size, 1))
     angles = (positions.astype(np.float64) + offset)[..., None] * rates

@@ -17,7 +17,7 @@ from chainer_lite.kernels.registry import PURE, kernel
 
 def _hide(scores: Array, mask: Array | None, last_key: int | None) -> None:
     """Write -inf where a boolean mask is false, and past the last key of each causal query."""
-    xp, (queries, keys) = array_module(scores), scores.shape[2:]
+    xp, (queries, keys) = array_module(scores), scores.shape[-2:]
     if mask is not None and mask.dtype.kind == "b":
         xp.copyto(scores, -math.inf, where=~mask)
     if last_key is not None and last_key < keys - 1:
@@ -58,5 +58,5 @@ def block_weights(block: Block, scaled_q: Array, k: Array, mask: Array | None) -
 def visibility(scores: Array, mask: Array | None, is_causal: bool) -> Array:
     """1 for each of all the scores that takes part, and 0 for the others."""
     scores = scores.copy()
-    _hide(scores, mask, scores.shape[3] - scores.shape[2] if is_causal else None)
+    _hide(scores, mask, scores.shape[-1] - scores.shape[-2] if is_causal else None)
     return (scores != -math.inf).astype(scores.dtype)

@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from chainer_lite.autograd.batched import newest_level
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.resident import DeviceResidentsVisitor
 from chainer_lite.functions.evaluation.accuracy import accuracy
 from chainer_lite.functions.loss.softmax_cross_entropy import softmax_cross_entropy
 from chainer_lite.model.chain import Chain
 from chainer_lite.reporting.reporter import report
+from chainer_lite.support.pytree import leaves
+
+_RESULTS = ("y", "loss", "accuracy")
 
 
 class Classifier(Chain):
@@ -18,7 +22,8 @@ class Classifier(Chain):
 
     `label_key` is the position or the keyword of the labels among the arguments. The others go to
     the predictor. `y`, `loss` and `accuracy` keep the last call's results. The accuracy is left out
-    if `compute_accuracy` is false or `accfun` is None.
+    if `compute_accuracy` is false or `accfun` is None. Results that `vmap` has batched have no
+    meaning outside it, so copying, pickling or moving the link turns them into None.
     """
 
     compute_accuracy = True
@@ -44,9 +49,16 @@ class Classifier(Chain):
         with self.init_scope():
             self.predictor = predictor
 
+    def _without_batched_results(self) -> dict[str, None]:
+        return {name: None for name in _RESULTS if newest_level(leaves(vars(self).get(name)))}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | self._without_batched_results()
+
     def device_resident_accept(self, visitor: DeviceResidentsVisitor) -> None:
         super().device_resident_accept(visitor)
-        for name in ("y", "loss", "accuracy"):  # or they would keep the last graph on its device
+        vars(self).update(self._without_batched_results())
+        for name in _RESULTS:  # or they would keep the last graph on its device
             result = getattr(self, name)
             if isinstance(result, Variable):
                 moved = visitor.visit_array(result.array)

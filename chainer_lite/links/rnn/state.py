@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.batched import is_batched
 from chainer_lite.autograd.checks import check_ndim, float_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable, as_array, as_variable
@@ -58,7 +59,8 @@ class Cell(Chain):
 class Stateful(Cell):
     """A cell that keeps its states. They move between devices with it.
 
-    A trainer's snapshot holds them, and a saved model does not.
+    A trainer's snapshot holds them, and a saved model does not. Inside `vmap` each example has its
+    own, so call `reset_state` afterwards.
     """
 
     _state_names: tuple[str, ...] = ("h",)
@@ -84,6 +86,11 @@ class Stateful(Cell):
         return state if state.device == self.device else copy(state, self.device)
 
     def device_resident_accept(self, visitor: DeviceResidentsVisitor) -> None:
+        if any(is_batched(getattr(self, name)) for name in self._state_names):
+            raise RuntimeError(
+                f"{type(self).__name__}: its state was batched by vmap, and cannot be moved. "
+                "Call reset_state() first."
+            )
         super().device_resident_accept(visitor)
         for name in self._state_names:
             state = getattr(self, name)
