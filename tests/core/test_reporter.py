@@ -54,3 +54,27 @@ def test_a_tuple_that_is_no_pair_is_skipped():
     summary = chainer_lite.DictSummary()
     summary.add({"shape": (2, 3, 4), "nothing": (), "loss": (5, 2)})
     assert summary.compute_mean() == {"loss": 5}
+
+
+@pytest.mark.parametrize("keeps_graph", [False, True])
+def test_a_batched_value_is_reported_as_its_mean_over_the_examples(keeps_graph):
+    def example(x, count):
+        chainer_lite.report({"x": x, "count": count, "shared": 7, "pair": (x[0], count)})
+        reporter.report({"list": [x[1], 2]})
+        return x
+
+    x, counts = np.random.rand(2, 3, 4), np.arange(6).reshape(2, 3)
+    inputs = chainer_lite.Variable(x)
+    with chainer_lite.Reporter() as reporter:  # noqa: SIM117
+        with chainer_lite.using_config("keep_graph_on_report", keeps_graph):
+            chainer_lite.vmap(chainer_lite.vmap(example))(inputs, counts)
+    observation, summary = reporter.observation, chainer_lite.DictSummary()
+    np.testing.assert_allclose(observation["x"].array, x.mean((0, 1)))
+    np.testing.assert_allclose(observation["list"][0].array, x[..., 1].mean())
+    summary.add(observation)
+    pair = np.average(x[..., 0], weights=counts)
+    assert summary.compute_mean() == pytest.approx({"count": 2.5, "shared": 7, "pair": pair})
+    assert observation["x"].requires_grad == keeps_graph
+    if keeps_graph:
+        observation["x"][0].backward()
+        np.testing.assert_allclose(inputs.grad[..., 0], 1 / 6)

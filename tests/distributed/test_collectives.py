@@ -147,3 +147,21 @@ def test_second_derivative_and_an_input_that_needs_no_gradient(comm):
     x.cleargrad()
     F.sum(F.concat(D.allgather(comm, x if comm.rank else x.array))).backward()
     assert x.grad is None if comm.rank == 0 else (x.grad == 2).all()
+
+
+@on_ranks(2)
+def test_communication_is_refused_inside_vmap_and_jvp(comm):
+    link = distributed.links.MultiNodeBatchNormalization(2, comm, dtype=np.float64)
+    x = np.random.default_rng(comm.rank).random((3, 2))
+    for function in (link, lambda x: D.allgather(comm, x), lambda x: D.bcast(comm, x)):
+        with pytest.raises(RuntimeError, match="cannot run inside vmap or jvp"):
+            chainer_lite.vmap(function)(np.stack([x, x]))
+        with pytest.raises(RuntimeError, match="cannot run inside vmap or jvp"):
+            chainer_lite.jvp(function, [x], [x])
+    assert not link.avg_mean.any()
+
+    for function in (link, lambda x: F.concat(D.allgather(comm, x), 0) ** 2):
+        rows = chainer_lite.jacobian(lambda s, f=function: f(x * s[:, None]))(np.ones(3))
+        y, pull_back = chainer_lite.vjp(lambda s, f=function: f(x * s[:, None]), np.ones(3))
+        weights = np.arange(y.size, dtype=float).reshape(y.shape)
+        assert_close(np.tensordot(weights, rows), pull_back(weights)[0], 1e-9, 1e-9)

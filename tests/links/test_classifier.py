@@ -1,3 +1,4 @@
+import pickle
 import weakref
 
 import numpy as np
@@ -75,3 +76,29 @@ def test_a_move_to_the_same_device_keeps_the_graph():
     model = L.Classifier(L.Linear(2))
     loss = model(X, T)
     assert model.to_device(-1).loss is loss
+
+
+def test_per_example_gradients_report_means_and_leave_the_model_usable(device, tmp_path):
+    def gradient(x, t):
+        return chainer_lite.grad([model(x[None], t[None])], [model.predictor.b])[0], model.loss
+
+    model = L.Classifier(L.Linear(2, 2, initialW=np.eye(2))).to_device(device)
+    x, t = device.send([X, T])
+    reporter = chainer_lite.Reporter()
+    reporter.add_observer("main", model)
+    with reporter:
+        gb, losses = chainer_lite.vmap(gradient)(x, t)
+    assert_close(gb, np.exp(X) - [0, 1])
+    assert_close(losses, -X[:, 1])
+    assert_close(reporter.observation["main/loss"], -X[:, 1].mean())
+    assert_close(reporter.observation["main/accuracy"], 0.5)
+
+    chainer_lite.serializers.save_npz(tmp_path / "model.npz", model)
+    twins = [model.copy(mode) for mode in ("share", "copy")] + [pickle.loads(pickle.dumps(model))]
+    for link in (*twins, model.to_device(device)):
+        assert (link.y, link.loss, link.accuracy) == (None, None, None)
+        assert_close(link(x, t), -X[:, 1].mean())
+    chainer_lite.vmap(gradient)(x, t)
+    assert_close(model(x, t), -X[:, 1].mean())
+    chainer_lite.vmap(gradient)(x, t)
+    assert_close(model.to_cpu()(X, T), -X[:, 1].mean())

@@ -198,3 +198,19 @@ REFUSALS = {
 def test_bad_input_is_named(message):
     with pytest.raises(TypeError, match=message):
         REFUSALS[message]()
+
+
+def test_a_stateful_link_keeps_a_state_for_each_example_of_a_vmap(device):
+    def last_output(steps):
+        link.reset_state()
+        return [link(x) for x in steps][-1]
+
+    link = L.LSTM(None, 3).to_device(device)
+    sequences = device.send(np.random.rand(4, 5, 1, 2).astype("f"))
+    actual = chainer_lite.vmap(last_output)(sequences)
+    for use in (lambda: link(sequences[0, 0]), link.to_cpu):
+        with pytest.raises(RuntimeError, match="reset_state"):
+            use()
+    assert_close(actual, F.stack(list(map(last_output, sequences))), 1e-5, 1e-6)
+    link.reset_state()
+    assert pickle.loads(pickle.dumps(link.to_cpu())).h is None

@@ -268,3 +268,58 @@ def test_a_spectral_gamma_that_is_added_after_setup_is_trained():
     link.add_hook(chainer_lite.link_hooks.SpectralNormalization(use_gamma=True))
     optimizer.update(lambda: F.sum(link(np.ones((1, 1), "f"))))
     assert_close(link.gamma, 1.5)
+
+
+BY_BATCH = {
+    "normalization": lambda: L.BatchNormalization(2, dtype="d"),
+    "renormalization": lambda: L.BatchRenormalization(2, 2, 1, dtype="d"),
+    "decorrelation": lambda: L.DecorrelatedBatchNormalization(2, 1, dtype="d"),
+}
+each_link_with_averages = pytest.mark.parametrize("make", BY_BATCH.values(), ids=list(BY_BATCH))
+
+
+def assert_same_averages(link, reference):
+    for name in link._average_names:
+        assert_close(getattr(link, name), getattr(reference, name), 1e-12)
+
+
+@each_link_with_averages
+@pytest.mark.parametrize("finetune", [False, True])
+def test_vmap_refuses_to_update_from_batched_statistics(make, finetune):
+    link = make()
+    with pytest.raises(RuntimeError, match=r"vmap.*train = False.*group normalization"):
+        chainer_lite.vmap(lambda x: link(x, finetune=finetune))(np.random.rand(3, 5, 2))
+    assert_same_averages(link, make())
+    assert link.N == 0
+
+
+@each_link_with_averages
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda link, x: chainer_lite.vmap(lambda scale: link(x) * scale)(np.ones(3)),
+        lambda link, x: chainer_lite.jvp(link, [x], [x]),
+        lambda link, x: chainer_lite.jacobian(link)(x),
+        lambda link, x: chainer_lite.jacobian(lambda s: link(s * x))(np.ones(2)),
+        lambda link, x: chainer_lite.hessian(link)(x),
+    ],
+    ids=["vmap_with_shared_x", "jvp", "jacobian_by_rows", "jacobian_by_columns", "hessian"],
+)
+def test_a_transform_updates_the_averages_once(make, call):
+    link, reference, x = make(), make(), np.random.rand(5, 2)
+    call(link, x)
+    reference(x)
+    assert_same_averages(link, reference)
+
+
+def test_examples_that_share_x_but_not_gamma_update_the_averages_once():
+    x, gammas, mean, var = np.random.rand(5, 2), np.random.rand(3, 2), np.zeros(2), np.zeros(2)
+
+    def normalize(gamma, mean=mean, var=var):
+        return F.batch_normalization(x, gamma, gamma, running_mean=mean, running_var=var, decay=0.5)
+
+    chainer_lite.vmap(normalize)(gammas)
+    assert_close(mean, x.mean(0) / 2)
+    assert_close(var, x.var(0, ddof=1) / 2)
+    with pytest.raises(RuntimeError, match="running averages cannot be updated"):
+        chainer_lite.vmap(normalize)(gammas, gammas, gammas)

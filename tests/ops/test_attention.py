@@ -161,3 +161,18 @@ def test_8192_causal_tokens_take_under_400_mb():
     result = subprocess.run([sys.executable, "-c", LONG_RUN], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert int(result.stdout) * 1024 < 400e6
+
+
+def test_vmap_keeps_memory_linear_in_the_length():
+    q, length = np.random.rand(2, 1, 1, 2048, 4).astype("f"), 2048
+    attend = chainer_lite.vmap(lambda q: F.scaled_dot_product_attention(q, q, q, is_causal=True))
+    with chainer_lite.using_config("use_numba", "never"):
+        assert peak_memory(lambda: attend(q)) < length * length * 4 / 2
+
+
+def test_jacobian_counts_the_scores_in_its_chunks():
+    """One tangent of the scores takes 128 KiB, so all 512 at once would take 64 MiB each time."""
+    x = np.random.rand(1, 1, 128, 4)
+    jacobian = chainer_lite.jacobian(lambda x: F.scaled_dot_product_attention(x, x, x))
+    with chainer_lite.using_config("use_numba", "never"):
+        assert peak_memory(lambda: jacobian(x)) < 48 << 20

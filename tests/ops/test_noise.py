@@ -129,3 +129,75 @@ def test_drawing_never_waits_for_the_gpu(call, host_gpu):
         pytest.skip("only the host GPU counts transfers")
     gradient_of(call, chainer_lite.cuda.cupy.ones((2, 3), "f"))
     assert (host_gpu.copies_to_host, host_gpu.synchronizations) == (0, 0)
+
+
+# Each is linear in x for a given draw, and shows that draw where x is ones.
+NOISY = {
+    "dropout": F.dropout,
+    "zoneout": lambda x: F.zoneout(0 * x, x),
+    "gaussian": lambda x: x * F.gaussian(0 * x, 0 * x),
+    "gumbel_softmax": lambda x: x * F.gumbel_softmax(0 * x, 1.0),
+    "attention": lambda x: F.scaled_dot_product_attention(
+        0 * x[None, None], 0 * x[None, None], x[None, None], dropout_ratio=0.5
+    )[0, 0],
+    "n_step_rnn": lambda x: F.n_step_rnn(
+        2,
+        0.5,
+        F.stack([0 * x] * 2),
+        [[x.device.send(np.eye(16, dtype="f"))] * 2] * 2,
+        [[None, None]] * 2,
+        [x],
+        "relu",
+    )[1][0],
+}
+each_noisy_function = pytest.mark.parametrize("function", NOISY.values(), ids=list(NOISY))
+
+
+@each_noisy_function
+@pytest.mark.parametrize("in_axes", [0, (None, 0)], ids=["mapped", "shared"])
+def test_each_example_draws_for_itself_and_its_gradient_uses_that_draw(function, in_axes, device):
+    def value_and_gradient(x, weights):
+        y = function(x)
+        return y, chainer_lite.grad([y], [x], [weights])[0]
+
+    weights = np.random.uniform(1, 2, (2, 3, 16, 16)).astype("f")
+    x = Variable(device.send(np.ones(weights.shape if in_axes == 0 else (16, 16), "f")))
+    mapped = chainer_lite.vmap(chainer_lite.vmap(value_and_gradient, in_axes), in_axes)
+    y, gx = map(host, mapped(x, Variable(device.send(weights))))
+    assert len({example.tobytes() for example in y.reshape(6, -1)}) == 6
+    assert_close(gx.sum((2, 3)), (y * weights).sum((2, 3)), 1e-4, 1e-4)
+
+
+@each_noisy_function
+def test_derivatives_use_the_draw_of_a_plain_call(function, device):
+    def seeded(call, *args):
+        device.xp.random.seed(3)
+        return call(*args)
+
+    x, t = device.send(list(np.random.uniform(1, 2, (2, 16, 16)).astype("f")))
+    value, change = (seeded(function, Variable(each)) for each in (x, t))
+    for actual, expected in zip(
+        seeded(chainer_lite.jvp, function, [x], [t]), (value, change), strict=True
+    ):
+        assert_close(actual, expected, 1e-5, 1e-6)
+    by_rows = seeded(chainer_lite.jacobian(lambda x: function(x)[0]), x)
+    assert_close((by_rows * t).sum((1, 2)), change[0], 1e-4, 1e-5)
+    by_columns = seeded(
+        chainer_lite.jacobian(lambda s: function(s * t)), device.send(f32(*[1] * 16))
+    )
+    assert_close(by_columns.sum(2), change, 1e-4, 1e-5)
+
+
+def test_dropout_under_vmap_keeps_its_ratio_and_returns_each_mask(device):
+    x = device.send(np.full(1000, 3, "f"))
+    y, mask = chainer_lite.vmap(lambda _: F.dropout(x, 0.75, return_mask=True))(x[:8])
+    assert_close(y, 3 * mask)
+    assert set(host(mask).ravel()) == {0, 4}
+    assert stats.binomtest(int((host(mask) == 0).sum()), 8000, 0.75).pvalue > 1e-6
+    assert_close(chainer_lite.vmap(lambda mask: F.dropout(x, mask=mask))(mask), y)
+
+
+def test_gaussian_under_vmap_returns_each_examples_noise(device):
+    mean = device.send(np.random.rand(3, 5).astype("f"))
+    y, eps = chainer_lite.vmap(lambda m: F.gaussian(m, 0 * m, return_eps=True))(mean)
+    assert_close(y, mean + eps, 1e-5, 1e-6)
