@@ -1,6 +1,8 @@
 """Every row of cases/ under `vmap` and `jvp`, against loops and reverse mode on NumPy."""
 
+import contextlib
 import copy
+import functools
 
 import numpy as np
 import pytest
@@ -47,7 +49,7 @@ def variables(arrays, device):
 def with_gradients(case, link, train):
     """A function that gives the outputs, then the gradients of the inputs and the parameters."""
 
-    def function(*inputs):
+    def function(*inputs, _unused=None):
         outputs = outputs_of(case, link, inputs, train)
         leaves = [*filter(holds_floats, inputs), *link.params(include_uninit=False)]
         gradients = chainer_lite.grad([running.weighted_sum(chainer_lite, outputs)], leaves)
@@ -65,7 +67,9 @@ def test_per_example_gradients_against_a_loop(case, device, dtype):
     examples = [case.arrays(dtype, seed) for seed in range(EXAMPLES)]
     batch = list(map(np.stack, zip(*examples, strict=True)))
     for train in case.modes:
-        mapped = chainer_lite.vmap(with_gradients(case, link, train))
+        mapped = functools.partial(  # a link may take no input to map over
+            chainer_lite.vmap(with_gradients(case, link, train)), _unused=np.arange(EXAMPLES)
+        )
         if train and any(isinstance(part, RunningAverages) for part in link.links()):
             with pytest.raises(RuntimeError, match="running averages cannot be updated"):
                 mapped(*variables(batch, device))
@@ -83,30 +87,32 @@ def test_per_example_gradients_against_a_loop(case, device, dtype):
 
 @each_case
 def test_jvp_against_reverse_mode(case, device, dtype):
-    """Each input's tangent t must change the loss by the product of t and its gradient."""
+    """Tangents of the inputs and parameters change the loss by their products with the gradients."""
     with on_numpy():
         reference = trained(case, dtype)
     link, arrays = copy.deepcopy(reference).to_device(device), case.arrays(dtype)
-    floats = [at for at, x in enumerate(arrays) if holds_floats(x)]
-    tangents = [t.astype(dtype) for t in weights_for([arrays[at] for at in floats], seed=2)]
+    params = dict(link.namedparams(include_uninit=False))
+    primals = {str(at): device.send(x) for at, x in enumerate(arrays) if holds_floats(x)}
+    primals |= {path: param.array for path, param in params.items()}
+    tangents = dict(zip(primals, weights_for(primals.values(), seed=2), strict=True))
 
-    def loss(train, *primals):
-        inputs = variables(arrays, device)
-        for at, x in zip(floats, primals, strict=True):
-            inputs[at] = x
-        return running.weighted_sum(chainer_lite, outputs_of(case, link, inputs, train))
+    def loss(train, given):
+        inputs = [given.get(str(at), x) for at, x in enumerate(variables(arrays, device))]
+        stand_ins = {param: given[path] for path, param in params.items()}
+        with contextlib.ExitStack() as stack:
+            for part in link.links():
+                own = {name: stand_ins[x] for name, x in part._own_params() if x in stand_ins}
+                stack.callback(vars(part).update, dict(part._own_params()))
+                vars(part).update(own)
+            return running.weighted_sum(chainer_lite, outputs_of(case, link, inputs, train))
 
     for train in case.modes:
-        primals = device.send([arrays[at] for at in floats])
-        actual = chainer_lite.jvp(
-            lambda *xs, train=train: loss(train, *xs), primals, device.send(tangents)
-        )
+        actual = chainer_lite.jvp(functools.partial(loss, train), [primals], [tangents])
         with on_numpy():
             inputs, outputs = running.run(chainer_lite, case, reference, arrays, train)
             gradients = running.gradients(chainer_lite, reference, inputs, outputs)
             value = running.weighted_sum(chainer_lite, outputs)
-        pairs = zip(floats, tangents, strict=True)
-        change = np.asarray(sum([(gradients[str(at)] * t).sum() for at, t in pairs]))
+        change = np.asarray(sum([(gradients[key] * t).sum() for key, t in tangents.items()]))
         assert_all_near(actual, [value, change], dtype)
         states = state_of(link)
         for key, expected in state_of(reference).items():  # running averages take one step

@@ -69,7 +69,7 @@ class BatchNormalization(FusedOp):
     mean: Array = residual()
     var: Array = residual()
 
-    _retained_inputs = (0, 1, 2)
+    _retained_inputs: tuple[int, ...] = (0, 1, 2)
 
     def compute(self, x: Array, gamma: Array, beta: Array) -> Array:
         self.mean, self.var = normalization.statistics(x, self.axes)

@@ -29,12 +29,14 @@ from chainer_lite.kernels.normalization import batch as normalization
 class BatchRenormalization(BatchNormalization):
     """Batch normalization whose last two inputs are the statistics of x, to save computing them."""
 
+    _retained_inputs = (0, 1, 2, 3, 4)
+
     def compute(self, x: Array, gamma: Array, beta: Array, *statistics: Array) -> Array:
         self.mean, self.var = statistics
         return normalization.normalize(x, gamma, beta, self.mean, self.var, self.eps)
 
-    def vjp(self, wanted: Wanted, gy: Array, x: Array, gamma: Array, beta: Array) -> Gradients:
-        return *super().vjp(wanted, gy, x, gamma, beta), None, None
+    def vjp(self, wanted: Wanted, gy: Array, *inputs: Array) -> Gradients:
+        return *super().vjp(wanted, gy, *inputs[:3]), None, None
 
     def decomposition(self, x: Variable, gamma: Variable, beta: Variable, *_: Variable) -> Variable:
         return super().decomposition(x, gamma, beta)
