@@ -110,7 +110,7 @@ def as_integer(op: str, name: str, value: Any, least: int | None = None) -> int:
 
 
 def as_ignore_label(op: str, value: Any) -> int | None:
-    """None or an integer, which may be written as a float."""
+    """Check an `ignore_label`: None or an integer, which may be written as a float."""
     if value is None or type(value) is int:
         return value
     if isinstance(value, float | np.floating) and value.is_integer():

@@ -14,7 +14,7 @@ from chainer_lite.kernels.arrays import basic
 
 
 def as_it_is_now(array: Array) -> Array:
-    """In a transform, a copy. A matrix that a loop uses unchanged is copied only once."""
+    """The array or, in a transform, a copy. One that a loop uses unchanged is copied only once."""
     copies: dict[Any, Array] | None = config._transform_constants
     if copies is None or array is None or config._in_backward:
         return array
@@ -30,7 +30,7 @@ def as_it_is_now(array: Array) -> Array:
 
 
 def _in_a_trace(array: Array, copies: dict[Any, Any]) -> Array:
-    """Each replay compares for itself. Addresses are reused by chance, so they are no key here."""
+    """A copy that each replay checks for itself. Addresses recur by chance, so they are no key."""
     owner = array.base if isinstance(array.base, np.ndarray) else array
     offset = array.__array_interface__["data"][0] - owner.__array_interface__["data"][0]
     key = (id(owner), offset, array.shape, array.strides, array.dtype)

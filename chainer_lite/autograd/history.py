@@ -120,7 +120,7 @@ class Weights:
                 self._entries.append((param, base, _stamp_of(param._node), _stamp_of(base)))
 
     def end_era(self, may_copy: bool = True) -> None:
-        """Their arrays are about to change, or have just changed if it is too late to copy."""
+        """Note that the arrays are about to change or, without `may_copy`, have just changed."""
         with clock.lock:
             if not clock.has_live_graph():
                 return

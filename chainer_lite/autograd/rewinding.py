@@ -19,7 +19,7 @@ from chainer_lite.backends.arrays import Array, is_array
 
 @contextlib.contextmanager
 def rewound(function: FunctionNode) -> Iterator[None]:
-    """In this block the op's inputs and attributes have their old values. It raises if it must."""
+    """Give the op's inputs and attributes their old values for a block, or else raise."""
     stand_ins = {
         index: _stand_in(node, old)
         for index, node in enumerate(function.inputs)

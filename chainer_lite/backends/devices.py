@@ -58,7 +58,7 @@ class Device:
         raise NotImplementedError
 
     def send(self, arrays: Any) -> Any:
-        """Like `send_array`, for an array or a list or tuple of them. None stays None."""
+        """Put an array, or a list or tuple of them, on this device. None stays None."""
         if isinstance(arrays, list | tuple):
             # An array that appears twice is still one array afterwards.
             distinct = {id(array): array for array in arrays}

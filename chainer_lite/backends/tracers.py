@@ -63,13 +63,13 @@ class TraceHooks:
         return test()
 
     def concretize(self, value: Any, how: str) -> None:
-        """Call it before Python, outside any kernel, reads the numbers of an array or a Variable.
+        """Announce that Python, outside any kernel, will read the numbers of an array or Variable.
 
         Any other value is ignored. `how` completes "it reads a traced value in Python, by ...".
         """
 
     def graph_break(self, reason: str, remedy: str = "") -> None:
-        """Call it before doing what no replay can repeat. It returns, and the call goes on eagerly.
+        """Announce something that no replay can repeat. The call then goes on eagerly.
 
         `reason` completes "it ...", and `remedy` is a sentence without its full stop.
         """
@@ -104,10 +104,10 @@ class TraceHooks:
     # The graph of Variables
 
     def applies(self, node: Any, inputs: tuple[Any, ...]) -> None:
-        """Call it before any op runs, with the Variables and arrays that the op was given."""
+        """Announce that an op is about to run on these Variables and arrays."""
 
     def differentiates(self, functions: Iterable[Any], accumulates: bool) -> None:
-        """Call it before running or cutting the backward pass of these ops.
+        """Announce that the backward pass of these ops is about to be run or cut.
 
         `accumulates` tells whether the pass adds to the `grad` of its leaves.
         """

@@ -46,7 +46,7 @@ def _layer(typ: str, oldname: str | None) -> Callable[[Any], Any]:
 
 
 def from_chx(array: Any) -> Any:
-    """No array is ChainerX's, so there is nothing to convert."""
+    """Return the array unchanged, since no array is ChainerX's."""
     return array
 
 

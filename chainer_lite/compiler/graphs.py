@@ -120,7 +120,7 @@ class GraphWriter:
         return node._creator is not None and self._applied.get(node._creator) is not None
 
     def write(self, kept: list[Variable], backward_passes: int) -> None:
-        """None goes to what came before a `backward`, or needs the weights of that time."""
+        """Give graphs to `kept`, except to what came before a `backward` or needs older weights."""
         ys = {y._node: y for y in kept if self._is_ours(y._node)}
         stale: set[Any] = set()
         for function in self._functions(ys):
@@ -142,7 +142,7 @@ class GraphWriter:
                 self._add(Instruction(spend, (self._operand(y),), Constant(None), False))
 
     def _functions(self, nodes: Iterable[VariableNode]) -> list[FunctionNode]:
-        """Those of the call that the nodes depend on, each after its inputs' creators."""
+        """The call's ops that the nodes depend on, each after its inputs' creators."""
         functions: dict[Any, None] = {}
         pending = list(nodes)
         while pending:

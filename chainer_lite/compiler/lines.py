@@ -42,7 +42,7 @@ def _role(module: str, file: str) -> Role:
 
 
 def role_of(namespace: Mapping[str, Any]) -> Role:
-    """That of the code which has these globals."""
+    """The role of the code that has these globals."""
     return _role(namespace.get("__name__", ""), namespace.get("__file__") or "")
 
 

@@ -47,7 +47,7 @@ def _dtype_text(dtype: DType) -> str:
 
 
 def type_text(array_type: ArrayType) -> str:
-    """Such as `f32[2,3]`. Strides are shown unless they are C's, and a device unless the CPU."""
+    """A type as text, such as `f32[2,3]`, with strides unless C's and a device unless the CPU."""
     text = f"{_dtype_text(array_type.dtype)}[{','.join(map(str, array_type.shape))}]"
     if 0 not in array_type.shape and not is_in_c_order(array_type):
         text += f"{{{','.join(map(str, array_type.strides))}}}"

@@ -17,7 +17,7 @@ _MAX_IN_FLIGHT = 8  # batches that the device has not reached yet, each holding 
 
 
 class ConcatWithAsyncTransfer(Converter):
-    """Like `concat_examples`, but the copy to a GPU does not wait for the kernels in its queue.
+    """A converter that stacks examples, and copies them to a GPU without waiting for its kernels.
 
     The copy runs on `stream`, by default a new one. The arrays are ready for kernels on
     `compute_stream`, by default the current one. Later batches do not overwrite them.

@@ -192,7 +192,7 @@ def _area(kind: type) -> str | None:
 
 @_for_each_type
 def _is_dead_end(kind: type) -> bool:
-    """Those of our own objects that wrap a function of the user's are callable."""
+    """Whether the search stops at this type. It enters our callables, which may wrap a user's."""
     is_searched = _area(kind) in (None, *_WHOLLY_SEARCHED, *_PUBLICLY_SEARCHED)
     is_callable = any("__call__" in vars(base) for base in kind.__mro__)
     return issubclass(kind, _DEAD_ENDS) or not (is_searched or is_callable)

@@ -53,7 +53,7 @@ def get_cifar10(
 def get_cifar100(
     withlabel: bool = True, ndim: int = 3, scale: float = 1.0, dtype: Any = None
 ) -> tuple[Dataset, Dataset]:
-    """Like `get_cifar10`, with 100 classes."""
+    """Return CIFAR-100's training and test sets. The options are those of `get_cifar10`."""
     return _load(_CIFAR100, withlabel, ndim, scale, dtype)
 
 

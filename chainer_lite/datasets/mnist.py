@@ -96,7 +96,10 @@ def get_fashion_mnist(
     label_dtype: Any = np.int32,
     rgb_format: bool = False,
 ) -> tuple[Dataset, Dataset]:
-    """Like `get_mnist`, for Zalando's pictures of clothes. Debian's copy spares the download."""
+    """Return the training and test sets of Fashion-MNIST, Zalando's pictures of clothes.
+
+    The options are those of `get_mnist`. Debian's copy, if installed, spares the download.
+    """
     return _load(_FASHION, withlabel, ndim, scale, dtype, label_dtype, rgb_format)
 
 
@@ -108,7 +111,10 @@ def get_kuzushiji_mnist(
     label_dtype: Any = np.int32,
     rgb_format: bool = False,
 ) -> tuple[Dataset, Dataset]:
-    """Like `get_mnist`, for the cursive Japanese characters of KMNIST."""
+    """Return the training and test sets of KMNIST, cursive Japanese characters.
+
+    The options are those of `get_mnist`.
+    """
     return _load(_KUZUSHIJI, withlabel, ndim, scale, dtype, label_dtype, rgb_format)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 
 class SharedFile:
-    """Each process opens the file for itself, because forked ones would share one position.
+    """A file that each process opens for itself, because forked ones would share one position.
 
     `opener` must be picklable.
     """

@@ -60,7 +60,7 @@ def split_dataset_n(dataset: Dataset, n: int, order: Any = None) -> list[SubData
 
 
 def split_dataset_n_random(dataset: Dataset, n: int, seed: int | None = None) -> list[SubDataset]:
-    """Like `split_dataset_n`, in a random order."""
+    """Shuffle a data set, and split it as `split_dataset_n` does."""
     return split_dataset_n(dataset, n, random_order(dataset, seed))
 
 
@@ -91,7 +91,7 @@ def get_cross_validation_datasets_random(
     *,
     n_fold: int | None = None,
 ) -> list[tuple[SubDataset, SubDataset]]:
-    """Like `get_cross_validation_datasets`, in a random order."""
+    """Shuffle a data set, and return a (training, validation) pair for each fold."""
     shuffled = SubDataset(dataset, 0, len(dataset), random_order(dataset, seed))
     return get_cross_validation_datasets(shuffled, n_folds, n_fold=n_fold)
 

@@ -68,7 +68,7 @@ class TextDataset(DatasetMixin):
         return offsets
 
     def _check_surplus(self, number: int, lines: Sequence[str | None]) -> None:
-        """Only blank lines may follow the end of the shortest file."""
+        """Check that only blank lines follow the end of the shortest file."""
         for path, line in zip(self._paths, lines, strict=True):
             if line is not None and line.strip():
                 raise ValueError(

@@ -24,7 +24,7 @@ def open_text(
     errors: str | None = None,
     newline: str | None = None,
 ) -> IO[str]:
-    """Like `open`, but skips a byte order mark. The encoding defaults to the mark's, or UTF-8."""
+    """Open a text file past any byte order mark. The encoding defaults to the mark's, or UTF-8."""
     encoding = encoding or _detect_encoding(path)
     if codecs.lookup(encoding).name == "utf-8":
         encoding = "utf-8-sig"

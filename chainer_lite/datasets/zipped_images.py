@@ -74,7 +74,7 @@ class MultiZippedImageDataset(ConcatenatedDataset):
 
 
 class LabeledZippedImageDataset(DatasetMixin):
-    """Like `LabeledImageDataset`, where the list's paths are names in a zip file."""
+    """Pairs (image, label), from a list of labels and of names in a zip file."""
 
     def __init__(
         self,

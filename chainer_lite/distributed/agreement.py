@@ -24,7 +24,7 @@ _ROUNDING = 16  # units in the last place, by which different processors may com
 
 
 def _public_values(owner: Any) -> dict[str, str]:
-    """Its numbers and texts. The last digits are left out: `cos` differs between processors."""
+    """An object's numbers and texts, without the last digits: `cos` differs between processors."""
     values = {}
     for name, value in vars(owner).items():
         if isinstance(value, np.ndarray | np.generic) and value.size == 1:
@@ -53,7 +53,7 @@ def _own_settings(param: Parameter) -> dict[str, Any]:
 
 
 def _settings(optimizer: GradientMethod, params: Sequence[Parameter]) -> dict[tuple[int, str], Any]:
-    """By the position of their parameter, or -1, and their name."""
+    """The optimizer's settings, keyed by their parameter's position (or -1) and their name."""
     shared = {"t": int(optimizer.t), **_public_values(optimizer.hyperparam)}
     if isinstance(optimizer._loss_scale, numbers.Real):
         shared["the loss scale"] = f"{float(optimizer._loss_scale):.9g}"
@@ -89,7 +89,7 @@ def _checksum(param: Parameter) -> int:
 
 
 def _checksum_of_sample(arrays: Sequence[Array], step: int) -> int:
-    """Each step looks at other elements."""
+    """A checksum of some of the arrays' elements. Each step samples other ones."""
     total = 0
     for array in arrays:
         stride = array.size // _SAMPLE_SIZE | 1

@@ -19,7 +19,7 @@ _hides_padding = contextvars.ContextVar("hides_padding", default=False)
 
 @contextlib.contextmanager
 def without_padding() -> Iterator[None]:
-    """In this block each example is in one shard only, also behind data sets that wrap those."""
+    """Leave the shards' padding out for a block, also behind data sets that wrap shards."""
     token = _hides_padding.set(True)
     try:
         yield
@@ -28,7 +28,7 @@ def without_padding() -> Iterator[None]:
 
 
 class _Shard(SubDataset):
-    """It may end with padding: the first example of the next shard."""
+    """One rank's part of a data set. It may end with padding: the next shard's first example."""
 
     def __init__(self, dataset: Dataset, start: int, finish: int, order: Any, own: int) -> None:
         super().__init__(dataset, start, finish, order)

@@ -23,7 +23,7 @@ from chainer_lite.optimizer_hooks.noise import GradientNoise, SeededNoise
 
 @contextlib.contextmanager
 def sharing_noise(group: Group, optimizer: Any, params: Sequence[Parameter]) -> Iterator[None]:
-    """In this block, GradientNoise draws from a private generator that all ranks seed alike."""
+    """Let GradientNoise draw, for a block, from a private generator that all ranks seed alike."""
     owners = [optimizer, *[p.update_rule for p in params if p.update_rule is not None]]
     hooks = [hook for owner in owners if owner._hooks._hooks for _, hook in owner._hooks.named()]
     noises = [hook for hook in hooks if isinstance(hook, GradientNoise)]

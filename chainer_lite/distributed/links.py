@@ -24,7 +24,7 @@ def _check_backend(backend: str) -> None:
 
 
 class MultiNodeBatchNormalization(BatchNormalization):
-    """In training, normalizes by the statistics of all ranks' batches, which may differ in size.
+    """Batch normalization by the statistics of all ranks' batches, which may differ in size.
 
     Its files are those of `BatchNormalization`. `communication_backend` is inert.
     """

@@ -24,7 +24,10 @@ def _wait(requests: list[Any]) -> None:
 
 
 class RollCall:
-    """It also tells those who wait at the ranks' `mailbox` when this rank leaves."""
+    """A barrier that checks that all ranks are in the same activity.
+
+    When this rank leaves, it also tells those who wait at the ranks' `mailbox`.
+    """
 
     def __init__(self, mpi_comm: Any, mailbox: Mailbox) -> None:
         self._mailbox = mailbox

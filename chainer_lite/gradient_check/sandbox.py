@@ -68,7 +68,7 @@ class Sandbox(LinkHook):
         return array.astype(self._dtype) if converts else array
 
     def protect(self, array: Array) -> None:
-        """Undo what an op writes into the caller's array. A copy would have other strides."""
+        """Restore the caller's array on exit. Giving ops a copy would change its strides."""
         if array is not None and getattr(array.flags, "writeable", True):
             self._undo.callback(copyto, array, array.copy())
 

@@ -19,7 +19,7 @@ _NOT_DRAWN = -1
 
 
 class MultiprocessIterator(PrefetchingIterator):
-    """Like `SerialIterator`, but worker processes read `n_prefetch` batches in the background.
+    """An iterator over batches, whose worker processes read `n_prefetch` of them ahead.
 
     `numpy.random` and `random` are seeded anew for each example, from a seed that `reset` draws
     from `numpy.random`. So are the data set's own generators, from a seed that is drawn from them.

@@ -28,7 +28,7 @@ class _ThreadWorker(Worker):
 
 
 class MultithreadIterator(PrefetchingIterator):
-    """Like `SerialIterator`, but `n_threads` threads read the next batch in the background.
+    """An iterator over batches, whose `n_threads` threads read the next one in the background.
 
     Threads share `numpy.random` with the caller, so a data set that draws from it makes a run
     depend on timing. `MultiprocessIterator` keeps such a run reproducible.

@@ -36,7 +36,7 @@ class Worker:
 
 
 class Pool:
-    """Each task goes to whichever worker is free."""
+    """A set of workers. Each task goes to whichever is free."""
 
     def __init__(self, workers: Sequence[Worker]) -> None:
         self.workers, self.pid = workers, os.getpid()

@@ -33,7 +33,7 @@ _starting = threading.RLock()
 
 
 class ProcessWorker(Worker):
-    """Its process is replaced once it has died or done `max_tasks`."""
+    """A worker in a process, which is replaced once it has died or done `max_tasks`."""
 
     def __init__(self, randomness: Randomness, max_tasks: int | None) -> None:
         self._randomness, self._max_tasks = randomness, max_tasks
@@ -175,7 +175,7 @@ class _Reader:
         self._is_watching = True
 
     def read(self, seeds: tuple[int, int], visit: Visit) -> bytes:
-        """If the example makes a generator, it is read again with that one seeded too."""
+        """Read an example. If that makes a generator, it is read again with that one seeded too."""
         if not self._is_watching:
             return self._read(seeds, visit)
         with new_generator_types() as made:

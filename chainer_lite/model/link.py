@@ -79,7 +79,7 @@ class Link(DeviceResident):
         def forward(self, x):
             return x + self.b
 
-    assert Shift(2)(np.zeros(2, np.float32)).tolist() == [1.0, 1.0]
+    assert Shift(2)(np.zeros(2, np.float32)).array.tolist() == [1.0, 1.0]
     ```
     """
 

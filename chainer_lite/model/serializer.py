@@ -54,7 +54,7 @@ class Deserializer(AbstractSerializer):
 
 
 def serialize_attribute(serializer: Any, link: Link, name: str, value: Any) -> Any:
-    """Like `serializer(name, value)`, for a link's parameter or persistent value."""
+    """Save or load a link's parameter or persistent value, and return the value."""
     if isinstance(serializer, AbstractSerializer):
         return serializer._attribute(link, name, value)
     return serializer(name, value)
@@ -84,7 +84,7 @@ def path_translator(serializer: Any, link: Link) -> Callable[[str], str]:
 
 
 def optional(serializer: AbstractSerializer, key: str, value: Any) -> Any:
-    """Like `serializer(key, value)`, for a key that older files lack. Then `value` stays."""
+    """Save or load a value whose key older files lack. If the key is missing, return `value`."""
     try:
         return serializer(key, value)
     except KeyError:

@@ -125,7 +125,7 @@ def read_npy(entry: IO[bytes], entry_bytes: int) -> Array:
 
 
 def _is_pickled_none(data: bytes) -> bool:
-    """This only lists the pickle's instructions. It runs none."""
+    """Whether the bytes are a pickle of None. Its instructions are only listed, never run."""
     names = [opcode.name for opcode, _, _ in pickletools.genops(data)]
     names = [name for name in names if not name.endswith(("PUT", "MEMOIZE"))]
     return data == _PICKLED_NONE or names[-len(_NUMPYS_NONE) :] == _NUMPYS_NONE

@@ -25,7 +25,7 @@ _OLD_PYTORCH_MAGIC = bytes.fromhex("6cfc9c46f9206aa85019")
 
 @contextlib.contextmanager
 def reading(place: str, *more_signs: type[Exception]) -> Iterator[None]:
-    """In this block, the errors that a damaged file causes become a DamagedFile."""
+    """Turn the errors that a damaged file causes in a block into a DamagedFile."""
     signs: tuple[type[Exception], ...] = (*_SIGNS_OF_DAMAGE, *more_signs)
     try:
         yield

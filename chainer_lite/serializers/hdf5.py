@@ -44,7 +44,7 @@ def _h5py() -> Any:
 
 
 def _checksum(array: Array) -> int:
-    """For single values, which HDF5's own checksums do not cover."""
+    """A CRC for a single value, which HDF5's own checksums do not cover."""
     if array.dtype.kind in "SU":
         return zlib.crc32(str(array.tolist()).encode(*_UTF8))
     return zlib.crc32(array.tobytes())
@@ -86,7 +86,7 @@ class HDF5Serializer(Serializer):
 
 
 def _find_datasets(root: Any, source: str) -> dict[str, Any]:
-    """Those at any depth, by path. h5py's own search recurses, and a deep file would crash it."""
+    """The datasets at any depth, by path. h5py's search recurses, and crashes on a deep file."""
     h5py, datasets, seen, pending = _h5py(), {}, {root.id}, [("", root)]
     while pending:
         prefix, group = pending.pop()
@@ -181,7 +181,7 @@ class HDF5Deserializer(FileDeserializer):
 
 
 def save_hdf5(filename: PathLike, obj: Any, compression: int | None = 4) -> None:
-    """Like `save_npz`, for HDF5. `compression` is a gzip level, or None."""
+    """Save an object or a dict of arrays as HDF5. `compression` is a gzip level, or None."""
     h5py, arrays = _h5py(), flatten(obj)
     image = io.BytesIO()  # the HDF5 library can crash the process when a disk is full
     versions = ("v108", "v108")  # from 1.8 on, headers have checksums

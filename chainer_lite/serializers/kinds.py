@@ -31,7 +31,7 @@ _KINDS = {name: group.split()[0] for group in _GROUPS for name in group.split()}
 
 
 def kind_of(owner: object) -> str | None:
-    """That of its nearest built-in base class that has one."""
+    """An object's kind of layer: that of its nearest built-in base class that has one."""
     names = (base.__name__ for base in type(owner).__mro__ if is_ours(base))
     return next((_KINDS[name] for name in names if name in _KINDS), None)
 

@@ -227,7 +227,7 @@ class FileDeserializer(_Nested, Deserializer):
             warnings.warn(message + self._hint(key), stacklevel=4)
 
     def _lacking_keys(self, only_tied: bool = False) -> list[str]:
-        """Those of the links' values that the file holds no copy of."""
+        """The keys of the links' values that the file holds no copy of."""
         progress = self._progress
         return [
             key

@@ -38,7 +38,7 @@ class DictionarySerializer(Serializer):
 
 
 class _FileSerializer(DictionarySerializer):
-    """Also collects the paths of each kind of layer."""
+    """Collects the arrays for a file, and the paths of each kind of layer."""
 
     kinds: dict[str, list[str]]
 

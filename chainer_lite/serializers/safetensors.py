@@ -47,7 +47,7 @@ def _library(module: str = "safetensors") -> Any:
 
 
 def _checksum(tensor: Array, is_npy: bool) -> int:
-    """It covers how the bytes are to be read too, since nothing else protects the header."""
+    """A CRC of a tensor's bytes, dtype and shape, since nothing else protects the header."""
     layout = f"{'npy' if is_npy else tensor.dtype.name} {list(tensor.shape)}"
     return zlib.crc32(tensor.reshape(-1).view(np.uint8).data, zlib.crc32(layout.encode()))
 
@@ -58,7 +58,7 @@ def _as_npy_bytes(array: Array) -> Array:
 
 
 def save_safetensors(filename: PathLike, obj: Any) -> None:
-    """Like `save_npz`, for safetensors, which has no compression."""
+    """Save an object or a dict of arrays to a safetensors file, which has no compression."""
     library, tensors, checksums, npy_keys = _library("safetensors.numpy"), {}, {}, []
     for key, array in flatten(obj).items():
         if key == "__metadata__":
@@ -140,7 +140,7 @@ def _owner(array: Any) -> int:
 def _converted(
     entries: Mapping[str, Array], convert: Converter
 ) -> tuple[Mapping[str, Array], dict[str, str]]:
-    """Also return the key in another framework's style that each result is a view of, if any."""
+    """The converted arrays, and the key in the file that each is a view of, if any."""
     arrays = dict(entries)  # this keeps them alive, so that their ids stay unique
     arrays.pop(KINDS_KEY, None)  # a conversion may change them
     converted = convert(dict(arrays))
@@ -164,7 +164,7 @@ def load_safetensors(
     *,
     convert: Converter | None = None,
 ) -> None:
-    """Like `load_npz`, for safetensors. After an error `obj` is unchanged.
+    """Load a safetensors file into `obj`, with `load_npz`'s options. An error changes nothing.
 
     `filename` may also be the JSON index of a sharded model, or a model's folder.
     `convert` adapts another framework's file. It takes a dict of all the file's NumPy arrays, and

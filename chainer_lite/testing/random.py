@@ -18,7 +18,7 @@ _depth = 0
 
 @contextlib.contextmanager
 def _seeded() -> Iterator[None]:
-    """Only the outermost block seeds, so that the trials of `condition.retry` still differ."""
+    """Seed the generators. Only the outermost block does, so `condition.retry`'s trials differ."""
     global _depth
     with contextlib.ExitStack() as undo:
         if _depth == 0:

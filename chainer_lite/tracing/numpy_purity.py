@@ -128,7 +128,7 @@ def _table() -> dict[Routine, Facts]:
 
 
 def _is_own_ufunc(value: Any) -> bool:
-    """Other ufuncs, such as those of `frompyfunc`, may run any code."""
+    """Whether this is a ufunc of the array libraries. One from `frompyfunc` may run any code."""
     if not isinstance(value, (np.ufunc, getattr(sys.modules.get("cupy"), "ufunc", ()))):
         return False
     if not isinstance(value, np.ufunc):  # CuPy's are CUDA code for one element
@@ -138,7 +138,7 @@ def _is_own_ufunc(value: Any) -> bool:
 
 
 def facts_of(routine: Routine) -> Facts | None:
-    """None if the routine may do anything."""
+    """What is known of a routine, or None if it may do anything."""
     if _is_own_ufunc(routine):
         return Facts(routine.nin)  # type: ignore[union-attr]
     if _is_own_ufunc(getattr(routine, "__self__", None)):

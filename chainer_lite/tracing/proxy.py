@@ -238,7 +238,10 @@ def _computing(function: Callable[..., Any], is_reflected: bool = False) -> Call
 
 
 def _is_part(array: Array) -> bool:
-    """Each argument is traced as a view of all of itself, which does not count."""
+    """Whether this is a view of less, or in another layout, than its base.
+
+    Each argument is traced as a view of all of itself, which does not count.
+    """
     base = array.base
     return base is not None and (array.shape, array.strides) != (base.shape, base.strides)
 

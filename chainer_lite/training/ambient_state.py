@@ -37,7 +37,7 @@ def serialize_observation(serializer: AbstractSerializer, observation: dict[str,
 
 
 def run_path_translator(serializer: AbstractSerializer, updater: Any) -> Callable[[str], str]:
-    """Like `path_translator`, for a snapshot's paths such as 'main/3/W' and 'link:main/3'."""
+    """A `path_translator` for a snapshot's paths, such as 'main/3/W' and 'link:main/3'."""
     translators = {
         name: path_translator(serializer["updater"][f"model:{name}"], optimizer.target)
         for name, optimizer in updater.get_all_optimizers().items()

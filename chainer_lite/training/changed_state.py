@@ -96,7 +96,7 @@ def _is_dataset(kind: type) -> bool:
 
 
 def _is_result(value: Any) -> bool:
-    """Such as a model's last loss, which the next step computes anew."""
+    """Whether a value holds an op's result, such as a last loss, which the next step recomputes."""
     return any(isinstance(x, Variable) and x.creator is not None for x in leaves(value) or ())
 
 
@@ -160,7 +160,7 @@ def _saves_itself(owner: Any) -> bool:
 
 
 class ChangedState:
-    """It is saved during a run, and what is loaded takes effect when the next one starts."""
+    """The state that has changed since a run began. A loaded one takes effect at the next start."""
 
     def __init__(self) -> None:
         self._start: dict[str, _Cell] | None = None

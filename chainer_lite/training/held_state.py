@@ -96,7 +96,7 @@ class HeldState:
 
 
 def _named_parts(trainer: Trainer) -> Reachable:
-    """No long container is entered, so that a run that takes no snapshot pays for none."""
+    """What the trainer reaches outside long containers, which are too costly to search each run."""
     return Reachable(_roots(trainer), [trainer], sweeps=None)
 
 
@@ -121,7 +121,7 @@ def _warn_of_drawing_threads(found: Reachable) -> None:
 
 
 class _Generators:
-    """Those that were found, and CuPy's own on each GPU that holds a link."""
+    """The random generators that were found, and CuPy's own on each GPU that holds a link."""
 
     def __init__(self, found: Reachable) -> None:
         gpus = dict.fromkeys(link.device for link in found.links.values() if link.device != CPU)

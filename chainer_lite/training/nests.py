@@ -27,7 +27,7 @@ def is_scalar(value: Any) -> bool:
 
 
 def leaves(nest: Any) -> list[Any] | None:
-    """None if it is no nest, or too large a one."""
+    """The leaves of a nest, or None if it is no nest or too large a one."""
     found, parts = [], [nest]
     for part in parts:
         kind = type(part)

@@ -195,7 +195,7 @@ class RunFiles:
 
 
 def files_of(trainer: Any) -> RunFiles:
-    """Also for a stand-in for a Trainer, such as a test gives an extension."""
+    """The RunFiles of a Trainer, or of a stand-in for one, such as a test gives an extension."""
     if vars(trainer).get("_files") is None:
         trainer._files = RunFiles()
     files: RunFiles = trainer._files
@@ -203,7 +203,7 @@ def files_of(trainer: Any) -> RunFiles:
 
 
 def marked_time(path: pathlib.Path) -> int | None:
-    """When a snapshot was taken, if its file's time still tells."""
+    """The time at which a snapshot was taken, or None if its file's time no longer tells."""
     written = path.stat().st_mtime_ns
     return written if written % _MILLISECOND == _TIME_MARK else None
 
@@ -223,7 +223,7 @@ def _version(path: pathlib.Path) -> tuple[int, ...]:
 
 
 def _contents(path: pathlib.Path, inode: int, size: int) -> list[int]:
-    """Also a checksum of that many bytes without the last two, which close a log, and with them."""
+    """The inode, the size, and CRCs of that many bytes without and with a log's closing two."""
     crc, left = 0, size - 2
     with contextlib.suppress(OSError):
         if path.is_file():

@@ -267,7 +267,7 @@ class Trainer:
 
 
 def _makes_extensions(thing: Any) -> bool:
-    """Such as `snapshot`. Called with the trainer, it would do nothing."""
+    """Whether this is a factory such as `snapshot`. Given the trainer, it would do nothing."""
     is_ours = inspect.isfunction(thing) and provides(thing.__module__, "extensions")
     return is_ours and not hasattr(thing, "trigger")
 
@@ -286,7 +286,7 @@ def _methods(entries: list[_Entry], name: str) -> list[Callable[..., Any]]:
 
 
 def _call_all(functions: Iterable[Callable[[], object]]) -> list[Exception]:
-    """One that fails does not keep the others from running."""
+    """Call every function, even after one fails, and return the errors."""
     errors = []
     for function in functions:
         try:

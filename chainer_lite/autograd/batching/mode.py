@@ -143,7 +143,7 @@ class Batching(Mode):
         return Mapped(self, node, runs).record(inputs)
 
     def _apply_users_rule(self, rule: Any, node: FunctionNode, inputs: Variables) -> Variables:
-        """Each example may need its own gradient of a shared input, so that comes broadcast."""
+        """Apply a user's `batch`. Shared inputs are broadcast: each example may need a gradient."""
         builds_graph = current_settings().enable_backprop
         axes = tuple(
             [0 if self.owns(x) or (builds_graph and x.requires_grad) else None for x in inputs]

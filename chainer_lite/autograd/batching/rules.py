@@ -45,7 +45,7 @@ def folded(x: Variable) -> Variable:
 
 
 def unfolded(y: Variable, leading: Shape) -> Variable:
-    """Undo `folded`. `leading` is (examples, n)."""
+    """Split axis 0 into `leading`, which is (examples, n)."""
     return Reshape((*leading, *y.shape[1:])).apply((y,))[0]
 
 

@@ -47,7 +47,7 @@ def count_arrays(index: Index) -> int:
 def filled(
     index: Index, arrays: Sequence[Array], scalar: Callable[[Array], Any] = lambda array: array
 ) -> tuple[Any, ...]:
-    """Undo `split_index`."""
+    """The NumPy index that has `arrays` in the places that `split_index` left for them."""
     rest = iter(arrays)
     return tuple(
         [next(rest) if x is ARRAY else scalar(next(rest)) if x is SCALAR else x for x in index]

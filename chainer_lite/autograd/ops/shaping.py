@@ -203,7 +203,7 @@ def cast(x: Operand, typ: DTypeLike) -> Variable:
 
 
 def cast_anew(x: Operand, typ: DTypeLike) -> Variable:
-    """Like `cast`, but the result is always a new Variable, as users' code may rely on."""
+    """Convert to a dtype. The result is always a new Variable, as users' code may rely on."""
     dtype = np.dtype(typ)
     native = dtype if dtype.isnative else dtype.newbyteorder("=")
     return Cast(native).apply((any_input("cast", "x", x),))[0]

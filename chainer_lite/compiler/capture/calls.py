@@ -151,7 +151,7 @@ class Calls:
         return Unknown()
 
     def _builtin(self, name: str, args: list[Any]) -> Any:
-        """Those of Python's functions that reach into objects. MISSING for the others."""
+        """Handle a Python built-in that reaches into objects. Returns MISSING for the others."""
         operands = self._operands
         first: Any = args[0] if args else None
         if name in ("getattr", "hasattr", "setattr", "delattr") and len(args) > 1:
@@ -347,7 +347,7 @@ class Calls:
         return self._access(usage, given, takes_pairs=function in MAPPINGS)
 
     def _check_lazy(self, function: Any, given: list[Any]) -> None:
-        """Nothing would show what a `map` later hands from a generator to a compiled function."""
+        """Refuse a lazy call such as `map` that would hand a generator's items to native code."""
         has_native = any(callable(x) and not (is_python(x) or is_a(x, _GETTERS)) for x in given)
         are_inert = all(is_known(x) and not hasattr(type(x), "__next__") for x in given)
         if has_native and not are_inert:

@@ -73,7 +73,7 @@ def _is_try(handler: list[dis.Instruction]) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def instructions_of(code: CodeType) -> dict[int, BytecodeInstruction]:
-    """By offset. An `EXTENDED_ARG` has the instruction that it is a part of."""
+    """The instructions by offset. An `EXTENDED_ARG` maps to the one that it is a part of."""
     bytecode: Any = dis.Bytecode(code)
     listed, entries = list(bytecode), bytecode.exception_entries
     positions = {instruction.offset: at for at, instruction in enumerate(listed)}
@@ -113,7 +113,7 @@ def assigns_to_closure(code: CodeType) -> bool:
 
 
 def _pairs(code: CodeType) -> Iterator[tuple[BytecodeInstruction, BytecodeInstruction]]:
-    """Each instruction, after the one before it."""
+    """The pairs of consecutive instructions."""
     return itertools.pairwise([x for _, x in sorted(instructions_of(code).items())])
 
 

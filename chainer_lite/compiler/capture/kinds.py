@@ -37,7 +37,7 @@ _HEAP_TYPE = 1 << 9
 
 
 def is_a(thing: Any, kinds: Any) -> bool:
-    """Unlike `isinstance`, this does not ask for `__class__`, which proxies answer."""
+    """An `isinstance` that does not ask for `__class__`, which proxies answer."""
     return issubclass(type(thing), kinds)
 
 
@@ -96,7 +96,10 @@ def base_of(thing: Any) -> type:
 
 @functools.lru_cache(maxsize=1024)
 def _borrows_native_methods(kind: type) -> bool:
-    """As `__float__ = time.time` does. The hooks for attributes are looked at where they run."""
+    """Whether a special method is a foreign native function, as in `__float__ = time.time`.
+
+    The hooks for attributes do not count: they are looked at where they run.
+    """
     natives = types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType
     return any(
         type(x) in natives and name.startswith("__") and name not in (x.__name__, *_HOOKS)

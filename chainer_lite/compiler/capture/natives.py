@@ -135,7 +135,7 @@ def access_of_method(owner: type, name: str) -> Access | None:
 
 
 def access_of(function: Any) -> Access | None:
-    """None unless the function, which is compiled or NumPy's, is known to be pure."""
+    """How a native or NumPy function uses its arguments, or None unless it is known to be pure."""
     if function is current_settings:  # the settings are part of a trace's key
         return Access.KEEPS
     if is_a(function, DESCRIPTOR_TYPES):

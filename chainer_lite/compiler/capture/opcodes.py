@@ -96,7 +96,7 @@ def _handles(names: str) -> Callable[[_Handler], _Handler]:
     "CLEANUP_THROW WITH_EXCEPT_START MATCH_MAPPING"
 )
 def _nothing(shadow: Shadow, instruction: BytecodeInstruction) -> None:
-    """These only drop entries, or add some that have nothing of the captured state."""
+    """Handle instructions that only drop entries, or add some that hold no captured state."""
 
 
 @_handles("YIELD_VALUE PUSH_EXC_INFO CHECK_EXC_MATCH")
@@ -533,7 +533,7 @@ def _is_python_value(thing: Any) -> bool:
 
 
 def _operator_codes(operand: Any) -> tuple[types.CodeType, ...]:
-    """Those of a Variable or a proxy. What one of them returns is the operator's result."""
+    """The code of a Variable's or proxy's operator methods, which return the operator's result."""
     if is_a(operand, Variable):
         return _special_methods(Variable) + _special_methods(ArrayMethods)
     return _special_methods(ArrayProxy) if type(operand) is ArrayProxy else ()

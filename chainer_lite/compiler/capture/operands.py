@@ -150,7 +150,7 @@ class Operands:
             self.check_is_transparent(self.underlying(thing))
 
     def unpack(self, thing: Any, length: int | None) -> None:
-        """Like `iterate`. For the items of one loop, a look at all that they may be is enough."""
+        """Note an unpacking. For a loop's items, one look at all that they may be is enough."""
         if type(thing) is not Unknown or not thing.sources:
             self.iterate(thing, length)
             return

@@ -26,7 +26,7 @@ def _checksum(array: Array) -> int:
 
 
 def _bytes_of(array: Array) -> bytes | None:
-    """None if a guard cannot compare them."""
+    """The array's bytes, or None if a guard cannot compare them."""
     if is_gpu_array(array) or array.nbytes > MAX_COMPARED_BYTES or array.dtype.hasobject:
         return None
     mask = vars(array).get("_mask", np.False_).tobytes() if hasattr(array, "__dict__") else b""

@@ -76,7 +76,7 @@ MAKERS = frozenset(
 
 
 class Rebuilder:
-    """It makes each object empty, and leaves the filling to the two callbacks. So cycles work."""
+    """Remakes a call's objects in a replay: first empty, then filled, so that cycles work."""
 
     def __init__(
         self,
@@ -155,7 +155,7 @@ class Rebuilder:
         return Construct(types.CellType, (self.operand(contents),))
 
     def check_cells(self) -> None:
-        """Each function that a replay makes has cells of its own, which nothing assigns to."""
+        """Refuse a write to a cell of a closure that was given away: replays make new cells."""
         for cell, contents in self._cells:
             if access.member_of(cell, "cell_contents") is not contents:
                 reason = "assigns to a variable after it has given away a function that uses it"
@@ -175,7 +175,7 @@ class Rebuilder:
                 self.operand(thing)
 
     def _adopt(self, thing: Any, value: Value, kind: type[Holder]) -> Any:
-        """From here on others can see the object, so the writes to it must be repeated."""
+        """Treat an object that others can now see as captured, so writes to it are repeated."""
         source = Source(thing, f"a new {type(thing).__name__}", value, ("new", value.number))
         holder = self._state.holders[id(thing), kind] = kind(source)
         holder.is_given = holder.is_rewritten = True

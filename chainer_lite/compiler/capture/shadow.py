@@ -143,7 +143,7 @@ class Shadow:
         self._note_raw(may_write=False)
 
     def _exact_result(self, returns: list[tuple[types.CodeType, Any, Any]]) -> Any:
-        """None if no frame has shown the result. A frame that raises returns None too."""
+        """The result that a frame has shown, or None. A frame that raises also returns None."""
         awaited = self.awaited if type(self.awaited) is Returned else Returned()
         for code, instance, result in returns:
             is_expected = any(code is x for x in awaited.codes)

@@ -103,7 +103,7 @@ class CapturedState:
             known += [x for x in cells[name] if self.is_captured(x) and id(x) not in map(id, known)]
 
     def holder(self, thing: Any, kind: type[_Holder]) -> _Holder | None:
-        """None for what the call has made, and nobody else can see yet."""
+        """The holder of an object, or None if the call made it and nobody else sees it yet."""
         if id(thing) in self.volatile:
             raise GraphBreak(
                 "touches an object that it has made and given to an op or a hook",

@@ -109,7 +109,7 @@ class Unwrapper:
                     access.store_item(container, key, new)
 
     def mend_locals(self, frame: types.FrameType, is_skipped: _Test | None) -> bool:
-        """From inside the frame's trace function. Without the test, only bare proxies are found.
+        """Unwrap a frame's locals from its trace function: bare proxies only, without `is_skipped`.
 
         A variable that is asked for its `.array` stays. The result tells if any has changed.
         """

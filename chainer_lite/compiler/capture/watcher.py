@@ -48,7 +48,7 @@ def _code_of(member: Any) -> types.CodeType | None:
 
 
 def _has_ambiguous_locals(code: types.CodeType) -> bool:
-    """Since Python 3.12 a comprehension has no frame, so `f_locals` may have one name for two."""
+    """Whether `f_locals` may have one name for two, as in Python 3.12's inlined comprehensions."""
     return bool(code.co_freevars) and not {*code.co_varnames}.isdisjoint(code.co_freevars)
 
 
@@ -60,7 +60,7 @@ def _is_housekeeping(frame: types.FrameType) -> bool:
 
 
 def _is_users_container(frame: types.FrameType) -> bool:
-    """Such as a `UserList`, whose methods NumPy or our trusted code may call."""
+    """Whether this is a method of a container such as `UserList`, which NumPy or we may call."""
     return str(frame.f_globals.get("__name__")).startswith(
         ("collections", "_collections_abc")
     ) and (frame.f_code.co_name in ("__getitem__", "__iter__", "__len__"))
@@ -133,7 +133,7 @@ class Watcher:
             sys.settrace(self._hook)
 
     def _note_assignments(self, frame: types.FrameType, event: str, _: Any) -> None:
-        """In an effect: which names the user's code may assign to, here or in a later call."""
+        """Note the names that user code in an effect may assign to, now or in a later call."""
         if (
             id(frame.f_globals) not in self._unwatched
             and lines.role_of(frame.f_globals) is Role.USER

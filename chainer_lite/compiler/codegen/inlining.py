@@ -46,7 +46,7 @@ _MIN_REUSED_BYTES = 1 << 18
 
 
 class Expression(NamedTuple):
-    """In `text`, `{0}`, `{1}` and so on are the operands. Its value is assigned to `result`."""
+    """Source text with `{0}`, `{1}` and so on for its operands, to be assigned to `result`."""
 
     text: str
     operands: tuple[Any, ...]

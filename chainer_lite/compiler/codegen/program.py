@@ -50,7 +50,7 @@ class Derailed(Exception):
 
 
 class _ShapeChanged(Exception):
-    """Its argument is the position of the instruction."""
+    """A result has another shape than in the trace. The argument is the instruction's position."""
 
 
 def _disturbed(guard: Guard) -> Derailed:

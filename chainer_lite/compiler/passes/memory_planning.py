@@ -25,7 +25,7 @@ MAX_KEPT_BYTES = 1 << 18
 
 
 def is_worth_keeping(array_type: ArrayType) -> bool:
-    """Only small arrays on the CPU are: a GPU's pool reuses memory, and knows of streams."""
+    """Whether to keep a buffer: only a small one on the CPU, since a GPU's pool reuses memory."""
     size = math.prod(array_type.shape) * array_type.dtype.itemsize
     return array_type.device < 0 and size <= MAX_KEPT_BYTES
 

@@ -108,7 +108,7 @@ def _is_float32_or_64(value: Value) -> bool:
 
 
 def _has_separate_bias(linear: Instruction) -> bool:
-    """Only the large products of the CPU add their bias themselves."""
+    """Whether the bias takes a pass of its own. Only the CPU's large products add it themselves."""
     y, has_bias = as_value(linear.result), bool(arrays_in(linear.operands[2:3]))
     if not (has_bias and _is_float32_or_64(y)):
         return False

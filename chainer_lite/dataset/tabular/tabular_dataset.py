@@ -98,7 +98,7 @@ class TabularDataset(DatasetMixin):
     def transform_batch(
         self, keys: str | Sequence[str], transform_batch: Callable[..., Any]
     ) -> TabularDataset:
-        """Like `transform`, for a function that takes and returns whole columns."""
+        """Return a view with the columns `keys`, made by a function of whole columns."""
         return BatchTransformed(self, keys, transform_batch)
 
 

@@ -41,7 +41,7 @@ def _mean(by_rank: list[list[float]]) -> float:
 
 
 class ObservationAggregator(Extension):
-    """When `comm_trigger` fires, reports the mean of all ranks' values since it last did.
+    """Reports the mean of all ranks' values over each period of `comm_trigger`.
 
     The result replaces `original_key`, unless `aggregated_key` is given. In place of the mean,
     `aggregator` may take a list of values for each rank.

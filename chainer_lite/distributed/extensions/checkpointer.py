@@ -45,7 +45,7 @@ class _MultiNodeCheckpointer(Extension):  # this name is its key in snapshots
         return pathlib.Path(self.path)
 
     def _own_files(self) -> dict[int, pathlib.Path]:
-        """By iteration, the oldest first."""
+        """This rank's checkpoint files by iteration, the oldest first."""
         pattern, folder = re.escape(f"{self._run}.{self._comm.rank}.") + r"(\d+)", self._folder()
         paths = folder.iterdir() if folder.is_dir() else ()
         found = [(int(m[1]), path) for path in paths if (m := re.fullmatch(pattern, path.name))]
@@ -80,7 +80,7 @@ class _MultiNodeCheckpointer(Extension):  # this name is its key in snapshots
         save_npz(path, arrays, compression=False)
 
     def _save_again(self, trainer: Trainer) -> None:
-        """No rank waits for this, since the extensions that follow may differ between ranks."""
+        """Rewrite this rank's checkpoint. No rank waits, as later extensions may differ by rank."""
         self._write(trainer, trainer.updater.iteration)
 
     def _is_whole(self, path: pathlib.Path) -> bool:

@@ -103,7 +103,7 @@ def assign(pairs: _Pairs, divisor: int) -> None:
 
 @kernel(writes(_first_of_each), "numpy cupy")
 def follow(pairs: _Pairs) -> None:
-    """Each master takes the elements of its rounded copy that someone has changed since."""
+    """Copy into each master the elements that someone has changed in its rounded copy."""
     if is_gpu_array(pairs[0][0]):
         with device_guard(pairs[0][0]):
             multi_tensor.update(_FOLLOW, pairs, ())

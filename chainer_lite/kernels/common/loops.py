@@ -42,7 +42,7 @@ def merged(nest: Iterable[Loop]) -> list[Loop]:
 
 
 def as_table(nest: Sequence[Loop], operands: int, depth: int = 1) -> Array:
-    """At least `depth` rows of steps and a length, the innermost loop first."""
+    """The nest as at least `depth` rows of steps and a length, the innermost loop first."""
     rows = [(*steps, length) for length, steps in reversed(nest)]
     return np.array(rows + [(0,) * operands + (1,)] * (depth - len(rows)), np.int64)
 

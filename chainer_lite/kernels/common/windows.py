@@ -30,7 +30,7 @@ def get_deconv_outsize(
 
 
 class Window(NamedTuple):
-    """Each field has an entry for each spatial axis.
+    """The geometry of a sliding window. Each field has an entry for each spatial axis.
 
     Tap `k` of output position `o` reads input position `o * stride + k * dilate - pad`.
     """

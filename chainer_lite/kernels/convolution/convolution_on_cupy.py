@@ -60,7 +60,7 @@ def _fold(columns: Array, x: Array, window: Window) -> None:
 
 
 def _columns(images: Array, window: Window) -> Iterator[tuple[slice, Array]]:
-    """Each stretch of the outputs, with its columns. The next overwrites them."""
+    """Yield each stretch of the outputs with its columns, which the next one overwrites."""
     x, total = _matrix(images), len(images) * math.prod(window.out_size)
     if _is_pointwise(window):
         yield slice(None), x

@@ -50,7 +50,7 @@ def _filters(W: Array, groups: int) -> Array:
 
 
 def _by_group(y: Array, groups: int) -> Array:
-    """From channels-last to (groups, images * positions, filters of a group)."""
+    """Rearrange channels-last as (groups, images * positions, filters of a group)."""
     return y.reshape(-1, groups, y.shape[-1] // groups).swapaxes(0, 1)
 
 

@@ -64,7 +64,7 @@ def pack(b: Array) -> Array:
 
 
 def plan(product: Gemm, dtype: DType, parts: int = 1, part_step: int = 0) -> Plan:
-    """With several `parts`, each sums one stretch of K, `part_step` further into c.
+    """Plan a product. Each of several `parts` sums a stretch of K, `part_step` further into c.
 
     The order of each sum follows from the sizes alone, whatever the number of threads.
     """

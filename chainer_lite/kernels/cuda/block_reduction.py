@@ -27,7 +27,7 @@ def _power_of_two(at_least: int) -> int:
 
 
 class BlockReduction(NamedTuple):
-    """Each sum has a `ThreadGroup` of `size` threads that are `gap` apart, in one of `blocks`."""
+    """How sums lie in `blocks`: each has a `ThreadGroup` of `size` threads, `gap` apart."""
 
     size: int
     gap: int

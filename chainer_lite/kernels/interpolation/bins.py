@@ -25,7 +25,7 @@ _FARTHEST = 2.0**40  # beyond any image, and near enough for exact arithmetic
 
 @kernel(PURE, "numpy cupy", view="maybe")
 def split_indexed_boxes(rois: Array) -> tuple[Array, Array]:
-    """From rows of (image, left, top, right, bottom) to the boxes and their images."""
+    """Split rows of (image, left, top, right, bottom) into the boxes and their images."""
     swapped = array_module(rois).concatenate([rois[:, 2:0:-1], rois[:, 4:2:-1]], axis=1)
     return swapped, rois[:, 0]
 

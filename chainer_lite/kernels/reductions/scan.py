@@ -29,7 +29,7 @@ def cumulative_sum(x: Array, axis: int, reverse: bool) -> Array:
 
 @formula
 def _zero_marks(x: Expr) -> Expr:
-    """Their sum is positive if some factor is zero and all are finite.
+    """Marks whose sum is positive if some factor is zero and all are finite.
 
     The product is then zero, even where the other factors overflow on the way.
     """

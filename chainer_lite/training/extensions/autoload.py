@@ -52,7 +52,7 @@ def load_newest(paths: list[pathlib.Path], target: Any) -> pathlib.Path | None:
 
 
 def read_record(path: pathlib.Path) -> RunRecord | None:
-    """None if the file cannot be read."""
+    """A snapshot's record of its run, or None if the file cannot be read."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of all the other keys
         try:

@@ -66,7 +66,7 @@ class Shift(Extension):
         }
 
     def _note_early_start(self) -> None:
-        """Its calls begin with training, so that it may be a warm-up."""
+        """Note that this shift's calls begin with training, so that it may be a warm-up."""
 
     def _warms_up(self, trainer: Trainer, trigger: Any) -> bool:
         # Another kind of trigger may stop early, so only its calls count.
@@ -89,7 +89,7 @@ class Shift(Extension):
         setattr(self._shifted, self._attr, value)
 
     def _choose_inits(self, trainer: Trainer) -> None:
-        """For all peers at once, since the first to start overwrites the optimizer's value."""
+        """Choose all peers' `init` at once: the first to start changes the optimizer's value."""
         peers = self._peers(trainer)
         for shift, trigger in peers.items():
             if shift._began_at_once or _starts_at_once(trigger):

@@ -59,7 +59,10 @@ class ExponentialShift(_Decay):
 
 
 class InverseShift(_Decay):
-    """Like ExponentialShift, with `init * (1 + gamma * t) ** -power`."""
+    """Sets the optimizer's `attr` to `init * (1 + gamma * t) ** -power` at its call number t.
+
+    The value stops at `target`.
+    """
 
     def __init__(
         self,
@@ -80,7 +83,10 @@ class InverseShift(_Decay):
 
 
 class PolynomialShift(_Decay):
-    """Like ExponentialShift, with `init * (1 - t / max_count) ** rate`, and 0 beyond."""
+    """Sets the optimizer's `attr` to `init * (1 - t / max_count) ** rate` at its call number t.
+
+    The value is 0 beyond `max_count`, and stops at `target`.
+    """
 
     invoke_before_training = True  # inert
 
@@ -103,7 +109,7 @@ class PolynomialShift(_Decay):
 
 
 class StepShift(_Decay):
-    """Like ExponentialShift, with `init * gamma ** (t // step)`."""
+    """Sets the optimizer's `attr` to `init * gamma ** (t // step)` at call t, up to `target`."""
 
     def __init__(
         self,

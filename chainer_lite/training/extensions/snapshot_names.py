@@ -44,7 +44,7 @@ class SnapshotNames:
         return match and list(map(float, itertools.compress(match.groups(), self._counts_progress)))
 
     def newest_first(self, up_to: str | None = None) -> list[pathlib.Path]:
-        """With `up_to`, a name, that file counts as the newest, and later ones are left out."""
+        """The snapshot files, newest first. Those later than the name `up_to` are left out."""
         limit, ages = None if up_to is None else self._progress(up_to), {}
         for name in glob.glob(self._glob, root_dir=self._folder):
             path, progress = self._folder / name, self._progress(name)

@@ -58,7 +58,7 @@ def snapshot_object(
     n_retains: int = -1,
     autoload: bool = False,
 ) -> Extension:
-    """Like `snapshot`, for one object such as the model."""
+    """Return an extension that saves one object, such as the model. See `snapshot`."""
     return snapshot(
         savefun,
         filename,
@@ -104,7 +104,7 @@ class _Snapshot(Extension):  # this name is its key in snapshots
                 )
 
     def _adopt_earlier_snapshots(self, trainer: Trainer, paths: list[pathlib.Path]) -> None:
-        """Those of the resumed run, which each say so themselves."""
+        """Take over the snapshots whose own records say that they are of the resumed run."""
         files = files_of(trainer)
         for path in paths if self._saves_trainer else ():
             record = None if files.knows(trainer.out, path) else read_record(path)
@@ -124,7 +124,7 @@ class _Snapshot(Extension):  # this name is its key in snapshots
                 self._delete_old()
 
     def _keep_newest(self, trainer: Trainer, name: str) -> None:
-        """Only files count, so none gives way to a snapshot that is still being written."""
+        """Delete old snapshots. Only files count, so none gives way to one still being written."""
         paths, files = SnapshotNames(self.filename, trainer).newest_first(name), files_of(trainer)
         if files.is_resumed and not self._has_adopted:
             self._has_adopted = True
@@ -155,7 +155,7 @@ class _Snapshot(Extension):  # this name is its key in snapshots
         return all(saved.issuperset(one.target.params()) for one in optimizers.values())
 
     def on_error(self, trainer: Trainer, exc: BaseException, tb: TracebackType | None) -> None:
-        """This snapshot may be of no use, so no other gives way to it."""
+        """Take a snapshot after an error. It may be useless, so no older one is deleted for it."""
         if self._snapshot_on_error and trainer._start_at is not None:  # not after a failed load
             self._delete_old = None
             self.finalize()

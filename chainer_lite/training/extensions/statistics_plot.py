@@ -48,7 +48,7 @@ class _Reservoir:
             self._records[slot] = make_record()
 
     def column(self, key: str) -> Array:
-        """In order of time, with NaN where a record lacks the key."""
+        """A key's values in order of time, with NaN where a record lacks the key."""
         records = sorted(self._records, key=lambda record: record["iteration"])
         return np.array([record.get(key, math.nan) for record in records])
 

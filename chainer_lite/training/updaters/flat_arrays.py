@@ -63,7 +63,7 @@ def gather_params(link: Link) -> Array:
 
 
 def gather_grads(link: Link) -> Array:
-    """Like `gather_params`, for the gradients. A cleared or frozen one gives zeros."""
+    """All of a link's gradients in one flat array. A cleared or frozen one gives zeros."""
     return _gather(link, lambda param: None if param._current_grad() is None else param.grad)
 
 

@@ -41,7 +41,7 @@ def _adapt_to_sum(optimizer: Any, count: int) -> None:
 
 
 class MultiprocessParallelUpdater(StandardUpdater):
-    """Each device has a process and an iterator. It updates with the sum of their gradients.
+    """Updates with the sum of several devices' gradients. Each has a process and an iterator.
 
     `devices` is a list with the main one first, or a dict that calls it 'main'. Only that one's
     reports are seen. A worker on a GPU is spawned: the model, its iterator and the converter are

@@ -89,7 +89,7 @@ class Channel:
 
 
 class _Server:
-    """Each method answers the request of its name."""
+    """The worker's end of the channel. Each method answers the request of its name."""
 
     def __init__(
         self, channel: Channel, device: Device, model: Link, feed: tuple[Any, Any]
