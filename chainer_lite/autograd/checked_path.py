@@ -50,7 +50,7 @@ def restore_c_order(values: Iterable[Any]) -> None:
 
 
 def in_c_order_on_gpu(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Copies for the rest, since a user's `RawKernel` would misread them without a sign."""
+    """Put the GPU arrays in C order, since a user's `RawKernel` would silently misread others."""
     return tuple(
         [_in_c_order(x) if not is_batched(x) and is_gpu_array(as_array(x)) else x for x in values]
     )

@@ -84,7 +84,7 @@ class Elementwise(Op):
             cls.__init__ = object.__init__  # type: ignore[assignment]
 
     def _compute_all(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
-        """Runs once for each formula, since tracing them all would slow the import."""
+        """Trace the formula at its first use, since tracing them all would slow the import."""
         self._prepare()
         return self._compute_all(inputs)
 
@@ -167,7 +167,7 @@ class Elementwise(Op):
         return results
 
     def jvp(self, tangents: Tangents, *retained: Variable) -> Rule:
-        """The Jacobian is diagonal, so the formula of each gradient also serves for a tangent."""
+        """Apply the gradients' formulas to the tangents, since the Jacobian is diagonal."""
         total = None
         for t, rule in zip(tangents, self._rule.partials, strict=True):
             if t is not None and rule is not None:

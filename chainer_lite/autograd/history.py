@@ -140,7 +140,7 @@ def before_overwriting(params: Iterable[Variable]) -> None:
 
 
 def _keep_copy(param: Variable, base: Array, node_number: int, base_number: int) -> None:
-    """An era needs the values from before the first write that followed it."""
+    """Give each live era a copy of the values, if this is the first write since it began."""
     copy = None
     for era in clock.live_eras_after(base_number):
         copy = memory.dense_copy(base) if copy is None else copy

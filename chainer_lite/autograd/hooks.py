@@ -16,7 +16,7 @@ __capture__ = "watched"
 
 
 class _Hook:
-    """Inside `with hook:`, it applies to everything that this thread or task runs."""
+    """A hook. Inside `with hook:`, it applies to everything that this thread or task runs."""
 
     name: str
     _registry: ClassVar[str]  # the key in `config` of the active hooks of this kind
@@ -42,7 +42,7 @@ class _Hook:
 
 
 class FunctionHook(_Hook):
-    """Is called around ops: all of them inside `with hook:`, or one after `node.add_hook(hook)`.
+    """Callbacks around ops: all of them inside `with hook:`, or one after `node.add_hook(hook)`.
 
     `function` is the FunctionNode. In the backward pass, `in_data` has None for the inputs that
     were not retained. Hooks that are active together need different names.
@@ -52,26 +52,26 @@ class FunctionHook(_Hook):
     _registry = "_function_hooks"
 
     def added(self, function: FunctionNode | None) -> None:
-        """The hook was added to `function`, which is None for a `with` block."""
+        """Called when the hook is added to `function`, which is None for a `with` block."""
 
     def deleted(self, function: FunctionNode | None) -> None:
-        """The hook was removed from `function`, which is None for a `with` block."""
+        """Called when the hook is removed from `function`, which is None for a `with` block."""
 
     def forward_preprocess(self, function: FunctionNode, in_data: tuple[Array, ...]) -> None:
-        """The op's forward pass is about to run."""
+        """Called before the op's forward pass."""
 
     def forward_postprocess(self, function: FunctionNode, in_data: tuple[Array, ...]) -> None:
-        """The op's forward pass has run."""
+        """Called after the op's forward pass."""
 
     def backward_preprocess(
         self, function: FunctionNode, in_data: tuple[Array, ...], out_grad: tuple[Array | None, ...]
     ) -> None:
-        """The op's backward pass is about to run, on the gradients `out_grad`."""
+        """Called before the op's backward pass. `out_grad` has the outputs' gradients."""
 
     def backward_postprocess(
         self, function: FunctionNode, in_data: tuple[Array, ...], out_grad: tuple[Array | None, ...]
     ) -> None:
-        """The op's backward pass has run."""
+        """Called after the op's backward pass."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,7 +92,7 @@ class FinishedLinkCall(LinkCall):
 
 
 class LinkHook(_Hook):
-    """Is called around links: all of them inside `with hook:`, or one after `link.add_hook(hook)`.
+    """Callbacks around links: all of them inside `with hook:`, or one after `link.add_hook(hook)`.
 
     `args` has the attributes `link`, `forward_name`, `args` and `kwargs`, and afterwards `out`.
     """
@@ -101,19 +101,19 @@ class LinkHook(_Hook):
     _registry = "_link_hooks"
 
     def added(self, link: Any) -> None:
-        """The hook was added to `link`, which is None for a `with` block."""
+        """Called when the hook is added to `link`, which is None for a `with` block."""
 
     def deleted(self, link: Any) -> None:
-        """The hook was removed from `link`, which is None for a `with` block."""
+        """Called when the hook is removed from `link`, which is None for a `with` block."""
 
     def forward_preprocess(self, args: LinkCall) -> None:
-        """The link is about to be called."""
+        """Called before the link runs."""
 
     def forward_postprocess(self, args: FinishedLinkCall) -> None:
-        """The link has returned."""
+        """Called after the link has returned."""
 
     def _forward_failed(self, link: Any) -> None:
-        """The call has raised, perhaps before this hook's `forward_preprocess`."""
+        """Called if the link or a hook raises, perhaps before this hook's `forward_preprocess`."""
 
 
 def function_hooks_table() -> dict[str, Any]:

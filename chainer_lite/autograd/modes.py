@@ -47,7 +47,7 @@ class Mode:
     watches_all = False  # True if `backward` must be called for every node
 
     def apply(self, proceed: Apply, node: FunctionNode, inputs: Variables) -> Variables:
-        """A node is applied to Variables."""
+        """Apply a node to Variables. `proceed` hands it to the next mode."""
         return proceed(node, inputs)
 
     def forward(self, proceed: Forward, node: FunctionNode, inputs: Arrays) -> Arrays:

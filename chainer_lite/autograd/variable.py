@@ -397,7 +397,7 @@ class Variable(_Base):
         return super().__reduce_ex__(protocol)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Copies and pickles are leaves: they take everything but the graph."""
+        """Everything but the graph, so that copies and pickles are leaves."""
         unset = isinstance(self._grad, UnsetGradient) and self._current_grad() is None
         arrays = [self._array, self._grad.emptied() if unset else self.grad]
         if active_tracers and active_tracer().is_captured(self):

@@ -68,7 +68,7 @@ class VariableNode:
             self.shape, self.dtype = array.shape, array.dtype
 
     def _about_to_change(self, what: str) -> None:
-        """A replay builds no graph, so it cannot repeat a change to one that outlives it."""
+        """Break the trace if the Variable outlives it: a replay has no graph to change."""
         if (variable := self._variable()) is not None and active_tracer().is_captured(variable):
             active_tracer().graph_break(f"changes {what} of a Variable from outside the call")
 

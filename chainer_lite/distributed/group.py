@@ -25,7 +25,7 @@ _MAX_COUNT = 1 << 30  # before its version 4, MPI counts elements with an int
 
 @functools.cache
 def _sum_of_halves(dtype: DType) -> Any:
-    """MPI cannot add 16-bit floats."""
+    """An MPI operation that adds 16-bit floats, which MPI's own cannot."""
 
     def add(source: Any, target: Any, _: Any) -> None:
         total = np.frombuffer(target, dtype)
@@ -48,10 +48,11 @@ def _own_copy(name: str, x: Any) -> Array:
 
 
 class Group:
-    """All ranks must call each method but `send` and `recv`, and in the same order.
+    """Ranks that exchange arrays and objects.
 
-    Arrays may differ in shape between ranks, except in `allreduce`. One that is sent from a GPU
-    arrives on the current GPU.
+    All ranks must call each method but `send` and `recv`, and in the same order. Arrays may differ
+    in shape between ranks, except in `allreduce`. One that is sent from a GPU arrives on the
+    current GPU.
     """
 
     def __init__(self, mpi_comm: Any, uses_nccl: bool) -> None:

@@ -48,7 +48,7 @@ def world() -> Any:
 
 
 def wait_until(is_done: Callable[[], bool]) -> None:
-    """MPI's own wait keeps the core from a rank that needs it, and is deaf to Ctrl-C."""
+    """Poll a condition. MPI's own wait would hog the core, and ignore Ctrl-C."""
     start = time.monotonic()
     while not is_done():
         if time.monotonic() - start < _BUSY_SECONDS:

@@ -91,7 +91,7 @@ class RollCall:
 
 @atexit.register
 def _leave_all() -> None:
-    """`sys.exit` on one rank runs no exception hook, and would leave the others waiting."""
+    """Tell the other ranks that this one exits, since `sys.exit` runs no exception hook."""
     mailboxes = [one._mailbox for one in _with_mailbox if one._process == os.getpid()]
     if not mailboxes or mpi().Is_finalized():
         return

@@ -230,7 +230,7 @@ class Link(DeviceResident):
         return any(provides(base.__module__, "links") for base in type(self).__mro__)
 
     def _is_layer(self) -> bool:
-        """A user's chain may be a part of a larger model, but a layer's arrays belong together."""
+        """Whether its arrays load as a whole. A user's chain may be a part of a larger model."""
         return self._is_built_in() or (bool(self._params) and not self._named_children())
 
     def _own_params(self) -> list[tuple[str, Parameter]]:

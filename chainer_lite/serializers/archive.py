@@ -91,7 +91,7 @@ class Archive(Entries):
 
 
 def _check_directory(archive: zipfile.ZipFile) -> None:
-    """The directory has no checksum, and damage to it can hide or rename entries."""
+    """Check the zip directory, which has no checksum. Damage can hide or rename entries."""
     match = re.match(rb"chainer_lite format \d+, (\d+) entries", archive.comment)
     if match and int(match[1]) != len(archive.infolist()):
         raise ValueError(f"it lists {len(archive.infolist())} of its {int(match[1])} entries.")

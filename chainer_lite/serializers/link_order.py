@@ -26,7 +26,7 @@ Shapes = dict[str, set[Shape | None]]  # by the name of an attribute. None is an
 
 
 def _shapes_in(link: Link) -> Shapes:
-    """Paths are left out, because those of a Sequential inside may differ in the file."""
+    """The arrays' shapes by name. Paths are left out: a Sequential's may differ in the file."""
     shapes: Shapes = {}
     for part in link.links():
         values = {name: param.array for name, param in part._own_params()}

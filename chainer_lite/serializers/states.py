@@ -29,7 +29,7 @@ def serialize_json(
 
 
 def serialize_generator(serializer: AbstractSerializer, key: str, generator: Any) -> None:
-    """`generator` is one of NumPy's or of Python's, or the module `numpy.random` or `random`."""
+    """Save or load a NumPy or Python generator, or the module `numpy.random` or `random`."""
     state: Any
     if isinstance(generator, np.random.Generator):
         state = generator.bit_generator.state

@@ -29,7 +29,7 @@ def serialize_random_state(serializer: AbstractSerializer) -> None:
 
 
 def serialize_observation(serializer: AbstractSerializer, observation: dict[str, Any]) -> Any:
-    """The stop trigger reads the last iteration's numbers only after the snapshot is taken."""
+    """Save or load the last reported numbers, which the stop trigger reads after a snapshot."""
     values = {key: as_array(value) for key, value in observation.items()}
     values = {key: float(value) for key, value in values.items() if is_number(value)}
     loaded = serialize_json(serializer, "_observation", values)

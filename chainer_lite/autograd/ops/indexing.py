@@ -116,7 +116,7 @@ class Scatter(LinearOp):
 
 
 def _with_shared_index(x: Variable, index: Index, apply: Callable[..., Variable]) -> Variable:
-    """The batch axis goes last beside an advanced index, since NumPy never moves a last axis."""
+    """Index all examples alike. The batch axis goes last, where no advanced index moves it."""
     if is_basic(index):
         return apply(x, (slice(None), *index))
     return moved(apply(moved(x, 0, -1), keeping_last_axis(index)), -1, 0)

@@ -143,7 +143,7 @@ class _MultiNodeCheckpointer(Extension):  # this name is its key in snapshots
         self._has_trainer = True
 
     def _after_last_iteration(self, trainer: Trainer) -> None:
-        """The script may fail to save the model after `run`, when the checkpoints are gone."""
+        """Write the final state unless an extension has: the checkpoints are gone after `run`."""
         compare_weights(trainer, self._comm)
         checks = [getattr(e.extension, "_has_saved_models", None) for e in trainer._entries()]
         is_saved = any(check(trainer) for check in checks if check is not None)

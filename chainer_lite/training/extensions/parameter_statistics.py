@@ -26,7 +26,7 @@ _PERCENTILES = (0.13, 2.28, 15.87, 50, 84.13, 97.72, 99.87)
 
 
 def one_or_many(targets: Any) -> list[Any]:
-    """A ChainList or a Variable is one thing, although it can be iterated."""
+    """The targets as a list. A ChainList or a Variable is one target, although it is iterable."""
     is_one = isinstance(targets, Link | Variable) or not isinstance(targets, Iterable)
     return [targets] if is_one else list(targets)
 

@@ -17,7 +17,7 @@ from chainer_lite.training.updaters.updater import Updater
 
 
 def by_name(things: Any) -> dict[str, Any]:
-    """A single thing is called 'main'."""
+    """The things as a dict by name. A single one is called 'main'."""
     return dict(things) if isinstance(things, Mapping) else {"main": things}
 
 
