@@ -108,7 +108,7 @@ class SpectralNormalization(WeightHook):
         if updates:
             basic.assign(stored, basic.reshape(u, stored.shape))
         sigma = reshape(matmul(matmul(u, matrix), v), ())
-        gain: Operand = 1 if self.factor is None else self.factor
+        gain: Variable | float = 1 if self.factor is None else self.factor
         if self.use_gamma:
             gain = cast(vars(link)["gamma"], wide.dtype) * gain
         # A weight of zeros stays as it is, and can still learn.

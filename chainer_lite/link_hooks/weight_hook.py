@@ -28,7 +28,10 @@ def _input_and_batch_axes(x: Any = None, n_batch_axes: Any = 1, *_: Any, **__: A
 
 
 class WeightHook(LinkHook):
-    """Several on one weight apply in the order in which they were added."""
+    """A hook that puts `_replacement(link)` in place of a link's weight during each call.
+
+    Several hooks on one weight apply in the order in which they were added.
+    """
 
     def __init__(self, weight_name: str, name: str | None) -> None:
         self.weight_name = weight_name

@@ -163,3 +163,10 @@ def test_spectral_normalization_of_a_weight_that_is_an_argument():
     assert_close(actual, Ws / np.linalg.norm(Ws, 2, (1, 2), keepdims=True), 1e-4, 1e-5)
     u, (sigma, *_), v = np.linalg.svd(Ws[0])
     assert_close(change, Ws[1] / sigma - Ws[0] * (u[:, 0] @ Ws[1] @ v[0]) / sigma**2, 1e-4, 1e-5)
+
+
+def test_grad_by_a_grid_that_does_not_require_one():
+    ramp = np.arange(9, dtype="f").reshape(1, 1, 3, 3)  # it rises by 1 across and by 3 down
+    grid = Variable(np.full((1, 2, 1, 1), 0.25, "f"), requires_grad=False)
+    (slopes,) = grad([F.sum(F.spatial_transformer_sampler(ramp, grid))], [grid])
+    assert_close(slopes.array.ravel(), [1, 3])

@@ -19,11 +19,11 @@ __all__ = [
     "as_a_stack",
     "batch_size",
     "folded",
-    "merged",
+    "folded_into",
     "moved",
     "shifted",
     "unfolded",
-    "unmerged",
+    "unfolded_from",
 ]
 
 
@@ -49,7 +49,7 @@ def unfolded(y: Variable, leading: Shape) -> Variable:
     return Reshape((*leading, *y.shape[1:])).apply((y,))[0]
 
 
-def merged(x: Variable, axis: int, groups: int = 1) -> Variable:
+def folded_into(x: Variable, axis: int, groups: int = 1) -> Variable:
     """Join the batch axis to an example's `axis`, which then runs over (groups, examples, rest)."""
     size, *shape = x.shape
     before, length, after = shape[:axis], shape[axis], shape[axis + 1 :]
@@ -58,8 +58,8 @@ def merged(x: Variable, axis: int, groups: int = 1) -> Variable:
     return Reshape((*before, size * length, *after)).of(moved(x, 0, axis + (groups > 1)))
 
 
-def unmerged(y: Variable, shape: Shape, axis: int, groups: int = 1) -> Variable:
-    """Undo `merged`. The result has `shape`, which starts with the number of examples."""
+def unfolded_from(y: Variable, shape: Shape, axis: int, groups: int = 1) -> Variable:
+    """Undo `folded_into`. The result has `shape`, which starts with the number of examples."""
     size, *example = shape
     parts = (*example[:axis], groups, size, example[axis] // groups, *example[axis + 1 :])
     return Reshape(shape).of(moved(Reshape(parts).of(y), axis + 1, 0))

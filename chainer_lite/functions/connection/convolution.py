@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from chainer_lite.autograd.batching.rules import batch_size, merged, unmerged
+from chainer_lite.autograd.batching.rules import batch_size, folded_into, unfolded_from
 from chainer_lite.autograd.bilinear import BilinearOp
 from chainer_lite.autograd.checks import as_integer, float_input
 from chainer_lite.autograd.errors import InvalidType
@@ -55,8 +55,8 @@ class _Product(BilinearOp):
             if not size:  # there would be no groups
                 return self._product_of_batches((a, Sum((0,), keepdims=False).of(b)), (0, None))
             of_a, of_b, of_result = (int(layout[0] == "n") for layout in layouts)
-            y = self.fresh(groups=size * self.groups).of(merged(a, of_a), merged(b, of_b))
-            return unmerged(y, shape, of_result)
+            y = self.fresh(groups=size * self.groups).of(folded_into(a, of_a), folded_into(b, of_b))
+            return unfolded_from(y, shape, of_result)
         factors, index = [a, b], axes.index(0)
         (letter,) = set(layouts[index].lower()) & set(layouts[2].lower())
 
@@ -64,8 +64,8 @@ class _Product(BilinearOp):
             axis = layout.lower().index(letter)
             return axis, self.groups if layout[axis].isupper() else 1
 
-        factors[index] = merged(factors[index], *place(layouts[index]))
-        return unmerged(self.fresh().apply((*factors, *bias))[0], shape, *place(layouts[2]))
+        factors[index] = folded_into(factors[index], *place(layouts[index]))
+        return unfolded_from(self.fresh().apply((*factors, *bias))[0], shape, *place(layouts[2]))
 
 
 def _bias_gradient(gy: Operand) -> Operand:

@@ -51,8 +51,8 @@ class LinearFunction(BilinearOp):
             return unfolded(LinearFunction().of(folded(x), W, *bias), x.shape[:2])
         y = MatMul(transb=True).of(x, W)
         if not bias:
-            return y  # type: ignore[no-any-return]
-        return y + (bias[0] if axes[2] is None else with_example_ndim(bias[0], 2))  # type: ignore[no-any-return]
+            return y
+        return y + (bias[0] if axes[2] is None else with_example_ndim(bias[0], 2))
 
 
 def count_features(x: Variable, n_batch_axes: int) -> int:
@@ -69,6 +69,11 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
     """`x @ W.T + b`, where W is (outputs, features) and b is (outputs,).
 
     The first `n_batch_axes` axes of `x` are kept, and the others are flattened into the features.
+
+    ```python
+    x, W = np.ones((8, 10, 3), np.float32), np.ones((5, 3), np.float32)
+    assert F.linear(x, W, n_batch_axes=2).shape == (8, 10, 5)
+    ```
     """
     x, W = float_input("linear", "x", x), float_input("linear", "W", W)
     shape, W_shape = x._array.shape, W._array.shape

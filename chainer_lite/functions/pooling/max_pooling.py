@@ -29,7 +29,7 @@ class MaxPooling(FusedOp):
     """
 
     window: Window
-    indexes: Array = residual()
+    indexes: Array = residual(init=False)
 
     def compute(self, x: Array) -> Array:
         y, self.indexes = pooling.max_pool(x, self.window)

@@ -8,10 +8,10 @@ from __future__ import annotations
 from chainer_lite.autograd.batching.rules import (
     all_batched,
     folded,
-    merged,
+    folded_into,
     moved,
     unfolded,
-    unmerged,
+    unfolded_from,
 )
 from chainer_lite.autograd.function_node import Rule
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Op, Tangents, Wanted
@@ -49,12 +49,8 @@ def _with_examples_as_images(op: Op, inputs: Inputs, axes: BatchAxes) -> Variabl
 
 
 def _with_examples_as_channels(op: Op, x: Variable, v: Variable, u: Variable) -> Variable:
-    y = op.of(merged(x, 1), v, u)
-    return unmerged(y, x.shape[:3] + y.shape[2:], 1)
-
-
-def _are_fixed(*positions: Operand) -> bool:
-    return not any(isinstance(at, Variable) and at.requires_grad for at in positions)
+    y = op.of(folded_into(x, 1), v, u)
+    return unfolded_from(y, x.shape[:3] + y.shape[2:], 1)
 
 
 class Interpolate(Op):
@@ -88,8 +84,7 @@ class Interpolate(Op):
         return sum_of(None if tx is None else self.fresh().of(tx, v, u), *by_positions)
 
     def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
-        x, v, u = inputs
-        op = Interpolate(self.slopes, _are_fixed(v, u))
+        (x, v, u), op = inputs, self.fresh()
         if 0 not in axes[1:]:
             return _with_examples_as_channels(op, x, v, u)
         if axes[0] == 0:
@@ -135,5 +130,6 @@ def interpolate(x: Variable, v: Operand, u: Operand) -> Variable:
 
     v and u have the working dtype of x, and broadcast together to (batch or 1, 1, *points).
     """
-    node = Interpolate(NO_SLOPES, _are_fixed(v, u))
+    # `grad` can ask for the gradient of any Variable, even one that does not require it.
+    node = Interpolate(NO_SLOPES, not (isinstance(v, Variable) or isinstance(u, Variable)))
     return cast(node.apply((cast(x, working_dtype(x.dtype)), v, u))[0], x.dtype)

@@ -24,12 +24,17 @@ class Convolution2D(GroupedLayer):
 
     `Convolution2D(out_channels, ksize)` and `Convolution2D(None, ...)` take `in_channels` from the
     first input. The initial values are as for `Linear`.
+
+    ```python
+    layer = L.Convolution2D(3, 16, ksize=3, pad=1)
+    assert layer(np.ones((8, 3, 32, 32), np.float32)).shape == (8, 16, 32, 32)
+    ```
     """
 
     def __init__(
         self,
         in_channels: int | None,
-        out_channels: Any,
+        out_channels: WindowSize,
         ksize: WindowSize | None = None,
         stride: WindowSize = 1,
         pad: WindowSize = 0,
@@ -76,7 +81,7 @@ class DilatedConvolution2D(GroupedLayer):
     def __init__(
         self,
         in_channels: int | None,
-        out_channels: Any,
+        out_channels: WindowSize,
         ksize: WindowSize | None = None,
         stride: WindowSize = 1,
         pad: WindowSize = 0,
@@ -104,7 +109,7 @@ class ConvolutionND(GroupedLayer):
         self,
         ndim: int,
         in_channels: int | None,
-        out_channels: Any,
+        out_channels: WindowSize,
         ksize: WindowSize | None = None,
         stride: WindowSize = 1,
         pad: WindowSize = 0,
@@ -155,7 +160,7 @@ class _FixedConvolution(ConvolutionND):
     def __init__(
         self,
         in_channels: int | None,
-        out_channels: Any,
+        out_channels: int,
         ksize: WindowSize,
         stride: WindowSize = 1,
         pad: WindowSize = 0,

@@ -24,7 +24,7 @@ class Deconvolution2D(GroupedLayer):
     def __init__(
         self,
         in_channels: int | None,
-        out_channels: Any,
+        out_channels: WindowSize,
         ksize: WindowSize | None = None,
         stride: WindowSize = 1,
         pad: WindowSize = 0,
@@ -57,7 +57,7 @@ class DeconvolutionND(GroupedLayer):
         self,
         ndim: int,
         in_channels: int | None,
-        out_channels: Any,
+        out_channels: WindowSize,
         ksize: WindowSize | None = None,
         stride: WindowSize = 1,
         pad: WindowSize = 0,
@@ -85,7 +85,7 @@ class _FixedDeconvolution(DeconvolutionND):
     def __init__(
         self,
         in_channels: int | None,
-        out_channels: Any,
+        out_channels: int,
         ksize: WindowSize,
         stride: WindowSize = 1,
         pad: WindowSize = 0,

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.configuration import get_dtype
 from chainer_lite.functions.activation.pointwise import relu
@@ -78,7 +80,7 @@ class InceptionBN(Chain):
         proj_pool: int | None = None,
         stride: int = 1,
         conv_init: Any = None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         def add(name: str, inputs: int | None, outputs: int, ksize: int, stride: int = 1) -> None:
             convolution = Convolution2D(

@@ -6,6 +6,7 @@ from typing import Any
 
 from chainer_lite.autograd.checks import as_integers, float_input
 from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.variable import Operand
 from chainer_lite.initializers.fixed import Zero, as_initializer
 from chainer_lite.initializers.random import _get_initializer
 from chainer_lite.model.link import Link
@@ -20,7 +21,7 @@ def group_size(op: str, noun: str, count: int, groups: int) -> int:
 
 
 class Layer(Link):
-    """W and b start out uninitialized. b is None if `nobias`.
+    """A link with a weight W and a bias b, which start out uninitialized. `nobias` makes b None.
 
     A subclass that knows both shapes initializes W first, so that a seed gives Chainer's values.
     """
@@ -38,7 +39,7 @@ class Layer(Link):
         if self.b is not None:
             self.b.initialize(shape)
 
-    def _adopt(self, W: Any, b: Any) -> None:
+    def _adopt(self, W: Operand, b: Operand | None) -> None:
         """Take copies of given arrays as the parameters, and move to their device."""
         op = f"{type(self).__name__}.from_params"
         weight = float_input(op, "W", W)

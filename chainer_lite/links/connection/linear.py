@@ -16,6 +16,11 @@ class Linear(Layer):
 
     `Linear(out_size)` and `Linear(None, out_size)` take `in_size` from the first input. The
     initial values are initializers, numbers or arrays: by default LeCunNormal, and zero.
+
+    ```python
+    layer = L.Linear(5)
+    assert layer(np.ones((8, 3), np.float32)).shape == (8, 5) and layer.W.shape == (5, 3)
+    ```
     """
 
     def __init__(

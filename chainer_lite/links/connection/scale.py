@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.arrays import ShapeLike
 from chainer_lite.functions.math.arithmetic import bias, scale
 from chainer_lite.model.chain import Chain
 from chainer_lite.model.link import Link
@@ -28,7 +27,7 @@ class Bias(Link):
     Without `shape` there is no attribute b, and the bias is the second input.
     """
 
-    def __init__(self, axis: int = 1, shape: Any = None) -> None:
+    def __init__(self, axis: int = 1, shape: ShapeLike | None = None) -> None:
         super().__init__()
         self.axis = axis
         if shape is not None:
@@ -48,7 +47,11 @@ class Scale(Chain):
     """
 
     def __init__(
-        self, axis: int = 1, W_shape: Any = None, bias_term: bool = False, bias_shape: Any = None
+        self,
+        axis: int = 1,
+        W_shape: ShapeLike | None = None,
+        bias_term: bool = False,
+        bias_shape: ShapeLike | None = None,
     ) -> None:
         if bias_term and W_shape is None and bias_shape is None:
             raise ValueError("Scale: bias_term needs a W_shape or a bias_shape.")

@@ -48,7 +48,7 @@ class SlidingLayer(Layer):
 
 
 class GroupedLayer(SlidingLayer):
-    """One that pads its input, may dilate its filters, and may divide the channels into groups.
+    """A sliding layer with padding, dilation and groups of channels.
 
     Without `ksize`, the two sizes that are given are `out_channels` and `ksize`.
     """
