@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.batched import underlying_array
 from chainer_lite.autograd.checks import check_choice, check_ndim, check_same_dtype, float_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.products import matmul
@@ -56,5 +57,5 @@ def decov(h: Operand, reduce: str = "half_squared_sum") -> Variable:
     centred = _centred(h)
     covariance = _covariance(centred, centred)
     with h.device.create_context():
-        mask = loss_masks.off_diagonal(covariance.array)
+        mask = loss_masks.off_diagonal(underlying_array(covariance))
     return _penalty("decov", covariance * mask, h.dtype, reduce)

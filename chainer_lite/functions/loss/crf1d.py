@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from chainer_lite.autograd.batched import underlying_array
+from chainer_lite.autograd.batching.constants import stackwise, stop_gradient, without_gradient
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import check_choice, check_same_dtype, float_input, integer_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.fused import FusedOp
-from chainer_lite.autograd.op import Gradients, Wanted
+from chainer_lite.autograd.op import Gradients, Wanted, residual
 from chainer_lite.autograd.ops.averaging import sum
 from chainer_lite.autograd.ops.indexing import gather, scatter
 from chainer_lite.autograd.ops.shaping import cast, reshape
@@ -27,10 +29,10 @@ from chainer_lite.kernels.losses import crf
 class CRF1d(FusedOp):
     """For each sequence and label, the logsumexp of the scores of the paths that end there."""
 
-    _retained_inputs = (0, 1)
+    sizes: Shape
+    history: crf.History = residual()
 
-    def __init__(self, sizes: Shape) -> None:
-        self.sizes = sizes
+    _retained_inputs = (0, 1)
 
     def compute(self, cost: Array, x: Array) -> Array:
         scores, self.history = crf.final_scores(cost, x, self.sizes)
@@ -71,9 +73,10 @@ def _checked_scores(
     return cast(cost, FLOAT64), cast(x, FLOAT64), sizes, x.dtype
 
 
-def _path_scores(cost: Variable, x: Variable, y: Array, sizes: Shape) -> Variable:
+def _path_scores(cost: Variable, x: Variable, y: Operand, sizes: Shape) -> Variable:
     """Each sequence's score for the packed labels y."""
-    in_x, in_cost, sequences, factors = crf.path_places(y, sizes, len(cost))
+    in_x, in_cost, factors = without_gradient(crf.path_places, y, sizes, len(cost), lift=stackwise)
+    sequences = crf.sequence_numbers(underlying_array(y), sizes)
     no_transition = basic.full(sizes[:1], 0, FLOAT64, x.device)
     transitions = concat((no_transition, gather(reshape(cost, cost.size), (in_cost,))), 0)
     scores = (gather(reshape(x, x.size), (in_x,)) + transitions) * factors
@@ -100,8 +103,8 @@ def crf1d(
         raise InvalidType(
             f"{op}: ys must have the steps and batch sizes of xs (xs: {sizes}, ys: {label_counts})."
         )
-    with device_context(op, (cost.array, x.array, y.array)):
-        labelled = _path_scores(cost, x, y.array, sizes)
+    with device_context(op, (cost, x, y)):
+        labelled = _path_scores(cost, x, y, sizes)
     losses = logsumexp(CRF1d(sizes).of(cost, x), 1) - labelled
     return cast(losses if reduce == "no" else sum(losses) / max(sizes[0], 1), dtype)
 
@@ -113,7 +116,8 @@ def argmax_crf1d(cost: Operand, xs: Sequence[Operand]) -> tuple[Variable, list[A
     """
     op = "argmax_crf1d"
     cost, x, sizes, dtype = _checked_scores(op, cost, xs)
-    with device_context(op, (cost.array, x.array)):
-        path = crf.best_path(cost.array, x.array, sizes)
+    with device_context(op, (cost, x)):
+        path = without_gradient(crf.best_path, cost, x, sizes)
         scores = _path_scores(cost, x, path, sizes)
-    return cast(scores, dtype), active_tracer().expose([step.array for step in unpack(path, sizes)])
+    steps = [stop_gradient(step) for step in unpack(path, sizes)]
+    return cast(scores, dtype), active_tracer().expose(steps)

@@ -5,16 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from chainer_lite.autograd.batching.constants import stackwise, without_gradient
+from chainer_lite.autograd.batching.rules import all_batched, folded, moved, unfolded
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import as_integer, check_choice, float_input, integer_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.function_node import Rule
 from chainer_lite.autograd.fused import FusedOp
-from chainer_lite.autograd.op import Gradients, Wanted
+from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted, residual
 from chainer_lite.autograd.ops.averaging import sum
 from chainer_lite.autograd.ops.indexing import gather
 from chainer_lite.autograd.ops.shaping import cast, reshape
-from chainer_lite.autograd.variable import Operand, Variable, as_variable
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import FLOAT64, working_dtype
 from chainer_lite.formulas import Expr, m
@@ -46,28 +49,39 @@ class _FlatIfImpossible(Elementwise):
 
 
 class ConnectionistTemporalClassification(FusedOp):
-    """The log-likelihood of each example, from its emissions, (frames, batch, states)."""
+    """The log-likelihood of each example, from its emissions, (frames, batch, states).
 
-    _retained_inputs = (0,)
+    The other inputs are constants: the states that a path may skip to, start in and end in.
+    """
 
-    def __init__(self, skips: Array, start: Array, end: Array) -> None:
-        self.skips = skips
-        self.start = start
-        self.end = end
+    total: Array = residual()
+    arrivals: Array = residual()
 
-    def compute(self, emissions: Array) -> Array:
-        self.total, self.arrivals = ctc.log_likelihood(emissions, self.skips, self.start, self.end)
+    _retained_inputs = (0, 1, 2, 3)
+
+    def compute(self, emissions: Array, skips: Array, start: Array, end: Array) -> Array:
+        self.total, self.arrivals = ctc.log_likelihood(emissions, skips, start, end)
         return self.total
 
-    def vjp(self, wanted: Wanted, gy: Array, emissions: Array) -> Gradients:
-        return (ctc.visits(emissions, self.skips, self.end, self.arrivals, self.total, gy),)
+    def vjp(
+        self, wanted: Wanted, gy: Array, emissions: Array, skips: Array, _: Array, end: Array
+    ) -> Gradients:
+        return ctc.visits(emissions, skips, end, self.arrivals, self.total, gy), None, None, None
 
-    def decomposition(self, emissions: Variable) -> Variable:
-        scores = as_variable(self.start)
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        emissions, *lattice = all_batched(inputs, axes)
+        size, frames, batch, states = emissions.shape
+        joined = reshape(moved(emissions, 0, 1), (frames, size * batch, states))
+        return unfolded(self.fresh().of(joined, *map(folded, lattice)), (size, batch))
+
+    def decomposition(
+        self, emissions: Variable, skips: Variable, start: Variable, end: Variable
+    ) -> Variable:
+        scores = start
         wall = basic.full((len(scores), 2), -math.inf, FLOAT64, emissions.device)
-        for emission in (*separate(emissions), self.end):
+        for emission in (*separate(emissions), end):
             padded = concat((wall, scores))
-            ways = stack((scores, padded[:, 1:-1], padded[:, :-2] + self.skips))
+            ways = stack((scores, padded[:, 1:-1], padded[:, :-2] + skips))
             scores = logsumexp(ways, 0) + emission
         return _FlatIfImpossible().apply((logsumexp(scores, 1),))[0]
 
@@ -83,21 +97,21 @@ def _checked_logits(x: Sequence[Operand]) -> Variable:
     return reshape(float_input(_OP, "x", packed), (len(sizes), sizes[0], packed.shape[1]))
 
 
-def _checked_lengths(name: str, lengths: Operand, batch: int) -> Array:
+def _checked_lengths(name: str, lengths: Operand | None, batch: int) -> Variable | None:
     if lengths is None:
         return None
     lengths = integer_input(_OP, name, lengths)
     if lengths.shape != (batch,):
         raise InvalidType(f"{_OP}: {name} must have shape ({batch},), but has {lengths.shape}.")
-    return lengths.array
+    return lengths
 
 
 def connectionist_temporal_classification(
     x: Sequence[Operand],
     t: Operand,
     blank_symbol: int,
-    input_length: Operand = None,
-    label_length: Operand = None,
+    input_length: Operand | None = None,
+    label_length: Operand | None = None,
     reduce: str = "mean",
 ) -> Variable:
     """`-log` of the chance that the frames spell t, once repeats are merged and blanks dropped.
@@ -126,13 +140,20 @@ def connectionist_temporal_classification(
     lengths = _checked_lengths("label_length", label_length, batch)
 
     logits = cast(logits, working_dtype(dtype))
-    with device_context(_OP, (logits.array, t.array, durations, lengths)):
-        places, counts, skips, start, end = ctc.lattice(
-            logits.array, t.array, blank_symbol, durations, lengths
+    with device_context(_OP, (logits, t, durations, lengths)):
+        places, counts, skips, start, end = without_gradient(
+            ctc.lattice,
+            t,
+            durations,
+            lengths,
+            blank_symbol,
+            logits.shape,
+            logits.dtype,
+            lift=stackwise,
         )
     if durations is not None:
         logits = Weighted().of(logits, counts)
     scores = gather(reshape(log_softmax(logits, 2), logits.size), (places,))
     emissions = _Emission().of(cast(scores, FLOAT64), cast(counts, FLOAT64), end)
-    losses = -ConnectionistTemporalClassification(skips, start, end).of(emissions)
+    losses = -ConnectionistTemporalClassification().of(emissions, skips, start, end)
     return cast(losses if reduce == "no" else sum(losses) / max(batch, 1), dtype)

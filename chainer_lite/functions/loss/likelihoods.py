@@ -16,12 +16,16 @@ from chainer_lite.kernels.arrays import basic
 from chainer_lite.tracing.proxy import as_fill
 
 
+def _precedence(value: Operand | float) -> int:
+    if isinstance(value, Variable):
+        return 1 if value._is_plain_array else 2
+    return is_array(value)
+
+
 def _inputs(op: str, operands: dict[str, Operand]) -> tuple[Variable, ...]:
     """As in arithmetic, numbers and arrays take a Variable's dtype, or else the last array's."""
     names = list(operands)
-    leader = max(
-        reversed(names), key=lambda n: (isinstance(operands[n], Variable), is_array(operands[n]))
-    )
+    leader = max(reversed(names), key=lambda name: _precedence(operands[name]))
     model = float_input(op, leader, operands[leader])
     inputs = {}
     for name, value in operands.items():

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+from chainer_lite.autograd.batched import underlying_array
+from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import (
     any_input,
@@ -60,8 +62,10 @@ def hinge(x: Operand, t: Operand, norm: str = "L1", reduce: str = "mean") -> Var
     check_choice(op, "reduce", reduce, "mean", "no")
     if norm not in ("L1", "L2"):
         raise NotImplementedError(f"{op}: norm must be 'L1' or 'L2', but is {norm!r}.")
-    with device_context(op, (x.array, t.array)):
-        signs = loss_masks.class_signs(op, t.array, x.shape[1], working_dtype(x.dtype))
+    with device_context(op, (x, t)):
+        signs = without_gradient(
+            loss_masks.class_signs, op, t, x.shape[1], working_dtype(x.dtype), lift=stackwise
+        )
     (losses,) = Hinge().apply((*widened(x), signs))
     return _batch_mean(square(losses) if norm == "L2" else losses, x, reduce)
 
@@ -97,8 +101,10 @@ def contrastive(
     y = example_labels(op, "y", y, x0)
     margin = _as_margin(op, margin)
     check_choice(op, "reduce", reduce, "mean", "no")
-    with device_context(op, (x0.array, x1.array, y.array)):
-        is_similar = loss_masks.binary_labels(op, y.array, working_dtype(x0.dtype))
+    with device_context(op, (x0, x1, y)):
+        is_similar = without_gradient(
+            loss_masks.binary_labels, op, y, working_dtype(x0.dtype), lift=stackwise
+        )
     squared = sum(SquaredDifference().apply(widened(x0, x1))[0], 1)
     return _batch_mean(Contrastive(margin).apply((squared, is_similar))[0], x0, reduce)
 
@@ -169,14 +175,17 @@ def discriminative_margin_based_clustering_loss(
 
     batch, channels, area = *x.shape[:2], math.prod(x.shape[2:])
     pixels = reshape(widened(x)[0], (batch, channels, area))
-    with device_context(op, (x.array, labels.array)):
-        flat_labels = reshape(labels, (batch, area)).array
-        members, shares = loss_masks.instance_masks(op, flat_labels, instances, pixels.dtype)
+    with device_context(op, (x, labels)):
+        flat_labels = reshape(labels, (batch, area))
+        members, shares = without_gradient(
+            loss_masks.instance_masks, op, flat_labels, instances, pixels.dtype, lift=stackwise
+        )
         centres = matmul(pixels, shares, transb=True)
         spread = _lengths(pixels - matmul(centres, members), 1, norm)
-        pull = square(relu(spread - delta_v)) * loss_masks.pooled_shares(members)
+        pooled = without_gradient(loss_masks.pooled_shares, members, lift=stackwise)
+        pull = square(relu(spread - delta_v)) * pooled
         gaps = _lengths(expand_dims(centres, 2) - expand_dims(centres, 3), 1, norm)
-        push = square(relu(2 * delta_d - gaps)) * loss_masks.off_diagonal(gaps.array)
+        push = square(relu(2 * delta_d - gaps)) * loss_masks.off_diagonal(underlying_array(gaps))
     count = batch * instances
     return (
         total(alpha * pull, x.dtype, instances),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import check_choice, float_input, integer_input
 from chainer_lite.autograd.elementwise import Elementwise
@@ -39,8 +40,8 @@ def sigmoid_cross_entropy(
     if t.shape != x.shape:
         raise InvalidType(f"{op}: t must have the shape of x (x: {x.shape}, t: {t.shape}).")
     wide = working_dtype(x.dtype)
-    with device_context(op, (x.array, t.array)):
-        signs, count = label_signs(t.array, wide)
+    with device_context(op, (x, t)):
+        signs, count = without_gradient(label_signs, t, t.ndim, wide, lift=stackwise)
     (losses,) = SigmoidCrossEntropy().apply((cast(x, wide), signs))
     if reduce == "mean":
         batch = x.shape[0] if x.ndim else 1

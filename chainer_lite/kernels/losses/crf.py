@@ -97,16 +97,24 @@ def best_path(cost: Array, x: Array, sizes: Shape) -> Array:
 
 
 @kernel(PURE, "numpy cupy", may_raise=True)
-def path_places(y: Array, sizes: Shape, labels: int) -> tuple[Array, Array, Array, Array]:
-    """For packed labels y, return where in the flattened x and cost their scores are.
+def path_places(y: Array, sizes: Shape, labels: int) -> tuple[Array, Array, Array]:
+    """For labels y, packed along the last axis: where their scores are in the flattened x and cost.
 
-    Then come each row's sequence, and a factor of 1 for it, or NaN for a bad label on a GPU.
+    Then comes a factor for each row: 1, or NaN for a bad label on a GPU.
     """
     check_ids("crf1d", "label", y, labels, None)
     xp, y = array_module(y), y.astype(np.int64)
     factors = xp.where((y >= 0) & (y < labels), 1.0, np.nan)
-    y, numbers = y.clip(0, labels - 1), xp.arange(len(y))
+    y = y.clip(0, labels - 1)
     pairs = itertools.pairwise(step_rows(sizes))
-    previous = xp.concatenate([y[:0], *(y[old][: new.stop - new.start] for old, new in pairs)])
-    sequences = xp.concatenate([numbers[:size] for size in sizes])
-    return numbers * labels + y, previous * labels + y[sizes[0] :], sequences, factors
+    steps = [y[..., old][..., : new.stop - new.start] for old, new in pairs]
+    previous = xp.concatenate([y[..., :0], *steps], -1)
+    return xp.arange(y.shape[-1]) * labels + y, previous * labels + y[..., sizes[0] :], factors
+
+
+@kernel(PURE, "numpy cupy")
+def sequence_numbers(like: Array, sizes: Shape) -> Array:
+    """The sequence that each packed row belongs to. `like` only tells the device."""
+    xp = array_module(like)
+    numbers = xp.arange(sizes[0])
+    return xp.concatenate([numbers[:size] for size in sizes])

@@ -12,7 +12,8 @@ from __future__ import annotations
 import numpy as np
 
 from chainer_lite.backends import cuda
-from chainer_lite.backends.arrays import Array, array_module
+from chainer_lite.backends.arrays import Array, Shape, array_module
+from chainer_lite.backends.dtypes import DType
 from chainer_lite.kernels.activation.softmax import logsumexp, softmax
 from chainer_lite.kernels.common.checks import check_ids, may_read, out_of_range
 from chainer_lite.kernels.registry import PURE, kernel
@@ -52,9 +53,9 @@ extern "C" __global__ void ctc_walk(
 def _lengths(name: str, given: Array | None, most: int, t: Array) -> Array:
     """The lengths as a column."""
     if given is None:
-        return array_module(t).full((len(t), 1), most, np.int64)
+        return array_module(t).full((*t.shape[:-1], 1), most, np.int64)
     check_ids(_OP, name, given, most + 1, None)
-    return given.astype(np.int64)[:, None]
+    return given.astype(np.int64)[..., None]
 
 
 def _log(condition: Array) -> Array:
@@ -63,41 +64,48 @@ def _log(condition: Array) -> Array:
 
 @kernel(PURE, "numpy cupy", may_raise=True)
 def lattice(
-    x: Array, t: Array, blank: int, input_length: Array | None, label_length: Array | None
+    t: Array,
+    input_length: Array | None,
+    label_length: Array | None,
+    blank: int,
+    shape: Shape,
+    dtype: DType,
 ) -> tuple[Array, ...]:
-    """Lay out the lattice for logits x, (frames, batch, symbols). Return:
+    """Lay out the lattice for logits of a shape, (frames, batch, symbols). Return:
 
-    - where in the flattened x each frame and state finds its symbol, (frames, batch, states);
+    - where in the flattened logits each frame and state finds its symbol, (frames, batch, states);
     - whether each frame counts, (frames, batch, 1): 1 or 0, or NaN for bad input on a GPU;
     - the states that a path may skip to, start in and end in, (batch, states): 0 or -inf.
+
+    Any axes in front of the batch axis of t and the lengths are a stack, which the results keep.
     """
-    xp, (frames, batch, symbols), most = array_module(x), x.shape, t.shape[1]
+    xp, (frames, batch, symbols), most = array_module(t), shape, t.shape[-1]
     durations = _lengths("input_length", input_length, frames, t)
     lengths = _lengths("label_length", label_length, most, t)
     is_label = xp.arange(most) < lengths
     labels = xp.where(is_label, t.astype(np.int64), blank)
     check_ids(_OP, "label", labels, symbols, None)
     is_blank = is_label & (labels == blank)
-    if may_read(x) and is_blank.any():
+    if may_read(t) and is_blank.any():
         raise ValueError(
             f"{_OP}: t holds the blank symbol {blank} as a label. "
             "If that is padding, give label_length."
         )
-    counts = xp.arange(frames)[:, None, None] < durations
+    counts = xp.arange(frames)[:, None, None] < durations[..., None, :, :]
     if xp is not np:
-        is_bad = (is_blank | out_of_range(labels, symbols)).any(1, keepdims=True)
+        is_bad = (is_blank | out_of_range(labels, symbols)).any(-1, keepdims=True)
         is_bad |= out_of_range(durations, frames + 1) | out_of_range(lengths, most + 1)
-        counts = xp.where(is_bad, np.nan, counts)
+        counts = xp.where(is_bad[..., None, :, :], np.nan, counts)
         labels = labels.clip(0, symbols - 1)
 
     states = xp.arange(2 * most + 1)
-    path = xp.full((batch, len(states)), blank, np.int64)
-    path[:, 1::2] = labels
+    path = xp.full((*t.shape[:-1], len(states)), blank, np.int64)
+    path[..., 1::2] = labels
     may_skip = xp.zeros(path.shape, bool)
-    may_skip[:, 2:] = path[:, 2:] != path[:, :-2]
-    places = xp.arange(frames * batch).reshape(frames, batch, 1) * symbols + path
+    may_skip[..., 2:] = path[..., 2:] != path[..., :-2]
+    places = xp.arange(frames * batch).reshape(frames, batch, 1) * symbols + path[..., None, :, :]
     start = xp.broadcast_to(states == 0, path.shape)
-    return places, counts.astype(x.dtype), *map(_log, (may_skip, start, states == 2 * lengths))
+    return places, counts.astype(dtype), *map(_log, (may_skip, start, states == 2 * lengths))
 
 
 def _walk(emissions: Array, skips: Array, start: Array) -> Array:

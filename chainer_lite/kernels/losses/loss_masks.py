@@ -1,4 +1,7 @@
-"""The constant arrays that small losses make of labels. A bad label on a GPU gives NaN."""
+"""The constant arrays that small losses make of labels. A bad label on a GPU gives NaN.
+
+Any axes in front of the shapes that are stated here are a stack.
+"""
 
 from __future__ import annotations
 
@@ -24,8 +27,8 @@ def _poisoned(op: str, mask: Array, labels: Array, count: int, ignored: int | No
 @kernel(PURE, "numpy cupy", may_raise=True)
 def class_signs(op: str, t: Array, classes: int, dtype: DType) -> Array:
     """(batch, classes): 1 at each example's label, and -1 elsewhere."""
-    is_label = array_module(t).arange(classes) == t[:, None]
-    return _poisoned(op, 2 * is_label.astype(dtype) - 1, t[:, None], classes, None)
+    is_label = array_module(t).arange(classes) == t[..., None]
+    return _poisoned(op, 2 * is_label.astype(dtype) - 1, t[..., None], classes, None)
 
 
 @kernel(PURE, "numpy cupy", may_raise=True)
@@ -39,17 +42,17 @@ def instance_masks(op: str, labels: Array, instances: int, dtype: DType) -> tupl
 
     One is 1 at each instance's pixels, and the other has their equal shares of 1.
     """
-    xp, labels = array_module(labels), labels[:, None].astype(np.int64)
+    xp, labels = array_module(labels), labels[..., None, :].astype(np.int64)
     members = (xp.arange(1, instances + 1)[:, None] == labels).astype(dtype)
     members = _poisoned(op, members, labels, instances + 1, -1)
-    return members, members / xp.maximum(members.sum(2, keepdims=True), 1)
+    return members, members / xp.maximum(members.sum(-1, keepdims=True), 1)
 
 
 @kernel(PURE, "numpy cupy")
 def pooled_shares(members: Array) -> Array:
     """(batch, pixels): equal shares of 1 for the pixels that an instance has in the whole batch."""
-    counts = members.sum((0, 2), keepdims=True)
-    return (members / array_module(members).maximum(counts, 1)).sum(1)
+    counts = members.sum((-3, -1), keepdims=True)
+    return (members / array_module(members).maximum(counts, 1)).sum(-2)
 
 
 @kernel(PURE, "numpy cupy")
@@ -65,12 +68,13 @@ def _sign(t: Expr) -> Expr:
 
 
 @kernel(PURE, "numpy numba cupy", may_raise=True)
-def label_signs(t: Array, dtype: DType) -> tuple[Array, Array]:
+def label_signs(t: Array, ndim: int, dtype: DType) -> tuple[Array, Array]:
     """Return 1 for yes, -1 for no and 0 if ignored, and how many are not ignored, or at least 1.
 
-    On a GPU a bad label gives NaN.
+    The count is over the last `ndim` axes.
     """
     check_ids("sigmoid_cross_entropy", "label", t, 2, -1)
     xp = array_module(t)
     (signs,) = _sign.evaluate((t.astype(dtype),))
-    return signs, force_array(xp.maximum(xp.count_nonzero(signs), 1), dtype)
+    axes = None if ndim == t.ndim else tuple(range(-ndim, 0))
+    return signs, force_array(xp.maximum(xp.count_nonzero(signs, axes), 1), dtype)

@@ -2,6 +2,7 @@
 
 The choices are entries for `kernels.sparse`: `examples` and `ids`, both (batch, choices). They are
 padding for the ignored label. On a GPU, a label that is out of range gives an id that is too large.
+Any axes in front of the batch axis are a stack.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ IGNORED = -1
 
 def _examples(ids: Array) -> Array:
     xp = array_module(ids)
-    return xp.broadcast_to(xp.arange(len(ids), dtype=np.int64)[:, None], ids.shape).copy()
+    return xp.broadcast_to(xp.arange(ids.shape[-2], dtype=np.int64)[:, None], ids.shape).copy()
 
 
 # Sampled words
@@ -32,7 +33,7 @@ def _examples(ids: Array) -> Array:
 @kernel(OPAQUE, "numpy cupy", sized_by_data="never")
 def draw_samples(op: str, sampler: Callable[[Shape], Array], t: Array, count: int) -> Array:
     """The labels, each followed by `count` of the sampler's ids. A replay draws anew."""
-    shape, device = (len(t), count + 1), get_device_from_array(t)
+    shape, device = (t.size, count + 1), get_device_from_array(t)
     drawn = sampler(shape)
     if not is_array(drawn) or drawn.dtype.kind not in "iu" or drawn.shape != shape:
         got = f"{drawn.dtype} {drawn.shape}" if is_array(drawn) else f"a {type(drawn).__name__}"
@@ -44,8 +45,8 @@ def draw_samples(op: str, sampler: Callable[[Shape], Array], t: Array, count: in
         )
     holds_labels = drawn.dtype.kind == "i" and drawn.itemsize >= 4
     samples = drawn.astype(drawn.dtype if holds_labels else np.int64)
-    samples[:, 0] = t
-    return samples
+    samples[:, 0] = t.ravel()
+    return samples.reshape(*t.shape, count + 1)
 
 
 @kernel(PURE, "numpy cupy", may_raise=True)
@@ -53,9 +54,9 @@ def sampled_entries(op: str, t: Array, negatives: Array, vocabulary: int) -> tup
     """Each example's label, and then its negative samples."""
     xp = array_module(t)
     check_ids(op, "label", t, vocabulary, IGNORED)
-    ids = xp.empty((len(t), negatives.shape[1] + 1), np.int64)
-    ids[:, 0], ids[:, 1:] = t, negatives
-    is_ignored = ids[:, :1] == IGNORED
+    ids = xp.empty((*t.shape, negatives.shape[-1] + 1), np.int64)
+    ids[..., 0], ids[..., 1:] = t, negatives
+    is_ignored = ids[..., :1] == IGNORED
     if may_read(t):
         check_ids(op, "sample", xp.where(is_ignored, 0, ids), vocabulary, None)
     return _examples(ids), xp.where(is_ignored, -1, xp.where(ids < 0, vocabulary, ids))
@@ -65,17 +66,18 @@ def sampled_entries(op: str, t: Array, negatives: Array, vocabulary: int) -> tup
 def sample_signs(ids: Array, dtype: DType) -> Array:
     """1 for a label, -1 for a negative sample, and 0 for padding."""
     signs = (ids >= 0).astype(dtype)
-    signs[:, 1:] *= -1
+    signs[..., 1:] *= -1
     return signs
 
 
 @kernel(PURE, "numpy cupy")
 def strongest_negative(scores: Array) -> Array:
     """1 at the first largest score of each row after its label's, and 0 elsewhere."""
-    xp, width = array_module(scores), scores.shape[1]
-    if width == 1 or len(scores) == 0:
+    xp, width = array_module(scores), scores.shape[-1]
+    if width == 1 or scores.size == 0:
         return xp.zeros_like(scores)
-    return (xp.arange(-1, width - 1) == scores[:, 1:].argmax(1)[:, None]).astype(scores.dtype)
+    strongest = scores[..., 1:].argmax(-1)
+    return (xp.arange(-1, width - 1) == strongest[..., None]).astype(scores.dtype)
 
 
 # Paths in a binary tree. An edge is `2 * node` to a node's left child, and one more to its right.
@@ -86,15 +88,15 @@ NO_LEAF = -2  # for a label that the tree lacks
 
 def _edges_on_numpy(t: Array, leaf_edges: Array, node_edges: Array, depth: int) -> Array:
     edge = np.where(t == IGNORED, NO_EDGE, leaf_edges.take(t.astype(np.int64), mode="clip"))
-    edges = np.empty((len(t), depth), np.int64)
+    edges = np.empty((*t.shape, depth), np.int64)
     for level in range(depth):
-        edges[:, level] = edge
+        edges[..., level] = edge
         edge = node_edges[edge >> 1]  # NO_EDGE finds the last element, which is NO_EDGE too
     return edges
 
 
 def _edges_on_cupy(t: Array, leaf_edges: Array, node_edges: Array, depth: int) -> Array:
-    edges = array_module(t).empty((len(t), depth), np.int64)
+    edges = array_module(t).empty((*t.shape, depth), np.int64)
     return cuda.elementwise(
         "int64 t, raw int64 leaf_edges, raw int64 node_edges, int64 labels, int64 nodes, "
         "int64 depth",
@@ -171,7 +173,15 @@ def cluster_members(t: Array, labels: Array, cutoffs: Shape) -> tuple[tuple[Arra
 
 
 @kernel(PURE, "numpy cupy")
+def cluster_labels(t: Array, labels: Array, cutoffs: Shape) -> tuple[Array, ...]:
+    """For each cluster, all examples' labels within it, which are IGNORED for those outside."""
+    xp, t = array_module(t), t.astype(np.int64)
+    starts = enumerate(cutoffs[:-1], cutoffs[0])
+    return tuple([xp.where(labels == label, t - start, IGNORED) for label, start in starts])
+
+
+@kernel(PURE, "numpy cupy")
 def count_labelled(labels: Array, dtype: DType) -> Array:
     """The number of labels that are not IGNORED, or 1 if there are none."""
     xp = array_module(labels)
-    return xp.asarray(xp.maximum((labels != IGNORED).sum(), 1), dtype)
+    return xp.asarray(xp.maximum((labels != IGNORED).sum(-1), 1), dtype)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from chainer_lite.autograd.batched import is_batched
+from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import (
     as_ignore_label,
@@ -93,25 +95,42 @@ class AdaptiveSoftmax(Chain):
         """`-log p(t)` for x, (batch, in_size), with the options of `softmax_cross_entropy`.
 
         Each cluster is computed only for the examples whose label is in it. A GPU is waited for to
-        count them.
+        count them. If `vmap` maps over t, every cluster is computed for all examples.
         """
         x = self._checked(x)
         t = example_labels(_OP, "t", t, x)
         check_choice(_OP, "reduce", reduce, "mean", "no")
         ignore_label = as_ignore_label(_OP, ignore_label)
-        with device_context(_OP, (x.array, t.array, self.head.W.array)):
-            labels = vocabulary.head_labels(_OP, t.array, self.cutoffs, ignore_label)
-            members = vocabulary.cluster_members(t.array, labels, self.cutoffs)
+        with device_context(_OP, (x, t, self.head.W)):
+            labels = without_gradient(
+                vocabulary.head_labels, _OP, t, self.cutoffs, ignore_label, lift=stackwise
+            )
             losses = _losses(self.head(x), labels)
-            for tail, (examples, inner_labels) in zip(self.tails, members, strict=True):
-                if len(examples) or is_tracing():  # a replay may have labels in any cluster
-                    inner = _losses(tail(gather(x, (examples,))), inner_labels)
-                    losses += scatter(inner, (examples,), losses.shape)
+            for inner in self._tail_losses(x, t, labels):
+                losses += inner
             if reduce == "no":
                 return cast(losses, x.dtype)
             if not normalize:
                 return total(losses, x.dtype, len(x))
-            return total(losses / vocabulary.count_labelled(labels, losses.dtype), x.dtype)
+            count = without_gradient(
+                vocabulary.count_labelled, labels, losses.dtype, lift=stackwise
+            )
+            return total(losses / count, x.dtype)
+
+    def _tail_losses(self, x: Variable, t: Variable, labels: Operand) -> Iterator[Variable]:
+        """For each cluster, all examples' losses within it, which are 0 for those outside."""
+        if is_batched(t):  # the number of members would differ along the mapped axis
+            columns = without_gradient(
+                vocabulary.cluster_labels, t, labels, self.cutoffs, lift=stackwise
+            )
+            for tail, inner_labels in zip(self.tails, columns, strict=True):
+                yield _losses(tail(x), inner_labels)
+            return
+        members = without_gradient(vocabulary.cluster_members, t, labels, self.cutoffs)
+        for tail, (examples, inner_labels) in zip(self.tails, members, strict=True):
+            if len(examples) or is_tracing():  # a replay may have labels in any cluster
+                inner = _losses(tail(gather(x, (examples,))), inner_labels)
+                yield scatter(inner, (examples,), t.shape)
 
     def log_prob(self, x: Operand) -> Variable:
         """The logarithm of every word's probability: (batch, vocabulary)."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
@@ -43,9 +44,9 @@ class _LongestFirst:
     def restored(self, values: Variable) -> Variable:
         return permutate(values, values.device.send_array(self.order), inv=True)
 
-    def sequences(self, steps: Sequence[Array]) -> list[Array]:
+    def sequences(self, steps: Sequence[Operand]) -> list[Operand]:
         longest_first = transpose_sequence(steps)
-        return [longest_first[rank].array for rank in np.argsort(self.order)]
+        return [stop_gradient(longest_first[rank]) for rank in np.argsort(self.order)]
 
 
 class CRF1d(Link):
@@ -81,7 +82,6 @@ class CRF1d(Link):
         if transpose:
             batch = _LongestFirst(xs)
             scores, path = argmax_crf1d(self.cost, batch.steps("xs", xs))
-            scores, path = batch.restored(scores), batch.sequences(path)
-        else:
-            scores, path = argmax_crf1d(self.cost, xs)
+            return batch.restored(scores), active_tracer().expose(batch.sequences(path))
+        scores, path = argmax_crf1d(self.cost, xs)
         return scores, active_tracer().expose(path)

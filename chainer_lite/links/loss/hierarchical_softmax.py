@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import check_same_dtype, kind_of
 from chainer_lite.autograd.variable import Operand, Variable
@@ -59,7 +61,7 @@ class BinaryHierarchicalSoftmax(Link):
     and its gradient holds only the rows that were used.
     """
 
-    def __init__(self, in_size: int, tree: Any, dtype: Any = None) -> None:
+    def __init__(self, in_size: int, tree: Any, dtype: DTypeLike | None = None) -> None:
         super().__init__()
         self._leaf_edges, self._node_edges, self._depth = _number_nodes(tree)
         with self.init_scope():
@@ -102,7 +104,9 @@ class BinaryHierarchicalSoftmax(Link):
         """
         x, t, W = scored_inputs(_OP, x, t, self.W)
         check_same_dtype(_OP, x=x, W=W)
-        with device_context(_OP, (x.array, t.array, W.array, self._leaf_edges)):
+        with device_context(_OP, (x, t, W, self._leaf_edges)):
             tree = (self._leaf_edges, self._node_edges, self._depth)
-            examples, nodes, signs = tree_entries(_OP, t.array, *tree, working_dtype(x.dtype))
+            examples, nodes, signs = without_gradient(
+                tree_entries, _OP, t, *tree, working_dtype(x.dtype), lift=stackwise
+            )
         return total(logistic_losses(x, W, examples, nodes, signs), x.dtype)

@@ -6,7 +6,9 @@ import copy
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
+from chainer_lite.autograd.batching.constants import drawn, stackwise
 from chainer_lite.autograd.checks import as_integer
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, is_array
@@ -23,16 +25,21 @@ class _SampledLoss(Link):
     """W, which is (vocabulary, in_size) and starts at zero, and a sampler that moves with it."""
 
     def __init__(
-        self, in_size: int, counts: Any, sample_size: int, power: float, dtype: Any
+        self,
+        in_size: int,
+        counts: ArrayLike,
+        sample_size: int,
+        power: float,
+        dtype: DTypeLike | None,
     ) -> None:
         super().__init__()
         op = type(self).__name__
-        counts = as_weights(op, "counts", counts)
+        weights = as_weights(op, "counts", counts)
         with np.errstate(divide="ignore", over="ignore"):
-            self.sampler = WalkerAlias(as_weights(op, "(counts ** power)", counts**power))
+            self.sampler = WalkerAlias(as_weights(op, "(counts ** power)", weights**power))
         self.sample_size = as_integer(op, "sample_size", sample_size, 0)
         with self.init_scope():
-            self.W = Parameter(Zero(dtype), (len(counts), in_size))
+            self.W = Parameter(Zero(dtype), (len(weights), in_size))
 
     def device_resident_accept(self, visitor: DeviceResidentsVisitor) -> None:
         super().device_resident_accept(visitor)
@@ -49,13 +56,18 @@ class NegativeSampling(_SampledLoss):
     """
 
     def __init__(
-        self, in_size: int, counts: Any, sample_size: int, power: float = 0.75, dtype: Any = None
+        self,
+        in_size: int,
+        counts: ArrayLike,
+        sample_size: int,
+        power: float = 0.75,
+        dtype: DTypeLike | None = None,
     ) -> None:
         super().__init__(in_size, counts, sample_size, power, dtype)
 
     def forward(
         self, x: Operand, t: Operand, reduce: str = "sum", *, return_samples: bool = False
-    ) -> Any:
+    ) -> Variable | tuple[Variable, Array]:
         """The loss of x, (batch, in_size), for the words t, (batch,)."""
         sampler, size = self.sampler.sample, self.sample_size
         y = negative_sampling(x, t, self.W, sampler, size, reduce, return_samples=return_samples)
@@ -74,20 +86,23 @@ class BlackOut(_SampledLoss):
     (batch, negatives), it is used in place of drawn samples.
     """
 
-    sample_data: Array = None
+    sample_data: Array | None = None
 
-    def __init__(self, in_size: int, counts: Any, sample_size: int) -> None:
+    def __init__(self, in_size: int, counts: ArrayLike, sample_size: int) -> None:
         super().__init__(in_size, counts, sample_size, 1, None)
 
     def device_resident_accept(self, visitor: DeviceResidentsVisitor) -> None:
         super().device_resident_accept(visitor)
-        if is_array(self.sample_data):
+        if self.sample_data is not None and is_array(self.sample_data):
             self.sample_data = visitor.visit_array(self.sample_data)
+
+    def _negatives(self, t: Array) -> Array:
+        return self.sampler.sample((*t.shape, self.sample_size))
 
     def forward(self, x: Operand, t: Operand) -> Variable:
         """The loss of x, (batch, in_size), for the words t, (batch,)."""
         x, t, W = scored_inputs("black_out", x, t, self.W)
         samples = self.sample_data
         if samples is None:
-            samples = self.sampler.sample((len(x), self.sample_size))
+            samples = drawn(self._negatives, t, lift=stackwise)
         return black_out(x, t, W, samples)

@@ -1,7 +1,5 @@
 """Negative sampling and BlackOut."""
 
-import sys
-
 import numpy as np
 from scipy import special
 
@@ -35,7 +33,7 @@ def negative_sampling(case, inputs, sample_size=3, **options):
             x, t, W, lambda shape: counting(x.xp, shape), sample_size, **options
         )
         if options.get("return_samples"):
-            return result[0], sys.modules[F.__name__.partition(".")[0]].Variable(result[1])
+            return result[0], F.reshape(result[1], result[1].shape)
         return result
 
     return Sample("negative_sampling", call, reference, inputs, case)
