@@ -23,8 +23,8 @@ from chainer_lite.autograd.ops.indexing import gather
 from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.backends.promotion import DType, common_dtype
+from chainer_lite.backends.dtypes import DType, working_dtype
+from chainer_lite.backends.promotion import common_dtype
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.softmax import log_softmax

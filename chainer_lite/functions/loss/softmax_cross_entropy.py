@@ -47,7 +47,7 @@ class SoftmaxCrossEntropy(FusedOp):
     spread: Array | None = residual()  # the part of a smoothed target that lies on each class
     probabilities: Array | None = residual()
 
-    _retained_inputs = (0, 1)
+    _retained_inputs: tuple[int, ...] = (0, 1)
 
     def __post_init__(self) -> None:
         if self.is_weighted:
