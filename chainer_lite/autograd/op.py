@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform, overload
+from typing import Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform, overload
 
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.function_node import GRAPH_ATTRIBUTES, FunctionNode, Rule
@@ -27,7 +27,7 @@ _OVERRIDES = frozenset({*_PASSES, "backward_accumulate", "check_type_forward"})
 _RESIDUAL = object()
 
 
-def residual(*, init: bool = False) -> Any:
+def residual(*, init: Literal[False] = False) -> Any:
     """Declare an attribute in which `compute` leaves something for `vjp`. It is None until then."""
     return _RESIDUAL
 

@@ -16,6 +16,7 @@ from chainer_lite.autograd.batched import Batched, newest_level
 from chainer_lite.autograd.ops.shaping import with_example_ndim
 from chainer_lite.autograd.variable import Operand, Variable, as_array, new_variable
 from chainer_lite.backends.arrays import force_array, is_array
+from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.configuration import current_settings
 from chainer_lite.support.pytree import leaves, map_leaves, with_leaves
 from chainer_lite.tracing.proxy import without_proxies
@@ -46,8 +47,10 @@ def as_plain_array(x: Variable) -> Operand:
 
 def stop_gradient(x: Operand) -> Operand:
     """The array of `x` or, if `vmap` has batched it, a BatchedArray."""
-    if not isinstance(x, Variable) or type(x._array) is not Batched:
-        return as_array(x)
+    if not isinstance(x, Variable):
+        return x
+    if type(x._array) is not Batched:  # a link that `compile` watches needs a proxy, as of `.array`
+        return active_tracer().expose(x._array, x) if active_tracers else x._array
     return as_plain_array(_detached(x))
 
 

@@ -15,7 +15,7 @@ from chainer_lite.autograd.op import Gradients, Wanted, residual
 from chainer_lite.autograd.ops.averaging import sum
 from chainer_lite.autograd.ops.indexing import gather, scatter
 from chainer_lite.autograd.ops.shaping import cast, reshape
-from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import FLOAT64, DType
 from chainer_lite.backends.tracers import active_tracer
@@ -80,7 +80,7 @@ def _path_scores(cost: Variable, x: Variable, y: Operand, sizes: Shape) -> Varia
     no_transition = basic.full(sizes[:1], 0, FLOAT64, x.device)
     transitions = concat((no_transition, gather(reshape(cost, cost.size), (in_cost,))), 0)
     scores = (gather(reshape(x, x.size), (in_x,)) + transitions) * factors
-    return scatter(scores, (sequences,), sizes[:1])  # type: ignore[no-any-return]
+    return as_variable(scatter(scores, (sequences,), sizes[:1]))
 
 
 def crf1d(
@@ -109,7 +109,7 @@ def crf1d(
     return cast(losses if reduce == "no" else sum(losses) / max(sizes[0], 1), dtype)
 
 
-def argmax_crf1d(cost: Operand, xs: Sequence[Operand]) -> tuple[Variable, list[Array]]:
+def argmax_crf1d(cost: Operand, xs: Sequence[Operand]) -> tuple[Variable, list[Operand]]:
     """The best path under the model of `crf1d`: each sequence's score, and each step's labels.
 
     The score, (batch,), is not normalized, and is differentiable. The labels are int32 arrays.

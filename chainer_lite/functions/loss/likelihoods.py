@@ -18,7 +18,7 @@ from chainer_lite.tracing.proxy import as_fill
 
 def _precedence(value: Operand | float) -> int:
     if isinstance(value, Variable):
-        return 1 if value._is_plain_array else 2
+        return 1 if value._stands_for_array else 2
     return is_array(value)
 
 

@@ -117,7 +117,7 @@ class AdaptiveSoftmax(Chain):
             )
             return total(losses / count, x.dtype)
 
-    def _tail_losses(self, x: Variable, t: Variable, labels: Operand) -> Iterator[Variable]:
+    def _tail_losses(self, x: Variable, t: Variable, labels: Operand) -> Iterator[Operand]:
         """For each cluster, all examples' losses within it, which are 0 for those outside."""
         if is_batched(t):  # the number of members would differ along the mapped axis
             columns = without_gradient(

@@ -10,7 +10,6 @@ import numpy as np
 from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.functions.array.selecting import permutate
 from chainer_lite.functions.array.sequences import transpose_sequence
@@ -77,7 +76,7 @@ class CRF1d(Link):
 
     def argmax(
         self, xs: Sequence[Operand], transpose: bool = False
-    ) -> tuple[Variable, list[Array]]:
+    ) -> tuple[Variable, list[Operand]]:
         """The score of each sequence's best path, and the labels along it, laid out like xs."""
         if transpose:
             batch = _LongestFirst(xs)
