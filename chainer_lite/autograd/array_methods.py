@@ -40,12 +40,14 @@ _REFLECTED: dict[np.ufunc, str] = {
     np.equal: "__eq__",
     np.not_equal: "__ne__",
 }
+_BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.right_shift)
+_AUGMENTED = frozenset([*_REFLECTED_ARITHMETIC, *_BITWISE])
 
 
-def _is_augmented_assignment(ufunc: np.ufunc, left: Any, kwargs: Mapping[str, Any]) -> bool:
+def is_augmented_assignment(ufunc: np.ufunc, left: Any, kwargs: Mapping[str, Any]) -> bool:
     """Whether this is the call that NumPy makes for `array += variable` and the like."""
     expected = {"out", "axes"} if ufunc is np.matmul else {"out"}
-    return ufunc in _REFLECTED_ARITHMETIC and kwargs.keys() == expected and kwargs["out"][0] is left
+    return ufunc in _AUGMENTED and kwargs.keys() == expected and kwargs["out"][0] is left
 
 
 class ArrayMethods:
@@ -74,13 +76,15 @@ class ArrayMethods:
         if (
             ufunc in _REFLECTED
             and (type(left) is np.ndarray or isinstance(left, np.generic) or is_array(left))
-            and (not kwargs or _is_augmented_assignment(ufunc, left, kwargs))
+            and (not kwargs or is_augmented_assignment(ufunc, left, kwargs))
         ):
             if kwargs and left.base is not None and (in_transform() or is_batched(self)):
                 raise TypeError(
                     "A Variable cannot be written into a view of an array, whose base would not "
                     "change. Write `a = a + x`, and join pieces with np.stack or np.where."
                 )
+            return getattr(self, _REFLECTED[ufunc])(left)
+        if ufunc in _REFLECTED and not kwargs and getattr(left, "_stands_for_array", False):
             return getattr(self, _REFLECTED[ufunc])(left)
         return self._call_numpy(ufunc, inputs, kwargs)
 
@@ -215,7 +219,9 @@ class ArrayMethods:
     def dot(self, b: Operand) -> Variable:
         return self._through(np.dot, b)
 
-    def clip(self, min: Operand = None, max: Operand = None) -> Variable:
+    def clip(
+        self, min: Operand | float | None = None, max: Operand | float | None = None
+    ) -> Variable:
         return self._through(np.clip, min, max)
 
     def round(self, decimals: int = 0) -> Variable:

@@ -92,7 +92,7 @@ def apply(node: FunctionNode, operands: tuple[Any, ...]) -> tuple[Variable, ...]
     if not node._is_built_in:
         restore_c_order(operands)
         operands = in_c_order_on_gpu(operands)
-    inputs = tuple([x if isinstance(x, Variable) else as_input(node, x) for x in operands])
+    inputs = tuple([x if type(x) is Variable else as_input(node, x) for x in operands])
     modes = active_modes(node)
 
     def run(node: FunctionNode, inputs: tuple[Variable, ...]) -> tuple[Variable, ...]:

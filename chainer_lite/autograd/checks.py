@@ -40,7 +40,11 @@ def kind_of(value: object) -> str:
 def any_input(op: str, name: str, value: Operand) -> Variable:
     """Return an input of any dtype as a Variable."""
     try:
-        x = value if isinstance(value, Variable) else as_variable(value)
+        x = (
+            value
+            if isinstance(value, Variable) and not value._stands_for_array
+            else as_variable(value)
+        )
     except MaskedArrayError as error:
         raise InvalidType(f"{op}: {name}: {error}") from None
     except TypeError:
@@ -53,7 +57,12 @@ def any_input(op: str, name: str, value: Operand) -> Variable:
 
 
 def float_input(op: str, name: str, value: Operand) -> Variable:
-    if isinstance(value, Variable) and value._node.dtype is FLOAT32 and value._array is not None:
+    if (
+        isinstance(value, Variable)
+        and value._node.dtype is FLOAT32
+        and value._array is not None
+        and not value._stands_for_array
+    ):
         return value
     x = any_input(op, name, value)
     if not is_float(x._array.dtype):

@@ -15,11 +15,16 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from chainer_lite.autograd.batched import is_batched
+from chainer_lite.autograd.batching.batched_array import cannot_write, is_real_variable
+from chainer_lite.autograd.batching.numpy_rules import for_all_examples
 from chainer_lite.autograd.variable import Variable, as_array, as_variable
 from chainer_lite.backends.arrays import as_plain, force_array, is_array
 from chainer_lite.backends.dtypes import DType, check_can_hold
 from chainer_lite.backends.tracers import active_tracer, active_tracers, is_tracing
+from chainer_lite.configuration import current_settings
 from chainer_lite.tracing import numpy_calls
+from chainer_lite.tracing.numpy_purity import LAYOUT_FUNCTIONS, by_name, facts_of
 from chainer_lite.tracing.proxy import without_proxies
 
 __capture__ = "relay"
@@ -38,6 +43,9 @@ class _Entry(NamedTuple):
 adapter_packages: list[str] = []
 _adapters: dict[Function | str, _Entry] = {}
 _without_gradient: set[Function] = set()
+
+# Pure, but not in the table of `numpy_purity`, since they give Python's bool.
+_PREDICATES = (np.allclose, np.array_equal, np.array_equiv)
 
 # NumPy has no signature for its compiled functions before version 2.4.
 _COMMON_DEFAULTS = {
@@ -68,7 +76,7 @@ def has_no_gradient(*functions: Function) -> None:
 
 
 def variables_in(values: Sequence[Any]) -> Iterator[Variable]:
-    """The Variables among the values, and in their lists and tuples."""
+    """The Variables and BatchedArrays among the values, and in their lists and tuples."""
     for value in values:
         if isinstance(value, Variable):
             yield value
@@ -80,7 +88,7 @@ def has_fractions(values: Iterable[Any]) -> bool:
     """Whether any Variable among the values holds more than integers or booleans."""
     for value in values:
         if isinstance(value, Variable):
-            if value.dtype.kind not in "biu":
+            if value.dtype.kind not in "biu" and not value._stands_for_array:
                 return True
         elif isinstance(value, list | tuple) and has_fractions(value):
             return True
@@ -95,19 +103,26 @@ def _arrays(value: Any) -> Any:
             if active_tracers and array is not None
             else array
         )
-    return tuple(map(_arrays, value)) if isinstance(value, list | tuple) else as_plain(value)
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_arrays, value))
+    return as_plain(value)
 
 
 def on_arrays(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call NumPy's own function on the Variables' arrays. The graph does not see it.
 
-    While `compile` traces, the results are proxies.
+    While `compile` traces, the results are proxies. Under `vmap` they may be BatchedArrays.
     """
+    if current_settings()._transforms and any(
+        map(is_batched, variables_in([args, *kwargs.values()]))
+    ):
+        _check_is_pure(function, args, kwargs)
+        return for_all_examples(on_arrays, function, args, kwargs)
     device = next(variables_in([args, *kwargs.values()])).device
     is_ufunc = isinstance(function, np.ufunc)
     args = _arrays(args)
     if is_ufunc:  # CuPy's take no lists
-        args = tuple([device.send(np.asarray(x)) if type(x) is tuple else x for x in args])
+        args = tuple([device.send(np.asarray(x)) if type(x) in (list, tuple) else x for x in args])
     with device.create_context():
         keywords = {name: _arrays(value) for name, value in kwargs.items()}
         if active_tracers and is_tracing():
@@ -118,6 +133,22 @@ def on_arrays(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         fills = [kwargs.get(name) for name in ("default", "constant_values", "end_values")]
         _check_fills(result.dtype, fills if function is np.pad else [args[1:], fills])
     return force_array(result) if is_ufunc else result
+
+
+def _check_is_pure(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    """Check that a call is known to do nothing but compute its result from its arguments."""
+    facts, named = facts_of(function), by_name(function, args, kwargs)
+    if facts is None and function not in LAYOUT_FUNCTIONS and function not in _PREDICATES:
+        raise TypeError(
+            f"vmap: {_name_of(function)} is not known to be pure, so it takes no batched values."
+        )
+    if function in (np.dot, np.concatenate) and len(args) > 2:  # no signatures before NumPy 2.4
+        named["out"] = args[2]
+    if named.get("out") is not None:
+        raise cannot_write(f"The argument `out` of {_name_of(function)}")
+    is_in_place = function is np.nan_to_num and not named.get("copy", True)
+    if (facts and facts.writes) or named.get("overwrite_input") or is_in_place:
+        raise cannot_write(_name_of(function))
 
 
 def _check_fills(dtype: DType, values: Sequence[Any]) -> None:
@@ -133,7 +164,8 @@ def as_constant(result: Any) -> Any:
     """NumPy's result, with each array as a Variable that needs no gradient."""
     if isinstance(result, list | tuple):
         return getattr(result, "_make", type(result))(map(as_constant, result))
-    return as_variable(result) if is_array(result) or isinstance(result, np.generic) else result
+    is_numeric = is_array(result) or isinstance(result, np.generic | Variable)
+    return as_variable(result) if is_numeric else result
 
 
 def _name_of(function: Function) -> str:
@@ -201,6 +233,10 @@ def _look_up(function: Function) -> _Entry | None:
 
 def call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a NumPy function, a ufunc or a ufunc's method, with a Variable among its arguments."""
+    if current_settings()._transforms and not any(
+        map(is_real_variable, variables_in([args, *kwargs.values()]))
+    ):
+        return on_arrays(function, *args, **kwargs)  # BatchedArrays follow NumPy alone
     entry = _look_up(function)
     if entry is None:
         for name in ("out", "where"):

@@ -17,7 +17,7 @@ from numpy import ndarray
 from chainer_lite.autograd import backprop, numpy_dispatch
 from chainer_lite.autograd.array_methods import ArrayMethods
 from chainer_lite.autograd.batched import Batched, is_batched
-from chainer_lite.autograd.batching.constants import elementwise, stop_gradient, without_gradient
+from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.gradient_forms import Gradient
 from chainer_lite.autograd.graph import ancestors
 from chainer_lite.autograd.modes import check_may_be_unchained
@@ -151,7 +151,7 @@ class Operators(ArrayMethods):
             other = as_plain(other)
         result: Array
         if type(self._array) is Batched or is_batched(other):
-            result = without_gradient(basic.compare, comparison, self, other, lift=elementwise)
+            result = numpy_dispatch.on_arrays(comparison, self, other)
         elif active_tracers:
             own, other = without_proxies((as_array(self), as_array(other)))
             result = active_tracer().proxy(basic.compare(comparison, own, other))

@@ -94,6 +94,10 @@ class Variable(_Base):
         if grad is not None:
             self.grad = grad
 
+    def _as_variable(self) -> Variable:
+        """A real Variable, for one that stands for a plain array."""
+        return self
+
     # The array
 
     @property
@@ -493,7 +497,7 @@ def as_variable(obj: Operand | np.generic | None) -> Variable:
     """Return a Variable as it is, and wrap an array in one that needs no gradient."""
     if type(obj) is not ndarray or not obj.dtype.isnative:
         if isinstance(obj, Variable):
-            return obj
+            return obj._as_variable() if obj._stands_for_array else obj
         obj = _array_or_none(obj)
     if current_settings()._transform_constants is not None:
         obj = as_it_is_now(obj)

@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from chainer_lite.autograd.batching.constants import as_plain_array
+from chainer_lite.autograd.batching.batched_array import as_argument
 from chainer_lite.autograd.batching.mode import Batching
 from chainer_lite.autograd.batching.rules import moved
 from chainer_lite.autograd.checks import any_input, kind_of
@@ -101,7 +101,7 @@ def _batched(level: Batching, value: Any, axis: int) -> Any:
     x = as_leaf("vmap", "an argument", value)
     batched = level.batched(moved(Identity().of(x), axis % x.ndim, 0))
     was_array = not isinstance(value, Variable) or value._stands_for_array
-    return as_plain_array(batched) if was_array else batched
+    return as_argument(batched) if was_array else batched
 
 
 def _stacked(level: Batching, value: Any, axis: int | None, nested: bool) -> Any:

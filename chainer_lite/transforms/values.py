@@ -35,7 +35,7 @@ def as_result(variable: Variable, nested: bool) -> Any:
     if nested:
         return variable
     if is_batched(variable):
-        return stop_gradient(variable)
+        return stop_gradient(variable).copy()
     return active_tracer().proxy(basic.copy(variable.array))
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from chainer_lite.autograd.batched import Batched, newest_level
+from chainer_lite.autograd.batching.batched_array import as_plain_array
 from chainer_lite.autograd.ops.shaping import with_example_ndim
 from chainer_lite.autograd.variable import Operand, Variable, as_array, new_variable
 from chainer_lite.backends.arrays import force_array, is_array
@@ -27,22 +28,6 @@ if TYPE_CHECKING:
 # Takes a kernel's arguments, with a batch axis in front of each Variable, and returns the arguments
 # with which one call serves all the examples.
 Lift = Callable[..., Sequence[Any]]
-
-
-class BatchedArray(Variable):
-    """Stands for a plain array that differs between the examples of a `vmap`."""
-
-    __slots__ = ()
-    _stands_for_array = True
-
-
-def as_plain_array(x: Variable) -> Operand:
-    """The array of a Variable that has no graph, or the BatchedArray that stands for it."""
-    if type(x._array) is not Batched:
-        return as_array(x)
-    result = new_variable(x._array, False)
-    result.__class__ = BatchedArray
-    return result
 
 
 def stop_gradient(x: Operand) -> Operand:

@@ -207,11 +207,12 @@ def like(x: Variable, other: Any) -> Variable:
     A plain array takes the dtype of a float `x`. Two integer dtypes give one that holds both.
     """
     if isinstance(other, Variable):
-        return cast(other, _dtype_beside(x, other.dtype)) if other._stands_for_array else other
+        if not other._stands_for_array:
+            return other
+        return cast(as_variable(other), _dtype_beside(x, other.dtype))
     other = force_array(other) if isinstance(other, np.generic) else as_plain(other)
-    if not is_array(other) or other.dtype.kind not in "biufV":
-        kind = f"an array of {other.dtype}" if is_array(other) else kind_of(other)
-        raise TypeError(f"A Variable combines with real numbers, arrays and Variables, not {kind}.")
+    if not is_array(other):
+        _refuse_kind(kind_of(other))
     dtype = _dtype_beside(x, other.dtype)
     if other.ndim == 0 and x.xp is not np:
         other = basic.send(other, x.device)
@@ -219,11 +220,17 @@ def like(x: Variable, other: Any) -> Variable:
 
 
 def _dtype_beside(x: Variable, plain: DType) -> DType:
+    if plain.kind not in "biufV":
+        _refuse_kind(f"an array of {plain}")
     if (dtype := dtype_beside(x.dtype, plain)) is not None:
         return dtype
     if is_float(plain):
         _refuse_fractions(x, f"a {plain} array")
     raise no_common_integer(x.dtype, plain)
+
+
+def _refuse_kind(kind: str) -> NoReturn:
+    raise TypeError(f"A Variable combines with real numbers, arrays and Variables, not {kind}.")
 
 
 def _refuse_fractions(x: Variable, other: str) -> NoReturn:

@@ -1,4 +1,4 @@
-"""NumPy's functions for Variables. Importing this fills the registry in `core.numpy_dispatch`."""
+"""NumPy's functions for Variables. Importing this fills the registry in `numpy_dispatch`."""
 
 from chainer_lite.functions.numpy_adapters import (
     calculus,

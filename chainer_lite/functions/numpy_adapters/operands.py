@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.checks import not_float
 from chainer_lite.autograd.numpy_dispatch import on_arrays, variables_in
 from chainer_lite.autograd.ops.arithmetic import like
 from chainer_lite.autograd.ops.shaping import cast, reshape
-from chainer_lite.autograd.variable import Variable, as_variable
-from chainer_lite.backends.arrays import Array, as_ndarray, is_array
+from chainer_lite.autograd.variable import Operand, Variable, as_variable
+from chainer_lite.backends.arrays import as_ndarray, is_array
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.backends.promotion import widest_float
 from chainer_lite.functions.array.joining import stack
@@ -25,7 +26,7 @@ def together(*values: Any) -> list[Variable]:
 
     It is the widest among the Variables. Plain values have no say in it.
     """
-    variables = list(variables_in(values))
+    variables = [x for x in variables_in(values) if not x._stands_for_array]
     for x in variables:
         if x.dtype.kind == "c":
             raise not_float("NumPy dispatch", "an operand", x.dtype)
@@ -38,7 +39,7 @@ def together(*values: Any) -> list[Variable]:
 
 def _converted(value: Any, model: Variable) -> Variable:
     if isinstance(value, Variable):
-        return cast(value, model.dtype)
+        return like(model, value) if value._stands_for_array else cast(value, model.dtype)
     if isinstance(value, numbers.Real | np.bool_):
         return as_variable(basic.full((), as_fill(value), model.dtype, model.device))
     if has_variable(value):
@@ -52,14 +53,18 @@ def has_variable(*values: Any) -> bool:
     return next(variables_in(values), None) is not None
 
 
-def as_mask(condition: Any, model: Variable) -> Array:
+def as_mask(condition: Any, model: Variable) -> Operand:
     """Where the condition is not zero. Numbers and lists go to the device of `model`."""
     if isinstance(condition, np.generic):
         condition = model.device.send(condition)
     elif not (isinstance(condition, Variable) or is_array(condition)):
         condition = model.device.send(as_ndarray(condition))
     condition = as_variable(condition)
-    return condition.array if condition.dtype == bool else on_arrays(np.not_equal, condition, 0)
+    return (
+        stop_gradient(condition)
+        if condition.dtype == bool
+        else on_arrays(np.not_equal, condition, 0)
+    )
 
 
 def with_dtype(x: Variable, dtype: Any) -> Variable:

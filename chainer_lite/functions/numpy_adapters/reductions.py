@@ -14,7 +14,7 @@ from chainer_lite.autograd.numpy_dispatch import Function, implements, on_arrays
 from chainer_lite.autograd.ops import averaging
 from chainer_lite.autograd.ops.averaging import reduced_shape
 from chainer_lite.autograd.ops.shaping import broadcast_to, cast, reshape
-from chainer_lite.autograd.variable import Variable
+from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import as_ndarray, is_array, to_host
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.backends.tracers import active_tracer, active_tracers
@@ -69,7 +69,7 @@ def _nan_sum(a: Variable, axis: Any, keepdims: bool) -> Variable:
 
 def _nan_mean(a: Variable, axis: Any, keepdims: bool) -> Variable:
     wide = cast(a, working_dtype(a.dtype))
-    count = on_arrays(np.sum, Variable(on_arrays(np.equal, a, a)), axis, keepdims=keepdims)
+    count = on_arrays(np.sum, as_variable(on_arrays(np.equal, a, a)), axis, keepdims=keepdims)
     return cast(_nan_sum(wide, axis, keepdims) / count, a.dtype)
 
 

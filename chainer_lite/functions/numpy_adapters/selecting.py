@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.numpy_dispatch import has_fractions, implements, on_arrays
 from chainer_lite.autograd.ops.indexing import scatter
 from chainer_lite.autograd.ops.shaping import reshape
-from chainer_lite.autograd.variable import Variable, as_array
+from chainer_lite.autograd.variable import Variable, as_array, as_variable
 from chainer_lite.backends.arrays import as_ndarray, as_plain, is_array, to_host
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.functions.array.ordering import roll, sort, take_along_axis
@@ -44,11 +45,11 @@ def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
 
 @implements(np.take)
 def _take(a: Variable, indices: Any, axis: int | None = None) -> Variable:
-    indices = as_plain(as_array(indices))
-    if not is_array(indices):
+    indices = as_plain(stop_gradient(indices))
+    if not (is_array(indices) or isinstance(indices, Variable)):
         indices = as_ndarray(indices, None if np.size(indices) else np.intp)
     if indices.dtype == bool:  # they are positions here, not a mask
-        indices = on_arrays(np.where, Variable(indices), 1, 0)
+        indices = on_arrays(np.where, as_variable(indices), 1, 0)
     return at(*along("take", a, axis), indices)
 
 

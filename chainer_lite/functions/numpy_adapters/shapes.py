@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.batching.batched_array import is_real_variable
 from chainer_lite.autograd.checks import as_axes, as_integers, check_choice
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.numpy_dispatch import implements, on_arrays
+from chainer_lite.autograd.numpy_dispatch import implements, on_arrays, variables_in
 from chainer_lite.autograd.ops.shaping import Copy, broadcast_to, cast, reshape, transpose
 from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.backends.tracers import active_tracer
@@ -48,7 +49,7 @@ def _real(val: Variable) -> Variable:
 
 @implements(np.full_like)
 def _full_like(a: Variable, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    if not has_variable(fill_value):
+    if not any(map(is_real_variable, variables_in([fill_value]))):
         return on_arrays(np.full_like, a, fill_value, dtype, shape=shape)
     fill_value = cast(together(a, fill_value)[1], a.dtype if dtype is None else dtype)
     return _copy(broadcast_to(fill_value, a.shape if shape is None else shape))
@@ -94,7 +95,7 @@ def _expand_dims(a: Variable, axis: Any) -> Variable:
 def _each(arrays: tuple[Any, ...]) -> list[Variable]:
     """Variables for arrays that are not combined. So those that are Variables keep their dtypes."""
     pairs = zip(arrays, together(*arrays), strict=True)
-    return [x if isinstance(x, Variable) else converted for x, converted in pairs]
+    return [x if is_real_variable(x) else converted for x, converted in pairs]
 
 
 def _at_least(ndim: int, *arys: Any) -> Variable | tuple[Variable, ...]:
