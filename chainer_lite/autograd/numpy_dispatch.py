@@ -23,6 +23,7 @@ from chainer_lite.backends.arrays import as_plain, force_array, is_array
 from chainer_lite.backends.dtypes import DType, check_can_hold
 from chainer_lite.backends.tracers import active_tracer, active_tracers, is_tracing
 from chainer_lite.configuration import current_settings
+from chainer_lite.support.pytree import map_leaves
 from chainer_lite.tracing import numpy_calls
 from chainer_lite.tracing.numpy_purity import LAYOUT_FUNCTIONS, by_name, facts_of
 from chainer_lite.tracing.proxy import without_proxies
@@ -132,7 +133,7 @@ def on_arrays(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     if function in (np.where, np.select, np.pad) and is_array(result):
         fills = [kwargs.get(name) for name in ("default", "constant_values", "end_values")]
         _check_fills(result.dtype, fills if function is np.pad else [args[1:], fills])
-    return force_array(result) if is_ufunc else result
+    return map_leaves(force_array, result) if is_ufunc else result
 
 
 def _check_is_pure(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:

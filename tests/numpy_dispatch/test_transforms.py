@@ -1,5 +1,7 @@
 """Each call of the table under vmap against a loop, and under jvp against reverse mode."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -13,8 +15,10 @@ SIZE = 3  # also a length of most inputs, so that a mix-up of axes shows as wron
 
 # They ask about memory or for a Python number.
 REFUSED = {"np.shares_memory(a, a.T)", "np.may_share_memory(a, b)", "int(s)"}
-# NumPy converts a list of plain arrays before anyone is asked.
-REFUSED_FOR_ARRAYS = {*REFUSED}
+
+
+# With one of their inputs plain, NumPy finds no Variable, or no gradient is left.
+NEED_VARIABLES = re.compile(r"full_like|np.where\(a, b, plain")
 
 
 def batches_of(call, xp):
@@ -47,7 +51,7 @@ def assert_stacked(actual, columns):
 
 @pytest.mark.parametrize("call", DIFFERENTIABLE + WITHOUT_GRADIENT)
 def test_vmap_over_arrays(call):
-    if call in REFUSED_FOR_ARRAYS:
+    if call in REFUSED:
         with pytest.raises(TypeError, match="vmap"):
             mapped_and_looped(call, np, batches_of(call, np))
     else:
@@ -73,7 +77,7 @@ def mixes(calls):
     for call in calls:
         yield pytest.param(call, None, None, id=call)
         for name in inputs_of(call) if len(inputs_of(call)) > 1 else ():
-            for role in ("shared", "plain"):
+            for role in ["shared"] + ["plain"] * (not NEED_VARIABLES.search(call)):
                 yield pytest.param(call, name, role, id=f"{call}-{name} {role}")
 
 
@@ -81,11 +85,6 @@ def mixes(calls):
 def test_vmap_over_variables_with_gradients(call, name, role, xp):
     batches = batches_of(call, xp)
     variables = {key: Variable(x) for key, x in batches.items() if (key, role) != (name, "plain")}
-    try:
-        evaluate(call, {key: x[0] for key, x in (batches | variables).items()}, xp)
-    except (TypeError, ValueError):
-        assert role == "plain"
-        return  # NumPy would have to convert a Variable, so there is no loop to compare with
     actual, columns = mapped_and_looped(call, xp, batches | variables, [name] * (role == "shared"))
     assert_stacked(actual, columns)
     random, totals = np.random.default_rng(2), [0, 0]

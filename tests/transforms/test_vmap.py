@@ -195,7 +195,7 @@ def test_looking_at_a_batched_value_raises(look):
 def test_printing_and_copying():
     texts = []
     assert_close(vmap(lambda x: texts.append(f"{x}") or copy.deepcopy(x))(XS), XS)
-    assert texts == ["batched variable(shape=(3, 4), dtype=float64)"]
+    assert texts == ["batched array(shape=(3, 4), dtype=float64)"]
 
 
 def test_nothing_batched_is_stored():

@@ -69,7 +69,9 @@ class BatchedArray(Variable):
 
     def _update(self, function: Function, other: Any) -> Any:
         """`self <operator>= other`. With NotImplemented, Python binds the name to a new value."""
-        if self._is_number or is_real_variable(other):
+        if self._is_number:
+            return NotImplemented
+        if is_real_variable(other) and (self._owns_memory or not in_transform()):
             return NotImplemented
         if not self._owns_memory or any(view() is not None for view in self._views):
             raise cannot_write(
@@ -109,6 +111,9 @@ class BatchedArray(Variable):
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Any:  # type: ignore[override]
         return self._numpy(np.astype, self, dtype, copy=copy)
+
+    def copy(self) -> Any:
+        return self if self._is_number else self._numpy(np.copy, self)
 
     @property
     def itemsize(self) -> int:
@@ -153,8 +158,7 @@ def _fitted(result: BatchedArray, target: Operand) -> BatchedArray:
         raise ValueError(f"A result of shape {result.shape} cannot replace one of {target.shape}.")
     if not np.can_cast(result.dtype, target.dtype, "same_kind"):
         raise TypeError(f"A result of {result.dtype} cannot be stored in {target.dtype}.")
-    fitted: BatchedArray = result.astype(target.dtype)
-    fitted._is_number, fitted._owns_memory = False, True
+    fitted: BatchedArray = result._numpy(np.copy, result.astype(target.dtype))
     return fitted
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -122,7 +122,7 @@ def _by_element(call: _Call) -> Any:
     )
     if not any(map(is_batched, args)) or (call.function is np.round and _has_variable(args[1:])):
         return None
-    call.gives_numbers = call.function not in (np.where, np.real, np.imag)
+    call.gives_numbers = call.function is not np.where
     return call.result(elementwise, args, call.kwargs | options)
 
 
@@ -302,18 +302,21 @@ def for_all_examples(
         result = rule(call) if rule else None
         if result is None:
             result = call.result(None, call.args, call.kwargs)
-    # For a Variable, ufuncs and comparisons give arrays and never scalars. So does CuPy.
-    gives_arrays = rule is _by_element and any(map(is_real_variable, given))
+    gives_numbers = call.gives_numbers
+    if function in (np.astype, np.real, np.imag):
+        gives_numbers = getattr(given[0], "_is_number", False)
+    elif rule is _by_element and any(map(is_real_variable, given)):
+        gives_numbers = False  # a Variable's comparisons and ufuncs give arrays
 
     def finished(y: Any) -> Any:
         if not isinstance(y, Variable):
             return y
-        y = stop_gradient(y)
-        if y.ndim == 0 and y.xp is np and not gives_arrays:
-            y._is_number = call.gives_numbers
+        y = cast(BatchedArray, stop_gradient(y))
+        if gives_numbers and y.ndim == 0 and y.xp is np:
+            y._is_number = True
+        elif not call.gives_views:
+            y._owns_memory = True
         else:
-            y._owns_memory = not call.gives_views
-        if call.gives_views and not y._is_number:
             y._become_view_of([x for x in given if isinstance(x, BatchedArray)])
         return y
 
