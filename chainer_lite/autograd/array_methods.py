@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from chainer_lite.autograd.batched import Batched, BatchedValueError, is_batched
+from chainer_lite.autograd.batched import BatchedValueError, is_batched
 from chainer_lite.autograd.constants import in_transform
 from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.backends.tracers import active_tracer, active_tracers
@@ -101,7 +101,7 @@ class ArrayMethods:
 
     def _read(self, how: str) -> Array:
         """The array, for Python to look at its numbers."""
-        if type(self._values) is Batched:
+        if is_batched(self):
             raise BatchedValueError(how)
         if active_tracers:
             active_tracer().concretize(self, how)
@@ -113,7 +113,7 @@ class ArrayMethods:
         )
 
     def _values_if_no_gradient_is_lost(self) -> Array:
-        if self._carries_gradient() and type(self._values) is not Batched:
+        if self._carries_gradient() and not is_batched(self):
             raise TypeError(
                 "Converting this Variable to an array would cut it off from its gradient. "
                 "To keep the gradient, use NumPy's functions and operators: np.stack or Python's "
@@ -135,7 +135,9 @@ class ArrayMethods:
     ) -> Any:
         options = {"max_version": max_version, "dl_device": dl_device, "copy": copy}
         # NumPy 2.0 knows only `stream`.
-        given = {name: value for name, value in options.items() if value is not None}
+        given: dict[str, Any] = {
+            name: value for name, value in options.items() if value is not None
+        }
         return self._values_if_no_gradient_is_lost().__dlpack__(stream=stream, **given)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -147,7 +149,7 @@ class ArrayMethods:
         return self._read("`item` or `float`").item()
 
     def __float__(self) -> float:
-        if type(self._values) is Batched:
+        if is_batched(self):
             raise BatchedValueError("`float`")
         if in_transform() and self.requires_grad:
             raise TypeError(
@@ -260,20 +262,24 @@ class ArrayMethods:
 
     # Methods that give plain arrays
 
+    def _plain(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Array:
+        result: Array = self._call_numpy(function, (self, *args), kwargs)
+        return result
+
     def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
-        return self._call_numpy(np.argmax, (self, axis), {"keepdims": keepdims})
+        return self._plain(np.argmax, axis, keepdims=keepdims)
 
     def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
-        return self._call_numpy(np.argmin, (self, axis), {"keepdims": keepdims})
+        return self._plain(np.argmin, axis, keepdims=keepdims)
 
     def argsort(self, axis: int | None = -1, kind: str | None = None) -> Array:
-        return self._call_numpy(np.argsort, (self, axis, kind), {})
+        return self._plain(np.argsort, axis, kind)
 
-    def nonzero(self) -> Array:
-        return self._call_numpy(np.nonzero, (self,), {})
+    def nonzero(self) -> tuple[Array, ...]:
+        return tuple(self._plain(np.nonzero))
 
     def any(self, axis: Any = None, *, keepdims: bool = False) -> Array:
-        return self._call_numpy(np.any, (self, axis), {"keepdims": keepdims})
+        return self._plain(np.any, axis, keepdims=keepdims)
 
     def all(self, axis: Any = None, *, keepdims: bool = False) -> Array:
-        return self._call_numpy(np.all, (self, axis), {"keepdims": keepdims})
+        return self._plain(np.all, axis, keepdims=keepdims)

@@ -103,13 +103,13 @@ class BatchedArray(Variable):
 
     # The methods that are not NumPy's function of the same name
 
-    def reshape(self, *shape: Any, order: str = "C") -> Any:  # type: ignore[override]
+    def reshape(self, *shape: Any, order: str = "C") -> Any:
         return self._numpy(np.reshape, self, shape[0] if len(shape) == 1 else shape, order)
 
-    def transpose(self, *axes: Any) -> Any:  # type: ignore[override]
+    def transpose(self, *axes: Any) -> Any:
         return self._numpy(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> Any:  # type: ignore[override]
+    def astype(self, dtype: Any, *, copy: bool = True) -> Any:
         return self._numpy(np.astype, self, dtype, copy=copy)
 
     def copy(self) -> Any:

@@ -108,7 +108,7 @@ def _reshaped(x: Any, shape: Sequence[int]) -> Variable:
     return Reshape(tuple(shape)).apply((x,))[0]
 
 
-# A rule returns None for a call that it does not cover.
+Rule = Callable[[_Call], Any]  # it returns None for a call that it does not cover
 
 
 def _by_element(call: _Call) -> Any:
@@ -259,28 +259,25 @@ _DEFAULT_AXES: dict[Function, int | None] = {
     ),
     **dict.fromkeys(_functions("argpartition argsort diff sort"), -1),
 }
-_RULES: dict[Function, Callable[[_Call], Any]] = {
-    function: rule
-    for rule, functions in (
-        (_by_element, map(numpy_purity.operator_named, [*_OPERATORS, "abs"])),
-        (_by_element, _functions("clip imag isclose isneginf isposinf real round where")),
-        (_along_axes, _DEFAULT_AXES),
-        (_joining, [np.concatenate, np.stack]),
-        (_product, [operator.matmul, np.matmul, np.dot]),
-        (_searching, [np.searchsorted]),
-        (_rearranging, _TRANSPOSING + _functions("broadcast_to expand_dims ravel reshape squeeze")),
-        (_indexing, [operator.getitem]),
-        (_casting, [np.astype]),
-        (_copying, [np.copy]),
-        (_of_layout, numpy_purity.LAYOUT_FUNCTIONS),
-        (_of_layout, _functions("empty_like full_like ones_like zeros_like")),
-        (_of_layout, _functions("tril_indices_from triu_indices_from diag_indices_from")),
-    )
-    for function in functions
-}
+_FAMILIES: list[tuple[Rule, Iterable[Function]]] = [
+    (_by_element, map(numpy_purity.operator_named, [*_OPERATORS, "abs"])),
+    (_by_element, _functions("clip imag isclose isneginf isposinf real round where")),
+    (_along_axes, _DEFAULT_AXES),
+    (_joining, [np.concatenate, np.stack]),
+    (_product, [operator.matmul, np.matmul, np.dot]),
+    (_searching, [np.searchsorted]),
+    (_rearranging, _TRANSPOSING + _functions("broadcast_to expand_dims ravel reshape squeeze")),
+    (_indexing, [operator.getitem]),
+    (_casting, [np.astype]),
+    (_copying, [np.copy]),
+    (_of_layout, numpy_purity.LAYOUT_FUNCTIONS),
+    (_of_layout, _functions("empty_like full_like ones_like zeros_like")),
+    (_of_layout, _functions("tril_indices_from triu_indices_from diag_indices_from")),
+]
+_RULES = {function: rule for rule, functions in _FAMILIES for function in functions}
 
 
-def _rule_of(function: Function) -> Callable[[_Call], Any] | None:
+def _rule_of(function: Function) -> Rule | None:
     if rule := _RULES.get(function):
         return rule
     if isinstance(function, np.ufunc):
