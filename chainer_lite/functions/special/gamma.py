@@ -68,7 +68,7 @@ def zeta(x: Operand | float, q: Operand) -> Variable:
     `x` is a number above 1, or an array of them that broadcasts with q. Only q has a gradient.
     """
     q = float_input("zeta", "q", q)
-    if is_real_number(x):
+    if isinstance(x, float) or is_real_number(x):
         return ZetaOfConstant(float(x)).apply((q,))[0]
     x = any_input("zeta", "x", x)
     if x.requires_grad and config.enable_backprop:
