@@ -23,7 +23,7 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.configuration import config
 from chainer_lite.functions.recomputation.op_log import Entry, OpLog, is_held, logging_ops
-from chainer_lite.functions.recomputation.program import Forget, Instruction, Program
+from chainer_lite.functions.recomputation.recipe import Application, Forget, Recipe
 from chainer_lite.functions.recomputation.writes import Audit, Read
 from chainer_lite.kernels.arrays.memory import base_of
 
@@ -110,21 +110,23 @@ def _sources(run: Sequence[Entry]) -> dict[VariableNode, Array]:
     return {node: x for entry in run for node, x in entry.uncopied_inputs() if node not in made}
 
 
-def _program(
+def _recipe(
     run: Sequence[Entry], sources: Sequence[VariableNode], results: Sequence[VariableNode]
-) -> Program:
+) -> Recipe:
     numbers: dict[Any, int] = {node: number for number, node in enumerate(sources)}
-    instructions = []
+    applications = []
     for entry in run:
         op: Any = entry.function
-        operands = [numbers.get(x, entry.copies.get(index)) for index, x in enumerate(op.inputs)]
+        operands: list[int | Array] = [
+            numbers[x] if x in numbers else entry.copies[at] for at, x in enumerate(op.inputs)
+        ]
         draws = op.draws() if hasattr(op, "draws") else {}
-        attributes = {**(entry.attributes or {}), **draws}
-        instructions.append(Instruction(type(op), attributes, entry.settings, tuple(operands)))
+        attributes = vars(op.fresh()) | draws
+        applications.append(Application(type(op), attributes, entry.settings, tuple(operands)))
         for output in op.outputs:
             node = output()
             numbers[node if node and node._creator is op else object()] = len(numbers)
-    return Program(tuple(instructions), tuple([numbers[node] for node in results]))
+    return Recipe(tuple(applications), tuple([numbers[node] for node in results]))
 
 
 def _lasting_reads(run: Sequence[Entry], sources: Sequence[Array], audit: Audit) -> list[Read]:
@@ -143,10 +145,9 @@ def _replace(
     """Make a Forget node the creator of the results. Nothing then refers to the ops."""
     sources = _sources(run)
     arrays = list(sources.values())
-    forget = Forget(_program(run, list(sources), results), len(sources))
+    forget = Forget(_recipe(run, list(sources), results), len(sources))
     reads = _lasting_reads(run, arrays, audit)
-    attribute_reads = [read for entry in run for read in entry.attribute_reads]
-    entry = Entry(forget, dict(vars(forget)), {}, arrays, {}, reads, attribute_reads)
+    entry = Entry(forget, True, {}, arrays, {}, reads)
     log.pure_ops.add(id(forget))
     forget.arrays = tuple(arrays)
     forget.inputs, forget.outputs = tuple(sources), tuple(map(ref, results))
@@ -158,7 +159,7 @@ def _replace(
     for node in results:
         node._creator = forget
     if not log.is_traced:  # a replay has other values
-        forget.reads = [read for read in reads + attribute_reads if read.checksum is not None]
+        forget.reads = [read for read in reads if read.checksum is not None]
     if config.debug:
         debug.after_forward(forget, arrays, ())
     log.outer.applies(forget, tuple(map(variable_of, sources)))
@@ -209,6 +210,8 @@ def forget(func: Callable[..., Any], *xs: Operand) -> Any:
     once: one that you defined, one that moves data between devices or ranks, and one that reads an
     array which `func` writes to. On a GPU, that is any array which `func` takes from a Variable.
     Slices that add up to less than an eighth of an outer Variable stay too.
+
+    Inside `jvp` or `vmap`, this is a plain call of `func`, which saves no memory.
     """
     if not callable(func):
         raise TypeError(f"forget: func must be callable, but is {kind_of(func)}.")

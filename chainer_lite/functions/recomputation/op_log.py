@@ -28,7 +28,7 @@ from chainer_lite.backends.tracers import (
     tracing_with,
 )
 from chainer_lite.configuration import config, current_settings
-from chainer_lite.functions.recomputation.program import op_settings
+from chainer_lite.functions.recomputation.recipe import op_settings
 from chainer_lite.functions.recomputation.writes import Audit, Origin, Read, Writes
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.model.parameter import Parameter
@@ -41,19 +41,18 @@ MAX_COPIED_BYTES = 1 << 16
 
 @dataclasses.dataclass(eq=False)
 class Entry:
-    """An op that was applied. `attributes` is None unless it is known to be a pure function."""
+    """An op that was applied, and what it read."""
 
     function: FunctionNode
-    attributes: dict[str, Any] | None
+    is_pure: bool  # it is known to be a function of its parameters, its inputs and its draws
     settings: dict[str, Any]
     arrays: list[Array]
     copies: dict[int, Array]  # of the small constants among the arrays, by index
     reads: list[Read]  # of the other arrays
-    attribute_reads: list[Read]  # of the arrays among the attributes that were too large to copy
     copy_reads: dict[int, Read] = dataclasses.field(default_factory=dict)  # by index
 
     def input_reads(self) -> list[Read]:
-        """Those of the inputs that no copy stands for."""
+        """The reads of the inputs that no copy stands for."""
         inputs = self.function.inputs
         return self.reads + [read for i, read in self.copy_reads.items() if is_held(inputs[i])]
 
@@ -103,9 +102,9 @@ class OpLog(TraceHooks):
     def is_repeatable(self, entry: Entry, audit: Audit) -> bool:
         """Tell whether the op, applied again to the same Variables, would be just as it is now."""
         function = entry.function
-        reads = (*entry.input_reads(), *entry.attribute_reads, *map(Read, function._output_arrays))
+        reads = (*entry.input_reads(), *map(Read, function._output_arrays))
         return (
-            entry.attributes is not None
+            entry.is_pure
             and function._is_built_in
             and self._rebound.isdisjoint(function.inputs)
             and all(map(audit.is_unchanged, reads))
@@ -133,11 +132,9 @@ class OpLog(TraceHooks):
                 self.writes.expose(array, self._origin(x))
         if not config.enable_backprop:
             return
-        entry = Entry(node, None, self._current_settings(), arrays, {}, [], [])
+        entry = Entry(node, is_pure, self._current_settings(), arrays, {}, [])
         if is_pure:
             self.pure_ops.add(id(node))
-            reads = entry.attribute_reads
-            entry.attributes = {name: self._kept(x, reads) for name, x in vars(node).items()}
             self._note_inputs(entry, inputs)
         self.entries.append(entry)
 
@@ -158,21 +155,6 @@ class OpLog(TraceHooks):
                 if type(function) is GetItem and position == 0:
                     index = filled(function.index, entry.arrays[1:])
                 entry.reads.append(self.writes.read(array, index))
-
-    def _kept(self, attribute: Any, reads: list[Read]) -> Any:
-        """The attribute with copies of its small arrays. Its large ones are added to the reads."""
-        if type(attribute) in (tuple, list):
-            items = [self._kept(item, reads) for item in attribute]
-            is_same = all(new is old for new, old in zip(items, attribute, strict=True))
-            return attribute if is_same else type(attribute)(items)
-        if not is_array(attribute):
-            return attribute
-        if attribute.nbytes <= MAX_COPIED_BYTES:
-            return basic.copy(attribute)
-        if type(attribute) is np.ndarray:
-            self.writes.expose(attribute, Origin.OUTSIDE)
-        reads.append(self.writes.read(attribute))
-        return attribute
 
     def _current_settings(self) -> dict[str, Any]:
         """One dict for all ops that have the same."""

@@ -46,14 +46,14 @@ class Origin(enum.Enum):
 class _Memory:
     """A base array and its views. The record of a result lets the array die."""
 
-    base: Callable[[], Array]  # a weak reference
+    base: Callable[[], Any]  # a weak reference to the array
     origin: Origin
     is_exposed: bool = False  # to users' code
     is_unknown: bool = False  # it is exposed on a GPU, which would have to be waited for
     early_reads: dict[int, Read] = dataclasses.field(default_factory=dict)  # before the exposure
-    # Values that a replay takes for granted, each with the number of the call that noted it. One
-    # without an array stands for the base.
-    expected: list[tuple[int, Read]] = dataclasses.field(default_factory=list)
+    # Values that a replay takes for granted, each with the number of the call that noted it. A
+    # bare checksum is that of the base.
+    expected: list[tuple[int, Read | int]] = dataclasses.field(default_factory=list)
 
 
 class Writes:
@@ -89,7 +89,7 @@ class Writes:
         if not (type(array) is np.ndarray or may_wait):
             memory.is_unknown = True
         elif memory.origin is Origin.RESULT:
-            memory.expected.append((self._calls, Read(None, None, checksum(memory.base()))))
+            memory.expected.append((self._calls, checksum(memory.base())))
         elif memory.origin is Origin.PARAMETER:
             for part, index, _ in memory.early_reads.values():
                 memory.expected.append((self._calls, Read(part, index, checksum(part, index))))
@@ -135,10 +135,13 @@ class Audit:
 
     def _is_as_expected(self, memory: _Memory) -> bool:
         """What was noted before this call is for an outer call to check."""
-        for call, (array, index, known) in reversed(memory.expected):
+        for call, noted in reversed(memory.expected):
             if call < self._call:
                 break
-            if self._now(memory.base() if array is None else array, index).checksum != known:
+            array, index, known = (
+                Read(memory.base(), None, noted) if isinstance(noted, int) else noted
+            )
+            if self._now(array, index).checksum != known:
                 return False
         return not memory.is_unknown
 

@@ -26,11 +26,11 @@ def op_settings() -> dict[str, Any]:
     }
 
 
-class Instruction(NamedTuple):
-    """One op of a Program, whose values are numbered: first the inputs, then each op's outputs."""
+class Application(NamedTuple):
+    """One op of a Recipe, whose values are numbered: first the inputs, then each op's outputs."""
 
     kind: type[Op]
-    attributes: dict[str, Any]  # those of the op before it ran, and the random numbers it drew
+    attributes: dict[str, Any]  # the op's parameters, and the random numbers that it drew
     settings: dict[str, Any]
     operands: tuple[int | Array, ...]  # the number of a value, or a constant
 
@@ -41,53 +41,55 @@ class Instruction(NamedTuple):
             for name, value in self.settings.items():
                 if getattr(config, name, None) is not value:
                     stack.enter_context(using_config(name, value))
-            return op.apply(tuple([values[x] if type(x) is int else x for x in self.operands]))
+            return op.apply(tuple([values[x] if isinstance(x, int) else x for x in self.operands]))
 
 
-class Program(NamedTuple):
+class Recipe(NamedTuple):
     """Built-in ops, in the order in which they ran.
 
     It is made of plain containers, in which `compile` and `rewinding` find its arrays.
     """
 
-    instructions: tuple[Instruction, ...]
+    applications: tuple[Application, ...]
     results: tuple[int, ...]  # numbers of values
 
     def run(self, inputs: Sequence[Variable]) -> list[Variable]:
         last_uses = {
             operand: position
-            for position, instruction in enumerate(self.instructions)
-            for operand in instruction.operands
+            for position, application in enumerate(self.applications)
+            for operand in application.operands
             if type(operand) is int
         } | dict.fromkeys(self.results)
         values: list[Any] = list(inputs)
         with using_config("in_recomputing", True):
-            for position, instruction in enumerate(self.instructions):
-                values += instruction.run(values)
-                for operand in instruction.operands:
+            for position, application in enumerate(self.applications):
+                values += application.run(values)
+                for operand in application.operands:
                     if type(operand) is int and last_uses[operand] == position:
                         values[operand] = None
         return [values[number] for number in self.results]
 
 
 class Forget(Op):
-    """Keeps a program's inputs, and none of the arrays that its ops need for their gradients."""
+    """Keeps a recipe's inputs, and none of the arrays that its ops need for their gradients."""
 
     jvp = exempt("its ops are not there until `vjp` applies them again")
-    batch = exempt("`forget` makes none inside vmap")
+    batch = exempt("it is never made inside vmap, and one gradient at a time keeps memory small")
     _needs_cotangents = True  # as any of its ops may
+
+    recipe: Recipe
+    input_count: int
 
     arrays: Sequence[Array] = residual()  # the inputs' own, since a Variable may be given another
     reads: Sequence[Read] = residual()  # the parts of them that must not be overwritten
 
-    def __init__(self, program: Program, input_count: int) -> None:
-        self.program = program
-        self._retained_inputs = tuple(range(input_count))
+    def __post_init__(self) -> None:
+        self._retained_inputs = tuple(range(self.input_count))
 
     def compute(self, *inputs: Array) -> tuple[Array, ...]:
         self.arrays = inputs
         with no_backprop_mode():
-            outputs = self.program.run([new_variable(x, False) for x in inputs])
+            outputs = self.recipe.run([new_variable(x, False) for x in inputs])
         return tuple(map(as_array, outputs))
 
     def vjp(self, wanted: Wanted, *operands: Operand) -> Gradients:
@@ -100,7 +102,7 @@ class Forget(Op):
                 _with_array(x, array) if builds_graph else new_variable(array, index in needed)
                 for index, (x, array) in enumerate(zip(xs, self.arrays, strict=True))
             ]
-            outputs = self.program.run(inputs)
+            outputs = self.recipe.run(inputs)
         used = [(y, gy) for y, gy in zip(outputs, gys, strict=True) if gy is not None]
         results = grad(
             [y for y, _ in used],
@@ -125,9 +127,9 @@ class Forget(Op):
                 )
 
 
-def _with_array(x: Variable, array: Array) -> Variable:
+def _with_array(x: Operand, array: Array) -> Variable:
     """A fresh node, which keeps the inputs apart even where one was computed from another."""
-    fresh: Variable = Identity().of(x)
+    (fresh,) = Identity().apply((x,))
     fresh._array = array
     fresh._node._describe(array)
     return fresh
