@@ -101,3 +101,11 @@ def test_as_strided_refuses_a_batch_but_has_a_jacobian():
     with pytest.raises(InvalidType, match="as_strided: a value that vmap has batched"):
         vmap(windows)(np.ones((2, 3)))
     assert_close(jacobian(windows)(np.ones(3)), np.eye(3)[[[0, 1], [1, 2]]])
+
+
+@pytest.mark.parametrize("f", [lambda x, b: F.bias(x, b, 0), lambda x, b: F.add(b, x)])
+def test_a_batch_of_plain_arrays_takes_the_variables_dtype(f):
+    xs, b = np.arange(6.0).reshape(3, 2), Variable(np.ones(2, "f"))
+    y = vmap(f, (0, None))(xs, b)
+    assert y.dtype == f(xs[0], b).dtype == np.float32
+    assert_close(y, xs + 1)

@@ -667,7 +667,7 @@ def test_an_index_buffer_may_be_reused(size, count, xp):
 
 
 @pytest.mark.parametrize("size", [2, MAX_COPIED_BYTES])
-def test_an_array_among_the_attributes_is_copied_or_checked(size):
+def test_a_given_mask_is_copied_or_checked(size):
     x, mask = Variable(np.zeros(size)), np.ones(size)
     y = F.forget(lambda x: F.sum(F.dropout(x, mask=mask)), x)
     mask[...] = 5

@@ -29,7 +29,7 @@ def add(*xs: Operand) -> Variable:
         return Identity().apply((first,))[0]
     total = cast(first, working_dtype(dtype)) if len(xs) > 2 else first
     for index, x in enumerate(xs[1:], 1):
-        if isinstance(x, Variable) and not x._is_plain_array:
+        if isinstance(x, Variable) and not x._stands_for_array:
             if x.dtype != dtype:
                 raise dtype_mismatch("add", f"xs[{index}]", x.dtype, "xs[0]", dtype)
             x = cast(x, total.dtype)
@@ -39,7 +39,7 @@ def add(*xs: Operand) -> Variable:
 
 def _aligned_pair(op: str, x: Operand, y: Operand, axis: int) -> tuple[Variable, Variable]:
     # As in `x + y`, a plain array takes the other's dtype.
-    if not isinstance(x, Variable) or x._is_plain_array:
+    if not isinstance(x, Variable) or x._stands_for_array:
         x = like(float_input(op, "y", y), stop_gradient(any_input(op, "x", x)))
     x = float_input(op, "x", x)
     return x, aligned(op, x, "y", y, axis)
