@@ -62,7 +62,8 @@ class Summary:
 
     def _beside(self, *values: Any) -> AbstractContextManager[Any]:
         """The sums stay on the GPU of the first value that was on one."""
-        return device_guard(next(filter(is_gpu_array, (self._x, *values)), None))
+        on_gpu = [x for x in (self._x, *values) if is_gpu_array(x)]
+        return device_guard(on_gpu[0] if on_gpu else None)
 
     def compute_mean(self) -> Any:
         with self._beside():

@@ -59,7 +59,7 @@ class ScaledDotProductAttention(FusedOp):
         self, wanted: Wanted, gy: Array, q: Array, k: Array, v: Array, mask: Array | None = None
     ) -> Gradients:
         inputs = (q, k, v, mask)
-        wanted = [index for index in wanted if is_float(inputs[index].dtype)]
+        wanted = [index for index in wanted if is_float(self.inputs[index].dtype)]
         results = kernels.gradients(gy, inputs, self.seed, self.settings, self.weights, wanted)
         return results[: len(self.inputs)]
 

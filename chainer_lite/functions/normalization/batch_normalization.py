@@ -69,7 +69,7 @@ class BatchNormalization(FusedOp):
     mean: Array = residual()
     var: Array = residual()
 
-    _retained_inputs: tuple[int, ...] = (0, 1, 2)
+    _retained_inputs = tuple(range(3))
 
     def compute(self, x: Array, gamma: Array, beta: Array) -> Array:
         self.mean, self.var = normalization.statistics(x, self.axes)
@@ -125,7 +125,7 @@ def batch_normalization(
     eps: float = 2e-5,
     running_mean: Array | None = None,
     running_var: Array | None = None,
-    decay: float = 0.9,
+    decay: Decay = 0.9,
     axis: Axes | None = None,
 ) -> Variable:
     """`(x - mean) / sqrt(var + eps) * gamma + beta`, with the mean and variance of x over `axis`.

@@ -18,6 +18,7 @@ from chainer_lite.functions.normalization.batch_normalization import (
     with_fixed_statistics,
 )
 from chainer_lite.functions.normalization.running_averages import (
+    Decay,
     as_decay,
     check_can_update,
     running_arrays,
@@ -56,7 +57,7 @@ def batch_renormalization(
     eps: float = 2e-5,
     running_mean: Array | None = None,
     running_var: Array | None = None,
-    decay: float = 0.9,
+    decay: Decay = 0.9,
     update_statistics: bool = False,
 ) -> Variable:
     """`batch_normalization`, corrected towards what the running statistics would give.

@@ -20,6 +20,7 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import FLOAT64, working_dtype
 from chainer_lite.functions.normalization.channels import channels_per_group
 from chainer_lite.functions.normalization.running_averages import (
+    Decay,
     as_decay,
     check_can_update,
     running_arrays,
@@ -109,7 +110,7 @@ def decorrelated_batch_normalization(
     eps: float = 2e-5,
     running_mean: Array | None = None,
     running_projection: Array | None = None,
-    decay: float = 0.9,
+    decay: Decay = 0.9,
 ) -> Variable:
     """Whiten each group of adjacent channels of x, (batch, channels, ...), over all other axes.
 

@@ -23,8 +23,8 @@ class GroupNormalization(FusedOp):
 
     groups: int
     eps: float
-    mean: Array = residual()
-    inverse_std: Array = residual()
+    mean: Array | None = residual()  # both stay None for an empty x
+    inverse_std: Array | None = residual()
 
     _retained_inputs = (0, 1, 2)
 

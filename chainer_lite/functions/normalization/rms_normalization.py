@@ -18,7 +18,7 @@ class RMSNormalization(FusedOp):
     """Divides each row by its root mean square. gamma has the working dtype."""
 
     eps: float
-    inverse_rms: Array = residual()
+    inverse_rms: Array | None = residual()
 
     _retained_inputs = (0, 1)
 

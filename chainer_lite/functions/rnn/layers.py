@@ -56,7 +56,9 @@ def _joined(
     checked = []
     for index, part in enumerate(parts):
         shape = shapes[index // gates]
-        if part is None and len(shape) == 1:  # a bias may be left out
+        if part is None:
+            if len(shape) > 1:
+                raise InvalidType(f"{op}: {name}[{index}] is None, as only a bias may be.")
             part = basic.full(shape, 0, x.dtype, x.device)
         part = float_input(op, f"{name}[{index}]", part)
         if part.shape != shape:

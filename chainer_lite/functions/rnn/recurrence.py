@@ -31,7 +31,7 @@ class Recurrence(FusedOp):
     history: tuple[tuple[Array, ...], ...] = residual()  # each step's states and gates
 
     cell: ClassVar[cells.Cell]
-    _retained_inputs: tuple[int, ...] = (0, 1, 2, 3)
+    _retained_inputs = tuple(range(4))
 
     def step(self, x: Variable, lateral: Variable, states: States) -> States:
         """`cell.step`, on Variables."""

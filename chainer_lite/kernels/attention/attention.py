@@ -8,13 +8,13 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.kernels.attention import attention_on_cupy, attention_on_numpy
-from chainer_lite.kernels.attention.blocks import Settings
+from chainer_lite.kernels.attention.blocks import Operands, Settings
 from chainer_lite.kernels.registry import PURE, kernel
 
 
 @kernel(PURE, "numpy numba cupy", view="maybe")
 def attend(
-    inputs: tuple[Array, ...], seed: Array | None, settings: Settings, keep_weights: bool
+    inputs: Operands, seed: Array | None, settings: Settings, keep_weights: bool
 ) -> tuple[Array, tuple[Array, ...]]:
     """Return the result for (q, k, v, mask), and what `gradients` need not compute again."""
     if not isinstance(inputs[0], np.ndarray):
@@ -25,7 +25,7 @@ def attend(
 @kernel(PURE, "numpy numba cupy")
 def gradients(
     gy: Array,
-    inputs: tuple[Array, ...],
+    inputs: Operands,
     seed: Array | None,
     settings: Settings,
     kept: tuple[Array, ...],
@@ -37,4 +37,6 @@ def gradients(
     else:
         wide = attention_on_numpy.gradients(gy, inputs, seed, settings, kept, wanted)
     pairs = zip(wide, inputs, strict=True)
-    return tuple([None if gx is None else gx.astype(x.dtype, copy=False) for gx, x in pairs])
+    return tuple(
+        [None if gx is None or x is None else gx.astype(x.dtype, copy=False) for gx, x in pairs]
+    )

@@ -13,7 +13,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, array_module
 from chainer_lite.backends.dtypes import DType, working_dtype
-from chainer_lite.kernels.attention.blocks import Block, Settings, are_whole, blocks
+from chainer_lite.kernels.attention.blocks import Block, Operands, Settings, are_whole, blocks
 from chainer_lite.kernels.common.checks import check_fit
 from chainer_lite.kernels.cuda.block_reduction import rows_along
 from chainer_lite.kernels.cuda.code import specs_of, steps_of
@@ -66,7 +66,7 @@ def _new(like: Array, shape: Shape, dtype: DType, is_overwritten: bool) -> Array
 
 
 def attend(
-    inputs: tuple[Array, ...], seed: Array | None, settings: Settings, keep_weights: bool
+    inputs: Operands, seed: Array | None, settings: Settings, keep_weights: bool
 ) -> tuple[Array, tuple[Array, ...]]:
     """What is kept starts with q, k and v, in the order that cuBLAS needs for a stack."""
     (q, k, v), mask = map(contiguous, inputs[:3]), inputs[3]
@@ -82,7 +82,7 @@ def attend(
 
 def gradients(
     gy: Array,
-    inputs: tuple[Array, ...],
+    inputs: Operands,
     seed: Array | None,
     settings: Settings,
     kept: tuple[Array, ...],

@@ -10,7 +10,7 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import upcast, working_dtype
 from chainer_lite.formulas import Expr
 from chainer_lite.kernels.activation.softmax import numba_for
-from chainer_lite.kernels.attention.blocks import Settings, are_whole, blocks
+from chainer_lite.kernels.attention.blocks import Operands, Settings, are_whole, blocks
 from chainer_lite.kernels.attention.dropping import block_factors
 from chainer_lite.kernels.attention.weights import block_weights
 from chainer_lite.kernels.elementwise.formula import formula
@@ -39,7 +39,7 @@ def _scaled_queries(q: Array, settings: Settings) -> Array:
 
 
 def attend(
-    inputs: tuple[Array, ...], seed: Array | None, settings: Settings, keep_weights: bool
+    inputs: Operands, seed: Array | None, settings: Settings, keep_weights: bool
 ) -> tuple[Array, tuple[Array, ...]]:
     q, k, v, mask = inputs
     scaled_q, k, v = _scaled_queries(q, settings), upcast(k), upcast(v)
@@ -60,7 +60,7 @@ def attend(
 
 def gradients(
     gy: Array,
-    inputs: tuple[Array, ...],
+    inputs: Operands,
     seed: Array | None,
     settings: Settings,
     kept: tuple[Array, ...],

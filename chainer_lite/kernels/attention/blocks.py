@@ -20,6 +20,8 @@ SCORES_ON_GPU = 1 << 25
 # With fewer queries a product would wait for memory, so long rows make blocks larger instead.
 MIN_QUERIES = 128
 
+Operands = tuple[Array, Array, Array, Array | None]  # q, k, v and the mask
+
 
 class Settings(NamedTuple):
     is_causal: bool

@@ -60,11 +60,11 @@ def normalize(
 
 @kernel(PURE, "numpy numba cupy")
 def gradients(
-    gy: Array, x: Array, gamma: Array, mean: Array, inverse_std: Array, groups: int
+    gy: Array, x: Array, gamma: Array, mean: Array | None, inverse_std: Array | None, groups: int
 ) -> tuple[Array, Array, Array]:
     """The gradients of x, gamma and beta."""
     check_fit("normalization", x, gy.shape)
-    if x.size == 0:
+    if mean is None or inverse_std is None:  # x is empty
         xp = array_module(x)
         return x.copy(), xp.zeros_like(gamma), xp.zeros_like(gamma)
     check_fit("normalization", mean, (len(x), groups, 1, 1))

@@ -55,9 +55,9 @@ def _gradients_on_cupy(gy: Array, x: Array, gamma: Array, inverse_rms: Array) ->
 
 
 @kernel(PURE, "numpy cupy")
-def gradients(gy: Array, x: Array, gamma: Array, inverse_rms: Array) -> tuple[Array, ...]:
+def gradients(gy: Array, x: Array, gamma: Array, inverse_rms: Array | None) -> tuple[Array, ...]:
     """The gradients of x and gamma."""
-    if x.size == 0:
+    if inverse_rms is None:  # x is empty
         return x.copy(), array_module(x).zeros_like(gamma)
     if not isinstance(x, np.ndarray):
         return _gradients_on_cupy(gy, x, gamma, inverse_rms)

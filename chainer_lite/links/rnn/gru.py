@@ -15,10 +15,10 @@ from chainer_lite.links.rnn.state import Cell, Stateful
 class _KeepsOutput(Stateful):
     """A cell whose only state is its last output."""
 
-    def _step(self, h: Operand, x: Variable) -> Variable:
+    def _step(self, h: Operand | None, x: Variable) -> Variable:
         raise NotImplementedError
 
-    def set_state(self, h: Operand) -> None:
+    def set_state(self, h: Operand | None) -> None:
         """Go on from this state of shape (batch, out_size). Gradients flow back into it."""
         self._set_states(h=h)
 
@@ -48,7 +48,7 @@ class GRUBase(Cell):
             self.W_z, self.U_z = project(in_size, init), project(out_size, inner_init)
             self.W, self.U = project(in_size, init), project(out_size, inner_init)
 
-    def _step(self, h: Operand, x: Variable) -> Variable:
+    def _step(self, h: Operand | None, x: Variable) -> Variable:
         if h is None:
             return sigmoid(self.W_z(x)) * tanh(self.W(x))
         h = self._state("h", h, x)
@@ -67,7 +67,7 @@ class StatelessGRU(GRUBase):
     `init` initializes the W links, `inner_init` the U links, and `bias_init` all six biases.
     """
 
-    def forward(self, h: Operand, x: Operand) -> Variable:
+    def forward(self, h: Operand | None, x: Operand) -> Variable:
         """Return the next h. If h is None the U links are left out, and so are their biases."""
         return self._step(h, self._input("x", x))
 
@@ -100,7 +100,7 @@ class MGUBase(Cell):
             self.W_f = Linear(joined, n_units)
             self.W_h = Linear(joined, n_units)
 
-    def _step(self, h: Operand, x: Variable) -> Variable:
+    def _step(self, h: Operand | None, x: Variable) -> Variable:
         h = self._state_or_zeros("h", h, x)
         f = sigmoid(self.W_f(concat([h, x])))
         return linear_interpolate(f, tanh(self.W_h(concat([f * h, x]))), h)
@@ -113,7 +113,7 @@ class StatelessMGU(MGUBase):
     h = f * tanh(W_h(concat([f * h, x]))) + (1 - f) * h
     """
 
-    def forward(self, h: Operand, x: Operand) -> Variable:
+    def forward(self, h: Operand | None, x: Operand) -> Variable:
         """Return the next h. None counts as zero."""
         return self._step(h, self._input("x", x))
 

@@ -54,10 +54,12 @@ class LSTMCell(Cell):
     upward: Linear
     lateral: Linear
 
-    def _gates(self, h: Operand, x: Variable) -> Variable:
+    def _gates(self, h: Operand | None, x: Variable) -> Variable:
         """The inputs of the four gates, interleaved."""
         gates: Variable = self.upward(x)
-        return gates if h is None else gates + self.lateral(self._state("h", h, x))
+        if h is not None:
+            gates = gates + self.lateral(self._state("h", h, x))
+        return gates
 
 
 class LSTMBase(LSTMCell):
@@ -104,7 +106,7 @@ class LSTMBase(LSTMCell):
             if not b.array.any():
                 b.initializer(b.array)
 
-    def _step(self, c: Operand, h: Operand, x: Variable) -> tuple[Variable, Variable]:
+    def _step(self, c: Operand | None, h: Operand | None, x: Variable) -> tuple[Variable, Variable]:
         if self.upward.W.array is None:
             self._initialize_params(count_features(x, 1))
         gates = self._gates(h, x)
@@ -114,7 +116,9 @@ class LSTMBase(LSTMCell):
 class StatelessLSTM(LSTMBase):
     """`functions.lstm(c, upward(x) + lateral(h))`. The parameters are as for `LSTM`."""
 
-    def forward(self, c: Operand, h: Operand, x: Operand) -> tuple[Variable, Variable]:
+    def forward(
+        self, c: Operand | None, h: Operand | None, x: Operand
+    ) -> tuple[Variable, Variable]:
         """Return the next c and h. A state that is None counts as zero."""
         return self._step(c, h, self._input("x", x))
 
@@ -130,7 +134,7 @@ class LSTM(LSTMBase, Stateful):
     _state_names = ("c", "h")
     c: Variable | None
 
-    def set_state(self, c: Operand, h: Operand) -> None:
+    def set_state(self, c: Operand | None, h: Operand | None) -> None:
         """Go on from these states, each (batch, out_size). Gradients flow back into them."""
         self._set_states(c=c, h=h)
 

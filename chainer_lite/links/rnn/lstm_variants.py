@@ -70,7 +70,7 @@ class StatefulZoneoutLSTM(_StatefulLSTM):
         self.c_ratio = c_ratio
         self.h_ratio = h_ratio
 
-    def set_state(self, c: Operand, h: Operand) -> None:
+    def set_state(self, c: Operand | None, h: Operand | None) -> None:
         """Go on from these states, each (batch, out_size). Gradients flow back into them."""
         self._set_states(c=c, h=h)
 

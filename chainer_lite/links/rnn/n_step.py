@@ -13,7 +13,7 @@ from chainer_lite.links.rnn.stacked import NStepRNNBase
 class _WithOneState(NStepRNNBase):
     n_cells = 1
 
-    def forward(self, hx: Operand, xs: Iterable[Operand]) -> tuple[Variable, list[Variable]]:
+    def forward(self, hx: Operand | None, xs: Iterable[Operand]) -> tuple[Variable, list[Variable]]:
         """Return hy and ys. The shapes are as in `NStepLSTM.forward`."""
         hy, ys = self._run(xs, hx=hx)
         return hy, ys
@@ -23,7 +23,7 @@ class _WithTwoStates(NStepRNNBase):
     n_cells = 2
 
     def forward(
-        self, hx: Operand, cx: Operand, xs: Iterable[Operand]
+        self, hx: Operand | None, cx: Operand | None, xs: Iterable[Operand]
     ) -> tuple[Variable, Variable, list[Variable]]:
         """Return hy and cy, the states after each sequence, and ys, the last layer's outputs.
 

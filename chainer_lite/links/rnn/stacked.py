@@ -112,7 +112,7 @@ class NStepRNNBase(ChainList):
                 )
         return sequences
 
-    def _state(self, name: str, value: Operand, xs: list[Variable]) -> Variable:
+    def _state(self, name: str, value: Operand | None, xs: list[Variable]) -> Variable:
         if value is None:
             return self.init_hx(xs)
         op = type(self).__name__

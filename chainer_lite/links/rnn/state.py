@@ -43,7 +43,7 @@ class Cell(Chain):
             raise self._batch_mismatch(name, state, x)
         return state
 
-    def _state_or_zeros(self, name: str, value: Operand, x: Variable) -> Variable:
+    def _state_or_zeros(self, name: str, value: Operand | None, x: Variable) -> Variable:
         if value is None:
             return zero_state(x, len(x), self.state_size)
         return self._state(name, value, x)
@@ -79,7 +79,7 @@ class Stateful(Cell):
         states = {name: self._adopted(name, value) for name, value in values.items()}
         vars(self).update(states)  # all or none
 
-    def _adopted(self, name: str, value: Operand) -> Variable | None:
+    def _adopted(self, name: str, value: Operand | None) -> Variable | None:
         if value is None:
             return None
         state = self._state(name, value)

@@ -27,7 +27,7 @@ class _TreeLSTM(Cell):
         raise NotImplementedError
 
     def _step(
-        self, cs: Sequence[Operand], hs: Sequence[Operand], x: Operand
+        self, cs: Sequence[Operand | None], hs: Sequence[Operand | None], x: Operand | None
     ) -> tuple[Variable, Variable]:
         cells, outputs = self._states("c", cs), self._states("h", hs)
         if x is not None:
@@ -40,7 +40,7 @@ class _TreeLSTM(Cell):
         zeros = zero_state(gates, len(gates), self.state_size)
         return tree_lstm(*[zeros if c is None else c for c in cells], gates)
 
-    def _states(self, letter: str, values: Sequence[Operand]) -> list[Variable | None]:
+    def _states(self, letter: str, values: Sequence[Operand | None]) -> list[Variable | None]:
         return [
             None if value is None else self._state(f"{letter}{number}", value)
             for number, value in enumerate(values, 1)

@@ -62,7 +62,7 @@ def prepare_image(image: Any, size: Size, bgr_mean: Sequence[float]) -> Array:
     if size is not None:
         image = image.resize(tuple(size), pillow.Resampling.BICUBIC)
     wide = working_dtype(get_dtype())
-    centered = np.asarray(image, wide)[:, :, ::-1] - np.array(bgr_mean, wide)
+    centered: Array = np.asarray(image, wide)[:, :, ::-1] - np.array(bgr_mean, wide)
     return centered.transpose(2, 0, 1).astype(get_dtype())
 
 
