@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import typing
 from typing import Any
 
 import numpy as np
@@ -89,11 +90,11 @@ def aligned(op: str, x: Variable, name: str, value: Operand, axis: int) -> Varia
     return Reshape(y.shape + (1,) * after).apply((y,))[0] if after else y
 
 
-def spread_over(op: str, x: Variable, name: str, value: Operand) -> Variable:
+def spread_over(op: str, x: Variable, name: str, value: Operand | float) -> Variable:
     """A number, array or Variable that must broadcast to `x`. The first two take its dtype."""
     if is_real_number(value):
         return as_variable(basic.full((), as_fill(value), x.dtype, x.device))
-    y = any_input(op, name, value)
+    y = any_input(op, name, typing.cast(Operand, value))
     try:
         broadcast_axes(y.shape, x.shape)
     except ValueError as error:

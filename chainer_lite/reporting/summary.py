@@ -62,8 +62,7 @@ class Summary:
 
     def _beside(self, *values: Any) -> AbstractContextManager[Any]:
         """The sums stay on the GPU of the first value that was on one."""
-        on_gpu = [x for x in (self._x, *values) if is_gpu_array(x)]
-        return device_guard(on_gpu[0] if on_gpu else None)
+        return device_guard(next(filter(is_gpu_array, (self._x, *values)), self._x))
 
     def compute_mean(self) -> Any:
         with self._beside():

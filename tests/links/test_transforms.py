@@ -87,7 +87,7 @@ def test_per_example_gradients_against_a_loop(case, device, dtype):
 
 @each_case
 def test_jvp_against_reverse_mode(case, device, dtype):
-    """Tangents of the inputs and parameters change the loss by their products with the gradients."""
+    """Tangents of the inputs and parameters change the loss as their gradients say."""
     with on_numpy():
         reference = trained(case, dtype)
     link, arrays = copy.deepcopy(reference).to_device(device), case.arrays(dtype)

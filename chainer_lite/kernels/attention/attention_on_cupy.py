@@ -97,7 +97,9 @@ def gradients(
         _new(x, x.shape, dtypes[index], is_whole) if index in wanted else None
         for index, x in enumerate((q, k, v))
     ]
-    gmask = _new(mask, mask.shape, working_dtype(mask.dtype), False) if 3 in wanted else None
+    gmask = None
+    if mask is not None and 3 in wanted:
+        gmask = _new(mask, mask.shape, working_dtype(mask.dtype), False)
     kernel = _MODULE.kernel("attention_score_gradient", q.dtype, M=_BOOL)
     for position, block in enumerate(parts):
         weights = kept[3 + position] if kept else _weights(block, q, k, mask, None, settings)[0]

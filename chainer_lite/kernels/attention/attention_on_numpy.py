@@ -72,7 +72,9 @@ def gradients(
     parts = list(blocks(q, k, settings.is_causal))
     new_like, collect = (np.empty_like, _write) if are_whole(parts, q) else (np.zeros_like, _add)
     gq, gk, gv = [new_like(x) if index in wanted else None for index, x in enumerate((q, k, v))]
-    gmask = np.zeros_like(mask, working_dtype(mask.dtype)) if 3 in wanted else None
+    gmask = None
+    if mask is not None and 3 in wanted:
+        gmask = np.zeros_like(mask, working_dtype(mask.dtype))
     for position, block in enumerate(parts):
         weights = kept[position] if kept else block_weights(block, scaled_q, k, mask)
         gscores = product(gy[block.queries], v[block.keys].swapaxes(2, 3))

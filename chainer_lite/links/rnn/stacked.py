@@ -127,7 +127,7 @@ class NStepRNNBase(ChainList):
             )
         return state
 
-    def _run(self, xs: Iterable[Operand], **given: Operand) -> tuple[Any, ...]:
+    def _run(self, xs: Iterable[Operand], **given: Operand | None) -> tuple[Any, ...]:
         """Return the final states and then the outputs. `rnn` needs the longest sequence first."""
         sequences = self._sequences(xs)
         states = [self._state(name, value, sequences) for name, value in given.items()]

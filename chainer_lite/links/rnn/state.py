@@ -75,7 +75,7 @@ class Stateful(Cell):
         for name in self._state_names:
             setattr(self, name, None)
 
-    def _set_states(self, **values: Operand) -> None:
+    def _set_states(self, **values: Operand | None) -> None:
         states = {name: self._adopted(name, value) for name, value in values.items()}
         vars(self).update(states)  # all or none
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import broadcast_to
@@ -33,7 +34,7 @@ class _TreeLSTM(Cell):
         if x is not None:
             from_x = self.W_x(self._input("x", x))
         elif given := [state for state in cells + outputs if state is not None]:
-            from_x = broadcast_to(self.W_x.b, (len(given[0]), self.W_x.out_size))
+            from_x = broadcast_to(cast(Variable, self.W_x.b), (len(given[0]), self.W_x.out_size))
         else:
             raise InvalidType(f"{type(self).__name__}: x and all the children's states are None.")
         gates = self._add_children(from_x, outputs)
