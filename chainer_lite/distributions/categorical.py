@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from math import nan
 
+from chainer_lite.autograd.batched import underlying_array
+from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.averaging import sum
 from chainer_lite.autograd.ops.indexing import gather
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
-from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.arrays import Shape
 from chainer_lite.backends.dtypes import FLOAT64, DType
 from chainer_lite.distributions.edges import log_probability, log_ratio_mean, replace, weighted
-from chainer_lite.distributions.family import Family
+from chainer_lite.distributions.family import Family, as_constant
 from chainer_lite.functions.activation.softmax import log_softmax, softmax
 from chainer_lite.kernels.random import sampling
 
@@ -41,8 +44,9 @@ class _Choice(Family):
     def _entropy(self) -> Variable:
         return -sum(weighted(self._wide_p(), self._wide_log_p()), -1)
 
-    def _classes(self, count: int) -> Array:
-        return sampling.class_draws(f"{type(self).__name__}.sample: p", count, self._wide_p().array)
+    def _classes(self, shape: Shape) -> Variable:
+        kernel = functools.partial(sampling.class_draws, f"{type(self).__name__}.sample: p")
+        return self._drawn(kernel, shape, self._wide_p(), own_axes=1)
 
     def _divergence(self, other: _Choice) -> Variable:
         p, log_p, log_q = self._wide_p(), self._wide_log_p(), other._wide_log_p()
@@ -59,7 +63,7 @@ class Categorical(_Choice):
     Samples are integers. A label that is no class raises on the CPU, and gives NaN on a GPU.
     """
 
-    def __init__(self, p: Operand = None, *, logit: Operand = None) -> None:
+    def __init__(self, p: Operand | None = None, *, logit: Operand | None = None) -> None:
         self._adopt((1,), **self._one_of(p=p, logit=logit))
 
     @property
@@ -68,11 +72,14 @@ class Categorical(_Choice):
 
     def _log_prob(self, x: Variable) -> Variable:
         log_p = self._wide_log_p()
-        index, is_wrong = sampling.class_index("Categorical: labels", x.array, log_p.shape)
-        return replace(is_wrong, nan, gather(log_p, index))
+        labels, is_wrong = without_gradient(
+            sampling.class_index, "Categorical: labels", x, log_p.shape[-1], lift=stackwise
+        )
+        rows = sampling.open_grid(log_p.shape[:-1], underlying_array(x))
+        return replace(is_wrong, nan, as_variable(gather(log_p, (*rows, labels))))
 
     def _sample(self, shape: Shape) -> Variable:
-        return as_variable(self._classes(shape[0]))
+        return self._classes(shape)
 
     _kl = _Choice._divergence
 
@@ -101,6 +108,7 @@ class OneHotCategorical(_Choice):
         return sum(weighted(x, self._wide_log_p()), -1)
 
     def _sample(self, shape: Shape) -> Variable:
-        return as_variable(sampling.one_hot(self._classes(shape[0]), self.p.array))
+        ids, like = self._classes(shape[:-1]), underlying_array(self.p)
+        return as_constant(without_gradient(sampling.one_hot, ids, like, lift=stackwise))
 
     _kl = _Choice._divergence

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from math import inf
 
-from chainer_lite.autograd.variable import Operand, Variable, as_variable
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Shape
+from chainer_lite.distributions.distribution import Value
 from chainer_lite.distributions.edges import (
     either,
     elementwise,
@@ -48,7 +50,7 @@ class Bernoulli(Family):
     _support = "{0, 1}"
 
     def __init__(
-        self, p: Operand = None, logit: Operand = None, binary_check: bool = False
+        self, p: Value | None = None, logit: Value | None = None, binary_check: bool = False
     ) -> None:
         self._adopt(**self._one_of(p=p, logit=logit))
         self._has_logit = p is None
@@ -105,8 +107,8 @@ class Bernoulli(Family):
         return self._unless_fraction(x, x * p + (1 - x) * q, 0)
 
     def _sample(self, shape: Shape, given: Variable) -> Variable:
-        p = self._mean(given).array
-        return as_variable(sampling.coin_flips("Bernoulli.sample: p", shape, p))
+        kernel = functools.partial(sampling.coin_flips, "Bernoulli.sample: p")
+        return self._drawn(kernel, shape, self._mean(given))
 
     def _kl(self, other: Bernoulli) -> Variable:
         (own,), (others,) = self._operands(), other._operands()
@@ -124,7 +126,7 @@ class Geometric(Family):
     _param_names = ("p",)
     _support = "positive integer"
 
-    def __init__(self, p: Operand) -> None:
+    def __init__(self, p: Value) -> None:
         (self.p,) = self._adopt(p=p)
 
     def _mean(self, p: Variable) -> Variable:
@@ -160,7 +162,7 @@ class Poisson(Family):
     _param_names = ("lam",)
     _support = "non negative integer"
 
-    def __init__(self, lam: Operand) -> None:
+    def __init__(self, lam: Value) -> None:
         (self.lam,) = self._adopt(lam=lam)
 
     def _mean(self, lam: Variable) -> Variable:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from chainer_lite.autograd.checks import as_integers
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import reshape
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import ArrayModule, Shape
+from chainer_lite.backends.arrays import ArrayModule, Shape, ShapeLike
 from chainer_lite.backends.devices import get_array_module
+
+Value: TypeAlias = Operand | float  # a parameter or a point
 
 _Rule = TypeVar("_Rule", bound=Callable[[Any, Any], Any])
 
@@ -25,8 +27,8 @@ class Distribution:
     two shapes, `params`, `sample_n`, and whatever else it has a closed form for.
     """
 
-    def _compute(self, name: str, *points: Operand) -> Variable:
-        """The one place where the statistics and the functions of points end up."""
+    def _compute(self, name: str, *points: Value) -> Variable:
+        """The statistic, or the function of points, that has this name."""
         raise self._lacks(name)
 
     def _lacks(self, name: str) -> NotImplementedError:
@@ -82,35 +84,35 @@ class Distribution:
         """The entropy, in nats."""
         return self._compute("entropy")
 
-    def prob(self, x: Operand) -> Variable:
+    def prob(self, x: Value) -> Variable:
         """The density or mass at x."""
         return self._compute("prob", x)
 
-    def log_prob(self, x: Operand) -> Variable:
+    def log_prob(self, x: Value) -> Variable:
         """The logarithm of the density or mass at x."""
         return self._compute("log_prob", x)
 
-    def cdf(self, x: Operand) -> Variable:
+    def cdf(self, x: Value) -> Variable:
         """The probability of drawing at most x."""
         return self._compute("cdf", x)
 
-    def log_cdf(self, x: Operand) -> Variable:
+    def log_cdf(self, x: Value) -> Variable:
         """The logarithm of `cdf`."""
         return self._compute("log_cdf", x)
 
-    def icdf(self, x: Operand) -> Variable:
+    def icdf(self, x: Value) -> Variable:
         """The point at which `cdf` is x."""
         return self._compute("icdf", x)
 
-    def survival_function(self, x: Operand) -> Variable:
+    def survival_function(self, x: Value) -> Variable:
         """The probability of drawing more than x."""
         return self._compute("survival_function", x)
 
-    def log_survival_function(self, x: Operand) -> Variable:
+    def log_survival_function(self, x: Value) -> Variable:
         """The logarithm of `survival_function`."""
         return self._compute("log_survival_function", x)
 
-    def perplexity(self, x: Operand) -> Variable:
+    def perplexity(self, x: Value) -> Variable:
         """For subclasses to define. No built-in distribution does."""
         return self._compute("perplexity", x)
 
@@ -118,14 +120,17 @@ class Distribution:
         """Draw an array of shape `(n,) + batch_shape + event_shape`."""
         raise self._lacks("sample_n")
 
-    def sample(self, sample_shape: Any = ()) -> Variable:
-        """Draw an array of shape `sample_shape + batch_shape + event_shape`, with `sample_n`."""
+    def sample(self, sample_shape: ShapeLike = ()) -> Variable:
+        """Draw an array of shape `sample_shape + batch_shape + event_shape`, with `sample_n`.
+
+        Under `vmap` each example gets its own draws, even from parameters that they share.
+        """
         shape = as_sample_shape(f"{type(self).__name__}.sample", "sample_shape", sample_shape)
         draws = self.sample_n(math.prod(shape))
         return reshape(draws, (*shape, *self.batch_shape, *self.event_shape))
 
 
-def as_sample_shape(op: str, name: str, value: Any) -> Shape:
+def as_sample_shape(op: str, name: str, value: ShapeLike) -> Shape:
     shape = as_integers(op, name, value)
     if min(shape, default=0) < 0:
         raise InvalidType(f"{op}: {name} cannot be negative, but is {value}.")

@@ -6,8 +6,10 @@ import operator
 from collections.abc import Callable
 from math import inf
 
+from chainer_lite.autograd.batching import constants
+from chainer_lite.autograd.batching.constants import without_gradient
 from chainer_lite.autograd.elementwise import Elementwise
-from chainer_lite.autograd.variable import Variable, as_variable
+from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.formulas import Expr, m
@@ -70,12 +72,15 @@ def constant(value: float, like: Variable, dtype: DType | None = None) -> Variab
     return as_variable(basic.full((), value, dtype, like.device))
 
 
-def replace(mask: Array, value: float, x: Variable) -> Variable:
+def replace(mask: Operand, value: float, x: Variable) -> Variable:
     return where(mask, constant(value, x), x)
 
 
-def either(mask: Array, other: Array) -> Array:
-    return basic.compare(operator.or_, mask, other)
+def either(mask: Operand, other: Operand) -> Array:
+    union: Array = without_gradient(
+        basic.compare, operator.or_, mask, other, lift=constants.elementwise
+    )
+    return union
 
 
 def is_outside(x: Variable, low: Variable | float, high: Variable | float | None = None) -> Array:

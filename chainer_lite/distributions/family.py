@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
+from chainer_lite.autograd.batching.constants import drawn, stop_gradient
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import any_input, dtype_mismatch, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.ops.shaping import broadcast_to, cast
-from chainer_lite.autograd.variable import Operand, Variable, as_variable
-from chainer_lite.backends.arrays import ArrayModule, Shape, is_array
+from chainer_lite.autograd.ops.shaping import broadcast_to, cast, with_example_ndim
+from chainer_lite.autograd.variable import Operand, Variable, as_variable, new_variable
+from chainer_lite.backends.arrays import Array, ArrayModule, Shape, is_array
 from chainer_lite.backends.devices import CPU
 from chainer_lite.backends.dtypes import FLOAT64, DType, is_float, is_real_number, working_dtype
 from chainer_lite.configuration import get_dtype
-from chainer_lite.distributions.distribution import Distribution, as_sample_shape, register_kl
+from chainer_lite.distributions.distribution import (
+    Distribution,
+    Value,
+    as_sample_shape,
+    register_kl,
+)
 from chainer_lite.distributions.edges import constant, is_outside, replace
 from chainer_lite.functions.math.exponential import exp, sqrt
 from chainer_lite.kernels.arrays import basic
@@ -34,19 +41,30 @@ def broadcast_shapes(op: str, **shapes: Shape) -> Shape:
         raise InvalidType(f"{op}: the batch axes do not broadcast together ({listed}).") from None
 
 
-def _converted(op: str, name: str, value: Operand, like: Variable, dtype: DType) -> Variable:
+def _is_variable(value: object) -> bool:
+    """Tell a Variable from a plain array, even from one that a transform stands in for."""
+    return isinstance(value, Variable) and not value._is_plain_array
+
+
+def as_constant(x: Operand) -> Variable:
+    """The numbers of an array or a Variable, batched or not, as a Variable with no graph."""
+    x = stop_gradient(x)
+    return new_variable(x._array, False) if isinstance(x, Variable) else as_variable(x)
+
+
+def _converted(op: str, name: str, value: Any, like: Variable, dtype: DType) -> Variable:
     """A number, an array or a Variable, in `dtype`. It must go together with `like`."""
     if is_real_number(value) or isinstance(value, np.bool_):
         return as_variable(basic.full((), as_fill(value), dtype, like.device))
     x = any_input(op, name, value)
-    if isinstance(value, Variable) and is_float(x.dtype) and x.dtype != like.dtype:
+    if _is_variable(value) and is_float(x.dtype) and x.dtype != like.dtype:
         raise dtype_mismatch(op, name, x.dtype, "the distribution", like.dtype)
-    device_context(op, (like.array, x.array))
+    device_context(op, (like, x))
     return cast(x, dtype)
 
 
 class Family(Distribution):
-    """Checks inputs, and settles the shapes and dtypes of results.
+    """A built-in distribution. This base checks inputs, and settles results' shapes and dtypes.
 
     A subclass defines `_mean(*operands)` for `mean`, `_log_prob(x, *operands)` for `log_prob`, and
     so on. There are also `_sample(shape, *operands)` and `_kl(other)`. The operands are the
@@ -62,14 +80,16 @@ class Family(Distribution):
         if "_kl" in vars(cls):
             register_kl(cls, cls)(_kl_within_family)
 
-    def _adopt(self, event_axes: tuple[int, ...] = (), /, **given: Operand) -> list[Variable]:
+    def _adopt(self, event_axes: tuple[int, ...] = (), /, **given: Any) -> list[Variable]:
         """Take the parameters. `event_axes` says how many last axes of each are not the batch's.
 
         Numbers and plain arrays take the dtype of the first Variable, or else of the first array.
         """
         op = type(self).__name__
-        leaders = [name for name, value in given.items() if isinstance(value, Variable)]
-        leaders += [name for name, value in given.items() if is_array(value)]
+        leaders = [name for name, value in given.items() if _is_variable(value)]
+        leaders += [
+            name for name, value in given.items() if is_array(value) or isinstance(value, Variable)
+        ]
         if leaders:
             self._like = float_input(op, leaders[0], given[leaders[0]])
         else:
@@ -88,7 +108,7 @@ class Family(Distribution):
         self._batch_shape = broadcast_shapes(op, **batches)
         return list(self._given.values())
 
-    def _one_of(self, **choices: Operand) -> dict[str, Operand]:
+    def _one_of(self, **choices: Value | None) -> dict[str, Value]:
         given = {name: value for name, value in choices.items() if value is not None}
         if len(given) != 1:
             raise ValueError(f"{type(self).__name__} takes exactly one of {' and '.join(choices)}.")
@@ -144,7 +164,7 @@ class Family(Distribution):
             raise self._lacks(name)
         return rule
 
-    def _compute(self, name: str, *points: Operand) -> Variable:
+    def _compute(self, name: str, *points: Value) -> Variable:
         rule, batch, event = self._rule(name), self.batch_shape, self.event_shape
         if not points:
             repeats = 2 if name == "covariance" else name in _SHAPED_LIKE_A_DRAW
@@ -174,22 +194,42 @@ class Family(Distribution):
     def _noise(self, routine: str, shape: Shape) -> Variable:
         """Draws that need no parameters, through whose transformation gradients can pass."""
         like = constant(0, self._like, self._wide_dtype)
-        return as_variable(sampling.noise(routine, shape, like.array))
+        return self._drawn(functools.partial(sampling.noise, routine), shape, like)
 
     def _draw(
         self, routine: str, domain: sampling.Domain, shape: Shape, **parameters: Variable
     ) -> Variable:
         """Draws that pass no gradient to these parameters."""
         what = f"{type(self).__name__}.sample: {' and '.join(parameters)}"
-        arrays = tuple(x.array for x in parameters.values())
-        return as_variable(sampling.draw(what, routine, domain, shape, arrays))
+        kernel = functools.partial(sampling.draw, what, routine, domain)
+        return self._drawn(kernel, shape, *parameters.values())
+
+    def _drawn(
+        self, kernel: Callable[..., Array], shape: Shape, *parameters: Variable, own_axes: int = 0
+    ) -> Variable:
+        """`kernel(shape, *parameters)`. Under `vmap` one call gives each example its own draws.
+
+        Apart from its last `own_axes`, each parameter broadcasts to `shape`.
+        """
+
+        def draw(shape: Shape, _: Array, *arrays: Array) -> Array:
+            return kernel(shape, *arrays)
+
+        def lift(shape: Shape, like: Variable, *operands: Operand) -> Sequence[Any]:
+            ndim = len(shape) + own_axes
+            own = [with_example_ndim(x, ndim) if isinstance(x, Variable) else x for x in operands]
+            return (len(like), *shape), like, *own
+
+        # Shared parameters go as arrays, which are not repeated. `_like` counts the examples.
+        operands = map(stop_gradient, parameters)
+        return as_constant(drawn(draw, shape, self._like, *operands, lift=lift))
 
 
 def _kl_within_family(dist1: Family, dist2: Family) -> Variable:
     op = "kl_divergence"
     if dist1._like.dtype != dist2._like.dtype:
         raise InvalidType(f"{op}: dist1 is {dist1._like.dtype} but dist2 is {dist2._like.dtype}.")
-    device_context(op, (dist1._like.array, dist2._like.array))
+    device_context(op, (dist1._like, dist2._like))
     check_same_events(dist1, dist2)
     shape = broadcast_shapes(op, dist1=dist1.batch_shape, dist2=dist2.batch_shape)
     return dist1._result(dist1._rule("kl")(dist2), shape)

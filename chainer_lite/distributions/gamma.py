@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from math import inf
 
-from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Shape
+from chainer_lite.distributions.distribution import Value
 from chainer_lite.distributions.edges import (
     constant,
     is_outside,
@@ -49,7 +50,7 @@ class Gamma(_GammaLike):
 
     _param_names = ("k", "theta")
 
-    def __init__(self, k: Operand, theta: Operand) -> None:
+    def __init__(self, k: Value, theta: Value) -> None:
         self.k, self.theta = self._adopt(k=k, theta=theta)
 
     def _sample(self, shape: Shape, k: Variable, theta: Variable) -> Variable:
@@ -67,7 +68,7 @@ class Chisquare(_GammaLike):
 
     _param_names = ("k",)
 
-    def __init__(self, k: Operand) -> None:
+    def __init__(self, k: Value) -> None:
         (self.k,) = self._adopt(k=k)
 
     def _operands(self) -> tuple[Variable, ...]:
@@ -84,7 +85,7 @@ class Exponential(Family):
     _param_names = ("lam",)
     _support = "positive"
 
-    def __init__(self, lam: Operand) -> None:
+    def __init__(self, lam: Value) -> None:
         (self.lam,) = self._adopt(lam=lam)
 
     def _mean(self, lam: Variable) -> Variable:
@@ -127,7 +128,7 @@ class Pareto(Family):
     _param_names = ("scale", "alpha")
     _support = "[scale, inf]"
 
-    def __init__(self, scale: Operand, alpha: Operand) -> None:
+    def __init__(self, scale: Value, alpha: Value) -> None:
         self.scale, self.alpha = self._adopt(scale=scale, alpha=alpha)
 
     def _mean(self, scale: Variable, alpha: Variable) -> Variable:

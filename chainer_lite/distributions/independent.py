@@ -9,9 +9,9 @@ from chainer_lite.autograd.checks import as_integer
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.averaging import sum
 from chainer_lite.autograd.ops.shaping import broadcast_to, reshape
-from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import ArrayModule, Shape
-from chainer_lite.distributions.distribution import Distribution, kl_divergence, register_kl
+from chainer_lite.distributions.distribution import Distribution, Value, kl_divergence, register_kl
 from chainer_lite.distributions.edges import constant
 from chainer_lite.distributions.family import check_same_events
 from chainer_lite.functions.linalg.linear_algebra import Triangle
@@ -76,11 +76,11 @@ class Independent(Distribution):
         whole = rows * reshape(identity, (count, 1, count, 1))
         return reshape(whole, (*self.batch_shape, count * size, count * size))
 
-    def icdf(self, x: Operand) -> Variable:
+    def icdf(self, x: Value) -> Variable:
         """Always raises RuntimeError."""
         raise RuntimeError("Independent has no icdf: many points of an event share one cdf.")
 
-    def _compute(self, name: str, *points: Operand) -> Variable:
+    def _compute(self, name: str, *points: Value) -> Variable:
         member = getattr(self.distribution, name)
         parts: Variable = member(*points) if points else member
         if name not in _REDUCTIONS:

@@ -8,8 +8,9 @@ from math import inf, nan, pi
 
 from numpy import euler_gamma
 
-from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Shape
+from chainer_lite.distributions.distribution import Value
 from chainer_lite.distributions.edges import (
     constant,
     either,
@@ -34,7 +35,7 @@ class _LocationScale(Family):
     _support = "real"
     _routine: str  # the name in `xp.random` of the standard distribution
 
-    def __init__(self, loc: Operand, scale: Operand) -> None:
+    def __init__(self, loc: Value, scale: Value) -> None:
         self.loc, self.scale = self._adopt(loc=loc, scale=scale)
 
     def _standard_log_prob(self, z: Variable) -> Variable:
@@ -160,10 +161,10 @@ class Uniform(Family):
     def __init__(
         self,
         *,
-        low: Operand = None,
-        high: Operand = None,
-        loc: Operand = None,
-        scale: Operand = None,
+        low: Value | None = None,
+        high: Value | None = None,
+        loc: Value | None = None,
+        scale: Value | None = None,
     ) -> None:
         choices = {"low": low, "high": high, "loc": loc, "scale": scale}
         given = {name: value for name, value in choices.items() if value is not None}

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.averaging import sum
 from chainer_lite.autograd.ops.products import matmul
@@ -70,8 +71,9 @@ class MultivariateNormal(Family):
                 "MultivariateNormal: loc must have shape (..., d) and scale_tril (..., d, d) "
                 f"(loc: {self.loc.shape}, scale_tril: {self.scale_tril.shape})."
             )
-        if isinstance(scale_tril, np.ndarray):
-            _check_lower(scale_tril)
+        is_plain = not isinstance(scale_tril, Variable) or scale_tril._is_plain_array
+        if is_plain and self.xp is np:
+            without_gradient(_check_lower, scale_tril, lift=stackwise)
 
     @property
     def event_shape(self) -> Shape:

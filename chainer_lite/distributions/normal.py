@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Shape
+from chainer_lite.distributions.distribution import Value
 from chainer_lite.distributions.edges import either, elementwise, standardized, supported
 from chainer_lite.distributions.family import Family
 from chainer_lite.formulas import Expr, m
@@ -37,7 +38,9 @@ class Normal(Family):
     _param_names = ("loc", "scale")
     _support = "real"
 
-    def __init__(self, loc: Operand, scale: Operand = None, *, log_scale: Operand = None) -> None:
+    def __init__(
+        self, loc: Value, scale: Value | None = None, *, log_scale: Value | None = None
+    ) -> None:
         self.loc, _ = self._adopt(loc=loc, **self._one_of(scale=scale, log_scale=log_scale))
 
     @property
@@ -107,7 +110,7 @@ class LogNormal(Family):
     _param_names = ("mu", "sigma")
     _support = "positive"
 
-    def __init__(self, mu: Operand, sigma: Operand) -> None:
+    def __init__(self, mu: Value, sigma: Value) -> None:
         self.mu, self.sigma = self._adopt(mu=mu, sigma=sigma)
 
     def _mean(self, mu: Variable, sigma: Variable) -> Variable:

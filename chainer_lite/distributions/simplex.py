@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from chainer_lite.autograd.ops.averaging import sum
-from chainer_lite.autograd.variable import Operand, Variable, as_variable
+from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
+from chainer_lite.distributions.distribution import Value
 from chainer_lite.distributions.edges import (
     is_outside,
     log_complement,
@@ -12,7 +13,7 @@ from chainer_lite.distributions.edges import (
     supported,
     weighted,
 )
-from chainer_lite.distributions.family import Family
+from chainer_lite.distributions.family import Family, as_constant
 from chainer_lite.functions.activation.softmax import softmax
 from chainer_lite.functions.math.exponential import log
 from chainer_lite.functions.special.gamma import digamma, lgamma
@@ -35,7 +36,7 @@ class Beta(Family):
     _param_names = ("a", "b")
     _support = "[0, 1]"
 
-    def __init__(self, a: Operand, b: Operand) -> None:
+    def __init__(self, a: Value, b: Value) -> None:
         self.a, self.b = self._adopt(a=a, b=b)
 
     def _mean(self, a: Variable, b: Variable) -> Variable:
@@ -110,7 +111,7 @@ class Dirichlet(Family):
 
     def _sample(self, shape: Shape, alpha: Variable) -> Variable:
         # A gamma variable of small shape underflows. Its logarithm, drawn this way, does not.
-        alpha = as_variable(alpha.array)
+        alpha = as_constant(alpha)
         raised = self._draw("standard_gamma", POSITIVE, shape, alpha=alpha + (alpha > 0))
         return softmax(log(raised) - self._noise("standard_exponential", shape) / alpha, -1)
 

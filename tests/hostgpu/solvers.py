@@ -74,6 +74,12 @@ def _potrf(kind, handle, upper, n, a, lda, workspace, size, status):
     a[...], memory(status, np.int32, 1)[0] = _lapack("potrf", a, lower=not upper, clean=False)
 
 
+def _potrf_batched(kind, handle, upper, n, a, lda, statuses, count):
+    statuses = memory(statuses, np.int32, count)
+    for i, one in enumerate(matrices(a, kind, lda, n, n, count)):
+        one[...], statuses[i] = _lapack("potrf", one, lower=not upper, clean=False)
+
+
 def _substitute(side, upper, trans, unit, alpha, a, b):
     options = {"side": side, "lower": not upper, "trans_a": trans, "diag": unit}
     b[...] = get_blas_funcs("trsm", (a,))(memory(alpha, a.dtype, 1)[0], a, b, **options)
@@ -114,6 +120,7 @@ CUSOLVER = _in_both_precisions(
     getrf=_getrf,
     getrs=_getrs,
     potrf=_potrf,
+    potrfBatched=_potrf_batched,
     getrf_bufferSize=_workspace_size,
     potrf_bufferSize=_workspace_size,
 )

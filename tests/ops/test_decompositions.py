@@ -195,24 +195,24 @@ TIED, TALL = np.diag([1.0, 1, 2]), np.eye(5, 3) * [3, 2, 1]
 TIED_BUT_FOR_ROUNDING = np.diag([1, 1 + 4 * np.finfo("d").eps, 2])
 
 
-@pytest.mark.parametrize(
-    ("message", "function", "a", "order"),
-    [
-        (f"eigh: .*{NOT_UNIQUE}", lambda a: F.eigh(a)[1], TIED, 1),
-        (f"eigh: .*{NOT_UNIQUE}", lambda a: F.eigh(a)[1], TIED_BUT_FOR_ROUNDING, 1),
-        (f"svd: .*{NOT_UNIQUE}", lambda a: F.svd(a).Vh, TIED_BUT_FOR_ROUNDING, 1),
-        (f"eigh: .*{NOT_UNIQUE}", _eigh_cubed, TIED, 1),
-        (f"eigh: .*{NOT_UNIQUE}", lambda a: (v := F.eigh(a)[1][:, 2:]) @ v.T, TIED, 2),
-        ("eigh: .* too high an order", lambda a: F.sum(F.eigh(a)[0] ** 4), TIED, 3),
-        ("eigh: .* one with a kink", lambda a: F.eigh(a)[0], TIED, 2),
-        (f"svd: .*{NOT_UNIQUE}", lambda a: F.svd(a).Vh, TIED, 1),
-        (f"svd: .*{NOT_UNIQUE} or is 0", lambda a: F.svd(a, False).U, TALL * [1, 1, 0], 1),
-        (f"svd: .*{SPARE}full_matrices=False", lambda a: F.svd(a).U, TALL, 1),
-        (f"qr: .*{SPARE}mode='reduced'", lambda a: F.qr(a, "complete").Q, TALL, 1),
-        ("qr: .* linearly dependent", lambda a: F.qr(a).R, TALL * [1, 0, 1], 1),
-        ("slogdet: .* is singular", lambda a: F.slogdet(a).logabsdet, TIED * [1, 0, 1], 1),
-    ],
-)
+REFUSED = [
+    (f"eigh: .*{NOT_UNIQUE}", lambda a: F.eigh(a)[1], TIED, 1),
+    (f"eigh: .*{NOT_UNIQUE}", lambda a: F.eigh(a)[1], TIED_BUT_FOR_ROUNDING, 1),
+    (f"svd: .*{NOT_UNIQUE}", lambda a: F.svd(a).Vh, TIED_BUT_FOR_ROUNDING, 1),
+    (f"eigh: .*{NOT_UNIQUE}", _eigh_cubed, TIED, 1),
+    (f"eigh: .*{NOT_UNIQUE}", lambda a: (v := F.eigh(a)[1][:, 2:]) @ v.T, TIED, 2),
+    ("eigh: .* too high an order", lambda a: F.sum(F.eigh(a)[0] ** 4), TIED, 3),
+    ("eigh: .* one with a kink", lambda a: F.eigh(a)[0], TIED, 2),
+    (f"svd: .*{NOT_UNIQUE}", lambda a: F.svd(a).Vh, TIED, 1),
+    (f"svd: .*{NOT_UNIQUE} or is 0", lambda a: F.svd(a, False).U, TALL * [1, 1, 0], 1),
+    (f"svd: .*{SPARE}full_matrices=False", lambda a: F.svd(a).U, TALL, 1),
+    (f"qr: .*{SPARE}mode='reduced'", lambda a: F.qr(a, "complete").Q, TALL, 1),
+    ("qr: .* linearly dependent", lambda a: F.qr(a).R, TALL * [1, 0, 1], 1),
+    ("slogdet: .* is singular", lambda a: F.slogdet(a).logabsdet, TIED * [1, 0, 1], 1),
+]
+
+
+@pytest.mark.parametrize(("message", "function", "a", "order"), REFUSED)
 def test_a_derivative_that_cannot_be_found_is_refused(message, function, a, order, xp):
     assert_refused(message, lambda a: weighed(function(a)), xp.asarray(a), order)
 

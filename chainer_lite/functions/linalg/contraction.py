@@ -16,7 +16,7 @@ from chainer_lite.autograd.ops.indexing import GetItem
 from chainer_lite.autograd.ops.products import MatMul, checked_matmul
 from chainer_lite.autograd.ops.shaping import Identity, Reshape, Transpose, cast
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Shape
+from chainer_lite.backends.arrays import Axes, Shape
 from chainer_lite.backends.dtypes import DType, working_dtype
 from chainer_lite.backends.promotion import common_dtype
 from chainer_lite.functions.linalg import subscripts
@@ -120,6 +120,11 @@ def einsum(*operands: Any) -> Variable:
 
     The notation is NumPy's, but nothing broadcasts: axes with one label have one length, and '...'
     is the same axes wherever it stands. Operands are multiplied in an order that saves memory.
+
+    ```python
+    a, b = np.ones((5, 2, 3), "f"), np.ones((5, 3, 4), "f")
+    assert F.einsum("bij,bjk->bik", a, b).shape == (5, 2, 4)
+    ```
     """
     text, arrays = subscripts.text_and_operands(operands)
     xs = [float_input("einsum", f"operand {index}", x) for index, x in enumerate(arrays)]
@@ -143,7 +148,7 @@ def _paired_axes(a: Variable, b: Variable, axes: Any) -> tuple[Shape, Shape]:
     return as_axes("tensordot", of_a, a.ndim), as_axes("tensordot", of_b, b.ndim)
 
 
-def tensordot(a: Operand, b: Operand, axes: Any = 2) -> Variable:
+def tensordot(a: Operand, b: Operand, axes: int | Sequence[Axes] = 2) -> Variable:
     """Sum the products of a and b over pairs of axes. The other axes of a, then of b, remain.
 
     `axes` is a count, for the last axes of a and the first of b, or a sequence of axes for each.

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from chainer_lite.autograd.op import Gradients, Op, Wanted
-from chainer_lite.autograd.ops.arithmetic import Add, Mul, SubFromConstant
+from chainer_lite.autograd.batched import underlying_array
+from chainer_lite.autograd.batching.rules import all_batched, as_a_stack
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Op, Tangents, Wanted
+from chainer_lite.autograd.ops.arithmetic import Mul, sum_of
 from chainer_lite.autograd.ops.averaging import Sum
-from chainer_lite.autograd.ops.shaping import Reshape
-from chainer_lite.autograd.variable import Operand, Variable, as_array
+from chainer_lite.autograd.ops.shaping import Reshape, SumTo, aligned
+from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.functions.linalg.linear_algebra import square_input
+from chainer_lite.functions.linalg.matrices import (
+    MatrixOp,
+    inner_product,
+)
 from chainer_lite.functions.operands import apply_widely
 from chainer_lite.kernels.linalg import determinant as kernels
 
@@ -16,6 +24,7 @@ from chainer_lite.kernels.linalg import determinant as kernels
 class Det(Op):
     _retained_inputs = (0,)
     makes_new_gradients = True
+    batch = as_a_stack
 
     def compute(self, a: Array) -> Array:
         return kernels.determinant(a)
@@ -23,44 +32,67 @@ class Det(Op):
     def vjp(self, wanted: Wanted, gy: Operand, a: Operand) -> Gradients:
         return (Mul().of(Cofactors().of(a), Reshape((*gy.shape, 1, 1)).of(gy)),)
 
+    def jvp(self, tangents: Tangents, a: Variable) -> Rule:
+        return inner_product(Cofactors().of(a), tangents[0])
 
-class Cofactors(Op):
+
+class Cofactors(MatrixOp):
+    """The gradient of the determinant. Second derivatives are symmetric, so its rules are alike."""
+
     _retained_inputs = (0,)
 
     def compute(self, a: Array) -> Array:
         return kernels.cofactors(a)
 
-    def vjp(self, wanted: Wanted, gy: Operand, a: Operand) -> Gradients:
-        return (CofactorChange().of(a, gy),)  # second derivatives are symmetric
+    def vjp(self, wanted: Wanted, gy: Variable, a: Variable) -> Gradients:
+        return (CofactorChange().of(a, gy),)
+
+    def jvp(self, tangents: Tangents, a: Variable) -> Rule:
+        return CofactorChange().of(a, tangents[0])
 
 
-class CofactorChange(Op):
+class CofactorChange(MatrixOp):
+    """The derivative of the cofactors along a direction, to whose shape a broadcasts."""
+
     _retained_inputs = (0, 1)
 
     def compute(self, a: Array, direction: Array) -> Array:
         return kernels.cofactor_change(a, direction)
 
-    def vjp(self, wanted: Wanted, gy: Operand, a: Operand, direction: Operand) -> Gradients:
+    def vjp(self, wanted: Wanted, gy: Variable, a: Variable, direction: Variable) -> Gradients:
         return (
-            _third_derivative(a, direction, gy) if 0 in wanted else None,
+            SumTo(a.shape).of(_third_derivative(a, direction, gy)) if 0 in wanted else None,
             CofactorChange().of(a, gy) if 1 in wanted else None,
         )
 
+    def jvp(self, tangents: Tangents, a: Variable, direction: Variable) -> Rule:
+        ta, t_direction = tangents
+        return sum_of(
+            None if ta is None else _third_derivative(a, direction, ta),
+            None if t_direction is None else CofactorChange().of(a, t_direction),
+        )
 
-def _third_derivative(a: Operand, first: Operand, second: Operand) -> Operand:
-    """A determinant is linear in each row. So its change along `second` is a sum of n
-    determinants, each of `a` with one row taken from `second`, and those are differentiated twice.
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        """A shared matrix is decomposed once for all the directions."""
+        direction = all_batched(inputs, axes)[1]
+        return CofactorChange().apply(aligned((inputs[0], direction), (axes[0], 0)))
+
+
+def _third_derivative(a: Variable, first: Variable, second: Variable) -> Variable:
+    """The change of the cofactors along two directions.
+
+    A determinant is linear in each row. So its change along `second` is a sum of n determinants,
+    each of `a` with one row taken from `second`, and those are differentiated twice.
     """
-    kept = kernels.other_rows(as_array(a))
-    spread = (*a.shape[:-2], 1, *a.shape[-2:])
-    a, first, second = (Reshape(spread).of(x) for x in (a, first, second))
-    mixed = Add().of(Mul().of(a, kept), Mul().of(second, SubFromConstant(1).of(kept)))
-    changes = Mul().of(CofactorChange().of(mixed, Mul().of(first, kept)), kept)
+    with device_context("det", (a,)):
+        kept = as_variable(kernels.other_rows(underlying_array(a)))
+    a, first, second = (x[..., None, :, :] for x in (a, first, second))
+    changes = CofactorChange().of(a * kept + second * (1 - kept), first * kept) * kept
     return Sum((changes.ndim - 3,), keepdims=False).of(changes)
 
 
 def det(a: Operand) -> Variable:
-    """The determinant of a square matrix. It can be differentiated at singular matrices too."""
+    """The determinant of a matrix, (n, n). It can be differentiated at singular matrices too."""
     return apply_widely(Det(), square_input("det", a))
 
 

@@ -11,10 +11,8 @@ from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import epsilon
 from chainer_lite.functions.array.selecting import diagonal
-from chainer_lite.functions.linalg.factorization import (
-    MatrixOp,
-    Slopes,
-    Turns,
+from chainer_lite.functions.linalg.factorization import Factorization, Slopes, Turns, ValueGradient
+from chainer_lite.functions.linalg.matrices import (
     apply_to_stack,
     skew_part,
     stack_input,
@@ -24,19 +22,18 @@ from chainer_lite.functions.linalg.factorization import (
 from chainer_lite.kernels.linalg import decompositions
 
 
-class Eigh(MatrixOp):
+class Eigh(Factorization):
+    lower: bool
+    precision: float
     _retained_inputs, _retained_outputs = (0,), (0, 1)
-
-    def __init__(self, lower: bool, precision: float) -> None:
-        self.lower = lower
-        self.precision = precision
 
     def compute(self, a: Array) -> tuple[Array, Array]:
         return decompositions.eigh(a, self.lower)
 
     def vjp(
-        self, wanted: Wanted, gw: Operand, gv: Operand, a: Variable, w: Variable, v: Variable
+        self, wanted: Wanted, gw: Variable | None, gv: Variable | None, *retained: Variable
     ) -> Gradients:
+        a, w, v = retained
         if a.size == 0:
             return (zeros(a.shape, a),)
         parts = [] if gw is None else list(EigenvalueGradient().apply((a, gw, w, v)))
@@ -46,7 +43,7 @@ class Eigh(MatrixOp):
         return (sum(parts[1:], parts[0]),)
 
 
-class EigenvalueGradient(MatrixOp):
+class EigenvalueGradient(ValueGradient):
     """`v @ diag(gw) @ v.T` as a function of a and gw, which is smooth even where v is not."""
 
     _retained_inputs = (1, 2, 3)
@@ -73,11 +70,12 @@ class EighResult(NamedTuple):
 def eigh(a: Operand, UPLO: str = "L") -> EighResult:
     """The ascending eigenvalues of symmetric matrices, (..., n, n), and eigenvectors as columns.
 
-    Only the lower ('L') or upper ('U') triangle is read, and the gradient is symmetric. The sign of
-    each vector is arbitrary, and may differ between devices.
+    `a @ v` is `v * w`. Only the lower ('L') or upper ('U') triangle is read. The gradient is
+    symmetric, and only the symmetric part of a tangent counts. The sign of each vector is
+    arbitrary, and may differ between devices.
 
     Where eigenvalues repeat, a loss of the values has two derivatives. A loss of the other vectors,
-    or only of the space that the repeating ones span, has one. Any more, and backward raises
+    or only of the space that the repeating ones span, has one. Any more raises
     `numpy.linalg.LinAlgError`, or on a GPU outside debug mode gives NaN.
     """
     a = stack_input("eigh", a, square=True)

@@ -3,48 +3,45 @@
 from __future__ import annotations
 
 from chainer_lite.autograd.backprop import grad
-from chainer_lite.autograd.checks import float_input
+from chainer_lite.autograd.batching.constants import stackwise, stop_gradient, without_gradient
+from chainer_lite.autograd.batching.rules import as_a_stack
 from chainer_lite.autograd.elementwise import Elementwise
-from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Op
-from chainer_lite.autograd.ops.joining import zeros
-from chainer_lite.autograd.ops.shaping import cast
-from chainer_lite.autograd.variable import Operand, Variable, as_array, as_variable
-from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.op import BatchAxes, Inputs, exempt
+from chainer_lite.autograd.ops.joining import Separate, Stack, zeros
+from chainer_lite.autograd.variable import Variable, as_variable
+from chainer_lite.configuration import config
 from chainer_lite.formulas import Expr, m
-from chainer_lite.functions.array.axes import swapaxes
+from chainer_lite.functions.linalg.matrices import (
+    MatrixOp,
+    transposed,
+)
 from chainer_lite.kernels.linalg import degeneracy
 
 
-def stack_input(op: str, value: Operand, square: bool) -> Variable:
-    a = float_input(op, "a", value)
-    if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
-        layout = "(..., n, n)" if square else "(..., m, n)"
-        raise InvalidType(f"{op}: a must have shape {layout}, but has shape {a.shape}.")
-    return a
+class Factorization(MatrixOp):
+    """An op with a derivative only for some uses of its outputs, which `vjp` tells apart."""
+
+    _needs_cotangents = True
+    jvp = exempt("whether a derivative exists depends on the gradients of the outputs")
 
 
-def apply_to_stack(node: Op, a: Variable) -> list[Variable]:
-    """All the outputs of an op that is applied in the working dtype."""
-    return [cast(y, a.dtype) for y in node.apply((cast(a, working_dtype(a.dtype)),))]
+class ValueGradient(Factorization):
+    """The gradient of a loss of eigenvalues or singular values, as a differentiable op.
 
+    Its inputs are the matrix, the values' gradient, the values and their vectors. Its `vjp` follows
+    the graph from the values to their gradient, through `Slopes`.
+    """
 
-class MatrixOp(Op):
-    """An op whose `vjp` always gets Variables, so that it can be written with operators."""
-
-    vjp_takes_variables = True
-
-
-def transposed(a: Variable) -> Variable:
-    return swapaxes(a, -1, -2)
-
-
-def symmetric_part(a: Variable) -> Variable:
-    return (a + transposed(a)) * 0.5
-
-
-def skew_part(a: Variable) -> Variable:
-    return (a - transposed(a)) * 0.5
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        if axes[2] == 0 or not config.enable_backprop:
+            return as_a_stack(self, inputs, axes)
+        # No path would lead from broadcast values to the gradients, so each takes the shared ones.
+        a, gradients, *factors = inputs
+        if not len(gradients):
+            return zeros((0, *a.shape), a)
+        examples = Separate(0).apply((gradients,))
+        return Stack(0).apply([self.fresh().of(a, gradient, *factors) for gradient in examples])
 
 
 def paired(values: Variable, sign: int) -> Variable:
@@ -63,15 +60,21 @@ class Turns:
     """Divides the loss's change as vectors turn by the gaps between values, which resist that."""
 
     def __init__(
-        self, op: str, values: Variable, g_values: Operand, *g_vectors: Operand, precision: float
+        self,
+        op: str,
+        values: Variable,
+        g_values: Variable | None,
+        *g_vectors: Variable | None,
+        precision: float,
     ) -> None:
         self.op, self.values = op, values
-        given = tuple([as_array(g) for g in g_vectors if g is not None])
-        self.uses = as_array(g_values), given, precision
+        self.uses = precision, g_values, *[g for g in g_vectors if g is not None]
 
     def over_gaps(self, turns: Variable, sign: int) -> Variable:
-        weights = degeneracy.turn_weights(self.op, turns.array, self.values.array, sign, *self.uses)
-        return WeightedQuotient().apply((turns, paired(self.values, sign), weights))[0]
+        weights = without_gradient(
+            degeneracy.turn_weights, self.op, turns, self.values, sign, *self.uses, lift=stackwise
+        )
+        return WeightedQuotient().of(turns, paired(self.values, sign), weights)
 
 
 class Slopes:
@@ -82,13 +85,14 @@ class Slopes:
 
     def __init__(self, op: str, values: Variable, gradient: Variable) -> None:
         self.op, self.values, self.gradient = op, values, gradient
-        (response,) = grad([gradient], [values], [degeneracy.probe(values.array)])
+        probe = without_gradient(degeneracy.probe, values, lift=stackwise)
+        (response,) = grad([gradient], [values], [probe])
         self.response = zeros(values.shape, values) if response is None else response
 
     def between(self, sign: int) -> Variable:
         values, gradient = self.values, self.gradient
-        weights, limits = degeneracy.slope_weights(
-            self.op, values.array, gradient.array, self.response.array, sign
+        weights, limits = without_gradient(
+            degeneracy.slope_weights, self.op, values, gradient, self.response, sign, lift=stackwise
         )
         gaps = paired(gradient, sign), paired(values, sign)
         return WeightedQuotient().apply((*gaps, weights))[0] + as_variable(limits)
@@ -108,6 +112,8 @@ def without_spare_columns(
     if gradient is None:
         return kept, None
     pull = transposed(gradient[..., count:])
-    overlap = as_variable(pull.array) @ spare.array
-    weights = degeneracy.spare_weights(op, overlap.array, gradient.array, precision)
+    overlap = as_variable(stop_gradient(pull)) @ stop_gradient(spare)
+    weights = without_gradient(
+        degeneracy.spare_weights, op, overlap, gradient, precision, lift=stackwise
+    )
     return kept, (gradient[..., :count] - spare @ (pull @ kept)) * weights

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
+from chainer_lite.autograd.batching.rules import as_a_stack, moved
 from chainer_lite.autograd.checks import check_same_dtype, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
-from chainer_lite.autograd.ops.arithmetic import Add, MulConstant, Neg
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.linear import LinearOp
+from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Op, Tangents, Wanted
+from chainer_lite.autograd.ops.arithmetic import Neg, sum_of
 from chainer_lite.autograd.ops.products import MatMul
-from chainer_lite.autograd.ops.shaping import SumTo, Transpose
+from chainer_lite.autograd.ops.shaping import Reshape, SumTo, aligned
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
+from chainer_lite.functions.linalg.matrices import (
+    MatrixOp,
+    symmetric_part,
+    transposed,
+)
 from chainer_lite.functions.operands import apply_widely
 from chainer_lite.kernels.linalg import linear_algebra as kernels
 
@@ -27,6 +35,7 @@ def square_input(op: str, a: Operand, batched: bool = False) -> Variable:
 class Inv(Op):
     _retained_outputs = (0,)
     makes_new_gradients = True
+    batch = as_a_stack
 
     def compute(self, a: Array) -> Array:
         return kernels.inverse(a)
@@ -34,9 +43,12 @@ class Inv(Op):
     def vjp(self, wanted: Wanted, gy: Operand, y: Operand) -> Gradients:
         return (Neg().of(MatMul(transb=True).of(MatMul(transa=True).of(y, gy), y)),)
 
+    def jvp(self, tangents: Tangents, y: Variable) -> Rule:
+        return -(y @ tangents[0] @ y)
+
 
 def inv(a: Operand) -> Variable:
-    """The inverse of a square matrix.
+    """The inverse of a matrix, (n, n).
 
     A singular one raises `numpy.linalg.LinAlgError`, a ValueError. On a GPU it does so only in
     debug mode, and otherwise gives a meaningless result.
@@ -49,13 +61,13 @@ def batch_inv(a: Operand) -> Variable:
     return apply_widely(Inv(), square_input("batch_inv", a, batched=True))
 
 
-class Triangle(Op):
+class Triangle(LinearOp):
     """One triangle of each matrix, with the diagonal scaled. It is its own adjoint."""
 
-    def __init__(self, lower: bool, diagonal_weight: float = 1, offset: int = 0) -> None:
-        self.lower = lower
-        self.diagonal_weight = diagonal_weight
-        self.offset = offset
+    lower: bool
+    diagonal_weight: float = 1
+    offset: int = 0
+    batch = as_a_stack
 
     def compute(self, a: Array) -> Array:
         return kernels.triangle(a, self.lower, self.diagonal_weight, self.offset)
@@ -65,13 +77,14 @@ class Triangle(Op):
 
 
 class Solve(Op):
-    """Unless `lower` is None, only that triangle of a is read."""
+    """The x for which `a @ x` is b, or `a.T @ x` if `transposed`. The stacks broadcast.
 
+    Unless `lower` is None, only that triangle of a is read.
+    """
+
+    transposed: bool
+    lower: bool | None = None
     _retained_inputs = _retained_outputs = (0,)
-
-    def __init__(self, transposed: bool, lower: bool | None = None) -> None:
-        self.transposed = transposed
-        self.lower = lower
 
     def compute(self, a: Array, b: Array) -> Array:
         if self.lower is None:
@@ -85,6 +98,22 @@ class Solve(Op):
             ga = Neg().of(SumTo(a.shape).of(outer))
             ga = ga if self.lower is None else Triangle(self.lower).of(ga)
         return ga, SumTo(self.inputs[1].shape).of(gb) if 1 in wanted else None
+
+    def jvp(self, tangents: Tangents, a: Variable, x: Variable) -> Rule:
+        ta, tb = tangents
+        if ta is not None:
+            ta = ta if self.lower is None else Triangle(self.lower).of(ta)
+            tb = sum_of(tb, -MatMul(transa=self.transposed).of(ta, x))
+        return self.fresh().of(a, tb)
+
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+        if axes[0] == 0:
+            return self.fresh().apply(aligned(inputs, axes))
+        # The examples become more columns, so that the gradient of a is one product too.
+        a, b = inputs
+        size, *leading, width = b.shape
+        x = self.fresh().of(a, Reshape((*leading, size * width)).of(moved(b, 0, -2)))
+        return moved(Reshape((*x.shape[:-1], size, width)).of(x), -2, 0)
 
 
 def check_stacks_broadcast(op: str, a: Variable, b: Variable) -> None:
@@ -114,25 +143,36 @@ def solve_triangular(
     return apply_widely(Solve(transposed, bool(lower)), a, b)
 
 
-class Cholesky(Op):
+class Cholesky(MatrixOp):
+    """Its rules are those of Murray 2016, "Differentiation of the Cholesky decomposition"."""
+
     _retained_outputs = (0,)
     makes_new_gradients = True
 
     def compute(self, a: Array) -> Array:
         return kernels.cholesky(a)
 
-    def vjp(self, wanted: Wanted, gy: Operand, y: Operand) -> Gradients:
-        # Murray 2016, "Differentiation of the Cholesky decomposition".
-        ga = Triangle(lower=True, diagonal_weight=0.5).of(MatMul(transa=True).of(y, gy))
-        for _ in ("from the left", "from the right"):
-            ga = Transpose((1, 0)).of(Solve(transposed=True, lower=True).of(y, ga))
-        return (MulConstant(0.5).of(Add().of(ga, Transpose((1, 0)).of(ga))),)
+    def vjp(self, wanted: Wanted, gy: Variable, y: Variable) -> Gradients:
+        half = Triangle(lower=True, diagonal_weight=0.5).of(MatMul(transa=True).of(y, gy))
+        return (symmetric_part(_solved_on_both_sides(y, half, is_transposed=True)),)
+
+    def jvp(self, tangents: Tangents, y: Variable) -> Rule:
+        whole = _solved_on_both_sides(y, symmetric_part(tangents[0]), is_transposed=False)
+        return y @ Triangle(lower=True, diagonal_weight=0.5).of(whole)
+
+
+def _solved_on_both_sides(lower: Variable, b: Variable, is_transposed: bool) -> Variable:
+    """`inv(t) @ b @ inv(t).T`, where t is a lower triangle or its transpose."""
+    for _ in ("from the left", "from the right"):
+        b = transposed(Solve(is_transposed, lower=True).of(lower, b))
+    return b
 
 
 def cholesky(a: Operand) -> Variable:
     """The lower triangular L for which `L @ L.T` is the symmetric, positive definite matrix a.
 
-    Only the lower triangle of a is read, and its gradient is symmetric. A matrix that is not
-    positive definite raises `numpy.linalg.LinAlgError`; on a GPU outside debug mode it gives NaN.
+    a is (n, n), and only its lower triangle is read. Its gradient is symmetric, and only the
+    symmetric part of a tangent counts. A matrix that is not positive definite raises
+    `numpy.linalg.LinAlgError`; on a GPU outside debug mode it gives NaN.
     """
     return apply_widely(Cholesky(), square_input("cholesky", a))

@@ -6,15 +6,18 @@ import math
 import numbers
 from typing import Any
 
+from chainer_lite.autograd.batching.constants import stop_gradient
+from chainer_lite.autograd.batching.rules import along_shifted_axes
 from chainer_lite.autograd.checks import as_axes, check_choice, float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.arithmetic import Mul
 from chainer_lite.autograd.ops.averaging import reduced_shape, sum
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
-from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.arrays import Array, Axes, Shape
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.array.axes import moveaxis
@@ -30,18 +33,20 @@ class _Direction(Elementwise):
 
 
 class Norm(Op):
-    """Its input has a working dtype."""
+    """The Euclidean norm over sorted axes, which are kept. Its input has a working dtype."""
 
+    axes: Shape
     _retained_inputs = _retained_outputs = (0,)
-
-    def __init__(self, axes: Shape) -> None:
-        self.axes = axes
+    batch = along_shifted_axes
 
     def compute(self, x: Array) -> Array:
         return norms.norm(x, self.axes)
 
     def vjp(self, wanted: Wanted, gy: Operand, x: Operand, y: Operand) -> Gradients:
         return (Mul().of(_Direction().of(x, y), gy),)
+
+    def jvp(self, tangents: Tangents, x: Variable, y: Variable) -> Rule:
+        return sum(_Direction().of(x, y) * tangents[0], self.axes, keepdims=True)
 
 
 class _IsNonzero(Elementwise):
@@ -51,7 +56,7 @@ class _IsNonzero(Elementwise):
 
 
 class _Ratio(Elementwise):
-    """A scale of 0 or infinity is the norm already, so the ratios need only be harmless."""
+    """`x / scale`, or 1 where the scale is 0 or infinity, and so is the norm already."""
 
     @staticmethod
     def value(x: Expr, scale: Expr) -> Expr:
@@ -60,7 +65,7 @@ class _Ratio(Elementwise):
 
 
 class _PowerOfMagnitude(Elementwise):
-    """All its derivatives are 0 at 0."""
+    """`abs(x) ** power`, with 0 for its value and all its derivatives at 0."""
 
     @staticmethod
     def value(x: Expr, *, power: Expr) -> Expr:
@@ -70,13 +75,13 @@ class _PowerOfMagnitude(Elementwise):
 
 def _power_norm(x: Variable, power: float, axes: Shape) -> Variable:
     # A constant scale keeps the powers in range and, as norms are homogeneous, cancels exactly.
-    scale = as_variable((max if power > 0 else min)(abs(x), axes, keepdims=True).array)
+    scale = (max if power > 0 else min)(abs(as_variable(stop_gradient(x))), axes, keepdims=True)
     (ratios,) = _Ratio().apply((x, scale))
     terms = ratios**power if power % 2 == 0 else _PowerOfMagnitude(power).apply((ratios,))[0]
     return sum(terms, axes, keepdims=True) ** (1 / power) * scale
 
 
-def _vector_norm(x: Variable, order: float, axes: Shape) -> Variable:
+def _vector_norm(x: Variable, order: Any, axes: Shape) -> Variable:
     if order == 0:
         return sum(_IsNonzero().apply((x,))[0], axes)
     if order == 1:
@@ -104,7 +109,9 @@ def _check_order(order: Any, axes: Shape, x: Variable) -> None:
         raise InvalidType(f"norm: ord of a vector must be a number, but is {order!r}.")
 
 
-def norm(x: Operand, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Variable:
+def norm(
+    x: Operand, ord: float | str | None = None, axis: Axes | None = None, keepdims: bool = False
+) -> Variable:
     """The norm of the vectors along one axis, or of the matrices along two, as in NumPy.
 
     By default it is the Euclidean norm of all of `x`. For vectors, `ord` is any power, or 0 to
@@ -116,10 +123,10 @@ def norm(x: Operand, ord: Any = None, axis: Any = None, keepdims: bool = False) 
     if ord is not None or axis is not None:
         _check_order(ord, axes, x)
     wide = cast(x, working_dtype(x.dtype))
-    if ord in (None, "fro") or (ord == 2 and len(axes) == 1):
+    if ord is None or ord == "fro" or (ord == 2 and len(axes) == 1):
         (y,) = Norm(tuple(sorted(axes))).apply((wide,))
     elif any(x.shape[at] == 0 for at in axes):
-        if ord != "nuc" and ord < 0:
+        if not isinstance(ord, str) and ord < 0:
             raise InvalidType(f"norm: ord={ord} needs elements (x: {x.shape}, axis: {axis}).")
         y = sum(wide, axes)
     else:

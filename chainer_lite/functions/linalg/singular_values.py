@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, overload
 
+from chainer_lite.autograd.batching.rules import as_a_stack
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.op import Gradients, Op, Wanted
 from chainer_lite.autograd.ops.joining import zeros
@@ -16,15 +17,18 @@ from chainer_lite.functions.array.ordering import TakeAlongAxis, topk
 from chainer_lite.functions.array.selecting import diagonal
 from chainer_lite.functions.linalg.eigenvalues import eigh
 from chainer_lite.functions.linalg.factorization import (
-    MatrixOp,
+    Factorization,
     Slopes,
     Turns,
+    ValueGradient,
+    without_spare_columns,
+)
+from chainer_lite.functions.linalg.matrices import (
     apply_to_stack,
     skew_part,
     stack_input,
     symmetric_part,
     transposed,
-    without_spare_columns,
 )
 from chainer_lite.kernels.linalg import decompositions
 
@@ -34,18 +38,21 @@ def _outside(basis: Variable, x: Variable) -> Variable:
     return x - basis @ (transposed(basis) @ x)
 
 
-class Svd(MatrixOp):
+class Svd(Factorization):
+    full_matrices: bool
+    precision: float
     _retained_inputs, _retained_outputs = (0,), (0, 1, 2)
-
-    def __init__(self, full_matrices: bool, precision: float) -> None:
-        self.full_matrices = full_matrices
-        self.precision = precision
 
     def compute(self, a: Array) -> tuple[Array, Array, Array]:
         return decompositions.svd(a, self.full_matrices)
 
     def vjp(
-        self, wanted: Wanted, gu: Operand, gs: Operand, gvh: Operand, *retained: Variable
+        self,
+        wanted: Wanted,
+        gu: Variable | None,
+        gs: Variable | None,
+        gvh: Variable | None,
+        *retained: Variable,
     ) -> Gradients:
         a, u, s, vh = retained
         if a.size == 0:
@@ -53,16 +60,18 @@ class Svd(MatrixOp):
         count, gv = s.shape[-1], None if gvh is None else transposed(gvh)
         u, gu = without_spare_columns("svd", u, gu, count, self.precision)
         v, gv = without_spare_columns("svd", transposed(vh), gv, count, self.precision)
-        parts = [] if gs is None else list(SingularValueGradient().apply((a, gs, u, s, v)))
+        parts = [] if gs is None else list(SingularValueGradient().apply((a, gs, s, u, v)))
         if gu is not None or gv is not None:
             turns = Turns("svd", s, gs, gu, gv, precision=self.precision)
             parts.append(_through_vectors(turns, u, gu, v, gv))
         return (sum(parts[1:], parts[0]),)
 
 
-def _through_vectors(turns: Turns, u: Variable, gu: Operand, v: Variable, gv: Operand) -> Variable:
-    left: Operand = 0 if gu is None else skew_part(transposed(u) @ gu)
-    right: Operand = 0 if gv is None else skew_part(transposed(v) @ gv)
+def _through_vectors(
+    turns: Turns, u: Variable, gu: Variable | None, v: Variable, gv: Variable | None
+) -> Variable:
+    left: Any = 0 if gu is None else skew_part(transposed(u) @ gu)
+    right: Any = 0 if gv is None else skew_part(transposed(v) @ gv)
     scaled = u @ (turns.over_gaps(left + right, -1) + turns.over_gaps(left - right, 1))
     if gu is not None and u.shape[-2] > v.shape[-2]:
         scaled += turns.over_gaps(_outside(u, gu), 0)
@@ -72,16 +81,16 @@ def _through_vectors(turns: Turns, u: Variable, gu: Operand, v: Variable, gv: Op
     return ga
 
 
-class SingularValueGradient(MatrixOp):
+class SingularValueGradient(ValueGradient):
     """`u @ diag(gs) @ v.T` as a function of a and gs, which is smooth where u and v are not."""
 
     _retained_inputs = (1, 2, 3, 4)
 
-    def compute(self, a: Array, gs: Array, u: Array, s: Array, v: Array) -> Array:
+    def compute(self, a: Array, gs: Array, s: Array, u: Array, v: Array) -> Array:
         return decompositions.recompose(u, gs, v)
 
     def vjp(self, wanted: Wanted, gy: Variable, *retained: Variable) -> Gradients:
-        gs, u, s, v = retained
+        gs, s, u, v = retained
         ga, turned = None, transposed(u) @ gy @ v
         if 0 in wanted:
             slopes = Slopes("svd", s, gs)
@@ -96,14 +105,16 @@ class SingularValueGradient(MatrixOp):
 
 
 class SingularValues(Op):
-    """Quicker than `Svd`, but it finds no vectors to take a derivative with."""
+    """The values alone. It is quicker than `Svd`, but has no vectors, and so no derivative."""
+
+    batch = as_a_stack
 
     def compute(self, a: Array) -> Array:
         return decompositions.singular_values(a)
 
 
 class _WithSignOf(Elementwise):
-    """0 counts as positive, so that no vector is lost."""
+    """x times the sign of `other`. 0 counts as positive, so that no vector is lost."""
 
     @staticmethod
     def value(x: Expr, other: Expr) -> Expr:
@@ -128,9 +139,21 @@ def _from_eigenvalues(a: Variable) -> SVDResult:
     return SVDResult(u, s, transposed(_WithSignOf().apply((u, signed))[0]))
 
 
+@overload
+def svd(
+    a: Operand, full_matrices: bool = ..., compute_uv: Literal[True] = ..., hermitian: bool = ...
+) -> SVDResult: ...
+@overload
+def svd(
+    a: Operand, full_matrices: bool = ..., *, compute_uv: Literal[False], hermitian: bool = ...
+) -> Variable: ...
+@overload
+def svd(
+    a: Operand, full_matrices: bool = ..., compute_uv: bool = ..., hermitian: bool = ...
+) -> SVDResult | Variable: ...
 def svd(
     a: Operand, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
-) -> Any:
+) -> SVDResult | Variable:
     """`(U, S, Vh)` of matrices, (..., m, n), with S descending. Without `compute_uv`, only S.
 
     For k = min(m, n), a is `U[..., :k] * S[..., None, :] @ Vh[..., :k, :]`. `full_matrices`

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from chainer_lite.autograd.batched import underlying_array
+from chainer_lite.autograd.batching.constants import stackwise, without_gradient
+from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.op import Gradients, Wanted
+from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.op import Gradients, Tangents, Wanted
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.promotion import common_dtype
 from chainer_lite.functions.array.selecting import where
-from chainer_lite.functions.linalg.factorization import (
+from chainer_lite.functions.linalg.linear_algebra import Inv, Solve, check_stacks_broadcast
+from chainer_lite.functions.linalg.matrices import (
     MatrixOp,
     apply_to_stack,
+    inner_product,
     stack_input,
     transposed,
 )
-from chainer_lite.functions.linalg.linear_algebra import Inv, Solve, check_stacks_broadcast
 from chainer_lite.functions.operands import apply_widely
 from chainer_lite.kernels.linalg import degeneracy
 from chainer_lite.kernels.linalg import linear_algebra as kernels
@@ -49,12 +54,26 @@ class Slogdet(MatrixOp):
         return kernels.slogdet(a)
 
     def vjp(
-        self, wanted: Wanted, g_sign: Operand, gy: Operand, a: Variable, sign: Variable
+        self, wanted: Wanted, _: Variable | None, gy: Variable | None, a: Variable, sign: Variable
     ) -> Gradients:
         if gy is None:
             return (None,)
-        is_singular, stand_ins = degeneracy.singular_stand_ins(a.array, sign.array, gy.array)
-        return (transposed(Inv().of(where(is_singular, stand_ins, a))) * gy[..., None, None],)
+        return (_log_gradient(a, sign) * _unless_singular(gy[..., None, None], sign),)
+
+    def jvp(self, tangents: Tangents, a: Variable, sign: Variable) -> Rule:
+        with device_context("slogdet", (a,)):
+            return None, inner_product(_log_gradient(a, sign), _unless_singular(tangents[0], sign))
+
+
+def _log_gradient(a: Variable, sign: Variable) -> Variable:
+    """The gradient of `log(abs(det(a)))`. The identity stands in for a singular matrix."""
+    identity = degeneracy.identity_like(underlying_array(a))
+    return transposed(Inv().of(where(sign[..., None, None] == 0, identity, a)))
+
+
+def _unless_singular(changes: Variable, sign: Variable) -> Variable:
+    """A gradient or tangent for each matrix. One that is not 0 at a singular matrix is refused."""
+    return changes * without_gradient(degeneracy.determinant_weights, sign, changes, lift=stackwise)
 
 
 class SlogdetResult(NamedTuple):
@@ -67,7 +86,7 @@ class SlogdetResult(NamedTuple):
 def slogdet(a: Operand) -> SlogdetResult:
     """The sign of the determinant of matrices, (..., n, n), and the logarithm of its magnitude.
 
-    A singular matrix gives 0 and -inf. If the loss depends on that, backward raises
+    A singular matrix gives 0 and -inf. A gradient or tangent for it that is not 0 raises
     `numpy.linalg.LinAlgError`, or on a GPU outside debug mode gives NaN.
     """
     return SlogdetResult(*apply_to_stack(Slogdet(), stack_input("slogdet", a, square=True)))

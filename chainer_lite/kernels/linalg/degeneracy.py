@@ -51,9 +51,9 @@ def turn_weights(
     turns: Array,
     values: Array,
     sign: int,
-    value_gradient: Array | None,
-    vector_gradients: tuple[Array, ...],
     precision: float,
+    value_gradient: Array | None,
+    *vector_gradients: Array,
 ) -> Array:
     """The weights of `turns / divisors`, where a turn is the loss's change as a vector turns."""
     divisors, sizes = _paired(values, sign)
@@ -130,11 +130,15 @@ def rank_weights(r: Array) -> Array:
     return _refuse(is_singular, message, ~is_singular, r.dtype)
 
 
+@kernel(PURE, "numpy cupy")
+def identity_like(a: Array) -> Array:
+    """One identity matrix of the size, dtype and device of those in a stack."""
+    return array_module(a).eye(a.shape[-1], dtype=a.dtype)
+
+
 @kernel(PURE, "numpy cupy", may_raise=True)
-def singular_stand_ins(a: Array, signs: Array, gradient: Array) -> tuple[Array, Array]:
-    """Which determinants are 0, and matrices to invert in their place if the loss ignores them."""
-    is_singular = signs[..., None, None] == 0
-    is_needed = is_singular & (gradient[..., None, None] != 0)
-    message = f"slogdet: there is no derivative, since a matrix is singular (shape: {a.shape})."
-    identity = array_module(a).eye(a.shape[-1], dtype=a.dtype)
-    return is_singular, _refuse(is_needed, message, identity, a.dtype)
+def determinant_weights(signs: Array, changes: Array) -> Array:
+    """1 for each matrix, unless it is singular and has a gradient or tangent in `changes`."""
+    is_needed = (signs[..., None, None] == 0) & (changes != 0).any((-2, -1), keepdims=True)
+    message = "slogdet: there is no derivative, since a matrix is singular."
+    return _refuse(is_needed, message, ~is_needed, signs.dtype)

@@ -61,9 +61,9 @@ def cofactors(a: Array) -> Array:
 
 @kernel(PURE, "numpy cupy", may_raise=True)
 def cofactor_change(a: Array, direction: Array) -> Array:
-    """The derivative of the cofactors along a direction."""
-    if a.size == 0:
-        return a.copy()
+    """The derivative of the cofactors along a direction, to whose shape `a` broadcasts."""
+    if direction.size == 0:
+        return direction.copy()
     xp = array_module(a)
     u, s, vt, sign = _decompose(a.astype(np.float64))
     is_diagonal = xp.eye(a.shape[-1], dtype=bool)

@@ -45,12 +45,13 @@ def inverse(a: Array) -> Array:
 
 @kernel(PURE, "numpy cupy", may_raise=True)
 def cholesky(a: Array) -> Array:
-    """The lower Cholesky factor of one matrix. It takes no stack."""
+    """The lower Cholesky factor of each matrix."""
     xp = array_module(a)
     with failing_with("cholesky: the matrix is not positive definite", a):
         factor = xp.linalg.cholesky(upcast(a))
     if xp is not np:  # a factorization that fails stops half way, at a pivot that is not positive
-        factor = xp.where((factor.diagonal() > 0).all(), factor, factor.dtype.type(np.nan))
+        is_done = (factor.diagonal(0, -2, -1) > 0).all(-1)[..., None, None]
+        factor = xp.where(is_done, factor, factor.dtype.type(np.nan))
     return factor.astype(a.dtype, copy=False)
 
 

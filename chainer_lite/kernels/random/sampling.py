@@ -40,9 +40,7 @@ def noise(routine: str, shape: Shape, like: Array) -> Array:
 
 
 @kernel(RANDOM, "numpy cupy", may_raise=True)
-def draw(
-    what: str, routine: str, domain: Domain, shape: Shape, parameters: tuple[Array, ...]
-) -> Array:
+def draw(what: str, routine: str, domain: Domain, shape: Shape, *parameters: Array) -> Array:
     """Draws of a routine of `xp.random`. On a GPU, parameters outside the domain give NaN."""
     first = parameters[0]
     xp = array_module(first)
@@ -65,20 +63,20 @@ def coin_flips(what: str, shape: Shape, p: Array) -> Array:
 
 
 @kernel(RANDOM, "numpy cupy", may_raise=True)
-def class_draws(what: str, count: int, weights: Array) -> Array:
-    """`count` indexes into the last axis of each row, in proportion to its weights."""
+def class_draws(what: str, shape: Shape, weights: Array) -> Array:
+    """Indexes into the last axis, in proportion to the weights. The rows broadcast to `shape`."""
     xp, (*batch, classes) = array_module(weights), weights.shape
     with device_guard(weights):
         _is_within(what, weights, NONNEGATIVE)
         ends = weights.reshape(-1, classes).astype(FLOAT64).cumsum(1)
         _is_within(f"{what}, summed over the classes,", ends[:, -1], POSITIVE)
-        targets = xp.random.random_sample((count, len(ends))) * ends[:, -1]
+        targets = xp.random.random_sample(shape) * ends[:, -1].reshape(batch)
         # A binary search in all rows at once, for the number of classes that end before the target.
-        rows, found = xp.arange(len(ends)), xp.zeros(targets.shape, np.int64)
+        rows, found = xp.arange(len(ends)).reshape(batch), xp.zeros(targets.shape, np.int64)
         for bit in reversed(range((classes - 1).bit_length())):
             trial = xp.minimum(found + (1 << bit), classes - 1)
             found = xp.where(ends[rows, trial - 1] <= targets, trial, found)
-        return found.reshape(count, *batch)
+        return found
 
 
 @kernel(PURE, "numpy cupy")
@@ -89,14 +87,21 @@ def one_hot(ids: Array, like: Array) -> Array:
 
 
 @kernel(PURE, "numpy cupy", may_raise=True)
-def class_index(what: str, labels: Array, shape: Shape) -> tuple[tuple[Array, ...], Array]:
-    """The index of each label's class in an array of `shape`, and where a label names no class."""
-    xp, (*batch, classes) = array_module(labels), shape
+def class_index(what: str, labels: Array, classes: int) -> tuple[Array, Array]:
+    """The labels as indexes, and where one names no class."""
+    xp = array_module(labels)
     domain: Domain = (
         f"whole numbers from 0 to {classes - 1}",
         lambda x: (x >= 0) & (x < classes) & (x == xp.floor(x)),
     )
     with device_guard(labels):
         is_valid = _is_within(what, labels, domain)
-        rows = xp.ix_(*map(xp.arange, batch))
-        return (*rows, xp.where(is_valid, labels, 0).astype(np.int64)), force_array(~is_valid)
+        return xp.where(is_valid, labels, 0).astype(np.int64), force_array(~is_valid)
+
+
+@kernel(PURE, "numpy cupy")
+def open_grid(shape: Shape, like: Array) -> tuple[Array, ...]:
+    """Index arrays, on the device of `like`, that broadcast to every position of a shape."""
+    xp = array_module(like)
+    with device_guard(like):
+        return tuple(xp.ix_(*map(xp.arange, shape)))

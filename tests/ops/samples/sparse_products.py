@@ -12,8 +12,6 @@ SHAPE = (3, 4)
 
 def coo_matrix(F, data, row, col):
     utils = sys.modules[F.__name__.partition(".")[0]].utils
-    if F.__name__.startswith("chainer_lite"):  # Chainer takes only arrays
-        return utils.CooMatrix(data, row, col, SHAPE)
     matrix = utils.CooMatrix(array_of(data), array_of(row), array_of(col), SHAPE)
     matrix.data = data
     return matrix

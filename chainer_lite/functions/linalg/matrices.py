@@ -1,0 +1,49 @@
+"""Checks and small pieces for functions of stacks of matrices."""
+
+from __future__ import annotations
+
+from chainer_lite.autograd.batching.rules import as_a_stack, moved
+from chainer_lite.autograd.checks import float_input
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.op import Op
+from chainer_lite.autograd.ops.averaging import Sum
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.dtypes import working_dtype
+
+
+class MatrixOp(Op):
+    """An op on each matrix of a stack. Its `vjp` gets Variables, and is written with operators."""
+
+    vjp_takes_variables = True
+    batch = as_a_stack
+
+
+def stack_input(op: str, value: Operand, square: bool) -> Variable:
+    a = float_input(op, "a", value)
+    if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
+        layout = "(..., n, n)" if square else "(..., m, n)"
+        raise InvalidType(f"{op}: a must have shape {layout}, but has shape {a.shape}.")
+    return a
+
+
+def apply_to_stack(node: Op, a: Variable) -> list[Variable]:
+    """All the outputs of an op that is applied in the working dtype."""
+    return [cast(y, a.dtype) for y in node.apply((cast(a, working_dtype(a.dtype)),))]
+
+
+def transposed(a: Variable) -> Variable:
+    return moved(a, -1, -2)
+
+
+def symmetric_part(a: Variable) -> Variable:
+    return (a + transposed(a)) * 0.5
+
+
+def skew_part(a: Variable) -> Variable:
+    return (a - transposed(a)) * 0.5
+
+
+def inner_product(a: Variable, b: Variable) -> Variable:
+    """The sum of `a * b` over each matrix."""
+    return Sum((a.ndim - 2, a.ndim - 1), keepdims=False).of(a * b)
