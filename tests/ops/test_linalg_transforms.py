@@ -117,6 +117,19 @@ def test_a_function_of_repeated_values_has_two_derivatives(name, transform):
     assert_same(transform, function, reference, make())
 
 
+@pytest.mark.parametrize("count", [0, 3])
+@pytest.mark.parametrize("name", OF_VALUES)
+def test_losses_that_differ_between_examples_which_share_the_matrix(name, count):
+    weights = np.random.rand(count, 2)
+
+    def losses(transform, f):
+        return lambda a: vmap(lambda c: transform(lambda a: F.sum(f(a) * c))(a))(weights)
+
+    function, reference, make = OF_VALUES[name]
+    assert_same(lambda f: losses(hessian, f), function, reference, make())
+    assert_same(lambda f: grad(summed(losses(grad, f))), function, reference, make())
+
+
 @each(OF_A_TANGENT)
 @pytest.mark.parametrize("name", OF_VALUES)
 def test_a_tangent_is_differentiated_only_where_values_are_distinct(name, transform):

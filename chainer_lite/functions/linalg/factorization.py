@@ -9,6 +9,7 @@ from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.function_node import Rule
 from chainer_lite.autograd.op import BatchAxes, Inputs, exempt
 from chainer_lite.autograd.ops.joining import Separate, Stack, zeros
+from chainer_lite.autograd.ops.shaping import spread_to
 from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.configuration import config
 from chainer_lite.formulas import Expr, m
@@ -39,7 +40,7 @@ class ValueGradient(Factorization):
         # No path would lead from broadcast values to the gradients, so each takes the shared ones.
         a, gradients, *factors = inputs
         if not len(gradients):
-            return zeros((0, *a.shape), a)
+            return spread_to(a, (0, *a.shape))
         examples = Separate(0).apply((gradients,))
         return Stack(0).apply([self.fresh().of(a, gradient, *factors) for gradient in examples])
 

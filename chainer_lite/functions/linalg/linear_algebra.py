@@ -44,7 +44,8 @@ class Inv(Op):
         return (Neg().of(MatMul(transb=True).of(MatMul(transa=True).of(y, gy), y)),)
 
     def jvp(self, tangents: Tangents, y: Variable) -> Rule:
-        return -(y @ tangents[0] @ y)
+        t: Variable = tangents[0]
+        return -(y @ t @ y)
 
 
 def inv(a: Operand) -> Variable:

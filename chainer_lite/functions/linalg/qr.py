@@ -9,7 +9,7 @@ from chainer_lite.autograd.checks import check_choice
 from chainer_lite.autograd.linear import zeros_like
 from chainer_lite.autograd.op import Gradients, Wanted
 from chainer_lite.autograd.ops.joining import zeros
-from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import epsilon
 from chainer_lite.functions.array.joining import concat
@@ -52,7 +52,7 @@ class Qr(Factorization):
 
 
 def _tall_gradient(q: Variable, r: Variable, gq: Variable, gr: Variable) -> Variable:
-    weights = without_gradient(degeneracy.rank_weights, r, lift=stackwise)
+    weights = as_variable(without_gradient(degeneracy.rank_weights, r, lift=stackwise))
     pull = r @ transposed(gr) - transposed(gq) @ q
     mirrored = tril(pull) + transposed(tril(pull, -1))
     return transposed(solve_triangular(r, transposed(gq + q @ mirrored), lower=False)) * weights

@@ -12,7 +12,7 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.function_node import Rule
 from chainer_lite.autograd.op import Gradients, Tangents, Wanted
 from chainer_lite.autograd.ops.shaping import cast, reshape
-from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.promotion import common_dtype
 from chainer_lite.functions.array.selecting import where
@@ -73,7 +73,8 @@ def _log_gradient(a: Variable, sign: Variable) -> Variable:
 
 def _unless_singular(changes: Variable, sign: Variable) -> Variable:
     """A gradient or tangent for each matrix. One that is not 0 at a singular matrix is refused."""
-    return changes * without_gradient(degeneracy.determinant_weights, sign, changes, lift=stackwise)
+    weights = without_gradient(degeneracy.determinant_weights, sign, changes, lift=stackwise)
+    return changes * as_variable(weights)
 
 
 class SlogdetResult(NamedTuple):
