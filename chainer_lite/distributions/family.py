@@ -43,7 +43,7 @@ def broadcast_shapes(op: str, **shapes: Shape) -> Shape:
 
 def _is_variable(value: object) -> bool:
     """Tell a Variable from a plain array, even from one that a transform stands in for."""
-    return isinstance(value, Variable) and not value._is_plain_array
+    return isinstance(value, Variable) and not value._stands_for_array
 
 
 def as_constant(x: Operand) -> Variable:

@@ -1,6 +1,8 @@
 """LAPACK stand-ins for the factorizations and solvers of cuBLAS and cuSOLVER, and for cuFFT."""
 
 import functools
+import sys
+import types
 
 import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
@@ -134,6 +136,10 @@ def replace_whole_routines(cupy):
         results = routine(memory(a.data.ptr, a.dtype, a.size).reshape(a.shape), **options)
         is_tuple = isinstance(results, tuple)
         return tuple(map(cupy.asarray, results)) if is_tuple else cupy.asarray(results)
+
+    # The Cholesky factors of a stack need only this from it.
+    cusolver = sys.modules["cupyx.cusolver"] = types.ModuleType("cupyx.cusolver")
+    cusolver.check_availability = lambda name: "s" + name in CUSOLVER
 
     for module, names in {"linalg": ("eigh", "qr", "svd"), "fft": ("fft", "ifft")}.items():
         for name in names:

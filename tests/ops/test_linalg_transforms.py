@@ -217,7 +217,8 @@ def test_cholesky_under_vmap_with_a_matrix_that_has_no_factor(xp):
     ):
         vmap(F.cholesky)(a)
     if xp is not np:
-        assert_close(vmap(F.cholesky)(a), [[[2, 0], [0, 3]], np.full((2, 2), np.nan)])
+        expected = [[[2, 0], [0, 3]], np.full((2, 2), np.nan)]
+        np.testing.assert_array_equal(host(vmap(F.cholesky)(a)), expected)
 
 
 def test_the_tangent_of_the_norm_of_zeros_is_zero():
@@ -250,4 +251,4 @@ def test_a_sparse_entry_out_of_range_does_not_reach_the_next_example(xp):
         with pytest.raises(ValueError, match=r"the entry at \(0, 2\) is outside"):
             vmap(product)(col, b)
     else:
-        assert_close(vmap(product)(col, b), [[[np.nan]], [[3]]])
+        np.testing.assert_array_equal(host(vmap(product)(col, b)), [[[np.nan]], [[3]]])
