@@ -10,13 +10,15 @@ import numpy as np
 
 from chainer_lite.autograd.batched import BatchedValueError, is_batched
 from chainer_lite.autograd.constants import in_transform
-from chainer_lite.backends.arrays import Array, is_array
+from chainer_lite.backends.arrays import Array, Axes, is_array
 from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.configuration import config
 from chainer_lite.support.conversions import is_explicit
 
 if TYPE_CHECKING:
-    from chainer_lite.autograd.variable import Operand, Variable
+    from numpy.typing import ArrayLike, DTypeLike
+
+    from chainer_lite.autograd.variable import Operand, OperandOrNumber, Variable
 
 __capture__ = "relay"
 
@@ -122,7 +124,7 @@ class ArrayMethods:
             )
         return self._read("a conversion to an array")
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self._values_if_no_gradient_is_lost(), dtype, copy=copy)
 
     def __dlpack__(
@@ -180,42 +182,58 @@ class ArrayMethods:
         result: Variable = self._call_numpy(function, (self, *args), kwargs)
         return result
 
-    def __mod__(self, other: Any) -> Variable:
+    def __mod__(self, other: OperandOrNumber) -> Variable:
         return self._through(np.remainder, other)
 
-    def __rmod__(self, other: Any) -> Variable:
+    def __rmod__(self, other: OperandOrNumber) -> Variable:
         result: Variable = self._call_numpy(np.remainder, (other, self), {})
         return result
 
-    def sum(self, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Variable:
+    def sum(
+        self, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    ) -> Variable:
         return self._through(np.sum, axis, dtype, keepdims=keepdims)
 
-    def prod(self, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Variable:
+    def prod(
+        self, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    ) -> Variable:
         return self._through(np.prod, axis, dtype, keepdims=keepdims)
 
-    def max(self, axis: Any = None, *, keepdims: bool = False) -> Variable:
+    def max(self, axis: Axes | None = None, *, keepdims: bool = False) -> Variable:
         return self._through(np.max, axis, keepdims=keepdims)
 
-    def min(self, axis: Any = None, *, keepdims: bool = False) -> Variable:
+    def min(self, axis: Axes | None = None, *, keepdims: bool = False) -> Variable:
         return self._through(np.min, axis, keepdims=keepdims)
 
     def var(
-        self, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+        self,
+        axis: Axes | None = None,
+        dtype: DTypeLike | None = None,
+        *,
+        ddof: float = 0,
+        keepdims: bool = False,
     ) -> Variable:
         return self._through(np.var, axis, dtype, ddof=ddof, keepdims=keepdims)
 
     def std(
-        self, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+        self,
+        axis: Axes | None = None,
+        dtype: DTypeLike | None = None,
+        *,
+        ddof: float = 0,
+        keepdims: bool = False,
     ) -> Variable:
         return self._through(np.std, axis, dtype, ddof=ddof, keepdims=keepdims)
 
-    def cumsum(self, axis: int | None = None, dtype: Any = None) -> Variable:
+    def cumsum(self, axis: int | None = None, dtype: DTypeLike | None = None) -> Variable:
         return self._through(np.cumsum, axis, dtype)
 
-    def cumprod(self, axis: int | None = None, dtype: Any = None) -> Variable:
+    def cumprod(self, axis: int | None = None, dtype: DTypeLike | None = None) -> Variable:
         return self._through(np.cumprod, axis, dtype)
 
-    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Variable:
+    def trace(
+        self, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None
+    ) -> Variable:
         return self._through(np.trace, offset, axis1, axis2, dtype)
 
     def dot(self, b: Operand) -> Variable:
@@ -237,10 +255,10 @@ class ArrayMethods:
         return self._through(np.ravel, order)
 
     def flatten(self, order: str = "C") -> Variable:
-        """Like `ravel`, but never a view."""
+        """A copy with one axis. Unlike the result of `ravel`, it is never a view."""
         return self.ravel(order).copy()
 
-    def squeeze(self, axis: Any = None) -> Variable:
+    def squeeze(self, axis: Axes | None = None) -> Variable:
         return self._through(np.squeeze, axis)
 
     def swapaxes(self, axis1: int, axis2: int) -> Variable:
@@ -251,10 +269,10 @@ class ArrayMethods:
         """The last two axes swapped."""
         return self.swapaxes(-1, -2)
 
-    def repeat(self, repeats: Any, axis: int | None = None) -> Variable:
+    def repeat(self, repeats: ArrayLike, axis: int | None = None) -> Variable:
         return self._through(np.repeat, repeats, axis)
 
-    def take(self, indices: Any, axis: int | None = None) -> Variable:
+    def take(self, indices: ArrayLike, axis: int | None = None) -> Variable:
         return self._through(np.take, indices, axis)
 
     def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Variable:
@@ -278,8 +296,8 @@ class ArrayMethods:
     def nonzero(self) -> tuple[Array, ...]:
         return tuple(self._plain(np.nonzero))
 
-    def any(self, axis: Any = None, *, keepdims: bool = False) -> Array:
+    def any(self, axis: Axes | None = None, *, keepdims: bool = False) -> Array:
         return self._plain(np.any, axis, keepdims=keepdims)
 
-    def all(self, axis: Any = None, *, keepdims: bool = False) -> Array:
+    def all(self, axis: Axes | None = None, *, keepdims: bool = False) -> Array:
         return self._plain(np.all, axis, keepdims=keepdims)

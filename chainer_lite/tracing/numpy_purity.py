@@ -90,7 +90,7 @@ _PURE_METHODS = {
 _WRITING_FUNCTIONS = "copyto fill_diagonal place put put_along_axis putmask"
 _WRITING_METHODS = "fill partition put sort"
 # They look at shapes and dtypes alone.
-LAYOUT_FUNCTIONS = frozenset(
+LAYOUT_FUNCTIONS: frozenset[Callable[..., Any]] = frozenset(
     [np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj]
 )
 

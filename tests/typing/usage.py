@@ -84,6 +84,7 @@ def mistakes(model: Model, x: Variable) -> None:
     basic.copy(x)  # type: ignore[arg-type]
     F.sum(x, axis="rows")  # type: ignore[arg-type]
     x.mean("rows")  # type: ignore[arg-type]
+    x.sum("rows")  # type: ignore[arg-type]
     F.average_pooling_2d(x, 2.0)  # type: ignore[arg-type]
     F.relu([1.0, 2.0])  # type: ignore[arg-type]
     x + [1.0, 2.0]  # type: ignore[operator]  # noqa: RUF005
