@@ -85,9 +85,12 @@ class Variable(_Base):
         grad: Array | np.generic | None = None,
         requires_grad: bool = True,
     ) -> None:
-        self._array = (
-            data if type(data) is ndarray and data.dtype.isnative else _array_or_none(data)
-        )
+        if type(data) is ndarray and data.dtype.isnative:
+            self._array = data
+        elif isinstance(data, Variable) and data._stands_for_array and type(self) is Variable:
+            self._array = data._as_variable()._array
+        else:
+            self._array = _array_or_none(data)
         self._grad = None
         self._node = node = VariableNode(self, name)
         node.requires_grad = requires_grad
@@ -477,6 +480,8 @@ def _array_or_none(value: object) -> Contents:
         return as_plain(value)
     if isinstance(value, np.generic):
         return np.asarray(value)
+    if isinstance(value, Variable) and value._stands_for_array:
+        raise BatchedValueError("a parameter, a gradient or `.array`")
     hint = "Use its `.array`" if isinstance(value, Variable) else "Convert it with numpy.asarray"
     raise TypeError(f"Expected a NumPy or CuPy array, not a {type(value).__name__}. {hint}.")
 

@@ -28,7 +28,7 @@ VECTORIZED = _lines("""
     (x > 0) * x; np.exp(i); np.exp(n); x + d; x * 0.1; x * np.float64(0.1); x + table; table - x
     abs(n); abs(z); z * x; z.conj(); z.real; z.imag; divmod(n, 3); divmod(20, n); np.modf(x)
     m & (x > 0); m | False; True ^ m; ~m; ~n; n << 2; 64 >> n; n & i; x == i; 1 < n; table >= x
-    x + [1, 2, 3]; x > [[0], [1]]; [[1], [2]] * n; np.add(n, n, dtype=float); special.j0(x)
+    x + [1, 2, 3]; v > [[0], [1]]; [[1], [2]] * n; np.add(n, n, dtype=float); special.j0(x)
     d[0]; d[..., None, ::-1]; d[:, i]; d[i % 2, n % 3]; d[[[0, 1], [1, 0]]]; x[[True, False, True]]
     tuple(d); d.reshape(-1); d.reshape(3, 2); d.reshape((6, 1)).squeeze(); d.T; d.mT; d.ravel()
     d.transpose(1, 0); d.swapaxes(0, 1); d.flatten(); np.moveaxis(d[None], 0, -1); i.reshape(1)
@@ -60,7 +60,8 @@ BESIDE_VARIABLES = _lines("""
     np.take_along_axis(v, np.argsort(-v), 0); np.broadcast_arrays(v, d); np.full_like(v, i)
     as_variable(table)[i]; np.take(as_variable(table), n % 3, 0); as_variable(x) + d; F.sin(x) * d
     F.identity(x) + d; F.cast(x, 'f') + d; k + n; n * k; np.maximum(k, x); np.divmod(k, n); k > x
-    v > [[0], [1]]
+    k + i; i - k; v.astype('f2') / 64 * (i * 40000); i * 40000 / (v.astype('f2') * 900); v ** i
+    Variable(x) + d; chainer_lite.grad([F.sum((u := Variable(d)) * u)], [u])
 """)
 
 
@@ -71,7 +72,12 @@ def function_of(source, xp=np, **more):
     names = [name for name in code.co_names if name in BATCHES or name in ("v", "k")]
     scope = {"np": np, "F": F, "special": special, "table": xp.asarray(TABLE), **more}
     body = "\n    ".join([*statements, f"return {result}"])
-    scope |= {"as_variable": as_variable, "grad": grad}
+    scope |= {
+        "as_variable": as_variable,
+        "grad": grad,
+        "Variable": Variable,
+        "chainer_lite": chainer_lite,
+    }
     exec(f"def f({', '.join(names)}):\n    {body}", scope)
     variables = {"v": BATCHES["x"][::-1] + 0.25, "k": BATCHES["n"].astype(np.int32)}
     return scope["f"], [
@@ -109,7 +115,7 @@ def test_beside_a_variable_it_is_a_plain_array(call, xp):
 @pytest.mark.parametrize(
     "call",
     _lines("""
-    i * 0.5; 1 - m; x + table; table - x; x + [1, 2, 3]; ~m & (x > 0); d[:, i]; d.T; d.argmax()
+    i * 0.5; 1 - m; x + table; table - x; ~m & (x > 0); d[:, i]; d.T; d.argmax()
     np.where(m, x, 0); table @ x; np.stack([x, table[0]]); np.zeros_like(d); np.roll(x, 1)
     """),
 )
@@ -238,6 +244,8 @@ def test_what_would_write_raises(source):
         ("v * z", TypeError, "real numbers"),
         ("np.dot(v, z)", TypeError, "real numbers"),
         ("x * k", TypeError, "lose the fractions"),
+        ("k + i * 2**40", OverflowError, "cannot hold"),
+        ("k * (i / 2)", TypeError, "lose the fractions"),
         ("n + 300", OverflowError, "300"),
         ("d.sum(2)", np.exceptions.AxisError, "out of bounds"),
         ("d.sum(-3)", np.exceptions.AxisError, "out of bounds"),
@@ -252,6 +260,11 @@ def test_refusals(source, error, message):
     f, batches = function_of(source)
     with pytest.raises(error, match=message):
         vmap(f)(*batches)
+
+
+def test_the_gradient_of_a_power_at_zero():
+    slopes = vmap(grad(lambda w, i: w**i), (None, 0))(0.0, np.arange(3))
+    np.testing.assert_array_equal(slopes, [0, 1, 0])
 
 
 def test_a_view_takes_no_variable_in_place_inside_a_derivative():

@@ -7,14 +7,17 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from chainer_lite.autograd.batching.batched_array import BatchedArray
+from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.checks import kind_of, no_common_integer
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import cast, spread_to
 from chainer_lite.autograd.variable import Variable, as_variable
-from chainer_lite.backends.arrays import Shape, as_plain, force_array, is_array
+from chainer_lite.backends.arrays import Array, Shape, as_plain, force_array, is_array
 from chainer_lite.backends.dtypes import FLOAT32, DType, check_can_hold, is_float, working_dtype
 from chainer_lite.backends.promotion import dtype_beside
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.formulas import Expr, m
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.tracing.proxy import ArrayProxy
@@ -145,6 +148,8 @@ def binary(
         if type(other) is ArrayProxy:
             return _with_traced_number(with_variable, with_constant, x, other, 1)
         return with_constant(other).apply((x,))[0]
+    if type(other) is BatchedArray and other._is_number:
+        return _with_batched_number(with_variable, x, other, 1)
     return with_variable().apply(_in_one_dtype(x, other))[0]
 
 
@@ -156,6 +161,8 @@ def reflected(
         if type(other) is ArrayProxy:
             return _with_traced_number(with_variable, with_constant, x, other, -1)
         return with_constant(other).apply((x,))[0]
+    if type(other) is BatchedArray and other._is_number:
+        return _with_batched_number(with_variable, x, other, -1)
     return with_variable().apply(_in_one_dtype(x, other)[::-1])[0]
 
 
@@ -172,6 +179,26 @@ def _with_traced_number(
     wide = cast(x, working_dtype(x.dtype))
     operands = wide, as_variable(basic.full((), number, wide.dtype, x.device))
     return cast(with_variable().apply(operands[::order])[0], x.dtype)
+
+
+def _with_batched_number(
+    op: type[Elementwise], x: Variable, number: BatchedArray, order: int
+) -> Variable:
+    """A number that differs between the examples of a `vmap` is treated as a constant would be."""
+    if is_float(x.dtype):
+        wide = cast(x, working_dtype(x.dtype))
+        return cast(op().apply(_in_one_dtype(wide, number)[::order])[0], x.dtype)
+    if x.dtype.kind not in "iu" or number.dtype.kind not in "iu":
+        return op().apply(_in_one_dtype(x, number)[::order])[0]
+    if not np.can_cast(number.dtype, x.dtype):
+        without_gradient(_check_all_fit, x.dtype, number, lift=stackwise)
+    return op().apply((x, cast(number, x.dtype))[::order])[0]
+
+
+def _check_all_fit(dtype: DType, integers: Array) -> None:
+    active_tracer().concretize(integers, "a check that integers fit a narrower dtype")
+    for extreme in (integers.min(initial=0), integers.max(initial=0)):
+        check_can_hold(dtype, int(extreme))
 
 
 def _is_sure_to_fit(number: Any, dtype: DType) -> bool:
