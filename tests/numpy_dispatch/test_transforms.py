@@ -18,7 +18,7 @@ REFUSED = {"np.shares_memory(a, a.T)", "np.may_share_memory(a, b)", "int(s)"}
 
 
 # With one of their inputs plain, NumPy finds no Variable, or no gradient is left.
-NEED_VARIABLES = re.compile(r"full_like|np.where\(a, b, plain")
+NEED_VARIABLES = re.compile(r"full_like|where\(a, b, plain|\[[su]\]|\[s, 1|^a\.dot")
 
 
 def batches_of(call, xp):
