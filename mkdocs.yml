@@ -37,4 +37,5 @@ nav:
   - migrating.md
   - performance.md
   - architecture.md
+  - internals.md
   - CHANGELOG.md

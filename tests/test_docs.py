@@ -7,9 +7,12 @@ import subprocess
 import sys
 import types
 
+import numpy as np
 import pytest
 
+import chainer_lite
 from tests.distributed.jobs import MPIEXEC
+from tests.helpers import assert_close
 
 ROOT = pathlib.Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -28,6 +31,38 @@ def test_python_blocks_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "page", module := types.ModuleType("page"))
     for block in BLOCK.findall(page.read_text()):
         exec(compile(block, page.name, "exec"), vars(module))
+
+
+def test_the_architecture_page_shows_what_its_code_prints(capsys):
+    pytest.importorskip("numba")
+    text = (ROOT / "docs/architecture.md").read_text().partition("## Adding an op")[0]
+    exec(compile("\n".join(BLOCK.findall(text)), "architecture.md", "exec"), {"__name__": "page"})
+    printed = re.sub(r"  # \S+:\d+$", "", capsys.readouterr().out, flags=re.MULTILINE)
+    before, start, source = printed.partition("def replay")
+    lines = iter((before + start + re.sub(r"_\d+\b", "", source)).splitlines())
+    for block in re.findall(r"^```text\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        for line in block.splitlines():
+            assert line.strip() == "..." or line in lines, line  # this also tests their order
+
+
+def test_the_architecture_pages_op_is_right(xp, monkeypatch):
+    monkeypatch.setitem(sys.modules, "page", page := types.ModuleType("page"))
+    for block in BLOCK.findall((ROOT / "docs/architecture.md").read_text()):
+        exec(block, vars(page))
+    x, t = np.random.rand(2, 4, 3, 2)
+
+    def f(x):
+        return page.times_neighbour(x, 0)
+
+    def reference(x, axis=0):
+        return x * np.roll(x, -1, axis)
+
+    on_device = xp.asarray(x)
+    assert_close(chainer_lite.vmap(f)(on_device), reference(x, 1))
+    assert_close(f(on_device.T), reference(x.T))
+    tangent = chainer_lite.jvp(f, (on_device,), (xp.asarray(t),))[1]
+    assert_close(tangent, (reference(x + t) - reference(x - t)) / 2)
+    chainer_lite.gradient_check.check_backward(f, on_device, xp.asarray(t))
 
 
 def shell_commands():

@@ -1,7 +1,10 @@
 """Importing the package, and what it says about its environment."""
 
+import ast
+import graphlib
 import io
 import os
+import pathlib
 import re
 import subprocess
 import sys
@@ -100,3 +103,38 @@ def test_runtime_info_lists_the_gpus():
     chainer_lite.print_runtime_info(out := io.StringIO())
     assert "CuPy: on" in out.getvalue()
     assert re.search(r"^Device @cupy:0: .+, \d+ MiB$", out.getvalue(), re.MULTILINE)
+
+
+def imports_of(node):
+    """The modules and names that a module imports at run time, also inside its functions."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.If) and ast.unparse(child.test) in (
+            "TYPE_CHECKING",
+            "_typing.TYPE_CHECKING",
+        ):
+            child = ast.Module(child.orelse, [])
+        if isinstance(child, ast.ImportFrom):
+            yield from [(child.module, alias.name) for alias in child.names]
+        elif isinstance(child, ast.Import):
+            yield from [(alias.name, "") for alias in child.names]
+        else:
+            yield from imports_of(child)
+
+
+def test_there_is_no_import_cycle():
+    root = pathlib.Path(chainer_lite.__file__).parent
+    files = {
+        ".".join(path.relative_to(root.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        ): path
+        for path in root.rglob("*.py")
+    }
+    graph = {
+        module: {
+            f"{source}.{name}" if f"{source}.{name}" in files else source
+            for source, name in imports_of(ast.parse(path.read_text("utf-8")))
+        }
+        for module, path in files.items()
+    }
+    assert "chainer_lite.autograd.variable" in graph["chainer_lite.autograd.function_node"]
+    graphlib.TopologicalSorter(graph).prepare()  # a cycle raises

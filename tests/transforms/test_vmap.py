@@ -82,7 +82,7 @@ def test_per_example_gradients_of_a_model(device):
     expected = zip(*[gradients(xs[i], ts[i, ...]) for i in range(5)], strict=True)
     for got, want in zip(actual, expected, strict=True):
         assert type(got) is device.xp.ndarray
-        assert_close(got, np.stack(list(map(host, want))), 1e-4)
+        assert_close(got, np.stack(list(map(host, want))), 1e-4, 1e-6)
 
 
 INDEX_PARTS = {"i": None, "j": None, ":": slice(None), "n": None, ".": ..., "0": 0, "l": [1, 0]}
