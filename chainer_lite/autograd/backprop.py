@@ -10,6 +10,7 @@ from typing import Any
 
 from chainer_lite.autograd.accumulation import add_across_passes, add_gradients, rounds_when_added
 from chainer_lite.autograd.batched import is_batched
+from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.engine import BackwardPass
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.gradient_forms import Gradient, RowSparse, densified
@@ -258,6 +259,8 @@ def grad(
                 as_variable(densified(g)) for g in (found.get(x._node), extra) if g is not None
             ]
             result = sum(parts[1:], parts[0]) if parts else None
+            if result is not None and walk.on_variables and not enable_double_backprop:
+                result = as_variable(stop_gradient(result))
             if set_grad:
                 _check_is_unbatched(result)
                 x.cleargrad()

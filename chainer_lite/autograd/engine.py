@@ -97,11 +97,11 @@ class BackwardPass:
         self._observe, self._within = observe, within
         settings = current_settings()
         self._modes = active_modes() if settings._has_modes else ()
-        self._on_variables, is_watched = builds_graph, False
+        self.on_variables, is_watched = builds_graph, False
         for mode in self._modes:
-            self._on_variables |= mode.batches
+            self.on_variables |= mode.batches
             is_watched |= mode.watches_all
-        self._on_arrays = not (self._on_variables or is_watched)
+        self._on_arrays = not (self.on_variables or is_watched)
         self._is_direct = self._on_arrays and observe is None
         # An entry ends in a FunctionNode and its output, or None if it has several.
         self._heap: list[tuple[int, int, Any, Any]] = []
@@ -111,7 +111,7 @@ class BackwardPass:
 
     def seed(self, node: VariableNode, gradient: Gradient) -> None:
         """Give an output its gradient."""
-        gradient = as_variable(gradient) if self._on_variables else as_array(gradient)
+        gradient = as_variable(gradient) if self.on_variables else as_array(gradient)
         if node in self.gradients:
             with using_config("enable_backprop", self._builds_graph):
                 self._add(node, gradient)
@@ -196,7 +196,7 @@ class BackwardPass:
         is_watched = self._modes and any(mode.watches(function) for mode in self._modes)
         if is_watched or not function._is_built_in:
             return dict(zip(wanted, self._run_checked(function, tuple(wanted), gys), strict=True))
-        if self._on_variables:
+        if self.on_variables:
             return function.vjp_on_variables(wanted, *gys)
         return function.vjp_on_arrays(wanted, *gys)
 
@@ -211,7 +211,7 @@ class BackwardPass:
         gxs = checked_path.backward(function, BackwardCall(wanted, tuple(map(_wrapped, gys)), sums))
         if sums is not None:
             gxs = [old if new is None else new for new, old in zip(gxs, sums, strict=True)]
-        return gxs if self._on_variables else list(map(as_array, gxs))
+        return gxs if self.on_variables else list(map(as_array, gxs))
 
     def _take_sums(self, nodes: list[VariableNode]) -> tuple[Variable | None, ...]:
         """The sums so far, for `backward_accumulate`. An input that comes twice gives its once."""
