@@ -5,8 +5,10 @@ import subprocess
 import sys
 import time
 
+import batched_derivatives
 import compiling
 import gpu_check
+import numpy as np
 import pytest
 import scaling
 import turns
@@ -42,6 +44,15 @@ def test_a_job_runs_at_each_size(name):
 def test_a_long_trace_replays(case):
     with chainer_lite.using_config("use_numba", "never"):
         assert compiling.tracing_time(case, 4) > 0  # it is strict
+
+
+@pytest.mark.parametrize("name", batched_derivatives.our_jobs())
+def test_a_batched_derivative_replays(name):
+    function, argument = batched_derivatives.our_jobs()[name]
+    compiled = chainer_lite.compile(function, strict=True)
+    with chainer_lite.using_config("use_numba", "never"):
+        for scale in (1, 1.1, 1.2):
+            np.testing.assert_allclose(compiled(scale * argument), function(scale * argument), 1e-9)
 
 
 WORKER = """

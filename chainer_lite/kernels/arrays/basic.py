@@ -61,15 +61,6 @@ def snapshot(x: Array, earlier: Array | None) -> Array:
     return earlier.view() if earlier is not None and np.array_equal(earlier, x) else copy(x)
 
 
-@kernel(PURE, "numpy cupy")
-def one_hot(shape: Shape, index: Shape, dtype: DType, device: Device) -> Array:
-    """Zeros, with a one at an index."""
-    result = full(shape, 0, dtype, device)
-    with device_guard(result):
-        result[index] = 1
-    return result
-
-
 @kernel(PURE, "numpy cupy", view="maybe")
 def cast(x: Array, dtype: DType) -> Array:
     if type(x) is np.ndarray:
