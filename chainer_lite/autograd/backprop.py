@@ -104,7 +104,8 @@ def _no_graph(subject: str) -> RuntimeError:
 
 
 def _check_graph_is_kept(caller: str, outputs: Sequence[Variable]) -> None:
-    if current_settings()._drops_graph and any(y._node._has_lost_its_graph for y in outputs):
+    dropped = current_settings()._dropped_graph
+    if dropped is not None and any(y._node in dropped for y in outputs):
         raise RuntimeError(
             f"{caller}: jvp keeps no graph of its function. Inside it, take gradients with "
             "`grad(f)` or `value_and_grad(f)`. Or give jvp Variables, for which it keeps one."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import Op, Tangents
 from chainer_lite.autograd.ops.arithmetic import sum_of
 from chainer_lite.autograd.ops.shaping import Reshape
@@ -19,7 +19,7 @@ class BilinearOp(Op):
     _retained_inputs = tuple(range(2))
     makes_new_gradients = True
 
-    def jvp(self, tangents: Tangents, a: Variable, b: Variable, *constants: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, a: Variable, b: Variable, *constants: Variable) -> RuleResult:
         (ta, tb), y = tangents[:2], self._only_output()
         t_bias = tangents[-1] if len(tangents) > 2 + len(constants) else None
         bias_shape = (y.shape[1],) + (1,) * (len(y.shape) - 2) if t_bias is not None else ()

@@ -99,11 +99,10 @@ def apply(node: FunctionNode, operands: tuple[Any, ...]) -> tuple[Variable, ...]
         return node._record(inputs, forward(node, tuple([x._array for x in inputs]), modes))
 
     outputs: tuple[Variable, ...] = through(modes, "apply", run)(node, inputs)
-    if current_settings()._drops_graph and outputs:
+    if (dropped := current_settings()._dropped_graph) is not None and outputs:
         creator = outputs[0]._node._creator  # under vmap, another node may stand for this one
-        is_new = creator is node or (creator is not None and creator._level is not None)
-        if creator is not None and is_new and not any(mode.needs_graph(creator) for mode in modes):
-            creator.unchain()
+        if creator is node or (creator is not None and creator._level is not None):
+            dropped.drop(creator, outputs, modes)
     return outputs
 
 
@@ -139,7 +138,7 @@ def _forward(node: FunctionNode, inputs: tuple[Array, ...]) -> tuple[Array, ...]
         type_check.run_check(node.label, node.check_type_forward, inputs)
     if not current_settings()._transforms:
         return _checked_outputs(node, len(inputs), node.forward(inputs))
-    with with_transforms((), _drops_graph=False):  # it may build a graph of its own, on arrays
+    with with_transforms((), _dropped_graph=None):  # it may build a graph of its own, on arrays
         return _checked_outputs(node, len(inputs), node.forward(inputs))
 
 

@@ -13,20 +13,29 @@ from chainer_lite.configuration import config
 from chainer_lite.kernels.arrays import basic
 
 
+class Copies:
+    """The copies that one transform has taken of plain arrays, by where the originals lie."""
+
+    def __init__(self) -> None:
+        self.retained: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
+        self.traced: dict[Any, Any] = {}
+
+
 def as_it_is_now(array: Array) -> Array:
     """The array or, in a transform, a copy. One that a loop uses unchanged is copied only once."""
-    copies: dict[Any, Array] | None = config._transform_constants
+    copies: Copies | None = config._transform_constants
     if copies is None or array is None or config._in_backward:
         return array
     if not isinstance(array, np.ndarray):  # comparing would wait for the device
         with array.device:
             return basic.copy(array)
     if active_tracers and is_tracing():
-        return _in_a_trace(array, copies)
+        return _in_a_trace(array, copies.traced)
     key = (array.__array_interface__["data"], array.shape, array.strides, array.dtype)
-    if key not in copies or not np.array_equal(copies[key], array):
-        copies[key] = basic.copy(array)
-    return copies[key]
+    copy = copies.retained.get(key)
+    if copy is None or not np.array_equal(copy, array):
+        copy = copies.retained[key] = basic.copy(array)
+    return copy
 
 
 def _in_a_trace(array: Array, copies: dict[Any, Any]) -> Array:

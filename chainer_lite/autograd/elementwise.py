@@ -11,7 +11,7 @@ import numpy as np
 
 from chainer_lite.autograd.checks import dtype_mismatch, not_float
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.shaping import SumTo, aligned, spread_to
 from chainer_lite.autograd.variable import Operand, Variable
@@ -90,6 +90,7 @@ class Elementwise(Op):
 
     def compute(self, *inputs: Array) -> Array:
         self._prepare()
+        self._check_shapes([x.shape for x in inputs])
         return self._evaluate(inputs)[0]
 
     @classmethod
@@ -166,7 +167,7 @@ class Elementwise(Op):
                 results[index] = gx if gx.shape == shape else SumTo(shape).of(gx)
         return results
 
-    def jvp(self, tangents: Tangents, *retained: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, *retained: Variable) -> RuleResult:
         """Apply the gradients' formulas to the tangents, since the Jacobian is diagonal."""
         total = None
         for t, rule in zip(tangents, self._rule.partials, strict=True):
@@ -175,7 +176,7 @@ class Elementwise(Op):
                 total = term if total is None else total + term
         return None if total is None else spread_to(total, self._only_output().shape)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         inputs = aligned(inputs, axes)
         shape = _broadcast_shape(self, inputs, axes)
         return spread_to(self.fresh().apply(inputs)[0], shape)  # a formula may ignore an input

@@ -23,7 +23,6 @@ def push_forward(
     inputs: Sequence[VariableNode],
     tangents: Sequence[Variable | None],
     outputs: Sequence[Variable | None],
-    may_enumerate: bool = True,
 ) -> list[Variable | None]:
     """The tangents of the outputs of a graph, given those of its inputs. None stands for zero.
 
@@ -36,7 +35,7 @@ def push_forward(
     for function in functions:
         given = tuple(map(known.get, function.inputs))
         if any(t is not None for t in given):
-            pairs = zip(outputs_of(function), jvp_of(function, given, may_enumerate), strict=True)
+            pairs = zip(outputs_of(function), jvp_of(function, given), strict=True)
             known.update({y: t for y, t in pairs if y in last_users and y and t is not None})
         for x in function.inputs:
             if last_users[x] is function:
@@ -44,9 +43,7 @@ def push_forward(
     return [None if y is None else known.get(y._node) for y in outputs]
 
 
-def jvp_of(
-    function: FunctionNode, tangents: Tangents, may_enumerate: bool = True
-) -> Sequence[Variable | None]:
+def jvp_of(function: FunctionNode, tangents: Tangents) -> Sequence[Variable | None]:
     """The tangent of each output of one node: by its rule, or else from its `backward`."""
     outputs = outputs_of(function)
     is_constant = function._is_built_in and type(function).vjp is Op.vjp  # type: ignore[attr-defined]
@@ -59,7 +56,7 @@ def jvp_of(
     with contextlib.nullcontext() if function._era is clock.now else rewound(function):
         if rule is None:
             with device_context(function.label, tangents):
-                return transposed_backward(function, tangents, may_enumerate)
+                return transposed_backward(function, tangents)
         retained = *function.get_retained_inputs(), *function.get_retained_outputs()
         results = rule(function, tangents, *retained)
     if results is None:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from chainer_lite.autograd.type_check import TypeInfoTuple
 
 # What `jvp` and `batch` return: a Variable for each output, in a tuple unless there is only one.
-Rule: TypeAlias = "Variable | Sequence[Variable | None] | None"
+RuleResult: TypeAlias = "Variable | Sequence[Variable | None] | None"
 
 # The attributes that tie a node to its graph.
 GRAPH_ATTRIBUTES = frozenset(
@@ -75,6 +75,7 @@ class FunctionNode:
     _level: Batching | None = None  # the `vmap` whose batched values it was applied to
     # True if it has a derivative only for some uses of its outputs, which `vjp` alone can tell.
     _needs_cotangents = False
+    _runs_users_op = False  # it is built in, but stands for an op that is not
 
     def apply(self, inputs: Iterable[Operand]) -> tuple[Variable, ...]:
         """Run the op on a tuple of Variables or arrays, add it to the graph, and return a tuple."""
@@ -198,6 +199,8 @@ class FunctionNode:
         Return one for each target index, or one for each input. None stands for zero, in
         `grad_outputs` too. An op that leaves this undefined passes no gradient on.
         """
+        if callable(type(self).jvp) and type(self).jvp is not FunctionNode.jvp:
+            raise NotImplementedError(f"{self.label} defines jvp, so it needs a backward too.")
         return (None,) * len(target_input_indexes)
 
     def backward_accumulate(
@@ -219,7 +222,7 @@ class FunctionNode:
 
     _default_accumulate = backward_accumulate
 
-    def jvp(self, tangents: tuple[Any, ...], *retained: Any) -> Rule:
+    def jvp(self, tangents: tuple[Any, ...], *retained: Any) -> RuleResult:
         """Return the tangents of the outputs, given those of the inputs, all as Variables.
 
         `retained` are the retained inputs and then the retained outputs. None stands for zero, in
@@ -227,13 +230,13 @@ class FunctionNode:
         """
         raise NotImplementedError
 
-    def batch(self, inputs: tuple[Variable, ...], axes: tuple[int | None, ...]) -> Rule:
+    def batch(self, inputs: tuple[Variable, ...], axes: tuple[int | None, ...]) -> RuleResult:
         """Return the outputs for all the examples of a `vmap`, with the examples along axis 0.
 
         `axes[i]` is 0 if `inputs[i]` has the examples along its axis 0, and None if they share it.
-        Compute on Variables, by applying other ops or a new instance of this one. This is optional:
-        without it, a copy of the op runs for each example. With it, `backward` and `jvp` may get
-        batched Variables, so they must not take `.array` of a gradient or a tangent.
+        Compute on Variables, by applying a new instance of this op to the whole batch. This is
+        optional: without it, a copy of the op runs for each example. With it, `backward` and `jvp`
+        may get batched Variables, so they must not take `.array` of a gradient or a tangent.
         """
         raise NotImplementedError
 
@@ -308,9 +311,17 @@ class FunctionNode:
     def local_function_hooks(self) -> dict[str, FunctionHook]:
         """The hooks of this node alone, by name."""
         if self._local_hooks is None:
+            self._check_may_be_changed()
             self._local_hooks = {}
             self._is_built_in = False
         return self._local_hooks
+
+    def _check_may_be_changed(self) -> None:
+        if self._level is not None:
+            raise RuntimeError(
+                f"{self.label}: vmap has already applied other ops in place of this node, so a "
+                "hook or an override comes too late. Add it before `apply`."
+            )
 
     def add_hook(self, hook: FunctionHook, name: str | None = None) -> None:
         """Call `hook` around this node's forward and backward passes."""

@@ -7,7 +7,7 @@ from typing import Any
 from chainer_lite.autograd.batched import is_batched
 from chainer_lite.autograd.engine import pull_back
 from chainer_lite.autograd.forward_pass import push_forward
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.gradient_forms import densified
 from chainer_lite.autograd.modes import keeping_graph
 from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted, as_outputs
@@ -36,7 +36,7 @@ class FusedOp(Op):
         gxs = self.vjp_on_arrays(wanted, *map(as_array, gys))
         return [None if gx is None else as_variable(densified(gx)) for gx in gxs]
 
-    def jvp(self, tangents: Tangents, *retained: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, *retained: Variable) -> RuleResult:
         return push_forward(self.inputs, tangents, self._decomposed())
 
     def scratch_size(self) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import Op, Tangents
 from chainer_lite.autograd.variable import Variable, new_variable
 from chainer_lite.autograd.variable_node import VariableNode
@@ -16,7 +16,7 @@ class LinearOp(Op):
     The inputs that it retains are constants that choose the map, such as indexes or a mask.
     """
 
-    def jvp(self, tangents: Tangents, *retained: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, *retained: Variable) -> RuleResult:
         constants = dict(zip(self._retained_inputs, retained, strict=True))
         given = [t for index, t in enumerate(tangents) if t is not None and index not in constants]
         if not given:

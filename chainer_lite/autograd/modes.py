@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from chainer_lite.autograd import debug
 from chainer_lite.autograd.batched import Batched, is_batched, underlying_array
 from chainer_lite.autograd.variable import Variable, as_array
+from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.tracers import active_tracer, is_tracing
 from chainer_lite.configuration import current_settings
@@ -68,7 +69,11 @@ class Mode:
         """Tell whether a node that has just been applied must stay, though `jvp` keeps no graph."""
         return False
 
-    def check_may_be_unchained(self, variable: Variable) -> None:
+    def has_tangent(self, node: VariableNode) -> bool:
+        """Tell whether this mode has a tangent for a value."""
+        return False
+
+    def check_may_be_unchained(self, node: VariableNode) -> None:
         """Raise if cutting the graph at this Variable would not have its usual effect."""
 
 
@@ -93,7 +98,7 @@ def with_transforms(transforms: tuple[Mode, ...], **changes: Any) -> Scope:
 
 def keeping_graph() -> Scope:
     """A scope in which ops build a graph, whatever the caller has asked for."""
-    return using_settings(enable_backprop=True, _drops_graph=False)
+    return using_settings(enable_backprop=True, _dropped_graph=None)
 
 
 def through(modes: Sequence[Mode], moment: str, innermost: Callable[..., Any]) -> Any:
@@ -101,11 +106,6 @@ def through(modes: Sequence[Mode], moment: str, innermost: Callable[..., Any]) -
     for mode in modes:
         innermost = functools.partial(getattr(mode, moment), innermost)
     return innermost
-
-
-def check_may_be_unchained(variable: Variable) -> None:
-    for mode in current_settings()._transforms:
-        mode.check_may_be_unchained(variable)
 
 
 def _has_arrays(node: FunctionNode, call: BackwardCall) -> bool:

@@ -24,26 +24,26 @@ from chainer_lite.backends.dtypes import DType, check_can_hold
 from chainer_lite.backends.tracers import active_tracer, active_tracers, is_tracing
 from chainer_lite.configuration import current_settings
 from chainer_lite.support.pytree import map_leaves
+from chainer_lite.support.types import AnyFunction
 from chainer_lite.tracing import numpy_calls
 from chainer_lite.tracing.numpy_purity import LAYOUT_FUNCTIONS, by_name, facts_of
 from chainer_lite.tracing.proxy import without_proxies
 
 __capture__ = "relay"
 
-Function = Callable[..., Any]
-_Adapter = TypeVar("_Adapter", bound=Function)
+_Adapter = TypeVar("_Adapter", bound=AnyFunction)
 
 
 class _Entry(NamedTuple):
-    adapter: Function
+    adapter: AnyFunction
     positional_count: int
     keywords: frozenset[str]
 
 
 # Importing these fills the registry. Most programs never need that, so it waits for the first miss.
 adapter_packages: list[str] = []
-_adapters: dict[Function | str, _Entry] = {}
-_without_gradient: set[Function] = set()
+_adapters: dict[AnyFunction | str, _Entry] = {}
+_without_gradient: set[AnyFunction] = set()
 
 # Pure, but not in the table of `numpy_purity`, since they give Python's bool.
 _PREDICATES = (np.allclose, np.array_equal, np.array_equiv)
@@ -58,7 +58,7 @@ _COMMON_DEFAULTS = {
 }
 
 
-def implements(*functions: Function | str) -> Callable[[_Adapter], _Adapter]:
+def implements(*functions: AnyFunction | str) -> Callable[[_Adapter], _Adapter]:
     """Register an adapter. SciPy's ufuncs go by their full names, so that SciPy need not load."""
 
     def register(adapter: _Adapter) -> _Adapter:
@@ -71,7 +71,7 @@ def implements(*functions: Function | str) -> Callable[[_Adapter], _Adapter]:
     return register
 
 
-def has_no_gradient(*functions: Function) -> None:
+def has_no_gradient(*functions: AnyFunction) -> None:
     """Let these functions run on the arrays, and return what they return."""
     _without_gradient.update(functions)
 
@@ -109,7 +109,7 @@ def _arrays(value: Any) -> Any:
     return as_plain(value)
 
 
-def on_arrays(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+def on_arrays(function: AnyFunction, /, *args: Any, **kwargs: Any) -> Any:
     """Call NumPy's own function on the Variables' arrays. The graph does not see it.
 
     While `compile` traces, the results are proxies. Under `vmap` they may be BatchedArrays.
@@ -136,7 +136,7 @@ def on_arrays(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     return map_leaves(force_array, result) if is_ufunc else result
 
 
-def _check_is_pure(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+def _check_is_pure(function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     """Check that a call is known to do nothing but compute its result from its arguments."""
     facts, named = facts_of(function), by_name(function, args, kwargs)
     if facts is None and function not in LAYOUT_FUNCTIONS and function not in _PREDICATES:
@@ -169,7 +169,7 @@ def as_constant(result: Any) -> Any:
     return as_variable(result) if is_numeric else result
 
 
-def _name_of(function: Function) -> str:
+def _name_of(function: AnyFunction) -> str:
     name = function.__name__
     if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
         return f"{_name_of(ufunc)}.{name}"
@@ -180,21 +180,21 @@ def _name_of(function: Function) -> str:
 
 
 @functools.cache
-def _parameters_of(function: Function) -> Mapping[str, inspect.Parameter]:
+def _parameters_of(function: AnyFunction) -> Mapping[str, inspect.Parameter]:
     try:
         return inspect.signature(function).parameters
     except ValueError:
         return {}
 
 
-def _unsupported(function: Function, name: str) -> TypeError:
+def _unsupported(function: AnyFunction, name: str) -> TypeError:
     hint = " Use the result that it returns." if name == "out" else ""
     return TypeError(
         f"{_name_of(function)}: the argument `{name}` is not supported with Variables.{hint}"
     )
 
 
-def _is_default(function: Function, name: str, value: Any) -> bool:
+def _is_default(function: AnyFunction, name: str, value: Any) -> bool:
     defaults = [_COMMON_DEFAULTS[name]] if name in _COMMON_DEFAULTS else []
     if name in (parameters := _parameters_of(function)):
         defaults.append(parameters[name].default)
@@ -202,7 +202,7 @@ def _is_default(function: Function, name: str, value: Any) -> bool:
 
 
 def _supported_arguments(
-    function: Function, entry: _Entry, args: Sequence[Any], kwargs: Mapping[str, Any]
+    function: AnyFunction, entry: _Entry, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Sequence[Any], Mapping[str, Any]]:
     count = entry.positional_count
     if len(args) <= count and entry.keywords.issuperset(kwargs):
@@ -215,7 +215,7 @@ def _supported_arguments(
     return args[:count], {name: kwargs[name] for name in kwargs if name in entry.keywords}
 
 
-def _look_up(function: Function) -> _Entry | None:
+def _look_up(function: AnyFunction) -> _Entry | None:
     """The function's adapter, or None if it has no gradient."""
     if entry := _adapters.get(function):
         return entry
@@ -232,7 +232,7 @@ def _look_up(function: Function) -> _Entry | None:
     )
 
 
-def call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call(function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a NumPy function, a ufunc or a ufunc's method, with a Variable among its arguments."""
     if current_settings()._transforms and not any(
         map(is_real_variable, variables_in([args, *kwargs.values()]))

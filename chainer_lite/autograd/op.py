@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform, overload
 
 from chainer_lite.autograd.checked_path import device_context
-from chainer_lite.autograd.function_node import GRAPH_ATTRIBUTES, FunctionNode, Rule
+from chainer_lite.autograd.function_node import GRAPH_ATTRIBUTES, FunctionNode, RuleResult
 from chainer_lite.autograd.gradient_forms import Gradient, densified
 from chainer_lite.autograd.variable import Operand, Variable, as_array, as_variable
 from chainer_lite.backends.arrays import Array, as_plain, is_gpu_array
+from chainer_lite.configuration import global_config
 from chainer_lite.support.declarations import is_ours
 from chainer_lite.support.generated import execute
 
@@ -22,8 +23,19 @@ Inputs = tuple[Variable, ...]
 BatchAxes = tuple[int | None, ...]  # for each input: 0 if it has the batch axis, or else None
 
 # Chainer's ways to define an op. Whoever overrides one of them gets the checked path.
-_PASSES = ("forward", "forward_cpu", "forward_gpu", "backward")
-_OVERRIDES = frozenset({*_PASSES, "backward_accumulate", "check_type_forward"})
+_OVERRIDES = frozenset(
+    {
+        "forward",
+        "forward_cpu",
+        "forward_gpu",
+        "backward",
+        "backward_accumulate",
+        "check_type_forward",
+    }
+)
+_RULES = frozenset(
+    {"compute", "vjp"}
+)  # so does whoever replaces ours, which shortcuts would bypass
 _RESIDUAL = object()
 
 
@@ -48,13 +60,16 @@ class _OpType(abc.ABCMeta):
 
     def __setattr__(cls, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        if name in _OVERRIDES:
-            cls._look_for_overrides()  # type: ignore[attr-defined]
+        cls._note_patch(name)
 
     def __delattr__(cls, name: str) -> None:
         super().__delattr__(name)
-        if name in _OVERRIDES:
+        cls._note_patch(name)
+
+    def _note_patch(cls, name: str) -> None:
+        if name in _OVERRIDES or name in _RULES:
             cls._look_for_overrides()  # type: ignore[attr-defined]
+            global_config._op_patches += 1
 
 
 @dataclass_transform(eq_default=False, field_specifiers=(residual,))
@@ -105,12 +120,11 @@ class Op(FunctionNode, metaclass=_OpType):
     @classmethod
     def _look_for_overrides(cls) -> None:
         own = [base for base in cls.__mro__ if base not in Op.__mro__]
-        ours = {name for base in own if is_ours(base) for name in vars(base)}
-        theirs = {name for base in own if not is_ours(base) for name in vars(base)}
-        if "compute" in theirs & ours:  # which a shortcut of ours would bypass
-            cls._compute_all = Op._compute_all  # type: ignore[method-assign]
-        cls._is_built_in = (
-            _OVERRIDES.isdisjoint(ours | theirs) and not {"compute", "vjp"} & ours & theirs
+        ours = {name for base in own if is_ours(base) for name in _RULES if name in vars(base)}
+        cls._is_built_in = all(
+            _OVERRIDES.isdisjoint(vars(base))
+            and all(is_ours(vars(base)[name]) for name in ours if name in vars(base))
+            for base in own
         )
         if not cls._is_built_in:
             cls._prepare()
@@ -131,7 +145,7 @@ class Op(FunctionNode, metaclass=_OpType):
         """Called as `vjp(wanted, *grad_outputs, *retained_inputs, *retained_outputs)`."""
         return (None,) * len(self.inputs)
 
-    def jvp(self, *operands: Any, **_: Any) -> Rule:
+    def jvp(self, *operands: Any, **_: Any) -> RuleResult:
         """Called as `jvp(tangents, *retained_inputs, *retained_outputs)`, on Variables."""
         raise NotImplementedError
 
@@ -205,21 +219,18 @@ class Op(FunctionNode, metaclass=_OpType):
 
     # Chainer's methods
 
-    def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
-        return super().forward(inputs)
-
     def forward_cpu(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         """Run the op's NumPy or Numba kernels."""
         if any(map(is_gpu_array, inputs)):
             raise TypeError(f"{self.label}: forward_cpu takes NumPy arrays. Call forward_gpu.")
-        return self._compute_all(tuple(map(as_plain, inputs)))
+        return Op._compute_all(self, tuple(map(as_plain, inputs)))
 
     def forward_gpu(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         """Run the op's CuPy kernels, on the inputs' device."""
         if not any(map(is_gpu_array, inputs)):
             raise TypeError(f"{self.label}: forward_gpu takes CuPy arrays. Call forward_cpu.")
         with device_context(self.label, inputs):
-            return self._compute_all(tuple(inputs))
+            return Op._compute_all(self, tuple(inputs))
 
     def backward(
         self, target_input_indexes: tuple[int, ...], grad_outputs: tuple[Any, ...]
@@ -244,7 +255,7 @@ def _has_own_backward(op: Op) -> bool:
         Op.backward,
         Op.backward_accumulate,
     )
-    return not is_inherited or "backward" in vars(op)
+    return not is_inherited or "backward" in vars(op) or "backward_accumulate" in vars(op)
 
 
 def _constructor(cls: type[Op]) -> Callable[..., None]:
@@ -277,6 +288,7 @@ class _Overridable:
         return vars(op).get(self._name) or self._function.__get__(op, kind)
 
     def __set__(self, op: Op, method: Callable[..., Any]) -> None:
+        op._check_may_be_changed()
         op._prepare()
         vars(op).update({self._name: method, "_is_built_in": False})
 
@@ -284,8 +296,8 @@ class _Overridable:
         del vars(op)[self._name]
 
 
-for _name in _PASSES:
-    type.__setattr__(Op, _name, _Overridable(vars(Op)[_name]))
+for _name in _OVERRIDES:
+    type.__setattr__(Op, _name, _Overridable(getattr(Op, _name)))
 
 
 def rule_of(node: FunctionNode, name: str) -> Callable[..., Any] | None:
@@ -299,7 +311,7 @@ def rule_of(node: FunctionNode, name: str) -> Callable[..., Any] | None:
     if not node._is_built_in:
         bases = type(node).__mro__
         heirs = bases[: next(at for at, base in enumerate(bases) if name in vars(base))]
-        if is_ours(rule) or any(not _OVERRIDES.isdisjoint(vars(base)) for base in heirs):
+        if is_ours(rule) or any(not _OVERRIDES.isdisjoint(vars(x)) for x in (node, *heirs)):
             return None
     return rule  # type: ignore[no-any-return]
 
@@ -310,6 +322,6 @@ def takes_batched_values(node: FunctionNode) -> bool:
     return rule_of(node, "batch") is not None or (is_decomposed and callable(node.batch))
 
 
-def as_outputs(result: Rule) -> tuple[Any, ...]:
+def as_outputs(result: RuleResult) -> tuple[Any, ...]:
     """What a rule has returned, as a tuple."""
     return tuple(result) if isinstance(result, tuple | list) else (result,)

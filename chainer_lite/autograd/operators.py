@@ -20,7 +20,6 @@ from chainer_lite.autograd.batched import Batched, is_batched
 from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.gradient_forms import Gradient
 from chainer_lite.autograd.graph import ancestors
-from chainer_lite.autograd.modes import check_may_be_unchained
 from chainer_lite.autograd.ops import arithmetic, averaging, indexing, products, shaping
 from chainer_lite.autograd.variable import Operand, OperandOrNumber, Variable, as_array
 from chainer_lite.backends.arrays import Array, Axes, ShapeLike, as_plain
@@ -58,13 +57,12 @@ class Operators(ArrayMethods):
     @effect
     def unchain(self: Variable) -> None:
         """Forget the creator, so that backprop stops here."""
-        check_may_be_unchained(self)
         self._node.unchain()
 
     @effect
     def unchain_backward(self: Variable) -> None:
         """Take apart the whole graph behind this Variable, as truncated backprop needs."""
-        check_may_be_unchained(self)
+        self._node._check_may_be_unchained()
         functions = ancestors([self._node])
         active_tracer().differentiates(functions, accumulates=False)
         for function in functions:

@@ -6,6 +6,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 
@@ -58,21 +59,23 @@ def transposed(
     return [None if probe is None else next(results) for probe in probes]
 
 
-def transposed_backward(
-    function: FunctionNode, tangents: Tangents, may_enumerate: bool
-) -> Optionals:
+def transposed_backward(function: FunctionNode, tangents: Tangents) -> Optionals:
     """The tangents of a node's outputs."""
     wanted = tuple([index for index, t in enumerate(tangents) if t is not None])
     given, outputs = [tangents[index] for index in wanted], outputs_of(function)
     probes = [probe_for(y, _device_of(y, given[0])) for y in outputs]
     boundary = [*function.inputs, *filter(None, outputs)]
+    # A user's `backward` may refuse a gradient that has a graph, or refuse to be differentiated.
+    refusals = () if function._is_built_in else (Exception,)
     if not isinstance(function, FunctionAdapter):
-        with keeping_graph():
-            gxs = _backward(function, wanted, probes)
-        if function._is_built_in or _is_whole(gxs, probes, boundary):
-            return transposed(gxs, probes, given, boundary)
+        with contextlib.suppress(*refusals):
+            with keeping_graph():
+                gxs = _backward(function, wanted, probes)
+            given_gxs = [gx for gx in gxs if gx is not None]
+            if function._is_built_in or all(_is_whole(gx, probes, boundary) for gx in given_gxs):
+                return transposed(gxs, probes, given, boundary)
     count = sum([probe.size for probe in probes if probe is not None])
-    if config.enable_backprop or not may_enumerate or count > MAX_ENUMERATED:
+    if config.enable_backprop or count > MAX_ENUMERATED:
         why = (
             f"has over {MAX_ENUMERATED} outputs" if count > MAX_ENUMERATED else "is differentiated"
         )
@@ -97,30 +100,29 @@ def _backward(function: FunctionNode, wanted: tuple[int, ...], gys: Optionals) -
         return checked_path.backward(function, BackwardCall(wanted, tuple(gys), sums))
 
 
-def _is_whole(gxs: Optionals, probes: Optionals, boundary: Sequence[VariableNode]) -> bool:
-    """Tell whether the graph from the probes to `gxs` has all that a user's `backward` did.
+def _is_whole(gx: Variable, probes: Optionals, boundary: Sequence[VariableNode]) -> bool:
+    """Tell whether the graph from the probes to `gx` has all that a user's `backward` did.
 
-    Then `v . gxs` equals `transposed(v) . probes` for any v.
+    Then `v . gx` equals `transposed(v) . probes` for any v. This v makes small elements count too.
     """
-    rng, vs, terms = np.random.default_rng(1), [], []
-    for gx in gxs:
-        values = np.zeros(()) if gx is None else to_host(gx.array).astype(np.float64)
-        v = np.asarray(np.where(values < 0, -1, 1) * rng.integers(8, 16, values.shape) / 16)
-        vs.append(None if gx is None else new_variable(gx.device.send(v.astype(gx.dtype)), False))
-        terms.append(v * values)
-    try:
-        with no_backprop_mode():
-            images = transposed(gxs, probes, vs, boundary)
-    except NotImplementedError:
-        return False
-    for image in images:  # `backward` may have written to its probe, so that is made again
-        if image is not None and (probe := probe_for(image, CPU)) is not None:
-            terms.append(-to_host(image.array).astype(np.float64) * probe.array.astype(np.float64))
-    joined = np.concatenate([np.ravel(term) for term in terms])
-    precision = max([epsilon(x.dtype) for x in (*gxs, *probes) if x is not None])
-    with np.errstate(all="ignore"):
-        joined /= np.abs(joined).max(initial=0)
-        return not abs(joined.sum()) > math.sqrt(precision) * np.linalg.norm(joined)
+    values, tolerance = to_host(gx.array).astype(np.float64), math.sqrt(epsilon(gx.dtype))
+    sizes = np.where(np.isfinite(values), abs(values), 0)
+    floor = tolerance * sizes.max(initial=0) or 1
+    v = np.where(values < 0, -1, 1) * np.random.default_rng(1).uniform(0.5, 1, values.shape)
+    v = np.asarray(v * floor / (sizes + floor)).astype(gx.dtype)
+    with no_backprop_mode(), np.errstate(all="ignore"):
+        images = transposed([gx], probes, [new_variable(gx.device.send(v), False)], boundary)
+        if all(image is None for image in images):
+            return not values.any()
+        terms = [v.astype(np.float64) * values]
+        for image in images:  # `backward` may have written to its probe, so that is made again
+            if image is not None and (probe := probe_for(image, CPU)) is not None:
+                terms.append(-to_host(image.array).astype(float) * probe.array.astype(float))
+                tolerance = max(tolerance, math.sqrt(epsilon(image.dtype)))
+        joined = np.concatenate([np.ravel(term) for term in terms])
+        joined = joined[np.isfinite(joined)]
+        joined /= np.abs(joined).max(initial=0) or 1
+    return bool(abs(joined.sum()) <= tolerance * np.linalg.norm(joined))
 
 
 def _enumerated(

@@ -9,6 +9,7 @@ from chainer_lite.autograd import history
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.backends.tracers import active_tracer, active_tracers
+from chainer_lite.configuration import current_settings
 from chainer_lite.tracing.proxy import without_proxies
 
 if TYPE_CHECKING:
@@ -72,6 +73,12 @@ class VariableNode:
         if (variable := self._variable()) is not None and active_tracer().is_captured(variable):
             active_tracer().graph_break(f"changes {what} of a Variable from outside the call")
 
+    def _check_may_be_unchained(self) -> None:
+        if active_tracers:
+            self._about_to_change("the creator")
+        for mode in current_settings()._transforms:
+            mode.check_may_be_unchained(self)
+
     @property
     def _has_lost_its_graph(self) -> bool:
         """Whether an op made this from something that needs a gradient, and left no way back."""
@@ -95,8 +102,7 @@ class VariableNode:
 
     @creator_node.setter
     def creator_node(self, function: FunctionNode | None) -> None:
-        if active_tracers:
-            self._about_to_change("the creator")
+        self._check_may_be_unchained()
         self._creator = function
         if function is not None:
             self.rank = function.rank + 1
@@ -118,8 +124,7 @@ class VariableNode:
 
     def unchain(self) -> None:
         """Forget the creator, so that backprop stops here."""
-        if active_tracers:
-            self._about_to_change("the creator")
+        self._check_may_be_unchained()
         self._creator = None
 
     @property

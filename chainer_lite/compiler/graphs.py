@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 from weakref import ref
 
+from chainer_lite.autograd.dropping import Spent
 from chainer_lite.autograd.function_node import FunctionNode
 from chainer_lite.autograd.history import clock
 from chainer_lite.autograd.variable import Variable
@@ -28,23 +29,13 @@ _NO_TYPE: Any = None, None, True, None
 _node_of = operator.attrgetter("_node")
 
 
-class Spent(FunctionNode):
-    """The creator of what a function returns from before its own `backward`."""
-
-    _is_spent = True
-    _source = Variable()
-    inputs = (_source.node,)
-
-    def backward(self, target_input_indexes: Any, grad_outputs: Any) -> Any:
-        raise RuntimeError(
-            "This came from a compiled function that calls `backward` itself, so it has no graph. "
-            "Compile the forward pass alone to differentiate its results."
-        )
-
-
 def spend(y: Variable) -> None:
-    y._node._creator = creator = Spent()
-    creator._only_output = ref(y._node)
+    """Mark what a function returns from before its own `backward`."""
+    Spent(
+        y._node,
+        "This came from a compiled function that calls `backward` itself, so it has no graph. "
+        "Compile the forward pass alone to differentiate its results.",
+    )
 
 
 def _nobody() -> None:

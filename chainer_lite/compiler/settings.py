@@ -29,7 +29,7 @@ class SettingsKeys:
         settings, (latest, version, number) = current_settings(), self._latest
         if version == settings.__version__ and (settings is latest or _are_alike(settings, latest)):
             return number
-        public = _public(vars(type(settings))), _public(vars(settings))
+        public = _public(vars(type(settings))), _public(vars(settings)), settings._op_patches
         found = [number for known, number in self._known if is_same(known, public)]
         if not found:
             self._known.append((public, next(self._numbers)))

@@ -79,13 +79,14 @@ global_config._checks_plain_types = False
 global_config._function_hooks = {}
 global_config._in_backward = False
 global_config._differentiates_backward = False
-global_config._drops_graph = False  # forward mode needs each node only until it has its tangents
+global_config._dropped_graph = None  # inside a `jvp` that keeps no graph, what it has let go
+global_config._op_patches = 0  # counts the patches of built-in ops, which outdate compiled programs
 global_config._is_traced = False
 global_config._link_hooks = {}
 global_config._transforms = ()  # the modes of `jvp` and `vmap`, outermost first
 global_config._reporters = ()
 global_config._trainer_restores_settings = False
-global_config._transform_constants = None  # inside a transform, a dict of its own
+global_config._transform_constants = None  # inside a transform, its `Copies`
 
 config = LocalConfig(global_config)
 # For code that every op runs: `current_settings().train` is `config.train`, several times faster.

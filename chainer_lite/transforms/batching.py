@@ -16,13 +16,13 @@ from chainer_lite.autograd.ops.shaping import Identity
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.configuration import using_config
 from chainer_lite.support.pytree import PrefixError, leaves, map_leaves, map_with_prefix
+from chainer_lite.support.types import AnyFunction
 from chainer_lite.transforms.values import as_leaf, as_result, is_nested
 
-Function = Callable[..., Any]
 AxisTree: TypeAlias = "int | Sequence[AxisTree] | Mapping[Any, AxisTree] | None"
 
 
-def vmap(f: Function, in_axes: AxisTree = 0, out_axes: AxisTree = 0) -> Function:
+def vmap(f: AnyFunction, in_axes: AxisTree = 0, out_axes: AxisTree = 0) -> AnyFunction:
     """Return a function that applies f to each example along an axis, and stacks the results.
 
     f is called only once, on values that stand for all the examples. So it cannot branch on them

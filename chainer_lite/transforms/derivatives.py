@@ -18,6 +18,7 @@ from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.support.pytree import leaves, map_leaves
+from chainer_lite.support.types import AnyFunction
 from chainer_lite.transforms.tape import Argnums, Tape, tape_of
 from chainer_lite.transforms.values import (
     Tree,
@@ -28,10 +29,8 @@ from chainer_lite.transforms.values import (
     matching,
 )
 
-Function = Callable[..., Any]
 
-
-def _value_and_grad(transform: str, f: Function, argnums: Argnums, has_aux: bool) -> Function:
+def _value_and_grad(transform: str, f: AnyFunction, argnums: Argnums, has_aux: bool) -> AnyFunction:
     @functools.wraps(f, updated=())
     def transformed(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         aux = []
@@ -68,7 +67,9 @@ def _value_and_grad(transform: str, f: Function, argnums: Argnums, has_aux: bool
     return transformed
 
 
-def _gradient(transform: str, f: Function, argnums: Argnums, has_aux: bool = False) -> Function:
+def _gradient(
+    transform: str, f: AnyFunction, argnums: Argnums, has_aux: bool = False
+) -> AnyFunction:
     both = _value_and_grad(transform, f, argnums, has_aux)
 
     @functools.wraps(f, updated=())
@@ -80,7 +81,7 @@ def _gradient(transform: str, f: Function, argnums: Argnums, has_aux: bool = Fal
 
 
 def value_and_grad(
-    f: Function, argnums: Argnums = 0, has_aux: bool = False
+    f: AnyFunction, argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., tuple[Tree, Tree]]:
     """Return a function that gives `f(*args)`, one float, and its gradient by `args[argnums]`.
 
@@ -92,7 +93,7 @@ def value_and_grad(
 
 
 @overload
-def grad(outputs: Function, /, argnums: Argnums = 0, has_aux: bool = False) -> Function: ...
+def grad(f: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> AnyFunction: ...
 
 
 @overload
@@ -108,7 +109,7 @@ def grad(
 ) -> list[Variable | None]: ...
 
 
-def grad(outputs: Any, *args: Any, **kwargs: Any) -> Any:
+def grad(*args: Any, **kwargs: Any) -> Any:
     """The gradient of a function, or the gradients of some Variables by others.
 
     `grad(f, argnums=0, has_aux=False)` returns a function that gives the gradient of `f(*args)`,
@@ -131,19 +132,26 @@ def grad(outputs: Any, *args: Any, **kwargs: Any) -> Any:
     assert gx.array == 12
     ```
     """
-    if callable(outputs):
-        return _grad_of_function(outputs, *args, **kwargs)
-    return backprop.grad(outputs, *args, **kwargs)
+    if "f" in kwargs or (args and callable(args[0])):
+        return _grad_of_function(*args, **kwargs)
+    return backprop.grad(*args, **kwargs)
 
 
-grad.__signature__ = inspect.signature(backprop.grad)  # type: ignore[attr-defined]
-
-
-def _grad_of_function(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def _grad_of_function(f: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> AnyFunction:
     return _gradient("grad", f, argnums, has_aux)
 
 
-def vjp(f: Function, *primals: Tree) -> tuple[Tree, Callable[[Tree], tuple[Tree, ...]]]:
+def _both_signatures() -> inspect.Signature:
+    """For `help`: the parameters that Chainer's `grad` has, and then those of the other form."""
+    chainers = inspect.signature(backprop.grad).parameters.values()
+    _, *others = inspect.signature(_grad_of_function).parameters.values()
+    return inspect.Signature([*chainers, *[x.replace(kind=x.KEYWORD_ONLY) for x in others]])
+
+
+grad.__signature__ = _both_signatures()  # type: ignore[attr-defined]
+
+
+def vjp(f: AnyFunction, *primals: Tree) -> tuple[Tree, Callable[[Tree], tuple[Tree, ...]]]:
     """Return `f(*primals)`, and a function from its cotangent to a tuple of the primals'."""
     tape, was_nested = Tape("vjp", f, primals), is_nested(primals)
 
@@ -155,7 +163,7 @@ def vjp(f: Function, *primals: Tree) -> tuple[Tree, Callable[[Tree], tuple[Tree,
     return as_results(tape.outputs, leaves(tape.outputs), was_nested), pull_back
 
 
-def hvp(f: Function, primals: Sequence[Tree], tangents: Sequence[Tree]) -> Tree:
+def hvp(f: AnyFunction, primals: Sequence[Tree], tangents: Sequence[Tree]) -> Tree:
     """The Hessian of f, which returns one float, at `primals`, times `tangents`.
 
     With several arguments the result is a tuple. It costs about two gradients.

@@ -7,13 +7,16 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from chainer_lite.autograd.constants import Copies
+from chainer_lite.autograd.dropping import DroppedGraph
 from chainer_lite.autograd.engine import pull_back
 from chainer_lite.autograd.forward_pass import jvp_of
 from chainer_lite.autograd.function_node import FunctionNode
 from chainer_lite.autograd.graph import ancestors, outputs_of
 from chainer_lite.autograd.linear import zeros_like
 from chainer_lite.autograd.modes import Apply, Mode, Variables, keeping_graph, with_transforms
-from chainer_lite.autograd.transposing import probe_for, transposed
+from chainer_lite.autograd.op import rule_of
+from chainer_lite.autograd.transposing import NoForwardRule, probe_for, transposed
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.dtypes import is_float
@@ -43,19 +46,18 @@ class ForwardMode(Mode):
     def __init__(self, nested: bool) -> None:
         settings = current_settings()
         self._outer, self._nested = settings._transforms, nested
-        self._outer_drops_graph = settings._drops_graph
+        self._outer_dropped = settings._dropped_graph
         self._tangents: weakref.WeakKeyDictionary[VariableNode, Any] = weakref.WeakKeyDictionary()
         self._postponed: set[FunctionNode] = set()
         self._frontier: dict[VariableNode, Variable] = {}  # the tangents that those nodes are given
 
-    def active(self) -> Scope:
-        drops_graph = self._outer_drops_graph or not self._nested
-        return with_transforms((*self._outer, self), _drops_graph=drops_graph)
+    def active(self, dropped: DroppedGraph | None) -> Scope:
+        return with_transforms((*self._outer, self), _dropped_graph=dropped or self._outer_dropped)
 
     def _outside(self) -> Scope:
         """The scope in which tangents are computed, where only outer transforms see that."""
         return with_transforms(
-            self._outer, enable_backprop=self._nested, _drops_graph=self._outer_drops_graph
+            self._outer, enable_backprop=self._nested, _dropped_graph=self._outer_dropped
         )
 
     def seed(self, inputs: Sequence[Variable], tangents: Sequence[Variable]) -> None:
@@ -71,27 +73,35 @@ class ForwardMode(Mode):
         functions = ancestors([y._node for y in variables], boundary=self._tangents)
         for function in sorted(functions, key=operator.attrgetter("rank")):
             outputs, given = outputs_of(function), tuple(map(self._tangents.get, function.inputs))
-            results: Sequence[Any]
-            if all(t is None for t in given):
-                results = [None] * len(outputs)
-            elif function._needs_cotangents or any(t is _POSTPONED for t in given):
-                results = [_POSTPONED] * len(outputs)
-                self._postponed.add(function)
-                for x, t in zip(function.inputs, given, strict=True):
-                    if isinstance(t, Variable):
-                        self._frontier[x] = t
-            else:
-                with self._outside():
-                    results = jvp_of(function, given)
+            is_needed = any(t is not None for t in given)
+            results = self._push(function, given) if is_needed else [None] * len(outputs)
             for y, t in zip(outputs, results, strict=True):
                 if y is not None:
                     self._tangents[y] = t if y.dtype is not None and is_float(y.dtype) else None
 
+    def _push(self, function: FunctionNode, given: tuple[Any, ...]) -> Sequence[Any]:
+        if not (function._needs_cotangents or any(t is _POSTPONED for t in given)):
+            try:
+                with self._outside():
+                    return jvp_of(function, given)
+            except Exception as error:
+                # A user's `backward` may refuse a gradient for an output that will not be used.
+                may_be_unused = len(function.outputs) > 1 and rule_of(function, "jvp") is None
+                if isinstance(error, NoForwardRule) or function._is_built_in or not may_be_unused:
+                    raise
+        self._postponed.add(function)
+        pairs = zip(function.inputs, given, strict=True)
+        self._frontier.update({x: t for x, t in pairs if isinstance(t, Variable)})
+        return [_POSTPONED] * len(function.outputs)
+
+    def has_tangent(self, node: VariableNode) -> bool:
+        return self._tangents.get(node) is not None
+
     def needs_graph(self, node: FunctionNode) -> bool:
         return node in self._postponed
 
-    def check_may_be_unchained(self, variable: Variable) -> None:
-        if self._tangents.get(variable._node) is not None:
+    def check_may_be_unchained(self, node: VariableNode) -> None:
+        if self.has_tangent(node):
             raise RuntimeError(
                 "jvp has already passed on this Variable's tangent, so it cannot be unchained. To "
                 "stop the derivative from here on, go on with its `.array`."
@@ -133,11 +143,19 @@ def jvp(
     check_sequences("jvp", primals, tangents)
     nested = is_nested(primals, tangents)
     mode = ForwardMode(nested)
-    with using_settings(enable_backprop=True, _transform_constants={}):
+    with using_settings(enable_backprop=True, _transform_constants=Copies()):
         inputs = map_leaves(lambda x: as_input("jvp", x), tuple(primals))
         mode.seed(leaves(inputs), matching("jvp", "tangents", inputs, tangents))
-        with mode.active():
+    dropped = None if nested else DroppedGraph(leaves(inputs))
+    try:
+        with (
+            using_settings(enable_backprop=True, _transform_constants=Copies()),
+            mode.active(dropped),
+        ):
             outputs = f(*inputs)
-    outputs = map_leaves(lambda y: as_leaf("jvp", "the function's result", y), outputs)
-    ys = leaves(outputs)
-    return as_results(outputs, ys, nested), as_results(outputs, mode.tangents_of(ys), nested)
+        outputs = map_leaves(lambda y: as_leaf("jvp", "the function's result", y), outputs)
+        ys = leaves(outputs)
+        return as_results(outputs, ys, nested), as_results(outputs, mode.tangents_of(ys), nested)
+    finally:
+        if dropped is not None:
+            dropped.close()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -14,27 +13,26 @@ from chainer_lite.autograd.forward_pass import push_forward
 from chainer_lite.autograd.function_node import FunctionNode
 from chainer_lite.autograd.graph import between, outputs_of
 from chainer_lite.autograd.linear import zeros_like
-from chainer_lite.autograd.op import Op
+from chainer_lite.autograd.op import Op, rule_of
 from chainer_lite.autograd.ops.joining import Concat
-from chainer_lite.autograd.ops.shaping import Reshape, cast
-from chainer_lite.autograd.transposing import NoForwardRule
+from chainer_lite.autograd.ops.shaping import Copy, Reshape, cast
 from chainer_lite.autograd.variable import Variable, new_variable
 from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.configuration import config, using_config
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.support.pytree import leaves, with_leaves
+from chainer_lite.support.types import AnyFunction
 from chainer_lite.transforms.tape import Argnums, Tape, tape_of
 from chainer_lite.transforms.values import as_results, is_nested
 
-Function = Callable[..., Any]
 Blocks = list[list[Variable]]  # by output, then by input
 
 # The unit vectors of one chunk, and all that is alive beside them at any one op, take this much.
 CHUNK_BYTES = 32 << 20
 
 
-def jacobian(f: Function, argnums: Argnums = 0) -> Function:
+def jacobian(f: AnyFunction, argnums: Argnums = 0) -> AnyFunction:
     """Return a function that gives the derivative of `f(*args)` by `args[argnums]`.
 
     Its shape is the result's followed by the argument's. f runs once. Then forward mode gives the
@@ -49,7 +47,7 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
     return _jacobian("jacobian", f, argnums)
 
 
-def hessian(f: Function, argnums: Argnums = 0) -> Function:
+def hessian(f: AnyFunction, argnums: Argnums = 0) -> AnyFunction:
     """Return a function that gives the second derivative of `f(*args)` by `args[argnums]`.
 
     Its shape is the result's, followed twice by the argument's.
@@ -57,7 +55,7 @@ def hessian(f: Function, argnums: Argnums = 0) -> Function:
     return _jacobian("hessian", _jacobian("hessian", f, argnums), argnums)
 
 
-def _jacobian(transform: str, f: Function, argnums: Argnums) -> Function:
+def _jacobian(transform: str, f: AnyFunction, argnums: Argnums) -> AnyFunction:
     @functools.wraps(f, updated=())
     def transformed(*args: Any, **kwargs: Any) -> Any:
         tape, inputs = tape_of(transform, f, argnums, args, kwargs)
@@ -76,11 +74,17 @@ def _blocks(tape: Tape, nested: bool) -> Blocks:
     chunk = max(CHUNK_BYTES // max(_peak_bytes(functions, xs, ys), 1), 1)
     is_tall = sum([x.size for x in xs]) < sum([y.size for y in ys if is_float(y.dtype)])
     has_one_device = len({z.device for z in (*xs, *ys)}) == 1
-    if is_tall and has_one_device and not any(f._needs_cotangents for f in functions):
-        with contextlib.suppress(NoForwardRule):
-            columns = [_columns(xs, x, ys, chunk) for x in xs]
-            return [[column[at] for column in columns] for at in range(len(ys))]
+    if is_tall and has_one_device and all(map(_has_a_forward_rule, functions)):
+        columns = [_columns(xs, x, ys, chunk) for x in xs]
+        return [[column[at] for column in columns] for at in range(len(ys))]
     return [_rows(tape, at, chunk, nested) for at in range(len(ys))]
+
+
+def _has_a_forward_rule(function: FunctionNode) -> bool:
+    """A user's `backward` alone may be anything, such as a clip, and needs reverse mode."""
+    if function._needs_cotangents or function._runs_users_op:
+        return False
+    return function._is_built_in or rule_of(function, "jvp") is not None
 
 
 def _columns(xs: list[Variable], x: Variable, ys: list[Variable], chunk: int) -> list[Variable]:
@@ -88,7 +92,7 @@ def _columns(xs: list[Variable], x: Variable, ys: list[Variable], chunk: int) ->
 
     def push(unit: Variable) -> Sequence[Variable | None]:
         tangents = [unit if each is x else None for each in xs]
-        return push_forward([each._node for each in xs], tangents, ys, may_enumerate=False)
+        return push_forward([each._node for each in xs], tangents, ys)
 
     blocks = zip(_images(push, x, ys, chunk), ys, strict=True)
     return [Reshape(y.shape + x.shape).of(cast(moved(b, 0, -1), x.dtype)) for b, y in blocks]
@@ -119,6 +123,8 @@ def _images(
         level = Batching(len(units))
         if len(units) == 1:  # ops then use their own kernels
             images = linear_map(Reshape(source.shape).of(units))
+            if source.size > 1:  # a user's `backward` may refill the buffer that it has returned
+                images = [image if image is None else Copy().of(image) for image in images]
         else:
             with level.active():
                 images = linear_map(level.batched(units))

@@ -9,6 +9,7 @@ import numpy as np
 
 from chainer_lite.autograd.backprop import grad
 from chainer_lite.autograd.checks import as_integers
+from chainer_lite.autograd.constants import Copies
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.linear import zeros_like
 from chainer_lite.autograd.variable import Variable
@@ -26,7 +27,9 @@ class Tape:
     def __init__(
         self, transform: str, function: Callable[..., Any], primals: Sequence[Any]
     ) -> None:
-        with using_settings(enable_backprop=True, _drops_graph=False, _transform_constants={}):
+        with using_settings(
+            enable_backprop=True, _dropped_graph=None, _transform_constants=Copies()
+        ):
             self.inputs = map_leaves(lambda x: as_input(transform, x), tuple(primals))
             outputs = function(*self.inputs)
         self.outputs = map_leaves(lambda y: as_leaf(transform, "the function's result", y), outputs)
@@ -37,7 +40,7 @@ class Tape:
         used = [(y, gy) for y, gy in pairs if gy is not None and is_float(y.dtype)]
         inputs = leaves(self.inputs)
         ys, gys = [y for y, _ in used], [gy for _, gy in used]
-        with using_settings(_differentiates_backward=keeps_graph, _drops_graph=False):
+        with using_settings(_differentiates_backward=keeps_graph, _dropped_graph=None):
             gxs = grad(ys, inputs, gys, enable_double_backprop=keeps_graph)
         return [
             zeros_like(x, x.device) if gx is None else gx for x, gx in zip(inputs, gxs, strict=True)

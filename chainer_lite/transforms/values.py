@@ -18,6 +18,7 @@ from chainer_lite.autograd.variable import Variable, as_variable, new_variable
 from chainer_lite.backends.arrays import force_array, is_array
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.backends.tracers import active_tracer
+from chainer_lite.configuration import config
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.support.pytree import leaves, leaves_like, with_leaves
 
@@ -32,8 +33,8 @@ def is_nested(*trees: Any) -> bool:
 
 def as_result(variable: Variable, nested: bool) -> Any:
     """A plain result is the caller's own: writable, and no view of anything."""
-    if nested:
-        return variable
+    if nested:  # a transform builds a graph in any mode, which must not leak out of this one
+        return variable if config.enable_backprop else Identity().of(variable)
     if is_batched(variable):
         return stop_gradient(variable).copy()
     return active_tracer().proxy(basic.copy(variable.array))

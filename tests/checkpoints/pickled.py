@@ -53,6 +53,7 @@ def used_links():
 def other_objects():
     summary = chainer_lite.DictSummary()
     summary.add({"loss": 2.0})
+    square = chainer_lite.Variable(X)
     return {
         "summary": summary,
         "reporter": chainer_lite.Reporter(),
@@ -61,6 +62,9 @@ def other_objects():
         "variable": chainer_lite.Variable(X, grad=2 * X),
         "normal": chainer_lite.distributions.Normal(X, abs(X)),
         "compiled": chainer_lite.compile(F.tanh),
+        "results": [getattr(np.linalg, name)(square) for name in ("eigh", "qr", "svd", "slogdet")],
+        "hooks": [chainer_lite.function_hooks.TimerHook(), chainer_lite.link_hooks.TimerHook()],
+        "table": chainer_lite.dataset.tabular.from_data({"x": X}).slice[1:].asdict(),
         "error": chainer_lite.utils.type_check.InvalidType("a message"),
     }
 

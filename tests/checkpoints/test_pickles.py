@@ -68,6 +68,9 @@ def test_other_objects(saved):
     assert_close(saved["sparse"].to_dense(), pickled.X)
     assert_close(saved["variable"].grad, 2 * pickled.X)
     assert_close(saved["normal"].mean, pickled.X)
+    assert_close(saved["results"][2].S, np.linalg.svd(pickled.X).S)
+    assert [hook.total_time() for hook in saved["hooks"]] == [0, 0]
+    assert_close(saved["table"][0]["x"], pickled.X[1])
     for _ in range(4):
         assert_close(saved["compiled"](pickled.X), np.tanh(pickled.X))
 

@@ -73,10 +73,21 @@ def test_an_override_for_one_device_leaves_the_other(xp):
 
 
 def test_a_patch_of_the_class_wins_while_it_lasts():
-    with mock.patch.object(ReLU, "forward_cpu", capped):
-        assert_close(F.relu(X), [0, 0.5, 1])
-    assert_close(F.relu(X), [0, 0.5, 3])
+    compiled = ch.compile(F.relu)
+    for name, patch in (("forward_cpu", capped), ("compute", lambda self, x: x.clip(0, 1))):
+        for f in (F.relu, *[compiled] * 3):
+            assert_close(f(X), [0, 0.5, 3])
+        with mock.patch.object(ReLU, name, patch):
+            assert_close(F.relu(X), [0, 0.5, 1])
+            assert_close(compiled(X), [0, 0.5, 1])
     assert ReLU._is_built_in
+
+
+def test_an_assigned_backward_accumulate_wins():
+    op, x = Tanh(), ch.Variable(X)
+    op.backward_accumulate = lambda indexes, gys, gxs: (7 * gys[0],)
+    F.sum(op.apply((x,))[0]).backward()
+    assert_close(x.grad, [7] * 3)
 
 
 def test_an_overridden_backward_also_gives_the_tangent():

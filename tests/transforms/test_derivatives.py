@@ -56,6 +56,7 @@ def test_scipy_minimizes():
 
 
 def test_transforms_nest_without_confusing_their_arguments():
+    assert grad(f=F.square)(3.0) == 6
     assert grad(grad(grad(F.sin)))(1.0) == pytest.approx(-math.cos(1))
     assert grad(lambda x: x * grad(lambda y: x + y)(1.0))(1.0) == 1
     assert grad(lambda x: x * grad(lambda y: x * y)(x))(3.0) == 6

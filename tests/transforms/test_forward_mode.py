@@ -128,3 +128,81 @@ def test_a_backward_on_arrays_has_limits():
         jvp(f, (large, large), (large, large))
     with pytest.raises(RuntimeError, match="must compute on Variables"):
         ch.grad(lambda x: F.sum(jvp(f, (x, x), (V, V))[1]))(X)
+
+
+def test_windows_of_a_signal_are_not_all_kept():
+    signal = np.random.rand(20_100)
+
+    def filtered(x, steps):
+        for start in range(steps):
+            x = 0.5 * x + signal[start : start + x.size]
+        return x
+
+    assert peak_memory(filtered, 100) < 1.5 * peak_memory(filtered, 10)
+
+
+def test_what_outlives_the_call_keeps_its_gradient_or_raises():
+    w, kept = ch.Variable(V), {}
+
+    def f(x):
+        kept.update(cache=F.exp(w), state=F.sin(w * x), own=F.sin(x))
+        return kept["state"]
+
+    jvp(f, (X,), (V,))
+    F.sum(kept["cache"] * kept["own"]).backward()
+    assert_close(w.grad, np.exp(V) * np.sin(X))
+    with pytest.raises(RuntimeError, match="computed inside jvp"):
+        F.sum(kept["state"] * w).backward()
+
+
+class Root(ch.FunctionNode):
+    """`1e4 * a + sqrt(b)`. Only its small gradient is computed on arrays, and by np.asarray."""
+
+    def __init__(self, to_array):
+        self.to_array = to_array
+
+    def forward(self, inputs):
+        self.root = np.sqrt(inputs[1])
+        return (1e4 * inputs[0] + self.root,)
+
+    def backward(self, indexes, gys):
+        return 1e4 * gys[0], ch.Variable(self.to_array(gys[0]) / (2 * self.root))
+
+
+@pytest.mark.parametrize("to_array", [ch.as_array, np.asarray])
+def test_a_small_gradient_on_arrays_is_not_lost(to_array):
+    b = np.array([1, 4, 16], np.float32)
+    _, tangent = jvp(lambda a, b: Root(to_array).apply((a, b))[0], (b, b), (0 * b, b))
+    assert_close(tangent, np.sqrt(b) / 2)
+
+
+def test_an_infinite_gradient_does_not_pass_for_zero():
+    b = np.array([0.0, 4])
+    with np.errstate(all="ignore"):
+        _, tangent = jvp(lambda b: Root(ch.as_array).apply((V[:2], b))[0], (b,), (np.ones(2),))
+    assert tangent[0] == np.inf
+
+
+def test_an_unused_output_needs_no_gradient():
+    class WithSlope(ch.FunctionNode):
+        def forward(self, inputs):
+            self.slope = np.cos(inputs[0])
+            return np.sin(inputs[0]), self.slope
+
+        def backward(self, indexes, gys):
+            if gys[1] is not None:
+                raise ValueError("the slope has no gradient")
+            return (gys[0] * self.slope,)
+
+    assert_close(jvp(lambda x: WithSlope().apply((x,))[0], (X,), (V,))[1], np.cos(X) * V)
+    with pytest.raises(ValueError, match="slope has no gradient"):
+        jvp(lambda x: WithSlope().apply((x,))[1], (X,), (V,))
+
+
+def test_a_rule_without_a_backward_is_no_constant():
+    class OnlyForward(users_ops.Scale):
+        def jvp(self, tangents):
+            return tangents[0] * V
+
+    with pytest.raises(NotImplementedError, match="needs a backward too"):
+        ch.jacobian(lambda x: OnlyForward().apply((x, V))[0])(X)

@@ -77,3 +77,22 @@ def test_a_large_hessian():
     x = np.random.rand(300)
     actual = hessian(lambda x: np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2))(x)
     assert_close(actual, optimize.rosen_hess(x), 1e-10)
+
+
+class Clipped(ch.Function):
+    """Its `backward` is not linear, and returns the same buffer each time."""
+
+    def forward(self, inputs):
+        self.buffer = np.empty_like(inputs[0])
+        return (inputs[0].copy(),)
+
+    def backward(self, inputs, gys):
+        return (np.clip(gys[0], -1, 1, out=self.buffer),)
+
+
+@pytest.mark.parametrize("budget", [1, 1 << 20])
+@pytest.mark.parametrize("rows", [2, 5])
+def test_a_users_backward_decides_each_row(rows, budget, monkeypatch):
+    monkeypatch.setattr(jacobians, "CHUNK_BYTES", budget)
+    matrix = np.random.uniform(-3, 3, (rows, 3))
+    assert_close(jacobian(lambda x: matrix @ Clipped()(x))(np.ones(3)), matrix.clip(-1, 1))

@@ -139,3 +139,34 @@ def test_with_forget(names):
     check(names, lambda x: F.forget(smooth, x), smooth, np)
     f = transforms(V, SHIFTS)[names[0]][0](smooth)
     assert_close(ch.jacobian(lambda x: F.forget(f, x))(X), ch.jacobian(f)(X), 1e-12)
+
+
+@pytest.mark.parametrize("name", ["jvp", "grad", "rows", "columns"])
+@pytest.mark.parametrize("is_mapped", [False, True])
+@pytest.mark.parametrize(
+    "inner", [F.identity, lambda x: F.einsum("i->i", x), ch.grad(lambda x: F.sum(x**2) / 2)]
+)
+def test_no_backprop_mode_stops_every_derivative(name, is_mapped, inner):
+    def stopped(x):
+        with ch.no_backprop_mode():
+            constant = inner(x)
+        return x + constant * constant
+
+    derivative = transforms(V, SHIFTS)[name][0]
+    f = (lambda x: ch.vmap(stopped)(x[None])[0]) if is_mapped else stopped
+    assert_close(derivative(f)(X), derivative(lambda x: x + 0)(X))
+
+
+@pytest.mark.parametrize("transform", [ch.vmap, lambda f: lambda x: ch.jvp(f, (x,), (x,))])
+@pytest.mark.parametrize(
+    "cut",
+    [
+        lambda y: y.unchain(),
+        lambda y: y.node.unchain(),
+        lambda y: setattr(y, "creator", None),
+        lambda y: y.set_creator_node(None),
+    ],
+)
+def test_every_way_to_cut_the_graph_raises(transform, cut):
+    with pytest.raises(RuntimeError, match="cannot be unchained"):
+        transform(lambda x: cut(F.exp(x)))(X)

@@ -2,6 +2,7 @@ import collections
 import copy
 import itertools
 import math
+import threading
 
 import numpy as np
 import pytest
@@ -150,6 +151,131 @@ def test_a_users_op_keeps_its_own_state_and_shares_the_rest():
     assert_close(values, np.random.default_rng(0).random(4))
     assert_close(slopes, values)
     assert log == [()] * 4
+
+
+class Solver:
+    def square(self, x):
+        self.x = x
+        return x**2
+
+
+class Square(ch.Function):
+    """`store` leaves x in `self.state`, from where `load` takes it for `backward`."""
+
+    def __init__(self, state, store, load):
+        self.state, self.store, self.load = state, store, load
+
+    def forward(self, inputs):
+        self.store(self.state, inputs[0])
+        return (inputs[0] ** 2,)
+
+    def backward(self, inputs, gys):
+        return (2 * self.load(self.state) * gys[0],)
+
+
+@pytest.mark.parametrize(
+    ("make", "store", "load"),
+    [
+        (dict, lambda d, x: d.update(x=x), lambda d: d["x"]),
+        (list, list.append, lambda items: items[0]),
+        (Solver, Solver.square, lambda solver: solver.x),
+        (lambda: np.zeros((3, 4)), np.copyto, np.asarray),
+    ],
+)
+def test_state_is_each_examples_own_or_the_gradient_raises(make, store, load):
+    def own(x):
+        return Square(make(), store, load)(x)
+
+    def shared(x):
+        state = make()
+        return Square(state, store, load)(x)
+
+    def in_a_closure(x):
+        state = make()
+        return Square(None, lambda _, x: store(state, x), lambda _: load(state))(x)
+
+    assert_close(vmap(ch.grad(lambda x: F.sum(own(x))))(XS), 2 * XS)
+    for f in (shared, in_a_closure):
+        assert_close(vmap(f)(XS), XS**2)
+        with pytest.raises(RuntimeError, match="the examples share `state`"):
+            ch.grad(lambda xs, f=f: F.sum(vmap(f)(xs)))(XS)
+        with pytest.raises(RuntimeError, match="the examples share `state`"):
+            vmap(ch.grad(lambda x, f=f: F.sum(f(x))))(XS)
+
+
+def test_what_an_op_holds():
+    class Holder(ch.FunctionNode):
+        steps = 0
+
+        def __init__(self, seed):
+            self.rng, self.lock = np.random.default_rng(seed), threading.Lock()
+            self.table, self.run = np.zeros(100_000), self.draw
+
+        def draw(self, x):
+            tables.add(id(self.table))
+            self.steps, self.noise = 7, self.rng.random()
+            return x + self.noise
+
+        def forward(self, inputs):
+            return (self.run(inputs[0]),)
+
+    def f(seed):
+        def example(x):
+            ops.append(Holder(seed))
+            return ops[-1].apply((x,))[0] * ops[-1].steps
+
+        return vmap(example)(np.zeros(3))
+
+    ops, tables = [], set()
+    assert_close(f(0), [7 * np.random.default_rng(0).random()] * 3)
+    assert len(tables) == 1
+    assert len(set(f(None))) == 3
+    with pytest.raises(TypeError, match=r"Holder\.noise, which differs"):
+        float(ops[-1].noise)
+
+
+def test_a_rule_never_bypasses_backward_or_an_override():
+    class Reversal(ch.FunctionNode):
+        def forward(self, inputs):
+            return (inputs[0].copy(),)
+
+        def backward(self, indexes, gys):
+            return (-gys[0],)
+
+        def batch(self, inputs, axes):
+            return inputs[0] * 1
+
+    def patched(x):
+        op = Reversal()
+        op.forward = lambda inputs: (3 * inputs[0],)
+        return op.apply((x,))[0]
+
+    assert_close(vmap(ch.grad(lambda x: Reversal().apply((x,))[0]))(np.ones(2)), [-1, -1])
+    assert_close(vmap(patched)(XS), 3 * XS)
+    for change in (
+        lambda op: op.add_hook(ch.FunctionHook()),
+        lambda op: setattr(op, "backward", id),
+    ):
+        with pytest.raises(RuntimeError, match="comes too late"):
+            vmap(lambda x, change=change: change(F.relu(x).creator))(XS)
+
+
+def test_a_shared_table_gets_one_gradient(xp):
+    table, ids = xp.asarray(XS[0]), xp.asarray([[0, 1, 3], [0, 2, 3]])
+    shapes = []
+
+    class Shapes(ch.FunctionHook):
+        def backward_preprocess(self, function, in_data, out_grad):
+            shapes.append(out_grad[0].shape)
+
+    with Shapes():
+        gradient = ch.grad(lambda x: F.sum(vmap(lambda t: F.select_item(x, t))(ids)))(table)
+    assert_close(gradient, [[2, 0, 0, 0], [0, 1, 1, 0], [0, 0, 0, 2]])
+    assert (2, 3, 4) not in shapes
+
+
+def test_round():
+    assert vmap(lambda x: (round(x, 1), round(x)))(np.array([1.26, 2.5]))[0].tolist() == [1.3, 2.5]
 
 
 def test_a_users_rule_runs_once_and_is_checked():

@@ -6,7 +6,7 @@ import functools
 import operator
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,11 +15,10 @@ from chainer_lite.autograd.array_methods import is_augmented_assignment
 from chainer_lite.autograd.batched import Batched, BatchedValueError
 from chainer_lite.autograd.constants import in_transform
 from chainer_lite.autograd.variable import Operand, Variable, as_array, new_variable
+from chainer_lite.support.types import AnyFunction
 from chainer_lite.tracing.numpy_purity import BINARY_OPERATORS, COMPARISONS, operator_named
 
 __capture__ = "relay"
-
-Function = Callable[..., Any]
 
 
 class BatchedArray(Variable):
@@ -50,7 +49,7 @@ class BatchedArray(Variable):
                 x._owns_memory = False
         return new_variable(self._array, False)
 
-    def _numpy(self, function: Function, *args: Any, **kwargs: Any) -> Any:
+    def _numpy(self, function: AnyFunction, *args: Any, **kwargs: Any) -> Any:
         return self._call_numpy(function, args, kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -67,7 +66,7 @@ class BatchedArray(Variable):
             ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs
         )
 
-    def _update(self, function: Function, other: Any) -> Any:
+    def _update(self, function: AnyFunction, other: Any) -> Any:
         """`self <operator>= other`. With NotImplemented, Python binds the name to a new value."""
         if self._is_number:
             return NotImplemented
@@ -111,6 +110,10 @@ class BatchedArray(Variable):
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Any:
         return self._numpy(np.astype, self, dtype, copy=copy)
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        rounded = self._numpy(np.round, self, ndigits or 0)
+        return rounded.astype(int) if ndigits is None else rounded
 
     def copy(self) -> Any:
         return self if self._is_number else self._numpy(np.copy, self)
@@ -178,7 +181,7 @@ def _references_to_a_local() -> int:
 # Each returns NotImplemented beside a real Variable, whose own method then decides.
 
 
-def _binary(function: Function, is_reflected: bool = False) -> Function:
+def _binary(function: AnyFunction, is_reflected: bool = False) -> AnyFunction:
     def method(self: BatchedArray, other: Any) -> Any:
         if is_real_variable(other):
             return NotImplemented
@@ -187,11 +190,11 @@ def _binary(function: Function, is_reflected: bool = False) -> Function:
     return method
 
 
-def _method(function: Function) -> Function:
+def _method(function: AnyFunction) -> AnyFunction:
     return lambda self, *args, **kwargs: self._numpy(function, self, *args, **kwargs)
 
 
-def _writing_method(name: str) -> Function:
+def _writing_method(name: str) -> AnyFunction:
     def method(self: BatchedArray, *args: Any, **kwargs: Any) -> NoReturn:
         raise cannot_write(f"The method `{name}`")
 

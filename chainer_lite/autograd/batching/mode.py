@@ -14,11 +14,13 @@ from typing import Any, NamedTuple
 
 from chainer_lite.autograd import checked_path
 from chainer_lite.autograd.batched import Batched
-from chainer_lite.autograd.batching.copying import copies_of
+from chainer_lite.autograd.batching.copying import Twins
+from chainer_lite.autograd.batching.rules import as_a_stack
 from chainer_lite.autograd.engine import pull_back
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.forward_pass import push_forward
-from chainer_lite.autograd.function_node import FunctionNode, Rule
+from chainer_lite.autograd.function_node import FunctionNode, RuleResult
+from chainer_lite.autograd.graph import ancestors
 from chainer_lite.autograd.linear import zeros_like
 from chainer_lite.autograd.modes import (
     Apply,
@@ -39,7 +41,7 @@ from chainer_lite.autograd.op import (
     takes_batched_values,
 )
 from chainer_lite.autograd.ops.joining import Separate, Stack
-from chainer_lite.autograd.ops.shaping import BroadcastTo, Identity
+from chainer_lite.autograd.ops.shaping import BroadcastTo, Copy, Identity
 from chainer_lite.autograd.variable import Variable, new_variable, variable_of
 from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.configuration import current_settings
@@ -120,7 +122,7 @@ class Batching(Mode):
             return proceed(node, inputs)
         rule = rule_of(node, "batch")
         if rule is None and takes_batched_values(node):
-            return as_outputs(node.decomposition(*inputs))  # type: ignore[attr-defined]
+            return _apart(as_outputs(node.decomposition(*inputs)), inputs)  # type: ignore[attr-defined]
         if rule is None:
             return self._apply_to_each(node, inputs)
         if not node._is_built_in:
@@ -129,17 +131,17 @@ class Batching(Mode):
             [x if axis is None else self.stacked(x) for x, axis in zip(inputs, axes, strict=True)]
         )
         with self.outside():
-            outputs = as_outputs(rule(node, stacked, axes))
+            outputs = _apart(as_outputs(rule(node, stacked, axes)), stacked)
         node._level = self
         return node._record(inputs, tuple([Batched(self, y) for y in outputs]))
 
     def _apply_to_each(self, node: FunctionNode, inputs: Variables) -> Variables:
-        with self.outside(_drops_graph=False):
-            examples = self.examples(node.label, inputs)
-            runs = [
-                Run([x._node for x in example], FunctionNode.apply(twin, example))
-                for twin, example in zip(copies_of(node, self.size), examples, strict=True)
-            ]
+        twins = Twins(node, self.size)
+        with self.outside(_dropped_graph=None):
+            examples = enumerate(self.examples(node.label, inputs))
+            runs = [Run([x._node for x in xs], twins.apply(at, xs)) for at, xs in examples]
+            if problem := twins.finish():
+                runs = [Run(xs, _NoDerivative(problem).apply(ys)) for xs, ys in runs]  # type: ignore[arg-type]
         return Mapped(self, node, runs).record(inputs)
 
     def _apply_users_rule(self, rule: Any, node: FunctionNode, inputs: Variables) -> Variables:
@@ -148,7 +150,7 @@ class Batching(Mode):
         axes = tuple(
             [0 if self.owns(x) or (builds_graph and x.requires_grad) else None for x in inputs]
         )
-        with self.outside(_drops_graph=False):
+        with self.outside(_dropped_graph=None):
             stacked = tuple(
                 [
                     x if axis is None else self.stacked(x)
@@ -168,8 +170,11 @@ class Batching(Mode):
                     f"{node.label}: output {index} of batch {got}, but must be a Variable with "
                     f"the {self.size} examples along axis 0."
                 )
+        nodes = [x._node for x in stacked]
+        if any(x.requires_grad for x in inputs) and _bypasses_backward(node, nodes, outputs):
+            return self._apply_to_each(node, inputs)
         shared = frozenset([index for index, axis in enumerate(axes) if axis is None])
-        return Mapped(self, node, [Run([x._node for x in stacked], outputs)], shared).record(inputs)
+        return Mapped(self, node, [Run(nodes, outputs)], shared).record(inputs)
 
     def watches(self, node: FunctionNode) -> bool:
         return not takes_batched_values(node)
@@ -185,8 +190,8 @@ class Batching(Mode):
 
         return self.loop_over(node, call.grad_outputs, backward)
 
-    def check_may_be_unchained(self, variable: Variable) -> None:
-        if self.owns(variable):
+    def check_may_be_unchained(self, node: VariableNode) -> None:
+        if self.owns(node._variable()) or (node._creator and node._creator._level is self):
             raise RuntimeError(
                 "A value that vmap has batched cannot be unchained. To stop its gradient, apply "
                 "`functions.identity` to it inside `no_backprop_mode`."
@@ -204,6 +209,37 @@ class Batching(Mode):
         """`derivative(*operands)` of a node that all the examples share, for each of them."""
         runs = [Run(node.inputs, ())] * self.size
         return Mapped(self, node, runs).derive(node.inputs, operands, lambda _, xs: derivative(*xs))
+
+
+def _bypasses_backward(
+    node: FunctionNode, inputs: Sequence[VariableNode], outputs: Variables
+) -> bool:
+    """Tell whether a user's rule has built its graph of built-in ops alone.
+
+    The op's own `backward` may differ from theirs on purpose, as in gradient reversal.
+    """
+    functions = ancestors([y._node for y in outputs], boundary=set(inputs))
+    return bool(functions) and all(f._is_built_in and not f._runs_users_op for f in functions)
+
+
+def _apart(outputs: Variables, inputs: Variables) -> Variables:
+    """A rule may return an input, whose graph must not get past `no_backprop_mode`."""
+    given = set(map(id, inputs))
+    return tuple([Identity().of(y) if id(y) in given else y for y in outputs])
+
+
+class _NoDerivative(Identity):
+    """Passes values on, and raises for a gradient or a tangent."""
+
+    reason: str
+
+    batch = as_a_stack
+
+    def vjp(self, wanted: Wanted, *gys: Any) -> Gradients:
+        raise RuntimeError(self.reason)
+
+    def jvp(self, tangents: Tangents, *retained: Variable) -> RuleResult:
+        raise RuntimeError(self.reason)
 
 
 class Run(NamedTuple):
@@ -233,6 +269,7 @@ class Mapped(Op):
     ) -> None:
         self._level, self._runs, self._shared = level, runs, shared
         self._label, self._needs_cotangents = original.label, original._needs_cotangents
+        self._runs_users_op = original._runs_users_op or not original._is_built_in
 
     @property
     def label(self) -> str:
@@ -255,7 +292,7 @@ class Mapped(Op):
     ) -> Optionals:
         """A derivative of each run, given logical gradients or tangents, as logical Variables."""
         level, runs = self._level, []
-        with level.outside(_drops_graph=False):
+        with level.outside(_dropped_graph=None):
             if self._shared is None:
                 examples: Sequence[Optionals] = level.examples(self.label, operands)
             else:
@@ -263,7 +300,9 @@ class Mapped(Op):
             for run, example in zip(self._runs, examples, strict=True):
                 own = [None if x is None else Identity().apply((x,))[0] for x in example]
                 nodes = [x._node for x in own if x is not None]
-                runs.append(Run([*run.inputs, *nodes], derivative(run, own)))
+                # Copies, because a user's `backward` may refill the buffer that it has returned.
+                outputs = [y if y is None else Copy().of(y) for y in derivative(run, own)]
+                runs.append(Run([*run.inputs, *nodes], outputs))
         given = [x for x in operands if x is not None]
         results = Mapped(level, self, runs, self._shared).apply((*map(variable_of, inputs), *given))
         return [None if y._array is None else y for y in results]
@@ -274,7 +313,7 @@ class Mapped(Op):
             self.inputs, gys, lambda run, gys: pull_back(run.outputs, gys, run.inputs, wanted)
         )
 
-    def jvp(self, tangents: Tangents) -> Rule:
+    def jvp(self, tangents: Tangents) -> RuleResult:
         self._check_are_not_shared([index for index, t in enumerate(tangents) if t is not None])
         return self.derive(
             self.inputs, tangents, lambda run, ts: push_forward(run.inputs, ts, run.outputs)

@@ -29,12 +29,11 @@ from chainer_lite.backends.arrays import Array, as_ndarray, is_array
 from chainer_lite.configuration.scopes import using_settings
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.support.pytree import leaves, map_leaves, with_leaves
+from chainer_lite.support.types import AnyFunction
 from chainer_lite.tracing import numpy_purity
 from chainer_lite.tracing.proxy import without_proxies
 
 __capture__ = "relay"
-
-Function = Callable[..., Any]
 
 
 class _Call:
@@ -44,7 +43,11 @@ class _Call:
     """
 
     def __init__(
-        self, run: Function, function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
+        self,
+        run: AnyFunction,
+        function: AnyFunction,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
     ) -> None:
         self.run, self.function = run, function
         self.args, self.kwargs = map_leaves(_as_constant, (tuple(args), dict(kwargs)))
@@ -242,7 +245,7 @@ def _of_layout(call: _Call) -> Any:
     )
 
 
-def _functions(names: str) -> list[Function]:
+def _functions(names: str) -> list[AnyFunction]:
     return [operator.attrgetter(name)(np) for name in names.split()]
 
 
@@ -252,14 +255,14 @@ _OPERATORS = [
     *numpy_purity.UNARY_OPERATORS,
 ]
 _TRANSPOSING = _functions("transpose swapaxes moveaxis rollaxis matrix_transpose")
-_DEFAULT_AXES: dict[Function, int | None] = {
+_DEFAULT_AXES: dict[AnyFunction, int | None] = {
     **dict.fromkeys(
         _functions("""all any amax amin argmax argmin count_nonzero cumprod cumsum linalg.norm max
         mean median min nanargmax nanargmin nanmax nanmean nanmin nansum prod ptp std sum var""")
     ),
     **dict.fromkeys(_functions("argpartition argsort diff sort"), -1),
 }
-_FAMILIES: list[tuple[Rule, Iterable[Function]]] = [
+_FAMILIES: list[tuple[Rule, Iterable[AnyFunction]]] = [
     (_by_element, map(numpy_purity.operator_named, [*_OPERATORS, "abs"])),
     (_by_element, _functions("clip imag isclose isneginf isposinf real round where")),
     (_along_axes, _DEFAULT_AXES),
@@ -277,7 +280,7 @@ _FAMILIES: list[tuple[Rule, Iterable[Function]]] = [
 _RULES = {function: rule for rule, functions in _FAMILIES for function in functions}
 
 
-def _rule_of(function: Function) -> Rule | None:
+def _rule_of(function: AnyFunction) -> Rule | None:
     if rule := _RULES.get(function):
         return rule
     if isinstance(function, np.ufunc):
@@ -287,7 +290,7 @@ def _rule_of(function: Function) -> Rule | None:
 
 
 def for_all_examples(
-    run: Function, function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
+    run: AnyFunction, function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     """What a pure function gives each example, with a BatchedArray for each array that differs.
 

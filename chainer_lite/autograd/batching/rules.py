@@ -6,7 +6,7 @@ has None. All of its outputs have the examples along axis 0.
 
 from __future__ import annotations
 
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import BatchAxes, Inputs, Op
 from chainer_lite.autograd.ops.shaping import Reshape, Transpose, all_batched, batch_size
 from chainer_lite.autograd.variable import Variable
@@ -65,12 +65,12 @@ def unfolded_from(y: Variable, shape: Shape, axis: int, groups: int = 1) -> Vari
     return Reshape(shape).of(moved(Reshape(parts).of(y), axis + 1, 0))
 
 
-def as_a_stack(op: Op, inputs: Inputs, axes: BatchAxes) -> Rule:
+def as_a_stack(op: Op, inputs: Inputs, axes: BatchAxes) -> RuleResult:
     """The rule of an op that treats any leading axes as a stack, and whose inputs have the same."""
     return op.fresh().apply(all_batched(inputs, axes))
 
 
-def along_shifted_axes(op: Op, inputs: Inputs, axes: BatchAxes) -> Rule:
+def along_shifted_axes(op: Op, inputs: Inputs, axes: BatchAxes) -> RuleResult:
     """The rule of an op whose parameter `axis` or `axes`, counted from the front, says it all."""
     name = "axis" if "axis" in op._parameters else "axes"
     own = getattr(op, name)
@@ -78,7 +78,7 @@ def along_shifted_axes(op: Op, inputs: Inputs, axes: BatchAxes) -> Rule:
     return changed.apply(all_batched(inputs, axes))
 
 
-def as_a_larger_batch(op: Op, inputs: Inputs, axes: BatchAxes) -> Rule:
+def as_a_larger_batch(op: Op, inputs: Inputs, axes: BatchAxes) -> RuleResult:
     """The rule of an op that treats the rows along axis 0 of all its inputs and outputs alike."""
     inputs = all_batched(inputs, axes)
     outputs = op.fresh().apply(map(folded, inputs))

@@ -15,7 +15,7 @@ from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.batching.rules import all_batched, batch_size, moved
 from chainer_lite.autograd.checks import any_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.gradient_forms import DeferredGradient, Gradient
 from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted, as_outputs
@@ -70,7 +70,7 @@ class GetItem(LinearOp):
             return DeferredSlices(shape, self.index, arrays, gy), *(None,) * len(arrays)
         return Scatter(self.index, shape).of(gy, *arrays), *(None,) * len(arrays)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         x, *arrays = inputs
         if 0 not in axes[1:]:
             return _with_shared_index(x, self.index, lambda x, index: GetItem(index).of(x, *arrays))
@@ -100,7 +100,7 @@ class Scatter(LinearOp):
     def vjp(self, wanted: Wanted, gy: Operand, *arrays: Operand) -> Gradients:
         return GetItem(self.index).of(gy, *arrays), *(None,) * len(arrays)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         size, (values, *arrays) = batch_size(inputs, axes), inputs
         if 0 not in axes[1:]:
             shape = (size, *self.shape) if is_basic(self.index) else (*self.shape, size)
@@ -150,7 +150,7 @@ class ScatterAll(LinearOp):
                 results[at] = GetItem(self.indexes[at]).of(gy, *shares[at])
         return results
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         count, size = len(self.indexes), batch_size(inputs, axes)
         pieces, arrays = all_batched(inputs, axes)[:count], inputs[count:]
         if 0 not in axes[count:]:

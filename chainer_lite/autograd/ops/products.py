@@ -8,7 +8,7 @@ from chainer_lite.autograd.batching.rules import moved
 from chainer_lite.autograd.bilinear import BilinearOp
 from chainer_lite.autograd.checks import float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted
 from chainer_lite.autograd.ops.shaping import Reshape, Transpose, aligned, cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
@@ -37,7 +37,7 @@ class MatMul(BilinearOp):
             gb = _summed_product(b.shape, *factors)
         return ga, gb
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         a, b = inputs
         if axes[1] is None and b.ndim == 2:
             return _rows_times(a, self.transa, b, self.transb)

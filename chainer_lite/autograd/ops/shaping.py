@@ -9,7 +9,7 @@ import numpy as np
 
 from chainer_lite.autograd.checks import any_input, as_axes, as_integers
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Tangents, Wanted
 from chainer_lite.autograd.variable import Operand, Variable
@@ -29,11 +29,11 @@ class Identity(LinearOp):
     def vjp(self, wanted: Wanted, *gys: Operand) -> Gradients:
         return gys
 
-    def jvp(self, tangents: Tangents, *retained: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, *retained: Variable) -> RuleResult:
         return tangents
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
-        return all_batched(inputs, axes)
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
+        return Identity().apply(all_batched(inputs, axes))
 
 
 class Reshape(LinearOp):
@@ -45,7 +45,7 @@ class Reshape(LinearOp):
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Reshape(self.inputs[0].shape).of(gy),)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         size, *example = inputs[0].shape
         rest = math.prod(example) // max(-math.prod(self.shape), 1)
         return Reshape((size, *[rest if n == -1 else n for n in self.shape])).apply(inputs)
@@ -61,7 +61,7 @@ class Transpose(LinearOp):
         inverse = tuple(map(self.axes.index, range(len(self.axes))))
         return (Transpose(inverse).of(gy),)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         return Transpose((0, *[axis + 1 for axis in self.axes])).apply(inputs)
 
 
@@ -74,7 +74,7 @@ class BroadcastTo(LinearOp):
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (SumTo(self.inputs[0].shape).of(gy),)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         x = with_example_ndim(inputs[0], len(self.shape))
         return BroadcastTo((len(x), *self.shape)).apply((x,))
 
@@ -88,7 +88,7 @@ class SumTo(LinearOp):
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (BroadcastTo(self.inputs[0].shape).of(gy),)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         (x,), ones = inputs, (1,) * (inputs[0].ndim - 1 - len(self.shape))
         return Reshape((len(x), *self.shape)).apply(SumTo((len(x), *ones, *self.shape)).apply((x,)))
 
@@ -107,7 +107,7 @@ class Cast(LinearOp):
         source = self.inputs[0].dtype
         return (Cast(source).of(gy) if is_float(source) and is_float(self.dtype) else None,)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         return Cast(self.dtype).apply(inputs)
 
 
@@ -118,7 +118,7 @@ class Copy(LinearOp):
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (gy,)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         return Copy().apply(inputs)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from chainer_lite.autograd.batching.rules import along_shifted_axes
 from chainer_lite.autograd.checks import as_axis, float_input
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.averaging import Sum
 from chainer_lite.autograd.ops.shaping import cast
@@ -44,7 +44,7 @@ class _Normalizing(Op):
         wide = working_dtype(y.dtype)
         return (cast(self.gradient(cast(gy, wide), cast(y, wide)), y.dtype),)
 
-    def jvp(self, tangents: Tangents, y: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, y: Variable) -> RuleResult:
         wide = working_dtype(y.dtype)
         return cast(self.tangent(cast(tangents[0], wide), cast(y, wide)), y.dtype)
 

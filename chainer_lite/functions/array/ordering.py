@@ -11,7 +11,7 @@ from chainer_lite.autograd.batching.rules import all_batched, along_shifted_axes
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import any_input, as_axis, as_integer, as_integers, integer_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.shaping import Reshape, reshape
@@ -44,7 +44,7 @@ class TakeAlongAxis(LinearOp):
         place = PlaceAlongAxis(self.axis, self.distinct, self.inputs[0].shape)
         return place.of(gy, positions), None
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         distinct = self.distinct and axes[0] == 0  # the examples may take the same of a shared x
         return TakeAlongAxis(self.axis + 1, distinct).apply(map(_with_a_batch_axis, inputs, axes))
 
@@ -64,7 +64,7 @@ class PlaceAlongAxis(LinearOp):
     def vjp(self, wanted: Wanted, gy: Operand, positions: Operand) -> Gradients:
         return TakeAlongAxis(self.axis, self.distinct).of(gy, positions), None
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         values = all_batched(inputs, axes)[0]
         place = PlaceAlongAxis(self.axis + 1, self.distinct, (len(values), *self.shape))
         return place.of(values, _with_a_batch_axis(inputs[1], axes[1]))
@@ -108,7 +108,7 @@ class Sort(Op):
     def vjp(self, wanted: Wanted, gy: Operand, x: Operand) -> Gradients:
         return (PlaceAlongAxis(self.axis, True, x.shape).of(gy, self.order(x)),)
 
-    def jvp(self, tangents: Tangents, x: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, x: Variable) -> RuleResult:
         return TakeAlongAxis(self.axis, distinct=True).apply((*tangents, self.order(x)))
 
 
@@ -159,7 +159,7 @@ class Roll(LinearOp):
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Roll(tuple([-shift for shift in self.shifts])).of(gy),)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         return Roll((0, *self.shifts)).apply(inputs)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from chainer_lite.autograd.batched import underlying_array
 from chainer_lite.autograd.checks import any_input, check_choice, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.averaging import average
@@ -41,10 +41,10 @@ class PadConstant(Op):
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (GetItem(padding.interior(gy.shape, self.widths)).of(gy),)
 
-    def jvp(self, tangents: Tangents) -> Rule:
+    def jvp(self, tangents: Tangents) -> RuleResult:
         return PadConstant(self.widths, ((0, 0),) * len(self.widths)).apply(tangents)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         return PadConstant(((0, 0), *self.widths), ((0, 0), *self.values)).apply(inputs)
 
 
@@ -61,7 +61,7 @@ class _Margins(LinearOp):
     def layout(self) -> tuple[Pairs, str, bool]:
         return self.widths, self.mode, self.is_odd
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         return self.fresh(widths=((0, 0), *self.widths)).apply(inputs)
 
 

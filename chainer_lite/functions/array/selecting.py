@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from chainer_lite.autograd.batching.constants import stackwise, stop_gradient, without_gradient
 from chainer_lite.autograd.batching.rules import all_batched, as_a_stack, moved
 from chainer_lite.autograd.checked_path import device_context
@@ -17,7 +19,7 @@ from chainer_lite.autograd.checks import (
     integer_input,
 )
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted
 from chainer_lite.autograd.ops.indexes import (
@@ -37,7 +39,9 @@ from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.functions.array.axes import moveaxis
+from chainer_lite.functions.array.ordering import TakeAlongAxis
 from chainer_lite.functions.array.repeating import broadcast_shape
+from chainer_lite.functions.operands import constant_variable
 from chainer_lite.kernels.arrays import basic, selection
 
 
@@ -56,7 +60,7 @@ class Where(LinearOp):
                 results[index] = gx if gx.shape == shape else SumTo(shape).of(gx)
         return results
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         return Where().apply(aligned(inputs, axes))
 
 
@@ -74,20 +78,28 @@ class Masked(LinearOp):
     def vjp(self, wanted: Wanted, gy: Operand, condition: Operand) -> Gradients:
         return Masked(self.kept).of(gy, condition), None
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         return Masked(self.kept).of(all_batched(inputs, axes)[0], aligned(inputs, axes)[1])
 
 
 class SelectItem(LinearOp):
     _retained_inputs = (1,)
     makes_new_gradients = True
-    batch = as_a_stack
 
     def compute(self, x: Array, t: Array) -> Array:
         return selection.take_items(x, t)
 
     def vjp(self, wanted: Wanted, gy: Operand, t: Operand) -> Gradients:
         return PlaceItem(self.inputs[0].shape[-1]).of(gy, t), None
+
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
+        x, t = inputs
+        if axes[0] == 0:
+            return as_a_stack(self, inputs, axes)
+        # Broadcasting x would make its gradient a table for each example. This only checks t.
+        checked = SelectItem().apply(all_batched((constant_variable(stop_gradient(x)), t), axes))[0]
+        items = moved(TakeAlongAxis(x.ndim - 1, False).of(x, moved(t, 0, -1)), -1, 0)
+        return where(checked == checked, items, checked) if x.xp is not np else items
 
 
 class PlaceItem(LinearOp):
@@ -116,7 +128,7 @@ class Permutate(LinearOp):
     def vjp(self, wanted: Wanted, gy: Operand, order: Operand) -> Gradients:
         return Permutate(self.axis, not self.inverse).of(gy, order), None
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         is_one_order = axes[1] is None and inputs[1].ndim == 1
         operands = inputs if is_one_order else all_batched(inputs, axes)
         return Permutate(self.axis + 1, self.inverse).apply(operands)
@@ -137,7 +149,7 @@ class ScatterAdd(LinearOp):
         gb = GetItem(self.index).of(gy, *arrays) if 1 in wanted else None
         return gy, gb, *(None,) * len(arrays)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         a, b = all_batched(inputs, axes)[:2]
         if 0 not in axes[2:]:  # the batch axis goes last, where no index moves it
             add = ScatterAdd(keeping_last_axis(self.index))

@@ -8,7 +8,7 @@ from chainer_lite.autograd.batched import is_batched
 from chainer_lite.autograd.batching.rules import folded, unfolded
 from chainer_lite.autograd.checks import any_input, as_integer, as_integers
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.shaping import cast, reshape
@@ -49,11 +49,11 @@ class MemoryAround(Op):
     def vjp(self, wanted: Wanted, gy: Variable) -> Gradients:
         return (cast(self.shared_out(View(self.layout).of(gy)), gy.dtype),)
 
-    def jvp(self, tangents: Tangents) -> Rule:
+    def jvp(self, tangents: Tangents) -> RuleResult:
         (t,) = tangents
         return cast(Unview(self.layout, self.length).of(self.shared_out(t)), t.dtype)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         _refuse_a_batch()
 
 
@@ -68,7 +68,7 @@ class View(LinearOp):
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Unview(self.layout, self.inputs[0].shape[0]).of(gy),)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         (vectors,) = inputs
         return View(self.layout.repeated(*vectors.shape)).of(folded(vectors))
 
@@ -85,7 +85,7 @@ class Unview(LinearOp):
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (View(self.layout).of(gy),)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         (values,), size = inputs, len(inputs[0])
         vectors = Unview(self.layout.repeated(size, self.length), size * self.length).of(values)
         return unfolded(vectors, (size, self.length))

@@ -10,7 +10,7 @@ from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import any_input, check_ndim, check_same_dtype, float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.fused import FusedOp
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted, residual
 from chainer_lite.autograd.ops.arithmetic import Mul
@@ -81,7 +81,7 @@ class ScaledDotProductAttention(FusedOp):
                 weights *= dropout_mask(weights, ratio)
         return cast(matmul(weights, v), dtype)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         """The examples join the batch axis, so that the scores still come in blocks."""
         assert not self.settings.dropout_ratio, "`vjp` would not know which weights were dropped"
         leading = batch_size(inputs, axes), inputs[0].shape[-4]

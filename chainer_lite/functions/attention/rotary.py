@@ -7,7 +7,7 @@ from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import as_integer, float_input, integer_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted
 from chainer_lite.autograd.ops.shaping import aligned, batch_size, reshape, spread_to
@@ -34,7 +34,7 @@ class RotaryEmbedding(LinearOp):
     def vjp(self, wanted: Wanted, gy: Operand, cos: Operand, sin: Operand) -> Gradients:
         return RotaryEmbedding(self.interleaved, not self.backwards).of(gy, cos, sin), None, None
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         x, cos, sin = aligned(inputs, axes)
         if axes[0] is None:
             x = spread_to(x, (batch_size(inputs, axes), *x.shape))

@@ -8,7 +8,7 @@ from chainer_lite.autograd.batching.rules import batch_size, folded_into, unfold
 from chainer_lite.autograd.bilinear import BilinearOp
 from chainer_lite.autograd.checks import as_integer, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted
 from chainer_lite.autograd.ops.averaging import Sum
 from chainer_lite.autograd.ops.shaping import Reshape, reshape, transpose
@@ -37,7 +37,7 @@ class _Product(BilinearOp):
     def _result_shape(self, a: Shape, b: Shape) -> Shape:
         raise NotImplementedError
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         a, b, *bias = inputs
         if 0 not in axes[1:]:
             return self._product_of_batches(inputs, axes)

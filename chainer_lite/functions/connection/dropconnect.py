@@ -13,7 +13,7 @@ from chainer_lite.autograd.bilinear import BilinearOp
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import any_input, check_ndim, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted
 from chainer_lite.autograd.ops.arithmetic import Add
 from chainer_lite.autograd.ops.averaging import Sum
@@ -54,7 +54,7 @@ class SimplifiedDropconnect(BilinearOp):
             Sum((0,), keepdims=False).of(gy) if 3 in wanted else None,
         )
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         a, b, mask, *bias = inputs
         names = (*kernels.others(self.result), "mask")
         batched = [name for name, axis in zip(names, axes, strict=False) if axis == 0]

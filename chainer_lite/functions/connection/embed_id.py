@@ -7,7 +7,7 @@ from typing import Any
 from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.batching.rules import all_batched, folded, unfolded
 from chainer_lite.autograd.checks import as_ignore_label, check_ndim, float_input, integer_input
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.gradient_forms import RowSparse
 from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted
@@ -39,7 +39,7 @@ class EmbedIDFunction(LinearOp):
             return None, AddRows(shape, self.ignore_label).of(gy, ids)
         return None, RowSparse(shape, ids, gy, self.ignore_label)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         if axes[1] is None:
             return self.fresh().apply(inputs)
         ids, W = all_batched(inputs, axes)
@@ -61,7 +61,7 @@ class AddRows(LinearOp):
     def vjp(self, wanted: Wanted, gW: Operand, ids: Operand) -> Gradients:
         return EmbedIDFunction(self.ignore_label).of(ids, gW), None
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         (rows, ids), (count, width) = all_batched(inputs, axes), self.shape
         ids = ids_into_folded(ids, count, self.ignore_label)
         return unfolded(AddRows((len(ids) * count, width), -1).of(rows, ids), (len(ids), count))

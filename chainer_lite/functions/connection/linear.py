@@ -8,7 +8,7 @@ from chainer_lite.autograd.batching.rules import folded, unfolded
 from chainer_lite.autograd.bilinear import BilinearOp
 from chainer_lite.autograd.checks import check_ndim, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.gradient_forms import ENOUGH_ROWS, DeferredProduct
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted
 from chainer_lite.autograd.ops.averaging import Sum
@@ -45,7 +45,7 @@ class LinearFunction(BilinearOp):
             Sum((0,), keepdims=False).of(gy) if 2 in wanted else None,
         )
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         x, W, *bias = inputs
         if 0 not in axes[1:]:
             return unfolded(LinearFunction().of(folded(x), W, *bias), x.shape[:2])

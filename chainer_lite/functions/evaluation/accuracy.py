@@ -5,7 +5,7 @@ from __future__ import annotations
 from chainer_lite.autograd.batching.rules import all_batched
 from chainer_lite.autograd.checks import as_ignore_label, check_labels, float_input, integer_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import BatchAxes, Inputs, Op
 from chainer_lite.autograd.ops.shaping import reshape
 from chainer_lite.autograd.variable import Operand, Variable
@@ -18,7 +18,7 @@ class Score(Op):
 
     stack_ndim: int
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         return self.fresh(stack_ndim=self.stack_ndim + 1).apply(all_batched(inputs, axes))
 
 

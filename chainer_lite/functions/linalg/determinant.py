@@ -5,7 +5,7 @@ from __future__ import annotations
 from chainer_lite.autograd.batched import underlying_array
 from chainer_lite.autograd.batching.rules import all_batched, as_a_stack
 from chainer_lite.autograd.checked_path import device_context
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.arithmetic import Mul, sum_of
 from chainer_lite.autograd.ops.averaging import Sum
@@ -32,7 +32,7 @@ class Det(Op):
     def vjp(self, wanted: Wanted, gy: Operand, a: Operand) -> Gradients:
         return (Mul().of(Cofactors().of(a), Reshape((*gy.shape, 1, 1)).of(gy)),)
 
-    def jvp(self, tangents: Tangents, a: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, a: Variable) -> RuleResult:
         return inner_product(Cofactors().of(a), tangents[0])
 
 
@@ -47,7 +47,7 @@ class Cofactors(MatrixOp):
     def vjp(self, wanted: Wanted, gy: Variable, a: Variable) -> Gradients:
         return (CofactorChange().of(a, gy),)
 
-    def jvp(self, tangents: Tangents, a: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, a: Variable) -> RuleResult:
         return CofactorChange().of(a, tangents[0])
 
 
@@ -65,14 +65,14 @@ class CofactorChange(MatrixOp):
             CofactorChange().of(a, gy) if 1 in wanted else None,
         )
 
-    def jvp(self, tangents: Tangents, a: Variable, direction: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, a: Variable, direction: Variable) -> RuleResult:
         ta, t_direction = tangents
         return sum_of(
             None if ta is None else _third_derivative(a, direction, ta),
             None if t_direction is None else CofactorChange().of(a, t_direction),
         )
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         """A shared matrix is decomposed once for all the directions."""
         direction = all_batched(inputs, axes)[1]
         return CofactorChange().apply(aligned((inputs[0], direction), (axes[0], 0)))

@@ -6,7 +6,7 @@ from chainer_lite.autograd.backprop import grad
 from chainer_lite.autograd.batching.constants import stackwise, stop_gradient, without_gradient
 from chainer_lite.autograd.batching.rules import as_a_stack
 from chainer_lite.autograd.elementwise import Elementwise
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import BatchAxes, Inputs, exempt
 from chainer_lite.autograd.ops.joining import Separate, Stack, zeros
 from chainer_lite.autograd.ops.shaping import spread_to
@@ -34,7 +34,7 @@ class ValueGradient(Factorization):
     the graph from the values to their gradient, through `Slopes`.
     """
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         if axes[2] == 0 or not config.enable_backprop:
             return as_a_stack(self, inputs, axes)
         # No path would lead from broadcast values to the gradients, so each takes the shared ones.

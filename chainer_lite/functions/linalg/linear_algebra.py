@@ -7,7 +7,7 @@ import numpy as np
 from chainer_lite.autograd.batching.rules import as_a_stack, moved
 from chainer_lite.autograd.checks import check_same_dtype, float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.arithmetic import Neg, sum_of
@@ -43,7 +43,7 @@ class Inv(Op):
     def vjp(self, wanted: Wanted, gy: Operand, y: Operand) -> Gradients:
         return (Neg().of(MatMul(transb=True).of(MatMul(transa=True).of(y, gy), y)),)
 
-    def jvp(self, tangents: Tangents, y: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, y: Variable) -> RuleResult:
         t: Variable = tangents[0]
         return -(y @ t @ y)
 
@@ -100,14 +100,14 @@ class Solve(Op):
             ga = ga if self.lower is None else Triangle(self.lower).of(ga)
         return ga, SumTo(self.inputs[1].shape).of(gb) if 1 in wanted else None
 
-    def jvp(self, tangents: Tangents, a: Variable, x: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, a: Variable, x: Variable) -> RuleResult:
         ta, tb = tangents
         if ta is not None:
             ta = ta if self.lower is None else Triangle(self.lower).of(ta)
             tb = sum_of(tb, -MatMul(transa=self.transposed).of(ta, x))
         return self.fresh().of(a, tb)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         if axes[0] == 0:
             return self.fresh().apply(aligned(inputs, axes))
         # The examples become more columns, so that the gradient of a is one product too.
@@ -157,7 +157,7 @@ class Cholesky(MatrixOp):
         half = Triangle(lower=True, diagonal_weight=0.5).of(MatMul(transa=True).of(y, gy))
         return (symmetric_part(_solved_on_both_sides(y, half, is_transposed=True)),)
 
-    def jvp(self, tangents: Tangents, y: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, y: Variable) -> RuleResult:
         whole = _solved_on_both_sides(y, symmetric_part(tangents[0]), is_transposed=False)
         return y @ Triangle(lower=True, diagonal_weight=0.5).of(whole)
 

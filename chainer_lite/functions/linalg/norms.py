@@ -11,7 +11,7 @@ from chainer_lite.autograd.batching.rules import along_shifted_axes
 from chainer_lite.autograd.checks import as_axes, check_choice, float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.arithmetic import Mul
 from chainer_lite.autograd.ops.averaging import reduced_shape, sum
@@ -45,7 +45,7 @@ class Norm(Op):
     def vjp(self, wanted: Wanted, gy: Operand, x: Operand, y: Operand) -> Gradients:
         return (Mul().of(_Direction().of(x, y), gy),)
 
-    def jvp(self, tangents: Tangents, x: Variable, y: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, x: Variable, y: Variable) -> RuleResult:
         return sum(_Direction().of(x, y) * tangents[0], self.axes, keepdims=True)
 
 

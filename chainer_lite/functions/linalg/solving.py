@@ -9,7 +9,7 @@ from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import Gradients, Tangents, Wanted
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
@@ -60,7 +60,7 @@ class Slogdet(MatrixOp):
             return (None,)
         return (_log_gradient(a, sign) * _unless_singular(gy[..., None, None], sign),)
 
-    def jvp(self, tangents: Tangents, a: Variable, sign: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, a: Variable, sign: Variable) -> RuleResult:
         with device_context("slogdet", (a,)):
             return None, inner_product(_log_gradient(a, sign), _unless_singular(tangents[0], sign))
 

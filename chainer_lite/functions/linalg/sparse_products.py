@@ -11,7 +11,7 @@ from chainer_lite.autograd.bilinear import BilinearOp
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.gradient_forms import RowSparse
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted
 from chainer_lite.autograd.ops.shaping import cast, reshape
@@ -44,7 +44,7 @@ class SparseProduct(BilinearOp):
             None,
         )
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         values, _, rows, columns = all_batched(inputs, axes)
         dense, columns = _joined(inputs[1], axes[1], columns)
         product = SparseProduct(len(rows) * self.height)
@@ -69,7 +69,7 @@ class EntryDots(BilinearOp):
             return ga, SparseProduct(len(b)).of(gy, a, columns, rows), None, None
         return ga, RowSparse(b.shape, columns, a, None, sources=rows, scales=gy), None, None
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         rows, columns = all_batched(inputs, axes)[2:]
         a, rows = _joined(inputs[0], axes[0], rows)
         b, columns = _joined(inputs[1], axes[1], columns)

@@ -11,7 +11,7 @@ from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import as_integer, check_choice, float_input, integer_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.fused import FusedOp
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted, residual
 from chainer_lite.autograd.ops.averaging import sum
@@ -68,7 +68,7 @@ class ConnectionistTemporalClassification(FusedOp):
     ) -> Gradients:
         return ctc.visits(emissions, skips, end, self.arrivals, self.total, gy), None, None, None
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         emissions, *lattice = all_batched(inputs, axes)
         size, frames, batch, states = emissions.shape
         joined = reshape(moved(emissions, 0, 1), (frames, size * batch, states))

@@ -11,7 +11,7 @@ from typing import Any
 from chainer_lite.autograd.batching.rules import along_shifted_axes, as_a_stack
 from chainer_lite.autograd.bilinear import BilinearOp
 from chainer_lite.autograd.checks import as_axes, float_input
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.arithmetic import sum_of
@@ -68,7 +68,7 @@ class _Delay(_Scan):
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (_Delay(*self.against).of(gy),)
 
-    def jvp(self, tangents: Tangents) -> Rule:
+    def jvp(self, tangents: Tangents) -> RuleResult:
         return _Delay(*self.along).apply(tangents)
 
 
@@ -100,7 +100,7 @@ class _Recurrence(_Multiplicative):
         total = self.carried_back(gy, x)
         return _times(total, _Delay(*self.along).of(y)), total
 
-    def jvp(self, tangents: Tangents, x: Variable, y: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, x: Variable, y: Variable) -> RuleResult:
         tx, t_addend = tangents
         addend = sum_of(None if tx is None else _times(tx, _Delay(*self.along).of(y)), t_addend)
         return None if addend is None else _Recurrence(*self.along).of(x, addend)
@@ -113,7 +113,7 @@ class Cumprod(_Multiplicative):
     def vjp(self, wanted: Wanted, gy: Operand, x: Operand, y: Operand) -> Gradients:
         return (_times(self.carried_back(gy, x), _Delay(*self.along, first=1).of(y)),)
 
-    def jvp(self, tangents: Tangents, x: Variable, y: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, x: Variable, y: Variable) -> RuleResult:
         addend = _times(tangents[0], _Delay(*self.along, first=1).of(y))
         return _Recurrence(*self.along).apply((x, addend))
 
@@ -139,7 +139,7 @@ class Prod(Op):
     def vjp(self, wanted: Wanted, gy: Operand, x: Operand) -> Gradients:
         return (_times(expand_reduced(gy, x.shape, (self.axis,)), self.others(x)),)
 
-    def jvp(self, tangents: Tangents, x: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, x: Variable) -> RuleResult:
         return Sum((self.axis,), keepdims=False).apply((_times(tangents[0], self.others(x)),))
 
 

@@ -10,7 +10,7 @@ from chainer_lite.autograd.batching.rules import along_shifted_axes
 from chainer_lite.autograd.checks import any_input, as_axes, as_axis, float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.averaging import Sum, expand_reduced
 from chainer_lite.autograd.ops.shaping import Reshape
@@ -52,7 +52,7 @@ class Max(Op):
     def vjp(self, wanted: Wanted, gy: Operand, x: Operand, y: Operand) -> Gradients:
         return (Weighted().of(expand_reduced(gy, x.shape, self.axes), self.shares(x, y)),)
 
-    def jvp(self, tangents: Tangents, x: Variable, y: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, x: Variable, y: Variable) -> RuleResult:
         return Sum(self.axes, self.keepdims).apply(Weighted().apply((*tangents, self.shares(x, y))))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from chainer_lite.autograd.batching.rules import along_shifted_axes
 from chainer_lite.autograd.checks import as_axes, float_input
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.arithmetic import Mul
 from chainer_lite.autograd.ops.averaging import Sum, reduced_shape
@@ -30,7 +30,7 @@ class LogSumExp(Op):
         shares = Softmax(self.axes).of(x)
         return (Mul().of(shares, Reshape(reduced_shape(x.shape, self.axes, True)).of(gy)),)
 
-    def jvp(self, tangents: Tangents, x: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, x: Variable) -> RuleResult:
         return Sum(self.axes, keepdims=False).apply((Softmax(self.axes).of(x) * tangents[0],))
 
 

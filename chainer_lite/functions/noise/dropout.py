@@ -8,7 +8,7 @@ from chainer_lite.autograd.batching.constants import drawn, innermost_vmap, stac
 from chainer_lite.autograd.batching.rules import as_a_stack
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import any_input, float_input
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.fused import FusedOp
 from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import Gradients, Tangents, Wanted, residual
@@ -65,7 +65,7 @@ class Dropout(FusedOp):
     def vjp_on_variables(self, wanted: Wanted, *gys: Any) -> Gradients:
         return (self.decomposition(*gys),)
 
-    def jvp(self, tangents: Tangents, *retained: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, *retained: Variable) -> RuleResult:
         return self.decomposition(*tangents)
 
     def scratch_size(self) -> int:

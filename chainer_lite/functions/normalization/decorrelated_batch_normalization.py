@@ -9,7 +9,7 @@ from chainer_lite.autograd.batching.rules import as_a_stack
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import float_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.arithmetic import sum_of
 from chainer_lite.autograd.ops.averaging import average
@@ -51,7 +51,7 @@ class InverseRoot(Op):
         inverse = p @ p
         return (-(inverse @ SolveLyapunov().of(p, gp, *spectrum) @ inverse),)
 
-    def jvp(self, tangents: Tangents, p: Variable, *spectrum: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, p: Variable, *spectrum: Variable) -> RuleResult:
         inverse = p @ p
         return SolveLyapunov().of(p, -(inverse @ tangents[0] @ inverse), *spectrum), None, None
 
@@ -72,7 +72,7 @@ class SolveLyapunov(Op):
         gb = SolveLyapunov().of(p, gx, *spectrum)
         return -(matmul(gb, x, transb=True) + matmul(x, gb, transa=True)), gb, None, None
 
-    def jvp(self, tangents: Tangents, p: Variable, *retained: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, p: Variable, *retained: Variable) -> RuleResult:
         (tp, tb), (*spectrum, x) = tangents[:2], retained
         change = sum_of(tb, None if tp is None else -(tp @ x + x @ tp))
         return None if change is None else SolveLyapunov().of(p, change, *spectrum)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from chainer_lite.autograd.batching.rules import as_a_larger_batch
 from chainer_lite.autograd.checks import as_axes, float_input
 from chainer_lite.autograd.elementwise import Elementwise
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.fused import FusedOp
 from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted, residual
 from chainer_lite.autograd.ops.averaging import Sum
@@ -66,7 +66,7 @@ class BatchL2NormSquared(Op):
     def vjp(self, wanted: Wanted, gy: Operand, x: Operand) -> Gradients:
         return (_TwiceProduct().of(x, Reshape(gy.shape + (1,) * (x.ndim - 1)).of(gy)),)
 
-    def jvp(self, tangents: Tangents, x: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, x: Variable) -> RuleResult:
         wide = working_dtype(x.dtype)
         terms = 2 * cast(x, wide) * cast(tangents[0], wide)
         return cast(Sum(tuple(range(1, x.ndim)), keepdims=False).of(terms), x.dtype)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.autograd.numpy_dispatch import (
-    Function,
     as_constant,
     has_no_gradient,
     implements,
     on_arrays,
 )
 from chainer_lite.autograd.variable import Variable
+from chainer_lite.support.types import AnyFunction
 
 has_no_gradient(np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
 has_no_gradient(np.shares_memory, np.may_share_memory)
@@ -29,7 +29,7 @@ has_no_gradient(np.searchsorted, np.digitize, np.linalg.matrix_rank)
 has_no_gradient(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from)
 
 
-def _stepwise(function: Function, x: Variable) -> Any:
+def _stepwise(function: AnyFunction, x: Variable) -> Any:
     """Step functions give Variables, as `functions.floor` does."""
     return as_constant(on_arrays(function, x))
 

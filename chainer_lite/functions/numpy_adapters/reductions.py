@@ -10,7 +10,7 @@ import numpy as np
 
 from chainer_lite.autograd.checks import as_axes, check_choice
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.numpy_dispatch import Function, implements, on_arrays
+from chainer_lite.autograd.numpy_dispatch import implements, on_arrays
 from chainer_lite.autograd.ops import averaging
 from chainer_lite.autograd.ops.averaging import reduced_shape
 from chainer_lite.autograd.ops.shaping import broadcast_to, cast, reshape
@@ -26,20 +26,21 @@ from chainer_lite.functions.math import cumulative, extremes, variance
 from chainer_lite.functions.math.exponential import sqrt
 from chainer_lite.functions.math.logsumexp import logsumexp
 from chainer_lite.functions.numpy_adapters.operands import together, with_dtype, with_ndim
+from chainer_lite.support.types import AnyFunction
 
 
 def _accumulating(
-    reduce: Function, a: Variable, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
+    reduce: AnyFunction, a: Variable, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
 ) -> Any:
     return reduce(with_dtype(a, dtype), axis, keepdims=keepdims)
 
 
-def _choosing(reduce: Function, a: Variable, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _choosing(reduce: AnyFunction, a: Variable, axis: Any = None, *, keepdims: bool = False) -> Any:
     return reduce(a, axis, keepdims=keepdims)
 
 
 def _spread(
-    measure: Function,
+    measure: AnyFunction,
     a: Variable,
     axis: Any = None,
     dtype: Any = None,
@@ -50,7 +51,7 @@ def _spread(
     return measure(with_dtype(a, dtype), axis, ddof=ddof, keepdims=keepdims)
 
 
-def _running(scan: Function, a: Variable, axis: int | None = None, dtype: Any = None) -> Any:
+def _running(scan: AnyFunction, a: Variable, axis: int | None = None, dtype: Any = None) -> Any:
     return scan(with_dtype(a, dtype), axis)
 
 

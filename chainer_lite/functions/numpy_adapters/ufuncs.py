@@ -12,7 +12,7 @@ import numpy as np
 
 from chainer_lite.autograd.checks import float_input
 from chainer_lite.autograd.elementwise import Elementwise
-from chainer_lite.autograd.numpy_dispatch import Function, implements, on_arrays
+from chainer_lite.autograd.numpy_dispatch import implements, on_arrays
 from chainer_lite.autograd.ops.shaping import Copy, cast, reshape
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.dtypes import FLOAT64, is_float
@@ -24,20 +24,21 @@ from chainer_lite.functions.math.bounds import maximum, minimum
 from chainer_lite.functions.numpy_adapters import formulas
 from chainer_lite.functions.numpy_adapters.operands import together
 from chainer_lite.functions.special import error_functions, gamma
+from chainer_lite.support.types import AnyFunction
 
 
-def _applying(op: type[Elementwise]) -> Function:
+def _applying(op: type[Elementwise]) -> AnyFunction:
     return lambda *inputs: op().apply(inputs)[0]
 
 
-def _skipping_nan(choose: Function, x1: Variable, x2: Variable) -> Variable:
+def _skipping_nan(choose: AnyFunction, x1: Variable, x2: Variable) -> Variable:
     first_is_nan, second_is_nan = on_arrays(np.isnan, x1), on_arrays(np.isnan, x2)
     return where(second_is_nan, x1, where(first_is_nan, x2, choose(x1, x2)))
 
 
 _LOG_2 = math.log(2)
 
-_UNARY: dict[Function | str, Function] = {
+_UNARY: dict[AnyFunction | str, AnyFunction] = {
     np.negative: operator.neg,
     np.positive: lambda x: Copy().of(x),
     np.conjugate: lambda x: Copy().of(float_input("conjugate", "x", x)),
@@ -85,7 +86,7 @@ _UNARY: dict[Function | str, Function] = {
 }
 
 # These have a quicker op for an operand that is a number.
-_OPERATORS: dict[np.ufunc, Function] = {
+_OPERATORS: dict[np.ufunc, AnyFunction] = {
     np.add: operator.add,
     np.subtract: operator.sub,
     np.multiply: operator.mul,
@@ -96,7 +97,7 @@ _OPERATORS: dict[np.ufunc, Function] = {
 
 _logaddexp = _applying(formulas.Logaddexp)
 
-_BINARY: dict[np.ufunc, Function] = {
+_BINARY: dict[np.ufunc, AnyFunction] = {
     **_OPERATORS,
     np.float_power: lambda x1, x2: cast(x1, FLOAT64) ** cast(x2, FLOAT64),
     np.remainder: _applying(formulas.Remainder),
@@ -113,7 +114,7 @@ _BINARY: dict[np.ufunc, Function] = {
 }
 
 
-def _unary(function: Function, x: Variable) -> Any:
+def _unary(function: AnyFunction, x: Variable) -> Any:
     return function(x)
 
 

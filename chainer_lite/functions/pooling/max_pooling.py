@@ -9,7 +9,7 @@ import numpy as np
 from chainer_lite.autograd.batched import is_batched
 from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.batching.rules import as_a_larger_batch
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.fused import FusedOp
 from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted, residual
@@ -45,7 +45,7 @@ class MaxPooling(FusedOp):
         taps = new_variable(self.indexes, False)
         return [None if gy is None else Place(self.window).of(gy, taps) for gy in gys]
 
-    def jvp(self, tangents: Tangents, *retained: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, *retained: Variable) -> RuleResult:
         return Pick(self.window).apply((tangents[0], new_variable(self.indexes, False)))
 
     def scratch_size(self) -> int:
@@ -67,7 +67,7 @@ class MaxPoolingWithTaps(Op):
     def vjp(self, wanted: Wanted, gy: Operand, _: None, taps: Operand) -> Gradients:
         return (Place(self.window).of(gy, taps),)
 
-    def jvp(self, tangents: Tangents, taps: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, taps: Variable) -> RuleResult:
         return Pick(self.window).of(tangents[0], taps), None
 
 

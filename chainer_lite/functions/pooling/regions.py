@@ -11,7 +11,7 @@ from chainer_lite.autograd.batching.rules import all_batched, batch_size, folded
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import as_integer, float_input, integer_input
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.shaping import cast
@@ -31,7 +31,7 @@ from chainer_lite.kernels.interpolation.bins import (
 )
 
 
-def _for_all_regions(op: Op, inputs: Inputs, axes: BatchAxes) -> Rule:
+def _for_all_regions(op: Op, inputs: Inputs, axes: BatchAxes) -> RuleResult:
     """The `batch` rule of an op on x and its bins: the examples' regions come one after another."""
     size, x = batch_size(inputs, axes), inputs[0]
     images, *others = all_batched(inputs, axes)[1:]
@@ -79,7 +79,7 @@ class ROIScatter(_AtBins):
     def vjp(self, wanted: Wanted, gx: Operand, *bins: Operand) -> Gradients:
         return ROIGather(self.at_winners).of(gx, *bins), *[None] * len(bins)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         (y, images, *others), (count, *image) = all_batched(inputs, axes), self.shape
         operands = map(folded, (y, ids_into_folded(images, count, -1), *others))
         (x,) = ROIScatter(self.at_winners, (len(y) * count, *image)).apply(operands)
@@ -102,7 +102,7 @@ class ROIMaximum(Op):
     def vjp(self, wanted: Wanted, gy: Operand, _: None, *bins: Operand) -> Gradients:
         return ROIScatter(True, self.inputs[0].shape).of(gy, *bins), None, None, None
 
-    def jvp(self, tangents: Tangents, *bins: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, *bins: Variable) -> RuleResult:
         return ROIGather(at_winners=True).of(tangents[0], *bins), None
 
 

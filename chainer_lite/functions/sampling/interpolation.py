@@ -13,7 +13,7 @@ from chainer_lite.autograd.batching.rules import (
     unfolded,
     unfolded_from,
 )
-from chainer_lite.autograd.function_node import Rule
+from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.arithmetic import Mul, sum_of
 from chainer_lite.autograd.ops.shaping import SumTo, cast, spread_to
@@ -74,7 +74,7 @@ class Interpolate(Op):
             return gx, None, None
         return gx, *_position_gradients(wanted, self.slopes, x[0], gy, v, u)
 
-    def jvp(self, tangents: Tangents, v: Variable, u: Variable, *x: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, v: Variable, u: Variable, *x: Variable) -> RuleResult:
         by_positions = [
             Interpolate(steeper).of(x[0], v, u) * tangents[index]
             for index, steeper in _steeper(self.slopes)
@@ -83,7 +83,7 @@ class Interpolate(Op):
         tx = tangents[0]
         return sum_of(None if tx is None else self.fresh().of(tx, v, u), *by_positions)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         (x, v, u), op = inputs, self.fresh()
         if 0 not in axes[1:]:
             return _with_examples_as_channels(op, x, v, u)
@@ -110,7 +110,7 @@ class Splat(Op):
         gy = Interpolate(self.slopes).of(gx, v, u) if 0 in wanted else None
         return gy, *_position_gradients(wanted, self.slopes, gx, y, v, u)
 
-    def jvp(self, tangents: Tangents, y: Variable, v: Variable, u: Variable) -> Rule:
+    def jvp(self, tangents: Tangents, y: Variable, v: Variable, u: Variable) -> RuleResult:
         by_positions = [
             Splat(steeper, self.size).of(y * tangents[index], v, u)
             for index, steeper in _steeper(self.slopes)
@@ -119,7 +119,7 @@ class Splat(Op):
         ty = tangents[0]
         return sum_of(None if ty is None else self.fresh().of(ty, v, u), *by_positions)
 
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> Rule:
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         if 0 not in axes[1:]:
             return _with_examples_as_channels(self.fresh(), *inputs)
         return _with_examples_as_images(self.fresh(), inputs, axes)

@@ -20,6 +20,7 @@ from chainer_lite.kernels.cuda import mapping, multi_tensor, summing
 from chainer_lite.kernels.cuda.code import Code
 from chainer_lite.kernels.elementwise import formula_on_cupy, formula_on_numba, formula_on_numpy
 from chainer_lite.kernels.registry import BACKENDS, PURE, kernel, writes
+from chainer_lite.support.types import AnyFunction
 
 _IF_SMALL = """\
 def formula(arrays, scalars):
@@ -72,11 +73,11 @@ class Formula:
         return emit_numba.tile_text(self.source, FLOAT32, "evaluate")
 
     @functools.cached_property
-    def _if_small(self) -> formula_on_numpy.Function:
+    def _if_small(self) -> AnyFunction:
         return formula_on_numpy.with_shortcut(self.source, _IF_SMALL)
 
     @functools.cached_property
-    def _on_numpy(self) -> formula_on_numpy.Function:
+    def _on_numpy(self) -> AnyFunction:
         return formula_on_numpy.general(self.source)
 
     @functools.cached_property

@@ -16,8 +16,7 @@ from chainer_lite.formulas.primitives import where
 from chainer_lite.formulas.source import Source
 from chainer_lite.kernels.cpu import jit
 from chainer_lite.support import generated
-
-Function = Callable[..., Any]
+from chainer_lite.support.types import AnyFunction
 
 _GENERAL = """\
 def formula(arrays, scalars):
@@ -81,11 +80,11 @@ def general_text(source: Source) -> str:
     return _text(source, _GENERAL, body="\n    ".join(body))
 
 
-def general(source: Source) -> Function:
+def general(source: Source) -> AnyFunction:
     return _define(source, general_text(source), {})
 
 
-def with_shortcut(source: Source, template: str, **fields: str) -> Function:
+def with_shortcut(source: Source, template: str, **fields: str) -> AnyFunction:
     """Define the function `formula` of a template, which names the `{arrays}` and `{scalars}`.
 
     Its line `{shortcut}` then returns the results if the arrays are small and of one native dtype.
@@ -159,8 +158,8 @@ def _text(source: Source, template: str, **fields: str) -> str:
     return "".join(preambles) + template.format(**names, **fields)
 
 
-def _define(source: Source, text: str, constants: dict[str, Array]) -> Function:
+def _define(source: Source, text: str, constants: dict[str, Array]) -> AnyFunction:
     namespace: dict[str, Any] = _NAMESPACE | constants
     generated.execute(text, f"formula {source.name}", namespace)
-    function: Function = namespace[_function_name(source)]
+    function: AnyFunction = namespace[_function_name(source)]
     return function
