@@ -25,7 +25,7 @@ def jobs(np, grad, jacobian, hessian, jvp, vmap):
 
     def iterated(x):
         for _ in range(20):
-            x = x + 0.1 * np.sin(x) * x[::-1]
+            x = x - 0.1 * np.tanh(x) * np.exp(x)
         return x
 
     def loss(w, x):

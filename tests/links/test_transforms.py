@@ -80,7 +80,7 @@ def test_per_example_gradients_against_a_loop(case, device, dtype):
             rows = [function(*variables(arrays, reference.device)) for arrays in examples]
         expected = [np.stack(list(map(host, column))) for column in zip(*rows, strict=True)]
         assert_all_near(actual, expected, dtype)
-        assert all(device.is_array_supported(y.array) for y in actual)
+        assert all(device.is_array_supported(chainer_lite.as_array(y)) for y in actual)
     running.reset_states(link)
     np.testing.assert_equal(state_of(link), state_of(reference))
 
