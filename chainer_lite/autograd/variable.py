@@ -332,6 +332,8 @@ class Variable(_Base):
                 )
             if self._can_be_frozen:
                 active_tracer().graph_break("freezes or thaws a parameter")
+            for mode in () if requires_grad else current_settings()._transforms:
+                mode.check_may_be_unchained(self._node)
         self._store_requires_grad(bool(requires_grad))
 
     @effect

@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from chainer_lite.autograd.batching.batched_array import as_argument
+from chainer_lite.autograd.batching.batched_array import as_argument, is_real_variable
 from chainer_lite.autograd.batching.mode import Batching
 from chainer_lite.autograd.batching.rules import moved
 from chainer_lite.autograd.checks import any_input, kind_of
@@ -33,8 +33,8 @@ def vmap(f: AnyFunction, in_axes: AxisTree = 0, out_axes: AxisTree = 0) -> AnyFu
     that argument is. Keyword arguments are mapped over axis 0. Likewise `out_axes` says where the
     examples lie in the results, or with None that a result is the same for all.
 
-    A result is a Variable if it needs a gradient, if any argument is a Variable, or inside a
-    derivative. Otherwise it is an array.
+    Where f gives a Variable, the result is one too if it needs a gradient, if any argument is a
+    Variable, or inside a derivative. Every other result is an array.
 
     ```python
     dots = vmap(np.dot, in_axes=(0, None))(np.ones((5, 3)), np.arange(3.0))
@@ -113,4 +113,4 @@ def _stacked(level: Batching, value: Any, axis: int | None, nested: bool) -> Any
         return value
     y = level.stacked(as_leaf("vmap", "the function's result", value))
     y = moved(y, 0, _checked_axis("out_axes", axis, y.ndim))
-    return as_result(y, nested or y.requires_grad)
+    return as_result(y, is_real_variable(value) and (nested or y.requires_grad))

@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import fractions
+import warnings
 
 import numpy as np
 import pytest
@@ -158,3 +160,18 @@ def test_an_argument_may_refuse_to_be_hashed():
     step, options = strictly(lambda x, options: x + options.shift), Options(np.ones(2, "f"))
     for number in range(CALLS):
         assert step(np.full(2, number, "f"), options).tolist() == [number + 1] * 2
+
+
+@pytest.mark.parametrize("make", [object, lambda: fractions.Fraction(1, 2)])
+def test_an_op_may_hold_a_new_object_that_has_no_dict(make):
+    class Double(chainer_lite.FunctionNode):
+        def __init__(self, option):
+            self.option = option
+
+        def forward(self, inputs):
+            return (inputs[0] * 2,)
+
+    f = chainer_lite.compile(lambda x: Double(make()).apply((x,))[0])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # it may run eagerly, but must come to an end
+        assert [f(np.full(1, float(i))).item() for i in range(4)] == [0, 2, 4, 6]

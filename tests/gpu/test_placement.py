@@ -112,7 +112,7 @@ def test_training(dtype, is_dynamic, log):
             model.loss.unchain_backward()
             summary.add(model.accuracy)
         assert 0 <= float(summary.make_statistics()[0]) <= 1
-    assert "joint_formula_adam" in log.launches
+    assert "multi_tensor_formula_adam" in log.launches
 
 
 def test_a_model_on_three_devices_is_clipped_as_one(log):

@@ -69,7 +69,7 @@ def test_vmap_over_variables_without_a_gradient(call, xp, host_gpu):
     else:
         actual, columns = mapped_and_looped(call, xp, variables)
         assert_stacked(actual, columns)
-        assert not any(y.requires_grad for y in actual)
+        assert not any(getattr(y, "requires_grad", False) for y in actual)
 
 
 def mixes(calls):

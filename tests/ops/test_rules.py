@@ -257,9 +257,10 @@ def check_vmap(sample, device, dtype, mapped):
     with chainer_lite.using_config("use_numba", "never"):
         cpu = chainer_lite.get_device(-1)
         expected = stacked([function(*variables(xs, cpu)) for xs in examples])
-    assert [(y.shape, y.dtype) for y in actual] == [(y.shape, y.dtype) for y in expected]
+    plain = function(*variables(examples[0], device))  # indices may be narrower on a GPU
+    assert [y.dtype for y in actual] == [y.dtype for y in plain]
     assert_all_close(actual, expected, dtype)
-    assert all(device.is_array_supported(y.array) for y in actual)
+    assert all(device.is_array_supported(chainer_lite.as_array(y)) for y in actual)
 
     if wanted := [at for at, has in enumerate(has_gradients) if has]:
         outputs = [y for y in actual[: -len(wanted)] if holds_floats(y)]

@@ -95,6 +95,8 @@ def test_what_needs_the_graph_raises_or_gets_it():
         jvp(lambda x: F.sum(x).backward(), (X,), (V,))
     with pytest.raises(RuntimeError, match="cannot be unchained"):
         jvp(lambda x: (x * 2).unchain_backward(), (X,), (V,))
+    with pytest.raises(RuntimeError, match="cannot be unchained"):
+        jvp(lambda x: setattr(x * 2, "requires_grad", False), (X,), (V,))
     assert_close(jvp(force, (ch.Variable(X),), (V,))[1], 6 * X * V)
     assert_close(ch.jacobian(lambda x: F.tile(force(x), 2))(X)[3:], np.diag(6 * X))
 

@@ -159,6 +159,10 @@ class Solver:
         return x**2
 
 
+class Slots:
+    __slots__ = ("x",)
+
+
 class Square(ch.Function):
     """`store` leaves x in `self.state`, from where `load` takes it for `backward`."""
 
@@ -177,6 +181,10 @@ class Square(ch.Function):
     ("make", "store", "load"),
     [
         (dict, lambda d, x: d.update(x=x), lambda d: d["x"]),
+        (collections.deque, collections.deque.append, lambda items: items[-1]),
+        (collections.UserDict, lambda d, x: d.update(x=x), lambda d: d["x"]),
+        (Slots, lambda slots, x: setattr(slots, "x", x), lambda slots: slots.x),
+        (dict, lambda d, x: d.update(n=int(x.sum())), lambda d: XS[int(d["n"] > 10)]),
         (list, list.append, lambda items: items[0]),
         (Solver, Solver.square, lambda solver: solver.x),
         (lambda: np.zeros((3, 4)), np.copyto, np.asarray),
@@ -195,12 +203,17 @@ def test_state_is_each_examples_own_or_the_gradient_raises(make, store, load):
         return Square(None, lambda _, x: store(state, x), lambda _: load(state))(x)
 
     assert_close(vmap(ch.grad(lambda x: F.sum(own(x))))(XS), 2 * XS)
+    for nested in (XS[None], XS[:, None]):
+        assert_close(vmap(vmap(ch.grad(lambda x: F.sum(own(x)))))(nested), 2 * nested)
     for f in (shared, in_a_closure):
         assert_close(vmap(f)(XS), XS**2)
         with pytest.raises(RuntimeError, match="the examples share `state`"):
             ch.grad(lambda xs, f=f: F.sum(vmap(f)(xs)))(XS)
         with pytest.raises(RuntimeError, match="the examples share `state`"):
             vmap(ch.grad(lambda x, f=f: F.sum(f(x))))(XS)
+        if make is dict:  # the last example leaves what the first did
+            with pytest.raises(RuntimeError, match="the examples share `state`"):
+                vmap(ch.grad(lambda x, f=f: F.sum(f(x))))(XS[[0, 1, 0]])
 
 
 def test_what_an_op_holds():
@@ -232,6 +245,40 @@ def test_what_an_op_holds():
     assert len(set(f(None))) == 3
     with pytest.raises(TypeError, match=r"Holder\.noise, which differs"):
         float(ops[-1].noise)
+
+
+def test_counters_and_logs_are_no_shared_state():
+    notes = collections.Counter(scale=2)
+
+    class Noting(ch.FunctionNode):
+        log = collections.deque()  # noqa: RUF012
+
+        def __init__(self):
+            self._info = {"peak": 0.0}
+
+        def forward(self, inputs):
+            notes["forward"] += 1
+            self.log.append(inputs[0])
+            self._info.update(peak=inputs[0].max(), shape=inputs[0].shape)
+            return (inputs[0].ravel() * np.log(2),)
+
+        def backward(self, indexes, gys):
+            notes["backward"] += 1
+            return (gys[0].reshape(self._info["shape"]) * np.log(notes["scale"]),)
+
+    def f(x):
+        ops.append(op := Noting())
+        return F.sum(op.apply((x,))[0].reshape(op._info["shape"]))
+
+    ops = []
+    assert_close(vmap(ch.grad(f))(XS), np.full(XS.shape, np.log(2)))
+    assert (notes["forward"], notes["backward"], len(Noting.log)) == (2, 2, 2)
+    with pytest.raises(TypeError, match="differs between the examples"):
+        float(ops[0]._info["peak"])
+
+
+def test_a_mask_stays_a_plain_array_inside_a_derivative():
+    assert_close(ch.grad(lambda w: np.sum(~vmap(lambda row: row > 1)(w) * w))(XS), XS <= 1)
 
 
 def test_a_rule_never_bypasses_backward_or_an_override():

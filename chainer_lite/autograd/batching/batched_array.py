@@ -15,6 +15,7 @@ from chainer_lite.autograd.array_methods import is_augmented_assignment
 from chainer_lite.autograd.batched import Batched, BatchedValueError
 from chainer_lite.autograd.constants import in_transform
 from chainer_lite.autograd.variable import Operand, Variable, as_array, new_variable
+from chainer_lite.support.call_sites import running_site
 from chainer_lite.support.types import AnyFunction
 from chainer_lite.tracing.numpy_purity import BINARY_OPERATORS, COMPARISONS, operator_named
 
@@ -58,7 +59,9 @@ class BatchedArray(Variable):
         if method == "__call__" and is_augmented_assignment(ufunc, inputs[0], kwargs):
             references = sys.getrefcount(inputs[0])
             left = inputs[0]
-            if type(left) is np.ndarray and references <= _references_to_a_local():
+            # An explicit `out=` makes the same call, but nobody binds its result to the name.
+            rebinds = running_site(sys._getframe(1)).operator.endswith("=")
+            if type(left) is np.ndarray and rebinds and references <= _references_to_a_local():
                 if left.base is not None or not left.flags.writeable:
                     raise cannot_write("An in-place operator on a view or a read-only array")
                 return _fitted(self._numpy(ufunc, *inputs), left)

@@ -5,24 +5,23 @@ from __future__ import annotations
 import copy
 import gc
 import sys
-import types
-import zlib
-from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 
+from chainer_lite.autograd.batching.shared_state import CONTAINERS, SharedState, is_record
 from chainer_lite.autograd.function import Function, FunctionAdapter
 from chainer_lite.autograd.function_node import GRAPH_ATTRIBUTES, FunctionNode
 from chainer_lite.autograd.op import Op
 from chainer_lite.autograd.variable import Variable
-from chainer_lite.backends.arrays import is_array, to_host
+from chainer_lite.backends.arrays import is_array
 from chainer_lite.configuration import current_settings
-from chainer_lite.support.declarations import is_ours
 
 MAX_COPIED_BYTES = 1 << 16  # a larger array that the op holds is taken for a table, and shared
-_CONTAINERS = (dict, list, set, tuple, types.SimpleNamespace, types.MethodType)
-_BACKWARD = ("backward", "backward_accumulate", "backward_cpu", "backward_gpu", "jvp")
+_OF_THE_NODE = GRAPH_ATTRIBUTES | {
+    *("_checksums", "_local_hooks", "_retained_inputs", "_retained_outputs"),
+    *("_node_reference", "_unapplied_node"),
+}
 
 
 class Twins:
@@ -34,9 +33,9 @@ class Twins:
     """
 
     def __init__(self, node: FunctionNode, count: int) -> None:
-        self._label = node.label
+        self._label, self._is_users = node.label, not node._is_built_in
         self._op: Any = node.function if isinstance(node, FunctionAdapter) else node
-        self._is_users = not node._is_built_in
+        self._state: SharedState | None = None
         if isinstance(node, Op) and not self._is_users:
             self._ops: list[Any] = [node.fresh() for _ in range(count)]
             return
@@ -44,57 +43,65 @@ class Twins:
         _find_shared(self._op, shared)
         shared.pop(id(self._op), None)  # as through a bound method of its own
         self._ops = [copy.deepcopy(self._op, dict(shared)) for _ in range(count)]
-        self._before = dict(vars(self._ops[0])) if count else {}
-        self._is_checked = current_settings().enable_backprop and count > 1
+        if count > 1 and current_settings().enable_backprop:
+            self._state = SharedState(self._ops[0])
 
     def apply(self, index: int, inputs: tuple[Variable, ...]) -> tuple[Variable, ...]:
         op = self._ops[index]
-        is_checked = self._is_users and self._is_checked and index == 0
-        if is_checked:
-            self._old_arrays = [x for _, x in _seen_by_backward(op) if is_array(x)]
         outputs = FunctionNode.apply(
             FunctionAdapter(op) if isinstance(op, Function) else op, inputs
         )
-        if is_checked:
-            self._first_state = self._state()
+        if self._state is not None:
+            (self._state.glance if index else self._state.remember)()
         return outputs
-
-    def _state(self) -> dict[tuple[str, int, int], Any]:
-        """The numbers that the first example's `backward` can see, which this keeps alive."""
-        old = set(map(id, self._old_arrays))
-        return {
-            (name, id(x), zlib.crc32(to_host(x).tobytes()) if id(x) in old else 0): x
-            for name, x in _seen_by_backward(self._ops[0])
-        }
 
     def finish(self) -> str | None:
         """Show the op what its twins' `forward` has set. Return why it has no gradient, if so."""
-        if not self._is_users:
-            return None
-        changed = self._state().keys() ^ self._first_state.keys() if self._is_checked else ()
-        for name, first in vars(self._ops[0]).items():
-            is_set = name not in self._before or self._before[name] is not first
-            if is_set and name not in GRAPH_ATTRIBUTES and not name.startswith("_"):
-                is_plain_value = isinstance(first, int | float | str | None)
-                values = [vars(op).get(name) for op in self._ops]
-                agree = is_plain_value and all(
-                    type(x) is type(first) and x == first for x in values
-                )
-                vars(self._op)[name] = first if agree else _PerExample(self._label, name)
+        changed = self._state and self._state.changed_name()
+        if self._is_users:
+            self._merge_into(vars(self._op), list(map(vars, self._ops)), self._label)
         if not changed:
             return None
         return (
-            f"{self._label}: under vmap, the examples share `{min(changed)[0]}`, which `forward` "
-            "changes and `backward` reads, so all would get the last one's gradient. In `forward`, "
-            "assign new arrays to attributes of `self`, or use `retain_inputs`."
+            f"{self._label}: under vmap, the examples share `{changed}`, which `forward` changes "
+            "and `backward` reads, so all would get the last one's gradient. In `forward`, assign "
+            "new values to attributes of `self`, or use `retain_inputs`."
         )
+
+    def _merge_into(self, table: dict[Any, Any], tables: list[dict[Any, Any]], path: str) -> None:
+        for key in {key: None for each in tables for key in each if key not in _OF_THE_NODE}:
+            values = [each.get(key, _ABSENT) for each in tables]
+            table[key] = self._merged(table.get(key, _ABSENT), values, f"{path}.{key}")
+
+    def _merged(self, own: Any, values: list[Any], path: str) -> Any:
+        """What the op holds afterwards, given what it held and what each of its twins holds."""
+        first = values[0]
+        if all(value is first for value in values):
+            return first
+        if len(set(map(type, values))) > 1:
+            return _PerExample(path)
+        if isinstance(first, int | float | str | np.generic | np.dtype):
+            return first if all(value == first for value in values) else _PerExample(path)
+        if type(first) in (tuple, list) and len(set(map(len, values))) == 1:
+            columns = map(list, zip(*values, strict=True))
+            return type(first)([self._merged(_ABSENT, column, path) for column in columns])
+        if type(own) is not type(first) or isinstance(own, tuple | list):
+            return _PerExample(path)
+        if isinstance(own, dict):
+            self._merge_into(own, values, path)
+        elif is_record(own) and hasattr(own, "__dict__"):
+            self._merge_into(vars(own), list(map(vars, values)), path)
+        return own  # a buffer or a generator stays usable, since a Function may be called again
+
+
+_ABSENT = object()
 
 
 class _PerExample:
     """Stands for an attribute that has another value for each example. Any use of it raises."""
 
-    def __init__(self, label: str, name: str) -> None:
-        self._text = f"<{label}.{name}, which differs between the examples of a vmap>"
+    def __init__(self, path: str) -> None:
+        self._text = f"<{path}, which differs between the examples of a vmap>"
 
     def __repr__(self) -> str:
         return self._text
@@ -116,19 +123,10 @@ _OF_A_SOLE_OWNER = _references_to_parts([object()])[0][1]
 def _find_shared(owner: object, shared: dict[int, Any]) -> None:
     for part, references in _references_to_parts(owner):
         is_own = references <= _OF_A_SOLE_OWNER
-        if is_own and (isinstance(part, _CONTAINERS) or _is_users_instance(part)):
+        if is_own and (isinstance(part, CONTAINERS) or is_record(part)):
             _find_shared(part, shared)
         elif not (is_own and (_is_small_buffer(part) or _is_seeded_generator(part))):
             shared[id(part)] = part
-
-
-def _is_users_instance(value: object) -> bool:
-    kind = type(value)
-    is_library = kind.__module__.partition(".")[0] in sys.stdlib_module_names - {"__main__"}
-    return hasattr(value, "__dict__") and bool(kind.__flags__ & _IS_PYTHON_CLASS) and not is_library
-
-
-_IS_PYTHON_CLASS = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 
 
 def _is_small_buffer(value: Any) -> bool:
@@ -142,35 +140,3 @@ def _is_seeded_generator(value: Any) -> bool:
     bits = value.bit_generator if isinstance(value, np.random.Generator) else value._bit_generator
     entropy = getattr(bits.seed_seq, "entropy", 0)
     return not isinstance(entropy, int) or entropy < 1 << 64
-
-
-def _seen_by_backward(op: Any) -> Iterator[tuple[str, Any]]:
-    """The arrays and floats under each attribute, global and cell that its `backward` names."""
-    pending = [(name, getattr(type(op), name, None)) for name in _BACKWARD]
-    pending += [(name, vars(op)[name]) for name in _BACKWARD if name in vars(op)]
-    seen = {id(op)}
-    while pending:
-        name, value = pending.pop()
-        if id(value) in seen or isinstance(value, type | types.ModuleType):
-            continue
-        seen.add(id(value))
-        if is_array(value) or isinstance(value, float | np.floating):
-            yield name, value
-        elif isinstance(value, Variable):
-            pending.append((name, value._array))
-        elif isinstance(value, types.FunctionType):
-            pending += [] if is_ours(value) else _named_by(value, op)
-        elif isinstance(value, (*_CONTAINERS, types.CellType)) or _is_users_instance(value):
-            pending += [(name, part) for part in gc.get_referents(value)]
-
-
-def _named_by(function: types.FunctionType, op: Any) -> list[tuple[str, Any]]:
-    codes = [function.__code__]
-    names: set[str] = set()
-    for code in codes:
-        names.update(code.co_names)
-        codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
-    tables = vars(op), function.__globals__, *map(vars, type(op).__mro__)
-    names -= GRAPH_ATTRIBUTES
-    named = [(name, table[name]) for name in names for table in tables if name in table]
-    return [*named, *zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)]

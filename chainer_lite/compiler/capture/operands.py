@@ -209,9 +209,13 @@ class Operands:
     def lose_sight_of(self, things: Iterable[Any]) -> None:
         """An effect has run unwatched. It may have changed these, which the call has made."""
         state, pending = self.state, list(things)
+        seen: dict[int, Any] = {}
         while pending:
             thing = pending.pop()
-            if id(thing) in state.volatile or state.is_captured(thing) or is_value(thing):
+            if id(thing) in seen or id(thing) in state.volatile:
+                continue
+            seen[id(thing)] = thing
+            if state.is_captured(thing) or is_value(thing):
                 continue
             if type(thing) is types.FunctionType:
                 if assigns_to_closure(thing.__code__):
