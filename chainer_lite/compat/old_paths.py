@@ -31,7 +31,7 @@ _SOURCES = {
     "exporters.caffe": "",
     "function": "autograd configuration",
     "function_hook": "autograd",
-    "function_node": "autograd",
+    "function_node": "transforms autograd",
     "graph_optimizations": "",
     "graph_optimizations.static_graph": "",
     "graph_optimizations.static_graph_utilities": "",
