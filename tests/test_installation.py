@@ -75,7 +75,7 @@ def sources(checkout):
 def test_the_wheel_has_every_file_of_the_package_and_no_other(sources):
     files = [path for path in ROOT.glob("chainer_lite/**/*.*") if "__pycache__" not in path.parts]
     expected = {path.relative_to(ROOT).as_posix() for path in files}
-    assert {"chainer_lite/py.typed", "chainer_lite/kernels/gpu/common.cuh"} < expected
+    assert {"chainer_lite/py.typed", "chainer_lite/kernels/cuda/common.cuh"} < expected
     with zipfile.ZipFile(sources["wheel"].removeprefix("file://")) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
 
