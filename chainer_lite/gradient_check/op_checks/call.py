@@ -1,0 +1,170 @@
+"""One call of the function under test, forward and backward, and ways to vary it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from chainer_lite.autograd.backprop import grad
+from chainer_lite.autograd.function_node import FunctionNode
+from chainer_lite.autograd.graph import ancestors
+from chainer_lite.autograd.linear import zeros_like
+from chainer_lite.autograd.variable import Variable, as_array
+from chainer_lite.backends.arrays import Array, to_host
+from chainer_lite.backends.devices import Device, get_device_from_array
+from chainer_lite.backends.dtypes import DType, is_float
+from chainer_lite.gradient_check.op_checks.pure import PureFunction
+
+# Copies on the host of the outputs and the gradients, by their names in messages.
+Results: TypeAlias = dict[str, Array]
+# Makes the array that an op gets from the values on the host.
+Layout: TypeAlias = Callable[[Array, Device], Array]
+
+_OTHER_SEEDS = range(1, 9)  # so many, because a few draws can fall alike by chance
+
+
+def c_order(values: Array, device: Device) -> Array:
+    array: Array = device.send(np.array(values, order="C"))
+    return array
+
+
+def on_host(value: Variable | Array) -> Array:
+    return np.array(to_host(as_array(value)))
+
+
+def scale_of(array: Array) -> float:
+    """The largest finite magnitude, or 0."""
+    magnitudes = np.abs(array.astype(np.complex128 if array.dtype.kind == "c" else np.float64))
+    return float(np.max(magnitudes, initial=0, where=np.isfinite(magnitudes)))
+
+
+def random_weights(shape: tuple[int, ...], *seed: int) -> Array:
+    """Numbers of either sign between 1/2 and 3/2, which every float dtype holds exactly."""
+    rng = np.random.default_rng(seed)
+    return np.asarray(rng.integers(16, 49, shape) / 32 * rng.choice((-1, 1), shape))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Call:
+    """The function at one point, with fixed upstream gradients. Every use gets new copies."""
+
+    func: PureFunction
+    arrays: Sequence[Array]  # the operands' values, on the host
+    devices: Sequence[Device]
+    sources: tuple[int, ...]  # the indexes of the operands that get a gradient
+    weights: Mapping[int, Array]  # the upstream gradient of each float output, in float64
+
+    @classmethod
+    def of(cls, func: PureFunction) -> Call:
+        """The call that the caller has described."""
+        arrays = [on_host(x.array) for x in func.operands]
+        devices = [get_device_from_array(x.array) for x in func.operands]
+        sources = tuple(i for i, x in enumerate(func.operands) if x.wants_gradient and x.array.size)
+        outputs = func(cls(func, arrays, devices, sources, {}).variables())
+        weights = {
+            index: np.where(np.isfinite(on_host(y)), random_weights(y.shape, 0, index), 0)
+            for index, y in enumerate(outputs)
+            if is_float(y.dtype) and y.size
+        }
+        return cls(func, arrays, devices, sources if weights else (), weights)
+
+    # Evaluating
+
+    def variables(self, layout: Layout = c_order) -> list[Variable]:
+        return [
+            Variable(layout(array, device), requires_grad=index in self.sources)
+            for index, (array, device) in enumerate(zip(self.arrays, self.devices, strict=True))
+        ]
+
+    def upstream(self, outputs: Sequence[Variable], layout: Layout = c_order) -> dict[int, Array]:
+        """The weights, each with the dtype and the device of its output."""
+        return {
+            index: layout(weight.astype(outputs[index].dtype), outputs[index].device)
+            for index, weight in self.weights.items()
+        }
+
+    def gradients(
+        self,
+        outputs: Sequence[Variable],
+        variables: Sequence[Variable],
+        upstream: Mapping[int, Any] | None = None,
+    ) -> list[Variable]:
+        """Backpropagate. Return a gradient for each source, with zeros in place of None."""
+        if not self.sources:
+            return []
+        upstream = self.upstream(outputs) if upstream is None else upstream
+        sources = [variables[index] for index in self.sources]
+        found = grad([outputs[index] for index in upstream], sources, list(upstream.values()))
+        pairs = zip(sources, found, strict=True)
+        return [zeros_like(x, x.device) if gx is None else gx for x, gx in pairs]
+
+    def named(self, outputs: Iterable[Any], gradients: Iterable[Any] = ()) -> Results:
+        names = [f"the gradient of {self.func.operands[index].name}" for index in self.sources]
+        return {
+            **{f"output {index}": on_host(y) for index, y in enumerate(outputs)},
+            **{name: on_host(gx) for name, gx in zip(names, gradients, strict=False)},
+        }
+
+    def evaluate(self, layout: Layout = c_order) -> Results:
+        variables = self.variables(layout)
+        outputs = self.func(variables)
+        values = self.named(outputs)  # before backward, which may write to them
+        upstream = self.upstream(outputs, layout)
+        return values | self.named((), self.gradients(outputs, variables, upstream))
+
+    @functools.cached_property
+    def results(self) -> Results:
+        return self.evaluate()
+
+    @functools.cached_property
+    def is_random(self) -> bool:
+        """Whether the outputs depend on the seed of the global generators."""
+        return not all(
+            np.array_equal(y, self.results[name], equal_nan=y.dtype.kind == "f")
+            for seed in _OTHER_SEEDS
+            for name, y in self.named(self.func(self.variables(), seed)).items()
+        )
+
+    @functools.cached_property
+    def _outputs(self) -> list[Variable]:
+        return self.func(self.variables())
+
+    @property
+    def users_ops(self) -> list[FunctionNode]:
+        """The nodes of the graph that are not built in."""
+        return [node for node in ancestors(y.node for y in self._outputs) if not node._is_built_in]
+
+    # Varying
+
+    def but(self, **changes: Any) -> Call:
+        return dataclasses.replace(self, **changes)
+
+    def astype(self, dtype: DType) -> Call:
+        return self.but(arrays=[x.astype(dtype) if is_float(x.dtype) else x for x in self.arrays])
+
+    def moved(self, low: float, high: float, seed: int, indexes: Collection[int]) -> Call:
+        """Multiply each float of these operands by a number of its own between low and high.
+
+        Whole numbers that get no gradient stay, since they may be indexes, counts or a mask.
+        """
+        arrays = list(self.arrays)
+        for index in indexes:
+            if is_float(arrays[index].dtype):
+                values = arrays[index].astype(np.float64)
+                factors = np.random.default_rng((seed, index)).uniform(low, high, values.shape)
+                stays = index not in self.sources and values == np.round(values)
+                arrays[index] = np.where(stays, values, values * factors).astype(
+                    arrays[index].dtype
+                )
+        return self.but(arrays=arrays)
+
+    def reweighted(self, seed: int) -> Call:
+        """Draw other upstream gradients, with zeros in the same places."""
+        weights = self.weights.items()
+        return self.but(
+            weights={i: random_weights(w.shape, seed, i) * (w != 0) for i, w in weights}
+        )

@@ -1,0 +1,195 @@
+"""Checks that results do not depend on how arrays are stored: layout, dtype and device."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.graph import outputs_of
+from chainer_lite.backends.arrays import Array, array_module
+from chainer_lite.backends.cupy_loader import why_no_gpu
+from chainer_lite.backends.devices import CPU, Device, gpu_or_current
+from chainer_lite.backends.dtypes import FLOAT32, DType, is_float
+from chainer_lite.configuration import using_config
+from chainer_lite.gradient_check.op_checks.call import Call, Layout, Results, c_order, scale_of
+from chainer_lite.gradient_check.op_checks.judge import Failure, Judge, PassOver, one_line
+
+
+def _require_same_draws(call: Call) -> None:
+    if call.is_random and any(device != CPU for device in call.devices):
+        raise PassOver("func is random, and a GPU's draws depend on dtypes and layouts")
+
+
+# Layouts
+
+
+def _fortran_order(values: Array, device: Device) -> Array:
+    return c_order(values.T, device).T
+
+
+def _with_gaps(values: Array, device: Device) -> Array:
+    """The gaps hold the same values in another order, so that misreading them is harmless."""
+    return c_order(np.stack([np.flip(values), values], axis=-1), device)[..., 1]
+
+
+def _reversed(values: Array, device: Device) -> Array:
+    """A copy follows in memory, so that an op which ignores the strides stays in the buffer."""
+    index: tuple[Any, ...] = (0, *[slice(None, None, -1)] * values.ndim, ...)
+    return c_order(np.stack([np.flip(values)] * 2), device)[index]
+
+
+def _read_only(values: Array, device: Device) -> Array:
+    array = c_order(values, device)
+    if device == CPU:
+        array.flags.writeable = False
+    return array
+
+
+def _broadcast(values: Array, device: Device) -> Array:
+    """The first element everywhere, as `sum` passes its gradient on. Others follow in memory."""
+    memory = c_order(np.append(values.flat[0], -values.ravel()).astype(values.dtype), device)
+    view: Array = array_module(memory).broadcast_to(memory[:1].reshape(()), values.shape)
+    return view
+
+
+_LAYOUTS: dict[str, Layout] = {
+    "in Fortran order": _fortran_order,
+    "with gaps between their elements": _with_gaps,
+    "with negative strides": _reversed,
+    "that are read-only": _read_only,
+}
+
+
+def layouts(call: Call, judge: Judge) -> None:
+    def with_broadcast_upstream(call: Call) -> Results:
+        variables = call.variables()
+        outputs = call.func(variables)
+        upstream = call.upstream(outputs, _broadcast)
+        return call.named((), call.gradients(outputs, variables, upstream))
+
+    _require_same_draws(call)
+    for words, layout in _LAYOUTS.items():
+        evaluate = functools.partial(Call.evaluate, layout=layout)
+        judge.compare(call, f"for arrays {words}", evaluate, otherwise="in C order")
+    judge.compare(
+        call.but(weights={index: np.full(w.shape, 0.75) for index, w in call.weights.items()}),
+        "for an upstream gradient that is broadcast",
+        with_broadcast_upstream,
+        otherwise="in C order",
+    )
+
+
+# Dtypes
+
+
+def in_dtype(name: str, call: Call, judge: Judge) -> None:
+    """Compare with the caller's dtypes, at the nearest point that is exact in both."""
+    if name == "bfloat16":
+        if importlib.util.find_spec("ml_dtypes") is None:
+            raise PassOver("ml_dtypes is not installed")
+        importlib.import_module("ml_dtypes")  # which tells NumPy the name
+    dtype, floats = np.dtype(name), [x for x in call.arrays if is_float(x.dtype)]
+    if not floats:
+        raise PassOver("no input holds floats")
+    if all(x.dtype == dtype for x in floats):
+        _check_dtype_is_kept(call, dtype)
+        judge.has_evidence = True
+        return
+    _require_same_draws(call)
+    if not _are_in_range(floats, dtype):
+        raise PassOver(f"the inputs are outside the range of {name}")
+    cast = call.astype(dtype)
+    pairs = zip(cast.arrays, call.arrays, strict=True)
+    rounded = call.but(arrays=[new.astype(old.dtype) for new, old in pairs])
+    try:
+        cast.func(cast.variables())
+        expected = rounded.results
+    except Exception as error:
+        raise PassOver(f"func refuses it ({one_line(error)})") from None
+    _check_dtype_is_kept(cast, dtype)
+    own = " and ".join(sorted({x.dtype.name for x in floats}))
+    try:
+        judge.compare(
+            rounded,
+            f"in {name}",
+            lambda call: call.astype(dtype).results,
+            otherwise=f"in {own}",
+            casts=True,
+        )
+    except Failure:
+        if _are_in_range(expected.values(), dtype) and not _leaves_the_range(cast, dtype):
+            raise
+        raise PassOver(f"at these inputs func overflows or underflows {name}") from None
+
+
+def _check_dtype_is_kept(call: Call, dtype: DType) -> None:
+    for node in call.users_ops:
+        given = {x.dtype for x in node.inputs if x.dtype is not None and is_float(x.dtype)}
+        for index, y in enumerate(outputs_of(node) if given == {dtype} else ()):
+            if y is not None and y.dtype is not None and is_float(y.dtype) and y.dtype != dtype:
+                raise Failure(
+                    f"Output {index} of {node.label} is {y.dtype} for inputs of {dtype}.",
+                    "A constant, a NumPy scalar or a new array has a dtype of its own. Cast the "
+                    "result to the inputs' dtype, or refuse that in `check_type_forward`.",
+                )
+
+
+def _are_in_range(arrays: Iterable[Array], dtype: DType, power: int = 1) -> bool:
+    """Tell whether the dtype holds this power of each array's scale with all its digits."""
+    limits = np.finfo(FLOAT32 if dtype.kind == "V" else dtype)  # bfloat16 has float32's range
+    low, high = float(limits.tiny) ** (1 / power), float(limits.max) ** (1 / power)
+    scales = [scale_of(array) for array in arrays if is_float(array.dtype)]
+    return all(low <= scale <= high for scale in scales if scale)
+
+
+def _leaves_the_range(call: Call, dtype: DType) -> bool:
+    """Tell whether an intermediate result overflows, or underflows where that may matter."""
+    # Near 1, a few elements underflow in any large array of float16, and do no harm.
+    is_near_one = _are_in_range(call.arrays, dtype, power=4)
+    errors: list[str] = []
+    with (
+        using_config("use_numba", "never"),  # its kernels report nothing
+        np.errstate(over="call", under="ignore" if is_near_one else "call"),
+        np.errstate(call=lambda kind, flag: errors.append(kind)),
+    ):
+        results = call.evaluate()
+    return bool(errors) or any(np.isinf(array).any() for array in results.values())
+
+
+# Devices
+
+
+def gpu(call: Call, judge: Judge) -> None:
+    """Compare with the other kind of device than the caller's."""
+    if why_no_gpu():
+        raise PassOver("there is no GPU")
+    if call.is_random:
+        raise PassOver("func is random, and a GPU draws other numbers")
+    is_on_cpu = all(device == CPU for device in call.devices)
+    device = gpu_or_current(None) if is_on_cpu else CPU
+    here, there = ("on the CPU", "on the GPU") if is_on_cpu else ("on the GPU", "on the CPU")
+
+    def on_the_other(call: Call) -> Results:
+        call = call.but(devices=[device] * len(call.arrays))
+        with call.func.links_on(device):
+            variables = call.variables()
+            try:
+                outputs = call.func(variables)
+            except NotImplementedError as error:
+                raise PassOver(f"func does not run {there} ({one_line(error)})") from None
+            except InvalidType as error:
+                if "different devices" not in str(error):
+                    raise
+                raise PassOver(f"func has arrays of its own {here}") from None
+            for index, y in enumerate(outputs):
+                if y.device != device:
+                    raise Failure(f"Output {index} is {here} for inputs {there}.")
+            return call.named(outputs, call.gradients(outputs, variables))
+
+    judge.compare(call, there, on_the_other, otherwise=here)

@@ -1,0 +1,83 @@
+"""Other calls like the caller's, and choices among its operands."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.gradient_check.op_checks.call import Call, random_weights, scale_of
+from chainer_lite.gradient_check.op_checks.judge import PassOver
+
+_STEPS = (2.0**-2, 2.0**-5, 2.0**-8)  # the largest that keeps the inputs in the domain is taken
+_MAX_SUBSETS = 6  # all those of three things
+
+
+def require_gradients(call: Call) -> None:
+    if not call.sources:
+        raise PassOver("there is no gradient")
+
+
+def names_of(call: Call, indexes: Collection[int]) -> str:
+    names = [call.func.operands[index].name for index in indexes]
+    return ", ".join(names[:4]) + f" and {len(names) - 4} more" * (len(names) > 4)
+
+
+def proper_subsets(items: Sequence[int]) -> list[tuple[int, ...]]:
+    """All that are not empty, if they are few. Otherwise a number that grows as the logarithm.
+
+    Among those, for any two items, is one that has the first and lacks the second.
+    """
+    if 2 ** len(items) - 2 <= _MAX_SUBSETS:
+        sizes = range(1, len(items))
+        return [subset for size in sizes for subset in itertools.combinations(items, size)]
+    return [
+        tuple(item for position, item in enumerate(items) if position >> bit & 1 == value)
+        for bit in range((len(items) - 1).bit_length())
+        for value in (0, 1)
+    ]
+
+
+def another_example(call: Call, seed: int, indexes: Collection[int] | None = None) -> Call:
+    """A call with other floats in these operands, or in all, that stays in the domain."""
+    indexes = range(len(call.arrays)) if indexes is None else indexes
+    for step in _STEPS:
+        for low, high in ((1 - step, 1), (1, 1 + step)):
+            other = call.moved(low, high, seed, indexes)
+            with contextlib.suppress(Exception):
+                pairs = zip(other.results.values(), call.results.values(), strict=True)
+                if all(np.array_equal(np.isfinite(new), np.isfinite(old)) for new, old in pairs):
+                    return other
+    raise PassOver("no other inputs were found that give finite results of the same shapes")
+
+
+def power_of_two(number: float) -> float:
+    """The nearest one, or 1 for 0. Scaling by it rounds nothing."""
+    return 2.0 ** round(math.log2(number)) if number else 1.0
+
+
+def direction(call: Call, index: int, seed: int = 0) -> Array:
+    """A random change of an operand, in that operand's units."""
+    array = call.arrays[index]
+    weights = random_weights(array.shape, seed, index, 1)
+    return np.asarray(weights * power_of_two(scale_of(array)) / 4, array.dtype)
+
+
+def weightings(call: Call) -> list[Call]:
+    """The call and, if large outputs would drown small ones, one for each order of magnitude."""
+    groups: dict[int, list[int]] = {}
+    scales = {index: scale_of(call.results[f"output {index}"]) for index in call.weights}
+    for index, scale in scales.items():
+        if scale and (order := int(math.log(max(scales.values()) / scale, 64))):
+            groups.setdefault(order, []).append(index)
+    return [
+        call,
+        *(
+            call.but(weights={i: w * (i in group) for i, w in call.weights.items()})
+            for group in groups.values()
+        ),
+    ]
