@@ -75,6 +75,7 @@ if _typing.TYPE_CHECKING:
         kl_divergence,
         register_kl,
     )
+    from chainer_lite.functions.user_formulas import elementwise
     from chainer_lite.optimizers import GradientMethod, Optimizer, UpdateRule
     from chainer_lite.transforms import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp, vmap
 
@@ -119,6 +120,7 @@ __all__ = [
     "disable_experimental_feature_warning",
     "distributed",
     "distributions",
+    "elementwise",
     "force_backprop_mode",
     "function_hooks",
     "functions",
@@ -173,6 +175,7 @@ _ON_FIRST_USE = {
     ),
     **dict.fromkeys(("grad", "value_and_grad", "vjp", "hvp"), "transforms"),
     **dict.fromkeys(("hessian", "jacobian", "jvp", "vmap"), "transforms"),
+    "elementwise": "functions.user_formulas",
     "compile": "compiler",  # not in `__all__`, where it would hide the built-in
 }
 

@@ -72,6 +72,7 @@ class Elementwise(Op):
     accepts_integers: ClassVar[bool] = False
     scalars = cast("tuple[float, ...]", ())  # its parameters
     _rule: ClassVar[Differentiable]
+    _input_names: ClassVar[tuple[str, ...]] = ()  # for messages, where the formula has others
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -151,7 +152,8 @@ class Elementwise(Op):
         return formula.evaluate_any(inputs, self.scalars)
 
     def _check_shapes(self, shapes: list[Shape]) -> None:
-        op, names, _, _ = self._rule.formula.source
+        source = self._rule.formula.source
+        op, names = source.name, self._input_names or source.arrays
         try:
             np.broadcast_shapes(*shapes)
         except ValueError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import re
@@ -11,6 +12,8 @@ from typing import Any, TypeAlias
 Partial: TypeAlias = "Callable[..., Expr] | None"
 
 _CHEAP_CALLS = {"np.abs": 1, "np.maximum": 2, "np.minimum": 2, "np.sqrt": 2, "np.where": 4}
+# A longer text gets a name. Parsers limit nesting, and a format may repeat an argument.
+_MAX_TEXT = 500
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -123,9 +126,13 @@ def operand(name: str) -> Expr:
     return Expr(name=name)
 
 
-@functools.lru_cache(maxsize=None, typed=True)
+_constants: dict[str, Expr] = {}  # by their text, since 0.0 == -0.0 and NaN != NaN
+
+
 def as_expr(value: Expr | float) -> Expr:
-    return value if isinstance(value, Expr) else Expr(value=value)
+    if isinstance(value, Expr):
+        return value
+    return _constants.setdefault(repr(value), Expr(value=value))
 
 
 @functools.cache
@@ -152,15 +159,13 @@ _or = Primitive("np.logical_or({0}, {1})", "({0} || {1})", "({0} | {1})", (None,
 def in_order(results: Iterable[Expr]) -> list[Expr]:
     """Every subexpression that the results depend on, each after its arguments."""
     ordered: dict[Expr, None] = {}
-
-    def visit(expr: Expr) -> None:
-        if expr not in ordered:
-            for argument in expr.arguments:
-                visit(argument)
-            ordered[expr] = None
-
-    for result in results:
-        visit(result)
+    pending = list(results)[::-1]  # a formula may be deeper than Python's stack
+    while pending:
+        missing = [argument for argument in pending[-1].arguments if argument not in ordered]
+        if missing:
+            pending.append(missing[0])
+        else:
+            ordered[pending.pop()] = None
     return list(ordered)
 
 
@@ -206,12 +211,12 @@ def emit(
     """
     results = list(results)
     exprs = in_order(results)
-    uses = [*results, *(argument for expr in exprs for argument in expr.arguments)]
+    uses = collections.Counter([*results, *(each for expr in exprs for each in expr.arguments)])
     statements: list[str] = []
     texts: dict[Expr, Any] = {}
     for expr in exprs:
         texts[expr] = emit_one(expr, [texts[argument] for argument in expr.arguments])
-        if expr.primitive is not None and uses.count(expr) > 1:
+        if expr.primitive is not None and (uses[expr] > 1 or len(texts[expr]) > _MAX_TEXT):
             temporary = f"shared{len(statements)}"
             statements.append(assignment.format(temporary, texts[expr]))
             texts[expr] = temporary

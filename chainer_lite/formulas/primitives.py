@@ -58,15 +58,41 @@ trunc = function("np.trunc", "trunc", None)
 rint = function("np.rint", "rint", None)
 # The quotient comes from the remainder, since a / b can round up to a whole number.
 fmod = function("np.fmod", "fmod", lambda t, y, a, b: t, lambda t, y, a, b: -t * rint((a - y) / b))
+copysign = function(
+    "np.copysign", "copysign", lambda t, y, a, b: t * sign(a) * sign(y), None, numba="copysign"
+)
+
+_FLOORED_DIVISION = """
+__device__ inline W floored_remainder(W a, W b) {
+    const W rest = fmod(a, b);
+    return rest == 0 ? copysign(W(0), b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+__device__ inline W floored_quotient(W a, W b) {
+    if (b == 0) return a / b;
+    const W rest = fmod(a, b);
+    return copysign(rint((a - rest) / b) - W(rest != 0 && (rest < 0) != (b < 0)), a / b);
+}
+"""
+floor_divide = dataclasses.replace(
+    function("np.floor_divide", "floored_quotient", None, None), cuda_preamble=_FLOORED_DIVISION
+)
+remainder = dataclasses.replace(
+    function("np.remainder", "floored_remainder", None, None),
+    partials=(lambda t, y, a, b: t, lambda t, y, a, b: -t * floor_divide(a, b)),
+    cuda_preamble=_FLOORED_DIVISION,
+)
 
 sqrt = function("np.sqrt", "sqrt", lambda t, y, x: t / (2 * y), numba="sqrt")
 rsqrt = Primitive(
     "(1 / np.sqrt({0}))", "rsqrt({0})", "(1 / sqrt({0}))", (lambda t, y, x: -0.5 * t * y * y * y,)
 )
+cbrt = function("np.cbrt", "cbrt", lambda t, y, x: t / (3 * y * y))
 hypot = function(
     "np.hypot", "hypot", lambda t, y, a, b: t * (a / y), lambda t, y, a, b: t * (b / y)
 )
 exp = function("np.exp", "exp", lambda t, y, x: t * y, numba="exp")
+exp2 = function("np.exp2", "exp2", lambda t, y, x: t * y * math.log(2))
 log = function("np.log", "log", lambda t, y, x: t / x, numba="log")
 expm1: Primitive = function("np.expm1", "expm1", lambda t, y, x: t * exp(x), numba="expm1")
 log1p = function("np.log1p", "log1p", lambda t, y, x: t / (1 + x), numba="log1p")
@@ -101,6 +127,8 @@ arctan2 = function(
 sinh: Primitive = function("np.sinh", "sinh", lambda t, y, x: t * cosh(x))
 cosh: Primitive = function("np.cosh", "cosh", lambda t, y, x: t * sinh(x))
 tanh = function("np.tanh", "tanh", lambda t, y, x: t * (1 - y * y), numba="tanh")
+arcsinh = function("np.arcsinh", "asinh", lambda t, y, x: t / hypot(x, 1))
+arccosh = function("np.arccosh", "acosh", lambda t, y, x: t * rsqrt(x - 1) * rsqrt(x + 1))
 arctanh = function("np.arctanh", "atanh", lambda t, y, x: t / _one_minus_square(x))
 
 

@@ -80,6 +80,24 @@ def training(model: Model, x: Variable) -> None:
     assert_type(dict(model.namedparams()), dict[str, Parameter])
 
 
+@chainer.elementwise
+def leaky(x: Array, *, slope: float = 0.1) -> Array:
+    return np.where(x > 0, x, slope * x)
+
+
+@leaky.derivative
+def leaky_slope(x: Array, slope: float) -> Array:
+    return np.where(x > 0, 1, slope)
+
+
+def formulas(x: Variable, array: Array) -> None:
+    assert_type(leaky(x, slope=0.2), Variable)
+    assert_type(leaky(array), Variable)
+    assert_type(leaky.cuda_source(), str)
+    assert_type(leaky_slope(array, 0.2), Array)
+    chainer.elementwise(2)  # type: ignore[arg-type]
+
+
 def mistakes(model: Model, x: Variable) -> None:
     basic.copy(x)  # type: ignore[arg-type]
     F.sum(x, axis="rows")  # type: ignore[arg-type]

@@ -7,43 +7,35 @@ import math
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.formulas import Expr, m
 
-_arcsinh = m.function("np.arcsinh", "asinh", lambda t, y, x: t / m.hypot(x, 1))
-_arccosh = m.function("np.arccosh", "acosh", lambda t, y, x: t * m.rsqrt(x - 1) * m.rsqrt(x + 1))
-_cbrt = m.function("np.cbrt", "cbrt", lambda t, y, x: t / (3 * y * y))
-_exp2 = m.function("np.exp2", "exp2", lambda t, y, x: t * y * math.log(2))
-_copysign = m.function(
-    "np.copysign", "copysign", lambda t, y, a, b: t * m.sign(a) * m.sign(y), None
-)
-
 
 class Arcsinh(Elementwise):
     @staticmethod
     def value(x: Expr) -> Expr:
-        return _arcsinh(x)
+        return m.arcsinh(x)
 
 
 class Arccosh(Elementwise):
     @staticmethod
     def value(x: Expr) -> Expr:
-        return _arccosh(x)
+        return m.arccosh(x)
 
 
 class Cbrt(Elementwise):
     @staticmethod
     def value(x: Expr) -> Expr:
-        return _cbrt(x)
+        return m.cbrt(x)
 
 
 class Exp2(Elementwise):
     @staticmethod
     def value(x: Expr) -> Expr:
-        return _exp2(x)
+        return m.exp2(x)
 
 
 class Copysign(Elementwise):
     @staticmethod
     def value(x1: Expr, x2: Expr) -> Expr:
-        return _copysign(x1, x2)
+        return m.copysign(x1, x2)
 
 
 class Hypot(Elementwise):
@@ -77,8 +69,7 @@ class Logaddexp(Elementwise):
 class Remainder(Elementwise):
     @staticmethod
     def value(x1: Expr, x2: Expr) -> Expr:
-        rest = m.fmod(x1, x2)
-        return m.where(rest * m.sign(x2) < 0, rest + x2, rest)
+        return m.remainder(x1, x2)
 
 
 class Sinc(Elementwise):

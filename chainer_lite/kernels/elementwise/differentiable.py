@@ -18,14 +18,18 @@ class Differentiable:
     """The gradients of a formula with one result: derived, or given by the function `grad`.
 
     Their arrays are the result's gradient, the retained inputs, and the result if that is retained.
-    What is retained is what the gradients mention.
+    What is retained is what the gradients mention. `derive` differentiates them, at every order.
     """
 
     def __init__(
-        self, source: Source, grad: Callable[..., Any] | None = None, order: int = 0
+        self,
+        source: Source,
+        grad: Callable[..., Any] | None = None,
+        order: int = 0,
+        derive: Callable[[Expr, Expr, Expr], Expr | None] = derivative,
     ) -> None:
         self.formula = Formula(source)
-        self._order = order
+        self._order, self._derivative = order, derive
         self._gy, self._y = (_unused(name + str(order or ""), source) for name in ("gy", "y"))
         inputs = [operand(name) for name in source.arrays]
         self._exprs = self._derive(inputs) if grad is None else _call_on_symbols(grad)
@@ -41,7 +45,7 @@ class Differentiable:
 
     def _derive(self, inputs: list[Expr]) -> Sequence[Expr | None]:
         (result,) = self.formula.source.results
-        exprs = [derivative(result, x, self._gy) for x in inputs]
+        exprs = [self._derivative(result, x, self._gy) for x in inputs]
         return [None if expr is None else substitute(expr, {result: self._y}) for expr in exprs]
 
     def _gradient_source(self, *results: Expr) -> Source:
@@ -53,9 +57,11 @@ class Differentiable:
     @functools.cached_property
     def partials(self) -> tuple[Differentiable | None, ...]:
         """The gradient of each input, or None where it is zero."""
-        order = self._order + 1
+        next_order = functools.partial(
+            Differentiable, order=self._order + 1, derive=self._derivative
+        )
         return tuple(
-            None if expr is None else Differentiable(self._gradient_source(expr), None, order)
+            None if expr is None else next_order(self._gradient_source(expr))
             for expr in self._exprs
         )
 

@@ -95,7 +95,8 @@ def with_shortcut(source: Source, template: str, **fields: str) -> AnyFunction:
     def body(dtype: DType) -> str:
         def emit_constant(value: float) -> str:
             name = f"constant{len(constants)}"
-            constants[name] = np.array(value, dtype)
+            with np.errstate(over="ignore"):  # the formula may never run in float32
+                constants[name] = np.array(value, dtype)
             return name
 
         # The cache cannot tell 0.0 from -0.0.

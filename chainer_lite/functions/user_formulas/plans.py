@@ -1,0 +1,136 @@
+"""The op for one kind of call of a user's formula, and how the arguments become its inputs."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.autograd.batching.batched_array import is_real_variable
+from chainer_lite.autograd.checks import any_input, kind_of, not_float
+from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.variable import Variable, as_variable
+from chainer_lite.backends.arrays import is_array
+from chainer_lite.backends.dtypes import FLOAT64, DType, is_float, working_dtype
+from chainer_lite.backends.promotion import widest_float
+from chainer_lite.formulas.derivatives import gated_derivative, spread_over
+from chainer_lite.formulas.expressions import operand
+from chainer_lite.formulas.source import Source
+from chainer_lite.functions.numpy_adapters.operands import together
+from chainer_lite.functions.user_formulas.definition import Definition, as_call
+from chainer_lite.functions.user_formulas.guards import Guard, never
+from chainer_lite.functions.user_formulas.symbols import Symbol, as_float, is_number
+from chainer_lite.functions.user_formulas.tracing import Trace, tracing
+from chainer_lite.kernels.elementwise.differentiable import Differentiable
+
+
+@dataclasses.dataclass(slots=True)
+class Plan:
+    """It serves calls with the same dtypes and numbers, for as long as its guard holds."""
+
+    op: type[Elementwise]
+    scalars: tuple[float, ...]
+    positions: tuple[int, ...]  # of the arrays among the arguments
+    traced_numbers: tuple[Any, ...]  # inputs after the arrays
+    dtype: DType  # of the op's inputs
+    result_dtype: DType
+    needs_casts: bool
+    takes_args_as_given: bool
+    guard: Guard = never
+
+    def run(self, values: Sequence[Any]) -> Variable:
+        """Apply the op to a call's arguments, with the keywords' values last."""
+        inputs = [values[position] for position in self.positions]
+        if not self.needs_casts:
+            return self.op(*self.scalars).apply(tuple(inputs))[0]
+        # `together` gives all the dtype and the device of this one.
+        lead = max(
+            range(len(inputs)), key=lambda at: (is_real_variable(inputs[at]), inputs[at].ndim)
+        )
+        inputs[lead] = cast(as_variable(inputs[lead]), self.dtype)
+        y = self.op(*self.scalars).apply(tuple(together(*inputs, *self.traced_numbers)))[0]
+        return cast(y, self.result_dtype)
+
+
+def is_operand(value: Any) -> bool:
+    return not is_number(value) and (isinstance(value, Variable) or is_array(value))
+
+
+def make_plan(
+    definition: Definition,
+    history: dict[int, str | None],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> Plan:
+    """Trace the function, with a symbol for each array. It gets all other arguments as they are."""
+    name, names = definition.name, definition.names_of(args, kwargs)
+    given = [*args, *kwargs.values()]
+    dtypes = _dtypes_of_arrays(definition, names, given)
+    of_variables = [dtypes[at] for at in dtypes if is_real_variable(given[at])]
+    dtype = widest_float(of_variables) or widest_float(dtypes.values())
+    if dtype is None:
+        raise not_float(name, names[min(dtypes)], dtypes[min(dtypes)])
+
+    trace, arrays = Trace(dtype, history), [f"x{number}" for number in range(len(dtypes))]
+    with tracing(trace, name):
+        values = given.copy()
+        for array, (at, own) in zip(arrays, dtypes.items(), strict=True):
+            values[at] = Symbol(operand(array), dtype if is_float(own) else own)
+            if own.kind in "iu":  # as in NumPy, so that they stay exact
+                trace.widen(FLOAT64)
+        result = as_float(definition.on_symbols(trace, *as_call(values, kwargs)))
+    if trace.traced_numbers:  # which must not be rounded to 16 bits
+        trace.widen(working_dtype(dtype))
+
+    arrays += trace.traced_numbers
+    result = spread_over(result, list(map(operand, arrays)))
+    source = Source(name, tuple(arrays), tuple(trace.scalars), (result,))
+    # A 0-dimensional array may have to go to the others' device.
+    has_plain_scalar = any(type(x) is np.ndarray and not x.ndim for x in given)
+    needs_casts = (
+        set(dtypes.values()) != {trace.dtype} or has_plain_scalar or bool(trace.traced_numbers)
+    )
+    return Plan(
+        _op_class(source, (*[names[at] for at in dtypes], *trace.traced_numbers)),
+        tuple(trace.scalars.values()),
+        tuple(dtypes),
+        tuple(trace.traced_numbers.values()),
+        trace.dtype,
+        dtype,
+        needs_casts,
+        takes_args_as_given=not needs_casts and list(dtypes) == list(range(len(args))),
+    )
+
+
+def _dtypes_of_arrays(
+    definition: Definition, names: list[str], values: list[Any]
+) -> dict[int, DType]:
+    """The dtype of each argument that is a Variable or an array, by its position."""
+    op, dtypes = definition.name, {}
+    for at, (name, value) in enumerate(zip(names, values, strict=True)):
+        if not is_operand(value):
+            continue
+        if definition.is_keyword_only(name):
+            raise InvalidType(
+                f"{op}: {name} is keyword-only, so it must be a number, but is {kind_of(value)}. "
+                "Put it before the `*` to give it an array or a gradient."
+            )
+        dtypes[at] = any_input(op, name, value).dtype
+        if not (is_float(dtypes[at]) or dtypes[at].kind in "biu"):
+            raise not_float(op, name, dtypes[at])
+    return dtypes
+
+
+@functools.cache
+def _op_class(source: Source, input_names: tuple[str, ...]) -> type[Elementwise]:
+    members: dict[str, Any] = {"__module__": __name__, "_input_names": input_names}
+    if not source.scalars:
+        members["__init__"] = object.__init__  # this saves a Python call for each application
+    op: type[Elementwise] = type(source.name, (Elementwise,), members)
+    op._take_rule(Differentiable(source, derive=gated_derivative))
+    return op
