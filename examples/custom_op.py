@@ -1,4 +1,4 @@
-"""Write an op for the CPU and the GPU, and check its first and second derivatives.
+"""Write a formula and an op for the CPU and the GPU, and prove that both are right.
 
 python examples/custom_op.py [--device 0]
 """
@@ -12,6 +12,11 @@ import chainer_lite.functions as F
 from chainer_lite import gradient_check
 from chainer_lite.backends import cuda
 from chainer_lite.utils import type_check
+
+
+@chainer_lite.elementwise
+def mish(x):
+    return x * np.tanh(np.logaddexp(x, 0))
 
 
 class UnitRows(chainer_lite.FunctionNode):
@@ -54,13 +59,10 @@ def main(argv=None):
     parser.add_argument("--device", default="@numpy", help="'@numpy' or -1; '@cupy:0' or 0")
     device = chainer_lite.get_device(parser.parse_args(argv).device)
 
-    rng = np.random.default_rng(0)
-    x, gy, ggx = (device.send(rng.standard_normal((3, 5), np.float32)) for _ in range(3))
-    glength = device.send(rng.standard_normal((3, 1), np.float32))
-    gradient_check.check_backward(unit_rows, x, (gy, glength))
-    print(f"The first derivative is right on {device}.")
-    gradient_check.check_double_backward(unit_rows, x, (gy, glength), ggx)
-    print(f"The second derivative is right on {device}.")
+    x = device.send(np.random.default_rng(0).standard_normal((3, 5), np.float32))
+    for function in (mish, unit_rows):
+        report = gradient_check.check_op(function, x)
+        print(f"{function.__name__} is right on {device}.\n{report}\n")
 
 
 if __name__ == "__main__":

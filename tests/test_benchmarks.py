@@ -7,6 +7,7 @@ import time
 
 import batched_derivatives
 import compiling
+import custom_elementwise
 import gpu_check
 import numpy as np
 import pytest
@@ -33,6 +34,12 @@ def test_two_sides_take_turns(options):
 def test_a_job_of_two_ranks_takes_turns():
     job = turns.Contestant("ranks", {"name": "mlp_small"}, launcher=(MPIEXEC, "-n", "2"))
     assert turns.compare([job], 1)[0].ratio == 1
+
+
+@pytest.mark.parametrize("passes", custom_elementwise.PASSES)
+def test_both_mishes_do_the_same_work(passes):
+    built = [custom_elementwise.build(side, 10, passes) for side in custom_elementwise.SIDES]
+    np.testing.assert_allclose(*[check(step(0)) for step, check in built], 1e-6)
 
 
 @pytest.mark.parametrize("name", scaling.JOBS)

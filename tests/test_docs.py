@@ -65,6 +65,18 @@ def test_the_architecture_pages_op_is_right(xp, monkeypatch):
     chainer_lite.gradient_check.check_backward(f, on_device, xp.asarray(t))
 
 
+@pytest.mark.gpu
+def test_the_custom_ops_pages_kernels_run(monkeypatch):
+    monkeypatch.setitem(sys.modules, "page", page := types.ModuleType("page"))
+    for block in BLOCK.findall((ROOT / "docs/custom_ops.md").read_text())[:2]:
+        exec(block, vars(page))
+    x = np.random.randn(3, 4)
+    on_gpu = chainer_lite.cuda.to_gpu(x)
+    assert_close(page.normalize(on_gpu), x / np.linalg.norm(x, axis=1, keepdims=True))
+    assert_close(page.mish(on_gpu), x * np.tanh(np.log1p(np.exp(x))))
+    assert "gpu" in chainer_lite.gradient_check.check_op(page.normalize, x).passed
+
+
 def shell_commands():
     pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     blocks = re.findall(

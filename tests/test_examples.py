@@ -30,9 +30,9 @@ def test_the_demo_reads_held_out_digits():
     assert example("digits").main() >= 0.97
 
 
-def test_custom_op_checks_both_derivatives(xp, capsys):
+def test_custom_op_proves_a_formula_and_an_op(xp, capsys):
     example("custom_op").main(["--device", "-1" if xp is np else "0"])
-    assert capsys.readouterr().out.count("derivative is right") == 2
+    assert capsys.readouterr().out.count(" is right on ") == 2
 
 
 def bars(count):

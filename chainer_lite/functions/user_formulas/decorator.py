@@ -53,6 +53,12 @@ def _key_of(value: Any) -> Hashable:
     return _Identity(kind, id(value))
 
 
+@functools.lru_cache(maxsize=1024)
+def _history_of(code: types.CodeType) -> dict[int, str | None]:
+    """See `Trace`. Closures that are decorated one after another share it, and so their kernels."""
+    return {}
+
+
 class ElementwiseFunction:
     """What `elementwise` returns. It takes the function's arguments, and gives a Variable."""
 
@@ -68,7 +74,8 @@ class ElementwiseFunction:
         functools.update_wrapper(self, function, updated=())
         self._plans: dict[Hashable, Plan] = {}
         self._guards: dict[int, guards.Guard] = {}  # the latest, by the id of a method's `self`
-        self._history: dict[int, str | None] = {}  # see `Trace`
+        code = getattr(function, "__code__", None)
+        self._history = {} if code is None else _history_of(code)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Variable:
         if len(args) == 1 and type(args[0]) is Variable:  # most calls, in half the time

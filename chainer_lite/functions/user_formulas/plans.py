@@ -76,6 +76,10 @@ def make_plan(
     if dtype is None:
         raise not_float(name, names[min(dtypes)], dtypes[min(dtypes)])
 
+    # The Numba loop needs its first array to have the result's shape.
+    largest = max(dtypes, key=lambda at: given[at].size)
+    dtypes = {largest: dtypes[largest]} | dtypes
+
     trace, arrays = Trace(dtype, history), [f"x{number}" for number in range(len(dtypes))]
     with tracing(trace, name):
         values = given.copy()

@@ -65,6 +65,16 @@ def test_transforms():
     assert_same(vmap(elementwise(lambda a, b: a), (None, 0))(X, b), np.tile(X, (6, 1)))
 
 
+def test_it_passes_check_op():
+    report = chainer_lite.gradient_check.check_op(lambda a, b: wave(a, b, rate=3), X[:2, None], X)
+    assert {"double_backward", "jvp", "vmap", "compile", "float16"} <= set(report.passed)
+
+
+def test_forget_recomputes_it():
+    by_a, _ = gradients(lambda a, b: F.forget(lambda a, b: wave(a, b) * 2, a, b), X, X)
+    assert_same(by_a, 4 * np.cos(2 * X) * X**2)
+
+
 def test_a_batched_keyword_is_refused():
     with pytest.raises(InvalidType, match="rate is keyword-only"):
         vmap(lambda rate: wave(X, X, rate=rate))(X)

@@ -253,6 +253,13 @@ def test_broadcasting_and_strides(device):
     assert_same(gradients(f, *inputs)[1], 3 * 0.5 * b)
 
 
+def test_the_largest_array_leads_the_loop():
+    a, b = Variable(np.ones(1)), Variable(X)
+    y = elementwise(blend)(a, b)
+    assert y.creator.inputs == (b.node, a.node)
+    assert_same(y, blend(1, X))
+
+
 def test_numbers_and_keywords():
     f = elementwise(blend)
     for _ in range(2):  # the second calls find their plans
@@ -287,10 +294,16 @@ def test_the_sign_of_a_zero_keyword_counts():
         assert_same(f(X, zero=zero), np.copysign(X, zero))
 
 
+def test_closures_of_one_function_share_their_kernels():
+    results = [elementwise(lambda x, n=n: x / n)(X) for n in range(1, 9)]
+    assert len({type(y.creator) for y in results}) <= 2
+    assert_same(np.array(results), X / np.arange(1, 9)[:, None])
+
+
 def test_a_changing_keyword_needs_no_new_kernels(device):
     f, x = elementwise(lambda x, *, rate: x * (1 - rate)), device.send(X)
     results = {rate: f(x, rate=rate) for rate in np.linspace(0, 1, 300).tolist()}
-    assert len({type(y.creator) for y in results.values()}) == 2
+    assert len({type(y.creator) for y in results.values()}) <= 2
     for rate, y in results.items():
         assert_same(y, X * (1 - rate))
 
