@@ -27,6 +27,7 @@ nav:
   - files.md
   - custom_ops.md
   - gradient_check.md
+  - check_op.md
   - numpy.md
   - transforms.md
   - compile.md

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -49,12 +49,12 @@ class _Batch:
     def in_a_loop(self) -> Results:
         call, rows = self._call, [example.results for example in self._examples]
         stacked = {name: np.stack([row[name] for row in rows]) for name in call.results}
-        gradients = list(stacked.values())[len(stacked) - len(call.sources) :]
+        gradients = [stacked[name] for name in call.gradient_names]
         totals = [
             gx if index in self._mapped else np.asarray(gx.sum(0, np.float64), gx.dtype)
             for index, gx in zip(call.sources, gradients, strict=True)
         ]
-        return stacked | _of_the_batch(call.named((), totals))
+        return stacked | _of_the_batch(call.named(gradients=totals))
 
     def with_gradients(self) -> Results:
         """The outputs, each example's gradients, and the gradients through the whole `vmap`."""
@@ -66,7 +66,9 @@ class _Batch:
 
         outputs, gradients = vmap(example, self._axes)(*variables)
         results = call.named(outputs, gradients)
-        return results | _of_the_batch(call.named((), self._stacked.gradients(outputs, variables)))
+        return results | _of_the_batch(
+            call.named(gradients=self._stacked.gradients(outputs, variables))
+        )
 
     def without_graph(self) -> Results:
         """Only here does a user's `batch` get shared inputs as they are, and not broadcast."""
@@ -109,15 +111,19 @@ def batching(call: Call, judge: Judge) -> None:
 
 def _compare_with_a_loop(call: Call, judge: Judge, mapped: Sequence[int], size: int) -> None:
     batch = functools.cache(lambda call: _Batch(call, mapped, size))
-    situation = f"under vmap over {size} examples of {names_of(call, mapped)}"
-    for words, method in (("", _Batch.with_gradients), (" with no graph", _Batch.without_graph)):
+
+    def compare(situation: str, method: Callable[[_Batch], Results]) -> None:
         judge.compare(
             call,
-            situation + words,
-            lambda call: method(batch(call)),  # noqa: B023 - it is called at once
+            situation,
+            lambda call: method(batch(call)),
             lambda call: batch(call).in_a_loop(),
             otherwise="in a loop",
         )
+
+    situation = f"under vmap over {size} examples of {names_of(call, mapped)}"
+    compare(situation, _Batch.with_gradients)
+    compare(f"{situation} with no graph", _Batch.without_graph)
 
 
 def _is_stated_limit(error: Exception) -> bool:

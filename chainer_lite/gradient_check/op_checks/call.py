@@ -102,11 +102,14 @@ class Call:
         pairs = zip(sources, found, strict=True)
         return [zeros_like(x, x.device) if gx is None else gx for x, gx in pairs]
 
-    def named(self, outputs: Iterable[Any], gradients: Iterable[Any] = ()) -> Results:
-        names = [f"the gradient of {self.func.operands[index].name}" for index in self.sources]
+    @property
+    def gradient_names(self) -> list[str]:
+        return [f"the gradient of {self.func.operands[index].name}" for index in self.sources]
+
+    def named(self, outputs: Iterable[Any] = (), gradients: Iterable[Any] = ()) -> Results:
         return {
             **{f"output {index}": on_host(y) for index, y in enumerate(outputs)},
-            **{name: on_host(gx) for name, gx in zip(names, gradients, strict=False)},
+            **{name: on_host(gx) for name, gx in zip(self.gradient_names, gradients, strict=False)},
         }
 
     def evaluate(self, layout: Layout = c_order) -> Results:
@@ -114,7 +117,7 @@ class Call:
         outputs = self.func(variables)
         values = self.named(outputs)  # before backward, which may write to them
         upstream = self.upstream(outputs, layout)
-        return values | self.named((), self.gradients(outputs, variables, upstream))
+        return values | self.named(gradients=self.gradients(outputs, variables, upstream))
 
     @functools.cached_property
     def results(self) -> Results:

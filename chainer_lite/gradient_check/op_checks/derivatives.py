@@ -87,7 +87,7 @@ def some_outputs(call: Call, judge: Judge) -> None:
         variables = call.variables()
         outputs = call.func(variables)
         upstream = {index: gy for index, gy in call.upstream(outputs).items() if index in used}
-        return call.named((), call.gradients(outputs, variables, upstream))
+        return call.named(gradients=call.gradients(outputs, variables, upstream))
 
     require_gradients(call)
     if len(call.weights) < 2:
@@ -112,7 +112,7 @@ def accumulation(call: Call, judge: Judge) -> None:
             upstream[len(outputs) + index] = gx.array.copy()
         variables = call.variables()
         sums = call.gradients([*call.func(variables), *variables], variables, upstream)
-        return call.named((), sums)
+        return call.named(gradients=sums)
 
     def doubled(call: Call) -> Results:
         return {name: array + array for name, array in call.results.items()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -70,8 +70,7 @@ def forward_mode(call: Call, judge: Judge) -> None:
         return _dot(tangents, list(call.weights.values()))
 
     def by_backward(call: Call) -> Results:
-        gradients = list(call.results.values())[-len(call.sources) :]
-        return _dot(gradients, _tangents(call))
+        return _dot([call.results[name] for name in call.gradient_names], _tangents(call))
 
     require_gradients(call)
     for weighted in weightings(call):
@@ -85,45 +84,54 @@ def forward_mode(call: Call, judge: Judge) -> None:
             )
 
 
+class _LinearMap(NamedTuple):
+    """A function from a list of arrays to a list of results, and some lists to give it."""
+
+    function: Callable[[Sequence[Any]], Sequence[Any]]
+    vectors: list[list[Array]]
+    result_names: list[str]
+
+    def in_a_batch(self) -> Results:
+        batch = [as_variable(np.stack(column)) for column in zip(*self.vectors, strict=True)]
+        results = map(on_host, vmap(self.function)(batch))
+        return dict(zip(self.result_names, results, strict=True))
+
+    def in_a_loop(self) -> Results:
+        rows = [list(map(on_host, self.function(vector))) for vector in self.vectors]
+        return dict(zip(self.result_names, map(np.stack, zip(*rows, strict=True)), strict=True))
+
+
+def _reverse_map(call: Call) -> _LinearMap:
+    variables = call.variables()
+    outputs = call.func(variables)
+
+    def pull_back(upstream: Sequence[Any]) -> list[Variable]:
+        return call.gradients(outputs, variables, dict(zip(call.weights, upstream, strict=True)))
+
+    vectors = [list(call.reweighted(seed).upstream(outputs).values()) for seed in (0, 1)]
+    return _LinearMap(pull_back, vectors, call.gradient_names)
+
+
+def _forward_map(call: Call) -> _LinearMap:
+    vectors = [_tangents(call, seed) for seed in (0, 1)]
+    names = [f"the tangent of output {index}" for index in call.weights]
+    return _LinearMap(functools.partial(_push_forward, call), vectors, names)
+
+
 def jacobian(call: Call, judge: Judge) -> None:
     """One graph must take a batch of upstream gradients, or of tangents, as it takes each."""
 
-    def batch_and_loop(
-        situation: str, noun: str, linear_map: Callable[[Call], tuple[Any, list[Any]]]
-    ) -> None:
-        def named(arrays: Sequence[Any]) -> Results:
-            return {f"{noun} {index}": on_host(array) for index, array in enumerate(arrays)}
-
-        def in_a_batch(call: Call) -> Results:
-            function, vectors = linear_map(call)
-            columns = zip(*vectors, strict=True)
-            return named(vmap(function)([as_variable(np.stack(column)) for column in columns]))
-
-        def in_a_loop(call: Call) -> Results:
-            function, vectors = linear_map(call)
-            rows = [list(map(on_host, function(vector))) for vector in vectors]
-            return named([np.stack(column) for column in zip(*rows, strict=True)])
-
-        judge.compare(call, situation, in_a_batch, in_a_loop, otherwise="in a loop")
-
-    def reverse(call: Call) -> tuple[Any, list[Any]]:
-        variables = call.variables()
-        outputs = call.func(variables)
-
-        def pull_back(upstream: Sequence[Any]) -> list[Variable]:
-            return call.gradients(
-                outputs, variables, dict(zip(call.weights, upstream, strict=True))
-            )
-
-        return pull_back, [
-            list(call.reweighted(seed).upstream(outputs).values()) for seed in (0, 1)
-        ]
-
-    def forward(call: Call) -> tuple[Any, list[Any]]:
-        return functools.partial(_push_forward, call), [_tangents(call, seed) for seed in (0, 1)]
+    def compare(noun: str, linear_map: Callable[[Call], _LinearMap]) -> None:
+        judge.compare(
+            call,
+            f"for a batch of {noun}",
+            lambda call: linear_map(call).in_a_batch(),
+            lambda call: linear_map(call).in_a_loop(),
+            otherwise="in a loop",
+        )
 
     require_gradients(call)
-    batch_and_loop("for a batch of upstream gradients", "gradient", reverse)
+    compare("upstream gradients", _reverse_map)
     # Through an op that has no `jvp`, `jacobian` goes backward.
     if all(rule_of(node, "jvp") for node in call.users_ops) and not call.is_random:
-        batch_and_loop("for a batch of tangents", "tangent", forward)
+        compare("tangents", _forward_map)

@@ -99,7 +99,7 @@ class Judge:
                 known, own = (noise[name] for noise in noises)
                 # A variant that reads the wrong memory is noisy too, and that is no excuse.
                 is_excusable = own.size <= _BLIND * scale or known.size >= scale
-                allowed += max(known.size, own.size * is_excusable)
+                allowed = max(allowed, known.size, own.size * is_excusable)
                 gaps = np.where(known.is_on_edge, 0, gaps)
                 if (gaps > allowed).any():
                     worst = int(gaps.argmax())
@@ -134,7 +134,7 @@ class _Noise(NamedTuple):
 def _noise(method: Method, call: Call, base: Results, precision: float) -> dict[str, _Noise]:
     """How far each result moves with the last digits of the operands and upstream gradients."""
     noise = {name: _Noise(0.0, np.zeros(x.shape, bool)) for name, x in base.items()}
-    low, high, rng = 1 - 2 * precision, 1 + 2 * precision, np.random.default_rng(0)
+    low, high, rng = 1 - precision, 1 + precision, np.random.default_rng(0)
     for seed in range(_TRIALS):
         weights = {i: w * rng.uniform(low, high, w.shape) for i, w in call.weights.items()}
         trial = call.moved(low, high, seed, range(len(call.arrays))).but(weights=weights)

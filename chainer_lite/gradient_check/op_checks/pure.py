@@ -21,7 +21,7 @@ from chainer_lite.gradient_check.op_checks.state import LinkState, seed_generato
 from chainer_lite.gradient_check.sandbox import Sandbox, _watching_links
 from chainer_lite.model.link import Link
 from chainer_lite.model.parameter import Parameter
-from chainer_lite.support.pytree import leaves, with_leaves
+from chainer_lite.support.pytree import leaves, map_leaves, with_leaves
 
 
 class Operand(NamedTuple):
@@ -82,7 +82,9 @@ class PureFunction:
     def __init__(
         self, func: Callable[..., Any], inputs: tuple[Any, ...], undo: contextlib.ExitStack
     ) -> None:
-        self._func, self._inputs, self._undo = func, inputs, undo
+        self._func, self._undo = func, undo
+        # Without the caller's arrays, which `compile` would take for captured state.
+        self._inputs = map_leaves(lambda value: 0 if is_operand(value) else value, inputs)
         self._places = [at for at, value in enumerate(leaves(inputs)) if is_operand(value)]
         self._link_hooks = config._link_hooks
         self._states: dict[Link, LinkState] = {}

@@ -27,6 +27,7 @@ from chainer_lite.gradient_check.op_checks.pure import PureFunction, is_operand
 from chainer_lite.gradient_check.op_checks.report import OpCheckError, OpReport
 from chainer_lite.gradient_check.op_checks.state import private_generators
 from chainer_lite.gradient_check.op_checks.table import CHECKS
+from chainer_lite.model.link import Link
 from chainer_lite.support.declarations import is_our_module
 from chainer_lite.support.pytree import leaves
 
@@ -85,6 +86,8 @@ def _as_function(func: Any) -> Callable[..., Any]:
         return lambda *inputs: func().apply(inputs)
     if isinstance(func, type) and issubclass(func, Function):
         return lambda *inputs: func()(*inputs)
+    if isinstance(func, type) and issubclass(func, Link):
+        raise TypeError(f"check_op: Pass a link, not the class {func.__name__}.")
     if not callable(func):
         raise TypeError(f"check_op: func must be callable, but is a {type(func).__name__}.")
     return func  # type: ignore[no-any-return]

@@ -14,9 +14,10 @@ from chainer_lite.gradient_check.op_checks.variations import another_example, re
 
 
 def repeatable(call: Call, judge: Judge) -> None:
-    first, second = call.results, call.evaluate()
-    # Measuring the noise would excuse any randomness, so both methods ignore the point.
+    first, second = call.results, call.named(call.func(call.variables()))
+    # Measured noise would excuse any randomness, so these two methods ignore the point.
     judge.compare(call, "in a second call", lambda _: second, lambda _: first, otherwise="at first")
+    judge.compare(call, "in a second call", Call.evaluate, otherwise="at first")
 
 
 def no_backprop(call: Call, judge: Judge) -> None:
@@ -49,7 +50,7 @@ def backward_twice(call: Call, judge: Judge) -> None:
         variables = call.variables()
         outputs = call.func(variables)
         call.reweighted(1).gradients(outputs, variables)
-        return call.named((), call.gradients(outputs, variables))
+        return call.named(gradients=call.gradients(outputs, variables))
 
     require_gradients(call)
     judge.compare(call, "in a second backward pass through one graph", second_pass)

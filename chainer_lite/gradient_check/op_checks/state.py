@@ -55,13 +55,15 @@ class LinkState:
 @contextlib.contextmanager
 def standing_in(variable: Variable, array: Contents, node: VariableNode) -> Iterator[None]:
     """Give a Variable another array and another place in the graph, and no gradient."""
-    saved = variable._array, variable._node, variable._grad, variable._loss_scale
+    slots, attributes = (variable._array, variable._node, variable._grad), dict(vars(variable))
     variable._array, variable._node, variable._grad = array, node, None
     owner, node._variable = node._variable, weakref.ref(variable)
     try:
         yield
     finally:
-        variable._array, variable._node, variable._grad, variable._loss_scale = saved
+        variable._array, variable._node, variable._grad = slots
+        vars(variable).clear()
+        vars(variable).update(attributes)
         node._variable = owner
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.function_node import FunctionNode
 from chainer_lite.autograd.graph import outputs_of
 from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.cupy_loader import why_no_gpu
@@ -41,7 +42,8 @@ def _with_gaps(values: Array, device: Device) -> Array:
 def _reversed(values: Array, device: Device) -> Array:
     """A copy follows in memory, so that an op which ignores the strides stays in the buffer."""
     index: tuple[Any, ...] = (0, *[slice(None, None, -1)] * values.ndim, ...)
-    return c_order(np.stack([np.flip(values)] * 2), device)[index]
+    view: Array = c_order(np.stack([np.flip(values)] * 2), device)[index]
+    return view
 
 
 def _read_only(values: Array, device: Device) -> Array:
@@ -71,7 +73,7 @@ def layouts(call: Call, judge: Judge) -> None:
         variables = call.variables()
         outputs = call.func(variables)
         upstream = call.upstream(outputs, _broadcast)
-        return call.named((), call.gradients(outputs, variables, upstream))
+        return call.named(gradients=call.gradients(outputs, variables, upstream))
 
     _require_same_draws(call)
     for words, layout in _LAYOUTS.items():
@@ -112,6 +114,8 @@ def in_dtype(name: str, call: Call, judge: Judge) -> None:
         expected = rounded.results
     except Exception as error:
         raise PassOver(f"func refuses it ({one_line(error)})") from None
+    if _mixed_dtypes(cast) and not _mixed_dtypes(call):
+        raise PassOver("func gives an op an array of its own, which is not cast with the inputs")
     _check_dtype_is_kept(cast, dtype)
     own = " and ".join(sorted({x.dtype.name for x in floats}))
     try:
@@ -128,10 +132,17 @@ def in_dtype(name: str, call: Call, judge: Judge) -> None:
         raise PassOver(f"at these inputs func overflows or underflows {name}") from None
 
 
+def _float_dtypes(node: FunctionNode) -> set[DType]:
+    return {x.dtype for x in node.inputs if x.dtype is not None and is_float(x.dtype)}
+
+
+def _mixed_dtypes(call: Call) -> bool:
+    return any(len(_float_dtypes(node)) > 1 for node in call.users_ops)
+
+
 def _check_dtype_is_kept(call: Call, dtype: DType) -> None:
     for node in call.users_ops:
-        given = {x.dtype for x in node.inputs if x.dtype is not None and is_float(x.dtype)}
-        for index, y in enumerate(outputs_of(node) if given == {dtype} else ()):
+        for index, y in enumerate(outputs_of(node) if _float_dtypes(node) == {dtype} else ()):
             if y is not None and y.dtype is not None and is_float(y.dtype) and y.dtype != dtype:
                 raise Failure(
                     f"Output {index} of {node.label} is {y.dtype} for inputs of {dtype}.",

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from chainer_lite import compiler
 from chainer_lite.backends.devices import CPU, Device, DeviceSpec, get_device
 from chainer_lite.dataset.convert import call_converter, concat_examples
 from chainer_lite.dataset.dataset_mixin import DatasetMixin
@@ -73,6 +72,8 @@ class StandardUpdater(Updater):
         compile: bool = False,
     ) -> None:
         if compile:
+            from chainer_lite import compiler  # which takes long to load
+
             self._take_step = compiler.compile(_training_step)
         self._awaits_compiled_step = compile
         self._iterators = iterators_by_name(iterator)
