@@ -1,181 +1,224 @@
 """Judging the gradient of one argument.
 
-Random directions test all elements at once. A disagreement is traced, by halving the direction, to
-one element, and only a careful measurement of that element can fail the check.
+A screen clears most elements, and points at suspects. Only a careful measurement can condemn one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.gradient_check.allclose import format_index
+from chainer_lite.gradient_check.claim import Claim
 from chainer_lite.gradient_check.numerical import NondifferentiableError, check_smooth
-from chainer_lite.gradient_check.probe import Probe, Slope
-from chainer_lite.gradient_check.subject import Argument
+from chainer_lite.gradient_check.probe import Probe
+from chainer_lite.gradient_check.screen import Reading, Screen
+from chainer_lite.gradient_check.settings import LEAST_SIGNAL_TO_NOISE, Settings
+from chainer_lite.gradient_check.slope import Line, Slope
 
-_CLEAN_DIRECTIONS = 2  # one could miss errors that cancel
-_MAX_DIRECTIONS = 20
+_MAX_CLEARINGS = 32
+_MAX_SUSPECTS = 20
+_SEARCHES = 2  # that end at an element which is right, although nothing misled them
+
+_UNSTABLE = "backward loses its digits to rounding. Look for a difference of close numbers."
+_ONLY_WHEN_NARROW = (
+    "backward is right for contiguous arrays of a wider dtype. Look for an overflow, a difference "
+    "of close numbers, or code that depends on the dtype or the strides."
+)
 
 
-class Settings(NamedTuple):
-    eps: float
-    atol: float
-    rtol: float
-    detect_nondifferentiable: bool
+class Undecided(AssertionError):
+    """The check could not have told a wrong gradient from a right one, so it does not pass."""
 
 
 class Audit:
-    """`claimed` is what backprop gave, and `rounding()` measures its rounding error."""
+    """Holds what `claim` says of the probe's argument against measurements."""
 
-    def __init__(
-        self,
-        argument: Argument,
-        claimed: Array,
-        rounding: Callable[[], Array],
-        probe: Probe,
-        settings: Settings,
-    ) -> None:
-        self.largest_noise = 0.0  # the most that had to be allowed for the measurements' noise
-        self.is_conclusive = True  # False if kinks drew every search to themselves
-        self._argument, self._rounding = argument, rounding
-        self._claimed = claimed.ravel()
-        self._probe, self._settings = probe, settings
-        self._tolerances = settings.atol + settings.rtol * abs(self._claimed)
-        self._is_coarse = probe.precision > 1e-10
-        self._rng = np.random.default_rng(0)
+    def __init__(self, probe: Probe, claim: Claim, settings: Settings) -> None:
+        self.noise_allowed = 0.0  # the most that was needed, as a share of the gradient
+        self._probe, self._claim, self._settings = probe, claim, settings
+        self._claimed = claim.gradient(probe.number, 1000 * probe.rounding() / probe.size)
+        self._largest = float(abs(self._claimed).max())
+        if settings.atol is None:
+            self._atols = settings.floor * probe.scales.typical_slopes(self._claimed)
+        else:
+            self._atols = np.full(self._claimed.size, settings.atol)
+        self._tolerances = self._atols + settings.rtol * abs(self._claimed)
+        self.screen = Screen(probe, self._claimed, self._tolerances, settings.eps)
 
     def run(self) -> None:
-        """Raise AssertionError if an element of the gradient is wrong."""
-        candidates, clean = np.arange(self._claimed.size), 0
+        """Raise AssertionError if an element of the gradient is wrong, or if none could be."""
+        pending = self._movable()
         if self._settings.detect_nondifferentiable:
-            self._check_smooth(self._direction(candidates))
-        for _ in range(_MAX_DIRECTIONS):
-            if clean == _CLEAN_DIRECTIONS or not candidates.size:
+            self._require_smooth(pending)
+        blurred: list[int] = []
+        clearings = suspects = searches = 0
+        while pending.size and searches < _SEARCHES and clearings < _MAX_CLEARINGS:
+            found = self.screen.clear(pending)
+            if not isinstance(found, Reading):
+                pending, clearings = pending[~found], clearings + 1
+                continue
+            if (suspects := suspects + 1) > _MAX_SUSPECTS:
+                raise self._at_a_kink(
+                    f"No error was found in the gradient of {self._probe.argument.name}, but so "
+                    "many elements lie next to kinks that one could hide. Move the input off them."
+                )
+            reading = self.screen.trace(found)
+            index = int(reading.indexes[0])
+            slope = self._examine(index)
+            pending = pending[pending != index]
+            if slope.uncertainty > self._tolerances[index]:
+                blurred.append(index)
+                self.screen.noise = max(self.screen.noise, slope.noise)
+            # A kink nearby that drew the trace here may have hidden a real error elsewhere.
+            allowed = self._tolerances[index] * abs(reading.span[0])
+            if abs(reading.gap) <= allowed + 10 * (reading.noise + slope.noise):
+                searches += 1
+            else:
+                self.screen.is_near_kinks = True
+        if pending.size or blurred:
+            self._examine_together(np.union1d(pending, blurred).astype(int))
+
+    def _place(self, index: int) -> str:
+        argument = self._probe.argument
+        return argument.name + format_index(index, argument.array.shape)
+
+    def _at_a_kink(self, message: str) -> Exception:
+        detects = self._settings.detect_nondifferentiable
+        return NondifferentiableError(message) if detects else Undecided(message)
+
+    def _movable(self) -> Array:
+        """The finite elements. No step changes the others, so their gradient must be 0."""
+        is_finite = np.isfinite(self._probe.center)
+        if not is_finite.all():
+            for index in np.flatnonzero(~is_finite & (abs(self._claimed) > self._atols))[:1]:
+                cause = "No step changes this value, so its gradient must be 0."
+                raise AssertionError(self._report(index, Slope(0, 0, 0), cause))
+        return np.flatnonzero(is_finite)
+
+    def _require_smooth(self, indexes: Array) -> None:
+        """Raise NondifferentiableError for a kink within `eps`, or by default within any step."""
+        probe, eps = self._probe, self._settings.eps
+        rng = np.random.default_rng(0)
+        direction = rng.uniform(0.5, 1, indexes.size) * rng.choice((-1, 1), indexes.size)
+        if probe.is_coarse:  # every element needs a full step
+            share = probe.precision ** (1 / 3)
+            steps = [max(eps or 0, share * probe.size), share**2 * probe.size * 8]
+        else:
+            direction /= np.linalg.norm(direction)
+            steps = [eps] if eps else [probe.size / 1000**power for power in range(1, 5)]
+        for step in steps:
+            offsets = step * np.linspace(-1, 1, 5)
+            points = probe.center[indexes] + offsets[:, None] * direction
+            try:
+                samples = [probe.outputs(indexes, point) for point in points]
+                check_smooth(list(zip(offsets, samples, strict=True)), 0, 1e-2, probe.argument.name)
                 return
-            move = self._revealing_move(candidates)
-            if move is not None:
-                suspect = self._trace(candidates, move)
-                candidates = candidates[candidates != suspect]
-                # If a kink nearby drew the trace here, it may have hidden a real error elsewhere.
-                was_misled = self._excess(np.array([suspect]), move) > 1
-                self._examine(suspect)
-                if was_misled and not self._is_coarse:
-                    continue
-            clean += 1
-        self.is_conclusive = clean == _CLEAN_DIRECTIONS or not candidates.size
-
-    def _direction(self, indexes: Array) -> Array:
-        """A random direction in which each of these elements has a share."""
-        shares = self._rng.uniform(0.5, 1, indexes.size) * self._rng.choice((-1, 1), indexes.size)
-        if not self._is_coarse:  # a coarse dtype needs a full step in every element
-            tolerances = self._tolerances[indexes]
-            if tolerances.any():  # weigh strict elements more, so that lax ones do not drown them
-                shares /= np.maximum(tolerances / tolerances.max(), 1e-3)
-            shares /= np.linalg.norm(shares)
-        direction = np.zeros(self._claimed.size)
-        direction[indexes] = shares
-        return direction
-
-    def _check_smooth(self, direction: Array) -> None:
-        offsets = self._first_step() * np.linspace(-1, 1, 5)
-        samples = [(t, self._probe.outputs(self._probe.center + t * direction)) for t in offsets]
-        check_smooth(samples, 0, 1e-2, self._argument.name)
-
-    def _first_step(self) -> float:
-        return max(self._settings.eps, self._probe.precision ** (1 / 3) if self._is_coarse else 0)
-
-    def _disagreement(self, indexes: Array, move: Array) -> tuple[float, float, Array]:
-        """Move these elements. Return the rise, its distance from the claimed one, and the span."""
-        part = np.zeros_like(move)
-        part[indexes] = move[indexes]
-        rise, span = self._probe.across(part)
-        gap = float(np.nan_to_num(abs(rise - self._claimed @ span), nan=np.inf))
-        return rise, gap, abs(span[indexes])
-
-    def _excess(self, indexes: Array, move: Array) -> float:
-        """The disagreement, in units of the least that one wrong element would cause."""
-        rise, gap, span = self._disagreement(indexes, move)
-        is_shortened = np.linalg.norm(move) < self._first_step() / 2
-        if rise == 0 and is_shortened and not self._claimed[indexes].any():
-            return np.inf  # the step may be too small for the function to notice
-        with np.errstate(all="ignore"):
-            return float(np.nan_to_num(gap / (self._tolerances[indexes] * span).min(), nan=0))
-
-    def _revealing_move(self, indexes: Array) -> Array | None:
-        """The move that is least disturbed by curvature and kinks, or None if all is well."""
-        move = self._first_step() * self._direction(indexes)
-        if self._is_coarse:
-            return move
-        excesses = {}
-        for divisor in (1, 32, 1024):
-            excesses[divisor] = self._excess(indexes, move / divisor)
-            if excesses[divisor] <= 1:
-                return None
-        return move / min(excesses, key=excesses.__getitem__)
-
-    def _trace(self, indexes: Array, move: Array) -> int:
-        """Follow the larger disagreement down to one element, whose move stays the same."""
-
-        def badness(half: Array) -> float:
-            _, gap, span = self._disagreement(half, move)
-            allowed = max((self._tolerances[half] * span).mean(), 1e-30)
-            return float(gap / allowed) if gap < 1e200 else np.inf
-
-        while indexes.size > 1:
-            indexes = max(np.array_split(indexes, 2), key=badness)
-        return int(indexes[0])
+            except Exception:  # a long step may also leave the domain
+                if step == steps[-1]:
+                    raise
 
     def _measure(self, index: int) -> Slope:
-        return self._probe.slope(index, self._first_step(), self._tolerances[index] / 10)
+        """One fit, if that confirms the claim. Else the best of all steps."""
+        claimed, tolerance, eps = self._claimed[index], self._tolerances[index], self._settings.eps
+        line = Line.of_element(self._probe, index)
+        share = max(1e-3, self._probe.precision ** (1 / 4))
+        slope = line.fit(eps or share * (self._probe.sizes[index] or self._probe.size))
+        noise = abs(slope.value) / LEAST_SIGNAL_TO_NOISE if eps else 0  # the caller's to accept
+        is_sharp = slope.uncertainty <= max(tolerance, noise)
+        if is_sharp and abs(claimed - slope.value) <= tolerance:
+            return slope
+        return line.slope(claimed)
 
-    def _examine(self, index: int) -> None:
-        claimed, slope = self._claimed[index], self._measure(index)
-        tolerance = self._settings.atol + self._settings.rtol * abs(slope.value)
-        gap = abs(claimed - slope.value)
+    def _tolerance(self, index: int, slope: Slope) -> float:
+        return float(self._atols[index] + self._settings.rtol * np.nan_to_num(abs(slope.value)))
+
+    def _examine(self, index: int) -> Slope:
+        slope = self._measure(index)
+        tolerance, gap = self._tolerance(index, slope), abs(self._claimed[index] - slope.value)
+        if np.isnan(slope.value):
+            cause = "The function is not finite right next to this point, or it raises there."
+            raise self._at_a_kink(self._report(index, slope, cause))
+        if slope.jumps and slope.uncertainty > max(tolerance, self._largest / 100):
+            cause = "The function jumps here. Move the input."
+            raise self._at_a_kink(self._report(index, slope, cause))
         if gap <= tolerance:
-            return
-        place = self._argument.name + format_index(index, self._argument.array.shape)
-        if abs(slope.bend) > tolerance:
+            return slope
+        if abs(slope.bend) > tolerance and gap > tolerance + slope.uncertainty:
             cause = (
                 f"The function has a kink here: its slope is {slope.value - slope.bend:.6g} on the "
                 f"left and {slope.value + slope.bend:.6g} on the right. Move the input off it."
             )
-            if self._settings.detect_nondifferentiable:
-                raise NondifferentiableError(f"{place}: {cause}")
-        elif np.isnan(slope.value):
-            cause = "The function is not finite right next to this point."
-        elif gap > tolerance + (allowance := slope.uncertainty + self._rounding().flat[index]):
-            cause = self._pattern(index, slope)
-        elif allowance > max(abs(self._claimed).max(), abs(slope.value)) / 5:
-            cause = (
-                f"The function is too noisy here to tell (by {allowance:.2g}), or it jumps. "
-                "Use a wider dtype, or move the input."
-            )
-        else:
-            if gap > tolerance + self._rounding().flat[index]:
-                self.largest_noise = max(self.largest_noise, slope.uncertainty)
+            raise self._at_a_kink(self._report(index, slope, cause))
+        excess = gap - tolerance - slope.uncertainty
+        if excess <= 0:
+            return slope
+        if not any(excess <= bound[index] for bound in self._rounding_bounds()):
+            raise AssertionError(self._report(index, slope, self._cause(index, slope)))
+        if excess * LEAST_SIGNAL_TO_NOISE > self._largest and not slope.admits(0):
+            raise AssertionError(self._report(index, slope, _UNSTABLE))
+        return slope
+
+    def _rounding_bounds(self) -> Iterator[Array]:
+        return self._claim.rounding.bounds(self._probe.number)
+
+    def _examine_together(self, indexes: Array) -> None:
+        """Judge elements that noise hides singly, by moving them all uphill at once."""
+        indexes = indexes[self._claimed[indexes] != 0]
+        if not indexes.size:
             return
-        raise AssertionError(
-            f"The gradient of {place} is wrong.\n"
-            f"  from backward:      {claimed:.8g}\n"
+        gradient, steps = self._claimed[indexes], self.screen.steps(indexes)
+        direction = np.copysign(steps / steps.max(), gradient)
+        claimed, tolerance = gradient @ direction, self._tolerances[indexes] @ abs(direction)
+        slope = Line(self._probe, indexes, direction, gradient).slope(claimed)
+        name, signal = self._probe.argument.name, max(claimed, self._largest)
+        excess = abs(claimed - slope.value) - tolerance - slope.uncertainty - abs(slope.bend)
+        if excess > 0 and not any(
+            excess <= b[indexes] @ abs(direction) for b in self._rounding_bounds()
+        ):
+            raise AssertionError(
+                f"The gradient of {name} is wrong. Noise hides single elements, but along "
+                f"the gradient backward gives a slope of {claimed:.6g}, and finite differences "
+                f"{slope.value:.6g} (+/- {slope.uncertainty:.1g})."
+            )
+        # At a minimum the slope is 0, and what it is measured against is the rise on both sides.
+        enough = max(tolerance, self._settings.floor * slope.variation)
+        if slope.uncertainty <= enough or self._claim.rounding.drowns(
+            self._probe.number, self._claimed
+        ):
+            return
+        if not slope.uncertainty * LEAST_SIGNAL_TO_NOISE <= signal:
+            raise Undecided(
+                f"The function is too noisy to tell whether the gradient of {name} is right: a "
+                f"slope of {claimed:.3g} can be measured only to {slope.uncertainty:.2g}. Use a "
+                "wider dtype, take a constant off the output, or move the input off any jumps."
+            )
+        self.noise_allowed = slope.uncertainty / signal
+
+    def _report(self, index: int, slope: Slope, cause: str) -> str:
+        return (
+            f"The gradient of {self._place(index)} is wrong.\n"
+            f"  from backward:      {self._claimed[index]:.8g}\n"
             f"  finite differences: {slope.value:.8g} (+/- {slope.uncertainty:.1g})\n"
-            f"  allowed difference: {tolerance:.3g}\n"
+            f"  allowed difference: {self._tolerance(index, slope):.3g}\n"
             f"  at the value:       {self._probe.center[index]:.8g}\n{cause}".rstrip()
         )
 
-    def _pattern(self, index: int, slope: Slope) -> str:
-        """Say so if other elements are wrong in the same way."""
-        if not self._claimed.any():
+    def _cause(self, index: int, slope: Slope) -> str:
+        """Say so if a wider dtype is right, or if other elements are wrong in the same way."""
+        wide = self._claim.wide_value(self._probe.number, index)
+        if slope.admits(wide, self._tolerance(index, slope)):
+            return _ONLY_WHEN_NARROW
+        if not self._largest:
             return "backward gave no gradient at all, or only zeros."
         if abs(slope.value) <= slope.uncertainty or self._claimed[index] == 0:
             return ""
-        ratio = self._claimed[index] / slope.value
+        ratio, units = self._claimed[index] / slope.value, self._probe.scales.units
         for other in np.argsort(-abs(self._claimed))[:4]:
-            measured = self._measure(other)
+            step = slope.step * units[other] / units[index]
+            measured = Line.of_element(self._probe, other).fit(step)
             expected, margin = ratio * measured.value, abs(ratio) * measured.uncertainty
             margin += abs(expected) * (1e-3 + slope.uncertainty / abs(slope.value))
             if not abs(self._claimed[other] - expected) <= margin:

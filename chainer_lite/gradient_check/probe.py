@@ -1,117 +1,92 @@
-"""Measuring how the subject changes with one of its arguments."""
+"""Evaluating the subject near the point of the check, with one argument moved."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import DType, epsilon, is_float
-from chainer_lite.gradient_check.subject import Subject, in_float64
-
-_OFFSETS = np.linspace(-1, 1, 13)
-# Standard errors. With 8 degrees of freedom, noise exceeds this once in about 100,000 fits.
-_CONFIDENCE = 10
+from chainer_lite.backends.dtypes import DType
+from chainer_lite.gradient_check.scales import Scales
+from chainer_lite.gradient_check.subject import Subject
 
 
-class Slope(NamedTuple):
-    """A measured derivative. The one-sided slopes are `value - bend` and `value + bend`."""
+class Arithmetic(NamedTuple):
+    """How the differences are taken."""
 
-    value: float
-    uncertainty: float
-    bend: float  # 0 unless there is a kink at the very point
+    dtype: DType | None  # None for the arguments' own
+    precision: float  # the coarsest epsilon among the inputs and outputs
+    terms: Array  # of the subject, where nothing is moved
+    caveat: str = ""
 
     @property
-    def doubt(self) -> float:
-        """A kink counts too, because a smaller step may show that it is only nearby."""
-        return self.uncertainty + abs(self.bend) / 10
+    def is_coarse(self) -> bool:
+        return self.precision > 1e-10
 
 
-def _flat(arrays: Sequence[Array]) -> Array:
-    return np.concatenate([np.zeros(0), *(in_float64(array).ravel() for array in arrays)])
+def least_normal(precision: float) -> float:
+    """Of the dtype with this epsilon. That of bfloat16 is float32's."""
+    for dtype in (np.float64, np.float16):
+        if precision == np.finfo(dtype).eps:
+            return float(np.finfo(dtype).smallest_normal)
+    return float(np.finfo(np.float32).smallest_normal)
+
+
+def norm(values: Array) -> float:
+    """The Euclidean norm, whatever the size of the squares."""
+    plain = float(np.sqrt(values @ values))
+    if 1e-140 < plain < 1e140 or not (largest := float(abs(values).max(initial=0))):
+        return plain
+    return largest * float(np.linalg.norm(values / largest))
 
 
 class Probe:
-    """Evaluates the subject in `dtype`, with argument `number` moved. Values are flat float64."""
+    """Moves elements of argument `number`. All values are flat, in float64."""
 
-    def __init__(
-        self, subject: Subject, number: int, dtype: DType | None, precision: float
-    ) -> None:
-        array = subject.arguments[number].array
-        self.precision = precision  # the coarsest epsilon among the inputs and outputs
-        self.center = in_float64(array).ravel()
-        self._subject, self._number, self._dtype = subject, number, dtype
-        self._shape = array.shape
-        self._own_dtype = array.dtype if dtype is None else dtype
-        weights = _flat([weight for weight in subject.weights if weight is not None])
-        self._counts = weights != 0  # an output that has no weight may be anything
-        self._weights = weights[self._counts]
+    def __init__(self, subject: Subject, number: int, arithmetic: Arithmetic) -> None:
+        self.number, self.argument = number, subject.arguments[number]
+        self.precision, self.is_coarse = arithmetic.precision, arithmetic.is_coarse
+        self.terms = arithmetic.terms
+        self.least_normal = least_normal(self.precision)
+        # Below the normal numbers, the rounding error shrinks no more.
+        self._magnitudes = abs(self.terms) + abs(subject.flat_weights) * self.least_normal
+        self._rounding_of_all = self.precision * norm(self._magnitudes)
+        self.center = subject.points[number]
+        self.scales = Scales(self.center)
+        self.sizes, self.size = self.scales.sizes, self.scales.largest
+        self._subject, self._dtype = subject, arithmetic.dtype
+        self._stored_as = self.argument.array.dtype if self._dtype is None else self._dtype
 
-    def _rounded(self, point: Array) -> Array:
-        with np.errstate(over="ignore"):
-            return point.astype(self._own_dtype).astype(np.float64)
+    def outputs(self, indexes: Array, values: Array) -> list[Array]:
+        """The outputs where these elements, which are in order, have these values."""
+        point = values
+        if indexes.size < self.center.size:
+            point = self.center.copy()
+            point[indexes] = values
+        return self._subject.outputs(self._dtype, {self.number: point})
 
-    def outputs(self, point: Array) -> list[Array]:
-        return self._subject.outputs(self._dtype, {self._number: point.reshape(self._shape)})
+    def moved(self, indexes: Array, move: Array) -> tuple[Array, Array]:
+        """How far the elements really move, after rounding, and how each term changes."""
+        start = self.center[indexes]
+        end = (start + move).astype(self._stored_as, copy=False).astype(np.float64, copy=False)
+        changes = np.full(1, np.nan)
+        with contextlib.suppress(Exception):  # a step may leave the domain, which some ops refuse
+            changes = self._subject.terms(self.outputs(indexes, end)) - self.terms
+        return end - start, np.broadcast_to(changes, self.terms.shape)
 
-    def _terms(self, point: Array) -> Array:
-        terms: Array = _flat(self.outputs(point))[self._counts] * self._weights
-        return terms
+    def rounding(self, has_moved: Array | None = None) -> float:
+        """The rounding error of a change in the subject. Terms that stand still add none.
 
-    def across(self, step: Array) -> tuple[float, Array]:
-        """The rise from `center - step` to `center + step`, and the span as it was rounded."""
-        least = 16 * self.precision * abs(self.center)  # every chosen element must really move
-        step = np.sign(step) * np.maximum(abs(step), least)
-        low, high = self._rounded(self.center - step), self._rounded(self.center + step)
-        with np.errstate(all="ignore"):
-            return float((self._terms(high) - self._terms(low)).sum()), high - low
-
-    def slope(self, index: int, step: float, enough: float) -> Slope:
-        """The derivative for one element, at the step that measures it best.
-
-        Curvature and nearby kinks call for a smaller step, and rounding noise for a larger. The
-        search ends when the uncertainty is below `enough`.
+        If all stand still, any of them may hide a change.
         """
-        size = abs(self.center[index])
-        least = 32 * self.precision * size
-        step = max(step, least)
-        best = self._fit(index, step)
-        for factor, count in ((1 / 16, 7), (4, 4)):
-            for power in range(1, count + 1):
-                trial_step = step * factor**power
-                if best.doubt <= enough or not least <= trial_step <= max(size, 1) / 2:
-                    break
-                trial = self._fit(index, trial_step)
-                if trial.doubt > 4 * best.doubt and not best.bend:
-                    break
-                best = min(best, trial, key=lambda slope: slope.doubt)
-        return best
+        if has_moved is None or has_moved.all() or not has_moved.any():
+            return self._rounding_of_all
+        return self.precision * norm(self._magnitudes[has_moved])
 
-    def _fit(self, index: int, step: float) -> Slope:
-        """Fit a cubic with a kink at the center. What is left over is noise."""
-        points = np.tile(self.center, (len(_OFFSETS), 1))
-        points[:, index] = self._rounded(self.center[index] + step * _OFFSETS)
-        terms = np.array([self._terms(point) for point in points])
-        if not np.isfinite(terms).all():
-            return Slope(np.nan, np.inf, 0)
-        middle = terms[len(terms) // 2]
-        rises = (terms - middle).sum(axis=1)
-        t = (points[:, index] - self.center[index]) / step
-        basis = np.stack([t, abs(t), t**0, t**2, t**3], axis=1)
-        solver = np.linalg.pinv(basis)
-        value, bend = (solver @ rises)[:2] / step
-        noise = np.linalg.norm(rises - basis @ solver @ rises) / np.sqrt(len(t) - basis.shape[1])
-        # Outputs too coarse to show any change are no proof of a slope of zero.
-        moved = (terms != middle).any(axis=0)
-        noise = max(
-            noise, self.precision / 4 * np.linalg.norm(middle[moved] if moved.any() else middle)
-        )
-        errors = _CONFIDENCE * noise * np.linalg.norm(solver[:2], axis=1) / step
-        return Slope(value, errors[0], bend if abs(bend) > errors[1] else 0)
-
-
-def coarsest_epsilon(arrays: Sequence[Array | None]) -> float:
-    dtypes = [array.dtype for array in arrays if array is not None and is_float(array.dtype)]
-    return max(map(epsilon, dtypes), default=epsilon(np.dtype(np.float64)))
+    def longest_step(self, slope: float) -> float:
+        """Half the argument's size, or more if a slope like this needs more to show."""
+        if not slope:
+            return max(self.size, 1) / 2
+        return max(self.size / 2, self.rounding() / self.precision**0.5 / abs(slope))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from chainer_lite.autograd.ops.shaping import Identity
 from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.backends.arrays import Array, force_array, to_host
 from chainer_lite.backends.devices import get_device_from_array
-from chainer_lite.backends.dtypes import DType
+from chainer_lite.backends.dtypes import FLOAT64, DType, epsilon, is_float
 from chainer_lite.configuration import force_backprop_mode
 from chainer_lite.gradient_check.numerical import as_tuple
 from chainer_lite.gradient_check.sandbox import Sandbox
@@ -26,8 +27,39 @@ class Argument(NamedTuple):
     is_checked: bool
 
 
+class Backprop(NamedTuple):
+    """The outputs that have a weight, and the flat gradient of each argument, on the host."""
+
+    outputs: list[Array]
+    gradients: list[Array]
+
+
 def in_float64(array: Array) -> Array:
     return to_host(array).astype(np.float64)
+
+
+def flat(arrays: Sequence[Array]) -> Array:
+    """Host arrays, end to end, in a new array of float64."""
+    return np.concatenate(
+        [np.zeros(0), *(x.astype(np.float64, copy=False).ravel() for x in arrays)]
+    )
+
+
+def coarsest_epsilon(arrays: Sequence[Array | None]) -> float:
+    dtypes = [array.dtype for array in arrays if array is not None and is_float(array.dtype)]
+    return max(map(epsilon, dtypes), default=epsilon(FLOAT64))
+
+
+@contextlib.contextmanager
+def forbidding_writes(upstream: Sequence[Array]) -> Iterator[None]:
+    """Raise AssertionError if the body, a backward pass, changes any of these gradients."""
+    before = [to_host(gy).tobytes() for gy in upstream]
+    yield
+    if before != [to_host(gy).tobytes() for gy in upstream]:
+        raise AssertionError(
+            "backward overwrote its upstream gradient. Other ops may hold that array, as in "
+            "`f(x) + x`, and would get wrong gradients. Write `gy * a`, not `gy *= a`."
+        )
 
 
 def output_arrays(results: Any) -> list[Array]:
@@ -57,21 +89,56 @@ class Subject:
             name = f"params[{number}]" + (f" ({param.name})" if param.name else "")
             self.arguments.append(Argument(name, param.array, True))
 
+    def reweighted(self, weights: Sequence[Array | None]) -> Subject:
+        return Subject(self._func, self.arguments[: self._input_count], self._params, weights)
+
+    @functools.cached_property
+    def flat_weights(self) -> Array:
+        return flat([to_host(weight) for weight in self.weights if weight is not None])
+
+    @functools.cached_property
+    def points(self) -> dict[int, Array]:
+        """The flat value of each argument that is checked, by its number."""
+        arguments = enumerate(self.arguments)
+        return {number: flat([to_host(x.array)]) for number, x in arguments if x.is_checked}
+
+    def terms(self, outputs: Sequence[Array]) -> Array:
+        """The products that the subject is the sum of. An output with weight 0 may be anything."""
+        terms: Array = flat(outputs) * self.flat_weights
+        terms[self._unweighted] = 0
+        return terms
+
+    @functools.cached_property
+    def _unweighted(self) -> Array:
+        return np.flatnonzero(self.flat_weights == 0)
+
+    def jittered(self, precision: float, rng: np.random.Generator) -> dict[int, Array]:
+        """Values for the checked arguments that differ from theirs in the last digits."""
+        return {
+            number: point * (1 + precision * rng.uniform(-2, 2, point.size))
+            for number, point in self.points.items()
+        }
+
     @contextlib.contextmanager
     def _call(
         self, dtype: DType | None, changes: Mapping[int, Array]
     ) -> Iterator[tuple[Sandbox, list[Variable], tuple[Any, ...]]]:
-        """Run func in `dtype`, or in the arguments' own, with new values for some of them."""
+        """Run func in `dtype`, or in the arguments' own, with new flat values for some of them."""
         with contextlib.ExitStack() as undo:
             sandbox = undo.enter_context(Sandbox(dtype, undo))
             undo.enter_context(force_backprop_mode())
             variables = []
             for number, (_, array, is_checked) in enumerate(self.arguments):
-                device = get_device_from_array(array)
-                with device.create_context():
-                    array = sandbox.convert(array)
                 if number in changes:
-                    array = device.send(np.array(changes[number], array.dtype))
+                    moved = (
+                        changes[number]
+                        .reshape(array.shape)
+                        .astype(array.dtype if dtype is None else dtype)
+                    )
+                    array = get_device_from_array(array).send(moved)
+                elif dtype is not None:
+                    with get_device_from_array(array).create_context():
+                        array = sandbox.convert(array)
                 if array is self.arguments[number].array:
                     sandbox.protect(array)
                 if number < self._input_count:
@@ -83,33 +150,43 @@ class Subject:
             with sandbox.borrowing_links():
                 yield sandbox, variables, as_tuple(self._func(*inputs))
 
+    def _weighted_outputs(self, results: Any) -> list[Array]:
+        pairs = zip(output_arrays(results), self.weights, strict=True)
+        return [np.array(to_host(y)) for y, weight in pairs if weight is not None]
+
     def outputs(self, dtype: DType | None, changes: Mapping[int, Array]) -> list[Array]:
         """The outputs that have a weight, on the host."""
-        with np.errstate(all="ignore"), self._call(dtype, changes) as (_, _, results):
-            pairs = zip(output_arrays(results), self.weights, strict=True)
-            return [np.array(to_host(y)) for y, weight in pairs if weight is not None]
+        with self._call(dtype, changes) as (_, _, results):
+            return self._weighted_outputs(results)
 
-    def gradients(
+    def backprop(
         self, dtype: DType | None, changes: Mapping[int, Array], factor: float = 1
-    ) -> list[Array | None]:
-        """What backprop gives for each argument, or None. The weights are scaled by `factor`."""
-        with np.errstate(all="ignore"), self._call(dtype, changes) as (sandbox, variables, results):
+    ) -> Backprop:
+        """Run backprop on `factor` times the weights, and divide the gradients by it again."""
+        with self._call(dtype, changes) as (sandbox, variables, results):
+            values = self._weighted_outputs(results)
             used = [(y, w) for y, w in zip(results, self.weights, strict=True) if w is not None]
-            if used:
-                # New nodes, because an output may be an input or may come twice.
-                outputs = Identity().apply(tuple(y for y, _ in used))
-                for function in ancestors(y.node for y in outputs):
-                    for node in function.inputs:
-                        leaf = node.get_variable_or_none()
-                        if leaf is not None and node.creator_node is None:
-                            sandbox.borrow(leaf)
-                seeds = [weight.astype(y.dtype, copy=False) for y, weight in used]
-                if factor != 1:
-                    seeds = [force_array(seed * seed.dtype.type(factor)) for seed in seeds]
-                for seed in seeds:
-                    sandbox.protect(seed)
+            # New nodes, because an output may be an input or may come twice.
+            outputs = Identity().apply(tuple(y for y, _ in used))
+            for function in ancestors(y.node for y in outputs):
+                for node in function.inputs:
+                    leaf = node.get_variable_or_none()
+                    if leaf is not None and node.creator_node is None:
+                        sandbox.borrow(leaf)
+            seeds = [weight.astype(y.dtype, copy=False) for y, weight in used]
+            if factor != 1:
+                seeds = [force_array(seed * seed.dtype.type(factor)) for seed in seeds]
+            for seed in seeds:
+                sandbox.protect(seed)
+            with forbidding_writes(seeds):
                 backward(outputs, seeds)
-            return [None if x.grad is None else in_float64(x.grad) / factor for x in variables]
+            return Backprop(values, [_flat_gradient(x) / factor for x in variables])
+
+
+def _flat_gradient(x: Variable) -> Array:
+    if x.grad is None:
+        return np.zeros(0 if x.array is None else x.size)
+    return in_float64(x.grad).ravel()
 
 
 def first_outputs(func: Callable[..., Any], inputs: Sequence[Argument]) -> list[Array]:

@@ -13,6 +13,7 @@ from chainer_lite.autograd.variable_node import Contents
 from chainer_lite.backends.arrays import Array, to_host
 from chainer_lite.backends.dtypes import FLOAT64, is_float
 from chainer_lite.gradient_check import NondifferentiableError, assert_allclose
+from chainer_lite.gradient_check.checks import NothingToCheck
 from chainer_lite.testing.array import _as_noncontiguous_array
 from chainer_lite.testing.backend import BackendConfig
 
@@ -169,6 +170,8 @@ class GradientCase(CheckedCase):
                 return
             except NondifferentiableError as error:
                 kink = error
+            except NothingToCheck as error:  # as when a suite is also run on integers
+                raise unittest.SkipTest(str(error)) from None
             except AssertionError as error:
                 raise self._error(str(error)) from error
         raise self._error(f"No inputs were drawn at which to measure the gradient: {kink}")

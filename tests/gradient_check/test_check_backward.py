@@ -89,9 +89,13 @@ def test_large_gradients_and_nearby_kinks_hide_no_error():
         )
 
 
-def test_a_check_that_kinks_have_blinded_says_so():
-    with pytest.warns(UserWarning, match="so many elements lie next to kinks"):
-        check_backward(F.relu, np.full(100, 1e-8), np.ones(100))
+def test_kinks_however_near_blind_no_check():
+    for kink in (0, 1):
+        x = np.full(100, kink + 1e-9)
+        check_backward(lambda x, kink=kink: F.relu(x - kink), x, np.ones(100))
+        error = np.where(np.arange(100) == 37, 1.1, 1)
+        with pytest.raises(AssertionError, match=r"x_data\[0\]\[37\] is wrong"):
+            check_backward(lambda x, k=kink, e=error: F.relu(x - k) + square(e)(x + 1), x, x**0)
 
 
 @pytest.mark.parametrize(
@@ -235,6 +239,8 @@ def test_tolerances_are_honoured():
         ({"no_grads": [True, True]}, ValueError, "no_grads has 2"),
         ({"dtype": "i"}, ValueError, "float type"),
         ({"eps": 0}, ValueError, "positive"),
+        ({"atol": np.inf}, ValueError, "atol must be finite"),
+        ({"rtol": -1}, ValueError, "rtol must be .* not negative"),
         ({"params": [f32(1)]}, TypeError, r"params\[0\]"),
         ({"func": lambda x: x.array}, TypeError, "not a Variable"),
     ],
@@ -259,7 +265,7 @@ def test_an_op_that_works_in_place_is_judged_fairly(factor):
             return (np.multiply(inputs[0], 2, out=inputs[0]),)
 
         def backward(self, inputs, gys):
-            return (np.multiply(gys[0], factor, out=gys[0]),)
+            return (gys[0] * factor,)
 
     x, gy = np.array([1.0, 2.0]), np.ones(2)
     with pytest.raises(AssertionError, match="factor") if factor == 5 else contextlib.nullcontext():
@@ -283,7 +289,16 @@ def test_a_tied_parameter_may_come_twice():
     check_backward(link, x, gy, (link.W, link.W))
 
 
-@pytest.mark.parametrize("change", [{"no_grads": [True]}, {"y_grad": (None,)}])
-def test_a_check_of_nothing_says_so(change):
-    with pytest.warns(UserWarning, match="checked nothing"):
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"no_grads": [True]},
+        {"y_grad": (None,)},
+        {"y_grad": f32(0)},
+        {"x_data": i32(1)},
+        {"func": F.tanh, "x_data": f32(np.inf)},
+    ],
+)
+def test_a_check_of_nothing_fails(change):
+    with pytest.raises(AssertionError, match="nothing to check"):
         check_backward(**{"func": square(5), "x_data": f32(1), "y_grad": f32(1), **change})

@@ -113,7 +113,8 @@ def test_options_reach_the_checks_and_belong_to_one_instance():
         assert failures(function_case(fault, **options), CPU, AssertionError) == []
     case = function_case("second", check_double_backward_options={})
     case.check_double_backward_options.update(atol=100)
-    case.test_double_backward(CPU)
+    with pytest.warns(UserWarning, match="atol=100 exceeds the whole gradient"):
+        case.test_double_backward(CPU)
     assert type(case)().check_double_backward_options == {}
 
 
@@ -309,6 +310,7 @@ def positive_data(shape, dtype):
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*exceeds the whole gradient")
 def test_unary_math_function_unittest(arguments, expected, monkeypatch):
     monkeypatch.setitem(sys.modules, "suite", module := types.ModuleType("suite"))
     monkeypatch.setenv("CHAINER_TEST_GPU_LIMIT", "0")

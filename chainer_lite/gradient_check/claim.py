@@ -1,0 +1,158 @@
+"""What backprop claims the gradients to be, and how much of that is its own rounding."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import DType
+from chainer_lite.gradient_check.probe import Arithmetic, least_normal
+from chainer_lite.gradient_check.settings import LEAST_SIGNAL_TO_NOISE
+from chainer_lite.gradient_check.subject import Backprop, Subject, coarsest_epsilon
+
+# A power of two, so that a backward that is linear gives the same digits.
+UPSTREAM_FACTOR = -0.5
+_MAX_TRIALS = 12
+_SATURATION = 64  # roundings of an output that a formula such as `1 - y * y` may lose
+
+
+class Rounding:
+    """Measures backprop's error in `dtype`, by how it varies with the arguments' last digits.
+
+    The run that is judged is no part of this, or a fault that only it has would excuse itself.
+    """
+
+    def __init__(self, subject: Subject, dtype: DType | None, precision: float) -> None:
+        self._subject, self._dtype, self._precision = subject, dtype, precision
+        self._lows: list[Array] = []
+        self._highs: list[Array] = []
+        self._trials = 0
+
+    def bounds(self, number: int) -> Iterator[Array]:
+        """Growing bounds on the error of each element. Each costs a backprop, so stop early."""
+        for trials in range(max(2, self._trials), _MAX_TRIALS + 1):
+            while self._trials < trials:
+                self._try_once()
+            low, high = self._lows[number], self._highs[number]
+            yield np.nan_to_num(3 * (high - low) + 2 * self._precision * abs(high), posinf=0)
+
+    def explains(self, number: int, errors: Array) -> Array:
+        """Which of these errors rounding could have made. An infinite one does not matter."""
+        for bound in self.bounds(number):
+            if ((errors <= bound) | (errors == np.inf)).all():
+                break
+        return errors <= bound
+
+    def drowns(self, number: int, gradient: Array) -> bool:
+        """Whether the gradient is 0 as well as backprop can tell."""
+        largest = abs(gradient).max()
+        return not largest or any(largest <= bound.max() for bound in self.bounds(number))
+
+    def _try_once(self) -> None:
+        rng = np.random.default_rng(self._trials)
+        changes = self._subject.jittered(self._precision, rng)
+        factor = 1 - (2 * self._trials + 1) / 64  # exact in every dtype
+        gradients = self._subject.backprop(self._dtype, changes, factor).gradients
+        self._lows = list(map(np.minimum, gradients, self._lows or gradients))
+        self._highs = list(map(np.maximum, gradients, self._highs or gradients))
+        self._trials += 1
+
+
+class Claim:
+    """The gradients that are to be judged, from backprop `own` in the arguments' dtypes.
+
+    `wide` is a backprop in the dtype of the differences. Where the two differ only by rounding, its
+    value is judged. So a narrow dtype's noise neither raises an alarm nor hides a wrong formula.
+    """
+
+    def __init__(
+        self, subject: Subject, own: Backprop, wide: Backprop | None, arithmetic: Arithmetic
+    ) -> None:
+        self._subject, self._own = subject, own
+        self._precision = coarsest_epsilon([*own.outputs, *(x.array for x in subject.arguments)])
+        # The wide run has had other weights, so its agreement vouches for both runs.
+        if wide is None or not self._is_like_own(wide.gradients):
+            self._require_linear(None if wide is None else arithmetic.dtype, wide)
+        self._own_rounding = self.rounding = Rounding(subject, None, self._precision)
+        self._wide = own
+        if wide is not None and arithmetic.precision < self._precision:
+            self._wide = wide
+            self.rounding = Rounding(subject, arithmetic.dtype, arithmetic.precision)
+        self._conditioning = Rounding(subject, arithmetic.dtype, self._precision)
+
+    def _is_like_own(self, gradients: list[Array]) -> bool:
+        return not any(
+            _differ(self._own.gradients[number], gradients[number], self._precision)
+            for number in self._subject.points
+        )
+
+    def _require_linear(self, dtype: DType | None, scaled: Backprop | None) -> None:
+        """Raise AssertionError unless the gradients follow the scale and sign of the weights."""
+        subject = self._subject
+        scaled = scaled or subject.backprop(dtype, {}, UPSTREAM_FACTOR)
+        plain = self._own if dtype is None else subject.backprop(dtype, {})
+        for number in subject.points:
+            first, second = plain.gradients[number], scaled.gradients[number]
+            if _differ(first, second, self._precision):
+                again = subject.backprop(dtype, {}).gradients[number]
+                require_proportional(subject.arguments[number].name, first, second, again)
+
+    def gradient(self, number: int, least_visible: float) -> Array:
+        """The gradient to judge. Differences cannot tell a slope below `least_visible` from 0."""
+        own, wide = self._own.gradients[number], self._wide.gradients[number]
+        if abs(wide).max() < least_visible and self._own_rounding.drowns(number, own):
+            return np.zeros_like(own)  # as for a bias before a normalization
+        if own is wide:
+            return own
+        lost = abs(own - wide)
+        # Any formula may lose half the digits. Beyond that, the loss must be shown to be rounding.
+        is_rounding = lost <= self._precision**0.5 * abs(own).max()
+        if not is_rounding.all():
+            is_rounding |= lost <= self._unresolved_slope(number)
+        if not is_rounding.all():
+            is_noise = self._own_rounding.explains(number, np.where(is_rounding, np.inf, lost))
+            # Noise as large as the gradient is a fault, unless the inputs do not decide it either.
+            is_large = is_noise & (lost * LEAST_SIGNAL_TO_NOISE > abs(wide).max())
+            is_rounding |= is_noise & ~is_large
+            if is_large.any():
+                sizes = np.where(is_large, abs(wide), np.inf)
+                is_rounding |= self._conditioning.explains(number, sizes)
+        return np.where(is_rounding, wide, own)
+
+    def largest(self, number: int) -> float:
+        return float(abs(self._own.gradients[number]).max())
+
+    def wide_value(self, number: int, index: int) -> float:
+        return float(self._wide.gradients[number][index])
+
+    def _unresolved_slope(self, number: int) -> float:
+        """A slope that underflows, or that is lost in the outputs' rounding."""
+        point = self._subject.points[number]
+        extent = abs(point[np.isfinite(point)]).sum()
+        slope = abs(self._subject.terms(self._own.outputs)).sum() / extent if extent else 0
+        return float(self._precision * (_SATURATION * slope + 2 * least_normal(self._precision)))
+
+
+def _differ(first: Array, second: Array, precision: float) -> bool:
+    return not abs(first - second).max(initial=0) <= precision**0.5 * abs(first).max(initial=0)
+
+
+def require_proportional(name: str, plain: Array, scaled: Array, again: Array) -> None:
+    """Raise AssertionError unless backward is linear in its upstream gradient.
+
+    `scaled` is the gradient for UPSTREAM_FACTOR times the weights, divided by that. `again`
+    repeats `plain`, and shows how much the order of a parallel sum matters.
+    """
+    gaps = np.nan_to_num(abs(plain - scaled), nan=np.inf)
+    if gaps.max() <= abs(plain).max() / 20 + 8 * abs(plain - again).max():
+        return
+    worst = gaps.argmax()
+    before, after = plain[worst], scaled[worst] * UPSTREAM_FACTOR
+    ignores = np.allclose(before, after, atol=0)
+    raise AssertionError(
+        f"backward {'ignores' if ignores else 'is not linear in'} its upstream gradient. When that "
+        f"is multiplied by {UPSTREAM_FACTOR}, the gradient of {name} must be too, but an element "
+        f"goes from {before:.6g} to {after:.6g}. Multiply by the upstream gradient, even in a loss."
+    )

@@ -1,0 +1,190 @@
+"""The course of one check: run backprop, choose the arithmetic, and audit each argument."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, force_array, to_host
+from chainer_lite.backends.devices import get_device_from_array
+from chainer_lite.backends.dtypes import FLOAT64, DType, epsilon
+from chainer_lite.gradient_check.allclose import format_index
+from chainer_lite.gradient_check.audit import Audit, Undecided
+from chainer_lite.gradient_check.claim import UPSTREAM_FACTOR, Claim
+from chainer_lite.gradient_check.numerical import NondifferentiableError
+from chainer_lite.gradient_check.probe import Arithmetic, Probe, norm
+from chainer_lite.gradient_check.screen import Reading
+from chainer_lite.gradient_check.settings import Settings
+from chainer_lite.gradient_check.subject import Backprop, Subject, coarsest_epsilon, in_float64
+
+_LESS_STRICT = "The check allows for the measured rounding noise, and so is less strict."
+_NOISE_WORTH_TELLING = 0.01  # as a share of the gradient
+
+
+class Verdict:
+    """Judges all gradients of a subject, with differences in `dtype`, or float64 if that works."""
+
+    def __init__(self, subject: Subject, dtype: DType | None, settings: Settings) -> None:
+        self._subject, self._dtype, self._settings = subject, dtype, settings
+        self._remarks: dict[str, None] = {}
+        self._evidence: dict[int, Reading | None] = {}
+
+    def reach(self) -> str:
+        """Raise AssertionError unless all are right. Return any caveats to the pass."""
+        self._judge()
+        if _is_uniform(self._subject.weights):
+            # Such weights hide a backward that mixes them up, and make the gradient of softmax 0.
+            with contextlib.suppress(Undecided, NondifferentiableError):
+                self._judge_with_varied_weights()
+        return " ".join(filter(None, self._remarks))
+
+    def _judge(self) -> None:
+        subject = self._subject
+        own = subject.backprop(None, {})
+        for number in subject.points:
+            name, array, _ = subject.arguments[number]
+            gradient = own.gradients[number].reshape(array.shape)
+            require_finite(gradient, f"The gradient of {name}", self._settings)
+        arithmetic, wide = self._choose_arithmetic(own)
+        claim = Claim(subject, own, wide, arithmetic)
+        self._remarks[arithmetic.caveat] = None
+        for number, point in subject.points.items():
+            if not point.size:
+                continue
+            try:
+                self._audit(number, claim, arithmetic)
+            except AssertionError as error:
+                raise type(error)(f"{error}\n{arithmetic.caveat}".rstrip()) from None
+
+    def _audit(self, number: int, claim: Claim, arithmetic: Arithmetic) -> None:
+        probe = Probe(self._subject, number, arithmetic)
+        name, settings = probe.argument.name, self._settings
+
+        def run(settings: Settings) -> None:
+            audit = Audit(probe, claim, settings)
+            audit.run()
+            self._evidence[number] = audit.screen.evidence
+            if audit.noise_allowed > _NOISE_WORTH_TELLING:
+                remark = f"Noise of {audit.noise_allowed:.0%} was allowed for in that of {name}."
+                self._remarks[remark] = None
+
+        if settings.atol is None or settings.atol < claim.largest(number):
+            run(settings)
+            return
+        # This atol would pass a gradient of 0. It stands, but must not hide an error in silence.
+        try:
+            run(dataclasses.replace(settings, atol=None))
+        except (Undecided, NondifferentiableError):
+            run(settings)
+        except AssertionError as error:
+            run(settings)
+            remark = f"But atol={settings.atol} exceeds the whole gradient. Without it: {error}"
+            self._remarks[remark] = None
+
+    def _choose_arithmetic(self, own: Backprop) -> tuple[Arithmetic, Backprop | None]:
+        """Also return a backprop in its dtype, with scaled weights, if the function allows one."""
+        subject, wide = self._subject, None
+        dtype = FLOAT64 if self._dtype is None else self._dtype
+        own_precision = coarsest_epsilon([*own.outputs, *(x.array for x in subject.arguments)])
+        own_terms = subject.terms(own.outputs)
+        with contextlib.suppress(Exception):  # the differences need only the forward pass
+            wide = subject.backprop(dtype, {}, UPSTREAM_FACTOR)
+        try:
+            outputs = subject.outputs(dtype, {}) if wide is None else wide.outputs
+            terms = subject.terms(outputs)
+        except Exception as error:
+            if self._dtype is not None:
+                raise
+            self._require_repeatable(own_terms, own_precision)
+            reason = f"The function refuses float64 ({' '.join(str(error).split())})."
+        else:
+            precision = max(epsilon(dtype), coarsest_epsilon(outputs))
+            if self._is_same_function(own_terms, terms, max(precision, own_precision)):
+                narrows = precision > epsilon(dtype)
+                caveat = f"The function does not keep {dtype}. {_LESS_STRICT}" * narrows
+                is_comparable = epsilon(dtype) <= own_precision
+                return Arithmetic(dtype, precision, terms, caveat), wide if is_comparable else None
+            reason = f"The function gives other results in {dtype}."
+        return Arithmetic(None, own_precision, own_terms, f"{reason} {_LESS_STRICT}"), None
+
+    def _is_same_function(self, own: Array, other: Array, precision: float) -> bool:
+        """Whether the terms in another dtype differ from their own by no more than rounding can."""
+        if _roughly_equal(own, other, precision):
+            return True
+        self._require_repeatable(own, precision)
+        subject, distance = self._subject, abs(own - other).max()
+        # Second differences show the narrow dtype's noise, once the steps reach its next stairs.
+        for seed, power in enumerate((1, 1, 1 / 2, 1 / 2, 1 / 3, 1 / 3, 1 / 4, 1 / 4)):
+            above = subject.jittered(precision**power, np.random.default_rng(seed))
+            below = {n: 2 * subject.points[n] - point for n, point in above.items()}
+            with contextlib.suppress(Exception):  # a step may leave the domain
+                ends = sum(subject.terms(subject.outputs(None, end)) for end in (above, below))
+                if distance <= 2 * abs(ends - 2 * own).max() < np.inf:
+                    return True
+        return not own.any() and distance < np.inf  # all has cancelled, or underflowed
+
+    def _require_repeatable(self, terms: Array, precision: float) -> None:
+        again = self._subject.terms(self._subject.outputs(None, {}))
+        if not _roughly_equal(terms, again, precision):
+            raise AssertionError(
+                "The function gives different results for the same inputs, so it has no gradient "
+                "to check. Fix its random numbers, such as dropout's mask, and reset its state."
+            )
+
+    def _judge_with_varied_weights(self) -> None:
+        subject, rng = self._subject, np.random.default_rng(0)
+        varied = subject.reweighted([w if w is None else _varied(w, rng) for w in subject.weights])
+        ratios = np.nan_to_num(varied.flat_weights / subject.flat_weights)
+
+        def foretells(reading: Reading | None, gradient: Array) -> bool:
+            if reading is None:
+                return False
+            rises = gradient[reading.indexes] * reading.span
+            gap = abs(reading.changes @ ratios - rises.sum())
+            return bool(gap <= 1e-3 * norm(rises) + 100 * reading.noise)
+
+        gradients = varied.backprop(None, {}).gradients
+        if all(foretells(reading, gradients[n]) for n, reading in self._evidence.items()):
+            return
+        try:
+            Verdict(varied, self._dtype, self._settings)._judge()
+        except AssertionError as error:
+            raise type(error)(
+                "backward is right for the upstream gradient given, whose elements are alike, but "
+                f"not once they differ. {error}"
+            ) from None
+
+
+def _roughly_equal(terms: Array, others: Array, precision: float) -> bool:
+    margin = precision ** (1 / 3) * abs(terms).max(initial=0)
+    return bool(abs(terms - others).max(initial=0) <= margin)
+
+
+def _is_uniform(weights: Sequence[Array | None]) -> bool:
+    """Whether a weight is constant along an axis, or several weights begin with the same number."""
+    arrays = [to_host(weight) for weight in weights if weight is not None and weight.size]
+    return len({float(x.flat[0]) for x in arrays}) < len(arrays) or any(
+        length > 1 and x.flat[0] == x.take(1, axis).flat[0] and (x == x.take([0], axis)).all()
+        for x in arrays
+        for axis, length in enumerate(x.shape)
+    )
+
+
+def _varied(weight: Array, rng: np.random.Generator) -> Array:
+    values = force_array(in_float64(weight) * rng.uniform(0.25, 1, weight.shape), weight.dtype)
+    varied: Array = get_device_from_array(weight).send(values)
+    return varied
+
+
+def require_finite(values: Array, name: str, settings: Settings) -> None:
+    is_finite = np.isfinite(values)
+    if not is_finite.all():
+        index = int(is_finite.argmin())
+        error = NondifferentiableError if settings.detect_nondifferentiable else Undecided
+        raise error(
+            f"{name}{format_index(index, values.shape)} is {values.flat[index]}, so the check "
+            "cannot pass. Keep the inputs inside the function's domain."
+        )

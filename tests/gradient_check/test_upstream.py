@@ -1,0 +1,100 @@
+"""What `backward` does with its upstream gradient."""
+
+import unittest
+
+import numpy as np
+import pytest
+
+import chainer_lite
+from chainer_lite import functions as F
+from chainer_lite import testing
+from chainer_lite.gradient_check import check_backward, check_double_backward
+
+POINTS = np.linspace(0.5, 2, 6).reshape(2, 3)
+
+
+def op(forward, backward):
+    class Op(chainer_lite.FunctionNode):
+        def forward(self, inputs):
+            self.retain_inputs((0,))
+            return (forward(inputs[0]).array,)
+
+        def backward(self, indexes, gys):
+            return (backward(*self.get_retained_inputs(), *gys),)
+
+    return lambda x: Op().apply((x,))[0]
+
+
+def both_checks(function, x, gy):
+    yield lambda: check_backward(function, x, gy)
+    yield lambda: check_double_backward(function, x, gy, x)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [(lambda gy: 1, "ignores"), (abs, "is not linear in"), (lambda gy: 1 / gy, "is not linear in")],
+)
+def test_a_loss_must_be_linear_in_it(use, message, dtype, xp):
+    loss = op(lambda x: F.sum(F.sin(x)), lambda x, gy: F.cos(x) * use(gy))
+    for check in both_checks(loss, xp.asarray(POINTS, dtype), None):
+        with pytest.raises(AssertionError, match=f"backward {message} its upstream gradient"):
+            check()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_it_must_not_be_overwritten(dtype, xp):
+    def backward(x, gy):
+        gy.array *= xp.cos(x.array)
+        return gy
+
+    x, gy = xp.asarray(POINTS, dtype), xp.ones((2, 3), dtype)
+    for check in both_checks(op(F.sin, backward), x, gy):
+        with pytest.raises(AssertionError, match="overwrote its upstream gradient"):
+            check()
+        assert (gy == 1).all()
+
+
+@pytest.mark.parametrize("gy", [np.ones((2, 3)), np.array([[1.0] * 3, [2.0] * 3])])
+def test_elements_that_are_alike_hide_no_mistake(gy):
+    check_backward(F.softmax, POINTS, gy)
+    for wrong in (
+        op(F.softmax, lambda x, gy: gy * 0),
+        op(F.sin, lambda x, gy: F.cos(x) * gy[:, ::-1]),
+    ):
+        with pytest.raises(AssertionError, match="elements are alike, but not once they differ"):
+            check_backward(wrong, POINTS, gy)
+
+
+def test_a_missing_backward_has_no_second_derivative_to_pass_with():
+    with pytest.raises(AssertionError, match="no gradient at all"):
+        check_double_backward(op(F.sin, lambda x, gy: None), POINTS, POINTS, POINTS)
+    check_double_backward(F.floor, POINTS + 0.01, POINTS, POINTS)
+
+
+def test_a_fault_with_strided_gradients_does_not_pass_as_rounding():
+    def backward(x, gy):
+        return gy * F.cos(x) * (1 if gy.array.flags.c_contiguous else 1.05)
+
+    with pytest.raises(AssertionError, match="strides"):
+        check_backward(op(F.sin, backward), POINTS.astype("f"), POINTS.astype("f")[:, ::-1])
+
+
+def test_a_test_case_on_integers_is_skipped_and_one_with_no_weights_fails():
+    class Case(testing.FunctionTestCase):
+        def generate_inputs(self):
+            return (POINTS.astype(dtype),)
+
+        def generate_grad_outputs(self, templates):
+            return (np.zeros_like(templates[0]),)
+
+        def forward(self, inputs, device):
+            return (F.flip(inputs[0], 0),)
+
+        def forward_expected(self, inputs):
+            return (inputs[0][::-1],)
+
+    for dtype, outcome in ("i", unittest.SkipTest), ("f", testing.FunctionTestError):  # noqa: B007
+        for test in (Case().test_backward, Case().test_double_backward):
+            with pytest.raises(outcome, match="nothing to check"):
+                test(testing.BackendConfig({}))
