@@ -10,6 +10,7 @@ from typing import Any
 
 from chainer_lite.autograd.function import FunctionAdapter
 from chainer_lite.autograd.variable import Variable
+from chainer_lite.gradient_check.audit import Undecided
 from chainer_lite.gradient_check.checks import check_backward, check_double_backward
 from chainer_lite.gradient_check.op_checks.call import Call, Results, c_order
 from chainer_lite.gradient_check.op_checks.judge import Failure, Judge, PassOver, one_line
@@ -19,6 +20,11 @@ from chainer_lite.gradient_check.op_checks.variations import (
     proper_subsets,
     require_gradients,
     weightings,
+)
+
+_UNDECIDED = (
+    "The op may be right, but finite differences cannot tell at this point. Choose other inputs, "
+    "or other parameters: a bias of zero can put a ReLU on its kink."
 )
 
 
@@ -54,7 +60,8 @@ def _against_differences(call: Call, check: Callable[..., Any]) -> None:
         try:
             check(float_outputs, arrays, upstream, no_grads=no_grads)
         except AssertionError as error:
-            raise Failure(_in_our_names(call, str(error))) from None
+            cause = _UNDECIDED if isinstance(error, Undecided) else ""
+            raise Failure(_in_our_names(call, str(error)), cause) from None
 
 
 def _in_our_names(call: Call, message: str) -> str:
