@@ -141,7 +141,8 @@ class Audit:
         if np.isnan(slope.value):
             cause = "The function is not finite right next to this point, or it raises there."
             raise self._at_a_kink(self._report(index, slope, cause))
-        if slope.jumps and slope.uncertainty > max(tolerance, self._largest / 100):
+        is_large = slope.uncertainty > max(tolerance, self._largest / 100)
+        if slope.jumps and is_large and not (self._largest and self._is_only_rounding()):
             cause = "The function jumps here. Move the input."
             raise self._at_a_kink(self._report(index, slope, cause))
         if gap <= tolerance:
@@ -160,6 +161,9 @@ class Audit:
         if excess * LEAST_SIGNAL_TO_NOISE > self._largest and not slope.admits(0):
             raise AssertionError(self._report(index, slope, _UNSTABLE))
         return slope
+
+    def _is_only_rounding(self) -> bool:
+        return self._claim.rounding.drowns(self._probe.number, self._claimed)
 
     def _rounding_bounds(self) -> Iterator[Array]:
         return self._claim.rounding.bounds(self._probe.number)

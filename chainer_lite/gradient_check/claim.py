@@ -11,9 +11,8 @@ from chainer_lite.backends.dtypes import DType
 from chainer_lite.gradient_check.probe import Arithmetic, least_normal
 from chainer_lite.gradient_check.settings import LEAST_SIGNAL_TO_NOISE
 from chainer_lite.gradient_check.subject import Backprop, Subject, coarsest_epsilon
+from chainer_lite.gradient_check.upstream import UPSTREAM_FACTOR, require_proportional
 
-# A power of two, so that a backward that is linear gives the same digits.
-UPSTREAM_FACTOR = -0.5
 _MAX_TRIALS = 12
 _SATURATION = 64  # roundings of an output that a formula such as `1 - y * y` may lose
 
@@ -97,7 +96,8 @@ class Claim:
             first, second = plain.gradients[number], scaled.gradients[number]
             if _differ(first, second, self._precision):
                 again = subject.backprop(dtype, {}).gradients[number]
-                require_proportional(subject.arguments[number].name, first, second, again)
+                name, underflow = subject.arguments[number].name, least_normal(self._precision)
+                require_proportional(name, first, second, again, underflow)
 
     def gradient(self, number: int, least_visible: float) -> Array:
         """The gradient to judge. Differences cannot tell a slope below `least_visible` from 0."""
@@ -137,22 +137,3 @@ class Claim:
 
 def _differ(first: Array, second: Array, precision: float) -> bool:
     return not abs(first - second).max(initial=0) <= precision**0.5 * abs(first).max(initial=0)
-
-
-def require_proportional(name: str, plain: Array, scaled: Array, again: Array) -> None:
-    """Raise AssertionError unless backward is linear in its upstream gradient.
-
-    `scaled` is the gradient for UPSTREAM_FACTOR times the weights, divided by that. `again`
-    repeats `plain`, and shows how much the order of a parallel sum matters.
-    """
-    gaps = np.nan_to_num(abs(plain - scaled), nan=np.inf)
-    if gaps.max() <= abs(plain).max() / 20 + 8 * abs(plain - again).max():
-        return
-    worst = gaps.argmax()
-    before, after = plain[worst], scaled[worst] * UPSTREAM_FACTOR
-    ignores = np.allclose(before, after, atol=0)
-    raise AssertionError(
-        f"backward {'ignores' if ignores else 'is not linear in'} its upstream gradient. When that "
-        f"is multiplied by {UPSTREAM_FACTOR}, the gradient of {name} must be too, but an element "
-        f"goes from {before:.6g} to {after:.6g}. Multiply by the upstream gradient, even in a loss."
-    )

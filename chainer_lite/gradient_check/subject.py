@@ -19,6 +19,7 @@ from chainer_lite.backends.dtypes import FLOAT64, DType, epsilon, is_float
 from chainer_lite.configuration import force_backprop_mode
 from chainer_lite.gradient_check.numerical import as_tuple
 from chainer_lite.gradient_check.sandbox import Sandbox
+from chainer_lite.gradient_check.upstream import forbidding_writes
 
 
 class Argument(NamedTuple):
@@ -48,18 +49,6 @@ def flat(arrays: Sequence[Array]) -> Array:
 def coarsest_epsilon(arrays: Sequence[Array | None]) -> float:
     dtypes = [array.dtype for array in arrays if array is not None and is_float(array.dtype)]
     return max(map(epsilon, dtypes), default=epsilon(FLOAT64))
-
-
-@contextlib.contextmanager
-def forbidding_writes(upstream: Sequence[Array]) -> Iterator[None]:
-    """Raise AssertionError if the body, a backward pass, changes any of these gradients."""
-    before = [to_host(gy).tobytes() for gy in upstream]
-    yield
-    if before != [to_host(gy).tobytes() for gy in upstream]:
-        raise AssertionError(
-            "backward overwrote its upstream gradient. Other ops may hold that array, as in "
-            "`f(x) + x`, and would get wrong gradients. Write `gy * a`, not `gy *= a`."
-        )
 
 
 def output_arrays(results: Any) -> list[Array]:

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, force_array, to_host
-from chainer_lite.backends.devices import get_device_from_array
+from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import FLOAT64, DType, epsilon
 from chainer_lite.gradient_check.allclose import format_index
 from chainer_lite.gradient_check.audit import Audit, Undecided
-from chainer_lite.gradient_check.claim import UPSTREAM_FACTOR, Claim
+from chainer_lite.gradient_check.claim import Claim
 from chainer_lite.gradient_check.numerical import NondifferentiableError
 from chainer_lite.gradient_check.probe import Arithmetic, Probe, norm
 from chainer_lite.gradient_check.screen import Reading
 from chainer_lite.gradient_check.settings import Settings
-from chainer_lite.gradient_check.subject import Backprop, Subject, coarsest_epsilon, in_float64
+from chainer_lite.gradient_check.subject import Backprop, Subject, coarsest_epsilon
+from chainer_lite.gradient_check.upstream import UPSTREAM_FACTOR, are_alike, varied
 
 _LESS_STRICT = "The check allows for the measured rounding noise, and so is less strict."
 _NOISE_WORTH_TELLING = 0.01  # as a share of the gradient
@@ -35,8 +34,7 @@ class Verdict:
     def reach(self) -> str:
         """Raise AssertionError unless all are right. Return any caveats to the pass."""
         self._judge()
-        if _is_uniform(self._subject.weights):
-            # Such weights hide a backward that mixes them up, and make the gradient of softmax 0.
+        if are_alike(self._subject.weights):
             with contextlib.suppress(Undecided, NondifferentiableError):
                 self._judge_with_varied_weights()
         return " ".join(filter(None, self._remarks))
@@ -135,9 +133,9 @@ class Verdict:
             )
 
     def _judge_with_varied_weights(self) -> None:
-        subject, rng = self._subject, np.random.default_rng(0)
-        varied = subject.reweighted([w if w is None else _varied(w, rng) for w in subject.weights])
-        ratios = np.nan_to_num(varied.flat_weights / subject.flat_weights)
+        """The differences that were taken serve other weights too, unless they disagree."""
+        other = self._subject.reweighted(varied(self._subject.weights))
+        ratios = np.nan_to_num(other.flat_weights / self._subject.flat_weights)
 
         def foretells(reading: Reading | None, gradient: Array) -> bool:
             if reading is None:
@@ -146,11 +144,11 @@ class Verdict:
             gap = abs(reading.changes @ ratios - rises.sum())
             return bool(gap <= 1e-3 * norm(rises) + 100 * reading.noise)
 
-        gradients = varied.backprop(None, {}).gradients
+        gradients = other.backprop(None, {}).gradients
         if all(foretells(reading, gradients[n]) for n, reading in self._evidence.items()):
             return
         try:
-            Verdict(varied, self._dtype, self._settings)._judge()
+            Verdict(other, self._dtype, self._settings)._judge()
         except AssertionError as error:
             raise type(error)(
                 "backward is right for the upstream gradient given, whose elements are alike, but "
@@ -161,22 +159,6 @@ class Verdict:
 def _roughly_equal(terms: Array, others: Array, precision: float) -> bool:
     margin = precision ** (1 / 3) * abs(terms).max(initial=0)
     return bool(abs(terms - others).max(initial=0) <= margin)
-
-
-def _is_uniform(weights: Sequence[Array | None]) -> bool:
-    """Whether a weight is constant along an axis, or several weights begin with the same number."""
-    arrays = [to_host(weight) for weight in weights if weight is not None and weight.size]
-    return len({float(x.flat[0]) for x in arrays}) < len(arrays) or any(
-        length > 1 and x.flat[0] == x.take(1, axis).flat[0] and (x == x.take([0], axis)).all()
-        for x in arrays
-        for axis, length in enumerate(x.shape)
-    )
-
-
-def _varied(weight: Array, rng: np.random.Generator) -> Array:
-    values = force_array(in_float64(weight) * rng.uniform(0.25, 1, weight.shape), weight.dtype)
-    varied: Array = get_device_from_array(weight).send(values)
-    return varied
 
 
 def require_finite(values: Array, name: str, settings: Settings) -> None:

@@ -13,7 +13,7 @@ from chainer_lite.autograd.variable_node import Contents
 from chainer_lite.backends.arrays import Array, to_host
 from chainer_lite.backends.dtypes import FLOAT64, is_float
 from chainer_lite.gradient_check import NondifferentiableError, assert_allclose
-from chainer_lite.gradient_check.checks import NothingToCheck
+from chainer_lite.gradient_check.arguments import NothingToCheck
 from chainer_lite.testing.array import _as_noncontiguous_array
 from chainer_lite.testing.backend import BackendConfig
 

@@ -66,6 +66,23 @@ def test_elements_that_are_alike_hide_no_mistake(gy):
             check_backward(wrong, POINTS, gy)
 
 
+@pytest.mark.parametrize("is_loss", [False, True])
+def test_a_second_derivative_must_not_forget_it(is_loss):
+    class SineGrad(chainer_lite.FunctionNode):
+        def forward(self, inputs):
+            self.retain_inputs((0,))
+            return (np.cos(inputs[0]) * inputs[1],)
+
+        def backward(self, indexes, ggxs):
+            (x,) = self.get_retained_inputs()
+            return -F.sin(x) * ggxs[0], F.sum_to(F.cos(x) * ggxs[0], self.inputs[1].shape)
+
+    forward = (lambda x: F.sum(F.sin(x))) if is_loss else F.sin
+    function = op(forward, lambda x, gy: SineGrad().apply((x, gy))[0])
+    with pytest.raises(AssertionError, match="second derivative, with y_grad scaled"):
+        check_double_backward(function, POINTS, None if is_loss else POINTS**0, POINTS)
+
+
 def test_a_missing_backward_has_no_second_derivative_to_pass_with():
     with pytest.raises(AssertionError, match="no gradient at all"):
         check_double_backward(op(F.sin, lambda x, gy: None), POINTS, POINTS, POINTS)

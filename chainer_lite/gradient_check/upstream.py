@@ -1,0 +1,72 @@
+"""What `backward` owes to its upstream gradient: to be linear in it, and to leave it alone."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array, force_array, to_host
+from chainer_lite.backends.devices import get_device_from_array
+
+# A power of two, so that a backward that is linear gives the same digits.
+UPSTREAM_FACTOR = -0.5
+
+
+@contextlib.contextmanager
+def forbidding_writes(upstream: Sequence[Array]) -> Iterator[None]:
+    """Raise AssertionError if the body, a backward pass, changes any of these gradients."""
+    before = [to_host(gy).tobytes() for gy in upstream]
+    yield
+    if before != [to_host(gy).tobytes() for gy in upstream]:
+        raise AssertionError(
+            "backward overwrote its upstream gradient. Other ops may hold that array, as in "
+            "`f(x) + x`, and would get wrong gradients. Write `gy * a`, not `gy *= a`."
+        )
+
+
+def require_proportional(
+    name: str, plain: Array, scaled: Array, again: Array, underflow: float
+) -> None:
+    """Raise AssertionError unless backward is linear in its upstream gradient.
+
+    `scaled` is the gradient for UPSTREAM_FACTOR times the weights, divided by that. `again`
+    repeats `plain`, and shows how much the order of a parallel sum matters.
+    """
+    gaps = np.nan_to_num(abs(plain - scaled), nan=np.inf)
+    if gaps.max() <= abs(plain).max() / 20 + underflow + 8 * abs(plain - again).max():
+        return
+    worst = gaps.argmax()
+    before, after = plain[worst], scaled[worst] * UPSTREAM_FACTOR
+    ignores = np.allclose(before, after, atol=0)
+    raise AssertionError(
+        f"backward {'ignores' if ignores else 'is not linear in'} its upstream gradient. When that "
+        f"is multiplied by {UPSTREAM_FACTOR}, the gradient of {name} must be too, but an element "
+        f"goes from {before:.6g} to {after:.6g}. Multiply by the upstream gradient, even in a loss."
+    )
+
+
+def are_alike(upstream: Sequence[Array | None]) -> bool:
+    """Whether a gradient is constant along an axis, or several begin with the same number.
+
+    Such gradients hide a backward that mixes their elements up, and make that of softmax 0.
+    """
+    arrays = [to_host(gy) for gy in upstream if gy is not None and gy.size]
+    return len({float(gy.flat[0]) for gy in arrays}) < len(arrays) or any(
+        length > 1 and gy.flat[0] == gy.take(1, axis).flat[0] and (gy == gy.take([0], axis)).all()
+        for gy in arrays
+        for axis, length in enumerate(gy.shape)
+    )
+
+
+def varied(upstream: Sequence[Array | None]) -> list[Array | None]:
+    """The gradients, with each element shrunk by a random factor of its own."""
+    rng = np.random.default_rng(0)
+
+    def vary(gy: Array) -> Array:
+        values = to_host(gy).astype(np.float64) * rng.uniform(0.25, 0.9, gy.shape)
+        result: Array = get_device_from_array(gy).send(force_array(values, gy.dtype))
+        return result
+
+    return [None if gy is None else vary(gy) for gy in upstream]
