@@ -189,9 +189,7 @@ class Audit:
             )
         # At a minimum the slope is 0, and what it is measured against is the rise on both sides.
         enough = max(tolerance, self._settings.floor * slope.variation)
-        if slope.uncertainty <= enough or self._claim.rounding.drowns(
-            self._probe.number, self._claimed
-        ):
+        if slope.uncertainty <= enough or self._is_only_rounding():
             return
         if not slope.uncertainty * LEAST_SIGNAL_TO_NOISE <= signal:
             raise Undecided(

@@ -2,61 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.gradient_check.probe import Arithmetic, least_normal
+from chainer_lite.gradient_check.rounding import Rounding, plateau_error
 from chainer_lite.gradient_check.settings import LEAST_SIGNAL_TO_NOISE
-from chainer_lite.gradient_check.subject import Backprop, Subject, coarsest_epsilon
+from chainer_lite.gradient_check.subject import Backprop, Subject
 from chainer_lite.gradient_check.upstream import UPSTREAM_FACTOR, require_proportional
 
-_MAX_TRIALS = 12
 _SATURATION = 64  # roundings of an output that a formula such as `1 - y * y` may lose
-
-
-class Rounding:
-    """Measures backprop's error in `dtype`, by how it varies with the arguments' last digits.
-
-    The run that is judged is no part of this, or a fault that only it has would excuse itself.
-    """
-
-    def __init__(self, subject: Subject, dtype: DType | None, precision: float) -> None:
-        self._subject, self._dtype, self._precision = subject, dtype, precision
-        self._lows: list[Array] = []
-        self._highs: list[Array] = []
-        self._trials = 0
-
-    def bounds(self, number: int) -> Iterator[Array]:
-        """Growing bounds on the error of each element. Each costs a backprop, so stop early."""
-        for trials in range(max(2, self._trials), _MAX_TRIALS + 1):
-            while self._trials < trials:
-                self._try_once()
-            low, high = self._lows[number], self._highs[number]
-            yield np.nan_to_num(3 * (high - low) + 2 * self._precision * abs(high), posinf=0)
-
-    def explains(self, number: int, errors: Array) -> Array:
-        """Which of these errors rounding could have made. An infinite one does not matter."""
-        for bound in self.bounds(number):
-            if ((errors <= bound) | (errors == np.inf)).all():
-                break
-        return errors <= bound
-
-    def drowns(self, number: int, gradient: Array) -> bool:
-        """Whether the gradient is 0 as well as backprop can tell."""
-        largest = abs(gradient).max()
-        return not largest or any(largest <= bound.max() for bound in self.bounds(number))
-
-    def _try_once(self) -> None:
-        rng = np.random.default_rng(self._trials)
-        changes = self._subject.jittered(self._precision, rng)
-        factor = 1 - (2 * self._trials + 1) / 64  # exact in every dtype
-        gradients = self._subject.backprop(self._dtype, changes, factor).gradients
-        self._lows = list(map(np.minimum, gradients, self._lows or gradients))
-        self._highs = list(map(np.maximum, gradients, self._highs or gradients))
-        self._trials += 1
 
 
 class Claim:
@@ -69,8 +25,8 @@ class Claim:
     def __init__(
         self, subject: Subject, own: Backprop, wide: Backprop | None, arithmetic: Arithmetic
     ) -> None:
-        self._subject, self._own = subject, own
-        self._precision = coarsest_epsilon([*own.outputs, *(x.array for x in subject.arguments)])
+        self._subject, self._own, self._dtype = subject, own, arithmetic.dtype
+        self._precision = subject.precision(own)
         # The wide run has had other weights, so its agreement vouches for both runs.
         if wide is None or not self._is_like_own(wide.gradients):
             self._require_linear(None if wide is None else arithmetic.dtype, wide)
@@ -119,6 +75,15 @@ class Claim:
             if is_large.any():
                 sizes = np.where(is_large, abs(wide), np.inf)
                 is_rounding |= self._conditioning.explains(number, sizes)
+        if not is_rounding.all() and not self._depends_on_strides(number):
+            errors = np.where(is_rounding, 0, lost)
+            is_rounding |= errors <= plateau_error(
+                self._subject,
+                self._wide,
+                self._dtype,
+                lambda run: run.gradients[number],
+                errors.max(),
+            )
         return np.where(is_rounding, wide, own)
 
     def largest(self, number: int) -> float:
@@ -127,12 +92,16 @@ class Claim:
     def wide_value(self, number: int, index: int) -> float:
         return float(self._wide.gradients[number][index])
 
+    def _depends_on_strides(self, number: int) -> bool:
+        contiguous = self._subject.backprop(None, self._subject.points)
+        return _differ(self._own.gradients[number], contiguous.gradients[number], self._precision)
+
     def _unresolved_slope(self, number: int) -> float:
         """A slope that underflows, or that is lost in the outputs' rounding."""
         point = self._subject.points[number]
         extent = abs(point[np.isfinite(point)]).sum()
         slope = abs(self._subject.terms(self._own.outputs)).sum() / extent if extent else 0
-        return float(self._precision * (_SATURATION * slope + 2 * least_normal(self._precision)))
+        return float(_SATURATION * self._precision * slope + least_normal(self._precision))
 
 
 def _differ(first: Array, second: Array, precision: float) -> bool:

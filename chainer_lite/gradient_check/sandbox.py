@@ -33,7 +33,7 @@ def _watched_attribute(link: Link, name: str) -> Any:
 
 
 @contextlib.contextmanager
-def _watching_links(on_use: Callable[[Link], None]) -> Iterator[None]:
+def watching_links(on_use: Callable[[Link], None]) -> Iterator[None]:
     """Call `on_use` before this thread reads any attribute of any link.
 
     Link hooks would miss `link.forward(x)`, a link that defines `__call__`, and a plain read of
@@ -88,7 +88,7 @@ class Sandbox(LinkHook):
 
     def borrowing_links(self) -> contextlib.AbstractContextManager[None]:
         """A context in which each link is borrowed as soon as it is used in any way."""
-        return _watching_links(self._borrow_link)
+        return watching_links(self._borrow_link)
 
     def forward_preprocess(self, args: LinkCall) -> None:
         for link in args.link.links():  # it may hold its children's parameters in other places too

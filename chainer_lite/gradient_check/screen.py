@@ -68,9 +68,8 @@ class Screen:
         move = np.copysign(np.maximum(abs(move), 16 * probe.precision * sizes), move)
         (low, below), (high, above) = probe.moved(indexes, -move), probe.moved(indexes, move)
         span, changes = high - low, above - below
-        noise = probe.rounding((above != 0) | (below != 0)) + probe.precision * norm(
-            claimed * sizes
-        )
+        noise = probe.rounding((above != 0) | (below != 0))
+        noise += probe.precision * norm(claimed * sizes)  # the function rounds its inputs too
         gap, bulge = float(changes.sum() - claimed @ span), abs(above + below).max(initial=0)
         return Reading(indexes, move, span, changes, gap, noise, bulge)
 
@@ -90,7 +89,7 @@ class Screen:
         else:
             steps = np.fmax(steps, np.fmin(100 * visible, usual))
             steps = np.fmax(steps, np.fmin(8 * visible, 100 * usual))
-        return np.where(steps > 0, steps, usual)
+        return np.asarray(np.where(steps > 0, steps, usual))
 
     def _shuffled(self, steps: Array) -> Array:
         """A random direction, in which each element takes between half its step and all of it."""

@@ -10,7 +10,8 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.gradient_check.probe import Probe, norm
 from chainer_lite.gradient_check.settings import LEAST_SIGNAL_TO_NOISE
 
-_OFFSETS = np.linspace(-1, 1, 13)
+# Uneven, because even ones can keep in step with the stairs that rounding makes, and see no noise.
+_OFFSETS = np.sign(np.arange(-6, 7)) * abs(np.arange(-6, 7) / 6) ** 0.9
 # Standard errors. With 8 degrees of freedom, noise exceeds this once in about 100,000 fits.
 _CONFIDENCE = 10
 # Stairs up to these widths, as shares of the argument's size, are what float32 and bfloat16 make.
@@ -60,7 +61,7 @@ class Line:
         move, changes = self._probe.moved(self._indexes, offset * self._direction)
         return float(move @ self._gauge), float(changes.sum()), changes != 0
 
-    def fit(self, step: float) -> Slope:
+    def fit(self, step: float, known_noise: float = 0) -> Slope:
         """Fit a cubic with a kink at the center. What is left over is noise."""
         step = max(step, self._least_step)
         low, high = self._at(-step), self._at(step)
@@ -79,7 +80,8 @@ class Line:
         solver = np.linalg.pinv(basis)
         coefficients = solver @ rises
         value, bend = coefficients[:2] / step
-        noise = max(rounding, norm(rises - basis @ coefficients) / np.sqrt(len(t) - len(solver)))
+        misfit = norm(rises - basis @ coefficients) / np.sqrt(len(t) - len(solver))
+        noise = max(rounding, misfit, known_noise)
         errors = _CONFIDENCE * noise * np.linalg.norm(solver[:2], axis=1) / step
         increments = abs(np.diff(rises))
         jumps = increments[5:7].max() > 100 * (np.delete(increments, [5, 6]).max() + rounding)
@@ -99,7 +101,9 @@ class Line:
             # The way up from an input of 0 is long, and a fine dtype has digits to spare.
             is_far_below = trial.step < self._unit * probe.precision
             ratio = 4 if probe.is_coarse else 1000 if is_far_below else 8
-            trial = self.fit(min(trial.step * ratio, longest))
+            trial = self.fit(
+                min(trial.step * ratio, longest), trial.noise / 2 * bool(trial.variation)
+            )
             # Far beyond the argument's size, a bounded function would pass for a flat one.
             is_resolved = trial.variation > LEAST_SIGNAL_TO_NOISE * trial.uncertainty
             if trial.step > probe.size / 2 and claimed and not is_resolved:

@@ -101,6 +101,10 @@ class Subject:
     def _unweighted(self) -> Array:
         return np.flatnonzero(self.flat_weights == 0)
 
+    def precision(self, run: Backprop) -> float:
+        """The coarsest epsilon among the arguments, and the outputs of a run in their dtypes."""
+        return coarsest_epsilon([*run.outputs, *(x.array for x in self.arguments)])
+
     def jittered(self, precision: float, rng: np.random.Generator) -> dict[int, Array]:
         """Values for the checked arguments that differ from theirs in the last digits."""
         return {

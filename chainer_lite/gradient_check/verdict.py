@@ -14,6 +14,7 @@ from chainer_lite.gradient_check.audit import Audit, Undecided
 from chainer_lite.gradient_check.claim import Claim
 from chainer_lite.gradient_check.numerical import NondifferentiableError
 from chainer_lite.gradient_check.probe import Arithmetic, Probe, norm
+from chainer_lite.gradient_check.rounding import output_errors, plateau_error
 from chainer_lite.gradient_check.screen import Reading
 from chainer_lite.gradient_check.settings import Settings
 from chainer_lite.gradient_check.subject import Backprop, Subject, coarsest_epsilon
@@ -86,7 +87,7 @@ class Verdict:
         """Also return a backprop in its dtype, with scaled weights, if the function allows one."""
         subject, wide = self._subject, None
         dtype = FLOAT64 if self._dtype is None else self._dtype
-        own_precision = coarsest_epsilon([*own.outputs, *(x.array for x in subject.arguments)])
+        own_precision = subject.precision(own)
         own_terms = subject.terms(own.outputs)
         with contextlib.suppress(Exception):  # the differences need only the forward pass
             wide = subject.backprop(dtype, {}, UPSTREAM_FACTOR)
@@ -100,7 +101,7 @@ class Verdict:
             reason = f"The function refuses float64 ({' '.join(str(error).split())})."
         else:
             precision = max(epsilon(dtype), coarsest_epsilon(outputs))
-            if self._is_same_function(own_terms, terms, max(precision, own_precision)):
+            if self._is_same_function(own_terms, terms, wide, dtype, max(precision, own_precision)):
                 narrows = precision > epsilon(dtype)
                 caveat = f"The function does not keep {dtype}. {_LESS_STRICT}" * narrows
                 is_comparable = epsilon(dtype) <= own_precision
@@ -108,21 +109,21 @@ class Verdict:
             reason = f"The function gives other results in {dtype}."
         return Arithmetic(None, own_precision, own_terms, f"{reason} {_LESS_STRICT}"), None
 
-    def _is_same_function(self, own: Array, other: Array, precision: float) -> bool:
-        """Whether the terms in another dtype differ from their own by no more than rounding can."""
+    def _is_same_function(
+        self, own: Array, other: Array, wide: Backprop | None, dtype: DType, precision: float
+    ) -> bool:
+        """Whether the terms in `dtype` differ from their own by no more than rounding can."""
         if _roughly_equal(own, other, precision):
             return True
         self._require_repeatable(own, precision)
         subject, distance = self._subject, abs(own - other).max()
-        # Second differences show the narrow dtype's noise, once the steps reach its next stairs.
-        for seed, power in enumerate((1, 1, 1 / 2, 1 / 2, 1 / 3, 1 / 3, 1 / 4, 1 / 4)):
-            above = subject.jittered(precision**power, np.random.default_rng(seed))
-            below = {n: 2 * subject.points[n] - point for n, point in above.items()}
-            with contextlib.suppress(Exception):  # a step may leave the domain
-                ends = sum(subject.terms(subject.outputs(None, end)) for end in (above, below))
-                if distance <= 2 * abs(ends - 2 * own).max() < np.inf:
-                    return True
-        return not own.any() and distance < np.inf  # all has cancelled, or underflowed
+        if not own.any():  # all has cancelled, or underflowed
+            return bool(distance < np.inf)
+        if any(distance <= error for error in output_errors(subject, own, precision)):
+            return True
+        return wide is not None and distance <= plateau_error(
+            subject, wide, dtype, lambda run: subject.terms(run.outputs), distance
+        )
 
     def _require_repeatable(self, terms: Array, precision: float) -> None:
         again = self._subject.terms(self._subject.outputs(None, {}))

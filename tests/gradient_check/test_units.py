@@ -225,6 +225,23 @@ def test_elements_that_noise_hides_singly_are_judged_together():
         check_backward(mean_square(1.05), x * 1e-6, None)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.sigmoid(x + 25),
+        lambda x: F.softmax_cross_entropy(x + 20 * np.eye(4, 5, dtype=x.dtype), np.arange(4)),
+    ],
+)
+def test_a_saturated_function_is_judged_by_its_formula(function, dtype):
+    x = WEIGHTS.reshape(4, 5).astype(dtype)
+    gy = np.full(function(x).shape, 0.7, dtype)
+    check_backward(function, x, gy)
+    check_double_backward(function, x, gy, x[::-1])
+    with pytest.raises(AssertionError, match="is wrong"):
+        check_backward(lambda x: function(Scaled(1.05).apply((x,))[0]), x, gy)
+
+
 def test_a_backward_that_cancels_its_digits_away_fails():
     def slope(x):
         return ((x + 1e7) - 1e7) * 2

@@ -18,7 +18,7 @@ from chainer_lite.backends.devices import Device
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.configuration import config, using_config
 from chainer_lite.gradient_check.op_checks.state import LinkState, seed_generators, standing_in
-from chainer_lite.gradient_check.sandbox import Sandbox, _watching_links
+from chainer_lite.gradient_check.sandbox import Sandbox, watching_links
 from chainer_lite.model.link import Link
 from chainer_lite.model.parameter import Parameter
 from chainer_lite.support.pytree import leaves, map_leaves, with_leaves
@@ -121,7 +121,7 @@ class PureFunction:
 
     def unobserved(self, variables: Sequence[Variable]) -> list[Variable]:
         """A call whose links are hidden from `check_backward`, which would borrow them too."""
-        with _watching_links(lambda link: None), using_config("_link_hooks", self._link_hooks):
+        with watching_links(lambda link: None), using_config("_link_hooks", self._link_hooks):
             return self(variables)
 
     @contextlib.contextmanager
@@ -191,7 +191,7 @@ class PureFunction:
             used[link] = None
 
         variables = self._new_variables()
-        with self.prepared(variables), _watching_links(on_use):
+        with self.prepared(variables), watching_links(on_use):
             return self.apply(variables), used
 
     def _borrow(self, link: Link) -> LinkState:

@@ -1,0 +1,101 @@
+"""Measuring how much of a result is rounding error."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import DType
+from chainer_lite.gradient_check.scales import Scales
+from chainer_lite.gradient_check.subject import Backprop, Subject
+
+_MAX_TRIALS = 12
+
+
+class Rounding:
+    """Measures backprop's error in `dtype`, by how it varies with the arguments' last digits.
+
+    The run that is judged is no part of this, or a fault that only it has would excuse itself.
+    """
+
+    def __init__(self, subject: Subject, dtype: DType | None, precision: float) -> None:
+        self._subject, self._dtype, self._precision = subject, dtype, precision
+        self._lows: list[Array] = []
+        self._highs: list[Array] = []
+        self._trials = 0
+
+    def bounds(self, number: int) -> Iterator[Array]:
+        """Growing bounds on the error of each element. Each costs a backprop, so stop early."""
+        for trials in range(max(2, self._trials), _MAX_TRIALS + 1):
+            while self._trials < trials:
+                self._try_once()
+            low, high = self._lows[number], self._highs[number]
+            yield np.nan_to_num(3 * (high - low) + 2 * self._precision * abs(high), posinf=0)
+
+    def explains(self, number: int, errors: Array) -> Array:
+        """Which of these errors rounding could have made. An infinite one does not matter."""
+        for bound in self.bounds(number):
+            if ((errors <= bound) | (errors == np.inf)).all():
+                break
+        return errors <= bound
+
+    def drowns(self, number: int, gradient: Array) -> bool:
+        """Whether the gradient is 0 as well as backprop can tell."""
+        largest = abs(gradient).max()
+        return not largest or any(largest <= bound.max() for bound in self.bounds(number))
+
+    def _try_once(self) -> None:
+        rng = np.random.default_rng(self._trials)
+        changes = self._subject.jittered(self._precision, rng)
+        factor = 1 - (2 * self._trials + 1) / 64  # exact in every dtype
+        gradients = self._subject.backprop(self._dtype, changes, factor).gradients
+        self._lows = list(map(np.minimum, gradients, self._lows or gradients))
+        self._highs = list(map(np.maximum, gradients, self._highs or gradients))
+        self._trials += 1
+
+
+def output_errors(subject: Subject, terms: Array, precision: float) -> Iterator[float]:
+    """Estimates of the rounding error in the subject's terms, in its own dtypes.
+
+    They are second differences, which show noise once their steps reach its next stairs.
+    """
+    for seed, power in enumerate((1, 1, 1 / 2, 1 / 2, 1 / 3, 1 / 3, 1 / 4, 1 / 4)):
+        above = subject.jittered(precision**power, np.random.default_rng(seed))
+        below = {number: 2 * subject.points[number] - point for number, point in above.items()}
+        with contextlib.suppress(Exception):  # a step may leave the domain
+            ends = [subject.terms(subject.outputs(None, end)) for end in (above, below)]
+            if np.isfinite(error := 2 * abs(ends[0] + ends[1] - 2 * terms).max()):
+                yield float(error)
+
+
+def plateau_error(
+    subject: Subject,
+    wide: Backprop,
+    dtype: DType | None,
+    result_of: Callable[[Backprop], Array],
+    enough: float,
+) -> float:
+    """The rounding error of a result that has saturated, as `p - 1` does when p nears 1.
+
+    It is as large as where the result is large. So this walks uphill and downhill from the run
+    `wide`, to points at which the subject's own dtypes and `dtype` agree, until it finds `enough`.
+    """
+    error = 0.0
+    uphill = {
+        number: np.sign(wide.gradients[number]) * Scales(point).largest
+        for number, point in subject.points.items()
+        if point.size
+    }
+    for distance in np.outer(2.0 ** np.arange(-1, 7), (1, -1)).flat:
+        changes = {n: subject.points[n] + distance * move for n, move in uphill.items()}
+        with contextlib.suppress(Exception):  # that may lie outside the domain
+            own = subject.backprop(None, changes)
+            exact, precision = result_of(subject.backprop(dtype, changes)), subject.precision(own)
+            if abs(result_of(own) - exact).max() <= precision**0.25 * abs(exact).max() < np.inf:
+                error = max(error, 8 * precision * abs(exact).max())
+        if error >= enough:
+            break
+    return error
