@@ -26,6 +26,7 @@ nav:
   - data.md
   - files.md
   - custom_ops.md
+  - elementwise.md
   - gradient_check.md
   - check_op.md
   - numpy.md
