@@ -11,10 +11,10 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.gradient_check.allclose import format_index
-from chainer_lite.gradient_check.claim import Claim
+from chainer_lite.gradient_check.analytical import AnalyticalGradients
 from chainer_lite.gradient_check.numerical import NondifferentiableError, check_smooth
-from chainer_lite.gradient_check.probe import Probe
-from chainer_lite.gradient_check.screen import Reading, Screen
+from chainer_lite.gradient_check.probe import Probe, norm
+from chainer_lite.gradient_check.screen import Screen
 from chainer_lite.gradient_check.settings import LEAST_SIGNAL_TO_NOISE, Settings
 from chainer_lite.gradient_check.slope import Line, Slope
 
@@ -22,6 +22,7 @@ _MAX_CLEARINGS = 32
 _MAX_SUSPECTS = 20
 _SEARCHES = 2  # that end at an element which is right, although nothing misled them
 
+_UNMEASURABLE = ", or cannot be measured here"
 _UNSTABLE = "backward loses its digits to rounding. Look for a difference of close numbers."
 _ONLY_WHEN_NARROW = (
     "backward is right for contiguous arrays of a wider dtype. Look for an overflow, a difference "
@@ -34,12 +35,12 @@ class Undecided(AssertionError):
 
 
 class Audit:
-    """Holds what `claim` says of the probe's argument against measurements."""
+    """Holds what backprop says of the probe's argument against measurements."""
 
-    def __init__(self, probe: Probe, claim: Claim, settings: Settings) -> None:
+    def __init__(self, probe: Probe, analytical: AnalyticalGradients, settings: Settings) -> None:
         self.noise_allowed = 0.0  # the most that was needed, as a share of the gradient
-        self._probe, self._claim, self._settings = probe, claim, settings
-        self._claimed = claim.gradient(probe.number, 1000 * probe.rounding() / probe.size)
+        self._probe, self._analytical, self._settings = probe, analytical, settings
+        self._claimed = analytical.gradient(probe.number, 1000 * probe.rounding() / probe.size)
         self._largest = float(abs(self._claimed).max())
         if settings.atol is None:
             self._atols = settings.floor * probe.scales.typical_slopes(self._claimed)
@@ -53,33 +54,38 @@ class Audit:
         pending = self._movable()
         if self._settings.detect_nondifferentiable:
             self._require_smooth(pending)
-        blurred: list[int] = []
+        noisy: list[int] = []
         clearings = suspects = searches = 0
         while pending.size and searches < _SEARCHES and clearings < _MAX_CLEARINGS:
-            found = self.screen.clear(pending)
-            if not isinstance(found, Reading):
-                pending, clearings = pending[~found], clearings + 1
+            if not self._claimed[pending].any() and self.screen.is_flat(pending):
+                pending = pending[:0]
+                break
+            cleared, difference = self.screen.clear(pending)
+            if cleared.any():
+                pending, clearings = pending[~cleared], clearings + 1
                 continue
             if (suspects := suspects + 1) > _MAX_SUSPECTS:
                 raise self._at_a_kink(
                     f"No error was found in the gradient of {self._probe.argument.name}, but so "
                     "many elements lie next to kinks that one could hide. Move the input off them."
                 )
-            reading = self.screen.trace(found)
-            index = int(reading.indexes[0])
+            difference = self.screen.trace(difference)
+            index = int(difference.indexes[0])
             slope = self._examine(index)
             pending = pending[pending != index]
             if slope.uncertainty > self._tolerances[index]:
-                blurred.append(index)
+                noisy.append(index)
                 self.screen.noise = max(self.screen.noise, slope.noise)
             # A kink nearby that drew the trace here may have hidden a real error elsewhere.
-            allowed = self._tolerances[index] * abs(reading.span[0])
-            if abs(reading.gap) <= allowed + 10 * (reading.noise + slope.noise):
+            allowed = self._tolerances[index] * abs(difference.span[0])
+            if abs(difference.gap) <= allowed + 10 * (difference.noise + slope.noise):
                 searches += 1
             else:
                 self.screen.is_near_kinks = True
-        if pending.size or blurred:
-            self._examine_together(np.union1d(pending, blurred).astype(int))
+        if pending.size or noisy:
+            rest = np.union1d(pending, noisy).astype(int)
+            self._examine_zeros(rest[self._claimed[rest] == 0])
+            self._examine_uphill(rest[self._claimed[rest] != 0])
 
     def _place(self, index: int) -> str:
         argument = self._probe.argument
@@ -140,11 +146,11 @@ class Audit:
         tolerance, gap = self._tolerance(index, slope), abs(self._claimed[index] - slope.value)
         if np.isnan(slope.value):
             cause = "The function is not finite right next to this point, or it raises there."
-            raise self._at_a_kink(self._report(index, slope, cause))
+            raise self._at_a_kink(self._report(index, slope, cause, _UNMEASURABLE))
         is_large = slope.uncertainty > max(tolerance, self._largest / 100)
         if slope.jumps and is_large and not (self._largest and self._is_only_rounding()):
             cause = "The function jumps here. Move the input."
-            raise self._at_a_kink(self._report(index, slope, cause))
+            raise self._at_a_kink(self._report(index, slope, cause, _UNMEASURABLE))
         if gap <= tolerance:
             return slope
         if abs(slope.bend) > tolerance and gap > tolerance + slope.uncertainty:
@@ -152,7 +158,7 @@ class Audit:
                 f"The function has a kink here: its slope is {slope.value - slope.bend:.6g} on the "
                 f"left and {slope.value + slope.bend:.6g} on the right. Move the input off it."
             )
-            raise self._at_a_kink(self._report(index, slope, cause))
+            raise self._at_a_kink(self._report(index, slope, cause, _UNMEASURABLE))
         excess = gap - tolerance - slope.uncertainty
         if excess <= 0:
             return slope
@@ -160,17 +166,32 @@ class Audit:
             raise AssertionError(self._report(index, slope, self._cause(index, slope)))
         if excess * LEAST_SIGNAL_TO_NOISE > self._largest and not slope.admits(0):
             raise AssertionError(self._report(index, slope, _UNSTABLE))
+        if not slope.admits(0):
+            self.noise_allowed = max(self.noise_allowed, excess / self._largest)
         return slope
 
     def _is_only_rounding(self) -> bool:
-        return self._claim.rounding.drowns(self._probe.number, self._claimed)
+        return self._analytical.rounding.drowns(self._probe.number, self._claimed)
 
     def _rounding_bounds(self) -> Iterator[Array]:
-        return self._claim.rounding.bounds(self._probe.number)
+        return self._analytical.rounding.bounds(self._probe.number)
 
-    def _examine_together(self, indexes: Array) -> None:
-        """Judge elements that noise hides singly, by moving them all uphill at once."""
-        indexes = indexes[self._claimed[indexes] != 0]
+    def _examine_zeros(self, indexes: Array) -> None:
+        """Judge zeros that noise hides singly, by moving them all in a random direction."""
+        if indexes.size < 2 or self.screen.is_flat(indexes):
+            return
+        steps = self.screen.steps(indexes)
+        direction = self.screen.random_move(steps / steps.max())
+        slope = Line(self._probe, indexes, direction, direction).slope(0)
+        if not slope.admits(0, 3 * norm(self._atols[indexes] * direction) + abs(slope.bend)):
+            raise AssertionError(
+                f"The gradient of {self._probe.argument.name} is wrong. Noise hides single "
+                f"elements, but the function changes with the {indexes.size} for which backward "
+                "gives 0."
+            )
+
+    def _examine_uphill(self, indexes: Array) -> None:
+        """Judge elements that noise hides singly, by moving them all along the gradient."""
         if not indexes.size:
             return
         gradient, steps = self._claimed[indexes], self.screen.steps(indexes)
@@ -179,9 +200,8 @@ class Audit:
         slope = Line(self._probe, indexes, direction, gradient).slope(claimed)
         name, signal = self._probe.argument.name, max(claimed, self._largest)
         excess = abs(claimed - slope.value) - tolerance - slope.uncertainty - abs(slope.bend)
-        if excess > 0 and not any(
-            excess <= b[indexes] @ abs(direction) for b in self._rounding_bounds()
-        ):
+        bounds = (bound[indexes] @ abs(direction) for bound in self._rounding_bounds())
+        if excess > 0 and not any(excess <= bound for bound in bounds):
             raise AssertionError(
                 f"The gradient of {name} is wrong. Noise hides single elements, but along "
                 f"the gradient backward gives a slope of {claimed:.6g}, and finite differences "
@@ -197,11 +217,11 @@ class Audit:
                 f"slope of {claimed:.3g} can be measured only to {slope.uncertainty:.2g}. Use a "
                 "wider dtype, take a constant off the output, or move the input off any jumps."
             )
-        self.noise_allowed = slope.uncertainty / signal
+        self.noise_allowed = max(self.noise_allowed, slope.uncertainty / signal)
 
-    def _report(self, index: int, slope: Slope, cause: str) -> str:
+    def _report(self, index: int, slope: Slope, cause: str, doubt: str = "") -> str:
         return (
-            f"The gradient of {self._place(index)} is wrong.\n"
+            f"The gradient of {self._place(index)} is wrong{doubt}.\n"
             f"  from backward:      {self._claimed[index]:.8g}\n"
             f"  finite differences: {slope.value:.8g} (+/- {slope.uncertainty:.1g})\n"
             f"  allowed difference: {self._tolerance(index, slope):.3g}\n"
@@ -210,7 +230,7 @@ class Audit:
 
     def _cause(self, index: int, slope: Slope) -> str:
         """Say so if a wider dtype is right, or if other elements are wrong in the same way."""
-        wide = self._claim.wide_value(self._probe.number, index)
+        wide = self._analytical.wide_value(self._probe.number, index)
         if slope.admits(wide, self._tolerance(index, slope)):
             return _ONLY_WHEN_NARROW
         if not self._largest:

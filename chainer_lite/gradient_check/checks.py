@@ -24,7 +24,6 @@ from chainer_lite.gradient_check.arguments import (
 )
 from chainer_lite.gradient_check.audit import Undecided
 from chainer_lite.gradient_check.numerical import NondifferentiableError, as_tuple
-from chainer_lite.gradient_check.probe import least_normal
 from chainer_lite.gradient_check.settings import Settings
 from chainer_lite.gradient_check.subject import (
     Subject,
@@ -99,6 +98,9 @@ def check_double_backward(
     of the checked inputs are weighted by `x_grad_grad`, and those of `params` by
     `params_grad_grad`. `no_grads` may go on to cover the entries of `y_grad`. By default `atol` is
     1e-4 of the second derivative's typical size.
+
+    A `y_grad` that is a single number, or whose elements are alike, would hide mistakes. So the
+    check is made with each of its elements shrunk by a random factor.
     """
     settings = Settings(eps, atol, rtol, 1e-4, detect_nondifferentiable)
     count, params = len(as_tuple(x_data)), as_params(params)
@@ -185,8 +187,8 @@ def _require_linear_backward(subject: Subject, terms: Array, upstream: Sequence[
     if not np.array_equal(terms, scaled):
         again = subject.terms(subject.outputs(None, {}))
         precision = coarsest_epsilon([x.array for x in subject.arguments])
-        underflow = least_normal(precision) * abs(subject.flat_weights).max()
-        require_proportional("an input", terms, scaled, again, underflow)
+        unit = abs(subject.flat_weights).max()  # so that underflow is that of the gradients
+        require_proportional("an input", terms / unit, scaled / unit, again / unit, precision)
 
 
 def _tell(remarks: str) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import DType
-from chainer_lite.gradient_check.scales import Scales
+from chainer_lite.gradient_check.scales import Scales, least_normal
 from chainer_lite.gradient_check.subject import Subject
 
 
@@ -24,14 +24,6 @@ class Arithmetic(NamedTuple):
     @property
     def is_coarse(self) -> bool:
         return self.precision > 1e-10
-
-
-def least_normal(precision: float) -> float:
-    """Of the dtype with this epsilon. That of bfloat16 is float32's."""
-    for dtype in (np.float64, np.float16):
-        if precision == np.finfo(dtype).eps:
-            return float(np.finfo(dtype).smallest_normal)
-    return float(np.finfo(np.float32).smallest_normal)
 
 
 def norm(values: Array) -> float:

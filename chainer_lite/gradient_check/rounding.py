@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -80,22 +81,26 @@ def plateau_error(
 ) -> float:
     """The rounding error of a result that has saturated, as `p - 1` does when p nears 1.
 
-    It is as large as where the result is large. So this walks uphill and downhill from the run
-    `wide`, to points at which the subject's own dtypes and `dtype` agree, until it finds `enough`.
+    It is as large as where the result is large. So this moves each argument uphill and downhill
+    from the run `wide`, to where the result stops growing, until it has found `enough`.
     """
     error = 0.0
-    uphill = {
-        number: np.sign(wide.gradients[number]) * Scales(point).largest
-        for number, point in subject.points.items()
-        if point.size
-    }
-    for distance in np.outer(2.0 ** np.arange(-1, 7), (1, -1)).flat:
-        changes = {n: subject.points[n] + distance * move for n, move in uphill.items()}
-        with contextlib.suppress(Exception):  # that may lie outside the domain
-            own = subject.backprop(None, changes)
-            exact, precision = result_of(subject.backprop(dtype, changes)), subject.precision(own)
-            if abs(result_of(own) - exact).max() <= precision**0.25 * abs(exact).max() < np.inf:
-                error = max(error, 8 * precision * abs(exact).max())
-        if error >= enough:
-            break
+    points = [(number, point) for number, point in subject.points.items() if point.size]
+    for (number, point), sign in itertools.product(points, (1, -1)):
+        move = sign * np.sign(wide.gradients[number]) * Scales(point).largest
+        size = precision = 0.0  # at the last point, if both dtypes agree there
+        for distance in 2.0 ** np.arange(-1, 9):
+            changes = {number: point + distance * move}
+            try:
+                own = subject.backprop(None, changes)
+                exact = result_of(subject.backprop(dtype, changes))
+            except Exception:  # the walk has left the domain
+                break
+            if abs(exact).max() <= 1.5 * size:
+                error = max(error, 8 * precision * size)
+                if error >= enough:
+                    return error
+            size, precision = abs(exact).max(), subject.precision(own)
+            if not abs(result_of(own) - exact).max() <= precision**0.25 * size < np.inf:
+                size = 0
     return error

@@ -64,3 +64,11 @@ def median(values: Array) -> float:
     """The lower median, from a sample if there are many."""
     sample = np.sort(values[:: values.size // 1000 | 1])
     return float(sample[(sample.size - 1) // 2])
+
+
+def least_normal(precision: float) -> float:
+    """Of the dtype with this epsilon. That of bfloat16 is float32's."""
+    for dtype in (np.float64, np.float16):
+        if precision == np.finfo(dtype).eps:
+            return float(np.finfo(dtype).smallest_normal)
+    return float(np.finfo(np.float32).smallest_normal)

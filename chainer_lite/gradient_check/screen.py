@@ -1,4 +1,4 @@
-"""Testing many elements of a gradient at once, by central differences in random directions.
+"""Group testing: central differences in random directions test many elements at once.
 
 Agreement clears them. Disagreement proves nothing, since a kink, curvature or noise may cause it,
 but it leads to the element that most needs a careful look.
@@ -14,39 +14,41 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.gradient_check.probe import Probe, norm
 from chainer_lite.gradient_check.scales import median
 
-_RUNG = 32  # the ratio of one step to the next
-_MAX_RUNGS = 24
+_STEP_RATIO = 32  # between the steps that are tried
+_MAX_TRIES = 24  # in each direction, which spans 36 decades
+_ROUNDINGS = 100  # that may add up inside a function, in float64
+_MAX_BEND = 30  # second over first difference. At a kink it is near 1, and beyond a pulse far more.
+_SIMILAR = 1 / 6  # the difference of two slopes that are alike, over their sum
 
 
-class Reading(NamedTuple):
+class Difference(NamedTuple):
     """A central difference, for which the elements `indexes` went from `-move` to `move`."""
 
     indexes: Array
     move: Array
     span: Array  # twice the move, as it was rounded
     changes: Array  # of each term
-    gap: float  # the rise, less the claimed one
+    gap: float  # the rise, less the one that backprop predicts
     noise: float  # the least that rounding adds to the gap
-    bulge: float  # the furthest that a term at the center lies off its chord
+    second: float  # the largest second difference among the terms
 
     @property
     def step(self) -> float:
         return float(abs(self.span).max()) / 2
 
     @property
-    def skips_a_feature(self) -> bool:
-        """Whether both ends lie beyond a pulse, so that they tell nothing about the center."""
-        return not self.bulge <= 30 * (abs(self.changes).max(initial=0) + self.noise)
+    def skips_a_pulse(self) -> bool:
+        """Whether both ends lie beyond some feature, so that they tell nothing of the center."""
+        return not self.second <= _MAX_BEND * (abs(self.changes).max(initial=0) + self.noise)
 
     @property
     def error(self) -> float:
-        """The most by which the claimed rise may be wrong."""
-        error = abs(self.gap) + self.noise + self.bulge * self.skips_a_feature
+        """The most by which the predicted rise may be wrong."""
+        error = abs(self.gap) + self.noise + self.second * self.skips_a_pulse
         return np.inf if np.isnan(error) else error
 
     @property
-    def blur(self) -> float:
-        """The error as a slope, so that different steps can be compared."""
+    def slope_error(self) -> float:
         return self.error / self.step
 
 
@@ -56,12 +58,36 @@ class Screen:
     def __init__(self, probe: Probe, claimed: Array, tolerances: Array, eps: float | None) -> None:
         self.noise = 0.0  # in the function's values, once a careful look has measured it
         self.is_near_kinks = False  # then two long steps can agree on an error that is none
-        self.evidence: Reading | None = None  # the first reading that cleared elements
+        self.evidence: Difference | None = None  # the first that cleared elements
         self._probe, self._claimed, self._tolerances, self._eps = probe, claimed, tolerances, eps
-        self._share = probe.precision ** (1 / 3)  # of a size: it balances curvature and rounding
+        self._relative_step = probe.precision ** (1 / 3)  # it balances curvature and rounding
         self._rng = np.random.default_rng(0)
 
-    def read(self, indexes: Array, move: Array) -> Reading:
+    def steps(self, indexes: Array) -> Array:
+        """A first step for each element, from its size and its tolerance."""
+        probe, tolerances = self._probe, self._tolerances[indexes]
+        sizes, units = probe.sizes[indexes], probe.scales.units[indexes]
+        usual = self._relative_step * units
+        # With equal effects, lax elements do not drown strict ones, whatever their units.
+        effect = self._relative_step * median(tolerances * np.where(sizes, sizes, units))
+        short_of_zero = np.where(sizes, sizes / 100, usual)  # where many domains end
+        steps = np.fmin(np.fmin(effect / tolerances, short_of_zero), usual)
+        # Rounding must not hide a tolerated error. A longer step than usual is a last resort.
+        visible = probe.rounding() / tolerances
+        if probe.is_coarse:
+            steps = np.fmax(steps, np.fmin(visible, usual))
+        else:
+            steps = np.fmax(steps, np.fmin(_ROUNDINGS * visible, usual))
+            steps = np.fmax(steps, np.fmin(8 * visible, 100 * usual))
+        return np.asarray(np.where(steps > 0, steps, usual))
+
+    def random_move(self, steps: Array) -> Array:
+        """A random direction, in which each element takes between half its step and all of it."""
+        shares = self._rng.uniform(-0.5, 0.5, steps.size)
+        move: Array = steps * (shares + np.copysign(0.5, shares))
+        return move
+
+    def _measure(self, indexes: Array, move: Array) -> Difference:
         probe, claimed = self._probe, self._claimed[indexes]
         sizes = probe.sizes[indexes]
         # Every chosen element must really move.
@@ -70,135 +96,110 @@ class Screen:
         span, changes = high - low, above - below
         noise = probe.rounding((above != 0) | (below != 0))
         noise += probe.precision * norm(claimed * sizes)  # the function rounds its inputs too
-        gap, bulge = float(changes.sum() - claimed @ span), abs(above + below).max(initial=0)
-        return Reading(indexes, move, span, changes, gap, noise, bulge)
+        gap, second = float(changes.sum() - claimed @ span), abs(above + below).max(initial=0)
+        return Difference(indexes, move, span, changes, gap, noise, second)
 
-    def steps(self, indexes: Array) -> Array:
-        """A first step for each element, from its size and its tolerance."""
-        probe, tolerances = self._probe, self._tolerances[indexes]
-        sizes, units = probe.sizes[indexes], probe.scales.units[indexes]
-        usual = self._share * units
-        # With equal effects, lax elements do not drown strict ones, whatever their units.
-        even = self._share * median(tolerances * np.where(sizes, sizes, units)) / tolerances
-        short_of_zero = np.where(sizes, sizes / 100, usual)
-        steps = np.fmin(np.fmin(even, short_of_zero), usual)
-        # Rounding must not hide a tolerated error: with room to spare, or at least just so.
-        visible = probe.rounding() / tolerances
-        if probe.is_coarse:
-            steps = np.fmax(steps, np.fmin(visible, usual))
-        else:
-            steps = np.fmax(steps, np.fmin(100 * visible, usual))
-            steps = np.fmax(steps, np.fmin(8 * visible, 100 * usual))
-        return np.asarray(np.where(steps > 0, steps, usual))
-
-    def _shuffled(self, steps: Array) -> Array:
-        """A random direction, in which each element takes between half its step and all of it."""
-        shares = self._rng.uniform(-0.5, 0.5, steps.size)
-        move: Array = steps * (shares + np.copysign(0.5, shares))
-        return move
-
-    def _cleared(self, reading: Reading, steps: Array) -> Array:
-        """Which elements the reading clears, and a second one too: errors may cancel in one."""
-        tolerances = self._tolerances[reading.indexes]
-        cleared: Array = reading.error < tolerances * abs(reading.span)
+    def _cleared_by(self, first: Difference, steps: Array) -> Array:
+        """Which elements this difference clears, and another too: errors may cancel in one."""
+        tolerances = self._tolerances[first.indexes]
+        cleared: Array = first.error < tolerances * abs(first.span)
         if cleared.any():
-            second = self.read(reading.indexes, self._shuffled(steps))
-            cleared &= second.error < tolerances * abs(second.span)
+            other = self._measure(first.indexes, self.random_move(steps))
+            cleared &= other.error < tolerances * abs(other.span)
         if cleared.any():
-            self.evidence = self.evidence or reading
+            self.evidence = self.evidence or first
         return cleared
 
-    def clear(self, indexes: Array) -> Array | Reading:
-        """Return a mask of the elements that are right, or if none, the most telling reading."""
-        if not self._claimed[indexes].any() and self._is_flat(indexes):
-            return np.ones(indexes.size, bool)
+    def clear(self, indexes: Array) -> tuple[Array, Difference]:
+        """Try steps until one clears elements. Return a mask, and the most telling difference."""
         if self._eps is not None:
             length = 1 if self._probe.is_coarse else np.sqrt(indexes.size)
             steps = np.full(indexes.size, self._eps / length)
-            if (cleared := self._cleared(self.read(indexes, self._shuffled(steps)), steps)).any():
-                return cleared
+            given = self._measure(indexes, self.random_move(steps))
+            if (cleared := self._cleared_by(given, steps)).any():
+                return cleared, given
         steps = self.steps(indexes)
-        move = self._shuffled(steps)
-        best = first = self.read(indexes, move)
-        if (cleared := self._cleared(first, steps)).any():
-            return cleared
-        if self._is_confirmed_above(first):
-            return first
+        move = self.random_move(steps)
+        best = first = self._measure(indexes, move)
+        if (cleared := self._cleared_by(first, steps)).any() or self._is_confirmed_above(first):
+            return cleared, first
         longest = self._probe.longest_step(abs(self._claimed[indexes]).max())
-        for ratio in (1 / _RUNG, 4 if self._probe.is_coarse else _RUNG):
+        # Shorter steps get past curvature and kinks. Longer ones rise above rounding.
+        for ratio in (1 / _STEP_RATIO, 4 if self._probe.is_coarse else _STEP_RATIO):
             last = first
-            for rung in range(1, _MAX_RUNGS):
+            for power in range(1, _MAX_TRIES):
                 if last.step * ratio > longest if ratio > 1 else self._is_noise(last):
                     break
-                reading = self.read(indexes, move * ratio**rung)
-                if reading.step == last.step:  # at the last digits, nothing shrinks any more
+                this = self._measure(indexes, move * ratio**power)
+                if this.step == last.step:  # at the last digits, nothing shrinks any more
                     break
-                if (cleared := self._cleared(reading, steps * ratio**rung)).any():
-                    return cleared
-                if self._confirm_each_other(last, reading):
-                    return max(last, reading, key=lambda reading: reading.step)
-                if ratio > 1 and not reading.blur < last.blur:
+                if (cleared := self._cleared_by(this, steps * ratio**power)).any():
+                    return cleared, this
+                if self._confirm_each_other(last, this):
+                    return cleared, this if ratio > 1 else last
+                if ratio > 1 and not this.slope_error < last.slope_error:
                     break
-                best, last = min(best, reading, key=lambda reading: reading.blur), reading
-        return best
+                best, last = min(best, this, key=lambda each: each.slope_error), this
+        return cleared, best
 
-    def _is_noise(self, reading: Reading) -> bool:
-        return reading.error <= 2 * reading.noise + 10 * self.noise
+    def _is_noise(self, difference: Difference) -> bool:
+        return difference.error <= 2 * difference.noise + 10 * self.noise
 
-    def _confirm_each_other(self, one: Reading, other: Reading) -> bool:
+    def _confirm_each_other(self, one: Difference, other: Difference) -> bool:
         """Whether two steps find the same error in the slope, which noise and curvature do not."""
-        if self.is_near_kinks or any(self._is_noise(r) or r.skips_a_feature for r in (one, other)):
+        if self.is_near_kinks or any(self._is_noise(d) or d.skips_a_pulse for d in (one, other)):
             return False
         gaps = one.gap / one.step, other.gap / other.step
         slopes = one.changes / one.step, other.changes / other.step
         # Steps far too long agree that a bounded function is flat, but on nothing else.
-        is_linear = norm(slopes[0] - slopes[1]) <= norm(slopes[0] + slopes[1]) / 6
-        return is_linear and abs(gaps[0] - gaps[1]) < abs(gaps[0] + gaps[1]) / 6
+        is_linear = norm(slopes[0] - slopes[1]) <= _SIMILAR * norm(slopes[0] + slopes[1])
+        return is_linear and abs(gaps[0] - gaps[1]) < _SIMILAR * abs(gaps[0] + gaps[1])
 
-    def _is_confirmed_above(self, reading: Reading) -> bool:
+    def _is_confirmed_above(self, first: Difference) -> bool:
         """Ask this before shortening a step, which could land on one stair of float32 code."""
-        if self._probe.is_coarse or self._is_noise(reading):
+        if self._probe.is_coarse or self._is_noise(first):
             return False
-        return self._confirm_each_other(reading, self.read(reading.indexes, reading.move * _RUNG))
+        longer = self._measure(first.indexes, first.move * _STEP_RATIO)
+        return self._confirm_each_other(first, longer)
 
-    def _is_flat(self, indexes: Array) -> bool:
+    def is_flat(self, indexes: Array) -> bool:
         """Whether the slope is 0. No tolerance can tell, since that gradient has no size."""
         probe = self._probe
-        margin = 2 if probe.is_coarse else 100  # roundings that add up inside the function
-        move = self._shuffled(self._share * probe.scales.units[indexes])
-        # Downward, past curvature and kinks, until the rise is lost in rounding.
-        last, reading = None, self.read(indexes, move)
-        for _ in range(_MAX_RUNGS):
-            noise = margin * reading.noise
-            is_narrowing = last is not None and reading.bulge < last.bulge / 10
-            if abs(reading.gap) <= noise and (reading.bulge <= noise or is_narrowing):
+        margin = 2 if probe.is_coarse else _ROUNDINGS
+        move = self.random_move(self._relative_step * probe.scales.units[indexes])
+        # Shorten the step, past curvature and kinks, until the rise is lost in rounding.
+        last, this = None, self._measure(indexes, move)
+        if abs(this.gap) > margin * this.noise and self._is_confirmed_above(this):
+            return False
+        for _ in range(_MAX_TRIES):
+            noise = margin * this.noise
+            is_narrowing = last is not None and this.second < last.second / 10
+            if abs(this.gap) <= noise and (this.second <= noise or is_narrowing):
                 break
-            if last is None and abs(reading.gap) > noise and self._is_confirmed_above(reading):
+            move = move / _STEP_RATIO
+            last, this = this, self._measure(indexes, move)
+            if this.step == last.step or self._confirm_each_other(last, this):
                 return False
-            move = move / _RUNG
-            last, reading = reading, self.read(indexes, move)
-            if reading.step == last.step or self._confirm_each_other(last, reading):
-                return False
-        else:
-            return last is not None and reading.blur < last.blur / 10
-        self.evidence = self.evidence or reading
-        # Upward, for a slope that the rounding hid. It would emerge no faster than the step grows.
-        ratio = min(1000, 0.4 / self._share)
-        while reading.step * ratio <= probe.longest_step(0):
-            last, reading = reading, self.read(indexes, reading.move * ratio)
-            if not abs(reading.gap) <= margin * reading.noise:
-                return not abs(reading.gap) <= 4 * ratio * margin * last.noise
+        else:  # as for x ** 3 at 0, which has no rounding to get lost in
+            return last is not None and this.slope_error < last.slope_error / 10
+        self.evidence = self.evidence or this
+        # Lengthen it, for a slope that the rounding hid. A kink would appear more suddenly.
+        ratio = min(1000, 0.4 / self._relative_step)
+        while this.step * ratio <= probe.longest_step(0):
+            last, this = this, self._measure(indexes, this.move * ratio)
+            if not abs(this.gap) <= margin * this.noise:
+                return not abs(this.gap) <= 4 * ratio * margin * last.noise
         return True
 
-    def trace(self, reading: Reading) -> Reading:
+    def trace(self, difference: Difference) -> Difference:
         """Follow the larger disagreement down to one element, whose move stays the same."""
 
-        def badness(half: Reading) -> float:
+        def badness(half: Difference) -> float:
             allowed = (self._tolerances[half.indexes] * abs(half.span)).mean() + half.noise
             excess = half.error - half.noise
             return np.inf if half.error == np.inf else excess and excess / allowed
 
-        while reading.indexes.size > 1:
-            parts = np.array_split(reading.indexes, 2), np.array_split(reading.move, 2)
-            reading = max(map(self.read, *parts), key=badness)
-        return reading
+        while difference.indexes.size > 1:
+            halves = np.array_split(difference.indexes, 2), np.array_split(difference.move, 2)
+            difference = max(map(self._measure, *halves), key=badness)
+        return difference

@@ -41,12 +41,12 @@ class Slope(NamedTuple):
 class Line:
     """The subject as a function of one number, by which `direction` is added to some elements.
 
-    Rounding bends the line, so `gauge` says how much each element's move adds to that number.
+    Rounding bends the line, so `projection` says how much each element's move adds to that number.
     """
 
-    def __init__(self, probe: Probe, indexes: Array, direction: Array, gauge: Array) -> None:
+    def __init__(self, probe: Probe, indexes: Array, direction: Array, projection: Array) -> None:
         self._probe, self._indexes, self._direction = probe, indexes, direction
-        self._gauge = gauge / (gauge @ direction)
+        self._projection = projection / (projection @ direction)
         size = float(np.median(probe.sizes[indexes] / abs(direction)))
         self._unit = size or probe.size
         size = max(size or probe.size * probe.precision**2, probe.least_normal)
@@ -59,7 +59,7 @@ class Line:
     def _at(self, offset: float) -> tuple[float, float, Array]:
         """The offset after rounding, the rise there, and which terms have moved."""
         move, changes = self._probe.moved(self._indexes, offset * self._direction)
-        return float(move @ self._gauge), float(changes.sum()), changes != 0
+        return float(move @ self._projection), float(changes.sum()), changes != 0
 
     def fit(self, step: float, known_noise: float = 0) -> Slope:
         """Fit a cubic with a kink at the center. What is left over is noise."""

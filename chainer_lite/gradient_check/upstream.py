@@ -9,6 +9,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, force_array, to_host
 from chainer_lite.backends.devices import get_device_from_array
+from chainer_lite.gradient_check.scales import least_normal
 
 # A power of two, so that a backward that is linear gives the same digits.
 UPSTREAM_FACTOR = -0.5
@@ -27,7 +28,7 @@ def forbidding_writes(upstream: Sequence[Array]) -> Iterator[None]:
 
 
 def require_proportional(
-    name: str, plain: Array, scaled: Array, again: Array, underflow: float
+    name: str, plain: Array, scaled: Array, again: Array, precision: float
 ) -> None:
     """Raise AssertionError unless backward is linear in its upstream gradient.
 
@@ -35,7 +36,8 @@ def require_proportional(
     repeats `plain`, and shows how much the order of a parallel sum matters.
     """
     gaps = np.nan_to_num(abs(plain - scaled), nan=np.inf)
-    if gaps.max() <= abs(plain).max() / 20 + underflow + 8 * abs(plain - again).max():
+    rounding = precision**0.5 * abs(plain).max() + least_normal(precision)
+    if gaps.max() <= rounding + 8 * abs(plain - again).max():
         return
     worst = gaps.argmax()
     before, after = plain[worst], scaled[worst] * UPSTREAM_FACTOR

@@ -10,12 +10,12 @@ import numpy as np
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import FLOAT64, DType, epsilon
 from chainer_lite.gradient_check.allclose import format_index
+from chainer_lite.gradient_check.analytical import AnalyticalGradients
 from chainer_lite.gradient_check.audit import Audit, Undecided
-from chainer_lite.gradient_check.claim import Claim
 from chainer_lite.gradient_check.numerical import NondifferentiableError
 from chainer_lite.gradient_check.probe import Arithmetic, Probe, norm
 from chainer_lite.gradient_check.rounding import output_errors, plateau_error
-from chainer_lite.gradient_check.screen import Reading
+from chainer_lite.gradient_check.screen import Difference
 from chainer_lite.gradient_check.settings import Settings
 from chainer_lite.gradient_check.subject import Backprop, Subject, coarsest_epsilon
 from chainer_lite.gradient_check.upstream import UPSTREAM_FACTOR, are_alike, varied
@@ -30,7 +30,7 @@ class Verdict:
     def __init__(self, subject: Subject, dtype: DType | None, settings: Settings) -> None:
         self._subject, self._dtype, self._settings = subject, dtype, settings
         self._remarks: dict[str, None] = {}
-        self._evidence: dict[int, Reading | None] = {}
+        self._evidence: dict[int, Difference | None] = {}
 
     def reach(self) -> str:
         """Raise AssertionError unless all are right. Return any caveats to the pass."""
@@ -46,31 +46,31 @@ class Verdict:
         for number in subject.points:
             name, array, _ = subject.arguments[number]
             gradient = own.gradients[number].reshape(array.shape)
-            require_finite(gradient, f"The gradient of {name}", self._settings)
+            require_finite(gradient, f"The gradient of {name}", self._settings, AssertionError)
         arithmetic, wide = self._choose_arithmetic(own)
-        claim = Claim(subject, own, wide, arithmetic)
+        analytical = AnalyticalGradients(subject, own, wide, arithmetic)
         self._remarks[arithmetic.caveat] = None
         for number, point in subject.points.items():
             if not point.size:
                 continue
             try:
-                self._audit(number, claim, arithmetic)
+                self._audit(number, analytical, arithmetic)
             except AssertionError as error:
                 raise type(error)(f"{error}\n{arithmetic.caveat}".rstrip()) from None
 
-    def _audit(self, number: int, claim: Claim, arithmetic: Arithmetic) -> None:
+    def _audit(self, number: int, analytical: AnalyticalGradients, arithmetic: Arithmetic) -> None:
         probe = Probe(self._subject, number, arithmetic)
         name, settings = probe.argument.name, self._settings
 
         def run(settings: Settings) -> None:
-            audit = Audit(probe, claim, settings)
+            audit = Audit(probe, analytical, settings)
             audit.run()
             self._evidence[number] = audit.screen.evidence
             if audit.noise_allowed > _NOISE_WORTH_TELLING:
                 remark = f"Noise of {audit.noise_allowed:.0%} was allowed for in that of {name}."
                 self._remarks[remark] = None
 
-        if settings.atol is None or settings.atol < claim.largest(number):
+        if settings.atol is None or settings.atol < analytical.largest(number):
             run(settings)
             return
         # This atol would pass a gradient of 0. It stands, but must not hide an error in silence.
@@ -138,15 +138,15 @@ class Verdict:
         other = self._subject.reweighted(varied(self._subject.weights))
         ratios = np.nan_to_num(other.flat_weights / self._subject.flat_weights)
 
-        def foretells(reading: Reading | None, gradient: Array) -> bool:
-            if reading is None:
+        def predicts(difference: Difference | None, gradient: Array) -> bool:
+            if difference is None:
                 return False
-            rises = gradient[reading.indexes] * reading.span
-            gap = abs(reading.changes @ ratios - rises.sum())
-            return bool(gap <= 1e-3 * norm(rises) + 100 * reading.noise)
+            rises = gradient[difference.indexes] * difference.span
+            gap = abs(difference.changes @ ratios - rises.sum())
+            return bool(gap <= 1e-3 * norm(rises) + 100 * difference.noise)
 
         gradients = other.backprop(None, {}).gradients
-        if all(foretells(reading, gradients[n]) for n, reading in self._evidence.items()):
+        if all(predicts(difference, gradients[n]) for n, difference in self._evidence.items()):
             return
         try:
             Verdict(other, self._dtype, self._settings)._judge()
@@ -162,11 +162,13 @@ def _roughly_equal(terms: Array, others: Array, precision: float) -> bool:
     return bool(abs(terms - others).max(initial=0) <= margin)
 
 
-def require_finite(values: Array, name: str, settings: Settings) -> None:
+def require_finite(
+    values: Array, name: str, settings: Settings, kind: type[Exception] = Undecided
+) -> None:
     is_finite = np.isfinite(values)
     if not is_finite.all():
         index = int(is_finite.argmin())
-        error = NondifferentiableError if settings.detect_nondifferentiable else Undecided
+        error = NondifferentiableError if settings.detect_nondifferentiable else kind
         raise error(
             f"{name}{format_index(index, values.shape)} is {values.flat[index]}, so the check "
             "cannot pass. Keep the inputs inside the function's domain."

@@ -32,7 +32,7 @@ def test_right_gradients_pass_and_those_off_by_5_percent_fail(name, dtype):
         x = (entry.draw(rng) * x_unit).astype(dtype)
         gy = rng.uniform(-1, 1, np.shape(entry.value(x / x_unit))).astype(dtype)
         check_backward(entry.in_units(x_unit, y_unit), x, gy)
-        with pytest.raises(AssertionError, match="is wrong"):
+        with pytest.raises(AssertionError, match=r"is wrong\."):
             check_backward(entry.in_units(x_unit, y_unit, float(rng.choice([0.95, 1.05]))), x, gy)
 
 
@@ -117,7 +117,7 @@ def test_test_cases(x_unit, y_unit):
         errors = {}
         test(cpu)
         errors = {fault: 1.05}
-        with pytest.raises(AssertionError, match="is wrong"):
+        with pytest.raises(AssertionError, match=r"is wrong\."):
             test(cpu)
 
 
@@ -179,7 +179,7 @@ def test_a_ripple_counts_however_fine(unit):
         return pointwise(lambda x: x + np.sin(x * 1e7) / 1e7, slope).in_units(unit, 1)
 
     check_backward(rippled(lambda x: 1 + np.cos(x * 1e7)), POINTS * unit, WEIGHTS)
-    with pytest.raises(AssertionError, match="is wrong"):
+    with pytest.raises(AssertionError, match=r"is wrong\."):
         check_backward(rippled(lambda x: 1), POINTS * unit, WEIGHTS)
 
 
@@ -189,7 +189,7 @@ def test_a_float32_term_counts_although_it_is_a_staircase(unit):
         return pointwise(lambda x: x + np.sin(x.astype("f")), slope).in_units(unit, 1)
 
     check_backward(mixed(lambda x: 1 + np.cos(x)), POINTS * unit, WEIGHTS)
-    with pytest.raises(AssertionError, match="is wrong"):
+    with pytest.raises(AssertionError, match=r"is wrong\."):
         check_backward(mixed(lambda x: 1), POINTS * unit, WEIGHTS)
 
 
@@ -199,7 +199,7 @@ def test_kinks_and_jumps(unit):
     with pytest.raises(NondifferentiableError):
         check_backward(lambda x: abs(x / unit - 0.5), x, gy, detect_nondifferentiable=True)
     check_backward(lambda x: F.sin(x / unit * 1e5), x, gy, detect_nondifferentiable=True)
-    with pytest.raises(AssertionError, match="is wrong"):  # a straight-through estimator
+    with pytest.raises(AssertionError, match=r"is wrong\."):  # a straight-through estimator
         check_backward(pointwise(np.floor, lambda x: 1).in_units(unit, 1), x * 1.3, gy)
 
 
@@ -221,8 +221,9 @@ def test_elements_that_noise_hides_singly_are_judged_together():
 
     x = np.random.default_rng(0).uniform(-1, 1, 200_000).astype("f")
     check_backward(mean_square(1), x * 1e-6, None)
-    with pytest.raises(AssertionError, match="is wrong"):
-        check_backward(mean_square(1.05), x * 1e-6, None)
+    for error in (1.05, np.arange(x.size, dtype="f") % 2):
+        with pytest.raises(AssertionError, match=r"is wrong\."):
+            check_backward(lambda x, e=error: mean_square(e)(x) + 1e-11, x * 1e-6, None)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
@@ -238,8 +239,31 @@ def test_a_saturated_function_is_judged_by_its_formula(function, dtype):
     gy = np.full(function(x).shape, 0.7, dtype)
     check_backward(function, x, gy)
     check_double_backward(function, x, gy, x[::-1])
-    with pytest.raises(AssertionError, match="is wrong"):
+    with pytest.raises(AssertionError, match=r"is wrong\."):
         check_backward(lambda x: function(Scaled(1.05).apply((x,))[0]), x, gy)
+
+
+@pytest.mark.parametrize(
+    ("value", "slope", "mistaken", "x"),
+    [
+        (lambda x: np.sin(x) + 1e6, np.cos, lambda x: -np.cos(x), POINTS.astype("f")),
+        (lambda x: np.sin(x) + 1, np.cos, lambda x: np.cos(x) * 0.9, POINTS.astype("e") / 100),
+        (lambda x: np.sin(x) + 1, np.cos, np.zeros_like, POINTS.astype("f") * 1e-6),
+        (lambda x: np.exp(x) + x * x, lambda x: np.exp(x) + 2 * x, np.exp, POINTS.astype("f")),
+    ],
+)
+def test_a_mistake_in_the_narrow_dtype_alone_is_no_saturation(value, slope, mistaken, x):
+    function = op(value, lambda x: slope(x) if x.dtype == np.float64 else mistaken(x))
+    with pytest.raises(AssertionError, match="a wider dtype"):
+        check_backward(function, x, WEIGHTS.astype(x.dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_backward_that_differs_from_run_to_run_is_no_rounding(dtype):
+    rng = np.random.default_rng(0)
+    function = op(np.sin, lambda x: np.cos(x) * rng.uniform(0.98, 1.02, x.shape))
+    with pytest.raises(AssertionError, match="backward gives different gradients"):
+        check_backward(function, POINTS.astype(dtype), WEIGHTS.astype(dtype))
 
 
 def test_a_backward_that_cancels_its_digits_away_fails():

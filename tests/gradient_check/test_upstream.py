@@ -43,6 +43,14 @@ def test_a_loss_must_be_linear_in_it(use, message, dtype, xp):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_small_term_must_not_ignore_it(dtype):
+    loss = op(lambda x: F.sum(F.sin(x) + x * x / 400), lambda x, gy: gy * F.cos(x) + x / 200)
+    for check in both_checks(loss, POINTS.astype(dtype), None):
+        with pytest.raises(AssertionError, match="is not linear in its upstream gradient"):
+            check()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_it_must_not_be_overwritten(dtype, xp):
     def backward(x, gy):
         gy.array *= xp.cos(x.array)
@@ -61,6 +69,7 @@ def test_elements_that_are_alike_hide_no_mistake(gy):
     for wrong in (
         op(F.softmax, lambda x, gy: gy * 0),
         op(F.sin, lambda x, gy: F.cos(x) * gy[:, ::-1]),
+        op(F.sin, lambda x, gy: F.cos(x) * gy * (np.nan if np.ptp(gy.array[0]) else 1)),
     ):
         with pytest.raises(AssertionError, match="elements are alike, but not once they differ"):
             check_backward(wrong, POINTS, gy)

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import DType
-from chainer_lite.gradient_check.probe import Arithmetic, least_normal
+from chainer_lite.gradient_check.probe import Arithmetic
 from chainer_lite.gradient_check.rounding import Rounding, plateau_error
+from chainer_lite.gradient_check.scales import least_normal
 from chainer_lite.gradient_check.settings import LEAST_SIGNAL_TO_NOISE
 from chainer_lite.gradient_check.subject import Backprop, Subject
 from chainer_lite.gradient_check.upstream import UPSTREAM_FACTOR, require_proportional
 
-_SATURATION = 64  # roundings of an output that a formula such as `1 - y * y` may lose
 
-
-class Claim:
+class AnalyticalGradients:
     """The gradients that are to be judged, from backprop `own` in the arguments' dtypes.
 
     `wide` is a backprop in the dtype of the differences. Where the two differ only by rounding, its
@@ -28,7 +29,8 @@ class Claim:
         self._subject, self._own, self._dtype = subject, own, arithmetic.dtype
         self._precision = subject.precision(own)
         # The wide run has had other weights, so its agreement vouches for both runs.
-        if wide is None or not self._is_like_own(wide.gradients):
+        self._is_confirmed = wide is not None and self._is_like_own(wide.gradients)
+        if not self._is_confirmed:
             self._require_linear(None if wide is None else arithmetic.dtype, wide)
         self._own_rounding = self.rounding = Rounding(subject, None, self._precision)
         self._wide = own
@@ -52,39 +54,57 @@ class Claim:
             first, second = plain.gradients[number], scaled.gradients[number]
             if _differ(first, second, self._precision):
                 again = subject.backprop(dtype, {}).gradients[number]
-                name, underflow = subject.arguments[number].name, least_normal(self._precision)
-                require_proportional(name, first, second, again, underflow)
+                name = subject.arguments[number].name
+                require_proportional(name, first, second, again, self._precision)
 
     def gradient(self, number: int, least_visible: float) -> Array:
         """The gradient to judge. Differences cannot tell a slope below `least_visible` from 0."""
         own, wide = self._own.gradients[number], self._wide.gradients[number]
         if abs(wide).max() < least_visible and self._own_rounding.drowns(number, own):
             return np.zeros_like(own)  # as for a bias before a normalization
-        if own is wide:
-            return own
-        lost = abs(own - wide)
-        # Any formula may lose half the digits. Beyond that, the loss must be shown to be rounding.
-        is_rounding = lost <= self._precision**0.5 * abs(own).max()
-        if not is_rounding.all():
-            is_rounding |= lost <= self._unresolved_slope(number)
-        if not is_rounding.all():
-            is_noise = self._own_rounding.explains(number, np.where(is_rounding, np.inf, lost))
-            # Noise as large as the gradient is a fault, unless the inputs do not decide it either.
-            is_large = is_noise & (lost * LEAST_SIGNAL_TO_NOISE > abs(wide).max())
-            is_rounding |= is_noise & ~is_large
-            if is_large.any():
-                sizes = np.where(is_large, abs(wide), np.inf)
-                is_rounding |= self._conditioning.explains(number, sizes)
-        if not is_rounding.all() and not self._depends_on_strides(number):
-            errors = np.where(is_rounding, 0, lost)
-            is_rounding |= errors <= plateau_error(
+        if not self._is_confirmed:
+            self._require_repeatable(number)
+        return own if own is wide else np.where(self._is_rounding(number, own, wide), wide, own)
+
+    def _require_repeatable(self, number: int) -> None:
+        """A parallel sum may change the last digits, but a race must not pass for rounding."""
+        own = self._own.gradients[number]
+        if _differ(own, self._again[number], self._precision ** (2 / 3)):
+            raise AssertionError(
+                f"backward gives different gradients of {self._subject.arguments[number].name} for "
+                "the same inputs. Look for random numbers, a race, or memory that is never written."
+            )
+
+    @functools.cached_property
+    def _again(self) -> list[Array]:
+        return self._subject.backprop(None, {}).gradients
+
+    def _is_rounding(self, number: int, own: Array, wide: Array) -> Array:
+        """Where the narrow dtype's gradient differs from the wide one's by rounding alone."""
+        lost, largest = abs(own - wide), abs(wide).max()
+        # Any formula may underflow, or lose half the digits. Any more must be accounted for.
+        granted = least_normal(self._precision) + self._precision**0.5 * abs(own).max()
+        is_rounding: Array = lost <= granted
+        if is_rounding.all():
+            return is_rounding
+        is_noise = self._own_rounding.explains(number, np.where(is_rounding, np.inf, lost))
+        # Noise as large as the gradient is a fault, unless the inputs do not decide it either.
+        is_large = is_noise & (lost * LEAST_SIGNAL_TO_NOISE > largest)
+        is_rounding |= is_noise & ~is_large
+        if is_large.any():
+            sizes = np.where(is_large, abs(wide), np.inf)
+            is_rounding |= self._conditioning.explains(number, sizes)
+        may_be_saturated = ~is_rounding & (lost <= 1.5 * largest)  # a wrong sign loses twice that
+        if may_be_saturated.any() and not self._depends_on_strides(number):
+            error = plateau_error(
                 self._subject,
                 self._wide,
                 self._dtype,
                 lambda run: run.gradients[number],
-                errors.max(),
+                lost[may_be_saturated].max(),
             )
-        return np.where(is_rounding, wide, own)
+            is_rounding |= may_be_saturated & (lost <= error)
+        return is_rounding
 
     def largest(self, number: int) -> float:
         return float(abs(self._own.gradients[number]).max())
@@ -95,13 +115,6 @@ class Claim:
     def _depends_on_strides(self, number: int) -> bool:
         contiguous = self._subject.backprop(None, self._subject.points)
         return _differ(self._own.gradients[number], contiguous.gradients[number], self._precision)
-
-    def _unresolved_slope(self, number: int) -> float:
-        """A slope that underflows, or that is lost in the outputs' rounding."""
-        point = self._subject.points[number]
-        extent = abs(point[np.isfinite(point)]).sum()
-        slope = abs(self._subject.terms(self._own.outputs)).sum() / extent if extent else 0
-        return float(_SATURATION * self._precision * slope + least_normal(self._precision))
 
 
 def _differ(first: Array, second: Array, precision: float) -> bool:
