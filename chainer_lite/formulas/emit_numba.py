@@ -16,6 +16,11 @@ _START = """\
 import numpy as np
 from numpy import inf, nan
 from chainer_lite.kernels.cpu.native.vector_math import *
+from chainer_lite.kernels.cpu.native.hyperbolic import *
+from chainer_lite.kernels.cpu.native.powers import *
+from chainer_lite.kernels.cpu.native.remainders import *
+from chainer_lite.kernels.cpu.native.special_functions import *
+from chainer_lite.kernels.cpu.native.trigonometry import *
 from chainer_lite.kernels.cpu.native.memory import *
 from chainer_lite.kernels.cpu.native.simd import *
 

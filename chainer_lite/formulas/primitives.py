@@ -8,10 +8,11 @@ import math
 from chainer_lite.formulas.expressions import Expr, Partial, Primitive, operator
 
 
-def function(numpy: str, cuda: str, *partials: Partial, numba: str | None = None) -> Primitive:
-    """A primitive that is a call of a named function on each backend."""
+def function(numpy: str, cuda: str, *partials: Partial) -> Primitive:
+    """A primitive that is a call of a named function. The vector math has it under NumPy's name."""
     arguments = f"({', '.join(f'{{{index}}}' for index in range(len(partials)))})"
-    return Primitive(numpy + arguments, cuda + arguments, numba and numba + arguments, partials)
+    numba = numpy.rpartition(".")[2]
+    return Primitive(numpy + arguments, cuda + arguments, numba + arguments, partials)
 
 
 equal = operator("==")
@@ -51,16 +52,14 @@ def is_infinite(x: Expr | float) -> Expr:
 sign = Primitive(
     "np.sign({0})", "({0} > 0 ? W(1) : {0} < 0 ? W(-1) : W({0}))", "sign({0})", (None,)
 )
-absolute = function("np.abs", "abs", lambda t, y, x: t * sign(x), numba="absolute")
+absolute = Primitive("np.abs({0})", "abs({0})", "absolute({0})", (lambda t, y, x: t * sign(x),))
 floor = function("np.floor", "floor", None)
 ceil = function("np.ceil", "ceil", None)
 trunc = function("np.trunc", "trunc", None)
 rint = function("np.rint", "rint", None)
 # The quotient comes from the remainder, since a / b can round up to a whole number.
 fmod = function("np.fmod", "fmod", lambda t, y, a, b: t, lambda t, y, a, b: -t * rint((a - y) / b))
-copysign = function(
-    "np.copysign", "copysign", lambda t, y, a, b: t * sign(a) * sign(y), None, numba="copysign"
-)
+copysign = function("np.copysign", "copysign", lambda t, y, a, b: t * sign(a) * sign(y), None)
 
 _FLOORED_DIVISION = """
 __device__ inline W floored_remainder(W a, W b) {
@@ -83,7 +82,7 @@ remainder = dataclasses.replace(
     cuda_preamble=_FLOORED_DIVISION,
 )
 
-sqrt = function("np.sqrt", "sqrt", lambda t, y, x: t / (2 * y), numba="sqrt")
+sqrt = function("np.sqrt", "sqrt", lambda t, y, x: t / (2 * y))
 rsqrt = Primitive(
     "(1 / np.sqrt({0}))", "rsqrt({0})", "(1 / sqrt({0}))", (lambda t, y, x: -0.5 * t * y * y * y,)
 )
@@ -91,11 +90,11 @@ cbrt = function("np.cbrt", "cbrt", lambda t, y, x: t / (3 * y * y))
 hypot = function(
     "np.hypot", "hypot", lambda t, y, a, b: t * (a / y), lambda t, y, a, b: t * (b / y)
 )
-exp = function("np.exp", "exp", lambda t, y, x: t * y, numba="exp")
+exp = function("np.exp", "exp", lambda t, y, x: t * y)
 exp2 = function("np.exp2", "exp2", lambda t, y, x: t * y * math.log(2))
-log = function("np.log", "log", lambda t, y, x: t / x, numba="log")
-expm1: Primitive = function("np.expm1", "expm1", lambda t, y, x: t * exp(x), numba="expm1")
-log1p = function("np.log1p", "log1p", lambda t, y, x: t / (1 + x), numba="log1p")
+log = function("np.log", "log", lambda t, y, x: t / x)
+expm1: Primitive = function("np.expm1", "expm1", lambda t, y, x: t * exp(x))
+log1p = function("np.log1p", "log1p", lambda t, y, x: t / (1 + x))
 log2 = function("np.log2", "log2", lambda t, y, x: t / math.log(2) / x)
 log10 = function("np.log10", "log10", lambda t, y, x: t / math.log(10) / x)
 
@@ -126,7 +125,7 @@ arctan2 = function(
 )
 sinh: Primitive = function("np.sinh", "sinh", lambda t, y, x: t * cosh(x))
 cosh: Primitive = function("np.cosh", "cosh", lambda t, y, x: t * sinh(x))
-tanh = function("np.tanh", "tanh", lambda t, y, x: t * (1 - y * y), numba="tanh")
+tanh = function("np.tanh", "tanh", lambda t, y, x: t * (1 - y * y))
 arcsinh = function("np.arcsinh", "asinh", lambda t, y, x: t / hypot(x, 1))
 arccosh = function("np.arccosh", "acosh", lambda t, y, x: t * rsqrt(x - 1) * rsqrt(x + 1))
 arctanh = function("np.arctanh", "atanh", lambda t, y, x: t / _one_minus_square(x))
@@ -144,14 +143,17 @@ def _power_by_exponent(t: Expr, y: Expr, base: Expr, exponent: Expr) -> Expr:
 
 
 power: Primitive = Primitive(
-    "np.power({0}, {1})", "pow(W({0}), W({1}))", None, (_power_by_base, _power_by_exponent)
+    "np.power({0}, {1})",
+    "pow(W({0}), W({1}))",
+    "power({0}, {1})",
+    (_power_by_base, _power_by_exponent),
 )
 
 # For an exponent that is a number. It needs no mask: 0 * x ** 0 is as flat as 0 * x ** -1.
 constant_power: Primitive = Primitive(
     "({0} ** {1})",
     power.cuda,
-    None,
+    "constant_power({0}, {1})",
     (lambda t, y, x, c: t * c * constant_power(x, c - not_equal(c, 0)), None),
 )
 

@@ -24,9 +24,10 @@ __device__ double polygamma(double n, double x) {
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 
 
-def _function(scipy: str, cuda: str, partial: Partial, numba: str | None = None) -> Primitive:
-    primitive = m.function(f"scipy.special.{scipy}", cuda, partial, numba=numba)
-    return dataclasses.replace(primitive, numpy_preamble=_SCIPY)
+def _function(scipy: str, cuda: str, partial: Partial, in_vector_math: bool = False) -> Primitive:
+    primitive = m.function(f"scipy.special.{scipy}", cuda, partial)
+    numba = primitive.numba if in_vector_math else None
+    return dataclasses.replace(primitive, numba=numba, numpy_preamble=_SCIPY)
 
 
 def _bell(x: Expr, rate: float) -> Expr:
@@ -78,12 +79,16 @@ def _log_ndtr_slope(x: Expr) -> Expr:
     return m.where(x < 0, left, _normal_density(x) / ndtr(m.maximum(x, 0)))
 
 
-erf = _function("erf", "erf", lambda t, y, x: t * ERF_SLOPE_AT_ZERO * _bell(x, 1))
-erfc = _function("erfc", "erfc", lambda t, y, x: t * -ERF_SLOPE_AT_ZERO * _bell(x, 1))
+erf = _function(
+    "erf", "erf", lambda t, y, x: t * ERF_SLOPE_AT_ZERO * _bell(x, 1), in_vector_math=True
+)
+erfc = _function(
+    "erfc", "erfc", lambda t, y, x: t * -ERF_SLOPE_AT_ZERO * _bell(x, 1), in_vector_math=True
+)
 erfcx = _function("erfcx", "erfcx", lambda t, y, x: t * _erfcx_derivative(1)(x))
 erfinv = _function("erfinv", "erfinv", lambda t, y, x: t * erfinv_slope(y))
 erfcinv = _function("erfcinv", "erfcinv", lambda t, y, x: t * erfcinv_slope(y))
-ndtr = _function("ndtr", "normcdf", lambda t, y, x: t * _normal_density(x), numba="ndtr")
+ndtr = _function("ndtr", "normcdf", lambda t, y, x: t * _normal_density(x), in_vector_math=True)
 ndtri = _function("ndtri", "normcdfinv", lambda t, y, x: t * ndtri_slope(y))
 log_ndtr = Primitive(
     "scipy.special.log_ndtr({0})",
@@ -101,7 +106,7 @@ def _gamma_family(numpy: str, cuda: str, *partials: Partial) -> Primitive:
     )
 
 
-lgamma = _function("gammaln", "lgamma", lambda t, y, x: t * digamma(x))
+lgamma = _function("gammaln", "lgamma", lambda t, y, x: t * digamma(x), in_vector_math=True)
 digamma: Primitive = _gamma_family(
     "scipy.special.digamma({0})", "W(polygamma(0, {0}))", lambda t, y, x: t * polygamma(1, x)
 )

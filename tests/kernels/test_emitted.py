@@ -67,8 +67,10 @@ assert not {"numba", "cupy"} & set(sys.modules)
 def test_emitted_says_why_there_is_no_text():
     with pytest.raises(ValueError, match=r"one of .* not 'cuda'"):
         _damped.emitted("cuda")
-    with pytest.raises(ValueError, match="has no Numba loop"):
+    with pytest.raises(ValueError, match="has no Numba loop, since it has too little to fuse"):
         formula(lambda x: m.arctan(x)).emitted("numba")
+    with pytest.raises(ValueError, match="has no Numba loop, since the vector math lacks"):
+        formula(lambda x: x * special.digamma(x)).emitted("numba")
 
 
 @pytest.mark.parametrize(

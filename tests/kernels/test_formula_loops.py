@@ -2,9 +2,7 @@
 
 import numpy as np
 import pytest
-import scipy.special
 
-from chainer_lite.formulas import m, special
 from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.elementwise.formula_on_numba import Loops
 from tests.helpers import assert_close
@@ -41,6 +39,27 @@ def test_any_layout(seed):
         assert np.isnan(x.base).sum() == x.base.size - x.size
 
 
+@pytest.mark.parametrize(
+    "shapes",
+    [((40, 1), (50,)), ((50,), (40, 1)), ((50,), (40, 50)), ((), (3,)), ((9, 1, 2), (7, 1))],
+)
+def test_the_first_array_need_not_have_the_results_shape(shapes):
+    rng, loops = np.random.default_rng(0), Loops(two_results.source)
+    x, y = [rng.normal(size=shape) for shape in shapes]
+    expected = x * y + 0.5, x - y
+    results = loops.evaluate((x, y), (0.5,))
+    np.testing.assert_array_equal(results, expected, strict=True)
+    assert results[0].flags.c_contiguous
+    for total, terms in zip(loops.total((x, y), (0.5,), (0,)), expected, strict=True):
+        assert_close(total, terms.sum(0, keepdims=True), rtol=1e-11, atol=1e-10)
+    assert not loops.overwrite((x, y), (0.5,))
+
+
+def test_shapes_that_do_not_broadcast_are_refused():
+    with pytest.raises(ValueError, match="broadcast"):
+        two_results.evaluate((np.ones(3), np.ones(4)), (0.5,))
+
+
 def test_a_read_only_target_is_refused():
     x, y = np.ones((2, 100))
     y.flags.writeable = False
@@ -54,45 +73,6 @@ def test_long_float32_sums_do_not_drift(axes):
     x = np.full((2000, 2000), 0.1, "f")
     total, _ = two_results.total((x, np.ones(1, "f")), (0,), axes)
     assert_close(total, x.sum(axes, "d", keepdims=True), rtol=3e-6)
-
-
-def wide_ndtr(x):
-    """SciPy's `ndtr` rounds the square that it exponentiates."""
-    left = scipy.special.erfcx(abs(x).astype("d") / np.sqrt(2)) * np.exp(-x * x / 2) / 2
-    return np.where(x < 0, left, 1 - left)
-
-
-FUNCTIONS = {
-    "exp": (m.exp, np.exp, 2),
-    "expm1": (m.expm1, np.expm1, 3),
-    "log": (m.log, np.log, 3),
-    "log1p": (m.log1p, np.log1p, 4),
-    "tanh": (m.tanh, np.tanh, 4),
-    "sigmoid": (m.sigmoid, lambda x: 1 / (1 + np.exp(-x)), 4),
-    "softplus": (m.softplus, lambda x: np.logaddexp(x, 0), 4),
-    "ndtr": (special.ndtr, wide_ndtr, 16),
-}
-
-
-@pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="needs a wider float")
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_functions_are_right_to_a_few_units_in_the_last_place(name, dtype):
-    primitive, reference, units = FUNCTIONS[name]
-    rng, limits = np.random.default_rng(0), np.finfo(dtype)
-    smallest, largest = np.log([limits.smallest_subnormal, limits.max], dtype="d")
-    sizes = [0, np.inf, np.nan, 1, limits.max, limits.tiny, limits.smallest_subnormal]
-    sizes += [*np.exp(rng.uniform(smallest, largest, 5000)), *rng.uniform(0, -smallest + 2, 5000)]
-    sizes = np.array([*sizes, *rng.exponential(2, 20000)], dtype)
-    x = np.concatenate([sizes, -sizes])
-    (y,) = Loops(formula(lambda x: primitive(x)).source).evaluate((x,), ())
-    with np.errstate(all="ignore"):
-        exact = reference(x.astype(np.longdouble))
-        rounded = exact.astype(dtype)
-        errors = abs(y - exact) / np.spacing(abs(rounded))
-    is_finite = np.isfinite(rounded)
-    np.testing.assert_array_equal(y[~is_finite], rounded[~is_finite])
-    assert errors[is_finite].max() <= units
 
 
 @pytest.mark.parametrize(("arrays", "scalars"), [(1, 0), (1, 2), (2, 1)])

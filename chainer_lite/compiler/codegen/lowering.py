@@ -25,9 +25,9 @@ from chainer_lite.compiler.ir import (
     values_in,
 )
 from chainer_lite.compiler.passes.fusion import formula_of, is_fusible
-from chainer_lite.formulas import emit_numba
 from chainer_lite.formulas.source import Source
 from chainer_lite.kernels.cpu import jit
+from chainer_lite.kernels.elementwise.payoff import deserves_loop
 from chainer_lite.kernels.elementwise.tiling import tiling_for
 from chainer_lite.kernels.linalg import matmul
 from chainer_lite.kernels.losses import classification
@@ -59,7 +59,7 @@ def _formula(instruction: Instruction) -> Call | None:
     if array_type.device >= 0:
         text = f"{{0}}(({_listed(2, len(arrays))}), {{1}})"
         return Call(text, (into.update, evaluate(scalars), *arrays))
-    if not (emit_numba.supports(source) and jit.is_usable()):
+    if not (deserves_loop(source) and jit.is_usable()):
         return None
     if (
         tiling := tiling_for(tuple([(*array_type_of(x)[:3], np.ndarray) for x in arrays]), None)

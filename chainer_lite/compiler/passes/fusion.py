@@ -25,10 +25,11 @@ from chainer_lite.compiler.ir import (
     operands_of,
     values_in,
 )
-from chainer_lite.formulas import Expr, emit_numba, m
+from chainer_lite.formulas import Expr, m
 from chainer_lite.formulas.expressions import operand, primitives_in, substitute
 from chainer_lite.formulas.source import Source
 from chainer_lite.kernels.elementwise.formula import Formula
+from chainer_lite.kernels.elementwise.payoff import keeps_up
 
 # Larger kernels would run out of registers, and take long to compile.
 MAX_PRIMITIVES, MAX_ARRAYS = 48, 16
@@ -64,9 +65,9 @@ def is_fusible(instruction: Instruction) -> bool:
 
 
 def _kind(instruction: Instruction) -> tuple[object, ...]:
-    """One formula that Numba lacks would send its whole group to NumPy."""
+    """One formula that Numba lacks, or is slow at, would send its whole group to NumPy."""
     y = array_type_of(values_in(instruction.result)[0])
-    return y.shape, y.device, y.device >= 0 or emit_numba.supports(_source(instruction))
+    return y.shape, y.device, y.device >= 0 or keeps_up(_source(instruction))
 
 
 def _expressions(

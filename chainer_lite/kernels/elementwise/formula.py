@@ -19,6 +19,7 @@ from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.cuda import mapping, multi_tensor, summing
 from chainer_lite.kernels.cuda.code import Code
 from chainer_lite.kernels.elementwise import formula_on_cupy, formula_on_numba, formula_on_numpy
+from chainer_lite.kernels.elementwise.payoff import deserves_loop
 from chainer_lite.kernels.registry import BACKENDS, PURE, kernel, writes
 from chainer_lite.support.types import AnyFunction
 
@@ -66,9 +67,13 @@ class Formula:
         if backend != "numba":
             raise ValueError(f"backend must be one of {BACKENDS}, not {backend!r}.")
         if not self._suits_numba:
+            reason = (
+                "it has too little to fuse"
+                if emit_numba.supports(self.source)
+                else "the vector math lacks one of its functions"
+            )
             raise ValueError(
-                f"{self.source.name} has no Numba loop, since the vector math lacks one of its "
-                "functions. It runs on NumPy instead."
+                f"{self.source.name} has no Numba loop, since {reason}. It runs on NumPy instead."
             )
         return emit_numba.tile_text(self.source, FLOAT32, "evaluate")
 
@@ -86,7 +91,7 @@ class Formula:
 
     @functools.cached_property
     def _suits_numba(self) -> bool:
-        return emit_numba.supports(self.source)
+        return deserves_loop(self.source)
 
     @functools.cached_property
     def _cost(self) -> int:

@@ -12,7 +12,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from numpy import ndarray
+from numpy import broadcast_shapes, ndarray
 
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType
@@ -54,7 +54,7 @@ class Tiling(NamedTuple):
 
 
 def find_tiling(arrays: Sequence[Array], summed: Shape | None = None) -> Tiling | None:
-    """Return None if the loop cannot take these arrays. The first must have the results' shape."""
+    """Return None if the loop cannot take these arrays."""
     try:
         return tiling_for(tuple(map(_layout, arrays)), summed)
     except AttributeError:  # a Python number
@@ -65,16 +65,17 @@ def find_tiling(arrays: Sequence[Array], summed: Shape | None = None) -> Tiling 
 def tiling_for(
     operands: tuple[tuple[Shape, Shape, DType, type], ...], summed: Shape | None
 ) -> Tiling | None:
-    shape, _, dtype, _ = operands[0]
+    shapes, dtype = [own for own, *_ in operands], operands[0][2]
+    try:
+        shape = broadcast_shapes(*shapes)
+    except ValueError:
+        return None
     steps = []
     for own, strides, own_dtype, kind in operands:
         if kind is not ndarray:
             return None
-        fits = len(own) <= len(shape) and all(
-            length in (1, full) for length, full in zip(own[::-1], shape[::-1], strict=False)
-        )
         found = element_steps(own, strides, dtype.itemsize, len(shape))
-        if found is None or not fits or own_dtype != dtype or dtype not in (FLOAT32, FLOAT64):
+        if found is None or own_dtype != dtype or dtype not in (FLOAT32, FLOAT64):
             return None
         steps.append(found)
     if 0 in shape:
@@ -82,6 +83,8 @@ def tiling_for(
 
     # The first array that is not repeated decides the order of the loops and of the results.
     model = min(steps, key=lambda own: own.count(0))
+    if math.prod(shape) not in map(math.prod, shapes):  # an outer product
+        model = dense_steps(shape)
     order = sorted(range(len(shape)), key=lambda axis: -abs(model[axis]) or -math.inf)
     if [axis for axis in order if shape[axis] > 1] == [a for a, n in enumerate(shape) if n > 1]:
         order.sort()

@@ -108,6 +108,11 @@ def broadcast(builder: Any, number: Any) -> Any:
     return repeated(builder, number, vector_of(number.type).count)
 
 
+@instruction(the_vector)
+def full_like(builder: Any, x: Any, number: Any) -> Any:
+    return _as_vectors(builder, x, number)[1]
+
+
 @instruction(types.int64)
 def lane_count(builder: Any, x: Any) -> Any:
     return INT64(x.type.count)
@@ -122,6 +127,12 @@ def is_float32(builder: Any, x: Any) -> Any:
 def where(builder: Any, condition: Any, a: Any, b: Any) -> Any:
     condition, a, b = _as_vectors(builder, condition, a, b)
     return builder.select(_is_true(builder, condition), a, b)
+
+
+@instruction(types.boolean)
+def any_lane(builder: Any, condition: Any) -> Any:
+    name = f"llvm.vector.reduce.or.v{condition.type.count}i1"
+    return call(builder, name, ir.IntType(1), _is_true(builder, condition))
 
 
 def first_lanes(builder: Any, count: Any, lanes: int) -> Any:
@@ -160,6 +171,32 @@ def copysign(builder: Any, x: Any, sign: Any) -> Any:
 def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c`, in one instruction where the processor has it."""
     return _built_in(builder, "fmuladd", a, b, c)
+
+
+@instruction(the_vector)
+def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c` with one rounding, also on a processor where that is slow."""
+    return _built_in(builder, "fma", a, b, c)
+
+
+@instruction(the_vector)
+def floor(builder: Any, x: Any) -> Any:
+    return _built_in(builder, "floor", x)
+
+
+@instruction(the_vector)
+def ceil(builder: Any, x: Any) -> Any:
+    return _built_in(builder, "ceil", x)
+
+
+@instruction(the_vector)
+def trunc(builder: Any, x: Any) -> Any:
+    return _built_in(builder, "trunc", x)
+
+
+@instruction(the_vector)
+def rint(builder: Any, x: Any) -> Any:
+    return _built_in(builder, "rint", x)
 
 
 def _format(x: Any) -> tuple[int, int]:
