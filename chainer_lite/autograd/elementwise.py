@@ -194,7 +194,7 @@ def _broadcast_shape(op: Elementwise, inputs: Inputs, axes: BatchAxes) -> Shape:
         raise
 
 
-@functools.cache
+@functools.lru_cache(maxsize=2048)
 def _op_of(gradient: Differentiable) -> type[Elementwise]:
     """The gradient of an elementwise op, as one node that can be differentiated in turn."""
     name = gradient.formula.source.name.title().replace("_", "")

@@ -1,17 +1,16 @@
-"""Derivatives for formulas that nobody has tuned by hand, and derivatives that replace others."""
+"""Primitives for users' formulas that have a familiar value, and a derivative of their own."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 from chainer_lite.formulas import primitives as m
 from chainer_lite.formulas.expressions import (
     Expr,
     Partial,
     Primitive,
-    as_expr,
     in_order,
     substitute,
 )
@@ -31,7 +30,7 @@ def _overriding(*partials: Partial) -> Primitive:
     return Primitive("{0}", "{0}", "{0}", (None, *partials))
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)
 def with_slopes(slopes: tuple[Expr | None, ...], *placeholders: Expr) -> Primitive:
     """A primitive of `(value, *arguments)` that equals `value`, and has the given derivatives.
 
@@ -48,9 +47,11 @@ def with_slopes(slopes: tuple[Expr | None, ...], *placeholders: Expr) -> Primiti
 
 def integer_power(x: Expr, exponent: int) -> Expr:
     """`x ** exponent` by multiplications, which every back end does quickly."""
+    if exponent < 0:
+        return integer_power(1 / x, -exponent)
     if exponent in (0, 1):
         return x if exponent else spread(1.0, x)
-    return _power_rule(exponent)(_product(x if exponent > 0 else 1 / x, abs(exponent)), x)
+    return whole_power(_product(x, exponent), x, exponent)
 
 
 def _product(x: Expr, count: int) -> Expr:
@@ -60,55 +61,31 @@ def _product(x: Expr, count: int) -> Expr:
     return half * half * x if count % 2 else half * half
 
 
-@functools.cache
-def _power_rule(exponent: int) -> Primitive:
-    return _overriding(lambda t, y, value, x: t * (exponent * integer_power(x, exponent - 1)))
+# Its arguments are the power, the base and the exponent.
+whole_power = _overriding(lambda t, y, _, x, n: t * (n * integer_power(x, n.value - 1)), None)
 
 
-class _Change(NamedTuple):
-    """It is `amount` where `gate` holds, and zero elsewhere. A gate of None always holds."""
-
-    amount: Expr
-    gate: Expr | None = None
-
-    def as_expr(self) -> Expr:
-        return self.amount if self.gate is None else m.where(self.gate, self.amount, 0)
-
-    def plus(self, other: _Change) -> _Change:
-        if self.gate is other.gate:
-            return _Change(self.amount + other.amount, self.gate)
-        if self.gate is not None and other.gate is m.equal(self.gate, 0):
-            return _Change(m.where(self.gate, self.amount, other.amount))
-        gate = None if self.gate is None or other.gate is None else self.gate | other.gate
-        return _Change(self.as_expr() + other.as_expr(), gate)
-
-    def through(self, partial: Partial, expr: Expr) -> _Change:
-        """The change of `expr` that this change of one of its arguments causes."""
-        assert partial is not None
-        amount = partial(self.amount, expr, *expr.arguments)
-        if amount.primitive is not m.where:
-            return _Change(amount, self.gate)
-        condition, *choices = amount.arguments
-        if choices == [as_expr(0), self.amount]:
-            condition = m.equal(condition, 0)
-        elif choices != [self.amount, as_expr(0)]:
-            return _Change(amount, self.gate)
-        return _Change(self.amount, condition if self.gate is None else self.gate & condition)
+def sigmoid_from_exp(exponential: Expr) -> Expr:
+    """The sigmoid of x, from an `exp(x)` that is needed anyway, and that may have overflowed."""
+    capped = m.minimum(exponential, 1e30)
+    return known_sigmoid(capped / (1 + capped), *exponential.arguments)
 
 
-def gated_derivative(result: Expr, source: Expr, seed: Expr) -> Expr | None:
-    """`expressions.derivative`, in which a selection's zero stays zero through later steps.
+known_sigmoid = _overriding(lambda t, y, _, x: t * y * m.precise_sigmoid(-x))
 
-    So `sqrt(maximum(x, 0))` is flat for negative x, where the chain rule alone gives 0 / 0.
+
+def _sharing_ties(extreme: Primitive, beats: Callable[[Expr, Expr], Expr]) -> Primitive:
+    """At a tie each argument gets half, which is the mean of the two sides, as 0 is for `abs`.
+
+    So the kinks cancel in a smooth function such as `maximum(x, 0) + expm1(minimum(x, 0))`.
     """
-    changes = {source: _Change(seed)}
-    for expr in in_order([result]):
-        if expr.primitive is not None:
-            parts = [
-                changes[argument].through(partial, expr)
-                for argument, partial in zip(expr.arguments, expr.primitive.partials, strict=True)
-                if partial is not None and argument in changes
-            ]
-            if parts:
-                changes[expr] = functools.reduce(_Change.plus, parts)
-    return changes[result].as_expr() if result in changes else None
+
+    def share(t: Expr, own: Expr, other: Expr) -> Expr:
+        return m.where(beats(other, own), 0, m.where(m.equal(own, other), t * 0.5, t))
+
+    partials = lambda t, y, a, b: share(t, a, b), lambda t, y, a, b: share(t, b, a)
+    return dataclasses.replace(extreme, partials=partials)
+
+
+maximum = _sharing_ties(m.maximum, lambda a, b: a > b)
+minimum = _sharing_ties(m.minimum, lambda a, b: a < b)

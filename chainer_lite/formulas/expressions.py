@@ -6,10 +6,13 @@ import collections
 import dataclasses
 import functools
 import re
+import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 Partial: TypeAlias = "Callable[..., Expr] | None"
+
+_Change = TypeVar("_Change")
 
 _CHEAP_CALLS = {"np.abs": 1, "np.maximum": 2, "np.minimum": 2, "np.sqrt": 2, "np.where": 4}
 # A longer text gets a name. Parsers limit nesting, and a format may repeat an argument.
@@ -70,31 +73,31 @@ class Expr:
         self.value = value
 
     def __add__(self, other: Expr | float) -> Expr:
-        return _add(self, other)
+        return add(self, other)
 
     def __radd__(self, other: float) -> Expr:
-        return _add(other, self)
+        return add(other, self)
 
     def __sub__(self, other: Expr | float) -> Expr:
-        return _subtract(self, other)
+        return subtract(self, other)
 
     def __rsub__(self, other: float) -> Expr:
-        return _subtract(other, self)
+        return subtract(other, self)
 
     def __mul__(self, other: Expr | float) -> Expr:
-        return _multiply(self, other)
+        return multiply(self, other)
 
     def __rmul__(self, other: float) -> Expr:
-        return _multiply(other, self)
+        return multiply(other, self)
 
     def __truediv__(self, other: Expr | float) -> Expr:
-        return _divide(self, other)
+        return divide(self, other)
 
     def __rtruediv__(self, other: float) -> Expr:
-        return _divide(other, self)
+        return divide(other, self)
 
     def __neg__(self) -> Expr:
-        return _negative(self)
+        return negative(self)
 
     def __lt__(self, other: Expr | float) -> Expr:
         return _less(self, other)
@@ -126,18 +129,21 @@ def operand(name: str) -> Expr:
     return Expr(name=name)
 
 
-_constants: dict[str, Expr] = {}  # by their text, since 0.0 == -0.0 and NaN != NaN
+# An expression lives only as long as a formula uses it. The key of a constant is its text, since
+# 0.0 == -0.0 and NaN != NaN.
+_existing: weakref.WeakValueDictionary[object, Expr] = weakref.WeakValueDictionary()
 
 
 def as_expr(value: Expr | float) -> Expr:
     if isinstance(value, Expr):
         return value
-    return _constants.setdefault(repr(value), Expr(value=value))
+    found = _existing.get(key := repr(value))
+    return _existing.setdefault(key, Expr(value=value)) if found is None else found
 
 
-@functools.cache
 def _apply(primitive: Primitive, arguments: tuple[Expr, ...]) -> Expr:
-    return Expr(primitive, arguments)
+    found = _existing.get(key := (primitive, arguments))
+    return _existing.setdefault(key, Expr(primitive, arguments)) if found is None else found
 
 
 def operator(symbol: str, *partials: Partial) -> Primitive:
@@ -145,11 +151,13 @@ def operator(symbol: str, *partials: Partial) -> Primitive:
     return Primitive(infix, infix, infix, partials or (None, None), not partials)
 
 
-_add = operator("+", lambda t, y, a, b: t, lambda t, y, a, b: t)
-_subtract = operator("-", lambda t, y, a, b: t, lambda t, y, a, b: -t)
-_multiply = operator("*", lambda t, y, a, b: t * b, lambda t, y, a, b: t * a)
-_divide = operator("/", lambda t, y, a, b: t / b, lambda t, y, a, b: -(t / b) * y)
-_negative = Primitive("(-{0})", "(-{0})", "negative({0})", (lambda t, y, x: -t,))
+add = operator("+", lambda t, y, a, b: t, lambda t, y, a, b: t)
+subtract = operator("-", lambda t, y, a, b: t, lambda t, y, a, b: -t)
+multiply = operator("*", lambda t, y, a, b: t * b, lambda t, y, a, b: t * a)
+divide = operator("/", lambda t, y, a, b: t / b, lambda t, y, a, b: -(t / b) * y)
+negative = Primitive("(-{0})", "(-{0})", "negative({0})", (lambda t, y, x: -t,))
+# Its argument. NumPy reports no floating-point error in a formula that has this anywhere.
+quiet = Primitive("{0}", "{0}", "{0}", (lambda t, y, x: t,))
 _less = operator("<")
 _less_equal = operator("<=")
 _and = Primitive("np.logical_and({0}, {1})", "({0} && {1})", "({0} & {1})", (None, None), True)
@@ -181,6 +189,26 @@ def substitute(result: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
     return rebuilt.get(result, result)
 
 
+def propagate(
+    exprs: Iterable[Expr], changes: dict[Expr, _Change], step: Callable[[Expr, list[int]], _Change]
+) -> None:
+    """Carry changes forward through expressions that are `in_order`, and add them to `changes`.
+
+    `step(expr, moving)` gives the change of one, from the positions of its arguments that move it.
+    """
+    for expr in exprs:
+        partials = () if expr.primitive is None else expr.primitive.partials
+        if moving := [at for at, x in enumerate(expr.arguments) if partials[at] and x in changes]:
+            changes[expr] = step(expr, moving)
+
+
+def change_through(expr: Expr, index: int, t: Expr) -> Expr:
+    """The change of an expression when its argument at `index` changes by `t`."""
+    partial = expr.primitive and expr.primitive.partials[index]
+    assert partial is not None
+    return partial(t, expr, *expr.arguments)
+
+
 def derivative(result: Expr, source: Expr, seed: Expr) -> Expr | None:
     """Return `seed * d result / d source`, or None if that is zero.
 
@@ -188,15 +216,12 @@ def derivative(result: Expr, source: Expr, seed: Expr) -> Expr | None:
     in the branch not taken never reaches the answer.
     """
     changes = {source: seed}
-    for expr in in_order([result]):
-        if expr.primitive is not None:
-            parts = [
-                partial(changes[argument], expr, *expr.arguments)
-                for argument, partial in zip(expr.arguments, expr.primitive.partials, strict=True)
-                if partial is not None and argument in changes
-            ]
-            if parts:
-                changes[expr] = functools.reduce(_add, parts)
+
+    def step(expr: Expr, moving: list[int]) -> Expr:
+        parts = [change_through(expr, at, changes[expr.arguments[at]]) for at in moving]
+        return functools.reduce(add, parts)
+
+    propagate(in_order([result]), changes, step)
     return changes.get(result)
 
 

@@ -1,10 +1,10 @@
-"""Reading a code object's instructions, with an expression in place of each value on the stack."""
+"""Reading a code object's instructions: the names that they load, and the values on the stack."""
 
 from __future__ import annotations
 
 import dis
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -215,3 +215,37 @@ def read_sites(code: CodeType) -> dict[int, Site]:
         if instruction.opname.startswith(_NEVER_FALLS_THROUGH):
             stack = None
     return sites
+
+
+class Load(NamedTuple):
+    """A name that code loads, and the attributes that it takes of it straight away.
+
+    The name is empty for attributes of any other value, such as the result of a call.
+    """
+
+    is_global: bool
+    name: str
+    attributes: list[str]
+
+
+def read_loads(code: CodeType) -> Iterator[Load | None]:
+    """The loads in some code and its inner functions. None is an import or a store outside it."""
+    attributes: list[str] = []
+    for instruction in reversed(list(dis.get_instructions(code))):
+        kind, names = instruction.opname, instruction.argval
+        if kind in ("LOAD_ATTR", "LOAD_METHOD"):
+            attributes = [names, *attributes]
+        elif kind in ("IMPORT_NAME", "LOAD_NAME", "STORE_GLOBAL", "STORE_ATTR"):
+            yield None
+        elif kind in ("LOAD_GLOBAL", "LOAD_DEREF") or "LOAD_FAST" in kind:
+            *others, last = names if isinstance(names, tuple) else (names,)
+            yield from [Load(False, name, []) for name in others]
+            yield Load(kind == "LOAD_GLOBAL", last, attributes)
+            attributes = []
+        goes_on = kind in ("LOAD_ATTR", "LOAD_METHOD", "EXTENDED_ARG")
+        if attributes and (instruction.is_jump_target or not goes_on):
+            yield Load(False, "", attributes)
+            attributes = []
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from read_loads(constant)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import sys
 import types
 from collections.abc import Callable, Hashable
@@ -15,19 +16,26 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import is_array
 from chainer_lite.backends.devices import get_device
-from chainer_lite.backends.dtypes import FLOAT64, is_float
+from chainer_lite.backends.dtypes import FLOAT64, is_float, working_dtype
 from chainer_lite.backends.tracers import active_tracers, is_tracing
 from chainer_lite.functions.user_formulas import guards
 from chainer_lite.functions.user_formulas.definition import Definition, as_call
 from chainer_lite.functions.user_formulas.plans import Plan, is_operand, make_plan
 from chainer_lite.functions.user_formulas.symbols import Symbol, is_number
-from chainer_lite.functions.user_formulas.tracing import current_trace
+from chainer_lite.functions.user_formulas.tracing import NumberHistory, current_trace
 from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.cuda.modules import c_type
 from chainer_lite.tracing.proxy import ArrayProxy, as_fill
 
 _Derivative = TypeVar("_Derivative", bound=Callable[..., Any])
 
 _MAX_PLANS = 256
+_CUDA_HEADER = """\
+// CUDA C++ for one element of `{name}`. The kernel calls `compute` for each element.
+typedef {working} W;  // the type of the arithmetic
+{inputs}
+template <typename T, int count> struct Several {{ T items[count]; }};
+"""
 
 
 class _Identity(NamedTuple):
@@ -40,23 +48,35 @@ class _Identity(NamedTuple):
 def _key_of(value: Any) -> Hashable:
     """Arguments with equal keys give the same formula, unless a key is an `_Identity`."""
     kind: Any = type(value)
-    if issubclass(kind, (float, np.floating)):
+    if kind in guards.IMMUTABLE:
         return kind, value or repr(value)  # 0.0 equals -0.0
     if issubclass(kind, Variable):
         return kind, value._node.dtype
-    if issubclass(kind, guards.IMMUTABLE):
-        return kind, value
-    if kind is tuple and all(issubclass(type(item), guards.IMMUTABLE) for item in value):
+    if kind is tuple and guards.IMMUTABLE.issuperset(map(type, value)):
         return kind, tuple(map(_key_of, value))
     if kind is not Symbol and kind is not ArrayProxy and is_array(value):
         return kind, value.dtype, value.ndim == 0
     return _Identity(kind, id(value))
 
 
+def _code_of(function: Any) -> types.CodeType | None:
+    if isinstance(function, functools.partial):
+        return _code_of(function.func)
+    return getattr(function, "__code__", None) or getattr(function.__call__, "__code__", None)
+
+
 @functools.lru_cache(maxsize=1024)
-def _history_of(code: types.CodeType) -> dict[int, str | None]:
-    """See `Trace`. Closures that are decorated one after another share it, and so their kernels."""
-    return {}
+def _history_of(code: types.CodeType | None) -> NumberHistory:
+    """The one history of all closures and partials with this code, which so share their kernels."""
+    return NumberHistory()
+
+
+def _remember(table: dict[Any, Any], key: Hashable, value: Any) -> None:
+    """Store an entry, and drop the oldest if there are too many."""
+    table.pop(key, None)
+    table[key] = value
+    if len(table) > _MAX_PLANS:
+        table.pop(list(table)[0], None)
 
 
 class ElementwiseFunction:
@@ -74,18 +94,22 @@ class ElementwiseFunction:
         functools.update_wrapper(self, function, updated=())
         self._plans: dict[Hashable, Plan] = {}
         self._guards: dict[int, guards.Guard] = {}  # the latest, by the id of a method's `self`
-        code = getattr(function, "__code__", None)
-        self._history = {} if code is None else _history_of(code)
+        self._history = _history_of(_code_of(function))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Variable:
-        if len(args) == 1 and type(args[0]) is Variable:  # most calls, in half the time
+        if len(args) == 1 and not kwargs and type(args[0]) is Variable:  # in half the time
             key: tuple[Hashable, ...] = (args[0]._node.dtype,)
         else:
-            key = ()
-            for x in args:
-                key += (x._node.dtype if type(x) is Variable else _key_of(x),)
-        if kwargs:
-            key += (*kwargs, *map(_key_of, kwargs.values()))
+            key, largest, lead = (), (0, 0), 0
+            for x in (*args, *kwargs.values()) if kwargs else args:
+                kind = type(x)
+                key += (x._node.dtype if kind is Variable else _key_of(x),)
+                shape = (
+                    x._node.shape if issubclass(kind, Variable) else kind is np.ndarray and x.shape
+                )
+                if shape and (extent := (math.prod(shape), len(shape))) > largest:
+                    largest, lead = extent, len(key)  # a plan puts the largest array first
+            key += (lead, *kwargs)
         plan = self._plans.get(key)
         if plan is None or (active_tracers and is_tracing()) or not plan.guard(args):
             return self._call_slowly(key, args, kwargs)
@@ -109,20 +133,24 @@ class ElementwiseFunction:
         guard = self._guard(args[0] if type(key[0]) is _Identity else None)
         plan = make_plan(definition, self._history, args, kwargs)
         plan.guard = guard  # from before the trace, in case the function changes what it reads
-        if len(self._plans) >= _MAX_PLANS:
-            self._forget_plans()
-        self._plans[key] = plan
+        _remember(self._plans, key, plan)
         return plan.run(values)
 
     def _call_on_numbers(self, /, *args: Any, **kwargs: Any) -> Variable:
-        """Make the first number a 0-dimensional Variable."""
+        """Make the first float a 0-dimensional Variable, or else the first integer."""
         names, values = self._definition.names_of(args, kwargs), [*args, *kwargs.values()]
-        for at, (name, x) in enumerate(zip(names, values, strict=True)):
-            if is_number(x) and not self._definition.is_keyword_only(name):
-                dtype = x.dtype if isinstance(x, np.generic) and is_float(x.dtype) else FLOAT64
-                values[at] = as_variable(basic.full((), as_fill(x), dtype, get_device(-1)))
-                args, kwargs = as_call(values, kwargs)
-                return self(*args, **kwargs)
+        numbers = [
+            (isinstance(x, int | np.integer), at)
+            for at, (name, x) in enumerate(zip(names, values, strict=True))
+            if is_number(x)
+            and not (isinstance(x, bool | np.bool_) or self._definition.is_keyword_only(name))
+        ]
+        if numbers:
+            x = values[at := min(numbers)[1]]
+            dtype = x.dtype if isinstance(x, np.generic) and is_float(x.dtype) else FLOAT64
+            values[at] = as_variable(basic.full((), as_fill(x), dtype, get_device(-1)))
+            args, kwargs = as_call(values, kwargs)
+            return self(*args, **kwargs)
         got = ", ".join(f"{name} is {kind_of(x)}" for name, x in zip(names, values, strict=True))
         raise InvalidType(f"{self.__name__} needs a Variable or an array, but {got or 'got none'}.")
 
@@ -131,12 +159,8 @@ class ElementwiseFunction:
         if guard is None or not (guard is guards.never or guard((owner,))):
             functions = [self._definition.function, self._definition.derivative]
             guard = guards.guard_of([x for x in functions if x is not None], owner, _PARTS)
-            self._guards[id(owner)] = guard
+            _remember(self._guards, id(owner), guard)
         return guard
-
-    def _forget_plans(self) -> None:
-        self._plans.clear()
-        self._guards.clear()
 
     def derivative(self, rule: _Derivative) -> _Derivative:
         """Decorate a formula for the derivative, which then replaces the derived one.
@@ -158,14 +182,14 @@ class ElementwiseFunction:
         ```
         """
         self._definition.set_derivative(rule)
-        self._forget_plans()
+        self._plans.clear()
+        self._guards.clear()
         return rule
 
     def cuda_source(self, /, *args: Any, **kwargs: Any) -> str:
         """The CUDA function that computes one element. This needs neither CuPy nor a GPU.
 
-        The arguments are those of a call. A required array that is left out is float32. In the
-        text, `W` is the type of the arithmetic, and `A0`, `A1` and so on are those of the arrays.
+        The arguments are those of a call. A required array that is left out is float32.
         """
         definition = self._definition
         bound = definition.signature.bind_partial(*args, **kwargs)
@@ -174,9 +198,19 @@ class ElementwiseFunction:
                 bound.arguments.setdefault(name, np.zeros(1, np.float32))
         if not any(map(is_operand, (*bound.args, *bound.kwargs.values()))):
             raise TypeError(f"{definition.name}: give `cuda_source` the arrays of a call.")
-        op = make_plan(definition, {}, bound.args, bound.kwargs).op
-        legend = [f"in_x{number} is {name}" for number, name in enumerate(op._input_names)]
-        return f"// {definition.name}: {', '.join(legend)}\n{op._rule.formula.emitted('cupy')}"
+        plan = make_plan(definition, NumberHistory(), bound.args, bound.kwargs)
+        inputs = [
+            f"typedef {c_type(plan.dtype)} A{number};  // in_{array} is an element of `{name}`"
+            for number, (array, name) in enumerate(
+                zip(plan.op._rule.formula.source.arrays, plan.op._input_names, strict=True)
+            )
+        ]
+        header = _CUDA_HEADER.format(
+            name=definition.name,
+            working=c_type(working_dtype(plan.dtype)),
+            inputs="\n".join(inputs),
+        )
+        return header + plan.op._rule.formula.emitted("cupy")
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...

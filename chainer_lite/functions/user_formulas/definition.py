@@ -9,7 +9,13 @@ from typing import Any
 
 from chainer_lite.formulas.derivatives import spread_over, with_slopes
 from chainer_lite.formulas.expressions import Expr, in_order, operand, substitute
-from chainer_lite.functions.user_formulas.symbols import Symbol, as_float, is_number, result_dtype
+from chainer_lite.functions.user_formulas.symbols import (
+    Symbol,
+    as_argument,
+    as_float,
+    result_dtype,
+    twin_of,
+)
 from chainer_lite.functions.user_formulas.tracing import Trace, Unsupported, at_line
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
@@ -35,6 +41,11 @@ def _signature_of(function: Any) -> inspect.Signature:
         return inspect.Signature([inspect.Parameter("x", inspect.Parameter.VAR_POSITIONAL)])
 
 
+def _var_keyword(signature: inspect.Signature) -> str | None:
+    """The name after `**`."""
+    return next((x.name for x in signature.parameters.values() if x.kind is x.VAR_KEYWORD), None)
+
+
 def _returned(function: Any, value: Any) -> Expr:
     """What a function has returned, as a float. An error points to its definition."""
     try:
@@ -47,6 +58,11 @@ def _returned(function: Any, value: Any) -> Expr:
         raise Unsupported(f"{error}{_definition_line(function)}") from None
 
 
+def _result(function: Any, value: Any) -> Symbol:
+    expr = _returned(function, value)
+    return twin_of(value) if type(value) is Symbol else Symbol(expr, result_dtype(value))
+
+
 class Definition:
     """The function under `elementwise`, and the one under `derivative` if there is one."""
 
@@ -57,8 +73,10 @@ class Definition:
 
     def set_derivative(self, derivative: Callable[..., Any]) -> None:
         known = [*self.signature.parameters, RESULT]
+        takes_any_keyword = _var_keyword(self.signature) is not None
         for name, parameter in inspect.signature(derivative).parameters.items():
-            if name not in known and parameter.default is parameter.empty:
+            is_optional = parameter.default is not parameter.empty
+            if not (name in known or is_optional or takes_any_keyword):
                 raise TypeError(
                     f"{self.name}: the derivative's parameter `{name}` must be one of "
                     f"({', '.join(known)}). It returns the slope, which is then multiplied by the "
@@ -90,9 +108,8 @@ class Definition:
         """The function's result, for arguments of which some are symbols."""
         if self.derivative is not None:
             return self._overridden(trace, args, kwargs)
-        args, kwargs = _replaced(args, kwargs, lambda x: Symbol(x.expr, x.dtype, True))
-        value = self.function(*args, **kwargs)
-        return Symbol(_returned(self.function, value), result_dtype(value))
+        args, kwargs = _replaced(args, kwargs, as_argument)
+        return _result(self.function, self.function(*args, **kwargs))
 
     def _overridden(self, trace: Trace, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Symbol:
         """Trace the value and the slopes on placeholders, which the primitive fills in later."""
@@ -107,26 +124,29 @@ class Definition:
 
         def placeholder(x: Symbol) -> Symbol:
             actual[expr := operand(f"{prefix}{len(actual)}")] = as_float(x)
-            symbols.append(Symbol(expr, x.dtype, True))
+            symbols.append(as_argument(x, expr))
             return symbols[-1]
 
         args, kwargs = _replaced(args, kwargs, placeholder)
         y = operand(prefix + RESULT)
         trace.overriding.append(self)
-        value = self.function(*args, **kwargs)
-        expr, dtype = _returned(self.function, value), result_dtype(value)
-        slopes = self._slopes(self.signature.bind(*args, **kwargs), Symbol(y, dtype, True), symbols)
+        value = _result(self.function, self.function(*args, **kwargs))
+        bound, expr = self.signature.bind(*args, **kwargs), as_float(value)
+        slopes = self._slopes(bound, as_argument(value, y), symbols)
         trace.overriding.pop()
 
-        known = {*actual, y, *map(operand, [*trace.scalars, *trace.traced_numbers])}
-        for each in in_order([expr, *[slope for slope in slopes if slope is not None]]):
+        used = in_order([expr, *[slope for slope in slopes if slope is not None]])
+        integers = [each for each in used if each.name in trace.integer_steps]
+        known = {*actual, *integers, y, *map(operand, [*trace.scalars, *trace.traced_numbers])}
+        for each in used:
             if each.name is not None and each not in known:
                 raise Unsupported(
                     f"`{self.name}` has a derivative, so it must get all its arrays as arguments."
                     + _definition_line(self.function)
                 )
-        expr = substitute(spread_over(expr, list(actual)), actual)
-        return Symbol(with_slopes(slopes, y, *actual)(expr, *actual.values()), dtype)
+        expr = substitute(spread_over(expr, [*actual, *integers]), actual)
+        expr = with_slopes(slopes, y, *actual)(expr, *actual.values())
+        return Symbol(expr, value.dtype, is_long=value.is_long)
 
     def _slopes(
         self, bound: inspect.BoundArguments, y: Symbol, symbols: list[Symbol]
@@ -134,17 +154,12 @@ class Definition:
         """What the derivative gives for each of the symbols."""
         assert self.derivative is not None
         bound.apply_defaults()
-        known = {RESULT: y, **bound.arguments}
-        signature = inspect.signature(self.derivative)
-        call = signature.bind_partial()
-        call.arguments.update({name: known[name] for name in signature.parameters if name in known})
-        returned = self.derivative(*call.args, **call.kwargs)
-
-        inputs = {
-            name: x
-            for name, x in self._positional(bound)
-            if type(x) is Symbol or is_number(x) or x is None  # which leaves out a method's `self`
-        }
+        returned = self._call_derivative(bound, y)
+        inputs = dict(self._positional(bound))
+        if (first := next(iter(inputs), "")) in ("self", "cls") and type(
+            inputs[first]
+        ) is not Symbol:
+            del inputs[first]
         given = returned if isinstance(returned, tuple | list) else [returned]
         if len(given) != len(inputs) or returned is None:
             raise Unsupported(
@@ -158,6 +173,26 @@ class Definition:
             None if (slope := slopes[id(x)]) is None else _returned(self.derivative, slope)
             for x in symbols
         )
+
+    def _call_derivative(self, bound: inspect.BoundArguments, y: Symbol) -> Any:
+        assert self.derivative is not None
+        signature = inspect.signature(self.derivative)
+        keywords = bound.arguments.get(_var_keyword(self.signature) or "", {})
+        known = {**keywords, RESULT: y, **bound.arguments}
+        call = signature.bind_partial()
+        for name, parameter in signature.parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                call.arguments[name] = {
+                    k: x for k, x in keywords.items() if k not in call.arguments
+                }
+            elif name in known:
+                call.arguments[name] = known[name]
+            elif parameter.default is parameter.empty:
+                raise Unsupported(
+                    f"the derivative's parameter `{name}` is no argument of this call."
+                    + _definition_line(self.derivative)
+                )
+        return self.derivative(*call.args, **call.kwargs)
 
 
 def _replaced(

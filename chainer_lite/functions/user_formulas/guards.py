@@ -8,18 +8,18 @@ still the same objects. Any other function has no guard, and is traced for each 
 from __future__ import annotations
 
 import builtins
-import dis
 import functools
 import inspect
+import operator
 import types
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
-from chainer_lite.functions.user_formulas.symbols import FUNCTIONS
-from chainer_lite.functions.user_formulas.ufuncs import builder_of
 from chainer_lite.support import generated
+from chainer_lite.support.bytecode import Load, read_loads
+from chainer_lite.tracing.numpy_purity import facts_of
 
 Guard = Callable[[tuple[Any, ...]], bool]  # of a call's positional arguments
 
@@ -34,53 +34,39 @@ _BUILTINS = (
     *(abs, all, any, bool, divmod, enumerate, float, int, isinstance, len, list, map, max, min),
     *(pow, range, reversed, round, sum, tuple, zip, functools.reduce, TypeError, ValueError),
 )
-_NUMPY = (*FUNCTIONS, np.errstate, np.finfo, np.float32, np.float64, np.ndarray)
+_NUMPY = (np.errstate, np.finfo, np.float16, np.float32, np.float64, np.ndarray)
 _PURE = frozenset(map(id, _BUILTINS + _NUMPY))
 _MAX_ITEMS = 64
 _MISSING = object()
 
-IMMUTABLE = (int, float, str, types.NoneType, np.number, np.bool_, np.dtype, range)
+# Only these may be taken of a value that the bytecode does not name, such as `x` or `table[key]`.
+# They are those of symbols, containers and `finfo`, which have no state beyond what is guarded.
+_STATELESS_ATTRIBUTES = frozenset(
+    [
+        *("astype", "clip", "copy", "dtype", "imag", "real", "round", "type"),
+        *("append", "get", "items", "keys", "values", "eps", "max", "min", "tiny"),
+    ]
+)
+
+# Exact types, since an instance of a subclass may have attributes.
+IMMUTABLE = frozenset(
+    [bool, int, float, str, types.NoneType, range]
+    + [kind for x in map(np.dtype, "?bhilqBHILQefd") for kind in (x.type, type(x))]
+)
 
 
 class _Unknown(Exception):
     """The function can reach something that no guard covers."""
 
 
-class _Read(NamedTuple):
-    """A name, and the attributes that are taken of it straight away."""
-
-    is_global: bool
-    name: str
-    attributes: list[str]
-
-
-def _reads_in(code: types.CodeType) -> Iterator[_Read]:
-    attributes: list[str] = []
-    for instruction in reversed(list(dis.get_instructions(code))):
-        kind, names = instruction.opname, instruction.argval
-        if kind in ("LOAD_ATTR", "LOAD_METHOD"):
-            attributes = [names, *attributes]
-        elif kind != "EXTENDED_ARG":
-            if kind in ("IMPORT_NAME", "LOAD_NAME", "STORE_GLOBAL", "STORE_ATTR"):
-                raise _Unknown
-            if kind in ("LOAD_GLOBAL", "LOAD_DEREF") or "LOAD_FAST" in kind:
-                *others, last = names if isinstance(names, tuple) else (names,)
-                yield from [_Read(False, name, []) for name in others]
-                yield _Read(kind == "LOAD_GLOBAL", last, attributes)
-            attributes = []
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _reads_in(constant)
-
-
 @functools.lru_cache(maxsize=1024)
-def _reads(code: types.CodeType) -> list[_Read]:
-    return list(_reads_in(code))
+def _loads(code: types.CodeType) -> list[Load | None]:
+    return list(read_loads(code))
 
 
 def _is_pure(value: Any) -> bool:
-    if isinstance(value, np.ufunc):
-        return builder_of(value) is not None
+    if type(value) in (np.ufunc, type(np.where)):
+        return (facts := facts_of(value)) is not None and not facts.writes
     is_compiled = isinstance(value, types.BuiltinFunctionType)
     return id(value) in _PURE or (is_compiled and value.__module__ == "math")
 
@@ -104,7 +90,7 @@ class _Writer:
             self.tests[f"{place} is {self._name(np)}"] = None  # nobody rebinds NumPy's ufuncs
             return
         for name in attributes:
-            if isinstance(value, IMMUTABLE):
+            if type(value) in IMMUTABLE:
                 break
             place, value = f"{place}.{name}", inspect.getattr_static(value, name, _MISSING)
         self.tests[f"{place} is {self._name(value)}"] = None
@@ -113,7 +99,7 @@ class _Writer:
     def follow(self, value: Any) -> None:
         """Cover all that can be reached through an object."""
         kind, place = type(value), self._name(value)
-        if isinstance(value, IMMUTABLE) or _is_pure(value) or id(value) in self._followed:
+        if type(value) in IMMUTABLE or _is_pure(value) or id(value) in self._followed:
             return
         self._followed.add(id(value))
         if kind is types.FunctionType:
@@ -121,7 +107,7 @@ class _Writer:
         elif kind is types.MethodType:
             owner = self._name(value.__self__), value.__self__
             self.follow_function(value.__func__, {_first_parameter(value.__func__): owner})
-        elif kind in self._parts:
+        elif kind in self._parts and _STATELESS_ATTRIBUTES.isdisjoint(vars(value)):
             for name in self._parts[kind]:
                 self._read(f"{place}.{name}", getattr(value, name), [])
         elif kind is tuple:
@@ -129,6 +115,9 @@ class _Writer:
                 self.follow(item)
         elif kind in (list, dict) and len(value) <= _MAX_ITEMS:
             self.tests[f"len({place}) == {len(value)}"] = None
+            if kind is dict:  # a loop over it sees the order of its keys
+                same, keys = self._name(operator.is_), self._name(tuple(value))
+                self.tests[f"all(map({same}, {place}, {keys}))"] = None
             for key in value if kind is dict else range(len(value)):
                 self.follow(key)
                 self._read(f"{place}[{self._name(key)}]", value[key], [])
@@ -145,7 +134,10 @@ class _Writer:
             if (defaults := getattr(function, name)) is not None:
                 self._read(f"{place}.{name}", defaults, [])
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        for is_global, name, attributes in _reads(code):
+        for load in _loads(code):
+            if load is None:
+                raise _Unknown
+            is_global, name, attributes = load
             if is_global:
                 scope = function.__globals__
                 if name not in scope:
@@ -157,6 +149,8 @@ class _Writer:
             elif name in cells:
                 cell = cells[name]
                 self._read(f"{self._name(cell)}.cell_contents", cell.cell_contents, attributes)
+            elif not _STATELESS_ATTRIBUTES.issuperset(attributes):
+                raise _Unknown
 
 
 def _first_parameter(function: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Sequence
@@ -14,15 +15,23 @@ from chainer_lite.autograd.checks import kind_of
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import is_array
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType, is_float, is_real_number
-from chainer_lite.formulas import Expr, m
+from chainer_lite.formulas import Expr, m, rounding
 from chainer_lite.formulas.derivatives import integer_power, spread
+from chainer_lite.formulas.expressions import operand
 from chainer_lite.functions.numpy_adapters.formulas import Sinc
-from chainer_lite.functions.user_formulas.tracing import Trace, Unsupported, current_trace
-from chainer_lite.functions.user_formulas.ufuncs import LOGICAL, builder_of
+from chainer_lite.functions.user_formulas.tracing import (
+    CAPTURED,
+    IntegerStep,
+    Trace,
+    Unsupported,
+    current_trace,
+)
+from chainer_lite.functions.user_formulas.ufuncs import EXACT, LOGICAL, builder_of
 from chainer_lite.tracing.proxy import ArrayProxy
 
 _BOOL = np.dtype(bool)
 _SMALL_EXPONENTS = range(-8, 17)
+_LARGEST_EXACT_INTEGER = 2**53
 _OUTSIDE = "Do that outside the function, and pass the result as an argument."
 _AS_FLOAT = "Convert it first, with `astype(float)`."
 
@@ -39,9 +48,10 @@ def _in_place(ufunc: np.ufunc) -> Callable[[Symbol, Any], Symbol]:
         if self.is_argument:
             raise Unsupported("a formula cannot change its argument. Write `x = x + ...`.")
         result = _apply_ufunc(ufunc, self, other)
-        if not (is_float(self.dtype) or np.can_cast(result.dtype, self.dtype, "same_kind")):
+        if not (is_float(self.dtype) or result.dtype == self.dtype):
             raise Unsupported(f"an array of {self.dtype} cannot hold {result.dtype}. {_AS_FLOAT}")
-        self.expr = result.expr  # so that other names for this array see the change
+        # Other names for this array must see the change.
+        vars(self).update(vars(_astype(result, self.dtype)))
         return self
 
     return update
@@ -50,17 +60,22 @@ def _in_place(ufunc: np.ufunc) -> Callable[[Symbol, Any], Symbol]:
 class Symbol(NDArrayOperatorsMixin):
     """An array whose elements are `expr`. That is a mask if `dtype` is bool, and else a float.
 
-    `dtype` is the one that NumPy would give it, and tells masks and integers from floats.
+    `dtype` is the one that NumPy would give it, whatever the kernel computes in. Integers that
+    come from the arguments alone exist as a real array, named `array_name`. Those that
+    are `is_long` may have more digits than the kernel's floats.
     """
 
     device = "cpu"  # so that `get_array_module` gives NumPy
 
-    def __init__(self, expr: Expr, dtype: DType, is_argument: bool = False) -> None:
+    def __init__(
+        self, expr: Expr, dtype: DType, array_name: str | None = None, is_long: bool = False
+    ) -> None:
         is_mask = expr.primitive is not None and expr.primitive.is_boolean
         if is_mask != (dtype == _BOOL):
             expr = m.where(expr, 1.0, 0.0) if is_mask else m.not_equal(expr, 0)
-        self.expr, self.dtype, self.is_argument = expr, dtype, is_argument
-        self.trace = current_trace.get()
+        self.expr, self.dtype, self.array_name = expr, dtype, array_name
+        self.is_long = is_long and dtype.kind in "iu"
+        self.is_argument, self.trace = False, current_trace.get()
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -87,9 +102,14 @@ class Symbol(NDArrayOperatorsMixin):
             raise Unsupported(f"formulas have no `{function.__name__}`. {_OUTSIDE}")
         return _call(FUNCTIONS[function], function.__name__, args, kwargs)
 
+    def __array_namespace__(self, *, api_version: Any = None) -> Any:
+        return np.empty(0).__array_namespace__(api_version=api_version)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if name in ("real", "imag"):
+            return FUNCTIONS[getattr(np, name)](self)
         if name in _METHODS:
             return lambda *args, **kwargs: _call(_METHODS[name], name, (self, *args), kwargs)
         raise Unsupported(
@@ -115,9 +135,26 @@ class Symbol(NDArrayOperatorsMixin):
     )
     __setitem__ = _refusing("a formula cannot assign to elements. Use `np.where`.")
     __array__ = _refusing(
-        "a formula's array has no numbers to convert, as `np.asarray` and `chainer_lite.functions` "
-        "would. Give it straight to NumPy's ufuncs and operators."
+        "a formula's array has no numbers to convert, as `np.asarray` would. "
+        "Give it straight to NumPy's ufuncs and operators."
     )
+
+
+def input_symbol(name: str, dtype: DType) -> Symbol:
+    """The symbol for an array that the kernel is given."""
+    return Symbol(operand(name), dtype, None if is_float(dtype) else name, dtype.itemsize == 8)
+
+
+def twin_of(x: Symbol, expr: Expr | None = None) -> Symbol:
+    """Another array with the same numbers, perhaps under another expression."""
+    return Symbol(x.expr if expr is None else expr, x.dtype, x.array_name, x.is_long)
+
+
+def as_argument(x: Symbol, expr: Expr | None = None) -> Symbol:
+    """A twin that the function may not change."""
+    twin = twin_of(x, expr)
+    twin.is_argument = True
+    return twin
 
 
 def is_number(value: Any) -> bool:
@@ -131,30 +168,32 @@ def _trace() -> Trace:
 
 
 def _dtype_of(value: Any) -> DType | type:
-    """An operand's dtype, or its Python type if it is a number, which takes the arrays' dtype."""
+    """An operand's dtype, or the type of a Python number, which takes the other operands' dtype."""
     if type(value) is Symbol:
         if value.trace is not _trace():
             raise Unsupported("an array was kept from another call. Pass it as an argument.")
         return value.dtype
     if isinstance(value, Variable) or (is_array(value) and value.ndim):
         raise Unsupported(
-            f"it uses {'a Variable' if isinstance(value, Variable) else 'an array'} that is not "
-            "one of its arguments. Pass it as one."
+            CAPTURED.format("a Variable" if isinstance(value, Variable) else "an array")
         )
     kind = value.dtype.kind if hasattr(value, "dtype") else "f" if is_number(value) else "O"
     if kind not in "biufV":
         raise Unsupported(f"formulas compute on real numbers, and not on {kind_of(value)}.")
+    if isinstance(value, np.generic) or (is_array(value) and not is_number(value)):
+        dtype: DType = value.dtype
+        return dtype
     if kind == "b" or isinstance(value, bool):
         return _BOOL
     return int if kind in "iu" or isinstance(value, int) else float
 
 
-def as_float(value: Any) -> Expr:
-    """A symbol or a number as an expression, in which True is 1."""
-    dtype = _dtype_of(value)
+def as_float(value: Any, dtype: DType = FLOAT64) -> Expr:
+    """A symbol or a number as an expression, in which True is 1, for a step in this dtype."""
+    own = _dtype_of(value)
     if type(value) is not Symbol:
-        return _trace().number(value)
-    return m.where(value.expr, 1.0, 0.0) if dtype == _BOOL else value.expr
+        return _trace().number(value, dtype)
+    return m.where(value.expr, 1.0, 0.0) if own == _BOOL else value.expr
 
 
 def _as_mask(value: Any) -> Expr:
@@ -163,54 +202,84 @@ def _as_mask(value: Any) -> Expr:
     return m.not_equal(as_float(value), 0)
 
 
+def _is_long(value: Any) -> bool:
+    if type(value) is Symbol:
+        return value.is_long
+    is_integer = isinstance(value, int | np.integer)
+    return is_integer and (type(value) is ArrayProxy or abs(int(value)) > _LARGEST_EXACT_INTEGER)
+
+
 def result_dtype(*values: Any) -> DType:
     """The dtype of an array that may hold any of these symbols and numbers."""
-    dtypes = map(_dtype_of, values)
+    first, *others = dtypes = list(map(_dtype_of, values))
+    if (
+        not isinstance(first, type)
+        and all(x is first or x is int for x in others)
+        and is_float(first)
+    ):
+        return first
     return np.result_type(*[x() if isinstance(x, type) else _native(x) for x in dtypes])
 
 
-def _native(dtype: Any) -> Any:
+def _native(dtype: DType) -> DType:
     """NumPy's rules of promotion do not know bfloat16."""
-    return FLOAT32 if getattr(dtype, "kind", None) == "V" else dtype
+    return FLOAT32 if dtype.kind == "V" else dtype
 
 
 def _apply_ufunc(ufunc: np.ufunc, *inputs: Any) -> Symbol:
-    name, dtypes = ufunc.__name__, [_native(_dtype_of(x)) for x in inputs]
-    if (build := builder_of(ufunc)) is None:
-        raise Unsupported(f"formulas have no `{name}`. {_OUTSIDE}")
+    trace, name, dtypes = _trace(), ufunc.__name__, list(map(_dtype_of, inputs))
+    missing = f"formulas have no `{name}`. {_OUTSIDE}"
+    if ufunc.signature is not None or ufunc.nout != 1:
+        raise Unsupported(missing)
     try:
-        dtype = ufunc.resolve_dtypes((*dtypes, None))[-1]
+        working, *_, dtype = ufunc.resolve_dtypes((*dtypes, None))
     except TypeError as error:
         raise Unsupported(f"NumPy's `{name}` refuses these operands: {error}") from None
+    if working.kind in "iu" and all(type(x) is not Symbol or x.array_name for x in inputs):
+        operands = tuple([x.array_name if type(x) is Symbol else x for x in inputs])
+        trace.integer_steps[array := f"i{len(trace.integer_steps)}"] = IntegerStep(ufunc, operands)
+        return input_symbol(array, dtype)
+    if (build := builder_of(ufunc)) is None:
+        raise Unsupported(missing)
+    trace.note_step(working)
     if ufunc in LOGICAL and dtype == _BOOL:
         return Symbol(build(*map(_as_mask, inputs)), dtype)
-    if dtype.kind in "iu":
-        return Symbol(_on_integers(ufunc, build, inputs, dtype), dtype)
-    if ufunc is np.float_power:
-        _trace().widen(FLOAT64)
+    if working.kind in "iu":
+        return _on_integers(ufunc, build, inputs, dtype)
     if build is m.power and type(inputs[1]) not in (Symbol, ArrayProxy):
-        return Symbol(_power(as_float(inputs[0]), inputs[1]), dtype)
-    return Symbol(build(*map(as_float, inputs)), dtype)
+        expr = _power(as_float(inputs[0]), inputs[1], working)
+    else:
+        expr = build(*[as_float(x, working) for x in inputs])
+    return Symbol(expr if ufunc in EXACT else rounding.implied(expr, dtype), dtype)
 
 
-def _power(base: Expr, exponent: Any) -> Expr:
+def _power(base: Expr, exponent: Any, dtype: DType) -> Expr:
     if is_number(exponent) and exponent in _SMALL_EXPONENTS:
         return integer_power(base, int(exponent))
     if is_number(exponent) and exponent == 0.5:
         return m.sqrt(base)
-    return m.constant_power(base, as_float(exponent))
+    return m.constant_power(base, as_float(exponent, dtype))
 
 
-def _on_integers(ufunc: np.ufunc, build: Any, inputs: Sequence[Any], dtype: DType) -> Expr:
-    """Integer arithmetic in floats, where that gives the same."""
-    may_wrap = dtype.kind == "u" or dtype.itemsize < 4
+def _on_integers(ufunc: np.ufunc, build: Any, inputs: Sequence[Any], dtype: DType) -> Symbol:
+    """Integer arithmetic in the kernel's floats, where that gives the same."""
+    name, are_long = ufunc.__name__, list(map(_is_long, inputs))
+    may_wrap = dtype != _BOOL and (dtype.kind == "u" or dtype.itemsize < 4)
     if may_wrap or ufunc in LOGICAL or ufunc is np.reciprocal:
-        raise Unsupported(f"formulas have no `{ufunc.__name__}` of {dtype}. {_AS_FLOAT}")
+        raise Unsupported(
+            f"formulas have no `{name}` of {dtype} that depends on floats. {_AS_FLOAT}"
+        )
+    # A lost last digit stays a rounding error in a product, but not in a difference or remainder.
+    if all(are_long) if dtype == _BOOL else any(are_long) and ufunc not in {*EXACT, np.multiply}:
+        raise Unsupported(
+            f"`{name}` might lose digits of 64-bit integers, as they depend on floats. {_AS_FLOAT}"
+        )
     operands = list(map(as_float, inputs))
     expr: Expr = build(*operands)
     if ufunc in (np.floor_divide, np.remainder, np.fmod):
         expr = m.where(m.equal(operands[1], 0), 0.0, expr)
-    return expr + 0.0  # integers have no -0
+    # Integers have no -0.
+    return Symbol(expr if dtype == _BOOL else expr + 0.0, dtype, is_long=any(are_long))
 
 
 def _call(function: Callable[..., Symbol], name: str, args: Any, kwargs: Any) -> Symbol:
@@ -223,7 +292,11 @@ def _call(function: Callable[..., Symbol], name: str, args: Any, kwargs: Any) ->
 
 
 def _where(condition: Any, x: Any, y: Any) -> Symbol:
-    return Symbol(m.where(_as_mask(condition), as_float(x), as_float(y)), result_dtype(x, y))
+    trace, dtype = _trace(), result_dtype(x, y)
+    trace.note_step(dtype)
+    trace.is_quiet = True  # the branch that is not taken may be invalid
+    expr = m.where(_as_mask(condition), as_float(x, dtype), as_float(y, dtype))
+    return Symbol(expr, dtype, is_long=_is_long(x) or _is_long(y))
 
 
 def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Any:
@@ -234,55 +307,69 @@ def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     bounds = (np.maximum, a_min), (np.maximum, min), (np.minimum, a_max), (np.minimum, max)
-    result = _copy(a)
+    result = twin_of(a) if type(a) is Symbol else a
     for limit, bound in bounds:
         if bound is not None:
             result = _apply_ufunc(limit, result, bound)
     return result
 
 
-def _copy(a: Any) -> Symbol:
-    return Symbol(as_float(a), result_dtype(a))
-
-
 def _astype(x: Symbol, dtype: Any, *, copy: bool = True) -> Symbol:
     dtype = np.dtype(dtype)
     if dtype == x.dtype:
-        return Symbol(x.expr, dtype) if copy else x
-    if dtype == _BOOL or (x.dtype == _BOOL and (is_float(dtype) or dtype.kind in "iu")):
-        return Symbol(x.expr, dtype)
-    if is_float(dtype) and not is_float(x.dtype):
-        return Symbol(x.expr, dtype)
-    if is_float(dtype) and dtype.itemsize > x.dtype.itemsize:
-        _trace().widen(dtype)
-        return Symbol(x.expr, dtype)
-    if is_float(dtype) and dtype == _trace().result_dtype:
-        return Symbol(x.expr, dtype)
-    if dtype.kind == "i" and dtype.itemsize >= 4:
+        return twin_of(x) if copy else x
+    if not (dtype.kind in "biu" or is_float(dtype)) or dtype.itemsize > 8:
+        raise Unsupported(f"formulas have no {dtype}. {_OUTSIDE}")
+    _trace().note_step(dtype)
+    if _BOOL in (dtype, x.dtype) or np.can_cast(x.dtype, dtype):
+        return Symbol(x.expr, dtype, is_long=x.is_long)
+    if is_float(dtype):
+        _trace().note_step(x.dtype)
+        return Symbol(rounding.explicit(x.expr, dtype), dtype)
+    if dtype.kind == "i" and dtype.itemsize >= 4 and is_float(x.dtype):
         return Symbol(m.trunc(x.expr) + 0.0, dtype)
     raise Unsupported(f"a formula cannot round {x.dtype} to {dtype}. {_OUTSIDE}")
 
 
 def _full_like(a: Symbol, fill_value: Any, dtype: Any = None) -> Symbol:
-    filled = Symbol(spread(as_float(fill_value), as_float(a)), result_dtype(fill_value))
     dtype = a.dtype if dtype is None else np.dtype(dtype)
-    return (
-        Symbol(filled.expr, dtype)
-        if is_float(dtype) and filled.dtype != _BOOL
-        else _astype(filled, dtype)
-    )
+    is_rounded_here = is_float(dtype) and type(fill_value) is not Symbol
+    own = dtype if is_rounded_here else result_dtype(fill_value)
+    _trace().note_step(dtype)
+    expr = spread(as_float(fill_value, own), as_float(a))
+    return _astype(Symbol(expr, own, is_long=_is_long(fill_value)), dtype)
 
 
-def _round(a: Symbol, decimals: int = 0) -> Symbol:
-    x, scale = as_float(a), 10.0 ** abs(decimals)
+def _round(a: Any, decimals: int = 0) -> Any:
+    scale = 10.0 ** abs(decimals)
+    if a.dtype.kind in "iu":
+        return twin_of(a) if decimals >= 0 else _astype(_round(a * 1.0, decimals), a.dtype)
     if decimals == 0:
-        return Symbol(m.rint(x), a.dtype)
-    return Symbol(m.rint(x * scale) / scale if decimals > 0 else m.rint(x / scale) * scale, a.dtype)
+        return np.rint(a)
+    return np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+
+
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    b = b * 1.0
+    with np.errstate(invalid="ignore"):
+        result = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    return result | np.isnan(a) & np.isnan(b) if equal_nan else result
+
+
+def _polyval(p: Any, x: Any) -> Any:
+    coefficients = p if any(type(each) is Symbol for each in p) else np.asarray(p)
+    return functools.reduce(lambda y, each: y * x + each, coefficients, np.zeros_like(x))
+
+
+def _sinc(x: Any) -> Symbol:
+    dtype = result_dtype(x, 0.0)
+    _trace().note_step(dtype)
+    return Symbol(rounding.implied(Sinc.value(as_float(x)), dtype), dtype)
 
 
 def _nan_to_num(x: Symbol, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Symbol:
     if not is_float(x.dtype):
-        return _copy(x)
+        return twin_of(x)
     largest = float.fromhex("0x1.fep127") if x.dtype.kind == "V" else float(np.finfo(x.dtype).max)
     fills = [nan, largest if posinf is None else posinf, -largest if neginf is None else neginf]
     result: Symbol = _select([x != x, x == math.inf, x == -math.inf], fills, x)
@@ -293,7 +380,7 @@ FUNCTIONS: dict[Any, Callable[..., Symbol]] = {
     np.where: _where,
     np.select: _select,
     np.clip: _clip,
-    np.copy: _copy,
+    np.copy: lambda a: twin_of(a),
     np.astype: _astype,
     np.full_like: _full_like,
     np.zeros_like: lambda a, dtype=None: _full_like(a, 0, dtype),
@@ -303,6 +390,11 @@ FUNCTIONS: dict[Any, Callable[..., Symbol]] = {
     np.nan_to_num: _nan_to_num,
     np.isposinf: lambda x: _apply_ufunc(np.equal, x, math.inf),
     np.isneginf: lambda x: _apply_ufunc(np.equal, x, -math.inf),
-    np.sinc: lambda x: Symbol(Sinc.value(as_float(x)), result_dtype(x, 0.0)),
+    np.isclose: _isclose,
+    np.polyval: _polyval,
+    np.fix: lambda x: _apply_ufunc(np.trunc, x),
+    np.real: lambda val: val,
+    np.imag: lambda val: _full_like(val, 0),
+    np.sinc: _sinc,
 }
 _METHODS = {name: FUNCTIONS[getattr(np, name)] for name in ("astype", "clip", "copy", "round")}

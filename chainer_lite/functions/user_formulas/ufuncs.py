@@ -12,7 +12,7 @@ import numpy as np
 
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.formulas import Expr, m, special
-from chainer_lite.formulas.derivatives import with_slopes
+from chainer_lite.formulas.derivatives import maximum, minimum, with_slopes
 from chainer_lite.formulas.expressions import as_expr, operand
 from chainer_lite.functions.numpy_adapters import formulas
 
@@ -58,7 +58,7 @@ _logaddexp = _with_own_gradient(formulas.Logaddexp)
 # Each of these has a primitive of the same name.
 _PRIMITIVES = (
     *("absolute", "sign", "copysign", "floor", "ceil", "trunc", "rint", "equal", "not_equal"),
-    *("fmod", "remainder", "floor_divide", "maximum", "minimum", "power", "sqrt", "cbrt"),
+    *("fmod", "remainder", "floor_divide", "power", "sqrt", "cbrt"),
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
     *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"),
     *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
@@ -70,6 +70,12 @@ LOGICAL: dict[np.ufunc, Builder] = {
     **dict.fromkeys((np.logical_or, np.bitwise_or), operator.or_),
     **dict.fromkeys((np.logical_xor, np.bitwise_xor), m.not_equal),
     **dict.fromkeys((np.logical_not, np.invert), lambda mask: m.equal(mask, 0)),
+}
+
+# The results of these need no rounding in their operands' dtype.
+EXACT = {
+    *(np.positive, np.negative, np.conjugate, np.absolute, np.fabs, np.sign, np.copysign),
+    *(np.maximum, np.minimum, np.fmax, np.fmin, np.floor, np.ceil, np.trunc, np.rint, np.heaviside),
 }
 
 _NUMPY: dict[np.ufunc, Builder] = {
@@ -91,8 +97,10 @@ _NUMPY: dict[np.ufunc, Builder] = {
     np.float_power: m.power,
     np.square: lambda x: x * x,
     np.reciprocal: lambda x: 1 / x,
-    np.fmax: _skipping_nan(m.maximum),
-    np.fmin: _skipping_nan(m.minimum),
+    np.maximum: maximum,
+    np.minimum: minimum,
+    np.fmax: _skipping_nan(maximum),
+    np.fmin: _skipping_nan(minimum),
     np.hypot: _with_own_gradient(formulas.Hypot),
     np.logaddexp: _logaddexp,
     np.logaddexp2: lambda a, b: _logaddexp(a * _LOG_2, b * _LOG_2) / _LOG_2,

@@ -11,10 +11,11 @@ import numpy as np
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType
 from chainer_lite.backends.tracers import active_tracers
-from chainer_lite.formulas.expressions import Expr, emit, operand, primitives_in
+from chainer_lite.formulas.expressions import Expr, emit, operand, primitives_in, quiet
 from chainer_lite.formulas.primitives import where
 from chainer_lite.formulas.source import Source
 from chainer_lite.kernels.cpu import jit
+from chainer_lite.kernels.elementwise.temporaries import with_few_temporaries
 from chainer_lite.support import generated
 from chainer_lite.support.types import AnyFunction
 
@@ -137,7 +138,7 @@ def _body(source: Source, emit_constant: Callable[[float], str], with_array: str
         return text
 
     statements, results = emit(source.results, emit_one, "{} = {}")
-    return [*statements, f"return {', '.join(results)},"]
+    return with_few_temporaries(statements, f"return {', '.join(results)},")
 
 
 def _keeps_or_zeroes(expr: Expr) -> bool:
@@ -163,4 +164,6 @@ def _define(source: Source, text: str, constants: dict[str, Array]) -> AnyFuncti
     namespace: dict[str, Any] = _NAMESPACE | constants
     generated.execute(text, f"formula {source.name}", namespace)
     function: AnyFunction = namespace[_function_name(source)]
-    return function
+    return (
+        np.errstate(all="ignore")(function) if quiet in primitives_in(source.results) else function
+    )

@@ -127,6 +127,24 @@ def test_none_is_a_zero_slope():
     assert_same(by_b, [[6], [6]])
 
 
+@pytest.mark.parametrize(
+    "rule", [lambda a: a, lambda a=1.0: a, lambda **rest: rest["a"], lambda options: options["a"]]
+)
+def test_a_rule_gets_keywords_that_the_function_collects(rule):
+    scaled = elementwise(lambda x, **options: x * options.get("a", 1))
+    scaled.derivative(rule)
+    assert grad(lambda x: scaled(x, a=5.0))(1.0) == 5
+    scaled.derivative(lambda b: b)
+    with pytest.raises(TypeError, match="`b` is no argument of this call"):
+        scaled(X, a=5.0)
+
+
+def test_there_is_a_slope_for_each_positional_parameter_whatever_its_value():
+    rounded = elementwise(lambda x, mode=None: np.floor(x) if mode == "down" else np.rint(x))
+    rounded.derivative(lambda: (1, None))
+    assert grad(rounded)(0.3) == grad(lambda x: rounded(x, "down"))(0.3) == 1
+
+
 def test_a_rule_cannot_ask_for_the_gradient():
     with pytest.raises(TypeError, match=r"`gy` must be one of \(x, result\)"):
         elementwise(lambda x: x).derivative(lambda gy: gy * gy)
@@ -228,7 +246,10 @@ def test_hooks_graphs_and_debug_mode_name_the_function():
 
 def test_cuda_source():
     source = wave.cuda_source(rate=3.5)
-    assert source.startswith("// wave: in_x0 is a, in_x1 is b\n")
+    assert source.startswith("// CUDA C++ for one element of `wave`.")
+    assert "typedef float W;" in source and "struct Several" in source
+    assert "typedef float A1;  // in_x1 is an element of `b`" in source
+    assert "typedef double W;" in wave.cuda_source(X)
     assert "compute(A0 in_x0, A1 in_x1)" in source
     assert "sin((W(3.5) * W(in_x0)))" in source
     assert "in_x1" not in wave.cuda_source(b=2.0)

@@ -48,6 +48,8 @@ REFUSED = [
     (lambda x: SCALE * x, "a Variable"),
     (lambda x: np.maximum(SCALE, x), "a Variable"),
     (lambda x: np.where(x > 0, SCALE, x), "a Variable"),
+    (lambda x: WEIGHT * x, "a Variable that is not one of its arguments"),
+    (lambda x: F.relu(x), "chainer_lite.functions"),
     (lambda x: F.tanh(x), "chainer_lite.functions"),
     (lambda x: F.maximum(x, x), "chainer_lite.functions"),
     (lambda x: x * 1j, "real numbers"),
@@ -55,7 +57,12 @@ REFUSED = [
     (lambda x: (x > 0) - (x < 0), "NumPy's `subtract` refuses"),
     (lambda x: x & x, "NumPy's `bitwise_and` refuses"),
     (lambda x: x.astype(int) & 1, "`bitwise_and` of int64"),
-    (lambda x: x.astype(np.float16), "cannot round"),
+    (lambda x: x.astype(np.int8), "cannot round"),
+    (lambda x: x.astype(complex), "no complex128"),
+    (lambda x: (x > 0).astype(np.uint8) * 200, "`multiply` of uint8.*astype"),
+    (lambda x: x.astype(int) - (2**53 + 1), "might lose digits"),
+    (lambda x: np.errstate(over="raise")(np.exp)(x), "cannot raise"),
+    (lambda x: x.array, r"no `\.array`"),
     (lambda x: (x, x), "one result"),
     (lambda x: None, "returns None"),
     (lambda x: WEIGHT, "a Variable that is not"),
@@ -77,6 +84,18 @@ def test_the_line_is_the_innermost_of_the_users():
 
     with pytest.raises(TypeError, match=r"test_errors.py:\d+: if x > 0:$"):
         elementwise(lambda x: 2 * helper(x))(X)
+
+
+def test_a_refusal_that_the_function_catches_still_raises():
+    def share(x):
+        try:
+            count = len(x)
+        except BaseException:
+            count = 1
+        return x / count
+
+    with pytest.raises(TypeError, match=r"cannot index(?s:.*)count = len\(x\)"):
+        elementwise(share)(X)
 
 
 def test_the_users_own_errors_pass_through():
@@ -120,9 +139,8 @@ def scaled(x, other=1.0, *, rate=1.0):
         ((X,), {"speed": 2}, TypeError, "scaled: .*'speed'"),
         ((), {}, TypeError, "scaled: missing .*'x'"),
         (([1.0],), {}, InvalidType, "x is a list"),
-        ((np.arange(3),), {}, InvalidType, "x is int64, but must be a float"),
+        ((np.arange(3), 1), {"rate": 1}, InvalidType, "x is int64, but must be a float"),
         ((X, X + 0j), {}, InvalidType, "other is complex128"),
-        ((X, np.ones(6, np.uint8)), {}, TypeError, "`multiply` of uint8.*astype"),
         ((Variable(),), {}, InvalidType, "no array yet"),
         ((np.ma.array(X, mask=X > 0),), {}, InvalidType, "mask"),
         ((X, X[:2]), {}, InvalidType, r"\(x: \(6,\), other: \(2,\)\)"),

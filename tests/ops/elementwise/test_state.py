@@ -91,6 +91,45 @@ def test_closures_attributes_and_containers_are_followed():
         assert_same(by_argument(X, given=settings), X * rate)
 
 
+def test_attributes_of_numbers_and_functions_are_followed():
+    class Quantity(float):
+        pass
+
+    length, act = Quantity(2), elementwise(np.tanh)
+    table, by_argument = {"act": act, "length": length}, elementwise(lambda x, n: x * n.gain)
+    functions = [
+        lambda x: x * length.gain,
+        lambda x: x * table["length"].gain,
+        lambda x: x * act.gain,
+        lambda x: x * (act if act else nested).gain,
+        lambda x, acts=(act,): x * acts[0].gain,
+        lambda x, acts=(act,): x * acts[0].max,
+    ]
+    functions = list(map(elementwise, functions))
+    for gain in (1.0, 3.0):
+        length.gain = act.gain = act.max = gain
+        for f in [*functions, lambda x: by_argument(x, length)]:
+            assert_same(f(X), X * gain)
+
+
+def test_the_order_of_a_dict_is_followed():
+    steps = {np.exp: True, np.sin: True}
+    f = elementwise(lambda x: functools.reduce(lambda y, step: step(y), steps, x))
+    assert_same(f(X), np.sin(np.exp(X)))
+    steps[np.exp] = steps.pop(np.exp)
+    assert_same(f(X), np.exp(np.sin(X)))
+
+
+def test_only_the_oldest_plan_makes_room(traces, monkeypatch):
+    monkeypatch.setattr(decorator, "_MAX_PLANS", 3)
+    f = elementwise(lambda x, *, rate: x * rate)
+    for rate in (1, 2, 3, 4, 2, 3, 4):
+        f(X, rate=rate)
+    assert len(traces) == 4
+    f(X, rate=1)
+    assert len(traces) == 5
+
+
 def test_a_helper_that_is_replaced_and_a_setting_are_followed():
     activation = np.sin
     f = elementwise(lambda x: activation(x))

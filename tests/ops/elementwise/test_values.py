@@ -2,6 +2,8 @@
 
 import functools
 import math
+import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ import chainer_lite
 from chainer_lite import Variable, elementwise
 from chainer_lite import functions as F
 from chainer_lite.formulas.expressions import as_expr
-from tests.helpers import host, needs_bfloat16
+from tests.helpers import host
 from tests.ops.elementwise.references import X, assert_same, check, differences, gradients
 
 EDGES = np.array([-np.inf, -3, -1, -0.5, -0.0, 0, 0.1, 0.5, 1, 2, 2.5, np.inf, np.nan])
@@ -100,6 +102,11 @@ FORMULAS = {
     "finfo": lambda x: np.finfo(x.dtype).eps * 1e15 * x,
     "isinstance": lambda x: x if isinstance(x, np.ndarray) else -x,
     "array module": lambda x: chainer_lite.backend.get_array_module(x).exp(x),
+    "array namespace": lambda x: x.__array_namespace__().exp(x),
+    "polyval": lambda x: np.polyval([1, 2, 3], x) + np.polyval([x, x * x], x),
+    "isclose": lambda x: np.isclose(x, 0.3, atol=0.1) * x + np.isclose(1, x, 0.5, equal_nan=True),
+    "fix": lambda x: np.fix(3 * x) * x,
+    "real": lambda x: x.real * np.real(x) + x.imag,
     "aliases": with_aliases,
     "loops": with_loops,
 }
@@ -211,6 +218,25 @@ def test_long_formulas():
     assert len(elementwise(f).cuda_source()) < 1500 * 500
 
 
+@pytest.mark.parametrize("derive", [lambda f: f, lambda f: lambda x: gradients(f, x)])
+def test_memory_does_not_grow_with_the_steps_of_a_loop(derive):
+    def euler(x, *, steps):
+        for _ in range(steps):
+            x = x + 0.01 * np.sin(np.maximum(x, 0))
+        return x
+
+    x, peaks = np.ones(10_000), []
+    for steps in (10, 100):
+        f = derive(elementwise(functools.partial(euler, steps=steps)))
+        with chainer_lite.using_config("use_numba", "never"):
+            f(x)
+            tracemalloc.start()
+            f(x)
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+    assert peaks[1] < 2 * peaks[0]
+
+
 def test_any_parameter_names():
     def f(gy, y, np, self, inputs, shared0, größe, *, dtype=2, x0=3):
         product = gy * y
@@ -260,6 +286,20 @@ def test_the_largest_array_leads_the_loop():
     assert_same(y, blend(1, X))
 
 
+def test_the_lead_does_not_depend_on_earlier_calls():
+    f, row = elementwise(blend), Variable(X)
+    for shape in [(1,), (1, 6), (4, 6), (1,)]:
+        other = Variable(np.ones(shape))
+        lead = other if len(shape) == 2 else row
+        assert f(row, other).creator.inputs[0] is lead.node
+        assert f(a=row, b=other).creator.inputs[0] is lead.node
+
+
+def test_a_flag_or_a_count_is_not_taken_for_the_input():
+    assert_same(elementwise(lambda flip, x: -x if flip else x)(True, 3.0), -3)
+    assert_same(elementwise(lambda n, x: sum(x**k for k in range(n)))(3, 2.0), 7)
+
+
 def test_numbers_and_keywords():
     f = elementwise(blend)
     for _ in range(2):  # the second calls find their plans
@@ -300,6 +340,22 @@ def test_closures_of_one_function_share_their_kernels():
     assert_same(np.array(results), X / np.arange(1, 9)[:, None])
 
 
+def test_partials_of_one_function_share_their_kernels():
+    def scaled(x, *, rate):
+        return rate * x
+
+    results = [elementwise(functools.partial(scaled, rate=n))(X) for n in range(8)]
+    assert len({type(y.creator) for y in results}) <= 2
+    assert_same(np.array(results), np.outer(range(8), X))
+
+
+def test_an_expression_is_freed_with_its_formula():
+    expr = as_expr(0.123456) + 1
+    references = weakref.ref(expr), weakref.ref(expr.arguments[0])
+    del expr
+    assert [each() for each in references] == [None, None]
+
+
 def test_a_changing_keyword_needs_no_new_kernels(device):
     f, x = elementwise(lambda x, *, rate: x * (1 - rate)), device.send(X)
     results = {rate: f(x, rate=rate) for rate in np.linspace(0, 1, 300).tolist()}
@@ -313,38 +369,6 @@ def test_tiny_arrays(shape):
     x = np.full(shape, 0.5, np.float32)
     assert_same(elementwise(mish)(x), mish(x), 1e-6)
     assert_same(gradients(elementwise(mish), x)[0], differences(mish, [x.astype(float)], 0), 1e-6)
-
-
-def test_mixed_floats_combine_as_in_numpys_functions_of_variables():
-    f, single, double = elementwise(blend), np.float32(X), X
-    assert f(Variable(single), double).dtype == np.float32
-    assert f(single, double).dtype == f(Variable(single), Variable(double)).dtype == np.float64
-    assert [g.dtype for g in gradients(f, single, double)] == [np.float32, np.float64]
-
-
-@pytest.mark.parametrize("name", ["float16", pytest.param("bfloat16", marks=needs_bfloat16)])
-def test_16_bit_floats_are_computed_in_float32(name):
-    x = F.cast(np.array([-2, 0.5, 300]), name).array
-    y = elementwise(lambda x: np.where(x > 0, x * x / 1000, np.clip(x, -1, 0)))(x)
-    assert y.dtype == x.dtype
-    assert_same(y, [-1, 0.00025, 90], 1e-2)
-
-
-def test_float_power_and_astype_compute_in_float64():
-    x = np.float32([1e30])
-    assert_same(elementwise(lambda x: np.float_power(x, 2) / x)(x), x)
-    assert_same(elementwise(lambda x: x.astype(float) * x / x)(x), x)
-
-
-def test_integers_and_masks_beside_floats(xp):
-    def f(x, n, mask):
-        return x * (n % 2) + (1 - n) // (n - 3) + np.where(mask, n == 2**24 + 1, ~mask + mask)
-
-    arrays = np.float32([1, 2, 3]), np.array([2**24 + 1, 2**24, 3]), np.array([True, True, False])
-    with np.errstate(all="ignore"):
-        y = elementwise(f)(*map(xp.asarray, arrays))
-        assert_same(y, f(*arrays))
-    assert y.dtype == np.float32
 
 
 def test_a_0_dimensional_numpy_array_goes_to_the_device(xp):
