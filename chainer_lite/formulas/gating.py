@@ -161,7 +161,7 @@ class _Walk:
         return terms if waits else [_total(terms)]
 
     def _is_softplus(self, expr: Expr) -> bool:
-        """`log1p(exp(x))` is common, and has a bounded slope that spares later steps their gates."""
+        """`log1p(exp(x))` is common, and its bounded slope spares later steps their gates."""
         if expr.primitive is not m.log1p or expr.arguments[0].primitive is not m.exp:
             return False
         return self._may_overflow.isdisjoint(expr.arguments[0].arguments)

@@ -76,7 +76,7 @@ def _remember(table: dict[Any, Any], key: Hashable, value: Any) -> None:
     table.pop(key, None)
     table[key] = value
     if len(table) > _MAX_PLANS:
-        table.pop(list(table)[0], None)
+        table.pop(next(iter(table)), None)
 
 
 class ElementwiseFunction:

@@ -71,7 +71,7 @@ class Trace:
         self._history, self._count = history, 0
 
     def note_step(self, dtype: DType) -> None:
-        """Take note of a step that NumPy would compute in this dtype, under its present errstate."""
+        """Note a step that NumPy would compute in this dtype, under its present errstate."""
         self.needs_float64 |= dtype.kind in "iu" or dtype.itemsize == 8
         modes = np.geterr().values()
         self.is_quiet |= "ignore" in modes

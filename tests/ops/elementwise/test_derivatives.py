@@ -247,7 +247,8 @@ def test_hooks_graphs_and_debug_mode_name_the_function():
 def test_cuda_source():
     source = wave.cuda_source(rate=3.5)
     assert source.startswith("// CUDA C++ for one element of `wave`.")
-    assert "typedef float W;" in source and "struct Several" in source
+    assert "typedef float W;" in source
+    assert "struct Several" in source
     assert "typedef float A1;  // in_x1 is an element of `b`" in source
     assert "typedef double W;" in wave.cuda_source(X)
     assert "compute(A0 in_x0, A1 in_x1)" in source

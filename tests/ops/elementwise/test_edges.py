@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from chainer_lite import Variable, elementwise, grad
+from chainer_lite import Variable, elementwise, grad, vmap
 from chainer_lite import functions as F
 from tests.ops.elementwise.references import X, assert_same
 
@@ -52,11 +52,6 @@ def of_tanh(x):
     return np.cosh(x) ** -2, -2 * np.tanh(x) / np.cosh(x) ** 2
 
 
-def of_gompertz(x):
-    slope = np.exp(-x - np.exp(-x))
-    return slope, slope * np.expm1(-x)
-
-
 OVERFLOWING = {
     "mish": (lambda x: x * np.tanh(np.log1p(np.exp(x))), of_mish),
     "mish with log": (lambda x: x * np.tanh(np.log(1 + np.exp(x))), of_mish),
@@ -67,7 +62,6 @@ OVERFLOWING = {
     "sech": (lambda x: 1 / np.cosh(x), of_sech),
     "sech as a sum": (lambda x: 2 / (np.exp(x) + np.exp(-x)), of_sech),
     "tanh": (lambda x: 1 - 2 / (np.exp(2 * x) + 1), of_tanh),
-    "gompertz": (lambda x: np.exp(-np.exp(-x)), of_gompertz),
 }
 
 
@@ -83,6 +77,14 @@ def test_an_inner_overflow_leaves_the_derivatives_finite(name):
         y.backward(enable_double_backprop=True)
         y = x.grad_var / 1024
         assert_same(y, expected, 1e-3, 1e-6)
+
+
+@np.errstate(over="ignore")
+def test_an_exponential_of_an_exponential():
+    f, x = elementwise(lambda x: np.exp(-np.exp(-x))), np.array([-800, -709.5, 0.5])
+    slope = np.exp(-0.5 - np.exp(-0.5))
+    assert_same(vmap(grad(lambda x: 1024 * f(x)))(x), [0, 0, 1024 * slope])
+    assert_same(vmap(grad(grad(f)))(x), [0, 0, slope * np.expm1(-0.5)])
 
 
 def test_an_inner_overflow_on_each_device(device):
