@@ -333,8 +333,13 @@ def _astype(x: Symbol, dtype: Any, *, copy: bool = True) -> Symbol:
 
 def _full_like(a: Symbol, fill_value: Any, dtype: Any = None) -> Symbol:
     dtype = a.dtype if dtype is None else np.dtype(dtype)
-    is_rounded_here = is_float(dtype) and type(fill_value) is not Symbol
-    own = dtype if is_rounded_here else result_dtype(fill_value)
+    if (
+        dtype.kind in "biu"
+        and type(fill_value) not in (Symbol, ArrayProxy)
+        and is_number(fill_value)
+    ):
+        fill_value = np.full((), fill_value, dtype)[()]
+    own = dtype if is_float(dtype) and type(fill_value) is not Symbol else result_dtype(fill_value)
     _trace().note_step(dtype)
     expr = spread(as_float(fill_value, own), as_float(a))
     return _astype(Symbol(expr, own, is_long=_is_long(fill_value)), dtype)

@@ -50,6 +50,7 @@ CASES = {
     "long comparison": (lambda x, ns: x * (ns > START + 1), SINGLE, START + np.arange(4)),
     "hash": (lambda x, n: x * ((n * 2654435761**2 >> 3) % 7), SINGLE, COUNTS),
     "wrapping": (lambda x, n: x * (n * 100), HALF, COUNTS.astype(np.uint8)),
+    "narrow ones": (lambda x, n: x * np.ones_like(n), SINGLE, COUNTS.astype(np.int8)),
     "masked count": (lambda x, n: (x > 0) * n + 0.5 * (x.astype(int) == n - 1), SINGLE, COUNTS),
 }
 
@@ -62,6 +63,15 @@ def test_as_on_plain_arrays(name, xp):
         expected = function(first, *others)
     assert y.dtype == first.dtype
     assert_same(y, expected, 2 * np.finfo(first.dtype).eps)
+
+
+@needs_bfloat16
+def test_bfloat16_bins(xp):
+    def bins(x):
+        return np.floor(x * 10 + 1)
+
+    x = F.cast(np.linspace(-3, 3, 61), "bfloat16").array
+    assert_same(elementwise(bins)(xp.asarray(x)), bins(x))
 
 
 def test_a_changing_number_is_rounded_to_its_operands_dtype():
