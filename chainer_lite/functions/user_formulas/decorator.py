@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import math
 import sys
 import types
 from collections.abc import Callable, Hashable
+from math import prod
 from typing import Any, NamedTuple, Self, TypeVar, cast, overload
 
 import numpy as np
@@ -100,16 +100,24 @@ class ElementwiseFunction:
         if len(args) == 1 and not kwargs and type(args[0]) is Variable:  # in half the time
             key: tuple[Hashable, ...] = (args[0]._node.dtype,)
         else:
-            key, largest, lead = (), (0, 0), 0
+            # A plan puts the largest array first, so the key says which that is.
+            key, lead = (), 0
+            largest: Any = None
             for x in (*args, *kwargs.values()) if kwargs else args:
-                kind = type(x)
-                key += (x._node.dtype if kind is Variable else _key_of(x),)
-                shape = (
-                    x._node.shape if issubclass(kind, Variable) else kind is np.ndarray and x.shape
-                )
-                if shape and (extent := (math.prod(shape), len(shape))) > largest:
-                    largest, lead = extent, len(key)  # a plan puts the largest array first
-            key += (lead, *kwargs)
+                if (kind := type(x)) is Variable:
+                    key += (x._node.dtype,)
+                    shape: Any = x._node.shape
+                else:
+                    key += (_key_of(x),)
+                    has_node = issubclass(kind, Variable)
+                    shape = x._node.shape if has_node else x.shape if kind is np.ndarray else None
+                if (
+                    shape
+                    and shape != largest
+                    and (not largest or (prod(shape), len(shape)) > (prod(largest), len(largest)))
+                ):
+                    largest, lead = shape, len(key)
+            key += (lead, *kwargs) if kwargs else (lead,)
         plan = self._plans.get(key)
         if plan is None or (active_tracers and is_tracing()) or not plan.guard(args):
             return self._call_slowly(key, args, kwargs)
