@@ -9,7 +9,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.gradient_check.probe import Arithmetic
-from chainer_lite.gradient_check.rounding import Rounding, plateau_error
+from chainer_lite.gradient_check.rounding import Rounding, inherited_error, plateau_error
 from chainer_lite.gradient_check.scales import least_normal
 from chainer_lite.gradient_check.settings import LEAST_SIGNAL_TO_NOISE
 from chainer_lite.gradient_check.subject import Backprop, Subject
@@ -96,15 +96,16 @@ class AnalyticalGradients:
             is_rounding |= self._conditioning.explains(number, sizes)
         may_be_saturated = ~is_rounding & (lost <= 1.5 * largest)  # a wrong sign loses twice that
         if may_be_saturated.any() and not self._depends_on_strides(number):
-            error = plateau_error(
-                self._subject,
-                self._wide,
-                self._dtype,
-                lambda run: run.gradients[number],
-                lost[may_be_saturated].max(),
-            )
+            error = self._saturation_error(number, lost[may_be_saturated].max())
             is_rounding |= may_be_saturated & (lost <= error)
         return is_rounding
+
+    def _saturation_error(self, number: int, enough: float) -> float:
+        subject, wide, dtype = self._subject, self._wide, self._dtype
+        error = inherited_error(subject, self._own, wide, dtype, number)
+        if error >= enough:
+            return error
+        return plateau_error(subject, wide, dtype, lambda run: run.gradients[number], enough)
 
     def largest(self, number: int) -> float:
         return float(abs(self._own.gradients[number]).max())

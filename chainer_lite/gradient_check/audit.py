@@ -14,6 +14,7 @@ from chainer_lite.gradient_check.allclose import format_index
 from chainer_lite.gradient_check.analytical import AnalyticalGradients
 from chainer_lite.gradient_check.numerical import NondifferentiableError, check_smooth
 from chainer_lite.gradient_check.probe import Probe, norm
+from chainer_lite.gradient_check.scales import HUGE
 from chainer_lite.gradient_check.screen import Screen
 from chainer_lite.gradient_check.settings import LEAST_SIGNAL_TO_NOISE, Settings
 from chainer_lite.gradient_check.slope import Line, Slope
@@ -57,13 +58,16 @@ class Audit:
         noisy: list[int] = []
         clearings = suspects = searches = 0
         while pending.size and searches < _SEARCHES and clearings < _MAX_CLEARINGS:
-            if not self._claimed[pending].any() and self.screen.is_flat(pending):
+            if self._claimed[pending].any():
+                cleared, difference = self.screen.clear(pending)
+                if cleared.any():
+                    pending, clearings = pending[~cleared], clearings + 1
+                    continue
+            elif refutation := self.screen.refute_zero(pending):
+                difference = refutation
+            else:
                 pending = pending[:0]
                 break
-            cleared, difference = self.screen.clear(pending)
-            if cleared.any():
-                pending, clearings = pending[~cleared], clearings + 1
-                continue
             if (suspects := suspects + 1) > _MAX_SUSPECTS:
                 raise self._at_a_kink(
                     f"No error was found in the gradient of {self._probe.argument.name}, but so "
@@ -77,7 +81,7 @@ class Audit:
                 noisy.append(index)
                 self.screen.noise = max(self.screen.noise, slope.noise)
             # A kink nearby that drew the trace here may have hidden a real error elsewhere.
-            allowed = self._tolerances[index] * abs(difference.span[0])
+            allowed = (self._tolerances[index] + slope.uncertainty) * abs(difference.span[0])
             if abs(difference.gap) <= allowed + 10 * (difference.noise + slope.noise):
                 searches += 1
             else:
@@ -102,7 +106,8 @@ class Audit:
             for index in np.flatnonzero(~is_finite & (abs(self._claimed) > self._atols))[:1]:
                 cause = "No step changes this value, so its gradient must be 0."
                 raise AssertionError(self._report(index, Slope(0, 0, 0), cause))
-        return np.flatnonzero(is_finite)
+        is_fill_value = (abs(self._probe.center) > HUGE) & (self._claimed == 0)
+        return np.flatnonzero(is_finite & ~is_fill_value)
 
     def _require_smooth(self, indexes: Array) -> None:
         """Raise NondifferentiableError for a kink within `eps`, or by default within any step."""
@@ -131,9 +136,11 @@ class Audit:
         claimed, tolerance, eps = self._claimed[index], self._tolerances[index], self._settings.eps
         line = Line.of_element(self._probe, index)
         share = max(1e-3, self._probe.precision ** (1 / 4))
-        slope = line.fit(eps or share * (self._probe.sizes[index] or self._probe.size))
+        slope = line.fit(
+            eps or share * (self._probe.sizes[index] or self._probe.scales.units[index])
+        )
         noise = abs(slope.value) / LEAST_SIGNAL_TO_NOISE if eps else 0  # the caller's to accept
-        is_sharp = slope.uncertainty <= max(tolerance, noise)
+        is_sharp = slope.is_resolved and slope.uncertainty <= max(tolerance, noise)
         if is_sharp and abs(claimed - slope.value) <= tolerance:
             return slope
         return line.slope(claimed)
@@ -178,7 +185,7 @@ class Audit:
 
     def _examine_zeros(self, indexes: Array) -> None:
         """Judge zeros that noise hides singly, by moving them all in a random direction."""
-        if indexes.size < 2 or self.screen.is_flat(indexes):
+        if indexes.size < 2 or not self.screen.refute_zero(indexes):
             return
         steps = self.screen.steps(indexes)
         direction = self.screen.random_move(steps / steps.max())
@@ -235,6 +242,8 @@ class Audit:
             return _ONLY_WHEN_NARROW
         if not self._largest:
             return "backward gave no gradient at all, or only zeros."
+        if slope.value == 0:
+            return "The function is flat here, or a difference inside it has cancelled its change."
         if abs(slope.value) <= slope.uncertainty or self._claimed[index] == 0:
             return ""
         ratio, units = self._claimed[index] / slope.value, self._probe.scales.units

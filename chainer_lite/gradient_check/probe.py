@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -76,6 +77,35 @@ class Probe:
         if has_moved is None or has_moved.all() or not has_moved.any():
             return self._rounding_of_all
         return self.precision * norm(self._magnitudes[has_moved])
+
+    @functools.cached_property
+    def _outputs(self) -> Array:
+        weights = self._subject.flat_weights
+        outputs: Array = self.terms[weights != 0] / weights[weights != 0]
+        return outputs
+
+    def _outputs_are(self, others: Array) -> bool:
+        return bool(np.allclose(self._outputs, others, 1e-14, 0))
+
+    @functools.cached_property
+    def _are_whole_numbers(self) -> bool:
+        return self._outputs_are(self._outputs.round().clip(-(2**24), 2**24))
+
+    @functools.cached_property
+    def has_few_digits(self) -> bool:
+        """Whether the function rounds to a coarse dtype, or its outputs look as if from float16."""
+        return self.is_coarse or (self._looks_like_float16 and not self._are_whole_numbers)
+
+    @functools.cached_property
+    def _looks_like_float16(self) -> bool:
+        return self._outputs_are(self._outputs.astype(np.float16))
+
+    @property
+    def highest_stair(self) -> float:
+        """The largest jump that is taken for the rounding of a narrower dtype inside."""
+        if self._are_whole_numbers:  # their stairs are meant
+            return 0.0
+        return float(abs(self.terms).max() * (2**-8 if self._looks_like_float16 else 1e-5))
 
     def longest_step(self, slope: float) -> float:
         """Half the argument's size, or more if a slope like this needs more to show."""

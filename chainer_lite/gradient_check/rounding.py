@@ -72,6 +72,25 @@ def output_errors(subject: Subject, terms: Array, precision: float) -> Iterator[
                 yield float(error)
 
 
+def inherited_error(
+    subject: Subject, own: Backprop, wide: Backprop, dtype: DType | None, number: int
+) -> float:
+    """The error that a gradient such as `y * (1 - y)` takes over from the rounding of the outputs.
+
+    It is their error, over the distance within which the gradient changes by its own size.
+    """
+    point, gradient = subject.points[number], wide.gradients[number]
+    step = 1e-6 * Scales(point).largest
+    moved = point + step * np.random.default_rng(0).uniform(-1, 1, point.size)
+    try:
+        change = subject.backprop(dtype, {number: moved}).gradients[number] - gradient
+    except Exception:  # the step has left the domain
+        return 0.0
+    error = abs(subject.terms(own.outputs) - subject.terms(wide.outputs)).max()
+    # With steps of random lengths, the largest change may be that of a short one.
+    return float(np.nan_to_num(16 * error * abs(change).max() / abs(gradient).max() / step))
+
+
 def plateau_error(
     subject: Subject,
     wide: Backprop,

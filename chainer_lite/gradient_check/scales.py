@@ -6,6 +6,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array
 
+HUGE = 1e300  # beyond it, a number is a fill value that stands for infinity
 _PEER_DECADES = 2  # inputs further apart than this may be in different units
 _NO_DECADE = -1 - _PEER_DECADES
 
@@ -18,12 +19,12 @@ class Scales:
     """
 
     def __init__(self, point: Array) -> None:
-        self.sizes = np.where(np.isfinite(point), abs(point), 0)
+        self.sizes = np.where(abs(point) <= HUGE, abs(point), 0)
         self.largest = float(self.sizes.max()) or 1.0  # zeros give no hint of their units
         self._decades = self._mixed_decades()
         self.units = np.full(point.size, self.largest)
         if self._decades is not None:
-            self.units = np.where(self.sizes, self.sizes, self.units)
+            self.units = np.where(self.sizes, self.sizes, median(self.sizes[self.sizes > 0]))
 
     def _mixed_decades(self) -> Array | None:
         """How many decades each element lies below the largest, or None if they share a unit."""
@@ -57,7 +58,7 @@ class Scales:
 def _typical(slopes: Array) -> float:
     """The median of those that are not 0, unless that lies far out in a tail."""
     slopes = slopes[slopes > 0]
-    return max(median(slopes), float(slopes.max()) / 1000) if slopes.size else 0.0
+    return max(median(slopes), float(slopes.max()) / 1e9) if slopes.size else 0.0
 
 
 def median(values: Array) -> float:

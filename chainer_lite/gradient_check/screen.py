@@ -13,6 +13,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array
 from chainer_lite.gradient_check.probe import Probe, norm
 from chainer_lite.gradient_check.scales import median
+from chainer_lite.gradient_check.slope import Line
 
 _STEP_RATIO = 32  # between the steps that are tried
 _MAX_TRIES = 24  # in each direction, which spans 36 decades
@@ -30,7 +31,11 @@ class Difference(NamedTuple):
     changes: Array  # of each term
     gap: float  # the rise, less the one that backprop predicts
     noise: float  # the least that rounding adds to the gap
-    second: float  # the largest second difference among the terms
+    seconds: Array  # the second difference of each term
+
+    @property
+    def second(self) -> float:
+        return float(abs(self.seconds).max(initial=0))
 
     @property
     def step(self) -> float:
@@ -96,8 +101,8 @@ class Screen:
         span, changes = high - low, above - below
         noise = probe.rounding((above != 0) | (below != 0))
         noise += probe.precision * norm(claimed * sizes)  # the function rounds its inputs too
-        gap, second = float(changes.sum() - claimed @ span), abs(above + below).max(initial=0)
-        return Difference(indexes, move, span, changes, gap, noise, second)
+        gap = float(changes.sum() - claimed @ span)
+        return Difference(indexes, move, span, changes, gap, noise, above + below)
 
     def _cleared_by(self, first: Difference, steps: Array) -> Array:
         """Which elements this difference clears, and another too: errors may cancel in one."""
@@ -162,15 +167,15 @@ class Screen:
         longer = self._measure(first.indexes, first.move * _STEP_RATIO)
         return self._confirm_each_other(first, longer)
 
-    def is_flat(self, indexes: Array) -> bool:
-        """Whether the slope is 0. No tolerance can tell, since that gradient has no size."""
+    def refute_zero(self, indexes: Array) -> Difference | None:
+        """A difference that shows a slope, or None. No tolerance can tell, since 0 has no size."""
         probe = self._probe
         margin = 2 if probe.is_coarse else _ROUNDINGS
         move = self.random_move(self._relative_step * probe.scales.units[indexes])
         # Shorten the step, past curvature and kinks, until the rise is lost in rounding.
         last, this = None, self._measure(indexes, move)
         if abs(this.gap) > margin * this.noise and self._is_confirmed_above(this):
-            return False
+            return this
         for _ in range(_MAX_TRIES):
             noise = margin * this.noise
             is_narrowing = last is not None and this.second < last.second / 10
@@ -179,17 +184,28 @@ class Screen:
             move = move / _STEP_RATIO
             last, this = this, self._measure(indexes, move)
             if this.step == last.step or self._confirm_each_other(last, this):
-                return False
+                return last
         else:  # as for x ** 3 at 0, which has no rounding to get lost in
-            return last is not None and this.slope_error < last.slope_error / 10
+            return None if last and this.slope_error < last.slope_error / 10 else this
         self.evidence = self.evidence or this
-        # Lengthen it, for a slope that the rounding hid. A kink would appear more suddenly.
-        ratio = min(1000, 0.4 / self._relative_step)
-        while this.step * ratio <= probe.longest_step(0):
+        # Lengthen it, for a slope that rounding hid. A kink would appear more suddenly.
+        longest = probe.longest_step(0)
+        while this.step * 1000 <= longest or (probe.has_few_digits and this.step * 4 <= longest):
+            ratio = min(1000, 0.8 * longest / this.step)
             last, this = this, self._measure(indexes, this.move * ratio)
             if not abs(this.gap) <= margin * this.noise:
-                return not abs(this.gap) <= 4 * ratio * margin * last.noise
-        return True
+                has_emerged = abs(this.gap) <= 4 * ratio * margin * last.noise
+                return this if has_emerged or self._climbs_rounding_stairs(last, this) else None
+        return None
+
+    def _climbs_rounding_stairs(self, flat: Difference, longer: Difference) -> bool:
+        """Whether a function that was flat for a short step computes in a narrower dtype inside."""
+        probe, has_moved = self._probe, longer.changes != 0
+        is_gentle = abs(longer.changes[has_moved]) < abs(probe.terms[has_moved]) * 0.9
+        if flat.changes.any() or not is_gentle.any():
+            return False
+        line = Line(probe, longer.indexes, longer.move, longer.move / longer.step**2)
+        return line.stair_height(0, 1) <= probe.highest_stair
 
     def trace(self, difference: Difference) -> Difference:
         """Follow the larger disagreement down to one element, whose move stays the same."""

@@ -14,8 +14,7 @@ from chainer_lite.gradient_check.settings import LEAST_SIGNAL_TO_NOISE
 _OFFSETS = np.sign(np.arange(-6, 7)) * abs(np.arange(-6, 7) / 6) ** 0.9
 # Standard errors. With 8 degrees of freedom, noise exceeds this once in about 100,000 fits.
 _CONFIDENCE = 10
-# Stairs up to these widths, as shares of the argument's size, are what float32 and bfloat16 make.
-_SURELY_ROUNDING, _PERHAPS_ROUNDING = 1e-6, 2e-2
+_WIDEST_ROUNDING = 2e-2  # a stair of bfloat16, as a share of the argument's size
 
 
 class Slope(NamedTuple):
@@ -33,6 +32,11 @@ class Slope(NamedTuple):
         return abs(value - self.value) <= self.uncertainty + margin
 
     @property
+    def is_resolved(self) -> bool:
+        """Whether the function follows the fitted curve, rather than scatter around it."""
+        return self.variation > LEAST_SIGNAL_TO_NOISE * self.uncertainty
+
+    @property
     def doubt(self) -> float:
         """A kink counts too, because a smaller step may show that it is only nearby."""
         return self.uncertainty + abs(self.bend) / 10
@@ -48,18 +52,21 @@ class Line:
         self._probe, self._indexes, self._direction = probe, indexes, direction
         self._projection = projection / (projection @ direction)
         size = float(np.median(probe.sizes[indexes] / abs(direction)))
-        self._unit = size or probe.size
-        size = max(size or probe.size * probe.precision**2, probe.least_normal)
+        self._reach = float(np.median(probe.scales.units[indexes] / abs(direction)))
+        self._unit = size or self._reach
+        self._may_move = np.zeros(probe.terms.size, bool)  # the terms that have, at any offset
+        size = max(size or self._unit * probe.precision**2, probe.least_normal)
         self._least_step = 32 * probe.precision * size
 
     @classmethod
     def of_element(cls, probe: Probe, index: int) -> Line:
         return cls(probe, np.array([index]), np.ones(1), np.ones(1))
 
-    def _at(self, offset: float) -> tuple[float, float, Array]:
-        """The offset after rounding, the rise there, and which terms have moved."""
+    def _at(self, offset: float) -> tuple[float, float, bool]:
+        """The offset after rounding, the rise there, and whether any term has moved."""
         move, changes = self._probe.moved(self._indexes, offset * self._direction)
-        return float(move @ self._projection), float(changes.sum()), changes != 0
+        self._may_move |= abs(changes) > 0
+        return float(move @ self._projection), float(changes.sum()), bool(changes.any())
 
     def fit(self, step: float, known_noise: float = 0) -> Slope:
         """Fit a cubic with a kink at the center. What is left over is noise."""
@@ -67,9 +74,8 @@ class Line:
         low, high = self._at(-step), self._at(step)
         if not np.isfinite([low[:2], high[:2]]).all():
             return Slope(np.nan, np.inf, step)
-        has_moved = low[2] | high[2]
-        rounding = self._probe.rounding(has_moved) / 4
-        if not has_moved.any():
+        rounding = self._probe.rounding(self._may_move) / 4
+        if not (low[2] or high[2]):
             return Slope(0, _CONFIDENCE * rounding / step, step, rounding)
         inner = [self._at(step * offset)[:2] if offset else (0, 0) for offset in _OFFSETS[1:-1]]
         offsets, rises = np.array([low[:2], *inner, high[:2]]).T
@@ -94,40 +100,60 @@ class Line:
         Short steps suffer from rounding, which a fit measures. Long ones can skip over a pulse or
         a ripple and still look certain, so the shorter step has the last word.
         """
-        probe = self._probe
+        probe, far_slope = self._probe, self._far_slope()
         best = trial = first = self.fit(self._least_step)
-        longest, variation = probe.longest_step(claimed), 0.0
+        longest, variation = probe.longest_step(claimed), far_slope
         while trial.step < longest and np.isfinite(trial.value):
             # The way up from an input of 0 is long, and a fine dtype has digits to spare.
             is_far_below = trial.step < self._unit * probe.precision
             ratio = 4 if probe.is_coarse else 1000 if is_far_below else 8
-            trial = self.fit(
-                min(trial.step * ratio, longest), trial.noise / 2 * bool(trial.variation)
-            )
-            # Far beyond the argument's size, a bounded function would pass for a flat one.
-            is_resolved = trial.variation > LEAST_SIGNAL_TO_NOISE * trial.uncertainty
-            if trial.step > probe.size / 2 and claimed and not is_resolved:
+            known_noise = trial.noise / 2 if trial.variation else 0
+            trial = self.fit(min(trial.step * ratio, longest), known_noise)
+            if not trial.is_resolved:
+                # Seen from too far, a bounded function passes for a flat one with noise.
+                is_too_far = trial.noise > 10 * best.noise or (claimed and trial.step > probe.size)
+                if not is_too_far and best.admits(trial.value, trial.uncertainty):
+                    best = min(best, trial, key=lambda slope: slope.doubt)
                 continue
             variation = max(variation, trial.variation)
             if best.admits(trial.value, trial.uncertainty):
                 best = min(best, trial, key=lambda slope: slope.doubt)
-            elif np.isfinite(trial.value) and self._is_on_a_stair(best, trial, claimed):
+            elif self._is_on_a_stair(best, trial, claimed):
                 best = trial
             else:
                 break
+        if not best.variation:  # nothing has moved, maybe since a difference has cancelled to 0
+            hidden = probe.precision**0.75 * far_slope
+            best = best._replace(uncertainty=max(best.uncertainty, hidden))
         return best._replace(jumps=first.jumps, variation=variation)
+
+    def _far_slope(self) -> float:
+        """How steep the function is away from a plateau, if it does not steepen without end."""
+        steepest = 0.0
+        for sign in (1, -1):
+            last = 0.0
+            for distance in self._reach * 2.0 ** np.arange(-1, 8):
+                secant = abs(self._at(sign * distance)[1]) / distance
+                if not np.isfinite(secant):
+                    break
+                if last and secant <= 1.5 * last:
+                    steepest = max(steepest, last)
+                    break
+                last = secant
+        return steepest
 
     def _is_on_a_stair(self, short: Slope, long: Slope, claimed: float) -> bool:
         """Whether two fits differ because the shorter lies on one stair that rounding has made."""
         difference = abs(long.value - short.value)
-        height = self._stair_height(short.value, long.step)
+        height = self.stair_height(short.value, long.step)
         if _CONFIDENCE * height / short.step < difference - long.uncertainty - short.uncertainty:
             return False
-        # Wide stairs may be meant, as those of `floor` are, so either slope will do.
-        widest = _PERHAPS_ROUNDING if long.admits(claimed) else _SURELY_ROUNDING
-        return height / difference <= max(widest * self._probe.size, self._least_step * 32)
+        # Stairs that are too high for rounding may be meant, as those of `floor` are. If they are
+        # narrow, either slope will do.
+        is_narrow = height / difference <= _WIDEST_ROUNDING * self._probe.size
+        return height <= self._probe.highest_stair or (is_narrow and long.admits(claimed))
 
-    def _stair_height(self, slope: float, step: float) -> float:
+    def stair_height(self, slope: float, step: float) -> float:
         """Follow the function's departure from `slope` by bisection. Only a jump stays as large."""
 
         def departure(offset: float) -> float:

@@ -13,6 +13,7 @@ from chainer_lite.gradient_check.scales import least_normal
 
 # A power of two, so that a backward that is linear gives the same digits.
 UPSTREAM_FACTOR = -0.5
+_MAX_IMBALANCE = 30  # between outputs, at which an error of 5% in the lesser still shows
 
 
 @contextlib.contextmanager
@@ -65,10 +66,32 @@ def are_alike(upstream: Sequence[Array | None]) -> bool:
 def varied(upstream: Sequence[Array | None]) -> list[Array | None]:
     """The gradients, with each element shrunk by a random factor of its own."""
     rng = np.random.default_rng(0)
+    return [None if gy is None else _times(gy, rng.uniform(0.25, 0.9, gy.shape)) for gy in upstream]
 
-    def vary(gy: Array) -> Array:
-        values = to_host(gy).astype(np.float64) * rng.uniform(0.25, 0.9, gy.shape)
-        result: Array = get_device_from_array(gy).send(force_array(values, gy.dtype))
-        return result
 
-    return [None if gy is None else vary(gy) for gy in upstream]
+def balanced(
+    upstream: Sequence[Array | None], changes: Array, seconds: Array
+) -> list[Array | None] | None:
+    """The gradients, shrunk so that all outputs count alike, or None if they nearly do.
+
+    `changes` and `seconds` are the first and second differences of the weighted outputs, end to
+    end. An output whose second differences are not far smaller is only noise.
+    """
+    if len(upstream) < 2:
+        return None
+    ends = np.cumsum([0 if gy is None else gy.size for gy in upstream])[:-1]
+    effects, bends = (
+        np.array([abs(part).max(initial=0) for part in np.split(each, ends)])
+        for each in (changes, seconds)
+    )
+    telling = effects[effects > 100 * bends]
+    if not telling.size or effects.max() < _MAX_IMBALANCE * telling.min():
+        return None
+    factors = telling.min() / np.maximum(effects, telling.min())
+    return [None if gy is None else _times(gy, f) for gy, f in zip(upstream, factors, strict=True)]
+
+
+def _times(gy: Array, factors: Array) -> Array:
+    values = force_array(to_host(gy).astype(np.float64) * factors, gy.dtype)
+    result: Array = get_device_from_array(gy).send(values)
+    return result

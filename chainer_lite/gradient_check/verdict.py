@@ -18,7 +18,7 @@ from chainer_lite.gradient_check.rounding import output_errors, plateau_error
 from chainer_lite.gradient_check.screen import Difference
 from chainer_lite.gradient_check.settings import Settings
 from chainer_lite.gradient_check.subject import Backprop, Subject, coarsest_epsilon
-from chainer_lite.gradient_check.upstream import UPSTREAM_FACTOR, are_alike, varied
+from chainer_lite.gradient_check.upstream import UPSTREAM_FACTOR, are_alike, balanced, varied
 
 _LESS_STRICT = "The check allows for the measured rounding noise, and so is less strict."
 _NOISE_WORTH_TELLING = 0.01  # as a share of the gradient
@@ -30,14 +30,18 @@ class Verdict:
     def __init__(self, subject: Subject, dtype: DType | None, settings: Settings) -> None:
         self._subject, self._dtype, self._settings = subject, dtype, settings
         self._remarks: dict[str, None] = {}
+        self._terms = np.zeros(0)
         self._evidence: dict[int, Difference | None] = {}
 
     def reach(self) -> str:
         """Raise AssertionError unless all are right. Return any caveats to the pass."""
         self._judge()
-        if are_alike(self._subject.weights):
-            with contextlib.suppress(Undecided, NondifferentiableError):
-                self._judge_with_varied_weights()
+        weights = self._subject.weights
+        if are_alike(weights):
+            self._judge_with(varied(weights), "whose elements are alike, but not once they differ")
+        for difference in filter(None, self._evidence.values()):
+            if (even := balanced(weights, difference.changes, difference.seconds)) is not None:
+                self._judge_with(even, "where one output hides another, but not once both count")
         return " ".join(filter(None, self._remarks))
 
     def _judge(self) -> None:
@@ -49,7 +53,7 @@ class Verdict:
             require_finite(gradient, f"The gradient of {name}", self._settings, AssertionError)
         arithmetic, wide = self._choose_arithmetic(own)
         analytical = AnalyticalGradients(subject, own, wide, arithmetic)
-        self._remarks[arithmetic.caveat] = None
+        self._remarks[arithmetic.caveat], self._terms = None, arithmetic.terms
         for number, point in subject.points.items():
             if not point.size:
                 continue
@@ -133,27 +137,29 @@ class Verdict:
                 "to check. Fix its random numbers, such as dropout's mask, and reset its state."
             )
 
-    def _judge_with_varied_weights(self) -> None:
+    def _judge_with(self, weights: list[Array | None], change: str) -> None:
         """The differences that were taken serve other weights too, unless they disagree."""
-        other = self._subject.reweighted(varied(self._subject.weights))
-        ratios = np.nan_to_num(other.flat_weights / self._subject.flat_weights)
+        subject, other = self._subject, self._subject.reweighted(weights)
+        ratios = np.nan_to_num(other.flat_weights / subject.flat_weights)
+        noise_ratio = norm(self._terms * ratios) / (norm(self._terms) or 1)
 
         def predicts(difference: Difference | None, gradient: Array) -> bool:
             if difference is None:
                 return False
             rises = gradient[difference.indexes] * difference.span
-            gap = abs(difference.changes @ ratios - rises.sum())
-            return bool(gap <= 1e-3 * norm(rises) + 100 * difference.noise)
+            gap, size = abs(difference.changes @ ratios - rises.sum()), norm(rises)
+            return bool(gap <= 1e-3 * size or gap + size <= 100 * difference.noise * noise_ratio)
 
         gradients = other.backprop(None, {}).gradients
         if all(predicts(difference, gradients[n]) for n, difference in self._evidence.items()):
             return
         try:
             Verdict(other, self._dtype, self._settings)._judge()
+        except (Undecided, NondifferentiableError):
+            return  # the sum that the caller asked about may be smooth where its terms are not
         except AssertionError as error:
-            raise type(error)(
-                "backward is right for the upstream gradient given, whose elements are alike, but "
-                f"not once they differ. {error}"
+            raise AssertionError(
+                f"backward is right for the upstream gradient given, {change}. {error}"
             ) from None
 
 
