@@ -6,6 +6,7 @@ import sys
 import time
 
 import batched_derivatives
+import checking
 import compiling
 import custom_elementwise
 import gpu_check
@@ -40,6 +41,12 @@ def test_a_job_of_two_ranks_takes_turns():
 def test_both_mishes_do_the_same_work(passes):
     built = [custom_elementwise.build(side, 10, passes) for side in custom_elementwise.SIDES]
     np.testing.assert_allclose(*[check(step(0)) for step, check in built], 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*refuses float64")
+@pytest.mark.parametrize("name", checking.CHECKS)
+def test_a_timed_gradient_check_passes(name):
+    assert checking.CHECKS[name]()() is None
 
 
 @pytest.mark.parametrize("name", scaling.JOBS)

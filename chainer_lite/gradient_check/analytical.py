@@ -94,18 +94,17 @@ class AnalyticalGradients:
         if is_large.any():
             sizes = np.where(is_large, abs(wide), np.inf)
             is_rounding |= self._conditioning.explains(number, sizes)
-        may_be_saturated = ~is_rounding & (lost <= 1.5 * largest)  # a wrong sign loses twice that
-        if may_be_saturated.any() and not self._depends_on_strides(number):
-            error = self._saturation_error(number, lost[may_be_saturated].max())
-            is_rounding |= may_be_saturated & (lost <= error)
+        if is_rounding.all() or self._depends_on_strides(number):
+            return is_rounding
+        subject, run, dtype = self._subject, self._wide, self._dtype
+        # An offset in the outputs makes their error large, but it turns no sign.
+        is_rounding |= lost <= min(inherited_error(subject, self._own, run, dtype, number), largest)
+        if not is_rounding.all():
+            rest = lost[~is_rounding].max()
+            is_rounding |= lost <= plateau_error(
+                subject, run, dtype, lambda each: each.gradients[number], rest
+            )
         return is_rounding
-
-    def _saturation_error(self, number: int, enough: float) -> float:
-        subject, wide, dtype = self._subject, self._wide, self._dtype
-        error = inherited_error(subject, self._own, wide, dtype, number)
-        if error >= enough:
-            return error
-        return plateau_error(subject, wide, dtype, lambda run: run.gradients[number], enough)
 
     def largest(self, number: int) -> float:
         return float(abs(self._own.gradients[number]).max())

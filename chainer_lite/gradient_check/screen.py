@@ -19,6 +19,7 @@ _STEP_RATIO = 32  # between the steps that are tried
 _MAX_TRIES = 24  # in each direction, which spans 36 decades
 _ROUNDINGS = 100  # that may add up inside a function, in float64
 _MAX_BEND = 30  # second over first difference. At a kink it is near 1, and beyond a pulse far more.
+_NEGLIGIBLE = 1e-7  # noise in a slope, as a share of the largest gradient
 _SIMILAR = 1 / 6  # the difference of two slopes that are alike, over their sum
 
 
@@ -104,9 +105,9 @@ class Screen:
         gap = float(changes.sum() - claimed @ span)
         return Difference(indexes, move, span, changes, gap, noise, above + below)
 
-    def _cleared_by(self, first: Difference, steps: Array) -> Array:
+    def _cleared_by(self, first: Difference, steps: Array, negligible: float = 0) -> Array:
         """Which elements this difference clears, and another too: errors may cancel in one."""
-        tolerances = self._tolerances[first.indexes]
+        tolerances = self._tolerances[first.indexes] + negligible
         cleared: Array = first.error < tolerances * abs(first.span)
         if cleared.any():
             other = self._measure(first.indexes, self.random_move(steps))
@@ -145,6 +146,10 @@ class Screen:
                 if ratio > 1 and not this.slope_error < last.slope_error:
                     break
                 best, last = min(best, this, key=lambda each: each.slope_error), this
+        if (
+            best.error <= 2 * best.noise
+        ):  # no closer look would see more, and hardly anything can hide
+            cleared = self._cleared_by(best, abs(best.move), _NEGLIGIBLE * abs(self._claimed).max())
         return cleared, best
 
     def _is_noise(self, difference: Difference) -> bool:

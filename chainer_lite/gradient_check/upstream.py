@@ -77,8 +77,8 @@ def balanced(
     `changes` and `seconds` are the first and second differences of the weighted outputs, end to
     end. An output whose second differences are not far smaller is only noise.
     """
-    if len(upstream) < 2:
-        return None
+    if any(gy is not None and gy.dtype == np.float16 for gy in upstream):
+        return None  # it would underflow
     ends = np.cumsum([0 if gy is None else gy.size for gy in upstream])[:-1]
     effects, bends = (
         np.array([abs(part).max(initial=0) for part in np.split(each, ends)])
@@ -91,7 +91,7 @@ def balanced(
     return [None if gy is None else _times(gy, f) for gy, f in zip(upstream, factors, strict=True)]
 
 
-def _times(gy: Array, factors: Array) -> Array:
+def _times(gy: Array, factors: Array | float) -> Array:
     values = force_array(to_host(gy).astype(np.float64) * factors, gy.dtype)
     result: Array = get_device_from_array(gy).send(values)
     return result

@@ -39,8 +39,11 @@ class Verdict:
         weights = self._subject.weights
         if are_alike(weights):
             self._judge_with(varied(weights), "whose elements are alike, but not once they differ")
-        for difference in filter(None, self._evidence.values()):
-            if (even := balanced(weights, difference.changes, difference.seconds)) is not None:
+        differences = [each for each in self._evidence.values() if each is not None]
+        if len(weights) > 1 and differences:
+            changes = np.max([abs(each.changes) for each in differences], axis=0)
+            seconds = np.max([abs(each.seconds) for each in differences], axis=0)
+            if even := balanced(weights, changes, seconds):
                 self._judge_with(even, "where one output hides another, but not once both count")
         return " ".join(filter(None, self._remarks))
 

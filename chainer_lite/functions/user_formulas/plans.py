@@ -95,7 +95,7 @@ def make_plan(
     name, names = definition.name, definition.names_of(args, kwargs)
     given = [*args, *kwargs.values()]
     dtypes = _dtypes_of_arrays(definition, names, given)
-    # The Numba loop needs its first array to have the result's shape.
+    # The first array's size decides whether the Numba loop runs.
     largest = max(dtypes, key=lambda at: (given[at].size, given[at].ndim))
     dtypes = {largest: dtypes[largest]} | dtypes
 
