@@ -196,6 +196,15 @@ class DrawsFromItsOwnGenerator(Right):
         return (y * self.generator.uniform(0.5, 1, y.shape).astype(y.dtype),)
 
 
+@planted("repeatable", r"gradient of inputs\[0\] is .* in a second call")
+class HasARaceInBackward(Right):
+    generator = np.random.default_rng(0)
+
+    def backward(self, indexes, gys):
+        gx, gw = super().backward(indexes, gys)
+        return gx * self.generator.uniform(0.98, 1.02, gx.shape).astype(gx.dtype), gw
+
+
 def refilled(buffers, array):
     buffer = buffers.setdefault((array.shape, array.dtype), np.empty_like(array))
     buffer[...] = array
@@ -238,6 +247,19 @@ def applies_one_instance_again(x, w):
     return ONE_INSTANCE.apply((x, w))
 
 
+@planted("independent_calls", "after a call on other inputs.*on the class")
+class KeepsItsMaskOnTheClass(ch.FunctionNode):
+    def forward(self, inputs):
+        type(self).mask = (inputs[0] > 0).astype(inputs[0].dtype)
+        return (inputs[0] * self.mask,)
+
+    def backward(self, indexes, gys):
+        return gys[0] * self.mask, None
+
+    def batch(self, inputs, axes):
+        return type(self)().apply(F.broadcast(*inputs))
+
+
 @planted("backward_twice", "second backward pass.*what `forward` has saved")
 class UsesUpWhatItSaved(ch.Function):
     def forward(self, inputs):
@@ -257,7 +279,23 @@ class HasAShortcutForInference(Right):
         return super().forward(inputs) if ch.config.enable_backprop else (x * abs(x) * w,)
 
 
+@planted(
+    "no_backprop", r"returned result\[0\] in this check, but result\[0\], result\[1\] at", ["vmap"]
+)
+def drops_an_output_for_inference(x, w):
+    return x * x * w, (x * w if ch.config.enable_backprop else None)
+
+
 # Layouts and dtypes
+
+
+@planted("layouts", "of output 0 is .* in Fortran order")
+class IsNoisyUnlessContiguous(Right):
+    generator = np.random.default_rng(0)
+
+    def forward(self, inputs):
+        (y,), share = super().forward(inputs), 0.03 * (not inputs[0].flags.c_contiguous)
+        return (y * self.generator.uniform(1 - share, 1 + share, y.shape).astype(y.dtype),)
 
 
 @planted("layouts", "in Fortran order.*contiguous")

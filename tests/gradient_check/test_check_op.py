@@ -1,10 +1,12 @@
 """`check_op` passes what is right, says what it has not proved, and leaves no trace."""
 
+import collections
 import contextlib
 import pickle
 import random
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from scipy import linalg
 import chainer_lite as ch
 from chainer_lite import functions as F
 from chainer_lite import links as L
+from chainer_lite.compiler.function import CompiledFunction
 from chainer_lite.gradient_check import OpCheckError, check_op
 from chainer_lite.gradient_check.op_checks.table import CHECKS
 from chainer_lite.gradient_check.op_checks.variations import proper_subsets
@@ -27,7 +30,7 @@ OPTIONAL = {"gpu", "bfloat16", "some_inputs", "some_outputs", "repeated_input"}
 
 def not_proved(report):
     assert {*report.passed, *report.passed_over} == set(CHECKS)
-    return set(report.passed_over) - OPTIONAL
+    return {name for name, why in report.passed_over.items() if "own dtype" not in why} - OPTIONAL
 
 
 def only(*names):
@@ -103,7 +106,29 @@ def test_a_gradient_that_is_only_rounding_noise():
 
 def test_infinite_outputs_are_compared_but_not_differentiated():
     mask = np.array([0, -np.inf, 0, 0])
-    assert not not_proved(check_op(lambda x: F.tanh(x) + mask, uniform(3, 4)))
+    report = check_op(lambda x: F.tanh(x) + mask, uniform(3, 4))
+    assert not not_proved(report)
+    assert any("output 0 is not finite in 3 of 12 elements" in text for text in report.caveats)
+
+
+@pytest.mark.parametrize("dtype", ["f", "d"])
+@pytest.mark.parametrize(
+    ("func", "x"),
+    [
+        (F.sigmoid, np.linspace(-30, 30, 24)),
+        (F.tanh, [1e-9, 1, 9, 20]),
+        (lambda x: F.log(1 - x), [1e-9, 1e-7, 0.3, 0.5]),
+        (lambda x: 1 - F.cos(x), np.linspace(-1, 1.1, 2000)),
+        (lambda x: x - F.sin(x), np.linspace(-1, 1.1, 2000)),
+        (lambda x: x[1:] - x[:-1], np.sin(np.arange(2000))),
+        (F.softmax, np.outer([1, -2, 3], [5, -3, 0.1, 9])),
+        (lambda x: F.matmul(x, x), np.outer([1e5, -1, 1e-3], [1, 2e-3, -30])),
+        (lambda x: F.mean(x + 1000, 0), np.sin(np.arange(2000)).reshape(-1, 2)),
+    ],
+)
+def test_tails_cancellation_and_mixed_units(func, x, dtype):
+    report = check_op(func, np.array(x, dtype), skip=["backward", "double_backward", "compile"])
+    assert {"layouts", "jvp", "vmap", "jacobian"} < set(report.passed)
 
 
 def test_arguments_of_every_kind():
@@ -182,6 +207,39 @@ def test_compile_is_given_new_values():
     x, w = point()
     assert check_op(Noting, x, w, skip=only("compile")).passed == ("compile",)
     assert set(seen) - {x.tobytes()}
+
+
+def test_compile_must_replay_the_new_values(monkeypatch):
+    x, call = uniform(3), CompiledFunction.__call__
+
+    def eager_for_new_values(self, inputs, *rest):
+        is_traced = np.array_equal(inputs[0].array, x)
+        return call(self, inputs, *rest) if is_traced else self._function(inputs, *rest)
+
+    monkeypatch.setattr(CompiledFunction, "__call__", eager_for_new_values)
+    report = check_op(F.tanh, x, skip=only("compile", "backward"))
+    assert "is traced again for other values" in report.passed_over["compile"]
+
+
+def test_examples_with_the_same_results_prove_nothing():
+    report = check_op(F.sum, np.array([3, 0, 7]))
+    for name in ("independent_calls", "vmap", "compile"):
+        assert "change the results" in report.passed_over[name]
+
+
+def test_an_operand_that_cannot_be_permuted_keeps_its_order():
+    report = check_op(
+        lambda a, x: F.matmul(F.cholesky(a), x), np.eye(3) + 0.1, uniform(3, 2, dtype="d")
+    )
+    assert {"independent_calls", "vmap", "compile"} < set(report.passed)
+
+
+def test_the_inputs_own_dtype_is_proved_only_of_your_ops():
+    x, w = point(dtype="f")
+    assert "float32" in check_op(planted.Right, x, w, skip=only("float32")).passed
+    assert (
+        "own dtype" in check_op(F.tanh, x, skip=only("float32", "backward")).passed_over["float32"]
+    )
 
 
 def test_an_op_without_gradients():
@@ -303,7 +361,7 @@ def test_a_link_that_func_makes():
 
 def test_a_function_of_parameters_alone():
     link = L.Linear(3, 2)
-    assert not_proved(check_op(lambda: F.sum(link.W**3))) == {"vmap"}
+    assert not_proved(check_op(lambda: F.sum(link.W**3))) == {"vmap", "independent_calls"}
 
 
 # What is left behind
@@ -337,6 +395,30 @@ def test_nothing_is_changed(kind):
     with contextlib.nullcontext() if kind is planted.Right else pytest.raises(OpCheckError):
         check_op(func, given)
     assert everything() == before
+
+
+def test_nested_state_is_the_same_for_each_call_and_afterwards():
+    class Tracking(ch.Link):
+        def __init__(self):
+            super().__init__()
+            self.sums, self.last = [{"x": (np.ones(3),)}], collections.deque([1], maxlen=2)
+            self.total, self.meter = ch.Variable(np.ones(())), types.SimpleNamespace(count=1)
+            self.generator = np.random.default_rng(0)
+
+        def forward(self, x):
+            self.sums[0]["x"][0][...] += 1
+            self.last.append(sum(self.last))
+            self.total.array += 1
+            self.meter.count += 1
+            self.generator.random()
+            return x * self.sums[0]["x"][0] * self.last[-1] * self.total.array * self.meter.count
+
+    link = Tracking()
+    before = pickle.dumps(link)
+    assert (
+        len(check_op(link, uniform(3, dtype="d"), skip=only("repeatable", "backward")).passed) == 2
+    )
+    assert pickle.dumps(link) == before
 
 
 def test_the_verdict_is_repeatable():

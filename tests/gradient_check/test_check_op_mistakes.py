@@ -67,6 +67,116 @@ def test_garbage_is_not_excused_as_noise():
     assert list(error_of(ReadsFloat32, *point()).failures) == ["float32"]
 
 
+def fails(check, func, *inputs):
+    return list(error_of(func, *inputs, skip=set(CHECKS) - {check}).failures) == [check]
+
+
+def test_a_formula_that_loses_its_digits_in_float16():
+    assert fails("float16", lambda x: (x + 64) - 64, np.linspace(0.25, 1, 20))
+
+
+def test_an_infinite_mask_excuses_no_dtype():
+    def func(x):
+        mask = np.array([0, -np.inf, 0, 0], x.dtype)
+        return F.sin(x) * (-1 if x.dtype == np.float32 else 1) + mask
+
+    assert fails("float32", func, point()[0])
+
+
+@pytest.mark.parametrize("other", [1e-9, 1e9])
+def test_a_result_out_of_range_excuses_no_other(other):
+    def func(x):
+        y = F.sin(x) * (-1 if x.dtype == np.float16 else 1)
+        return (F.cast(x, "f") * other, y)
+
+    assert fails("float16", func, point()[0])
+
+
+def test_a_gradient_that_is_noise_excuses_no_dtype():
+    def func(x, b):
+        return F.softmax(x + F.broadcast_to(b, x.shape)) * (-1 if x.dtype == np.float16 else 1)
+
+    assert fails("float16", func, point()[0], np.array([[0.1], [0.2], [0.4]]))
+
+
+def test_indexes_that_are_kept_on_the_class():
+    class Take(ch.FunctionNode):
+        def forward(self, inputs):
+            x, Take.ids = inputs
+            return (x[Take.ids],)
+
+        def backward(self, indexes, gys):
+            return F.scatter_add(np.zeros(self.inputs[0].shape), Take.ids, gys[0]), None
+
+    assert fails("independent_calls", Take, np.linspace(1, 2, 9), np.array([3, 0, 7]))
+
+
+def test_integer_examples_that_are_mixed_up():
+    class Double(ch.FunctionNode):
+        def forward(self, inputs):
+            return (inputs[0] * 2,)
+
+        def batch(self, inputs, axes):
+            return Double().apply((inputs[0][::-1],))
+
+    assert fails("vmap", Double, np.array([3, 0, 7]))
+
+
+@pytest.mark.parametrize("dtype", ["f", "d"])
+@pytest.mark.parametrize(
+    ("func", "slope", "x"),
+    [
+        (F.log, lambda x: 1 / x, [1e-9, 300, 1e3]),
+        (F.square, lambda x: 2 * x, [1e5, 1, 3]),
+        (F.exp, F.exp, [8, -5, -4]),
+    ],
+)
+@pytest.mark.parametrize("total", [F.identity, F.sum])
+def test_a_wrong_tangent_of_small_elements(func, slope, x, dtype, total):
+    class Wrong(ch.FunctionNode):
+        def forward(self, inputs):
+            self.retain_inputs((0,))
+            return (func(inputs[0]).array,)
+
+        def backward(self, indexes, gys):
+            return (gys[0] * slope(*self.get_retained_inputs()),)
+
+        def jvp(self, tangents, x):
+            return tangents[0] * slope(x) * np.array([1, -1, -1], dtype)
+
+    assert fails("jvp", lambda x: total(Wrong().apply((x,))[0]), np.array(x, dtype))
+
+
+@pytest.mark.parametrize("dtype", ["f", "d"])
+def test_a_layout_fault_in_small_elements(dtype):
+    def func(x):
+        return x * x if x.array.flags.c_contiguous else x * x * np.array([0, 0, 1], dtype)
+
+    assert fails("layouts", func, ch.as_variable(np.array([1, 3, 1e5], dtype)))
+
+
+def test_a_dtype_fault_in_small_elements():
+    def func(x):
+        return x * x * np.array([-1 if x.dtype == np.float32 else 1, 1, 1], x.dtype)
+
+    assert fails("float32", func, ch.as_variable(np.array([1, 3, 1e5])))
+
+
+@pytest.mark.parametrize(("offset", "dtype"), [(101325, "f"), (1.7e9, "d")])
+def test_an_offset_hides_no_fault(offset, dtype):
+    class Centered(ch.FunctionNode):
+        def forward(self, inputs):
+            (x,) = inputs
+            return (offset + (x.ravel("K").reshape(x.shape) - x.mean()),)
+
+        def batch(self, inputs, axes):
+            return Centered().apply(inputs)
+
+    x = ch.as_variable(abs(point(dtype=dtype)[0]))
+    assert fails("layouts", Centered, x)
+    assert fails("vmap", Centered, x)
+
+
 def test_independent_faults_are_all_listed():
     class Sloppy(planted.WritesThroughRavel):
         def backward(self, indexes, gys):

@@ -12,12 +12,18 @@ from tests.ops.test_samples import SAMPLES, for_each
 
 OF_GRADIENTS = {"backward_twice", "accumulation", "jvp", "jacobian", "some_inputs", "some_outputs"}
 OF_BACKWARD = {"backward", "double_backward", "upstream_unchanged"}
-# These take longer than all other checks together, so only each function's first row gets them.
-# test_samples.py has a replay and a second derivative of every row.
-SLOW = {"compile", "double_backward"}
-FIRST = {sample.name: sample for sample in reversed(SAMPLES)}
 # Each call of these rows makes a new sampler, which a replay cannot guard.
 GRAPH_BREAKS = {"negative_sampling"}
+# No small change or permutation of the inputs changes the results of these rows.
+CONSTANT = {
+    "accuracy-spatial",
+    "binary_accuracy-scalar",
+    "binary_accuracy-zero_is_positive",
+    "clip-equal-bounds",
+    "det-empty",
+    "prod-of_nothing",
+    "slogdet-empty",
+}
 
 
 def is_telling(y):
@@ -25,7 +31,8 @@ def is_telling(y):
 
 
 def may_be_passed_over(sample, inputs, outputs, gradients):
-    names = {"repeated_input"}  # equal inputs often give zeros, as in a difference
+    names = {"gpu", "float64"}  # one is skipped, and the other is what the dtypes are compared with
+    names.add("repeated_input")  # equal inputs often give zeros, as in a difference
     if sum(x.requires_grad and x.size > 0 for x in inputs) < 2:
         names.add("some_inputs")
     if sum(holds_floats(y) and y.size > 0 for y in outputs) < 2:
@@ -37,11 +44,13 @@ def may_be_passed_over(sample, inputs, outputs, gradients):
     if not any(map(is_telling, outputs)):
         names.add("no_backprop")
     if not any(map(holds_floats, inputs)):
-        names |= {"float64", "float32", "float16", "bfloat16"}
+        names |= {"float32", "float16", "bfloat16"}
     if len(sample.shared) == len(inputs):
         names.add("vmap")
     if sample.name in GRAPH_BREAKS:
         names.add("compile")
+    if sample.id in CONSTANT:
+        names |= {"independent_calls", "vmap", "compile"}
     return names
 
 
@@ -50,14 +59,13 @@ def test_check_op(sample):
     pytest.importorskip("ml_dtypes")
     inputs = variables_for(chainer_lite, sample, sample.arrays("float64"))
     outputs, gradients, *_ = *evaluate(chainer_lite, sample, sample.arrays("float64"), 1), []
-    skip = {"gpu"} if FIRST[sample.name] is sample else {"gpu", *SLOW}
 
     def check():
         with chainer_lite.using_config("use_numba", "never"):
-            return check_op(lambda *xs: sample.call(F, *xs), *inputs, skip=skip)
+            return check_op(lambda *xs: sample.call(F, *xs), *inputs, skip="gpu")
 
     if any(map(is_telling, (*outputs, *gradients))):
-        excused = skip | may_be_passed_over(sample, inputs, outputs, gradients)
+        excused = may_be_passed_over(sample, inputs, outputs, gradients)
         assert {k: why for k, why in check().passed_over.items() if k not in excused} == {}
     else:  # it is empty, or all zeros
         with pytest.raises(OpCheckError, match="checked nothing"):

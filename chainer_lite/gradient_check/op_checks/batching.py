@@ -13,9 +13,10 @@ from chainer_lite.autograd.batched import BatchedValueError
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.configuration import no_backprop_mode
 from chainer_lite.gradient_check.op_checks.call import Call, Results
-from chainer_lite.gradient_check.op_checks.judge import Judge, PassOver, one_line
+from chainer_lite.gradient_check.op_checks.examples import Variation, require_change, variation
+from chainer_lite.gradient_check.op_checks.judge import Judge
+from chainer_lite.gradient_check.op_checks.outcomes import PassOver, one_line
 from chainer_lite.gradient_check.op_checks.variations import (
-    another_example,
     names_of,
     proper_subsets,
 )
@@ -32,9 +33,10 @@ _BUILT_INS = tuple(
 class _Batch:
     """`size` examples that differ in the `mapped` inputs, and share all other operands."""
 
-    def __init__(self, call: Call, mapped: Sequence[int], size: int) -> None:
-        seeds = range(1, min(size, _DISTINCT))
-        distinct = [call, *(another_example(call, seed, mapped) for seed in seeds)]
+    def __init__(
+        self, call: Call, variations: Sequence[Variation], mapped: Sequence[int], size: int
+    ) -> None:
+        distinct = [call, *(vary(call) for vary in variations)]
         self._call, self._mapped = call, mapped
         self._examples = list(itertools.islice(itertools.cycle(distinct), size))
         self._axes = [0 if index in mapped else None for index in range(len(call.arrays))]
@@ -96,9 +98,12 @@ def batching(call: Call, judge: Judge) -> None:
         *((inputs, length) for length in (size, *ambiguous)),
         *((mapped, size) for mapped in (sources, *proper_subsets(inputs)) if mapped),
     ]
+    compared: list[Call] = []
     for mapped, size in dict.fromkeys(plans):
+        variations = [variation(call, seed, mapped) for seed in range(1, min(size, _DISTINCT))]
         try:
-            _compare_with_a_loop(call, judge, mapped, size)
+            _compare_with_a_loop(call, judge, variations, mapped, size)
+            compared += [vary(call) for vary in variations]
         except BatchedValueError:
             if not sources or set(mapped) <= set(sources):
                 raise
@@ -107,10 +112,14 @@ def batching(call: Call, judge: Judge) -> None:
             if not _is_stated_limit(error):
                 raise
             judge.caveats.append(f"a built-in refuses it ({one_line(error)})")
+    if compared:
+        require_change(call, compared, judge)
 
 
-def _compare_with_a_loop(call: Call, judge: Judge, mapped: Sequence[int], size: int) -> None:
-    batch = functools.cache(lambda call: _Batch(call, mapped, size))
+def _compare_with_a_loop(
+    call: Call, judge: Judge, variations: Sequence[Variation], mapped: Sequence[int], size: int
+) -> None:
+    batch = functools.cache(lambda call: _Batch(call, variations, mapped, size))
 
     def compare(situation: str, method: Callable[[_Batch], Results]) -> None:
         judge.compare(

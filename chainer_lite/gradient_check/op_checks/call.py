@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,11 +18,12 @@ from chainer_lite.backends.arrays import Array, to_host
 from chainer_lite.backends.devices import Device, get_device_from_array
 from chainer_lite.backends.dtypes import DType, is_float
 from chainer_lite.gradient_check.op_checks.pure import PureFunction
+from chainer_lite.gradient_check.scales import Scales
 
 # Copies on the host of the outputs and the gradients, by their names in messages.
 Results: TypeAlias = dict[str, Array]
 # Makes the array that an op gets from the values on the host.
-Layout: TypeAlias = Callable[[Array, Device], Array]
+ArrayMaker: TypeAlias = Callable[[Array, Device], Array]
 
 _OTHER_SEEDS = range(1, 9)  # so many, because a few draws can fall alike by chance
 
@@ -36,10 +37,28 @@ def on_host(value: Variable | Array) -> Array:
     return np.array(to_host(as_array(value)))
 
 
+def in_float64(array: Array) -> Array:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def magnitudes(array: Array) -> Array:
+    """The absolute values, with 0 for those that are not finite."""
+    sizes = np.abs(in_float64(array))
+    return np.where(np.isfinite(sizes), sizes, 0)
+
+
 def scale_of(array: Array) -> float:
     """The largest finite magnitude, or 0."""
-    magnitudes = np.abs(array.astype(np.complex128 if array.dtype.kind == "c" else np.float64))
-    return float(np.max(magnitudes, initial=0, where=np.isfinite(magnitudes)))
+    return float(magnitudes(array).max(initial=0))
+
+
+def units_of(array: Array) -> Array:
+    """For each element the array's scale, or its own size if the array mixes units."""
+    return Scales(in_float64(array).ravel()).units.reshape(array.shape)
+
+
+def are_identical(a: Array, b: Array) -> bool:
+    return bool(a.dtype == b.dtype and a.shape == b.shape and a.tobytes() == b.tobytes())
 
 
 def random_weights(shape: tuple[int, ...], *seed: int) -> Array:
@@ -57,6 +76,7 @@ class Call:
     devices: Sequence[Device]
     sources: tuple[int, ...]  # the indexes of the operands that get a gradient
     weights: Mapping[int, Array]  # the upstream gradient of each float output, in float64
+    seed: int = 0  # of the directions in which a check changes the operands
 
     @classmethod
     def of(cls, func: PureFunction) -> Call:
@@ -74,13 +94,15 @@ class Call:
 
     # Evaluating
 
-    def variables(self, layout: Layout = c_order) -> list[Variable]:
+    def variables(self, layout: ArrayMaker = c_order) -> list[Variable]:
         return [
             Variable(layout(array, device), requires_grad=index in self.sources)
             for index, (array, device) in enumerate(zip(self.arrays, self.devices, strict=True))
         ]
 
-    def upstream(self, outputs: Sequence[Variable], layout: Layout = c_order) -> dict[int, Array]:
+    def upstream(
+        self, outputs: Sequence[Variable], layout: ArrayMaker = c_order
+    ) -> dict[int, Array]:
         """The weights, each with the dtype and the device of its output."""
         return {
             index: layout(weight.astype(outputs[index].dtype), outputs[index].device)
@@ -112,7 +134,7 @@ class Call:
             **{name: on_host(gx) for name, gx in zip(self.gradient_names, gradients, strict=False)},
         }
 
-    def evaluate(self, layout: Layout = c_order) -> Results:
+    def evaluate(self, layout: ArrayMaker = c_order) -> Results:
         variables = self.variables(layout)
         outputs = self.func(variables)
         values = self.named(outputs)  # before backward, which may write to them
@@ -149,20 +171,39 @@ class Call:
     def astype(self, dtype: DType) -> Call:
         return self.but(arrays=[x.astype(dtype) if is_float(x.dtype) else x for x in self.arrays])
 
-    def moved(self, low: float, high: float, seed: int, indexes: Collection[int]) -> Call:
-        """Multiply each float of these operands by a number of its own between low and high.
+    @functools.cached_property
+    def variations(self) -> dict[Hashable, Callable[[Call], Call]]:
+        """Those that `examples.variation` has found, since several checks need the same."""
+        return {}
 
-        Whole numbers that get no gradient stay, since they may be indexes, counts or a mask.
-        """
+    def moved(self, low: float, high: float, seed: int, indexes: Iterable[int]) -> Call:
+        """Multiply each float of these operands by a number of its own between low and high."""
+        rng = np.random.default_rng(seed)
+        return self._with_floats(indexes, lambda x: x * rng.uniform(low, high, x.shape))
+
+    def jittered(self, precision: float, seed: int) -> Call:
+        """Move the last digits of the operands and the upstream gradients."""
+        low, high, rng = 1 - precision, 1 + precision, np.random.default_rng((seed, 1))
+        weights = {i: w * rng.uniform(low, high, w.shape) for i, w in self.weights.items()}
+        return self.moved(low, high, seed, range(len(self.arrays))).but(weights=weights)
+
+    def redrawn(self, size: float, seed: int) -> Call:
+        """Draw all anew. Each float keeps its sign, and gets up to `size` of its units."""
+        rng = np.random.default_rng(seed)
+
+        def draw(x: Array) -> Array:
+            return np.sign(x) * units_of(x) * rng.uniform(size / 4, size, x.shape)
+
+        return self._with_floats(range(len(self.arrays)), draw).reweighted(seed).but(seed=seed)
+
+    def _with_floats(self, indexes: Iterable[int], change: Callable[[Array], Array]) -> Call:
+        """Whole numbers that get no gradient stay, since they may be indexes, counts or a mask."""
         arrays = list(self.arrays)
         for index in indexes:
-            if is_float(arrays[index].dtype):
-                values = arrays[index].astype(np.float64)
-                factors = np.random.default_rng((seed, index)).uniform(low, high, values.shape)
+            if is_float(dtype := arrays[index].dtype) and arrays[index].size:
+                values = in_float64(arrays[index])
                 stays = index not in self.sources and values == np.round(values)
-                arrays[index] = np.where(stays, values, values * factors).astype(
-                    arrays[index].dtype
-                )
+                arrays[index] = np.where(stays, values, change(values)).astype(dtype)
         return self.but(arrays=arrays)
 
     def reweighted(self, seed: int) -> Call:

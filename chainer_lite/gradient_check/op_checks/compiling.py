@@ -10,11 +10,11 @@ from chainer_lite.autograd.linear import zeros_like
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.gradient_check.op_checks.call import Call, Results
-from chainer_lite.gradient_check.op_checks.judge import Judge, PassOver
-from chainer_lite.gradient_check.op_checks.variations import another_example
+from chainer_lite.gradient_check.op_checks.examples import require_change, variation
+from chainer_lite.gradient_check.op_checks.judge import Judge
+from chainer_lite.gradient_check.op_checks.outcomes import PassOver
 
 _MAX_CALLS = 6  # before one must replay
-_GRAPH_BREAK = "cannot be replayed, because "
 
 
 def compiling(call: Call, judge: Judge) -> None:
@@ -40,10 +40,12 @@ def compiling(call: Call, judge: Judge) -> None:
         pairs = zip([variables[index] for index in call.sources], gradients, strict=True)
         return call.named(outputs, [zeros_like(x, x.device) if g is None else g for x, g in pairs])
 
-    examples = call, another_example(call.reweighted(1), 1)
+    other = variation(call, 1, range(len(call.arrays)))(call)
+    examples = call, other.reweighted(1)
     _compare_replay(examples, judge, "forward pass", func.apply, forward_pass)
     if call.sources:
         _compare_replay(examples, judge, "forward and backward pass", step, whole_step)
+    require_change(call, [other], judge)
 
 
 def _compare_replay(
@@ -56,22 +58,26 @@ def _compare_replay(
     from chainer_lite.compiler import compile  # which takes long to load
 
     compiled, (traced, new) = compile(function, strict=True), examples
-    try:
-        for _ in range(_MAX_CALLS):
-            judge.situation = f"in a compiled {noun}"
-            evaluate(compiled, traced)
-            if compiled._history.replays:
-                break
-        else:
-            raise PassOver("compile runs func eagerly, as it does in debug mode and under hooks")
-        judge.compare(
-            new,
-            f"in a replay of the {noun}",
-            lambda call: evaluate(compiled, call),
-            otherwise="eagerly",
-        )
-    except RuntimeError as error:
-        _, is_graph_break, reason = str(error).partition(_GRAPH_BREAK)
-        if not is_graph_break:
-            raise
-        raise PassOver(f"the {noun} runs eagerly, because {' '.join(reason.split())}") from None
+
+    def run(call: Call) -> tuple[Results, bool]:
+        """The results, and whether a replay gave them."""
+        replays = compiled._history.replays
+        try:
+            return evaluate(compiled, call), compiled._history.replays > replays
+        except RuntimeError:
+            problems = [compiled._problem, *(entry.problem for entry in compiled._entries.values())]
+            if (graph_break := next(filter(None, problems), None)) is None:
+                raise
+            reason = " ".join(str(graph_break).split())
+            raise PassOver(f"the {noun} runs eagerly, because {reason}") from None
+
+    def replay(call: Call) -> Results:
+        results, is_replayed = run(call)
+        if not is_replayed:
+            raise PassOver(f"the {noun} is traced again for other values")
+        return results
+
+    judge.situation = f"in a compiled {noun}"
+    if not any(run(traced)[1] for _ in range(_MAX_CALLS)):
+        raise PassOver("compile runs func eagerly, as it does in debug mode and under hooks")
+    judge.compare(new, f"in a replay of the {noun}", replay, otherwise="eagerly")

@@ -13,7 +13,8 @@ from chainer_lite.autograd.variable import Variable
 from chainer_lite.gradient_check.audit import Undecided
 from chainer_lite.gradient_check.checks import check_backward, check_double_backward
 from chainer_lite.gradient_check.op_checks.call import Call, Results, c_order
-from chainer_lite.gradient_check.op_checks.judge import Failure, Judge, PassOver, one_line
+from chainer_lite.gradient_check.op_checks.judge import Judge
+from chainer_lite.gradient_check.op_checks.outcomes import Failure, PassOver, one_line
 from chainer_lite.gradient_check.op_checks.variations import (
     direction,
     names_of,

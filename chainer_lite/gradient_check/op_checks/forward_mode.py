@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,18 +14,27 @@ from chainer_lite.autograd.op import rule_of
 from chainer_lite.autograd.transposing import NoForwardRule
 from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.gradient_check.op_checks.call import Call, Results, c_order, on_host
-from chainer_lite.gradient_check.op_checks.judge import Judge, PassOver
+from chainer_lite.gradient_check.op_checks.call import (
+    Call,
+    Results,
+    c_order,
+    in_float64,
+    on_host,
+    scale_of,
+)
+from chainer_lite.gradient_check.op_checks.judge import Judge
+from chainer_lite.gradient_check.op_checks.outcomes import PassOver
 from chainer_lite.gradient_check.op_checks.variations import (
     direction,
     names_of,
     proper_subsets,
     require_gradients,
-    weightings,
 )
 from chainer_lite.transforms import jvp, vmap
 
 _MAX_ENUMERATED = 256  # outputs of an op whose tangent costs a call of `backward` for each
+_BITS_IN_AN_ORDER = 6  # of magnitude
+_MAX_PARTS = 6  # of a sum, each of which costs a call
 
 
 def _push_forward(call: Call, tangents: Sequence[Any], keeps_graph: bool = True) -> list[Any]:
@@ -47,41 +56,100 @@ def _tangents(call: Call, seed: int = 0) -> list[Array]:
     return [c_order(direction(call, index, seed), call.devices[index]) for index in call.sources]
 
 
-def _dot(first: Sequence[Any], second: Sequence[Any]) -> Results:
-    """A term whose second factor is zero counts for nothing, even if the first is not finite."""
-    pairs = [(on_host(a).astype(float), on_host(b)) for a, b in zip(first, second, strict=True)]
-    total = math.fsum(float(np.sum(a * b.astype(float), where=b != 0)) for a, b in pairs)
-    return {"the derivative along a random direction": np.asarray(total)}
+def _tangents_of_outputs(call: Call, tangents: Sequence[Array]) -> list[Array]:
+    """From the host to the host, also through an op whose `backward` works on arrays."""
+    sent = [c_order(t, call.devices[i]) for i, t in zip(call.sources, tangents, strict=True)]
+    try:
+        found = _push_forward(call, sent)
+    except NoForwardRule:  # with a graph, it refuses to call `backward` for each element
+        outputs = [y for node in call.users_ops for y in outputs_of(node) if y is not None]
+        if sum(math.prod(y.shape or ()) for y in outputs) > _MAX_ENUMERATED:
+            raise PassOver(
+                "a backward works on arrays, so jvp would call it for each element"
+            ) from None
+        found = _push_forward(call, sent, keeps_graph=False)
+    return list(map(on_host, found))
+
+
+def _products(first: Iterable[Array], second: Iterable[Array]) -> list[Array]:
+    """A product whose second factor is zero is zero, even if the first is not finite."""
+    pairs = zip(map(in_float64, first), map(in_float64, second), strict=True)
+    return [np.where(b != 0, a * b, 0) for a, b in pairs]
+
+
+def _dot(first: Iterable[Array], second: Iterable[Array]) -> float:
+    return sum(float(terms.sum()) for terms in _products(first, second))
+
+
+def _small_parts(terms: Sequence[Array]) -> list[list[Array]]:
+    """For each order of magnitude below that of the largest term, masks of the terms in it."""
+    largest = max(map(scale_of, terms))
+    if not largest:
+        return []
+    orders = [np.floor((np.log2(largest) - np.log2(abs(x))) / _BITS_IN_AN_ORDER) for x in terms]
+    found = np.unique(np.concatenate([order[order > 0] for order in orders]))  # zeros: infinity
+    groups = np.array_split(found, min(found.size, _MAX_PARTS)) if found.size else []
+    return [[np.isin(order, group) for order in orders] for group in groups]
+
+
+def _masked(arrays: Iterable[Array], masks: Sequence[Array]) -> list[Array]:
+    return [np.where(mask, x, np.zeros_like(x)) for x, mask in zip(arrays, masks, strict=True)]
+
+
+def _gradients(call: Call) -> list[Array]:
+    return [call.results[name] for name in call.gradient_names]
 
 
 def forward_mode(call: Call, judge: Judge) -> None:
     """`gy . (J @ t)` must be `(J.T @ gy) . t`, for tangents of all the sources and of some."""
+    require_gradients(call)
+    _compare_modes(call, judge, splits_tangents=True)
+    for sources in proper_subsets(call.sources):
+        _compare_modes(call.but(sources=sources), judge, splits_tangents=False)
+
+
+def _compare_modes(call: Call, judge: Judge, splits_tangents: bool) -> None:
+    """Compare the whole sum, and the parts of it that its large terms would drown."""
+
+    @functools.cache
+    def tangents(seed: int) -> list[Array]:
+        return [direction(call, index, seed) for index in call.sources]
+
+    @functools.cache
+    def pushed(call: Call) -> list[Array]:
+        return _tangents_of_outputs(call, tangents(call.seed))
+
+    judge.situation = situation = f"by jvp, with tangents for {names_of(call, call.sources)}"
+    of_outputs = _products(pushed(call), call.weights.values())
+    of_inputs = _products(_gradients(call), tangents(call.seed))
+    # An infinite slope times the zeros of a part would be NaN.
+    is_finite = all(np.isfinite(terms).all() for terms in (*of_outputs, *of_inputs))
+    output_parts = _small_parts(of_outputs) if is_finite else []
+    input_parts = _small_parts(of_inputs) if is_finite and splits_tangents else []
 
     def by_jvp(call: Call) -> Results:
-        try:
-            tangents = _push_forward(call, _tangents(call))
-        except NoForwardRule:  # with a graph, it refuses to call `backward` for each element
-            outputs = [y for node in call.users_ops for y in outputs_of(node) if y is not None]
-            if sum(math.prod(y.shape or ()) for y in outputs) > _MAX_ENUMERATED:
-                raise PassOver(
-                    "a backward works on arrays, so jvp would call it for each element"
-                ) from None
-            tangents = _push_forward(call, _tangents(call), keeps_graph=False)
-        return _dot(tangents, list(call.weights.values()))
+        weights, whole = call.weights.values(), tangents(call.seed)
+        return _sums(
+            [_dot(pushed(call), weights)]
+            + [_dot(pushed(call), _masked(weights, masks)) for masks in output_parts]
+            + [_dot(_tangents_of_outputs(call, _masked(whole, m)), weights) for m in input_parts]
+        )
 
     def by_backward(call: Call) -> Results:
-        return _dot([call.results[name] for name in call.gradient_names], _tangents(call))
+        whole = tangents(call.seed)
+        weights = [_masked(call.weights.values(), masks) for masks in output_parts]
+        parts = [call.but(weights=dict(zip(call.weights, w, strict=True))) for w in weights]
+        return _sums(
+            [_dot(_gradients(part), whole) for part in (call, *parts)]
+            + [_dot(_gradients(call), _masked(whole, masks)) for masks in input_parts]
+        )
 
-    require_gradients(call)
-    for weighted in weightings(call):
-        for sources in (call.sources, *proper_subsets(call.sources)):
-            judge.compare(
-                weighted.but(sources=sources),
-                f"by jvp, with tangents for {names_of(call, sources)}",
-                by_jvp,
-                by_backward,
-                otherwise="by backward",
-            )
+    judge.compare(call, situation, by_jvp, by_backward, otherwise="by backward")
+
+
+def _sums(sums: Sequence[float]) -> Results:
+    name = "the derivative along a random direction"
+    return {name + ", in parts of falling size" * (len(sums) > 1): np.squeeze(sums)}
 
 
 class _LinearMap(NamedTuple):

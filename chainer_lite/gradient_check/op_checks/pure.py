@@ -17,6 +17,7 @@ from chainer_lite.backends.arrays import Array, as_plain, is_array
 from chainer_lite.backends.devices import Device
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.configuration import config, using_config
+from chainer_lite.gradient_check.op_checks.outcomes import Failure
 from chainer_lite.gradient_check.op_checks.state import LinkState, seed_generators, standing_in
 from chainer_lite.gradient_check.sandbox import Sandbox, watching_links
 from chainer_lite.model.link import Link
@@ -39,13 +40,17 @@ def is_operand(value: object) -> bool:
     return is_array(as_array(value))
 
 
-def _input_operands(name: str, value: Any) -> Iterator[Operand]:
-    if isinstance(value, dict | tuple | list):
-        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _input_operands(f"{name}[{key!r}]", part)
-    elif is_operand(value):
-        array = np.asarray(value) if isinstance(value, np.generic) else as_plain(as_array(value))
-        yield Operand(name, array, is_float(array.dtype) and getattr(value, "requires_grad", True))
+def _named_leaves(name: str, tree: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(tree, dict | tuple | list):
+        for key, part in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from _named_leaves(f"{name}[{key!r}]", part)
+    elif tree is not None:
+        yield name, tree
+
+
+def _input_operand(name: str, value: Any) -> Operand:
+    array = np.asarray(value) if isinstance(value, np.generic) else as_plain(as_array(value))
+    return Operand(name, array, is_float(array.dtype) and getattr(value, "requires_grad", True))
 
 
 def _as_output(value: Any) -> Variable:
@@ -89,7 +94,10 @@ class PureFunction:
         self._link_hooks = config._link_hooks
         self._states: dict[Link, LinkState] = {}
         self.captured: list[Variable] = []
-        self.operands = list(_input_operands("inputs", inputs))
+        self.operands = [
+            _input_operand(name, x) for name, x in _named_leaves("inputs", inputs) if is_operand(x)
+        ]
+        self._output_names: tuple[str, ...] = ()
         self.input_count = len(self.operands)
         with _Protection(Sandbox(None, undo)):
             self._discover()
@@ -100,11 +108,21 @@ class PureFunction:
 
     def apply(self, inputs: Sequence[Variable]) -> list[Variable]:
         """Call func in whatever state things are. Return its outputs, apart from None."""
+        outputs = self._named_outputs(inputs)
+        if tuple(outputs) != self._output_names:
+            raise Failure(
+                f"func has returned {', '.join(outputs) or 'no array'} in this check, but "
+                f"{', '.join(self._output_names) or 'no array'} at first."
+            )
+        return list(outputs.values())
+
+    def _named_outputs(self, inputs: Sequence[Variable]) -> dict[str, Variable]:
         arguments = leaves(self._inputs)
         for place, x in zip(self._places, inputs, strict=True):
             arguments[place] = x
-        results = leaves(self._func(*with_leaves(self._inputs, arguments)))
-        return [y for y in map(_as_output, results) if y._array is not None]
+        results = _named_leaves("result", self._func(*with_leaves(self._inputs, arguments)))
+        outputs = {name: _as_output(value) for name, value in results}
+        return {name: y for name, y in outputs.items() if y._array is not None}
 
     @contextlib.contextmanager
     def prepared(self, variables: Sequence[Variable], seed: int = 0) -> Iterator[None]:
@@ -192,12 +210,14 @@ class PureFunction:
 
         variables = self._new_variables()
         with self.prepared(variables), watching_links(on_use):
-            return self.apply(variables), used
+            outputs = self._named_outputs(variables)
+        self._output_names = tuple(outputs)
+        return list(outputs.values()), used
 
     def _borrow(self, link: Link) -> LinkState:
         """Let a link work on copies of its arrays until `undo`."""
         state = LinkState(link)
-        self._undo.callback(state.restore)
+        self._undo.callback(state.give_back)
         state.restore_copy()
         for _, param in link._own_params():
             node = VariableNode(param, param.name)

@@ -16,13 +16,8 @@ from chainer_lite.autograd.function_node import FunctionNode
 from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.configuration import force_backprop_mode
 from chainer_lite.gradient_check.op_checks.call import Call
-from chainer_lite.gradient_check.op_checks.judge import (
-    Failure,
-    Judge,
-    PassOver,
-    is_telling,
-    one_line,
-)
+from chainer_lite.gradient_check.op_checks.judge import Judge, is_telling
+from chainer_lite.gradient_check.op_checks.outcomes import Failure, PassOver, one_line
 from chainer_lite.gradient_check.op_checks.pure import PureFunction, is_operand
 from chainer_lite.gradient_check.op_checks.report import OpCheckError, OpReport
 from chainer_lite.gradient_check.op_checks.state import private_generators
@@ -155,6 +150,12 @@ class _Run:
             f"{name} is all zero or not finite, so agreement on it proves nothing"
             for name, array in results.items()
             if array.size and not is_telling(array)
+        ]
+        self._caveats += [
+            f"output {index} is not finite in {count} of {weight.size} elements, whose derivatives "
+            "are not checked"
+            for index, weight in self._call.weights.items()
+            if 0 < (count := np.count_nonzero(weight == 0)) < weight.size
         ]
 
     def _run(self, name: str) -> None:

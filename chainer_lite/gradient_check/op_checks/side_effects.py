@@ -2,22 +2,39 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping
 
 from chainer_lite.autograd.function_node import FunctionNode
 from chainer_lite.autograd.hooks import FunctionHook
 from chainer_lite.backends.arrays import Array, to_host
 from chainer_lite.configuration import no_backprop_mode
-from chainer_lite.gradient_check.op_checks.call import Call, Results
-from chainer_lite.gradient_check.op_checks.judge import Failure, Judge
-from chainer_lite.gradient_check.op_checks.variations import another_example, require_gradients
+from chainer_lite.gradient_check.op_checks.call import Call, Results, scale_of, units_of
+from chainer_lite.gradient_check.op_checks.examples import require_change, variation
+from chainer_lite.gradient_check.op_checks.judge import Judge
+from chainer_lite.gradient_check.op_checks.outcomes import Failure
+from chainer_lite.gradient_check.op_checks.tolerance import LAST_DIGITS, precision_of
+from chainer_lite.gradient_check.op_checks.variations import require_gradients
 
 
 def repeatable(call: Call, judge: Judge) -> None:
-    first, second = call.results, call.named(call.func(call.variables()))
-    # Measured noise would excuse any randomness, so these two methods ignore the point.
-    judge.compare(call, "in a second call", lambda _: second, lambda _: first, otherwise="at first")
-    judge.compare(call, "in a second call", Call.evaluate, otherwise="at first")
+    """Measured noise would excuse any randomness, so only a gradient that is noise gets that."""
+    output_scale = max((scale_of(call.results[f"output {i}"]) for i in call.weights), default=0)
+    noise = LAST_DIGITS * precision_of(call.arrays) * output_scale
+    noisy = {
+        name
+        for index, name in zip(call.sources, call.gradient_names, strict=True)
+        if scale_of(call.results[name]) * units_of(call.arrays[index]).max() <= noise
+    }
+
+    def again(are_noisy: bool, call: Call) -> Results:
+        return {name: x for name, x in call.evaluate().items() if (name in noisy) == are_noisy}
+
+    for are_noisy in (False, True) if noisy else (False,):
+        method = functools.partial(again, are_noisy)
+        judge.compare(
+            call, "in a second call", method, otherwise="at first", allows_noise=are_noisy
+        )
 
 
 def no_backprop(call: Call, judge: Judge) -> None:
@@ -30,7 +47,8 @@ def no_backprop(call: Call, judge: Judge) -> None:
 
 def independent_calls(call: Call, judge: Judge) -> None:
     """Make a second call between forward and backward, and read the results only at the end."""
-    other = another_example(call, 1, range(call.func.input_count)).reweighted(1)
+    example = variation(call, 1, range(call.func.input_count))(call)
+    other = example.reweighted(1)
 
     def interrupted(call: Call) -> Results:
         variables, count = call.variables(), call.func.input_count
@@ -43,6 +61,7 @@ def independent_calls(call: Call, judge: Judge) -> None:
         return call.named(outputs, gradients)
 
     judge.compare(call, "after a call on other inputs", interrupted)
+    require_change(call, [example], judge)
 
 
 def backward_twice(call: Call, judge: Judge) -> None:

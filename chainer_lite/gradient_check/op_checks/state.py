@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import random
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -15,18 +14,18 @@ from chainer_lite.autograd.variable_node import Contents, VariableNode
 from chainer_lite.backends.arrays import is_array
 from chainer_lite.backends.cupy_loader import load_cupy, why_no_gpu
 from chainer_lite.backends.dtypes import DType, is_float
+from chainer_lite.gradient_check.op_checks.snapshot import Snapshot
 from chainer_lite.model.link import Link
 
 
 class LinkState:
-    """A link's attributes as they are now, with the contents of its lists, dicts and sets."""
+    """A link's attributes as they are now, with all that they hold."""
 
     def __init__(self, link: Link) -> None:
         self._link, self._attributes = link, dict(vars(link))
-        self._contents = {
-            name: value.copy()
-            for name, value in self._attributes.items()
-            if type(value) in (list, dict, set)
+        # The link works on copies of the arrays among its attributes, so those need no saving.
+        self._snapshots = {
+            name: Snapshot(value) for name, value in self._attributes.items() if not is_array(value)
         }
 
     def restore(self, names: Iterable[str] | None = None) -> None:
@@ -36,11 +35,15 @@ class LinkState:
             if name not in self._attributes:
                 del attributes[name]
                 continue
-            value = attributes[name] = self._attributes[name]
-            if name in self._contents:
-                refill: Callable[[Any], None] = getattr(value, "extend", None) or value.update
-                value.clear()
-                refill(self._contents[name])
+            attributes[name] = self._attributes[name]
+            if name in self._snapshots:
+                self._snapshots[name].restore()
+
+    def give_back(self) -> None:
+        """Put all back, and the link's own random generators too, which no call rewinds."""
+        self.restore()
+        for snapshot in self._snapshots.values():
+            snapshot.rewind_generators()
 
     def restore_copy(self, dtype: DType | None = None) -> None:
         """Put all back, but with copies of the arrays. Persistent floats are cast to `dtype`."""

@@ -5,21 +5,25 @@ from __future__ import annotations
 import functools
 import importlib
 import importlib.util
+import traceback
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.function_node import FunctionNode
 from chainer_lite.autograd.graph import outputs_of
 from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.cupy_loader import why_no_gpu
 from chainer_lite.backends.devices import CPU, Device, gpu_or_current
-from chainer_lite.backends.dtypes import FLOAT32, DType, is_float
+from chainer_lite.backends.dtypes import DType, epsilon, is_float
 from chainer_lite.configuration import using_config
-from chainer_lite.gradient_check.op_checks.call import Call, Layout, Results, c_order, scale_of
-from chainer_lite.gradient_check.op_checks.judge import Failure, Judge, PassOver, one_line
+from chainer_lite.gradient_check.op_checks.call import ArrayMaker, Call, Results, c_order, scale_of
+from chainer_lite.gradient_check.op_checks.judge import Judge
+from chainer_lite.gradient_check.op_checks.outcomes import Failure, PassOver, one_line
+from chainer_lite.gradient_check.probe import least_normal
 
 
 def _require_same_draws(call: Call) -> None:
@@ -60,7 +64,7 @@ def _broadcast(values: Array, device: Device) -> Array:
     return view
 
 
-_LAYOUTS: dict[str, Layout] = {
+_LAYOUTS: dict[str, ArrayMaker] = {
     "in Fortran order": _fortran_order,
     "with gaps between their elements": _with_gaps,
     "with negative strides": _reversed,
@@ -100,7 +104,8 @@ def in_dtype(name: str, call: Call, judge: Judge) -> None:
     if not floats:
         raise PassOver("no input holds floats")
     if all(x.dtype == dtype for x in floats):
-        _check_dtype_is_kept(call, dtype)
+        if not _check_dtype_is_kept(call, dtype):
+            raise PassOver("it is the inputs' own dtype, and no op of yours returns floats for it")
         judge.has_evidence = True
         return
     _require_same_draws(call)
@@ -111,25 +116,28 @@ def in_dtype(name: str, call: Call, judge: Judge) -> None:
     rounded = call.but(arrays=[new.astype(old.dtype) for new, old in pairs])
     try:
         cast.func(cast.variables())
-        expected = rounded.results
+        _ = rounded.results
+    except Failure:
+        raise
     except Exception as error:
         raise PassOver(f"func refuses it ({one_line(error)})") from None
     if _mixed_dtypes(cast) and not _mixed_dtypes(call):
         raise PassOver("func gives an op an array of its own, which is not cast with the inputs")
     _check_dtype_is_kept(cast, dtype)
     own = " and ".join(sorted({x.dtype.name for x in floats}))
-    try:
-        judge.compare(
-            rounded,
-            f"in {name}",
-            lambda call: call.astype(dtype).results,
-            otherwise=f"in {own}",
-            casts=True,
-        )
-    except Failure:
-        if _are_in_range(expected.values(), dtype) and not _leaves_the_range(cast, dtype):
-            raise
-        raise PassOver(f"at these inputs func overflows or underflows {name}") from None
+    mismatches = judge.mismatches(
+        rounded,
+        f"in {name}",
+        lambda call: call.astype(dtype).results,
+        otherwise=f"in {own}",
+        casts=True,
+    )
+    failures = dict(mismatches)
+    for result, failure in failures.items():
+        if not _leaves_the_range(cast, result, rounded.results, dtype):
+            raise failure
+    if failures:
+        raise judge.dismiss(f"at these inputs func overflows or underflows {name}")
 
 
 def _float_dtypes(node: FunctionNode) -> set[DType]:
@@ -140,27 +148,35 @@ def _mixed_dtypes(call: Call) -> bool:
     return any(len(_float_dtypes(node)) > 1 for node in call.users_ops)
 
 
-def _check_dtype_is_kept(call: Call, dtype: DType) -> None:
+def _check_dtype_is_kept(call: Call, dtype: DType) -> bool:
+    """Return whether there was an output to check."""
+    has_checked = False
     for node in call.users_ops:
         for index, y in enumerate(outputs_of(node) if _float_dtypes(node) == {dtype} else ()):
-            if y is not None and y.dtype is not None and is_float(y.dtype) and y.dtype != dtype:
+            if y is None or y.dtype is None or not is_float(y.dtype):
+                continue
+            has_checked = True
+            if y.dtype != dtype:
                 raise Failure(
                     f"Output {index} of {node.label} is {y.dtype} for inputs of {dtype}.",
                     "A constant, a NumPy scalar or a new array has a dtype of its own. Cast the "
                     "result to the inputs' dtype, or refuse that in `check_type_forward`.",
                 )
+    return has_checked
 
 
 def _are_in_range(arrays: Iterable[Array], dtype: DType, power: int = 1) -> bool:
     """Tell whether the dtype holds this power of each array's scale with all its digits."""
-    limits = np.finfo(FLOAT32 if dtype.kind == "V" else dtype)  # bfloat16 has float32's range
-    low, high = float(limits.tiny) ** (1 / power), float(limits.max) ** (1 / power)
+    least = least_normal(epsilon(dtype))
+    low, high = least ** (1 / power), (4 / least) ** (1 / power)
     scales = [scale_of(array) for array in arrays if is_float(array.dtype)]
     return all(low <= scale <= high for scale in scales if scale)
 
 
-def _leaves_the_range(call: Call, dtype: DType) -> bool:
-    """Tell whether an intermediate result overflows, or underflows where that may matter."""
+def _leaves_the_range(call: Call, name: str, expected: Results, dtype: DType) -> bool:
+    """Tell whether a result, or a step on the way to it, overflows or underflows."""
+    if not _are_in_range([expected[name]], dtype):
+        return True
     # Near 1, a few elements underflow in any large array of float16, and do no harm.
     is_near_one = _are_in_range(call.arrays, dtype, power=4)
     errors: list[str] = []
@@ -169,8 +185,13 @@ def _leaves_the_range(call: Call, dtype: DType) -> bool:
         np.errstate(over="call", under="ignore" if is_near_one else "call"),
         np.errstate(call=lambda kind, flag: errors.append(kind)),
     ):
-        results = call.evaluate()
-    return bool(errors) or any(np.isinf(array).any() for array in results.values())
+        results = (call if name in call.gradient_names else call.but(sources=())).evaluate()
+    # A GPU reports nothing either, so an infinity in this result or in an output must tell.
+    return bool(errors) or any(
+        (np.isinf(array) & np.isfinite(expected[other])).any()
+        for other, array in results.items()
+        if other == name or (name in call.gradient_names and other not in call.gradient_names)
+    )
 
 
 # Devices
@@ -195,7 +216,8 @@ def gpu(call: Call, judge: Judge) -> None:
             except NotImplementedError as error:
                 raise PassOver(f"func does not run {there} ({one_line(error)})") from None
             except InvalidType as error:
-                if "different devices" not in str(error):
+                *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+                if frame.f_code is not device_context.__code__:
                     raise
                 raise PassOver(f"func has arrays of its own {here}") from None
             for index, y in enumerate(outputs):

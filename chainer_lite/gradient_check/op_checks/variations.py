@@ -1,8 +1,7 @@
-"""Other calls like the caller's, and choices among its operands."""
+"""Choices among the operands and outputs of a call, and directions in which to change it."""
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
 from collections.abc import Collection, Sequence
@@ -10,10 +9,9 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.gradient_check.op_checks.call import Call, random_weights, scale_of
-from chainer_lite.gradient_check.op_checks.judge import PassOver
+from chainer_lite.gradient_check.op_checks.call import Call, random_weights, scale_of, units_of
+from chainer_lite.gradient_check.op_checks.outcomes import PassOver
 
-_STEPS = (2.0**-2, 2.0**-5, 2.0**-8)  # the largest that keeps the inputs in the domain is taken
 _MAX_SUBSETS = 6  # all those of three things
 
 
@@ -42,29 +40,11 @@ def proper_subsets(items: Sequence[int]) -> list[tuple[int, ...]]:
     ]
 
 
-def another_example(call: Call, seed: int, indexes: Collection[int] | None = None) -> Call:
-    """A call with other floats in these operands, or in all, that stays in the domain."""
-    indexes = range(len(call.arrays)) if indexes is None else indexes
-    for step in _STEPS:
-        for low, high in ((1 - step, 1), (1, 1 + step)):
-            other = call.moved(low, high, seed, indexes)
-            with contextlib.suppress(Exception):
-                pairs = zip(other.results.values(), call.results.values(), strict=True)
-                if all(np.array_equal(np.isfinite(new), np.isfinite(old)) for new, old in pairs):
-                    return other
-    raise PassOver("no other inputs were found that give finite results of the same shapes")
-
-
-def power_of_two(number: float) -> float:
-    """The nearest one, or 1 for 0. Scaling by it rounds nothing."""
-    return 2.0 ** round(math.log2(number)) if number else 1.0
-
-
 def direction(call: Call, index: int, seed: int = 0) -> Array:
-    """A random change of an operand, in that operand's units."""
+    """A random change of an operand, in the units of each element."""
     array = call.arrays[index]
-    weights = random_weights(array.shape, seed, index, 1)
-    return np.asarray(weights * power_of_two(scale_of(array)) / 4, array.dtype)
+    units = np.exp2(np.round(np.log2(units_of(array))))  # scaling by these rounds nothing
+    return np.asarray(random_weights(array.shape, seed, index, 1) * units / 4, array.dtype)
 
 
 def weightings(call: Call) -> list[Call]:

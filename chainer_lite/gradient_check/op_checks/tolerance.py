@@ -1,0 +1,137 @@
+"""How far rounding can set each element of two results apart, in any units."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
+
+import numpy as np
+
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, epsilon, is_float
+from chainer_lite.gradient_check.op_checks.call import Call, Results, magnitudes, scale_of
+from chainer_lite.gradient_check.probe import least_normal
+from chainer_lite.gradient_check.scales import median
+
+Method: TypeAlias = Callable[[Call], Results]
+
+LAST_DIGITS = (
+    16  # epsilons. A tail, such as `1 - p` near 1, keeps the error that it has when large.
+)
+_LEAST_TOLERANCE = 1e-6  # an op on float64 may work in float32 inside
+_OF_THE_SWING = 1 / 32  # what a long sum of numbers with a large offset may lose
+_TRIALS = 12  # of moving the last digits
+_MARGIN = 4  # times the largest change that those cause
+_SIZES = (1, 1, 1 / 4, 1, 1 / 32, 1 / 256)  # of redrawn operands. The small ones lead out of tails.
+
+
+def precision_of(arrays: Iterable[Array]) -> float:
+    """The coarsest epsilon among the floats."""
+    return max(epsilon(dtype) for dtype in {FLOAT64, *(x.dtype for x in arrays)} if is_float(dtype))
+
+
+def gaps_between(a: Array, b: Array) -> Array:
+    """`abs(a - b)`, but 0 between equal infinities or NaNs, and infinite between others."""
+    a, b = (x.astype(np.complex128 if x.dtype.kind == "c" else np.float64) for x in (a, b))
+    gaps = abs(a - b)
+    are_same = (a == b) | (np.isnan(a) & np.isnan(b))
+    return np.where(are_same, 0, np.where(np.isnan(gaps), np.inf, gaps))
+
+
+class _Samples:
+    """What a method gives at some other points, each of which is evaluated when first needed."""
+
+    def __init__(self, method: Method, point: Callable[[int], Call], count: int) -> None:
+        @functools.cache
+        def results_at(number: int) -> Results:
+            with contextlib.suppress(Exception):  # the point may lie outside the domain
+                return method(point(number))
+            return {}
+
+        self._results_at, self._count = results_at, count
+
+    def like(self, name: str, base: Array) -> Iterator[Array]:
+        for results in map(self._results_at, range(self._count)):
+            if name in results and results[name].shape == base.shape:
+                yield results[name]
+
+
+class Tolerance:
+    """The bounds for one comparison of `variant(call)`, the actual results, with the expected."""
+
+    def __init__(
+        self, call: Call, reference: Method, variant: Method, expected: Results, actual: Results
+    ) -> None:
+        self._expected, self._actual = expected, actual
+        self._precision = precision_of([*call.arrays, *expected.values(), *actual.values()])
+        self._relative = max(math.sqrt(self._precision), _LEAST_TOLERANCE)
+        jittered = functools.partial(call.jittered, self._precision)
+        self._redrawn = _Samples(reference, lambda n: call.redrawn(_SIZES[n], n + 1), len(_SIZES))
+        self._references = _Samples(reference, jittered, _TRIALS)
+        self._variants = _Samples(variant, jittered, _TRIALS)
+
+    def bounds(self, name: str, allows_noise: bool) -> Iterator[Array]:
+        """Bounds on each element's gap, any of which excuses it. Most cost a call, so stop early.
+
+        An element that is small by chance is measured against the usual ones, and one that is small
+        wherever the operands are drawn against itself. An offset that never moves does not count.
+        """
+        want, got = self._expected[name], self._actual[name]
+        sizes, scale = magnitudes(want), scale_of(want)
+        reach, of_zeros = np.full(want.shape, scale), 0.0
+        if want.dtype.kind not in "biu":
+            last_digits = min(LAST_DIGITS * self._precision, self._relative)
+            if precision_of([got]) > precision_of([want]):  # so small elements may be lost
+                yield np.maximum(last_digits * sizes, np.minimum(sizes, last_digits * scale))
+                yield np.asarray(min(least_normal(self._precision), last_digits * scale))
+            yield _MARGIN * max(self._precision, _precision_shown_by(want)) * sizes
+            usual = median(sizes[sizes > 0]) if scale else 0.0
+            of_zeros = max(self._relative * usual, last_digits * scale)
+            for reach, swing in self._extents(name):
+                half_the_digits = self._relative * np.maximum(sizes, np.minimum(reach, usual))
+                yield np.minimum(half_the_digits, max(_OF_THE_SWING, 2 * self._relative) * swing)
+                yield last_digits * np.minimum(reach, swing)
+        if allows_noise:
+            yield from self._noise_bounds(name, reach, of_zeros)
+
+    def _extents(self, name: str) -> Iterator[tuple[Array, Array]]:
+        """Growing estimates of how large each element gets, up to the largest, and how it swings."""
+        want = self._expected[name]
+        reach, scale = magnitudes(want), scale_of(want)
+        swing, is_unknown = np.zeros(want.shape), np.ones(want.shape, bool)
+        for other in self._redrawn.like(name, want):
+            reach = np.clip(magnitudes(other), reach, scale)
+            swing = np.maximum(swing, magnitudes(gaps_between(other, want)))
+            is_unknown &= ~np.isfinite(other)
+            yield reach, swing
+        is_constant = swing <= LAST_DIGITS * self._precision * reach
+        yield np.where(is_unknown, scale, reach), np.where(is_constant, np.inf, swing)
+
+    def _noise_bounds(self, name: str, reach: Array, of_zeros: float) -> Iterator[Array]:
+        """How far the results move with the last digits of the operands and upstream gradients.
+
+        It is infinite at the edge of the domain, where rounding decides what is finite.
+        """
+        want, got, noise = self._expected[name], self._actual[name], 0.0
+        scale = scale_of(want)
+        shares = reach / scale if scale else np.ones(want.shape)
+        for other in self._references.like(name, want):
+            moves = _MARGIN * gaps_between(other, want)
+            noise = max(noise, scale_of(moves))
+            yield np.maximum(moves, noise * shares)
+            yield np.where(moves >= reach, of_zeros, 0)  # what always cancels has no units
+        # A variant that reads the wrong memory, or loses its digits, is noisy too. That excuses
+        # only the last digits, unless the expected result is nothing but noise.
+        limit = np.inf if noise >= scale else LAST_DIGITS * self._precision * scale
+        for other in self._variants.like(name, got):
+            moves = _MARGIN * magnitudes(gaps_between(other, got))
+            yield np.minimum(np.maximum(moves, moves.max() * shares), limit)
+
+
+def _precision_shown_by(array: Array) -> float:
+    """That of float32 for a float64 array that holds no more digits."""
+    is_widened = array.dtype == FLOAT64 and np.array_equal(array, array.astype(FLOAT32))
+    return epsilon(FLOAT32 if is_widened else FLOAT64)
