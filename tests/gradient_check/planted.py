@@ -279,9 +279,7 @@ class HasAShortcutForInference(Right):
         return super().forward(inputs) if ch.config.enable_backprop else (x * abs(x) * w,)
 
 
-@planted(
-    "no_backprop", r"returned result\[0\] in this check, but result\[0\], result\[1\] at", ["vmap"]
-)
+@planted("no_backprop", r"returned result\[0\] in this check, but result\[0\], result\[1\] at")
 def drops_an_output_for_inference(x, w):
     return x * x * w, (x * w if ch.config.enable_backprop else None)
 

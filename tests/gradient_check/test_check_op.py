@@ -131,6 +131,15 @@ def test_tails_cancellation_and_mixed_units(func, x, dtype):
     assert {"layouts", "jvp", "vmap", "jacobian"} < set(report.passed)
 
 
+@pytest.mark.parametrize("margin", [8, 12])
+def test_a_result_that_is_all_in_a_tail(margin):
+    x = (abs(point()[0]) + margin * np.eye(3, 4)).astype("f")
+    report = check_op(
+        F.softmax_cross_entropy, x, np.arange(3), skip=["backward", "double_backward"]
+    )
+    assert {"float64", "jvp", "vmap"} < set(report.passed)
+
+
 def test_arguments_of_every_kind():
     def func(xs, options, labels, nothing, factor, constant):
         assert (nothing, options["axis"], options["name"], factor) == (None, 1, "loss", 0.5)
@@ -222,16 +231,15 @@ def test_compile_must_replay_the_new_values(monkeypatch):
 
 
 def test_examples_with_the_same_results_prove_nothing():
-    report = check_op(F.sum, np.array([3, 0, 7]))
+    report = check_op(F.max, np.array([3, 0, 7]))
     for name in ("independent_calls", "vmap", "compile"):
         assert "change the results" in report.passed_over[name]
 
 
 def test_an_operand_that_cannot_be_permuted_keeps_its_order():
-    report = check_op(
-        lambda a, x: F.matmul(F.cholesky(a), x), np.eye(3) + 0.1, uniform(3, 2, dtype="d")
-    )
-    assert {"independent_calls", "vmap", "compile"} < set(report.passed)
+    checks = "independent_calls", "vmap", "compile"
+    a, x = np.eye(3) + 0.1, uniform(3, 2, dtype="d")
+    assert check_op(lambda a, x: F.cholesky(a) @ x, a, x, skip=only(*checks)).passed == checks
 
 
 def test_the_inputs_own_dtype_is_proved_only_of_your_ops():
@@ -413,12 +421,15 @@ def test_nested_state_is_the_same_for_each_call_and_afterwards():
             self.generator.random()
             return x * self.sums[0]["x"][0] * self.last[-1] * self.total.array * self.meter.count
 
+    def state():
+        return pickle.dumps((link.sums, link.last, link.total, link.meter, link.generator))
+
     link = Tracking()
-    before = pickle.dumps(link)
+    before = state()
     assert (
         len(check_op(link, uniform(3, dtype="d"), skip=only("repeatable", "backward")).passed) == 2
     )
-    assert pickle.dumps(link) == before
+    assert state() == before
 
 
 def test_the_verdict_is_repeatable():

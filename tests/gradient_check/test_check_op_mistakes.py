@@ -128,6 +128,7 @@ def test_integer_examples_that_are_mixed_up():
     [
         (F.log, lambda x: 1 / x, [1e-9, 300, 1e3]),
         (F.square, lambda x: 2 * x, [1e5, 1, 3]),
+        (lambda x: x**-3, lambda x: -3 * x**-4, [1e-3, 1, 2]),
         (F.exp, F.exp, [8, -5, -4]),
     ],
 )

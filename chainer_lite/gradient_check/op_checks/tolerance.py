@@ -26,6 +26,7 @@ _OF_THE_SWING = 1 / 32  # what a long sum of numbers with a large offset may los
 _TRIALS = 12  # of moving the last digits
 _MARGIN = 4  # times the largest change that those cause
 _SIZES = (1, 1, 1 / 4, 1, 1 / 32, 1 / 256)  # of redrawn operands. The small ones lead out of tails.
+_NEAR_ZERO = [(size, seed) for seed in (1, 2) for size in (2.0**-8, 2.0**-10)]
 
 
 def precision_of(arrays: Iterable[Array]) -> float:
@@ -68,8 +69,13 @@ class Tolerance:
         self._expected, self._actual = expected, actual
         self._precision = precision_of([*call.arrays, *expected.values(), *actual.values()])
         self._relative = max(math.sqrt(self._precision), _LEAST_TOLERANCE)
+        self._last_digits = min(LAST_DIGITS * self._precision, self._relative)
+        self._arrays = [*call.arrays, *expected.values()]
         jittered = functools.partial(call.jittered, self._precision)
         self._redrawn = _Samples(reference, lambda n: call.redrawn(_SIZES[n], n + 1), len(_SIZES))
+        self._near_zero = _Samples(
+            reference, lambda n: call.redrawn(*_NEAR_ZERO[n]), len(_NEAR_ZERO)
+        )
         self._references = _Samples(reference, jittered, _TRIALS)
         self._variants = _Samples(variant, jittered, _TRIALS)
 
@@ -79,23 +85,43 @@ class Tolerance:
         An element that is small by chance is measured against the usual ones, and one that is small
         wherever the operands are drawn against itself. An offset that never moves does not count.
         """
-        want, got = self._expected[name], self._actual[name]
+        want = self._expected[name]
         sizes, scale = magnitudes(want), scale_of(want)
         reach, of_zeros = np.full(want.shape, scale), 0.0
         if want.dtype.kind not in "biu":
-            last_digits = min(LAST_DIGITS * self._precision, self._relative)
-            if precision_of([got]) > precision_of([want]):  # so small elements may be lost
-                yield np.maximum(last_digits * sizes, np.minimum(sizes, last_digits * scale))
-                yield np.asarray(min(least_normal(self._precision), last_digits * scale))
-            yield _MARGIN * max(self._precision, _precision_shown_by(want)) * sizes
+            yield self._of_a_sum(want) * sizes
+            yield self._of_a_cast(name)
             usual = median(sizes[sizes > 0]) if scale else 0.0
-            of_zeros = max(self._relative * usual, last_digits * scale)
+            of_zeros = max(self._relative * usual, self._last_digits * scale)
             for reach, swing in self._extents(name):
                 half_the_digits = self._relative * np.maximum(sizes, np.minimum(reach, usual))
                 yield np.minimum(half_the_digits, max(_OF_THE_SWING, 2 * self._relative) * swing)
-                yield last_digits * np.minimum(reach, swing)
+                yield self._last_digits * np.minimum(reach, swing)
+            yield from self._of_tails(name)
         if allows_noise:
             yield from self._noise_bounds(name, reach, of_zeros)
+
+    def _of_a_sum(self, want: Array) -> float:
+        """The relative error of a sum with as many terms as the shapes suggest."""
+        terms = max(max(4, x.size // want.size, *x.shape) for x in self._arrays)
+        return min(terms * max(self._precision, _precision_shown_by(want)), self._relative)
+
+    def _of_a_cast(self, name: str) -> Array:
+        """The narrower of two dtypes may lose what is below the largest element's last digits."""
+        wide, narrow = sorted((self._expected[name], self._actual[name]), key=lambda x: -x.itemsize)
+        if wide.dtype == narrow.dtype:
+            return np.zeros(())
+        sizes = magnitudes(wide)
+        lost = np.maximum(sizes, least_normal(self._precision))
+        return np.clip(lost, self._last_digits * sizes, self._last_digits * scale_of(wide))
+
+    def _of_tails(self, name: str) -> Iterator[Array]:
+        """A result that is all in a tail is large near zero. Unlike a pole, it levels off there."""
+        want = self._expected[name]
+        others = self._near_zero.like(name, want)
+        for near, nearer in zip(others, others, strict=False):
+            height = np.minimum(magnitudes(near), magnitudes(gaps_between(near, want)))
+            yield self._last_digits * height * (gaps_between(near, nearer) <= height / 2)
 
     def _extents(self, name: str) -> Iterator[tuple[Array, Array]]:
         """Growing estimates of how large each element gets, up to the largest, and how it swings."""
