@@ -123,6 +123,7 @@ def test_infinite_outputs_are_compared_but_not_differentiated():
         (lambda x: x[1:] - x[:-1], np.sin(np.arange(2000))),
         (F.softmax, np.outer([1, -2, 3], [5, -3, 0.1, 9])),
         (lambda x: F.matmul(x, x), np.outer([1e5, -1, 1e-3], [1, 2e-3, -30])),
+        (lambda x: F.qr(x)[0], np.sin(np.arange(6.0) + 1).reshape(2, 3)),
         (lambda x: F.mean(x + 1000, 0), np.sin(np.arange(2000)).reshape(-1, 2)),
     ],
 )
@@ -231,7 +232,7 @@ def test_compile_must_replay_the_new_values(monkeypatch):
 
 
 def test_examples_with_the_same_results_prove_nothing():
-    report = check_op(F.max, np.array([3, 0, 7]))
+    report = check_op(lambda n: F.sum(F.cast(n, "f")), np.array([3, 0, 7]))
     for name in ("independent_calls", "vmap", "compile"):
         assert "change the results" in report.passed_over[name]
 

@@ -137,7 +137,7 @@ def test_a_wrong_tangent_of_small_elements(func, slope, x, dtype, total):
     class Wrong(ch.FunctionNode):
         def forward(self, inputs):
             self.retain_inputs((0,))
-            return (func(inputs[0]).array,)
+            return (func(ch.as_variable(inputs[0])).array,)
 
         def backward(self, indexes, gys):
             return (gys[0] * slope(*self.get_retained_inputs()),)

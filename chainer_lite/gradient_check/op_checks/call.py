@@ -187,12 +187,15 @@ class Call:
         weights = {i: w * rng.uniform(low, high, w.shape) for i, w in self.weights.items()}
         return self.moved(low, high, seed, range(len(self.arrays))).but(weights=weights)
 
-    def redrawn(self, size: float, seed: int) -> Call:
-        """Draw all anew. Each float keeps its sign, and gets up to `size` of its units."""
+    def scaled(self, factor: float) -> Call:
+        return self._with_floats(range(len(self.arrays)), lambda x: x * factor)
+
+    def redrawn(self, seed: int) -> Call:
+        """Draw all anew. Each float keeps its sign, and gets a magnitude of up to its unit."""
         rng = np.random.default_rng(seed)
 
         def draw(x: Array) -> Array:
-            return np.sign(x) * units_of(x) * rng.uniform(size / 4, size, x.shape)
+            return np.asarray(np.sign(x) * units_of(x) * rng.uniform(1 / 4, 1, x.shape))
 
         return self._with_floats(range(len(self.arrays)), draw).reweighted(seed).but(seed=seed)
 

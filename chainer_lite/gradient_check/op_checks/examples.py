@@ -48,7 +48,7 @@ def _search(call: Call, seed: int, indexes: tuple[int, ...]) -> Variation:
 
     ranges = [ends for step in _STEPS for ends in ((1 - step, 1), (1, 1 + step))]
     orders = {i: _far_order(call.arrays[i], seed) for i in indexes if call.arrays[i].size > 1}
-    if found := attempt(*ranges[0], orders):
+    if found := attempt(1 - _STEPS[0], 1, orders):
         return found
     for low, high in ranges:
         if found := attempt(low, high, {}):

@@ -23,7 +23,7 @@ from chainer_lite.configuration import using_config
 from chainer_lite.gradient_check.op_checks.call import ArrayMaker, Call, Results, c_order, scale_of
 from chainer_lite.gradient_check.op_checks.judge import Judge
 from chainer_lite.gradient_check.op_checks.outcomes import Failure, PassOver, one_line
-from chainer_lite.gradient_check.probe import least_normal
+from chainer_lite.gradient_check.scales import least_normal
 
 
 def _require_same_draws(call: Call) -> None:

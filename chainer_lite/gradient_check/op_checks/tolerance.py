@@ -13,8 +13,7 @@ import numpy as np
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, epsilon, is_float
 from chainer_lite.gradient_check.op_checks.call import Call, Results, magnitudes, scale_of
-from chainer_lite.gradient_check.probe import least_normal
-from chainer_lite.gradient_check.scales import median
+from chainer_lite.gradient_check.scales import least_normal, median
 
 Method: TypeAlias = Callable[[Call], Results]
 
@@ -24,9 +23,10 @@ LAST_DIGITS = (
 _LEAST_TOLERANCE = 1e-6  # an op on float64 may work in float32 inside
 _OF_THE_SWING = 1 / 32  # what a long sum of numbers with a large offset may lose
 _TRIALS = 12  # of moving the last digits
+_NUDGES = 6  # of moving half of the digits
 _MARGIN = 4  # times the largest change that those cause
-_SIZES = (1, 1, 1 / 4, 1, 1 / 32, 1 / 256)  # of redrawn operands. The small ones lead out of tails.
-_NEAR_ZERO = [(size, seed) for seed in (1, 2) for size in (2.0**-8, 2.0**-10)]
+_REDRAWS = 5
+_SHRINKS = 4  # of the operands, to a quarter each time
 
 
 def precision_of(arrays: Iterable[Array]) -> float:
@@ -72,9 +72,10 @@ class Tolerance:
         self._last_digits = min(LAST_DIGITS * self._precision, self._relative)
         self._arrays = [*call.arrays, *expected.values()]
         jittered = functools.partial(call.jittered, self._precision)
-        self._redrawn = _Samples(reference, lambda n: call.redrawn(_SIZES[n], n + 1), len(_SIZES))
-        self._near_zero = _Samples(
-            reference, lambda n: call.redrawn(*_NEAR_ZERO[n]), len(_NEAR_ZERO)
+        self._redrawn = _Samples(reference, lambda n: call.redrawn(n + 1), _REDRAWS)
+        self._shrunk = _Samples(reference, lambda n: call.scaled(4.0 ** -(n + 1)), _SHRINKS)
+        self._nudged = _Samples(
+            reference, functools.partial(call.jittered, self._relative), _NUDGES
         )
         self._references = _Samples(reference, jittered, _TRIALS)
         self._variants = _Samples(variant, jittered, _TRIALS)
@@ -87,19 +88,22 @@ class Tolerance:
         """
         want = self._expected[name]
         sizes, scale = magnitudes(want), scale_of(want)
-        reach, of_zeros = np.full(want.shape, scale), 0.0
+        reach = np.full(want.shape, scale)
         if want.dtype.kind not in "biu":
             yield self._of_a_sum(want) * sizes
             yield self._of_a_cast(name)
             usual = median(sizes[sizes > 0]) if scale else 0.0
-            of_zeros = max(self._relative * usual, self._last_digits * scale)
             for reach, swing in self._extents(name):
                 half_the_digits = self._relative * np.maximum(sizes, np.minimum(reach, usual))
                 yield np.minimum(half_the_digits, max(_OF_THE_SWING, 2 * self._relative) * swing)
                 yield self._last_digits * np.minimum(reach, swing)
-            yield from self._of_tails(name)
+            # An element that has cancelled to 0, or to noise, shows no units of its own.
+            for other in self._nudged.like(name, want):
+                has_cancelled = _MARGIN * gaps_between(other, want) >= sizes
+                yield has_cancelled * max(self._relative * usual, self._last_digits * scale)
+            yield self._of_a_tail(name)
         if allows_noise:
-            yield from self._noise_bounds(name, reach, of_zeros)
+            yield from self._noise_bounds(name, reach)
 
     def _of_a_sum(self, want: Array) -> float:
         """The relative error of a sum with as many terms as the shapes suggest."""
@@ -115,16 +119,20 @@ class Tolerance:
         lost = np.maximum(sizes, least_normal(self._precision))
         return np.clip(lost, self._last_digits * sizes, self._last_digits * scale_of(wide))
 
-    def _of_tails(self, name: str) -> Iterator[Array]:
-        """A result that is all in a tail is large near zero. Unlike a pole, it levels off there."""
+    def _of_a_tail(self, name: str) -> Array:
+        """An element in a tail grows as the operands shrink. Unlike a pole, it then levels off."""
         want = self._expected[name]
-        others = self._near_zero.like(name, want)
-        for near, nearer in zip(others, others, strict=False):
-            height = np.minimum(magnitudes(near), magnitudes(gaps_between(near, want)))
-            yield self._last_digits * height * (gaps_between(near, nearer) <= height / 2)
+        heights = [magnitudes(gaps_between(x, want)) for x in self._shrunk.like(name, want)]
+        if len(heights) < 2:
+            return np.zeros(())
+        height = np.max(heights[:-1], axis=0)
+        # Only an exponential tail can be so deep that no element of the result has left it.
+        is_steep = heights[0] >= 8 * magnitudes(want)
+        credible = np.where(is_steep, height, np.minimum(height, scale_of(want)))
+        return np.where(heights[-1] <= 2 * height, self._last_digits * credible, 0)
 
     def _extents(self, name: str) -> Iterator[tuple[Array, Array]]:
-        """Growing estimates of how large each element gets, up to the largest, and how it swings."""
+        """Growing estimates of how large each element gets, up to the scale, and of its swing."""
         want = self._expected[name]
         reach, scale = magnitudes(want), scale_of(want)
         swing, is_unknown = np.zeros(want.shape), np.ones(want.shape, bool)
@@ -136,7 +144,7 @@ class Tolerance:
         is_constant = swing <= LAST_DIGITS * self._precision * reach
         yield np.where(is_unknown, scale, reach), np.where(is_constant, np.inf, swing)
 
-    def _noise_bounds(self, name: str, reach: Array, of_zeros: float) -> Iterator[Array]:
+    def _noise_bounds(self, name: str, reach: Array) -> Iterator[Array]:
         """How far the results move with the last digits of the operands and upstream gradients.
 
         It is infinite at the edge of the domain, where rounding decides what is finite.
@@ -148,7 +156,6 @@ class Tolerance:
             moves = _MARGIN * gaps_between(other, want)
             noise = max(noise, scale_of(moves))
             yield np.maximum(moves, noise * shares)
-            yield np.where(moves >= reach, of_zeros, 0)  # what always cancels has no units
         # A variant that reads the wrong memory, or loses its digits, is noisy too. That excuses
         # only the last digits, unless the expected result is nothing but noise.
         limit = np.inf if noise >= scale else LAST_DIGITS * self._precision * scale
