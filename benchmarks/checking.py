@@ -36,25 +36,26 @@ def first(func, x, params=(), fill=None):
     return lambda: gradient_check.check_backward(func, x, gy, params)
 
 
-def second(func, x):
-    gy, ggx = draw(*func(x).shape, dtype=x.dtype), draw(*x.shape, dtype=x.dtype)
-    return lambda: gradient_check.check_double_backward(func, x, gy, ggx)
+def second(func, x, params=()):
+    gy = draw(*func(x).shape, dtype=x.dtype)
+    ggx, *ggs = [draw(*each.shape, dtype=x.dtype) for each in (x, *params)]
+    return lambda: gradient_check.check_double_backward(func, x, gy, ggx, params, ggs)
 
 
-def of_model(x, *layers):
+def of_model(check, x, *layers):
     model = chainer_lite.Sequential(*layers)
-    return first(model, x, tuple(model.params()))
+    return check(model, x, tuple(model.params()))
 
 
-def classifier():
+def classifier(check):
     labels = RNG.integers(10, size=32)
     layers = L.Linear(100, 100), F.relu, L.Linear(100, 10)
-    return of_model(draw(32, 100), *layers, lambda y: F.softmax_cross_entropy(y, labels))
+    return of_model(check, draw(32, 100), *layers, lambda y: F.softmax_cross_entropy(y, labels))
 
 
-def convolution_block():
+def convolution_block(check):
     layers = L.Convolution2D(3, 8, 3), L.BatchNormalization(8), F.relu
-    return of_model(draw(4, 3, 12, 12), *layers)
+    return of_model(check, draw(4, 3, 12, 12), *layers)
 
 
 CHECKS = {
@@ -64,12 +65,14 @@ CHECKS = {
     "tanh, 100,000 elements": lambda: first(F.tanh, draw(100, 1000)),
     "tanh, float32 only": lambda: first(only_float32, draw(10, 10)),
     "softmax": lambda: first(F.softmax, draw(32, 100)),
-    "linear layer": lambda: of_model(draw(5, 4), L.Linear(4, 3)),
-    "classifier": classifier,
-    "convolution block": convolution_block,
+    "linear layer": lambda: of_model(first, draw(5, 4), L.Linear(4, 3)),
+    "classifier": lambda: classifier(first),
+    "convolution block": lambda: convolution_block(first),
     "tanh, second": lambda: second(F.tanh, draw(3, 4)),
     "relu, second": lambda: second(F.relu, draw(10, 10)),
     "softmax, second": lambda: second(F.softmax, draw(32, 100)),
+    "classifier, second": lambda: classifier(second),
+    "convolution block, second": lambda: convolution_block(second),
 }
 
 
@@ -91,12 +94,12 @@ def main():
 
     roots = pathlib.Path(__file__).parents[1], args.baseline
     paths = [{"PYTHONPATH": str(root.resolve())} for root in roots]
-    print(f"{'check':24} {'here':>12} {'baseline':>12}  ratio")
+    print(f"{'check':26} {'here':>12} {'baseline':>12}  ratio")
     for name in CHECKS:
         sides = [Contestant("checking", {"name": name}, environment=path) for path in paths]
         here, baseline = compare(sides, args.turns)
         times = [f"{result.milliseconds:9.2f} ms" for result in (here, baseline)]
-        print(f"{name:24}", *times, f"{here.ratio:5.2f}x", flush=True)
+        print(f"{name:26}", *times, f"{here.ratio:5.2f}x", flush=True)
 
 
 if __name__ == "__main__":
