@@ -53,8 +53,8 @@ def classifier(check):
     return of_model(check, draw(32, 100), *layers, lambda y: F.softmax_cross_entropy(y, labels))
 
 
-def convolution_block(check):
-    layers = L.Convolution2D(3, 8, 3), L.BatchNormalization(8), F.relu
+def convolution_block(check, activation):
+    layers = L.Convolution2D(3, 8, 3), L.BatchNormalization(8), activation
     return of_model(check, draw(4, 3, 12, 12), *layers)
 
 
@@ -67,12 +67,12 @@ CHECKS = {
     "softmax": lambda: first(F.softmax, draw(32, 100)),
     "linear layer": lambda: of_model(first, draw(5, 4), L.Linear(4, 3)),
     "classifier": lambda: classifier(first),
-    "convolution block": lambda: convolution_block(first),
+    "convolution block": lambda: convolution_block(first, F.relu),
     "tanh, second": lambda: second(F.tanh, draw(3, 4)),
     "relu, second": lambda: second(F.relu, draw(10, 10)),
     "softmax, second": lambda: second(F.softmax, draw(32, 100)),
     "classifier, second": lambda: classifier(second),
-    "convolution block, second": lambda: convolution_block(second),
+    "convolution block, second": lambda: convolution_block(second, F.tanh),
 }
 
 
