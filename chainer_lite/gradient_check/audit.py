@@ -143,7 +143,9 @@ class Audit:
         is_sharp = slope.is_resolved and slope.uncertainty <= max(tolerance, noise)
         if is_sharp and abs(claimed - slope.value) <= tolerance:
             return slope
-        return line.slope(claimed)
+        # In a coarse dtype this step is about the best, so a scan would gain little.
+        is_near = slope.admits(claimed, tolerance) and slope.uncertainty <= abs(claimed) / 100
+        return slope if self._probe.is_coarse and is_near else line.slope(claimed)
 
     def _tolerance(self, index: int, slope: Slope) -> float:
         return float(self._atols[index] + self._settings.rtol * np.nan_to_num(abs(slope.value)))

@@ -95,27 +95,14 @@ class Line:
         return Slope(value, errors[0], step, noise, bend, jumps, abs(rises).max() / step)
 
     def slope(self, claimed: float) -> Slope:
-        """Measure the slope. If that does not bear the claim out, first look further afield."""
-        slope = self._scan(claimed)
-        if slope.admits(claimed) and slope.uncertainty * LEAST_SIGNAL_TO_NOISE < abs(claimed):
-            return slope
-        moving, far_slope = self._may_move.sum(), self._far_slope()
-        if self._may_move.sum() > moving:  # the rounding of those terms has hidden their change
-            slope = self._scan(claimed)
-        if not slope.value:  # nothing has moved, maybe since a difference has cancelled to 0
-            hidden = self._probe.precision**0.75 * far_slope
-            slope = slope._replace(uncertainty=max(slope.uncertainty, hidden))
-        return slope._replace(variation=max(slope.variation, far_slope))
-
-    def _scan(self, claimed: float) -> Slope:
         """The most certain of the fits that contradict none at a shorter step (Lepski's method).
 
         Short steps suffer from rounding, which a fit measures. Long ones can skip over a pulse or
         a ripple and still look certain, so the shorter step has the last word.
         """
-        probe = self._probe
+        probe, far_slope = self._probe, self._far_slope()
         best = trial = first = self.fit(self._least_step)
-        longest, variation = probe.longest_step(claimed), 0.0
+        longest, variation = probe.longest_step(claimed), far_slope
         while trial.step < longest and np.isfinite(trial.value):
             # The way up from an input of 0 is long, and a fine dtype has digits to spare.
             is_far_below = trial.step < self._unit * probe.precision
@@ -135,6 +122,9 @@ class Line:
                 best = trial
             else:
                 break
+        if not best.variation:  # nothing has moved, maybe since a difference has cancelled to 0
+            hidden = probe.precision**0.75 * far_slope
+            best = best._replace(uncertainty=max(best.uncertainty, hidden))
         return best._replace(jumps=first.jumps, variation=variation)
 
     def _far_slope(self) -> float:
