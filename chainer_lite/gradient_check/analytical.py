@@ -27,7 +27,7 @@ class AnalyticalGradients:
         self, subject: Subject, own: Backprop, wide: Backprop | None, arithmetic: Arithmetic
     ) -> None:
         self._subject, self._own, self._dtype = subject, own, arithmetic.dtype
-        self._precision = subject.precision(own)
+        self._precision, self._wide_precision = subject.precision(own), arithmetic.precision
         # The wide run has had other weights, so its agreement vouches for both runs.
         self._is_confirmed = wide is not None and self._is_like_own(wide.gradients)
         if not self._is_confirmed:
@@ -60,8 +60,11 @@ class AnalyticalGradients:
     def gradient(self, number: int, least_visible: float) -> Array:
         """The gradient to judge. Differences cannot tell a slope below `least_visible` from 0."""
         own, wide = self._own.gradients[number], self._wide.gradients[number]
-        if abs(wide).max() < least_visible and self._own_rounding.drowns(number, own):
-            return np.zeros_like(own)  # as for a bias before a normalization
+        if abs(wide).max() < least_visible:  # as for a bias before a normalization
+            is_tiny = abs(own).max() < least_visible * self._precision / self._wide_precision
+            rounding = self._own_rounding
+            if rounding.drowns(number, own) or (is_tiny and rounding.is_zero_nearby(number)):
+                return np.zeros_like(own)
         if not self._is_confirmed:
             self._require_repeatable(number)
         return own if own is wide else np.where(self._is_rounding(number, own, wide), wide, own)
@@ -83,7 +86,9 @@ class AnalyticalGradients:
         """Where the narrow dtype's gradient differs from the wide one's by rounding alone."""
         lost, largest = abs(own - wide), abs(wide).max()
         # Any formula may underflow, or lose half the digits. Any more must be accounted for.
-        granted = least_normal(self._precision) + self._precision**0.5 * abs(own).max()
+        tiny = least_normal(self._precision)
+        underflow = np.clip(largest / LEAST_SIGNAL_TO_NOISE, 32 * self._precision * tiny, tiny)
+        granted = underflow + self._precision**0.5 * abs(own).max()
         is_rounding: Array = lost <= granted
         if is_rounding.all():
             return is_rounding

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -48,6 +47,10 @@ class Rounding:
         largest = abs(gradient).max()
         return not largest or any(largest <= bound.max() for bound in self.bounds(number))
 
+    def is_zero_nearby(self, number: int) -> bool:
+        """Whether every trial gives exactly 0, as it may where rounding errors are rare."""
+        return not any(bound.any() for bound in self.bounds(number))
+
     def _try_once(self) -> None:
         rng = np.random.default_rng(self._trials)
         changes = self._subject.jittered(self._precision, rng)
@@ -86,9 +89,20 @@ def inherited_error(
         change = subject.backprop(dtype, {number: moved}).gradients[number] - gradient
     except Exception:  # the step has left the domain
         return 0.0
-    error = abs(subject.terms(own.outputs) - subject.terms(wide.outputs)).max()
+    errors = abs(subject.terms(own.outputs) - subject.terms(wide.outputs))
+    error = errors.max() * min(1, errors.size / point.size)  # the inputs of a sum share its error
     # With steps of random lengths, the largest change may be that of a short one.
     return float(np.nan_to_num(16 * error * abs(change).max() / abs(gradient).max() / step))
+
+
+def _paths(subject: Subject, run: Backprop) -> Iterator[Iterator[dict[int, Array]]]:
+    """Series of new values for one argument at a time, each further from its own."""
+    for number, point in subject.points.items():
+        if point.size:
+            uphill = np.sign(run.gradients[number]) * Scales(point).largest
+            yield ({number: point / 2**power} for power in range(1, 8))
+            yield ({number: point + uphill * 2.0**power} for power in range(-1, 9))
+            yield ({number: point - uphill * 2.0**power} for power in range(-1, 9))
 
 
 def plateau_error(
@@ -100,16 +114,13 @@ def plateau_error(
 ) -> float:
     """The rounding error of a result that has saturated, as `p - 1` does when p nears 1.
 
-    It is as large as where the result is large. So this moves each argument uphill and downhill
-    from the run `wide`, to where the result stops growing, until it has found `enough`.
+    It is as large as where the result is large. So this moves each argument toward 0, uphill and
+    downhill from the run `wide`, to where the result stops growing, until it has found `enough`.
     """
     error = 0.0
-    points = [(number, point) for number, point in subject.points.items() if point.size]
-    for (number, point), sign in itertools.product(points, (1, -1)):
-        move = sign * np.sign(wide.gradients[number]) * Scales(point).largest
+    for path in _paths(subject, wide):
         size = precision = 0.0  # at the last point, if both dtypes agree there
-        for distance in 2.0 ** np.arange(-1, 9):
-            changes = {number: point + distance * move}
+        for changes in path:
             try:
                 own = subject.backprop(None, changes)
                 exact = result_of(subject.backprop(dtype, changes))

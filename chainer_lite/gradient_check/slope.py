@@ -129,7 +129,9 @@ class Line:
 
     def _far_slope(self) -> float:
         """How steep the function is away from a plateau, if it does not steepen without end."""
-        steepest = 0.0
+        inward = -np.sign(self._probe.center[self._indexes] @ self._direction) * self._unit
+        secants = [abs(self._at(inward * share)[1]) / self._unit for share in (0.75, 0.95)]
+        steepest = max(filter(np.isfinite, secants), default=0.0)
         for sign in (1, -1):
             last = 0.0
             for distance in self._reach * 2.0 ** np.arange(-1, 8):

@@ -519,3 +519,10 @@ def test_what_cannot_run_on_the_gpu_is_passed_over():
         (lambda x, w: F.dropout(x) * w, "random"),
     ]:
         assert reason in check_op(func, x, w, skip=only("gpu", "repeatable")).passed_over["gpu"]
+
+
+@pytest.mark.parametrize("seed", [3, 7])
+def test_a_gradient_that_has_nearly_cancelled_raises_no_alarm(seed):
+    uniform = np.random.RandomState(seed).uniform
+    arrays = uniform(-1, 1, (2, 3)), uniform(0.5, 1, 3), uniform(-1, 1, 3)
+    assert "jacobian" in check_op(F.batch_normalization, *(x.astype("f") for x in arrays)).passed

@@ -167,3 +167,32 @@ def test_fill_values_mislead_no_step(rng):
     judge(make, np.array([1e20, 0, 0.3, 0, 0.7, 0.5]), rng.uniform(0.5, 1, 6))
     x, gy, ggx = rng.uniform(-1, 1, (3, 3, 4))
     check_double_backward(F.softmax, np.where(np.eye(3, 4), np.finfo(float).min, x), gy, ggx)
+
+
+@pytest.mark.parametrize("loss_scale", [1, 1024])
+def test_a_float16_loss_whose_count_overflows(loss_scale, rng):
+    def make(count_type):
+        return op(
+            lambda x: np.square(x).mean(),
+            lambda x, gy: 2 * x * (gy / (x.dtype.type if count_type else np.float64)(x.size)),
+        )
+
+    x, gy = rng.normal(size=(300, 300)).astype("e"), np.array(loss_scale, "e")
+    judge(lambda k: make(not k), x, gy)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("function", "shape", "scale", "seeds"),
+    [
+        (F.softmax, (1, 3), 10, (3, 24)),
+        (F.sigmoid, (4,), 20, (11,)),
+        (lambda x: F.log(F.exp(x)), (3,), 1, (13, 18)),
+    ],
+)
+def test_second_derivatives_that_are_mostly_rounding(function, shape, scale, seeds, dtype):
+    for rng in map(np.random.RandomState, seeds):
+        x = scale * rng.randn(*shape)
+        check_double_backward(
+            function, x.astype(dtype), *rng.uniform(-1, 1, (2, *shape)).astype(dtype)
+        )

@@ -52,9 +52,11 @@ class Snapshot:
         if isinstance(value, dict):
             self._steps.append(functools.partial(_refill, value, value.update, dict(value)))
             return list(value.values())
-        if isinstance(value, list | set | collections.deque | bytearray):
-            add = value.update if isinstance(value, set) else value.extend
-            self._steps.append(functools.partial(_refill, value, add, list(value)))
+        if isinstance(value, set):
+            self._steps.append(functools.partial(_reset, value, set(value)))
+            return list(value)
+        if isinstance(value, list | collections.deque | bytearray):
+            self._steps.append(functools.partial(_refill, value, value.extend, list(value)))
             return list(value)
         if isinstance(value, Variable):
             slots = {name: getattr(value, name) for name in ("_array", "_grad")}
@@ -72,6 +74,11 @@ class Snapshot:
 def _refill(container: Any, add: Callable[[Any], None], contents: Any) -> None:
     container.clear()
     add(contents)
+
+
+def _reset(members: set[Any], saved: set[Any]) -> None:
+    if members != saved:  # refilling it could change its order
+        _refill(members, members.update, saved)
 
 
 def _rewrite(array: Array, saved: Array) -> None:

@@ -74,9 +74,9 @@ class Tolerance:
         jittered = functools.partial(call.jittered, self._precision)
         self._redrawn = _Samples(reference, lambda n: call.redrawn(n + 1), _REDRAWS)
         self._shrunk = _Samples(reference, lambda n: call.scaled(4.0 ** -(n + 1)), _SHRINKS)
-        self._nudged = _Samples(
-            reference, functools.partial(call.jittered, self._relative), _NUDGES
-        )
+        nudged = functools.partial(call.jittered, self._relative)
+        self._nudged = _Samples(reference, nudged, _NUDGES)
+        self._nudged_variants = _Samples(variant, nudged, _NUDGES)
         self._references = _Samples(reference, jittered, _TRIALS)
         self._variants = _Samples(variant, jittered, _TRIALS)
 
@@ -157,11 +157,19 @@ class Tolerance:
             noise = max(noise, scale_of(moves))
             yield np.maximum(moves, noise * shares)
         # A variant that reads the wrong memory, or loses its digits, is noisy too. That excuses
-        # only the last digits, unless the expected result is nothing but noise.
-        limit = np.inf if noise >= scale else LAST_DIGITS * self._precision * scale
+        # only a little, as for a sum in another order, unless the expected result is all noise.
+        share = max(LAST_DIGITS * self._precision, min(self._precision ** (1 / 3), 0.01))
+        limit = np.inf if noise >= scale else share * scale
         for other in self._variants.like(name, got):
             moves = _MARGIN * magnitudes(gaps_between(other, got))
             yield np.minimum(np.maximum(moves, moves.max() * shares), limit)
+        # The last digits may not reach the variant's next stair. A mistake would keep its gap.
+        pairs = zip(
+            self._nudged_variants.like(name, got), self._nudged.like(name, want), strict=False
+        )
+        gaps = gaps_between(got, want)
+        for pair in pairs:
+            yield np.minimum(_MARGIN * magnitudes(gaps_between(*pair) - gaps), limit)
 
 
 def _precision_shown_by(array: Array) -> float:
