@@ -69,6 +69,8 @@ class Audit:
                 pending = pending[:0]
                 break
             if (suspects := suspects + 1) > _MAX_SUSPECTS:
+                if self._probe.is_coarse:  # no step is short enough to miss every kink
+                    break
                 raise self._at_a_kink(
                     f"No error was found in the gradient of {self._probe.argument.name}, but so "
                     "many elements lie next to kinks that one could hide. Move the input off them."

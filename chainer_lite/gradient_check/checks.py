@@ -27,6 +27,7 @@ from chainer_lite.gradient_check.numerical import NondifferentiableError, as_tup
 from chainer_lite.gradient_check.settings import Settings
 from chainer_lite.gradient_check.subject import (
     Subject,
+    checking,
     coarsest_epsilon,
     first_outputs,
     in_float64,
@@ -72,7 +73,7 @@ def check_backward(
     """
     settings = Settings(eps, atol, rtol, 1e-5, detect_nondifferentiable)
     inputs, params = as_arguments("x_data", x_data, no_grads), as_params(params)
-    with on_their_device(inputs, params), np.errstate(all="ignore"):
+    with on_their_device(inputs, params), checking():
         subject, _ = as_subject(func, inputs, params, y_grad, "y_grad", settings)
         remarks = Verdict(subject, as_dtype(dtype), settings).reach()
     _tell(remarks)
@@ -105,7 +106,6 @@ def check_double_backward(
     settings = Settings(eps, atol, rtol, 1e-4, detect_nondifferentiable)
     count, params = len(as_tuple(x_data)), as_params(params)
     inputs = as_arguments("x_data", x_data, None if no_grads is None else no_grads[:count])
-    y_grad = as_weights(first_outputs(func, inputs), y_grad, "y_grad")
     seeds_left_out = (None if no_grads is None else no_grads[count:]) or None
 
     checked = [number for number, argument in enumerate(inputs) if argument.is_checked]
@@ -132,7 +132,8 @@ def check_double_backward(
         return Verdict(subject, as_dtype(dtype), settings).reach()
 
     remarks = None
-    with on_their_device(inputs, params), np.errstate(all="ignore"):
+    with on_their_device(inputs, params), checking():
+        y_grad = as_weights(first_outputs(func, inputs), y_grad, "y_grad")
         # At 1, a second derivative that forgets its factor `y_grad` would be right.
         if are_alike(y_grad) or any(gy is not None and gy.size == 1 for gy in y_grad):
             with (

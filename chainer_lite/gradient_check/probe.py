@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from typing import NamedTuple
 
@@ -64,10 +63,11 @@ class Probe:
         """How far the elements really move, after rounding, and how each term changes."""
         start = self.center[indexes]
         end = (start + move).astype(self._stored_as, copy=False).astype(np.float64, copy=False)
-        changes = np.full(1, np.nan)
-        with contextlib.suppress(Exception):  # a step may leave the domain, which some ops refuse
-            changes = self._subject.terms(self.outputs(indexes, end)) - self.terms
-        return end - start, np.broadcast_to(changes, self.terms.shape)
+        try:
+            terms = self._subject.terms(self.outputs(indexes, end))
+        except Exception:  # a step may leave the domain, which some ops refuse
+            terms = np.full_like(self.terms, np.nan)
+        return end - start, terms - self.terms
 
     def rounding(self, has_moved: Array | None = None) -> float:
         """The rounding error of a change in the subject. Terms that stand still add none.

@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import copy
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from chainer_lite.autograd.hooks import LinkCall, LinkHook
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.backends.devices import copyto
@@ -32,36 +31,41 @@ def _watched_attribute(link: Link, name: str) -> Any:
     return object.__getattribute__(link, name)
 
 
-@contextlib.contextmanager
-def watching_links(on_use: Callable[[Link], None]) -> Iterator[None]:
-    """Call `on_use` before this thread reads any attribute of any link.
+class LinkWatch:
+    """A context that calls `on_use` before this thread reads any attribute of any link.
 
     Link hooks would miss `link.forward(x)`, a link that defines `__call__`, and a plain read of
-    `link.avg_mean`. Link has the slow `__getattribute__` only while someone is watching.
+    `link.avg_mean`. Link has the slow `__getattribute__` only while someone is watching. Changing
+    that is slow too, so hold an idle watch, with None, around a series of short ones.
     """
-    with _lock:
-        _watchers.append(on_use)
-        Link.__getattribute__ = _watched_attribute  # type: ignore[method-assign, assignment]
-    token = _on_use.set(on_use)
-    try:
-        yield
-    finally:
-        _on_use.reset(token)
+
+    def __init__(self, on_use: Callable[[Link], None] | None) -> None:
+        self._on_use = on_use
+
+    def __enter__(self) -> None:
+        with _lock:
+            if not _watchers:
+                Link.__getattribute__ = _watched_attribute  # type: ignore[method-assign, assignment]
+            _watchers.append(self)
+        self._token = _on_use.set(self._on_use)
+
+    def __exit__(self, *_: object) -> None:
+        _on_use.reset(self._token)
         with _lock:
             _watchers.pop()
             if not _watchers:
                 del Link.__getattribute__
 
 
-class Sandbox(LinkHook):
+class Sandbox:
     """Lends Variables and links other arrays, in `dtype` if given. `undo` gives theirs back."""
 
     def __init__(self, dtype: DType | None, undo: contextlib.ExitStack) -> None:
-        self.name = f"gradient_check {id(self)}"
         self._dtype = dtype
         self._undo = undo
         # What is borrowed stays alive in `undo`, so its id is not used again.
         self._borrowed: set[object] = set()
+        self._counts: dict[int, tuple[Link, int]] = {}  # of the values borrowed from each link
 
     def convert(self, array: Array) -> Array:
         converts = self._dtype is not None and is_array(array) and is_float(array.dtype)
@@ -81,26 +85,49 @@ class Sandbox(LinkHook):
         """Clear a Variable's gradient, and give it `array` or else its own in the new dtype."""
         if variable._array is None or not self._is_new(id(variable)):
             return
-        for name in ("_loss_scale", "_grad", "array"):
-            self._undo.callback(setattr, variable, name, getattr(variable, name))
+        self._undo.callback(
+            _give_back, variable, variable.array, variable._grad, variable._loss_scale
+        )
         variable.cleargrad()
-        variable.array = self.convert(variable.array) if array is None else array
+        if array is None:
+            array = self.convert(variable.array)
+        if array is not variable._array:
+            variable.array = array
 
-    def borrowing_links(self) -> contextlib.AbstractContextManager[None]:
+    def borrowing_links(self) -> LinkWatch:
         """A context in which each link is borrowed as soon as it is used in any way."""
-        return watching_links(self._borrow_link)
+        return LinkWatch(self._on_use)
 
-    def forward_preprocess(self, args: LinkCall) -> None:
-        for link in args.link.links():  # it may hold its children's parameters in other places too
+    def _on_use(self, link: Link) -> None:
+        if id(link) in self._counts:
             self._borrow_link(link)
+        elif "_params" in vars(link):  # or it is still being built
+            self._borrow_link(link)
+            # It may hold its children's parameters in other places too.
+            with contextlib.suppress(AttributeError):  # a chain that is being built has no children
+                for child in link.children():
+                    self._on_use(child)
 
     def _borrow_link(self, link: Link) -> None:
         """A value that is set lazily is borrowed at the link's next use, before it is updated."""
         attributes = vars(link)
-        for name in attributes.get("_params", ()):
-            if isinstance(param := attributes.get(name), Parameter):
+        params, persistent = attributes["_params"], attributes.get("_persistent", ())
+        if self._counts.get(id(link), (link, -1))[1] == len(params) + len(persistent):
+            return
+        count = 0
+        for name in params:
+            if isinstance(param := attributes.get(name), Parameter) and param._array is not None:
                 self.borrow(param)
-        for name in attributes.get("_persistent", ()):
-            if (value := attributes.get(name)) is not None and self._is_new((id(link), name)):
-                self._undo.callback(object.__setattr__, link, name, value)
-                attributes[name] = self.convert(copy.deepcopy(value))
+                count += 1
+        for name in persistent:
+            if (value := attributes.get(name)) is not None:
+                if self._is_new((id(link), name)):
+                    self._undo.callback(object.__setattr__, link, name, value)
+                    attributes[name] = self.convert(copy.deepcopy(value))
+                count += 1
+        self._counts[id(link)] = link, count
+
+
+def _give_back(variable: Variable, array: Array, grad: Any, loss_scale: Any) -> None:
+    variable.array = array
+    variable._grad, variable._loss_scale = grad, loss_scale

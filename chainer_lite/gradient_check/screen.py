@@ -20,6 +20,7 @@ _MAX_TRIES = 24  # in each direction, which spans 36 decades
 _ROUNDINGS = 100  # that may add up inside a function, in float64
 _MAX_BEND = 30  # second over first difference. At a kink it is near 1, and beyond a pulse far more.
 _NEGLIGIBLE = 1e-7  # noise in a slope, as a share of the largest gradient
+_COARSE_LEEWAY = 100  # tolerances that such noise may come to, if there is no float64
 _SIMILAR = 1 / 6  # the difference of two slopes that are alike, over their sum
 
 
@@ -105,9 +106,12 @@ class Screen:
         gap = float(changes.sum() - claimed @ span)
         return Difference(indexes, move, span, changes, gap, noise, above + below)
 
-    def _cleared_by(self, first: Difference, steps: Array, negligible: float = 0) -> Array:
+    def _cleared_by(
+        self, first: Difference, steps: Array, tolerances: Array | None = None
+    ) -> Array:
         """Which elements this difference clears, and another too: errors may cancel in one."""
-        tolerances = self._tolerances[first.indexes] + negligible
+        if tolerances is None:
+            tolerances = self._tolerances[first.indexes]
         cleared: Array = first.error < tolerances * abs(first.span)
         if cleared.any():
             other = self._measure(first.indexes, self.random_move(steps))
@@ -146,10 +150,11 @@ class Screen:
                 if ratio > 1 and not this.slope_error < last.slope_error:
                     break
                 best, last = min(best, this, key=lambda each: each.slope_error), this
-        if (
-            best.error <= 2 * best.noise
-        ):  # no closer look would see more, and hardly anything can hide
-            cleared = self._cleared_by(best, abs(best.move), _NEGLIGIBLE * abs(self._claimed).max())
+        # Where only rounding is left, a closer look would see little more.
+        if best.error <= 4 * best.noise:
+            leeway = _COARSE_LEEWAY if self._probe.is_coarse else 1
+            tolerances = leeway * self._tolerances[indexes] + _NEGLIGIBLE * abs(self._claimed).max()
+            cleared = self._cleared_by(best, abs(best.move), tolerances)
         return cleared, best
 
     def _is_noise(self, difference: Difference) -> bool:

@@ -18,7 +18,7 @@ from chainer_lite.backends.devices import get_device_from_array
 from chainer_lite.backends.dtypes import FLOAT64, DType, epsilon, is_float
 from chainer_lite.configuration import force_backprop_mode
 from chainer_lite.gradient_check.numerical import as_tuple
-from chainer_lite.gradient_check.sandbox import Sandbox
+from chainer_lite.gradient_check.sandbox import LinkWatch, Sandbox
 from chainer_lite.gradient_check.upstream import forbidding_writes
 
 
@@ -41,9 +41,7 @@ def in_float64(array: Array) -> Array:
 
 def flat(arrays: Sequence[Array]) -> Array:
     """Host arrays, end to end, in a new array of float64."""
-    return np.concatenate(
-        [np.zeros(0), *(x.astype(np.float64, copy=False).ravel() for x in arrays)]
-    )
+    return np.concatenate(arrays or [np.zeros(0)], axis=None, dtype=np.float64, casting="unsafe")
 
 
 def coarsest_epsilon(arrays: Sequence[Array | None]) -> float:
@@ -57,6 +55,13 @@ def output_arrays(results: Any) -> list[Array]:
         if not isinstance(y, Variable | None):
             raise TypeError(f"Output {number} of func is a {type(y).__name__}, not a Variable.")
     return list(map(as_array, outputs))
+
+
+@contextlib.contextmanager
+def checking() -> Iterator[None]:
+    """The context in which a subject is run."""
+    with force_backprop_mode(), LinkWatch(None), np.errstate(all="ignore"):
+        yield
 
 
 class Subject:
@@ -118,17 +123,11 @@ class Subject:
     ) -> Iterator[tuple[Sandbox, list[Variable], tuple[Any, ...]]]:
         """Run func in `dtype`, or in the arguments' own, with new flat values for some of them."""
         with contextlib.ExitStack() as undo:
-            sandbox = undo.enter_context(Sandbox(dtype, undo))
-            undo.enter_context(force_backprop_mode())
-            variables = []
+            sandbox, variables = Sandbox(dtype, undo), []
             for number, (_, array, is_checked) in enumerate(self.arguments):
                 if number in changes:
-                    moved = (
-                        changes[number]
-                        .reshape(array.shape)
-                        .astype(array.dtype if dtype is None else dtype)
-                    )
-                    array = get_device_from_array(array).send(moved)
+                    moved = changes[number].astype(array.dtype if dtype is None else dtype)
+                    array = get_device_from_array(array).send(moved.reshape(array.shape))
                 elif dtype is not None:
                     with get_device_from_array(array).create_context():
                         array = sandbox.convert(array)
@@ -184,8 +183,5 @@ def _flat_gradient(x: Variable) -> Array:
 
 def first_outputs(func: Callable[..., Any], inputs: Sequence[Argument]) -> list[Array]:
     """Run func once as it is, which also initializes lazy parameters."""
-    with (
-        np.errstate(all="ignore"),
-        Subject(func, inputs, (), ())._call(None, {}) as (_, _, results),
-    ):
+    with Subject(func, inputs, (), ())._call(None, {}) as (_, _, results):
         return [None if y is None else y.copy() for y in output_arrays(results)]

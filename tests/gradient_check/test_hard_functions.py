@@ -144,6 +144,14 @@ def test_relu_in_float32_only_on_a_batch(rng):
     judge(make, *f32(rng.normal(size=(2, 64, 256))), mistakes=[1.05])
 
 
+def test_many_kinks_away_from_zero_in_float32_only():
+    def make(k):
+        return op(lambda x: x.clip(-1, 1), lambda x, gy: k * gy * (abs(x) < 1), "f")
+
+    x, gy = f32(np.random.default_rng(0).uniform(-2, 2, (2, 10_000)))
+    judge(make, x, gy, mistakes=[1.05])
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("ratio", [1e3, 1e12])
 def test_each_output_may_have_its_own_unit(ratio, dtype, rng):

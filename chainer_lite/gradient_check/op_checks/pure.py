@@ -16,10 +16,9 @@ from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.arrays import Array, as_plain, is_array
 from chainer_lite.backends.devices import Device
 from chainer_lite.backends.dtypes import is_float
-from chainer_lite.configuration import config, using_config
 from chainer_lite.gradient_check.op_checks.outcomes import Failure
 from chainer_lite.gradient_check.op_checks.state import LinkState, seed_generators, standing_in
-from chainer_lite.gradient_check.sandbox import Sandbox, watching_links
+from chainer_lite.gradient_check.sandbox import LinkWatch, Sandbox
 from chainer_lite.model.link import Link
 from chainer_lite.model.parameter import Parameter
 from chainer_lite.support.pytree import leaves, map_leaves, with_leaves
@@ -91,7 +90,6 @@ class PureFunction:
         # Without the caller's arrays, which `compile` would take for captured state.
         self._inputs = map_leaves(lambda value: 0 if is_operand(value) else value, inputs)
         self._places = [at for at, value in enumerate(leaves(inputs)) if is_operand(value)]
-        self._link_hooks = config._link_hooks
         self._states: dict[Link, LinkState] = {}
         self.captured: list[Variable] = []
         self.operands = [
@@ -139,7 +137,7 @@ class PureFunction:
 
     def unobserved(self, variables: Sequence[Variable]) -> list[Variable]:
         """A call whose links are hidden from `check_backward`, which would borrow them too."""
-        with watching_links(lambda link: None), using_config("_link_hooks", self._link_hooks):
+        with LinkWatch(None):
             return self(variables)
 
     @contextlib.contextmanager
@@ -209,7 +207,7 @@ class PureFunction:
             used[link] = None
 
         variables = self._new_variables()
-        with self.prepared(variables), watching_links(on_use):
+        with self.prepared(variables), LinkWatch(on_use):
             outputs = self._named_outputs(variables)
         self._output_names = tuple(outputs)
         return list(outputs.values()), used
