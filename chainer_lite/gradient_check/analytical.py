@@ -65,8 +65,9 @@ class AnalyticalGradients:
             rounding = self._own_rounding
             if rounding.drowns(number, own) or (is_tiny and rounding.is_zero_nearby(number)):
                 return np.zeros_like(own)
-        if not self._is_confirmed:
-            self._require_repeatable(number)
+        if self._is_confirmed:
+            return wide
+        self._require_repeatable(number)
         return own if own is wide else np.where(self._is_rounding(number, own, wide), wide, own)
 
     def _require_repeatable(self, number: int) -> None:

@@ -168,17 +168,18 @@ class Subject:
             seeds = [weight.astype(y.dtype, copy=False) for y, weight in used]
             if factor != 1:
                 seeds = [force_array(seed * seed.dtype.type(factor)) for seed in seeds]
-            for seed in seeds:
-                sandbox.protect(seed)
+            else:
+                for seed in seeds:
+                    sandbox.protect(seed)
             with forbidding_writes(seeds):
                 backward(outputs, seeds)
             return Backprop(values, [_flat_gradient(x) / factor for x in variables])
 
 
 def _flat_gradient(x: Variable) -> Array:
-    if x.grad is None:
+    if (gradient := x.grad) is None:
         return np.zeros(0 if x.array is None else x.size)
-    return in_float64(x.grad).ravel()
+    return in_float64(gradient).ravel()
 
 
 def first_outputs(func: Callable[..., Any], inputs: Sequence[Argument]) -> list[Array]:

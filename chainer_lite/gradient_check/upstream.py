@@ -57,9 +57,9 @@ def are_alike(upstream: Sequence[Array | None]) -> bool:
     """
     arrays = [to_host(gy) for gy in upstream if gy is not None and gy.size]
     return len({float(gy.flat[0]) for gy in arrays}) < len(arrays) or any(
-        length > 1 and gy.flat[0] == gy.take(1, axis).flat[0] and (gy == gy.take([0], axis)).all()
+        len(rows) > 1 and rows.flat[0] == rows[1:].flat[0] and (rows == rows[0]).all()
         for gy in arrays
-        for axis, length in enumerate(gy.shape)
+        for rows in (gy.swapaxes(0, axis) for axis in range(gy.ndim))
     )
 
 

@@ -110,7 +110,7 @@ class Verdict:
             precision = max(epsilon(dtype), coarsest_epsilon(outputs))
             if self._is_same_function(own_terms, terms, wide, dtype, max(precision, own_precision)):
                 narrows = precision > epsilon(dtype)
-                caveat = f"The function does not keep {dtype}. {_LESS_STRICT}" * narrows
+                caveat = f"The function does not keep {dtype}. {_LESS_STRICT}" if narrows else ""
                 is_comparable = epsilon(dtype) <= own_precision
                 return Arithmetic(dtype, precision, terms, caveat), wide if is_comparable else None
             reason = f"The function gives other results in {dtype}."
@@ -143,7 +143,7 @@ class Verdict:
     def _judge_with(self, weights: list[Array | None], change: str) -> None:
         """The differences that were taken serve other weights too, unless they disagree."""
         subject, other = self._subject, self._subject.reweighted(weights)
-        ratios = np.nan_to_num(other.flat_weights / subject.flat_weights)
+        ratios = np.where(subject.flat_weights, other.flat_weights / subject.flat_weights, 0)
         noise_ratio = norm(self._terms * ratios) / (norm(self._terms) or 1)
 
         def predicts(difference: Difference | None, gradient: Array) -> bool:
