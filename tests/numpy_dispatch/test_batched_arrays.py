@@ -9,7 +9,7 @@ import chainer_lite.functions as F
 from chainer_lite import Variable, as_variable, grad, vmap
 from chainer_lite.autograd.batching.mode import Batching
 from tests.helpers import host
-from tests.numpy_dispatch.calls import _lines
+from tests.numpy_dispatch.calls.inputs import lines
 from tests.numpy_dispatch.test_like_numpy import parts
 
 _random = np.random.default_rng(0)
@@ -23,7 +23,7 @@ BATCHES = {
 }
 TABLE = _random.uniform(-2, 2, (3, 3))
 
-VECTORIZED = _lines("""
+VECTORIZED = lines("""
     i * 0.5; i / 2; i // 2; 7 % n; -n; +n; n ** 2; 2.0 ** n; n * 100; n + i; 1 - m; m + m; m * n
     (x > 0) * x; np.exp(i); np.exp(n); x + d; x * 0.1; x * np.float64(0.1); x + table; table - x
     abs(n); abs(z); z * x; z.conj(); z.real; z.imag; divmod(n, 3); divmod(20, n); np.modf(x)
@@ -44,14 +44,14 @@ VECTORIZED = _lines("""
     np.shape(d); np.ndim(i); np.size(d, 1); len(d); d.nbytes; np.result_type(x, n).itemsize
     np.zeros_like(d); np.ones_like(m); np.full_like(n, 2.5); np.triu_indices_from(d)
 """)
-LOOPED = _lines("""
+LOOPED = lines("""
     np.fft.fft(x); np.interp(x, [-1, 1], d[:, 0]); np.linalg.pinv(d); np.roll(x, i); np.take(x, i)
     np.linalg.norm(d, 2); np.sum(x, where=m); d.reshape(6, order='F'); np.block([[d], [x]])
     np.take_along_axis(table, n[None] % 3, 1); np.choose(i, table); np.bincount(n, minlength=9)
     np.allclose(m, 1); np.array_equal(x, x); np.unique(x); np.stack([i, 2]); np.add(x, [i, i, 1])
     np.linalg.eigh(d @ d.T); np.full_like(x, i); np.add.outer(n, x); np.searchsorted(np.sort(x), 0)
 """)
-BESIDE_VARIABLES = _lines("""
+BESIDE_VARIABLES = lines("""
     v + d; d + v; v - n; n - v; m * v; v * m; i / v; v / n; v // n; d // v; d % v; v % n; v ** n
     n ** v; d @ v; v @ d.T; v > d; d > v; v == n; (v > 0) * v; (1 - (v > 0)) * 0.5 * v
     np.add(d, v); np.maximum(v, d); np.dot(d, v); np.stack([v, d[0], n]); np.where(m, v, d)
@@ -114,7 +114,7 @@ def test_beside_a_variable_it_is_a_plain_array(call, xp):
 
 @pytest.mark.parametrize(
     "call",
-    _lines("""
+    lines("""
     i * 0.5; 1 - m; x + table; table - x; ~m & (x > 0); d[:, i]; d.T; d.argmax()
     np.where(m, x, 0); table @ x; np.stack([x, table[0]]); np.zeros_like(d); np.roll(x, 1)
     """),
@@ -148,7 +148,7 @@ def test_each_input_may_have_its_own_vmap(call):
 
 @pytest.mark.parametrize(
     "call",
-    _lines("""
+    lines("""
     (x > 0) * x + i / 2; d[:, i].sum(0); np.fft.fft(x); np.where(m, v, d); np.zeros_like(x) + x
     np.searchsorted([-1, 0, 1], d); table @ x; v[np.argsort(v)]; np.stack([x, n]); d.T.astype('f')
     """),
@@ -209,7 +209,7 @@ def test_in_place_operators(source):
         "y = np.zeros(3) ;; np.add(y, x, out=y) ;; y",
         "y = x * 2 ;; y[0] = 1 ;; y",
         "y = x * 2 ;; y.sort() ;; y",
-        *_lines("""
+        *lines("""
         np.sin(x, out=x); np.add(x, 1, table[0]); np.sum(d, 0, None, table[0]); x.fill(0)
         np.dot(table, x, table[0]); np.concatenate([x], 0, table[0]); np.copyto(table, x)
         np.add.at(table, i, 1); np.nan_to_num(x, copy=False); np.median(x, overwrite_input=True)

@@ -1,44 +1,8 @@
-"""Calls that must give the same with Variables as with arrays. Each is a Python expression.
-
-Its inputs are the names in `INPUTS`, and those in `CONSTANTS` stay plain arrays.
-"""
+"""The most used of NumPy's functions, on real numbers."""
 
 import numpy as np
 
-_random = np.random.default_rng(0)
-
-
-def _uniform(*shape, low=-2.0, high=2.0):
-    return np.asarray(_random.uniform(low, high, shape))
-
-
-INPUTS = {
-    "s": _uniform(),
-    "u": _uniform(3),
-    "v": _uniform(3),
-    "w": _uniform(4),
-    "line": _uniform(6),
-    "knots": np.array([-1.5, -0.2, 0.4, 1.3]),
-    "a": _uniform(2, 3),
-    "b": _uniform(2, 3),
-    "c": _uniform(3, 4),
-    "t": _uniform(2, 3, 4),
-    "p": _uniform(2, 3, low=0.1, high=0.9),
-    "M": _uniform(3, 3) + 3 * np.eye(3),
-    "Ms": _uniform(2, 3, 3) + 3 * np.eye(3),
-}
-CONSTANTS = {
-    "plain": _uniform(2, 3),
-    "mask": np.array([True, False, True]),
-    "picks": np.array([[2, 0], [1, 1]]),
-    "gaps": np.array([[0, np.nan, 0], [0, 0, 0]]),
-    "infinities": np.array([0, np.inf, -np.inf]),
-}
-
-
-def _lines(text):
-    return [call.strip() for line in text.strip().splitlines() for call in line.split(";")]
-
+from tests.numpy_dispatch.calls.inputs import lines
 
 _ANYWHERE = """negative positive conjugate absolute fabs reciprocal square cbrt exp exp2 expm1 sin
     cos tan arctan sinh cosh tanh arcsinh sinc deg2rad radians rad2deg degrees real copy floor ceil
@@ -58,7 +22,7 @@ ELEMENTWISE = [
         for name in _BINARY.split()
         for call in (f"np.{name}(a, u)", f"np.{name}(0.7, a)", f"np.{name}.outer(u, a)")
     ],
-    *_lines("""
+    *lines("""
     np.arccosh(p + 1); np.sinc(a / 25); np.sinc(u * 0); np.round(a, 1); np.sin(s)
     np.power(p, b); np.power(a, 2); np.power(2, a); np.power.outer(p, u)
     np.float_power(p, u); np.float_power.outer(p, u); np.divmod(a, u)
@@ -89,7 +53,7 @@ REDUCTIONS = [
         for name in ("add", "multiply", "maximum", "minimum", "logaddexp")
         for arguments in ("a", "a, 1, keepdims=True", "a, axis=None")
     ],
-    *_lines("""
+    *lines("""
     np.sum(s); np.sum(a[:0], 0); np.sum(a, 0, None, None, True); np.sum(a=a, axis=0)
     np.sum(a, dtype=np.float64); np.mean(a, 0, np.float64); np.max(a, 0, None, True)
     np.var(a, 1, ddof=1); np.std(a, 1, None, None, 1); np.nansum(a + gaps); np.nanmean(a + gaps, 0)
@@ -105,7 +69,7 @@ REDUCTIONS = [
     """),
 ]
 
-SHAPES = _lines("""
+SHAPES = lines("""
     np.reshape(a, -1); np.reshape(t, (4, -1), order="F"); np.ravel(t); np.ravel(a, "F")
     np.astype(a, np.float64); np.full_like(a, s); np.full_like(a, v, shape=(4, 3))
     np.transpose(t); np.transpose(t, (1, 0, 2)); np.matrix_transpose(t); np.swapaxes(t, 0, -1)
@@ -139,7 +103,7 @@ SHAPES = _lines("""
 if hasattr(np, "unstack"):
     SHAPES += ["np.unstack(a, axis=1)", "np.clip(a, min=0)"]
 
-CALCULUS = _lines("""
+CALCULUS = lines("""
     np.diff(line); np.diff(t, 2, 1); np.diff(a, 0); np.diff(a, prepend=0, append=b)
     np.gradient(line); np.gradient(c, 0.5); np.gradient(c, 2, knots, edge_order=2)
     np.gradient(t, s, axis=1); np.gradient(w, knots); np.gradient(u[:2])
@@ -152,7 +116,7 @@ CALCULUS = _lines("""
     np.correlate(line, w, "same"); np.correlate(w, line, "same"); np.correlate(u, line, "full")
 """)
 
-ALGEBRA = _lines("""
+ALGEBRA = lines("""
     np.matmul(a, c); np.matmul(u, t); np.matmul([1, 2], a); np.linalg.matmul(a, u); np.dot(u, v)
     np.dot(a, c); np.dot(t, w); np.dot(a, t); np.dot(u, t); np.dot(2, a); np.dot(plain, u); a.dot(c)
     np.vdot(a, b); np.inner(t, c); np.inner(s, u); np.outer(a, w); np.vecdot(a, u)
@@ -177,7 +141,7 @@ ALGEBRA = _lines("""
 
 DIFFERENTIABLE = ELEMENTWISE + REDUCTIONS + SHAPES + CALCULUS + ALGEBRA
 
-WITHOUT_GRADIENT = _lines("""
+WITHOUT_GRADIENT = lines("""
     np.shape(a); np.ndim(a); np.size(a, 1); np.iscomplexobj(a); np.isrealobj(a)
     np.result_type(a, 1.0).itemsize; np.shares_memory(a, a.T); np.may_share_memory(a, b)
     np.zeros_like(a); np.ones_like(a, int); np.empty_like(a).shape; np.full_like(a, 2)
