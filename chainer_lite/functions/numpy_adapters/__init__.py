@@ -9,5 +9,6 @@ from chainer_lite.functions.numpy_adapters import (
     reductions,
     selecting,
     shapes,
+    spectra,
     ufuncs,
 )

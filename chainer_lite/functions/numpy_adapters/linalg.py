@@ -12,33 +12,20 @@ from chainer_lite.autograd.ops.shaping import broadcast_to
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.functions.array.joining import separate, stack
 from chainer_lite.functions.linalg.determinant import Det
-from chainer_lite.functions.linalg.eigenvalues import eigh
 from chainer_lite.functions.linalg.linear_algebra import Inv, cholesky
-from chainer_lite.functions.linalg.norms import norm
 from chainer_lite.functions.linalg.qr import qr
-from chainer_lite.functions.linalg.singular_values import svd
 from chainer_lite.functions.linalg.solving import slogdet, solve
 from chainer_lite.functions.numpy_adapters.operands import together
 from chainer_lite.functions.operands import apply_widely
 
 # These have NumPy's parameters already.
-for _function in (eigh, norm, qr, slogdet, svd):
+for _function in (qr, slogdet):
     implements(getattr(np.linalg, _function.__name__))(_function)
 
 
 @implements(np.linalg.solve)
 def _solve(a: Any, b: Any) -> Variable:
     return solve(*together(a, b))
-
-
-@implements(np.linalg.eigvalsh)
-def _eigvalsh(a: Variable, UPLO: str = "L") -> Variable:
-    return eigh(a, UPLO).eigenvalues
-
-
-@implements(np.linalg.svdvals)
-def _svdvals(x: Variable) -> Any:
-    return svd(x, compute_uv=False)
 
 
 def _square(op: str, a: Variable) -> Variable:
