@@ -269,6 +269,19 @@ class ArrayMethods:
         """The last two axes swapped."""
         return self.swapaxes(-1, -2)
 
+    @property
+    def real(self) -> Variable:
+        return self._through(np.real)
+
+    @property
+    def imag(self) -> Variable:
+        return self._through(np.imag)
+
+    def conjugate(self) -> Variable:
+        return self._through(np.conjugate)
+
+    conj = conjugate
+
     def repeat(self, repeats: ArrayLike, axis: int | None = None) -> Variable:
         return self._through(np.repeat, repeats, axis)
 

@@ -12,19 +12,26 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends import promotion
 from chainer_lite.backends.arrays import MaskedArrayError, Shape, as_plain
-from chainer_lite.backends.dtypes import FLOAT32, DType, is_float
+from chainer_lite.backends.dtypes import FLOAT32, DType, is_complex, is_float, is_inexact
 from chainer_lite.backends.tracers import active_tracer, active_tracers
 
 
 def not_float(op: str, name: str, dtype: DType) -> InvalidType:
+    if is_complex(dtype):
+        return InvalidType(
+            f"{op}: {name} is {dtype}, but must be a real float, since {op} has no rule for "
+            "complex numbers. Give it the `.real` and `.imag` parts, or their `abs`."
+        )
     return InvalidType(
         f"{op}: {name} is {dtype}, but must be a float. Convert it with astype('float32')."
     )
 
 
 def dtype_mismatch(op: str, name: str, dtype: DType, other: str, other_dtype: DType) -> InvalidType:
-    """Advises converting the first input, unless that would drop its fractions or wrap it."""
+    """Advises converting the first input, unless that would lose a part of it or wrap it."""
     keeps_first = not is_float(other_dtype) and (is_float(dtype) or np.can_cast(other_dtype, dtype))
+    if is_complex(dtype) or is_complex(other_dtype):
+        keeps_first = not is_complex(other_dtype)
     remedy = f"{other}.astype('{dtype}')" if keeps_first else f"{name}.astype('{other_dtype}')"
     return InvalidType(
         f"{op}: {name} is {dtype} but {other} is {other_dtype}. Convert the input with {remedy}."
@@ -66,6 +73,16 @@ def float_input(op: str, name: str, value: Operand) -> Variable:
         return value
     x = any_input(op, name, value)
     if not is_float(x._array.dtype):
+        raise not_float(op, name, x.dtype)
+    return x
+
+
+def inexact_input(op: str, name: str, value: Operand) -> Variable:
+    """Return a float or complex input as a Variable."""
+    if type(value) is Variable and value._node.dtype is FLOAT32 and value._array is not None:
+        return value
+    x = any_input(op, name, value)
+    if not is_inexact(x._array.dtype):
         raise not_float(op, name, x.dtype)
     return x
 

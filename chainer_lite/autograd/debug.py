@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from chainer_lite.backends.arrays import Array, to_host
-from chainer_lite.backends.dtypes import is_float
+from chainer_lite.backends.dtypes import is_inexact
 from chainer_lite.configuration import config
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def origin(node: FunctionNode) -> str:
 
 
 def _has_nan(array: Array) -> bool:
-    return array is not None and is_float(array.dtype) and bool((array != array).any())
+    return array is not None and is_inexact(array.dtype) and bool((array != array).any())
 
 
 def _checksums(arrays: Iterable[Array]) -> tuple[int, ...]:

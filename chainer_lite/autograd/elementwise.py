@@ -16,7 +16,7 @@ from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Op, Tangents,
 from chainer_lite.autograd.ops.shaping import SumTo, aligned, spread_to
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.backends.dtypes import is_float
+from chainer_lite.backends.dtypes import DType, is_float
 from chainer_lite.formulas.expressions import Expr
 from chainer_lite.kernels.elementwise.differentiable import Differentiable
 from chainer_lite.kernels.elementwise.formula import trace
@@ -65,6 +65,8 @@ class Elementwise(Op):
     The keyword-only parameters of `value` are numbers, which the constructor takes in order. The
     gradient is derived from the formula. Where another form is more accurate or retains less,
     write it as `grad`, whose parameters may be `gy`, `y` and those of `value`.
+
+    It takes complex inputs if its formula is known to be holomorphic.
     """
 
     value: ClassVar[Callable[..., Expr]]
@@ -143,13 +145,18 @@ class Elementwise(Op):
     def _evaluate(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         formula, dtype = self._rule.formula, inputs[0].dtype
         op, names, _, _ = formula.source
-        if not (is_float(dtype) or (self.accepts_integers and dtype.kind in "iu")):
+        if not (is_float(dtype) or self._also_takes(dtype)):
             raise not_float(op, names[0], dtype)
         for x in inputs:
             if x.dtype != dtype:
                 name = names[[each.dtype for each in inputs].index(x.dtype)]
                 raise dtype_mismatch(op, names[0], dtype, name, x.dtype)
         return formula.evaluate_any(inputs, self.scalars)
+
+    def _also_takes(self, dtype: DType) -> bool:
+        if dtype.kind == "c":
+            return self._rule.takes_complex
+        return self.accepts_integers and dtype.kind in "iu"
 
     def _check_shapes(self, shapes: list[Shape]) -> None:
         source = self._rule.formula.source

@@ -16,7 +16,7 @@ from chainer_lite.autograd.rewinding import rewound
 from chainer_lite.autograd.transposing import transposed_backward
 from chainer_lite.autograd.variable import Variable, gradient_mismatch
 from chainer_lite.autograd.variable_node import VariableNode
-from chainer_lite.backends.dtypes import is_float
+from chainer_lite.backends.dtypes import is_inexact
 
 
 def push_forward(
@@ -47,7 +47,7 @@ def jvp_of(function: FunctionNode, tangents: Tangents) -> Sequence[Variable | No
     """The tangent of each output of one node: by its rule, or else from its `backward`."""
     outputs = outputs_of(function)
     is_constant = function._is_built_in and type(function).vjp is Op.vjp  # type: ignore[attr-defined]
-    if is_constant or not any(y and y.dtype is not None and is_float(y.dtype) for y in outputs):
+    if is_constant or not any(y and y.dtype is not None and is_inexact(y.dtype) for y in outputs):
         return [None] * len(outputs)
     rule = rule_of(function, "jvp")
     level = newest_level(tangents)

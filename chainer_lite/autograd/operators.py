@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
-from numpy import ndarray
+from numpy import absolute, ndarray
 
 from chainer_lite.autograd import backprop, numpy_dispatch
 from chainer_lite.autograd.array_methods import ArrayMethods
@@ -100,6 +100,8 @@ class Operators(ArrayMethods):
         return arithmetic.Neg().apply((self,))[0]
 
     def __abs__(self: Variable) -> Variable:
+        if self._node.dtype is not None and self._node.dtype.kind == "c":
+            return self._through(absolute)
         return arithmetic.Absolute().apply((self,))[0]
 
     def __add__(self: Variable, other: OperandOrNumber) -> Variable:

@@ -28,7 +28,7 @@ from chainer_lite.autograd.variable import Variable, new_variable
 from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.arrays import to_host
 from chainer_lite.backends.devices import CPU, Device
-from chainer_lite.backends.dtypes import epsilon, is_float, working_dtype
+from chainer_lite.backends.dtypes import epsilon, is_inexact, working_dtype
 from chainer_lite.configuration import config, no_backprop_mode
 from chainer_lite.configuration.scopes import using_settings
 from chainer_lite.kernels.arrays import basic
@@ -44,7 +44,7 @@ class NoForwardRule(RuntimeError):
 
 def probe_for(y: Variable | VariableNode | None, device: Device) -> Variable | None:
     """A fixed, irregular gradient for a float output. With ones, terms would cancel."""
-    if y is None or y.dtype is None or not is_float(y.dtype):
+    if y is None or y.dtype is None or not is_inexact(y.dtype):
         return None
     values = np.random.default_rng(0).uniform(0.5, 1, y.shape).astype(y.dtype)
     return Variable(basic.send(values, device))

@@ -20,6 +20,25 @@ def is_float(dtype: DType) -> bool:
     return kind == "f" or (kind == "V" and dtype.name == "bfloat16")
 
 
+def is_complex(dtype: DType) -> bool:
+    return dtype.kind == "c"
+
+
+def is_inexact(dtype: DType) -> bool:
+    """A float or a complex dtype. These are the ones that have derivatives."""
+    return dtype.kind in "fc" or is_float(dtype)
+
+
+def real_dtype(dtype: DType) -> DType:
+    """The dtype of a complex number's parts. Any other is returned as it is."""
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+
+
+def complex_dtype(dtype: DType) -> DType:
+    """The narrowest complex dtype that holds a float or complex one."""
+    return np.promote_types(working_dtype(dtype), np.complex64)
+
+
 def is_real_number(value: object) -> bool:
     """A Python or NumPy scalar that is real. bfloat16 is not registered as a `numbers.Real`."""
     return isinstance(value, numbers.Real) or (

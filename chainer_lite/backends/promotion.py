@@ -5,7 +5,8 @@
 | Operands | Are combined in | Decided by |
 | --- | --- | --- |
 | Variables in elementwise ops and joins; a layer's bias | their one dtype, or refused | `==` |
-| A float Variable and a plain value | the Variable's | `dtype_beside` |
+| A float or complex Variable and a plain real value | the Variable's | `dtype_beside` |
+| The same and a plain complex value | complex, of the Variable's precision | `dtype_beside` |
 | An integer Variable and a plain integer array | one that holds both, or refused | `dtype_beside` |
 | An integer Variable and an integer number | the Variable's, or refused | `check_can_hold` |
 | An integer Variable and a plain float | refused | `dtype_beside` |
@@ -25,11 +26,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from chainer_lite.backends.dtypes import FLOAT32, DType, is_float
+from chainer_lite.backends.dtypes import FLOAT32, DType, complex_dtype, is_inexact
 
 
 def common_dtype(a: DType, b: DType) -> DType:
-    """The narrowest float dtype that holds two float dtypes."""
+    """The narrowest dtype that holds two float or complex dtypes."""
+    if a.kind == "c" or b.kind == "c":
+        return np.promote_types(complex_dtype(a), complex_dtype(b))
     if a.itemsize == b.itemsize and a != b:  # float16 and bfloat16
         return FLOAT32
     return a if a.itemsize >= b.itemsize else b
@@ -43,14 +46,16 @@ def common_integer_dtype(a: DType, b: DType) -> DType | None:
 
 def dtype_beside(variable: DType, plain: DType) -> DType | None:
     """The dtype in which a Variable is combined with a plain array."""
-    if is_float(plain) and not is_float(variable):
+    if is_inexact(plain) and not is_inexact(variable):
         return None
+    if plain.kind == "c":
+        return complex_dtype(variable)
     return common_integer_dtype(variable, plain) if variable.kind in "biu" else variable
 
 
 def widest_float(dtypes: Iterable[DType]) -> DType | None:
-    """The `common_dtype` of the floats among the dtypes, if there are any."""
-    floats = list(filter(is_float, dtypes))
+    """The `common_dtype` of the floats among the dtypes, real or complex, if there are any."""
+    floats = list(filter(is_inexact, dtypes))
     return functools.reduce(common_dtype, floats) if floats else None
 
 

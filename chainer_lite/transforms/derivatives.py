@@ -50,6 +50,8 @@ def _value_and_grad(transform: str, f: AnyFunction, argnums: Argnums, has_aux: b
         if not (isinstance(y, Variable) and y.shape == () and is_float(y.dtype)):
             got = f"{y.dtype} of shape {y.shape}" if isinstance(y, Variable) else kind_of(y)
             hint = " For a pair (value, aux), pass has_aux=True." * isinstance(y, tuple)
+            if isinstance(y, Variable) and y.dtype.kind == "c":
+                hint = " Return its `.real` or its `abs`, or use `jvp` or `vjp`."
             raise InvalidType(
                 f"{transform}: the function must return one float of shape (), but returned "
                 f"{got}.{hint}"

@@ -19,7 +19,7 @@ from chainer_lite.autograd.op import rule_of
 from chainer_lite.autograd.transposing import NoForwardRule, probe_for, transposed
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.autograd.variable_node import VariableNode
-from chainer_lite.backends.dtypes import is_float
+from chainer_lite.backends.dtypes import is_inexact
 from chainer_lite.configuration import current_settings, using_config
 from chainer_lite.configuration.scopes import Scope, using_settings
 from chainer_lite.support.pytree import leaves, map_leaves
@@ -77,7 +77,7 @@ class ForwardMode(Mode):
             results = self._push(function, given) if is_needed else [None] * len(outputs)
             for y, t in zip(outputs, results, strict=True):
                 if y is not None:
-                    self._tangents[y] = t if y.dtype is not None and is_float(y.dtype) else None
+                    self._tangents[y] = t if y.dtype is not None and is_inexact(y.dtype) else None
 
     def _push(self, function: FunctionNode, given: tuple[Any, ...]) -> Sequence[Any]:
         if not (function._needs_cotangents or any(t is _POSTPONED for t in given)):

@@ -18,7 +18,7 @@ from chainer_lite.autograd.ops.joining import Concat
 from chainer_lite.autograd.ops.shaping import Copy, Reshape, cast
 from chainer_lite.autograd.variable import Variable, new_variable
 from chainer_lite.autograd.variable_node import VariableNode
-from chainer_lite.backends.dtypes import is_float
+from chainer_lite.backends.dtypes import is_inexact
 from chainer_lite.configuration import config, using_config
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.support.pytree import leaves, with_leaves
@@ -72,7 +72,12 @@ def _blocks(tape: Tape, nested: bool) -> Blocks:
     sources = {x._node for x in xs}
     functions, _ = between(sources, [y._node for y in ys], sources)
     chunk = max(CHUNK_BYTES // max(_peak_bytes(functions, xs, ys), 1), 1)
-    is_tall = sum([x.size for x in xs]) < sum([y.size for y in ys if is_float(y.dtype)])
+    has_complex_input, has_complex_output = (
+        any(z.dtype.kind == "c" for z in zs) for zs in (xs, ys)
+    )
+    if has_complex_input or has_complex_output:
+        raise NotImplementedError("jacobian takes no complex numbers.")
+    is_tall = sum([x.size for x in xs]) < sum([y.size for y in ys if is_inexact(y.dtype)])
     has_one_device = len({z.device for z in (*xs, *ys)}) == 1
     if is_tall and has_one_device and all(map(_has_a_forward_rule, functions)):
         columns = [_columns(xs, x, ys, chunk) for x in xs]

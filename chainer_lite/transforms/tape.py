@@ -13,7 +13,7 @@ from chainer_lite.autograd.constants import Copies
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.linear import zeros_like
 from chainer_lite.autograd.variable import Variable
-from chainer_lite.backends.dtypes import is_float
+from chainer_lite.backends.dtypes import is_inexact
 from chainer_lite.configuration.scopes import using_settings
 from chainer_lite.support.pytree import leaves, map_leaves
 from chainer_lite.transforms.values import as_input, as_leaf
@@ -37,7 +37,7 @@ class Tape:
     def pull_back(self, cotangents: Sequence[Variable | None], keeps_graph: bool) -> list[Variable]:
         """The gradient of each input leaf, given one or None for each output leaf."""
         pairs = zip(leaves(self.outputs), cotangents, strict=True)
-        used = [(y, gy) for y, gy in pairs if gy is not None and is_float(y.dtype)]
+        used = [(y, gy) for y, gy in pairs if gy is not None and is_inexact(y.dtype)]
         inputs = leaves(self.inputs)
         ys, gys = [y for y, _ in used], [gy for _, gy in used]
         with using_settings(_differentiates_backward=keeps_graph, _dropped_graph=None):

@@ -16,7 +16,7 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import Identity, cast
 from chainer_lite.autograd.variable import Variable, as_variable, new_variable
 from chainer_lite.backends.arrays import force_array, is_array
-from chainer_lite.backends.dtypes import is_float
+from chainer_lite.backends.dtypes import is_inexact
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.configuration import config
 from chainer_lite.kernels.arrays import basic
@@ -51,9 +51,9 @@ def as_input(transform: str, value: Any) -> Variable:
     So an outer transform's use of the same Variable does not count.
     """
     x = as_leaf(transform, "an argument", value)
-    if not is_float(x.dtype):
+    if not is_inexact(x.dtype):
         raise InvalidType(
-            f"{transform}: an argument is {x.dtype}, but only floats have derivatives. "
+            f"{transform}: an argument is {x.dtype}, but only floats and complex numbers have derivatives. "
             "Convert it, or leave it out of those to differentiate by."
         )
     if x.requires_grad:
@@ -91,7 +91,7 @@ def matching(transform: str, what: str, models: Any, tree: Any) -> list[Variable
     variables = []
     for model, value in zip(leaves(models), values, strict=True):
         variable = as_leaf(transform, f"the {what}", value)
-        if variable.dtype.kind == "c":
+        if variable.dtype.kind == "c" and model.dtype.kind != "c":
             raise InvalidType(f"{transform}: the {what} must be real, not {variable.dtype}.")
         if variable.shape != model.shape:
             raise InvalidType(

@@ -38,6 +38,9 @@ def score(call, inputs, xp=np):
     total = 0
     for y in parts(evaluate(call, inputs, xp)):
         weights = xp.asarray(np.random.default_rng(y.size).uniform(0.5, 1.5, y.shape))
+        if y.dtype.kind == "c":  # with a term that tells the result from its conjugate
+            total = total + (y.imag * (y.imag + y.real + 2) * weights).sum()
+            y = y.real
         total = total + (y * (y + 3) * weights).sum()
     return total
 
@@ -62,7 +65,9 @@ def test_float32_stays_float32(call):
     actual = evaluate(call, variables_of(call, np, np.float32))
     expected = evaluate(call, inputs_of(call))
     for y, reference in zip(parts(actual), parts(expected), strict=True):
-        assert y.dtype == (np.float64 if "float64" in call or "float_power" in call else np.float32)
+        is_wide = re.search("float64|complex128|float_power", call)
+        assert np.iscomplexobj(y.array) == np.iscomplexobj(reference)
+        assert y.array.real.dtype == (np.float64 if is_wide else np.float32)
         np.testing.assert_allclose(y.array, reference, 1e-4, 1e-5, equal_nan=False)
 
 
@@ -146,7 +151,7 @@ def test_the_table_reaches_every_registered_function(monkeypatch):
 def with_one_plain(call, name, change):
     """The call with one array as it is, beside Variables. None if that leaves no Variable."""
     others = {key: x for key, x in variables_of(call, np).items() if key != name}
-    is_operand = re.search(rf"(?<![\w.]){name}(?=[,)\]])", call)
+    is_operand = re.search(rf"(?<![\w.])(?<!j \* ){name}(?=[,)\]])", call)
     if others and is_operand and len(re.findall(rf"\b{name}\b", call)) == 1:
         result = evaluate(call, {**others, name: change({**INPUTS, **CONSTANTS}[name].copy())})
         return [chainer_lite.as_array(y) for y in parts(result)]

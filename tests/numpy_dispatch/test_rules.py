@@ -77,11 +77,9 @@ def test_an_unsupported_argument_is_named_and_nothing_is_written(x, call, name):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        ("np.add(x, 1j)", "real numbers"),
-        ("np.conj(x.astype(complex))", "must be a float"),
-        ("np.dot(x.astype(complex), x)", "must be a float"),
-        ("np.maximum(x, None)", "real numbers"),
-        ("np.maximum(x, ['a', 'b'])", "real numbers"),
+        ("np.maximum(x, 1j)", "no rule for complex"),
+        ("np.maximum(x, None)", "combines with numbers"),
+        ("np.maximum(x, ['a', 'b'])", "combines with numbers"),
         ("np.diag(x[None])", "vector or a matrix"),
         ("np.cross(x, x)", "3 elements"),
         ("np.select([x > 0], [x, x])", "a choice for each"),

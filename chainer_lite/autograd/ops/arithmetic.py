@@ -15,7 +15,14 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import cast, spread_to
 from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import Array, Shape, as_plain, force_array, is_array
-from chainer_lite.backends.dtypes import FLOAT32, DType, check_can_hold, is_float, working_dtype
+from chainer_lite.backends.dtypes import (
+    FLOAT32,
+    DType,
+    check_can_hold,
+    is_inexact,
+    real_dtype,
+    working_dtype,
+)
 from chainer_lite.backends.promotion import dtype_beside
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.formulas import Expr, m
@@ -143,6 +150,8 @@ def binary(
     if type(other) is Variable or (
         type(other) is not float and isinstance(other, Variable) and not other._stands_for_array
     ):
+        if x._node.dtype is not other._node.dtype:
+            x, other = _complex_if_either_is(x, other)
         return with_variable().apply((x, other))[0]
     if (type(other) is float and x._node.dtype is FLOAT32) or _is_number(x, other):
         if type(other) is ArrayProxy:
@@ -151,6 +160,19 @@ def binary(
     if type(other) is BatchedArray and other._is_number:
         return _with_batched_number(with_variable, x, other, 1)
     return with_variable().apply(_in_one_dtype(x, other))[0]
+
+
+def _complex_if_either_is(a: Variable, b: Variable) -> tuple[Variable, Variable]:
+    """A real Variable becomes complex beside a complex one of its precision."""
+    first, second = a._node.dtype, b._node.dtype
+    if (
+        first is None
+        or second is None
+        or first == second
+        or real_dtype(first) != real_dtype(second)
+    ):
+        return a, b
+    return (a, cast(b, first)) if first.kind == "c" else (cast(a, second), b)
 
 
 def reflected(
@@ -174,7 +196,7 @@ def _with_traced_number(
     order: int,
 ) -> Variable:
     """A number that differs between replays is an input. Like a constant, it is not rounded."""
-    if not (is_float(x.dtype) or _is_sure_to_fit(number, x.dtype)):
+    if not (is_inexact(x.dtype) or _is_sure_to_fit(number, x.dtype)):
         return with_constant(number.item()).apply((x,))[0]
     wide = cast(x, working_dtype(x.dtype))
     operands = wide, as_variable(basic.full((), number, wide.dtype, x.device))
@@ -185,7 +207,7 @@ def _with_batched_number(
     op: type[Elementwise], x: Variable, number: BatchedArray, order: int
 ) -> Variable:
     """A number that differs between the examples of a `vmap` is treated as a constant would be."""
-    if is_float(x.dtype):
+    if is_inexact(x.dtype):
         wide = cast(x, working_dtype(x.dtype))
         return cast(op().apply(_in_one_dtype(wide, number)[::order])[0], x.dtype)
     if x.dtype.kind not in "iu" or number.dtype.kind not in "iu":
@@ -212,7 +234,7 @@ def _is_number(x: Variable, other: Any) -> bool:
     if type(other) is np.ndarray or not isinstance(other, _NUMBER_TYPES):
         return False
     dtype = x.dtype
-    if is_float(dtype):
+    if is_inexact(dtype):
         return True
     if not isinstance(other, numbers.Integral | np.bool_):
         _refuse_fractions(x, repr(other))
@@ -231,13 +253,14 @@ def _in_one_dtype(x: Variable, other: Any) -> tuple[Variable, Variable]:
 def like(x: Variable, other: Any) -> Variable:
     """The other operand as a Variable.
 
-    A plain array takes the dtype of a float `x`. Two integer dtypes give one that holds both.
+    A plain array takes the dtype of a float `x`, or its precision if the array is complex. Two
+    integer dtypes give one that holds both.
     """
     if isinstance(other, Variable):
         if not other._stands_for_array:
             return other
         return cast(as_variable(other), _dtype_beside(x, other.dtype))
-    other = force_array(other) if isinstance(other, np.generic) else as_plain(other)
+    other = force_array(other) if isinstance(other, np.generic | complex) else as_plain(other)
     if not is_array(other):
         _refuse_kind(kind_of(other))
     dtype = _dtype_beside(x, other.dtype)
@@ -247,17 +270,17 @@ def like(x: Variable, other: Any) -> Variable:
 
 
 def _dtype_beside(x: Variable, plain: DType) -> DType:
-    if plain.kind not in "biufV":
+    if plain.kind not in "biufcV":
         _refuse_kind(f"an array of {plain}")
     if (dtype := dtype_beside(x.dtype, plain)) is not None:
         return dtype
-    if is_float(plain):
+    if is_inexact(plain):
         _refuse_fractions(x, f"a {plain} array")
     raise no_common_integer(x.dtype, plain)
 
 
 def _refuse_kind(kind: str) -> NoReturn:
-    raise TypeError(f"A Variable combines with real numbers, arrays and Variables, not {kind}.")
+    raise TypeError(f"A Variable combines with numbers, arrays and Variables, not {kind}.")
 
 
 def _refuse_fractions(x: Variable, other: str) -> NoReturn:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from chainer_lite.autograd.batching.rules import along_shifted_axes
-from chainer_lite.autograd.checks import as_axes, check_same_dtype, float_input
+from chainer_lite.autograd.checks import as_axes, check_same_dtype, inexact_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import Gradients, Wanted
@@ -55,7 +55,7 @@ class Mean(Sum):
 
 def sum(x: Operand, axis: Axes | None = None, keepdims: bool = False) -> Variable:
     """Sum over an axis, a tuple of axes, or by default all."""
-    x = float_input("sum", "x", x)
+    x = inexact_input("sum", "x", x)
     return Sum(as_axes("sum", axis, x.ndim), keepdims).apply((x,))[0]
 
 
@@ -66,12 +66,12 @@ def average(
 
     `weights` has the shape of `x`, or is a vector as long as the one axis.
     """
-    x = float_input("average", "x", x)
+    x = inexact_input("average", "x", x)
     axes = as_axes("average", axis, x.ndim)
     if weights is None:
         return Mean(axes, keepdims).apply((x,))[0]
 
-    weights = float_input("average", "weights", weights)
+    weights = inexact_input("average", "weights", weights)
     check_same_dtype("average", x=x, weights=weights)
     if len(axes) == 1 and weights.shape == (x.shape[axes[0]],):
         weights = reshape(weights, weights.shape + (1,) * (x.ndim - 1 - axes[0]))

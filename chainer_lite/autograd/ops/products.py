@@ -6,7 +6,7 @@ import math
 
 from chainer_lite.autograd.batching.rules import moved
 from chainer_lite.autograd.bilinear import BilinearOp
-from chainer_lite.autograd.checks import float_input
+from chainer_lite.autograd.checks import inexact_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted
@@ -100,7 +100,7 @@ def _misfit(a: Shape, b: Shape, transa: bool, transb: bool) -> str:
 
 def checked_matmul(op: str, a: Operand, b: Operand, transa: bool, transb: bool) -> Variable:
     """`matmul`, with errors that name `op`."""
-    a, b = float_input(op, "a", a), float_input(op, "b", b)
+    a, b = inexact_input(op, "a", a), inexact_input(op, "b", b)
     if problem := _misfit(a.shape, b.shape, transa, transb):
         raise InvalidType(
             f"{op}: {problem} (a: {a.shape}, b: {b.shape}, transa: {transa}, transb: {transb})."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Tangents, Wanted
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Axes, Shape, ShapeLike
-from chainer_lite.backends.dtypes import DType, is_float
-from chainer_lite.kernels.arrays import basic
+from chainer_lite.backends.dtypes import DType, is_complex, is_inexact
+from chainer_lite.kernels.arrays import basic, complex_parts
 from chainer_lite.kernels.reductions import reduction
 
 if TYPE_CHECKING:
@@ -105,10 +105,35 @@ class Cast(LinearOp):
 
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         source = self.inputs[0].dtype
-        return (Cast(source).of(gy) if is_float(source) and is_float(self.dtype) else None,)
+        return (
+            _cast_quietly(gy, source) if is_inexact(source) and is_inexact(self.dtype) else None,
+        )
+
+    def jvp(self, tangents: Tangents, *retained: Variable) -> RuleResult:
+        return (_cast_quietly(tangents[0], self.dtype),)
 
     def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         return Cast(self.dtype).apply(inputs)
+
+
+def _cast_quietly(x: Any, dtype: DType) -> Any:
+    """`Cast` of a gradient or a tangent, where dropping the imaginary part deserves no warning."""
+    return Cast(dtype).of(Real().of(x) if is_complex(x.dtype) and not is_complex(dtype) else x)
+
+
+class Real(LinearOp):
+    """The real part of a complex array. It is the transpose of a cast to complex."""
+
+    makes_new_gradients = True
+
+    def compute(self, z: Array) -> Array:
+        return complex_parts.real_part(z)
+
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
+        return (Cast(self.inputs[0].dtype).of(gy),)
+
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
+        return Real().apply(inputs)
 
 
 class Copy(LinearOp):

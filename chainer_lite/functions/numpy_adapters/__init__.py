@@ -2,6 +2,7 @@
 
 from chainer_lite.functions.numpy_adapters import (
     calculus,
+    complex_numbers,
     joining,
     linalg,
     no_gradient,

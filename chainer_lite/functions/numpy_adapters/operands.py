@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.autograd.batching.constants import stop_gradient
-from chainer_lite.autograd.checks import not_float
 from chainer_lite.autograd.numpy_dispatch import on_arrays, variables_in
 from chainer_lite.autograd.ops.arithmetic import like
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import as_ndarray, is_array
-from chainer_lite.backends.dtypes import is_float
+from chainer_lite.backends.dtypes import is_inexact
 from chainer_lite.backends.promotion import widest_float
 from chainer_lite.functions.array.joining import stack
 from chainer_lite.kernels.arrays import basic
@@ -24,17 +23,23 @@ from chainer_lite.tracing.proxy import as_fill
 def together(*values: Any) -> list[Variable]:
     """Variables, arrays, numbers and nested lists of them, as Variables of one float dtype.
 
-    It is the widest among the Variables. Plain values have no say in it.
+    It is the widest among the Variables. Plain values have no say in it, but a complex one makes
+    it complex.
     """
     variables = [x for x in variables_in(values) if not x._stands_for_array]
-    for x in variables:
-        if x.dtype.kind == "c":
-            raise not_float("NumPy dispatch", "an operand", x.dtype)
     if (dtype := widest_float([x.dtype for x in variables])) is None:
         raise TypeError("A float Variable was given as an argument that can have no gradient.")
-    first = next(x for x in variables if is_float(x.dtype))
+    first = next(x for x in variables if is_inexact(x.dtype))
     model = cast(first, dtype)
-    return [model if value is first else _converted(value, model) for value in values]
+    return _alike([model if value is first else _converted(value, model) for value in values])
+
+
+def _alike(variables: list[Variable]) -> list[Variable]:
+    """All complex, if one is."""
+    for z in variables:
+        if z.dtype.kind == "c":
+            return [cast(x, z.dtype) for x in variables]
+    return variables
 
 
 def _converted(value: Any, model: Variable) -> Variable:
@@ -43,8 +48,8 @@ def _converted(value: Any, model: Variable) -> Variable:
     if isinstance(value, numbers.Real | np.bool_):
         return as_variable(basic.full((), as_fill(value), model.dtype, model.device))
     if has_variable(value):
-        return stack([_converted(item, model) for item in value])
-    if not is_array(value) and (array := as_ndarray(value)).dtype.kind in "biuf":
+        return stack(_alike([_converted(item, model) for item in value]))
+    if not is_array(value) and (array := as_ndarray(value)).dtype.kind in "biufc":
         value = model.device.send(array)
     return like(model, value)
 

@@ -15,13 +15,13 @@ from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.numpy_dispatch import implements, on_arrays
 from chainer_lite.autograd.ops.shaping import Copy, cast, reshape
 from chainer_lite.autograd.variable import Variable
-from chainer_lite.backends.dtypes import FLOAT64, is_float
+from chainer_lite.backends.dtypes import FLOAT64, is_complex, is_inexact
 from chainer_lite.functions.activation.pointwise import sigmoid, tanh
 from chainer_lite.functions.array.selecting import where
 from chainer_lite.functions.math import exponential, trigonometric
 from chainer_lite.functions.math.arithmetic import fmod
 from chainer_lite.functions.math.bounds import maximum, minimum
-from chainer_lite.functions.numpy_adapters import formulas
+from chainer_lite.functions.numpy_adapters import complex_numbers, formulas
 from chainer_lite.functions.numpy_adapters.operands import together
 from chainer_lite.functions.special import error_functions, gamma
 from chainer_lite.support.types import AnyFunction
@@ -41,9 +41,9 @@ _LOG_2 = math.log(2)
 _UNARY: dict[AnyFunction | str, AnyFunction] = {
     np.negative: operator.neg,
     np.positive: lambda x: Copy().of(x),
-    np.conjugate: lambda x: Copy().of(float_input("conjugate", "x", x)),
+    np.conjugate: lambda x: Copy().of(x),
     np.absolute: abs,
-    np.fabs: abs,
+    np.fabs: lambda x: abs(float_input("fabs", "x", x)),
     np.reciprocal: lambda x: 1 / x,
     np.square: exponential.square,
     np.sqrt: exponential.sqrt,
@@ -114,14 +114,14 @@ _BINARY: dict[np.ufunc, AnyFunction] = {
 }
 
 
-def _unary(function: AnyFunction, x: Variable) -> Any:
-    return function(x)
+def _unary(function: AnyFunction, for_complex: AnyFunction, x: Variable) -> Any:
+    return for_complex(x) if is_complex(x.dtype) else function(x)
 
 
 def _binary(ufunc: np.ufunc, x1: Any, x2: Any) -> Any:
     if ufunc in _OPERATORS:
         for x, other in ((x1, x2), (x2, x1)):
-            if isinstance(other, numbers.Real) and is_float(x.dtype):
+            if isinstance(other, numbers.Real) and is_inexact(x.dtype):
                 return _OPERATORS[ufunc](x1, x2)
     return _BINARY[ufunc](*together(x1, x2))
 
@@ -132,7 +132,9 @@ def _outer(ufunc: np.ufunc, A: Any, B: Any) -> Any:
 
 
 for _key, _function in _UNARY.items():
-    implements(_key)(functools.partial(_unary, _function))
+    implements(_key)(
+        functools.partial(_unary, _function, complex_numbers.UNARY.get(_key, _function))
+    )
 for _ufunc in _BINARY:
     implements(_ufunc)(functools.partial(_binary, _ufunc))
     implements(_ufunc.outer)(functools.partial(_outer, _ufunc))

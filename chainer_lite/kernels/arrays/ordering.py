@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, array_module
-from chainer_lite.backends.dtypes import is_float, upcast
+from chainer_lite.backends.dtypes import is_inexact, upcast
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.common.checks import may_read
 from chainer_lite.kernels.registry import PURE, kernel
@@ -91,7 +91,7 @@ def take_along(x: Array, positions: Array, axis: int) -> Array:
     if isinstance(x, np.ndarray):
         return np.take_along_axis(x, positions, axis)
     taken = x.take(_flat_positions(positions, axis, x.shape))
-    return _in_range_or(np.nan if is_float(x.dtype) else 0, taken, positions, x.shape[axis])
+    return _in_range_or(np.nan if is_inexact(x.dtype) else 0, taken, positions, x.shape[axis])
 
 
 @kernel(PURE, "numpy cupy", may_raise=True)

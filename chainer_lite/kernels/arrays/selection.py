@@ -8,7 +8,7 @@ import numpy as np
 
 from chainer_lite.backends import cuda
 from chainer_lite.backends.arrays import Array, Shape, array_module
-from chainer_lite.backends.dtypes import is_float
+from chainer_lite.backends.dtypes import is_inexact
 from chainer_lite.kernels.common.checks import check_ids, may_read, out_of_range
 from chainer_lite.kernels.registry import PURE, kernel
 
@@ -28,7 +28,7 @@ def masked(x: Array, condition: Array, kept: bool) -> Array:
 
 def _take_on_cupy(x: Array, ids: Array, axis: int, shape: Shape) -> Array:
     """`take_along_axis` into `shape`. An id out of range gives NaN, or 0 if x has no NaN."""
-    missing = x.dtype.type(np.nan if is_float(x.dtype) else 0)
+    missing = x.dtype.type(np.nan if is_inexact(x.dtype) else 0)
     return cuda.elementwise(
         "raw T x, I id, T missing, int64 length, int64 taken, int64 inner",
         "T y",

@@ -24,6 +24,8 @@ def specs_of(arrays: Sequence[Array]) -> tuple[ArraySpec, ...]:
 def arithmetic_dtype(dtype: DType) -> DType:
     if is_float(dtype):
         return working_dtype(dtype)
+    if dtype.kind == "c":
+        raise TypeError(f"This GPU kernel takes real numbers, not {dtype}.")
     return np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from chainer_lite.formulas.expressions import Expr, derivative, in_order, operand, substitute
+from chainer_lite.formulas.holomorphic import is_holomorphic
 from chainer_lite.formulas.source import Source
 from chainer_lite.kernels.elementwise.formula import Formula
 
@@ -53,6 +54,11 @@ class Differentiable:
         arrays = (str(self._gy.name), *(inputs[index] for index in self.retained_inputs))
         arrays += (str(self._y.name),) * len(self.retained_outputs)
         return Source(f"{name}_grad", arrays, scalars, results)
+
+    @functools.cached_property
+    def takes_complex(self) -> bool:
+        """A gradient gets complex arrays only from a formula that has taken them."""
+        return self._order > 0 or is_holomorphic(self.formula.source.results)
 
     @functools.cached_property
     def partials(self) -> tuple[Differentiable | None, ...]:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy import ndarray
 
 from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.cupy_loader import load_cupy
 from chainer_lite.backends.dtypes import FLOAT32, DType, upcast
 from chainer_lite.formulas import emit_numba
 from chainer_lite.formulas.expressions import Expr, as_text, operand
@@ -43,6 +44,7 @@ class Formula:
 
     The results have the dtype of the first array, and are computed in its working dtype. The other
     arrays have one of those two dtypes. Every result must have the arrays' broadcast shape.
+    On a GPU, only `evaluate` takes complex arrays.
     """
 
     def __init__(self, source: Source) -> None:
@@ -90,6 +92,18 @@ class Formula:
         return formula_on_cupy.code_of(self.source)
 
     @functools.cached_property
+    def _on_cupys_ufuncs(self) -> AnyFunction:
+        return formula_on_numpy.general_on(self.source, load_cupy())
+
+    def _complex_on_cupy(
+        self, arrays: Sequence[Array], scalars: Sequence[float]
+    ) -> tuple[Array, ...]:
+        """Our CUDA text is for real numbers, so each step is one of CuPy's ufuncs."""
+        xp, dtype = load_cupy(), arrays[0].dtype
+        results = self._on_cupys_ufuncs(arrays, [xp.full((), x, dtype) for x in scalars])
+        return tuple([xp.asarray(result, dtype) for result in results])
+
+    @functools.cached_property
     def _suits_numba(self) -> bool:
         return deserves_loop(self.source)
 
@@ -117,6 +131,8 @@ class Formula:
         """`evaluate`, without the shortcut for small arrays."""
         first = arrays[0]
         if not isinstance(first, ndarray):
+            if first.dtype.kind == "c":
+                return self._complex_on_cupy(arrays, scalars)
             return mapping.evaluate(self._on_cupy, arrays, scalars)
         if self._is_for_numba(first.size) and (results := self._loops.evaluate(arrays, scalars)):
             return results

@@ -85,6 +85,11 @@ def general(source: Source) -> AnyFunction:
     return _define(source, general_text(source), {})
 
 
+def general_on(source: Source, xp: Any) -> AnyFunction:
+    """`general` with another array module's functions. It takes its scalars as arrays."""
+    return _define(source, general_text(source), {"np": xp})
+
+
 def with_shortcut(source: Source, template: str, **fields: str) -> AnyFunction:
     """Define the function `formula` of a template, which names the `{arrays}` and `{scalars}`.
 
@@ -160,7 +165,7 @@ def _text(source: Source, template: str, **fields: str) -> str:
     return "".join(preambles) + template.format(**names, **fields)
 
 
-def _define(source: Source, text: str, constants: dict[str, Array]) -> AnyFunction:
+def _define(source: Source, text: str, constants: dict[str, Any]) -> AnyFunction:
     namespace: dict[str, Any] = _NAMESPACE | constants
     generated.execute(text, f"formula {source.name}", namespace)
     function: AnyFunction = namespace[_function_name(source)]

@@ -76,6 +76,8 @@ def _product_on_cupy(a: Array, b: Array, bias: Array | None) -> Array:
     if a.dtype != b.dtype:
         dtype = common_dtype(a.dtype, b.dtype)
         a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
+    if a.dtype.kind == "c":
+        return a @ b if bias is None else a @ b + bias
     c = cublas.multiply(a, b)
     if bias is not None:
         plus.update((c, bias), ())

@@ -99,6 +99,5 @@ ROWS = [
         "div: lhs is int32, but must be a float", lambda F, x: x / x, (integers(2, low=1, high=3),)
     ),
     Refusal("not a list", lambda F, x: x + [1, 2], (uniform(2),), TypeError),  # noqa: RUF005
-    Refusal("not a complex", lambda F, x: x * 1j, (uniform(2),), TypeError),
     Refusal("add: there are no inputs", lambda F: F.add(), ()),
 ]
