@@ -241,8 +241,6 @@ def test_what_would_write_raises(source):
         ("1 in n", TypeError, "batched by vmap"),
         ("np.apply_along_axis(print, 0, x)", TypeError, "not known to be pure"),
         ("d.ravel('K')", TypeError, "memory layout"),
-        ("v * z", TypeError, "real numbers"),
-        ("np.dot(v, z)", TypeError, "real numbers"),
         ("x * k", TypeError, "lose the fractions"),
         ("k + i * 2**40", OverflowError, "cannot hold"),
         ("k * (i / 2)", TypeError, "lose the fractions"),

@@ -72,6 +72,10 @@ def test_vmap_over_variables_without_a_gradient(call, xp, host_gpu):
         assert not any(getattr(y, "requires_grad", False) for y in actual)
 
 
+def real_score(total):
+    return total.real + 2 * total.imag if np.iscomplexobj(total) else total
+
+
 def mixes(calls):
     """All inputs as batched Variables, and then each in turn as a shared one or a plain array."""
     for call in calls:
@@ -92,7 +96,7 @@ def test_vmap_over_variables_with_gradients(call, name, role, xp):
         weights = xp.asarray(random.uniform(0.5, 1.5, y.shape))
         totals[0] += (y * y * weights).sum()
         totals[1] += sum((one * one * weights[i]).sum() for i, one in enumerate(column))
-    gradients = [chainer_lite.grad([total], list(variables.values())) for total in totals]
+    gradients = [chainer_lite.grad([real_score(total)], list(variables.values())) for total in totals]
     for pair in zip(*gradients, strict=True):
         got, expected = (0 if g is None else host(g) for g in pair)
         np.testing.assert_allclose(got, expected, 1e-9, 1e-11, equal_nan=False)
@@ -104,7 +108,10 @@ def test_jvp_is_the_transpose_of_vjp(call, xp):
         return parts(evaluate(call, inputs, xp))
 
     def like(x):
-        return xp.asarray(random.uniform(0.5, 1.5, x.shape))
+        values = random.uniform(0.5, 1.5, x.shape)
+        if x.dtype.kind == "c":
+            values = values + 1j * random.uniform(0.5, 1.5, x.shape)
+        return xp.asarray(values)
 
     random = np.random.default_rng(3)
     inputs = {name: xp.asarray(x) for name, x in inputs_of(call).items()}
@@ -115,6 +122,6 @@ def test_jvp_is_the_transpose_of_vjp(call, xp):
         np.testing.assert_array_equal(host(y), host(reference), strict=True)
     cotangents = list(map(like, ys))
     (gradients,) = pull_back(cotangents)
-    forward = sum(float((t * gy).sum()) for t, gy in zip(tangents, cotangents, strict=True))
+    forward = sum(float((t * gy).sum().real) for t, gy in zip(tangents, cotangents, strict=True))
     reverse = sum(float((gradients[name] * t).sum()) for name, t in directions.items())
     assert forward == pytest.approx(reverse, rel=1e-9, abs=1e-11)

@@ -42,11 +42,6 @@ def _astype(x: Variable, dtype: Any, *, copy: bool = True) -> Variable:
     return _copy(x) if copy and x.dtype == dtype else cast(x, dtype)
 
 
-@implements(np.real)
-def _real(val: Variable) -> Variable:
-    return together(val)[0]
-
-
 @implements(np.full_like)
 def _full_like(a: Variable, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
     if not any(map(is_real_variable, variables_in([fill_value]))):
