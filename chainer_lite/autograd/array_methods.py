@@ -166,6 +166,15 @@ class ArrayMethods:
             )
         return float(self.item())
 
+    def __complex__(self) -> complex:
+        if self._carries_gradient() or (in_transform() and self.requires_grad):
+            raise TypeError(
+                "Converting this Variable to a complex number would cut it off from its gradient. "
+                "To keep the gradient, write `x + 1j * y` for complex(x, y), and np.exp(x) for "
+                "cmath.exp(x). To drop it, use `.item()`."
+            )
+        return complex(self._read("`complex`").item())
+
     def __bool__(self) -> bool:
         return bool(self._read("`bool`"))
 

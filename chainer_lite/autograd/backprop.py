@@ -274,6 +274,11 @@ def grad(
 
 
 def _ones_like(y: Variable, loss_scale: Any) -> Gradient:
+    if y._node.dtype.kind == "c":
+        raise InvalidType(
+            f"The output is {y.dtype}, so it has no default gradient. Differentiate a real loss, "
+            "such as its `.real` or its `abs`, or give it a gradient to start from."
+        )
     if loss_scale is not None and is_array(loss_scale):
         return basic.broadcast_to(basic.cast(basic.send(loss_scale, y.device), y.dtype), y.shape)
     return basic.full(y.shape, 1 if loss_scale is None else loss_scale, y.dtype, y.device)

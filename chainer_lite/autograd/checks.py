@@ -87,6 +87,14 @@ def inexact_input(op: str, name: str, value: Operand) -> Variable:
     return x
 
 
+def real_input(op: str, name: str, value: Operand) -> Variable:
+    """Return an input of any dtype but a complex one as a Variable."""
+    x = any_input(op, name, value)
+    if x._array.dtype.kind == "c":
+        raise not_float(op, name, x.dtype)
+    return x
+
+
 def integer_input(op: str, name: str, value: Operand) -> Variable:
     x = any_input(op, name, value)
     if x._array.dtype.kind not in "iu":

@@ -24,7 +24,7 @@ def format_values(name: str | None, array: Array | None, separator: str) -> str:
 def _statistics(array: Array | None) -> str | None:
     if array is None or array.size == 0:
         return None
-    values = to_host(array).astype(np.float64)
+    values = to_host(array).astype(np.complex128 if array.dtype.kind == "c" else np.float64)
     with np.errstate(all="ignore"):
         return f"mean={values.mean():.8f}, std={values.std():.8f}"
 

@@ -7,8 +7,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,13 +24,23 @@ from chainer_lite.autograd.modes import BackwardCall, keeping_graph
 from chainer_lite.autograd.op import Tangents
 from chainer_lite.autograd.ops.arithmetic import sum_of
 from chainer_lite.autograd.ops.averaging import Sum
+from chainer_lite.autograd.ops.complex_parts import from_parts, real
 from chainer_lite.autograd.ops.joining import Stack
 from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Variable, new_variable
 from chainer_lite.autograd.variable_node import VariableNode
-from chainer_lite.backends.arrays import to_host
+from chainer_lite.backends.arrays import Array, Shape, to_host
 from chainer_lite.backends.devices import CPU, Device
-from chainer_lite.backends.dtypes import epsilon, is_inexact, working_dtype
+from chainer_lite.backends.dtypes import (
+    FLOAT64,
+    DType,
+    epsilon,
+    is_complex,
+    is_inexact,
+    real_dtype,
+    working_dtype,
+)
+from chainer_lite.backends.promotion import common_dtype
 from chainer_lite.configuration import config, no_backprop_mode
 from chainer_lite.configuration.scopes import using_settings
 from chainer_lite.kernels.arrays import basic
@@ -43,11 +55,21 @@ class NoForwardRule(RuntimeError):
 
 
 def probe_for(y: Variable | VariableNode | None, device: Device) -> Variable | None:
-    """A fixed, irregular gradient for a float output. With ones, terms would cancel."""
+    """A fixed, irregular gradient for a float or complex output. With ones, terms would cancel."""
     if y is None or y.dtype is None or not is_inexact(y.dtype):
         return None
-    values = np.random.default_rng(0).uniform(0.5, 1, y.shape).astype(y.dtype)
-    return Variable(basic.send(values, device))
+    return Variable(basic.send(_irregular(0, y.shape, y.dtype).astype(y.dtype), device))
+
+
+def _irregular(seed: int, shape: Shape, dtype: DType) -> Array:
+    """Numbers between 0.5 and 1. For a complex dtype, both parts are."""
+    random = np.random.default_rng(seed)
+    values = random.uniform(0.5, 1, shape)
+    return np.asarray(values + 1j * random.uniform(0.5, 1, shape) if is_complex(dtype) else values)
+
+
+def _in_double(x: Variable) -> Array:
+    return to_host(x.array).astype(common_dtype(x.dtype, FLOAT64))
 
 
 def transposed(
@@ -105,21 +127,21 @@ def _is_whole(gx: Variable, probes: Optionals, boundary: Sequence[VariableNode])
 
     Then `v . gx` equals `transposed(v) . probes` for any v. This v makes small elements count too.
     """
-    values, tolerance = to_host(gx.array).astype(np.float64), math.sqrt(epsilon(gx.dtype))
+    values, tolerance = _in_double(gx), math.sqrt(epsilon(gx.dtype))
     sizes = np.where(np.isfinite(values), abs(values), 0)
     floor = tolerance * sizes.max(initial=0) or 1
-    v = np.where(values < 0, -1, 1) * np.random.default_rng(1).uniform(0.5, 1, values.shape)
+    v = np.where(values.real < 0, -1, 1) * _irregular(1, values.shape, gx.dtype)
     v = np.asarray(v * floor / (sizes + floor)).astype(gx.dtype)
     with no_backprop_mode(), np.errstate(all="ignore"):
         images = transposed([gx], probes, [new_variable(gx.device.send(v), False)], boundary)
         if all(image is None for image in images):
             return not values.any()
-        terms = [v.astype(np.float64) * values]
+        terms = [v.astype(values.dtype) * values]
         for image in images:  # `backward` may have written to its probe, so that is made again
             if image is not None and (probe := probe_for(image, CPU)) is not None:
-                terms.append(-to_host(image.array).astype(float) * probe.array.astype(float))
+                terms.append(-_in_double(image) * _in_double(probe))
                 tolerance = max(tolerance, math.sqrt(epsilon(image.dtype)))
-        joined = np.concatenate([np.ravel(term) for term in terms])
+        joined = np.concatenate([np.ravel(term).real for term in terms])
         joined = joined[np.isfinite(joined)]
         joined /= np.abs(joined).max(initial=0) or 1
     return bool(abs(joined.sum()) <= tolerance * np.linalg.norm(joined))
@@ -133,23 +155,39 @@ def _enumerated(
     index: int,
 ) -> Variable | None:
     """The tangent of one output, from a call of `backward` for each of its elements."""
+    y = models[index]
+    assert y is not None
+    if not y.size:
+        return None
+    along = functools.partial(_components, function, wanted, tangents, models, index)
+    return from_parts(along(1), along(-1j)) if is_complex(y.dtype) else along(1)
+
+
+def _components(
+    function: FunctionNode,
+    wanted: tuple[int, ...],
+    tangents: Sequence[Variable],
+    models: Optionals,
+    index: int,
+    unit: Any,
+) -> Variable:
+    """The real part of `unit` times the tangent of one output."""
     y, elements = models[index], []
     assert y is not None
+    dtype = real_dtype(y.dtype)
     for position in np.ndindex(y.shape):
         gys = [None if gy is None else zeros_like(gy, gy.device) for gy in models]
         gys[index] = Variable(
-            basic.scatter(basic.full((), 1, y.dtype, y.device), position, y.shape)
+            basic.scatter(basic.full((), unit, y.dtype, y.device), position, y.shape)
         )
         products = [
             cast(gx, working_dtype(t.dtype)) * cast(t, working_dtype(t.dtype))
             for gx, t in zip(_backward(function, wanted, gys), tangents, strict=True)
             if gx is not None
         ]
-        dots = [cast(Sum(tuple(range(x.ndim)), False).of(x), y.dtype) for x in products]
+        dots = [cast(Sum(tuple(range(x.ndim)), False).of(real(x)), dtype) for x in products]
         element = sum_of(*dots)
         elements.append(
-            new_variable(basic.full((), 0, y.dtype, y.device), False)
-            if element is None
-            else element
+            new_variable(basic.full((), 0, dtype, y.device), False) if element is None else element
         )
-    return Stack(0).of(*elements).reshape(y.shape) if elements else None
+    return Stack(0).of(*elements).reshape(y.shape)

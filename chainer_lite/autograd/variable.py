@@ -432,7 +432,7 @@ class Variable(_Base):
 
 
 Operand: TypeAlias = Variable | Array  # what a function takes as an input
-OperandOrNumber: TypeAlias = Operand | float | np.generic  # what arithmetic takes
+OperandOrNumber: TypeAlias = Operand | complex | np.generic  # what arithmetic takes
 
 
 @effect

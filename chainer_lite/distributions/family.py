@@ -10,7 +10,7 @@ import numpy as np
 
 from chainer_lite.autograd.batching.constants import drawn, stop_gradient
 from chainer_lite.autograd.checked_path import device_context
-from chainer_lite.autograd.checks import any_input, dtype_mismatch, float_input
+from chainer_lite.autograd.checks import dtype_mismatch, float_input, real_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import broadcast_to, cast, with_example_ndim
 from chainer_lite.autograd.variable import Operand, Variable, as_variable, new_variable
@@ -56,7 +56,7 @@ def _converted(op: str, name: str, value: Any, like: Variable, dtype: DType) -> 
     """A number, an array or a Variable, in `dtype`. It must go together with `like`."""
     if is_real_number(value) or isinstance(value, np.bool_):
         return as_variable(basic.full((), as_fill(value), dtype, like.device))
-    x = any_input(op, name, value)
+    x = real_input(op, name, value)
     if _is_variable(value) and is_float(x.dtype) and x.dtype != like.dtype:
         raise dtype_mismatch(op, name, x.dtype, "the distribution", like.dtype)
     device_context(op, (like, x))

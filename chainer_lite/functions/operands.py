@@ -10,14 +10,20 @@ import numpy as np
 
 from chainer_lite.autograd.batching.constants import Lift
 from chainer_lite.autograd.batching.rules import shifted
-from chainer_lite.autograd.checks import any_input, as_axis, check_same_dtype, float_input, kind_of
+from chainer_lite.autograd.checks import (
+    as_axis,
+    check_same_dtype,
+    float_input,
+    kind_of,
+    real_input,
+)
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.op import Op
 from chainer_lite.autograd.ops.arithmetic import like
 from chainer_lite.autograd.ops.shaping import Reshape, cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_variable, new_variable
 from chainer_lite.backends.arrays import as_plain, is_array
-from chainer_lite.backends.dtypes import is_float, is_real_number, working_dtype
+from chainer_lite.backends.dtypes import is_inexact, is_real_number, working_dtype
 from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.reductions.reduction import broadcast_axes
@@ -51,7 +57,7 @@ def check_needs_no_gradient(op: str, name: str, value: Operand) -> None:
 
 def check_fill(op: str, name: str, value: Any, x: Variable) -> None:
     """Check that a number to fill with survives conversion to the dtype of an integer `x`."""
-    if not is_float(x.dtype):
+    if not is_inexact(x.dtype):
         with np.errstate(invalid="ignore"):
             if np.asarray(value).astype(x.dtype) != value:
                 raise InvalidType(f"{op}: {name} is {value}, which {x.dtype} cannot hold.")
@@ -94,7 +100,7 @@ def spread_over(op: str, x: Variable, name: str, value: Operand | float) -> Vari
     """A number, array or Variable that must broadcast to `x`. The first two take its dtype."""
     if is_real_number(value):
         return as_variable(basic.full((), as_fill(value), x.dtype, x.device))
-    y = any_input(op, name, typing.cast(Operand, value))
+    y = real_input(op, name, typing.cast(Operand, value))
     try:
         broadcast_axes(y.shape, x.shape)
     except ValueError as error:

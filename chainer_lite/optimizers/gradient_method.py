@@ -30,7 +30,7 @@ from chainer_lite.optimizers.mixed_precision import needs_unscale, unscaled
 from chainer_lite.optimizers.optimizer import Optimizer
 from chainer_lite.optimizers.rule_book import RuleBook
 from chainer_lite.optimizers.rules.formula_rule import FormulaRule
-from chainer_lite.optimizers.update_rule import UpdateRule
+from chainer_lite.optimizers.update_rule import UpdateRule, check_are_real
 
 # A subclass that overrides one of these expects it to be called at each step.
 _STEP_PARTS = frozenset(
@@ -187,6 +187,7 @@ class GradientMethod(Optimizer):
             plan.run(None)
             return
 
+        check_are_real(params)
         overflowed = self._check_overflow(params, runs_users_code)
         if overflowed is not None or self.is_safe_to_update():
             with self._unscaled(params, runs_users_code):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,6 +30,17 @@ if TYPE_CHECKING:
 def count_steps(counters: tuple[UpdateRule, ...]) -> None:
     for counter in counters:
         counter.t += 1
+
+
+def check_are_real(params: Iterable[Variable]) -> None:
+    """A complex `grad` is the conjugate of the direction of steepest ascent, so no rule fits it."""
+    for param in params:
+        if param._array is not None and param._array.dtype.kind == "c":
+            raise TypeError(
+                f"Optimizers train real parameters, but {param.name or 'one'} is {param.dtype}. "
+                "Keep its real and imaginary parts as two parameters, and compute with "
+                "`x + 1j * y`."
+            )
 
 
 class UpdateRule:
@@ -84,6 +96,7 @@ class UpdateRule:
         """Take one step, with the hooks around it, unless the parameter is frozen."""
         if not self.enabled or (param._can_be_frozen and not param.requires_grad):
             return
+        check_are_real((param,))
         before_overwriting((param,))
         count_steps((self,))
         if param._array is None:

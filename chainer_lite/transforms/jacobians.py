@@ -9,16 +9,18 @@ from typing import Any
 
 from chainer_lite.autograd.batching.mode import Batching
 from chainer_lite.autograd.batching.rules import moved
+from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.forward_pass import push_forward
 from chainer_lite.autograd.function_node import FunctionNode
 from chainer_lite.autograd.graph import between, outputs_of
 from chainer_lite.autograd.linear import zeros_like
 from chainer_lite.autograd.op import Op, rule_of
+from chainer_lite.autograd.ops.complex_parts import from_parts
 from chainer_lite.autograd.ops.joining import Concat
 from chainer_lite.autograd.ops.shaping import Copy, Reshape, cast
 from chainer_lite.autograd.variable import Variable, new_variable
 from chainer_lite.autograd.variable_node import VariableNode
-from chainer_lite.backends.dtypes import is_inexact
+from chainer_lite.backends.dtypes import complex_dtype, is_complex, is_inexact, real_dtype
 from chainer_lite.configuration import config, using_config
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.support.pytree import leaves, with_leaves
@@ -38,6 +40,9 @@ def jacobian(f: AnyFunction, argnums: Argnums = 0) -> AnyFunction:
     Its shape is the result's followed by the argument's. f runs once. Then forward mode gives the
     columns if they are fewer than the rows, and otherwise reverse mode gives the rows. As many go
     through f's graph at once as keep about 32 MiB of tangents or gradients alive.
+
+    The result or the argument may be complex, but not both. By `z = x + iy`, the derivative is
+    `df/dx - i df/dy`, as for `grad`.
 
     ```python
     J = jacobian(lambda x: x * x)(np.array([1.0, 3.0]))
@@ -60,6 +65,7 @@ def _jacobian(transform: str, f: AnyFunction, argnums: Argnums) -> AnyFunction:
     def transformed(*args: Any, **kwargs: Any) -> Any:
         tape, inputs = tape_of(transform, f, argnums, args, kwargs)
         nested = is_nested(args, kwargs)
+        _check_one_side_is_real(transform, tape)
         with using_config("enable_backprop", nested):
             blocks = _blocks(tape, nested)
         return with_leaves(tape.outputs, [as_results(inputs, row, nested) for row in blocks])
@@ -67,16 +73,21 @@ def _jacobian(transform: str, f: AnyFunction, argnums: Argnums) -> AnyFunction:
     return transformed
 
 
+def _check_one_side_is_real(transform: str, tape: Tape) -> None:
+    if all(any(is_complex(z.dtype) for z in leaves(side)) for side in (tape.inputs, tape.outputs)):
+        raise InvalidType(
+            f"{transform}: the derivative of a complex value by a complex argument is one complex "
+            "number only where the function is holomorphic. Take the real and imaginary parts as "
+            "arguments, as in `lambda x, y: f(x + 1j * y)`. For a holomorphic f, the derivative "
+            "by x is that by z."
+        )
+
+
 def _blocks(tape: Tape, nested: bool) -> Blocks:
     xs, ys = leaves(tape.inputs), leaves(tape.outputs)
     sources = {x._node for x in xs}
     functions, _ = between(sources, [y._node for y in ys], sources)
     chunk = max(CHUNK_BYTES // max(_peak_bytes(functions, xs, ys), 1), 1)
-    has_complex_input, has_complex_output = (
-        any(z.dtype.kind == "c" for z in zs) for zs in (xs, ys)
-    )
-    if has_complex_input or has_complex_output:
-        raise NotImplementedError("jacobian takes no complex numbers.")
     is_tall = sum([x.size for x in xs]) < sum([y.size for y in ys if is_inexact(y.dtype)])
     has_one_device = len({z.device for z in (*xs, *ys)}) == 1
     if is_tall and has_one_device and all(map(_has_a_forward_rule, functions)):
@@ -99,8 +110,12 @@ def _columns(xs: list[Variable], x: Variable, ys: list[Variable], chunk: int) ->
         tangents = [unit if each is x else None for each in xs]
         return push_forward([each._node for each in xs], tangents, ys)
 
-    blocks = zip(_images(push, x, ys, chunk), ys, strict=True)
-    return [Reshape(y.shape + x.shape).of(cast(moved(b, 0, -1), x.dtype)) for b, y in blocks]
+    blocks = _complex_images(push, x, ys, chunk)
+    dtypes = [complex_dtype(x.dtype) if is_complex(y.dtype) else x.dtype for y in ys]
+    return [
+        Reshape(y.shape + x.shape).of(cast(moved(block, 0, -1), dtype))
+        for block, y, dtype in zip(blocks, ys, dtypes, strict=True)
+    ]
 
 
 def _rows(tape: Tape, position: int, chunk: int, nested: bool) -> list[Variable]:
@@ -111,8 +126,30 @@ def _rows(tape: Tape, position: int, chunk: int, nested: bool) -> list[Variable]
         return tape.pull_back([unit if at == position else None for at in range(len(ys))], nested)
 
     y = ys[position]
-    blocks = zip(_images(pull, y, xs, chunk), xs, strict=True)
+    blocks = zip(_complex_images(pull, y, xs, chunk), xs, strict=True)
     return [Reshape(y.shape + x.shape).of(block) for block, x in blocks]
+
+
+def _complex_images(
+    linear_map: Callable[[Variable], Sequence[Variable | None]],
+    source: Variable,
+    targets: list[Variable],
+    chunk: int,
+) -> list[Variable]:
+    """`_images`. A map from complex to real numbers is `t -> Re(J t)`, and this gives its J."""
+    of_one = _images(linear_map, source, targets, chunk)
+    if not is_complex(source.dtype):
+        return of_one
+    of_minus_i = _images(lambda unit: linear_map(unit * -1j), source, targets, chunk)
+    return [
+        from_parts(
+            *[
+                cast(part, x.dtype if is_inexact(x.dtype) else real_dtype(source.dtype))
+                for part in parts
+            ]
+        )
+        for x, *parts in zip(targets, of_one, of_minus_i, strict=True)
+    ]
 
 
 def _images(

@@ -53,7 +53,7 @@ def as_input(transform: str, value: Any) -> Variable:
     x = as_leaf(transform, "an argument", value)
     if not is_inexact(x.dtype):
         raise InvalidType(
-            f"{transform}: an argument is {x.dtype}, but only floats and complex numbers have derivatives. "
+            f"{transform}: an argument is {x.dtype}, but only floats have derivatives. "
             "Convert it, or leave it out of those to differentiate by."
         )
     if x.requires_grad:

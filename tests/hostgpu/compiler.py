@@ -18,7 +18,7 @@ _USER_CACHE = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home
 CACHE = _USER_CACHE / "chainer_lite" / "hostgpu"
 
 _KERNEL_NAME = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\([^)]*\)\s*)?(\w+)\s*\(")
-_DYNAMIC_SHARED = re.compile(r"extern\s+__shared__\s+([\w ]+?)\s+(\w+)\[\]")
+_DYNAMIC_SHARED = re.compile(r"extern\s+__shared__\s+([\w <>:]+?)\s+(\w+)\[\]")
 _SPECIAL_FUNCTION = re.compile(r"\b(?:erfcx|erfc?inv|normcdfinv)f?\(")
 _MAX_SHARED_BYTES = 232448
 _ENTRY = """

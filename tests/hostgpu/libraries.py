@@ -10,7 +10,7 @@ import numpy as np
 from tests.hostgpu import solvers
 from tests.hostgpu.capsules import do_nothing, new_handle
 from tests.hostgpu.machine import NotEmulated, machine
-from tests.hostgpu.pointers import DTYPES, FLOAT32, FLOAT64, matrix, memory
+from tests.hostgpu.pointers import COMPLEX64, COMPLEX128, DTYPES, FLOAT32, FLOAT64, matrix, memory
 
 
 def _check(shape, a, b, c):
@@ -32,7 +32,7 @@ def _multiply(shape, alpha, beta, operands, compute_type=None):
     for a, b, c in operands:
         _check(shape, a, b, c)
         machine.products.append((DTYPES[a[1]].__name__, DTYPES[c[1]].__name__, compute_type))
-        wide = np.float64 if c[1] == FLOAT64 else np.float32
+        wide = DTYPES[c[1]] if c[1] in (FLOAT64, COMPLEX64, COMPLEX128) else np.float32
         scale, kept = memory(alpha, wide, 1)[0], memory(beta, wide, 1)[0]
         left, right = matrix(*a, m, k, transpose_a), matrix(*b, k, n, transpose_b)
         result = matrix(*c, m, n)
@@ -117,6 +117,8 @@ def install():
         gemmStridedBatchedEx=_gemm_strided,
         sgemmBatched=functools.partial(_gemm_batched, FLOAT32),
         dgemmBatched=functools.partial(_gemm_batched, FLOAT64),
+        cgemmBatched=functools.partial(_gemm_batched, COMPLEX64),
+        zgemmBatched=functools.partial(_gemm_batched, COMPLEX128),
         **solvers.CUBLAS,
     )
     _provide("cusolver", create=new_handle, destroy=do_nothing, **solvers.CUSOLVER)

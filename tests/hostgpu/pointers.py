@@ -5,8 +5,9 @@ import ctypes
 import ml_dtypes
 import numpy as np
 
-FLOAT32, FLOAT64 = 0, 1  # cudaDataType
+FLOAT32, FLOAT64, COMPLEX64, COMPLEX128 = 0, 1, 4, 5  # cudaDataType
 DTYPES = {FLOAT32: np.float32, FLOAT64: np.float64, 2: np.float16, 14: ml_dtypes.bfloat16}
+DTYPES |= {COMPLEX64: np.complex64, COMPLEX128: np.complex128}
 
 
 def memory(pointer, dtype, count):

@@ -96,7 +96,9 @@ def test_vmap_over_variables_with_gradients(call, name, role, xp):
         weights = xp.asarray(random.uniform(0.5, 1.5, y.shape))
         totals[0] += (y * y * weights).sum()
         totals[1] += sum((one * one * weights[i]).sum() for i, one in enumerate(column))
-    gradients = [chainer_lite.grad([real_score(total)], list(variables.values())) for total in totals]
+    gradients = [
+        chainer_lite.grad([real_score(total)], list(variables.values())) for total in totals
+    ]
     for pair in zip(*gradients, strict=True):
         got, expected = (0 if g is None else host(g) for g in pair)
         np.testing.assert_allclose(got, expected, 1e-9, 1e-11, equal_nan=False)

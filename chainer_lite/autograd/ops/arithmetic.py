@@ -209,7 +209,8 @@ def _with_batched_number(
     """A number that differs between the examples of a `vmap` is treated as a constant would be."""
     if is_inexact(x.dtype):
         wide = cast(x, working_dtype(x.dtype))
-        return cast(op().apply(_in_one_dtype(wide, number)[::order])[0], x.dtype)
+        y = op().apply(_in_one_dtype(wide, number)[::order])[0]
+        return y if y.dtype.kind == "c" else cast(y, x.dtype)
     if x.dtype.kind not in "iu" or number.dtype.kind not in "iu":
         return op().apply(_in_one_dtype(x, number)[::order])[0]
     if not np.can_cast(number.dtype, x.dtype):

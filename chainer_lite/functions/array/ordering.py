@@ -9,7 +9,14 @@ import numpy as np
 from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.batching.rules import all_batched, along_shifted_axes
 from chainer_lite.autograd.checked_path import device_context
-from chainer_lite.autograd.checks import any_input, as_axis, as_integer, as_integers, integer_input
+from chainer_lite.autograd.checks import (
+    any_input,
+    as_axis,
+    as_integer,
+    as_integers,
+    integer_input,
+    real_input,
+)
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.linear import LinearOp
@@ -134,7 +141,7 @@ def topk(x: Operand, k: int, axis: int = -1, largest: bool = True) -> TopkResult
     With `largest=False` they are the smallest, smallest first. Of equal elements the earlier comes
     first. NaN counts as larger than any number.
     """
-    x = any_input("topk", "x", x)
+    x = real_input("topk", "x", x)
     k, axis = as_integer("topk", "k", k), as_axis("topk", axis, x.ndim)
     if not 0 <= k <= x.shape[axis]:
         raise InvalidType(

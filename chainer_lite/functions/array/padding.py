@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from chainer_lite.autograd.batched import underlying_array
-from chainer_lite.autograd.checks import any_input, check_choice, float_input
+from chainer_lite.autograd.checks import any_input, check_choice, inexact_input, real_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.linear import LinearOp
@@ -91,7 +91,7 @@ class OrderStatistic(extremes.Max):
 
 
 def _median(x: Variable, axis: int) -> Variable:
-    length = x.shape[axis]
+    length = real_input("pad", "x", x).shape[axis]
     (upper,) = OrderStatistic((axis,), True, length // 2).apply((x,))
     if length % 2:
         return upper
@@ -116,8 +116,9 @@ _KEYWORD_OF_MODE = {
 }
 
 
-def _pairs(name: str, value: Any, ndim: int, minimum: int | None = None) -> Pairs:
-    """A pair of numbers for each axis. With a `minimum`, they must be integers."""
+def _pairs(name: str, value: Any, x: Variable, minimum: int | None = None) -> Pairs:
+    """A pair of numbers for each axis of x. With a `minimum`, they must be integers."""
+    ndim = x.ndim
     if active_tracers:
         active_tracer().concretize(value, "`pad`")
     try:
@@ -130,7 +131,8 @@ def _pairs(name: str, value: Any, ndim: int, minimum: int | None = None) -> Pair
             f"{ndim} axes, but is {value!r}."
         ) from None
     if minimum is None:
-        if table.dtype.kind not in "biu" and not is_float(table.dtype):
+        kinds = "biuc" if x.dtype.kind == "c" else "biu"
+        if table.dtype.kind not in kinds and not is_float(table.dtype):
             raise InvalidType(f"pad: {name} must be real numbers, but is {value!r}.")
     elif table.dtype.kind not in "iu" or table.min() < minimum:
         raise InvalidType(f"pad: {name} must be integers of at least {minimum}, but is {value!r}.")
@@ -202,21 +204,21 @@ def pad(
     option = keywords.pop(_KEYWORD_OF_MODE[mode] or "", None)
     if unused := [*(name for name, value in keywords.items() if value is not None), *unknown]:
         raise InvalidType(f"pad: mode {mode!r} takes no {' or '.join(unused)}.")
-    widths = _pairs("pad_width", pad_width, x.ndim, minimum=0)
+    widths = _pairs("pad_width", pad_width, x, minimum=0)
 
     if mode in ("constant", "empty"):
-        values = _pairs("constant_values", 0 if option is None else option, x.ndim)
+        values = _pairs("constant_values", 0 if option is None else option, x)
         for value in set(sum(values, ())):
             check_fill("pad", "constant_values", value, x)
         return PadConstant(widths, values).apply((x,))[0]
     if any(length == 0 and any(pair) for length, pair in zip(x.shape, widths, strict=True)):
         raise InvalidType(f"pad: mode {mode!r} cannot extend an empty axis (x: {x.shape}).")
     if mode == "linear_ramp":
-        options = _pairs("end_values", 0 if option is None else option, x.ndim)
+        options = _pairs("end_values", 0 if option is None else option, x)
     elif mode in _STATISTICS:
         whole = max((1, *x.shape))
-        options = _pairs("stat_length", whole if option is None else option, x.ndim, 1)
+        options = _pairs("stat_length", whole if option is None else option, x, 1)
     else:
         check_choice("pad", "reflect_type", option or "even", "even", "odd")
         return Extend(widths, mode, option == "odd").apply((x,))[0]
-    return _with_computed_margins(float_input("pad", "x", x), widths, mode, options)
+    return _with_computed_margins(inexact_input("pad", "x", x), widths, mode, options)

@@ -37,7 +37,7 @@ from chainer_lite.autograd.ops.indexing import GetItem, as_index
 from chainer_lite.autograd.ops.shaping import SumTo, Transpose, aligned, cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import is_float
+from chainer_lite.backends.dtypes import is_complex, is_float, is_inexact
 from chainer_lite.functions.array.axes import moveaxis
 from chainer_lite.functions.array.ordering import TakeAlongAxis
 from chainer_lite.functions.array.repeating import broadcast_shape
@@ -232,7 +232,7 @@ def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:
     dtypes give one that holds both. Index arrays are read as by `get_item`.
     """
     a, b = any_input("scatter_add", "a", a), any_input("scatter_add", "b", b)
-    if not is_float(a.dtype) and is_float(b.dtype):
+    if (is_float(b.dtype) and not is_inexact(a.dtype)) or is_complex(b.dtype) > is_complex(a.dtype):
         check_same_dtype("scatter_add", a=a, b=b)
     if a.dtype.kind in "biu":
         a = cast(a, common_integer_dtype(a.dtype, b.dtype))

@@ -11,7 +11,7 @@ from chainer_lite.autograd.batching.constants import (
 from chainer_lite.autograd.batching.rules import all_batched, folded, unfolded
 from chainer_lite.autograd.bilinear import BilinearOp
 from chainer_lite.autograd.checked_path import device_context
-from chainer_lite.autograd.checks import any_input, check_ndim, float_input
+from chainer_lite.autograd.checks import check_ndim, float_input, real_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted
@@ -100,7 +100,7 @@ def simplified_dropconnect(
         return LinearFunction().apply(inputs)[0]
 
     shapes = (W.shape, (len(x), *W.shape))
-    given = None if mask is None else any_input(op, "mask", mask)
+    given = None if mask is None else real_input(op, "mask", mask)
     with device_context(op, (x, given)):
         if given is None:
             shape = shapes[bool(use_batchwise_mask)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from chainer_lite.autograd.checks import any_input, check_choice, float_input
+from chainer_lite.autograd.checks import check_choice, float_input, real_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
@@ -37,7 +37,7 @@ def r2_score(
             f"{op}: pred and true must have one shape, (batch, ...) "
             f"(pred: {pred.shape}, true: {true.shape})."
         )
-    weights = () if sample_weight is None else (any_input(op, "sample_weight", sample_weight),)
+    weights = () if sample_weight is None else (real_input(op, "sample_weight", sample_weight),)
     if weights and weights[0].shape != true.shape[:1]:
         raise InvalidType(
             f"{op}: sample_weight must have shape {true.shape[:1]}, but has {weights[0].shape}."

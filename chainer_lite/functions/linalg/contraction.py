@@ -9,7 +9,7 @@ import numbers
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from chainer_lite.autograd.checks import as_axes, float_input
+from chainer_lite.autograd.checks import as_axes, inexact_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.averaging import Sum
 from chainer_lite.autograd.ops.indexing import GetItem
@@ -127,7 +127,7 @@ def einsum(*operands: Any) -> Variable:
     ```
     """
     text, arrays = subscripts.text_and_operands(operands)
-    xs = [float_input("einsum", f"operand {index}", x) for index, x in enumerate(arrays)]
+    xs = [inexact_input("einsum", f"operand {index}", x) for index, x in enumerate(arrays)]
     return contract(xs, *subscripts.parse(text, tuple([x.shape for x in xs])))
 
 
@@ -153,7 +153,7 @@ def tensordot(a: Operand, b: Operand, axes: int | Sequence[Axes] = 2) -> Variabl
 
     `axes` is a count, for the last axes of a and the first of b, or a sequence of axes for each.
     """
-    a, b = float_input("tensordot", "a", a), float_input("tensordot", "b", b)
+    a, b = inexact_input("tensordot", "a", a), inexact_input("tensordot", "b", b)
     of_a, of_b = _paired_axes(a, b, axes)
     if [a.shape[axis] for axis in of_a] != [b.shape[axis] for axis in of_b]:
         raise InvalidType(
@@ -169,7 +169,7 @@ def tensordot(a: Operand, b: Operand, axes: int | Sequence[Axes] = 2) -> Variabl
 
 def batch_matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -> Variable:
     """`matmul` of (batch, rows, columns) arrays, where (batch, n) counts as (batch, n, 1)."""
-    a, b = float_input("batch_matmul", "a", a), float_input("batch_matmul", "b", b)
+    a, b = inexact_input("batch_matmul", "a", a), inexact_input("batch_matmul", "b", b)
     if not {a.ndim, b.ndim} <= {2, 3}:
         raise InvalidType(
             f"batch_matmul: a and b must have 2 or 3 axes (a: {a.shape}, b: {b.shape})."

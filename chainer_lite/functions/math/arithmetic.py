@@ -6,7 +6,7 @@ from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.checks import any_input, dtype_mismatch, float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.ops.arithmetic import Absolute, Add, Mul, like
+from chainer_lite.autograd.ops.arithmetic import Add, Mul, like
 from chainer_lite.autograd.ops.shaping import Identity, cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.dtypes import is_float, working_dtype
@@ -16,7 +16,7 @@ from chainer_lite.functions.operands import aligned, matching_inputs
 
 def absolute(self: Operand) -> Variable:
     """`abs(x)`. The gradient at 0 is 0."""
-    return Absolute().apply((self,))[0]
+    return abs(any_input("absolute", "x", self))
 
 
 def add(*xs: Operand) -> Variable:
@@ -34,7 +34,7 @@ def add(*xs: Operand) -> Variable:
                 raise dtype_mismatch("add", f"xs[{index}]", x.dtype, "xs[0]", dtype)
             x = cast(x, total.dtype)
         total = total + x
-    return cast(total, dtype) if is_float(dtype) else total
+    return cast(total, dtype) if is_float(total.dtype) else total
 
 
 def _aligned_pair(op: str, x: Operand, y: Operand, axis: int) -> tuple[Variable, Variable]:

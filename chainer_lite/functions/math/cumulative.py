@@ -10,7 +10,7 @@ from typing import Any
 
 from chainer_lite.autograd.batching.rules import along_shifted_axes, as_a_stack
 from chainer_lite.autograd.bilinear import BilinearOp
-from chainer_lite.autograd.checks import as_axes, float_input
+from chainer_lite.autograd.checks import as_axes, inexact_input
 from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted
@@ -145,19 +145,19 @@ class Prod(Op):
 
 def cumsum(x: Operand, axis: int | None = None) -> Variable:
     """The running sum along `axis`, or of the flattened `x`."""
-    x, axis = along("cumsum", float_input("cumsum", "x", x), axis)
+    x, axis = along("cumsum", inexact_input("cumsum", "x", x), axis)
     return Cumsum(axis).apply((x,))[0]
 
 
 def cumprod(x: Operand, axis: int | None = None) -> Variable:
     """The running product along `axis`, or of the flattened `x`."""
-    x, axis = along("cumprod", float_input("cumprod", "x", x), axis)
+    x, axis = along("cumprod", inexact_input("cumprod", "x", x), axis)
     return apply_widely(Cumprod(axis), x)
 
 
 def prod(x: Operand, axis: Axes | None = None, keepdims: bool = False) -> Variable:
     """The product over an axis, a tuple of axes, or by default all."""
-    x = float_input("prod", "x", x)
+    x = inexact_input("prod", "x", x)
     axes = as_axes("prod", axis, x.ndim)
     wide = cast(x, working_dtype(x.dtype))
     if len(axes) == 1:

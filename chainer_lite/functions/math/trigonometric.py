@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.checks import any_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.formulas import Expr, m
+from chainer_lite.backends.dtypes import is_complex
+from chainer_lite.formulas import Expr, holomorphic, m
 
 
 class Sin(Elementwise):
@@ -46,9 +48,16 @@ class Arcsin(Elementwise):
         return m.arcsin(x)
 
 
+class ComplexArcsin(Elementwise):
+    @staticmethod
+    def value(z: Expr) -> Expr:
+        return holomorphic.arcsin(z)
+
+
 def arcsin(x: Operand) -> Variable:
-    """The inverse sine, in [-pi/2, pi/2]."""
-    return Arcsin().apply((x,))[0]
+    """The inverse sine, whose real part is in [-pi/2, pi/2]."""
+    x = any_input("arcsin", "x", x)
+    return (ComplexArcsin if is_complex(x.dtype) else Arcsin)().apply((x,))[0]
 
 
 class Arccos(Elementwise):
@@ -57,9 +66,16 @@ class Arccos(Elementwise):
         return m.arccos(x)
 
 
+class ComplexArccos(Elementwise):
+    @staticmethod
+    def value(z: Expr) -> Expr:
+        return holomorphic.arccos(z)
+
+
 def arccos(x: Operand) -> Variable:
-    """The inverse cosine, in [0, pi]."""
-    return Arccos().apply((x,))[0]
+    """The inverse cosine, whose real part is in [0, pi]."""
+    x = any_input("arccos", "x", x)
+    return (ComplexArccos if is_complex(x.dtype) else Arccos)().apply((x,))[0]
 
 
 class Arctan(Elementwise):
@@ -68,9 +84,16 @@ class Arctan(Elementwise):
         return m.arctan(x)
 
 
+class ComplexArctan(Elementwise):
+    @staticmethod
+    def value(z: Expr) -> Expr:
+        return holomorphic.arctan(z)
+
+
 def arctan(x: Operand) -> Variable:
-    """The inverse tangent, in [-pi/2, pi/2]."""
-    return Arctan().apply((x,))[0]
+    """The inverse tangent, whose real part is in [-pi/2, pi/2]."""
+    x = any_input("arctan", "x", x)
+    return (ComplexArctan if is_complex(x.dtype) else Arctan)().apply((x,))[0]
 
 
 class Arctan2(Elementwise):

@@ -7,7 +7,7 @@ from typing import Any, Literal, overload
 from chainer_lite.autograd.batching.constants import drawn, innermost_vmap, stackwise, stop_gradient
 from chainer_lite.autograd.batching.rules import as_a_stack
 from chainer_lite.autograd.checked_path import device_context
-from chainer_lite.autograd.checks import any_input, float_input
+from chainer_lite.autograd.checks import any_input, float_input, real_input
 from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.fused import FusedOp
 from chainer_lite.autograd.linear import LinearOp
@@ -113,7 +113,7 @@ def dropout(
     x = float_input("dropout", "x", x)
     if mask is not None:
         check_needs_no_gradient("dropout", "mask", mask)
-        mask = broadcast_to(like(x, stop_gradient(any_input("dropout", "mask", mask))), x.shape)
+        mask = broadcast_to(like(x, stop_gradient(real_input("dropout", "mask", mask))), x.shape)
     elif innermost_vmap() is not None:
         mask = dropout_mask(x, ratio)
     else:

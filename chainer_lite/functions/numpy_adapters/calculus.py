@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from chainer_lite.autograd.checks import as_axes, as_axis, check_choice
+from chainer_lite.autograd.checks import as_axes, as_axis, check_choice, float_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.numpy_dispatch import implements, on_arrays
+from chainer_lite.autograd.ops.complex_parts import conj
 from chainer_lite.autograd.ops.shaping import broadcast_to
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.functions.array.axes import moveaxis
@@ -16,7 +18,13 @@ from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.array.selecting import where
 from chainer_lite.functions.connection.convolution import convolution_1d
 from chainer_lite.functions.math.bounds import maximum, minimum
-from chainer_lite.functions.numpy_adapters.operands import together, with_dtype, with_ndim
+from chainer_lite.functions.numpy_adapters.complex_numbers import bilinear
+from chainer_lite.functions.numpy_adapters.operands import (
+    in_one_precision,
+    together,
+    with_dtype,
+    with_ndim,
+)
 from chainer_lite.functions.operands import at
 
 _HEAD, _TAIL = slice(None, -1), slice(1, None)
@@ -92,7 +100,8 @@ def _linspace(
 
 @implements(np.interp)
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Variable:
-    x, xp, fp = together(x, xp, fp, *[end for end in (left, right) if end is not None])[:3]
+    x, xp, fp, *_ = in_one_precision(x, xp, fp, *[end for end in (left, right) if end is not None])
+    x, xp = float_input("interp", "x", x), float_input("interp", "xp", xp)
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise InvalidType(
             f"interp: xp and fp must be vectors of one length, at least 1 "
@@ -102,8 +111,9 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Va
         xp, fp = xp.repeat(2), fp.repeat(2)
     piece = on_arrays(np.searchsorted, xp[1:-1], x, "right")
     start, width = xp[:-1][piece], _diff(xp)[piece]
-    _, one, left, right = together(
-        x, 1, fp[0] if left is None else left, fp[-1] if right is None else right
+    one = together(x, 1)[1]
+    fp, left, right = together(
+        fp, fp[0] if left is None else left, fp[-1] if right is None else right
     )
     has_width = width > 0
     offset = minimum(maximum(x, xp[0]), xp[-1]) - start
@@ -131,13 +141,15 @@ def _signals(op: str, a: Any, v: Any, mode: str) -> list[Variable]:
 
 def _slide(long: Variable, short: Variable, mode: str) -> Variable:
     margin = {"full": len(short) - 1, "same": len(short) // 2, "valid": 0}[mode]
-    y = convolution_1d(long[None, None], short[None, None], pad=margin)[0, 0]
+    convolution = functools.partial(convolution_1d, pad=margin)
+    y = bilinear(convolution, long[None, None], short[None, None])[0, 0]
     return y[: len(long)] if mode == "same" else y
 
 
 @implements(np.correlate)
 def _correlate(a: Any, v: Any, mode: str = "valid") -> Variable:
     a, v = _signals("correlate", a, v, mode)
+    v = conj(v)
     return _slide(a, v, mode) if len(a) >= len(v) else _slide(v, a, mode)[::-1]
 
 

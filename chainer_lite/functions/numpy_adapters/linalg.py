@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.autograd.checks import as_integer
+from chainer_lite.autograd.checks import as_integer, float_input
 from chainer_lite.autograd.numpy_dispatch import implements
 from chainer_lite.autograd.ops.shaping import broadcast_to
 from chainer_lite.autograd.variable import Variable
@@ -31,7 +31,7 @@ def _solve(a: Any, b: Any) -> Variable:
 def _square(op: str, a: Variable) -> Variable:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError(f"{op}: a must be (..., n, n), but has shape {a.shape}.")
-    return a
+    return float_input(op, "a", a)
 
 
 @implements(np.linalg.inv)

@@ -14,6 +14,8 @@ from chainer_lite.autograd.numpy_dispatch import (
     on_arrays,
 )
 from chainer_lite.autograd.variable import Variable
+from chainer_lite.backends.dtypes import is_complex
+from chainer_lite.functions.numpy_adapters import complex_numbers
 from chainer_lite.support.types import AnyFunction
 
 has_no_gradient(np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
@@ -34,10 +36,15 @@ def _stepwise(function: AnyFunction, x: Variable) -> Any:
     return as_constant(on_arrays(function, x))
 
 
-for _step in (np.floor, np.ceil, np.trunc, np.rint, np.sign):
+for _step in (np.floor, np.ceil, np.trunc, np.rint):
     implements(_step)(functools.partial(_stepwise, _step))
 if hasattr(np, "fix"):  # deprecated since NumPy 2.5
     implements(np.fix)(functools.partial(_stepwise, np.trunc))
+
+
+@implements(np.sign)
+def _sign(x: Variable) -> Any:
+    return complex_numbers.sign(x) if is_complex(x.dtype) else _stepwise(np.sign, x)
 
 
 @implements(np.round, np.around)

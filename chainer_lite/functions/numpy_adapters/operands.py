@@ -10,10 +10,11 @@ import numpy as np
 from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.numpy_dispatch import on_arrays, variables_in
 from chainer_lite.autograd.ops.arithmetic import like
+from chainer_lite.autograd.ops.complex_parts import real
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import as_ndarray, is_array
-from chainer_lite.backends.dtypes import is_inexact
+from chainer_lite.backends.dtypes import complex_dtype, is_inexact
 from chainer_lite.backends.promotion import widest_float
 from chainer_lite.functions.array.joining import stack
 from chainer_lite.kernels.arrays import basic
@@ -34,6 +35,20 @@ def together(*values: Any) -> list[Variable]:
     return _alike([model if value is first else _converted(value, model) for value in values])
 
 
+def in_one_precision(*values: Any) -> list[Variable]:
+    """`together`, except that a real value stays real beside a complex one."""
+    pairs = zip(together(*values), values, strict=True)
+    return [
+        real(x) if x.dtype.kind == "c" and not _holds_complex(value) else x for x, value in pairs
+    ]
+
+
+def _holds_complex(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_complex, value))
+    return isinstance(value, complex) or (hasattr(value, "dtype") and value.dtype.kind == "c")
+
+
 def _alike(variables: list[Variable]) -> list[Variable]:
     """All complex, if one is."""
     for z in variables:
@@ -47,6 +62,8 @@ def _converted(value: Any, model: Variable) -> Variable:
         return like(model, value) if value._stands_for_array else cast(value, model.dtype)
     if isinstance(value, numbers.Real | np.bool_):
         return as_variable(basic.full((), as_fill(value), model.dtype, model.device))
+    if isinstance(value, numbers.Complex):
+        return as_variable(basic.full((), value, complex_dtype(model.dtype), model.device))
     if has_variable(value):
         return stack(_alike([_converted(item, model) for item in value]))
     if not is_array(value) and (array := as_ndarray(value)).dtype.kind in "biufc":

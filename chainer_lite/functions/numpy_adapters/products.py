@@ -11,6 +11,7 @@ import numpy as np
 
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.numpy_dispatch import implements
+from chainer_lite.autograd.ops.complex_parts import conj
 from chainer_lite.autograd.ops.products import matmul
 from chainer_lite.autograd.ops.shaping import broadcast_to, reshape
 from chainer_lite.autograd.variable import Variable
@@ -38,7 +39,7 @@ def _dot(a: Any, b: Any) -> Variable:
 @implements(np.vdot)
 def _vdot(a: Any, b: Any) -> Variable:
     a, b = together(a, b)
-    return matmul(flat(a), flat(b))
+    return matmul(conj(flat(a)), flat(b))
 
 
 @implements(np.inner)
@@ -56,7 +57,7 @@ def _outer(a: Any, b: Any) -> Variable:
 @implements(np.vecdot, np.linalg.vecdot)
 def _vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Variable:
     x1, x2 = (moveaxis(x, axis, -1) for x in together(x1, x2))
-    return matmul(x1[..., None, :], x2[..., None])[..., 0, 0]
+    return matmul(conj(x1)[..., None, :], x2[..., None])[..., 0, 0]
 
 
 @implements(np.tensordot)

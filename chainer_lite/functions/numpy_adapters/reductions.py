@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.autograd.checks import as_axes, check_choice
+from chainer_lite.autograd.checks import as_axes, check_choice, float_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.numpy_dispatch import implements, on_arrays
 from chainer_lite.autograd.ops import averaging
 from chainer_lite.autograd.ops.averaging import reduced_shape
+from chainer_lite.autograd.ops.complex_parts import conj, real
 from chainer_lite.autograd.ops.shaping import broadcast_to, cast, reshape
 from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import as_ndarray, is_array, to_host
-from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.dtypes import is_complex, working_dtype
 from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.functions.array.axes import moveaxis
 from chainer_lite.functions.array.joining import concat
@@ -25,6 +26,7 @@ from chainer_lite.functions.array.selecting import diagonal, where
 from chainer_lite.functions.math import cumulative, extremes, variance
 from chainer_lite.functions.math.exponential import sqrt
 from chainer_lite.functions.math.logsumexp import logsumexp
+from chainer_lite.functions.numpy_adapters import complex_numbers
 from chainer_lite.functions.numpy_adapters.operands import together, with_dtype, with_ndim
 from chainer_lite.support.types import AnyFunction
 
@@ -40,7 +42,8 @@ def _choosing(reduce: AnyFunction, a: Variable, axis: Any = None, *, keepdims: b
 
 
 def _spread(
-    measure: AnyFunction,
+    of_real: AnyFunction,
+    of_complex: AnyFunction,
     a: Variable,
     axis: Any = None,
     dtype: Any = None,
@@ -48,7 +51,9 @@ def _spread(
     ddof: float = 0,
     keepdims: bool = False,
 ) -> Any:
-    return measure(with_dtype(a, dtype), axis, ddof=ddof, keepdims=keepdims)
+    a = with_dtype(a, dtype)
+    measure = of_complex if is_complex(a.dtype) else of_real
+    return with_dtype(measure(a, axis, ddof=ddof, keepdims=keepdims), dtype)
 
 
 def _running(scan: AnyFunction, a: Variable, axis: int | None = None, dtype: Any = None) -> Any:
@@ -83,12 +88,12 @@ for _adapter, _function, *_names in (
     (_choosing, extremes.max, np.max, np.amax),
     (_choosing, extremes.min, np.min, np.amin),
     (_choosing, _range, np.ptp),
-    (_spread, variance.var, np.var),
-    (_spread, variance.std, np.std),
     (_running, cumulative.cumsum, np.cumsum),
     (_running, cumulative.cumprod, np.cumprod),
 ):
     implements(*_names)(functools.partial(_adapter, _function))
+implements(np.var)(functools.partial(_spread, variance.var, complex_numbers.var))
+implements(np.std)(functools.partial(_spread, variance.std, complex_numbers.std))
 
 # NumPy passes all but the array to a ufunc's method by keyword.
 for _ufunc, _function in (
@@ -151,6 +156,7 @@ def _quantile(
     keepdims: bool = False,
 ) -> Variable:
     check_choice(op, "method", method, "linear")
+    a = float_input(op, "a", a)
     if active_tracers:
         active_tracer().concretize(q, "its use as a quantile")
     fractions = as_ndarray(to_host(q) if is_array(q) else q, float) / whole
@@ -185,11 +191,11 @@ def _cov(
     count, ddof = rows.shape[1], int(not bias) if ddof is None else ddof
     if count <= ddof:
         raise InvalidType(f"cov: there must be more than ddof={ddof} observations, not {count}.")
-    return (rows / (count - ddof) @ rows.T).squeeze()
+    return (rows / (count - ddof) @ conj(rows).T).squeeze()
 
 
 @implements(np.corrcoef)
 def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Variable:
     rows = _deviations("corrcoef", x, y, rowvar)
-    rows = rows / sqrt(averaging.sum(rows * rows, 1, keepdims=True))
-    return (rows @ rows.T).clip(-1, 1).squeeze()
+    rows = rows / sqrt(averaging.sum(real(rows * conj(rows)), 1, keepdims=True))
+    return complex_numbers.on_each_part(lambda x: x.clip(-1, 1), rows @ conj(rows).T).squeeze()

@@ -17,7 +17,12 @@ from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.functions.array import axes as axis_ops
 from chainer_lite.functions.array.padding import pad
 from chainer_lite.functions.array.repeating import broadcast_shape, repeat, tile
-from chainer_lite.functions.numpy_adapters.operands import has_variable, together, with_ndim
+from chainer_lite.functions.numpy_adapters.operands import (
+    has_variable,
+    in_one_precision,
+    together,
+    with_ndim,
+)
 
 
 @implements(np.reshape)
@@ -89,7 +94,7 @@ def _expand_dims(a: Variable, axis: Any) -> Variable:
 
 def _each(arrays: tuple[Any, ...]) -> list[Variable]:
     """Variables for arrays that are not combined. So those that are Variables keep their dtypes."""
-    pairs = zip(arrays, together(*arrays), strict=True)
+    pairs = zip(arrays, in_one_precision(*arrays), strict=True)
     return [x if is_real_variable(x) else converted for x, converted in pairs]
 
 

@@ -16,6 +16,7 @@ from chainer_lite.autograd.numpy_dispatch import implements, on_arrays
 from chainer_lite.autograd.ops.shaping import Copy, cast, reshape
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.dtypes import FLOAT64, is_complex, is_inexact
+from chainer_lite.backends.promotion import common_dtype
 from chainer_lite.functions.activation.pointwise import sigmoid, tanh
 from chainer_lite.functions.array.selecting import where
 from chainer_lite.functions.math import exponential, trigonometric
@@ -34,6 +35,10 @@ def _applying(op: type[Elementwise]) -> AnyFunction:
 def _skipping_nan(choose: AnyFunction, x1: Variable, x2: Variable) -> Variable:
     first_is_nan, second_is_nan = on_arrays(np.isnan, x1), on_arrays(np.isnan, x2)
     return where(second_is_nan, x1, where(first_is_nan, x2, choose(x1, x2)))
+
+
+def _double(x: Variable) -> Variable:
+    return cast(x, common_dtype(x.dtype, FLOAT64))
 
 
 _LOG_2 = math.log(2)
@@ -99,7 +104,7 @@ _logaddexp = _applying(formulas.Logaddexp)
 
 _BINARY: dict[np.ufunc, AnyFunction] = {
     **_OPERATORS,
-    np.float_power: lambda x1, x2: cast(x1, FLOAT64) ** cast(x2, FLOAT64),
+    np.float_power: lambda x1, x2: _double(x1) ** _double(x2),
     np.remainder: _applying(formulas.Remainder),
     np.fmod: fmod,
     np.maximum: maximum,
@@ -166,6 +171,9 @@ def _clip(
 
 @implements(np.nan_to_num)
 def _nan_to_num(x: Variable, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Variable:
+    if is_complex(x.dtype):
+        each = functools.partial(_nan_to_num, nan=nan, posinf=posinf, neginf=neginf)
+        return complex_numbers.on_each_part(each, x)
     largest = float.fromhex("0x1.fep127") if x.dtype.kind == "V" else float(np.finfo(x.dtype).max)
     posinf, neginf = largest if posinf is None else posinf, -largest if neginf is None else neginf
     x, nan, posinf, neginf = together(x, nan, posinf, neginf)

@@ -22,7 +22,7 @@ from chainer_lite.kernels.registry import PURE, VIEW, first, kernel, writes
 
 
 @kernel(PURE, "numpy cupy")
-def full(shape: Shape, value: float, dtype: DType, device: Device) -> Array:
+def full(shape: Shape, value: Any, dtype: DType, device: Device) -> Array:
     if device is CPU:  # several times faster than `np.full`
         result = np.empty(shape, dtype)
         result[...] = value
@@ -200,6 +200,9 @@ def add_at(total: Array, index: Any, values: Array) -> None:
     xp = array_module(total)
     if xp is not np:
         warn_of_atomic_adds("values with equal indexes")
+        if total.dtype.kind == "c":  # which has no atomic add
+            xp.add.at(total.real, index, values.real)
+            total, values = total.imag, values.imag
     xp.add.at(total, index, values)
 
 

@@ -30,7 +30,7 @@ class Differentiable:
         derive: Callable[[Expr, Expr, Expr], Expr | None] = derivative,
     ) -> None:
         self.formula = Formula(source)
-        self._order, self._derivative = order, derive
+        self._order, self._derivative, self._has_own_grad = order, derive, grad is not None
         self._gy, self._y = (_unused(name + str(order or ""), source) for name in ("gy", "y"))
         inputs = [operand(name) for name in source.arrays]
         self._exprs = self._derive(inputs) if grad is None else _call_on_symbols(grad)
@@ -58,7 +58,8 @@ class Differentiable:
     @functools.cached_property
     def takes_complex(self) -> bool:
         """A gradient gets complex arrays only from a formula that has taken them."""
-        return self._order > 0 or is_holomorphic(self.formula.source.results)
+        written = [expr for expr in self._exprs if expr is not None and self._has_own_grad]
+        return self._order > 0 or is_holomorphic([*self.formula.source.results, *written])
 
     @functools.cached_property
     def partials(self) -> tuple[Differentiable | None, ...]:
