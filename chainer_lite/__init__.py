@@ -192,6 +192,6 @@ if not _typing.TYPE_CHECKING:
         return sorted({*globals(), *_ON_FIRST_USE})
 
 
-_adapter_packages.append(f"{__name__}.functions.numpy_adapters")
+_adapter_packages[""] = f"{__name__}.functions.numpy_adapters"
 _register_module_paths()
 _keep_freed_memory()

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from chainer_lite.autograd.batched import BatchedValueError, is_batched
 from chainer_lite.autograd.constants import in_transform
+from chainer_lite.autograd.running import is_being_differentiated
 from chainer_lite.backends.arrays import Array, Axes, is_array
 from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.configuration import config
+from chainer_lite.support.call_sites import running_site
 from chainer_lite.support.conversions import is_explicit
+from chainer_lite.tracing.numpy_purity import BINARY_OPERATORS, operator_named
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
     from chainer_lite.autograd.variable import Operand, OperandOrNumber, Variable
+    from chainer_lite.autograd.variable_node import VariableNode
 
 __capture__ = "relay"
 
@@ -44,12 +49,21 @@ _REFLECTED: dict[np.ufunc, str] = {
 }
 _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.right_shift)
 _AUGMENTED = frozenset([*_REFLECTED_ARITHMETIC, *_BITWISE])
+_IN_PLACE = [operator_named(f"i{name}") for name in BINARY_OPERATORS]
 
 
-def is_augmented_assignment(ufunc: np.ufunc, left: Any, kwargs: Mapping[str, Any]) -> bool:
-    """Whether this is the call that NumPy makes for `array += variable` and the like."""
+def is_augmented_assignment(
+    ufunc: np.ufunc, left: Any, kwargs: Mapping[str, Any], caller: FrameType
+) -> bool:
+    """Whether this is the call that NumPy makes for `array += variable` and the like.
+
+    An explicit `out=array` makes the same call, but nobody binds its result to the name.
+    """
     expected = {"out", "axes"} if ufunc is np.matmul else {"out"}
-    return ufunc in _AUGMENTED and kwargs.keys() == expected and kwargs["out"][0] is left
+    if not (ufunc in _AUGMENTED and kwargs.keys() == expected and kwargs["out"][0] is left):
+        return False
+    site = running_site(caller)
+    return site.operator.endswith("=") or (site.function and site.function(caller)) in _IN_PLACE
 
 
 class ArrayMethods:
@@ -58,6 +72,7 @@ class ArrayMethods:
     __slots__ = ()
 
     if TYPE_CHECKING:  # what Variable provides
+        _node: VariableNode
 
         @property
         def _values(self) -> Array: ...
@@ -78,7 +93,7 @@ class ArrayMethods:
         if (
             ufunc in _REFLECTED
             and (type(left) is np.ndarray or isinstance(left, np.generic) or is_array(left))
-            and (not kwargs or is_augmented_assignment(ufunc, left, kwargs))
+            and (not kwargs or is_augmented_assignment(ufunc, left, kwargs, sys._getframe(1)))
         ):
             if kwargs and left.base is not None and (in_transform() or is_batched(self)):
                 raise TypeError(
@@ -86,7 +101,8 @@ class ArrayMethods:
                     "change. Write `a = a + x`, and join pieces with np.stack or np.where."
                 )
             return getattr(self, _REFLECTED[ufunc])(left)
-        if ufunc in _REFLECTED and not kwargs and getattr(left, "_stands_for_array", False):
+        is_reflected = getattr(left, "_stands_for_array", False) and inputs[-1] is self
+        if is_reflected and ufunc in _REFLECTED and not kwargs:
             return getattr(self, _REFLECTED[ufunc])(left)
         return self._call_numpy(ufunc, inputs, kwargs)
 
@@ -153,7 +169,7 @@ class ArrayMethods:
     def __float__(self) -> float:
         if is_batched(self):
             raise BatchedValueError("`float`")
-        if in_transform() and self.requires_grad:
+        if is_being_differentiated(self._node):
             raise TypeError(
                 "float() would cut this value off from its derivative. Use NumPy's functions, not "
                 "those of `math`. To look at the value, use `.item()`."

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from chainer_lite.autograd.batched import Batched
+from chainer_lite.autograd.errors import LostDerivative
 from chainer_lite.autograd.function_node import FunctionNode
 from chainer_lite.autograd.modes import Mode
+from chainer_lite.autograd.running import leads_to_another_thread, runs_elsewhere
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.autograd.variable_node import VariableNode
 
@@ -57,6 +59,8 @@ class DroppedGraph:
         if depends and not any(mode.needs_graph(function) for mode in modes):
             pairs = zip(known, function.inputs, strict=True)
             loses = any(x.requires_grad if lost is None else lost for lost, x in pairs)
+            if loses and runs_elsewhere():
+                _check_is_not_traced([x for x in function.inputs if x not in self._nodes])
             for y in outputs:
                 y._node._creator, self._nodes[y._node] = None, loses
 
@@ -65,6 +69,14 @@ class DroppedGraph:
         for node, loses_gradients in list(self._nodes.items()):
             if loses_gradients:
                 Spent(node, _OUTLIVED)
+
+
+def _check_is_not_traced(nodes: Sequence[VariableNode]) -> None:
+    if leads_to_another_thread(nodes):
+        raise LostDerivative(
+            "The function of this jvp uses a value that another thread is differentiating by, "
+            "whose derivative would be lost. Pass that value as one of the primals."
+        )
 
 
 _OUTLIVED = (

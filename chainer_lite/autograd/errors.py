@@ -12,3 +12,7 @@ class InvalidType(TypeError, ValueError):
         super().__init__(message if msg is None else f"{msg}\n{message}")
         self.expect = expect
         self.actual = actual
+
+
+class LostDerivative(TypeError):
+    """Inside a transform, a value was about to go where its derivative could not follow."""

@@ -166,9 +166,16 @@ class FunctionAdapter(FunctionNode):
         self.retain_inputs(range(len(inputs)))
         return self.function.forward(inputs)
 
+    def _lacks_backward(self) -> bool:
+        return all(
+            getattr(getattr(self.function, name), "__func__", None) is getattr(Function, name)
+            for name in ("backward", "backward_cpu", "backward_gpu")
+        )
+
     def backward(
         self, target_input_indexes: tuple[int, ...], grad_outputs: tuple[Any, ...]
     ) -> Sequence[Variable | None]:
+        self._check_may_be_constant()
         self.function._node_reference = weakref.ref(self)  # it may have been called again since
         retained = self._retained_inputs
         inputs: tuple[Contents, ...] = tuple(

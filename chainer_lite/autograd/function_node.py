@@ -11,6 +11,8 @@ from weakref import ref
 from numpy import ndarray
 
 from chainer_lite.autograd import checked_path
+from chainer_lite.autograd.constants import in_transform
+from chainer_lite.autograd.errors import LostDerivative
 from chainer_lite.autograd.history import Era, clock
 from chainer_lite.autograd.hooks import FunctionHook, add_local_hook, delete_local_hook
 from chainer_lite.autograd.variable import Operand, Variable, new_variable, variable_of
@@ -197,11 +199,27 @@ class FunctionNode:
         """Return the gradients of the inputs, given those of the outputs, all as Variables.
 
         Return one for each target index, or one for each input. None stands for zero, in
-        `grad_outputs` too. An op that leaves this undefined passes no gradient on.
+        `grad_outputs` too. An op that leaves this undefined passes no gradient on, and
+        raises where a transform needs one.
         """
         if callable(type(self).jvp) and type(self).jvp is not FunctionNode.jvp:
             raise NotImplementedError(f"{self.label} defines jvp, so it needs a backward too.")
+        self._check_may_be_constant()
         return (None,) * len(target_input_indexes)
+
+    def _lacks_backward(self) -> bool:
+        is_default = getattr(self.backward, "__func__", None) is FunctionNode.backward
+        return (
+            is_default and not checked_path.accumulates(self) and type(self).jvp is FunctionNode.jvp
+        )
+
+    def _check_may_be_constant(self) -> None:
+        settings = current_settings()
+        if self._lacks_backward() and (settings._needs_every_backward or in_transform()):
+            raise LostDerivative(
+                f"{self.label} has no `backward`, so the derivative cannot pass it. Define one. If "
+                "the op is meant to stop the derivative, let that return None for each input."
+            )
 
     def backward_accumulate(
         self,

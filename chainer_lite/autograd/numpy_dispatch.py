@@ -11,16 +11,19 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from chainer_lite.autograd.batched import is_batched
-from chainer_lite.autograd.batching.batched_array import cannot_write, is_real_variable
 from chainer_lite.autograd.batching.numpy_rules import for_all_examples
+from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.traced.array import has_derivative, is_real_variable
 from chainer_lite.autograd.variable import Variable, as_array, as_variable
 from chainer_lite.backends.arrays import as_plain, force_array, is_array
 from chainer_lite.backends.dtypes import DType, check_can_hold
+from chainer_lite.backends.promotion import dtype_beside, widest_float
 from chainer_lite.backends.tracers import active_tracer, active_tracers, is_tracing
 from chainer_lite.configuration import current_settings
 from chainer_lite.support.pytree import map_leaves
@@ -38,12 +41,16 @@ class _Entry(NamedTuple):
     adapter: AnyFunction
     positional_count: int
     keywords: frozenset[str]
+    takes_one_variable: bool  # as its first parameter, for which a list must be stacked
 
 
-# Importing these fills the registry. Most programs never need that, so it waits for the first miss.
-adapter_packages: list[str] = []
+# By the start of a function's name. Importing them fills the registry, at the first miss.
+adapter_packages: dict[str, str] = {}
 _adapters: dict[AnyFunction | str, _Entry] = {}
 _without_gradient: set[AnyFunction] = set()
+
+# While an adapter runs: whether it stands in for a call on traced arrays, with NumPy's promotion.
+follows_numpy: ContextVar[bool] = ContextVar("follows_numpy", default=False)
 
 # Pure, but not in the table of `numpy_purity`, since they give Python's bool.
 _PREDICATES = (np.allclose, np.array_equal, np.array_equiv)
@@ -64,7 +71,8 @@ def implements(*functions: AnyFunction | str) -> Callable[[_Adapter], _Adapter]:
     def register(adapter: _Adapter) -> _Adapter:
         spec = inspect.getfullargspec(adapter)
         count = sys.maxsize if spec.varargs else len(spec.args)
-        entry = _Entry(adapter, count, frozenset(spec.args + spec.kwonlyargs))
+        first = spec.annotations.get(spec.args[0]) if spec.args else None
+        entry = _Entry(adapter, count, frozenset(spec.args + spec.kwonlyargs), first == "Variable")
         _adapters.update(dict.fromkeys(functions, entry))
         return adapter
 
@@ -77,12 +85,26 @@ def has_no_gradient(*functions: AnyFunction) -> None:
 
 
 def variables_in(values: Sequence[Any]) -> Iterator[Variable]:
-    """The Variables and BatchedArrays among the values, and in their lists and tuples."""
+    """The Variables and TracedArrays among the values, and in their lists and tuples."""
     for value in values:
         if isinstance(value, Variable):
             yield value
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, list | tuple) and not _holds_only_numbers(value):
             yield from variables_in(value)
+
+
+def _holds_only_numbers(values: Sequence[Any]) -> bool:
+    """A quick test for long lists."""
+    return len(values) > 16 and {*map(type, values)} <= {int, float, np.float64}
+
+
+def map_variables(function: Callable[[Variable], Any], value: Any) -> Any:
+    """The value, with each Variable in it or in its lists and tuples replaced."""
+    if isinstance(value, Variable):
+        return function(value)
+    if not isinstance(value, list | tuple) or _holds_only_numbers(value):
+        return value
+    return getattr(value, "_make", type(value))([map_variables(function, x) for x in value])
 
 
 def has_fractions(values: Iterable[Any]) -> bool:
@@ -112,7 +134,7 @@ def _arrays(value: Any) -> Any:
 def on_arrays(function: AnyFunction, /, *args: Any, **kwargs: Any) -> Any:
     """Call NumPy's own function on the Variables' arrays. The graph does not see it.
 
-    While `compile` traces, the results are proxies. Under `vmap` they may be BatchedArrays.
+    While `compile` traces, the results are proxies. Under `vmap` they may be TracedArrays.
     """
     if current_settings()._transforms and any(
         map(is_batched, variables_in([args, *kwargs.values()]))
@@ -136,20 +158,29 @@ def on_arrays(function: AnyFunction, /, *args: Any, **kwargs: Any) -> Any:
     return map_leaves(force_array, result) if is_ufunc else result
 
 
+def is_pure(function: AnyFunction) -> bool:
+    """Tell whether a function is known to touch nothing but its arguments, and to keep none."""
+    return facts_of(function) is not None or function in LAYOUT_FUNCTIONS or function in _PREDICATES
+
+
+def cannot_write(what: str) -> TypeError:
+    return TypeError(f"vmap: {what} would write in place, which a batched Variable cannot.")
+
+
 def _check_is_pure(function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     """Check that a call is known to do nothing but compute its result from its arguments."""
     facts, named = facts_of(function), by_name(function, args, kwargs)
-    if facts is None and function not in LAYOUT_FUNCTIONS and function not in _PREDICATES:
+    if not is_pure(function):
         raise TypeError(
-            f"vmap: {_name_of(function)} is not known to be pure, so it takes no batched values."
+            f"vmap: {name_of(function)} is not known to be pure, so it takes no batched values."
         )
     if function in (np.dot, np.concatenate) and len(args) > 2:  # no signatures before NumPy 2.4
         named["out"] = args[2]
     if named.get("out") is not None:
-        raise cannot_write(f"The argument `out` of {_name_of(function)}")
+        raise cannot_write(f"The argument `out` of {name_of(function)}")
     is_in_place = function is np.nan_to_num and not named.get("copy", True)
     if (facts and facts.writes) or named.get("overwrite_input") or is_in_place:
-        raise cannot_write(_name_of(function))
+        raise cannot_write(name_of(function))
 
 
 def _check_fills(dtype: DType, values: Sequence[Any]) -> None:
@@ -169,14 +200,17 @@ def as_constant(result: Any) -> Any:
     return as_variable(result) if is_numeric else result
 
 
-def _name_of(function: AnyFunction) -> str:
+def name_of(function: AnyFunction) -> str:
+    """The name under which users know a function."""
     name = function.__name__
     if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
-        return f"{_name_of(ufunc)}.{name}"
-    for module in ("numpy", "scipy.special"):
-        if getattr(sys.modules.get(module), name, None) is function:
+        return f"{name_of(ufunc)}.{name}"
+    path = str(getattr(function, "__module__", None) or "").split(".")
+    packages = [".".join(path[:length]) for length in range(1, len(path) + 1)]
+    for module in ("numpy", "scipy.special", *packages):
+        if vars(sys.modules.get(module, sys)).get(name) is function:
             return f"{module}.{name}"
-    return f"{function.__module__}.{name}" if getattr(function, "__module__", None) else name
+    return ".".join([*path, name]).lstrip(".")
 
 
 @functools.cache
@@ -190,7 +224,7 @@ def _parameters_of(function: AnyFunction) -> Mapping[str, inspect.Parameter]:
 def _unsupported(function: AnyFunction, name: str) -> TypeError:
     hint = " Use the result that it returns." if name == "out" else ""
     return TypeError(
-        f"{_name_of(function)}: the argument `{name}` is not supported with Variables.{hint}"
+        f"{name_of(function)}: the argument `{name}` is not supported with Variables.{hint}"
     )
 
 
@@ -215,36 +249,78 @@ def _supported_arguments(
     return args[:count], {name: kwargs[name] for name in kwargs if name in entry.keywords}
 
 
-def _look_up(function: AnyFunction) -> _Entry | None:
-    """The function's adapter, or None if it has no gradient."""
+def _find(function: AnyFunction) -> _Entry | None:
     if entry := _adapters.get(function):
         return entry
-    if function not in _without_gradient:
-        for package in adapter_packages:
-            importlib.import_module(package)
     if function in _without_gradient:
         return None
-    if entry := _adapters.get(function) or _adapters.get(_name_of(function)):
+    name = name_of(function)
+    for start, package in adapter_packages.items():
+        if name.startswith(start):
+            importlib.import_module(package)
+    if entry := _adapters.get(function) or _adapters.get(name):
+        _adapters[function] = entry
+    return entry
+
+
+def has_adapter(function: AnyFunction) -> bool:
+    return _find(function) is not None
+
+
+def _look_up(function: AnyFunction) -> _Entry | None:
+    """The function's adapter, or None if it has no gradient."""
+    if (entry := _find(function)) or function in _without_gradient:
         return entry
     raise TypeError(
-        f"{_name_of(function)} does not support Variables. If no gradient needs to pass through "
-        "it, give it `x.array`."
+        f"{name_of(function)} does not support Variables and traced values, since it has no rule "
+        "for its derivative. If no gradient needs to pass through it, give it `x.array`."
     )
 
 
 def call(function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a NumPy function, a ufunc or a ufunc's method, with a Variable among its arguments."""
-    if current_settings()._transforms and not any(
-        map(is_real_variable, variables_in([args, *kwargs.values()]))
-    ):
-        return on_arrays(function, *args, **kwargs)  # BatchedArrays follow NumPy alone
+    given = list(variables_in([args, *kwargs.values()]))
+    if not all(map(is_real_variable, given)):
+        dtype = widest_float([x.dtype for x in given if is_real_variable(x)])
+        beside = functools.partial(_beside_variables, dtype)
+        args = map_variables(beside, args)
+        kwargs = {name: map_variables(beside, x) for name, x in kwargs.items()}
+    return call_adapter(function, args, kwargs)
+
+
+def _beside_variables(dtype: DType | None, x: Variable) -> Variable:
+    """A TracedArray takes the Variables' dtype as a plain array does, but keeps its derivative."""
+    if is_real_variable(x) or not has_derivative(x):
+        return x
+    return cast(as_variable(x), (dtype and dtype_beside(dtype, x.dtype)) or x.dtype)
+
+
+def call_adapter(
+    function: AnyFunction,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    as_numpy_does: bool = False,
+) -> Any:
+    """`call`, where each value that has a derivative is a real Variable."""
     entry = _look_up(function)
     if entry is None:
-        for name in ("out", "where"):
+        for name in ("out", "where") if not as_numpy_does else ():
             if name in kwargs and not _is_default(function, name, kwargs[name]):
                 raise _unsupported(function, name)
         return on_arrays(function, *args, **kwargs)
     args, kwargs = _supported_arguments(function, entry, args, kwargs)
-    if has_fractions(args) or has_fractions(kwargs.values()):
+    if not (has_fractions(args) or has_fractions(kwargs.values())):
+        return as_constant(on_arrays(function, *args, **kwargs))  # integers have no gradient
+    token = follows_numpy.set(as_numpy_does)
+    try:
+        if entry.takes_one_variable and args and type(args[0]) in (list, tuple):
+            args = (_stacked(args[0]), *args[1:])
         return entry.adapter(*args, **kwargs)
-    return as_constant(on_arrays(function, *args, **kwargs))  # integers have no gradient
+    finally:
+        follows_numpy.reset(token)
+
+
+def _stacked(values: Any) -> Any:
+    if not has_fractions(values):
+        return values
+    return _adapters[np.stack].adapter(values)

@@ -17,7 +17,6 @@ from numpy import absolute, ndarray
 from chainer_lite.autograd import backprop, numpy_dispatch
 from chainer_lite.autograd.array_methods import ArrayMethods
 from chainer_lite.autograd.batched import Batched, is_batched
-from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.gradient_forms import Gradient
 from chainer_lite.autograd.graph import ancestors
 from chainer_lite.autograd.ops import arithmetic, averaging, indexing, products, shaping
@@ -129,10 +128,10 @@ class Operators(ArrayMethods):
         return arithmetic.reflected(arithmetic.Div, arithmetic.DivFromConstant, self, other)
 
     def __floordiv__(self: Variable, other: OperandOrNumber) -> Variable:
-        return arithmetic.Floor().apply((stop_gradient(self / other),))[0]
+        return arithmetic.floor_divide(self, other, is_reflected=False)
 
     def __rfloordiv__(self: Variable, other: OperandOrNumber) -> Variable:
-        return arithmetic.Floor().apply((stop_gradient(self.__rtruediv__(other)),))[0]
+        return arithmetic.floor_divide(self, other, is_reflected=True)
 
     def __pow__(self: Variable, other: OperandOrNumber) -> Variable:
         return arithmetic.binary(arithmetic.Pow, arithmetic.PowVarConst, self, other)

@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 
 def format_values(name: str | None, array: Array | None, separator: str) -> str:
-    prefix = f"variable {name}(" if name else "variable("
+    return format_array(f"variable {name}(" if name else "variable(", array, separator)
+
+
+def format_array(prefix: str, array: Array | None, separator: str) -> str:
     if array is None:
         return f"{prefix}None)"
     if array.size == 0 and array.ndim > 1:

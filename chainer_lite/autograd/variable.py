@@ -12,7 +12,7 @@ from chainer_lite.autograd import history, printing
 from chainer_lite.autograd.array_methods import ArrayMethods
 from chainer_lite.autograd.batched import Batched, BatchedValueError, underlying_array
 from chainer_lite.autograd.constants import as_it_is_now, in_transform
-from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.errors import InvalidType, LostDerivative
 from chainer_lite.autograd.gradient_forms import Gradient, UnsetGradient, densified
 from chainer_lite.autograd.variable_node import Contents, VariableNode
 from chainer_lite.backends.arrays import Array, ArrayModule, Shape, as_plain, is_array, to_host
@@ -73,7 +73,7 @@ class Variable(_Base):
     _node: VariableNode
     _loss_scale: Any = None  # the factor by which the gradient is too large; it may be on a GPU
     _device_while_empty: Device = CPU
-    _stands_for_array = False  # it stands for a plain array that `vmap` has batched
+    _stands_for_array = False  # it is a TracedArray
     _can_be_frozen = False  # if True, it keeps no gradient while `requires_grad` is False
 
     @reads_no_numbers
@@ -87,8 +87,8 @@ class Variable(_Base):
     ) -> None:
         if type(data) is ndarray and data.dtype.isnative:
             self._array = data
-        elif isinstance(data, Variable) and data._stands_for_array and type(self) is Variable:
-            self._array = data._as_variable()._array
+        elif isinstance(data, Variable) and data._stands_for_array:
+            self._array = _contents_of_traced(data, is_for_leaf=type(self) is Variable)
         else:
             self._array = _array_or_none(data)
         self._grad = None
@@ -483,9 +483,21 @@ def _array_or_none(value: object) -> Contents:
     if isinstance(value, np.generic):
         return np.asarray(value)
     if isinstance(value, Variable) and value._stands_for_array:
-        raise BatchedValueError("a parameter, a gradient or `.array`")
+        return _contents_of_traced(value, is_for_leaf=False)
     hint = "Use its `.array`" if isinstance(value, Variable) else "Convert it with numpy.asarray"
     raise TypeError(f"Expected a NumPy or CuPy array, not a {type(value).__name__}. {hint}.")
+
+
+def _contents_of_traced(x: Variable, is_for_leaf: bool) -> Contents:
+    """The array in a TracedArray, to go where no derivative can follow."""
+    if type(x._array) is Batched and not is_for_leaf:
+        raise BatchedValueError("a parameter, a gradient or `.array`")
+    if x._node.requires_grad:
+        raise LostDerivative(
+            "Expected a NumPy or CuPy array, not a Variable that has a derivative. To keep that, "
+            "use the value as it is, or `as_variable` of it. To drop it, use its `.array`."
+        )
+    return x._array if type(x._array) is Batched else basic.copy(x._array)
 
 
 def gradient_mismatch(gradient: Array, shape: Shape, dtype: DType, device: Device | None) -> str:

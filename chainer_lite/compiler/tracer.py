@@ -306,6 +306,9 @@ class Tracer(TraceHooks):
     def is_captured(self, variable: Variable) -> bool:
         return self._variables.is_outside(variable)
 
+    def is_traced(self, array: Any) -> bool:
+        return self._trace.problem is None and self._values.traced.get(array) is not None
+
     def applies(self, node: Any, inputs: tuple[Any, ...]) -> None:
         self._applied.put(node, self._backward_passes)
         self._requires_grad = tuple([isinstance(x, Variable) and x.requires_grad for x in inputs])

@@ -79,6 +79,7 @@ global_config._checks_plain_types = False
 global_config._function_hooks = {}
 global_config._in_backward = False
 global_config._differentiates_backward = False
+global_config._needs_every_backward = False  # in the backward pass of a transform
 global_config._dropped_graph = None  # inside a `jvp` that keeps no graph, what it has let go
 global_config._op_patches = 0  # counts the patches of built-in ops, which outdate compiled programs
 global_config._is_traced = False

@@ -132,7 +132,7 @@ def shifting_axes(position: int) -> Lift:
 
 
 def constant_variable(array: Operand) -> Variable:
-    """`as_variable`, which also turns a BatchedArray into an ordinary Variable."""
+    """`as_variable`, which also turns a TracedArray into an ordinary Variable."""
     return new_variable(array._array, False) if isinstance(array, Variable) else as_variable(array)
 
 

@@ -47,7 +47,7 @@ BINARY_OPERATORS = {
 COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 UNARY_OPERATORS = {"neg": "-", "pos": "+", "invert": "~"}
 
-# By their numbers of operands. A name that this version of NumPy lacks is passed over.
+# By their numbers of operands.
 _PURE_FUNCTIONS = {
     0: """argwhere bincount compress extract flatnonzero histogram histogram2d
         histogram_bin_edges intersect1d ix_ linalg.eig linalg.eigvals linalg.lstsq nonzero poly
@@ -100,7 +100,8 @@ def operator_named(name: str) -> Callable[..., Any]:
     return function
 
 
-def _functions(names: str) -> Iterator[Any]:
+def functions_named(names: str) -> Iterator[Any]:
+    """NumPy's functions of these names, but for those that its version lacks."""
     for name in names.split():
         found: Any = np
         for part in name.split("."):
@@ -113,14 +114,14 @@ def _functions(names: str) -> Iterator[Any]:
 def _table() -> dict[Routine, Facts]:
     table: dict[Routine, Facts] = {}
     for count, names in _PURE_FUNCTIONS.items():
-        table |= dict.fromkeys(_functions(names), Facts(count))
+        table |= dict.fromkeys(functions_named(names), Facts(count))
     for count, names in _PURE_METHODS.items():
         table |= dict.fromkeys(names.split(), Facts(count))
     pure = map(operator_named, [*BINARY_OPERATORS, *COMPARISONS, *UNARY_OPERATORS, "abs"])
     table |= dict.fromkeys([*pure, divmod, getattr, copy.copy], Facts(ALL))
     table[operator.getitem] = Facts(1)
     writing = [
-        *_functions(_WRITING_FUNCTIONS),
+        *functions_named(_WRITING_FUNCTIONS),
         *_WRITING_METHODS.split(),
         *[operator_named(f"i{name}") for name in BINARY_OPERATORS],
     ]

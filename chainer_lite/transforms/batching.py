@@ -7,17 +7,19 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from chainer_lite.autograd.batching.batched_array import as_argument, is_real_variable
+from chainer_lite.autograd.batched import is_batched
 from chainer_lite.autograd.batching.mode import Batching
 from chainer_lite.autograd.batching.rules import moved
 from chainer_lite.autograd.checks import any_input, kind_of
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import Identity
+from chainer_lite.autograd.traced.array import has_derivative, is_real_variable, traced
+from chainer_lite.autograd.traced.layouts import order_of
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.configuration import using_config
 from chainer_lite.support.pytree import PrefixError, leaves, map_leaves, map_with_prefix
 from chainer_lite.support.types import AnyFunction
-from chainer_lite.transforms.values import as_leaf, as_result, is_nested
+from chainer_lite.transforms.values import Nesting, as_leaf, as_result, nesting_of
 
 AxisTree: TypeAlias = "int | Sequence[AxisTree] | Mapping[Any, AxisTree] | None"
 
@@ -60,7 +62,7 @@ def vmap(f: AnyFunction, in_axes: AxisTree = 0, out_axes: AxisTree = 0) -> AnyFu
         if len(sizes) != 1:
             found = f"these differ: {', '.join(sizes.values())}" if sizes else "there is none"
             raise InvalidType(f"vmap: the axes to map over must have one length, but {found}.")
-        level, nested = Batching(next(iter(sizes))), is_nested(args, kwargs)
+        level, nested = Batching(next(iter(sizes))), nesting_of(args, kwargs)
 
         def batch(axis: int | None, tree: Any) -> Any:
             return tree if axis is None else map_leaves(lambda x: _batched(level, x, axis), tree)
@@ -100,11 +102,13 @@ def _checked_axis(name: str, axis: Any, ndim: int) -> int:
 def _batched(level: Batching, value: Any, axis: int) -> Any:
     x = as_leaf("vmap", "an argument", value)
     batched = level.batched(moved(Identity().of(x), axis % x.ndim, 0))
-    was_array = not isinstance(value, Variable) or value._stands_for_array
-    return as_argument(batched) if was_array else batched
+    if is_real_variable(value):
+        return batched
+    is_in_c_order = axis % x.ndim == 0 and order_of(value) == ()
+    return traced(batched, x.ndim == 1 and x.xp is np, () if is_in_c_order else None)
 
 
-def _stacked(level: Batching, value: Any, axis: int | None, nested: bool) -> Any:
+def _stacked(level: Batching, value: Any, axis: int | None, nested: Nesting) -> Any:
     if axis is None:
         if level.owns(value):
             raise InvalidType(
@@ -113,4 +117,8 @@ def _stacked(level: Batching, value: Any, axis: int | None, nested: bool) -> Any
         return value
     y = level.stacked(as_leaf("vmap", "the function's result", value))
     y = moved(y, 0, _checked_axis("out_axes", axis, y.ndim))
-    return as_result(y, is_real_variable(value) and (nested or y.requires_grad))
+    if is_real_variable(value):
+        return as_result(y, Nesting.VARIABLES if nested or y.requires_grad else Nesting.PLAIN)
+    if not has_derivative(y):
+        return as_result(y, Nesting.PLAIN)
+    return as_result(y, nested or (Nesting.TRACED if is_batched(y) else Nesting.VARIABLES))

@@ -25,8 +25,8 @@ from chainer_lite.transforms.values import (
     as_result,
     as_results,
     check_sequences,
-    is_nested,
     matching,
+    nesting_of,
 )
 
 
@@ -46,7 +46,7 @@ def _value_and_grad(transform: str, f: AnyFunction, argnums: Argnums, has_aux: b
             return result[0]
 
         tape, inputs = tape_of(transform, without_aux if has_aux else f, argnums, args, kwargs)
-        y, nested = tape.outputs, is_nested(args, kwargs)
+        y, nested = tape.outputs, tape.nesting(args, kwargs)
         if not (isinstance(y, Variable) and y.shape == () and is_float(y.dtype)):
             got = f"{y.dtype} of shape {y.shape}" if isinstance(y, Variable) else kind_of(y)
             hint = " For a pair (value, aux), pass has_aux=True." * isinstance(y, tuple)
@@ -155,10 +155,11 @@ grad.__signature__ = _both_signatures()  # type: ignore[attr-defined]
 
 def vjp(f: AnyFunction, *primals: Tree) -> tuple[Tree, Callable[[Tree], tuple[Tree, ...]]]:
     """Return `f(*primals)`, and a function from its cotangent to a tuple of the primals'."""
-    tape, was_nested = Tape("vjp", f, primals), is_nested(primals)
+    tape = Tape("vjp", f, primals)
+    was_nested = tape.nesting(primals)
 
     def pull_back(cotangent: Any) -> Any:
-        nested = was_nested or is_nested(cotangent)
+        nested = max(was_nested, nesting_of(cotangent))
         gradients = tape.pull_back(matching("vjp", "cotangent", tape.outputs, cotangent), nested)
         return as_results(tape.inputs, gradients, nested)
 
@@ -172,6 +173,6 @@ def hvp(f: AnyFunction, primals: Sequence[Tree], tangents: Sequence[Tree]) -> Tr
     """
     check_sequences("hvp", primals, tangents)
     tape = Tape("hvp", _gradient("hvp", f, tuple(range(len(primals)))), primals)
-    nested = is_nested(primals, tangents)
+    nested = tape.nesting(primals, tangents)
     products = tape.pull_back(matching("hvp", "tangents", tape.inputs, tangents), nested)
     return as_results(tape.inputs[0] if len(primals) == 1 else tape.inputs, products, nested)

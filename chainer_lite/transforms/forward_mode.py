@@ -16,21 +16,23 @@ from chainer_lite.autograd.graph import ancestors, outputs_of
 from chainer_lite.autograd.linear import zeros_like
 from chainer_lite.autograd.modes import Apply, Mode, Variables, keeping_graph, with_transforms
 from chainer_lite.autograd.op import rule_of
+from chainer_lite.autograd.running import run_traced
 from chainer_lite.autograd.transposing import NoForwardRule, probe_for, transposed
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.dtypes import is_inexact
-from chainer_lite.configuration import current_settings, using_config
+from chainer_lite.configuration import current_settings
 from chainer_lite.configuration.scopes import Scope, using_settings
 from chainer_lite.support.pytree import leaves, map_leaves
 from chainer_lite.transforms.values import (
     Tree,
+    as_arguments,
     as_input,
     as_leaf,
     as_results,
     check_sequences,
-    is_nested,
     matching,
+    nesting_of,
 )
 
 _POSTPONED: Any = object()  # in place of a tangent
@@ -80,7 +82,8 @@ class ForwardMode(Mode):
                     self._tangents[y] = t if y.dtype is not None and is_inexact(y.dtype) else None
 
     def _push(self, function: FunctionNode, given: tuple[Any, ...]) -> Sequence[Any]:
-        if not (function._needs_cotangents or any(t is _POSTPONED for t in given)):
+        must_wait = function._needs_cotangents or function._lacks_backward()
+        if not (must_wait or any(t is _POSTPONED for t in given)):
             try:
                 with self._outside():
                     return jvp_of(function, given)
@@ -114,7 +117,10 @@ class ForwardMode(Mode):
             pairs = zip(outputs, tangents, strict=True)
             probes = [probe_for(y, y.device) if t is _POSTPONED else None for y, t in pairs]
             with self._outside():
-                with keeping_graph(), using_config("_differentiates_backward", True):
+                with (
+                    keeping_graph(),
+                    using_settings(_differentiates_backward=True, _needs_every_backward=True),
+                ):
                     gxs = pull_back(outputs, probes, list(self._frontier))
                 late = transposed(gxs, probes, list(self._frontier.values()))
             tangents = [
@@ -141,8 +147,8 @@ def jvp(
     ```
     """
     check_sequences("jvp", primals, tangents)
-    nested = is_nested(primals, tangents)
-    mode = ForwardMode(nested)
+    nested = nesting_of(primals, tangents)
+    mode = ForwardMode(bool(nested))
     with using_settings(enable_backprop=True, _transform_constants=Copies()):
         inputs = map_leaves(lambda x: as_input("jvp", x), tuple(primals))
         mode.seed(leaves(inputs), matching("jvp", "tangents", inputs, tangents))
@@ -152,8 +158,9 @@ def jvp(
             using_settings(enable_backprop=True, _transform_constants=Copies()),
             mode.active(dropped),
         ):
-            outputs = f(*inputs)
-        outputs = map_leaves(lambda y: as_leaf("jvp", "the function's result", y), outputs)
+            sources = {x._node for x in leaves(inputs)} if dropped is None else dropped
+            outputs = run_traced(f, as_arguments(primals, inputs), sources)
+            outputs = map_leaves(lambda y: as_leaf("jvp", "the function's result", y), outputs)
         ys = leaves(outputs)
         return as_results(outputs, ys, nested), as_results(outputs, mode.tangents_of(ys), nested)
     finally:

@@ -26,7 +26,7 @@ from chainer_lite.kernels.arrays import basic
 from chainer_lite.support.pytree import leaves, with_leaves
 from chainer_lite.support.types import AnyFunction
 from chainer_lite.transforms.tape import Argnums, Tape, tape_of
-from chainer_lite.transforms.values import as_results, is_nested
+from chainer_lite.transforms.values import Nesting, as_results
 
 Blocks = list[list[Variable]]  # by output, then by input
 
@@ -64,9 +64,9 @@ def _jacobian(transform: str, f: AnyFunction, argnums: Argnums) -> AnyFunction:
     @functools.wraps(f, updated=())
     def transformed(*args: Any, **kwargs: Any) -> Any:
         tape, inputs = tape_of(transform, f, argnums, args, kwargs)
-        nested = is_nested(args, kwargs)
         _check_one_side_is_real(transform, tape)
-        with using_config("enable_backprop", nested):
+        nested = tape.nesting(args, kwargs)
+        with using_config("enable_backprop", bool(nested)):
             blocks = _blocks(tape, nested)
         return with_leaves(tape.outputs, [as_results(inputs, row, nested) for row in blocks])
 
@@ -83,7 +83,7 @@ def _check_one_side_is_real(transform: str, tape: Tape) -> None:
         )
 
 
-def _blocks(tape: Tape, nested: bool) -> Blocks:
+def _blocks(tape: Tape, nested: Nesting) -> Blocks:
     xs, ys = leaves(tape.inputs), leaves(tape.outputs)
     sources = {x._node for x in xs}
     functions, _ = between(sources, [y._node for y in ys], sources)
@@ -118,7 +118,7 @@ def _columns(xs: list[Variable], x: Variable, ys: list[Variable], chunk: int) ->
     ]
 
 
-def _rows(tape: Tape, position: int, chunk: int, nested: bool) -> list[Variable]:
+def _rows(tape: Tape, position: int, chunk: int, nested: Nesting) -> list[Variable]:
     """The derivative of one output by each input."""
     xs, ys = leaves(tape.inputs), leaves(tape.outputs)
 

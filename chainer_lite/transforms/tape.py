@@ -12,11 +12,12 @@ from chainer_lite.autograd.checks import as_integers
 from chainer_lite.autograd.constants import Copies
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.linear import zeros_like
+from chainer_lite.autograd.running import leads_to_another_thread, run_traced
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.dtypes import is_inexact
 from chainer_lite.configuration.scopes import using_settings
 from chainer_lite.support.pytree import leaves, map_leaves
-from chainer_lite.transforms.values import as_input, as_leaf
+from chainer_lite.transforms.values import Nesting, as_arguments, as_input, as_leaf, nesting_of
 
 Argnums = int | Sequence[int]
 
@@ -31,17 +32,32 @@ class Tape:
             enable_backprop=True, _dropped_graph=None, _transform_constants=Copies()
         ):
             self.inputs = map_leaves(lambda x: as_input(transform, x), tuple(primals))
-            outputs = function(*self.inputs)
-        self.outputs = map_leaves(lambda y: as_leaf(transform, "the function's result", y), outputs)
+            sources = {x._node for x in leaves(self.inputs)}
+            outputs = run_traced(function, as_arguments(primals, self.inputs), sources)
+            self.outputs = map_leaves(
+                lambda y: as_leaf(transform, "the function's result", y), outputs
+            )
 
-    def pull_back(self, cotangents: Sequence[Variable | None], keeps_graph: bool) -> list[Variable]:
+    def nesting(self, *arguments: Any) -> Nesting:
+        """The kind of results for these arguments, and for what the function has closed over."""
+        return nesting_of(*arguments) or Nesting(
+            leads_to_another_thread([y._node for y in leaves(self.outputs)])
+        )
+
+    def pull_back(
+        self, cotangents: Sequence[Variable | None], keeps_graph: Nesting
+    ) -> list[Variable]:
         """The gradient of each input leaf, given one or None for each output leaf."""
         pairs = zip(leaves(self.outputs), cotangents, strict=True)
         used = [(y, gy) for y, gy in pairs if gy is not None and is_inexact(y.dtype)]
         inputs = leaves(self.inputs)
         ys, gys = [y for y, _ in used], [gy for _, gy in used]
-        with using_settings(_differentiates_backward=keeps_graph, _dropped_graph=None):
-            gxs = grad(ys, inputs, gys, enable_double_backprop=keeps_graph)
+        with using_settings(
+            _differentiates_backward=bool(keeps_graph),
+            _dropped_graph=None,
+            _needs_every_backward=True,
+        ):
+            gxs = grad(ys, inputs, gys, enable_double_backprop=bool(keeps_graph))
         return [
             zeros_like(x, x.device) if gx is None else gx for x, gx in zip(inputs, gxs, strict=True)
         ]

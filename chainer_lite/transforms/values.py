@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import numbers
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -14,35 +15,61 @@ from chainer_lite.autograd.checks import kind_of
 from chainer_lite.autograd.constants import in_transform
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import Identity, cast
+from chainer_lite.autograd.traced import computing
+from chainer_lite.autograd.traced.array import has_derivative, is_real_variable, traced
+from chainer_lite.autograd.traced.layouts import order_of
+from chainer_lite.autograd.traced.views import under_backprop_setting
 from chainer_lite.autograd.variable import Variable, as_variable, new_variable
 from chainer_lite.backends.arrays import force_array, is_array
 from chainer_lite.backends.dtypes import is_inexact
 from chainer_lite.backends.tracers import active_tracer
-from chainer_lite.configuration import config
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.support.pytree import leaves, leaves_like, with_leaves
 
 Tree: TypeAlias = Any  # arrays, numbers or Variables, alone or in tuples, lists and dicts
 
 
-def is_nested(*trees: Any) -> bool:
-    """Tell whether results must be Variables, because someone may differentiate them in turn."""
+class Nesting(enum.IntEnum):
+    """What a transform gives. All but plain arrays can be differentiated in turn."""
+
+    PLAIN = 0
+    TRACED = 1
+    VARIABLES = 2
+
+
+def nesting_of(*trees: Any) -> Nesting:
+    """The kind of results that suits these arguments."""
     given = [leaf for leaf in leaves(trees) if isinstance(leaf, Variable)]
-    return in_transform() or not all(x._stands_for_array for x in given)
+    if any(map(is_real_variable, given)):
+        return Nesting.VARIABLES
+    return Nesting(in_transform() or any(map(has_derivative, given)))
 
 
-def as_result(variable: Variable, nested: bool) -> Any:
+def as_result(variable: Variable, nesting: Nesting) -> Any:
     """A plain result is the caller's own: writable, and no view of anything."""
-    if nested:  # a transform builds a graph in any mode, which must not leak out of this one
-        return variable if config.enable_backprop else Identity().of(variable)
+    if nesting:  # a transform builds a graph in any mode, which must not leak out of this one
+        variable = under_backprop_setting(as_variable(variable))
+        return variable if nesting is Nesting.VARIABLES else computing.as_result(variable)
     if is_batched(variable):
-        return stop_gradient(variable).copy()
+        return stop_gradient(variable)
     return active_tracer().proxy(basic.copy(variable.array))
 
 
-def as_results(tree: Any, variables: Sequence[Variable], nested: bool) -> Any:
+def as_results(tree: Any, variables: Sequence[Variable], nesting: Nesting) -> Any:
     """The Variables as results, in the structure of `tree`."""
-    return with_leaves(tree, [as_result(variable, nested) for variable in variables])
+    return with_leaves(tree, [as_result(variable, nesting) for variable in variables])
+
+
+def as_arguments(primals: Any, inputs: Any) -> Any:
+    """What the function gets: a traced array for each input, of the kind that its primal is."""
+    pairs = zip(leaves(primals), leaves(inputs), strict=True)
+    return with_leaves(inputs, [traced(x, _is_number(p), order_of(p)) for p, x in pairs])
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, Variable):
+        return value.ndim == 0 and getattr(value, "_is_number", True)
+    return isinstance(value, numbers.Number | np.generic)
 
 
 def as_input(transform: str, value: Any) -> Variable:

@@ -139,7 +139,7 @@ def test_the_table_reaches_every_registered_function(monkeypatch):
     reached, look_up = set(), numpy_dispatch._look_up
 
     def note(function):
-        reached.update([function, numpy_dispatch._name_of(function)])
+        reached.update([function, numpy_dispatch.name_of(function)])
         return look_up(function)
 
     monkeypatch.setattr(numpy_dispatch, "_look_up", note)

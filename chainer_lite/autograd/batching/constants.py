@@ -1,7 +1,7 @@
 """Array work that no gradient passes through, such as masks, labels and random draws.
 
 Outside `vmap` these functions simply call a kernel on the Variables' arrays. Inside, they do that
-for each example, and return a `BatchedArray` in place of each array.
+for each example, and return a `TracedArray` in place of each array.
 """
 
 from __future__ import annotations
@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from chainer_lite.autograd.batched import Batched, newest_level
-from chainer_lite.autograd.batching.batched_array import as_plain_array
 from chainer_lite.autograd.ops.shaping import with_example_ndim
+from chainer_lite.autograd.traced.array import traced
 from chainer_lite.autograd.variable import Operand, Variable, as_array, new_variable
 from chainer_lite.backends.arrays import force_array, is_array
 from chainer_lite.backends.tracers import active_tracer, active_tracers
@@ -31,12 +31,12 @@ Lift = Callable[..., Sequence[Any]]
 
 
 def stop_gradient(x: Operand) -> Operand:
-    """The array of `x` or, if `vmap` has batched it, a BatchedArray."""
+    """The array of `x` or, if `vmap` has batched it, a TracedArray."""
     if not isinstance(x, Variable):
         return x
     if type(x._array) is not Batched:  # a link that `compile` watches needs a proxy, as of `.array`
         return active_tracer().expose(x._array, x) if active_tracers else x._array
-    return as_plain_array(_detached(x))
+    return traced(_detached(x))
 
 
 def _detached(x: Variable) -> Variable:
@@ -101,9 +101,7 @@ def _for_all_examples(
             results = [call(function, *example) for example in level.examples(name, args)]
             columns = zip(*map(leaves, results), strict=True)
             result = with_leaves(results[0], [_joined(level, name, column) for column in columns])
-    return map_leaves(
-        lambda y: as_plain_array(level.batched(y)) if isinstance(y, Variable) else y, result
-    )
+    return map_leaves(lambda y: traced(level.batched(y)) if isinstance(y, Variable) else y, result)
 
 
 def _is_numeric(value: Any) -> bool:

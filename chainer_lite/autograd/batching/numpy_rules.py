@@ -15,7 +15,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from chainer_lite.autograd.batched import is_batched
-from chainer_lite.autograd.batching.batched_array import BatchedArray, is_real_variable
 from chainer_lite.autograd.batching.constants import (
     Lift,
     elementwise,
@@ -23,7 +22,8 @@ from chainer_lite.autograd.batching.constants import (
     stop_gradient,
     without_gradient,
 )
-from chainer_lite.autograd.ops.shaping import BroadcastTo, Cast, Reshape, Transpose
+from chainer_lite.autograd.ops.shaping import BroadcastTo, Reshape, Transpose
+from chainer_lite.autograd.traced.array import TracedArray, is_real_variable
 from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import Array, as_ndarray, is_array
 from chainer_lite.configuration.scopes import using_settings
@@ -31,7 +31,7 @@ from chainer_lite.kernels.arrays import basic
 from chainer_lite.support.pytree import leaves, map_leaves, with_leaves
 from chainer_lite.support.types import AnyFunction
 from chainer_lite.tracing import numpy_purity
-from chainer_lite.tracing.proxy import without_proxies
+from chainer_lite.tracing.numpy_purity import functions_named
 
 __capture__ = "relay"
 
@@ -51,7 +51,6 @@ class _Call:
     ) -> None:
         self.run, self.function = run, function
         self.args, self.kwargs = map_leaves(_as_constant, (tuple(args), dict(kwargs)))
-        self.gives_views = False
         self.gives_numbers = False  # NumPy scalars, where a result has no axes
 
     def result(
@@ -67,11 +66,7 @@ class _Call:
                 tree, [next(given) if isinstance(x, Variable) else x for x in values]
             )
             result = self.run(self.function, *args, **kwargs)
-            for y in leaves(result):
-                if not is_array(y):
-                    self.gives_numbers = True
-                elif any(np.may_share_memory(*without_proxies((y, x))) for x in arrays):
-                    self.gives_views = True
+            self.gives_numbers |= not all(map(is_array, leaves(result)))
             return result
 
         kernel.__name__ = self.function.__name__
@@ -198,7 +193,6 @@ def _rearranging(call: _Call) -> Any:
     x, *rest = call.args or [None]
     if not is_batched(x) or _has_variable((rest, call.kwargs)):
         return None
-    call.gives_views = True
     if call.function in _TRANSPOSING:
         order = call.function(np.empty(tuple(range(x.ndim))), *rest, **call.kwargs).shape
         return Transpose(order).apply((x,))[0]
@@ -209,24 +203,6 @@ def _rearranging(call: _Call) -> Any:
         return None
     shape = call.function(np.broadcast_to(False, x.shape), *rest, **call.kwargs).shape
     return (BroadcastTo if call.function is np.broadcast_to else Reshape)(shape).apply((x,))[0]
-
-
-def _indexing(call: _Call) -> Any:
-    x, index = call.args
-    call.gives_views = not any(isinstance(p, list | range) or getattr(p, "ndim", 0) for p in index)
-    call.gives_numbers = not any(part is Ellipsis for part in index)
-    return x[index]
-
-
-def _casting(call: _Call) -> Any:
-    x, dtype = call.args
-    call.gives_views = not call.kwargs.get("copy", True) and x.dtype == dtype
-    return Cast(np.dtype(dtype)).apply((x,))[0] if call.kwargs.keys() <= {"copy"} else None
-
-
-def _copying(call: _Call) -> Any:
-    """Nothing writes to a batched value's memory, so a copy may share it."""
-    return call.args[0] if call.args and is_batched(call.args[0]) else None
 
 
 def _of_layout(call: _Call) -> Any:
@@ -245,37 +221,33 @@ def _of_layout(call: _Call) -> Any:
     )
 
 
-def _functions(names: str) -> list[AnyFunction]:
-    return [operator.attrgetter(name)(np) for name in names.split()]
-
-
 _OPERATORS = [
     *numpy_purity.BINARY_OPERATORS,
     *numpy_purity.COMPARISONS,
     *numpy_purity.UNARY_OPERATORS,
 ]
-_TRANSPOSING = _functions("transpose swapaxes moveaxis rollaxis matrix_transpose")
+_TRANSPOSING = [*functions_named("transpose swapaxes moveaxis rollaxis matrix_transpose")]
 _DEFAULT_AXES: dict[AnyFunction, int | None] = {
     **dict.fromkeys(
-        _functions("""all any amax amin argmax argmin count_nonzero cumprod cumsum linalg.norm max
+        functions_named("""all any amax amin argmax argmin count_nonzero cumprod cumsum linalg.norm max
         mean median min nanargmax nanargmin nanmax nanmean nanmin nansum prod ptp std sum var""")
     ),
-    **dict.fromkeys(_functions("argpartition argsort diff sort"), -1),
+    **dict.fromkeys(functions_named("argpartition argsort diff sort"), -1),
 }
 _FAMILIES: list[tuple[Rule, Iterable[AnyFunction]]] = [
     (_by_element, map(numpy_purity.operator_named, [*_OPERATORS, "abs"])),
-    (_by_element, _functions("clip imag isclose isneginf isposinf real round where")),
+    (_by_element, functions_named("clip isclose isneginf isposinf round where")),
     (_along_axes, _DEFAULT_AXES),
     (_joining, [np.concatenate, np.stack]),
     (_product, [operator.matmul, np.matmul, np.dot]),
     (_searching, [np.searchsorted]),
-    (_rearranging, _TRANSPOSING + _functions("broadcast_to expand_dims ravel reshape squeeze")),
-    (_indexing, [operator.getitem]),
-    (_casting, [np.astype]),
-    (_copying, [np.copy]),
+    (
+        _rearranging,
+        [*_TRANSPOSING, *functions_named("broadcast_to expand_dims ravel reshape squeeze")],
+    ),
     (_of_layout, numpy_purity.LAYOUT_FUNCTIONS),
-    (_of_layout, _functions("empty_like full_like ones_like zeros_like")),
-    (_of_layout, _functions("tril_indices_from triu_indices_from diag_indices_from")),
+    (_of_layout, functions_named("empty_like full_like ones_like zeros_like")),
+    (_of_layout, functions_named("tril_indices_from triu_indices_from diag_indices_from")),
 ]
 _RULES = {function: rule for rule, functions in _FAMILIES for function in functions}
 
@@ -292,7 +264,7 @@ def _rule_of(function: AnyFunction) -> Rule | None:
 def for_all_examples(
     run: AnyFunction, function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    """What a pure function gives each example, with a BatchedArray for each array that differs.
+    """What a pure function gives each example, with a TracedArray for each array that differs.
 
     `run(function, *args, **kwargs)` calls it on Variables that are not batched.
     """
@@ -303,21 +275,14 @@ def for_all_examples(
         if result is None:
             result = call.result(None, call.args, call.kwargs)
     gives_numbers = call.gives_numbers
-    if function in (np.astype, np.real, np.imag):
-        gives_numbers = getattr(given[0], "_is_number", False)
-    elif rule is _by_element and any(map(is_real_variable, given)):
+    if rule is _by_element and any(map(is_real_variable, given)):
         gives_numbers = False  # a Variable's comparisons and ufuncs give arrays
 
     def finished(y: Any) -> Any:
         if not isinstance(y, Variable):
             return y
-        y = cast(BatchedArray, stop_gradient(y))
-        if gives_numbers and y.ndim == 0 and y.xp is np:
-            y._is_number = True
-        elif not call.gives_views:
-            y._owns_memory = True
-        else:
-            y._become_view_of([x for x in given if isinstance(x, BatchedArray)])
+        y = cast(TracedArray, stop_gradient(y))
+        y._is_number = gives_numbers and y.ndim == 0 and y.xp is np
         return y
 
     return map_leaves(finished, result) if _has_variable(result) else result

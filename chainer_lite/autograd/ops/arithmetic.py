@@ -7,12 +7,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from chainer_lite.autograd.batching.batched_array import BatchedArray
-from chainer_lite.autograd.batching.constants import stackwise, without_gradient
+from chainer_lite.autograd.batching.constants import stackwise, stop_gradient, without_gradient
 from chainer_lite.autograd.checks import kind_of, no_common_integer
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import cast, spread_to
+from chainer_lite.autograd.traced.array import TracedArray
 from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import Array, Shape, as_plain, force_array, is_array
 from chainer_lite.backends.dtypes import (
@@ -134,6 +134,22 @@ class PowConstVar(Elementwise):
         return m.power(constant, x)
 
 
+class FloorDiv(Elementwise):
+    """NumPy's floor division. `floor(a / b)` is too large where the quotient rounds up."""
+
+    @staticmethod
+    def value(lhs: Expr, rhs: Expr) -> Expr:
+        return m.floor_divide(lhs, rhs)
+
+
+def floor_divide(x: Variable, other: Any, is_reflected: bool) -> Variable:
+    """`x // other` or `other // x`, which needs no gradient."""
+    if _is_number(x, other) and not isinstance(other, Variable):
+        other = basic.full((), other, x.dtype, x.device)
+    operands = [as_variable(stop_gradient(z)) for z in (x, like(x, other))]
+    return FloorDiv().apply(operands[::-1] if is_reflected else operands)[0]
+
+
 def sum_of(*terms: Variable | None, shape: Shape | None = None) -> Variable | None:
     """The sum of tangents or gradients, where None stands for zero. It is broadcast to `shape`."""
     given = [term for term in terms if term is not None]
@@ -157,8 +173,8 @@ def binary(
         if type(other) is ArrayProxy:
             return _with_traced_number(with_variable, with_constant, x, other, 1)
         return with_constant(other).apply((x,))[0]
-    if type(other) is BatchedArray and other._is_number:
-        return _with_batched_number(with_variable, x, other, 1)
+    if type(other) is TracedArray and other._is_number:
+        return _with_number_of_a_transform(with_variable, x, other, 1)
     return with_variable().apply(_in_one_dtype(x, other))[0]
 
 
@@ -183,8 +199,8 @@ def reflected(
         if type(other) is ArrayProxy:
             return _with_traced_number(with_variable, with_constant, x, other, -1)
         return with_constant(other).apply((x,))[0]
-    if type(other) is BatchedArray and other._is_number:
-        return _with_batched_number(with_variable, x, other, -1)
+    if type(other) is TracedArray and other._is_number:
+        return _with_number_of_a_transform(with_variable, x, other, -1)
     return with_variable().apply(_in_one_dtype(x, other)[::-1])[0]
 
 
@@ -203,10 +219,10 @@ def _with_traced_number(
     return cast(with_variable().apply(operands[::order])[0], x.dtype)
 
 
-def _with_batched_number(
-    op: type[Elementwise], x: Variable, number: BatchedArray, order: int
+def _with_number_of_a_transform(
+    op: type[Elementwise], x: Variable, number: TracedArray, order: int
 ) -> Variable:
-    """A number that differs between the examples of a `vmap` is treated as a constant would be."""
+    """A number that a transform traces is treated as a constant would be."""
     if is_inexact(x.dtype):
         wide = cast(x, working_dtype(x.dtype))
         y = op().apply(_in_one_dtype(wide, number)[::order])[0]

@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import NoReturn
 
 from chainer_lite.autograd.batched import is_batched
-from chainer_lite.autograd.batching.rules import folded, unfolded
 from chainer_lite.autograd.checks import any_input, as_integer, as_integers
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.function_node import RuleResult
-from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.shaping import cast, reshape
+from chainer_lite.autograd.ops.windows import Unview, View
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, ShapeLike
 from chainer_lite.backends.dtypes import working_dtype
@@ -43,7 +42,7 @@ class MemoryAround(Op):
         """Divide each element by how many lie in its place, as several do after a broadcast."""
         wide = working_dtype(x.dtype)
         ones = basic.full(self.layout.shape, 1, wide, x.device)
-        sharers = kernels.view(kernels.unview(ones, self.layout, self.length), self.layout)
+        sharers = kernels.view(kernels.unview(ones, self.layout, (self.length,)), self.layout)
         return cast(x, wide) / sharers
 
     def vjp(self, wanted: Wanted, gy: Variable) -> Gradients:
@@ -51,44 +50,10 @@ class MemoryAround(Op):
 
     def jvp(self, tangents: Tangents) -> RuleResult:
         (t,) = tangents
-        return cast(Unview(self.layout, self.length).of(self.shared_out(t)), t.dtype)
+        return cast(Unview(self.layout, (self.length,)).of(self.shared_out(t)), t.dtype)
 
     def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         _refuse_a_batch()
-
-
-class View(LinearOp):
-    """The elements of a vector that lie at the positions of a layout."""
-
-    layout: ViewGeometry
-
-    def compute(self, vector: Array) -> Array:
-        return kernels.view(vector, self.layout)
-
-    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
-        return (Unview(self.layout, self.inputs[0].shape[0]).of(gy),)
-
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
-        (vectors,) = inputs
-        return View(self.layout.repeated(*vectors.shape)).of(folded(vectors))
-
-
-class Unview(LinearOp):
-    """A vector of zeros, with values added at the positions of a layout: the adjoint of View."""
-
-    layout: ViewGeometry
-    length: int
-
-    def compute(self, values: Array) -> Array:
-        return kernels.unview(values, self.layout, self.length)
-
-    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
-        return (View(self.layout).of(gy),)
-
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
-        (values,), size = inputs, len(inputs[0])
-        vectors = Unview(self.layout.repeated(size, self.length), size * self.length).of(values)
-        return unfolded(vectors, (size, self.length))
 
 
 def as_strided(

@@ -66,7 +66,7 @@ class CooMatrix:
         self.data = any_input(op, "data", data)
         if not isinstance(data, Variable):
             self.data = Variable(data, requires_grad=requires_grad)
-        elif data._stands_for_array and is_batched(data):
+        elif data._stands_for_array and not data.requires_grad:
             self.data = new_variable(data._array, requires_grad)
         self.row = stop_gradient(integer_input(op, "row", row))
         self.col = stop_gradient(integer_input(op, "col", col))

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 from typing import Any
 
 import numpy as np
 
 from chainer_lite.autograd.batching.constants import stop_gradient
-from chainer_lite.autograd.numpy_dispatch import on_arrays, variables_in
+from chainer_lite.autograd.numpy_dispatch import follows_numpy, on_arrays, variables_in
 from chainer_lite.autograd.ops.arithmetic import like
 from chainer_lite.autograd.ops.complex_parts import real
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import as_ndarray, is_array
-from chainer_lite.backends.dtypes import complex_dtype, is_inexact
-from chainer_lite.backends.promotion import widest_float
+from chainer_lite.backends.dtypes import DType, complex_dtype, is_inexact
+from chainer_lite.backends.promotion import common_dtype, widest_float
 from chainer_lite.functions.array.joining import stack
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.tracing.proxy import as_fill
@@ -25,11 +26,14 @@ def together(*values: Any) -> list[Variable]:
     """Variables, arrays, numbers and nested lists of them, as Variables of one float dtype.
 
     It is the widest among the Variables. Plain values have no say in it, but a complex one makes
-    it complex.
+    it complex. In a call on traced arrays it is NumPy's choice, in which only Python's numbers
+    have no say.
     """
     variables = [x for x in variables_in(values) if not x._stands_for_array]
     if (dtype := widest_float([x.dtype for x in variables])) is None:
         raise TypeError("A float Variable was given as an argument that can have no gradient.")
+    if follows_numpy.get():
+        dtype = functools.reduce(_promoted, values, dtype)
     first = next(x for x in variables if is_inexact(x.dtype))
     model = cast(first, dtype)
     return _alike([model if value is first else _converted(value, model) for value in values])
@@ -47,6 +51,17 @@ def _holds_complex(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_holds_complex, value))
     return isinstance(value, complex) or (hasattr(value, "dtype") and value.dtype.kind == "c")
+
+
+def _promoted(dtype: DType, value: Any, is_in_list: bool = False) -> DType:
+    if isinstance(value, list | tuple) and has_variable(value):
+        return functools.reduce(functools.partial(_promoted, is_in_list=True), value, dtype)
+    if type(value) in (bool, int, float, complex) and not is_in_list:
+        return dtype
+    other = value.dtype if hasattr(value, "dtype") else as_ndarray(value).dtype
+    if other.kind in "iu":
+        other = np.promote_types(other, np.float16)
+    return common_dtype(dtype, other) if is_inexact(other) else dtype
 
 
 def _alike(variables: list[Variable]) -> list[Variable]:

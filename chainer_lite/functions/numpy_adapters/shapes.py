@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.autograd.batching.batched_array import is_real_variable
 from chainer_lite.autograd.checks import as_axes, as_integers, check_choice
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.numpy_dispatch import implements, on_arrays, variables_in
 from chainer_lite.autograd.ops.shaping import Copy, broadcast_to, cast, reshape, transpose
+from chainer_lite.autograd.traced.array import is_real_variable
 from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.functions.array import axes as axis_ops

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.autograd.batching.batched_array import is_real_variable
 from chainer_lite.autograd.checks import any_input, kind_of, not_float
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.numpy_dispatch import on_arrays
 from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.traced.array import is_real_variable
 from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import is_array
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType, is_float, working_dtype

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from chainer_lite.backends.arrays import Array, Shape, array_module, is_array
+from chainer_lite.backends.arrays import Array, ArrayModule, Shape, array_module, is_array
+from chainer_lite.backends.devices import Device
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.registry import PURE, kernel
 
@@ -33,6 +36,25 @@ class ViewGeometry(NamedTuple):
     def repeated(self, count: int, distance: int) -> ViewGeometry:
         """With a new first axis, of `count` such arrays that lie `distance` apart."""
         return ViewGeometry((count, *self.shape), (distance, *self.strides), self.offset)
+
+    def may_overlap(self) -> bool:
+        """False if each element surely has a position of its own."""
+        reach = 0
+        for stride, length in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if length > 1 and stride <= reach:
+                return True
+            reach += (length - 1) * stride
+        return False
+
+    def positions(self, xp: ArrayModule = np) -> Array:
+        """The position of each element."""
+        result = xp.full(self.shape, self.offset, np.int64)
+        for axis, (count, stride) in enumerate(zip(self.shape, self.strides, strict=True)):
+            if count > 1:
+                result += (xp.arange(count) * stride).reshape(
+                    count, *[1] * (result.ndim - axis - 1)
+                )
+        return result
 
 
 def _address(x: Array) -> int:
@@ -82,16 +104,51 @@ def memory_around(x: Array, layout: ViewGeometry, length: int, offset: int | Non
     return _view(x, ViewGeometry((length,), (1,), -layout.offset))
 
 
+def window(x: Array, layout: ViewGeometry) -> Array:
+    """A view of an array that is contiguous in C order."""
+    if type(x) is np.ndarray and x.dtype.kind != "V" and x.size:  # several times faster
+        size = x.itemsize
+        strides = [stride * size for stride in layout.strides]
+        return np.ndarray(layout.shape, x.dtype, x, layout.offset * size, strides)
+    return _view(x, layout)
+
+
 @kernel(PURE, "numpy cupy", view="maybe")
-def view(vector: Array, layout: ViewGeometry) -> Array:
-    return _view(array_module(vector).ascontiguousarray(vector), layout)
+def view(x: Array, layout: ViewGeometry) -> Array:
+    """The elements at the positions of a layout, which count in C order."""
+    return window(array_module(x).ascontiguousarray(x), layout)
 
 
 @kernel(PURE, "numpy cupy")
-def unview(values: Array, layout: ViewGeometry, length: int) -> Array:
+def unview(values: Array, layout: ViewGeometry, shape: Shape) -> Array:
     """The adjoint of `view`: zeros, with each value added at its position."""
     xp = array_module(values)
-    positions = xp.full(layout.shape, layout.offset, np.int64)
-    for axis, (count, stride) in enumerate(zip(layout.shape, layout.strides, strict=True)):
-        positions += (xp.arange(count) * stride).reshape(count, *[1] * (values.ndim - axis - 1))
-    return basic.scatter(values.ravel(), (positions.ravel(),), (length,))
+    if layout.may_overlap():
+        positions = layout.positions(xp).ravel()
+        return basic.scatter(values.ravel(), (positions,), (math.prod(shape),)).reshape(shape)
+    result = xp.zeros(shape, values.dtype)
+    window(result, layout)[...] = values
+    return result
+
+
+@kernel(PURE, "numpy cupy")
+def overwrite(x: Array, values: Array | None, layout: ViewGeometry) -> Array:
+    """A copy of `x`, with the values or else zeros at the positions of a layout."""
+    result = basic.copy(x)
+    window(result, layout)[...] = 0 if values is None else values
+    return result
+
+
+@kernel(PURE, "numpy cupy", may_raise=True)
+def sources_after(
+    write: Callable[..., Any], shape: Shape, value_shape: Shape, device: Device, *where: Any
+) -> Array:
+    """For each element of an array, where its number comes from after `write(array, value, ...)`.
+
+    The positions count through the array as it was, and then through the value.
+    """
+    size, xp = math.prod(shape), device.xp
+    with device.create_context():
+        sources = xp.arange(size).reshape(shape)
+        write(sources, xp.arange(size, size + math.prod(value_shape)).reshape(value_shape), *where)
+    return sources

@@ -1,0 +1,344 @@
+"""What makes a traced array act as an ndarray. Importing this adds it to the class."""
+
+# mypy: disable-error-code="misc"
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.autograd import printing
+from chainer_lite.autograd.array_methods import is_augmented_assignment
+from chainer_lite.autograd.batched import BatchedValueError, is_batched
+from chainer_lite.autograd.ops.indexing import GetItem
+from chainer_lite.autograd.running import is_being_differentiated
+from chainer_lite.autograd.traced import conversions, dispatch, layouts, ownership, views, writes
+from chainer_lite.autograd.traced.array import (
+    TracedArray,
+    has_derivative,
+    is_real_variable,
+    traced,
+)
+from chainer_lite.autograd.traced.computing import compute
+from chainer_lite.autograd.traced.operators import UFUNCS, operator_methods
+from chainer_lite.autograd.variable import Variable, new_variable
+from chainer_lite.backends.arrays import Array, as_plain
+from chainer_lite.backends.tracers import active_tracer
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.support.conversions import is_explicit
+from chainer_lite.support.types import AnyFunction
+from chainer_lite.tracing.proxy import ArrayProxy, without_proxies
+
+__capture__ = "relay"
+
+_REFLECTED = {ufunc: f"__r{name}__" for name, ufunc in UFUNCS.items()}
+
+
+class Methods:
+    # NumPy's protocols
+
+    def __array_ufunc__(
+        self: TracedArray, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any
+    ) -> Any:
+        if method != "__call__":
+            return dispatch.call(getattr(ufunc, method), inputs, kwargs)
+        if not kwargs:
+            if len(inputs) == 2 and any(map(is_real_variable, inputs)):
+                return NotImplemented
+            if inputs[-1] is self and ufunc in _REFLECTED and hasattr(inputs[0], "__array_ufunc__"):
+                if (result := getattr(self, _REFLECTED[ufunc])(inputs[0])) is not NotImplemented:
+                    return result
+            return compute(ufunc, inputs, kwargs)
+        if type(kwargs.get("out", (None,))[0]) in (np.ndarray, ArrayProxy) and ufunc.nout == 1:
+            references = sys.getrefcount(kwargs["out"][0])
+            if any(_is_traced(x) for x in inputs if isinstance(x, Variable)):
+                if is_augmented_assignment(ufunc, inputs[0], kwargs, sys._getframe(1)):
+                    allowed = ownership.references_in_augmented_assignment()
+                    kwargs.pop("axes", None)
+                else:
+                    allowed = ownership.references_to_a_new_out()
+                kwargs["out"] = (_taken_over(kwargs["out"][0], references - allowed),)
+        return dispatch.call(ufunc, inputs, kwargs)
+
+    def _call_numpy(
+        self: TracedArray, function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        return dispatch.call(function, args, kwargs)
+
+    # Indexing
+
+    def __getitem__(self: TracedArray, index: Any) -> Any:
+        if type(index) is int and self._is_current():
+            node = (x := self._value)._node
+            if node.requires_grad and len(node.shape) == 1:
+                return traced(GetItem((index,)).apply((x,))[0], True)
+        return views.get_item(self, index, writes.assign)
+
+    def __setitem__(self: TracedArray, index: Any, value: Any) -> None:
+        writes.assign(self, index, value)
+
+    def __contains__(self: TracedArray, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    @property
+    def flat(self: TracedArray) -> FlatIterator:
+        return FlatIterator(self)
+
+    @flat.setter
+    def flat(self: TracedArray, values: Any) -> None:
+        FlatIterator(self)[:] = values
+
+    # Conversions
+
+    def __array__(self: TracedArray, dtype: Any = None, copy: bool | None = None) -> Array:
+        return conversions.to_array(self, dtype, copy, sys._getframe().f_back)
+
+    def __dlpack__(self: TracedArray, **options: Any) -> Any:
+        array = self.__array__() if self.xp is np else self._values_if_no_gradient_is_lost().copy()
+        return array.__dlpack__(**options)
+
+    def __float__(self: TracedArray) -> float:
+        return float(_as_python_number(self, sys._getframe().f_back))
+
+    def __complex__(self: TracedArray) -> complex:
+        return complex(_as_python_number(self, sys._getframe().f_back))
+
+    def __index__(self: TracedArray) -> int:
+        if self.dtype.kind not in "biu" or self.ndim:
+            raise TypeError(f"A traced array of {self.dtype} and shape {self.shape} is no integer.")
+        return int(self._read("its use as a Python integer"))
+
+    def __round__(self: TracedArray, ndigits: int | None = None) -> Any:
+        rounded = np.round(self, ndigits or 0)
+        if ndigits is not None:
+            return rounded
+        return rounded.astype(int) if is_batched(rounded) else int(rounded)
+
+    def __hash__(self: TracedArray) -> int:
+        if not self._is_number or _is_traced(self):
+            raise TypeError("A traced value is unhashable.")
+        return hash(self.item())
+
+    def item(self: TracedArray, *index: Any) -> Any:
+        return self._read("`item` or `float`").item(*index)
+
+    def tolist(self: TracedArray) -> Any:
+        """The elements as nested lists, of traced numbers if they have a derivative."""
+        if not _is_traced(self):
+            return self._read("`tolist`").tolist()
+        return [row.tolist() for row in self] if self.ndim else self[()]  # type: ignore[attr-defined]
+
+    def __repr__(self: TracedArray) -> str:
+        if is_batched(self):
+            return f"batched array(shape={self.shape}, dtype={self.dtype})"
+        return printing.format_array("traced array(", self._read("printing it"), ", ")
+
+    def __str__(self: TracedArray) -> str:
+        return repr(self) if is_batched(self) else str(self._read("printing it"))
+
+    def __getattr__(self: TracedArray, name: str) -> Any:
+        """The rest of ndarray's attributes are about its memory."""
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"A traced array has no attribute {name!r}.")
+        if _is_traced(self):
+            raise AttributeError(f"A traced array has no {name!r}, since it has no memory.")
+        return getattr(np.asarray(self), name)
+
+    # Copies and casts
+
+    def copy(self: TracedArray, order: str = "C") -> Any:
+        return self if self._is_number else dispatch.copied(self, None, order)
+
+    def __copy__(self: TracedArray) -> Any:
+        return self.copy("K")
+
+    def __deepcopy__(self: TracedArray, memo: dict[int, Any]) -> Any:
+        return self.copy("K")
+
+    def __reduce_ex__(self: TracedArray, protocol: Any) -> Any:
+        return conversions.to_array(self, None, True, None).__reduce_ex__(protocol)
+
+    def astype(
+        self: TracedArray,
+        dtype: Any,
+        order: str = "K",
+        casting: Any = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Any:
+        """As for an ndarray. `subok` is inert, since a traced array stands for no subclass."""
+        dtype = np.dtype(dtype).newbyteorder("=")
+        if not np.can_cast(self.dtype, dtype, casting):
+            raise TypeError(f"astype: {self.dtype} cannot become {dtype} by {casting!r}.")
+        if not (dtype.kind in "biufcV" or _is_traced(self)):
+            return np.array(self).astype(dtype, order)
+        y = dispatch.copied(self, dtype, order)
+        if not copy and dtype == self.dtype and (order in "KA" or y._order == self._order):
+            return self
+        y._is_number = self._is_number
+        return y
+
+    def flatten(self: TracedArray, order: str = "C") -> Any:
+        return dispatch.copied(self, None, "K" if order in "KA" else order).ravel(order)
+
+    # Views
+
+    def reshape(self: TracedArray, *shape: Any, order: str = "C") -> Any:
+        return views.viewing(np.reshape, (self, shape[0] if len(shape) == 1 else shape, order), {})
+
+    def transpose(self: TracedArray, *axes: Any) -> Any:
+        return views.viewing(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {})
+
+    @property
+    def T(self: TracedArray) -> Any:
+        return self if self._is_number else self.transpose()
+
+    def view(self: TracedArray, dtype: Any = None) -> Any:
+        if dtype is not None and dtype is not np.ndarray and np.dtype(dtype) != self.dtype:
+            raise TypeError(
+                f"A traced array of {self.dtype} cannot be viewed as {np.dtype(dtype)}. Use "
+                "`astype`, or `.real` and `.imag`."
+            )
+        return self[...]
+
+    @property
+    def real(self: TracedArray) -> Any:
+        return dispatch.call(np.real, (self,), {})
+
+    @real.setter
+    def real(self: TracedArray, values: Any) -> None:
+        self.real[...] = values
+
+    @property
+    def imag(self: TracedArray) -> Any:
+        return dispatch.call(np.imag, (self,), {})
+
+    @imag.setter
+    def imag(self: TracedArray, values: Any) -> None:
+        self.imag[...] = values
+
+    def conjugate(self: TracedArray) -> Any:
+        return compute(np.conjugate, (self,), {}) if self.dtype.kind == "c" else self
+
+    conj = conjugate
+
+    # Methods that write
+
+    def fill(self: TracedArray, value: Any) -> None:
+        if np.ndim(value):
+            raise ValueError(f"fill takes one number, not an array of shape {np.shape(value)}.")
+        self[...] = value
+
+    def put(self: TracedArray, indices: Any, values: Any, mode: str = "raise") -> None:
+        writes.WRITERS[np.put](self, indices, values, mode)
+
+    def sort(self: TracedArray, *args: Any, **kwargs: Any) -> None:
+        self[...] = dispatch.call(np.sort, (self, *args), kwargs)
+
+    def partition(self: TracedArray, *args: Any, **kwargs: Any) -> None:
+        self[...] = dispatch.call(np.partition, (self, *args), kwargs)
+
+    # The others that are not NumPy's function of the same name
+
+    def mean(self: TracedArray, *args: Any, weights: Any = None, **kwargs: Any) -> Any:
+        if weights is None:
+            return dispatch.call(np.mean, (self, *args), kwargs)
+        return dispatch.call(np.average, (self, *args), {**kwargs, "weights": weights})
+
+    def clip(self: TracedArray, min: Any = None, max: Any = None, out: Any = None) -> Any:
+        return dispatch.call(np.clip, (self, min, max), {"out": out})
+
+    def compress(self: TracedArray, condition: Any, *args: Any, **kwargs: Any) -> Any:
+        return dispatch.call(np.compress, (condition, self, *args), kwargs)
+
+    @property
+    def itemsize(self: TracedArray) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self: TracedArray) -> int:
+        return self.size * self.dtype.itemsize
+
+
+class FlatIterator:
+    """`x.flat`: the elements in C order, to read and to write."""
+
+    def __init__(self, x: TracedArray) -> None:
+        self._x = x
+
+    def _places(self, index: Any) -> Any:
+        x, (part,) = self._x, views.parts_of(index)
+        if type(part) is int:
+            return np.unravel_index(range(x.size)[part], x.shape)
+        if views.is_basic((part,)):
+            part = np.arange(x.size)[part]
+        elif part.dtype == bool:
+            part = np.flatnonzero(part)
+        return np.unravel_index(np.where(part < 0, part + x.size, part), x.shape)
+
+    def __len__(self) -> int:
+        return self._x.size
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._x[self._places(index)]
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        places, values = self._places(index), dispatch.as_array_like(values)
+        if values.size > 1:  # they repeat as often as needed
+            shape = np.shape(places[0])
+            values = values.ravel()[
+                np.arange(np.prod(shape, dtype=int)).reshape(shape) % values.size
+            ]
+        self._x[places] = values.reshape(()) if values.size == 1 else values
+
+
+def _is_traced(x: Variable) -> bool:
+    """Whether no plain array could stand in for it."""
+    return has_derivative(x) or is_batched(x)
+
+
+def _taken_over(out: Array, other_references: int) -> TracedArray:
+    """A traced array in place of a plain one that nothing else can see."""
+    array = without_proxies(out)
+    other_references -= active_tracer().count_references(out)
+    is_private = other_references <= 0 and type(array) is np.ndarray
+    if is_private and type(out) is ArrayProxy:
+        is_private = active_tracer().is_private(out)
+    elif is_private:
+        is_private = ownership.has_no_other_view(array)
+    if not is_private:
+        raise writes.cannot_write_to_plain()
+    if not array.flags.writeable:
+        raise ValueError("output array is read-only")
+    return traced(new_variable(basic.copy(as_plain(array)), False), order=layouts.order_of(array))
+
+
+def _as_python_number(x: TracedArray, caller: Any) -> Any:
+    if is_batched(x):
+        raise BatchedValueError("`float`")
+    if has_derivative(x):
+        if is_being_differentiated(x._node) or (x._carries_gradient() and not is_explicit(caller)):
+            raise conversions.refusal(caller, "a Python number, as with float()")
+    return x.item()
+
+
+def _function_as_method(function: AnyFunction) -> AnyFunction:
+    return lambda self, *args, **kwargs: dispatch.call(function, (self, *args), kwargs)
+
+
+def _members() -> dict[str, Any]:
+    members = {name: x for name, x in vars(Methods).items() if callable(x) or type(x) is property}
+    for name in """all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max
+        min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace
+        var""".split():  # noqa: SIM905
+        members[name] = _function_as_method(getattr(np, name))
+    return members | operator_methods()
+
+
+for _name, _member in _members().items():
+    setattr(TracedArray, _name, _member)
