@@ -166,6 +166,7 @@ disable_experimental_feature_warning = False  # `utils.experimental` reads it
 _ON_FIRST_USE = {
     **{name: name for name in ("dataset", "datasets", "iterators", "serializers", "training")},
     **{name: name for name in ("distributed", "distributions", "functions", "links", "utils")},
+    **{name: name for name in ("numpy", "scipy")},  # not in `__all__`, or they would hide the real
     **{name: name for name in ("function_hooks", "link_hooks", "optimizer_hooks")},
     **dict.fromkeys(("optimizers", "GradientMethod", "Optimizer", "UpdateRule"), "optimizers"),
     **{name: name for name in ("computational_graph", "gradient_check", "testing")},
@@ -193,5 +194,6 @@ if not _typing.TYPE_CHECKING:
 
 
 _adapter_packages[""] = f"{__name__}.functions.numpy_adapters"
+_adapter_packages["scipy.special."] = f"{__name__}.scipy.special"
 _register_module_paths()
 _keep_freed_memory()

@@ -17,7 +17,6 @@ from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.configuration import config
 from chainer_lite.support.call_sites import running_site
 from chainer_lite.support.conversions import is_explicit
-from chainer_lite.tracing.numpy_purity import BINARY_OPERATORS, operator_named
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -49,7 +48,6 @@ _REFLECTED: dict[np.ufunc, str] = {
 }
 _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.right_shift)
 _AUGMENTED = frozenset([*_REFLECTED_ARITHMETIC, *_BITWISE])
-_IN_PLACE = [operator_named(f"i{name}") for name in BINARY_OPERATORS]
 
 
 def is_augmented_assignment(
@@ -63,7 +61,10 @@ def is_augmented_assignment(
     if not (ufunc in _AUGMENTED and kwargs.keys() == expected and kwargs["out"][0] is left):
         return False
     site = running_site(caller)
-    return site.operator.endswith("=") or (site.function and site.function(caller)) in _IN_PLACE
+    if site.function is None:
+        return site.operator.endswith("=")
+    names_out = any(type(x) is tuple and "out" in x for x in caller.f_code.co_consts)
+    return not (names_out or isinstance(site.function(caller), np.ufunc))
 
 
 class ArrayMethods:

@@ -7,6 +7,8 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from chainer_lite.autograd.batched import is_batched
 from chainer_lite.autograd.batching.mode import Batching
 from chainer_lite.autograd.batching.rules import moved
@@ -19,7 +21,7 @@ from chainer_lite.autograd.variable import Variable
 from chainer_lite.configuration import using_config
 from chainer_lite.support.pytree import PrefixError, leaves, map_leaves, map_with_prefix
 from chainer_lite.support.types import AnyFunction
-from chainer_lite.transforms.values import Nesting, as_leaf, as_result, nesting_of
+from chainer_lite.transforms.values import Nesting, as_leaf, as_result, nesting_of, up_to_date
 
 AxisTree: TypeAlias = "int | Sequence[AxisTree] | Mapping[Any, AxisTree] | None"
 
@@ -72,7 +74,7 @@ def vmap(f: AnyFunction, in_axes: AxisTree = 0, out_axes: AxisTree = 0) -> AnyFu
 
         args, kwargs = _along("in_axes", batch, (in_axes, 0), (args, kwargs))
         with level.active():
-            results = f(*args, **kwargs)
+            results = up_to_date(f(*args, **kwargs))
         return _along("out_axes", stack, out_axes, results)
 
     return mapped

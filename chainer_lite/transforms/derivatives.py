@@ -27,6 +27,7 @@ from chainer_lite.transforms.values import (
     check_sequences,
     matching,
     nesting_of,
+    up_to_date,
 )
 
 
@@ -42,7 +43,7 @@ def _value_and_grad(transform: str, f: AnyFunction, argnums: Argnums, has_aux: b
                     f"{transform}: with has_aux, the function must return a pair (value, aux), "
                     f"but returned {kind_of(result)}."
                 )
-            aux.append(result[1])
+            aux.append(up_to_date(result[1]))
             return result[0]
 
         tape, inputs = tape_of(transform, without_aux if has_aux else f, argnums, args, kwargs)

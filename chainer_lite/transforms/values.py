@@ -66,6 +66,14 @@ def as_arguments(primals: Any, inputs: Any) -> Any:
     return with_leaves(inputs, [traced(x, _is_number(p), order_of(p)) for p, x in pairs])
 
 
+def up_to_date(results: Any) -> Any:
+    """Read the views among a function's results, while its transform still sees the ops."""
+    for y in leaves(results):
+        if isinstance(y, Variable):
+            y._as_variable()
+    return results
+
+
 def _is_number(value: Any) -> bool:
     if isinstance(value, Variable):
         return value.ndim == 0 and getattr(value, "_is_number", True)

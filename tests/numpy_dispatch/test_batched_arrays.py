@@ -188,6 +188,22 @@ def test_a_compiled_vmap_follows_new_inputs(call):
         "y = np.zeros_like(x) ;; y[0] = 1 ;; y + x",
         "old = x ;; x += v ;; x, old",
         "y = grad(lambda u: np.sum(u * u))(x) ;; y *= 2 ;; y",
+        "y = x * 2 ;; row = y[:2] ;; row += 1 ;; y",
+        "y = d * 2 ;; row = y.T[0] ;; y += 1 ;; row",
+        "y = d * 2 ;; row = y[i % 2] ;; y += 1 ;; row",
+        "y = d * 2 ;; y[i % 2][i] = 7 ;; y[i % 2] *= x ;; y",
+        "y = x * 2 ;; row = np.flip(y) ;; y += 1 ;; row",
+        "y = x * 2 ;; row = y.astype('f', copy=False) ;; y += 1 ;; row",
+        "y = x * 2 ;; y[0] = 1 ;; y[i] += 2 ;; y",
+        "y = x * 2 ;; y[n % 3] = d[0] ;; y",
+        "y = d * 2 ;; y[y < 0] = 0 ;; y[:, m] = i ;; y",
+        "y = x * 2 ;; y.sort() ;; y",
+        "y = x * 2 ;; np.sin(x, out=y, where=m) ;; y",
+        "y = x * 2 ;; np.add.at(y, n % 3, x) ;; y",
+        "y = x * 2 ;; np.put(y, i, 5) ;; y",
+        "y = x * 2 ;; y.fill(i) ;; y",
+        "y = x * 2 ;; np.nan_to_num(np.where(m, y, np.nan), copy=False) ;; y",
+        "y = np.zeros_like(n) ;; y[i] = 1 ;; y",
     ],
 )
 def test_in_place_operators(source):
@@ -197,30 +213,21 @@ def test_in_place_operators(source):
 @pytest.mark.parametrize(
     "source",
     [
-        "x += 1 ;; x",
-        "y = x * 2 ;; row = y[:2] ;; row += 1 ;; y",
-        "y = d * 2 ;; row = y.T[0] ;; y += 1 ;; row",
-        "y = d * 2 ;; row = y[i % 2] ;; y += 1 ;; row",
-        "y = x * 2 ;; row = np.flip(y) ;; y += 1 ;; row",
-        "y = x * 2 ;; row = y.astype('f', copy=False) ;; y += 1 ;; row",
-        "y = x * 2 ;; row = F.reshape(y[:2], (2, 1)) ;; y += 1 ;; row",
         "y = np.zeros(3) ;; alias = [y] ;; y += x ;; alias[0]",
         "y = np.zeros(4) ;; row = y[:3] ;; row += x ;; y",
         "y = np.zeros(3) ;; np.add(y, x, out=y) ;; y",
-        "y = x * 2 ;; y[0] = 1 ;; y",
-        "y = x * 2 ;; y.sort() ;; y",
         *lines("""
-        np.sin(x, out=x); np.add(x, 1, table[0]); np.sum(d, 0, None, table[0]); x.fill(0)
+        np.add(x, 1, table[0]); np.sum(d, 0, None, table[0])
         np.dot(table, x, table[0]); np.concatenate([x], 0, table[0]); np.copyto(table, x)
-        np.add.at(table, i, 1); np.nan_to_num(x, copy=False); np.median(x, overwrite_input=True)
+        np.add.at(table, i, 1)
         np.add(x, v, out=table[0]); np.isnan(v, out=table[0])
         """),
     ],
 )
-def test_what_would_write_raises(source):
+def test_writing_into_a_plain_array_raises(source):
     table = TABLE.copy()
     f, batches = function_of(source, table=table)
-    with pytest.raises(TypeError, match=r"would write in place|`out` is not supported"):
+    with pytest.raises(TypeError, match=r"chainer_lite.numpy|`out` is not supported"):
         vmap(f)(*batches)
     np.testing.assert_array_equal(table, TABLE)
 
@@ -234,13 +241,14 @@ def test_what_would_write_raises(source):
         ("x[m]", TypeError, "np.where"),
         ("x[i : i + 1]", TypeError, "batched by vmap"),
         ("[1, 2, 3][i]", TypeError, "Python integer"),
-        ("table[i]", TypeError, r"as_variable\(table\)"),
-        ("np.take(table, i)", TypeError, r"as_variable\(table\)"),
-        ("np.array([x, x])", TypeError, "np.stack"),
+        ("table[i]", TypeError, "chainer_lite.numpy"),
+        ("np.take(table, i)", TypeError, "chainer_lite.numpy"),
+        ("np.array([x, x])", TypeError, "chainer_lite.numpy"),
         ("i in {1, 2}", TypeError, "unhashable"),
         ("1 in n", TypeError, "batched by vmap"),
         ("np.apply_along_axis(print, 0, x)", TypeError, "not known to be pure"),
         ("d.ravel('K')", TypeError, "memory layout"),
+        ("y = x * 2 ;; y[m] = x ;; y", TypeError, "np.where"),
         ("x * k", TypeError, "lose the fractions"),
         ("k + i * 2**40", OverflowError, "cannot hold"),
         ("k * (i / 2)", TypeError, "lose the fractions"),
@@ -265,15 +273,15 @@ def test_the_gradient_of_a_power_at_zero():
     np.testing.assert_array_equal(slopes, [0, 1, 0])
 
 
-def test_a_view_takes_no_variable_in_place_inside_a_derivative():
+def test_a_view_takes_a_derivative_in_place():
     def f(w, x):
         y = x * 2
         row = y[:2]
         row += w
         return np.sum(y * w)
 
-    with pytest.raises(TypeError, match="would write in place"):
-        vmap(grad(f), (None, 0))(1.0, BATCHES["x"])
+    x = BATCHES["x"]
+    np.testing.assert_allclose(vmap(grad(f), (None, 0))(1.0, x), 2 * x.sum(1) + 4, 1e-6)
 
 
 def test_a_gradient_uses_the_array_as_it_was():

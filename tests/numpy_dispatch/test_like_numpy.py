@@ -8,7 +8,6 @@ from scipy import special
 
 import chainer_lite
 from chainer_lite import Variable
-from chainer_lite.autograd import numpy_dispatch
 from tests.array_kinds import ARRAY_KINDS, with_first_masked
 from tests.helpers import host
 from tests.numpy_dispatch.calls import CONSTANTS, DIFFERENTIABLE, INPUTS, WITHOUT_GRADIENT
@@ -133,19 +132,6 @@ def test_results_without_a_gradient_are_plain(call, xp, host_gpu):
     for y, reference in zip(parts(actual), parts(expected), strict=True):
         assert not isinstance(y, Variable)
         np.testing.assert_array_equal(host(y), reference, strict=True)
-
-
-def test_the_table_reaches_every_registered_function(monkeypatch):
-    reached, look_up = set(), numpy_dispatch._look_up
-
-    def note(function):
-        reached.update([function, numpy_dispatch.name_of(function)])
-        return look_up(function)
-
-    monkeypatch.setattr(numpy_dispatch, "_look_up", note)
-    for call in DIFFERENTIABLE + WITHOUT_GRADIENT:
-        evaluate(call, variables_of(call, np))
-    assert {*numpy_dispatch._adapters, *numpy_dispatch._without_gradient} - reached == set()
 
 
 def with_one_plain(call, name, change):

@@ -51,7 +51,7 @@ def assert_stacked(actual, columns):
 
 @pytest.mark.parametrize("call", DIFFERENTIABLE + WITHOUT_GRADIENT)
 def test_vmap_over_arrays(call):
-    if call in REFUSED:
+    if call == "int(s)":
         with pytest.raises(TypeError, match="vmap"):
             mapped_and_looped(call, np, batches_of(call, np))
     else:

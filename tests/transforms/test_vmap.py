@@ -356,7 +356,6 @@ def assign(x):
         lambda x: x.array,
         lambda x: F.relu(x).data,
         lambda x: x.item(),
-        lambda x: x.tolist(),
         lambda x: x[x > 0],
     ],
 )

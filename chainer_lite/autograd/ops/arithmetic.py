@@ -223,7 +223,7 @@ def _with_number_of_a_transform(
     op: type[Elementwise], x: Variable, number: TracedArray, order: int
 ) -> Variable:
     """A number that a transform traces is treated as a constant would be."""
-    if is_inexact(x.dtype):
+    if is_inexact(x.dtype) and number.dtype.kind != "c":
         wide = cast(x, working_dtype(x.dtype))
         y = op().apply(_in_one_dtype(wide, number)[::order])[0]
         return y if y.dtype.kind == "c" else cast(y, x.dtype)

@@ -209,11 +209,22 @@ def _of_unknown_kind(function: AnyFunction, args: Sequence[Any], kwargs: Mapping
     args = map_variables(lent, args)
     kwargs = {name: map_variables(lent, x) for name, x in kwargs.items()}
     active_tracer().graph_break(f"calls `{numpy_dispatch.name_of(function)}` on a traced array")
-    return adopted(function(*args, **kwargs), (args, kwargs))
+    return adopted(function(*args, **kwargs), args, kwargs)
 
 
-def adopted(result: Any, arguments: Any) -> Any:
-    """What NumPy has made of plain values, with a traced array for each array that is new."""
+def is_in_any_transform() -> bool:
+    settings = current_settings()
+    return settings._transform_constants is not None or bool(settings._transforms)
+
+
+def has_variables(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    return next(variables_in([args, *kwargs.values()]), None) is not None
+
+
+def adopted(result: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """What NumPy has made of plain values. In a transform, each array that is new is traced."""
+    if not is_in_any_transform():
+        return result
 
     def adopt(y: Any) -> Any:
         if y.__class__ is not np.ndarray or not is_traceable(y.dtype):
@@ -222,14 +233,19 @@ def adopted(result: Any, arguments: Any) -> Any:
         owner = array if array.base is None else array.base
         if type(owner) is not np.ndarray or not owner.flags.owndata or not array.flags.writeable:
             return y
-        others = [without_proxies(x) for x in leaves(arguments) if _is_plain_array(x)]
+        others = [without_proxies(x) for x in leaves((args, dict(kwargs))) if _is_plain_array(x)]
         if any(
             type(x) is np.ndarray and (x is array or np.may_share_memory(x, array)) for x in others
         ):
             return y
         return as_result(y, order=layouts.order_of(array))
 
-    return map_results(adopt, result) if type(result) is not list else list(map(adopt, result))
+    return map_results(adopt, result) if _may_hold_arrays(result) else adopt(result)
+
+
+def _may_hold_arrays(result: Any) -> bool:
+    """Other subclasses of tuple, such as SciPy's results, cannot be rebuilt from their items."""
+    return type(result) in (list, tuple) or hasattr(type(result), "_make")
 
 
 def _order_of_result(

@@ -33,6 +33,8 @@ def call(function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) 
         if len(args) > function.nin:
             args, kwargs = args[: function.nin], {**kwargs, "out": tuple(args[function.nin :])}
         return _with_out(function, args, kwargs) if kwargs else compute(function, args, kwargs)
+    if function is np.empty_like:  # no trace could repeat its numbers
+        function = np.zeros_like
     if function in LAYOUT_FUNCTIONS:
         return function(*map(_blank, args), **{name: _blank(x) for name, x in kwargs.items()})
     if function in writes.WRITERS or (function.__name__ == "at" and _ufunc_of(function)):

@@ -1,0 +1,38 @@
+"""A function of NumPy's or SciPy's, as the mirroring modules offer it.
+
+`compile` watches this code as it does a user's, and so sees each call on plain arrays.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.autograd.traced import dispatch
+from chainer_lite.autograd.traced.computing import adopted, has_variables
+from chainer_lite.support.types import AnyFunction
+
+_UFUNC_METHODS = ("accumulate", "at", "outer", "reduce", "reduceat")
+_UFUNC_ATTRIBUTES = ("identity", "nargs", "nin", "nout", "resolve_dtypes", "signature", "types")
+# These only look at their arguments, or compute with operators.
+_DUCK_TYPED = ("numpy.polynomial", "numpy.testing")
+
+
+def mirrored(function: AnyFunction) -> Any:
+    """The function, which also finds traced values in lists, and gives them to its adapter."""
+    module = str(getattr(function, "__module__", ""))
+    if module.startswith(_DUCK_TYPED) or function in (np.isscalar, np.iterable):
+        return functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+
+    @functools.wraps(function, updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if has_variables(args, kwargs):
+            return dispatch.call(function, args, kwargs)
+        return adopted(function(*args, **kwargs), args, kwargs)
+
+    if isinstance(function, np.ufunc):
+        vars(call).update({name: mirrored(getattr(function, name)) for name in _UFUNC_METHODS})
+        vars(call).update({name: getattr(function, name) for name in _UFUNC_ATTRIBUTES})
+    return call
