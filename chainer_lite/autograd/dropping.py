@@ -45,7 +45,7 @@ class DroppedGraph:
                 x = x._array.stacked
                 self._nodes[x._node] = False
 
-    def __contains__(self, node: VariableNode) -> bool:
+    def __contains__(self, node: Any) -> bool:
         return node in self._nodes
 
     def drop(

@@ -81,7 +81,7 @@ class TraceHooks:
         """
         return False
 
-    def is_traced(self, array: Any) -> bool:
+    def follows(self, array: Any) -> bool:
         """Tell whether an array may differ between replays, so that only kernels may use it."""
         return False
 

@@ -306,7 +306,7 @@ class Tracer(TraceHooks):
     def is_captured(self, variable: Variable) -> bool:
         return self._variables.is_outside(variable)
 
-    def is_traced(self, array: Any) -> bool:
+    def follows(self, array: Any) -> bool:
         return self._trace.problem is None and self._values.traced.get(array) is not None
 
     def applies(self, node: Any, inputs: tuple[Any, ...]) -> None:

@@ -18,6 +18,7 @@ class Row(NamedTuple):
     call: str
     accuracy: float = 0  # of a solver that stops at a tolerance, if that is coarser than rounding
     replays: bool = True  # whether `compile` traces it without a graph break
+    maps: bool = True  # whether `vmap` takes it. If not, it must raise.
     inputs: dict = {}  # noqa: RUF012
     constants: dict = {}  # noqa: RUF012
 

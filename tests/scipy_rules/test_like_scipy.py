@@ -102,6 +102,10 @@ def examples_of(row, count):
 def test_vmap_matches_a_loop(row):
     examples = examples_of(row, 2)
     stacked = {name: np.stack([x[name] for x in examples]) for name in examples[0]}
+    if not row.maps:
+        with pytest.raises(TypeError, match="vmap"):
+            vmap(row.function())(stacked)
+        return
     tolerance = max(row.accuracy**0.6, 1e-10)
     values = [row.function(is_ours=False)(x) for x in examples]
     assert_all_close(

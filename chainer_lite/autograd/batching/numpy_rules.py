@@ -229,8 +229,9 @@ _OPERATORS = [
 _TRANSPOSING = [*functions_named("transpose swapaxes moveaxis rollaxis matrix_transpose")]
 _DEFAULT_AXES: dict[AnyFunction, int | None] = {
     **dict.fromkeys(
-        functions_named("""all any amax amin argmax argmin count_nonzero cumprod cumsum linalg.norm max
-        mean median min nanargmax nanargmin nanmax nanmean nanmin nansum prod ptp std sum var""")
+        functions_named("""all any amax amin argmax argmin count_nonzero cumprod cumsum linalg.norm
+        max mean median min nanargmax nanargmin nanmax nanmean nanmin nansum prod ptp std sum
+        var""")
     ),
     **dict.fromkeys(functions_named("argpartition argsort diff sort"), -1),
 }

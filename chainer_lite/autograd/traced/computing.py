@@ -57,7 +57,7 @@ def is_traceable(dtype: DType) -> bool:
 def as_plain_value(x: Variable) -> Any:
     """The array or scalar in a traced array. Nobody may write to it."""
     array, is_number = x._array, getattr(x, "_is_number", False)
-    if active_tracers and active_tracer().is_traced(array):
+    if active_tracers and active_tracer().follows(array):
         return active_tracer().proxy(array, is_number)
     return array[()] if is_number and type(array) is np.ndarray else array
 
@@ -67,7 +67,7 @@ def is_static(x: Variable) -> bool:
     array = x._array
     if type(array) is not np.ndarray or x._node.requires_grad:
         return False
-    return not (active_tracers and active_tracer().is_traced(array))
+    return not (active_tracers and active_tracer().follows(array))
 
 
 def as_result(y: Any, is_number: bool = False, order: Order = (), always: bool = False) -> Any:
@@ -150,7 +150,7 @@ def _promoted(
     ufunc: np.ufunc, args: Sequence[Any], operands: Sequence[Any], dtype: Any
 ) -> list[Any]:
     """The Variables in the dtype in which NumPy's loop takes them."""
-    kinds = tuple([type(x) if type(x) in _WEAK else getattr(x, "dtype", None) for x in args])
+    kinds: Any = tuple([type(x) if type(x) in _WEAK else getattr(x, "dtype", None) for x in args])
     if any(kind is None for kind in kinds):  # lists, which the adapter promotes
         if dtype is not None:
             raise TypeError(f"{ufunc.__name__}: `dtype` needs arrays for operands, not lists.")
@@ -180,10 +180,10 @@ def _of_constants(
     if not any(map(is_batched, given)):
         if "overwrite_input" in kwargs:
             kwargs = {**kwargs, "overwrite_input": False}
-        if active_tracers and all(map(is_static, given)):
-            if not any(map(_is_plain_array, leaves((args, dict(kwargs))))):
-                keywords = {name: map_variables(as_plain_value, x) for name, x in kwargs.items()}
-                return function(*map_variables(as_plain_value, args), **keywords)
+        is_ours = active_tracers and not any(map(_is_plain_array, leaves((args, dict(kwargs)))))
+        if is_ours and all(map(is_static, given)):  # so Python may go on to look at the result
+            keywords = {name: map_variables(as_plain_value, x) for name, x in kwargs.items()}
+            return function(*map_variables(as_plain_value, args), **keywords)
     elif not numpy_dispatch.is_pure(function) and numpy_dispatch.has_adapter(function):
         return _differentiated(
             function, args, kwargs, lambda x: is_batched(x) and is_inexact(x.dtype)

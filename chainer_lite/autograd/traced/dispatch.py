@@ -99,9 +99,9 @@ def _with_out(function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, A
     where = options.pop("where", True) if is_ufunc else True
     if all(x is None for x in outs) and where is True:
         return compute(function, args, options)
-    if any(map(is_real_variable, [*outs, *variables_in(args)])):
-        if not all(type(x) is TracedArray for x in outs):
-            return numpy_dispatch.call(function, args, kwargs)
+    has_variable = any(map(is_real_variable, [*outs, *variables_in(args)]))
+    if has_variable and not all(type(x) is TracedArray for x in outs):
+        return numpy_dispatch.call(function, args, kwargs)
     casting = options.pop("casting", "same_kind" if is_ufunc else "unsafe")
     results = masked_result(function, args, options, where)
     stored = []

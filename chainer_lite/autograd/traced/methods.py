@@ -1,6 +1,5 @@
 """What makes a traced array act as an ndarray. Importing this adds it to the class."""
 
-# mypy: disable-error-code="misc"
 from __future__ import annotations
 
 import sys
@@ -37,19 +36,20 @@ _REFLECTED = {ufunc: f"__r{name}__" for name, ufunc in UFUNCS.items()}
 
 
 class Methods:
+    """Each is called on a TracedArray."""
+
     # NumPy's protocols
 
     def __array_ufunc__(
-        self: TracedArray, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any
+        self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any
     ) -> Any:
         if method != "__call__":
             return dispatch.call(getattr(ufunc, method), inputs, kwargs)
         if not kwargs:
             if len(inputs) == 2 and any(map(is_real_variable, inputs)):
                 return NotImplemented
-            if inputs[-1] is self and ufunc in _REFLECTED and hasattr(inputs[0], "__array_ufunc__"):
-                if (result := getattr(self, _REFLECTED[ufunc])(inputs[0])) is not NotImplemented:
-                    return result
+            if ufunc in _REFLECTED and type(inputs[0]) in (np.ndarray, np.float64):
+                return getattr(self, _REFLECTED[ufunc])(inputs[0])
             return compute(ufunc, inputs, kwargs)
         if type(kwargs.get("out", (None,))[0]) in (np.ndarray, ArrayProxy) and ufunc.nout == 1:
             references = sys.getrefcount(kwargs["out"][0])
@@ -63,82 +63,82 @@ class Methods:
         return dispatch.call(ufunc, inputs, kwargs)
 
     def _call_numpy(
-        self: TracedArray, function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]
+        self: Any, function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         return dispatch.call(function, args, kwargs)
 
     # Indexing
 
-    def __getitem__(self: TracedArray, index: Any) -> Any:
+    def __getitem__(self: Any, index: Any) -> Any:
         if type(index) is int and self._is_current():
             node = (x := self._value)._node
             if node.requires_grad and len(node.shape) == 1:
                 return traced(GetItem((index,)).apply((x,))[0], True)
         return views.get_item(self, index, writes.assign)
 
-    def __setitem__(self: TracedArray, index: Any, value: Any) -> None:
+    def __setitem__(self: Any, index: Any, value: Any) -> None:
         writes.assign(self, index, value)
 
-    def __contains__(self: TracedArray, value: Any) -> bool:
+    def __contains__(self: Any, value: Any) -> bool:
         return bool(np.any(self == value))
 
     @property
-    def flat(self: TracedArray) -> FlatIterator:
+    def flat(self: Any) -> FlatIterator:
         return FlatIterator(self)
 
     @flat.setter
-    def flat(self: TracedArray, values: Any) -> None:
+    def flat(self: Any, values: Any) -> None:
         FlatIterator(self)[:] = values
 
     # Conversions
 
-    def __array__(self: TracedArray, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> Array:
         return conversions.to_array(self, dtype, copy, sys._getframe().f_back)
 
-    def __dlpack__(self: TracedArray, **options: Any) -> Any:
+    def __dlpack__(self: Any, **options: Any) -> Any:
         array = self.__array__() if self.xp is np else self._values_if_no_gradient_is_lost().copy()
         return array.__dlpack__(**options)
 
-    def __float__(self: TracedArray) -> float:
+    def __float__(self: Any) -> float:
         return float(_as_python_number(self, sys._getframe().f_back))
 
-    def __complex__(self: TracedArray) -> complex:
+    def __complex__(self: Any) -> complex:
         return complex(_as_python_number(self, sys._getframe().f_back))
 
-    def __index__(self: TracedArray) -> int:
+    def __index__(self: Any) -> int:
         if self.dtype.kind not in "biu" or self.ndim:
             raise TypeError(f"A traced array of {self.dtype} and shape {self.shape} is no integer.")
         return int(self._read("its use as a Python integer"))
 
-    def __round__(self: TracedArray, ndigits: int | None = None) -> Any:
+    def __round__(self: Any, ndigits: int | None = None) -> Any:
         rounded = np.round(self, ndigits or 0)
         if ndigits is not None:
             return rounded
         return rounded.astype(int) if is_batched(rounded) else int(rounded)
 
-    def __hash__(self: TracedArray) -> int:
+    def __hash__(self: Any) -> int:
         if not self._is_number or _is_traced(self):
             raise TypeError("A traced value is unhashable.")
         return hash(self.item())
 
-    def item(self: TracedArray, *index: Any) -> Any:
+    def item(self: Any, *index: Any) -> Any:
         return self._read("`item` or `float`").item(*index)
 
-    def tolist(self: TracedArray) -> Any:
+    def tolist(self: Any) -> Any:
         """The elements as nested lists, of traced numbers if they have a derivative."""
         if not _is_traced(self):
             return self._read("`tolist`").tolist()
-        return [row.tolist() for row in self] if self.ndim else self[()]  # type: ignore[attr-defined]
+        return [row.tolist() for row in self] if self.ndim else self[()]
 
-    def __repr__(self: TracedArray) -> str:
+    def __repr__(self: Any) -> str:
         if is_batched(self):
             return f"batched array(shape={self.shape}, dtype={self.dtype})"
         return printing.format_array("traced array(", self._read("printing it"), ", ")
 
-    def __str__(self: TracedArray) -> str:
+    def __str__(self: Any) -> str:
         return repr(self) if is_batched(self) else str(self._read("printing it"))
 
-    def __getattr__(self: TracedArray, name: str) -> Any:
+    def __getattr__(self: Any, name: str) -> Any:
         """The rest of ndarray's attributes are about its memory."""
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"A traced array has no attribute {name!r}.")
@@ -148,22 +148,22 @@ class Methods:
 
     # Copies and casts
 
-    def copy(self: TracedArray, order: str = "C") -> Any:
+    def copy(self: Any, order: str = "C") -> Any:
         return self if self._is_number else dispatch.copied(self, None, order)
 
-    def __copy__(self: TracedArray) -> Any:
+    def __copy__(self: Any) -> Any:
         return self.copy("K")
 
-    def __deepcopy__(self: TracedArray, memo: dict[int, Any]) -> Any:
+    def __deepcopy__(self: Any, memo: dict[int, Any]) -> Any:
         return self.copy("K")
 
-    def __reduce_ex__(self: TracedArray, protocol: Any) -> Any:
+    def __reduce_ex__(self: Any, protocol: Any) -> Any:
         return conversions.to_array(self, None, True, None).__reduce_ex__(protocol)
 
     def astype(
-        self: TracedArray,
+        self: Any,
         dtype: Any,
-        order: str = "K",
+        order: Any = "K",
         casting: Any = "unsafe",
         subok: bool = True,
         copy: bool = True,
@@ -180,22 +180,22 @@ class Methods:
         y._is_number = self._is_number
         return y
 
-    def flatten(self: TracedArray, order: str = "C") -> Any:
+    def flatten(self: Any, order: str = "C") -> Any:
         return dispatch.copied(self, None, "K" if order in "KA" else order).ravel(order)
 
     # Views
 
-    def reshape(self: TracedArray, *shape: Any, order: str = "C") -> Any:
+    def reshape(self: Any, *shape: Any, order: str = "C") -> Any:
         return views.viewing(np.reshape, (self, shape[0] if len(shape) == 1 else shape, order), {})
 
-    def transpose(self: TracedArray, *axes: Any) -> Any:
+    def transpose(self: Any, *axes: Any) -> Any:
         return views.viewing(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {})
 
     @property
-    def T(self: TracedArray) -> Any:
+    def T(self: Any) -> Any:
         return self if self._is_number else self.transpose()
 
-    def view(self: TracedArray, dtype: Any = None) -> Any:
+    def view(self: Any, dtype: Any = None) -> Any:
         if dtype is not None and dtype is not np.ndarray and np.dtype(dtype) != self.dtype:
             raise TypeError(
                 f"A traced array of {self.dtype} cannot be viewed as {np.dtype(dtype)}. Use "
@@ -204,68 +204,68 @@ class Methods:
         return self[...]
 
     @property
-    def real(self: TracedArray) -> Any:
+    def real(self: Any) -> Any:
         return dispatch.call(np.real, (self,), {})
 
     @real.setter
-    def real(self: TracedArray, values: Any) -> None:
+    def real(self: Any, values: Any) -> None:
         self.real[...] = values
 
     @property
-    def imag(self: TracedArray) -> Any:
+    def imag(self: Any) -> Any:
         return dispatch.call(np.imag, (self,), {})
 
     @imag.setter
-    def imag(self: TracedArray, values: Any) -> None:
+    def imag(self: Any, values: Any) -> None:
         self.imag[...] = values
 
-    def conjugate(self: TracedArray) -> Any:
+    def conjugate(self: Any) -> Any:
         return compute(np.conjugate, (self,), {}) if self.dtype.kind == "c" else self
 
     conj = conjugate
 
     # Methods that write
 
-    def fill(self: TracedArray, value: Any) -> None:
+    def fill(self: Any, value: Any) -> None:
         if np.ndim(value):
             raise ValueError(f"fill takes one number, not an array of shape {np.shape(value)}.")
         self[...] = value
 
-    def put(self: TracedArray, indices: Any, values: Any, mode: str = "raise") -> None:
+    def put(self: Any, indices: Any, values: Any, mode: str = "raise") -> None:
         writes.WRITERS[np.put](self, indices, values, mode)
 
-    def sort(self: TracedArray, *args: Any, **kwargs: Any) -> None:
+    def sort(self: Any, *args: Any, **kwargs: Any) -> None:
         self[...] = dispatch.call(np.sort, (self, *args), kwargs)
 
-    def partition(self: TracedArray, *args: Any, **kwargs: Any) -> None:
+    def partition(self: Any, *args: Any, **kwargs: Any) -> None:
         self[...] = dispatch.call(np.partition, (self, *args), kwargs)
 
     # The others that are not NumPy's function of the same name
 
-    def mean(self: TracedArray, *args: Any, weights: Any = None, **kwargs: Any) -> Any:
+    def mean(self: Any, *args: Any, weights: Any = None, **kwargs: Any) -> Any:
         if weights is None:
             return dispatch.call(np.mean, (self, *args), kwargs)
         return dispatch.call(np.average, (self, *args), {**kwargs, "weights": weights})
 
-    def clip(self: TracedArray, min: Any = None, max: Any = None, out: Any = None) -> Any:
+    def clip(self: Any, min: Any = None, max: Any = None, out: Any = None) -> Any:
         return dispatch.call(np.clip, (self, min, max), {"out": out})
 
-    def compress(self: TracedArray, condition: Any, *args: Any, **kwargs: Any) -> Any:
+    def compress(self: Any, condition: Any, *args: Any, **kwargs: Any) -> Any:
         return dispatch.call(np.compress, (condition, self, *args), kwargs)
 
     @property
-    def itemsize(self: TracedArray) -> int:
-        return self.dtype.itemsize
+    def itemsize(self: Any) -> int:
+        return int(self.dtype.itemsize)
 
     @property
-    def nbytes(self: TracedArray) -> int:
-        return self.size * self.dtype.itemsize
+    def nbytes(self: Any) -> int:
+        return int(self.size * self.dtype.itemsize)
 
 
 class FlatIterator:
     """`x.flat`: the elements in C order, to read and to write."""
 
-    def __init__(self, x: TracedArray) -> None:
+    def __init__(self, x: Any) -> None:
         self._x = x
 
     def _places(self, index: Any) -> Any:
@@ -279,7 +279,7 @@ class FlatIterator:
         return np.unravel_index(np.where(part < 0, part + x.size, part), x.shape)
 
     def __len__(self) -> int:
-        return self._x.size
+        return int(self._x.size)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -302,7 +302,7 @@ def _is_traced(x: Variable) -> bool:
     return has_derivative(x) or is_batched(x)
 
 
-def _taken_over(out: Array, other_references: int) -> TracedArray:
+def _taken_over(out: Any, other_references: int) -> TracedArray:
     """A traced array in place of a plain one that nothing else can see."""
     array = without_proxies(out)
     other_references -= active_tracer().count_references(out)
@@ -321,9 +321,9 @@ def _taken_over(out: Array, other_references: int) -> TracedArray:
 def _as_python_number(x: TracedArray, caller: Any) -> Any:
     if is_batched(x):
         raise BatchedValueError("`float`")
-    if has_derivative(x):
-        if is_being_differentiated(x._node) or (x._carries_gradient() and not is_explicit(caller)):
-            raise conversions.refusal(caller, "a Python number, as with float()")
+    is_implicit = x._carries_gradient() and not is_explicit(caller)
+    if has_derivative(x) and (is_being_differentiated(x._node) or is_implicit):
+        raise conversions.refusal(caller, "a Python number, as with float()")
     return x.item()
 
 

@@ -37,7 +37,7 @@ def has_no_other_view(array: Array) -> bool:
     if array.base is None:
         return bool(array.flags.owndata)
     is_owned = type(array.base) is np.ndarray and array.base.flags.owndata
-    return is_owned and count_references(array.base) == 1  # type: ignore[arg-type]
+    return is_owned and count_references(array.base) == 1
 
 
 class _Probe:
@@ -57,4 +57,4 @@ def references_in_augmented_assignment() -> int:
 def references_to_a_new_out() -> int:
     """What it counts for `out=np.zeros(3)`, which nothing else holds."""
     probe: Any = _Probe()
-    return int(np.negative(probe, out=np.zeros(1)))  # type: ignore[arg-type]
+    return int(np.negative(probe, out=np.zeros(1)))

@@ -238,7 +238,7 @@ class Storage:
 
 
 def _is_constant(x: Variable) -> bool:
-    return not (has_derivative(x) or is_batched(x) or active_tracer().is_traced(x._array))
+    return not (has_derivative(x) or is_batched(x) or active_tracer().follows(x._array))
 
 
 _DOUBT = (

@@ -38,10 +38,10 @@ Parts = tuple[Any, ...]  # of an index
 
 # Each may give views of its first argument.
 VIEWING = frozenset(
-    functions_named("""array_split atleast_1d atleast_2d atleast_3d broadcast_to diag diagonal dsplit
-    expand_dims flip fliplr flipud hsplit lib.stride_tricks.sliding_window_view linalg.diagonal
-    linalg.matrix_transpose matrix_transpose moveaxis ravel reshape rollaxis rot90 split squeeze
-    swapaxes transpose unstack vsplit""")
+    functions_named("""array_split atleast_1d atleast_2d atleast_3d broadcast_to diag diagonal
+    dsplit expand_dims flip fliplr flipud hsplit lib.stride_tricks.sliding_window_view
+    linalg.diagonal linalg.matrix_transpose matrix_transpose moveaxis ravel reshape rollaxis rot90
+    split squeeze swapaxes transpose unstack vsplit""")
 )
 
 
@@ -187,11 +187,12 @@ def _read(x: TracedArray, ghost: Array) -> Variable:
 def _by_arrays(
     x: TracedArray, parts: Parts, assign: Callable[[TracedArray, Parts, Any], None]
 ) -> Any:
-    if all(is_basic((part,)) or _is_integer(part) for part in parts) and not x._is_number:
-        if len(parts) != x.ndim or not all(type(p) is int or _is_integer(p) for p in parts):
-            return derived_view(
-                x, lambda: indexing.get_item(x, parts), lambda value: assign(x, parts, value)
-            )
+    integers = [part for part in parts if type(part) is int or _is_integer(part)]
+    gives_view = all(is_basic((part,)) or _is_integer(part) for part in parts) and not x._is_number
+    if gives_view and not len(integers) == len(parts) == x.ndim:
+        return derived_view(
+            x, lambda: indexing.get_item(x, parts), lambda value: assign(x, parts, value)
+        )
     value = None
     if not (x._is_current() or x._stops_gradient) and is_on_host(parts):
         storage = storage_of(x)

@@ -29,7 +29,7 @@ from chainer_lite.autograd.traced.computing import (
     as_variable_of,
     compute,
 )
-from chainer_lite.autograd.traced.storage import with_graph
+from chainer_lite.autograd.traced.storage import Storage, with_graph
 from chainer_lite.autograd.traced.views import Parts, storage_of
 from chainer_lite.autograd.traced.write_log import shaped
 from chainer_lite.autograd.variable import Variable, as_variable, new_variable
@@ -72,7 +72,7 @@ def _as_value(value: Any, target: TracedArray) -> Variable:
     elif isinstance(value, Variable):
         x = Copy().of(value)
     elif type(value) is not ArrayProxy and isinstance(value, numbers.Number | np.generic):
-        return new_variable(basic.full((), value, dtype, device), False)  # type: ignore[arg-type]
+        return new_variable(basic.full((), value, dtype, device), False)
     elif type(value) is ArrayProxy or is_array(value):
         array = basic.copy(as_plain(without_proxies(value)))
         x = new_variable(array if array.ndim else basic.send(array, device), False)
@@ -124,7 +124,7 @@ def assign(x: TracedArray, index: Any, value: Any) -> None:
         storage.write(ghost, _spread(_as_value(value, x), ghost.shape))
 
 
-def _lies_at(value: Any, storage: Any, ghost: Array) -> bool:
+def _lies_at(value: Any, storage: Storage, ghost: Array) -> bool:
     """Whether the value is the very window, as at the end of `x[1:] += y`."""
     if type(value) is not TracedArray or value._storage is not storage or value._stops_gradient:
         return False
@@ -307,6 +307,7 @@ def apply_at(ufunc: np.ufunc, x: TracedArray, index: Any, *operands: Any) -> Non
     parts = views.concrete(ufunc.at, parts)
     positions = np.asarray(storage.positions(x._ghost)[parts])
     values = [shaped(_spread(value, positions.shape), (positions.size,)) for value in values]
+    rounds: list[tuple[Array, list[Any]]]
     if is_sum:
         distinct, groups = np.unique(positions.ravel(), return_inverse=True)
         rounds = [
@@ -317,8 +318,8 @@ def apply_at(ufunc: np.ufunc, x: TracedArray, index: Any, *operands: Any) -> Non
             (positions.ravel()[turn], [indexing.get_item(value, (turn,)) for value in values])
             for turn in _turns(positions.ravel())
         ]
-    for places, terms in rounds:
-        new = compute(ufunc, list(map(as_result, [storage.gather(places), *terms])), {}, True)
+    for places, others in rounds:
+        new = compute(ufunc, list(map(as_result, [storage.gather(places), *others])), {}, True)
         storage.put(places, _as_value(new, x))
 
 
