@@ -83,7 +83,7 @@ class BackwardPass:
     def __init__(
         self,
         builds_graph: bool,
-        needed: Container[VariableNode] | None = None,
+        needed: Collection[VariableNode] | None = None,
         observe: Callable[[VariableNode, Gradient], None] | None = None,
         within: Container[FunctionNode] | None = None,
     ) -> None:
@@ -108,10 +108,20 @@ class BackwardPass:
         self._arrivals = itertools.count()  # breaks ties in the heap, always the same way
         self._queued: set[FunctionNode] = set()  # only nodes with several outputs can come twice
         self._products: dict[DeferredProduct, None] = {}  # in order, so that traces agree
+        self.seeds: list[tuple[VariableNode, Gradient]] = []
+        self.shared: dict[object, Any] = {}  # what the rules of several nodes have in common
+
+    def needs(self, node: VariableNode) -> bool:
+        return node.requires_grad if self._needed is None else node in self._needed
+
+    def lowest_rank(self) -> int:
+        """No gradient flows to a node below this rank."""
+        return min([node.rank for node in self._needed or ()], default=0)
 
     def seed(self, node: VariableNode, gradient: Gradient) -> None:
         """Give an output its gradient."""
         gradient = as_variable(gradient) if self.on_variables else as_array(gradient)
+        self.seeds.append((node, gradient))
         if node in self.gradients:
             with using_config("enable_backprop", self._builds_graph):
                 self._add(node, gradient)
@@ -122,7 +132,9 @@ class BackwardPass:
 
     def run(self) -> None:
         gradients = self.gradients
-        with using_settings(enable_backprop=self._builds_graph, _in_backward=True):
+        with using_settings(
+            enable_backprop=self._builds_graph, _in_backward=True, _backward_pass=self
+        ):
             self._run_nodes()
             for node, gradient in gradients.items():
                 if node._creator is not None:

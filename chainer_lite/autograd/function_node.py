@@ -77,6 +77,8 @@ class FunctionNode:
     _level: Batching | None = None  # the `vmap` whose batched values it was applied to
     # True if it has a derivative only for some uses of its outputs, which `vjp` alone can tell.
     _needs_cotangents = False
+    # True if its `vjp` is 0 / 0 at some inputs, where it probes the ops after it. See `probing`.
+    _has_singular_points = False
     _runs_users_op = False  # it is built in, but stands for an op that is not
 
     def apply(self, inputs: Iterable[Operand]) -> tuple[Variable, ...]:
@@ -168,6 +170,10 @@ class FunctionNode:
     def _compute_all(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         """A built-in op's own forward pass, for either device."""
         raise NotImplementedError
+
+    def _may_be_singular(self) -> bool:
+        """Tell whether it may have been applied at a singular point. It reads NumPy's arrays."""
+        return False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise RuntimeError(

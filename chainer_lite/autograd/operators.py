@@ -19,6 +19,7 @@ from chainer_lite.autograd.array_methods import ArrayMethods
 from chainer_lite.autograd.batched import Batched, is_batched
 from chainer_lite.autograd.gradient_forms import Gradient
 from chainer_lite.autograd.graph import ancestors
+from chainer_lite.autograd.lengths import Absolute
 from chainer_lite.autograd.ops import arithmetic, averaging, indexing, products, shaping
 from chainer_lite.autograd.variable import Operand, OperandOrNumber, Variable, as_array
 from chainer_lite.backends.arrays import Array, Axes, ShapeLike, as_plain
@@ -101,7 +102,7 @@ class Operators(ArrayMethods):
     def __abs__(self: Variable) -> Variable:
         if self._node.dtype is not None and self._node.dtype.kind == "c":
             return self._through(absolute)
-        return arithmetic.Absolute().apply((self,))[0]
+        return Absolute().apply((self,))[0]
 
     def __add__(self: Variable, other: OperandOrNumber) -> Variable:
         return arithmetic.binary(arithmetic.Add, arithmetic.AddConstant, self, other)

@@ -118,7 +118,7 @@ def _device_of(y: VariableNode | None, otherwise: Variable) -> Device:
 
 def _backward(function: FunctionNode, wanted: tuple[int, ...], gys: Optionals) -> Optionals:
     sums = (None,) * len(wanted) if checked_path.accumulates(function) else None
-    with using_settings(_in_backward=True, _differentiates_backward=False):
+    with using_settings(_in_backward=True, _differentiates_backward=False, _backward_pass=None):
         return checked_path.backward(function, BackwardCall(wanted, tuple(gys), sums))
 
 

@@ -16,6 +16,7 @@ from chainer_lite.autograd.graph import ancestors, outputs_of
 from chainer_lite.autograd.linear import zeros_like
 from chainer_lite.autograd.modes import Apply, Mode, Variables, keeping_graph, with_transforms
 from chainer_lite.autograd.op import rule_of
+from chainer_lite.autograd.probing import may_be_singular
 from chainer_lite.autograd.running import run_traced
 from chainer_lite.autograd.transposing import NoForwardRule, probe_for, transposed
 from chainer_lite.autograd.variable import Variable
@@ -43,6 +44,7 @@ class ForwardMode(Mode):
 
     A few ops, such as `eigh`, have a derivative only for some uses of their outputs. From such an
     op on, the graph is kept and the tangents are postponed. Its transpose gives them at the end.
+    So it is from a length of 0 on, if the tangents may be differentiated in turn.
     """
 
     def __init__(self, nested: bool) -> None:
@@ -83,6 +85,7 @@ class ForwardMode(Mode):
 
     def _push(self, function: FunctionNode, given: tuple[Any, ...]) -> Sequence[Any]:
         must_wait = function._needs_cotangents or function._lacks_backward()
+        must_wait = must_wait or (self._nested and may_be_singular(function))
         if not (must_wait or any(t is _POSTPONED for t in given)):
             try:
                 with self._outside():
@@ -120,6 +123,7 @@ class ForwardMode(Mode):
                 with (
                     keeping_graph(),
                     using_settings(_differentiates_backward=True, _needs_every_backward=True),
+                    using_settings(_postponed_tangents=self._frontier),
                 ):
                     gxs = pull_back(outputs, probes, list(self._frontier))
                 late = transposed(gxs, probes, list(self._frontier.values()))

@@ -18,6 +18,7 @@ from chainer_lite.autograd.op import Op, rule_of
 from chainer_lite.autograd.ops.complex_parts import from_parts
 from chainer_lite.autograd.ops.joining import Concat
 from chainer_lite.autograd.ops.shaping import Copy, Reshape, cast
+from chainer_lite.autograd.probing import may_be_singular
 from chainer_lite.autograd.variable import Variable, new_variable
 from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.dtypes import complex_dtype, is_complex, is_inexact, real_dtype
@@ -90,7 +91,8 @@ def _blocks(tape: Tape, nested: Nesting) -> Blocks:
     chunk = max(CHUNK_BYTES // max(_peak_bytes(functions, xs, ys), 1), 1)
     is_tall = sum([x.size for x in xs]) < sum([y.size for y in ys if is_inexact(y.dtype)])
     has_one_device = len({z.device for z in (*xs, *ys)}) == 1
-    if is_tall and has_one_device and all(map(_has_a_forward_rule, functions)):
+    needs_limits = nested and any(map(may_be_singular, functions))  # only reverse mode has them
+    if is_tall and has_one_device and not needs_limits and all(map(_has_a_forward_rule, functions)):
         columns = [_columns(xs, x, ys, chunk) for x in xs]
         return [[column[at] for column in columns] for at in range(len(ys))]
     return [_rows(tape, at, chunk, nested) for at in range(len(ys))]

@@ -50,7 +50,7 @@ def assert_refused(message, function, array, order=1):
 
 
 def symmetric(a):
-    return (a + a.T) / 2
+    return F.tril(a) + F.tril(a, -1).T  # as `eigh` reads it
 
 
 def trace(a):
@@ -199,8 +199,10 @@ REFUSED = [
     (f"eigh: .*{NOT_UNIQUE}", lambda a: F.eigh(a)[1], TIED, 1),
     (f"eigh: .*{NOT_UNIQUE}", lambda a: F.eigh(a)[1], TIED_BUT_FOR_ROUNDING, 1),
     (f"svd: .*{NOT_UNIQUE}", lambda a: F.svd(a).Vh, TIED_BUT_FOR_ROUNDING, 1),
-    (f"eigh: .*{NOT_UNIQUE}", _eigh_cubed, TIED, 1),
-    (f"eigh: .*{NOT_UNIQUE}", lambda a: (v := F.eigh(a)[1][:, 2:]) @ v.T, TIED, 2),
+    ("eigh: .* too high an order", _eigh_cubed, TIED, 2),
+    (f"eigh: .*{NOT_UNIQUE}", lambda a: (r := F.eigh(a))[1] * F.log(r[0])[::-1], np.eye(3), 1),
+    ("eigh: .* one with a kink", lambda a: (F.eigh(a)[0][0] - 1) ** 2, TIED, 2),
+    (f"svd: .*{NOT_UNIQUE} or is 0", lambda a: F.svd(a, False).U, TALL * [1, 1, 1e-17], 1),
     ("eigh: .* too high an order", lambda a: F.sum(F.eigh(a)[0] ** 4), TIED, 3),
     ("eigh: .* one with a kink", lambda a: F.eigh(a)[0], TIED, 2),
     (f"svd: .*{NOT_UNIQUE}", lambda a: F.svd(a).Vh, TIED, 1),
@@ -241,7 +243,7 @@ def test_a_matrix_that_is_not_finite_spoils_only_itself(decompose, bad, xp):
 def test_eigh_reads_one_triangle(xp):
     a = xp.asarray(f32([2, np.nan], [1, 2]))
     assert_close([host(F.eigh(a)[0]), host(F.eigh(a.T, "u")[0])], [[1, 3]] * 2)
-    assert_close(gradient_of(lambda a: F.eigh(a)[0][1], a), np.full((2, 2), 0.5))
+    assert_close(gradient_of(lambda a: F.eigh(a)[0][1], a), [[0.5, 0], [1, 0.5]])
 
 
 def test_a_hermitian_svd_keeps_the_vectors_of_zero(xp):

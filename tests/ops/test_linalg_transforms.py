@@ -132,13 +132,11 @@ def test_losses_that_differ_between_examples_which_share_the_matrix(name, count)
 
 @each(OF_A_TANGENT)
 @pytest.mark.parametrize("name", OF_VALUES)
-def test_a_tangent_is_differentiated_only_where_values_are_distinct(name, transform):
-    """The tangent of a value is made from its vectors."""
+def test_a_tangent_of_repeated_values_has_a_derivative(name, transform):
     function, reference, make = OF_VALUES[name]
     a = make()
     assert_same(transform, function, reference, a + direction(a))
-    with pytest.raises(np.linalg.LinAlgError, match="vectors of a value that repeats"):
-        transform(function)(a)
+    assert_same(transform, function, reference, a)
 
 
 def top_projection(a):
@@ -199,11 +197,11 @@ def test_the_determinant_of_a_singular_matrix(a, transform):
     assert_same(transform, F.det, det_by_rows, np.array(a))
 
 
-@pytest.mark.parametrize("function", [F.cholesky, lambda a: F.eigh(a).eigenvalues])
+@pytest.mark.parametrize("function", [F.cholesky])
 def test_a_tangent_agrees_with_the_symmetric_gradient(function):
     a = with_values((1, 2, 3), symmetric=True)
     t = direction(a)
-    step = 1e-6 * symmetric(t)
+    step = 1e-6 * (t + t.T) / 2
     expected = (function(a + step).array - function(a - step).array) / 2e-6
     assert_close(along(function)(a), expected, atol=1e-7)
     assert_close((jacobian(function)(a) * t).sum((-2, -1)), expected, atol=1e-7)

@@ -175,7 +175,9 @@ def test_replay_on_other_inputs(sample, order):
     inputs, others = sample.arrays("float32"), sample.arrays("float32", seed=1)
     with recording(inputs) as tape:
         recorded = arrays_of(inputs)
-    for got, want in zip(tape.replay(others, recorded), arrays_of(others), strict=True):
+    with recording(others):  # a trace takes no shortcut past a limit, so its sums have their order
+        expected = arrays_of(others)
+    for got, want in zip(tape.replay(others, recorded), expected, strict=True):
         np.testing.assert_array_equal(got, want, strict=True)
 
 

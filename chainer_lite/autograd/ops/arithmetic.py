@@ -44,12 +44,6 @@ class Neg(_Exact):
         return -x
 
 
-class Absolute(Elementwise):
-    @staticmethod
-    def value(x: Expr) -> Expr:
-        return m.absolute(x)
-
-
 class Floor(Elementwise):
     @staticmethod
     def value(x: Expr) -> Expr:

@@ -1,4 +1,4 @@
-"""The eigenvalues and eigenvectors of symmetric matrices."""
+"""The eigenvalues and eigenvectors of symmetric or Hermitian matrices."""
 
 from __future__ import annotations
 
@@ -6,25 +6,33 @@ from typing import NamedTuple
 
 from chainer_lite.autograd.checks import check_choice
 from chainer_lite.autograd.op import Gradients, Wanted
+from chainer_lite.autograd.ops.complex_parts import conj, real
 from chainer_lite.autograd.ops.joining import zeros
+from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import epsilon
+from chainer_lite.backends.dtypes import epsilon, working_dtype
 from chainer_lite.functions.array.selecting import diagonal
-from chainer_lite.functions.linalg.factorization import Factorization, Slopes, Turns, ValueGradient
-from chainer_lite.functions.linalg.matrices import (
-    apply_to_stack,
-    skew_part,
-    stack_input,
-    symmetric_part,
-    transposed,
+from chainer_lite.functions.linalg.linear_algebra import Triangle
+from chainer_lite.functions.linalg.spectra import (
+    Slopes,
+    Spectral,
+    Turns,
+    ValueGradient,
+    adjoint,
+    hermitian_part,
+    matrices_input,
+    narrowed,
+    skew_hermitian_part,
 )
 from chainer_lite.kernels.linalg import decompositions
 
 
-class Eigh(Factorization):
+class Eigh(Spectral):
+    """Its input is Hermitian, and so is the gradient. `lower` only decides how it is rounded."""
+
     lower: bool
-    precision: float
+    name, values_index, signs = "eigh", 0, (-1,)
     _retained_inputs, _retained_outputs = (0,), (0, 1)
 
     def compute(self, a: Array) -> tuple[Array, Array]:
@@ -36,10 +44,13 @@ class Eigh(Factorization):
         a, w, v = retained
         if a.size == 0:
             return (zeros(a.shape, a),)
-        parts = [] if gw is None else list(EigenvalueGradient().apply((a, gw, w, v)))
+        v = conj(v)
+        parts = [] if gw is None else [EigenvalueGradient(self.precision).of(a, gw, w, v)]
         if gv is not None:
-            turns, back = Turns("eigh", w, gw, gv, precision=self.precision), transposed(v)
-            parts.append(v @ turns.over_gaps(skew_part(back @ gv), -1) @ back)
+            back = adjoint(v)
+            turns = Turns(self, gw, [gv], lambda g: [back @ g])
+            ga = v @ turns.over_gaps(skew_hermitian_part, -1) @ back
+            parts.append(turns.finish(ga, a, lambda twists: twists))
         return (sum(parts[1:], parts[0]),)
 
 
@@ -51,13 +62,14 @@ class EigenvalueGradient(ValueGradient):
     def compute(self, a: Array, gw: Array, w: Array, v: Array) -> Array:
         return decompositions.recompose(v, gw, v)
 
-    def vjp(
-        self, wanted: Wanted, gy: Variable, gw: Variable, w: Variable, v: Variable
-    ) -> Gradients:
-        back = transposed(v)
-        turned = symmetric_part(back @ gy @ v)
-        ga = v @ (Slopes("eigh", w, gw).between(-1) * turned) @ back if 0 in wanted else None
-        return ga, diagonal(turned, 0, -2, -1), None, None
+    def vjp(self, wanted: Wanted, gy: Variable, *retained: Variable) -> Gradients:
+        gw, w, v, _ = retained
+        ga, back = None, adjoint(v)
+        turned = hermitian_part(back @ conj(gy) @ v)
+        if 0 in wanted:
+            slopes = Slopes("eigh", self, w, gw)
+            ga = slopes.finish(v @ (slopes.between(-1) * turned) @ back)
+        return ga, real(diagonal(turned, 0, -2, -1)), None, None
 
 
 class EighResult(NamedTuple):
@@ -68,16 +80,19 @@ class EighResult(NamedTuple):
 
 
 def eigh(a: Operand, UPLO: str = "L") -> EighResult:
-    """The ascending eigenvalues of symmetric matrices, (..., n, n), and eigenvectors as columns.
+    """The ascending eigenvalues of Hermitian matrices, (..., n, n), and eigenvectors as columns.
 
-    `a @ v` is `v * w`. Only the lower ('L') or upper ('U') triangle is read. The gradient is
-    symmetric, and only the symmetric part of a tangent counts. The sign of each vector is
-    arbitrary, and may differ between devices.
+    `a @ v` is `v * w`. Only the lower ('L') or upper ('U') triangle is read, so the other's
+    gradient is 0. The sign or complex phase of each vector is arbitrary, and may differ between
+    devices. A loss that depends on a phase has no derivative.
 
-    Where eigenvalues repeat, a loss of the values has two derivatives. A loss of the other vectors,
-    or only of the space that the repeating ones span, has one. Any more raises
+    Where eigenvalues repeat, a smooth loss of the values has two derivatives. So has a loss of the
+    other vectors, or of the space that the repeating ones span. A smooth loss of both values and
+    vectors, such as one of `v @ diag(f(w)) @ v.T`, has one. Any other derivative raises
     `numpy.linalg.LinAlgError`, or on a GPU outside debug mode gives NaN.
     """
-    a = stack_input("eigh", a, square=True)
+    a = matrices_input("eigh", a, square=True)
     check_choice("eigh", "UPLO", UPLO.upper() if isinstance(UPLO, str) else UPLO, "L", "U")
-    return EighResult(*apply_to_stack(Eigh(UPLO.upper() == "L", epsilon(a.dtype)), a))
+    lower = UPLO.upper() == "L"
+    half = Triangle(lower, 0.5).of(cast(a, working_dtype(a.dtype)))
+    return EighResult(*narrowed(Eigh(epsilon(a.dtype), lower).apply((half + adjoint(half),)), a))

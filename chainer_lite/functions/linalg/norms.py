@@ -8,17 +8,19 @@ from typing import Any
 
 from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.batching.rules import along_shifted_axes
-from chainer_lite.autograd.checks import as_axes, check_choice, float_input
+from chainer_lite.autograd.checks import as_axes, check_choice, inexact_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.function_node import RuleResult
+from chainer_lite.autograd.lengths import Length
 from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted
-from chainer_lite.autograd.ops.arithmetic import Mul
 from chainer_lite.autograd.ops.averaging import reduced_shape, sum
+from chainer_lite.autograd.ops.complex_parts import imag, real
+from chainer_lite.autograd.ops.joining import Stack
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Array, Axes, Shape
-from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.dtypes import is_complex, real_dtype, working_dtype
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.array.axes import moveaxis
 from chainer_lite.functions.linalg.singular_values import svd
@@ -32,8 +34,17 @@ class _Direction(Elementwise):
     value = staticmethod(norms.direction)
 
 
-class Norm(Op):
-    """The Euclidean norm over sorted axes, which are kept. Its input has a working dtype."""
+class _NormGradient(Elementwise):
+    @staticmethod
+    def value(gy: Expr, x: Expr, length: Expr) -> Expr:
+        return m.where(m.equal(length, 0), 0, gy) * norms.direction(x, length)
+
+
+class KinkedNorm(Op):
+    """The Euclidean norm over sorted axes, which are kept. Its input has a working dtype.
+
+    All its derivatives at 0 are 0, which suits only a function that is not smooth there.
+    """
 
     axes: Shape
     _retained_inputs = _retained_outputs = (0,)
@@ -43,10 +54,14 @@ class Norm(Op):
         return norms.norm(x, self.axes)
 
     def vjp(self, wanted: Wanted, gy: Operand, x: Operand, y: Operand) -> Gradients:
-        return (Mul().of(_Direction().of(x, y), gy),)
+        return (_NormGradient().of(gy, x, y),)
 
     def jvp(self, tangents: Tangents, x: Variable, y: Variable) -> RuleResult:
         return sum(_Direction().of(x, y) * tangents[0], self.axes, keepdims=True)
+
+
+class Norm(Length, KinkedNorm):
+    """The same norm, of which a smooth function has its second derivative at 0."""
 
 
 class _IsNonzero(Elementwise):
@@ -81,7 +96,17 @@ def _power_norm(x: Variable, power: float, axes: Shape) -> Variable:
     return sum(terms, axes, keepdims=True) ** (1 / power) * scale
 
 
+def side_by_side(z: Variable) -> Variable:
+    """The real and imaginary parts along a new last axis. Unlike `abs`, they have no kinks."""
+    return Stack(z.ndim).of(real(z), imag(z))
+
+
+def _complex_norm(z: Variable, axes: Shape) -> Variable:
+    return Norm((*sorted(axes), z.ndim)).of(side_by_side(z))
+
+
 def _vector_norm(x: Variable, order: Any, axes: Shape) -> Variable:
+    x = abs(x) if is_complex(x.dtype) else x
     if order == 0:
         return sum(_IsNonzero().apply((x,))[0], axes)
     if order == 1:
@@ -116,19 +141,20 @@ def norm(
 
     By default it is the Euclidean norm of all of `x`. For vectors, `ord` is any power, or 0 to
     count what is not zero. For matrices it is 'fro', 'nuc', or plus or minus 1, 2 or inf. The
-    powers of `x` may overflow or underflow. The gradient at a vector or matrix of zeros is 0.
+    powers of `x` may overflow or underflow. The gradient at a vector or matrix of zeros is 0, and
+    a smooth function of the Euclidean norm, such as its square, has its second derivative there.
     """
-    x = float_input("norm", "x", x)
+    x = inexact_input("norm", "x", x)
     axes = as_axes("norm", axis, x.ndim)
     if ord is not None or axis is not None:
         _check_order(ord, axes, x)
-    wide = cast(x, working_dtype(x.dtype))
+    wide, is_real = cast(x, working_dtype(x.dtype)), not is_complex(x.dtype)
     if ord is None or ord == "fro" or (ord == 2 and len(axes) == 1):
-        (y,) = Norm(tuple(sorted(axes))).apply((wide,))
+        y = Norm(tuple(sorted(axes))).of(wide) if is_real else _complex_norm(wide, axes)
     elif any(x.shape[at] == 0 for at in axes):
         if not isinstance(ord, str) and ord < 0:
             raise InvalidType(f"norm: ord={ord} needs elements (x: {x.shape}, axis: {axis}).")
-        y = sum(wide, axes)
+        y = sum(real(wide), axes)
     else:
         y = (_vector_norm if len(axes) == 1 else _matrix_norm)(wide, ord, axes)
-    return cast(reshape(y, reduced_shape(x.shape, axes, keepdims)), x.dtype)
+    return cast(reshape(y, reduced_shape(x.shape, axes, keepdims)), real_dtype(x.dtype))

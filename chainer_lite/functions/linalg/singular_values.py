@@ -7,40 +7,41 @@ from typing import Any, Literal, NamedTuple, overload
 from chainer_lite.autograd.batching.rules import as_a_stack
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.op import Gradients, Op, Wanted
+from chainer_lite.autograd.ops.complex_parts import conj, real
 from chainer_lite.autograd.ops.joining import zeros
+from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import epsilon
+from chainer_lite.backends.dtypes import epsilon, working_dtype
 from chainer_lite.configuration import config
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.array.ordering import TakeAlongAxis, topk
 from chainer_lite.functions.array.selecting import diagonal
 from chainer_lite.functions.linalg.eigenvalues import eigh
-from chainer_lite.functions.linalg.factorization import (
-    Factorization,
+from chainer_lite.functions.linalg.factorization import without_spare_columns
+from chainer_lite.functions.linalg.matrices import transposed
+from chainer_lite.functions.linalg.spectra import (
     Slopes,
+    Spectral,
     Turns,
     ValueGradient,
-    without_spare_columns,
-)
-from chainer_lite.functions.linalg.matrices import (
-    apply_to_stack,
-    skew_part,
-    stack_input,
-    symmetric_part,
-    transposed,
+    adjoint,
+    hermitian_part,
+    matrices_input,
+    narrowed,
+    skew_hermitian_part,
 )
 from chainer_lite.kernels.linalg import decompositions
 
 
 def _outside(basis: Variable, x: Variable) -> Variable:
     """The part of each column of x that is at right angles to the basis."""
-    return x - basis @ (transposed(basis) @ x)
+    return x - basis @ (adjoint(basis) @ x)
 
 
-class Svd(Factorization):
+class Svd(Spectral):
     full_matrices: bool
-    precision: float
+    name, values_index, signs = "svd", 1, (-1, 1, 0)
     _retained_inputs, _retained_outputs = (0,), (0, 1, 2)
 
     def compute(self, a: Array) -> tuple[Array, Array, Array]:
@@ -54,31 +55,43 @@ class Svd(Factorization):
         gvh: Variable | None,
         *retained: Variable,
     ) -> Gradients:
-        a, u, s, vh = retained
+        a, whole_u, s, vh = retained
         if a.size == 0:
             return (zeros(a.shape, a),)
-        count, gv = s.shape[-1], None if gvh is None else transposed(gvh)
-        u, gu = without_spare_columns("svd", u, gu, count, self.precision)
-        v, gv = without_spare_columns("svd", transposed(vh), gv, count, self.precision)
-        parts = [] if gs is None else list(SingularValueGradient().apply((a, gs, s, u, v)))
-        if gu is not None or gv is not None:
-            turns = Turns("svd", s, gs, gu, gv, precision=self.precision)
-            parts.append(_through_vectors(turns, u, gu, v, gv))
+        count, whole_u, whole_v = s.shape[-1], conj(whole_u), transposed(vh)
+        u, v = (x if x.shape[-1] == count else x[..., :count] for x in (whole_u, whole_v))
+
+        def pulls(gu: Variable | None, gvh: Variable | None) -> list[Variable | None]:
+            """The gradients of u and v, and their skew parts in those bases."""
+            gv = None if gvh is None else adjoint(gvh)
+            gu = without_spare_columns("svd", whole_u, gu, count, self.precision)[1]
+            gv = without_spare_columns("svd", whole_v, gv, count, self.precision)[1]
+            skews = [
+                g if g is None else skew_hermitian_part(adjoint(basis) @ g)
+                for basis, g in ((u, gu), (v, gv))
+            ]
+            return [gu, gv, *skews]
+
+        parts = [] if gs is None else [SingularValueGradient(self.precision).of(a, gs, s, u, v)]
+        if gu is not None or gvh is not None:
+            turns = Turns(self, gs, [gu, gvh], pulls)
+            scaled = u @ (turns.over_gaps(_together, -1) + turns.over_gaps(_opposed, 1))
+            if gu is not None and u.shape[-2] > v.shape[-2]:
+                scaled += turns.over_gaps(lambda gu, *_: _outside(u, gu), 0)
+            ga = scaled @ adjoint(v)
+            if gvh is not None and v.shape[-2] > u.shape[-2]:
+                ga += u @ adjoint(turns.over_gaps(lambda _, gv, *__: _outside(v, gv), 0))
+            parts.append(turns.finish(ga, a, _together))
         return (sum(parts[1:], parts[0]),)
 
 
-def _through_vectors(
-    turns: Turns, u: Variable, gu: Variable | None, v: Variable, gv: Variable | None
-) -> Variable:
-    left: Any = 0 if gu is None else skew_part(transposed(u) @ gu)
-    right: Any = 0 if gv is None else skew_part(transposed(v) @ gv)
-    scaled = u @ (turns.over_gaps(left + right, -1) + turns.over_gaps(left - right, 1))
-    if gu is not None and u.shape[-2] > v.shape[-2]:
-        scaled += turns.over_gaps(_outside(u, gu), 0)
-    ga = scaled @ transposed(v)
-    if gv is not None and v.shape[-2] > u.shape[-2]:
-        ga += u @ transposed(turns.over_gaps(_outside(v, gv), 0))
-    return ga
+def _together(gu: Any, gv: Any, left: Any, right: Any) -> Any:
+    """The loss's change as the left and the right vectors turn alike."""
+    return right if left is None else left if right is None else left + right
+
+
+def _opposed(gu: Any, gv: Any, left: Any, right: Any) -> Any:
+    return _together(gu, gv, left, None if right is None else -right)
 
 
 class SingularValueGradient(ValueGradient):
@@ -90,18 +103,20 @@ class SingularValueGradient(ValueGradient):
         return decompositions.recompose(u, gs, v)
 
     def vjp(self, wanted: Wanted, gy: Variable, *retained: Variable) -> Gradients:
-        gs, s, u, v = retained
-        ga, turned = None, transposed(u) @ gy @ v
+        gs, s, u, v, _ = retained
+        ga, gy = None, conj(gy)
+        turned = adjoint(u) @ gy @ v
         if 0 in wanted:
-            slopes = Slopes("svd", s, gs)
-            inner = slopes.between(-1) * symmetric_part(turned)
-            scaled = u @ (inner + slopes.between(1) * skew_part(turned))
+            slopes = Slopes("svd", self, s, gs)
+            inner = slopes.between(-1) * hermitian_part(turned)
+            scaled = u @ (inner + slopes.between(1) * skew_hermitian_part(turned))
             if u.shape[-2] > v.shape[-2]:
                 scaled += _outside(u, gy @ v) * slopes.between(0)
-            ga = scaled @ transposed(v)
+            ga = scaled @ adjoint(v)
             if v.shape[-2] > u.shape[-2]:
-                ga += u @ transposed(_outside(v, transposed(gy) @ u) * slopes.between(0))
-        return ga, diagonal(turned, 0, -2, -1), None, None, None
+                ga += u @ adjoint(_outside(v, adjoint(gy) @ u) * slopes.between(0))
+            ga = slopes.finish(ga)
+        return ga, real(diagonal(turned, 0, -2, -1)), None, None, None
 
 
 class SingularValues(Op):
@@ -113,12 +128,12 @@ class SingularValues(Op):
         return decompositions.singular_values(a)
 
 
-class _WithSignOf(Elementwise):
-    """x times the sign of `other`. 0 counts as positive, so that no vector is lost."""
+class _Sign(Elementwise):
+    """1 or -1. 0 counts as positive, so that no vector is lost."""
 
     @staticmethod
-    def value(x: Expr, other: Expr) -> Expr:
-        return m.where(other < 0, -x, x)
+    def value(x: Expr) -> Expr:
+        return m.where(x < 0, -1, 1)
 
 
 class SVDResult(NamedTuple):
@@ -131,12 +146,12 @@ class SVDResult(NamedTuple):
 
 def _from_eigenvalues(a: Variable) -> SVDResult:
     w, v = eigh(a)
-    s, order = topk(_WithSignOf().apply((w, w))[0], w.shape[-1])
+    s, order = topk(w * _Sign().of(w), w.shape[-1])
     u, signed = (
         TakeAlongAxis(a.ndim - 1, distinct=True).apply((x, order[..., None, :]))[0]
         for x in (v, w[..., None, :])
     )
-    return SVDResult(u, s, transposed(_WithSignOf().apply((u, signed))[0]))
+    return SVDResult(u, s, adjoint(u * _Sign().of(signed)))
 
 
 @overload
@@ -157,17 +172,18 @@ def svd(
     """`(U, S, Vh)` of matrices, (..., m, n), with S descending. Without `compute_uv`, only S.
 
     For k = min(m, n), a is `U[..., :k] * S[..., None, :] @ Vh[..., :k, :]`. `full_matrices`
-    completes U and Vh to squares. `hermitian` takes a to be symmetric, and uses `eigh`.
+    completes U and Vh to squares. `hermitian` takes a to be Hermitian, and uses `eigh`, which
+    reads the lower triangle.
 
-    Signs, and derivatives where values repeat or are 0, are as for `eigh`. The vectors that
+    Signs, phases, and derivatives where values repeat or are 0, are as for `eigh`. The vectors that
     complete a square count as repeating, but the space that they span has all derivatives.
     """
-    a = stack_input("svd", a, square=hermitian)
+    a = matrices_input("svd", a, square=hermitian)
     if hermitian:
         result = _from_eigenvalues(a)
     elif compute_uv or config.enable_backprop:
-        node = Svd(bool(full_matrices and compute_uv), epsilon(a.dtype))
-        result = SVDResult(*apply_to_stack(node, a))
+        node = Svd(epsilon(a.dtype), bool(full_matrices and compute_uv))
+        result = SVDResult(*narrowed(node.apply((cast(a, working_dtype(a.dtype)),)), a))
     else:
-        return apply_to_stack(SingularValues(), a)[0]
+        return narrowed(SingularValues().apply((cast(a, working_dtype(a.dtype)),)), a)[0]
     return result if compute_uv else result.S

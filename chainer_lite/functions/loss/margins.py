@@ -16,7 +16,7 @@ from chainer_lite.autograd.checks import (
 )
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.ops.arithmetic import Absolute
+from chainer_lite.autograd.lengths import Absolute
 from chainer_lite.autograd.ops.averaging import sum
 from chainer_lite.autograd.ops.products import matmul
 from chainer_lite.autograd.ops.shaping import cast, reshape

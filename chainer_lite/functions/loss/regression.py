@@ -5,17 +5,27 @@ from __future__ import annotations
 from chainer_lite.autograd.checks import check_choice
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.lengths import Length
 from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.configuration import no_backprop_mode
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.loss.totals import alike_inputs, total, widened
 from chainer_lite.functions.math.arithmetic import SquaredDifference
 from chainer_lite.functions.operands import as_number
 
 
-class AbsoluteError(Elementwise):
+class AbsoluteError(Length, Elementwise):
     @staticmethod
     def value(x0: Expr, x1: Expr) -> Expr:
         return m.absolute(x0 - x1)
+
+    def displacements(self, *inputs: Variable) -> tuple[Variable, Variable]:
+        x0, x1 = inputs
+        return x0 - x1, x1 - x0
+
+    def zero_pattern(self) -> Variable:
+        with no_backprop_mode():
+            return self.displacements(*self.get_retained_inputs())[0]
 
 
 def absolute_error(x0: Operand, x1: Operand) -> Variable:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from chainer_lite.autograd.batching.rules import along_shifted_axes
-from chainer_lite.autograd.checks import as_axes, float_input
+from chainer_lite.autograd.checks import as_axes, inexact_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import Gradients, Wanted
@@ -13,8 +13,8 @@ from chainer_lite.autograd.ops.averaging import Sum, reduced_shape
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Axes, Shape
-from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.functions.linalg.norms import Norm
+from chainer_lite.backends.dtypes import is_complex, real_dtype, working_dtype
+from chainer_lite.functions.linalg.norms import Norm, side_by_side
 from chainer_lite.functions.math.exponential import square
 from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels.reductions import reduction
@@ -38,7 +38,10 @@ class Center(LinearOp):
 def _deviations(
     op: str, x: Variable, axis: Axes | None, ddof: float
 ) -> tuple[Variable, Shape, float]:
-    """The deviations from the mean in the working dtype, the axes, and the degrees of freedom."""
+    """The deviations from the mean in the working dtype, the axes, and the degrees of freedom.
+
+    Complex deviations have their parts along a further axis.
+    """
     axes = tuple(sorted(as_axes(op, axis, x.ndim)))
     count = math.prod([x.shape[at] for at in axes])
     freedom = count - as_number(op, "ddof", ddof)
@@ -47,7 +50,15 @@ def _deviations(
             f"{op}: there must be more than ddof={ddof} elements, but there are {count} "
             f"(x: {x.shape}, axis: {axis})."
         )
-    return Center(axes).apply((cast(x, working_dtype(x.dtype)),))[0], axes, freedom
+    wide = cast(x, working_dtype(x.dtype))
+    if is_complex(x.dtype):
+        return Center(axes).of(side_by_side(wide)), (*axes, x.ndim), freedom
+    return Center(axes).of(wide), axes, freedom
+
+
+def _shaped(y: Variable, x: Variable, axes: Shape, keepdims: bool) -> Variable:
+    shape = reduced_shape(x.shape, tuple([at for at in axes if at < x.ndim]), keepdims)
+    return cast(y if y.shape == shape else reshape(y, shape), real_dtype(x.dtype))
 
 
 def var(
@@ -55,19 +66,18 @@ def var(
 ) -> Variable:
     """The variance over an axis, a tuple of axes, or by default all.
 
-    The n squared deviations from the mean are summed and divided by `n - ddof`, which must be
+    The n squared distances from the mean are summed and divided by `n - ddof`, which must be
     positive.
     """
-    x = float_input("var", "x", x)
+    x = inexact_input("var", "x", x)
     deviations, axes, freedom = _deviations("var", x, axis, ddof)
-    return cast(Sum(axes, keepdims).apply((square(deviations),))[0] / freedom, x.dtype)
+    return _shaped(Sum(axes, keepdims).of(square(deviations)) / freedom, x, axes, keepdims)
 
 
 def std(
     x: Operand, axis: Axes | None = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Variable:
     """The square root of `var`. Where the elements are all equal, its gradient is 0."""
-    x = float_input("std", "x", x)
+    x = inexact_input("std", "x", x)
     deviations, axes, freedom = _deviations("std", x, axis, ddof)
-    y = Norm(axes).apply((deviations,))[0] / math.sqrt(freedom)
-    return cast(reshape(y, reduced_shape(x.shape, axes, keepdims)), x.dtype)
+    return _shaped(Norm(axes).of(deviations) / math.sqrt(freedom), x, axes, keepdims)

@@ -14,7 +14,7 @@ from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Axes, Shape
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.formulas import Expr
-from chainer_lite.functions.linalg.norms import Norm
+from chainer_lite.functions.linalg.norms import KinkedNorm
 from chainer_lite.functions.normalization.channels import check_channels
 from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels.reductions import norms
@@ -36,7 +36,7 @@ class NormalizeL2(FusedOp):
 
     def decomposition(self, x: Variable) -> Variable:
         wide = cast(x, working_dtype(x.dtype))
-        return cast(wide / (Norm(self.axes).apply((wide,))[0] + self.eps), x.dtype)
+        return cast(wide / (KinkedNorm(self.axes).apply((wide,))[0] + self.eps), x.dtype)
 
 
 def normalize(x: Operand, eps: float = 1e-5, axis: Axes = 1) -> Variable:

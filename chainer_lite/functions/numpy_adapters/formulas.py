@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from chainer_lite.autograd.elementwise import Elementwise
+from chainer_lite.autograd.lengths import Length
 from chainer_lite.formulas import Expr, m
 
 
@@ -38,14 +39,15 @@ class Copysign(Elementwise):
         return m.copysign(x1, x2)
 
 
-class Hypot(Elementwise):
+class Hypot(Length, Elementwise):
     @staticmethod
     def value(x1: Expr, x2: Expr) -> Expr:
         return m.hypot(x1, x2)
 
     @staticmethod
     def grad(gy: Expr, x1: Expr, x2: Expr, y: Expr) -> tuple[Expr, Expr]:
-        length = m.where(m.equal(y, 0), 1, y)  # as for `abs`, the gradient at 0 is 0
+        is_zero = m.equal(y, 0)  # as for `abs`, the gradient is 0 there
+        gy, length = m.where(is_zero, 0, gy), m.where(is_zero, 1, y)
         return gy * (x1 / length), gy * (x2 / length)
 
 

@@ -103,6 +103,9 @@ class OpLog(TraceHooks):
         """Tell whether the op, applied again to the same Variables, would be just as it is now."""
         function = entry.function
         reads = (*entry.input_reads(), *map(Read, function._output_arrays))
+        # A probe starts at such an op, so the ops after it must find it in the graph.
+        if function._has_singular_points and (self.is_traced or function._may_be_singular()):
+            return False
         return (
             entry.is_pure
             and function._is_built_in

@@ -10,20 +10,21 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.devices import device_guard
-from chainer_lite.kernels.linalg.linear_algebra import failing_with, finite_matrices, triangle
+from chainer_lite.backends.dtypes import real_dtype
+from chainer_lite.kernels.linalg.linear_algebra import failing_with, finite_matrices
 from chainer_lite.kernels.linalg.matmul import product
 from chainer_lite.kernels.registry import PURE, kernel
 
 
 def _made_finite(a: Array) -> tuple[Array, Array]:
     """Matrices on which an iteration converges, and factors, (..., 1), to mark the results with."""
-    (a, is_finite), number = finite_matrices(a), a.dtype.type
+    (a, is_finite), number = finite_matrices(a), real_dtype(a.dtype).type
     return a, array_module(a).where(is_finite, number(1), number(np.nan))[..., 0]
 
 
 @kernel(PURE, "numpy cupy", may_raise=True)
 def eigh(a: Array, lower: bool) -> tuple[Array, Array]:
-    a, mark = _made_finite(triangle(a, lower, 1, 0))
+    a, mark = _made_finite(a)
     with failing_with("eigh: the eigenvalues did not converge", a):
         values, vectors = array_module(a).linalg.eigh(a, UPLO="L" if lower else "U")
     return values * mark, vectors * mark[..., None]
@@ -53,8 +54,8 @@ def qr(a: Array, complete: bool) -> tuple[Array, Array]:
 
 @kernel(PURE, "numpy numba cupy")
 def recompose(u: Array, values: Array, v: Array) -> Array:
-    """`u @ diag(values) @ v.T`."""
-    return product(u * values[..., None, :], v.swapaxes(-1, -2))
+    """`u @ diag(values) @ v.T.conj()`."""
+    return product(u * values[..., None, :], v.swapaxes(-1, -2).conj())
 
 
 Spectrum = tuple[Array, Array]  # eigenvalues, (..., 1, n), and eigenvectors as columns
