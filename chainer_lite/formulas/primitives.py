@@ -52,7 +52,10 @@ def is_infinite(x: Expr | float) -> Expr:
 sign = Primitive(
     "np.sign({0})", "({0} > 0 ? W(1) : {0} < 0 ? W(-1) : W({0}))", "sign({0})", (None,)
 )
-absolute = Primitive("np.abs({0})", "abs({0})", "absolute({0})", (lambda t, y, x: t * sign(x),))
+slope_of_absolute = dataclasses.replace(sign)  # `kinks` tells it from a sign that a user wrote
+absolute = Primitive(
+    "np.abs({0})", "abs({0})", "absolute({0})", (lambda t, y, x: t * slope_of_absolute(x),)
+)
 floor = function("np.floor", "floor", None)
 ceil = function("np.ceil", "ceil", None)
 trunc = function("np.trunc", "trunc", None)

@@ -118,6 +118,21 @@ def test_kinks_that_do_not_cancel_have_no_curvature():
     assert_close(found, np.diag([0, 0, 2]))
 
 
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        (lambda a, b: abs(a - b) * abs(2 * b - 2 * a), [[4, -4], [-4, 4]]),
+        (lambda a, b: matern(np.hypot(a, 2 * b)), [[-1, 0], [0, -4]]),
+        (lambda a, b: np.cos(np.hypot(abs(a), a + b)), [[-2, -1], [-1, -1]]),
+        (lambda a, b: b * abs(a) + np.hypot(a, b), [[0, 0], [0, 0]]),
+    ],
+    ids=["in_proportion", "matern", "length_of_lengths", "kinks"],
+)
+def test_a_length_inside_a_users_formula(formula, expected, xp):
+    fused = chainer_lite.elementwise(formula)
+    assert_close(host(hessian(lambda x: fused(x[0], x[1]))(xp.zeros(2))), expected, atol=1e-12)
+
+
 POINTS = np.array([[0.0, 1], [2, -1], [0.5, 0.5]])
 
 

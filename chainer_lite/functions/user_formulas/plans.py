@@ -29,6 +29,7 @@ from chainer_lite.formulas.expressions import (
     substitute,
 )
 from chainer_lite.formulas.gating import gated_derivative
+from chainer_lite.formulas.kinks import across_kinks
 from chainer_lite.formulas.primitives import where
 from chainer_lite.formulas.rounding import resolved
 from chainer_lite.formulas.source import Source
@@ -165,7 +166,7 @@ def _dtypes_of_arrays(
 
 def _derivative(working: DType, result: Expr, source: Expr, seed: Expr) -> Expr | None:
     value = result.arguments[0] if result.primitive is quiet else result
-    if (change := gated_derivative(value, source, seed)) is None:
+    if (change := across_kinks(gated_derivative, value, source, seed)) is None:
         return None
     # A slope that the user wrote brings roundings of its own.
     change = substitute(resolved(change, working), {value: result})

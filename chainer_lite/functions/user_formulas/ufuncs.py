@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from chainer_lite.autograd.elementwise import Elementwise
-from chainer_lite.formulas import Expr, m, special
+from chainer_lite.formulas import Expr, kinks, m, special
 from chainer_lite.formulas.derivatives import maximum, minimum, with_slopes
 from chainer_lite.formulas.expressions import as_expr, operand
 from chainer_lite.functions.numpy_adapters import formulas
@@ -101,7 +101,7 @@ _NUMPY: dict[np.ufunc, Builder] = {
     np.minimum: minimum,
     np.fmax: _skipping_nan(maximum),
     np.fmin: _skipping_nan(minimum),
-    np.hypot: _with_own_gradient(formulas.Hypot),
+    np.hypot: kinks.hypot,
     np.logaddexp: _logaddexp,
     np.logaddexp2: lambda a, b: _logaddexp(a * _LOG_2, b * _LOG_2) / _LOG_2,
     np.heaviside: lambda x, at_zero: m.where(m.equal(x, 0), at_zero, m.maximum(m.sign(x), 0)),
