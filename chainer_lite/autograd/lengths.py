@@ -73,9 +73,11 @@ class Length(Op):
         return lengths is None or not lengths.all()
 
     def vjp_on_variables(self, wanted: Wanted, *gys: Variable | None) -> Gradients:
-        gradients, (gy,) = list(super().vjp_on_variables(wanted, *gys)), gys
+        (gy,) = gys
         if gy is None or not (current_settings().enable_backprop and may_be_singular(self)):
-            return gradients
+            return super().vjp_on_variables(wanted, gy)
+        # Forward mode transposes this, and must not meet the NaN of an unused `1 / n`.
+        gradients = list(super().vjp_on_variables(wanted, _Unless().of(gy, self.zero_pattern())))
         curvatures = for_this_pass(_Curvatures)
         if curvatures is None or (found := curvatures.of(self, gy)) is None:
             return gradients
@@ -95,6 +97,12 @@ class Absolute(Length, Elementwise):
     @staticmethod
     def value(x: Expr) -> Expr:
         return m.absolute(x)
+
+
+class _Unless(Elementwise):
+    @staticmethod
+    def value(x: Expr, length: Expr) -> Expr:
+        return m.where(m.equal(length, 0), 0, x)
 
 
 class _VanishingProduct(AbsorbingProduct):

@@ -164,6 +164,18 @@ def test_lengths_that_are_always_zero(name):
             assert_close(found, differences_of(grad(f), POINTS), atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "length", [np.abs, lambda d: np.hypot(d, 0), lambda d: norm(d[None], axis=0)]
+)
+def test_a_tangent_passes_a_pole_that_is_masked(length):
+    def f(x):
+        return np.sum(np.where(EYE, 0, 1 / length(x[:, None] - x)))
+
+    with np.errstate(all="ignore"):
+        expected = (f(X + 1e-6 * T) - f(X - 1e-6 * T)) / 2e-6
+        assert_close(vmap(along(f, T))(X[None]), [expected], atol=1e-7)
+
+
 def test_points_that_coincide():
     def f(x):
         return np.linalg.slogdet(matern(distances(x)) + EYE)[1]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from chainer_lite.autograd.batching.rules import as_a_stack
 from chainer_lite.autograd.checks import check_choice
+from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.op import Gradients, Wanted
 from chainer_lite.autograd.ops.complex_parts import conj, real
 from chainer_lite.autograd.ops.joining import zeros
@@ -13,7 +15,6 @@ from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import epsilon, working_dtype
 from chainer_lite.functions.array.selecting import diagonal
-from chainer_lite.functions.linalg.linear_algebra import Triangle
 from chainer_lite.functions.linalg.spectra import (
     Slopes,
     Spectral,
@@ -26,6 +27,21 @@ from chainer_lite.functions.linalg.spectra import (
     skew_hermitian_part,
 )
 from chainer_lite.kernels.linalg import decompositions
+
+
+class Mirror(LinearOp):
+    """Makes Hermitian matrices of one triangle. With `folds` it is the transpose of that."""
+
+    lower: bool
+    folds: bool = False
+    makes_new_gradients = True
+    batch = as_a_stack
+
+    def compute(self, a: Array) -> Array:
+        return decompositions.mirror(a, self.lower, self.folds)
+
+    def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
+        return (Mirror(self.lower, not self.folds).of(gy),)
 
 
 class Eigh(Spectral):
@@ -94,5 +110,5 @@ def eigh(a: Operand, UPLO: str = "L") -> EighResult:
     a = matrices_input("eigh", a, square=True)
     check_choice("eigh", "UPLO", UPLO.upper() if isinstance(UPLO, str) else UPLO, "L", "U")
     lower = UPLO.upper() == "L"
-    half = Triangle(lower, 0.5).of(cast(a, working_dtype(a.dtype)))
-    return EighResult(*narrowed(Eigh(epsilon(a.dtype), lower).apply((half + adjoint(half),)), a))
+    whole = Mirror(lower).of(cast(a, working_dtype(a.dtype)))
+    return EighResult(*narrowed(Eigh(epsilon(a.dtype), lower).apply((whole,)), a))

@@ -6,6 +6,8 @@ import math
 import numbers
 from typing import Any
 
+import numpy as np
+
 from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.batching.rules import along_shifted_axes
 from chainer_lite.autograd.checks import as_axes, check_choice, inexact_input
@@ -14,6 +16,7 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.lengths import Length
 from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted
+from chainer_lite.autograd.ops.arithmetic import Div, Mul
 from chainer_lite.autograd.ops.averaging import reduced_shape, sum
 from chainer_lite.autograd.ops.complex_parts import imag, real
 from chainer_lite.autograd.ops.joining import Stack
@@ -21,6 +24,7 @@ from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Array, Axes, Shape
 from chainer_lite.backends.dtypes import is_complex, real_dtype, working_dtype
+from chainer_lite.backends.tracers import is_tracing
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.array.axes import moveaxis
 from chainer_lite.functions.linalg.singular_values import svd
@@ -37,7 +41,8 @@ class _Direction(Elementwise):
 class _NormGradient(Elementwise):
     @staticmethod
     def value(gy: Expr, x: Expr, length: Expr) -> Expr:
-        return m.where(m.equal(length, 0), 0, gy) * norms.direction(x, length)
+        is_zero = m.equal(length, 0)
+        return x / m.where(is_zero, 1, length) * m.where(is_zero, 0, gy)
 
 
 class KinkedNorm(Op):
@@ -54,6 +59,8 @@ class KinkedNorm(Op):
         return norms.norm(x, self.axes)
 
     def vjp(self, wanted: Wanted, gy: Operand, x: Operand, y: Operand) -> Gradients:
+        if type(y) is np.ndarray and not is_tracing() and np.count_nonzero(y) == y.size:
+            return (Mul().of(Div().of(x, y), gy),)
         return (_NormGradient().of(gy, x, y),)
 
     def jvp(self, tangents: Tangents, x: Variable, y: Variable) -> RuleResult:
@@ -148,13 +155,14 @@ def norm(
     axes = as_axes("norm", axis, x.ndim)
     if ord is not None or axis is not None:
         _check_order(ord, axes, x)
-    wide, is_real = cast(x, working_dtype(x.dtype)), not is_complex(x.dtype)
+    dtype = x.dtype
+    wide, is_real = cast(x, working_dtype(dtype)), dtype.kind != "c"
     if ord is None or ord == "fro" or (ord == 2 and len(axes) == 1):
-        y = Norm(tuple(sorted(axes))).of(wide) if is_real else _complex_norm(wide, axes)
+        y = Norm(tuple(sorted(axes))).apply((wide,))[0] if is_real else _complex_norm(wide, axes)
     elif any(x.shape[at] == 0 for at in axes):
         if not isinstance(ord, str) and ord < 0:
             raise InvalidType(f"norm: ord={ord} needs elements (x: {x.shape}, axis: {axis}).")
         y = sum(real(wide), axes)
     else:
         y = (_vector_norm if len(axes) == 1 else _matrix_norm)(wide, ord, axes)
-    return cast(reshape(y, reduced_shape(x.shape, axes, keepdims)), real_dtype(x.dtype))
+    return cast(reshape(y, reduced_shape(x.shape, axes, keepdims)), real_dtype(dtype))

@@ -46,8 +46,7 @@ class Hypot(Length, Elementwise):
 
     @staticmethod
     def grad(gy: Expr, x1: Expr, x2: Expr, y: Expr) -> tuple[Expr, Expr]:
-        is_zero = m.equal(y, 0)  # as for `abs`, the gradient is 0 there
-        gy, length = m.where(is_zero, 0, gy), m.where(is_zero, 1, y)
+        length = m.where(m.equal(y, 0), 1, y)  # as for `abs`, the gradient at 0 is 0
         return gy * (x1 / length), gy * (x2 / length)
 
 

@@ -209,7 +209,9 @@ def forget(func: Callable[..., Any], *xs: Operand) -> Any:
     that `func` stores somewhere, and the inputs and outputs of three kinds of op, which run only
     once: one that you defined, one that moves data between devices or ranks, and one that reads an
     array which `func` writes to. On a GPU, that is any array which `func` takes from a Variable.
-    Slices that add up to less than an eighth of an outer Variable stay too.
+    Slices that add up to less than an eighth of an outer Variable stay too. So does a length that
+    is 0 (`absolute`, `norm`, `std`) and a factorization at repeated values, whose derivatives are
+    limits. On a GPU and under `compile`, those ops always stay.
 
     Inside `jvp` or `vmap`, this is a plain call of `func`, which saves no memory.
     """

@@ -22,6 +22,17 @@ def _made_finite(a: Array) -> tuple[Array, Array]:
     return a, array_module(a).where(is_finite, number(1), number(np.nan))[..., 0]
 
 
+@kernel(PURE, "numpy cupy")
+def mirror(a: Array, lower: bool, folds: bool) -> Array:
+    """The Hermitian matrices that have one triangle of a, or with `folds` the transpose of that."""
+    xp = array_module(a)
+    columns = xp.arange(a.shape[-1])
+    rows, flipped = columns[:, None], a.swapaxes(-1, -2).conj()
+    inside, outside = (a + flipped, a.dtype.type(0)) if folds else (a, flipped)
+    outside = xp.where(rows == columns, a.real, outside)
+    return xp.where(rows > columns if lower else rows < columns, inside, outside).astype(a.dtype)
+
+
 @kernel(PURE, "numpy cupy", may_raise=True)
 def eigh(a: Array, lower: bool) -> tuple[Array, Array]:
     a, mark = _made_finite(a)
