@@ -96,16 +96,21 @@ class ArrayMethods:
             and (type(left) is np.ndarray or isinstance(left, np.generic) or is_array(left))
             and (not kwargs or is_augmented_assignment(ufunc, left, kwargs, sys._getframe(1)))
         ):
-            if kwargs and left.base is not None and (in_transform() or is_batched(self)):
-                raise TypeError(
-                    "A Variable cannot be written into a view of an array, whose base would not "
-                    "change. Write `a = a + x`, and join pieces with np.stack or np.where."
-                )
+            if kwargs and left.base is not None:
+                self._check_may_replace_a_view()
             return getattr(self, _REFLECTED[ufunc])(left)
         is_reflected = getattr(left, "_stands_for_array", False) and inputs[-1] is self
         if is_reflected and ufunc in _REFLECTED and not kwargs:
             return getattr(self, _REFLECTED[ufunc])(left)
         return self._call_numpy(ufunc, inputs, kwargs)
+
+    def _check_may_replace_a_view(self) -> None:
+        """`view += self` only binds the name anew."""
+        if in_transform() or is_batched(self):
+            raise TypeError(
+                "A Variable cannot be written into a view of an array, whose base would not "
+                "change. Write `a = a + x`, and join pieces with np.stack or np.where."
+            )
 
     def __array_function__(
         self,

@@ -89,10 +89,6 @@ class TraceHooks:
         """How many references to an object exist only because the call is traced, at least."""
         return 0
 
-    def is_private(self, proxy: Any) -> bool:
-        """Tell whether the call has made a proxy's array, and holds no other view of it."""
-        return False
-
     # Arrays that go to users' code, where NumPy's work on them must be traced too
 
     def proxy(self, array: Any, is_scalar: bool = False) -> Any:

@@ -309,6 +309,10 @@ class Tracer(TraceHooks):
     def follows(self, array: Any) -> bool:
         return self._trace.problem is None and self._values.traced.get(array) is not None
 
+    def count_references(self, thing: Any) -> int:
+        is_constant = id(thing) in self._values.constants
+        return is_constant + self._watcher.count_references(thing)
+
     def applies(self, node: Any, inputs: tuple[Any, ...]) -> None:
         self._applied.put(node, self._backward_passes)
         self._requires_grad = tuple([isinstance(x, Variable) and x.requires_grad for x in inputs])

@@ -44,6 +44,21 @@ BINARY_OPERATORS = {
     "lshift": "<<",
     "rshift": ">>",
 }
+UFUNCS: dict[str, np.ufunc] = {  # of those operators
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "matmul": np.matmul,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+}
 COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 UNARY_OPERATORS = {"neg": "-", "pos": "+", "invert": "~"}
 

@@ -20,7 +20,7 @@ from chainer_lite.kernels.arrays import basic
 from chainer_lite.support.call_sites import running_site
 from chainer_lite.tracing import numpy_calls, numpy_purity
 from chainer_lite.tracing.numpy_calls import call
-from chainer_lite.tracing.numpy_purity import operator_named
+from chainer_lite.tracing.numpy_purity import UFUNCS, operator_named
 
 __capture__ = "relay"
 
@@ -31,15 +31,6 @@ _LAYOUT = {
 }
 _LAYOUT_FLAGS = {"c_contiguous", "f_contiguous", "contiguous", "fortran", "forc", "fnc", "c", "f"}
 _VIEWS = {"T", "mT", "real", "imag"}
-_UFUNCS: dict[str, Any] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "floordiv": np.floor_divide,
-    "mod": np.remainder,
-    "pow": np.power,
-}
 
 
 def with_items(function: Callable[[Any], Any], container: Any) -> Any:
@@ -250,9 +241,13 @@ def _in_place(name: str) -> Callable[..., Any]:
     def method(self: ArrayProxy, other: Any) -> Any:
         if self._is_scalar:  # it is immutable, so Python binds the name to a new one
             return NotImplemented
+        references = sys.getrefcount(self)
+        if getattr(other, "_stands_for_array", False):
+            return other._update_plain(UFUNCS[name], self, references)
         if _is_variable(other):  # so does a Variable, which may refuse that for a view
-            is_checked = name in _UFUNCS and _is_part(self._array)
-            return _UFUNCS[name](self, other, out=(self,)) if is_checked else NotImplemented
+            if _is_part(self._array):
+                other._check_may_replace_a_view()
+            return NotImplemented
         result = call(operator_named(f"i{name}"), (self, other), {})
         return self if result is None or result is self._array else result
 

@@ -21,13 +21,13 @@ from chainer_lite.autograd.traced.array import (
     traced,
 )
 from chainer_lite.autograd.traced.computing import compute
-from chainer_lite.autograd.traced.operators import UFUNCS, operator_methods
+from chainer_lite.autograd.traced.operators import operator_methods
 from chainer_lite.autograd.variable import Variable, new_variable
 from chainer_lite.backends.arrays import Array, as_plain
-from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.support.conversions import is_explicit
 from chainer_lite.support.types import AnyFunction
+from chainer_lite.tracing.numpy_purity import UFUNCS
 from chainer_lite.tracing.proxy import ArrayProxy, without_proxies
 
 __capture__ = "relay"
@@ -53,14 +53,20 @@ class Methods:
             return compute(ufunc, inputs, kwargs)
         if type(kwargs.get("out", (None,))[0]) in (np.ndarray, ArrayProxy) and ufunc.nout == 1:
             references = sys.getrefcount(kwargs["out"][0])
-            if any(_is_traced(x) for x in inputs if isinstance(x, Variable)):
-                if is_augmented_assignment(ufunc, inputs[0], kwargs, sys._getframe(1)):
-                    allowed = ownership.references_in_augmented_assignment()
-                    kwargs.pop("axes", None)
-                else:
-                    allowed = ownership.references_to_a_new_out()
-                kwargs["out"] = (_taken_over(kwargs["out"][0], references - allowed),)
+            if is_augmented_assignment(ufunc, inputs[0], kwargs, sys._getframe(1)):
+                return self._update_plain(ufunc, inputs[0], references)
+            if any(_is_traced(x) for x in inputs if type(x) is TracedArray):
+                others = references - ownership.references_to_a_new_out()
+                kwargs["out"] = (_taken_over(kwargs["out"][0], others),)
         return dispatch.call(ufunc, inputs, kwargs)
+
+    def _update_plain(self: Any, ufunc: np.ufunc, left: Any, references: int) -> Any:
+        """`left += self` and the like. What is traced can only rebind a name, so it must be alone."""
+        if not _is_traced(self):
+            return dispatch.call(ufunc, (left, self), {"out": (left,)})
+        others = references - ownership.references_in_augmented_assignment(type(left) is ArrayProxy)
+        out = _taken_over(left, others)
+        return dispatch.call(ufunc, (out, self), {"out": (out,)})
 
     def _call_numpy(
         self: Any, function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -304,14 +310,11 @@ def _is_traced(x: Variable) -> bool:
 
 def _taken_over(out: Any, other_references: int) -> TracedArray:
     """A traced array in place of a plain one that nothing else can see."""
+    is_alone = other_references <= 0 or other_references <= ownership.count_hidden(out)
+    if type(out) is ArrayProxy:
+        is_alone = is_alone and ownership.is_only_held_by(out, "_array")
     array = without_proxies(out)
-    other_references -= active_tracer().count_references(out)
-    is_private = other_references <= 0 and type(array) is np.ndarray
-    if is_private and type(out) is ArrayProxy:
-        is_private = active_tracer().is_private(out)
-    elif is_private:
-        is_private = ownership.has_no_other_view(array)
-    if not is_private:
+    if not (is_alone and type(array) is np.ndarray and ownership.has_no_other_view(array)):
         raise writes.cannot_write_to_plain()
     if not array.flags.writeable:
         raise ValueError("output array is read-only")

@@ -15,24 +15,10 @@ from chainer_lite.autograd.traced.computing import compute
 from chainer_lite.autograd.variable import as_variable
 from chainer_lite.backends.dtypes import FLOAT64
 from chainer_lite.support.types import AnyFunction
+from chainer_lite.tracing.numpy_purity import UFUNCS
 
 __capture__ = "relay"
 
-UFUNCS: dict[str, np.ufunc] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "floordiv": np.floor_divide,
-    "mod": np.remainder,
-    "pow": np.power,
-    "matmul": np.matmul,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "lshift": np.left_shift,
-    "rshift": np.right_shift,
-}
 _COMPARISONS = {
     "lt": np.less,
     "le": np.less_equal,

@@ -1,8 +1,12 @@
-"""Telling whether anything else can see a plain array, by counting the references to it."""
+"""Telling whether anything else can see a plain array, by counting the references to it.
+
+Each Python counts a little differently, so every count is compared with that of a probe.
+"""
 
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 from typing import Any
 
@@ -14,22 +18,29 @@ from chainer_lite.backends.tracers import active_tracer
 __capture__ = "relay"
 
 
-def _raw_count(array: Array) -> int:
-    return sys.getrefcount(array)
+def count_hidden(thing: Any) -> int:
+    """The references to an object that only `compile` or a debugger holds."""
+    before, copies = sys.getrefcount(thing), 0
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        # Before Python 3.13, a trace function leaves a copy of a frame's variables. This renews it.
+        is_copied = frame.f_trace is not None and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+        if is_copied and type(frame.f_locals) is dict:
+            copies += [*map(id, frame.f_locals.values())].count(id(thing))
+        frame = frame.f_back
+    return before - sys.getrefcount(thing) + copies + active_tracer().count_references(thing)
 
 
-def count_references(array: Array) -> int:
-    """The references to an array, besides this call's and a tracer's. Each view is one.
-
-    Pass it straight from an attribute, such as `x.base`, since a local would count too.
-    """
-    return sys.getrefcount(array) - _uncounted() - active_tracer().count_references(array)
+def is_only_held_by(owner: Any, name: str) -> bool:
+    """Tell whether nothing but an attribute refers to its value. Each view of an array would."""
+    others = sys.getrefcount(getattr(owner, name)) - _references_to_an_attribute()
+    return others <= 0 or others <= count_hidden(getattr(owner, name))
 
 
 @functools.cache
-def _uncounted() -> int:
+def _references_to_an_attribute() -> int:
     view = np.empty(1)[:]
-    return _raw_count(view.base) - 1  # type: ignore[arg-type]
+    return sys.getrefcount(getattr(view, "base"))  # noqa: B009
 
 
 def has_no_other_view(array: Array) -> bool:
@@ -37,24 +48,27 @@ def has_no_other_view(array: Array) -> bool:
     if array.base is None:
         return bool(array.flags.owndata)
     is_owned = type(array.base) is np.ndarray and array.base.flags.owndata
-    return is_owned and count_references(array.base) == 1
+    return is_owned and is_only_held_by(array, "base")
 
 
 class _Probe:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> int:
         return sys.getrefcount(kwargs["out"][0])
 
+    def __iadd__(self, other: Any) -> Any:
+        return sys.getrefcount(self)
+
 
 @functools.cache
-def references_in_augmented_assignment() -> int:
-    """What `__array_ufunc__` counts in `a += x`, if nothing but the name `a` holds the array."""
-    a: Any = np.zeros(1)
+def references_in_augmented_assignment(is_proxy: bool) -> int:
+    """What `a += x` counts, in `__array_ufunc__` or a proxy's `__iadd__`, if only `a` holds it."""
+    a: Any = _Probe() if is_proxy else np.zeros(1)
     a += _Probe()
     return int(a)
 
 
 @functools.cache
 def references_to_a_new_out() -> int:
-    """What it counts for `out=np.zeros(3)`, which nothing else holds."""
+    """What `__array_ufunc__` counts for `out=np.zeros(3)`, which nothing else holds."""
     probe: Any = _Probe()
     return int(np.negative(probe, out=np.zeros(1)))

@@ -15,7 +15,7 @@ from chainer_lite.autograd.ops.shaping import Identity
 from chainer_lite.autograd.ops.windows import Overwrite, View
 from chainer_lite.autograd.traced.array import has_derivative
 from chainer_lite.autograd.traced.layouts import new_ghost
-from chainer_lite.autograd.traced.ownership import count_references
+from chainer_lite.autograd.traced.ownership import is_only_held_by
 from chainer_lite.autograd.traced.write_log import WriteLog, picked, shaped
 from chainer_lite.autograd.variable import Variable, new_variable
 from chainer_lite.backends.arrays import Array
@@ -197,7 +197,7 @@ class Storage:
             raise TypeError(self._doubt)
         if self._lent is None:
             return
-        is_held = count_references(self._lent) > 1
+        is_held = not is_only_held_by(self, "_lent")
         self._replace(new_variable(basic.copy(self._lent) if is_held else self._lent, False))
         if not is_held:
             self._lent, self.clock.is_lent = None, False

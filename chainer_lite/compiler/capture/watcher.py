@@ -144,6 +144,18 @@ class Watcher:
                 code, code.co_varnames[0] if is_op else None
             )
 
+    def count_references(self, thing: Any) -> int:
+        """How often the shadows of the running frames refer to an object."""
+        held, seen = [*self._firsts.values(), *self._operands.raw], set()
+        for shadow in self._shadows.values():
+            held += [*shadow.stack, shadow.awaited, *[use.array for use in shadow.uses]]
+            held += [value for _, *values in shadow.returns for value in values]
+        for value in held:
+            if is_a(value, Unknown) and id(value) not in seen:
+                seen.add(id(value))
+                held += value.sources
+        return [*map(id, held)].count(id(thing))
+
     def is_in_handler(self) -> bool:
         """Whether some of the user's code would run if the running kernel or effect raised."""
         return bool(self._handlers)
