@@ -72,7 +72,9 @@ def implements(*functions: AnyFunction | str) -> Callable[[_Adapter], _Adapter]:
         spec = inspect.getfullargspec(adapter)
         count = sys.maxsize if spec.varargs else len(spec.args)
         first = spec.annotations.get(spec.args[0]) if spec.args else None
-        entry = _Entry(adapter, count, frozenset(spec.args + spec.kwonlyargs), first == "Variable")
+        entry = _Entry(
+            adapter, count, frozenset(spec.args + spec.kwonlyargs), first in ("Variable", "Operand")
+        )
         _adapters.update(dict.fromkeys(functions, entry))
         return adapter
 

@@ -88,6 +88,9 @@ class Variable(_Base):
         if type(data) is ndarray and data.dtype.isnative:
             self._array = data
         elif isinstance(data, Variable) and data._stands_for_array:
+            if data.requires_grad and requires_grad and type(self) is Variable and grad is None:
+                self._take_the_place_of(data._as_new_variable(), name)
+                return
             self._array = _contents_of_traced(data, is_for_leaf=type(self) is Variable)
         else:
             self._array = _array_or_none(data)
@@ -96,6 +99,14 @@ class Variable(_Base):
         node.requires_grad = requires_grad
         if grad is not None:
             self.grad = grad
+
+    def _take_the_place_of(self, other: Variable, name: str | None) -> None:
+        self._array, self._grad, self._node = other._array, None, other._node
+        self._node._variable, self._node.name = ref(self), name
+
+    def _as_new_variable(self) -> Variable:
+        """For one that stands for a plain array: a Variable of its own, with the derivative."""
+        raise NotImplementedError
 
     def _as_variable(self) -> Variable:
         """A real Variable, for one that stands for a plain array."""

@@ -121,7 +121,10 @@ def test_any_other_raises_and_names_the_import(source, way):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda x: scipy.linalg.expm(np.diag(x)), r"scipy\.linalg\.expm needs.*chainer_lite\.scipy"),
+        (
+            lambda x: scipy.linalg.expm(np.diag(x)),
+            r"scipy\.linalg\.expm needs.*chainer_lite\.scipy",
+        ),
         (scipy.stats.norm.pdf, r"scipy\.stats\.norm\.pdf needs.*chainer_lite\.scipy"),
         (lambda x: np.r_[x, 1], r"chainer_lite\.numpy"),
         (lambda x: np.full(3, x[0]), r"numpy\.full needs.*chainer_lite\.numpy"),
@@ -131,7 +134,7 @@ def test_any_other_raises_and_names_the_import(source, way):
         (lambda x: x.view(np.int64), "cannot be viewed"),
         (lambda x: chainer_lite.scipy.ndimage.zoom(x, 2), r"scipy\.ndimage\.zoom .* no rule"),
         (cnp.random.normal, r"normal .* no rule"),
-        (chainer_lite.Variable, "as_variable"),
+        (lambda x: chainer_lite.Variable(x, requires_grad=False), "as_variable"),
         (chainer_lite.Parameter, "derivative|initializer"),
     ],
 )
@@ -147,9 +150,7 @@ def test_a_conversion_that_would_lose_the_derivative_raises(call, message):
         "a = np.zeros(3); plain = real.asarray(a); a[1:] += 2; plain * x",
         "a = np.ones(3); plain = real.asarray(a[1:]); y = a * x; plain *= 3; y + a * x",
         "a = np.ones(3); total = real.asarray(a).sum(); a[0] = x[0]; a * total",
-        "a = np.arange(3.0); np.random.default_rng(0).shuffle(a); a * x",
         "a = np.arange(3.0); np.random.seed(0); np.random.shuffle(a); a * x",
-        "a = np.zeros(3); np.random.default_rng(0).random(3).take([2, 1, 0], out=None); a + x",
         "t = np.linspace(0, 1, 5); interpolate.CubicSpline(t, t * t)(t[1:4]) * x",
         "t = np.linspace(0, 1, 5); x * math.sin(t[1]) * len(range(int(1 / t[1])))",
         "plain = real.ones(3); held = plain; plain += np.ones(3); held * x",
@@ -166,3 +167,14 @@ def test_memory_that_numpy_holds_takes_no_traced_value(transform):
     f = function_of("a = np.zeros(3); plain = real.asarray(a); a += x; plain", cnp, real=np)
     with pytest.raises(TypeError, match="still in use"):
         transform(f)(X)
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+def test_a_shuffle_that_would_repeat_rows_raises():
+    def f(x):
+        rows = np.outer(x, x)
+        np.random.default_rng(1).shuffle(rows)
+        return rows[0, 0]
+
+    with pytest.raises(TypeError, match="permutation"):
+        grad(f)(X)

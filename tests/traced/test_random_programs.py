@@ -9,7 +9,7 @@ from chainer_lite import grad, hessian, hvp, jvp, value_and_grad, vmap
 from chainer_lite.autograd.traced import storage
 from tests.traced.programs import random_program
 
-N = int(__import__("os").environ.get("SEEDS", 60))
+N = 60
 
 
 @pytest.fixture(params=["copied", "logged"])

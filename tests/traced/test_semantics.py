@@ -1,6 +1,7 @@
 """A transform gives the value that NumPy gives for plain arrays, and that value's derivative."""
 
 import copy
+import numbers
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -33,7 +34,7 @@ WRITES = [
     "x[(x > 0).astype(int)] += 1; x",
     "i = np.floor(x[2]).astype(int); x[i] = x[0] * real.arange(3.0)[i]; x",
     "a = np.zeros(3, int); a[:] = x * 3; a * x",
-    "a = np.zeros((2, 3)); a[:] = x; a[0, 1:] = [[x[:2]]]; a",
+    "a = np.zeros((2, 3)); a[:] = x; a[0, 1:] = x[None, :2]; a",
     "a = np.zeros((2, 3)); a[:, x > 0] = [[1], [2]]; a * x",
     "a = np.outer(x, x); a[x > 0] = x; a",
     "a = np.outer(x, x); a[np.ix_([0, 2], [1, 2])] += a[:2, :2]; a",
@@ -55,7 +56,7 @@ WRITES = [
     "np.maximum.at(x, [1, 1, 0], x * 2); x",
     "np.negative.at(x, [1, 1, 0]); x",
     "x.sort(); x",
-    "x //= 0.1; x",
+    "x //= 0.3; x",
     "a = np.where(x > 0, x, np.nan); np.nan_to_num(a, copy=False, nan=2); a",
     "z = x * 1j; z.real = x * x; z.imag[1:] *= x[:2]; z",
     "z = x * (1 + 2j); part = z.imag; z *= z; part",
@@ -96,6 +97,7 @@ KINDS = [
     "x * (1 + np.isscalar(x) + 2 * np.isscalar(x[0]) + 4 * real.isscalar(x.sum()))",
     "x * (1 + isinstance(x, np.ndarray) + 2 * isinstance(x[0], np.ndarray))",
     "x * (1 + isinstance(x[0], float) + 2 * isinstance(x, float) + 4 * np.iterable(x[0]))",
+    "x * (1 + isinstance(x[0], numbers.Real) + 2 * isinstance(x, numbers.Number))",
     "x * (1 + (x[0] in x) + 2 * (x is None) + 4 * np.any(x == None))",
     "x * (round(x[2]) + round(x[0], 1) + int(x[2]))",
     "x * (1 + np.shares_memory(x, x[1:]) + 2 * np.shares_memory(x, x + 0))",
@@ -104,7 +106,7 @@ KINDS = [
 
 @pytest.mark.parametrize("source", WRITES + CREATION + KINDS)
 def test_value_and_derivative(source):
-    assert_like_numpy(source, copy=copy)
+    assert_like_numpy(source, copy=copy, numbers=numbers)
 
 
 @pytest.mark.parametrize(
@@ -133,7 +135,8 @@ def test_on_each_device(source, xp):
 
 @pytest.mark.parametrize("x", [MATRIX, np.asfortranarray(MATRIX)], ids=["C", "Fortran"])
 @pytest.mark.parametrize(
-    "array", ["x", "x.T", "x.T * 2", "x.T + real.ones((4, 3))", "np.copy(x.T)", "x.T.copy()", "x[:, 1:]"]
+    "array",
+    ["x", "x.T", "x.T * 2", "x.T + real.ones((4, 3))", "np.copy(x.T)", "x.T.copy()", "x[:, 1:]"],
 )
 def test_a_reshape_is_a_view_where_numpys_is(array, x):
     f, reference = (function_of(f"a = {array}; a.reshape(-1)[1] = 9; a", m) for m in (cnp, np))
@@ -222,6 +225,16 @@ def test_functions_and_links_give_variables_which_keep_chainers_rules():
         return F.sum(alias * x)
 
     np.testing.assert_allclose(grad(f)(X.astype(np.float32)), 4 * X + 1, 1e-6)
+
+
+def test_a_variable_that_is_made_of_a_traced_array_keeps_the_derivative():
+    def f(x):
+        x = Variable(x) if isinstance(x, np.ndarray) else x
+        assert type(x) is Variable
+        return F.sum(x * x)
+
+    np.testing.assert_array_equal(vmap(grad(f))(X[None]), 2 * X[None])
+    assert jvp(f, (X,), (X,))[1] == pytest.approx(2 * X @ X)
 
 
 def test_an_explicit_out_is_refused_for_a_variable():

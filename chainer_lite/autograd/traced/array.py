@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 from chainer_lite.autograd.gradient_forms import Gradient
@@ -11,6 +12,7 @@ from chainer_lite.autograd.variable_node import Contents, VariableNode
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.devices import Device
 from chainer_lite.backends.dtypes import DType
+from chainer_lite.support.declarations import PACKAGE
 
 if TYPE_CHECKING:
     from chainer_lite.autograd.traced.storage import Storage
@@ -20,6 +22,9 @@ __capture__ = "relay"
 # The axes from the outermost in memory to the innermost, as NumPy would have laid the array out.
 # That decides whether a reshape is a view. () stands for C order, and None for one that is unknown.
 Order: TypeAlias = "Shape | None"
+
+# These packages must not take a traced array for an ndarray, or they would ask for its memory.
+_NEED_THE_TRUTH = frozenset([PACKAGE, "numpy", "scipy", "cupy", "cupyx"])
 
 
 class TracedArray(Variable):
@@ -71,6 +76,18 @@ class TracedArray(Variable):
     @_grad.setter
     def _grad(self, gradient: Gradient) -> None:
         self._as_variable()._grad = gradient
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """To `isinstance` in users' code it is what it stands for, so that branches go alike."""
+        asker: Any = sys._getframe(1)
+        while asker.f_globals.get("__name__") == "abc" and asker.f_back:
+            asker = asker.f_back
+        package = str(asker.f_globals.get("__name__")).partition(".")[0]
+        if package in _NEED_THE_TRUTH and asker.f_code.co_name != "isscalar":
+            return TracedArray
+        kind: type = self.dtype.type if self._is_number else self.xp.ndarray
+        return kind
 
     # These need no numbers.
 

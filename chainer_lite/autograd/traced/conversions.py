@@ -62,7 +62,8 @@ def to_array(x: TracedArray, dtype: Any, copy: bool | None, caller: FrameType | 
             "a conversion, such as np.asarray, np.array of a list, or an index into a plain array "
             "(use `import chainer_lite.numpy as np`, and `np.array(table)[i]`)"
         )
-    if x._carries_gradient():
+    drops_fractions = dtype is not None and np.dtype(dtype).kind in "biu"  # its derivative is 0
+    if x._carries_gradient() and not drops_fractions:
         raise refusal(caller, "a plain array")
     array = x._read("a conversion to an array")
     is_copy = copy or x._is_number or (dtype is not None and np.dtype(dtype) != x.dtype)

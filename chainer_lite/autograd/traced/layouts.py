@@ -34,13 +34,15 @@ def order_of_strides(array: Array) -> Shape:
 def order_of(value: Any) -> Order:
     """The order of a traced or plain array. That of a plain one with gaps counts as unknown."""
     if type(value) is TracedArray:
-        return value._order if value._storage is None else _dense_order(value._ghost, value._order)
-    return _dense_order(without_proxies(value), ()) if is_array(value) else ()
+        if value._storage is None:
+            return value._order
+        return _dense_order(value._ghost) if value._storage.knows_layout else None
+    return _dense_order(without_proxies(value)) if is_array(value) else ()
 
 
-def _dense_order(array: Array, known: Order) -> Order:
-    if known is None or array.flags.c_contiguous:
-        return None if known is None else ()
+def _dense_order(array: Array) -> Order:
+    if array.flags.c_contiguous:
+        return ()
     order = order_of_strides(array)
     return order if order and array.transpose(order).flags.c_contiguous else None
 
@@ -88,6 +90,8 @@ def order_of_ufunc(operands: Sequence[Any]) -> Order:
         if not isinstance(ghost, np.ndarray):
             return None
         corners.append(ghost[(slice(2),) * ghost.ndim])
+    if not corners:
+        return ()
     iterator = np.nditer(
         [*corners, None], ["zerosize_ok"], op_dtypes=[None] * len(corners) + [np.uint8]
     )

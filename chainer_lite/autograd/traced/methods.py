@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from chainer_lite.autograd import printing
 from chainer_lite.autograd.array_methods import is_augmented_assignment
 from chainer_lite.autograd.batched import BatchedValueError, is_batched
 from chainer_lite.autograd.ops.indexing import GetItem
+from chainer_lite.autograd.ops.shaping import Identity
 from chainer_lite.autograd.running import is_being_differentiated
 from chainer_lite.autograd.traced import conversions, dispatch, layouts, ownership, views, writes
 from chainer_lite.autograd.traced.array import (
@@ -22,9 +24,11 @@ from chainer_lite.autograd.traced.array import (
 )
 from chainer_lite.autograd.traced.computing import compute
 from chainer_lite.autograd.traced.operators import operator_methods
-from chainer_lite.autograd.variable import Variable, new_variable
+from chainer_lite.autograd.variable import Variable, as_variable, new_variable
 from chainer_lite.backends.arrays import Array, as_plain
 from chainer_lite.kernels.arrays import basic
+from chainer_lite.support.bytecode import Member
+from chainer_lite.support.call_sites import running_site
 from chainer_lite.support.conversions import is_explicit
 from chainer_lite.support.types import AnyFunction
 from chainer_lite.tracing.numpy_purity import UFUNCS
@@ -57,21 +61,26 @@ class Methods:
                 return self._update_plain(ufunc, inputs[0], references)
             if any(_is_traced(x) for x in inputs if type(x) is TracedArray):
                 others = references - ownership.references_to_a_new_out()
-                kwargs["out"] = (_taken_over(kwargs["out"][0], others),)
+                kwargs["out"] = (_taken_over(kwargs["out"][0], others, sys._getframe()),)
         return dispatch.call(ufunc, inputs, kwargs)
 
     def _update_plain(self: Any, ufunc: np.ufunc, left: Any, references: int) -> Any:
-        """`left += self` and the like. What is traced can only rebind a name, so it must be alone."""
+        """`left += self` and the like. A traced result can only take the place of one name."""
         if not _is_traced(self):
             return dispatch.call(ufunc, (left, self), {"out": (left,)})
-        others = references - ownership.references_in_augmented_assignment(type(left) is ArrayProxy)
-        out = _taken_over(left, others)
+        own = ownership.references_in_augmented_assignment(
+            type(left) is ArrayProxy, ufunc is np.matmul
+        )
+        out = _taken_over(left, references - own, sys._getframe(1))
         return dispatch.call(ufunc, (out, self), {"out": (out,)})
 
     def _call_numpy(
         self: Any, function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         return dispatch.call(function, args, kwargs)
+
+    def _as_new_variable(self: Any) -> Variable:
+        return Identity().of(as_variable(self))
 
     # Indexing
 
@@ -83,6 +92,8 @@ class Methods:
         return views.get_item(self, index, writes.assign)
 
     def __setitem__(self: Any, index: Any, value: Any) -> None:
+        if type(value) is TracedArray and value._storage is not None and type(index) is int:
+            _check_is_no_shuffle(sys._getframe().f_back)
         writes.assign(self, index, value)
 
     def __contains__(self: Any, value: Any) -> bool:
@@ -144,14 +155,6 @@ class Methods:
     def __str__(self: Any) -> str:
         return repr(self) if is_batched(self) else str(self._read("printing it"))
 
-    def __getattr__(self: Any, name: str) -> Any:
-        """The rest of ndarray's attributes are about its memory."""
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(f"A traced array has no attribute {name!r}.")
-        if _is_traced(self):
-            raise AttributeError(f"A traced array has no {name!r}, since it has no memory.")
-        return getattr(np.asarray(self), name)
-
     # Copies and casts
 
     def copy(self: Any, order: str = "C") -> Any:
@@ -181,8 +184,11 @@ class Methods:
         if not (dtype.kind in "biufcV" or _is_traced(self)):
             return np.array(self).astype(dtype, order)
         y = dispatch.copied(self, dtype, order)
-        if not copy and dtype == self.dtype and (order in "KA" or y._order == self._order):
-            return self
+        if not copy and dtype == self.dtype:
+            if order in "KA" or (own := layouts.order_of(self)) == y._order or self.size < 2:
+                return self
+            if own is None and not views.storage_of(self).knows_layout:
+                views.possibly_a_view(y, [self])
         y._is_number = self._is_number
         return y
 
@@ -303,14 +309,22 @@ class FlatIterator:
         self._x[places] = values.reshape(()) if values.size == 1 else values
 
 
+def _check_is_no_shuffle(caller: FrameType | None) -> None:
+    """NumPy shuffles what is no ndarray by swapping items, which goes wrong for views."""
+    function = caller and running_site(caller).function
+    callee = caller and function and function(caller)
+    if getattr(callee, "name" if type(callee) is Member else "__name__", "") == "shuffle":
+        raise TypeError("The rows of a traced array cannot be shuffled. Index it by a permutation.")
+
+
 def _is_traced(x: Variable) -> bool:
     """Whether no plain array could stand in for it."""
     return has_derivative(x) or is_batched(x)
 
 
-def _taken_over(out: Any, other_references: int) -> TracedArray:
+def _taken_over(out: Any, other_references: int, counter: FrameType) -> TracedArray:
     """A traced array in place of a plain one that nothing else can see."""
-    is_alone = other_references <= 0 or other_references <= ownership.count_hidden(out)
+    is_alone = other_references <= 0 or other_references <= ownership.count_hidden(out, counter)
     if type(out) is ArrayProxy:
         is_alone = is_alone and ownership.is_only_held_by(out, "_array")
     array = without_proxies(out)
@@ -334,12 +348,23 @@ def _function_as_method(function: AnyFunction) -> AnyFunction:
     return lambda self, *args, **kwargs: dispatch.call(function, (self, *args), kwargs)
 
 
+def _about_memory(name: str) -> property:
+    def get(x: TracedArray) -> Any:
+        if _is_traced(x):
+            raise AttributeError(f"A traced array has no {name!r}, since it has no memory.")
+        return getattr(np.asarray(x), name)
+
+    return property(get)
+
+
 def _members() -> dict[str, Any]:
     members = {name: x for name, x in vars(Methods).items() if callable(x) or type(x) is property}
     for name in """all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max
         min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace
         var""".split():  # noqa: SIM905
         members[name] = _function_as_method(getattr(np, name))
+    for name in ("ctypes", "flags", "strides", "tobytes", "tofile"):
+        members[name] = _about_memory(name)
     return members | operator_methods()
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,9 @@ from chainer_lite.backends.tracers import active_tracer
 __capture__ = "relay"
 
 
-def count_hidden(thing: Any) -> int:
-    """The references to an object that only `compile` or a debugger holds."""
+def count_hidden(thing: Any, frame: FrameType | None) -> int:
+    """The references to an object that only `compile` or a debugger holds, as a frame sees them."""
     before, copies = sys.getrefcount(thing), 0
-    frame: Any = sys._getframe(1)
     while frame is not None:
         # Before Python 3.13, a trace function leaves a copy of a frame's variables. This renews it.
         is_copied = frame.f_trace is not None and frame.f_code.co_flags & inspect.CO_OPTIMIZED
@@ -34,7 +34,7 @@ def count_hidden(thing: Any) -> int:
 def is_only_held_by(owner: Any, name: str) -> bool:
     """Tell whether nothing but an attribute refers to its value. Each view of an array would."""
     others = sys.getrefcount(getattr(owner, name)) - _references_to_an_attribute()
-    return others <= 0 or others <= count_hidden(getattr(owner, name))
+    return others <= 0 or others <= count_hidden(getattr(owner, name), sys._getframe())
 
 
 @functools.cache
@@ -60,10 +60,13 @@ class _Probe:
 
 
 @functools.cache
-def references_in_augmented_assignment(is_proxy: bool) -> int:
+def references_in_augmented_assignment(is_proxy: bool, is_product: bool) -> int:
     """What `a += x` counts, in `__array_ufunc__` or a proxy's `__iadd__`, if only `a` holds it."""
-    a: Any = _Probe() if is_proxy else np.zeros(1)
-    a += _Probe()
+    a: Any = _Probe() if is_proxy else np.zeros((1, 1))
+    if is_product and not is_proxy:
+        a @= _Probe()
+    else:
+        a += _Probe()
     return int(a)
 
 
