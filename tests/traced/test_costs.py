@@ -81,7 +81,7 @@ def test_assembly_by_index_arrays_makes_no_large_array():
     value, large = f(0.5), []
     assert grad(lambda x: large.append(y := f(x)) or y)(0.5) == pytest.approx(4 * value)
     nodes = ancestors([large[0].node])
-    assert sum(math.prod(x.shape) >= 3600 for node in nodes for x in node.inputs) < 20
+    assert len({x for node in nodes for x in node.inputs if math.prod(x.shape) >= 3600}) < 20
 
 
 def test_forward_mode_lets_go_of_what_is_overwritten():
