@@ -128,10 +128,17 @@ def _is_whole(gx: Variable, probes: Optionals, boundary: Sequence[VariableNode])
     Then `v . gx` equals `transposed(v) . probes` for any v. This v makes small elements count too.
     """
     values, tolerance = _in_double(gx), math.sqrt(epsilon(gx.dtype))
-    sizes = np.where(np.isfinite(values), abs(values), 0)
-    floor = tolerance * sizes.max(initial=0) or 1
-    v = np.where(values.real < 0, -1, 1) * _irregular(1, values.shape, gx.dtype)
-    v = np.asarray(v * floor / (sizes + floor)).astype(gx.dtype)
+    floor = tolerance * abs(values[np.isfinite(values)]).max(initial=0) or 1
+
+    def evening(part: Array, seed: int) -> Array:
+        sizes = np.where(np.isfinite(part), abs(part), 0)
+        signs = np.where(part < 0, -1, 1)
+        return np.asarray(signs * _irregular(seed, part.shape, FLOAT64) * floor / (sizes + floor))
+
+    v = evening(values.real, 1)
+    if is_complex(gx.dtype):  # each part counts by itself, and with the same sign
+        v = np.asarray(v - 1j * evening(values.imag, 2))
+    v = v.astype(gx.dtype)
     with no_backprop_mode(), np.errstate(all="ignore"):
         images = transposed([gx], probes, [new_variable(gx.device.send(v), False)], boundary)
         if all(image is None for image in images):

@@ -9,10 +9,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.arrays import Array, to_host
 from chainer_lite.gradient_check.allclose import format_index
 from chainer_lite.gradient_check.analytical import AnalyticalGradients
+from chainer_lite.gradient_check.conjugates import CONVENTION, complex_cause
 from chainer_lite.gradient_check.numerical import NondifferentiableError, check_smooth
+from chainer_lite.gradient_check.parts import PART_NAMES
 from chainer_lite.gradient_check.probe import Probe, norm
 from chainer_lite.gradient_check.scales import HUGE
 from chainer_lite.gradient_check.screen import Screen
@@ -93,10 +95,6 @@ class Audit:
             self._examine_zeros(rest[self._claimed[rest] == 0])
             self._examine_uphill(rest[self._claimed[rest] != 0])
 
-    def _place(self, index: int) -> str:
-        argument = self._probe.argument
-        return argument.name + format_index(index, argument.array.shape)
-
     def _at_a_kink(self, message: str) -> Exception:
         detects = self._settings.detect_nondifferentiable
         return NondifferentiableError(message) if detects else Undecided(message)
@@ -165,9 +163,13 @@ class Audit:
         if gap <= tolerance:
             return slope
         if abs(slope.bend) > tolerance and gap > tolerance + slope.uncertainty:
+            sides = (
+                ("one side", "the other") if self._probe.has_pairs else ("the left", "the right")
+            )
             cause = (
-                f"The function has a kink here: its slope is {slope.value - slope.bend:.6g} on the "
-                f"left and {slope.value + slope.bend:.6g} on the right. Move the input off it."
+                f"The function has a kink here: its slope is {slope.value - slope.bend:.6g} on "
+                f"{sides[0]} and {slope.value + slope.bend:.6g} on {sides[1]}. "
+                "Move the input off it."
             )
             raise self._at_a_kink(self._report(index, slope, cause, _UNMEASURABLE))
         excess = gap - tolerance - slope.uncertainty
@@ -231,12 +233,17 @@ class Audit:
         self.noise_allowed = max(self.noise_allowed, slope.uncertainty / signal)
 
     def _report(self, index: int, slope: Slope, cause: str, doubt: str = "") -> str:
+        name, array, _ = self._probe.argument
+        element, part, value = index, "", self._probe.center[index]
+        if self._probe.has_pairs:
+            element, part = index // 2, f" in its {PART_NAMES[index % 2]} part"
+            value = complex(to_host(array).flat[element])
         return (
-            f"The gradient of {self._place(index)} is wrong{doubt}.\n"
+            f"The gradient of {name}{format_index(element, array.shape)} is wrong{part}{doubt}.\n"
             f"  from backward:      {self._claimed[index]:.8g}\n"
             f"  finite differences: {slope.value:.8g} (+/- {slope.uncertainty:.1g})\n"
             f"  allowed difference: {self._tolerance(index, slope):.3g}\n"
-            f"  at the value:       {self._probe.center[index]:.8g}\n{cause}".rstrip()
+            f"  at the value:       {value:.8g}\n{cause}".rstrip()
         )
 
     def _cause(self, index: int, slope: Slope) -> str:
@@ -246,12 +253,19 @@ class Audit:
             return _ONLY_WHEN_NARROW
         if not self._largest:
             return "backward gave no gradient at all, or only zeros."
+        if not (self._probe.has_pairs or self._probe.subject.has_complex_outputs):
+            return self._real_cause(index, slope)
+        cause = complex_cause(self._probe, self._claimed, index, self._measure)
+        return cause or f"{self._real_cause(index, slope)} {CONVENTION}".lstrip()
+
+    def _real_cause(self, index: int, slope: Slope) -> str:
         if slope.value == 0:
             return "The function is flat here, or a difference inside it has cancelled its change."
         if abs(slope.value) <= slope.uncertainty or self._claimed[index] == 0:
             return ""
         ratio, units = self._claimed[index] / slope.value, self._probe.scales.units
-        for other in np.argsort(-abs(self._claimed))[:4]:
+        others = np.argsort(-abs(self._claimed))[:4]
+        for other in np.union1d(others, others ^ 1) if self._probe.has_pairs else others:
             step = slope.step * units[other] / units[index]
             measured = Line.of_element(self._probe, other).fit(step)
             expected, margin = ratio * measured.value, abs(ratio) * measured.uncertainty

@@ -12,8 +12,8 @@ import numpy as np
 from chainer_lite.autograd.backprop import grad
 from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Variable, as_variable
-from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import is_float
+from chainer_lite.backends.arrays import Array, to_host
+from chainer_lite.backends.dtypes import is_complex, is_inexact
 from chainer_lite.gradient_check.arguments import (
     as_arguments,
     as_dtype,
@@ -24,13 +24,13 @@ from chainer_lite.gradient_check.arguments import (
 )
 from chainer_lite.gradient_check.audit import Undecided
 from chainer_lite.gradient_check.numerical import NondifferentiableError, as_tuple
+from chainer_lite.gradient_check.parts import flat_values
 from chainer_lite.gradient_check.settings import Settings
 from chainer_lite.gradient_check.subject import (
     Subject,
     checking,
     coarsest_epsilon,
     first_outputs,
-    in_float64,
 )
 from chainer_lite.gradient_check.upstream import (
     UPSTREAM_FACTOR,
@@ -61,6 +61,9 @@ def check_backward(
     be within `atol + rtol * abs(true value)`, plus the measured noise. `no_grads` says which inputs
     to leave out; integer inputs always are. `backward` must be linear in its upstream gradient,
     and leave it unchanged. A check that could not have failed does not pass.
+
+    Any array may be complex. The gradient of `x + iy` is then `dL/dx - i dL/dy`, as in JAX, where
+    `L = Re(sum(y_grad * func(...)))`. Its real and imaginary parts are each judged as an element.
 
     By default the verdict does not depend on units: the steps follow the inputs and the function,
     and `atol` is 1e-5 of the gradient's typical size. An `atol` that is given is absolute, and an
@@ -101,7 +104,8 @@ def check_double_backward(
     1e-4 of the second derivative's typical size.
 
     A `y_grad` that is a single number, or whose elements are alike, would hide mistakes. So the
-    check is made with each of its elements shrunk by a random factor.
+    check is made with each of its elements shrunk by a random factor. A complex one always is, and
+    is given random phases too.
     """
     settings = Settings(eps, atol, rtol, 1e-4, detect_nondifferentiable)
     count, params = len(as_tuple(x_data)), as_params(params)
@@ -109,7 +113,7 @@ def check_double_backward(
     seeds_left_out = (None if no_grads is None else no_grads[count:]) or None
 
     checked = [number for number, argument in enumerate(inputs) if argument.is_checked]
-    floats = [n for n, x in enumerate(inputs) if x.array is not None and is_float(x.array.dtype)]
+    floats = [n for n, x in enumerate(inputs) if x.array is not None and is_inexact(x.array.dtype)]
     x_grad_grad = as_tuple(x_grad_grad)
     for owners in (range(count), floats):
         if len(x_grad_grad) == len(owners):
@@ -135,7 +139,9 @@ def check_double_backward(
     with on_their_device(inputs, params), checking():
         y_grad = as_weights(first_outputs(func, inputs), y_grad, "y_grad")
         # At 1, a second derivative that forgets its factor `y_grad` would be right.
-        if are_alike(y_grad) or any(gy is not None and gy.size == 1 for gy in y_grad):
+        # Where `y_grad` is real, so would one that conjugates it.
+        given = [gy for gy in y_grad if gy is not None]
+        if are_alike(y_grad) or any(gy.size == 1 or is_complex(gy.dtype) for gy in given):
             with (
                 _introducing("In the second derivative, with y_grad scaled at random"),
                 contextlib.suppress(Undecided, NondifferentiableError),
@@ -183,7 +189,9 @@ def _introducing(words: str) -> Iterator[None]:
 def _require_linear_backward(subject: Subject, terms: Array, upstream: Sequence[int]) -> None:
     """The subject's `terms` are first derivatives, and its arguments `upstream` their seeds."""
     seeds = {number: subject.arguments[number].array for number in upstream}
-    changes = {n: in_float64(gy) * UPSTREAM_FACTOR for n, gy in seeds.items() if gy is not None}
+    changes = {
+        n: flat_values([to_host(gy)]) * UPSTREAM_FACTOR for n, gy in seeds.items() if gy is not None
+    }
     scaled = subject.terms(subject.outputs(None, changes)) / UPSTREAM_FACTOR
     if not np.array_equal(terms, scaled):
         again = subject.terms(subject.outputs(None, {}))

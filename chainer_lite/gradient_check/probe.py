@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import DType
+from chainer_lite.backends.dtypes import DType, is_complex, real_dtype
 from chainer_lite.gradient_check.scales import Scales, least_normal
 from chainer_lite.gradient_check.subject import Subject
 
@@ -46,10 +46,13 @@ class Probe:
         self._magnitudes = abs(self.terms) + abs(subject.flat_weights) * self.least_normal
         self._rounding_of_all = self.precision * norm(self._magnitudes)
         self.center = subject.points[number]
-        self.scales = Scales(self.center)
+        self.has_pairs = is_complex(self.argument.array.dtype)
+        self.scales = Scales(self.center, self.has_pairs)
         self.sizes, self.size = self.scales.sizes, self.scales.largest
-        self._subject, self._dtype = subject, arithmetic.dtype
-        self._stored_as = self.argument.array.dtype if self._dtype is None else self._dtype
+        self.subject, self.dtype = subject, arithmetic.dtype
+        self._stored_as = (
+            real_dtype(self.argument.array.dtype) if self.dtype is None else self.dtype
+        )
 
     def outputs(self, indexes: Array, values: Array) -> list[Array]:
         """The outputs where these elements, which are in order, have these values."""
@@ -57,14 +60,14 @@ class Probe:
         if indexes.size < self.center.size:
             point = self.center.copy()
             point[indexes] = values
-        return self._subject.outputs(self._dtype, {self.number: point})
+        return self.subject.outputs(self.dtype, {self.number: point})
 
     def moved(self, indexes: Array, move: Array) -> tuple[Array, Array]:
         """How far the elements really move, after rounding, and how each term changes."""
         start = self.center[indexes]
         end = (start + move).astype(self._stored_as, copy=False).astype(np.float64, copy=False)
         try:
-            terms = self._subject.terms(self.outputs(indexes, end))
+            terms = self.subject.terms(self.outputs(indexes, end))
         except Exception:  # a step may leave the domain, which some ops refuse
             terms = np.full_like(self.terms, np.nan)
         return end - start, terms - self.terms
@@ -80,7 +83,7 @@ class Probe:
 
     @functools.cached_property
     def _outputs(self) -> Array:
-        weights = self._subject.flat_weights
+        weights = self.subject.flat_weights
         outputs: Array = self.terms[weights != 0] / weights[weights != 0]
         return outputs
 

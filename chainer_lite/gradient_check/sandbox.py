@@ -12,7 +12,8 @@ from typing import Any
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.backends.devices import copyto
-from chainer_lite.backends.dtypes import DType, is_float
+from chainer_lite.backends.dtypes import DType, is_inexact
+from chainer_lite.gradient_check.parts import in_precision
 from chainer_lite.model.link import Link
 from chainer_lite.model.parameter import Parameter
 
@@ -68,8 +69,9 @@ class Sandbox:
         self._counts: dict[int, tuple[Link, int]] = {}  # of the values borrowed from each link
 
     def convert(self, array: Array) -> Array:
-        converts = self._dtype is not None and is_array(array) and is_float(array.dtype)
-        return array.astype(self._dtype) if converts else array
+        if self._dtype is None or not (is_array(array) and is_inexact(array.dtype)):
+            return array
+        return array.astype(in_precision(array.dtype, self._dtype))
 
     def protect(self, array: Array) -> None:
         """Restore the caller's array on exit. Giving ops a copy would change its strides."""

@@ -16,15 +16,23 @@ class Scales:
 
     They may not, as in a vector of a length in metres and a pressure in pascals. Then an element is
     measured against its peers, the inputs of about its own size. A 0 is a peer of all.
+
+    With `has_pairs` the elements are the parts of complex numbers. Both parts have the size of the
+    modulus, since one that is far smaller is mostly the rounding error of the other.
     """
 
-    def __init__(self, point: Array) -> None:
-        self.sizes = np.where(abs(point) <= HUGE, abs(point), 0)
+    def __init__(self, point: Array, has_pairs: bool = False) -> None:
+        self._has_pairs = has_pairs
+        sizes = self._magnitudes(point)
+        self.sizes = np.where(sizes <= HUGE, sizes, 0)
         self.largest = float(self.sizes.max()) or 1.0  # zeros give no hint of their units
         self._decades = self._mixed_decades()
         self.units = np.full(point.size, self.largest)
         if self._decades is not None:
             self.units = np.where(self.sizes, self.sizes, median(self.sizes[self.sizes > 0]))
+
+    def _magnitudes(self, values: Array) -> Array:
+        return np.repeat(np.hypot(values[::2], values[1::2]), 2) if self._has_pairs else abs(values)
 
     def _mixed_decades(self) -> Array | None:
         """How many decades each element lies below the largest, or None if they share a unit."""
@@ -42,7 +50,7 @@ class Scales:
 
     def typical_slopes(self, gradient: Array) -> Array:
         """For each element, the usual size of the gradient among its peers."""
-        slopes, decades = abs(gradient), self._decades
+        slopes, decades = self._magnitudes(gradient), self._decades
         overall = _typical(slopes)
         typical = np.full(slopes.size, overall)
         if decades is None:

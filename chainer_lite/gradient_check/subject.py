@@ -15,9 +15,16 @@ from chainer_lite.autograd.ops.shaping import Identity
 from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.backends.arrays import Array, force_array, to_host
 from chainer_lite.backends.devices import get_device_from_array
-from chainer_lite.backends.dtypes import FLOAT64, DType, epsilon, is_float
+from chainer_lite.backends.dtypes import FLOAT64, DType, epsilon, is_inexact
 from chainer_lite.configuration import force_backprop_mode
 from chainer_lite.gradient_check.numerical import as_tuple
+from chainer_lite.gradient_check.parts import (
+    flat_gradients,
+    flat_size,
+    flat_values,
+    from_flat_values,
+    in_precision,
+)
 from chainer_lite.gradient_check.sandbox import LinkWatch, Sandbox
 from chainer_lite.gradient_check.upstream import forbidding_writes
 
@@ -35,17 +42,8 @@ class Backprop(NamedTuple):
     gradients: list[Array]
 
 
-def in_float64(array: Array) -> Array:
-    return to_host(array).astype(np.float64)
-
-
-def flat(arrays: Sequence[Array]) -> Array:
-    """Host arrays, end to end, in a new array of float64."""
-    return np.concatenate(arrays or [np.zeros(0)], axis=None, dtype=np.float64, casting="unsafe")
-
-
 def coarsest_epsilon(arrays: Sequence[Array | None]) -> float:
-    dtypes = [array.dtype for array in arrays if array is not None and is_float(array.dtype)]
+    dtypes = [array.dtype for array in arrays if array is not None and is_inexact(array.dtype)]
     return max(map(epsilon, dtypes), default=epsilon(FLOAT64))
 
 
@@ -65,7 +63,10 @@ def checking() -> Iterator[None]:
 
 
 class Subject:
-    """`sum(func(*inputs)[k] * weights[k])`, as a function of the inputs and then the parameters."""
+    """`sum(func(*inputs)[k] * weights[k])`, as a function of the inputs and then the parameters.
+
+    It is the real part of that sum. A complex number is two elements of each flat array.
+    """
 
     def __init__(
         self,
@@ -78,6 +79,7 @@ class Subject:
         self._input_count = len(inputs)
         self._params = params
         self.weights = weights
+        self.has_complex_outputs = any(w is not None and w.dtype.kind == "c" for w in weights)
         self.arguments = list(inputs)
         for number, param in enumerate(params):
             name = f"params[{number}]" + (f" ({param.name})" if param.name else "")
@@ -88,23 +90,27 @@ class Subject:
 
     @functools.cached_property
     def flat_weights(self) -> Array:
-        return flat([to_host(weight) for weight in self.weights if weight is not None])
+        return flat_gradients([to_host(weight) for weight in self.weights if weight is not None])
 
     @functools.cached_property
     def points(self) -> dict[int, Array]:
         """The flat value of each argument that is checked, by its number."""
         arguments = enumerate(self.arguments)
-        return {number: flat([to_host(x.array)]) for number, x in arguments if x.is_checked}
+        return {number: flat_values([to_host(x.array)]) for number, x in arguments if x.is_checked}
 
     def terms(self, outputs: Sequence[Array]) -> Array:
         """The products that the subject is the sum of. An output with weight 0 may be anything."""
-        terms: Array = flat(outputs) * self.flat_weights
+        terms: Array = flat_values(outputs) * self.flat_weights
         terms[self._unweighted] = 0
         return terms
 
     @functools.cached_property
     def _unweighted(self) -> Array:
-        return np.flatnonzero(self.flat_weights == 0)
+        if not self.has_complex_outputs:
+            return np.flatnonzero(self.flat_weights == 0)
+        weights = [to_host(weight) for weight in self.weights if weight is not None]
+        zeros = [np.repeat(w == 0, 2 if w.dtype.kind == "c" else 1) for w in weights]
+        return np.flatnonzero(np.concatenate(zeros))
 
     def precision(self, run: Backprop) -> float:
         """The coarsest epsilon among the arguments, and the outputs of a run in their dtypes."""
@@ -126,8 +132,9 @@ class Subject:
             sandbox, variables = Sandbox(dtype, undo), []
             for number, (_, array, is_checked) in enumerate(self.arguments):
                 if number in changes:
-                    moved = changes[number].astype(array.dtype if dtype is None else dtype)
-                    array = get_device_from_array(array).send(moved.reshape(array.shape))
+                    stored_as = array.dtype if dtype is None else in_precision(array.dtype, dtype)
+                    moved = from_flat_values(changes[number], array.shape, stored_as)
+                    array = get_device_from_array(array).send(moved)
                 elif dtype is not None:
                     with get_device_from_array(array).create_context():
                         array = sandbox.convert(array)
@@ -178,8 +185,8 @@ class Subject:
 
 def _flat_gradient(x: Variable) -> Array:
     if (gradient := x.grad) is None:
-        return np.zeros(0 if x.array is None else x.size)
-    return in_float64(gradient).ravel()
+        return np.zeros(0 if x.array is None else flat_size(x.array))
+    return flat_gradients([to_host(gradient)])
 
 
 def first_outputs(func: Callable[..., Any], inputs: Sequence[Argument]) -> list[Array]:

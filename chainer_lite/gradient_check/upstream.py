@@ -9,6 +9,8 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, force_array, to_host
 from chainer_lite.backends.devices import get_device_from_array
+from chainer_lite.backends.dtypes import is_complex
+from chainer_lite.gradient_check.parts import flat_size, in_double
 from chainer_lite.gradient_check.scales import least_normal
 
 # A power of two, so that a backward that is linear gives the same digits.
@@ -56,7 +58,7 @@ def are_alike(upstream: Sequence[Array | None]) -> bool:
     Such gradients hide a backward that mixes their elements up, and make that of softmax 0.
     """
     arrays = [to_host(gy) for gy in upstream if gy is not None and gy.size]
-    return len({float(gy.flat[0]) for gy in arrays}) < len(arrays) or any(
+    return len({complex(gy.flat[0]) for gy in arrays}) < len(arrays) or any(
         len(rows) > 1 and rows.flat[0] == rows[1:].flat[0] and (rows == rows[0]).all()
         for gy in arrays
         for rows in (gy.swapaxes(0, axis) for axis in range(gy.ndim))
@@ -64,9 +66,19 @@ def are_alike(upstream: Sequence[Array | None]) -> bool:
 
 
 def varied(upstream: Sequence[Array | None]) -> list[Array | None]:
-    """The gradients, with each element shrunk by a random factor of its own."""
+    """The gradients, with each element shrunk by a random factor of its own.
+
+    A complex one is turned too, by an angle that keeps a real number off both axes.
+    """
     rng = np.random.default_rng(0)
-    return [None if gy is None else _times(gy, rng.uniform(0.25, 0.9, gy.shape)) for gy in upstream]
+
+    def factors(gy: Array) -> Array | float:
+        sizes = rng.uniform(0.25, 0.9, gy.shape)
+        return (
+            sizes * np.exp(1j * rng.uniform(0.3, 1.3, gy.shape)) if is_complex(gy.dtype) else sizes
+        )
+
+    return [None if gy is None else _times(gy, factors(gy)) for gy in upstream]
 
 
 def balanced(
@@ -79,7 +91,7 @@ def balanced(
     """
     if any(gy is not None and gy.dtype == np.float16 for gy in upstream):
         return None  # it would underflow
-    ends = np.cumsum([0 if gy is None else gy.size for gy in upstream])[:-1]
+    ends = np.cumsum([0 if gy is None else flat_size(gy) for gy in upstream])[:-1]
     effects, bends = (
         np.array([abs(part).max(initial=0) for part in np.split(each, ends)])
         for each in (changes, seconds)
@@ -92,6 +104,6 @@ def balanced(
 
 
 def _times(gy: Array, factors: Array | float) -> Array:
-    values = force_array(to_host(gy).astype(np.float64) * factors, gy.dtype)
+    values = force_array(in_double(to_host(gy)) * factors, gy.dtype)
     result: Array = get_device_from_array(gy).send(values)
     return result

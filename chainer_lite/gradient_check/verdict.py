@@ -8,11 +8,12 @@ import dataclasses
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import FLOAT64, DType, epsilon
+from chainer_lite.backends.dtypes import FLOAT64, DType, epsilon, is_complex
 from chainer_lite.gradient_check.allclose import format_index
 from chainer_lite.gradient_check.analytical import AnalyticalGradients
 from chainer_lite.gradient_check.audit import Audit, Undecided
 from chainer_lite.gradient_check.numerical import NondifferentiableError
+from chainer_lite.gradient_check.parts import from_pairs
 from chainer_lite.gradient_check.probe import Arithmetic, Probe, norm
 from chainer_lite.gradient_check.rounding import output_errors, plateau_error
 from chainer_lite.gradient_check.screen import Difference
@@ -39,6 +40,8 @@ class Verdict:
         weights = self._subject.weights
         if are_alike(weights):
             self._judge_with(varied(weights), "whose elements are alike, but not once they differ")
+        elif self._subject.has_complex_outputs:  # a real one hides a conjugate of it
+            self._judge_with(varied(weights), "but not once its phases change")
         differences = [each for each in self._evidence.values() if each is not None]
         if len(weights) > 1 and differences:
             changes = np.max([abs(each.changes) for each in differences], axis=0)
@@ -52,7 +55,10 @@ class Verdict:
         own = subject.backprop(None, {})
         for number in subject.points:
             name, array, _ = subject.arguments[number]
-            gradient = own.gradients[number].reshape(array.shape)
+            gradient = own.gradients[number]
+            if is_complex(array.dtype):
+                gradient = from_pairs(gradient.reshape(-1, 2))
+            gradient = gradient.reshape(array.shape)
             require_finite(gradient, f"The gradient of {name}", self._settings, AssertionError)
         arithmetic, wide = self._choose_arithmetic(own)
         analytical = AnalyticalGradients(subject, own, wide, arithmetic)
@@ -153,9 +159,11 @@ class Verdict:
             gap, size = abs(difference.changes @ ratios - rises.sum()), norm(rises)
             return bool(gap <= 1e-3 * size or gap + size <= 100 * difference.noise * noise_ratio)
 
-        gradients = other.backprop(None, {}).gradients
-        if all(predicts(difference, gradients[n]) for n, difference in self._evidence.items()):
-            return
+        # The differences say nothing of a part of an output that had no weight.
+        if not other.flat_weights[subject.flat_weights == 0].any():
+            gradients = other.backprop(None, {}).gradients
+            if all(predicts(difference, gradients[n]) for n, difference in self._evidence.items()):
+                return
         try:
             Verdict(other, self._dtype, self._settings)._judge()
         except (Undecided, NondifferentiableError):

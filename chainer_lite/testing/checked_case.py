@@ -11,7 +11,7 @@ import numpy as np
 from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.autograd.variable_node import Contents
 from chainer_lite.backends.arrays import Array, to_host
-from chainer_lite.backends.dtypes import FLOAT64, is_float
+from chainer_lite.backends.dtypes import FLOAT64, is_complex, is_inexact
 from chainer_lite.gradient_check import NondifferentiableError, assert_allclose
 from chainer_lite.gradient_check.arguments import NothingToCheck
 from chainer_lite.testing.array import _as_noncontiguous_array
@@ -24,10 +24,13 @@ _MAX_DRAWS = 20  # of inputs, in search of a point with no kink
 
 
 def random_like(templates: Arrays) -> Arrays:
-    return tuple(
-        None if x is None else np.asarray(np.random.uniform(-1, 1, x.shape), x.dtype)
-        for x in templates
-    )
+    def draw(x: Array) -> Array:
+        values = np.random.uniform(-1, 1, x.shape)
+        if is_complex(x.dtype):
+            return np.asarray(values + 1j * np.random.uniform(-1, 1, x.shape), x.dtype)
+        return np.asarray(values, x.dtype)
+
+    return tuple(None if x is None else draw(x) for x in templates)
 
 
 def _copies(arrays: Arrays) -> Arrays:
@@ -124,7 +127,7 @@ class CheckedCase(unittest.TestCase):
         """Call `forward` on the backend, and check that it leaves its inputs alone."""
         sent = self._on_backend(inputs)
         variables = [
-            None if x is None else Variable(x, requires_grad=is_float(x.dtype)) for x in sent
+            None if x is None else Variable(x, requires_grad=is_inexact(x.dtype)) for x in sent
         ]
         outputs = tuple(map(as_array, forward(*variables)))
         for number, (before, after) in enumerate(zip(inputs, _copies(sent), strict=True)):

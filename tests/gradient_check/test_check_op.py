@@ -526,3 +526,27 @@ def test_a_gradient_that_has_nearly_cancelled_raises_no_alarm(seed):
     uniform = np.random.RandomState(seed).uniform
     arrays = uniform(-1, 1, (2, 3)), uniform(0.5, 1, 3), uniform(-1, 1, 3)
     assert "jacobian" in check_op(F.batch_normalization, *(x.astype("f") for x in arrays)).passed
+
+
+def test_func_gets_ordinary_variables_inside_transforms_too():
+    def twice_the_square(x):
+        y = x
+        y *= 2  # on a traced array, this would change x too
+        return y * x
+
+    assert {"jvp", "vmap", "jacobian"} <= set(check_op(twice_the_square, np.arange(1.0, 4)).passed)
+
+
+def test_an_op_that_stops_the_derivative_must_say_so():
+    class Sign(ch.FunctionNode):
+        def forward(self, inputs):
+            return (np.sign(inputs[0]),)
+
+    class ConstantSign(Sign):
+        def backward(self, indexes, grad_outputs):
+            return (None,)
+
+    x = np.array([-1.0, 2, 3])
+    assert "jvp" in check_op(lambda x: x * ConstantSign().apply((x,))[0], x).passed
+    with pytest.raises(OpCheckError, match="Sign has no `backward`"):
+        check_op(lambda x: x * Sign().apply((x,))[0], x)

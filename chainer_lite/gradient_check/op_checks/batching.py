@@ -20,6 +20,7 @@ from chainer_lite.gradient_check.op_checks.variations import (
     names_of,
     proper_subsets,
 )
+from chainer_lite.gradient_check.parts import in_double
 from chainer_lite.support.declarations import PACKAGE
 from chainer_lite.transforms import vmap
 
@@ -53,7 +54,7 @@ class _Batch:
         stacked = {name: np.stack([row[name] for row in rows]) for name in call.results}
         gradients = [stacked[name] for name in call.gradient_names]
         totals = [
-            gx if index in self._mapped else np.asarray(gx.sum(0, np.float64), gx.dtype)
+            gx if index in self._mapped else np.asarray(in_double(gx).sum(0), gx.dtype)
             for index, gx in zip(call.sources, gradients, strict=True)
         ]
         return stacked | _of_the_batch(call.named(gradients=totals))

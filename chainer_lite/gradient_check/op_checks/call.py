@@ -16,8 +16,9 @@ from chainer_lite.autograd.linear import zeros_like
 from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.backends.arrays import Array, to_host
 from chainer_lite.backends.devices import Device, get_device_from_array
-from chainer_lite.backends.dtypes import DType, is_float
+from chainer_lite.backends.dtypes import DType, is_complex, is_inexact
 from chainer_lite.gradient_check.op_checks.pure import PureFunction
+from chainer_lite.gradient_check.parts import as_pairs, from_pairs, in_double, in_precision
 from chainer_lite.gradient_check.scales import Scales
 
 # Copies on the host of the outputs and the gradients, by their names in messages.
@@ -37,13 +38,9 @@ def on_host(value: Variable | Array) -> Array:
     return np.array(to_host(as_array(value)))
 
 
-def in_float64(array: Array) -> Array:
-    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
-
-
 def magnitudes(array: Array) -> Array:
     """The absolute values, with 0 for those that are not finite."""
-    sizes = np.abs(in_float64(array))
+    sizes = np.abs(in_double(array))
     return np.where(np.isfinite(sizes), sizes, 0)
 
 
@@ -54,17 +51,26 @@ def scale_of(array: Array) -> float:
 
 def units_of(array: Array) -> Array:
     """For each element the array's scale, or its own size if the array mixes units."""
-    return Scales(in_float64(array).ravel()).units.reshape(array.shape)
+    return Scales(abs(in_double(array)).ravel()).units.reshape(array.shape)
 
 
 def are_identical(a: Array, b: Array) -> bool:
     return bool(a.dtype == b.dtype and a.shape == b.shape and a.tobytes() == b.tobytes())
 
 
-def random_weights(shape: tuple[int, ...], *seed: int) -> Array:
-    """Numbers of either sign between 1/2 and 3/2, which every float dtype holds exactly."""
-    rng = np.random.default_rng(seed)
-    return np.asarray(rng.integers(16, 49, shape) / 32 * rng.choice((-1, 1), shape))
+def random_weights(like: Array | Variable, *seed: int) -> Array:
+    """Numbers of either sign between 1/2 and 3/2, which every float dtype holds exactly.
+
+    They have the shape of `like`. If that is complex, both of their parts are such numbers.
+    """
+    rng, has_pairs = np.random.default_rng(seed), is_complex(like.dtype)
+    shape = (*like.shape, 2) if has_pairs else like.shape
+    weights = np.asarray(rng.integers(16, 49, shape) / 32 * rng.choice((-1, 1), shape))
+    return from_pairs(weights) if has_pairs else weights
+
+
+def _part_by_part(change: Callable[[Array], Array], array: Array) -> Array:
+    return from_pairs(change(as_pairs(array))) if is_complex(array.dtype) else change(array)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -75,7 +81,7 @@ class Call:
     arrays: Sequence[Array]  # the operands' values, on the host
     devices: Sequence[Device]
     sources: tuple[int, ...]  # the indexes of the operands that get a gradient
-    weights: Mapping[int, Array]  # the upstream gradient of each float output, in float64
+    weights: Mapping[int, Array]  # the upstream gradient of each output, in double precision
     seed: int = 0  # of the directions in which a check changes the operands
 
     @classmethod
@@ -86,9 +92,9 @@ class Call:
         sources = tuple(i for i, x in enumerate(func.operands) if x.wants_gradient and x.array.size)
         outputs = func(cls(func, arrays, devices, sources, {}).variables())
         weights = {
-            index: np.where(np.isfinite(on_host(y)), random_weights(y.shape, 0, index), 0)
+            index: np.where(np.isfinite(on_host(y)), random_weights(y, 0, index), 0)
             for index, y in enumerate(outputs)
-            if is_float(y.dtype) and y.size
+            if is_inexact(y.dtype) and y.size
         }
         return cls(func, arrays, devices, sources if weights else (), weights)
 
@@ -149,7 +155,7 @@ class Call:
     def is_random(self) -> bool:
         """Whether the outputs depend on the seed of the global generators."""
         return not all(
-            np.array_equal(y, self.results[name], equal_nan=y.dtype.kind == "f")
+            np.array_equal(y, self.results[name], equal_nan=y.dtype.kind in "fc")
             for seed in _OTHER_SEEDS
             for name, y in self.named(self.func(self.variables(), seed)).items()
         )
@@ -169,7 +175,12 @@ class Call:
         return dataclasses.replace(self, **changes)
 
     def astype(self, dtype: DType) -> Call:
-        return self.but(arrays=[x.astype(dtype) if is_float(x.dtype) else x for x in self.arrays])
+        """Cast the floats to `dtype`, and the complex operands to the same precision."""
+        arrays = [
+            x.astype(in_precision(x.dtype, dtype)) if is_inexact(x.dtype) else x
+            for x in self.arrays
+        ]
+        return self.but(arrays=arrays)
 
     @functools.cached_property
     def variations(self) -> dict[Hashable, Callable[[Call], Call]]:
@@ -203,15 +214,13 @@ class Call:
         """Whole numbers that get no gradient stay, since they may be indexes, counts or a mask."""
         arrays = list(self.arrays)
         for index in indexes:
-            if is_float(dtype := arrays[index].dtype) and arrays[index].size:
-                values = in_float64(arrays[index])
+            if is_inexact(dtype := arrays[index].dtype) and arrays[index].size:
+                values = in_double(arrays[index])
                 stays = index not in self.sources and values == np.round(values)
-                arrays[index] = np.where(stays, values, change(values)).astype(dtype)
+                arrays[index] = np.where(stays, values, _part_by_part(change, values)).astype(dtype)
         return self.but(arrays=arrays)
 
     def reweighted(self, seed: int) -> Call:
         """Draw other upstream gradients, with zeros in the same places."""
         weights = self.weights.items()
-        return self.but(
-            weights={i: random_weights(w.shape, seed, i) * (w != 0) for i, w in weights}
-        )
+        return self.but(weights={i: random_weights(w, seed, i) * (w != 0) for i, w in weights})

@@ -10,9 +10,10 @@ from typing import TypeAlias
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.gradient_check.op_checks.call import Call, are_identical, in_float64
+from chainer_lite.gradient_check.op_checks.call import Call, are_identical
 from chainer_lite.gradient_check.op_checks.judge import Judge
 from chainer_lite.gradient_check.op_checks.outcomes import PassOver
+from chainer_lite.gradient_check.parts import in_double
 
 # Makes the other example of a call. Calls that differ in their last digits get examples that do.
 Variation: TypeAlias = Callable[[Call], Call]
@@ -62,7 +63,7 @@ def _search(call: Call, seed: int, indexes: tuple[int, ...]) -> Variation:
 
 def _far_order(array: Array, seed: int) -> Array:
     """A permutation that swaps the lower and upper half of the values, and so signs and masks."""
-    ranked = np.argsort(in_float64(array).real, axis=None, kind="stable")
+    ranked = np.argsort(in_double(array).real, axis=None, kind="stable")
     order = np.empty_like(ranked)
     order[ranked] = np.roll(ranked, array.size // 2 + seed - 1)
     return order

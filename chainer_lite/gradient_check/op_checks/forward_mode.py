@@ -14,27 +14,40 @@ from chainer_lite.autograd.op import rule_of
 from chainer_lite.autograd.transposing import NoForwardRule
 from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import is_complex
+from chainer_lite.gradient_check.allclose import format_index
 from chainer_lite.gradient_check.op_checks.call import (
     Call,
     Results,
     c_order,
-    in_float64,
     on_host,
     scale_of,
 )
 from chainer_lite.gradient_check.op_checks.judge import Judge
-from chainer_lite.gradient_check.op_checks.outcomes import PassOver
+from chainer_lite.gradient_check.op_checks.outcomes import Failure, PassOver
+from chainer_lite.gradient_check.op_checks.tolerance import gaps_between, precision_of
 from chainer_lite.gradient_check.op_checks.variations import (
     direction,
     names_of,
     proper_subsets,
     require_gradients,
 )
+from chainer_lite.gradient_check.parts import (
+    PART_NAMES,
+    flat_gradients,
+    flat_size,
+    from_pairs,
+    in_double,
+)
 from chainer_lite.transforms import jvp, vmap
 
 _MAX_ENUMERATED = 256  # outputs of an op whose tangent costs a call of `backward` for each
 _BITS_IN_AN_ORDER = 6  # of magnitude
 _MAX_PARTS = 6  # of a sum, each of which costs a call
+_COMPLEX_JVP = (
+    "The op's `jvp` disagrees with its `backward`. It must return `df/dz * t + df/dconj(z) * "
+    "conj(t)`, of which only a holomorphic f lacks the second term."
+)
 
 
 def _push_forward(call: Call, tangents: Sequence[Any], keeps_graph: bool = True) -> list[Any]:
@@ -42,7 +55,8 @@ def _push_forward(call: Call, tangents: Sequence[Any], keeps_graph: bool = True)
     constants = call.but(sources=()).variables()
 
     def of_sources(*sources: Variable) -> list[Variable]:
-        given = dict(zip(call.sources, sources, strict=True))
+        # As traced arrays they would follow NumPy's rules, and func could be another function.
+        given = dict(zip(call.sources, map(as_variable, sources), strict=True))
         outputs = call.func([given.get(index, x) for index, x in enumerate(constants)])
         return [outputs[index] for index in call.weights]
 
@@ -72,9 +86,9 @@ def _tangents_of_outputs(call: Call, tangents: Sequence[Array]) -> list[Array]:
 
 
 def _products(first: Iterable[Array], second: Iterable[Array]) -> list[Array]:
-    """A product whose second factor is zero is zero, even if the first is not finite."""
-    pairs = zip(map(in_float64, first), map(in_float64, second), strict=True)
-    return [np.where(b != 0, a * b, 0) for a, b in pairs]
+    """The real parts of the products. That with a zero is zero, whatever the first factor is."""
+    pairs = zip(map(in_double, first), map(in_double, second), strict=True)
+    return [np.where(b != 0, (a * b).real, 0) for a, b in pairs]
 
 
 def _dot(first: Iterable[Array], second: Iterable[Array]) -> float:
@@ -144,7 +158,53 @@ def _compare_modes(call: Call, judge: Judge, splits_tangents: bool) -> None:
             + [_dot(_gradients(call), _masked(whole, masks)) for masks in input_parts]
         )
 
-    judge.compare(call, situation, by_jvp, by_backward, otherwise="by backward")
+    for _, failure in judge.mismatches(
+        call, situation, by_jvp, by_backward, otherwise="by backward"
+    ):
+        worst = _worst_tangent(call, tangents(call.seed), pushed(call))
+        raise Failure(f"{failure}\n{worst}".rstrip(), _complex_cause(call))
+
+
+def _worst_tangent(call: Call, tangents: Sequence[Array], pushed: Sequence[Array]) -> str:
+    """Follow the disagreement, by halving the upstream gradient, to one element of one output."""
+    weights = list(call.weights.values())
+    flat, ends = flat_gradients(weights), np.cumsum([flat_size(w) for w in weights])
+
+    def by_both_modes(indexes: Array) -> Array:
+        kept = np.zeros_like(flat)
+        kept[indexes] = flat[indexes]
+        parts = [
+            (from_pairs(part.reshape(-1, 2)) if is_complex(w.dtype) else part).reshape(w.shape)
+            for part, w in zip(np.split(kept, ends[:-1]), weights, strict=True)
+        ]
+        weighted = call.but(weights=dict(zip(call.weights, parts, strict=True)))
+        return np.array([_dot(pushed, parts), _dot(_gradients(weighted), tangents)])
+
+    def gap(indexes: Array) -> float:
+        return float(gaps_between(*by_both_modes(indexes)))
+
+    suspects = np.flatnonzero(flat)
+    while suspects.size > 1:
+        suspects = max(np.array_split(suspects, 2), key=gap)
+    got, want = by_both_modes(suspects) / flat[suspects]
+    if np.isclose(got, want, precision_of(pushed) ** 0.5, 0, equal_nan=True):
+        return ""  # the rounding of large elements has drawn the search away from a small one
+    number = int(np.searchsorted(ends, suspects[0], "right"))
+    weight = weights[number]
+    index, noun = int(suspects[0] - ends[number] + flat_size(weight)), "Element"
+    if is_complex(weight.dtype):
+        index, part = divmod(index, 2)
+        noun, sign = f"The {PART_NAMES[part]} part of element", (-1) ** part
+        got, want = got * sign, want * sign
+    return (
+        f"{noun} {format_index(index, weight.shape)} of the tangent of output "
+        f"{list(call.weights)[number]} is {got + 0:.7g} by jvp, but {want + 0:.7g} by backward."
+    )
+
+
+def _complex_cause(call: Call) -> str:
+    arrays = [*call.weights.values(), *(call.arrays[index] for index in call.sources)]
+    return _COMPLEX_JVP if any(is_complex(x.dtype) for x in arrays) else ""
 
 
 def _sums(sums: Sequence[float]) -> Results:

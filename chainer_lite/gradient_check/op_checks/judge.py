@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import is_float
+from chainer_lite.backends.dtypes import is_inexact
 from chainer_lite.gradient_check.allclose import format_index
 from chainer_lite.gradient_check.op_checks.call import Call, Results, are_identical, scale_of
 from chainer_lite.gradient_check.op_checks.outcomes import Failure, PassOver
@@ -20,7 +20,7 @@ _BLIND = 1 / 4  # of a result's scale. A comparison that allows more proves noth
 
 def is_telling(array: Array) -> bool:
     """Tell whether agreement on this array means anything. Zeros and NaN agree by accident."""
-    return scale_of(array) > 0 if is_float(array.dtype) else array.size > 0
+    return scale_of(array) > 0 if is_inexact(array.dtype) else array.size > 0
 
 
 def as_given(call: Call) -> Results:
@@ -80,7 +80,7 @@ class Judge:
             want = expected[name]
             if got.shape != want.shape:
                 raise differs(f"the shape of {name}", got.shape, want.shape)
-            if got.dtype != want.dtype and is_float(want.dtype) and not casts:
+            if got.dtype != want.dtype and is_inexact(want.dtype) and not casts:
                 raise differs(f"the dtype of {name}", got.dtype, want.dtype)
             allowed = np.zeros(())
             if not are_identical(got, want):

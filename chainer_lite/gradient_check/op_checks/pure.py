@@ -15,7 +15,7 @@ from chainer_lite.autograd.variable import Variable, as_array, as_variable
 from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.arrays import Array, as_plain, is_array
 from chainer_lite.backends.devices import Device
-from chainer_lite.backends.dtypes import is_float
+from chainer_lite.backends.dtypes import is_inexact, real_dtype
 from chainer_lite.gradient_check.op_checks.outcomes import Failure
 from chainer_lite.gradient_check.op_checks.state import LinkState, seed_generators, standing_in
 from chainer_lite.gradient_check.sandbox import LinkWatch, Sandbox
@@ -33,9 +33,9 @@ class Operand(NamedTuple):
 
 
 def is_operand(value: object) -> bool:
-    """NumPy's float scalars count, since they are what indexing an array gives."""
+    """NumPy's float and complex scalars count, since they are what indexing an array gives."""
     if isinstance(value, np.generic):
-        return is_float(value.dtype)
+        return is_inexact(value.dtype)
     return is_array(as_array(value))
 
 
@@ -49,7 +49,7 @@ def _named_leaves(name: str, tree: Any) -> Iterator[tuple[str, Any]]:
 
 def _input_operand(name: str, value: Any) -> Operand:
     array = np.asarray(value) if isinstance(value, np.generic) else as_plain(as_array(value))
-    return Operand(name, array, is_float(array.dtype) and getattr(value, "requires_grad", True))
+    return Operand(name, array, is_inexact(array.dtype) and getattr(value, "requires_grad", True))
 
 
 def _as_output(value: Any) -> Variable:
@@ -126,7 +126,8 @@ class PureFunction:
     def prepared(self, variables: Sequence[Variable], seed: int = 0) -> Iterator[None]:
         """A context with the starting state, in which these Variables act as the captured ones."""
         pairs = zip(variables, self.operands, strict=True)
-        dtype = next((x.dtype for x, operand in pairs if x.dtype != operand.array.dtype), None)
+        casts = (real_dtype(x.dtype) for x, operand in pairs if x.dtype != operand.array.dtype)
+        dtype = next(casts, None)
         for state in self._states.values():
             state.restore_copy(dtype)
         seed_generators(seed)
@@ -183,7 +184,7 @@ class PureFunction:
             params.setdefault(x, f"the {kind} {x.name or f'of shape {x.shape}'}")
 
         for x, name in params.items():
-            is_trained = isinstance(x, Parameter) and x.requires_grad and is_float(x.dtype)
+            is_trained = isinstance(x, Parameter) and x.requires_grad and is_inexact(x.dtype)
             is_taken = any(name == operand.name for operand in self.operands)
             name += f" (operand {len(self.operands)})" * is_taken
             self.operands.append(Operand(name, x.array, is_trained and (x in own or x in read)))

@@ -34,9 +34,9 @@ def check_op(func: Callable[..., Any], *inputs: Any, skip: str | Iterable[str] =
 
     `func` is a function, a link, or an op's class that takes no arguments. It gets a Variable for
     each array among the inputs, also inside tuples, lists and dicts, and all else as it is. The
-    gradients of the float inputs are checked, apart from Variables that require none, and so are
-    those of the parameters that func uses. Arrays, links and random generators are left as they
-    were.
+    gradients of the float and complex inputs are checked, apart from Variables that require none,
+    and so are those of the parameters that func uses. Arrays, links and random generators are left
+    as they were.
 
     It raises an `OpCheckError`, which is an AssertionError, with each check that failed and its
     likely cause. It does so too if nothing could be checked. Otherwise it returns an `OpReport` of

@@ -13,8 +13,9 @@ from chainer_lite.autograd.variable import Variable
 from chainer_lite.autograd.variable_node import Contents, VariableNode
 from chainer_lite.backends.arrays import is_array
 from chainer_lite.backends.cupy_loader import load_cupy, why_no_gpu
-from chainer_lite.backends.dtypes import DType, is_float
+from chainer_lite.backends.dtypes import DType, is_inexact
 from chainer_lite.gradient_check.op_checks.snapshot import Snapshot
+from chainer_lite.gradient_check.parts import in_precision
 from chainer_lite.model.link import Link
 
 
@@ -51,8 +52,9 @@ class LinkState:
         attributes = vars(self._link)
         for name, value in self._attributes.items():
             if is_array(value):
-                is_cast = name in attributes["_persistent"] and is_float(value.dtype)
-                attributes[name] = value.astype(dtype if dtype and is_cast else value.dtype)
+                is_cast = name in attributes["_persistent"] and is_inexact(value.dtype)
+                wanted = in_precision(value.dtype, dtype) if dtype and is_cast else value.dtype
+                attributes[name] = value.astype(wanted)
 
 
 @contextlib.contextmanager

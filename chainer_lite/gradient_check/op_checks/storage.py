@@ -15,14 +15,16 @@ from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.function_node import FunctionNode
 from chainer_lite.autograd.graph import outputs_of
+from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.cupy_loader import why_no_gpu
 from chainer_lite.backends.devices import CPU, Device, gpu_or_current
-from chainer_lite.backends.dtypes import DType, epsilon, is_float
+from chainer_lite.backends.dtypes import DType, epsilon, is_complex, is_inexact, real_dtype
 from chainer_lite.configuration import using_config
 from chainer_lite.gradient_check.op_checks.call import ArrayMaker, Call, Results, c_order, scale_of
 from chainer_lite.gradient_check.op_checks.judge import Judge
 from chainer_lite.gradient_check.op_checks.outcomes import Failure, PassOver, one_line
+from chainer_lite.gradient_check.parts import in_precision
 from chainer_lite.gradient_check.scales import least_normal
 
 
@@ -83,8 +85,12 @@ def layouts(call: Call, judge: Judge) -> None:
     for words, layout in _LAYOUTS.items():
         evaluate = functools.partial(Call.evaluate, layout=layout)
         judge.compare(call, f"for arrays {words}", evaluate, otherwise="in C order")
+    constants = {
+        index: np.full(w.shape, 0.75 - 0.5j if is_complex(w.dtype) else 0.75)
+        for index, w in call.weights.items()
+    }
     judge.compare(
-        call.but(weights={index: np.full(w.shape, 0.75) for index, w in call.weights.items()}),
+        call.but(weights=constants),
         "for an upstream gradient that is broadcast",
         with_broadcast_upstream,
         otherwise="in C order",
@@ -95,15 +101,20 @@ def layouts(call: Call, judge: Judge) -> None:
 
 
 def in_dtype(name: str, call: Call, judge: Judge) -> None:
-    """Compare with the caller's dtypes, at the nearest point that is exact in both."""
+    """Compare with the caller's dtypes, at the nearest point that is exact in both.
+
+    Complex operands take the complex dtype whose parts have this one.
+    """
     if name == "bfloat16":
         if importlib.util.find_spec("ml_dtypes") is None:
             raise PassOver("ml_dtypes is not installed")
         importlib.import_module("ml_dtypes")  # which tells NumPy the name
-    dtype, floats = np.dtype(name), [x for x in call.arrays if is_float(x.dtype)]
+    dtype, floats = np.dtype(name), [x for x in call.arrays if is_inexact(x.dtype)]
     if not floats:
         raise PassOver("no input holds floats")
-    if all(x.dtype == dtype for x in floats):
+    if dtype.itemsize == 2 and any(is_complex(x.dtype) for x in floats):
+        raise PassOver(f"an operand is complex, and no complex dtype has parts of {name}")
+    if all(real_dtype(x.dtype) == dtype for x in floats):
         if not _check_dtype_is_kept(call, dtype):
             raise PassOver("it is the inputs' own dtype, and no op of yours returns floats for it")
         judge.has_evidence = True
@@ -124,12 +135,11 @@ def in_dtype(name: str, call: Call, judge: Judge) -> None:
     if _mixed_dtypes(cast) and not _mixed_dtypes(call):
         raise PassOver("func gives an op an array of its own, which is not cast with the inputs")
     _check_dtype_is_kept(cast, dtype)
-    own = " and ".join(sorted({x.dtype.name for x in floats}))
     mismatches = judge.mismatches(
         rounded,
-        f"in {name}",
+        f"in {_dtype_names(cast.arrays)}",
         lambda call: call.astype(dtype).results,
-        otherwise=f"in {own}",
+        otherwise=f"in {_dtype_names(floats)}",
         casts=True,
     )
     failures = dict(mismatches)
@@ -140,8 +150,14 @@ def in_dtype(name: str, call: Call, judge: Judge) -> None:
         raise judge.dismiss(f"at these inputs func overflows or underflows {name}")
 
 
+def _dtype_names(arrays: Iterable[Array | VariableNode]) -> str:
+    dtypes = [x.dtype for x in arrays]
+    return " and ".join(sorted({d.name for d in dtypes if d is not None and is_inexact(d)}))
+
+
 def _float_dtypes(node: FunctionNode) -> set[DType]:
-    return {x.dtype for x in node.inputs if x.dtype is not None and is_float(x.dtype)}
+    """Those of its float inputs, and of the parts of its complex ones."""
+    return {real_dtype(x.dtype) for x in node.inputs if x.dtype is not None and is_inexact(x.dtype)}
 
 
 def _mixed_dtypes(call: Call) -> bool:
@@ -153,12 +169,13 @@ def _check_dtype_is_kept(call: Call, dtype: DType) -> bool:
     has_checked = False
     for node in call.users_ops:
         for index, y in enumerate(outputs_of(node) if _float_dtypes(node) == {dtype} else ()):
-            if y is None or y.dtype is None or not is_float(y.dtype):
+            if y is None or y.dtype is None or not is_inexact(y.dtype):
                 continue
             has_checked = True
-            if y.dtype != dtype:
+            if y.dtype != in_precision(y.dtype, dtype):
                 raise Failure(
-                    f"Output {index} of {node.label} is {y.dtype} for inputs of {dtype}.",
+                    f"Output {index} of {node.label} is {y.dtype} for inputs of "
+                    f"{_dtype_names(node.inputs)}.",
                     "A constant, a NumPy scalar or a new array has a dtype of its own. Cast the "
                     "result to the inputs' dtype, or refuse that in `check_type_forward`.",
                 )
@@ -169,7 +186,7 @@ def _are_in_range(arrays: Iterable[Array], dtype: DType, power: int = 1) -> bool
     """Tell whether the dtype holds this power of each array's scale with all its digits."""
     least = least_normal(epsilon(dtype))
     low, high = least ** (1 / power), (4 / least) ** (1 / power)
-    scales = [scale_of(array) for array in arrays if is_float(array.dtype)]
+    scales = [scale_of(array) for array in arrays if is_inexact(array.dtype)]
     return all(low <= scale <= high for scale in scales if scale)
 
 

@@ -117,7 +117,8 @@ CHECKS = {
     "bfloat16": _dtype_check("bfloat16", "float64", "float32", "float16"),
     "jvp": Check(
         forward_mode.forward_mode,
-        "The op's `jvp` disagrees with its `backward`, or does not take None for a zero tangent.",
+        "The op's `jvp` disagrees with its `backward`, or does not take None for a zero tangent. "
+        "Or an op has no `backward`, which a transform needs.",
         _REVERSE_MODE,
     ),
     "vmap": Check(

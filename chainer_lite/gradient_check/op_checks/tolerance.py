@@ -11,8 +11,9 @@ from typing import TypeAlias
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, epsilon, is_float
+from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, epsilon, is_inexact, real_dtype
 from chainer_lite.gradient_check.op_checks.call import Call, Results, magnitudes, scale_of
+from chainer_lite.gradient_check.parts import in_double, in_precision
 from chainer_lite.gradient_check.scales import least_normal, median
 
 Method: TypeAlias = Callable[[Call], Results]
@@ -30,13 +31,15 @@ _SHRINKS = 4  # of the operands, to a quarter each time
 
 
 def precision_of(arrays: Iterable[Array]) -> float:
-    """The coarsest epsilon among the floats."""
-    return max(epsilon(dtype) for dtype in {FLOAT64, *(x.dtype for x in arrays)} if is_float(dtype))
+    """The coarsest epsilon among the floats and the complex numbers."""
+    return max(
+        epsilon(dtype) for dtype in {FLOAT64, *(x.dtype for x in arrays)} if is_inexact(dtype)
+    )
 
 
 def gaps_between(a: Array, b: Array) -> Array:
     """`abs(a - b)`, but 0 between equal infinities or NaNs, and infinite between others."""
-    a, b = (x.astype(np.complex128 if x.dtype.kind == "c" else np.float64) for x in (a, b))
+    a, b = in_double(a), in_double(b)
     gaps = abs(a - b)
     are_same = (a == b) | (np.isnan(a) & np.isnan(b))
     return np.where(are_same, 0, np.where(np.isnan(gaps), np.inf, gaps))
@@ -173,6 +176,7 @@ class Tolerance:
 
 
 def _precision_shown_by(array: Array) -> float:
-    """That of float32 for a float64 array that holds no more digits."""
-    is_widened = array.dtype == FLOAT64 and np.array_equal(array, array.astype(FLOAT32))
+    """That of float32 for an array in double precision that holds no more digits."""
+    single = in_precision(array.dtype, FLOAT32)
+    is_widened = real_dtype(array.dtype) == FLOAT64 and np.array_equal(array, array.astype(single))
     return epsilon(FLOAT32 if is_widened else FLOAT64)

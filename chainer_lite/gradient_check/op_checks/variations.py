@@ -44,7 +44,7 @@ def direction(call: Call, index: int, seed: int = 0) -> Array:
     """A random change of an operand, in the units of each element."""
     array = call.arrays[index]
     units = np.exp2(np.round(np.log2(units_of(array))))  # scaling by these rounds nothing
-    return np.asarray(random_weights(array.shape, seed, index, 1) * units / 4, array.dtype)
+    return np.asarray(random_weights(array, seed, index, 1) * units / 4, array.dtype)
 
 
 def weightings(call: Call) -> list[Call]:
