@@ -11,14 +11,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import DType, complex_dtype, is_complex
+from chainer_lite.backends.dtypes import DType, complex_dtype
 
 PART_NAMES = ("real", "imaginary")
 
 
 def in_precision(dtype: DType, precision: DType) -> DType:
     """The float dtype `precision`, or its complex counterpart if `dtype` is complex."""
-    return complex_dtype(precision) if is_complex(dtype) else precision
+    return complex_dtype(precision) if dtype.kind == "c" else precision
 
 
 def in_double(array: Array) -> Array:
@@ -35,18 +35,16 @@ def from_pairs(pairs: Array) -> Array:
     return np.ascontiguousarray(pairs, np.float64).view(np.complex128)[..., 0]
 
 
-def _joined(arrays: Sequence[Array]) -> Array:
-    return np.concatenate(arrays or [np.zeros(0)], axis=None, dtype=np.float64, casting="unsafe")
-
-
 def flat_gradients(arrays: Sequence[Array]) -> Array:
     """Gradients on the host, end to end, in a new array of float64."""
-    return _joined([as_pairs(g) if g.dtype.kind == "c" else g for g in arrays])
+    parts = [as_pairs(g) if g.dtype.kind == "c" else g for g in arrays] or [np.zeros(0)]
+    return np.concatenate(parts, axis=None, dtype=np.float64, casting="unsafe")
 
 
 def flat_values(arrays: Sequence[Array]) -> Array:
     """Inputs or outputs on the host, end to end, in a new array of float64."""
-    return _joined([as_pairs(x.conj()) if x.dtype.kind == "c" else x for x in arrays])
+    parts = [as_pairs(x.conj()) if x.dtype.kind == "c" else x for x in arrays] or [np.zeros(0)]
+    return np.concatenate(parts, axis=None, dtype=np.float64, casting="unsafe")
 
 
 def from_flat_values(values: Array, shape: tuple[int, ...], dtype: DType) -> Array:

@@ -47,10 +47,9 @@ def coarsest_epsilon(arrays: Sequence[Array | None]) -> float:
     return max(map(epsilon, dtypes), default=epsilon(FLOAT64))
 
 
-def output_arrays(results: Any) -> list[Array]:
-    outputs = as_tuple(results)
+def output_arrays(outputs: tuple[Any, ...]) -> list[Array]:
     for number, y in enumerate(outputs):
-        if not isinstance(y, Variable | None):
+        if y is not None and not isinstance(y, Variable):
             raise TypeError(f"Output {number} of func is a {type(y).__name__}, not a Variable.")
     return list(map(as_array, outputs))
 
@@ -149,7 +148,7 @@ class Subject:
             with sandbox.borrowing_links():
                 yield sandbox, variables, as_tuple(self._func(*inputs))
 
-    def _weighted_outputs(self, results: Any) -> list[Array]:
+    def _weighted_outputs(self, results: tuple[Any, ...]) -> list[Array]:
         pairs = zip(output_arrays(results), self.weights, strict=True)
         return [np.array(to_host(y)) for y, weight in pairs if weight is not None]
 
