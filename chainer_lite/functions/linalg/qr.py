@@ -8,18 +8,18 @@ from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.checks import check_choice
 from chainer_lite.autograd.linear import zeros_like
 from chainer_lite.autograd.op import Gradients, Wanted
+from chainer_lite.autograd.ops.complex_parts import conj
 from chainer_lite.autograd.ops.joining import zeros
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import epsilon
 from chainer_lite.functions.array.joining import concat
-from chainer_lite.functions.array.triangles import tril
 from chainer_lite.functions.linalg.factorization import Factorization, without_spare_columns
-from chainer_lite.functions.linalg.linear_algebra import solve_triangular
+from chainer_lite.functions.linalg.linear_algebra import mirrored, solve_triangular
 from chainer_lite.functions.linalg.matrices import (
     apply_to_stack,
     stack_input,
-    transposed,
+    adjoint,
 )
 from chainer_lite.kernels.linalg import decompositions, degeneracy
 
@@ -39,6 +39,7 @@ class Qr(Factorization):
         if 0 in shape:
             return (zeros(shape, r),)
         count = min(shape[-2:])
+        q, r = conj(q), conj(r)  # which makes each adjoint below a plain transpose
         q, gq = without_spare_columns("qr", q, gq, count, self.precision)
         r = r[..., :count, :]
         gq = zeros_like(q, q.device) if gq is None else gq
@@ -47,15 +48,15 @@ class Qr(Factorization):
             return (_tall_gradient(q, r, gq, gr),)
         # The square on the left decides q. The rest of r is `q.T @ a`.
         g_rest = gr[..., count:]
-        gq = gq + q @ r[..., count:] @ transposed(g_rest)
+        gq = gq + q @ r[..., count:] @ adjoint(g_rest)
         return (concat((_tall_gradient(q, r[..., :count], gq, gr[..., :count]), q @ g_rest), -1),)
 
 
 def _tall_gradient(q: Variable, r: Variable, gq: Variable, gr: Variable) -> Variable:
     weights = as_variable(without_gradient(degeneracy.rank_weights, r, lift=stackwise))
-    pull = r @ transposed(gr) - transposed(gq) @ q
-    mirrored = tril(pull) + transposed(tril(pull, -1))
-    return transposed(solve_triangular(r, transposed(gq + q @ mirrored), lower=False)) * weights
+    pull = r @ adjoint(gr) - adjoint(gq) @ q
+    pulled = gq + q @ mirrored(pull, lower=True)
+    return adjoint(solve_triangular(r, adjoint(pulled), lower=False)) * weights
 
 
 class QRResult(NamedTuple):
@@ -75,7 +76,7 @@ def qr(a: Operand, mode: str = "reduced") -> QRResult | Variable:
     """`(Q, R)` of matrices, (..., m, n): orthonormal columns, and an upper triangle.
 
     For k = min(m, n), Q is (m, k) and R is (k, n). In mode 'complete' they are (m, m) and (m, n),
-    and mode 'r' returns only R. The diagonal of R may be negative.
+    and mode 'r' returns only R. The diagonal of R is real, and may be negative.
 
     The first k columns of a must be independent for a derivative to exist. Of the columns that
     complete Q, only the space that they span has one. Any other derivative raises

@@ -7,13 +7,16 @@ from typing import NamedTuple
 from chainer_lite.autograd.batched import underlying_array
 from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.checked_path import device_context
-from chainer_lite.autograd.checks import float_input
+from chainer_lite.autograd.checks import inexact_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import Gradients, Tangents, Wanted
+from chainer_lite.autograd.ops.arithmetic import sum_of
+from chainer_lite.autograd.ops.complex_parts import imag, real
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import is_complex
 from chainer_lite.backends.promotion import common_dtype
 from chainer_lite.functions.array.selecting import where
 from chainer_lite.functions.linalg.linear_algebra import Inv, Solve, check_stacks_broadcast
@@ -35,7 +38,7 @@ def solve(a: Operand, b: Operand) -> Variable:
     The leading axes broadcast. A singular matrix raises `numpy.linalg.LinAlgError`. On a GPU it
     does so only in debug mode, and otherwise gives a meaningless result.
     """
-    a, b = stack_input("solve", a, square=True), float_input("solve", "b", b)
+    a, b = stack_input("solve", a, square=True), inexact_input("solve", "b", b)
     columns = reshape(b, (len(b), 1)) if b.ndim == 1 else b
     if b.ndim == 0 or columns.shape[-2] != a.shape[-1]:
         raise InvalidType(
@@ -54,19 +57,22 @@ class Slogdet(MatrixOp):
         return kernels.slogdet(a)
 
     def vjp(
-        self, wanted: Wanted, _: Variable | None, gy: Variable | None, a: Variable, sign: Variable
+        self, wanted: Wanted, g_sign: Variable | None, gy: Variable | None, a: Variable, sign: Variable
     ) -> Gradients:
-        if gy is None:
-            return (None,)
-        return (_log_gradient(a, sign) * _unless_singular(gy[..., None, None], sign),)
+        g_log = None if gy is None else _unless_singular(cast(gy, a.dtype)[..., None, None], sign)
+        if g_sign is not None and is_complex(a.dtype):  # the sign turns with Im(log(det(a)))
+            turn = _unless_singular(g_sign[..., None, None], sign) * sign[..., None, None]
+            g_log = sum_of(g_log, imag(turn) * 1j)
+        return (None if g_log is None else _log_gradient(a, sign) * g_log,)
 
     def jvp(self, tangents: Tangents, a: Variable, sign: Variable) -> RuleResult:
         with device_context("slogdet", (a,)):
-            return None, inner_product(_log_gradient(a, sign), _unless_singular(tangents[0], sign))
+            change = inner_product(_log_gradient(a, sign), _unless_singular(tangents[0], sign))
+            return sign * (imag(change) * 1j) if is_complex(a.dtype) else None, real(change)
 
 
 def _log_gradient(a: Variable, sign: Variable) -> Variable:
-    """The gradient of `log(abs(det(a)))`. The identity stands in for a singular matrix."""
+    """The gradient of `log(det(a))`. The identity stands in for a singular matrix."""
     identity = degeneracy.identity_like(underlying_array(a))
     return transposed(Inv().of(where(sign[..., None, None] == 0, identity, a)))
 
@@ -87,7 +93,8 @@ class SlogdetResult(NamedTuple):
 def slogdet(a: Operand) -> SlogdetResult:
     """The sign of the determinant of matrices, (..., n, n), and the logarithm of its magnitude.
 
-    A singular matrix gives 0 and -inf. A gradient or tangent for it that is not 0 raises
-    `numpy.linalg.LinAlgError`, or on a GPU outside debug mode gives NaN.
+    A complex sign has magnitude 1, and a derivative. A singular matrix gives 0 and -inf. A gradient
+    or tangent for it that is not 0 raises `numpy.linalg.LinAlgError`, or on a GPU outside debug
+    mode gives NaN.
     """
     return SlogdetResult(*apply_to_stack(Slogdet(), stack_input("slogdet", a, square=True)))

@@ -21,12 +21,17 @@ def determinant(a: Array) -> Array:
     return force_array(array_module(a).linalg.det(upcast(a)), a.dtype)
 
 
+def _in_double(a: Array) -> Array:
+    return a.astype(np.complex128 if a.dtype.kind == "c" else np.float64)
+
+
 def _decompose(a: Array) -> tuple[Array, Array, Array, Array]:
-    """Return u, s, vt and `det(u @ vt)`, which is NaN for a matrix that is not finite."""
+    """Return conj(u), s, conj(vt) and `det(u @ vt)`, which is NaN if a matrix is not finite."""
     xp = array_module(a)
     a, is_finite = finite_matrices(a)
     u, s, vt = xp.linalg.svd(a)
-    return u, s, vt, xp.where(is_finite, xp.sign(xp.linalg.det(u @ vt))[..., None, None], np.nan)
+    sign = xp.linalg.det(u @ vt)[..., None, None]
+    return u.conj(), s, vt.conj(), xp.where(is_finite, sign / abs(sign), np.nan)
 
 
 def _products_of_the_others(s: Array) -> Array:
@@ -46,7 +51,7 @@ def cofactors(a: Array) -> Array:
     """The gradient of the determinant."""
     if a.size == 0:
         return a.copy()
-    wide = a.astype(np.float64)
+    wide = _in_double(a)
     if isinstance(a, np.ndarray):  # several times quicker, but only the CPU can see if it worked
         with (
             contextlib.suppress(np.linalg.LinAlgError, FloatingPointError),
@@ -65,11 +70,11 @@ def cofactor_change(a: Array, direction: Array) -> Array:
     if direction.size == 0:
         return direction.copy()
     xp = array_module(a)
-    u, s, vt, sign = _decompose(a.astype(np.float64))
+    u, s, vt, sign = _decompose(_in_double(a))
     is_diagonal = xp.eye(a.shape[-1], dtype=bool)
     without_two = _products_of_the_others(xp.where(is_diagonal, 1, s[..., None, :]))
     without_two = xp.where(is_diagonal, 0, without_two)
-    turned = vt @ direction.astype(np.float64).swapaxes(-1, -2) @ u
+    turned = vt @ _in_double(direction).swapaxes(-1, -2) @ u
     diagonal = without_two @ turned.diagonal(0, -2, -1)[..., None]
     change = xp.where(is_diagonal, diagonal, -without_two * turned)
     return (sign * u @ change @ vt).astype(a.dtype, copy=False)

@@ -50,7 +50,7 @@ def cholesky(a: Array) -> Array:
     with failing_with("cholesky: the matrix is not positive definite", a):
         factor = xp.linalg.cholesky(upcast(a))
     if xp is not np:  # a factorization that fails stops half way, at a pivot that is not positive
-        is_done = (factor.diagonal(0, -2, -1) > 0).all(-1)[..., None, None]
+        is_done = (factor.diagonal(0, -2, -1).real > 0).all(-1)[..., None, None]
         factor = xp.where(is_done, factor, factor.dtype.type(np.nan))
     return factor.astype(a.dtype, copy=False)
 
@@ -80,12 +80,12 @@ def solve(a: Array, b: Array, transposed: bool) -> Array:
 
 
 @kernel(PURE, "numpy cupy", may_raise=True)
-def solve_triangular(a: Array, b: Array, lower: bool, transposed: bool) -> Array:
+def solve_triangular(a: Array, b: Array, lower: bool, transposed: bool, unit: bool) -> Array:
     """Solve `a @ x = b`, or `a.T @ x = b`, reading only one triangle of `a`."""
     if transposed:
         a, lower = a.swapaxes(-1, -2), not lower
     with failing_with("solve_triangular: a matrix has a zero on its diagonal", a):
-        return _solve_stacks(functools.partial(_substitute, lower=lower), a, b)
+        return _solve_stacks(functools.partial(_substitute, lower=lower, unit=unit), a, b)
 
 
 def _solve_stacks(solver: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
@@ -105,15 +105,18 @@ def _solve_stacks(solver: Callable[[Array, Array], Array], a: Array, b: Array) -
     return x.astype(b.dtype, copy=False).reshape(b.shape).transpose(np.argsort(order).tolist())
 
 
-def _substitute(a: Array, b: Array, lower: bool) -> Array:
+def _substitute(a: Array, b: Array, lower: bool, unit: bool) -> Array:
     if not isinstance(a, np.ndarray):
         import cupyx.scipy.linalg
 
-        return cupyx.scipy.linalg.solve_triangular(a, b, lower=lower)
+        return cupyx.scipy.linalg.solve_triangular(a, b, lower=lower, unit_diagonal=unit)
     if a.ndim == 2:
         import scipy.linalg
 
-        return scipy.linalg.solve_triangular(a, b, lower=lower, check_finite=False)
+        return scipy.linalg.solve_triangular(a, b, lower=lower, unit_diagonal=unit, check_finite=False)
     # SciPy would loop in Python. On an upper triangle, NumPy's general solver only substitutes.
     flip = slice(None, None, -1 if lower else 1)
-    return np.linalg.solve(np.triu(a[:, flip, flip]), b[:, flip])[:, flip]
+    upper = np.triu(a[:, flip, flip], int(unit))
+    if unit:
+        upper += np.eye(a.shape[-1], dtype=a.dtype)
+    return np.linalg.solve(upper, b[:, flip])[:, flip]
