@@ -24,6 +24,7 @@ _CONSTANTS = {
     "CUBLAS_FILL_MODE_UPPER": 1,
     "CUBLAS_SIDE_LEFT": 0,
     "CUBLAS_DIAG_NON_UNIT": 0,
+    "CUBLAS_DIAG_UNIT": 1,
 }
 
 
@@ -103,22 +104,22 @@ def _workspace_size(*_):
     return 1
 
 
-def _in_both_precisions(**routines):
+def _in_each_dtype(**routines):
     return {
         prefix + name: functools.update_wrapper(functools.partial(routine, kind), routine)
         for name, routine in routines.items()
-        for prefix, kind in (("s", FLOAT32), ("d", FLOAT64))
+        for prefix, kind in (("s", FLOAT32), ("d", FLOAT64), ("c", np.dtype("F")), ("z", np.dtype("D")))
     }
 
 
-CUBLAS = _CONSTANTS | _in_both_precisions(
+CUBLAS = _CONSTANTS | _in_each_dtype(
     getrfBatched=_getrf_batched,
     getrsBatched=_getrs_batched,
     getriBatched=_getri_batched,
     trsm=_trsm,
     trsmBatched=_trsm_batched,
 )
-CUSOLVER = _in_both_precisions(
+CUSOLVER = _in_each_dtype(
     getrf=_getrf,
     getrs=_getrs,
     potrf=_potrf,

@@ -51,14 +51,6 @@ def hermitian_part(a: Variable) -> Variable:
     return (a + adjoint(a)) * 0.5
 
 
-def symmetric_part(a: Variable) -> Variable:
-    return (a + transposed(a)) * 0.5
-
-
-def skew_part(a: Variable) -> Variable:
-    return (a - transposed(a)) * 0.5
-
-
 def inner_product(a: Variable, b: Variable) -> Variable:
     """The sum of `a * b` over each matrix."""
     return Sum((a.ndim - 2, a.ndim - 1), keepdims=False).of(a * b)

@@ -12,6 +12,7 @@ from chainer_lite.scipy.linalg import (
     spectra,
     structured,
     systems,
+    tridiagonal,
 )
 
 __getattr__, __dir__ = _mirror(globals())

@@ -1,4 +1,4 @@
-"""`scipy.linalg`, and those of NumPy's functions whose dtypes or shapes depend on the numbers."""
+"""`scipy.linalg`, and those calls of `numpy.linalg` that are complex or need the CPU."""
 
 import numpy as np
 
@@ -29,22 +29,21 @@ _CALLS = """
     solve_sylvester(R, a[:, :2], c[:, :2]); solve_sylvester(M * twist, P, R)
     solve_continuous_lyapunov(R, M); solve_discrete_lyapunov(R * twist / 5, M)
     solve_discrete_lyapunov(R * twist / 5, M, "bilinear")
-    expm(Ms / 3); expm(R * twist / 2); sqrtm(R); sqrtm(P * twist); logm(P); logm(R * twist)
+    expm(Ms / 3); expm(R * twist / 2); sqrtm(R); sqrtm(P * twist); logm(P * twist.real); logm(R * twist)
     block_diag(a, s, [[1.5], [2]], u); toeplitz(u * twist[0]); toeplitz(u, w); hankel(u)
-    hankel(w, u); circulant(w); norm(a, 1); svd(a, False); svdvals(c)
-    eigh(M); eigh(M, P, lower=False); eigh(M, P, type=3, subset_by_index=[1, 2])
+    hankel(w, u); circulant(w); norm(a); svd(a, False); svdvals(c)
+    eigh(M)[1] ** 2; eigh(M, P, lower=False); eigh(M, P, type=3, subset_by_index=[1, 2])
     eigvalsh(M * twist, P * twist, type=2); pinv(c * twist[:, :1], return_rank=True)
 """
-_SIZED_BY_DATA = """
+_BY_FULL_NAME = """
     sp.linalg.eig(P); sp.linalg.eigvals(R); sp.linalg.lstsq(c.T, w)
+    sp.linalg.eigh_tridiagonal(w, u)[1] ** 2; sp.linalg.eigvalsh_tridiagonal(w, u, "i", [1, 2])
     np.linalg.eig(R); np.linalg.eig(Ps * twist); np.linalg.eigvals(Ms)
     np.linalg.lstsq(c.T * twist[0], t[0].T); np.linalg.lstsq(c, u)
     np.linalg.lstsq(np.outer(w, u), line[:4], 1e-3)[:3]
-"""
-_COMPLEX = """
     np.linalg.slogdet(Ms * twist); np.linalg.matrix_power(M * twist, -2)
     np.linalg.solve(Ms * twist, u); np.linalg.cholesky(Ps * twist, upper=True)
 """
 
 ROWS = [row._replace(call=f"sp.linalg.{row.call}") for row in rows(_CALLS)]
-ROWS += rows(_SIZED_BY_DATA) + rows(_COMPLEX)
+ROWS += rows(_BY_FULL_NAME)
