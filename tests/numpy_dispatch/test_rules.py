@@ -23,7 +23,7 @@ def x():
     [
         ("np.fft.fft(x)", "numpy.fft.fft"),
         ("np.unique(x)", "numpy.unique"),
-        ("np.linalg.eig(x)", "numpy.linalg.eig"),
+        ("np.poly(x)", "numpy.poly"),
         ("np.nextafter(x, 1)", "numpy.nextafter"),
         ("np.add.at(x, [0], 1)", "numpy.add.at"),
         ("np.subtract.reduce(x)", "numpy.subtract.reduce"),
