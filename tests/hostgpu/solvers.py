@@ -108,7 +108,12 @@ def _in_each_dtype(**routines):
     return {
         prefix + name: functools.update_wrapper(functools.partial(routine, kind), routine)
         for name, routine in routines.items()
-        for prefix, kind in (("s", FLOAT32), ("d", FLOAT64), ("c", np.dtype("F")), ("z", np.dtype("D")))
+        for prefix, kind in (
+            ("s", FLOAT32),
+            ("d", FLOAT64),
+            ("c", np.dtype("F")),
+            ("z", np.dtype("D")),
+        )
     }
 
 

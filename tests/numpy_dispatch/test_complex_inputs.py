@@ -14,7 +14,7 @@ from tests.numpy_dispatch.test_like_numpy import evaluate, inputs_of, parts
 # The other calls of `common` and `complex_numbers` must work.
 MAY_BE_REFUSED = re.compile(
     r"max|min|ptp|clip|quantile|percentile|interp|logaddexp|fabs|cbrt|arctan2|hypot|copysign|floor"
-    r"|remainder|fmod|divmod|%|//|special\.|linalg\."
+    r"|remainder|fmod|divmod|%|//|special\."
 )
 STEP = 1e-6
 

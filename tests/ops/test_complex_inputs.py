@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pytest
 
 import chainer_lite
 from chainer_lite import Variable
@@ -19,10 +20,13 @@ _NAMES = """absolute add arccos arcsin arctan arctanh argmax argmin as_strided a
     operator.sub operator.truediv pad pad_sequence permutate prod repeat reshape roll rollaxis rsqrt
     scatter_add select_item separate sin sinh sort space2depth split_axis sqrt square squeeze stack
     sum sum_to swapaxes take_along_axis tan tanh tensordot tile transpose transpose_sequence tril
-    triu vstack where"""
+    triu vstack where
+    batch_det batch_inv det inv qr slogdet solve"""
 TAKE_COMPLEX = set(_NAMES.split())
 # These rows cast their inputs to a real dtype, which warns as it does in NumPy.
 CASTING = ("cast", "gumbel_softmax")
+# A column that completes a complex basis has an arbitrary phase, so its derivative is refused.
+WITH_A_FREE_PHASE = ("qr-complete",)
 STEP = 1e-6
 
 
@@ -92,6 +96,9 @@ def test_it_is_right_or_refused(sample):
             continue
         if sample.name not in TAKE_COMPLEX and is_unused(sample, reals, chosen):
             continue
-        if sample.differentiable:
+        if sample.id in WITH_A_FREE_PHASE:
+            with pytest.raises(np.linalg.LinAlgError, match="complete the basis"):
+                check_gradient(sample, arrays, random)
+        elif sample.differentiable:
             check_gradient(sample, arrays, random)
         assert sample.name in TAKE_COMPLEX

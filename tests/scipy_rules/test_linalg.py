@@ -148,6 +148,7 @@ def test_eig_refuses_a_repeated_eigenvalue(a):
             transform(a)
 
 
+@pytest.mark.filterwarnings("ignore:compile. .* runs eagerly")
 @pytest.mark.parametrize("f", [np.linalg.eigvals, linalg.sqrtm])
 def test_a_compiled_gradient_follows_a_result_that_turns_complex(f):
     gradient = grad(lambda a: np.sum(abs(f(a)) ** 3))
@@ -266,6 +267,11 @@ def test_numbers_that_are_not_finite_raise_in_a_replay_too(f):
 def test_what_has_no_rule_is_refused_by_name(f, name):
     with pytest.raises(TypeError, match=name):
         vjp(f, P)
+
+
+def test_qr_refuses_columns_that_are_dependent_but_for_rounding():
+    with pytest.raises(LinAlgError, match="linearly dependent"):
+        grad(lambda a: linalg.qr(a, mode="economic")[0].sum())(np.outer(A[0], [1, 0.3]))
 
 
 def test_no_argument_is_overwritten():

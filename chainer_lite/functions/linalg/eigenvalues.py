@@ -15,14 +15,12 @@ from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import epsilon, working_dtype
 from chainer_lite.functions.array.selecting import diagonal
+from chainer_lite.functions.linalg.matrices import adjoint, hermitian_part, stack_input
 from chainer_lite.functions.linalg.spectra import (
     Slopes,
     Spectral,
     Turns,
     ValueGradient,
-    adjoint,
-    hermitian_part,
-    matrices_input,
     narrowed,
     skew_hermitian_part,
 )
@@ -107,7 +105,7 @@ def eigh(a: Operand, UPLO: str = "L") -> EighResult:
     vectors, such as one of `v @ diag(f(w)) @ v.T`, has one. Any other derivative raises
     `numpy.linalg.LinAlgError`, or on a GPU outside debug mode gives NaN.
     """
-    a = matrices_input("eigh", a, square=True)
+    a = stack_input("eigh", a, square=True)
     check_choice("eigh", "UPLO", UPLO.upper() if isinstance(UPLO, str) else UPLO, "L", "U")
     lower = UPLO.upper() == "L"
     whole = Mirror(lower).of(cast(a, working_dtype(a.dtype)))

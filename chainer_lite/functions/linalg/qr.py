@@ -17,9 +17,9 @@ from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.linalg.factorization import Factorization, without_spare_columns
 from chainer_lite.functions.linalg.linear_algebra import mirrored, solve_triangular
 from chainer_lite.functions.linalg.matrices import (
+    adjoint,
     apply_to_stack,
     stack_input,
-    adjoint,
 )
 from chainer_lite.kernels.linalg import decompositions, degeneracy
 

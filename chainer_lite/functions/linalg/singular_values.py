@@ -19,15 +19,12 @@ from chainer_lite.functions.array.ordering import TakeAlongAxis, topk
 from chainer_lite.functions.array.selecting import diagonal
 from chainer_lite.functions.linalg.eigenvalues import eigh
 from chainer_lite.functions.linalg.factorization import without_spare_columns
-from chainer_lite.functions.linalg.matrices import transposed
+from chainer_lite.functions.linalg.matrices import adjoint, hermitian_part, stack_input, transposed
 from chainer_lite.functions.linalg.spectra import (
     Slopes,
     Spectral,
     Turns,
     ValueGradient,
-    adjoint,
-    hermitian_part,
-    matrices_input,
     narrowed,
     skew_hermitian_part,
 )
@@ -178,7 +175,7 @@ def svd(
     Signs, phases, and derivatives where values repeat or are 0, are as for `eigh`. The vectors that
     complete a square count as repeating, but the space that they span has all derivatives.
     """
-    a = matrices_input("svd", a, square=hermitian)
+    a = stack_input("svd", a, square=hermitian)
     if hermitian:
         result = _from_eigenvalues(a)
     elif compute_uv or config.enable_backprop:

@@ -57,7 +57,12 @@ class Slogdet(MatrixOp):
         return kernels.slogdet(a)
 
     def vjp(
-        self, wanted: Wanted, g_sign: Variable | None, gy: Variable | None, a: Variable, sign: Variable
+        self,
+        wanted: Wanted,
+        g_sign: Variable | None,
+        gy: Variable | None,
+        a: Variable,
+        sign: Variable,
     ) -> Gradients:
         g_log = None if gy is None else _unless_singular(cast(gy, a.dtype)[..., None, None], sign)
         if g_sign is not None and is_complex(a.dtype):  # the sign turns with Im(log(det(a)))

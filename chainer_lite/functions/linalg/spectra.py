@@ -16,10 +16,8 @@ import numpy as np
 from chainer_lite.autograd.backprop import grad
 from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.batching.rules import as_a_stack
-from chainer_lite.autograd.checks import inexact_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.engine import BackwardPass
-from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.function_node import FunctionNode, RuleResult
 from chainer_lite.autograd.graph import ancestors, between, outputs_of
 from chainer_lite.autograd.linear import zeros_like
@@ -27,7 +25,7 @@ from chainer_lite.autograd.modes import keeping_graph
 from chainer_lite.autograd.op import BatchAxes, Inputs, Op, Tangents
 from chainer_lite.autograd.ops.arithmetic import sum_of
 from chainer_lite.autograd.ops.averaging import Sum
-from chainer_lite.autograd.ops.complex_parts import conj, imag
+from chainer_lite.autograd.ops.complex_parts import imag
 from chainer_lite.autograd.ops.joining import Separate, Stack
 from chainer_lite.autograd.ops.shaping import cast, spread_to
 from chainer_lite.autograd.probing import (
@@ -38,7 +36,7 @@ from chainer_lite.autograd.probing import (
     for_this_pass,
     numbers_of,
 )
-from chainer_lite.autograd.variable import Operand, Variable, as_variable
+from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.dtypes import is_complex
 from chainer_lite.backends.tracers import is_tracing
@@ -46,30 +44,14 @@ from chainer_lite.configuration import config
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.array.selecting import diagonal
 from chainer_lite.functions.linalg.factorization import Factorization
-from chainer_lite.functions.linalg.matrices import transposed
+from chainer_lite.functions.linalg.matrices import adjoint
 from chainer_lite.kernels.common.singularities import irregular
 from chainer_lite.kernels.linalg import ties
-
-
-def matrices_input(op: str, value: Operand, square: bool) -> Variable:
-    a = inexact_input(op, "a", value)
-    if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
-        layout = "(..., n, n)" if square else "(..., m, n)"
-        raise InvalidType(f"{op}: a must have shape {layout}, but has shape {a.shape}.")
-    return a
 
 
 def narrowed(results: Sequence[Variable], a: Variable) -> list[Variable]:
     """Results in the working dtype, brought back to that of a 16-bit matrix."""
     return [y if is_complex(a.dtype) else cast(y, a.dtype) for y in results]
-
-
-def adjoint(a: Variable) -> Variable:
-    return conj(transposed(a))
-
-
-def hermitian_part(a: Variable) -> Variable:
-    return (a + adjoint(a)) * 0.5
 
 
 def skew_hermitian_part(a: Variable) -> Variable:

@@ -13,15 +13,15 @@ from chainer_lite.autograd.ops.shaping import broadcast_to, reshape
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.dtypes import epsilon
 from chainer_lite.functions.array.axes import moveaxis
+from chainer_lite.functions.linalg.determinant import Det
 from chainer_lite.functions.linalg.eigenpairs import EigResult, eig
 from chainer_lite.functions.linalg.least_squares import least_squares, pseudoinverse
-from chainer_lite.kernels.linalg import least_squares as least_squares_kernels
-from chainer_lite.functions.linalg.determinant import Det
 from chainer_lite.functions.linalg.linear_algebra import Inv, cholesky_of_triangle, mirrored
 from chainer_lite.functions.linalg.qr import qr
 from chainer_lite.functions.linalg.solving import slogdet, solve
 from chainer_lite.functions.numpy_adapters.operands import together
 from chainer_lite.functions.operands import apply_widely
+from chainer_lite.kernels.linalg import least_squares as least_squares_kernels
 
 # These have NumPy's parameters already.
 for _function in (qr, slogdet):

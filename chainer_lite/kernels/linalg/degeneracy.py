@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module
-from chainer_lite.backends.dtypes import DType
+from chainer_lite.backends.dtypes import DType, epsilon
 from chainer_lite.kernels.common.checks import may_read
 from chainer_lite.kernels.registry import PURE, kernel
 
@@ -44,7 +44,8 @@ def spare_weights(op: str, overlap: Array, gradient: Array, precision: float) ->
 @kernel(PURE, "numpy cupy", may_raise=True)
 def rank_weights(r: Array) -> Array:
     """1 for each triangular matrix, if it has an inverse."""
-    is_singular = (r.diagonal(0, -2, -1) == 0).any(-1)[..., None, None]
+    rounding = 4 * epsilon(r.dtype) * abs(r).max(-2)  # of each column, whose scale is its own
+    is_singular = (abs(r.diagonal(0, -2, -1)) <= rounding).any(-1)[..., None, None]
     message = "qr: there is no derivative, since the leading columns of a are linearly dependent."
     return refuse(is_singular, message, ~is_singular, r.dtype)
 

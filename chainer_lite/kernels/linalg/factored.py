@@ -63,7 +63,7 @@ def solve_by_cholesky(b: Array, transposed: bool, lower: Array) -> Array:
 @kernel(PURE, "numpy", may_raise=True)
 def lu_factor(a: Array) -> tuple[Array, Array]:
     factor = functools.partial(scipy.linalg.lu_factor, check_finite=False)
-    return for_each_matrix("lu_factor", factor, a)  # type: ignore[no-any-return]
+    return for_each_matrix("lu_factor", factor, a)
 
 
 @kernel(PURE, "numpy cupy", may_raise=True)
@@ -89,7 +89,7 @@ def band_lu(ab: Array, below: int, above: int) -> tuple[Array, Array]:
             raise np.linalg.LinAlgError("solve_banded: a matrix is singular.")
         return lu, pivots[:, None]
 
-    return for_each_matrix("solve_banded", factor, ab)  # type: ignore[no-any-return]
+    return for_each_matrix("solve_banded", factor, ab)
 
 
 @kernel(PURE, "numpy")

@@ -33,7 +33,7 @@ def eigh(
             chosen *= np.sign(overlaps) + (overlaps == 0)
         return w, v
 
-    return for_each_matrix("eigh", decompose, a)  # type: ignore[no-any-return]
+    return for_each_matrix("eigh", decompose, a)
 
 
 @kernel(PURE, "numpy", may_raise=True, sized_by_data="always")
@@ -44,7 +44,7 @@ def eigh_tridiagonal(d: Array, e: Array, options: tuple[Any, ...]) -> tuple[Arra
         return scipy.linalg.eigh_tridiagonal(d[0], e[0], False, *options)
 
     rows = d[..., None, :], e[..., None, :]
-    return for_each_matrix("eigh_tridiagonal", decompose, *rows)  # type: ignore[no-any-return]
+    return for_each_matrix("eigh_tridiagonal", decompose, *rows)
 
 
 @kernel(PURE, "numpy", may_raise=True)

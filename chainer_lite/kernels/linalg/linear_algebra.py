@@ -113,7 +113,9 @@ def _substitute(a: Array, b: Array, lower: bool, unit: bool) -> Array:
     if a.ndim == 2:
         import scipy.linalg
 
-        return scipy.linalg.solve_triangular(a, b, lower=lower, unit_diagonal=unit, check_finite=False)
+        return scipy.linalg.solve_triangular(
+            a, b, lower=lower, unit_diagonal=unit, check_finite=False
+        )
     # SciPy would loop in Python. On an upper triangle, NumPy's general solver only substitutes.
     flip = slice(None, None, -1 if lower else 1)
     upper = np.triu(a[:, flip, flip], int(unit))

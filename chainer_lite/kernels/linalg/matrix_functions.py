@@ -17,7 +17,7 @@ from chainer_lite.kernels.registry import PURE, kernel
 @kernel(PURE, "numpy", may_raise=True)
 def schur(op: str, a: Array) -> tuple[Array, Array]:
     """`(t, z)` for which a is `z @ t @ z.T.conj()`. A real t may have blocks of two rows."""
-    return for_each_matrix(op, scipy.linalg.schur, a)  # type: ignore[no-any-return]
+    return for_each_matrix(op, scipy.linalg.schur, a)
 
 
 def _triangular_sylvester(problem: str, r: Array, s: Array, q: Array, how: str = "N") -> Array:

@@ -68,8 +68,10 @@ def _check_fit(op: str, a: Variable, b: Variable, q: Variable) -> None:
 
 @implements(scipy.linalg.solve_sylvester)
 def _solve_sylvester(a: Any, b: Any, q: Any) -> Variable:
-    op = "solve_sylvester"
-    a, b, q = operands(op, False, a, b, q)
+    return _sylvester("solve_sylvester", *operands("solve_sylvester", False, a, b, q))
+
+
+def _sylvester(op: str, a: Variable, b: Variable, q: Variable) -> Variable:
     _check_fit(op, a, b, q)
     if not q.size:
         return q.copy()
@@ -105,7 +107,9 @@ def _solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Varia
     if method == "direct":
         kronecker = a[..., :, None, :, None] * conj(a)[..., None, :, None, :]
         kronecker = kronecker.reshape(*a.shape[:-2], n * n, n * n)
-        x = Solve(False).of(identity_like(kronecker) - kronecker, q.reshape(*q.shape[:-2], -1, 1))
+        x: Variable = Solve(False).of(
+            identity_like(kronecker) - kronecker, q.reshape(*q.shape[:-2], -1, 1)
+        )
         return x.reshape(*x.shape[:-2], n, n)
     if method != "bilinear":
         raise ValueError(f"{op}: method must be 'direct' or 'bilinear', but is {method!r}.")

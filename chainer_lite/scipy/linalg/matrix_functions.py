@@ -16,7 +16,7 @@ from chainer_lite.autograd.op import Gradients, Tangents, Wanted
 from chainer_lite.autograd.ops.arithmetic import sum_of
 from chainer_lite.autograd.ops.joining import zeros
 from chainer_lite.autograd.ops.shaping import cast
-from chainer_lite.autograd.variable import Variable
+from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.linalg.matrices import MatrixOp, projected
@@ -99,7 +99,8 @@ def _second_change(a: Variable, first: Variable, second: Variable) -> Variable:
 
     e is scaled to about 1. A large one would bring squarings that round a away.
     """
-    (scale,), n, zero = constants(kernels.power_of_two_near, first), a.shape[-1], zeros(a.shape, a)
+    (scale,), n = constants(kernels.power_of_two_near, first), a.shape[-1]
+    zero = as_variable(zeros(a.shape, a))
 
     def blocks(diagonal: Variable, corner: Variable) -> Variable:
         return concat((concat((diagonal, corner), -1), concat((zero, diagonal), -1)), -2)
@@ -121,7 +122,9 @@ class LogmChange(MatrixOp):
 
     def jvp(self, tangents: Tangents, x: Variable, y: Variable) -> RuleResult:
         tx, te = tangents
-        return LogmChange().of(x, te if tx is None else sum_of(te, -_second_change(x, y, tx)))
+        if tx is not None:
+            te = sum_of(te, -_second_change(x, y, tx))
+        return LogmChange().of(x, te)
 
 
 def _applied(op: str, function: MatrixFunction, a: Any, check_finite: bool) -> Variable:

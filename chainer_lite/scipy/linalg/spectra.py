@@ -72,7 +72,9 @@ def _eigh(
         factor, driver = Cholesky().of(others[0]), _STANDARD_DRIVERS[driver]
         a = _standard_form(a, factor, type)
     signed = None if eigvals_only else subset
-    w, v = EighByDriver(precision=epsilon(a.dtype), lower=lower, driver=driver, subset=signed).apply((a,))
+    w, v = EighByDriver(
+        precision=epsilon(a.dtype), lower=lower, driver=driver, subset=signed
+    ).apply((a,))
     if subset is not None:
         w, v = (x[..., subset[0] : subset[1] + 1] for x in (w, v))
     if eigvals_only:

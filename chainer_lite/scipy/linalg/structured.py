@@ -60,4 +60,4 @@ def _hankel(c: Any, r: Any = None) -> Variable:
 @implements(scipy.linalg.circulant)
 def _circulant(c: Any) -> Variable:
     (c,) = _vectors("circulant", c)
-    return c[np.arange(len(c))[:, None] - np.arange(len(c))]
+    return _windows(concat((c[1:], c), 0), len(c), len(c))[:, ::-1]
