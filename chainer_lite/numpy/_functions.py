@@ -23,12 +23,17 @@ _DUCK_TYPED = ("numpy.polynomial", "numpy.testing")
 def mirrored(function: AnyFunction) -> Any:
     """The function, which also finds traced values in lists, and gives them to its adapter."""
     module = str(getattr(function, "__module__", ""))
-    if module.startswith(_DUCK_TYPED) or function in (np.isscalar, np.iterable):
+    if module.startswith(_DUCK_TYPED) or function is np.isscalar or function is np.iterable:
         return functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+
+    # `compile` cannot tell that the compiled functions of `scipy.fft` will not be called.
+    on_variables = dispatch.bound_to(function) if module.startswith("scipy.fft") else None
 
     @functools.wraps(function, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
         if has_variables(args, kwargs):
+            if on_variables is not None:
+                return on_variables(args, kwargs)
             return dispatch.call(function, args, kwargs)
         return adopted(function(*args, **kwargs), args, kwargs)
 

@@ -147,7 +147,8 @@ def replace_whole_routines(cupy):
     cusolver = sys.modules["cupyx.cusolver"] = types.ModuleType("cupyx.cusolver")
     cusolver.check_availability = lambda name: "s" + name in CUSOLVER
 
-    for module, names in {"linalg": ("eigh", "qr", "svd"), "fft": ("fft", "ifft")}.items():
+    transforms = ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
+    for module, names in {"linalg": ("eigh", "qr", "svd"), "fft": transforms}.items():
         for name in names:
             routine = getattr(getattr(np, module), name)
             setattr(getattr(cupy, module), name, functools.partial(by_numpy, routine))

@@ -21,7 +21,7 @@ def x():
 @pytest.mark.parametrize(
     ("call", "name"),
     [
-        ("np.fft.fft(x)", "numpy.fft.fft"),
+        ("np.histogram(x)", "numpy.histogram"),
         ("np.unique(x)", "numpy.unique"),
         ("np.poly(x)", "numpy.poly"),
         ("np.nextafter(x, 1)", "numpy.nextafter"),

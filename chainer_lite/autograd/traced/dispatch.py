@@ -55,6 +55,11 @@ def call(function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) 
     return compute(function, args, kwargs)
 
 
+def bound_to(function: AnyFunction) -> Callable[[Sequence[Any], Mapping[str, Any]], Any]:
+    """`call` for one function, which the code that `compile` watches then need not pass on."""
+    return lambda args, kwargs: call(function, args, kwargs)
+
+
 def _blank(value: Any) -> Any:
     """An array of the same shape and dtype, with no memory."""
     if not isinstance(value, Variable):

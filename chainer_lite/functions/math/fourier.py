@@ -12,7 +12,7 @@ from chainer_lite.autograd.op import Gradients, Wanted
 from chainer_lite.autograd.ops.joining import zeros_for_missing
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
-from chainer_lite.kernels.linalg import fourier
+from chainer_lite.kernels.signal import fourier
 
 
 class FFT(LinearOp):
@@ -23,7 +23,7 @@ class FFT(LinearOp):
     batch = as_a_stack
 
     def compute(self, real: Array, imag: Array) -> tuple[Array, Array]:
-        return fourier.transform(real, imag, self.inverse, self.divided)
+        return fourier.transform_parts(real, imag, self.inverse, self.divided)
 
     def vjp(self, wanted: Wanted, *gys: Operand) -> Gradients:
         return FFT(not self.inverse, self.divided).all_of(*zeros_for_missing(gys))

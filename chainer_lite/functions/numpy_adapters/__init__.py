@@ -3,6 +3,7 @@
 from chainer_lite.functions.numpy_adapters import (
     calculus,
     complex_numbers,
+    fourier,
     joining,
     linalg,
     no_gradient,

@@ -1,0 +1,1 @@
+"""Kernels of Fourier transforms, convolutions of whole signals, and filters."""
