@@ -1,6 +1,7 @@
 """LAPACK stand-ins for the factorizations and solvers of cuBLAS and cuSOLVER, and for cuFFT."""
 
 import functools
+import importlib
 import sys
 import types
 
@@ -146,6 +147,14 @@ def replace_whole_routines(cupy):
     # The Cholesky factors of a stack need only this from it.
     cusolver = sys.modules["cupyx.cusolver"] = types.ModuleType("cupyx.cusolver")
     cusolver.check_availability = lambda name: "s" + name in CUSOLVER
+
+    def by_scipy(name, a, b, *options):
+        routine = getattr(importlib.import_module("scipy.signal"), name)
+        return cupy.asarray(routine(a.get(), b.get(), *options))
+
+    signal = sys.modules["cupyx.scipy.signal"] = types.ModuleType("cupyx.scipy.signal")
+    for name in ("convolve", "convolve2d", "fftconvolve", "oaconvolve"):
+        setattr(signal, name, functools.partial(by_scipy, name))
 
     transforms = ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
     for module, names in {"linalg": ("eigh", "qr", "svd"), "fft": transforms}.items():

@@ -1,0 +1,6 @@
+"""`scipy.signal` with derivatives: convolutions, correlations and `lfilter`."""
+
+from chainer_lite.numpy._modules import mirror as _mirror
+from chainer_lite.scipy.signal import convolutions, filters
+
+__getattr__, __dir__ = _mirror(globals())
