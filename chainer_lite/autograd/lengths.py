@@ -81,16 +81,28 @@ class Length(Op):
         curvatures = for_this_pass(_Curvatures)
         if curvatures is None or (found := curvatures.of(self, gy)) is None:
             return gradients
-        curvature, is_too_high = found
-        displacements = self.displacements(*self.get_retained_inputs())
         for index in wanted:
-            r, shape = displacements[index], self.inputs[index].shape
-            r = spread_to(r, np.broadcast_shapes(r.shape, gy.shape))
-            term = _VanishingProduct().of(spread_to(curvature, r.shape), r)
-            if is_too_high is not None:
-                term = RefuseDerivative(RuntimeError, _TOO_HIGH).of(term, r, is_too_high)
-            gradients[index] += term if term.shape == shape else SumTo(shape).of(term)
+            gradients[index] += self.curvature_term(index, *found)
         return gradients
+
+    def speeds(self, moves: Sequence[Variable]) -> Variable:
+        """How fast the lengths would grow from 0, if the inputs had these tangents."""
+        return self.fresh().of(*moves)
+
+    def curvature_term(
+        self, index: int, curvature: Variable, is_too_high: Variable | None
+    ) -> Variable:
+        """The gradient by one input of half the squared lengths, weighted by their curvatures."""
+        r, shape = self.displacements(*self.get_retained_inputs())[index], self.inputs[index].shape
+        r = spread_to(r, np.broadcast_shapes(r.shape, curvature.shape))
+        term = _VanishingProduct().of(spread_to(curvature, r.shape), r)
+        if is_too_high is not None:
+            term = refusing_derivative(term, r, is_too_high)
+        return term if term.shape == shape else SumTo(shape).of(term)
+
+
+def refusing_derivative(term: Variable, r: Variable, is_too_high: Variable) -> Variable:
+    return RefuseDerivative(RuntimeError, _TOO_HIGH).of(term, r, is_too_high)
 
 
 class Absolute(Length, Elementwise):
@@ -166,7 +178,7 @@ class _Direction(Probe):
             pairs = zip(tangents, length.inputs, strict=True)
             moves = [zeros_like(x, self._device) if t is None else t for t, x in pairs]
             with no_backprop_mode():
-                operands = length.zero_pattern(), length.fresh().of(*moves)
+                operands = length.zero_pattern(), length.speeds(moves)
             speed = without_gradient(singularities.speeds_at_zero, *operands, lift=stackwise)
             self._speeds[length] = as_variable(speed)
 
