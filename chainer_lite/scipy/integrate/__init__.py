@@ -1,0 +1,12 @@
+"""`scipy.integrate`, in which initial value problems and integrals have derivatives.
+
+They are differentiated by the start, the times or limits, `args`, and all that the function closes
+over. A derivative is that of the exact solution, to about the tolerance that was asked for.
+"""
+
+from chainer_lite.numpy._modules import mirror as _mirror
+from chainer_lite.scipy.integrate import _samples
+from chainer_lite.scipy.integrate._initial_values import odeint, solve_ivp
+from chainer_lite.scipy.integrate._quadrature import quad
+
+__getattr__, __dir__ = _mirror(globals())

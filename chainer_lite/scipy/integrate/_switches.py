@@ -1,0 +1,114 @@
+"""Finding where an integrand branches on a traced value, and whether it jumps there.
+
+The time of such a switch moves with the parameters. If the integrand jumps, that adds a term to the
+derivative which no branch's own derivative holds. A kink does the same to the second derivative.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.autograd.function_node import FunctionNode
+from chainer_lite.autograd.lengths import Absolute
+from chainer_lite.autograd.modes import Apply, Mode, Variables, with_transforms
+from chainer_lite.autograd.ops.arithmetic import Floor, FloorDiv
+from chainer_lite.configuration import current_settings
+from chainer_lite.functions.activation import pointwise, rectifiers
+from chainer_lite.functions.math import arithmetic, bounds, extremes, rounding
+from chainer_lite.functions.numpy_adapters import formulas
+from chainer_lite.scipy._callbacks.jets import Jet
+from chainer_lite.scipy._callbacks.solutions import no_derivative
+from chainer_lite.scipy._callbacks.vectors import Numbers
+from chainer_lite.support.pytree import leaves
+
+_Pieces = dict[tuple[type, ...], Callable[..., Any]]  # of an op's output and inputs: which piece?
+
+_JUMPS: _Pieces = {
+    (Floor, FloorDiv, rounding.Ceil, rounding.Fix, rounding.Sign): lambda y, *xs: y,
+    (arithmetic.Fmod, formulas.Remainder): lambda y, a, b: np.rint((a - y) / b),
+    (formulas.Copysign,): lambda y, a, b: np.signbit(b),
+}
+_KINKS: _Pieces = {
+    (Absolute, pointwise.ReLU, rectifiers.LeakyReLU, rectifiers.PReLU): lambda y, x, *_: x > 0,
+    (rectifiers.ELU, rectifiers.SELU): lambda y, x: x > 0,
+    (bounds.Maximum, bounds.Minimum, bounds.Clip): lambda y, x, *_: np.sign(y - x),
+    (rectifiers.ClippedReLU,): lambda y, x: np.sign(y - x),
+    (pointwise.HardSigmoid,): lambda y, x: (y == 0) | (y == 1),
+    (extremes.Max,): lambda y, x: np.isin(x, y),
+}
+_STEP_FUNCTIONS = (np.floor, np.ceil, np.trunc, np.rint, np.round, np.sign)
+_HALVINGS = 40
+
+
+class _Decisions(Mode):
+    """Notes, in order, each discrete value that is computed from a traced one."""
+
+    def __init__(self, pieces: _Pieces) -> None:
+        self._pieces, self.made = pieces, list[Any]()
+
+    def apply(self, proceed: Apply, node: FunctionNode, inputs: Variables) -> Variables:
+        outputs = proceed(node, inputs)
+        arrays = [x._array for x in (outputs[0], *inputs)]
+        if outputs[0].requires_grad and all(type(x) is np.ndarray for x in arrays):
+            kinds = self._pieces.items()
+            self.made += [piece(*arrays) for ops, piece in kinds if isinstance(node, ops)]
+        return outputs
+
+    def decides(self, function: Any, result: Any) -> None:
+        for y in map(np.array, leaves(result)):
+            if y.dtype.kind in "biu" or function in _STEP_FUNCTIONS:
+                self.made.append(y)
+
+
+def check_switches(
+    name: str, order: int, times: Sequence[float], jet_at: Callable[[float, int], Jet]
+) -> None:
+    """Raise unless the derivatives below `order` are continuous wherever a decision changes.
+
+    `jet_at(t, k)` evaluates the integrand along k directions, which are the same for each t.
+    """
+
+    def decisions(t: float) -> list[Any]:
+        mode = _Decisions(_JUMPS if order == 1 else _JUMPS | _KINKS)
+        with with_transforms((*current_settings()._transforms, mode)):
+            jet_at(t, 0)
+        return mode.made
+
+    for start, before, after, end in _switches(times, decisions):
+        values = np.array([jet_at(t, order - 1).values for t in (start, before, after, end)])
+        sizes = np.abs(values).max(0)
+        slack = 1e-6 * sizes + 1e-12 * sizes.max(-1, keepdims=True)
+        if (jumps := np.abs(values[2] - values[1]) > slack).any():
+            what = "jumps" if jumps[0].any() else f"is not smooth enough for order {order}"
+            raise no_derivative(
+                name,
+                f"the function {what} at {after:.6g}, where it branches on a traced value. Smooth "
+                "the switch, or end the integration there, as by an event, and start another",
+            )
+
+
+def _switches(
+    times: Sequence[float], decisions: Callable[[float], list[Any]]
+) -> Iterator[tuple[float, float, float, float]]:
+    """Two close times around each change, between the two given times that hold them."""
+    for (start, now), (end, last) in itertools.pairwise((t, decisions(t)) for t in times):
+        after = start
+        while not _agree(now, last):
+            before, after, following = after, end, last
+            for _ in range(_HALVINGS):
+                made = decisions(middle := (before + after) / 2)
+                if _agree(now, made):
+                    before, now = middle, max(now, made, key=len)
+                else:
+                    after, following = middle, made
+            yield start, before, after, end
+            now = following
+
+
+def _agree(first: list[Numbers], second: list[Numbers]) -> bool:
+    """A branch on the time alone may add decisions, and is no switch."""
+    return all(np.array_equal(a, b, True) for a, b in zip(first, second, strict=False))

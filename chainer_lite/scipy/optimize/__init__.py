@@ -1,0 +1,21 @@
+"""`scipy.optimize`, in which the root finders have derivatives.
+
+A root is differentiated by `args` and by all that the function closes over, and not by the
+starting guess or the bracket. The derivative raises unless the result is a simple root.
+"""
+
+from chainer_lite.numpy._modules import mirror as _mirror
+from chainer_lite.scipy.optimize.root_finders import (
+    bisect,
+    brenth,
+    brentq,
+    fixed_point,
+    fsolve,
+    newton,
+    ridder,
+    root,
+    root_scalar,
+    toms748,
+)
+
+__getattr__, __dir__ = _mirror(globals())
