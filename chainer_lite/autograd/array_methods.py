@@ -11,7 +11,7 @@ import numpy as np
 
 from chainer_lite.autograd.batched import BatchedValueError, is_batched
 from chainer_lite.autograd.constants import in_transform
-from chainer_lite.autograd.running import is_being_differentiated
+from chainer_lite.autograd.running import decided, is_being_differentiated
 from chainer_lite.backends.arrays import Array, Axes, is_array
 from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.configuration import config
@@ -198,10 +198,10 @@ class ArrayMethods:
         return complex(self._read("`complex`").item())
 
     def __bool__(self) -> bool:
-        return bool(self._read("`bool`"))
+        return decided(bool, (self,), bool(self._read("`bool`")))
 
     def __int__(self) -> int:
-        return int(self._read("`int`").item())
+        return decided(int, (self,), int(self._read("`int`").item()))
 
     def tolist(self) -> Any:
         """The elements as nested lists. Like `np.asarray`, it refuses to drop a gradient."""

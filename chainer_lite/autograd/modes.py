@@ -61,6 +61,9 @@ class Mode:
         """A node computes its inputs' gradients. Built-in ops come here only if `watches` asks."""
         return proceed(node, call)
 
+    def decides(self, function: Callable[..., Any], result: Any) -> None:
+        """A function with no derivative, such as a comparison, has read a value that has one."""
+
     def watches(self, node: FunctionNode) -> bool:
         """Tell whether `backward` must be called for this built-in op."""
         return self.watches_all

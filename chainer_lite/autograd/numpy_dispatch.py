@@ -19,6 +19,7 @@ import numpy as np
 from chainer_lite.autograd.batched import is_batched
 from chainer_lite.autograd.batching.numpy_rules import for_all_examples
 from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.running import decided
 from chainer_lite.autograd.traced.array import has_derivative, is_real_variable
 from chainer_lite.autograd.variable import Variable, as_array, as_variable
 from chainer_lite.backends.arrays import as_plain, force_array, is_array
@@ -145,7 +146,7 @@ def on_arrays(function: AnyFunction, /, *args: Any, **kwargs: Any) -> Any:
         return for_all_examples(on_arrays, function, args, kwargs)
     device = next(variables_in([args, *kwargs.values()])).device
     is_ufunc = isinstance(function, np.ufunc)
-    args = _arrays(args)
+    operands, args = args, _arrays(args)
     if is_ufunc:  # CuPy's take no lists
         args = tuple([device.send(np.asarray(x)) if type(x) in (list, tuple) else x for x in args])
     with device.create_context():
@@ -153,7 +154,7 @@ def on_arrays(function: AnyFunction, /, *args: Any, **kwargs: Any) -> Any:
         if active_tracers and is_tracing():
             result = numpy_calls.call(function, args, keywords)
         else:
-            result = function(*args, **keywords)
+            result = decided(function, variables_in(operands), function(*args, **keywords))
     if function in (np.where, np.select, np.pad) and is_array(result):
         fills = [kwargs.get(name) for name in ("default", "constant_values", "end_values")]
         _check_fills(result.dtype, fills if function is np.pad else [args[1:], fills])

@@ -21,6 +21,7 @@ from chainer_lite.autograd.gradient_forms import Gradient
 from chainer_lite.autograd.graph import ancestors
 from chainer_lite.autograd.lengths import Absolute
 from chainer_lite.autograd.ops import arithmetic, averaging, indexing, products, shaping
+from chainer_lite.autograd.running import decided
 from chainer_lite.autograd.variable import Operand, OperandOrNumber, Variable, as_array
 from chainer_lite.backends.arrays import Array, Axes, ShapeLike, as_plain
 from chainer_lite.backends.tracers import active_tracer, active_tracers, effect
@@ -157,7 +158,7 @@ class Operators(ArrayMethods):
             result = active_tracer().proxy(basic.compare(comparison, own, other))
         else:
             result = basic.compare(comparison, self._values, as_array(other))
-        return result
+        return decided(comparison, (self, other), result)
 
     def __lt__(self: Variable, other: OperandOrNumber) -> Array:
         return self._compared(operator.lt, other)

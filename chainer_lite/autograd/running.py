@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from threading import get_ident
-from typing import Any
+from typing import Any, TypeVar
 
 from chainer_lite.autograd.constants import in_transform
 from chainer_lite.autograd.errors import LostDerivative
 from chainer_lite.autograd.graph import ancestors
 from chainer_lite.autograd.variable_node import VariableNode
+from chainer_lite.configuration import current_settings
+
+_Result = TypeVar("_Result")
 
 # For each, its thread and the nodes that are known to depend on its arguments.
 _running: dict[object, tuple[int, Container[VariableNode]]] = {}
@@ -47,3 +50,12 @@ def leads_to_another_thread(nodes: Sequence[VariableNode]) -> bool:
 def is_being_differentiated(node: VariableNode) -> bool:
     """Tell whether a transform needs this value's derivative, or may."""
     return node.requires_grad and (in_transform() or leads_to_another_thread([node]))
+
+
+def decided(function: Callable[..., Any], operands: Iterable[Any], result: _Result) -> _Result:
+    """The result of a function with no derivative. The modes hear of it if an operand has one."""
+    modes = current_settings()._transforms
+    if modes and any(getattr(x, "requires_grad", False) for x in operands):
+        for mode in modes:
+            mode.decides(function, result)
+    return result

@@ -12,6 +12,7 @@ from chainer_lite.autograd.checks import kind_of, no_common_integer
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import cast, spread_to
+from chainer_lite.autograd.running import decided
 from chainer_lite.autograd.traced.array import TracedArray
 from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import Array, Shape, as_plain, force_array, is_array
@@ -141,7 +142,9 @@ def floor_divide(x: Variable, other: Any, is_reflected: bool) -> Variable:
     if _is_number(x, other) and not isinstance(other, Variable):
         other = basic.full((), other, x.dtype, x.device)
     operands = [as_variable(stop_gradient(z)) for z in (x, like(x, other))]
-    return FloorDiv().apply(operands[::-1] if is_reflected else operands)[0]
+    (y,) = FloorDiv().apply(operands[::-1] if is_reflected else operands)
+    decided(np.floor_divide, (x, other), y._array)
+    return y
 
 
 def sum_of(*terms: Variable | None, shape: Shape | None = None) -> Variable | None:

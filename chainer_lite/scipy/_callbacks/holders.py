@@ -51,7 +51,7 @@ class Holders:
 
     def leading_to(self, values: Iterable[Any]) -> set[int]:
         """The ids of the holders through which these values are reached."""
-        found, pending = set(), list(map(id, values))
+        found, pending = set[int](), list(map(id, values))
         while pending:
             new = set(self._parents.get(pending.pop(), ())) - found
             found |= new
@@ -156,7 +156,7 @@ def _slots_of(kind: type) -> list[str]:
 
 
 def _shell(value: Any, copy_of: Callable[[Any], Any]) -> Any:
-    kind = type(value)
+    kind: Any = type(value)
     if kind is FunctionType:
         cells = tuple(map(copy_of, value.__closure__ or ()))
         twin = FunctionType(value.__code__, dict(value.__globals__), value.__name__, None, cells)

@@ -115,4 +115,4 @@ class _Factors:
     def solve(self, b: Numbers, is_transposed: bool = False) -> Numbers:
         first, last = (self._columns, self._rows) if is_transposed else (self._rows, self._columns)
         x: Numbers = lapack.dgetrs(self._lu, self._pivots, b / first, trans=int(is_transposed))[0]
-        return x / last
+        return np.asarray(x / last)

@@ -4,7 +4,7 @@ They are differentiated by the start, the times or limits, `args`, and all that 
 over. A derivative is that of the exact solution, to about the tolerance that was asked for.
 """
 
-from chainer_lite.numpy._modules import mirror as _mirror
+from chainer_lite.scipy._callbacks.refusals import mirror_of_solvers as _mirror
 from chainer_lite.scipy.integrate import _samples
 from chainer_lite.scipy.integrate._initial_values import odeint, solve_ivp
 from chainer_lite.scipy.integrate._quadrature import quad

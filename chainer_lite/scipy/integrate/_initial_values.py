@@ -62,7 +62,9 @@ class _Solved:
 
     def event_times(self, index: int, times: Any, rows: Any) -> Variable:
         states = self.at(packed(times), rows)
-        moments = [self.flow.event_time(self._p, states[at], t, index) for at, t in enumerate(times)]
+        moments = [
+            self.flow.event_time(self._p, states[at], t, index) for at, t in enumerate(times)
+        ]
         return Stack(0).apply(moments)[0]
 
 
@@ -87,7 +89,9 @@ def solve_ivp(call: Call) -> Any:
         events = plain["events"]
         callbacks = {
             "fun": call.guarded(plain["fun"]),
-            "events": list(map(call.guarded, events)) if np.iterable(events) else call.guarded(events),
+            "events": list(map(call.guarded, events))
+            if np.iterable(events)
+            else call.guarded(events),
             **({"jac": call.guarded(plain["jac"])} if "jac" in plain else {}),
         }
         if closure is not None:
@@ -199,7 +203,8 @@ def odeint(call: Call) -> Any:
             t[0],
             t[-1],
             _start(plain["y0"]),
-            *[np.maximum(_or_default(plain[name]), 1e-100) for name in ("rtol", "atol")],
+            np.maximum(_or_default(plain["rtol"]), 1e-14),
+            _or_default(plain["atol"]),
             plain["hmax"],
             np.concatenate([recorder.times, critical]),
             recorder.last,

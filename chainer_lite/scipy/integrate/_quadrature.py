@@ -55,7 +55,9 @@ class _Integral(Solution):
         super().__init__(closure, x, value)
         self._samples, self._limits_vary = samples, limits_vary
         self._limits = self.x[-2:]
-        self._rtol = float(np.clip(options["epsrel"] or 1e-10, 1e-12, 1e-4))
+        self._rtol = float(
+            np.clip(options["epsrel"] or 1e-10, max(1e-12, 10 * closure.epsilon), 1e-4)
+        )
         # Where SciPy has looked closely, so that a narrow peak which it has found is not missed.
         given = () if options["points"] is None else options["points"]
         self._points = [*sorted(samples)[21::42], *given]

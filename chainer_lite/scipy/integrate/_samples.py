@@ -13,14 +13,18 @@ from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.scipy._callbacks.vectors import as_one_variable
 
 
+def _traced(value: Any) -> Any:
+    return traced(as_one_variable(value))
+
+
 def _along_last_axis(name: str, y: Any, x: Any, dx: Any, axis: int) -> tuple[Any, Any]:
     """The samples and the gaps between them, as traced arrays, for NumPy's promotion."""
-    y = np.moveaxis(traced(as_one_variable(y)), axis, -1)
+    y = np.moveaxis(_traced(y), axis, -1)
     if not y.shape[-1]:
         raise ValueError(f"{name}: at least one point is required along `axis`.")
     if x is None:
-        return y, dx if isinstance(dx, int | float) else traced(as_one_variable(dx))
-    x = traced(as_one_variable(x))
+        return y, dx if isinstance(dx, int | float) else _traced(dx)
+    x = _traced(x)
     if x.ndim not in (1, y.ndim) or x.shape[axis if x.ndim > 1 else 0] != y.shape[-1]:
         raise ValueError(f"{name}: x must be 1-D or like y, with y's length along `axis`.")
     return y, np.diff(np.moveaxis(x, axis, -1) if x.ndim > 1 else x)
@@ -52,6 +56,8 @@ def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Variabl
         h = h * np.ones_like(y.real, shape=count - 1)
     if count < 3:
         return as_variable(np.sum(h * (y[..., 1:] + y[..., :-1]) / 2, -1))
+    if x is not None or (y.ndim == 1 and count % 2 == 0):  # SciPy has the gaps in float64 then
+        h = h.astype(float)
     end = count - 1 - (count - 1) % 2
     a, b = h[..., 0:end:2], h[..., 1:end:2]
     left, middle, right = y[..., 0:end:2], y[..., 1:end:2], y[..., 2 : end + 1 : 2]

@@ -8,6 +8,7 @@ in time along the stored state. Both are as stable as the ODE itself.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -20,7 +21,13 @@ from chainer_lite.autograd.variable import Variable
 from chainer_lite.scipy._callbacks.closures import Arguments, Closure
 from chainer_lite.scipy._callbacks.jets import Jet
 from chainer_lite.scipy._callbacks.solutions import Solution, no_derivative
-from chainer_lite.scipy._callbacks.vectors import Numbers, as_one_variable, packed, packed_numbers, unpacked
+from chainer_lite.scipy._callbacks.vectors import (
+    Numbers,
+    as_one_variable,
+    packed,
+    packed_numbers,
+    unpacked,
+)
 from chainer_lite.scipy.integrate._stepping import Rate, Scales, Stepper, dense
 from chainer_lite.scipy.integrate._switches import check_switches
 
@@ -80,7 +87,7 @@ class Trajectory:
     @functools.cached_property
     def _stepper(self) -> Stepper:
         run = self.run
-        rtol = float(np.clip(np.min(run.rtol) / 10, 1e-12, 1e-6))
+        rtol = float(np.clip(np.min(run.rtol) / 10, max(1e-12, self.closure.epsilon), 1e-6))
         grid = np.unique([*np.unique(run.calls)[::8], *self._samples])
         return Stepper(self.closure.name, rtol, run.max_step or np.inf, grid)
 
@@ -121,7 +128,7 @@ class Trajectory:
         """The absolute tolerance, as a part of the size that the state reaches."""
         peaks = np.abs(self._states(self._states.ts)).max(1)
         parts = self._atol[peaks > 0] / peaks[peaks > 0]
-        return float(max(parts.min(initial=self._stepper.rtol), 1e-11))
+        return float(max(parts.min(initial=self._stepper.rtol), 1e-11, self.closure.epsilon / 10))
 
     # Stiffness, which the state need not show
 
@@ -271,7 +278,7 @@ class Trajectory:
         stops = [*times[order], self.run.start]
         while True:
             z, step, jac = np.zeros(sum(sizes)), None, self._block_jacobian(count, True)
-            for at, span in zip(order, zip(stops, stops[1:], strict=False), strict=True):
+            for at, span in zip(order, itertools.pairwise(stops), strict=True):
                 z[last] += weights[at]
                 scales.note(z)
                 if span[0] != span[1]:

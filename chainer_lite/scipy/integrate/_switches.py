@@ -15,7 +15,7 @@ import numpy as np
 from chainer_lite.autograd.function_node import FunctionNode
 from chainer_lite.autograd.lengths import Absolute
 from chainer_lite.autograd.modes import Apply, Mode, Variables, with_transforms
-from chainer_lite.autograd.ops.arithmetic import Floor, FloorDiv
+from chainer_lite.autograd.ops.arithmetic import Floor
 from chainer_lite.configuration import current_settings
 from chainer_lite.functions.activation import pointwise, rectifiers
 from chainer_lite.functions.math import arithmetic, bounds, extremes, rounding
@@ -28,19 +28,20 @@ from chainer_lite.support.pytree import leaves
 _Pieces = dict[tuple[type, ...], Callable[..., Any]]  # of an op's output and inputs: which piece?
 
 _JUMPS: _Pieces = {
-    (Floor, FloorDiv, rounding.Ceil, rounding.Fix, rounding.Sign): lambda y, *xs: y,
+    (Floor, rounding.Ceil, rounding.Fix, rounding.Sign): lambda y, *xs: y,
     (arithmetic.Fmod, formulas.Remainder): lambda y, a, b: np.rint((a - y) / b),
     (formulas.Copysign,): lambda y, a, b: np.signbit(b),
 }
 _KINKS: _Pieces = {
-    (Absolute, pointwise.ReLU, rectifiers.LeakyReLU, rectifiers.PReLU): lambda y, x, *_: x > 0,
+    (Absolute, pointwise.ReLU, rectifiers.LeakyReLU, rectifiers.PReLU): lambda y, *xs: xs[0] > 0,
     (rectifiers.ELU, rectifiers.SELU): lambda y, x: x > 0,
-    (bounds.Maximum, bounds.Minimum, bounds.Clip): lambda y, x, *_: np.sign(y - x),
+    (bounds.Maximum, bounds.Minimum, bounds.Clip): lambda y, *xs: np.sign(y - xs[0]),
     (rectifiers.ClippedReLU,): lambda y, x: np.sign(y - x),
     (pointwise.HardSigmoid,): lambda y, x: (y == 0) | (y == 1),
     (extremes.Max,): lambda y, x: np.isin(x, y),
 }
-_STEP_FUNCTIONS = (np.floor, np.ceil, np.trunc, np.rint, np.round, np.sign)
+_STEP_FUNCTIONS = (np.floor, np.floor_divide, np.ceil, np.trunc, np.rint, np.round, np.sign)
+_PLAIN = (np.ndarray, np.generic, int)
 _HALVINGS = 40
 
 
@@ -59,7 +60,7 @@ class _Decisions(Mode):
         return outputs
 
     def decides(self, function: Any, result: Any) -> None:
-        for y in map(np.array, leaves(result)):
+        for y in [np.array(y) for y in leaves(result) if issubclass(type(y), _PLAIN)]:
             if y.dtype.kind in "biu" or function in _STEP_FUNCTIONS:
                 self.made.append(y)
 

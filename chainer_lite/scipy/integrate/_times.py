@@ -47,7 +47,9 @@ class Flow:
         k3 = rate(start + h / 2, y + h / 2 * k2)
         return y + h / 6 * (k1 + 2 * k2 + 2 * k3 + rate(end, y + h * k3))
 
-    def moved(self, p: Variable, rows: Variable, times: Variable, is_start: bool = False) -> Variable:
+    def moved(
+        self, p: Variable, rows: Variable, times: Variable, is_start: bool = False
+    ) -> Variable:
         """The states in `rows`, at traced times. Or with `is_start`, from those to their values."""
         if not times.requires_grad or not times.size:
             return rows

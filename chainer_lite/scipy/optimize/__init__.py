@@ -4,7 +4,7 @@ A root is differentiated by `args` and by all that the function closes over, and
 starting guess or the bracket. The derivative raises unless the result is a simple root.
 """
 
-from chainer_lite.numpy._modules import mirror as _mirror
+from chainer_lite.scipy._callbacks.refusals import mirror_of_solvers as _mirror
 from chainer_lite.scipy.optimize.root_finders import (
     bisect,
     brenth,

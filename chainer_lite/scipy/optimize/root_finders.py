@@ -56,7 +56,9 @@ class _Search:
         solution = Root(closure, closure.vector, value, residual, tolerance, has_converged)
         return call.result(solution.of(closure.vector), is_number)
 
-    def mark_byproducts(self, fields: dict[str, Any], names: Sequence[str] = _JACOBIAN_FIELDS) -> None:
+    def mark_byproducts(
+        self, fields: dict[str, Any], names: Sequence[str] = _JACOBIAN_FIELDS
+    ) -> None:
         """The solver's estimates of the Jacobian must not pass for constants."""
         for name in names:
             if self._closure is not None and isinstance(fields.get(name), np.ndarray):

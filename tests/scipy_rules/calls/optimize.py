@@ -12,7 +12,7 @@ ROWS = rows(
     sp.optimize.root_scalar(lambda z: (np.sinh(z) - s, np.cosh(z)), x0=0.0, fprime=True).root
     sp.optimize.fixed_point(lambda z: np.cos(z) / 2 + u, np.zeros(3))
     sp.optimize.root(lambda z: M @ z + z**3 / 9 - u, np.zeros(3), tol=1e-12).x
-    sp.optimize.root(lambda z, k: [z[0] + z[1] ** 3, z[1] - k], [0, 0], s, "lm").x
+    sp.optimize.root(lambda z, k: [z[0] + z[1] ** 3, z[1] - k], [1, 1], s, "lm").x
     sp.optimize.fsolve(lambda z: np.sinh(z) - u, v)
     """,
     accuracy=1e-9,
