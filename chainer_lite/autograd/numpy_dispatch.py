@@ -42,7 +42,7 @@ class _Entry(NamedTuple):
     adapter: AnyFunction
     positional_count: int
     keywords: frozenset[str]
-    takes_one_variable: bool  # as its first parameter, for which a list must be stacked
+    variable_name: str | None  # of its first parameter, if a list must be stacked for that
 
 
 # By the start of a function's name. Importing them fills the registry, at the first miss.
@@ -73,9 +73,8 @@ def implements(*functions: AnyFunction | str) -> Callable[[_Adapter], _Adapter]:
         spec = inspect.getfullargspec(adapter)
         count = sys.maxsize if spec.varargs else len(spec.args)
         first = spec.annotations.get(spec.args[0]) if spec.args else None
-        entry = _Entry(
-            adapter, count, frozenset(spec.args + spec.kwonlyargs), first in ("Variable", "Operand")
-        )
+        name = spec.args[0] if first in ("Variable", "Operand") else None
+        entry = _Entry(adapter, count, frozenset(spec.args + spec.kwonlyargs), name)
         _adapters.update(dict.fromkeys(functions, entry))
         return adapter
 
@@ -316,8 +315,10 @@ def call_adapter(
         return as_constant(on_arrays(function, *args, **kwargs))  # integers have no gradient
     token = follows_numpy.set(as_numpy_does)
     try:
-        if entry.takes_one_variable and args and type(args[0]) in (list, tuple):
+        if (first := entry.variable_name) and args and type(args[0]) in (list, tuple):
             args = (_stacked(args[0]), *args[1:])
+        elif first and not args and type(kwargs.get(first)) in (list, tuple):
+            kwargs = {**kwargs, first: _stacked(kwargs[first])}
         return entry.adapter(*args, **kwargs)
     finally:
         follows_numpy.reset(token)

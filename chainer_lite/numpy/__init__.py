@@ -31,5 +31,6 @@ else:
         zeros,
         zeros_like,
     )
+    from chainer_lite.numpy._looping import apply_along_axis, piecewise, vectorize
 
     __getattr__, __dir__ = _mirror(globals())

@@ -66,7 +66,7 @@ UNARY_OPERATORS = {"neg": "-", "pos": "+", "invert": "~"}
 _PURE_FUNCTIONS = {
     0: """argwhere bincount compress extract flatnonzero histogram histogram2d
         histogram_bin_edges intersect1d ix_ linalg.eig linalg.eigvals linalg.lstsq nonzero poly
-        polyfit real_if_close roots setdiff1d setxor1d trim_zeros union1d unique unique_all
+        polyfit polymul real_if_close roots setdiff1d setxor1d trim_zeros union1d unique unique_all
         unique_counts unique_inverse unique_values""",
     1: """all amax amin angle any argmax argmin argpartition argsort around array_split astype
         average block broadcast_to column_stack concatenate copy count_nonzero cumprod cumsum
@@ -74,11 +74,11 @@ _PURE_FUNCTIONS = {
         dstack ediff1d empty_like expand_dims fix flip fliplr flipud hsplit hstack i0 imag insert
         iscomplex isneginf isposinf isreal matrix_transpose max mean median min moveaxis nan_to_num
         nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmedian nanmin nanprod nanstd
-        nansum nanvar ones_like packbits pad partition polyder prod ptp ravel ravel_multi_index real
-        repeat reshape resize rollaxis rot90 round sinc sort sort_complex split squeeze stack std
-        sum swapaxes tile trace transpose tril tril_indices_from triu triu_indices_from unpackbits
-        unravel_index unstack unwrap vander var vsplit vstack zeros_like lexsort
-        lib.stride_tricks.sliding_window_view
+        nansum nanvar ones_like packbits pad partition polyder polyint prod ptp ravel
+        ravel_multi_index real repeat reshape resize rollaxis rot90 round sinc sort sort_complex
+        split squeeze stack std sum swapaxes tile trace transpose tril tril_indices_from triu
+        triu_indices_from unpackbits unravel_index unstack unwrap vander var vsplit vstack
+        zeros_like lexsort lib.stride_tricks.sliding_window_view
         fft.fft fft.fft2 fft.fftn fft.fftshift fft.hfft fft.ifft fft.ifft2 fft.ifftn fft.ifftshift
         fft.ihfft fft.irfft fft.irfft2 fft.irfftn fft.rfft fft.rfft2 fft.rfftn
         linalg.cholesky linalg.cond linalg.det linalg.diagonal linalg.eigh linalg.eigvalsh
@@ -86,8 +86,8 @@ _PURE_FUNCTIONS = {
         linalg.norm linalg.qr linalg.slogdet linalg.svd linalg.svdvals linalg.tensorinv
         linalg.trace linalg.vector_norm""",
     2: """append choose convolve corrcoef correlate cov cross digitize dot full_like geomspace inner
-        isin kron linspace logspace nanpercentile nanquantile outer percentile polyval quantile roll
-        searchsorted take take_along_axis tensordot vdot
+        isin kron linspace logspace nanpercentile nanquantile outer percentile polyadd polysub
+        polyval quantile roll searchsorted take take_along_axis tensordot vdot
         linalg.cross linalg.matmul linalg.matrix_rank linalg.outer linalg.pinv linalg.solve
         linalg.tensordot linalg.tensorsolve linalg.vecdot""",
     3: "clip select trapezoid where",

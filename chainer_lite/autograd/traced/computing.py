@@ -41,7 +41,8 @@ _ALWAYS_IN_C_ORDER = frozenset(functions_named("dot inner outer repeat take tens
 # NumPy's own code leaves their results in an order that depends on how it goes about them.
 _IN_NO_SET_ORDER = frozenset(
     functions_named("""cross delete einsum geomspace insert linspace logspace nanpercentile
-    nanquantile percentile quantile apply_along_axis linalg.lstsq linalg.qr polyfit""")
+    nanquantile percentile quantile apply_along_axis linalg.lstsq linalg.qr linalg.svd
+    linalg.cross polyfit""")
 )
 # Where their result has no axes, it is an array all the same, and not a NumPy scalar.
 _GIVING_ARRAYS = _COPYING | frozenset(
@@ -83,9 +84,16 @@ def as_result(y: Any, is_number: bool = False, order: Order = (), always: bool =
     elif (y.__class__ is np.ndarray or is_gpu_array(y)) and (always or is_traceable(y.dtype)):
         y = new_variable(without_proxies(y), False) if y.dtype.isnative else as_variable(y)
     else:
-        return y
+        return _laid_out(y, order) if type(y) is np.ndarray and y.ndim > 1 else y
     shape = y._node.shape
     return traced(y, is_number and not shape, order if len(shape) > 1 else ())
+
+
+def _laid_out(array: Any, order: Order) -> Any:
+    """A new plain array, such as a mask, in the order that NumPy's would have."""
+    if order is None or layouts.order_of_strides(array) == order:
+        return array
+    return array.transpose(order).copy().transpose(np.argsort(order)) if order else array.copy()
 
 
 def map_results(function: Callable[[Any], Any], result: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from chainer_lite.autograd import numpy_dispatch
 from chainer_lite.autograd.numpy_dispatch import map_variables, name_of, variables_in
 from chainer_lite.autograd.ops import complex_parts
-from chainer_lite.autograd.traced import layouts, views, writes
+from chainer_lite.autograd.traced import callbacks, layouts, views, writes
 from chainer_lite.autograd.traced.array import TracedArray, is_real_variable, traced
 from chainer_lite.autograd.traced.computing import (
     as_result,
@@ -35,6 +35,8 @@ def call(function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) 
         return _with_out(function, args, kwargs) if kwargs else compute(function, args, kwargs)
     if function is np.empty_like:  # no trace could repeat its numbers
         function = np.zeros_like
+    if function in _WITH_CALLBACKS:
+        return _WITH_CALLBACKS[function](*args, **kwargs)
     if function in LAYOUT_FUNCTIONS:
         return function(*map(_blank, args), **{name: _blank(x) for name, x in kwargs.items()})
     if function in writes.WRITERS or (function.__name__ == "at" and _ufunc_of(function)):
@@ -183,6 +185,8 @@ def _einsum(function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any
 
 
 def _possibly_views(function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if function is np.real_if_close and type(x := args[0]) is TracedArray and x.dtype.kind != "c":
+        return x[...] if x._is_number else x
     result = compute(function, args, kwargs)
     if function is np.meshgrid and kwargs.get("copy", True):
         return result
@@ -190,8 +194,8 @@ def _possibly_views(function: AnyFunction, args: Sequence[Any], kwargs: Mapping[
 
 
 def _possibly_itself(function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    n = by_name(function, args, kwargs).get("n")
-    is_idle = n == (0 if function is np.diff else 1)
+    n = by_name(function, args, kwargs).get("m" if function in (np.polyder, np.polyint) else "n")
+    is_idle = n == (1 if function is np.linalg.matrix_power else 0)
     return args[0] if is_idle else compute(function, args, kwargs)
 
 
@@ -255,7 +259,7 @@ _SPECIAL: dict[AnyFunction, Rule] = {
     **dict.fromkeys(views.VIEWING, views.viewing),
     **dict.fromkeys(functions_named("atleast_1d atleast_2d atleast_3d"), _for_each),
     **dict.fromkeys(functions_named("meshgrid real_if_close trim_zeros"), _possibly_views),
-    **dict.fromkeys((np.diff, np.linalg.matrix_power), _possibly_itself),
+    **dict.fromkeys((np.diff, np.polyder, np.polyint, np.linalg.matrix_power), _possibly_itself),
     **dict.fromkeys((np.shares_memory, np.may_share_memory), _share_memory),
     **dict.fromkeys((np.real, np.imag), _part),
     np.astype: _astype,
@@ -263,5 +267,9 @@ _SPECIAL: dict[AnyFunction, Rule] = {
     np.copy: _copy,
     np.einsum: _einsum,
     np.nan_to_num: _nan_to_num,
+}
+_WITH_CALLBACKS: dict[AnyFunction, AnyFunction] = {
+    np.apply_along_axis: callbacks.apply_along_axis,
+    np.piecewise: callbacks.piecewise,
 }
 _OF_ALL_ARGUMENTS = (_for_each, _broadcast_arrays, _einsum, _possibly_views)

@@ -126,6 +126,11 @@ def _imag(val: Variable) -> Variable:
     return imag(val)
 
 
+@implements(np.real_if_close)
+def _real_if_close(a: Variable, tol: float = 100) -> Variable:
+    return a if is_complex(on_arrays(np.real_if_close, a, tol).dtype) else real(a)
+
+
 @implements(np.angle)
 def _angle(z: Variable, deg: bool = False) -> Variable:
     radians = arctan2(imag(z), real(z))

@@ -15,7 +15,7 @@ from chainer_lite.autograd.numpy_dispatch import implements
 from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.functions.array import joining
-from chainer_lite.functions.numpy_adapters.operands import flat, together, with_dtype
+from chainer_lite.functions.numpy_adapters.operands import as_arrays, flat, together, with_dtype
 from chainer_lite.functions.operands import at
 
 
@@ -28,32 +28,32 @@ def _concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = No
 
 @implements(np.append)
 def _append(arr: Any, values: Any, axis: int | None = None) -> Variable:
-    return _concatenate((arr, values), axis)
+    return _concatenate(as_arrays(arr, values), axis)
 
 
 @implements(np.stack)
 def _stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Variable:
-    return with_dtype(joining.stack(together(*arrays), axis), dtype)
+    return with_dtype(joining.stack(as_arrays(*arrays), axis), dtype)
 
 
 @implements(np.vstack)
 def _vstack(tup: Sequence[Any], *, dtype: Any = None) -> Variable:
-    return with_dtype(joining.vstack(together(*tup)), dtype)
+    return with_dtype(joining.vstack(as_arrays(*tup)), dtype)
 
 
 @implements(np.hstack)
 def _hstack(tup: Sequence[Any], *, dtype: Any = None) -> Variable:
-    return with_dtype(joining.hstack(together(*tup)), dtype)
+    return with_dtype(joining.hstack(as_arrays(*tup)), dtype)
 
 
 @implements(np.dstack)
 def _dstack(tup: Sequence[Any]) -> Variable:
-    return joining.dstack(together(*tup))
+    return joining.dstack(as_arrays(*tup))
 
 
 @implements(np.column_stack)
 def _column_stack(tup: Sequence[Any]) -> Variable:
-    return joining.concat([x if x.ndim > 1 else x.reshape(x.size, 1) for x in together(*tup)], 1)
+    return joining.concat([x if x.ndim > 1 else x.reshape(x.size, 1) for x in as_arrays(*tup)], 1)
 
 
 @implements(np.array_split)

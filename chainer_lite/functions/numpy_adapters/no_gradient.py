@@ -27,6 +27,7 @@ has_no_gradient(np.logical_and, np.logical_or, np.logical_xor, np.logical_not, n
 has_no_gradient(np.isclose, np.allclose, np.array_equal, np.array_equiv, np.isin)
 has_no_gradient(np.argmax, np.argmin, np.nanargmax, np.nanargmin, np.argsort, np.argpartition)
 has_no_gradient(np.nonzero, np.flatnonzero, np.argwhere, np.count_nonzero)
+has_no_gradient(np.lexsort, np.spacing, np.can_cast, np.common_type)
 has_no_gradient(np.searchsorted, np.digitize, np.linalg.matrix_rank)
 has_no_gradient(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from)
 

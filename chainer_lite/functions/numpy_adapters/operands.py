@@ -8,18 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.autograd.batching.constants import stop_gradient
-from chainer_lite.autograd.numpy_dispatch import follows_numpy, on_arrays, variables_in
+from chainer_lite.autograd.batching.constants import stackwise, stop_gradient, without_gradient
+from chainer_lite.autograd.numpy_dispatch import (
+    follows_numpy,
+    has_fractions,
+    on_arrays,
+    variables_in,
+)
 from chainer_lite.autograd.ops.arithmetic import like
 from chainer_lite.autograd.ops.complex_parts import real
 from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
-from chainer_lite.backends.arrays import as_ndarray, is_array
-from chainer_lite.backends.dtypes import DType, complex_dtype, is_inexact
+from chainer_lite.backends.arrays import as_ndarray, is_array, to_host
+from chainer_lite.backends.dtypes import FLOAT64, DType, complex_dtype, is_inexact
 from chainer_lite.backends.promotion import common_dtype, widest_float
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.functions.array.joining import stack
 from chainer_lite.kernels.arrays import basic
-from chainer_lite.tracing.proxy import as_fill
+from chainer_lite.kernels.arrays.requiring import require_all
+from chainer_lite.support.pytree import map_leaves
+from chainer_lite.support.types import AnyFunction
+from chainer_lite.tracing.proxy import ArrayProxy, as_fill, without_proxies
 
 
 def together(*values: Any) -> list[Variable]:
@@ -37,6 +46,39 @@ def together(*values: Any) -> list[Variable]:
     first = next(x for x in variables if is_inexact(x.dtype))
     model = cast(first, dtype)
     return _alike([model if value is first else _converted(value, model) for value in values])
+
+
+def as_arrays(*values: Any) -> list[Variable]:
+    """`together`, for a function that starts with `np.asarray`: Python's numbers have a say too."""
+    if not follows_numpy.get():
+        return together(*values)
+    return together(*[np.asarray(x)[()] if type(x) in (int, float, complex) else x for x in values])
+
+
+def in_double(x: Variable) -> Variable:
+    """For a function that NumPy computes in double precision. A Variable keeps its own."""
+    return cast(x, common_dtype(x.dtype, FLOAT64)) if follows_numpy.get() else x
+
+
+def dtype_of(value: Any) -> DType:
+    """The dtype of `np.asarray(value)`, where a list may hold Variables."""
+    if isinstance(value, list | tuple) and has_variable(value):
+        return np.result_type(*map(dtype_of, value))
+    dtype: DType = value.dtype if hasattr(value, "dtype") else as_ndarray(value).dtype
+    return dtype
+
+
+def stored_like(op: str, target: Any, *values: Any) -> list[Variable]:
+    """An array and the values that go into a copy of it, all in the array's dtype."""
+    xs = together(target, *values)
+    if not (follows_numpy.get() or isinstance(target, Variable)):
+        return xs
+    if not is_inexact(dtype := dtype_of(target)) or (xs[0].dtype.kind == "c") > (dtype.kind == "c"):
+        raise TypeError(
+            f"{op}: an array of {dtype} cannot hold these values and their derivatives. Make it "
+            f"{xs[0].dtype} first."
+        )
+    return [cast(x, dtype) for x in xs]
 
 
 def in_one_precision(*values: Any) -> list[Variable]:
@@ -92,7 +134,9 @@ def has_variable(*values: Any) -> bool:
 
 def as_mask(condition: Any, model: Variable) -> Operand:
     """Where the condition is not zero. Numbers and lists go to the device of `model`."""
-    if isinstance(condition, np.generic):
+    if isinstance(condition, list | tuple) and has_variable(condition):
+        condition = stack([as_mask(item, model) for item in condition])
+    elif isinstance(condition, np.generic):
         condition = model.device.send(condition)
     elif not (isinstance(condition, Variable) or is_array(condition)):
         condition = model.device.send(as_ndarray(condition))
@@ -115,3 +159,37 @@ def with_ndim(x: Variable, ndim: int) -> Variable:
 
 def flat(x: Variable) -> Variable:
     return x if x.ndim == 1 else reshape(x, x.size)
+
+
+def constant(function: AnyFunction, /, *args: Any, **kwargs: Any) -> Variable:
+    """NumPy's own result, as a Variable through which no gradient passes."""
+    return as_variable(on_arrays(function, *args, **kwargs))
+
+
+def with_value(y: Variable, x: Variable) -> Variable:
+    """The numbers of the constant y, with the derivatives of x, which must be finite."""
+    x = cast(x, y.dtype)
+    return y + (x - as_variable(stop_gradient(x)))
+
+
+def static(op: str, name: str, value: Any) -> Any:
+    """An argument that Python looks at, with each array in it on the host."""
+    if has_fractions([value]):
+        raise TypeError(
+            f"{op}: `{name}` can have no gradient, but is a Variable of {dtype_of(value)}."
+        )
+
+    def on_host(x: Any) -> Any:
+        if isinstance(x, Variable):
+            return to_host(x._read(f"`numpy.{op}`"))
+        if type(x) is not ArrayProxy and not is_array(x):
+            return x
+        active_tracer().concretize(x, f"`numpy.{op}`")
+        return to_host(without_proxies(x))
+
+    return map_leaves(on_host, value)
+
+
+def require(condition: Any, message: str) -> None:
+    """Raise a ValueError unless the mask is true everywhere, also in a replay and under `vmap`."""
+    without_gradient(require_all, as_variable(condition), message, lift=stackwise)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.checks import as_axis
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.numpy_dispatch import implements
 from chainer_lite.autograd.ops.complex_parts import conj
@@ -19,7 +20,13 @@ from chainer_lite.functions.array.axes import moveaxis
 from chainer_lite.functions.array.joining import separate, stack
 from chainer_lite.functions.linalg.contraction import einsum, tensordot
 from chainer_lite.functions.linalg.subscripts import text_and_operands
-from chainer_lite.functions.numpy_adapters.operands import flat, together, with_dtype, with_ndim
+from chainer_lite.functions.numpy_adapters.operands import (
+    as_arrays,
+    flat,
+    together,
+    with_dtype,
+    with_ndim,
+)
 
 
 @implements(np.matmul, np.linalg.matmul)
@@ -30,7 +37,7 @@ def _matmul(x1: Any, x2: Any) -> Variable:
 
 @implements(np.dot)
 def _dot(a: Any, b: Any) -> Variable:
-    x, y = together(a, b)
+    x, y = as_arrays(a, b)
     if x.ndim == 0 or y.ndim == 0:
         return x * y
     return matmul(x, y) if y.ndim <= 2 else tensordot(x, y, (-1, -2))
@@ -38,19 +45,19 @@ def _dot(a: Any, b: Any) -> Variable:
 
 @implements(np.vdot)
 def _vdot(a: Any, b: Any) -> Variable:
-    a, b = together(a, b)
+    a, b = as_arrays(a, b)
     return matmul(conj(flat(a)), flat(b))
 
 
 @implements(np.inner)
 def _inner(a: Any, b: Any) -> Variable:
-    x, y = together(a, b)
+    x, y = as_arrays(a, b)
     return tensordot(x, y, (-1, -1)) if x.ndim and y.ndim else x * y
 
 
 @implements(np.outer)
 def _outer(a: Any, b: Any) -> Variable:
-    x, y = together(a, b)
+    x, y = as_arrays(a, b)
     return reshape(x, (x.size, 1)) * flat(y)
 
 
@@ -60,9 +67,32 @@ def _vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Variable:
     return matmul(conj(x1)[..., None, :], x2[..., None])[..., 0, 0]
 
 
-@implements(np.tensordot)
+if hasattr(np, "matvec"):  # since NumPy 2.2
+
+    @implements(np.matvec)
+    def _matvec(x1: Any, x2: Any) -> Variable:
+        x1, x2 = together(x1, x2)
+        as_axis("matvec", -2, x1.ndim)
+        return matmul(x1, x2[..., None])[..., 0]
+
+    @implements(np.vecmat)
+    def _vecmat(x1: Any, x2: Any) -> Variable:
+        x1, x2 = together(x1, x2)
+        as_axis("vecmat", -2, x2.ndim)
+        return matmul(conj(x1)[..., None, :], x2)[..., 0, :]
+
+
+@implements(np.linalg.outer)
+def _outer_of_vectors(x1: Any, x2: Any) -> Variable:
+    x1, x2 = as_arrays(x1, x2)
+    if not x1.ndim == x2.ndim == 1:
+        raise InvalidType(f"outer: x1 and x2 must be vectors (x1: {x1.shape}, x2: {x2.shape}).")
+    return _outer(x1, x2)
+
+
+@implements(np.tensordot, np.linalg.tensordot)
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:
-    a, b = together(a, b)
+    a, b = as_arrays(a, b)
     return tensordot(a, b, axes)
 
 
@@ -83,7 +113,7 @@ def _multi_dot(arrays: Sequence[Any]) -> Variable:
 
 @implements(np.kron)
 def _kron(a: Any, b: Any) -> Variable:
-    a, b = together(a, b)
+    a, b = as_arrays(a, b)
     a, b = with_ndim(a, b.ndim), with_ndim(b, a.ndim)
     spread_a = reshape(a, [n for length in a.shape for n in (length, 1)])
     spread_b = reshape(b, [n for length in b.shape for n in (1, length)])
@@ -96,11 +126,30 @@ def _cross(
 ) -> Variable:
     if axis is not None:
         axisa = axisb = axisc = axis
-    a, b = together(a, b)
+    a, b = as_arrays(a, b)
     u, v = separate(a, axisa), separate(b, axisb)
-    if not len(u) == len(v) == 3:
-        raise InvalidType(f"cross: the vectors must have 3 elements (a: {a.shape}, b: {b.shape}).")
-    return stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
+    if {len(u), len(v)} - {2, 3}:
+        raise InvalidType(
+            f"cross: the vectors must have 2 or 3 elements (a: {a.shape}, b: {b.shape})."
+        )
+    last = u[0] * v[1] - u[1] * v[0]
+    if len(u) == len(v) == 2:
+        return last
+    if len(u) == 2:
+        return stack([u[1] * v[2], -u[0] * v[2], last], axisc)
+    if len(v) == 2:
+        return stack([-u[2] * v[1], u[2] * v[0], last], axisc)
+    return stack([u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], last], axisc)
+
+
+@implements(np.linalg.cross)
+def _cross_in_space(x1: Any, x2: Any, *, axis: int = -1) -> Variable:
+    x1, x2 = xs = as_arrays(x1, x2)
+    if any(x.shape[as_axis("cross", axis, x.ndim)] != 3 for x in xs):
+        raise InvalidType(
+            f"cross: the vectors must have 3 elements (x1: {x1.shape}, x2: {x2.shape})."
+        )
+    return _cross(x1, x2, axis=axis)
 
 
 def _broadcast_by_label(terms: list[str], xs: list[Variable]) -> list[Variable]:
@@ -128,6 +177,6 @@ def _broadcast_by_label(terms: list[str], xs: list[Variable]) -> list[Variable]:
 def _einsum(*operands: Any, dtype: Any = None, optimize: Any = False) -> Variable:
     """`optimize` is inert: `einsum` always chooses the order of the products itself."""
     text, arrays = text_and_operands(operands)
-    xs = [with_dtype(x, dtype) for x in together(*arrays)]
+    xs = [with_dtype(x, dtype) for x in as_arrays(*arrays)]
     terms = text.replace(" ", "").partition("->")[0].split(",")
     return einsum(text, *(_broadcast_by_label(terms, xs) if len(terms) == len(xs) else xs))

@@ -1,67 +1,43 @@
-"""Sums, products, extremes and statistics over axes."""
+"""Sums, products, extremes, means and spreads over axes."""
 
 from __future__ import annotations
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from chainer_lite.autograd.checks import as_axes, check_choice, float_input
+from chainer_lite.autograd.checks import as_axes
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.numpy_dispatch import implements, on_arrays
+from chainer_lite.autograd.numpy_dispatch import implements
 from chainer_lite.autograd.ops import averaging
 from chainer_lite.autograd.ops.averaging import reduced_shape
-from chainer_lite.autograd.ops.complex_parts import conj, real
 from chainer_lite.autograd.ops.shaping import broadcast_to, cast, reshape
 from chainer_lite.autograd.variable import Variable, as_variable
-from chainer_lite.backends.arrays import as_ndarray, is_array, to_host
 from chainer_lite.backends.dtypes import is_complex, working_dtype
-from chainer_lite.backends.tracers import active_tracer, active_tracers
-from chainer_lite.functions.array.axes import moveaxis
-from chainer_lite.functions.array.joining import concat
-from chainer_lite.functions.array.ordering import sort
-from chainer_lite.functions.array.selecting import diagonal, where
+from chainer_lite.functions.array.selecting import diagonal
+from chainer_lite.functions.array.selecting import where as select
 from chainer_lite.functions.math import cumulative, extremes, variance
 from chainer_lite.functions.math.exponential import sqrt
 from chainer_lite.functions.math.logsumexp import logsumexp
 from chainer_lite.functions.numpy_adapters import complex_numbers
-from chainer_lite.functions.numpy_adapters.operands import together, with_dtype, with_ndim
+from chainer_lite.functions.numpy_adapters.operands import (
+    as_mask,
+    constant,
+    stored_like,
+    together,
+    with_dtype,
+)
 from chainer_lite.support.types import AnyFunction
 
 
-def _accumulating(
-    reduce: AnyFunction, a: Variable, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
-) -> Any:
-    return reduce(with_dtype(a, dtype), axis, keepdims=keepdims)
-
-
-def _choosing(reduce: AnyFunction, a: Variable, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return reduce(a, axis, keepdims=keepdims)
-
-
-def _spread(
-    of_real: AnyFunction,
-    of_complex: AnyFunction,
-    a: Variable,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-) -> Any:
-    a = with_dtype(a, dtype)
-    measure = of_complex if is_complex(a.dtype) else of_real
-    return with_dtype(measure(a, axis, ddof=ddof, keepdims=keepdims), dtype)
-
-
-def _running(scan: AnyFunction, a: Variable, axis: int | None = None, dtype: Any = None) -> Any:
-    return scan(with_dtype(a, dtype), axis)
-
-
-def _range(a: Variable, axis: Any, keepdims: bool) -> Variable:
-    return extremes.max(a, axis, keepdims) - extremes.min(a, axis, keepdims)
+class _Reduction(NamedTuple):
+    name: str
+    reduce: AnyFunction
+    combine: AnyFunction
+    identity: float
+    needs_initial: bool = False  # where there may be nothing to reduce
 
 
 def _log_sum(a: Variable, axis: Any, keepdims: bool) -> Variable:
@@ -69,43 +45,144 @@ def _log_sum(a: Variable, axis: Any, keepdims: bool) -> Variable:
     return reshape(logsumexp(a, axis), shape)
 
 
-def _nan_sum(a: Variable, axis: Any, keepdims: bool) -> Variable:
-    return averaging.sum(where(on_arrays(np.isnan, a), together(a, 0)[1], a), axis, keepdims)
+_SUM = _Reduction("sum", averaging.sum, np.add, 0)
+_PROD = _Reduction("prod", cumulative.prod, np.multiply, 1)
+_MAX = _Reduction("max", extremes.max, np.maximum, -math.inf, True)
+_MIN = _Reduction("min", extremes.min, np.minimum, math.inf, True)
+_LOG_SUM = _Reduction("logaddexp.reduce", _log_sum, np.logaddexp, -math.inf)
 
 
-def _nan_mean(a: Variable, axis: Any, keepdims: bool) -> Variable:
-    wide = cast(a, working_dtype(a.dtype))
-    count = on_arrays(np.sum, as_variable(on_arrays(np.equal, a, a)), axis, keepdims=keepdims)
-    return cast(_nan_sum(wide, axis, keepdims) / count, a.dtype)
+def _filled(a: Variable, is_kept: Any, value: Any) -> Variable:
+    return select(is_kept, a, together(a, value)[1])
 
 
-for _adapter, _function, *_names in (
-    (_accumulating, averaging.sum, np.sum),
-    (_accumulating, averaging.average, np.mean),
-    (_accumulating, cumulative.prod, np.prod),
-    (_accumulating, _nan_sum, np.nansum),
-    (_accumulating, _nan_mean, np.nanmean),
-    (_choosing, extremes.max, np.max, np.amax),
-    (_choosing, extremes.min, np.min, np.amin),
-    (_choosing, _range, np.ptp),
-    (_running, cumulative.cumsum, np.cumsum),
-    (_running, cumulative.cumprod, np.cumprod),
+def _kept(a: Variable, where: Any, skips_nan: bool) -> Variable | None:
+    """The mask of the elements that count, or None if all do."""
+    mask = None if where is True else broadcast_to(as_variable(as_mask(where, a)), a.shape)
+    if not skips_nan:
+        return mask
+    is_number = constant(np.equal, a, a)
+    return is_number if mask is None else constant(np.logical_and, mask, is_number)
+
+
+def _reduce(
+    kind: _Reduction,
+    skips_nan: bool,
+    a: Variable,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    if initial is None and where is True and not skips_nan:
+        return kind.reduce(with_dtype(a, dtype), axis, keepdims=keepdims)
+    if initial is None and where is not True and kind.needs_initial:
+        raise ValueError(f"{kind.name}: `where` needs `initial` too.")
+    if initial is not None:
+        a, initial = stored_like(kind.name, a if dtype is None else a.astype(dtype), initial)
+        if initial.ndim:
+            raise InvalidType(f"{kind.name}: `initial` must be a number, not {initial.shape}.")
+        if not a.size:
+            shape = reduced_shape(a.shape, as_axes(kind.name, axis, a.ndim), keepdims)
+            return broadcast_to(initial, shape).copy()
+    a = with_dtype(a, dtype)
+    mask = _kept(a, where, skips_nan)
+    y = kind.reduce(a if mask is None else _filled(a, mask, kind.identity), axis, keepdims=keepdims)
+    if initial is not None:
+        return kind.combine(y, initial)
+    if kind.needs_initial:
+        return _filled(y, constant(np.any, mask, axis, keepdims=keepdims), math.nan)
+    return y
+
+
+def _choose(
+    kind: _Reduction,
+    skips_nan: bool,
+    a: Variable,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    return _reduce(kind, skips_nan, a, axis, keepdims=keepdims, initial=initial, where=where)
+
+
+def _count(mask: Variable, axis: Any, keepdims: bool, dtype: Any) -> Variable:
+    return constant(np.sum, mask, axis, working_dtype(dtype), keepdims=keepdims)
+
+
+def _mean_of(a: Variable, mask: Variable, axis: Any, keepdims: bool) -> Variable:
+    total = averaging.sum(_filled(cast(a, working_dtype(a.dtype)), mask, 0), axis, keepdims)
+    return cast(total / _count(mask, axis, keepdims, a.dtype), a.dtype)
+
+
+def _mean(
+    skips_nan: bool,
+    a: Variable,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    where: Any = True,
+) -> Variable:
+    a = with_dtype(a, dtype)
+    if (mask := _kept(a, where, skips_nan)) is None:
+        return averaging.average(a, axis, keepdims=keepdims)
+    return _mean_of(a, mask, axis, keepdims)
+
+
+def _spread(
+    is_root: bool,
+    skips_nan: bool,
+    a: Variable,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    correction: float | None = None,
+) -> Any:
+    if correction is not None and ddof:
+        raise ValueError("Give `ddof` or `correction`, not both.")
+    a, ddof = with_dtype(a, dtype), ddof if correction is None else correction
+    module: Any = complex_numbers if is_complex(a.dtype) else variance
+    measure = module.std if is_root else module.var
+    if (mask := _kept(a, where, skips_nan)) is None:
+        return with_dtype(measure(a, axis, ddof=ddof, keepdims=keepdims), dtype)
+    # The mean takes the place of what is left out, since it adds nothing to the spread.
+    y = measure(_filled(a, mask, _mean_of(a, mask, axis, True)), axis, ddof=0, keepdims=keepdims)
+    freedom = _count(mask, axis, keepdims, y.dtype) - ddof
+    freedom = _filled(freedom, freedom > 0, math.nan if skips_nan else 0)
+    factor = a.size // max(y.size, 1) / freedom
+    return with_dtype(y * cast(sqrt(factor) if is_root else factor, y.dtype), dtype)
+
+
+for _kind, _adapter, _ufunc, _skipping, *_functions in (
+    (_SUM, _reduce, np.add, np.nansum, np.sum),
+    (_PROD, _reduce, np.multiply, np.nanprod, np.prod),
+    (_MAX, _choose, np.maximum, np.nanmax, np.max, np.amax),
+    (_MIN, _choose, np.minimum, np.nanmin, np.min, np.amin),
 ):
-    implements(*_names)(functools.partial(_adapter, _function))
-implements(np.var)(functools.partial(_spread, variance.var, complex_numbers.var))
-implements(np.std)(functools.partial(_spread, variance.std, complex_numbers.std))
+    implements(*_functions)(functools.partial(_adapter, _kind, False))
+    implements(_skipping)(functools.partial(_adapter, _kind, True))
+    # NumPy passes all but the array to a ufunc's method by keyword.
+    implements(_ufunc.reduce)(functools.partial(_reduce, _kind, False, axis=0))
+implements(np.logaddexp.reduce)(functools.partial(_reduce, _LOG_SUM, False, axis=0))
+implements(np.mean)(functools.partial(_mean, False))
+implements(np.nanmean)(functools.partial(_mean, True))
+implements(np.var)(functools.partial(_spread, False, False))
+implements(np.nanvar)(functools.partial(_spread, False, True))
+implements(np.std)(functools.partial(_spread, True, False))
+implements(np.nanstd)(functools.partial(_spread, True, True))
 
-# NumPy passes all but the array to a ufunc's method by keyword.
-for _ufunc, _function in (
-    (np.add, averaging.sum),
-    (np.multiply, cumulative.prod),
-    (np.maximum, extremes.max),
-    (np.minimum, extremes.min),
-    (np.logaddexp, _log_sum),
-):
-    implements(_ufunc.reduce)(functools.partial(_accumulating, _function, axis=0))
-implements(np.add.accumulate)(functools.partial(_running, cumulative.cumsum, axis=0))
-implements(np.multiply.accumulate)(functools.partial(_running, cumulative.cumprod, axis=0))
+
+@implements(np.ptp)
+def _ptp(a: Variable, axis: Any = None, *, keepdims: bool = False) -> Variable:
+    return extremes.max(a, axis, keepdims) - extremes.min(a, axis, keepdims)
 
 
 @implements(np.trace)
@@ -115,87 +192,6 @@ def _trace(
     return averaging.sum(with_dtype(diagonal(a, offset, axis1, axis2), dtype), -1)
 
 
-@implements(np.average)
-def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Variable:
-    if weights is None:
-        return averaging.average(together(a)[0], axis, None, keepdims)
-    a, weights = together(a, weights)
-    axes = as_axes("average", axis, a.ndim)
-    if weights.shape != a.shape and weights.shape == tuple([a.shape[one] for one in axes]):
-        padded = with_ndim(weights, a.ndim)
-        weights = broadcast_to(moveaxis(padded, tuple(range(-len(axes), 0)), axes), a.shape)
-    return averaging.average(a, axis, weights, keepdims)
-
-
-def _sorted_samples(op: str, a: Variable, axis: Any, keepdims: bool) -> Variable:
-    """The axes merged into a new first one, and sorted along it."""
-    axes = as_axes(op, axis, a.ndim)
-    count = math.prod([a.shape[one] for one in axes])
-    if count == 0:
-        raise InvalidType(f"{op}: there is nothing to choose from (a: {a.shape}, axis: {axis}).")
-    shape = reduced_shape(a.shape, axes, keepdims)
-    ordered = sort(reshape(moveaxis(a, axes, tuple(range(len(axes)))), (count, *shape)), 0)
-    last = ordered[-1:]  # one NaN makes every statistic NaN
-    return where(on_arrays(np.isnan, last), last, ordered)
-
-
-@implements(np.median)
-def _median(a: Variable, axis: Any = None, *, keepdims: bool = False) -> Variable:
-    ordered = _sorted_samples("median", a, axis, keepdims)
-    return averaging.average(ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1], 0)
-
-
-def _quantile(
-    op: str,
-    whole: int,
-    a: Variable,
-    q: Any,
-    axis: Any = None,
-    *,
-    method: str = "linear",
-    keepdims: bool = False,
-) -> Variable:
-    check_choice(op, "method", method, "linear")
-    a = float_input(op, "a", a)
-    if active_tracers:
-        active_tracer().concretize(q, "its use as a quantile")
-    fractions = as_ndarray(to_host(q) if is_array(q) else q, float) / whole
-    if not ((fractions >= 0) & (fractions <= 1)).all():
-        raise InvalidType(f"{op}: q must lie between 0 and {whole}, but is {q}.")
-    ordered = _sorted_samples(op, a, axis, keepdims)
-    places = fractions * (len(ordered) - 1)
-    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
-    share = np.reshape(places % 1, fractions.shape + (1,) * (ordered.ndim - 1))
-    y: Variable = below + (above - below) * a.device.send(np.asarray(share))
-    return y
-
-
-implements(np.quantile)(functools.partial(_quantile, "quantile", 1))
-implements(np.percentile)(functools.partial(_quantile, "percentile", 100))
-
-
-def _deviations(op: str, first: Any, second: Any, rowvar: bool) -> Variable:
-    """A row for each quantity, less its mean."""
-    xs = together(first) if second is None else together(first, second)
-    if any(x.ndim > 2 for x in xs):
-        raise InvalidType(f"{op}: inputs have at most two axes, not {[x.shape for x in xs]}.")
-    rows = concat([with_ndim(x if rowvar else x.T, 2) for x in xs], 0)
-    return rows - averaging.average(rows, 1, keepdims=True)
-
-
-@implements(np.cov)
-def _cov(
-    m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
-) -> Variable:
-    rows = _deviations("cov", m, y, rowvar)
-    count, ddof = rows.shape[1], int(not bias) if ddof is None else ddof
-    if count <= ddof:
-        raise InvalidType(f"cov: there must be more than ddof={ddof} observations, not {count}.")
-    return (rows / (count - ddof) @ conj(rows).T).squeeze()
-
-
-@implements(np.corrcoef)
-def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Variable:
-    rows = _deviations("corrcoef", x, y, rowvar)
-    rows = rows / sqrt(averaging.sum(real(rows * conj(rows)), 1, keepdims=True))
-    return complex_numbers.on_each_part(lambda x: x.clip(-1, 1), rows @ conj(rows).T).squeeze()
+@implements(np.linalg.trace)
+def _last_trace(x: Variable, *, offset: int = 0, dtype: Any = None) -> Variable:
+    return _trace(x, offset, -2, -1, dtype)

@@ -8,17 +8,31 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.autograd.batching.constants import stop_gradient
+from chainer_lite.autograd.checks import check_choice
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.numpy_dispatch import has_fractions, implements, on_arrays
+from chainer_lite.autograd.numpy_dispatch import (
+    has_fractions,
+    implements,
+    on_arrays,
+    variables_in,
+)
 from chainer_lite.autograd.ops.indexing import scatter
-from chainer_lite.autograd.ops.shaping import reshape
+from chainer_lite.autograd.ops.shaping import broadcast_to, reshape
 from chainer_lite.autograd.variable import Variable, as_array, as_variable
 from chainer_lite.backends.arrays import as_ndarray, as_plain, is_array, to_host
 from chainer_lite.backends.tracers import active_tracer
+from chainer_lite.functions.array.joining import stack
 from chainer_lite.functions.array.ordering import roll, sort, take_along_axis
+from chainer_lite.functions.array.repeating import broadcast_shape
 from chainer_lite.functions.array.selecting import diagonal, where
 from chainer_lite.functions.array.triangles import tril, triu
-from chainer_lite.functions.numpy_adapters.operands import as_mask, together
+from chainer_lite.functions.numpy_adapters.operands import (
+    as_mask,
+    constant,
+    flat,
+    require,
+    together,
+)
 from chainer_lite.functions.operands import along, at
 
 
@@ -43,14 +57,42 @@ def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
     return y
 
 
-@implements(np.take)
-def _take(a: Variable, indices: Any, axis: int | None = None) -> Variable:
+def _positions(op: str, indices: Any, length: int, mode: str, beside: Variable) -> Any:
+    """Indices as integers, brought into range as the mode says."""
+    check_choice(op, "mode", mode, "raise", "wrap", "clip")
+    if has_fractions([indices]):
+        raise InvalidType(f"{op}: the indices must be integers, not real or complex numbers.")
     indices = as_plain(stop_gradient(indices))
     if not (is_array(indices) or isinstance(indices, Variable)):
-        indices = as_ndarray(indices, None if np.size(indices) else np.intp)
+        if next(variables_in([indices]), None) is not None:
+            return _positions(op, on_arrays(np.stack, indices), length, mode, beside)
+        indices = beside.device.send(as_ndarray(indices, None if np.size(indices) else np.intp))
     if indices.dtype == bool:  # they are positions here, not a mask
         indices = on_arrays(np.where, as_variable(indices), 1, 0)
-    return at(*along("take", a, axis), indices)
+    if mode == "raise" or not length:
+        return indices
+    wide = constant(np.multiply, as_variable(indices), np.intp(1))
+    return (
+        on_arrays(np.mod, wide, length)
+        if mode == "wrap"
+        else on_arrays(np.clip, wide, 0, length - 1)
+    )
+
+
+@implements(np.take)
+def _take(a: Variable, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Variable:
+    a, axis = along("take", a, axis)
+    return at(a, axis, _positions("take", indices, a.shape[axis], mode, a))
+
+
+@implements(np.choose)
+def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Variable:
+    xs = together(*choices)
+    picks = as_variable(_positions("choose", a, len(xs), mode, xs[0]))
+    require(picks >= 0, "choose: an entry of `a` is negative.")
+    shape = broadcast_shape("choose", picks, *xs)
+    table = stack([broadcast_to(x, shape) for x in xs])
+    return take_along_axis(table, broadcast_to(picks, (1, *shape)), 0)[0]
 
 
 @implements(np.delete)
@@ -66,6 +108,11 @@ def _diagonal(a: Variable, offset: int = 0, axis1: int = 0, axis2: int = 1) -> V
     return diagonal(a, offset, axis1, axis2)
 
 
+@implements(np.linalg.diagonal)
+def _last_diagonal(x: Variable, *, offset: int = 0) -> Variable:
+    return diagonal(x, offset, -2, -1)
+
+
 @implements(np.diag)
 def _diag(v: Variable, k: int = 0) -> Variable:
     if v.ndim == 2:
@@ -78,8 +125,13 @@ def _diag(v: Variable, k: int = 0) -> Variable:
     return reshape(scatter(v, (places,), (n * n,)), (n, n))
 
 
+@implements(np.diagflat)
+def _diagflat(v: Variable, k: int = 0) -> Variable:
+    return _diag(flat(v), k)
+
+
 @implements(np.take_along_axis)
-def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Variable:
+def _take_along_axis(arr: Variable, indices: Any, axis: int | None = -1) -> Variable:
     return take_along_axis(arr, indices, axis)
 
 

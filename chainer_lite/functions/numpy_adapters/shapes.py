@@ -9,20 +9,30 @@ import numpy as np
 
 from chainer_lite.autograd.checks import as_axes, as_integers, check_choice
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.numpy_dispatch import implements, on_arrays, variables_in
+from chainer_lite.autograd.numpy_dispatch import (
+    follows_numpy,
+    has_fractions,
+    implements,
+    on_arrays,
+    variables_in,
+)
 from chainer_lite.autograd.ops.shaping import Copy, broadcast_to, cast, reshape, transpose
 from chainer_lite.autograd.traced.array import is_real_variable
-from chainer_lite.autograd.variable import Variable, as_array
+from chainer_lite.autograd.variable import Variable, as_array, as_variable
+from chainer_lite.backends.arrays import as_ndarray, is_array
+from chainer_lite.backends.dtypes import is_inexact
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.functions.array import axes as axis_ops
 from chainer_lite.functions.array.padding import pad
 from chainer_lite.functions.array.repeating import broadcast_shape, repeat, tile
 from chainer_lite.functions.numpy_adapters.operands import (
+    dtype_of,
     has_variable,
     in_one_precision,
     together,
     with_ndim,
 )
+from chainer_lite.functions.numpy_adapters.rearranging import padded
 
 
 @implements(np.reshape)
@@ -51,8 +61,14 @@ def _astype(x: Variable, dtype: Any, *, copy: bool = True) -> Variable:
 def _full_like(a: Variable, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
     if not any(map(is_real_variable, variables_in([fill_value]))):
         return on_arrays(np.full_like, a, fill_value, dtype, shape=shape)
-    fill_value = cast(together(a, fill_value)[1], a.dtype if dtype is None else dtype)
-    return _copy(broadcast_to(fill_value, a.shape if shape is None else shape))
+    x, fill_value = together(a, fill_value)
+    if dtype is None:
+        dtype = dtype_of(a) if follows_numpy.get() or isinstance(a, Variable) else x.dtype
+    if not is_inexact(np.dtype(dtype)):
+        raise TypeError(
+            f"full_like: an array of {np.dtype(dtype)} cannot hold a value with a derivative."
+        )
+    return _copy(broadcast_to(cast(fill_value, dtype), x.shape if shape is None else shape))
 
 
 @implements(np.transpose)
@@ -94,6 +110,14 @@ def _expand_dims(a: Variable, axis: Any) -> Variable:
 
 def _each(arrays: tuple[Any, ...]) -> list[Variable]:
     """Variables for arrays that are not combined. So those that are Variables keep their dtypes."""
+    if follows_numpy.get():
+        device = next(variables_in(arrays)).device
+        return [
+            together(x)[0]
+            if has_fractions([x])
+            else as_variable(x if is_array(x) or has_variable(x) else device.send(as_ndarray(x)))
+            for x in arrays
+        ]
     pairs = zip(arrays, in_one_precision(*arrays), strict=True)
     return [x if is_real_variable(x) else converted for x, converted in pairs]
 
@@ -182,8 +206,11 @@ def _pad(
     end_values: Any = None,
     stat_length: Any = None,
 ) -> Variable:
-    if has_variable(constant_values, end_values):
-        raise TypeError("pad: `constant_values` and `end_values` cannot be Variables.")
+    if has_variable(end_values):
+        raise TypeError("pad: `end_values` cannot be Variables.")
+    others = (reflect_type, end_values, stat_length)
+    if has_variable(constant_values) and mode == "constant" and all(x is None for x in others):
+        return padded(array, pad_width, constant_values)
     return pad(
         array,
         pad_width,

@@ -14,7 +14,7 @@ from chainer_lite.autograd.checks import float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.numpy_dispatch import implements, on_arrays
 from chainer_lite.autograd.ops.shaping import Copy, cast, reshape
-from chainer_lite.autograd.variable import Variable
+from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.dtypes import FLOAT64, is_complex, is_inexact
 from chainer_lite.backends.promotion import common_dtype
 from chainer_lite.functions.activation.pointwise import sigmoid, tanh
@@ -23,7 +23,12 @@ from chainer_lite.functions.math import exponential, trigonometric
 from chainer_lite.functions.math.arithmetic import fmod
 from chainer_lite.functions.math.bounds import maximum, minimum
 from chainer_lite.functions.numpy_adapters import complex_numbers, formulas
-from chainer_lite.functions.numpy_adapters.operands import together
+from chainer_lite.functions.numpy_adapters.operands import (
+    as_arrays,
+    constant,
+    together,
+    with_value,
+)
 from chainer_lite.functions.special import error_functions, gamma
 from chainer_lite.support.types import AnyFunction
 
@@ -39,6 +44,10 @@ def _skipping_nan(choose: AnyFunction, x1: Variable, x2: Variable) -> Variable:
 
 def _double(x: Variable) -> Variable:
     return cast(x, common_dtype(x.dtype, FLOAT64))
+
+
+def _heaviside(x1: Variable, x2: Variable) -> Variable:
+    return where(x1 == 0, x2, constant(np.heaviside, x1, 0))
 
 
 _LOG_2 = math.log(2)
@@ -114,6 +123,7 @@ _BINARY: dict[np.ufunc, AnyFunction] = {
     np.arctan2: trigonometric.arctan2,
     np.hypot: _applying(formulas.Hypot),
     np.copysign: _applying(formulas.Copysign),
+    np.heaviside: _heaviside,
     np.logaddexp: _logaddexp,
     np.logaddexp2: lambda x1, x2: _logaddexp(x1 * _LOG_2, x2 * _LOG_2) / _LOG_2,
 }
@@ -126,13 +136,13 @@ def _unary(function: AnyFunction, for_complex: AnyFunction, x: Variable) -> Any:
 def _binary(ufunc: np.ufunc, x1: Any, x2: Any) -> Any:
     if ufunc in _OPERATORS:
         for x, other in ((x1, x2), (x2, x1)):
-            if isinstance(other, numbers.Real) and is_inexact(x.dtype):
+            if isinstance(other, numbers.Real) and isinstance(x, Variable) and is_inexact(x.dtype):
                 return _OPERATORS[ufunc](x1, x2)
     return _BINARY[ufunc](*together(x1, x2))
 
 
 def _outer(ufunc: np.ufunc, A: Any, B: Any) -> Any:
-    A, B = together(A, B)
+    A, B = as_arrays(A, B)
     return _BINARY[ufunc](reshape(A, A.shape + (1,) * B.ndim), B)
 
 
@@ -148,8 +158,13 @@ for _ufunc in _BINARY:
 @implements(np.divmod)
 def _divmod(x1: Any, x2: Any) -> tuple[Variable, Variable]:
     x1, x2 = together(x1, x2)
-    rest = x1 % x2
-    return ((x1 - rest) / x2).round(), rest
+    return x1 // x2, x1 % x2
+
+
+@implements(np.modf)
+def _modf(x: Variable) -> tuple[Variable, Variable]:
+    fraction, whole = map(as_variable, on_arrays(np.modf, float_input("modf", "x", x)))
+    return with_value(fraction, where(on_arrays(np.isfinite, x), x, fraction)), whole
 
 
 @implements(np.clip)
@@ -163,7 +178,7 @@ def _clip(
         (minimum, max if a_max is None else a_max),
     )
     given = {limit: bound for limit, bound in bounds if bound is not None}
-    y, *values = together(a, *given.values())
+    y, *values = together(np.asarray(a)[()] if type(a) in (int, float) else a, *given.values())
     for limit, value in zip(given, values, strict=True):
         y = limit(y, value)
     return y if given else y.copy()
