@@ -226,7 +226,7 @@ def test_cross_takes_vectors_in_a_plane(lengths):
         ("np.polynomial.chebyshev.chebder(u)", "chebder does not support"),
         ("np.vectorize(lambda x: x if x > 0 else 0)([-s * s, s * s])", "int64"),
         ("np.apply_along_axis(lambda r: r[0] if r[0] > 0 else 0, 1, [[-s * s], [s * s]])", "int64"),
-        ("np.piecewise([0, 1], [mask[:2]], [s])", "int64|plain array"),
+        ("np.piecewise([0, 1], [mask[:2]], [s])", "int64"),
     ],
 )
 def test_a_derivative_is_not_dropped(call, message):

@@ -23,13 +23,13 @@ def as_array(values: Any, dtype: Any = None) -> Any:
     return np.asarray(values, dtype)
 
 
-def collected(op: str, results: Sequence[Any], dtype: Any) -> Any:
-    """The results of a callback as one array, in the dtype that the first of them has decided."""
+def collected(op: str, results: Any, dtype: Any) -> Any:
+    """The results of a callback as one array, in the dtype that NumPy has chosen beforehand."""
     joined = as_array(results)
     if type(joined) is TracedArray and has_derivative(joined) and np.dtype(dtype).kind in "biu":
         raise LostDerivative(
-            f"{op}: the first result is {np.dtype(dtype)}, so NumPy would cut the others to that, "
-            "and their derivatives off. Return 0.0 in place of 0."
+            f"{op}: NumPy would store these results as {np.dtype(dtype)}, without their "
+            "derivatives. Use floats throughout, such as 0.0 in place of 0."
         )
     return as_array(joined, dtype)
 
@@ -63,7 +63,7 @@ def piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kwar
     y = np.zeros_like(x) if has_variables((x,), {}) else adopted(np.zeros_like(x), (), {})
     for mask, function in zip(masks, funclist, strict=True):
         if not callable(function):
-            y[mask] = function
+            y[mask] = collected("piecewise", function, y.dtype)
         elif (values := x[mask]).size:
-            y[mask] = function(values, *args, **kwargs)
+            y[mask] = collected("piecewise", function(values, *args, **kwargs), y.dtype)
     return y

@@ -19,7 +19,7 @@ from chainer_lite.functions.linalg.least_squares import least_squares, pseudoinv
 from chainer_lite.functions.linalg.linear_algebra import Inv, cholesky_of_triangle, mirrored
 from chainer_lite.functions.linalg.qr import qr
 from chainer_lite.functions.linalg.solving import slogdet, solve
-from chainer_lite.functions.numpy_adapters.operands import together
+from chainer_lite.functions.numpy_adapters.operands import for_linalg
 from chainer_lite.functions.operands import apply_widely
 from chainer_lite.kernels.linalg import least_squares as least_squares_kernels
 
@@ -30,7 +30,7 @@ for _function in (qr, slogdet):
 
 @implements(np.linalg.solve)
 def _solve(a: Any, b: Any) -> Variable:
-    return solve(*together(a, b))
+    return solve(*for_linalg(a, b))
 
 
 def _square(op: str, a: Variable) -> Variable:

@@ -60,6 +60,13 @@ def in_double(x: Variable) -> Variable:
     return cast(x, common_dtype(x.dtype, FLOAT64)) if follows_numpy.get() else x
 
 
+def for_linalg(*values: Any) -> list[Variable]:
+    """`together`, for `numpy.linalg`, to which integers of any size count as doubles."""
+    xs = together(*values)
+    has_integers = follows_numpy.get() and not all(is_inexact(dtype_of(x)) for x in values)
+    return list(map(in_double, xs)) if has_integers else xs
+
+
 def dtype_of(value: Any) -> DType:
     """The dtype of `np.asarray(value)`, where a list may hold Variables."""
     if isinstance(value, list | tuple) and has_variable(value):

@@ -16,7 +16,7 @@ DIFFERENTIABLE = lines("""
     np.polyfit(knots, w, 1, w=[1, 2, 3, 1], cov=True)
     np.bincount([2, 0, 2], u, 4); np.histogram([0, 1, 3, 4], 2, (0, 3), weights=w)[0]
     np.histogram(line, 2)[1]; np.unwrap(line, period=2)
-    np.heaviside(np.multiply(u, mask), v); np.modf(u)
+    np.heaviside(np.floor(p + 0.5) - 1, v); np.modf(u)
     np.ediff1d(a, s, [1, 2]); np.linspace(s, u, 4, retstep=True); np.logspace(s, 1, 3)
     np.logspace(0, s, 2, False, p); np.geomspace(-p, -3, 3, axis=1)
     np.interp(u, knots, w, period=2); np.real_if_close(u)
