@@ -77,6 +77,7 @@ def test_an_unsupported_argument_is_named_and_nothing_is_written(x, call, name):
         ("np.maximum(x, ['a', 'b'])", "combines with numbers"),
         ("np.diag(x[None])", "vector or a matrix"),
         ("np.linalg.cross(x, x)", "3 elements"),
+        ("np.roots(x[0] - 1)", "coefficient of 0"),
         ("np.polymul(x[0] - 1, x[1])", "leading coefficient"),
         ("np.polyfit(x[0] * 0 + 1, x[1], 1)", "do not determine"),
         ("np.max(x, where=x > 1)", "needs `initial`"),

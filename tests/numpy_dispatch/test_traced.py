@@ -192,6 +192,7 @@ ONLY_TRACED = lines("""
     np.lib.stride_tricks.sliding_window_view(line, 3); np.partition(t, (0, 2), 1)
     np.nanmax(a + gaps, 1, initial=s); np.logspace(0, 1, 3, base=p[0, 0]); np.geomspace(s, 2j, 3)
     np.choose([(u > 0).argmax(), 1], [s, 2]); np.add.reduceat(u, [0, 0, 2])
+    np.roots(w); np.roots([1, s, 9]); np.roots(u[:2]); np.roots(u[:1]); np.poly(M); np.lexsort(a)
     np.real_if_close(u + 0j); np.insert(plain, slice(0, 2), s, 1); np.ediff1d(plain, s)
     np.interp(u, knots, w, period=s); np.logaddexp.accumulate(line[:5]); np.resize(u[:0], 2) * s
 """)

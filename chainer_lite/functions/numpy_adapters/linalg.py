@@ -80,7 +80,7 @@ def _pinv(a: Variable, rcond: Any = None, hermitian: bool = False, *, rtol: Any 
 
 @implements(np.linalg.lstsq)
 def _lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Variable, ...]:
-    return least_squares(least_squares_kernels.by_numpy, *together(a, b), rcond)
+    return least_squares(least_squares_kernels.by_numpy, *for_linalg(a, b), rcond)
 
 
 @implements(np.linalg.tensorinv)
@@ -94,7 +94,7 @@ def _tensorinv(a: Variable, ind: int = 2) -> Variable:
 
 @implements(np.linalg.tensorsolve)
 def _tensorsolve(a: Any, b: Any, axes: Any = None) -> Variable:
-    a, b = together(a, b)
+    a, b = for_linalg(a, b)
     if axes is not None:
         a = moveaxis(a, tuple(axes), tuple(range(-len(axes), 0)))
     shape = a.shape[b.ndim :]

@@ -199,4 +199,6 @@ def static(op: str, name: str, value: Any) -> Any:
 
 def require(condition: Any, message: str) -> None:
     """Raise a ValueError unless the mask is true everywhere, also in a replay and under `vmap`."""
-    without_gradient(require_all, as_variable(condition), message, lift=stackwise)
+    condition = as_variable(condition)
+    with condition.device.create_context():
+        without_gradient(require_all, condition, message, lift=stackwise)

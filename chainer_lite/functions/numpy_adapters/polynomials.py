@@ -114,6 +114,19 @@ def _poly(seq_of_zeros: Variable) -> Variable:
     return real(p) if is_real else p
 
 
+@implements(np.roots)
+def _roots(p: Variable) -> Any:
+    p = _vector("roots", with_ndim(p, 1))
+    if len(p) < 2:
+        return in_double(real(p[:0]))
+    require(
+        p[:: len(p) - 1] != 0,
+        "roots: NumPy drops a first or last coefficient of 0, and its derivative with it.",
+    )
+    shift = together(p, p.device.send(np.eye(len(p) - 2, len(p) - 1, dtype=bool)))[1]
+    return _np.linalg.eigvals(concat([-p[None, 1:] / p[0], shift], 0))
+
+
 @implements(np.vander)
 def _vander(x: Variable, N: int | None = None, increasing: bool = False) -> Variable:
     x = in_double(_vector("vander", x))

@@ -39,5 +39,3 @@ if hasattr(np, "cumulative_sum"):
     ]
 if hasattr(np, "matvec"):
     DIFFERENTIABLE += ["np.matvec(Ms, a)", "np.vecmat(u, t)"]
-
-WITHOUT_GRADIENT = ["np.lexsort(a)"]
