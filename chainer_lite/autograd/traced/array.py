@@ -7,6 +7,7 @@ import sys
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 from chainer_lite.autograd.gradient_forms import Gradient
+from chainer_lite.autograd.traced.sparse_operands import sparse_operator_of
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.autograd.variable_node import Contents, VariableNode
 from chainer_lite.backends.arrays import Array, Shape
@@ -84,7 +85,9 @@ class TracedArray(Variable):
         while asker.f_globals.get("__name__") == "abc" and asker.f_back:
             asker = asker.f_back
         package = str(asker.f_globals.get("__name__")).partition(".")[0]
-        if package in _NEED_THE_TRUTH and asker.f_code.co_name != "isscalar":
+        if package in _NEED_THE_TRUTH and (
+            asker.f_code.co_name != "isscalar" or sparse_operator_of(asker)
+        ):
             return TracedArray
         kind: type = self.dtype.type if self._is_number else self.xp.ndarray
         return kind

@@ -11,6 +11,7 @@ from chainer_lite.autograd.batched import BatchedValueError, is_batched
 from chainer_lite.autograd.errors import LostDerivative
 from chainer_lite.autograd.traced import views
 from chainer_lite.autograd.traced.array import TracedArray
+from chainer_lite.autograd.traced.sparse_operands import is_asked_by_sparse_operator
 from chainer_lite.backends.arrays import Array
 
 __capture__ = "relay"
@@ -40,7 +41,13 @@ def _library_function(frame: FrameType | None) -> str:
 
 
 def refusal(caller: FrameType | None, to_what: str) -> LostDerivative:
-    if name := _library_function(caller):
+    if (name := _library_function(caller)).startswith("scipy.sparse."):
+        return LostDerivative(
+            f"{name} needs {to_what}, and so would cut this traced value off from its derivative. "
+            f"Change the import to {_NEW_IMPORTS['scipy']}. A matrix from outside the function "
+            "works with operators such as `@`. For the rest, wrap it there: `sparse.csr_array(A)`."
+        )
+    if name:
         return LostDerivative(
             f"{name} needs {to_what}, and so would cut this traced value off from its derivative. "
             f"Change the import to {_NEW_IMPORTS[name.partition('.')[0]]}. If it has no rule "
@@ -57,6 +64,8 @@ def refusal(caller: FrameType | None, to_what: str) -> LostDerivative:
 
 def to_array(x: TracedArray, dtype: Any, copy: bool | None, caller: FrameType | None) -> Array:
     """`np.array(x, dtype, copy=copy)`. Where that is no copy, the two share their memory."""
+    if is_asked_by_sparse_operator(caller):
+        return np.empty((), object)
     if is_batched(x):
         raise BatchedValueError(
             "a conversion, such as np.asarray, np.array of a list, or an index into a plain array "

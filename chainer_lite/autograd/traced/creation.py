@@ -34,7 +34,7 @@ def is_followed() -> bool:
 
 def has_traced_values(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     """Tell whether a Variable, a traced array or a proxy of `compile` is among the arguments."""
-    if has_variables(args, kwargs):
+    if has_variables(args, kwargs) or (args and hasattr(type(args[0]), "_traced_array")):
         return True
     return is_tracing() and any(type(x) is ArrayProxy for x in leaves((args, dict(kwargs))))
 
@@ -54,6 +54,8 @@ def to_be_filled(blank: Any) -> Any:
 
 def array(values: Any, dtype: Any, copy: bool | None, order: str | None, ndmin: int = 0) -> Any:
     """`np.array` of a value that is traced, or of a nested list that holds one."""
+    if hasattr(type(values), "_traced_array"):  # it stands for an np.matrix
+        values = values._traced_array
     x = values
     if not (isinstance(values, Variable) or type(values) is ArrayProxy):
         if copy is False:

@@ -9,7 +9,7 @@ import numpy as np
 from chainer_lite.autograd.constants import in_transform
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.ops import arithmetic
-from chainer_lite.autograd.traced import writes
+from chainer_lite.autograd.traced import sparse_operands, writes
 from chainer_lite.autograd.traced.array import TracedArray, is_real_variable, traced
 from chainer_lite.autograd.traced.computing import compute
 from chainer_lite.autograd.variable import as_variable
@@ -19,6 +19,7 @@ from chainer_lite.tracing.numpy_purity import UFUNCS
 
 __capture__ = "relay"
 
+_WITH_SPARSE = {UFUNCS[name]: name for name in sparse_operands.OPERATORS}
 _COMPARISONS = {
     "lt": np.less,
     "le": np.less_equal,
@@ -52,6 +53,9 @@ def _leaves_it_to(other: Any) -> bool:
 def _binary(ufunc: np.ufunc, is_reflected: bool = False) -> AnyFunction:
     def method(self: TracedArray, other: Any) -> Any:
         if _leaves_it_to(other):
+            if ufunc in _WITH_SPARSE and sparse_operands.is_scipy_matrix(other):
+                name = ("" if is_reflected else "r") + _WITH_SPARSE[ufunc]
+                return sparse_operands.operate(name, other, self)
             return NotImplemented
         return compute(ufunc, (other, self) if is_reflected else (self, other), {})
 

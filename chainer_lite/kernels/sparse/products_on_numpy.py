@@ -27,10 +27,11 @@ def sparse_product(values: Array, rows: Array, columns: Array, dense: Array, hei
         values, rows, columns = values[is_entry], rows[is_entry], columns[is_entry]
     values, width = upcast(values), dense.shape[1]
     if len(values) * width >= _SCIPY_FROM:
-        from scipy.sparse import csr_array
+        from scipy.sparse import coo_array, csr_array
 
         dense, columns = compact(dense, columns)
-        return csr_array((values, (rows, columns)), (height, len(dense))) @ dense
+        kind = coo_array if width == 1 else csr_array  # sorting costs more than one column does
+        return kind((values, (rows, columns)), (height, len(dense))) @ dense
     y = np.zeros((height, width), working_dtype(dense.dtype))
     positions = rows[:, None] * width + np.arange(width)  # add.at is fast only on one axis
     np.add.at(y.ravel(), positions.ravel(), (values[:, None] * upcast(dense[columns])).ravel())
