@@ -65,6 +65,7 @@ def test_each_format_has_scipys_methods(format):
         matrices += [A.astype(complex).conj(), B[1], B[:, ::-1], (B.T * B) ** 2, A.tocsr()[1:]]
         matrices += [sp.kronsum(A @ A.T, A.T @ A), sp.dia_array((u[None], [1]), shape=(4, 4))]
         vectors = [A.sum(-1), A.mean(0), A.diagonal(1), A.trace(), A.tocsr()[[0, 2], [3, 1]]]
+        vectors += [u[:3] @ A, DENSE[:, :3] @ A, B.getcol(1).toarray(), B.getrow(0).toarray()]
         vectors += [B.sum(1).A1, np.array(B.sum(0)).ravel(), np.ravel(B.todense())]
         return [x.toarray() for x in matrices], vectors
 
@@ -124,8 +125,12 @@ def test_writes_show_through_scipys_aliases():
         transposed, copy, product = A.T, A.copy(), A @ u[:3]
         data[0] = u[1] ** 2
         A.data[1:3] *= u[:2]
+        coo = A.tocoo()
         A *= u[3]
-        return A.toarray(), transposed.toarray(), copy.toarray(), product, data
+        A[1, 1] = u[0]
+        A[0, 0] = 0
+        data[3] += 1
+        return [x.toarray() for x in (A, transposed, copy, coo)], product, data
 
     check(f)
 
@@ -228,7 +233,9 @@ def test_jacobians_are_those_of_dense_algebra(transform):
 
 def test_one_factorization_serves_equal_steps_and_their_derivatives(monkeypatch):
     calls, splu = [], scipy.sparse.linalg.splu
-    monkeypatch.setattr(scipy.sparse.linalg, "splu", lambda *a, **k: calls.append(1) or splu(*a, **k))
+    monkeypatch.setattr(
+        scipy.sparse.linalg, "splu", lambda *a, **k: calls.append(1) or splu(*a, **k)
+    )
     hessian(lambda u: _steps(u).sum())(U + 0.123)
     assert len(calls) == 1
 

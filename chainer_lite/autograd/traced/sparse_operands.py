@@ -26,7 +26,7 @@ _HELPERS = frozenset(
 # SciPy's `*=` and `/=` by a number change the matrix, which no new one can stand for.
 _IN_PLACE = frozenset(
     bytes((x.opcode, x.arg or 0))
-    for x in dis.get_instructions("a *= b; a /= b")
+    for x in dis.get_instructions(compile("a *= b; a /= b", "operators", "exec"))
     if x.opname == "BINARY_OP"
 )
 

@@ -24,16 +24,15 @@ class Factors:
         self._entries, self._key = [x.copy() for x in entries], (size, dict(options))
         count = int(np.prod(entries[0].shape[:-1]))
         blocks = zip(*[x.reshape(count, x.shape[-1]) for x in entries], strict=True)
-        self.blocks = [_factorized(*block, size, options) for block in blocks]
+        self.blocks = [_factorized(block, size, options) for block in blocks]
 
     def are_of(self, entries: Entries, size: int, options: Mapping[str, Any]) -> bool:
         is_alike = self._key == (size, options) and self._entries[0].dtype == entries[0].dtype
         return is_alike and all(map(np.array_equal, self._entries, entries))
 
 
-def _factorized(
-    values: HostArray, rows: HostArray, columns: HostArray, size: int, options: Mapping[str, Any]
-) -> Any:
+def _factorized(entries: tuple[HostArray, ...], size: int, options: Mapping[str, Any]) -> Any:
+    values, rows, columns = entries
     matrix = scipy.sparse.csc_array((values, (rows % size, columns % size)), (size, size))
     matrix.eliminate_zeros()  # they are there for their derivatives, and would only add fill
     matrix.indices, matrix.indptr = matrix.indices.astype(np.intc), matrix.indptr.astype(np.intc)

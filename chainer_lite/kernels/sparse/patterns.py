@@ -120,7 +120,7 @@ def result_of(
 
 @kernel(PURE, "numpy", may_raise=True)
 def positions(pattern: Pattern, rows: HostArray, columns: HostArray) -> HostArray:
-    """Where the pattern stores these coordinates, which it must have. Axes of length 1 broadcast."""
+    """Where the pattern has these coordinates, as it must. Axes of length 1 broadcast."""
     height, width = (1, *pattern.shape)[-2:]
     if height * width >= 2**63:
         raise ValueError(f"A traced sparse array has under 2**63 elements, not {pattern.shape}.")

@@ -1,4 +1,4 @@
-"""Sums and products of sparse arrays. SciPy's own on entries of 1, which never cancel, say where."""
+"""Sums and products of sparse arrays. SciPy finds each pattern, with ones that never cancel."""
 
 from __future__ import annotations
 

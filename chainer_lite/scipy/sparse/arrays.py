@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import math
 import operator
 import sys
 from collections.abc import Iterator
@@ -9,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.errors import LostDerivative
@@ -166,7 +169,8 @@ class TracedSparse:
     @property
     def dtype(self) -> DType:
         state = self._state
-        return np.dtype((state.buffer if isinstance(state, Assembly) else state.data).dtype)
+        dtype: DType = (state.buffer if isinstance(state, Assembly) else state.data).dtype
+        return dtype
 
     # What it stores
 
@@ -238,10 +242,11 @@ class TracedSparse:
     def asformat(self, format: str | None, copy: bool = False) -> TracedSparse:
         if format in (None, self.format):
             return self.copy() if copy else self
-        return TracedSparse(converted(self._entries, format))
+        return TracedSparse(converted((self.copy() if copy else self)._entries, format))
 
-    def toarray(self) -> Any:
-        return for_user(algebra.to_dense(self._entries))
+    def toarray(self, order: str | None = None) -> Any:
+        order = order or ("F" if self.format == "csc" else "C")
+        return for_user(algebra.to_dense(self._entries).copy(order))
 
     def todense(self) -> Any:
         return _dense_result(algebra.to_dense(self._entries), self.is_matrix)
@@ -292,9 +297,9 @@ class TracedSparse:
         state = self._state
         if isinstance(state, Assembly) and type(key) is tuple and len(key) == 2:
             if all(isinstance(x, int | np.integer) for x in key):
-                return for_user(state.read(*coordinates(key, self.shape)))
+                return for_user(state.element(*coordinates(key, self.shape)))
             if self.format in ("lil", "dok") and all(np.ndim(x) == 2 for x in key):
-                return TracedSparse(state.read_block(*coordinates(key, self.shape)))
+                return TracedSparse(state.block(*coordinates(key, self.shape)))
         if is_sparse(key):
             raise TypeError("A traced sparse array takes no sparse mask as an index.")
         return _result(rearranged(operator.getitem, (self._entries, plain(key))))
@@ -321,26 +326,34 @@ class TracedSparse:
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(self.shape[0]))
 
+    def getrow(self, i: int) -> Any:
+        return self.asformat("csr")[[i]]
+
+    def getcol(self, j: int) -> Any:
+        return self.asformat("csc" if self.format == "csc" else "csr")[:, [j]]
+
     def diagonal(self, k: int = 0) -> Any:
         return self._rearranged("diagonal", k)
 
     def trace(self, offset: int = 0) -> Any:
         return self.diagonal(offset).sum()
 
-    def sum(self, axis: int | None = None, dtype: Any = None, out: None = None) -> Any:
+    def _axes(self, axis: Any) -> Shape:
+        return normalize_axis_tuple(range(self.ndim) if axis is None else axis, self.ndim)
+
+    def sum(self, axis: Any = None, dtype: Any = None, out: None = None) -> Any:
         if out is not None:
             raise TypeError("sum: the argument `out` is not supported with traced sparse arrays.")
         a = self._entries
-        if axis is not None:
-            axis = np.lib.array_utils.normalize_axis_index(axis, self.ndim)
-        if axis is None or self.ndim == 1:
+        if len(axes := self._axes(axis)) == self.ndim:
             return for_user(np.sum(a.values, dtype=dtype))
+        (axis,) = axes
         values = a.values.astype(np.zeros(0, self.dtype).sum(dtype=dtype).dtype)
         y = scatter(values, (self.shape[1 - axis],), (a.pattern.columns, a.pattern.rows)[axis])
         return DenseMatrix(np.expand_dims(y, axis)) if self.is_matrix else for_user(y)
 
-    def mean(self, axis: int | None = None, dtype: Any = None, out: None = None) -> Any:
-        count = int(np.prod(self.shape)) if axis is None else self.shape[axis]
+    def mean(self, axis: Any = None, dtype: Any = None, out: None = None) -> Any:
+        count = math.prod([self.shape[at] for at in self._axes(axis)])
         return (self * (1 / count)).sum(axis, dtype, out)
 
     # Arithmetic
@@ -397,6 +410,7 @@ class TracedSparse:
             return NotImplemented
         a = self._entries
         if type(a.data) is not TracedArray and is_constant(dense(other)):
+            active_tracer().graph_break("scales a sparse array that shares a plain `data`")
             ufunc(a.data, plain(other), out=a.data)
         else:  # a plain array that is aliased cannot take a traced value, and says so
             ufunc(a.data, _operand(other), out=a.data)
@@ -469,7 +483,13 @@ def _read_only(indexes: HostArray) -> Any:
 
 
 def _converting(format: str) -> AnyFunction:
-    return lambda self, copy=False: self.asformat(format, copy)
+    def method(self: TracedSparse, copy: bool | None = None) -> TracedSparse:
+        if copy is None:  # SciPy's default varies with the format and the version
+            original = getattr(patterns.class_of(self.format, False), f"to{format}")
+            copy = inspect.signature(original).parameters["copy"].default
+        return self.asformat(format, bool(copy))
+
+    return method
 
 
 def _elementwise(ufunc: np.ufunc) -> AnyFunction:

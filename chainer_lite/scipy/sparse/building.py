@@ -99,7 +99,12 @@ def _of_parts(format: str, is_matrix: bool, parts: tuple[Any, ...], shape: Any) 
 
 
 def _construct(
-    format: str, is_matrix: bool, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False
+    format: str,
+    is_matrix: bool,
+    arg1: Any,
+    shape: Any = None,
+    dtype: Any = None,
+    copy: bool = False,
 ) -> TracedSparse:
     shape = None if shape is None else tuple(map(int, shape))
     if type(arg1) is tuple and all(isinstance(n, int | np.integer) for n in arg1):

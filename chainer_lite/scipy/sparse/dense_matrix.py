@@ -12,7 +12,7 @@ from chainer_lite.scipy.sparse.entries import for_user
 
 
 class DenseMatrix:
-    """A traced `np.matrix`. It does little but turn into an array, whose `*` means another thing."""
+    """A traced `np.matrix`. It does little but turn into an array, for which `*` differs."""
 
     __slots__ = ("_traced_array",)
     __array_ufunc__ = None

@@ -110,7 +110,9 @@ def by_scipy(function: AnyFunction, /, *args: Any, **kwargs: Any) -> tuple[Patte
 
 def of_constants(function: AnyFunction, /, *args: Any, **kwargs: Any) -> Entries:
     pattern, data = by_scipy(function, *args, **kwargs)
-    return Entries(pattern, traced(constant(data)), is_unique=pattern.format in ("dia", "dok", "lil"))
+    return Entries(
+        pattern, traced(constant(data)), is_unique=pattern.format in ("dia", "dok", "lil")
+    )
 
 
 def of_scipy(matrix: Any) -> Entries:
@@ -182,7 +184,7 @@ def converted(a: Entries, format: str | None) -> Entries:
     if a.pattern.format == "coo":
         return _summed(a, _as_format, format)
     if format == "coo" and a.pattern.format in ("csr", "csc"):
-        return a._replace(pattern=a.pattern._replace(format=format), data=a.values.copy())
+        return a._replace(pattern=a.pattern._replace(format=format))
     return rearranged(_as_format, (a, format))
 
 

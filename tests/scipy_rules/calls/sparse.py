@@ -20,7 +20,7 @@ def _in_full(text):
 
 # fmt: off
 ROWS = rows(_in_full("""
-    A.toarray(), A.tocsc().data, A.T @ u, a @ A, A.sum(0), A.sum(), A.tocsr().diagonal(-2)
+    A.toarray(), A.tocsc().data, A.T @ u, A.sum(0), A.sum(), A.tocsr().diagonal(-2)
     S.csr_array((w, [1, 0, 2, 1], [0, 1, 3, 4]), shape=(3, 3)) @ c
     S.csr_matrix(([s, 2 * s, u[0]], ([0, 1, 1], [1, 0, 2]))) * v
     (S.csr_array(M) @ A - A.multiply(A.T) / s).toarray()

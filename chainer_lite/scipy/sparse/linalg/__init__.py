@@ -1,4 +1,4 @@
-"""`scipy.sparse.linalg`, with derivatives of the direct solvers for the matrix and the right side."""
+"""`scipy.sparse.linalg`, whose direct solvers have derivatives for both A and b."""
 
 from chainer_lite.scipy.sparse.building import sparse_mirror as _mirror
 from chainer_lite.scipy.sparse.linalg.direct import factorized as factorized

@@ -96,7 +96,7 @@ class TracedLU:
         self._factorization = Factorization(self.shape[0], options, raises)
 
     def solve(self, rhs: Any, trans: str = "N") -> Any:
-        """The x for which `A @ x` is rhs. With `trans` "T" it is `A.T`, and with "H" `A.conj().T`."""
+        """The x for which `A @ x` is rhs. `trans` "T" transposes A, and "H" conjugates too."""
         b = dense(rhs)
         if trans not in ("N", "T", "H"):
             raise ValueError("trans must be N, T, or H")
