@@ -275,7 +275,8 @@ def _look_up(function: AnyFunction) -> _Entry | None:
         return entry
     raise TypeError(
         f"{name_of(function)} does not support Variables and traced values, since it has no rule "
-        "for its derivative. If no gradient needs to pass through it, give it `x.array`."
+        "for its derivative. If no gradient needs to pass through it, give it `x.array`. If SciPy "
+        "has called it, change that import to `chainer_lite.scipy`."
     )
 
 

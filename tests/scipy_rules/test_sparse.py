@@ -75,7 +75,7 @@ def test_each_format_has_scipys_methods(format):
 def test_stored_entries_are_in_scipys_order():
     def f(np, sp, u):
         A = sp.csr_array((u, [2, 0, 1, 0], [0, 2, 3, 4]), shape=(3, 3))
-        found = [A, A.T, A @ A, A + A.T, A[[2, 0]], A.tocsc(), sp.diags(u).tocsr()]
+        found = [A, A.T, A @ A, A + A.T, A[[2, 0]], A.tocsc(), sp.diags(u).tocsr(), abs(A.copy())]
         coo = A.tocoo()
         return [x.data * x.indices + x.indptr[1] + x.nnz for x in found], coo.data * coo.row
 
@@ -172,6 +172,7 @@ L = scipy.sparse.csr_array(DENSE)
         (lambda u: sparse.linalg.cg(L, u), "scipy.sparse.linalg.cg does not support"),
         (lambda u: sparse.diags(u).todense() * u, "np.matrix"),
         (lambda u: sparse.diags(u).data, "tocoo"),
+        (lambda u: sparse.triu(sparse.coo_array((u, ([0] * 4, [1] * 4)))).nnz, "duplicates"),
         (lambda u: sparse.coo_array((u, (u, u))), "pattern"),
     ],
 )

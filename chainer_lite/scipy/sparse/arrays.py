@@ -117,7 +117,7 @@ class TracedSparse:
         return self._state
 
     def _mapped(self, function: AnyFunction, is_linear: bool = True) -> TracedSparse:
-        a = self._entries if is_linear else unique(self._entries)
+        a = self._entries if is_linear else canonical(self._entries)
         return TracedSparse(a._replace(data=dense(function(a.values))))
 
     def _rearranged(self, name: str, *args: Any, **kwargs: Any) -> Any:
@@ -184,7 +184,7 @@ class TracedSparse:
             )
         if a.zeros is Zeros.UNKNOWN or self.format in ("bsr", "dia"):
             raise TypeError(
-                f"`{what}` depends on which zeros SciPy would store here, and that is not traced. "
+                f"`{what}` depends on which zeros and duplicates SciPy would store here. "
                 "Use `tocsr()` and then `eliminate_zeros()` first."
             )
         if a.zeros is Zeros.DROPPED:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.traced.array import TracedArray
 from chainer_lite.autograd.traced.computing import is_static
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.autograd.traced.array import TracedArray
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.kernels.sparse.patterns import HostArray, Pattern
 from chainer_lite.scipy.sparse.entries import (

@@ -32,14 +32,14 @@ class Zeros(enum.IntEnum):
 
     KEPT = 0
     DROPPED = 1
-    UNKNOWN = 2
+    UNKNOWN = 2  # it may also store duplicates that we have summed
 
 
 class Entries(NamedTuple):
     pattern: Pattern
     data: Any  # a traced array, or a plain one that SciPy would alias too
     zeros: Zeros = Zeros.KEPT
-    is_unique: bool = True  # no coordinates are known to repeat
+    is_unique: bool = True  # it is known that no coordinates repeat
 
     @property
     def values(self) -> Any:
@@ -175,7 +175,9 @@ def unique(a: Entries) -> Entries:
     if a.is_unique:
         return a
     summed = _summed(a, _sum_duplicates)
-    return summed if summed.data.size < a.data.size else a._replace(is_unique=True)
+    if summed.data.size == a.data.size:
+        return a._replace(is_unique=True)
+    return summed._replace(zeros=Zeros.UNKNOWN)
 
 
 def converted(a: Entries, format: str | None) -> Entries:
