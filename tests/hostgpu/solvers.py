@@ -8,7 +8,7 @@ import types
 import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
-from tests.hostgpu.pointers import FLOAT32, FLOAT64, matrices, matrix, memory
+from tests.hostgpu.pointers import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, matrices, matrix, memory
 
 _CONSTANTS = {
     "CUBLAS_COMPUTE_32F": 68,
@@ -112,8 +112,8 @@ def _in_each_dtype(**routines):
         for prefix, kind in (
             ("s", FLOAT32),
             ("d", FLOAT64),
-            ("c", np.dtype("F")),
-            ("z", np.dtype("D")),
+            ("c", COMPLEX64),
+            ("z", COMPLEX128),
         )
     }
 

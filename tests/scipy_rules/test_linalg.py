@@ -157,9 +157,11 @@ def test_a_compiled_gradient_follows_a_result_that_turns_complex(f):
         assert_allclose(compiled(a), gradient(a), 1e-12)
 
 
-@pytest.mark.parametrize("options", [{}, {"driver": "ev"}, {"subset_by_index": (1, 2)}])
+@pytest.mark.parametrize(
+    "options", [{}, {"driver": "ev"}, {"subset_by_index": (1, 2)}, {"b": np.eye(8) + 0.1}]
+)
 def test_eigh_has_scipys_signs(options):
-    a = _random.normal(size=(8, 8))
+    a = np.random.default_rng(0).normal(size=(8, 8))
     actual = vjp(lambda a: linalg.eigh(a, **options)[1], a)[0]
     assert_allclose(actual, scipy.linalg.eigh(a, **options)[1], atol=1e-12)
 

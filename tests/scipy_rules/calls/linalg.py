@@ -33,7 +33,7 @@ _CALLS = """
     sqrtm(R); sqrtm(P * twist); logm(P * twist.real); logm(R * twist)
     block_diag(a, s, [[1.5], [2]], u); toeplitz(u * twist[0]); toeplitz(u, w); hankel(u)
     hankel(w, u); circulant(w); norm(a); svd(a, False); svdvals(c)
-    eigh(M)[1] ** 2; eigh(M, P, lower=False); eigh(M, P, type=3, subset_by_index=[1, 2])
+    eigh(M)[1] ** 2; eigh(M, P, lower=False); eigh(M, P, type=3, subset_by_index=[1, 2])[1] ** 2
     eigvalsh(M * twist, P * twist, type=2); pinv(c * twist[:, :1], return_rank=True)
 """
 _BY_FULL_NAME = """
