@@ -79,6 +79,8 @@ def test_matrix_functions_at_repeated_eigenvalues(name, a):
 @pytest.mark.parametrize("f", [linalg.sqrtm, linalg.logm])
 def test_a_real_matrix_with_a_complex_root_or_logarithm(f):
     check(f, f, P * [1, -1, 1], E)
+    with pytest.raises(LinAlgError, match="negative eigenvalue"):
+        along(f, E)(np.diag([-1.0, -1, 2]))
 
 
 @pytest.mark.parametrize("f", [linalg.expm, linalg.logm])
@@ -164,6 +166,13 @@ def test_eigh_has_scipys_signs(options):
     a = np.random.default_rng(0).normal(size=(8, 8))
     actual = vjp(lambda a: linalg.eigh(a, **options)[1], a)[0]
     assert_allclose(actual, scipy.linalg.eigh(a, **options)[1], atol=1e-12)
+
+
+@pytest.mark.parametrize("driver", ["gesdd", "gesvd"])
+def test_svd_has_scipys_signs_in_single_precision(driver):
+    for a in np.random.default_rng(0).normal(size=(20, 7, 7)).astype(np.float32):
+        actual = linalg.svd(Variable(a), lapack_driver=driver)[0].array
+        assert np.array_equal(actual, scipy.linalg.svd(a, lapack_driver=driver)[0])
 
 
 def test_eigh_tridiagonal_beside_and_at_repeated_values():

@@ -10,6 +10,7 @@ import scipy.linalg
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import real_dtype
+from chainer_lite.kernels.linalg.linear_algebra import finite_matrices
 from chainer_lite.kernels.linalg.stacks import for_each_matrix, require_cpu
 from chainer_lite.kernels.registry import PURE, kernel
 
@@ -57,6 +58,19 @@ def logm(a: Array) -> Array:
     if (np.linalg.slogdet(a).sign == 0).any():
         raise np.linalg.LinAlgError("logm: a matrix is singular, so it has no logarithm.")
     return for_each_matrix("logm", scipy.linalg.logm, a)
+
+
+@kernel(PURE, "numpy", may_raise=True)
+def require_simple_on_the_cut(op: str, y: Array, precision: float) -> None:
+    """Check the root or logarithm y of real matrices. It jumps if negative eigenvalues pair off."""
+    w = np.linalg.eigvals(finite_matrices(y)[0])
+    reach = 32 * precision * abs(w).max(-1, keepdims=True)
+    is_on_the_cut = abs(w.real if op == "sqrtm" else abs(w.imag) - np.pi) <= reach
+    repeats = (abs(w[..., None] - w[..., None, :]) <= reach[..., None]).sum(-1) > 1
+    if (is_on_the_cut & repeats).any():
+        raise np.linalg.LinAlgError(
+            f"{op}: there is no derivative, since a negative eigenvalue of a real matrix repeats."
+        )
 
 
 def _where_finite(op: str, function: Any, a: Array, e: Array) -> Array:

@@ -10,6 +10,7 @@ from typing import Any
 
 import scipy.linalg
 
+from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.numpy_dispatch import implements
 from chainer_lite.autograd.op import Gradients, Tangents, Wanted
@@ -18,6 +19,7 @@ from chainer_lite.autograd.ops.joining import zeros
 from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import epsilon, is_complex
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.linalg.matrices import MatrixOp, projected
 from chainer_lite.functions.numpy_adapters.operands import with_ndim
@@ -32,6 +34,11 @@ class MatrixFunction(MatrixOp):
     def change(self, at: Variable, direction: Variable) -> Variable:
         """The derivative along a direction, given the one matrix that the op retains."""
         raise NotImplementedError
+
+    def check_branch(self, op: str, y: Variable) -> None:
+        if is_complex(y.dtype) and not is_complex(dtype := self.inputs[0].dtype):
+            check = kernels.require_simple_on_the_cut
+            without_gradient(check, op, y, epsilon(dtype), lift=stackwise)
 
     def vjp(self, wanted: Wanted, gy: Variable, at: Variable) -> Gradients:
         return (projected(self.change(at.mT, gy), self.inputs[0].dtype),)
@@ -57,6 +64,7 @@ class Sqrtm(MatrixFunction):
         return kernels.sqrtm(a)
 
     def change(self, at: Variable, direction: Variable) -> Variable:
+        self.check_branch("sqrtm", at)
         problem = "sqrtm: there is no derivative, since a matrix is singular or on the branch cut."
         form = constants(kernels.schur, "sqrtm", at)
         return Sylvester(problem).of(at, at, direction, *form, *form)
@@ -69,6 +77,7 @@ class Logm(MatrixFunction):
         return kernels.logm(a)
 
     def change(self, at: Variable, direction: Variable) -> Variable:
+        self.check_branch("logm", at)
         return LogmChange().of(at, direction)
 
 

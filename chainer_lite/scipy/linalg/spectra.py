@@ -15,10 +15,10 @@ from chainer_lite.backends.dtypes import complex_dtype, epsilon
 from chainer_lite.functions.linalg.eigenpairs import eig
 from chainer_lite.functions.linalg.eigenvalues import Eigh
 from chainer_lite.functions.linalg.linear_algebra import Cholesky, Solve, mirrored
-from chainer_lite.functions.linalg.matrices import adjoint, hermitian_part
+from chainer_lite.functions.linalg.matrices import adjoint, hermitian_part, stack_input
 from chainer_lite.functions.linalg.norms import norm
-from chainer_lite.functions.linalg.singular_values import svd
-from chainer_lite.kernels.linalg import hermitian as kernels
+from chainer_lite.functions.linalg.singular_values import Svd, svd
+from chainer_lite.kernels.linalg import drivers as kernels
 from chainer_lite.scipy.linalg.operands import operands, square
 
 # The driver that each one for a generalized problem calls, once it has made that a standard one.
@@ -31,6 +31,13 @@ class EighByDriver(Eigh):
 
     def compute(self, a: Array) -> tuple[Array, Array]:
         return kernels.eigh(a, self.lower, self.driver, self.subset)
+
+
+class SvdByDriver(Svd):
+    driver: str
+
+    def compute(self, a: Array) -> tuple[Array, Array, Array]:
+        return kernels.svd(a, self.full_matrices, self.driver)
 
 
 def _standard_form(a: Variable, factor: Variable, kind: int) -> Variable:
@@ -130,9 +137,14 @@ def _svd(
     compute_uv: bool = True,
     overwrite_a: bool = False,
     check_finite: bool = True,
+    lapack_driver: str = "gesdd",
 ) -> Any:
-    result = svd(operands("svd", check_finite, a)[0], full_matrices, compute_uv)
-    return tuple(result) if compute_uv else result
+    a = stack_input("svd", operands("svd", check_finite, a)[0], square=False)
+    if not compute_uv and lapack_driver == "gesdd":
+        return svd(a, compute_uv=False)
+    node = SvdByDriver(epsilon(a.dtype), bool(full_matrices and compute_uv), lapack_driver)
+    results = node.apply((a,))
+    return results if compute_uv else results[1]
 
 
 @implements(scipy.linalg.svdvals)

@@ -15,7 +15,7 @@ from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import is_complex
 from chainer_lite.functions.array.joining import concat, stack
 from chainer_lite.functions.linalg.matrices import MatrixOp
-from chainer_lite.kernels.linalg import hermitian as kernels
+from chainer_lite.kernels.linalg import drivers as kernels
 from chainer_lite.scipy.linalg.banded import solve_bands
 from chainer_lite.scipy.linalg.operands import constants, operands
 

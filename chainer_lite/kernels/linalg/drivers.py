@@ -1,4 +1,4 @@
-"""Hermitian eigenproblems by SciPy's drivers, each of which gives the vectors its own signs."""
+"""Hermitian eigenvalues and singular values by SciPy's drivers, which each choose their signs."""
 
 from __future__ import annotations
 
@@ -34,6 +34,15 @@ def eigh(
         return w, v
 
     return for_each_matrix("eigh", decompose, a)
+
+
+@kernel(PURE, "numpy cupy", may_raise=True)
+def svd(a: Array, full_matrices: bool, driver: str) -> tuple[Array, Array, Array]:
+    if not isinstance(a, np.ndarray) or not a.size:
+        return decompositions.svd(a, full_matrices)
+    return for_each_matrix(
+        "svd", lambda a: tuple(scipy.linalg.svd(a, full_matrices, lapack_driver=driver)), a
+    )
 
 
 @kernel(PURE, "numpy", may_raise=True, sized_by_data="always")
