@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.autograd.traced import callbacks
+from chainer_lite.autograd.traced.array import is_real_variable
 from chainer_lite.autograd.traced.callbacks import as_array, collected
 from chainer_lite.autograd.traced.computing import adopted, has_variables, is_in_any_transform
 from chainer_lite.support.types import AnyFunction
@@ -77,4 +78,6 @@ def _broadcast(xs: list[Any], signature: str | None) -> tuple[tuple[int, ...], l
 def _as_python_does(x: Any) -> Any:
     if not has_variables((x,), {}):
         return x.astype(object)
+    if is_real_variable(x):  # which keeps its dtype beside any number
+        return x
     return x.astype({"f": float, "c": complex}.get(x.dtype.kind, x.dtype), copy=False)

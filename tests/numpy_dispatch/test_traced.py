@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 
 import chainer_lite.numpy as cnp
-from chainer_lite import grad, jvp, vjp
+from chainer_lite import Variable, grad, jvp, vjp
 from chainer_lite.autograd.traced import layouts
 from chainer_lite.autograd.traced.array import TracedArray
 from tests.numpy_dispatch.calls import CONSTANTS, DIFFERENTIABLE, INPUTS, WITHOUT_GRADIENT
@@ -193,6 +193,7 @@ ONLY_TRACED = lines("""
     np.nanmax(a + gaps, 1, initial=s); np.logspace(0, 1, 3, base=p[0, 0]); np.geomspace(s, 2j, 3)
     np.choose([(u > 0).argmax(), 1], [s, 2]); np.add.reduceat(u, [0, 0, 2])
     np.roots(w); np.roots([1, s, 9]); np.roots(u[:2]); np.roots(u[:1]); np.poly(M); np.lexsort(a)
+    np.logspace(s, 2, 3, base=np.float64(2)); np.gradient(w, np.arange(4)); np.gradient([1, 2], s)
     np.real_if_close(u + 0j); np.insert(plain, slice(0, 2), s, 1); np.ediff1d(plain, s)
     np.interp(u, knots, w, period=s); np.logaddexp.accumulate(line[:5]); np.resize(u[:0], 2) * s
 """)
@@ -210,6 +211,23 @@ def test_numpys_own_functions_give_a_callback_traced_arrays():
 
     x = narrow(INPUTS["a"])
     np.testing.assert_array_equal(grad(f)(x), np.where(x < 0, 2 * x, -1), strict=True)
+
+
+def test_vectorize_takes_variables():
+    x = Variable(np.array([-1, 2], np.float32))
+    cnp.vectorize(lambda one: one * one if one > 0 else -one)(x).sum().backward()
+    np.testing.assert_array_equal(x.grad, np.array([-1, 4], np.float32), strict=True)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", ["var", "std", "mean", "max", "median"])
+@pytest.mark.parametrize("first", [1, np.nan])
+def test_a_row_of_nan_spoils_no_gradient(name, first):
+    x = np.array([[first, np.nan, np.nan], [1, 2, 4]])
+    options = {"ddof": 1} if name in ("var", "std") else {}
+    actual = grad(lambda x: getattr(np, f"nan{name}")(x, 1, **options)[1])(x)
+    expected = grad(lambda row: getattr(np, name)(row, **options))(x[1])
+    np.testing.assert_allclose(actual, [np.zeros(3), expected], 1e-14)
 
 
 @pytest.mark.parametrize("lengths", [(2, 2), (2, 3), (3, 2)])

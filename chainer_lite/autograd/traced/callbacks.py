@@ -9,7 +9,7 @@ import numpy as np
 
 from chainer_lite.autograd.errors import LostDerivative
 from chainer_lite.autograd.traced import creation
-from chainer_lite.autograd.traced.array import TracedArray, has_derivative
+from chainer_lite.autograd.traced.array import TracedArray, has_derivative, is_real_variable
 from chainer_lite.autograd.traced.computing import adopted, has_variables
 from chainer_lite.support.types import AnyFunction
 
@@ -49,7 +49,8 @@ def apply_along_axis(func1d: AnyFunction, axis: int, arr: Any, *args: Any, **kwa
 
 
 def piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-    x = as_array(x)
+    if is_real_variable(x := as_array(x)):
+        raise TypeError("piecewise takes traced arrays, not Variables. Use np.select or np.where.")
     is_one = not isinstance(condlist, list | tuple) and not np.ndim(condlist)
     if is_one or (x.ndim and not as_array(condlist[0]).ndim):
         condlist = [condlist]

@@ -146,6 +146,8 @@ def _polyfit(x: Any, y: Any, deg: int, *, w: Any = None, cov: Any = False) -> An
             "polyfit: x and w must be vectors, and y a vector or a matrix, all of one length "
             f"(x: {x.shape}, y: {y.shape}, w: {w.shape})."
         )
+    if cov and x.dtype.kind == "c":
+        raise InvalidType("polyfit: `cov` has no rule for complex numbers.")
     if len(x) < count + (cov is True):
         raise InvalidType(f"polyfit: {len(x)} points are too few for the degree {deg}.")
     weights = in_double(w)[..., None]
@@ -153,7 +155,7 @@ def _polyfit(x: Any, y: Any, deg: int, *, w: Any = None, cov: Any = False) -> An
     scales = constant(np.linalg.norm, design, axis=0)  # they cancel, and help the conditioning
     q, r = _np.linalg.qr(design / scales)
     require(
-        on_arrays(np.linalg.cond, r) * tolerance < 1,
+        constant(np.linalg.cond, r) * tolerance < 1,
         "polyfit: the points do not determine a polynomial of this degree.",
     )
     solution = _np.linalg.solve(r, q.conj().T @ targets) / scales[:, None]

@@ -156,9 +156,14 @@ def _spread(
     # The mean takes the place of what is left out, since it adds nothing to the spread.
     y = measure(_filled(a, mask, _mean_of(a, mask, axis, True)), axis, ddof=0, keepdims=keepdims)
     freedom = _count(mask, axis, keepdims, y.dtype) - ddof
-    freedom = _filled(freedom, freedom > 0, math.nan if skips_nan else 0)
-    factor = a.size // max(y.size, 1) / freedom
-    return with_dtype(y * cast(sqrt(factor) if is_root else factor, y.dtype), dtype)
+    has_freedom = freedom > 0
+    factor = a.size // max(y.size, 1) / _filled(freedom, has_freedom, 1)
+    y = y * cast(sqrt(factor) if is_root else factor, y.dtype)
+    # NumPy divides by 0 there. As a constant, that puts no NaN in the others' gradients.
+    undefined = (
+        math.nan if skips_nan else constant(np.where, as_variable(y > 0), math.inf, math.nan)
+    )
+    return with_dtype(_filled(y, has_freedom, stored_like("var", y, undefined)[1]), dtype)
 
 
 for _kind, _adapter, _ufunc, _skipping, *_functions in (
@@ -172,6 +177,8 @@ for _kind, _adapter, _ufunc, _skipping, *_functions in (
     # NumPy passes all but the array to a ufunc's method by keyword.
     implements(_ufunc.reduce)(functools.partial(_reduce, _kind, False, axis=0))
 implements(np.logaddexp.reduce)(functools.partial(_reduce, _LOG_SUM, False, axis=0))
+implements(np.fmax.reduce)(functools.partial(_reduce, _MAX, True, axis=0))
+implements(np.fmin.reduce)(functools.partial(_reduce, _MIN, True, axis=0))
 implements(np.mean)(functools.partial(_mean, False))
 implements(np.nanmean)(functools.partial(_mean, True))
 implements(np.var)(functools.partial(_spread, False, False))

@@ -66,7 +66,7 @@ def _logspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Variable:
-    if isinstance(base, int | float) and has_fractions([start, stop]):
+    if type(base) in (int, float) and has_fractions([start, stop]):
         start, stop = together(start, stop)
     else:
         start, stop, base = as_arrays(start, stop, base)
@@ -83,6 +83,7 @@ def _geomspace(
         require(end != 0, "geomspace: start and stop must not be 0.")
     sign: Any = np.sign(start)
     first, last = start / sign, stop / sign
-    fractions = _column(np.linspace(0, 1, num, endpoint), last)
-    y = sign * first ** (1 - fractions) * last**fractions  # so both ends are exact
+    fractions = np.linspace(0, 1, num, endpoint)
+    # Powers of both, so that the ends are exact.
+    y = sign * first ** _column(1 - fractions, last) * last ** _column(fractions, last)
     return with_dtype(moveaxis(y, 0, axis), dtype)

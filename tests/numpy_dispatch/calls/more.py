@@ -30,7 +30,7 @@ DIFFERENTIABLE = lines("""
     np.add.reduceat(c, [0, 2, 1], 1); np.average(a, 1, u, True); np.average(a, 0, returned=True)
     np.cov(a, fweights=[1, 2, 3], aweights=p[0]); np.cov(a, fweights=[1, 2, 3])
     np.linalg.outer(u, w); np.linalg.cross(a, u); np.linalg.trace(t, offset=1)
-    np.linalg.tensordot(a, c, axes=1); np.linalg.diagonal(t)
+    np.fmax.reduce(a + gaps); np.linalg.tensordot(a, c, axes=1); np.linalg.diagonal(t)
 """)
 if hasattr(np, "cumulative_sum"):
     DIFFERENTIABLE += [
