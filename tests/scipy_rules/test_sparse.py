@@ -167,7 +167,6 @@ L = scipy.sparse.csr_array(DENSE)
         (lambda u: _scale(L, u[0]), "chainer_lite.scipy"),
         (lambda u: scipy.sparse.diags(u), "chainer_lite.scipy"),
         (lambda u: scipy.sparse.linalg.spsolve(L, u), "chainer_lite.scipy"),
-        (lambda u: L.tocoo().dot(u), "chainer_lite.scipy"),
         (lambda u: sparse.linalg.norm(u[0] * L), "scipy.sparse.linalg.norm has no rule"),
         (lambda u: sparse.linalg.cg(L, u), "scipy.sparse.linalg.cg does not support"),
         (lambda u: sparse.diags(u).todense() * u, "np.matrix"),

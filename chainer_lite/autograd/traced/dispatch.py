@@ -10,7 +10,14 @@ import numpy as np
 from chainer_lite.autograd import numpy_dispatch
 from chainer_lite.autograd.numpy_dispatch import map_variables, name_of, variables_in
 from chainer_lite.autograd.ops import complex_parts
-from chainer_lite.autograd.traced import callbacks, layouts, views, writes
+from chainer_lite.autograd.traced import (
+    callbacks,
+    conversions,
+    layouts,
+    sparse_operands,
+    views,
+    writes,
+)
 from chainer_lite.autograd.traced.array import TracedArray, is_real_variable, traced
 from chainer_lite.autograd.traced.computing import (
     as_result,
@@ -151,6 +158,9 @@ Rule = Callable[[AnyFunction, Sequence[Any], Mapping[str, Any]], Any]
 
 
 def _for_each(function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if function is np.atleast_2d and (caller := sparse_operands.calling_multiply()):
+        # This is how SciPy 1.13 converts the operand of a sparse `*`.
+        return np.atleast_2d(conversions.to_array(args[0], None, True, caller))
     results = [
         views.viewing(function, (x,), kwargs) if _has_variable(x) else function(x) for x in args
     ]

@@ -12,7 +12,7 @@ import sys
 from types import FrameType
 from typing import Any
 
-from chainer_lite.support.declarations import PACKAGE
+from chainer_lite.support.declarations import PACKAGE, is_our_module
 
 __capture__ = "relay"
 
@@ -21,7 +21,7 @@ _METHODS = frozenset(f"__{name}__" for name in (*OPERATORS, "imul", "itruediv"))
 # What those call before they give way.
 _HELPERS = frozenset(
     {"_matmul_dispatch", "_mul_dispatch", "multiply", "_multiply_2d_with_broadcasting", "_divide"}
-    | {"isscalarlike", "isscalar"}
+    | {"isscalarlike", "isscalar", "atleast_2d"}
 )
 # SciPy's `*=` and `/=` by a number change the matrix, which no new one can stand for.
 _IN_PLACE = frozenset(
@@ -37,7 +37,7 @@ def sparse_operator_of(frame: FrameType | None) -> FrameType | None:
         frame = frame.f_back
     if frame is None or frame.f_code.co_name not in _METHODS:
         return None
-    return frame if str(frame.f_globals.get("__name__")).startswith("scipy.sparse.") else None
+    return frame if _is_scipys(frame) else None
 
 
 def is_asked_by_sparse_operator(frame: FrameType | None) -> bool:
@@ -45,6 +45,20 @@ def is_asked_by_sparse_operator(frame: FrameType | None) -> bool:
     if (method := sparse_operator_of(frame)) is None or (user := method.f_back) is None:
         return False
     return user.f_code.co_code[user.f_lasti : user.f_lasti + 2] not in _IN_PLACE
+
+
+def calling_multiply() -> FrameType | None:
+    """The `multiply` of SciPy's matrices, if that is what has called our code."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and is_our_module(str(frame.f_globals.get("__name__"))):
+        frame = frame.f_back
+    if frame is None or frame.f_code.co_name != "multiply":
+        return None
+    return frame if _is_scipys(frame) else None
+
+
+def _is_scipys(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("scipy.sparse.")
 
 
 def is_scipy_matrix(value: Any) -> bool:
