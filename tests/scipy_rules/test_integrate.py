@@ -126,6 +126,27 @@ def test_the_units_of_a_parameter_do_not_matter(unit):
     assert_slope(f, 0.0, unit * (math.cos(9) + 9 * math.sin(9) - math.exp(-1)) / 82, 1e-4)
 
 
+def test_a_tiny_atol_follows_a_decay():
+    assert_slope(
+        lambda y0: final(lambda t, y: -y, [y0], 30, atol=1e-20)[0], 1.0, math.exp(-30), 1e-4
+    )
+
+
+def test_a_state_below_atol_has_an_accurate_derivative():
+    def f(k):
+        return final(lambda t, y: [y[1], -k * k * y[0]], [1e-9, 0], 5.0)[0]
+
+    assert_slope(f, 1.0, -5e-9 * math.sin(5), 1e-4)
+
+
+@pytest.mark.parametrize("end", [1e6, 1e11])
+def test_a_transient_that_is_far_shorter_than_the_span(end):
+    def f(p):
+        return final(lambda t, y: -1e4 * (y - p[0] - p[1]), [0.0], end, method="BDF")[0]
+
+    assert_allclose(grad(f)(np.zeros(3)), [1, 1, 0], 1e-5)
+
+
 def by_complex_steps(rate, y0, p, end):
     """The forward sensitivity equations, whose terms are exact to rounding."""
 
@@ -299,6 +320,27 @@ def test_an_object_is_differentiated_and_keeps_what_its_method_stores():
         return result.y[0, -1]
 
     assert_slope(f, 1.0, -math.exp(-1))
+
+
+def test_a_buffer_of_the_closure_shows_what_was_written():
+    def f(k):
+        dy = np.zeros(2)
+
+        def rate(y, t):
+            dy[:] = -k * y[0], 7
+            return dy
+
+        y = odeint(rate, [1, 0], [0, 1])
+        assert dy[1] == 7
+        return y[-1, 0]
+
+    assert_slope(f, 1.0, -math.exp(-1))
+
+
+def test_growth_from_a_tiny_start():
+    assert_slope(
+        lambda k: final(lambda t, y: k * y, [1e-12], 25)[0], 1.0, 25e-12 * math.exp(25), 1e-4
+    )
 
 
 def test_state_that_is_out_of_reach_raises():

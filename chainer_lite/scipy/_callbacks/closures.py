@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -73,6 +74,10 @@ class Call:
                 yield arguments
         finally:
             twin.write_back()
+            for x in self._variables:
+                now = replacements[id(x)]
+                if type(now) is np.ndarray and now.tobytes() != x._array.tobytes():
+                    operator.setitem(x, ..., now)  # type: ignore[call-overload]
 
     def guarded(self, callback: Any) -> Any:
         """The callback, with plain results for SciPy."""

@@ -18,8 +18,9 @@ from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.scipy._callbacks.closures import Arguments, Call, Closure, calls_back
 from chainer_lite.scipy._callbacks.vectors import as_one_variable, packed
-from chainer_lite.scipy.integrate._sensitivities import Field, Run, States, Trajectory
+from chainer_lite.scipy.integrate._sensitivities import Sensitivities, States
 from chainer_lite.scipy.integrate._times import Flow, extra_arguments
+from chainer_lite.scipy.integrate._trajectory import Field, Run
 
 _ODEINT_TOLERANCE = 1.49012e-8
 
@@ -49,7 +50,7 @@ class _Solved:
         self.call, self.flow, self._p = call, Flow(closure, field), closure.vector
         y0 = cast(Reshape((1, run.y0.size)).of(as_one_variable(call.arguments["y0"])), run.y0.dtype)
         y0 = self.flow.moved(self._p, y0, packed(t0), is_start=True)
-        self._trajectory, self._x = Trajectory(closure, field, run, y0), packed(self._p, y0)
+        self._trajectory, self._x = Sensitivities(closure, field, run, y0), packed(self._p, y0)
 
     def at(self, times: Variable, rows: Any) -> Variable:
         """The states that SciPy has found for these times, which may be traced."""

@@ -17,6 +17,9 @@ from chainer_lite.scipy._callbacks.vectors import Numbers
 
 Rate = Callable[[float, Numbers], Numbers]
 
+# Rounding noise in a stiff problem may keep an implicit method's steps short for ever.
+_SPARE_STEPS = 20_000
+
 
 class Stepper(NamedTuple):
     """How to integrate over one trajectory."""
@@ -27,6 +30,7 @@ class Stepper(NamedTuple):
     # Rising times, which are dense where SciPy has had to look closely. A step spans at most two
     # of their gaps, so that it cannot pass over a pulse which SciPy has seen.
     grid: Numbers
+    origin: float = 0
 
     def steps(
         self,
@@ -41,18 +45,26 @@ class Stepper(NamedTuple):
         start, end = span
         options = {"rtol": self.rtol, "atol": atol}
         options["first_step"] = min(first_step or 1e-3 * self._reach(start, end), abs(end - start))
-        if jac is not None:
+        if jac is not None:  # its estimate of the error has no order to spare
+            options["rtol"] = max(self.rtol / 10, 1e-13)
             solver = scipy.integrate.BDF(rate, start, z, end, jac=jac, **options)
         else:
             explicit = scipy.integrate.RK45 if self.rtol >= 1e-7 else scipy.integrate.DOP853
             solver = explicit(rate, start, z, end, **options)
         solver.atol = atol
+        budget = np.inf if jac is None else _SPARE_STEPS + 100 * len(self.grid)
+        budget += abs(end - start) / self.max_step
         while solver.status == "running":
+            budget -= 1
             solver.max_step = self._reach(solver.t, end)
             solver.step()
-            if solver.status == "failed" or not np.isfinite(solver.y).all():
-                raise self.failure(solver.t)
+            if budget < 0 or solver.status == "failed" or not np.isfinite(solver.y).all():
+                raise self.failure(self.origin + solver.t)
             yield solver
+
+    def from_origin(self, origin: float) -> Stepper:
+        """The same, for times that are counted from another origin."""
+        return self._replace(grid=self.grid - origin, origin=origin)
 
     def failure(self, t: float) -> ArithmeticError:
         return no_derivative(self.name, f"its equations cannot be integrated past t = {t:.6g}")
@@ -73,13 +85,17 @@ class Scales:
     """The absolute tolerance for a linear system whose components come in blocks of like units.
 
     It is `accuracy` times a component's peak so far, but not less than for a `share` of its block's
-    peak. Until a block has grown, a guess stands for that.
+    peak. Until a block has grown, a guess stands for that. Rounding allows no accuracy below
+    `finest`, so a finer one is reached only as the whole block decays.
     """
 
-    def __init__(self, accuracy: float, sizes: list[int], shares: list[float]) -> None:
-        self._accuracy, self._sizes = accuracy, sizes
+    def __init__(
+        self, accuracy: float, finest: float, sizes: list[int], shares: list[float]
+    ) -> None:
+        self._least_decay = min(accuracy / finest, 1)
+        self._accuracy, self._sizes, self._time = max(accuracy, finest), sizes, 0.0
         self._starts = np.cumsum([0, *sizes[:-1]])
-        self._shares = np.maximum(accuracy * np.array(shares), 1e-15)
+        self._shares = np.maximum(self._accuracy * np.array(shares), 1e-15)
         self._peaks, self.atol = np.zeros(sum(sizes)), np.zeros(sum(sizes))
         self._guesses = np.zeros(len(sizes))
 
@@ -87,24 +103,28 @@ class Scales:
         return np.maximum.reduceat(z, self._starts)
 
     def guess(self, samples: Numbers) -> None:
-        """Guess from some rows of typical values."""
-        sizes = self._of_blocks(np.nan_to_num(np.abs(samples), posinf=0).max(0))
+        """Guess from rows of typical values. The earliest counts, since its errors may grow."""
+        rows = np.array([self._of_blocks(z) for z in np.nan_to_num(np.abs(samples), posinf=0)])
+        sizes = rows[(rows > 1e-14 * rows.max(0)).argmax(0), range(len(self._sizes))]
         self._guesses = np.where(sizes > 0, sizes, sizes.max())
-        self.note(0 * self._peaks)
 
-    def note(self, z: Numbers) -> None:
+    def note(self, t: float, z: Numbers) -> None:
         """Take in a value that the solution has reached."""
         np.maximum(self._peaks, np.abs(z), out=self._peaks)
-        least = self._shares * np.maximum(self._guesses, self._of_blocks(self._peaks))
-        self._floor = np.maximum(self._accuracy * self._peaks, least.repeat(self._sizes)) + 1e-100
-        self.atol[:] = self._floor
+        peaks, now = self._of_blocks(self._peaks), self._of_blocks(np.abs(z))
+        decay = np.divide(now, peaks, out=np.ones_like(now), where=peaks > 0)
+        least = self._shares * np.maximum(self._guesses, peaks)
+        floor = np.maximum(self._accuracy * self._peaks, least.repeat(self._sizes))
+        self._floor = floor * np.maximum(decay, self._least_decay).repeat(self._sizes) + 1e-100
+        self.atol[:], self._time = self._floor, t
 
     def watching(self, rate: Rate) -> Rate:
-        """The rate. Where it jumps, the rounding of t leaves an error that must be allowed."""
+        """The rate. Where it jumps, steps shrink to the rounding of t, whose error must pass."""
 
         def watched(t: float, z: Numbers) -> Numbers:
             dz = rate(t, z)
-            self.atol[:] = self._floor + 1e-13 * abs(t) * np.abs(dz)
+            is_tiny = abs(t - self._time) < 1e-12 * abs(t)
+            self.atol[:] = self._floor + 1e-13 * abs(t) * np.abs(dz) if is_tiny else self._floor
             return dz
 
         return watched
@@ -115,5 +135,4 @@ class Scales:
         is_coarse = (reached > 0) & (self._guesses > 1000 * reached)
         self._guesses = np.where(reached > 0, reached, self._guesses)
         self._peaks[:] = 0
-        self.note(self._peaks)
         return bool(is_coarse.any())

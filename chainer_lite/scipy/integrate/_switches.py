@@ -25,20 +25,21 @@ from chainer_lite.scipy._callbacks.solutions import no_derivative
 from chainer_lite.scipy._callbacks.vectors import Numbers
 from chainer_lite.support.pytree import leaves
 
-_Pieces = dict[tuple[type, ...], Callable[..., Any]]  # of an op's output and inputs: which piece?
+# Which piece of an op each element is on, given its output and its inputs.
+_Pieces = dict[tuple[type, ...], Callable[[Numbers, list[Numbers]], Any]]
 
 _JUMPS: _Pieces = {
-    (Floor, rounding.Ceil, rounding.Fix, rounding.Sign): lambda y, *xs: y,
-    (arithmetic.Fmod, formulas.Remainder): lambda y, a, b: np.rint((a - y) / b),
-    (formulas.Copysign,): lambda y, a, b: np.signbit(b),
+    (Floor, rounding.Ceil, rounding.Fix, rounding.Sign): lambda y, xs: y,
+    (arithmetic.Fmod, formulas.Remainder): lambda y, xs: np.rint((xs[0] - y) / xs[1]),
+    (formulas.Copysign,): lambda y, xs: np.signbit(xs[1]),
 }
 _KINKS: _Pieces = {
-    (Absolute, pointwise.ReLU, rectifiers.LeakyReLU, rectifiers.PReLU): lambda y, *xs: xs[0] > 0,
-    (rectifiers.ELU, rectifiers.SELU): lambda y, x: x > 0,
-    (bounds.Maximum, bounds.Minimum, bounds.Clip): lambda y, *xs: np.sign(y - xs[0]),
-    (rectifiers.ClippedReLU,): lambda y, x: np.sign(y - x),
-    (pointwise.HardSigmoid,): lambda y, x: (y == 0) | (y == 1),
-    (extremes.Max,): lambda y, x: np.isin(x, y),
+    (Absolute, pointwise.ReLU, rectifiers.LeakyReLU): lambda y, xs: xs[0].real > 0,
+    (rectifiers.PReLU, rectifiers.ELU, rectifiers.SELU): lambda y, xs: xs[0] > 0,
+    (bounds.Maximum, bounds.Minimum, bounds.Clip): lambda y, xs: np.sign(y - xs[0]),
+    (rectifiers.ClippedReLU,): lambda y, xs: np.sign(y - xs[0]),
+    (pointwise.HardSigmoid,): lambda y, xs: (y == 0) | (y == 1),
+    (extremes.Max,): lambda y, xs: np.isin(xs[0], y),
 }
 _STEP_FUNCTIONS = (np.floor, np.floor_divide, np.ceil, np.trunc, np.rint, np.round, np.sign)
 _PLAIN = (np.ndarray, np.generic, int)
@@ -56,7 +57,9 @@ class _Decisions(Mode):
         arrays = [x._array for x in (outputs[0], *inputs)]
         if outputs[0].requires_grad and all(type(x) is np.ndarray for x in arrays):
             kinds = self._pieces.items()
-            self.made += [piece(*arrays) for ops, piece in kinds if isinstance(node, ops)]
+            self.made += [
+                piece(arrays[0], arrays[1:]) for ops, piece in kinds if isinstance(node, ops)
+            ]
         return outputs
 
     def decides(self, function: Any, result: Any) -> None:

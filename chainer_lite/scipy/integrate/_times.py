@@ -19,7 +19,7 @@ from chainer_lite.scipy._callbacks.jets import Jet
 from chainer_lite.scipy._callbacks.roots import Root
 from chainer_lite.scipy._callbacks.solutions import Solution, no_derivative
 from chainer_lite.scipy._callbacks.vectors import Numbers, as_one_variable, packed, unpacked
-from chainer_lite.scipy.integrate._sensitivities import Field
+from chainer_lite.scipy.integrate._trajectory import Field
 
 
 class Flow:
