@@ -27,7 +27,7 @@ def x():
         ("np.add.at(x, [0], 1)", "numpy.add.at"),
         ("np.subtract.reduce(x)", "numpy.subtract.reduce"),
         ("np.copyto(x.array, x)", "numpy.copyto"),
-        ("special.j0(x)", "scipy.special.j0"),
+        ("special.struve(0, x)", "scipy.special.struve"),
     ],
 )
 def test_an_unsupported_function_is_named(x, call, name):

@@ -143,3 +143,11 @@ def faddeeva(order: int, z: Array) -> Array:
     bell = np.where(z.imag > 0, 0, np.where(z.imag < 0, 2, 1) * np.exp(-z * z))
     near = by_recurrence(scipy.special.wofz(z), 2j / math.sqrt(math.pi))
     return np.where(abs(z) < 7, near, series + by_recurrence(bell, 0))
+
+
+def voigt(by_x: int, by_gamma: int, x: Array, sigma: Array, gamma: Array) -> Array:
+    """A derivative of `voigt_profile`, of order 1 or more."""
+    order, z, width = by_x + by_gamma, x + 1j * gamma, sigma * math.sqrt(2)
+    general = faddeeva(order, z / width) / (math.sqrt(math.pi) * width ** (order + 1))
+    lorentzian = 1j / math.pi * math.factorial(order) * (-1 / z) ** order / z
+    return (1j**by_gamma * np.where(width <= 1e-9 * abs(z), lorentzian, general)).real

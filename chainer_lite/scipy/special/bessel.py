@@ -105,7 +105,9 @@ def _add_spherical(name: str, below: int, above: int) -> None:
 
     @implements(getattr(scipy.special, name))
     def adapter(n: Any, z: Any, derivative: bool = False) -> Variable:
-        return function(bool(derivative))(*in_double(n, z))
+        given = in_one_precision(n, z)[1].dtype
+        dtype = getattr(scipy.special, name)(0, np.ones(1, given)).dtype  # only some widen
+        return cast(function(bool(derivative))(*in_double(n, z)), dtype)
 
 
 _add_spherical("spherical_jn", 1, -1)

@@ -43,7 +43,7 @@ def _rgamma_slope(y: Variable, x: Variable) -> Variable:
     return choose(is_left, reflected, -y * digamma(choose(is_left, 1, x)))
 
 
-ufunc("rgamma", _rgamma_slope)
+_rgamma = ufunc("rgamma", _rgamma_slope)
 
 
 @functools.cache
@@ -58,10 +58,29 @@ def _step(order: int = 0) -> Special:
 
 betaln = ufunc("betaln", lambda y, a, b: -_step()(a, b), lambda y, a, b: -_step()(b, a))
 ufunc("beta", lambda y, a, b: -y * _step()(a, b), lambda y, a, b: -y * _step()(b, a))
-ufunc("poch", lambda y, z, m: y * _step()(z, m), lambda y, z, m: y * digamma(z + m))
+
+
+def _is_pole(x: Variable) -> Any:
+    return (x <= 0) & (x == constant(np.rint, x))
+
+
+def _ratio_slope(y: Variable, z: Variable, m: Variable, divisor: Variable) -> Variable:
+    """The derivative by z of y, or `poch(z, m) / gamma(divisor)`, at poles of gamma too."""
+    is_zero, is_finite = _is_pole(z) & ~_is_pole(z + m), _is_pole(z) & _is_pole(z + m)
+    mirrored = choose(is_finite, 1 - z, choose(is_zero, 1, z))
+    elsewhere = y * _step()(mirrored, choose(is_finite, -m, choose(is_zero, 1, m)))
+    top, bottom = choose(is_zero, z + m, 1), choose(is_zero, z, 1)
+    inverse = _rgamma(bottom)
+    at_zero = gamma(top) * (digamma(top) * inverse + _rgamma_slope(inverse, bottom))
+    return choose(is_zero, at_zero * _rgamma(choose(is_zero, divisor, 1)), elsewhere)
+
+
+ufunc(
+    "poch", lambda y, z, m: _ratio_slope(y, z, m, number(1, z)), lambda y, z, m: y * digamma(z + m)
+)
 _binom = ufunc(
     "binom",
-    lambda y, n, k: y * _step()(n - k + 1, k),
+    lambda y, n, k: _ratio_slope(y, n - k + 1, k, k + 1),
     lambda y, n, k: y * _step()(k + 1, n - 2 * k),
 )
 

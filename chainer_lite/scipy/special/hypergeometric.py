@@ -9,7 +9,7 @@ from typing import Any
 import scipy.special
 
 from chainer_lite.autograd.numpy_dispatch import implements
-from chainer_lite.autograd.ops.complex_parts import imag, real
+from chainer_lite.autograd.ops.complex_parts import imag
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.functions.numpy_adapters.operands import together
 from chainer_lite.kernels.special import pointwise as kernels
@@ -65,19 +65,17 @@ _wofz = of_scipy("wofz", lambda y, z: _faddeeva(1)(z), takes_complex=True)
 ufunc("dawsn", lambda y, x: math.sqrt(math.pi) / 2 * imag(_faddeeva(1)(as_complex(x))))
 
 
-def _voigt_slope(order: int, x: Variable, sigma: Variable, gamma: Variable) -> Variable:
-    """A derivative by x of the complex profile, whose real part is Voigt's."""
-    width = sigma * math.sqrt(2)
-    z = (as_complex(x) + 1j * as_complex(gamma)) / as_complex(width)
-    return _faddeeva(order)(z) / as_complex(math.sqrt(math.pi) * width ** (order + 1))
+@functools.cache
+def _voigt(by_x: int, by_gamma: int) -> Special:
+    partials = (
+        lambda y, *args: _voigt(by_x + 1, by_gamma)(*args),
+        lambda y, *args: args[1] * _voigt(by_x + 2, by_gamma)(*args),  # by the heat equation
+        lambda y, *args: _voigt(by_x, by_gamma + 1)(*args),
+    )
+    return Special("scipy.special.voigt_profile", kernels.voigt, partials, (by_x, by_gamma))
 
 
-ufunc(
-    "voigt_profile",
-    lambda y, *args: real(_voigt_slope(1, *args)),
-    lambda y, *args: args[1] * real(_voigt_slope(2, *args)),  # by the heat equation
-    lambda y, *args: -imag(_voigt_slope(1, *args)),
-)
+ufunc("voigt_profile", *_voigt(0, 0).partials)
 
 
 @implements("scipy.special.wofz")
