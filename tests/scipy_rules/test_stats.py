@@ -237,3 +237,28 @@ def test_a_replay_follows_another_frozen_distribution():
     assert [compiled(np.array(3.0)) for _ in range(4)] == [-3] * 4
     priors[0] = stats.norm(1, 1)
     assert compiled(np.array(3.0)) == -2
+
+
+@pytest.mark.filterwarnings("ignore:compile. ")
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, data: stats.norm.logpdf(data, x).sum(),
+        lambda x, data: stats.norm(data).logpdf(x).sum(),
+        lambda x, data: stats.multivariate_normal([0, 0], data).logpdf([x, x]),
+        lambda x, data: x * stats.norm.pdf(data).sum(),
+    ],
+)
+def test_a_replay_follows_writes_to_plain_data(f):
+    data, x = np.array([1.0, 2.0]), np.array(3.0)
+    eager = grad(lambda x: f(x, data))
+    compiled = chainer_lite.compile(eager)
+    for _ in range(4):
+        compiled(x)
+    data *= 2
+    assert compiled(x) == pytest.approx(eager(x), rel=1e-12)
+
+
+def test_vmap_over_counts():
+    score = chainer_lite.vmap(grad(lambda mu, k: stats.poisson.logpmf(k, mu)), (None, 0))
+    np.testing.assert_allclose(score(2.0, np.arange(4)), np.arange(4) / 2 - 1)

@@ -49,7 +49,7 @@ class Density(abc.ABC):
         """A derivative, by the shapes, of the logarithm of the normalizing constant."""
 
     @abc.abstractmethod
-    def of_log_cofactor(self, orders: Orders, shapes: Shapes, x: Array) -> Array:
+    def of_log_cofactor(self, orders: Orders, shapes: Shapes, x: Array) -> Array | float:
         """A derivative of the logarithm of the cofactor, less that of the constant."""
 
     @abc.abstractmethod
@@ -119,7 +119,7 @@ class Gamma(Density):
     def of_log_constant(self, orders: Orders, shapes: Shapes) -> Array:
         return -(polygamma(orders[0] - 1, *shapes) if orders[0] else special.gammaln(*shapes))
 
-    def of_log_cofactor(self, orders: Orders, shapes: Shapes, x: Array) -> Array:
+    def of_log_cofactor(self, orders: Orders, shapes: Shapes, x: Array) -> Array | float:
         return -1.0 if orders == (0, 1) else 0.0
 
     def locally(self, shapes: Shapes, x: Array) -> tuple[Array, Array, Array]:
@@ -153,7 +153,7 @@ class Beta(Density):
             return polygamma_step(by_a - 1, a, b) if by_a else polygamma_step(by_b - 1, b, a)
         return -special.betaln(a, b)
 
-    def of_log_cofactor(self, orders: Orders, shapes: Shapes, x: Array) -> Array:
+    def of_log_cofactor(self, orders: Orders, shapes: Shapes, x: Array) -> Array | float:
         by_a, by_b, by_x = orders
         if by_a or by_b > 1:
             return 0.0

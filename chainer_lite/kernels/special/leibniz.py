@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from chainer_lite.backends.arrays import Array
 
@@ -32,7 +33,7 @@ def of_exp(orders: Orders, of_f: Callable[[Orders], Array]) -> dict[Orders, Arra
     """Each derivative of `exp(f)` up to these orders, divided by `exp(f)`."""
     none, *others = up_to(orders)
     given = {each: of_f(each) for each in others}
-    ratios: dict[Orders, Array] = {none: 1.0}
+    ratios: dict[Orders, Any] = {none: 1.0}
     for each in others:
         ratios[each] = sum(count * given[f] * ratios[g] for count, f, g in _splits(each))
     return ratios

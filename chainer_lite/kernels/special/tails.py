@@ -40,7 +40,7 @@ def derivative(family: str, is_upper: bool, is_log: bool, orders: Orders, *array
     return y
 
 
-def _picked(shapes: Shapes, index: object) -> Shapes:
+def _picked(shapes: Shapes, index: Array | slice) -> Shapes:
     return [shape[index] for shape in shapes]
 
 

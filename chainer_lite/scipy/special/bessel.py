@@ -77,12 +77,12 @@ _add_hankel("hankel1")
 _add_hankel("hankel2")
 
 
-def _spherical_values(name: str, derivative: bool, n: Array, z: Array) -> Array:
+def _spherical_values(name: str, derivative: bool, n: Array, z: Array) -> Any:
     check_on_cpu(f"scipy.special.{name}", z)
     return getattr(scipy.special, name)(n, z, derivative)
 
 
-def _add_spherical(name: str, below: int, above: int) -> None:
+def _add_spherical(name: str, below: int, above: int, widens: bool = True) -> None:
     """`below` and `above` are the signs of the neighbouring orders in the derivative."""
 
     @functools.cache
@@ -105,12 +105,12 @@ def _add_spherical(name: str, below: int, above: int) -> None:
 
     @implements(getattr(scipy.special, name))
     def adapter(n: Any, z: Any, derivative: bool = False) -> Variable:
-        given = in_one_precision(n, z)[1].dtype
-        dtype = getattr(scipy.special, name)(0, np.ones(1, given)).dtype  # only some widen
-        return cast(function(bool(derivative))(*in_double(n, z)), dtype)
+        y = function(bool(derivative))(*in_double(n, z))
+        is_single = getattr(z, "dtype", None) in (np.float32, np.complex64)
+        return cast(y, z.dtype) if is_single and not widens else y
 
 
 _add_spherical("spherical_jn", 1, -1)
 _add_spherical("spherical_yn", 1, -1)
 _add_spherical("spherical_in", 1, 1)
-_add_spherical("spherical_kn", -1, -1)
+_add_spherical("spherical_kn", -1, -1, widens=False)  # SciPy keeps only this one in float32

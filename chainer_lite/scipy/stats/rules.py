@@ -84,13 +84,19 @@ def frozen_arguments(
     """The arguments to keep. As in SciPy, later writes show in all of them but a covariance."""
     if name not in _FAMILIES:
         return args, kwargs
-    cov = _bound(name, None, args, kwargs).get("cov")
-    if isinstance(cov, Variable) or is_array(cov):
-        copy = cov if is_real_variable(cov) else cov.copy()
-        if "cov" in kwargs:
-            return args, {**kwargs, "cov": copy}
-        return (args[0], copy, *args[2:]), kwargs
+    cov: Any = _bound(name, None, args, kwargs).get("cov")
+    if "cov" in kwargs:
+        return args, {**kwargs, "cov": _snapshot(cov)}
+    if cov is not None and len(args) > 1:
+        return (args[0], _snapshot(cov), *args[2:]), kwargs
     return args, kwargs
+
+
+def _snapshot(x: Any) -> Any:
+    if isinstance(x, list | tuple):
+        return [_snapshot(part) for part in x]
+    is_mutable = not is_real_variable(x) if isinstance(x, Variable) else is_array(x)
+    return x.copy() if is_mutable else x
 
 
 def apply_frozen(

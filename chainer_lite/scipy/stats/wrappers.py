@@ -18,7 +18,7 @@ from chainer_lite.scipy.stats import rules
 
 __capture__ = "watched"
 
-_KINDS = (
+_KINDS: tuple[Any, ...] = (
     scipy.stats.rv_continuous,
     scipy.stats.rv_discrete,
     type(scipy.stats.multivariate_normal).__base__,
