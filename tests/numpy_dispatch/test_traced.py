@@ -194,6 +194,7 @@ ONLY_TRACED = lines("""
     np.choose([(u > 0).argmax(), 1], [s, 2]); np.add.reduceat(u, [0, 0, 2])
     np.roots(w); np.roots([1, s, 9]); np.roots(u[:2]); np.roots(u[:1]); np.poly(M); np.lexsort(a)
     np.logspace(s, 2, 3, base=np.float64(2)); np.gradient(w, np.arange(4)); np.gradient([1, 2], s)
+    np.i0(a); np.i0(s)
     np.real_if_close(u + 0j); np.insert(plain, slice(0, 2), s, 1); np.ediff1d(plain, s)
     np.interp(u, knots, w, period=s); np.logaddexp.accumulate(line[:5]); np.resize(u[:0], 2) * s
 """)

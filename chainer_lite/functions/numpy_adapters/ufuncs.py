@@ -161,6 +161,13 @@ def _divmod(x1: Any, x2: Any) -> tuple[Variable, Variable]:
     return x1 // x2, x1 % x2
 
 
+@implements(np.i0)
+def _i0(x: Variable) -> Any:
+    from scipy import special  # here, so that the other adapters do not load SciPy
+
+    return special.i0(float_input("i0", "x", x))
+
+
 @implements(np.modf)
 def _modf(x: Variable) -> tuple[Variable, Variable]:
     fraction, whole = map(as_variable, on_arrays(np.modf, float_input("modf", "x", x)))
