@@ -186,6 +186,17 @@ def test_stiff_problems(rate, y0, p, end):
     )
 
 
+def test_a_second_derivative_of_a_stiff_problem():
+    def f(k):
+        return final(robertson, [1.0, 0, 0], 10.0, args=(k,), method="BDF")[0]
+
+    k, v = np.array([0.04, 3e7, 1e4]), np.array([0.04, 0, 1e4])
+    ahead, behind = [
+        by_complex_steps(robertson, [1.0, 0, 0], k + h * v, 10.0)[0] for h in (1e-3, -1e-3)
+    ]
+    assert_allclose(chainer_lite.hvp(f, (k,), (v,)), (ahead - behind) / 2e-3, 1e-3)
+
+
 def test_the_heat_equation_from_rest():
     n = 200
     a = (np.eye(n, k=1) + np.eye(n, k=-1) - 2 * np.eye(n)) * n**2

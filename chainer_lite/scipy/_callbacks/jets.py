@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -50,19 +51,23 @@ class Jet:
             gx, *gzs = pull_back(self._outputs, cotangents, [z._node for z in self._inputs])
         return _stacked(gzs, self._inputs[1]), _stacked([gx], self._inputs[0])[0]
 
-    def jacobian_rows(self) -> Iterator[Numbers]:
-        """The derivative of f by z, some rows at a time."""
-        y, z = self._outputs[0], self._inputs[1]
-        assert y is not None
-        step = max(_CHUNK_SIZE // (y.size + self._inputs[0].size), 1)
-        for start in range(0, y.size, step):
-            units = np.eye(min(step, y.size - start), y.size, start)
+    def jacobian_rows(self, by_x: bool = False) -> Iterator[Numbers]:
+        """The derivative of all the values by the blocks, and then by x, some rows at a time."""
+        inputs = [*self._inputs[1:], *self._inputs[:by_x]]
+        size, width = self.values.shape[1], sum(z.size for z in inputs)
+        step = max(_CHUNK_SIZE // (size + width + self._inputs[0].size), 1)
+        for y, start in itertools.product(self._outputs, range(0, size, step)):
+            units = np.eye(min(step, size - start), size, start)
             level = Batching(len(units))
             with no_backprop_mode():
                 with level.active():
-                    (g,) = pull_back([y], [level.batched(new_variable(units, False))], [z._node])
-                rows = np.zeros((len(units), z.size)) if g is None else level.stacked(g)._array
-            yield rows
+                    gy = level.batched(new_variable(units, False))
+                    gradients = pull_back([y], [gy], [z._node for z in inputs])
+                columns = [
+                    np.zeros((len(units), z.size)) if g is None else level.stacked(g)._array
+                    for g, z in zip(gradients, inputs, strict=True)
+                ]
+            yield np.hstack(columns)
 
 
 def _stacked(values: Sequence[Variable | None], model: Variable | None) -> Numbers:

@@ -43,15 +43,17 @@ class Sensitivities(Trajectory):
         for at, v in enumerate(directions):
             first[2**at - 1] = v[self._p.size :]
 
+        def jet_at(t: float, z: Numbers) -> Jet:
+            return self._jet(t, np.concatenate([self._states(t), z]).reshape(-1, size), directions)
+
         def rate(t: float, z: Numbers) -> Numbers:
-            blocks = np.concatenate([self._states(t), z]).reshape(-1, size)
-            return self._jet(t, blocks, directions).values[1:].ravel()
+            return jet_at(t, z).values[1:].ravel()
 
         z, scales = first.ravel(), self._scales([size] * count, [1e-3] * count)
         scales.guess(np.array([z, *[self._length * rate(t, 0 * z) for t in self._samples]]))
         while True:
             scales.note(self.run.start, z)
-            jac = self._block_jacobian(count)
+            jac = self._jacobian(jet_at, skip=size) if self._is_stiff else None
             steps = self._stepper.steps(scales.watching(rate), self._span, z, scales.atol, jac)
             tangents = dense(self.run.start, _noted(steps, scales))
             if not scales.were_too_coarse():
@@ -114,8 +116,9 @@ class Sensitivities(Trajectory):
         scales.guess(samples)
         order = np.argsort(np.abs(times - self.run.start), kind="stable")[::-1]
         stops = [*times[order], self.run.start]
+        jac = self._jacobian(lambda t, z: jet_at(t), is_adjoint=True) if self._is_stiff else None
         while True:
-            z, step, jac = np.zeros(sum(sizes)), None, self._block_jacobian(count, True)
+            z, step = np.zeros(sum(sizes)), None
             for at, span in zip(order, itertools.pairwise(stops), strict=True):
                 z[last] += weights[at]
                 for origin, *piece in self._pieces(*span):

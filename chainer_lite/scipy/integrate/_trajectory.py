@@ -104,7 +104,7 @@ class Trajectory:
         stepper = self._stepper._replace(rtol=self._stepper.rtol / 10)
         rate, jac = self._plain_rate(), None
         if self._is_stiff_at(*self._last_call[:2]) or self._is_stiff_at(self.run.start, self._y0):
-            jac = self._jacobian
+            jac = self._jacobian(lambda t, z: self._jet(t, z[None]))
         # A start that is smaller than `atol` would not be followed at all.
         small = stepper.rtol * np.abs(self._y0).max() or np.inf
         atol = np.clip(small, self._atol * 1e-10, self._atol / 10) + 1e-100
@@ -147,21 +147,17 @@ class Trajectory:
         times = [*ts[np.linspace(0, len(ts) - 1, 4).astype(int)], self._samples[8]]
         return any(self._is_stiff_at(t, self._states(t)) for t in times)
 
-    def _jacobian(self, t: float, z: Numbers) -> Any:
-        rows = self._jet(t, z[None]).jacobian_rows()
-        parts = [scipy.sparse.csr_array(np.nan_to_num(x, posinf=0, neginf=0)) for x in rows]
-        matrix = scipy.sparse.vstack(parts, "csc")
-        return matrix.toarray() if z.size < 50 else matrix
-
-    def _block_jacobian(self, count: int, is_adjoint: bool = False) -> Any:
-        """The diagonal blocks, which are all that Newton's method needs of a triangular system."""
-        if not self._is_stiff:
-            return None
+    def _jacobian(
+        self, jet_at: Callable[[float, Numbers], Jet], skip: int = 0, is_adjoint: bool = False
+    ) -> Any:
+        """`jac` for the equations of a jet's rows from `skip` on, or for their adjoint."""
         is_dense: list[bool] = []
 
         def jac(t: float, z: Numbers) -> Any:
-            block = scipy.sparse.csr_array(self._jacobian(t, self._states(t)))
-            matrix = scipy.sparse.block_diag([-block.T if is_adjoint else block] * count, "csc")
+            rows = jet_at(t, z).jacobian_rows(by_x=is_adjoint)
+            parts = [scipy.sparse.csr_array(np.nan_to_num(x, posinf=0, neginf=0)) for x in rows]
+            matrix = scipy.sparse.vstack(parts, "csr")[skip:, skip:]
+            matrix = (-matrix.T if is_adjoint else matrix).tocsc()
             matrix.resize(z.size, z.size)
             if not is_dense:  # the solver keeps the form that it has first seen
                 is_dense.append(z.size**2 < max(10 * matrix.nnz, 2500))
