@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.autograd.variable import Variable
+from chainer_lite.scipy._callbacks.jets import Jet
 from chainer_lite.scipy._callbacks.solutions import Solution, no_derivative
 from chainer_lite.scipy._callbacks.vectors import (
     Numbers,
