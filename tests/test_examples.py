@@ -1,6 +1,7 @@
 """The examples run, and learn."""
 
 import pathlib
+import re
 import runpy
 import types
 
@@ -130,3 +131,37 @@ def test_the_pendulums_parameters_are_recovered():
     result = example("fit_pendulum").main()
     assert (result.success, result.nhev > 0) == (True, True)
     assert_close(result.x, [4, 0.3, 1.2], rtol=0.03)
+
+
+@pytest.fixture(params=["as written", "on NumPy and SciPy"])
+def scientific(request, monkeypatch):
+    """Loads an example, perhaps with nothing changed but its imports."""
+
+    def load(name):
+        source = (FOLDER / f"{name}.py").read_text()
+        if request.param != "as written":
+            source = re.sub(r"(?m)^(from|import) chainer_lite\.", r"\1 ", source)
+            source = re.sub(r"(?m)^from chainer_lite ", "from finite_differences ", source)
+            assert "chainer_lite" not in source
+        exec(source, scope := {"__name__": name})
+        return types.SimpleNamespace(**scope)
+
+    monkeypatch.syspath_prepend(FOLDER)
+    return load
+
+
+def test_wave_inversion_finds_the_speeds(scientific):
+    program = scientific("wave_inversion")
+    np.testing.assert_allclose(program.main().x, program.TRUE_SPEEDS, atol=0.02)
+
+
+def test_gaussian_process_finds_the_noise_and_the_inputs_that_matter(scientific):
+    logs, error = scientific("gaussian_process").main()
+    _, noise, first, second, third = np.exp(logs)
+    assert noise == pytest.approx(0.1, rel=0.2)
+    assert first < second < third / 5
+    assert error < 0.08
+
+
+def test_phase_retrieval_recovers_the_image(scientific):
+    assert scientific("phase_retrieval").main() < 1e-3
