@@ -1,10 +1,9 @@
 """Fit a Gaussian process by its marginal likelihood, with a length scale for each input."""
 
-from chainer_lite.scipy.spatial.distance import cdist
-
 import chainer_lite.numpy as np
 from chainer_lite import value_and_grad
 from chainer_lite.scipy import linalg, optimize, stats
+from chainer_lite.scipy.spatial.distance import cdist
 
 NOISE = 0.1
 

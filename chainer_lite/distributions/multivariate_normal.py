@@ -71,7 +71,9 @@ class MultivariateNormal(Family):
                 "MultivariateNormal: loc must have shape (..., d) and scale_tril (..., d, d) "
                 f"(loc: {self.loc.shape}, scale_tril: {self.scale_tril.shape})."
             )
-        is_plain = not isinstance(scale_tril, Variable) or scale_tril._stands_for_array
+        is_plain = not isinstance(scale_tril, Variable) or (
+            scale_tril._stands_for_array and not scale_tril.requires_grad
+        )
         if is_plain and self.xp is np:
             without_gradient(_check_lower, scale_tril, lift=stackwise)
 

@@ -281,6 +281,6 @@ def test_which_calls_may_change_their_shapes(code, is_sized, monkeypatch):
 
 def test_the_table_names_numpys_functions():
     names = " ".join(numpy_purity._PURE_FUNCTIONS.values()).split()
-    missing = {name for name in names if not list(numpy_purity._functions(name))}
+    missing = {name for name in names if not list(numpy_purity.functions_named(name))}
     assert missing <= {"cumulative_prod", "cumulative_sum", "unstack", "fix"}  # not in each version
     assert len(names) == len(set(names))

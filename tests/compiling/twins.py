@@ -62,6 +62,6 @@ def assert_same_as_eager(scenario, wrap=strictly, tolerance=1e-5):
     assert len(actual) == len(expected) > 0
     for got, want in zip(actual, expected, strict=True):
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
-        got, want = got.astype(float), want.astype(float)
+        got, want = (x.astype(complex if x.dtype.kind == "c" else float) for x in (got, want))
         scale = abs(want[np.isfinite(want)]).max(initial=1)
         np.testing.assert_allclose(got, want, 0, tolerance * scale)

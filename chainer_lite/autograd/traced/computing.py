@@ -26,7 +26,7 @@ from chainer_lite.autograd.traced.array import (
 from chainer_lite.autograd.variable import Variable, as_variable, new_variable
 from chainer_lite.backends.arrays import is_array, is_gpu_array
 from chainer_lite.backends.dtypes import DType, is_inexact
-from chainer_lite.backends.tracers import active_tracer, active_tracers
+from chainer_lite.backends.tracers import active_tracer, active_tracers, is_tracing
 from chainer_lite.configuration import current_settings, using_config
 from chainer_lite.support.pytree import leaves
 from chainer_lite.support.types import AnyFunction
@@ -112,8 +112,12 @@ def compute(
         return numpy_dispatch.call(function, args, kwargs)
     if _needs_adapter(function, given):
         result = _differentiated(function, args, kwargs, has_derivative)
-    elif numpy_dispatch.is_pure(function) or any(map(is_batched, given)):
+    elif numpy_dispatch.is_pure(function):
         result = _of_constants(function, args, kwargs, given)
+    elif _is_followed(given) and numpy_dispatch.has_adapter(function):
+        result = _differentiated(function, args, kwargs, lambda x: is_inexact(x.dtype))
+    elif any(map(is_batched, given)):
+        return on_arrays(function, *args, **kwargs)  # which refuses it by name
     else:
         return _of_unknown_kind(function, args, kwargs)
     is_number = function not in _GIVING_ARRAYS
@@ -133,6 +137,12 @@ def _needs_adapter(function: AnyFunction, given: Sequence[Variable]) -> bool:
     return False
 
 
+def _is_followed(given: Sequence[Variable]) -> bool:
+    """Whether `vmap` or `compile` must see the work on these floats, though it has no derivative."""
+    floats = [x for x in given if is_inexact(x.dtype)]
+    return bool(floats) and (is_tracing() or any(map(is_batched, given)))
+
+
 def _differentiated(
     function: AnyFunction,
     args: Sequence[Any],
@@ -148,9 +158,8 @@ def _differentiated(
         given = _promoted(function, args, given, keywords.pop("dtype", None))
     if in_transform() or not runs_elsewhere():
         return numpy_dispatch.call_adapter(function, given, keywords, as_numpy_does=True)
-    with using_config(
-        "_transform_constants", Copies()
-    ):  # this thread's plain arrays may change too
+    # The plain arrays of a worker thread may change after their use too.
+    with using_config("_transform_constants", Copies()):
         return numpy_dispatch.call_adapter(function, given, keywords, as_numpy_does=True)
 
 
@@ -192,10 +201,6 @@ def _of_constants(
         if is_ours and all(map(is_static, given)):  # so Python may go on to look at the result
             keywords = {name: map_variables(as_plain_value, x) for name, x in kwargs.items()}
             return function(*map_variables(as_plain_value, args), **keywords)
-    elif not numpy_dispatch.is_pure(function) and numpy_dispatch.has_adapter(function):
-        return _differentiated(
-            function, args, kwargs, lambda x: is_batched(x) and is_inexact(x.dtype)
-        )
     result = on_arrays(function, *args, **kwargs)
     return map_results(_as_number, result) if isinstance(function, np.ufunc) else result
 

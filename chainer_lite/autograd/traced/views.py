@@ -121,7 +121,8 @@ def _part(part: Any) -> Any:
     if isinstance(part, list | tuple | range):
         if next(variables_in([part]), None) is not None:
             return _part(np.stack(list(map(_part, part))))
-        return as_ndarray(part, None if np.size(part) else np.intp)
+        array = as_ndarray(part)
+        return array if array.size else array.astype(np.intp)
     if isinstance(part, bool | np.bool_):
         return np.asarray(part)
     try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numbers
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -56,9 +55,6 @@ def converted(x: Variable, dtype: DType) -> Variable:
     """`x.astype(dtype)`, as a Variable."""
     if x._node.dtype == dtype:
         return x
-    if x._node.dtype.kind == "c" and dtype.kind not in "cb":
-        message = "Casting complex values to real discards the imaginary part"
-        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=4)
     if dtype.kind not in "biufc" and dtype.name != "bfloat16":
         raise LostDerivative(f"A traced array cannot be converted to {dtype}, which is no number.")
     return as_variable(as_result(cast(x, dtype)))

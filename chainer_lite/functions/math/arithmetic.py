@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.checks import any_input, dtype_mismatch, float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
@@ -40,7 +39,8 @@ def add(*xs: Operand) -> Variable:
 def _aligned_pair(op: str, x: Operand, y: Operand, axis: int) -> tuple[Variable, Variable]:
     # As in `x + y`, a plain array takes the other's dtype.
     if not isinstance(x, Variable) or x._stands_for_array:
-        x = like(float_input(op, "y", y), stop_gradient(any_input(op, "x", x)))
+        any_input(op, "x", x)
+        x = like(float_input(op, "y", y), x)
     x = float_input(op, "x", x)
     return x, aligned(op, x, "y", y, axis)
 

@@ -51,7 +51,13 @@ def list_as_tuple(case, index):
     """Rows for a list that must index as the tuple of its entries does."""
     as_tuple, positions = tuple(index), np.arange(12).reshape(4, 3)
     return [
-        Sample("get_item", lambda F, x: x[index], lambda x: x[as_tuple], (uniform(4, 3),), case),
+        Sample(
+            "get_item",
+            lambda F, x: F.identity(x)[index],
+            lambda x: x[as_tuple],
+            (uniform(4, 3),),
+            case,
+        ),
         Sample(
             "scatter_add",
             lambda F, a, b: F.scatter_add(a, index, b),
