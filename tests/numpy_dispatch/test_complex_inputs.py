@@ -12,6 +12,7 @@ from tests.numpy_dispatch.calls import DIFFERENTIABLE, common, complex_numbers
 from tests.numpy_dispatch.test_like_numpy import evaluate, inputs_of, parts
 
 # The other calls of `common` and `complex_numbers` must work.
+DEPENDS_ON_PHASES = re.compile(r"eigh\(M.*\)\.eigenvectors \*\* 2|svd\(.*\)\.Vh \*\* 2")
 MAY_BE_REFUSED = re.compile(
     r"max|min|ptp|clip|quantile|percentile|interp|logaddexp|fabs|cbrt|arctan2|hypot|copysign|floor"
     r"|remainder|fmod|divmod|%|//|special\."
@@ -67,6 +68,10 @@ def test_it_is_right_or_refused(call, names, xp):
 
     ones = {name: np.ones(x.shape) for name, x in inputs.items()}
     directions = ones | complex_like({name: ones[name] for name in names}, 1)
+    if DEPENDS_ON_PHASES.search(call):
+        with pytest.raises(np.linalg.LinAlgError, match="phases"):
+            jvp(f, (send(inputs),), (send(directions),))
+        return
     tangents = jvp(f, (send(inputs),), (send(directions),))[1]
     high, low = (
         parts(evaluate(call, {k: np.asarray(x + step * directions[k]) for k, x in inputs.items()}))

@@ -12,6 +12,7 @@ from chainer_lite.autograd import numpy_dispatch
 from chainer_lite.autograd.batched import is_batched
 from chainer_lite.autograd.numpy_dispatch import variables_in
 from chainer_lite.autograd.ops import indexing
+from chainer_lite.autograd.ops.indexes import split_index
 from chainer_lite.autograd.ops.shaping import Identity, Transpose
 from chainer_lite.autograd.traced import layouts
 from chainer_lite.autograd.traced.array import TracedArray, is_real_variable, traced
@@ -200,11 +201,20 @@ def _by_arrays(
         if storage.is_small((positions := np.asarray(storage.positions(x._ghost)[parts])).size):
             value = under_backprop_setting(storage.gather(positions))
     if value is None:
-        value = indexing.get_item(x._as_variable(), parts)
+        value = _gathered(x._as_variable(), parts)
     if not value.ndim and not any(part is Ellipsis for part in parts):
         return _number(value)
     is_in_c_order = not is_basic(parts[:1]) and layouts.are_in_c_order([x, *parts])
     return as_result(value, order=() if is_in_c_order else None)
+
+
+def _gathered(x: Variable, parts: Parts) -> Variable:
+    if type(x._array) is not np.ndarray or not is_on_host(parts):
+        return indexing.get_item(x, parts)
+    index, arrays = split_index(parts)
+    # Copying a few integers costs less than looking for an earlier copy.
+    own = [new_variable(part.copy(), False) if part.size < 64 else part for part in arrays]
+    return indexing.GetItem(index).apply((x, *own))[0]
 
 
 # Functions
