@@ -19,7 +19,7 @@ CACHE = _USER_CACHE / "chainer_lite" / "hostgpu"
 
 _KERNEL_NAME = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\([^)]*\)\s*)?(\w+)\s*\(")
 _DYNAMIC_SHARED = re.compile(r"extern\s+__shared__\s+([\w <>:]+?)\s+(\w+)\[\]")
-_SPECIAL_FUNCTION = re.compile(r"\b(?:erfcx|erfc?inv|normcdfinv)f?\(")
+_SPECIAL_FUNCTION = re.compile(r"\b(?:erfcx|erfc?inv|normcdfinv|sinpi|cospi|cyl_bessel_i[01])f?\(")
 _MAX_SHARED_BYTES = 232448
 _ENTRY = """
 extern "C" __attribute__((externally_visible)) void run_{name}(void** host_arguments) {{
@@ -82,6 +82,7 @@ def _for_host(source, kernels):
     entries = [_ENTRY.format(name=name, kernel=kernel) for kernel, name in kernels.items()]
     # Only the kernels that need this header get it, so a change to it recompiles no others.
     header = (_HERE / "cuda_special.h").read_text() if _SPECIAL_FUNCTION.search(source) else ""
+    source = source.replace("__noinline__ ", "")  # a macro would break the C++ library's headers
     return header + _DYNAMIC_SHARED.sub(static_shared, source) + "".join(entries)
 
 

@@ -39,4 +39,8 @@ OVERLOADS(erfcx, host::scaled_erfc(x))
 OVERLOADS(erfinv, host::inverse_erf(x))
 OVERLOADS(erfcinv, host::inverse_erfc(x))
 OVERLOADS(normcdfinv, -sqrtl(2) * host::inverse_erfc(2.0L * x))
+OVERLOADS(sinpi, x == rintl(x) ? 0 : sinl(M_PIl * remainderl(x, 2)))
+OVERLOADS(cospi, cosl(M_PIl * remainderl(x, 2)))
+OVERLOADS(cyl_bessel_i0, std::cyl_bessel_il(0, fabsl(x)))
+OVERLOADS(cyl_bessel_i1, copysignl(std::cyl_bessel_il(1, fabsl(x)), x))
 #undef OVERLOADS

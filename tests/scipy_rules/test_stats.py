@@ -166,9 +166,11 @@ def test_the_multivariate_normal_takes_scipys_shapes(shape, mean, cov):
     np.testing.assert_allclose(tangent, (f(x + 1) - f(x - 1)) / 2, 1e-12)
 
 
-def test_a_frozen_normal_keeps_the_covariance_that_it_was_given():
+def test_a_frozen_normal_copies_what_scipy_would():
     def f(cov):
-        frozen = stats.multivariate_normal([0, 0], cov)
+        mean = [0, 0]
+        frozen = stats.multivariate_normal(mean, cov)
+        mean[0] = 5
         cov *= 100
         return frozen.logpdf([0, 0])
 

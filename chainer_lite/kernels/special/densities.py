@@ -69,7 +69,7 @@ class Density(abc.ABC):
         power, log_x = shapes[0] - 1, np.log(x)
         log_constant = self.of_log_constant((0,) * len(shapes), shapes)
 
-        def of_log(each: Orders) -> Array:
+        def of_log(each: Orders) -> Array | float:
             constant = 0 if each[-1] else self.of_log_constant(each[:-1], shapes)
             return constant + self.of_log_cofactor(each, shapes, x)
 

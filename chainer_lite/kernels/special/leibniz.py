@@ -29,7 +29,7 @@ def _splits(orders: Orders) -> Iterator[tuple[int, Orders, Orders]]:
         yield math.prod(map(math.comb, rest, of_g)), of_f, of_g
 
 
-def of_exp(orders: Orders, of_f: Callable[[Orders], Array]) -> dict[Orders, Array]:
+def of_exp(orders: Orders, of_f: Callable[[Orders], Array | float]) -> dict[Orders, Array]:
     """Each derivative of `exp(f)` up to these orders, divided by `exp(f)`."""
     none, *others = up_to(orders)
     given = {each: of_f(each) for each in others}

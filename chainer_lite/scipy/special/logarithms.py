@@ -76,10 +76,10 @@ def _from_the_end(axes: Shape, ndim: int) -> Shape:
 
 def _weighted_logsumexp(a: Variable, b: Variable, axes: Shape) -> Variable:
     counted = choose(b == 0, -math.inf, a)
-    peak = constant(np.max, counted, axis=axes, keepdims=True, initial=-math.inf)
+    peak = constant(np.max, counted, axis=axes, keepdims=True)
     terms = _weighted_exp(b, a - choose(on_arrays(np.isinf, peak), 0, peak))
     total = Sum(axes, keepdims=False).of(terms)
-    is_empty = constant(np.max, a, axis=axes, initial=-math.inf) == -math.inf
+    is_empty = constant(np.max, a, axis=axes) == -math.inf
     return log(abs(choose(is_empty, 1, total)))
 
 
@@ -98,7 +98,8 @@ def _logsumexp(
     )
     if b is not None and not return_sign:
         value = choose(sign < 0, math.nan, value)
-    y = with_value(logsumexp(a, axes) if b is None else _weighted_logsumexp(a, b, axes), value)
+    is_weighted = b is not None and a.size > 0
+    y = with_value(_weighted_logsumexp(a, b, axes) if is_weighted else logsumexp(a, axes), value)
     if keepdims:
         y, sign = (reshape(x, reduced_shape(shape, axes, True)) for x in (y, sign))
     return (y, sign) if return_sign else y

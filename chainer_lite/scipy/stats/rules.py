@@ -81,15 +81,18 @@ def _bound(
 def frozen_arguments(
     name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Sequence[Any], Mapping[str, Any]]:
-    """The arguments to keep. As in SciPy, later writes show in all of them but a covariance."""
+    """The arguments to keep. Later writes show in just those that SciPy would not have copied."""
     if name not in _FAMILIES:
         return args, kwargs
-    cov: Any = _bound(name, None, args, kwargs).get("cov")
-    if "cov" in kwargs:
-        return args, {**kwargs, "cov": _snapshot(cov)}
-    if cov is not None and len(args) > 1:
-        return (args[0], _snapshot(cov), *args[2:]), kwargs
-    return args, kwargs
+    names = list(_bound(name, None, args, kwargs))
+    if _FAMILIES[name].is_elementwise:
+        return args, kwargs
+
+    def kept(parameter: str, x: Any) -> Any:
+        is_converted = parameter == "mean" and getattr(x, "dtype", None) != FLOAT64
+        return _snapshot(x) if parameter == "cov" or is_converted or isinstance(x, list) else x
+
+    return list(map(kept, names, args)), {key: kept(key, x) for key, x in kwargs.items()}
 
 
 def _snapshot(x: Any) -> Any:
