@@ -30,6 +30,7 @@ nav:
   - gradient_check.md
   - check_op.md
   - numpy.md
+  - scipy.md
   - transforms.md
   - compile.md
   - transformers.md

@@ -1,6 +1,8 @@
 """Each row of the table, against SciPy itself and against finite differences of SciPy's values."""
 
+import re
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -167,3 +169,12 @@ def test_the_tables_reach_every_registered_function(monkeypatch):
     registered = [*numpy_dispatch._adapters, *numpy_dispatch._without_gradient]
     names = {x if isinstance(x, str) else numpy_dispatch.name_of(x) for x in registered}
     assert names - reached == set()
+
+
+def test_the_manual_lists_every_function_that_has_a_rule():
+    for row in ROWS:
+        row.function()(row.arrays())  # which loads its module
+    pages = [(Path(__file__).parents[2] / f"docs/{x}.md").read_text() for x in ("numpy", "scipy")]
+    listed = set(re.findall(r"\w+", " ".join(re.findall(r"`[\w.]+`", "".join(pages)))))
+    names = {x if isinstance(x, str) else x.__name__ for x in numpy_dispatch._adapters}
+    assert {name.rpartition(".")[2] for name in names} - listed == set()
