@@ -106,7 +106,17 @@ _WRITING_FUNCTIONS = "copyto fill_diagonal place put put_along_axis putmask"
 _WRITING_METHODS = "fill partition put sort"
 # They look at shapes and dtypes alone.
 LAYOUT_FUNCTIONS: frozenset[Callable[..., Any]] = frozenset(
-    [np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj]
+    getattr(np, name)
+    for name in [
+        "shape",
+        "ndim",
+        "size",
+        "result_type",
+        "common_type",
+        "can_cast",
+        "iscomplexobj",
+        "isrealobj",
+    ]
 )
 
 

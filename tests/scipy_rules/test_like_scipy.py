@@ -168,7 +168,7 @@ def test_the_tables_reach_every_registered_function(monkeypatch):
         test_like_numpy.evaluate(call, test_like_numpy.variables_of(call, np))
     registered = [*numpy_dispatch._adapters, *numpy_dispatch._without_gradient]
     names = {x if isinstance(x, str) else numpy_dispatch.name_of(x) for x in registered}
-    assert names - reached == set()
+    assert sorted(names - reached) == []
 
 
 def test_the_manual_lists_every_function_that_has_a_rule():

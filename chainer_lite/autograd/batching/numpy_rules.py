@@ -207,7 +207,7 @@ def _rearranging(call: _Call) -> Any:
 
 def _of_layout(call: _Call) -> Any:
     """The numbers of the arrays do not matter, so all the examples share the result."""
-    count = len(call.args) if call.function is np.result_type else 1
+    count = len(call.args) if call.function in (np.result_type, np.common_type) else 1
     if any(map(is_batched, leaves((call.args[count:], call.kwargs)))):
         return None
 

@@ -39,3 +39,12 @@ if hasattr(np, "cumulative_sum"):
     ]
 if hasattr(np, "matvec"):
     DIFFERENTIABLE += ["np.matvec(Ms, a)", "np.vecmat(u, t)"]
+
+DIFFERENTIABLE += lines("""
+    np.nanpercentile(a + gaps, 30); np.fmin.reduce(a + gaps); np.fmax.accumulate(a + gaps, 1)
+    np.fmin.accumulate(a + gaps, 1); np.logaddexp2.accumulate(u); np.heaviside.outer(u, v)
+    np.i0(a); np.roots(np.add(p[0], [1, 9, 2]))
+""")
+WITHOUT_GRADIENT = lines("""
+    np.lexsort((u, v)); np.spacing(a) > 0; np.can_cast(a, complex); np.common_type(a)(1).itemsize
+""")
