@@ -268,3 +268,39 @@ def test_a_grid_is_never_made_dense():
     assert peak < 8 * n**4 / 10
     x = scipy.sparse.linalg.spsolve((laplacian + scipy.sparse.diags(q))[1:, 1:], q[1:] * 10)
     numpy.testing.assert_allclose(gradient, [0, *-(x**2)], 1e-9)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda sp, data: sp.dia_array((data, [0, 1]), shape=(4, 4)),
+        lambda sp, data: sp.dia_array(sp.dia_array((data, [0, 1]), shape=(4, 4))),
+        lambda sp, data: sp.dia_array((data, [0, 1]), shape=(4, 4), copy=True),
+        lambda sp, data: sp.spdiags(data, [0, -1]),
+        lambda sp, data: sp.spdiags(data, [0, -1], 4, 4, format="csr"),
+        lambda sp, data: sp.bsr_array((data.reshape(2, 2, 2), [1, 0], [0, 1, 2])),
+    ],
+)
+def test_diagonals_and_blocks_share_their_data_as_in_scipy(build):
+    def f(np, sp, u):
+        data = np.zeros((2, 4))
+        data[1] = 1
+        A = build(sp, data)
+        before = A @ u
+        data[0] = u**2
+        after = A @ u
+        A *= u[0]
+        return before, after, A.toarray(), data
+
+    check(f)
+
+
+def test_an_infinite_entry_times_a_missing_one_raises():
+    def f(u, other):
+        return sparse.diags_array(u).tocsr().multiply(scipy.sparse.csr_array(other)).toarray()
+
+    u = numpy.array([numpy.inf, 2])
+    values, _ = vjp(lambda u: f(u, numpy.diag([1.0, 0])), u)
+    numpy.testing.assert_array_equal(values, [[numpy.inf, 0], [0, 0]])
+    with pytest.raises(ValueError, match="meets a missing one"):
+        vjp(lambda u: f(u, numpy.diag([0, 1.0])), u)

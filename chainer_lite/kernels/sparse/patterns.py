@@ -175,6 +175,16 @@ def check_no_zeros(what: str, data: HostArray) -> None:
         )
 
 
+@kernel(PURE, "numpy", may_raise=True)
+def check_others_are_finite(data: HostArray, met: HostArray) -> None:
+    """`met` is the part of a factor's data for which the other factor has entries too."""
+    if np.count_nonzero(~np.isfinite(data)) > np.count_nonzero(~np.isfinite(met)):
+        raise ValueError(
+            "multiply: an entry that is inf or NaN meets a missing one. SciPy stores NaN there, "
+            "but the pattern of a traced sparse array cannot depend on its numbers."
+        )
+
+
 @kernel(PURE, "numpy")
 def product(
     format: str, shape: Shape, arrays: tuple[HostArray, ...], transposed: bool, dense: HostArray

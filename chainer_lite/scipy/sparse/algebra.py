@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.batching.rules import moved
 from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.linear import LinearOp
@@ -125,7 +126,12 @@ def multiply(a: Entries, b: Any) -> Entries:
         return gather(x.values, patterns.positions(x.pattern, pattern.rows, pattern.columns))
 
     if is_sparse:
-        return with_zeros(pattern, at_pattern(a) * at_pattern(b), Zeros.DROPPED)
+        first, second = at_pattern(a), at_pattern(b)
+        if a.pattern.shape == b.pattern.shape:
+            for stored, met in ((a.values, first), (b.values, second)):
+                arrays = as_variable(stored), as_variable(met)
+                without_gradient(patterns.check_others_are_finite, *arrays, lift=stackwise)
+        return with_zeros(pattern, first * second, Zeros.DROPPED)
     b = b.reshape((1, 1, *b.shape)[-2:])
     factors = gather(b, *patterns.in_shape(pattern, b.shape))
     return with_zeros(pattern, at_pattern(a) * factors, a.zeros)

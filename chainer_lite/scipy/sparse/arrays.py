@@ -30,6 +30,7 @@ from chainer_lite.scipy.sparse.assembly import Assembly, coordinates
 from chainer_lite.scipy.sparse.dense_matrix import DenseMatrix
 from chainer_lite.scipy.sparse.entries import (
     Entries,
+    SharedData,
     Zeros,
     canonical,
     constant,
@@ -107,14 +108,14 @@ class TracedSparse:
     __array_ufunc__ = None
     __array_priority__ = 10.1
 
-    def __init__(self, entries: Entries) -> None:
-        self._state: Entries | Assembly = entries
+    def __init__(self, entries: Entries | SharedData) -> None:
+        self._state: Entries | SharedData | Assembly = entries
 
     @property
     def _entries(self) -> Entries:
         if isinstance(self._state, Assembly):
             self._state = self._state.entries()
-        return self._state
+        return self._state.entries() if isinstance(self._state, SharedData) else self._state
 
     def _mapped(self, function: AnyFunction, is_linear: bool = True) -> TracedSparse:
         a = self._entries if is_linear else canonical(self._entries)
@@ -311,6 +312,11 @@ class TracedSparse:
         self._write(*coordinates(key, self.shape), dense(values))
 
     def _write(self, rows: HostArray, columns: HostArray, values: Any) -> None:
+        if isinstance(self._state, SharedData):
+            raise TypeError(
+                f"This {self.format} array shares its `data` with the array that it was made of. "
+                "Write to that array, or to a `copy()` of this one."
+            )
         if not isinstance(self._state, Assembly):
             self._state = Assembly(self._state)
         self._state.write(rows, columns, values)
@@ -408,7 +414,7 @@ class TracedSparse:
     def _in_place(self, ufunc: np.ufunc, other: Any) -> Any:
         if not _is_number(other):
             return NotImplemented
-        a = self._entries
+        a = self._state if isinstance(self._state, SharedData) else self._entries
         if type(a.data) is not TracedArray and is_constant(dense(other)):
             active_tracer().graph_break("scales a sparse array that shares a plain `data`")
             ufunc(a.data, plain(other), out=a.data)

@@ -15,6 +15,7 @@ import numpy as np
 import scipy.sparse
 
 from chainer_lite.autograd.numpy_dispatch import name_of
+from chainer_lite.autograd.traced.array import TracedArray
 from chainer_lite.autograd.traced.computing import is_in_any_transform
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.kernels.sparse.patterns import StandIn, class_of
@@ -23,6 +24,7 @@ from chainer_lite.scipy.sparse import algebra
 from chainer_lite.scipy.sparse.arrays import FORMATS, TracedSparse, entries_of, is_sparse
 from chainer_lite.scipy.sparse.entries import (
     Entries,
+    SharedData,
     by_scipy,
     converted,
     dense,
@@ -86,11 +88,26 @@ def sparse_mirror(
 # Classes
 
 
+def _is_array(value: Any) -> bool:
+    return type(value) in (np.ndarray, TracedArray)
+
+
+def _laid_out(kind: Any, indexes: tuple[Any, ...], shape: Any, values: Any) -> Entries:
+    return rearranged(kind, ((values, *indexes), shape))
+
+
+def _of_dense_data(
+    format: str, is_matrix: bool, parts: tuple[Any, ...], shape: Any
+) -> SharedData | Entries:
+    """From DIA's `(data, offsets)` or BSR's `(data, indices, indptr)`."""
+    indexes = tuple([x.copy() if type(x) is np.ndarray else x for x in plain(parts[1:])])
+    build = functools.partial(_laid_out, class_of(format, is_matrix), indexes, shape)
+    return SharedData(parts[0], build) if _is_array(parts[0]) else build(dense(parts[0]))
+
+
 def _of_parts(format: str, is_matrix: bool, parts: tuple[Any, ...], shape: Any) -> Entries:
-    """From `(data, (row, col))`, `(data, indices, indptr)` or `(data, offsets)`."""
+    """From `(data, (row, col))` or `(data, indices, indptr)`."""
     values, indexes = dense(parts[0]), plain(parts[1:])
-    if format in ("dia", "bsr") and len(parts) == 2 + (format == "bsr"):
-        return rearranged(class_of(format, is_matrix), ((values, *indexes), shape))
     kind = class_of(format if len(parts) == 3 or format in ("lil", "dok") else "coo", is_matrix)
     pattern, _ = by_scipy(kind, (StandIn(values.shape), *indexes), shape)
     data = parts[0] if type(parts[0]) is np.ndarray else values
@@ -107,7 +124,14 @@ def _construct(
     copy: bool = False,
 ) -> TracedSparse:
     shape = None if shape is None else tuple(map(int, shape))
-    if type(arg1) is tuple and all(isinstance(n, int | np.integer) for n in arg1):
+    is_shape = type(arg1) is tuple and all(isinstance(n, int | np.integer) for n in arg1)
+    if type(arg1) is tuple and not is_shape and (format, len(arg1)) in (("dia", 2), ("bsr", 3)):
+        arg1 = TracedSparse(_of_dense_data(format, is_matrix, arg1, shape))
+    if type(arg1) is TracedSparse and isinstance(state := arg1._state, SharedData):
+        is_same = state.pattern[:2] == (format, is_matrix) and shape in (None, arg1.shape)
+        if is_same and not copy and (dtype is None or np.dtype(dtype) == arg1.dtype):
+            return TracedSparse(state)
+    if is_shape:
         a = of_constants(class_of(format, is_matrix), arg1, dtype=dtype)
     elif type(arg1) is tuple:
         a = _of_parts(format, is_matrix, arg1, shape)
@@ -212,6 +236,14 @@ def _kronsum(A: Any, B: Any, format: str | None = None) -> TracedSparse:
     return TracedSparse(converted(total, format))
 
 
+def _spdiags(
+    data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = None
+) -> TracedSparse:
+    m = len(data[0]) if m is None and n is None else m
+    shape = (m, n) if n is not None else m if np.ndim(m) else (m, m)
+    return _construct("dia", True, (data, diags), shape).asformat(format)
+
+
 def _is_instance(original: AnyFunction, kind: type) -> AnyFunction:
     return functools.wraps(original)(lambda x: isinstance(x, kind))
 
@@ -219,10 +251,10 @@ def _is_instance(original: AnyFunction, kind: type) -> AnyFunction:
 def members() -> dict[str, Any]:
     """What `chainer_lite.scipy.sparse` has in place of SciPy's, by name."""
     library = vars(scipy.sparse)
-    rules = {"kron": _kron, "kronsum": _kronsum}
+    rules: dict[str, AnyFunction] = {"kron": _kron, "kronsum": _kronsum, "spdiags": _spdiags}
     rules |= {name: _of_sizes(library[name]) for name in ("eye", "eye_array", "identity")}
     for prepare, names in {
-        _diagonals: ("diags", "diags_array", "spdiags"),
+        _diagonals: ("diags", "diags_array"),
         _blocks: ("hstack", "vstack"),
         _grid: ("bmat", "block_array"),
         _diagonal_blocks: ("block_diag",),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -44,6 +45,24 @@ class Entries(NamedTuple):
     @property
     def values(self) -> Any:
         return dense(self.data)
+
+
+class SharedData:
+    """A DIA or BSR array's entries, which follow a dense `data` that the caller may write to."""
+
+    def __init__(self, data: Any, build: AnyFunction) -> None:
+        self.data, self._build = data, build
+        self._refresh()
+
+    def _refresh(self) -> None:
+        values = dense(self.data)
+        self._entries: Entries = self._build(values)
+        self._source, self.pattern = weakref.ref(as_variable(values)), self._entries.pattern
+
+    def entries(self) -> Entries:
+        if type(self.data) is not TracedArray or as_variable(self.data) is not self._source():
+            self._refresh()
+        return self._entries
 
 
 def dense(x: Any) -> Any:
