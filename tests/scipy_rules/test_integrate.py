@@ -6,7 +6,9 @@ import types
 import numpy
 import pytest
 import scipy.integrate
+import scipy.interpolate
 import scipy.linalg
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import chainer_lite
@@ -15,6 +17,7 @@ import chainer_lite.links as L
 import chainer_lite.numpy as np
 from chainer_lite import Variable, grad, hessian, jacobian, jvp, value_and_grad, vjp
 from chainer_lite.autograd.errors import LostDerivative
+from chainer_lite.scipy import sparse
 from chainer_lite.scipy.integrate import odeint, quad, solve_bvp, solve_ivp
 
 
@@ -198,7 +201,7 @@ def test_a_second_derivative_of_a_stiff_problem():
 
 
 def test_the_heat_equation_from_rest():
-    n = 200
+    n = 60
     a = (np.eye(n, k=1) + np.eye(n, k=-1) - 2 * np.eye(n)) * n**2
 
     def rate(t, u):
@@ -207,8 +210,8 @@ def test_the_heat_equation_from_rest():
         du[0], du[-1] = u[1] - 2 * u[0], u[-2] - 2 * u[-1]
         return du * n**2
 
-    actual = grad(lambda u0: final(rate, u0, 0.1, method="BDF")[50])(np.zeros(n))
-    assert_allclose(actual, scipy.linalg.expm(0.1 * a)[50], 1e-4)
+    actual = grad(lambda u0: final(rate, u0, 0.1, method="BDF")[15])(np.zeros(n))
+    assert_allclose(actual, scipy.linalg.expm(0.1 * a)[15], 1e-4)
 
 
 def test_a_complex_state_backward_in_time():
@@ -282,10 +285,14 @@ def test_a_terminal_event_moves_the_end():
         lambda t, y, p: np.sign(y - 0.5) - 2,
         lambda t, y, p: -1.0 - (y * 2) // 1,
         lambda t, y, p: [-3.0 - int(y[0] * 2)],
+        lambda t, y, p: [np.arctan2(t - p / 2, -1.0)],
+        lambda t, y, p: [np.log(-1 + 1j * (t - p / 2)).imag],
+        lambda t, y, p: (y - 0.51) / abs(y - 0.51) - 2,
+        lambda t, y, p: np.tanh((y - 0.5) * 1e13) - 2,
     ],
 )
 def test_a_jump_that_moves_with_a_traced_value_raises(rate):
-    with pytest.raises(ArithmeticError, match="jumps at"):
+    with pytest.raises(ArithmeticError, match=r"jumps.* moves with a traced value"):
         grad(lambda p: final(rate, [p], 0.6, args=(p,))[0])(0.9)
 
 
@@ -297,6 +304,64 @@ def test_a_kink_has_a_first_derivative_and_refuses_the_second(kink):
     assert_slope(f, 0.5, math.exp(0.5), 1e-3)
     with pytest.raises(ArithmeticError, match="not smooth enough for order 2"):
         grad(grad(f))(0.5)
+
+
+@pytest.mark.parametrize(
+    ("rate", "expected"),
+    [
+        (lambda t, y, p: -1 - 0.5 * np.clip((y - p) * 1e4, -1, 1), 2 / 3),
+        (lambda t, y, p: -1 - np.arctan((y - p) * 1e7) / np.pi, 2 / 3),
+        (lambda t, y, p: [np.clip((t - p) * 1e5, -1, 1)], -2),
+    ],
+)
+def test_a_steep_switch_is_not_stepped_over(rate, expected):
+    """The references are the limits for a jump."""
+    assert_slope(lambda p: final(rate, [1.3], args=(p,))[0], 0.7, expected, 1e-3)
+
+
+def lotka_volterra(t, y, p):
+    return [p[0] * y[0] - p[1] * y[0] * y[1], p[2] * y[0] * y[1] - p[3] * y[1]]
+
+
+def test_a_gradient_is_refused_where_scipys_values_are_far_off():
+    def f(p, **options):
+        y = solve_ivp(lotka_volterra, (0, 15), [10.0, 5], t_eval=times, args=(p,), **options).y
+        return np.sum(y**2)
+
+    p, times = np.array([1.5, 1, 1, 3]), np.linspace(0, 15, 100)
+    tight = {"rtol": 1e-12, "atol": 1e-14, "method": "DOP853"}
+    expected = [(f(p + h, **tight) - f(p - h, **tight)) / 2e-6 for h in 1e-6 * np.eye(4)]
+    assert_allclose(grad(f)(p, rtol=1e-8, atol=1e-10), expected, 1e-4)
+    with pytest.raises(ArithmeticError, match="too far from the true one"):
+        grad(f)(p)
+
+
+def test_a_jacobian_of_many_outputs_traces_the_function_seldom():
+    times, traced_calls = np.linspace(0, 5, 100), []
+
+    class Decay:
+        def __call__(self, y, t, p):
+            traced_calls.extend([t] * isinstance(p, Variable))
+            return -p[0] * y + p[1] * np.exp(-p[0] * t)
+
+    def exact(p):
+        return (1 + p[1] * times) * np.exp(-p[0] * times)
+
+    p = np.array([0.8, 2.0])
+    actual = jacobian(lambda p: odeint(Decay(), 1.0, times, (p,))[:, 0])(p)
+    assert_allclose(actual, jacobian(exact)(p), 1e-6, 1e-9)
+    assert 0 < len(traced_calls) < 100  # the two tangents take over a thousand rates
+
+
+def test_a_function_that_catches_errors_gets_a_plain_time():
+    def rate(t, y, k):
+        try:
+            return -k * y * math.exp(t)
+        except Exception:
+            return 0 * y
+
+    expected = (1 - math.e) * math.exp(1 - math.e)
+    assert_slope(lambda k: final(rate, [1.0], args=(k,))[0], 1.0, expected)
 
 
 def test_a_failed_integration_has_values_but_no_derivative():
@@ -349,9 +414,12 @@ def test_a_buffer_of_the_closure_shows_what_was_written():
 
 
 def test_growth_from_a_tiny_start():
-    assert_slope(
-        lambda k: final(lambda t, y: k * y, [1e-12], 25)[0], 1.0, 25e-12 * math.exp(25), 1e-4
-    )
+    def f(k, **options):
+        return final(lambda t, y: k * y, [1e-12], 25, **options)[0]
+
+    assert_slope(lambda k: f(k, atol=1e-15), 1.0, 25e-12 * math.exp(25), 1e-4)
+    with pytest.raises(ArithmeticError, match="too far from the true one"):
+        grad(f)(1.0)  # under the default `atol`, SciPy's value is 7% of the true one
 
 
 def test_state_that_is_out_of_reach_raises():
@@ -371,6 +439,86 @@ def test_state_that_is_out_of_reach_raises():
         grad(f)(1.0)
     with pytest.raises(ArithmeticError, match="has changed since"):
         grad(g)(1.0)
+
+
+def test_a_change_to_a_class_raises_though_no_rate_shows_it():
+    class Model:
+        rates = numpy.ones(1)
+
+        def rate(self, t, y):
+            return -self.slope() * y
+
+        def slope(self):
+            return self.rates[0]
+
+    def f(y0):
+        y = final(Model().rate, [y0])[0]
+        Model.rates[0] += 1
+        return y
+
+    with pytest.raises(ArithmeticError, match="reads `rates` through a class or a module"):
+        grad(f)(0.0)
+
+
+def test_a_class_may_count_the_calls():
+    class Model:
+        calls = 0
+
+        def __call__(self, t, y):
+            type(self).calls += 1
+            return -y
+
+    assert_slope(lambda y0: final(Model(), final(Model(), [y0]))[0], 1.0, math.exp(-2))
+
+
+def test_a_function_that_remembers_its_calls_raises():
+    def f(k):
+        state = {"is_on": False}
+
+        def rate(t, y):
+            state["is_on"] |= bool(t > 0.5)
+            return -k * y * (1 + state["is_on"])
+
+        return final(rate, [1.0], max_step=0.05)[0]
+
+    with pytest.raises(ArithmeticError, match="remembers its calls"):
+        grad(f)(1.0)
+
+
+def test_scipys_objects_count_as_they_were_at_the_call():
+    def f(y0):
+        a = scipy.sparse.csr_array([[-1.0]])
+        spline = scipy.interpolate.CubicSpline([0, 1], [0, 2])
+        one = numpy.poly1d([1.0])
+        y = final(lambda t, y: one(t) * spline(t) * (a @ y), [y0])[0]
+        one.coeffs[0] = 7
+        a.data *= 3
+        spline.c *= 5
+        return y
+
+    assert_slope(f, 0.0, math.exp(-1))
+
+
+def test_a_log_of_the_closure_holds_only_scipys_calls():
+    def f(k):
+        log = []
+        result = solve_ivp(lambda t, y: log.append(t) or -k * y, (0, 1), [1.0])
+        logs.append((log, result.nfev))
+        return result.y[0, -1]
+
+    logs = []
+    grad(f)(1.0)
+    assert len(logs[0][0]) == logs[0][1]
+
+
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_a_traced_sparse_matrix_serves_as_the_jacobian(is_constant):
+    def f(k):
+        a = sparse.diags_array([np.array([-k, -1.0])], offsets=[0], format="csc")
+        jac = a if is_constant else lambda t, y: a
+        return final(lambda t, y: a @ y, [1.0, 1.0], method="BDF", jac=jac)[0]
+
+    assert_slope(f, 1.0, -math.exp(-1))
 
 
 def test_a_neural_ode_gives_gradients_to_its_link():
@@ -405,6 +553,8 @@ def test_quad_over_an_infinite_range_and_with_a_singular_end():
 def test_quad_refuses_a_moving_jump_and_a_weight():
     with pytest.raises(ArithmeticError, match=r"jumps at 0\.3"):
         grad(lambda a: quad(lambda x: 1.0 if x < a else 0.0, 0, 1)[0])(0.3)
+    with pytest.raises(ArithmeticError, match=r"jumps at 0\.3"):
+        grad(lambda a: quad(lambda x: np.arctan2(x - a, -1.0), 0, 1)[0])(0.3)
     with pytest.raises(TypeError, match="`weight`"):
         grad(lambda a: quad(lambda x: a, 0, 1, weight="cos", wvar=1)[0])(0.3)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import inspect
 import operator
@@ -22,7 +23,9 @@ from chainer_lite.autograd.variable import Variable, as_variable, new_variable
 from chainer_lite.backends.tracers import active_tracer, is_tracing, paused
 from chainer_lite.configuration import all_settings
 from chainer_lite.scipy._callbacks.holders import Holders
+from chainer_lite.scipy._callbacks.shared_state import SharedState
 from chainer_lite.scipy._callbacks.vectors import packed, unpacked
+from chainer_lite.scipy.sparse.arrays import TracedSparse
 from chainer_lite.support.types import AnyFunction
 
 Arguments = dict[str, Any]
@@ -56,6 +59,7 @@ class Call:
         self.has_derivative = any(map(has_derivative, variables))
         self._gives_variables = any(map(is_real_variable, variables))
         self.settings = {name: x for name, x in all_settings().items() if name[0] != "_"}
+        self.shared_states: list[SharedState] = []
 
     def check_takes(self, variables: Sequence[Variable]) -> None:
         if any(map(is_batched, variables)):
@@ -68,16 +72,22 @@ class Call:
         """The scope in which SciPy runs, and its arguments."""
         replacements = {id(x): _plain(x) for x in self._variables}
         twin = self._holders.copied(replacements, self._holders.leading_to(self._variables))
-        arguments = {name: map_variables(_numbers, x) for name, x in twin.root.items()}
         try:
             with isolated(False):
-                yield arguments
+                yield {name: self._for_scipy(x) for name, x in twin.root.items()}
         finally:
             twin.write_back()
+            for state in self.shared_states:
+                state.allow_changes_so_far()
             for x in self._variables:
                 now = replacements[id(x)]
                 if type(now) is np.ndarray and now.tobytes() != x._array.tobytes():
                     operator.setitem(x, ..., now)  # type: ignore[call-overload]
+
+    def _for_scipy(self, value: Any) -> Any:
+        if type(value) is TracedSparse:
+            return value.as_scipy(self.name)
+        return map_variables(_numbers, value)
 
     def guarded(self, callback: Any) -> Any:
         """The callback, with plain results for SciPy."""
@@ -95,7 +105,8 @@ class Call:
 
         @functools.wraps(callback)
         def call(*args: Any, **kwargs: Any) -> Any:
-            return map_variables(numbers, callback(*args, **kwargs))
+            y = callback(*args, **kwargs)
+            return y.as_scipy(self.name) if type(y) is TracedSparse else map_variables(numbers, y)
 
         return call
 
@@ -128,24 +139,30 @@ class Closure:
         inputs = [x for x in variables if has_derivative(x)]
         self.vector = packed(*inputs)
         self.epsilon = max([float(np.finfo(x.dtype).eps) for x in inputs], default=2.0**-52)
-        frozen: dict[int, Any] = {id(x): x.copy("K") for x in holders.arrays}
+        frozen: dict[int, Any] = {id(x): copy.copy(x) for x in holders.data}
         frozen |= {id(x): _like(x, new_variable(np.array(x._array), False)) for x in variables}
         self._holders = Holders(holders.copied(frozen).root)
+        self.shared_state = SharedState(holders)
+        call.shared_states.append(self.shared_state)
         self._inputs = [frozen[id(x)] for x in inputs]
         self._which = self._holders.leading_to(self._holders.variables)
 
     def plain(self) -> Arguments:
         """The arguments, with plain values."""
-        return self._with({id(x): _plain(x) for x in self._holders.variables})
+        return self._with({id(x): _plain(x) for x in self._holders.variables}, self._which)
 
-    def at(self, vector: Variable) -> Arguments:
-        """The arguments, with values that are computed from another vector."""
+    def at(self, vector: Variable, is_private: bool = False) -> Arguments:
+        """The arguments, with values that are computed from another vector.
+
+        With `is_private`, no later call sees what the callback stores in them.
+        """
         values = dict(zip(map(id, self._inputs), unpacked(vector, self._inputs), strict=True))
         variables = self._holders.variables
-        return self._with({id(x): _like(x, values.get(id(x), as_variable(x))) for x in variables})
+        replacements = {id(x): _like(x, values.get(id(x), as_variable(x))) for x in variables}
+        return self._with(replacements, None if is_private else self._which)
 
-    def _with(self, replacements: dict[int, Any]) -> Arguments:
-        arguments: Arguments = self._holders.copied(replacements, self._which).root
+    def _with(self, replacements: dict[int, Any], which: set[int] | None) -> Arguments:
+        arguments: Arguments = self._holders.copied(replacements, which).root
         return arguments
 
 

@@ -19,6 +19,9 @@ from chainer_lite.support.declarations import PACKAGE
 
 _LIBRARIES = frozenset({*sys.stdlib_module_names, "numpy", "scipy", "pandas", "matplotlib"})
 _ATOMS = frozenset({int, float, complex, str, bool, type(None), np.float64})
+# The objects of these modules hold the user's arrays.
+_COPIED = ("numpy.polynomial.", "scipy.interpolate.", "scipy.sparse.")
+_DATA = frozenset({np.ndarray, np.matrix, np.recarray, collections.deque, set})
 _DICTS = (dict, collections.OrderedDict, collections.defaultdict)
 _MISSING = object()
 
@@ -33,7 +36,8 @@ class Holders:
         self._parts: dict[int, Parts] = {}
         self._parents: dict[int, list[int]] = collections.defaultdict(list)
         self.variables: list[Variable] = []
-        self.arrays: list[Any] = []
+        self.data: list[Any] = []
+        self.values: list[Any] = []
         pending = [root]
         while pending:
             value = pending.pop()
@@ -41,13 +45,26 @@ class Holders:
                 continue
             if isinstance(value, Variable):
                 self.variables.append(value)
-            elif type(value) is np.ndarray:
-                self.arrays.append(value)
+            elif is_data(value):
+                self.data.append(value)
+            self.values.append(value)
             parts = self._parts[id(value)] = _parts_of(value)
             for part in parts.values():
                 if type(part) not in _ATOMS:
                     self._parents[id(part)].append(id(value))
                     pending.append(part)
+
+    def leaves(self) -> list[Any]:
+        """The values and the numbers among their parts, short of what a function's globals hold."""
+        found, seen, pending = [], set[int](), [self._root]
+        while pending:
+            found.append(value := pending.pop())
+            if type(value) not in _ATOMS and id(value) not in seen:
+                seen.add(id(value))
+                parts = self._parts[id(value)].items()
+                is_function = type(value) is FunctionType
+                pending += [x for name, x in parts if not (is_function and _is_global(name))]
+        return found
 
     def leading_to(self, values: Iterable[Any]) -> set[int]:
         """The ids of the holders through which these values are reached."""
@@ -77,7 +94,8 @@ class Copy:
         if (key := id(value)) in self._known:
             return self._known[key]
         parts = self._parts.get(key)
-        if not parts or (self._which is not None and key not in self._which):
+        is_holder = parts or type(value) in (list, *_DICTS)
+        if parts is None or not is_holder or (self._which is not None and key not in self._which):
             return value
         if isinstance(value, tuple):
             return tuple.__new__(type(value), map(self._of, parts.values()))
@@ -107,6 +125,13 @@ class Copy:
                     del original[name]
 
 
+def is_data(value: Any) -> bool:
+    """Tell whether this is a mutable collection that `copy.copy` copies as a whole."""
+    kind = type(value)
+    is_table = kind.__name__ in ("Series", "DataFrame") and _package(kind.__module__) == "pandas"
+    return kind in _DATA or is_table
+
+
 def _parts_of(value: Any) -> Parts:
     kind = type(value)
     if kind is list or kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
@@ -117,8 +142,8 @@ def _parts_of(value: Any) -> Parts:
         parts: Parts = dict(enumerate(value.__closure__ or ()))
         parts |= {"__defaults__": value.__defaults__, "__kwdefaults__": value.__kwdefaults__}
         scope = value.__globals__
-        if _package(scope.get("__name__")) not in _LIBRARIES | {PACKAGE}:
-            parts |= {name: scope[name] for name in _names_in(value.__code__) if name in scope}
+        if is_users(scope.get("__name__")):
+            parts |= {name: scope[name] for name in names_in(value.__code__) if name in scope}
         return parts
     if kind is CellType:
         with contextlib.suppress(ValueError):  # it is empty
@@ -133,20 +158,33 @@ def _parts_of(value: Any) -> Parts:
     return {**getattr(value, "__dict__", {}), **slots}
 
 
+def _is_global(name: Any) -> bool:
+    """Tell whether a part of a function is a global, and not a cell or its defaults."""
+    return type(name) is str and name not in ("__defaults__", "__kwdefaults__")
+
+
 def _package(module: Any) -> str:
     return str(module).partition(".")[0]
 
 
+def is_users(module: Any) -> bool:
+    """Tell whether the module of this name is neither ours nor a known library's."""
+    return (package := _package(module)) not in _LIBRARIES and package != PACKAGE
+
+
 @functools.lru_cache(maxsize=1024)
-def _names_in(code: CodeType) -> tuple[str, ...]:
-    inner = [name for x in code.co_consts if isinstance(x, CodeType) for name in _names_in(x)]
+def names_in(code: CodeType) -> tuple[str, ...]:
+    """The globals and the attributes that the code mentions."""
+    inner = [name for x in code.co_consts if isinstance(x, CodeType) for name in names_in(x)]
     return tuple(dict.fromkeys([*code.co_names, *inner]))
 
 
 def _is_plain_class(kind: Any) -> bool:
     """Tell whether an instance is no more than its attributes, and so can be copied by them."""
-    if _package(kind.__module__) in _LIBRARIES or issubclass(kind, Variable):
-        return kind is Namespace
+    module = str(kind.__module__)
+    is_opaque = _package(module) in _LIBRARIES and not module.startswith(_COPIED)
+    if is_opaque or issubclass(kind, Variable):
+        return kind in (Namespace, np.poly1d)
     return kind.__new__ is object.__new__ and not hasattr(kind, "__del__")
 
 
@@ -171,11 +209,11 @@ def _put(holder: Any, name: Any, part: Any) -> None:
         holder[name : name + 1] = [part]
     elif kind in _DICTS:
         holder[name] = part
-    elif kind is CellType or (kind is FunctionType and name in ("__defaults__", "__kwdefaults__")):
-        setattr(holder, name, part)
-    elif kind is FunctionType:
-        if type(name) is str:  # the others are its cells
-            holder.__globals__[name] = part
+    elif kind is FunctionType and _is_global(name):
+        holder.__globals__[name] = part
+    elif kind is CellType or kind is FunctionType:
+        if type(name) is str:  # a function has got its cells from `_shell`
+            setattr(holder, name, part)
     elif type(getattr(kind, name, None)) is MemberDescriptorType:
         getattr(kind, name).__set__(holder, part)
     else:

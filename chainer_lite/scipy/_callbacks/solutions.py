@@ -48,6 +48,16 @@ def no_derivative(name: str, reason: str) -> ArithmeticError:
     return ArithmeticError(f"{name}: no derivative can be given, since {reason}.")
 
 
+def check_repeats(closure: Closure, now: Sequence[Numbers], then: Sequence[Numbers]) -> None:
+    """Raise unless the callback gives what it gave SciPy, to within an inner solver's noise."""
+    sizes = np.abs(np.nan_to_num(then, posinf=0, neginf=0)).max(0)
+    slack = max(1e-7, 100 * closure.epsilon) * sizes + 1e-12 * sizes.max() + 1e-300
+    if not np.allclose(now, then, 1e-9, slack, equal_nan=True):
+        raise no_derivative(
+            closure.name, "the function is random, remembers its calls, or has changed since"
+        )
+
+
 class _Derivative(Op):
     """Its inputs are x and `count` vectors, in each of which it is linear."""
 
@@ -68,10 +78,20 @@ class _Derivative(Op):
             return zeros + np.nan
         if not all(v.any() for v in vectors):
             return zeros
-        with isolated(True, **self.solution.closure.settings):
+        closure = self.solution.closure
+        if name := closure.shared_state.changed():
+            raise no_derivative(
+                closure.name,
+                f"the function reads `{name}` through a class or a module, and that has changed "
+                "since the call. Pass it in `args`",
+            )
+        with isolated(True, **closure.settings):
             if type(self) is Pull:
-                return self.solution.pull(vectors[0], vectors[1:])
-            return self.solution.push(vectors)
+                y = self.solution.pull(vectors[0], vectors[1:])
+            else:
+                y = self.solution.push(vectors)
+        closure.shared_state.allow_changes_so_far()
+        return y
 
     def jvp(self, tangents: Tangents, x: Variable, *vectors: Variable) -> RuleResult:
         terms = [

@@ -20,26 +20,27 @@ from chainer_lite.scipy._callbacks.closures import Arguments, Call, Closure, cal
 from chainer_lite.scipy._callbacks.vectors import as_one_variable, packed
 from chainer_lite.scipy.integrate._sensitivities import Sensitivities, States
 from chainer_lite.scipy.integrate._times import Flow, extra_arguments
-from chainer_lite.scipy.integrate._trajectory import Field, Run
+from chainer_lite.scipy.integrate._trajectory import Field, Run, Sample
 
 _ODEINT_TOLERANCE = 1.49012e-8
 
 
 class _Recorder:
-    """A right-hand side that notes when it is called, and what it has given last."""
+    """A right-hand side that notes when it is called, and what it gives at each new time."""
 
     def __init__(self, function: Callable[..., Any], is_t_first: bool = True) -> None:
         self._function, self._is_t_first = function, is_t_first
         self.times = array.array("d")
-        self.last: tuple[Any, Any, Any] = (None, None, None)
+        self.samples: list[Sample] = []
 
     def __call__(self, *args: Any) -> Any:
         t, y = args[:2] if self._is_t_first else args[1::-1]
         given = np.array(y)
         dy = self._function(*args)
         self.times.append(t)
-        if given.size == len(given):  # a vectorized one may get several states
-            self.last = t, given.ravel(), np.array(dy).ravel()
+        is_new = not self.samples or t != self.samples[-1][0]
+        if is_new and given.size == len(given):  # a vectorized one may get several states
+            self.samples.append((t, given.ravel(), np.array(dy).ravel()))
         return dy
 
 
@@ -111,7 +112,7 @@ def solve_ivp(call: Call) -> Any:
         plain.get("atol", 1e-6),
         plain.get("max_step", np.inf),
         np.array(recorder.times),
-        recorder.last,
+        recorder.samples,
         result.success,
     )
     field = functools.partial(_ivp_field, bool(plain["vectorized"]))
@@ -208,7 +209,7 @@ def odeint(call: Call) -> Any:
             _or_default(plain["atol"]),
             plain["hmax"],
             np.concatenate([recorder.times, critical]),
-            recorder.last,
+            recorder.samples,
             report["message"] == "Integration successful.",
         )
         field = functools.partial(_odeint_field, bool(plain["tfirst"]))

@@ -13,8 +13,9 @@ from chainer_lite.autograd.traced.array import traced
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.scipy._callbacks.closures import Arguments, Call, Closure, as_args, calls_back
 from chainer_lite.scipy._callbacks.jets import Jet
-from chainer_lite.scipy._callbacks.solutions import Solution, no_derivative
+from chainer_lite.scipy._callbacks.solutions import Solution, check_repeats, no_derivative
 from chainer_lite.scipy._callbacks.vectors import Numbers, as_one_variable, packed, packed_numbers
+from chainer_lite.scipy.integrate._steep import moving_jump, nudged, steep_changes
 from chainer_lite.scipy.integrate._switches import check_switches
 
 
@@ -61,6 +62,7 @@ class _Integral(Solution):
         # Where SciPy has looked closely, so that a narrow peak which it has found is not missed.
         given = () if options["points"] is None else options["points"]
         self._points = [*sorted(samples)[21::42], *given]
+        self._checked_order = 0
 
     def _integrand(self, t: Any, arguments: Arguments) -> Any:
         y = traced(as_one_variable(arguments["func"](t, *as_args(arguments["args"]))))
@@ -86,16 +88,32 @@ class _Integral(Solution):
         return Jet(functools.partial(f, first), blocks, self.x, directions)
 
     def _check(self, order: int) -> None:
+        if order <= self._checked_order:
+            return
         name, times = self.closure.name, sorted(self._samples)
-        for t in times[len(times) // 2 :][:1]:
-            then = packed_numbers(self._samples[t] + np.zeros_like(self.value))
-            now = self._jet(self._inside, t, ()).values[0]
-            if not np.allclose(now, then, max(1e-6, 100 * self.closure.epsilon), 1e-14):
-                raise no_derivative(name, "the integrand is random, or has changed since")
+        arguments = self.closure.plain()
+
+        @functools.cache
+        def value(t: float) -> Numbers:
+            y = as_one_variable(arguments["func"](t, *as_args(arguments["args"])))._array
+            return packed_numbers(y + np.zeros_like(self.value))
+
+        def nearby(t: float, sign: int) -> Numbers:
+            f = functools.partial(self._inside, t)
+            return np.array(Jet(f, np.zeros((1, 0)), nudged(self.x, sign)).values[0])
+
+        then = [packed_numbers(y + np.zeros_like(self.value)) for y in self._samples.values()]
+        check_repeats(self.closure, [value(t) for t in reversed(self._samples)], then[::-1])
         directions = list(np.random.default_rng(0).normal(size=(order - 1, self.x.size)))
         check_switches(
             name, order, times, lambda t, count: self._jet(self._inside, t, directions[:count])
         )
+        for change in () if self._checked_order else steep_changes(times, value):
+            if not change.is_jump:
+                self._points += change.middles
+            elif change.moves(nearby):
+                raise moving_jump(name, change.end)
+        self._checked_order = order
 
     def _derivative(
         self, order: int, directions: Sequence[Numbers], read: Callable[[Jet], Numbers]

@@ -16,10 +16,9 @@ import numpy as np
 
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.scipy._callbacks.jets import Jet
-from chainer_lite.scipy._callbacks.solutions import Solution, no_derivative
-from chainer_lite.scipy._callbacks.vectors import (
-    Numbers,
-)
+from chainer_lite.scipy._callbacks.solutions import Solution
+from chainer_lite.scipy._callbacks.vectors import Numbers, packed_numbers
+from chainer_lite.scipy.integrate._jacobians import JacobianTable, tabulated
 from chainer_lite.scipy.integrate._stepping import Scales, dense
 from chainer_lite.scipy.integrate._trajectory import Trajectory
 
@@ -28,6 +27,13 @@ class Sensitivities(Trajectory):
     """A trajectory with its derivatives by x, which is the closure's vector and then y0."""
 
     _latest: tuple[Sequence[bytes], Any] = ((), None)  # some directions, and their tangents
+
+    @functools.cached_property
+    def _table(self) -> JacobianTable | None:
+        if self._is_stiff:  # its large terms must cancel to the last digit
+            return None
+        rate = functools.partial(self.rate, is_private=True)
+        return tabulated(rate, self._plain_rate(), self._states, self._p, self._stepper.rtol / 10)
 
     def _blocks(self, directions: Sequence[Numbers]) -> Callable[[float], Numbers]:
         """The state and its mixed derivatives along the directions, as a function of time."""
@@ -47,7 +53,11 @@ class Sensitivities(Trajectory):
         def jet_at(t: float, z: Numbers) -> Jet:
             return self._jet(t, np.concatenate([self._states(t), z]).reshape(-1, size), directions)
 
+        table = self._table if len(directions) == 1 else None
+
         def rate(t: float, z: Numbers) -> Numbers:
+            if table and (matrix := table.at(t)) is not None:
+                return np.asarray(matrix @ np.concatenate([z, directions[0][: self._p.size]]))
             return jet_at(t, z).values[1:].ravel()
 
         z, scales = first.ravel(), self._scales([size] * count, [1e-3] * count)
@@ -65,27 +75,15 @@ class Sensitivities(Trajectory):
         if (times == self.run.start).all():
             row = directions[0][self._p.size :] * (len(directions) == 1)
             return np.tile(row, (len(times), 1))
-        self._check_covers(times)
-        self._check(len(directions))
         blocks = self._blocks(directions)
         return np.array([blocks(t)[-1] for t in times])
 
-    def _check_covers(self, times: Numbers) -> None:
-        slack = 1e-12 * self._length
-        if times.min() < min(self._span) - slack or times.max() > max(self._span) + slack:
-            self._check(1)
-            raise no_derivative(self.closure.name, "a time lies outside the span that was solved")
-
     def pull(self, times: Numbers, weights: Numbers, directions: Sequence[Numbers]) -> Numbers:
         """The gradient of `sum(weights * push(times, directions))`."""
-        is_used = weights.any(1)
-        times, weights = times[is_used], weights[is_used]
         gradient = np.zeros(self._p.size + self._y0.size)
         if (times == self.run.start).all():
             gradient[self._p.size :] = weights.sum(0) * (not directions)
             return gradient
-        self._check_covers(times)
-        self._check(len(directions) + 1)
         count = self._p.size + self._y0.size * self._start_varies
         # The adjoint starts anew at each time, which costs an implicit method many steps.
         restarts = len(times) * (60 if self._is_stiff else 1) / len(self._states.ts)
@@ -103,8 +101,11 @@ class Sensitivities(Trajectory):
         size, count = self._y0.size, 2 ** len(directions)
         blocks, last = self._blocks(directions), slice((count - 1) * size, count * size)
         jet_at = functools.lru_cache(1)(lambda t: self._jet(t, blocks(t), directions))
+        table = None if directions else self._table
 
         def rate(t: float, z: Numbers) -> Numbers:
+            if table and (matrix := table.at(t)) is not None:
+                return -z[:size] @ matrix
             gz, gp = jet_at(t).pulled(z[: last.stop].reshape(count, size))
             return -np.concatenate([gz.ravel(), gp])
 
@@ -167,11 +168,18 @@ class States(Solution):
         super().__init__(trajectory.closure, x, value)
         self._trajectory, self._times = trajectory, np.array(times, float)
         self._parts = 2 if self.value.dtype.kind == "c" else 1
+        self._rows = self._as_rows(packed_numbers(self.value))
+
+    def _as_rows(self, vector: Numbers) -> Numbers:
+        return np.hstack(list(vector.reshape(self._parts, len(self._times), -1)))
 
     def push(self, directions: Sequence[Numbers]) -> Numbers:
+        self._trajectory.check(len(directions), self._times, self._rows)
         rows = self._trajectory.push(self._times, directions)
         return rows.reshape(len(rows), self._parts, -1).transpose(1, 0, 2).ravel()
 
     def pull(self, weights: Numbers, directions: Sequence[Numbers]) -> Numbers:
-        rows = np.hstack(list(weights.reshape(self._parts, len(self._times), -1)))
-        return self._trajectory.pull(self._times, rows, directions)
+        rows, trajectory = self._as_rows(weights), self._trajectory
+        is_used = rows.any(1)
+        trajectory.check(len(directions) + 1, self._times[is_used], self._rows[is_used])
+        return trajectory.pull(self._times[is_used], rows[is_used], directions)

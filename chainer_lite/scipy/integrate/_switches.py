@@ -21,8 +21,8 @@ from chainer_lite.functions.activation import pointwise, rectifiers
 from chainer_lite.functions.math import arithmetic, bounds, extremes, rounding
 from chainer_lite.functions.numpy_adapters import formulas
 from chainer_lite.scipy._callbacks.jets import Jet
-from chainer_lite.scipy._callbacks.solutions import no_derivative
 from chainer_lite.scipy._callbacks.vectors import Numbers
+from chainer_lite.scipy.integrate._steep import moving_jump
 from chainer_lite.support.pytree import leaves
 
 # Which piece of an op each element is on, given its output and its inputs.
@@ -88,11 +88,7 @@ def check_switches(
         slack = 1e-6 * sizes + 1e-12 * sizes.max(-1, keepdims=True)
         if (jumps := np.abs(values[2] - values[1]) > slack).any():
             what = "jumps" if jumps[0].any() else f"is not smooth enough for order {order}"
-            raise no_derivative(
-                name,
-                f"the function {what} at {after:.6g}, where it branches on a traced value. Smooth "
-                "the switch, or end the integration there, as by an event, and start another",
-            )
+            raise moving_jump(name, after, what)
 
 
 def _switches(

@@ -11,10 +11,11 @@ import scipy.sparse
 
 from chainer_lite.autograd.modes import with_transforms
 from chainer_lite.autograd.traced.array import traced
+from chainer_lite.autograd.traced.computing import has_variables
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.scipy._callbacks.closures import Arguments, Closure
 from chainer_lite.scipy._callbacks.jets import Jet
-from chainer_lite.scipy._callbacks.solutions import no_derivative
+from chainer_lite.scipy._callbacks.solutions import check_repeats, no_derivative
 from chainer_lite.scipy._callbacks.vectors import (
     Numbers,
     as_one_variable,
@@ -22,11 +23,15 @@ from chainer_lite.scipy._callbacks.vectors import (
     packed_numbers,
     unpacked,
 )
+from chainer_lite.scipy.integrate._steep import Change, moving_jump, nudged, steep_changes
 from chainer_lite.scipy.integrate._stepping import Rate, Scales, Stepper, dense
 from chainer_lite.scipy.integrate._switches import check_switches
 
 # The user's right-hand side as a function of t and y, given the arguments of the call.
 Field = Callable[[Arguments], Callable[[Any, Any], Any]]
+Sample = tuple[float, Numbers, Numbers]  # t, y and the rate there
+
+_WORST_ERROR = 0.05  # in SciPy's values, as a part of the size that a component reaches
 
 
 class Run(NamedTuple):
@@ -39,7 +44,7 @@ class Run(NamedTuple):
     atol: Any
     max_step: float
     calls: Numbers  # the times at which it has evaluated the right-hand side, and others of note
-    last_call: tuple[Any, Any, Any]  # t, y and the rate there
+    samples: list[Sample]
     has_succeeded: bool
 
 
@@ -54,10 +59,10 @@ class Trajectory:
         self._samples = np.linspace(run.start, run.end, 17)
         self._checked_order = 0
 
-    def rate(self, t: Any, z: Variable, p: Variable) -> Variable:
+    def rate(self, t: Any, z: Variable, p: Variable, is_private: bool = False) -> Variable:
         """The right-hand side, on Variables."""
         (y,) = unpacked(z, [self.run.y0])
-        return self.as_rate(self._field(self.closure.at(p))(t, traced(y)))
+        return self.as_rate(self._field(self.closure.at(p, is_private))(t, traced(y)))
 
     def as_rate(self, value: Any) -> Variable:
         """SciPy broadcasts a rate, and takes a real one for a complex state."""
@@ -88,6 +93,7 @@ class Trajectory:
             y = z[: y0.size] + 1j * z[y0.size :] if y0.dtype.kind == "c" else z.copy()
             with with_transforms((), _transform_constants=None):
                 dy = f(t, y)
+                dy = dy if has_variables([dy], {}) else np.array(dy)
                 if type(dy) is np.ndarray and dy.shape == y.shape and dy.dtype == y.dtype:
                     return packed_numbers(dy)
                 return np.array(self.as_rate(dy)._array)
@@ -100,25 +106,34 @@ class Trajectory:
         return atol * min(self._stepper.rtol / np.min(self.run.rtol), 0.1)
 
     @functools.cached_property
-    def _states(self) -> Any:
-        stepper = self._stepper._replace(rtol=self._stepper.rtol / 10)
-        rate, jac = self._plain_rate(), None
-        if self._is_stiff_at(*self._last_call[:2]) or self._is_stiff_at(self.run.start, self._y0):
-            jac = self._jacobian(lambda t, z: self._jet(t, z[None]))
-        # A start that is smaller than `atol` would not be followed at all.
-        small = stepper.rtol * np.abs(self._y0).max() or np.inf
-        atol = np.clip(small, self._atol * 1e-10, self._atol / 10) + 1e-100
-        return dense(self.run.start, stepper.steps(rate, self._span, self._y0, atol, jac))
+    def _state_rtol(self) -> float:
+        return self._stepper.rtol / 10
 
     @property
-    def _last_call(self) -> tuple[float, Numbers, Numbers]:
-        t, y, dy = self.run.last_call
-        return t, packed_numbers(y), packed_numbers(dy + np.zeros_like(self.run.y0))
+    def _state_atol(self) -> Numbers:
+        atol = self._atol * self._state_rtol / self._stepper.rtol
+        # A start that is smaller than `atol` would not be followed at all.
+        small = self._state_rtol * np.abs(self._y0).max() or np.inf
+        return np.array(np.clip(small, atol * 1e-9, atol) + 1e-100)
+
+    @functools.cached_property
+    def _states(self) -> Any:
+        stepper = self._stepper._replace(rtol=self._state_rtol)
+        rate, jac = self._plain_rate(), None
+        t, y, _ = self.run.samples[-1]
+        if self._is_stiff_at(t, packed_numbers(y)) or self._is_stiff_at(self.run.start, self._y0):
+            jac = self._jacobian(lambda t, z: self._jet(t, z[None]))
+        steps = stepper.steps(rate, self._span, self._y0, self._state_atol, jac)
+        return dense(self.run.start, steps)
+
+    @functools.cached_property
+    def _peaks(self) -> Numbers:
+        return np.array(np.abs(self._states(self._states.ts)).max(1))
 
     @functools.cached_property
     def _accuracy(self) -> float:
         """The absolute tolerance, as a part of the size that the state reaches."""
-        peaks = np.abs(self._states(self._states.ts)).max(1)
+        peaks = self._peaks
         return float(np.min(self._atol[peaks > 0] / peaks[peaks > 0], initial=self._stepper.rtol))
 
     def _scales(self, sizes: list[int], shares: list[float]) -> Scales:
@@ -165,17 +180,40 @@ class Trajectory:
 
         return jac
 
-    def _check(self, order: int) -> None:
+    # Whether it has derivatives
+
+    def check(self, order: int, times: Numbers, rows: Numbers) -> None:
+        """Raise unless the states that SciPy has found for these times have such derivatives."""
+        if (times == self.run.start).all():
+            return
+        name, slack = self.closure.name, 1e-12 * self._length
+        self._check_rate(order)
+        if times.min() < min(self._span) - slack or times.max() > max(self._span) + slack:
+            raise no_derivative(name, "a time lies outside the span that was solved")
+        # A loss is computed from SciPy's values, so its gradient is no better than those.
+        atol = np.resize(np.array(self.run.atol, float), self._y0.size)
+        share = max(_WORST_ERROR, 10 * float(np.max(self.run.rtol)))
+        allowed = share * self._peaks + 100 * atol + 1e-9 * self._peaks.max()
+        errors = np.abs(rows - self._states(times).T)
+        if (is_off := errors > allowed).any():
+            row, at = np.argwhere(is_off)[0]
+            raise no_derivative(
+                name,
+                f"SciPy's solution is too far from the true one: at t = {times[row]:.6g}, it is "
+                f"off by {errors[row, at]:.2g} in a component that reaches {self._peaks[at]:.2g}. "
+                "Lower `rtol` and `atol`",
+            )
+
+    def _check_rate(self, order: int) -> None:
         if order <= self._checked_order:
             return
         name = self.closure.name
         if not self.run.has_succeeded:
             raise no_derivative(name, "the integration has failed")
-        t, z, dz = self._last_call
-        if not np.allclose(self._plain_rate()(t, z), dz, 1e-9, 1e-12 * np.abs(dz).max()):
-            raise no_derivative(name, "the right-hand side is random, or has changed since")
+        if not self._checked_order:
+            self._check_repeats()
         random = np.random.default_rng(0)
-        blocks = random.normal(size=(2 ** (order - 1), z.size))
+        blocks = random.normal(size=(2 ** (order - 1), self._y0.size))
         directions = random.normal(size=(order - 1, self._p.size))
 
         def jet_at(t: float, count: int) -> Jet:
@@ -183,4 +221,36 @@ class Trajectory:
             return self._jet(t, blocks[: 2**count], list(directions[:count]))
 
         check_switches(name, order, self._states.ts, jet_at)
+        if not self._checked_order:
+            self._resolve_steep_places()
         self._checked_order = order
+
+    def _check_repeats(self) -> None:
+        """Backward in time, so that a function which remembers its calls gives other rates."""
+        rate, samples = self._plain_rate(), self.run.samples[::-1]
+        now = [rate(t, packed_numbers(y)) for t, y, _ in samples]
+        then = [packed_numbers(dy + np.zeros_like(self.run.y0)) for *_, dy in samples]
+        check_repeats(self.closure, now, then)
+
+    def _resolve_steep_places(self) -> None:
+        """The derivative of a steep switch is right only where the state is known far better."""
+        finest = max(1e-13, self.closure.epsilon / 10)
+        if (change := self._moving_change()) and self._state_rtol > finest:
+            self._state_rtol = finest
+            del self._states
+            change = self._moving_change()
+        if change:
+            raise moving_jump(self.closure.name, change.end, "jumps, or all but jumps,")
+        self._stepper = self._stepper._replace(grid=np.union1d(self._stepper.grid, self._states.ts))
+
+    def _moving_change(self) -> Change | None:
+        rate, states = self._plain_rate(), self._states
+
+        def nearby(t: float, sign: int) -> Numbers:
+            x = nudged(np.concatenate([self._p, states(t)]), sign)
+            p, z = np.split(x, [self._p.size])
+            return np.array(Jet(functools.partial(self.rate, t), z[None], p).values[0])
+
+        errors = self._state_rtol * self._peaks + self._state_atol
+        changes = steep_changes(states.ts, lambda t: rate(t, states(t)), errors)
+        return next((change for change in changes if change.moves(nearby)), None)
