@@ -16,7 +16,9 @@ from chainer_lite.kernels.arrays import basic
 class Copies:
     """The copies that one transform has taken of plain arrays, by where the originals lie."""
 
-    def __init__(self) -> None:
+    def __init__(self, outer: Copies | None = None) -> None:
+        # The traced arrays that had no derivative until one was written into them, by their ids.
+        self.workspaces: Any = weakref.WeakValueDictionary() if outer is None else outer.workspaces
         self.retained: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
         self.traced: dict[Any, Any] = {}
 

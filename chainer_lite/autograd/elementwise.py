@@ -170,11 +170,16 @@ class Elementwise(Op):
     def vjp(self, wanted: Wanted, *operands: Operand) -> Gradients:
         results: list[Operand | None] = [None] * len(self.inputs)
         for index in wanted:
-            if (rule := self._rule.partials[index]) is not None:
-                gx = operands[0] if rule.is_identity else _op_of(rule)(*self.scalars).of(*operands)
+            if (gx := self.unsummed(index, *operands)) is not None:
                 shape = self.inputs[index].shape
                 results[index] = gx if gx.shape == shape else SumTo(shape).of(gx)
         return results
+
+    def unsummed(self, index: int, gy: Operand, *retained: Operand) -> Operand | None:
+        """An input's gradient in the output's shape."""
+        if (rule := self._rule.partials[index]) is None:
+            return None
+        return gy if rule.is_identity else _op_of(rule)(*self.scalars).of(gy, *retained)
 
     def jvp(self, tangents: Tangents, *retained: Variable) -> RuleResult:
         """Apply the gradients' formulas to the tangents, since the Jacobian is diagonal."""

@@ -166,6 +166,8 @@ class Variable(_Base):
 
     def copydata(self, var: Variable) -> None:
         """Copy the values of `var` into this Variable's array, across devices if need be."""
+        if var._stands_for_array and var.requires_grad:
+            raise LostDerivative("copydata would drop a derivative. Give it `Variable(x.array)`.")
         if var._array is None and self._array is None:
             return
         if self._array is None:

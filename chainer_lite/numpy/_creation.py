@@ -97,7 +97,7 @@ def _blank(original: AnyFunction, when_traced: AnyFunction) -> AnyFunction:
     def call(*args: Any, **kwargs: Any) -> Any:
         if type(original) is type(np.sum) and has_variables(args[:1], {}):
             return dispatch.call(original, args, kwargs)
-        if not creation.is_followed():
+        if not creation.is_watched():
             return original(*args, **kwargs)
         return creation.to_be_filled(when_traced(*args, **kwargs))
 
@@ -140,7 +140,8 @@ class _Concatenator(_Grid):
         sources = np.asarray(self._original[(*directives, *positions)])
         joined = np.concatenate([x.ravel() for x in parts])
         is_in_order = np.array_equal(sources.ravel(), np.arange(sources.size))
-        return joined.reshape(sources.shape) if is_in_order else joined[sources]
+        result = joined.reshape(sources.shape) if is_in_order else joined[sources]
+        return creation.in_no_set_order(result)
 
 
 def _as_part(item: Any) -> Any:

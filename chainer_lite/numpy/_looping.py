@@ -12,6 +12,7 @@ from chainer_lite.autograd.traced import callbacks
 from chainer_lite.autograd.traced.array import is_real_variable
 from chainer_lite.autograd.traced.callbacks import as_array, collected
 from chainer_lite.autograd.traced.computing import adopted, has_variables, is_in_any_transform
+from chainer_lite.autograd.traced.creation import in_no_set_order
 from chainer_lite.support.types import AnyFunction
 
 
@@ -58,7 +59,9 @@ class vectorize(np.vectorize):
         dtypes = self.otypes or [as_array(y).dtype for y in first or rows[0]]
         collect: Any = as_array if self.otypes else functools.partial(collected, "vectorize")
         results = [
-            adopted(collect(column, dtype).reshape(shape + column[0].shape), (), {})
+            in_no_set_order(
+                adopted(collect(column, dtype).reshape(shape + column[0].shape), (), {})
+            )
             for column, dtype in zip(zip(*rows, strict=True), dtypes, strict=True)
         ]
         return results[0] if len(results) == 1 else tuple(results)

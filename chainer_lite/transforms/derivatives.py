@@ -1,7 +1,7 @@
 """Derivatives by reverse mode, with JAX's conventions.
 
-Arguments and results are arrays or numbers, alone or in tuples, lists and dicts. Inside another
-transform, or given Variables, the results are Variables and can be differentiated in turn.
+Arguments and results are arrays or numbers, alone or in tuples, lists and dicts. Given Variables, the
+results are Variables, and inside another derivative traced arrays. Both can be differentiated.
 """
 
 from __future__ import annotations

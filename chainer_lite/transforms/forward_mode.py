@@ -18,6 +18,7 @@ from chainer_lite.autograd.modes import Apply, Mode, Variables, keeping_graph, w
 from chainer_lite.autograd.op import rule_of
 from chainer_lite.autograd.probing import may_be_singular
 from chainer_lite.autograd.running import run_traced
+from chainer_lite.autograd.traced.writes import forget_histories
 from chainer_lite.autograd.transposing import NoForwardRule, probe_for, transposed
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.autograd.variable_node import VariableNode
@@ -157,9 +158,10 @@ def jvp(
         inputs = map_leaves(lambda x: as_input("jvp", x), tuple(primals))
         mode.seed(leaves(inputs), matching("jvp", "tangents", inputs, tangents))
     dropped = None if nested else DroppedGraph(leaves(inputs))
+    copies = Copies(current_settings()._transform_constants)
     try:
         with (
-            using_settings(enable_backprop=True, _transform_constants=Copies()),
+            using_settings(enable_backprop=True, _transform_constants=copies),
             mode.active(dropped),
         ):
             sources = {x._node for x in leaves(inputs)} if dropped is None else dropped
@@ -170,3 +172,4 @@ def jvp(
     finally:
         if dropped is not None:
             dropped.close()
+            forget_histories(copies)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,10 +14,15 @@ from chainer_lite.autograd.constants import Copies
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.linear import zeros_like
 from chainer_lite.autograd.running import leads_to_another_thread, run_traced
+from chainer_lite.autograd.traced.writes import forget_histories
 from chainer_lite.autograd.variable import Variable
+from chainer_lite.backends.devices import CPU
 from chainer_lite.backends.dtypes import is_inexact
+from chainer_lite.backends.tracers import is_tracing
+from chainer_lite.configuration import config
 from chainer_lite.configuration.scopes import using_settings
 from chainer_lite.support.pytree import leaves, map_leaves
+from chainer_lite.transforms.unused import gradients_of_used_elements, has_nan
 from chainer_lite.transforms.values import Nesting, as_arguments, as_input, as_leaf, nesting_of
 
 Argnums = int | Sequence[int]
@@ -28,15 +34,16 @@ class Tape:
     def __init__(
         self, transform: str, function: Callable[..., Any], primals: Sequence[Any]
     ) -> None:
-        with using_settings(
-            enable_backprop=True, _dropped_graph=None, _transform_constants=Copies()
-        ):
+        copies = Copies(config._transform_constants)
+        with using_settings(enable_backprop=True, _dropped_graph=None, _transform_constants=copies):
             self.inputs = map_leaves(lambda x: as_input(transform, x), tuple(primals))
             sources = {x._node for x in leaves(self.inputs)}
             outputs = run_traced(function, as_arguments(primals, self.inputs), sources)
             self.outputs = map_leaves(
                 lambda y: as_leaf(transform, "the function's result", y), outputs
             )
+        if copies.workspaces and not self.nesting(primals):
+            forget_histories(copies)
 
     def nesting(self, *arguments: Any) -> Nesting:
         """The kind of results for these arguments, and for what the function has closed over."""
@@ -52,15 +59,24 @@ class Tape:
         used = [(y, gy) for y, gy in pairs if gy is not None and is_inexact(y.dtype)]
         inputs = leaves(self.inputs)
         ys, gys = [y for y, _ in used], [gy for _, gy in used]
-        with using_settings(
-            _differentiates_backward=bool(keeps_graph),
-            _dropped_graph=None,
-            _needs_every_backward=True,
-        ):
-            gxs = grad(ys, inputs, gys, enable_double_backprop=bool(keeps_graph))
+        builds_graph = bool(keeps_graph)
+        settings = using_settings(
+            _differentiates_backward=builds_graph, _dropped_graph=None, _needs_every_backward=True
+        )
+        # An element that is left out may give 0 * inf. A NaN that matters shows in the result.
+        with settings, _ignoring_invalid():
+            gxs = grad(ys, inputs, gys, enable_double_backprop=builds_graph)
+            if has_nan(gxs) and all(y.device is CPU for y in ys):
+                gxs = gradients_of_used_elements(ys, inputs, gys, builds_graph)
         return [
             zeros_like(x, x.device) if gx is None else gx for x, gx in zip(inputs, gxs, strict=True)
         ]
+
+
+def _ignoring_invalid() -> contextlib.AbstractContextManager[object]:
+    """Under `compile`, NumPy's settings would be stored with each kernel, and keep them apart."""
+    is_kept = is_tracing() or np.geterr()["invalid"] != "warn"
+    return contextlib.nullcontext() if is_kept else np.errstate(invalid="ignore")
 
 
 def tape_of(

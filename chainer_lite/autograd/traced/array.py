@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Collection, Container, Iterable, Sized
+from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
+from chainer_lite.autograd.batched import Batched
 from chainer_lite.autograd.gradient_forms import Gradient
 from chainer_lite.autograd.traced.sparse_operands import sparse_operator_of
 from chainer_lite.autograd.variable import Variable
@@ -26,6 +29,11 @@ Order: TypeAlias = "Shape | None"
 
 # These packages must not take a traced array for an ndarray, or they would ask for its memory.
 _NEED_THE_TRUTH = frozenset([PACKAGE, "numpy", "scipy", "cupy", "cupyx"])
+
+
+def _asks_for_its_caller(frame: FrameType) -> bool:
+    """An abstract class's test, or what `compile` calls in place of `isinstance`."""
+    return frame.f_globals.get("__name__") == "abc" or frame.f_code.co_name == "_isinstance"
 
 
 class TracedArray(Variable):
@@ -50,8 +58,9 @@ class TracedArray(Variable):
     def _as_variable(self) -> Variable:
         storage = self._storage
         if storage is not None and storage.clock.version != self._version:
+            version = storage.clock.version_to_keep()  # first, since another thread may write
             self._value = storage.read(self._ghost, self._stops_gradient)
-            self._version = storage.clock.version_to_keep()
+            self._version = version
         return self._value
 
     def _is_current(self) -> bool:
@@ -82,7 +91,8 @@ class TracedArray(Variable):
     def __class__(self) -> type:
         """To `isinstance` in users' code it is what it stands for, so that branches go alike."""
         asker: Any = sys._getframe(1)
-        while asker.f_globals.get("__name__") == "abc" and asker.f_back:
+        abstract = asker.f_locals.get("cls") if asker.f_globals.get("__name__") == "abc" else None
+        while asker.f_back and _asks_for_its_caller(asker):
             asker = asker.f_back
         package = str(asker.f_globals.get("__name__")).partition(".")[0]
         if package in _NEED_THE_TRUTH and (
@@ -90,6 +100,11 @@ class TracedArray(Variable):
         ):
             return TracedArray
         kind: type = self.dtype.type if self._is_number else self.xp.ndarray
+        if self._is_number and abstract in (Iterable, Sized, Container, Collection):
+            raise TypeError(  # Python would go on to ask the real class, which has those methods
+                f"Whether a traced number is {abstract.__name__} cannot be answered as for a plain "
+                "one. Test `np.ndim(x) == 0` or `np.isscalar(x)`."
+            )
         return kind
 
     # These need no numbers.
@@ -97,6 +112,14 @@ class TracedArray(Variable):
     @property
     def shape(self) -> Shape:
         return self._value._node.shape if self._storage is None else self._ghost.shape
+
+    @shape.setter
+    def shape(self, shape: Shape) -> None:
+        view: Any = self.reshape(shape)
+        if view._storage is None:
+            raise AttributeError("This shape would need a copy. Use `reshape`.")
+        for name in TracedArray.__slots__:
+            setattr(self, name, getattr(view, name))
 
     @property
     def dtype(self) -> DType:
@@ -138,3 +161,8 @@ def is_real_variable(value: Any) -> TypeGuard[Variable]:
 def has_derivative(x: Variable) -> bool:
     node = x._node
     return node.requires_grad and node.dtype.kind not in "biu"
+
+
+def is_followed(x: Variable) -> bool:
+    """Tell whether a transform follows this value, so that no plain array could stand for it."""
+    return has_derivative(x) or type(x._array) is Batched

@@ -46,7 +46,7 @@ _IN_NO_SET_ORDER = frozenset(
 )
 # Where their result has no axes, it is an array all the same, and not a NumPy scalar.
 _GIVING_ARRAYS = _COPYING | frozenset(
-    functions_named("broadcast_to cov reshape select squeeze tensordot transpose where")
+    functions_named("broadcast_to cov reshape roll select squeeze tensordot tile transpose where")
 )
 
 
@@ -114,7 +114,7 @@ def compute(
         result = _differentiated(function, args, kwargs, has_derivative)
     elif numpy_dispatch.is_pure(function):
         result = _of_constants(function, args, kwargs, given)
-    elif _is_followed(given) and numpy_dispatch.has_adapter(function):
+    elif _must_be_seen(given) and numpy_dispatch.has_adapter(function):
         result = _differentiated(function, args, kwargs, lambda x: is_inexact(x.dtype))
     elif any(map(is_batched, given)):
         return on_arrays(function, *args, **kwargs)  # which refuses it by name
@@ -137,8 +137,8 @@ def _needs_adapter(function: AnyFunction, given: Sequence[Variable]) -> bool:
     return False
 
 
-def _is_followed(given: Sequence[Variable]) -> bool:
-    """Whether `vmap` or `compile` must see the work on these floats, though it has no derivative."""
+def _must_be_seen(given: Sequence[Variable]) -> bool:
+    """Whether `vmap` or `compile` must see the work on these floats."""
     floats = [x for x in given if is_inexact(x.dtype)]
     return bool(floats) and (is_tracing() or any(map(is_batched, given)))
 
@@ -202,7 +202,13 @@ def _of_constants(
             keywords = {name: map_variables(as_plain_value, x) for name, x in kwargs.items()}
             return function(*map_variables(as_plain_value, args), **keywords)
     result = on_arrays(function, *args, **kwargs)
-    return map_results(_as_number, result) if isinstance(function, np.ufunc) else result
+    return map_results(_as_number if isinstance(function, np.ufunc) else _apart, result)
+
+
+def _apart(y: Any) -> Any:
+    """A result that stays plain must be no view of a Variable's array."""
+    is_view = type(y) is np.ndarray and y.base is not None
+    return y.copy("K") if is_view and not is_traceable(y.dtype) else y
 
 
 def _is_plain_array(value: Any) -> bool:
@@ -246,14 +252,19 @@ def adopted(result: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         owner = array if array.base is None else array.base
         if type(owner) is not np.ndarray or not owner.flags.owndata or not array.flags.writeable:
             return y
-        others = [without_proxies(x) for x in leaves((args, dict(kwargs))) if _is_plain_array(x)]
-        if any(
-            type(x) is np.ndarray and (x is array or np.may_share_memory(x, array)) for x in others
-        ):
+        others = [_memory_of(x) for x in leaves((args, dict(kwargs)))]
+        if any(x is array or np.may_share_memory(x, array) for x in others if x is not None):
             return y
         return as_result(y, order=layouts.order_of(array))
 
     return map_results(adopt, result) if _may_hold_arrays(result) else adopt(result)
+
+
+def _memory_of(value: Any) -> Any:
+    """The NumPy array that an argument is or holds, if any."""
+    value = without_proxies(value)
+    has_memory = hasattr(type(value), "__array__") and not isinstance(value, Variable | np.generic)
+    return np.asarray(value) if has_memory and not is_gpu_array(value) else None
 
 
 def _may_hold_arrays(result: Any) -> bool:

@@ -79,8 +79,4 @@ def to_array(x: TracedArray, dtype: Any, copy: bool | None, caller: FrameType | 
     if is_copy or x.xp is not np:
         return np.array(array, dtype)
     storage = views.storage_of(x)
-    if storage.can_be_lent():
-        return storage.lend(x._ghost)
-    result = np.array(array)
-    result.flags.writeable = False  # a write to it could not show in x
-    return result
+    return storage.lend(x._ghost) if storage.can_be_lent() else storage.snapshot(array)

@@ -16,18 +16,25 @@ from chainer_lite.autograd.traced.computing import (
     has_variables,
     is_in_any_transform,
 )
-from chainer_lite.autograd.variable import Variable
+from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.tracers import active_tracer, is_tracing
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.support.pytree import leaves
 from chainer_lite.tracing.proxy import ArrayProxy
 
-__all__ = ["array", "has_traced_values", "is_followed", "is_in_any_transform", "to_be_filled"]
+__all__ = [
+    "array",
+    "has_traced_values",
+    "in_no_set_order",
+    "is_in_any_transform",
+    "is_watched",
+    "to_be_filled",
+]
 
 __capture__ = "relay"
 
 
-def is_followed() -> bool:
+def is_watched() -> bool:
     """Tell whether a transform or `compile` is following what happens to arrays."""
     return is_in_any_transform() or is_tracing()
 
@@ -73,13 +80,18 @@ def array(values: Any, dtype: Any, copy: bool | None, order: str | None, ndmin: 
     return x[(None,) * (ndmin - x.ndim)] if x.ndim < ndmin else x
 
 
+def in_no_set_order(x: Any) -> Any:
+    """A new array, as one for which NumPy's layout is not known."""
+    return traced(as_variable(x), order=None) if type(x) is TracedArray and x.ndim > 1 else x
+
+
 def _is_number(x: Any) -> bool:
     return bool(x._is_scalar if type(x) is ArrayProxy else x._is_number)
 
 
 def _of_list(values: Any, dtype: Any) -> Any:
     if not has_variables((values,), {}):
-        joined = _stacked(values, dtype)
+        joined = _stacked(values, dtype).copy()  # in C order
         return adopted(joined, (), {})
     x = as_variable_of(values)
     has_real_variable = any(

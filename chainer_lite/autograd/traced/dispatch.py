@@ -10,6 +10,7 @@ import numpy as np
 from chainer_lite.autograd import numpy_dispatch
 from chainer_lite.autograd.numpy_dispatch import map_variables, name_of, variables_in
 from chainer_lite.autograd.ops import complex_parts
+from chainer_lite.autograd.ops.shaping import Copy
 from chainer_lite.autograd.traced import (
     callbacks,
     conversions,
@@ -23,9 +24,10 @@ from chainer_lite.autograd.traced.computing import (
     as_result,
     as_variable_of,
     compute,
+    is_static,
     map_results,
 )
-from chainer_lite.autograd.variable import Variable, as_variable
+from chainer_lite.autograd.variable import Variable, as_variable, new_variable
 from chainer_lite.backends.dtypes import is_inexact
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.support.types import AnyFunction
@@ -219,19 +221,17 @@ def _part(function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any])
     if z.dtype.kind != "c":
         return np.broadcast_to(as_result(take(z)), z.shape)  # which is read-only, as in NumPy
 
-    def insert(value: Variable) -> None:
-        if function is np.real:
-            writes.assign(z, ..., traced(complex_parts.from_parts(value, complex_parts.imag(z))))
-        else:
-            writes.assign(z, ..., traced(complex_parts.from_parts(complex_parts.real(z), value)))
-
-    return views.derived_view(z, lambda: take(z), insert)
+    return views.part_of(z, is_real=function is np.real)
 
 
 def copied(x: TracedArray, dtype: Any = None, order: str | None = "K") -> TracedArray:
-    """A new array with the numbers of x. It shares their Variable, which never changes."""
-    value = x._as_variable() if dtype is None else writes.converted(x._as_variable(), dtype)
-    return traced(views.under_backprop_setting(value), order=layouts.order_of_copy(x, order))
+    """A new array with the numbers of x."""
+    value = x._as_variable()
+    if dtype is not None and dtype != x.dtype:
+        value = writes.converted(value, dtype)
+    else:
+        value = new_variable(value._array.copy(), False) if is_static(value) else Copy().of(value)
+    return traced(value, order=layouts.order_of_copy(x, order))
 
 
 def _copy(function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

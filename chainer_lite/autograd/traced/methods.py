@@ -19,6 +19,7 @@ from chainer_lite.autograd.traced import conversions, dispatch, layouts, ownersh
 from chainer_lite.autograd.traced.array import (
     TracedArray,
     has_derivative,
+    is_followed,
     is_real_variable,
     traced,
 )
@@ -59,14 +60,14 @@ class Methods:
             references = sys.getrefcount(kwargs["out"][0])
             if is_augmented_assignment(ufunc, inputs[0], kwargs, sys._getframe(1)):
                 return self._update_plain(ufunc, inputs[0], references)
-            if any(_is_traced(x) for x in inputs if type(x) is TracedArray):
+            if any(is_followed(x) for x in inputs if type(x) is TracedArray):
                 others = references - ownership.references_to_a_new_out()
                 kwargs["out"] = (_taken_over(kwargs["out"][0], others, sys._getframe()),)
         return dispatch.call(ufunc, inputs, kwargs)
 
     def _update_plain(self: Any, ufunc: np.ufunc, left: Any, references: int) -> Any:
         """`left += self` and the like. A traced result can only take the place of one name."""
-        if not _is_traced(self):
+        if not is_followed(self):
             return dispatch.call(ufunc, (left, self), {"out": (left,)})
         own = ownership.references_in_augmented_assignment(
             type(left) is ArrayProxy, ufunc is np.matmul
@@ -134,7 +135,7 @@ class Methods:
         return rounded.astype(int) if is_batched(rounded) else int(rounded)
 
     def __hash__(self: Any) -> int:
-        if not self._is_number or _is_traced(self):
+        if not self._is_number or is_followed(self):
             raise TypeError("A traced value is unhashable.")
         return hash(self.item())
 
@@ -143,7 +144,7 @@ class Methods:
 
     def tolist(self: Any) -> Any:
         """The elements as nested lists, of traced numbers if they have a derivative."""
-        if not _is_traced(self):
+        if not is_followed(self):
             return self._read("`tolist`").tolist()
         return [row.tolist() for row in self] if self.ndim else self[()]
 
@@ -181,7 +182,7 @@ class Methods:
         dtype = np.dtype(dtype).newbyteorder("=")
         if not np.can_cast(self.dtype, dtype, casting):
             raise TypeError(f"astype: {self.dtype} cannot become {dtype} by {casting!r}.")
-        if not (dtype.kind in "biufcV" or _is_traced(self)):
+        if not (dtype.kind in "biufcV" or is_followed(self)):
             return np.array(self).astype(dtype, order)
         y = dispatch.copied(self, dtype, order)
         if not copy and dtype == self.dtype:
@@ -293,6 +294,9 @@ class FlatIterator:
     def __len__(self) -> int:
         return int(self._x.size)
 
+    def copy(self) -> Any:
+        return self._x.flatten()
+
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
@@ -315,11 +319,6 @@ def _check_is_no_shuffle(caller: FrameType | None) -> None:
     callee = caller and function and function(caller)
     if getattr(callee, "name" if type(callee) is Member else "__name__", "") == "shuffle":
         raise TypeError("The rows of a traced array cannot be shuffled. Index it by a permutation.")
-
-
-def _is_traced(x: Variable) -> bool:
-    """Whether no plain array could stand in for it."""
-    return has_derivative(x) or is_batched(x)
 
 
 def _taken_over(out: Any, other_references: int, counter: FrameType) -> TracedArray:
@@ -350,11 +349,27 @@ def _function_as_method(function: AnyFunction) -> AnyFunction:
 
 def _about_memory(name: str) -> property:
     def get(x: TracedArray) -> Any:
-        if _is_traced(x):
+        if is_followed(x):
             raise AttributeError(f"A traced array has no {name!r}, since it has no memory.")
         return getattr(np.asarray(x), name)
 
     return property(get)
+
+
+class _NoSequence(TypeError, AttributeError):
+    """It is an AttributeError for `hasattr`, and a TypeError for `len` and `iter`."""
+
+
+class _OfArraysOnly:
+    """A method that a number does not have."""
+
+    def __init__(self, method: AnyFunction) -> None:
+        self._method = method
+
+    def __get__(self, x: TracedArray | None, kind: type | None = None) -> Any:
+        if x is not None and x._is_number:
+            raise _NoSequence("This traced value is a number, which has no length and no items.")
+        return self._method.__get__(x, kind)
 
 
 def _members() -> dict[str, Any]:
@@ -365,6 +380,8 @@ def _members() -> dict[str, Any]:
         members[name] = _function_as_method(getattr(np, name))
     for name in ("ctypes", "flags", "strides", "tobytes", "tofile"):
         members[name] = _about_memory(name)
+    for name in ("__len__", "__iter__"):
+        members[name] = _OfArraysOnly(getattr(TracedArray, name))
     return members | operator_methods()
 
 

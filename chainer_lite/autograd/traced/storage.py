@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import functools
+import os
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from chainer_lite.autograd.batched import is_batched
+from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.constants import in_transform
+from chainer_lite.autograd.ops import complex_parts
 from chainer_lite.autograd.ops.shaping import Identity
 from chainer_lite.autograd.ops.windows import Overwrite, View
-from chainer_lite.autograd.traced.array import has_derivative
+from chainer_lite.autograd.traced.array import has_derivative, is_followed
 from chainer_lite.autograd.traced.layouts import new_ghost
 from chainer_lite.autograd.traced.ownership import is_only_held_by
 from chainer_lite.autograd.traced.write_log import WriteLog, picked, shaped
-from chainer_lite.autograd.variable import Variable, new_variable
+from chainer_lite.autograd.variable import Variable, as_variable, new_variable
 from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import real_dtype
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.configuration import current_settings, force_backprop_mode, no_backprop_mode
 from chainer_lite.kernels.arrays import basic
@@ -32,26 +36,42 @@ _ELEMENTS_PER_OP = 1024  # copying so many costs about as much as the Python aro
 _WRITES_BEFORE_A_LOG = 16
 
 
-def with_graph(function: _Method) -> _Method:
-    """Moving numbers about must keep their derivatives, also in `no_backprop_mode`."""
+def atomic(function: _Method) -> _Method:
+    """Mark an access to a storage.
+
+    It keeps the numbers' derivatives, also in `no_backprop_mode`. And since a write replaces the
+    whole, it must not overlap with that of another thread to other elements.
+    """
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
-        if current_settings().enable_backprop or not in_transform():
-            return function(*args)
-        with force_backprop_mode():
-            return function(*args)
+        with _lock:
+            if current_settings().enable_backprop or not in_transform():
+                return function(*args)
+            with force_backprop_mode():
+                return function(*args)
 
     return cast(_Method, call)
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # another thread may have held it
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 class Clock:
     """Counts the writes to some memory. An array's Variable holds for one version."""
 
-    __slots__ = ("is_lent", "version")
+    __slots__ = ("is_lent", "snapshots", "version")
 
     def __init__(self) -> None:
         self.version, self.is_lent = 0, False
+        self.snapshots: tuple[weakref.ref[Array], ...] = ()  # copies that stand for the memory
 
     def version_to_keep(self) -> int:
         """Memory that NumPy has been lent may change at any time."""
@@ -71,6 +91,7 @@ class Storage:
     _lent: Array | None = None  # a plain array that has the numbers, and that others may hold
     _doubt = ""  # why its numbers are no longer known
     _possible_aliases: weakref.WeakSet[Storage] | None = None
+    _parent: Storage | None = None  # the one that has the memory, if this only shows a part of it
 
     def __init__(self, contents: Variable, knows_layout: bool = True) -> None:
         self._contents, self.knows_layout = contents, knows_layout
@@ -85,6 +106,8 @@ class Storage:
 
     @functools.cached_property
     def _all_positions(self) -> Array:
+        if self._parent is not None and self._parent.ghost is self.ghost:
+            return self._parent._all_positions
         return np.arange(self.ghost.size)
 
     def geometry(self, ghost: Array) -> ViewGeometry:
@@ -111,7 +134,7 @@ class Storage:
         with no_backprop_mode():
             return Identity().of(value)
 
-    @with_graph
+    @atomic
     def _read(self, ghost: Array) -> Variable:
         self._catch_up()
         if self.is_small(ghost.size):
@@ -121,7 +144,7 @@ class Storage:
             return shaped(self._whole(), ghost.shape)
         return View(self.geometry(ghost)).apply((self._whole(),))[0]
 
-    @with_graph
+    @atomic
     def gather(self, positions: Array) -> Variable:
         self._catch_up()
         return self._gather(positions)
@@ -149,7 +172,7 @@ class Storage:
 
     # Writing. The values have the storage's dtype, and the shape of their window or positions.
 
-    @with_graph
+    @atomic
     def write(self, ghost: Array, values: Variable) -> None:
         self._catch_up()
         self._check_may_hold(values)
@@ -163,7 +186,7 @@ class Storage:
             self._small_writes = self._small_writes + 1 if self.is_small(ghost.size) else 0
         self._announce()
 
-    @with_graph
+    @atomic
     def put(self, positions: Array, values: Variable) -> None:
         self._catch_up()
         self._check_may_hold(values)
@@ -206,18 +229,21 @@ class Storage:
 
     def may_be_shared_with(self, other: Storage) -> None:
         """After a write to either, the other cannot be used."""
+        if self._parent or other._parent:
+            return (self._parent or self).may_be_shared_with(other._parent or other)
         group = self._possible_aliases = self._possible_aliases or weakref.WeakSet([self])
         for member in list(other._possible_aliases or [other]):
             group.add(member)
             member._possible_aliases = group
+        return None
 
     def is_linked_to(self, other: Storage) -> bool:
         return self.clock is other.clock or other in (self._possible_aliases or ())
 
-    @with_graph
+    @atomic
     def can_be_lent(self) -> bool:
         self._catch_up()
-        return self._lent is not None or _is_constant(self._whole())
+        return self._lent is not None or not is_followed(self._whole())
 
     def lend(self, ghost: Array) -> Array:
         """A window as a plain array. Writes show both ways for as long as anyone holds that."""
@@ -228,17 +254,35 @@ class Storage:
         result.flags.writeable = ghost.flags.writeable
         return result
 
+    def snapshot(self, array: Array) -> Array:
+        """A read-only copy, for memory that cannot be lent. No write may come while it is held."""
+        result = np.array(array)
+        result.flags.writeable = False
+        held = [reference for reference in self.clock.snapshots if reference() is not None]
+        self.clock.snapshots = (*held, weakref.ref(result))
+        return result
+
     def _check_may_hold(self, values: Variable) -> None:
-        if self._lent is not None and not _is_constant(values):
+        is_stale = any(reference() is not None for reference in self.clock.snapshots)
+        if is_stale or (self._lent is not None and is_followed(values)):
             raise TypeError(
-                "A traced value cannot be written into this array, since a plain array that "
-                "np.asarray has made of it is still in use. Give that code a copy, or use "
+                "This write could not show in a plain array that np.asarray has made of the "
+                "traced one, and that is still in use. Give that code a copy, or use "
                 "`import chainer_lite.numpy as np`."
             )
+        if self._lent is not None:
+            active_tracer().concretize(values, "a write to an array that NumPy holds")
 
+    # Its history
 
-def _is_constant(x: Variable) -> bool:
-    return not (has_derivative(x) or is_batched(x) or active_tracer().follows(x._array))
+    def is_blank(self) -> bool:
+        """Tell whether no derivative has been written into it yet."""
+        return self._log is None and not has_derivative(self._contents)
+
+    def forget_history(self) -> None:
+        with no_backprop_mode():
+            self._replace(as_variable(stop_gradient(self._whole())))
+        self.clock.version += 1
 
 
 _DOUBT = (
@@ -249,7 +293,7 @@ _DOUBT = (
 
 
 class Derived(Storage):
-    """A view that is no strided window: a complex array's part, or a row that an array chooses.
+    """A view that is no strided window: a row that a traced integer chooses.
 
     `extract` reads it from the memory that `parent` has, and `insert` writes it back.
     """
@@ -257,8 +301,9 @@ class Derived(Storage):
     def __init__(
         self, parent: Storage, extract: Callable[[], Variable], insert: Callable[[Variable], None]
     ) -> None:
-        super().__init__(with_graph(extract)(), knows_layout=False)
+        super().__init__(atomic(extract)(), knows_layout=False)
         self.clock, self._extract, self._insert = parent.clock, extract, insert
+        self._parent = parent._parent or parent
         self._seen = self.clock.version_to_keep()
 
     def _catch_up(self) -> None:
@@ -271,6 +316,42 @@ class Derived(Storage):
         self._insert(self._whole())
         super()._announce()
         self._seen = self.clock.version_to_keep()
+
+    def can_be_lent(self) -> bool:
+        return False
+
+
+class Part(Storage):
+    """The real or imaginary parts of a complex storage. It has the same windows."""
+
+    def __init__(self, whole: Storage, is_real: bool) -> None:
+        self._complex, self._is_real, self._parent = whole, is_real, whole._parent or whole
+        self.dtype, self.device, self.knows_layout = real_dtype(whole.dtype), whole.device, False
+        self.ghost, self.clock = whole.ghost, whole.clock
+
+    def _taken(self, z: Variable) -> Variable:
+        return complex_parts.real(z) if self._is_real else complex_parts.imag(z)
+
+    def _joined(self, z: Variable, values: Variable) -> Variable:
+        if self._is_real:
+            return complex_parts.from_parts(values, complex_parts.imag(z))
+        return complex_parts.from_parts(complex_parts.real(z), values)
+
+    @atomic
+    def _read(self, ghost: Array) -> Variable:
+        return self._taken(self._complex.read(ghost))
+
+    @atomic
+    def gather(self, positions: Array) -> Variable:
+        return self._taken(self._complex.gather(positions))
+
+    @atomic
+    def write(self, ghost: Array, values: Variable) -> None:
+        self._complex.write(ghost, self._joined(self._complex.read(ghost), values))
+
+    @atomic
+    def put(self, positions: Array, values: Variable) -> None:
+        self._complex.put(positions, self._joined(self._complex.gather(positions), values))
 
     def can_be_lent(self) -> bool:
         return False

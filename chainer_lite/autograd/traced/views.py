@@ -10,6 +10,7 @@ import numpy as np
 
 from chainer_lite.autograd import numpy_dispatch
 from chainer_lite.autograd.batched import is_batched
+from chainer_lite.autograd.constants import in_transform
 from chainer_lite.autograd.numpy_dispatch import variables_in
 from chainer_lite.autograd.ops import indexing
 from chainer_lite.autograd.ops.indexes import split_index
@@ -23,19 +24,20 @@ from chainer_lite.autograd.traced.computing import (
     is_static,
     map_results,
 )
-from chainer_lite.autograd.traced.storage import Derived, Storage, with_graph
+from chainer_lite.autograd.traced.storage import Derived, Part, Storage, atomic
 from chainer_lite.autograd.variable import Variable, as_variable, new_variable
 from chainer_lite.backends.arrays import Array, as_ndarray, as_plain, is_array, to_host
 from chainer_lite.backends.tracers import active_tracer, active_tracers, is_tracing
 from chainer_lite.configuration import current_settings
 from chainer_lite.support.pytree import leaves, map_leaves
 from chainer_lite.support.types import AnyFunction
-from chainer_lite.tracing.numpy_purity import functions_named
+from chainer_lite.tracing.numpy_purity import by_name, functions_named
 from chainer_lite.tracing.proxy import ArrayProxy, without_proxies
 
 __capture__ = "relay"
 
 Parts = tuple[Any, ...]  # of an index
+_FEW_INTEGERS = 64
 
 # Each may give views of its first argument.
 VIEWING = frozenset(
@@ -47,18 +49,25 @@ VIEWING = frozenset(
 
 
 def storage_of(x: TracedArray) -> Storage:
+    return x._storage or _new_storage(x)
+
+
+@atomic
+def _new_storage(x: TracedArray) -> Storage:
     if (storage := x._storage) is None:
         order = x._order
-        contents = with_graph(Transpose(order).of)(x._value) if order else x._value
+        contents = Transpose(order).of(x._value) if order else x._value
         storage = Storage(contents, knows_layout=order is not None)
         x._ghost = storage.ghost.transpose(np.argsort(order)) if order else storage.ghost
-        x._storage, x._version = storage, 0
+        x._version, x._storage = 0, storage
     return storage
 
 
-def view_of(x: TracedArray, ghost: Array, value: Variable | None = None) -> TracedArray:
+def view_of(
+    x: TracedArray, ghost: Array, value: Variable | None = None, storage: Storage | None = None
+) -> TracedArray:
     """The view of x that lies at `ghost`. Without its `value`, that is read when it is needed."""
-    y, storage = traced(value), storage_of(x)  # type: ignore[arg-type]
+    y, storage = traced(value), storage or storage_of(x)  # type: ignore[arg-type]
     y._storage, y._ghost = storage, ghost
     y._version = -1 if value is None else storage.clock.version_to_keep()
     if ghost.ndim > 1:
@@ -73,11 +82,15 @@ def derived_view(
 ) -> TracedArray:
     """A view of x that `extract` reads and `insert` writes."""
     storage = Derived(storage_of(x), extract, insert)
-    whole = traced(None, order=None)  # type: ignore[arg-type]
-    whole._storage, whole._stops_gradient = storage, x._stops_gradient
     ghost = storage.ghost.view()
     ghost.flags.writeable = x._ghost.flags.writeable
-    return view_of(whole, ghost)
+    return view_of(x, ghost, None, storage)
+
+
+def part_of(z: TracedArray, is_real: bool) -> TracedArray:
+    """`z.real` or `z.imag`, for a complex array."""
+    storage = Part(storage_of(z), is_real)
+    return view_of(z, z._ghost, None, storage)
 
 
 def under_backprop_setting(value: Variable) -> Variable:
@@ -140,8 +153,16 @@ def is_basic(parts: Parts) -> bool:
 
 
 def is_on_host(parts: Parts) -> bool:
-    """Tell whether Python may look at the numbers of an index."""
-    return not is_tracing() and all(type(x) is np.ndarray or is_basic((x,)) for x in parts)
+    """Tell whether Python may look at the numbers of an index. A trace guards those of small ones."""
+    arrays = [part for part in parts if not is_basic((part,))]
+    if not all(type(array) is np.ndarray for array in arrays):
+        return False
+    if is_tracing():
+        if any(array.size > _FEW_INTEGERS or active_tracer().follows(array) for array in arrays):
+            return False
+        for array in arrays:
+            active_tracer().concretize(array, "its use as an index")
+    return True
 
 
 def _is_integer(part: Any) -> bool:
@@ -196,8 +217,8 @@ def _by_arrays(
             x, lambda: indexing.get_item(x, parts), lambda value: assign(x, parts, value)
         )
     value = None
-    if not (x._is_current() or x._stops_gradient) and is_on_host(parts):
-        storage = storage_of(x)
+    is_stale = not (x._is_current() or x._stops_gradient)
+    if is_stale and (storage := storage_of(x)).is_small(0) and is_on_host(parts):
         if storage.is_small((positions := np.asarray(storage.positions(x._ghost)[parts])).size):
             value = under_backprop_setting(storage.gather(positions))
     if value is None:
@@ -209,11 +230,14 @@ def _by_arrays(
 
 
 def _gathered(x: Variable, parts: Parts) -> Variable:
-    if type(x._array) is not np.ndarray or not is_on_host(parts):
+    if type(x._array) is not np.ndarray or is_tracing() or not is_on_host(parts):
         return indexing.get_item(x, parts)
     index, arrays = split_index(parts)
-    # Copying a few integers costs less than looking for an earlier copy.
-    own = [new_variable(part.copy(), False) if part.size < 64 else part for part in arrays]
+    # Copying a few integers costs less than looking for an earlier copy, which a worker thread lacks.
+    is_copied = [part.size <= _FEW_INTEGERS or not in_transform() for part in arrays]
+    own = [
+        new_variable(x.copy(), False) if c else x for x, c in zip(arrays, is_copied, strict=True)
+    ]
     return indexing.GetItem(index).apply((x, *own))[0]
 
 
@@ -239,13 +263,22 @@ def viewing(
 ) -> Any:
     """Call a function that may give views of its argument at `position`."""
     x = args[position]
-    if type(x) is not TracedArray or x._is_number:
+    if type(x) is not TracedArray:
         return compute(function, args, kwargs)
+    if x._is_number:
+        y = compute(function, args, kwargs)
+        return x if function in (np.reshape, np.squeeze, np.transpose) and not y.ndim else y
     before, after = tuple(args[:position]), tuple(args[position + 1 :])
     if active_tracers or any(map(_is_array_like, leaves((after, dict(kwargs))))):
         after, kwargs = concrete(function, (after, dict(kwargs)))
     storage = storage_of(x)
+    if function in (np.ravel, np.reshape):
+        named = by_name(function, (x, *after), kwargs)
+        if (order := str(named.get("order")).upper()) in ("K", "A"):
+            return _in_memory_order(function, x, order, named.get("shape", named.get("newshape")))
     ghosts = function(*before, x._ghost, *after, **kwargs)
+    if function.__name__ == "sliding_window_view" and storage.geometry(ghosts).may_overlap():
+        ghosts.flags.writeable = False  # NumPy's result would depend on the order of its writes
     if ghosts is x._ghost:
         return x
 
@@ -262,6 +295,21 @@ def viewing(
     if function is np.reshape and y.ndim > 1:
         y._order = None if is_doubtful else layouts.order_of_strides(ghosts)
     return possibly_a_view(y, [x]) if is_doubtful else y
+
+
+def _in_memory_order(function: AnyFunction, x: TracedArray, order: str, shape: Any) -> Any:
+    """`ravel` or `reshape` with the order 'K' or 'A'."""
+    if function is np.reshape and order == "K":
+        raise ValueError("order 'K' is not permitted for reshaping")
+    if x._order is None and x.ndim > 1:
+        raise TypeError(
+            f"The order {order!r} depends on a memory layout that is not known for this array."
+        )
+    if order == "K":
+        return (x.transpose(x._order) if x._order else x).ravel()
+    flags = x._ghost.flags
+    order = "F" if flags.f_contiguous and not flags.c_contiguous else "C"
+    return viewing(function, (x, order) if function is np.ravel else (x, shape, order), {})
 
 
 def _is_array_like(value: Any) -> bool:

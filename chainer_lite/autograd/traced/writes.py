@@ -10,6 +10,7 @@ import numpy as np
 
 from chainer_lite.autograd.batched import is_batched
 from chainer_lite.autograd.batching.constants import stop_gradient, without_gradient
+from chainer_lite.autograd.constants import Copies
 from chainer_lite.autograd.errors import LostDerivative
 from chainer_lite.autograd.numpy_dispatch import map_variables, name_of, variables_in
 from chainer_lite.autograd.ops import indexing
@@ -18,7 +19,7 @@ from chainer_lite.autograd.ops.shaping import Copy, cast, spread_to
 from chainer_lite.autograd.traced import views
 from chainer_lite.autograd.traced.array import (
     TracedArray,
-    has_derivative,
+    is_followed,
     is_real_variable,
     traced,
 )
@@ -28,12 +29,13 @@ from chainer_lite.autograd.traced.computing import (
     as_variable_of,
     compute,
 )
-from chainer_lite.autograd.traced.storage import Storage, with_graph
+from chainer_lite.autograd.traced.storage import Storage, atomic
 from chainer_lite.autograd.traced.views import Parts, storage_of
 from chainer_lite.autograd.traced.write_log import shaped
 from chainer_lite.autograd.variable import Variable, as_variable, new_variable
 from chainer_lite.backends.arrays import Array, Shape, as_ndarray, as_plain, is_array
 from chainer_lite.backends.dtypes import DType
+from chainer_lite.configuration import current_settings
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.arrays.strides import sources_after
 from chainer_lite.support.types import AnyFunction
@@ -92,11 +94,28 @@ def _spread(value: Variable, shape: Shape) -> Variable:
     return spread_to(shaped(value, own), shape)
 
 
-def _check_is_writable(x: TracedArray) -> None:
+def _about_to_write(x: TracedArray) -> None:
     if x._is_number:
         raise TypeError("This traced value is a number, and only an array can be written into.")
     if x._storage is not None and not x._ghost.flags.writeable:
         raise ValueError("assignment destination is read-only")
+    if (copies := current_settings()._transform_constants) is not None:
+        if x._storage is None and not x._value._node.requires_grad:
+            copies.workspaces[id(x)] = x
+        elif x._storage is not None and (memory := x._storage._parent or x._storage).is_blank():
+            copies.workspaces[id(memory)] = memory
+
+
+def forget_histories(copies: Copies) -> None:
+    """At the end of the outermost derivative, make constants of the arrays that outlive it.
+
+    A buffer that a function keeps would otherwise tie each call's graph to the one before.
+    """
+    for written in list(copies.workspaces.values()):
+        if type(written) is TracedArray and written._storage is None:
+            written._value = as_variable(stop_gradient(written._value))
+        else:
+            (written._storage if type(written) is TracedArray else written).forget_history()
 
 
 def _overwrite(x: TracedArray, value: Variable) -> None:
@@ -110,7 +129,7 @@ def _overwrite(x: TracedArray, value: Variable) -> None:
 
 def assign(x: TracedArray, index: Any, value: Any) -> None:
     """`x[index] = value`."""
-    _check_is_writable(x)
+    _about_to_write(x)
     parts = views.parts_of(index)
     if not views.is_basic(parts):
         _assign_by_arrays(x, parts, _as_value(value, x))
@@ -127,17 +146,15 @@ def _lies_at(value: Any, storage: Storage, ghost: Array) -> bool:
     return bool(storage.geometry(value._ghost) == storage.geometry(ghost))
 
 
-@with_graph
+@atomic
 def _assign_by_arrays(x: TracedArray, parts: Parts, value: Variable) -> None:
     if _assigned_by_mask(x, parts, value):
         return
-    if views.is_on_host(parts):
-        storage = storage_of(x)
-        if storage.is_small(max(map(np.size, parts))):
-            positions = np.asarray(storage.positions(x._ghost)[parts])
-            if storage.is_small(positions.size):
-                storage.put(positions, _spread(value, positions.shape))
-                return
+    if _are_few(parts, storage := storage_of(x)):
+        positions = np.asarray(storage.positions(x._ghost)[parts])
+        if storage.is_small(positions.size):
+            storage.put(positions, _spread(value, positions.shape))
+            return
     for part in parts:
         if is_batched(part) and part.dtype == bool:
             raise TypeError(
@@ -145,6 +162,11 @@ def _assign_by_arrays(x: TracedArray, parts: Parts, value: Variable) -> None:
                 "same for all the elements that it chooses. Use np.where."
             )
     _rearrange(x, value, _set_item, *parts)
+
+
+def _are_few(parts: Parts, storage: Storage) -> bool:
+    size = max([getattr(part, "size", 1) for part in parts], default=1)
+    return storage.is_small(size) and views.is_on_host(parts)
 
 
 def _set_item(array: Array, value: Array, *parts: Any) -> None:
@@ -180,7 +202,7 @@ def _assigned_by_mask(x: TracedArray, parts: Parts, value: Variable) -> bool:
     return True
 
 
-@with_graph
+@atomic
 def _rearrange(x: TracedArray, value: Variable, write: Callable[..., Any], *where: Any) -> None:
     """Do what `write(array, value, *where)` does, if that only moves numbers about."""
     device = x.device
@@ -215,19 +237,25 @@ def check_fits(name: str, result: Any, out: Any, casting: Any) -> None:
 def store(out: Any, result: Any, where: Any = True) -> None:
     """`out[...] = result` where a mask is true. A plain array takes only what is not traced."""
     if type(out) is TracedArray:
-        if where is not True:
-            result = compute(np.where, (where, traced(_as_value(result, out)), out), {}, True)
-        assign(out, ..., result)
+        if where is True:
+            assign(out, ..., result)
+        else:
+            _store_where(out, _as_value(result, out), where)
         return
     if not is_array(out):
         raise TypeError(f"Only an array can be written into, not a {type(out).__name__}.")
     np.copyto(out, _as_constant(result), "unsafe", _as_constant(where))
 
 
+@atomic
+def _store_where(out: TracedArray, result: Variable, where: Any) -> None:
+    assign(out, ..., compute(np.where, (where, traced(result), out), {}, True))
+
+
 def _as_constant(value: Any) -> Any:
     if not isinstance(value, Variable):
         return value
-    if has_derivative(value) or is_batched(value):
+    if is_followed(value):
         raise cannot_write_to_plain()
     return as_plain_value(value)
 
@@ -244,7 +272,7 @@ def _copyto(dst: TracedArray, src: Any, casting: Any = "same_kind", where: Any =
 
 
 def _moving(write: Callable[..., Any], x: TracedArray, value: Any, *where: Any) -> None:
-    _check_is_writable(x)
+    _about_to_write(x)
     _rearrange(x, _as_value(value, x), write, *where)
 
 
@@ -290,12 +318,16 @@ def write_to_plain(function: AnyFunction, args: Sequence[Any], kwargs: Mapping[s
 
 def apply_at(ufunc: np.ufunc, x: TracedArray, index: Any, *operands: Any) -> None:
     """`ufunc.at(x, index, *operands)`, in which an index that repeats is applied each time."""
-    _check_is_writable(x)
-    parts = views.parts_of(index)
-    values = [_in_own_dtype(value, x) for value in operands]
-    is_sum = ufunc in (np.add, np.subtract) and x.dtype != bool
+    _about_to_write(x)
+    _apply_at(ufunc, x, views.parts_of(index), [_in_own_dtype(value, x) for value in operands])
+
+
+@atomic
+def _apply_at(ufunc: np.ufunc, x: TracedArray, parts: Parts, values: list[Variable]) -> None:
+    is_sum = ufunc in (np.add, np.subtract) and np.can_cast(values[0].dtype, x.dtype, "same_kind")
+    is_sum = is_sum and x.dtype != bool
     storage = storage_of(x)
-    if is_sum and not (views.is_on_host(parts) and storage.is_small(max(map(np.size, parts)))):
+    if is_sum and not _are_few(parts, storage):
         shape = indexing.get_item(stop_gradient(x), parts).shape
         terms = indexing.scatter(_spread(values[0], shape), indexing.as_index(x, parts), x.shape)
         assign(x, ..., compute(ufunc, (x, as_result(terms)), {}, True))
@@ -321,7 +353,9 @@ def apply_at(ufunc: np.ufunc, x: TracedArray, index: Any, *operands: Any) -> Non
 
 def _in_own_dtype(value: Any, x: TracedArray) -> Variable:
     """An operand, in the wider of its dtype and that of x."""
-    dtype = np.result_type(x.dtype, value.dtype) if hasattr(value, "dtype") else x.dtype
+    dtype = np.result_type(
+        x.dtype, getattr(value, "dtype", value if np.isscalar(value) else x.dtype)
+    )
     return _as_value(value, traced(new_variable(basic.full((), 0, dtype, x.device), False)))
 
 

@@ -6,9 +6,12 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from chainer_lite.autograd.batched import is_batched
 from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.traced.array import TracedArray, is_followed
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, as_plain, is_array, is_gpu_array
 from chainer_lite.backends.dtypes import is_float
@@ -36,11 +39,18 @@ def running_arrays(op: str, **pair: Any) -> dict[str, Any]:
     """Two running averages by name, or nothing if both are None. `vmap` may have batched them."""
     if all(value is None for value in pair.values()):
         return {}
-    arrays = {name: stop_gradient(value) for name, value in pair.items()}
+    arrays = {name: _memory_of(value) for name, value in pair.items()}
     if not all((is_array(x) or is_batched(x)) and is_float(x.dtype) for x in arrays.values()):
         raise InvalidType(f"{op}: {' and '.join(pair)} must both be float arrays, or None.")
     # These are updated in place, so one with swapped bytes cannot be replaced by a copy.
     return {name: as_plain(x) if x.dtype.isnative else x for name, x in arrays.items()}
+
+
+def _memory_of(value: Any) -> Any:
+    """A traced array lends its memory, since its Variable's array must not change."""
+    if type(value) is TracedArray and not is_followed(value) and value.xp is np:
+        return np.asarray(value)
+    return stop_gradient(value)
 
 
 def check_can_update(op: str, x: Variable, running: dict[str, Any]) -> None:
