@@ -166,7 +166,7 @@ class Variable(_Base):
 
     def copydata(self, var: Variable) -> None:
         """Copy the values of `var` into this Variable's array, across devices if need be."""
-        if var._stands_for_array and var.requires_grad:
+        if var.requires_grad and (var._stands_for_array or (var.creator_node and in_transform())):
             raise LostDerivative("copydata would drop a derivative. Give it `Variable(x.array)`.")
         if var._array is None and self._array is None:
             return

@@ -1,7 +1,8 @@
 """Derivatives by reverse mode, with JAX's conventions.
 
-Arguments and results are arrays or numbers, alone or in tuples, lists and dicts. Given Variables, the
-results are Variables, and inside another derivative traced arrays. Both can be differentiated.
+Arguments and results are arrays or numbers, alone or in tuples, lists and dicts. Given Variables,
+the results are Variables, and inside another derivative they are traced arrays. Both can be
+differentiated in turn.
 """
 
 from __future__ import annotations

@@ -144,7 +144,7 @@ def jvp(
 
     `primals` and `tangents` are tuples of one structure. f runs once, and no graph is kept, so the
     memory does not grow with the number of ops. Inside another derivative, or given Variables, the
-    results are Variables with a graph.
+    results have a graph.
 
     ```python
     y, slope = jvp(lambda x: x**3, (np.array([2.0]),), (np.array([1.0]),))

@@ -246,7 +246,7 @@ def test_writing_into_a_plain_array_raises(source):
         ("np.array([x, x])", TypeError, "chainer_lite.numpy"),
         ("i in {1, 2}", TypeError, "unhashable"),
         ("1 in n", TypeError, "batched by vmap"),
-        ("np.apply_along_axis(print, 0, x)", TypeError, "not known to be pure"),
+        ("np.apply_over_axes(print, x, 0)", TypeError, "not known to be pure"),
         ("d[:, [0, 2]].ravel('K')", TypeError, "memory layout"),
         ("y = x * 2 ;; y[m] = x ;; y", TypeError, "np.where"),
         ("x * k", TypeError, "lose the fractions"),

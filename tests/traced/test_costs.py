@@ -34,6 +34,14 @@ def growing_sums(x, n):
     return u.sum()
 
 
+def parts(x, n):
+    z = cnp.zeros(16 * n, complex)
+    for i in range(1, n):
+        z.real[i] = z.imag[i - 1] + x
+        z[[i, i + 1]] += 1j * x
+    return (abs(z.sum()) ** 2).real
+
+
 class Work(TraceHooks):
     """Counts the elements that kernels make."""
 
@@ -54,7 +62,7 @@ TRANSFORMS = {
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
-@pytest.mark.parametrize("f", [recurrence, rows_of_a_history, growing_sums])
+@pytest.mark.parametrize("f", [recurrence, rows_of_a_history, growing_sums, parts])
 def test_the_work_is_linear(f, transform):
     def work(n):
         with tracing_with(Work()) as counter:
@@ -64,7 +72,7 @@ def test_the_work_is_linear(f, transform):
     assert work(400) < 5 * work(100)
 
 
-@pytest.mark.parametrize("f", [recurrence, rows_of_a_history, growing_sums])
+@pytest.mark.parametrize("f", [recurrence, rows_of_a_history, growing_sums, parts])
 def test_logged_writes_give_numpys_values(f):
     slope = (f(0.1 + 1e-6, 100) - f(0.1 - 1e-6, 100)) / 2e-6
     assert grad(f)(0.1, 100) == pytest.approx(slope, rel=1e-7)

@@ -11,8 +11,9 @@ import scipy.linalg
 import scipy.stats
 
 import chainer_lite
+import chainer_lite.functions as F
 import chainer_lite.numpy as cnp
-from chainer_lite import grad, value_and_grad, vmap
+from chainer_lite import Variable, grad, value_and_grad, vmap
 from tests.traced.checking import X, assert_like_numpy, function_of
 
 DATA = np.array([0.5, -1.0, 2.0])
@@ -130,6 +131,11 @@ def test_any_other_raises_and_names_the_import(source, way):
         (lambda x: np.full(3, x[0]), r"numpy\.full needs.*chainer_lite\.numpy"),
         (lambda x: math.sin(x[0]), "use NumPy's functions"),
         (lambda x: np.float32(x[0]), "derivative"),
+        (lambda x: np.eye(3).dot(x), "A @ x"),
+        (lambda x: np.float64(x[0]), "astype"),
+        (lambda x: scipy.interpolate.Akima1DInterpolator(DATA * 0 + [0, 1, 2], x), "Akima1D"),
+        (lambda x: Variable(DATA.copy()).copydata(x), "copydata would drop"),
+        (lambda x: Variable(DATA.copy()).copydata(F.sin(x)), "copydata would drop"),
         (lambda x: x.astype(object), "no number"),
         (lambda x: x.view(np.int64), "cannot be viewed"),
         (lambda x: chainer_lite.scipy.ndimage.zoom(x, 2), r"scipy\.ndimage\.zoom .* no rule"),
@@ -153,6 +159,7 @@ def test_a_conversion_that_would_lose_the_derivative_raises(call, message):
         "a = np.arange(3.0); np.random.seed(0); np.random.shuffle(a); a * x",
         "t = np.linspace(0, 1, 5); interpolate.CubicSpline(t, t * t)(t[1:4]) * x",
         "t = np.linspace(0, 1, 5); x * math.sin(t[1]) * len(range(int(1 / t[1])))",
+        "m = real.ma.masked_array([1.0, 2, 3]); y = x * np.asarray(m); m[:] = 7; y",
         "plain = real.ones(3); held = plain; plain += np.ones(3); held * x",
         "plain = real.ones(3); y = plain * x; plain[0] = 7; y * plain",
         "plain = real.ones(3); y = 0 * x; y[:] = plain; plain[0] = 7; y * x",
@@ -178,3 +185,35 @@ def test_a_shuffle_that_would_repeat_rows_raises():
 
     with pytest.raises(TypeError, match="permutation"):
         grad(f)(X)
+
+
+def test_a_copy_that_stands_for_the_memory_is_not_left_behind():
+    source = "z = np.ones(3, complex); plain = real.asarray(z.real); z *= 2; plain * x"
+    with pytest.raises(TypeError, match="still in use"):
+        grad(function_of(source, cnp))(X)
+
+
+def test_running_statistics_change_neither_an_earlier_use_nor_a_copy():
+    def f(x):
+        mean, var = np.ones_like(x), np.ones_like(x)
+        y, before = x * mean, mean.copy()
+        F.batch_normalization(np.stack([x, 2 * x]), DATA, DATA, running_mean=mean, running_var=var)
+        return np.sum(y + x * before + x * mean)
+
+    np.testing.assert_allclose(grad(f)(X), 2 + 0.9 + 0.15 * X)
+
+
+def test_a_buffer_that_the_function_keeps_ties_no_call_to_the_last():
+    buffers = []
+
+    def f(x):
+        buffers[:] = buffers or [cnp.zeros(3), cnp.zeros(3)]
+        buffers[0][:2] = x[:2] ** 2
+        buffers[1] *= 0
+        buffers[1] += x
+        return np.sum(buffers[0] + buffers[1])
+
+    for _ in range(2):
+        np.testing.assert_allclose(grad(f)(X), [1, 1, 1] + 2 * X * [1, 1, 0])
+        assert chainer_lite.jvp(f, (X,), (np.eye(3)[2],))[1] == 1
+        assert not any(x.requires_grad for x in buffers)

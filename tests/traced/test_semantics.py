@@ -3,6 +3,7 @@
 import copy
 import numbers
 import pickle
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -64,6 +65,12 @@ WRITES = [
     "a = copy.deepcopy([x, x]); a[0] += 1; a[1] * x",
     "a = copy.copy(x); a += 1; a * x",
     "a = x.conj(); a += 1; x",
+    "a = np.outer(x, x); b = a.T; a.shape = (9,); a[1] = 5; b",
+    "a = np.outer(x, [1, 2]).T; a.ravel('K')[1] = 5; a.ravel('K') * a.reshape(6, order='A')",
+    "a = np.arange(6.0).reshape(2, 3).T * 2; a.flatten('K')[:3] * x",
+    "s = np.squeeze(x[0]); t = s; s += 1; t * x",
+    "k = (x * 4).astype(int); np.multiply.at(k, [0, 2], 1.5); np.add.at(k, [1, 1], 0.6); k * x",
+    "k = (x * 4).astype(int); (i,) = np.ix_(k.copy()); i += 1; k * x",
     "a = np.diff(x, 0); a += 1; x",
 ]
 CREATION = [
@@ -98,6 +105,8 @@ KINDS = [
     "x * (1 + isinstance(x, np.ndarray) + 2 * isinstance(x[0], np.ndarray))",
     "x * (1 + isinstance(x[0], float) + 2 * isinstance(x, float) + 4 * np.iterable(x[0]))",
     "x * (1 + isinstance(x[0], numbers.Real) + 2 * isinstance(x, numbers.Number))",
+    "x * (1 + hasattr(x[0], '__len__') + 2 * hasattr(x[0], '__iter__'))",
+    "x * (1 + hasattr(x, '__len__') + 2 * hasattr(x, '__iter__'))",
     "x * (1 + (x[0] in x) + 2 * (x is None) + 4 * np.any(x == None))",
     "x * (round(x[2]) + round(x[0], 1) + int(x[2]))",
     "x * (1 + np.shares_memory(x, x[1:]) + 2 * np.shares_memory(x, x + 0))",
@@ -203,6 +212,58 @@ def test_promotion_is_numpys(source):
     y, pull_back = vjp(f, x)
     np.testing.assert_allclose(y, f(x.copy()), 1e-15, strict=True)
     assert pull_back(np.ones_like(y))[0].dtype == np.float32
+
+
+@pytest.mark.filterwarnings("ignore:compile. ")
+@pytest.mark.parametrize("source", KINDS)
+def test_kinds_are_the_same_under_compile(source):
+    f = function_of(source, cnp, numbers=numbers)
+    compiled = chainer_lite.compile(value_and_grad(f))
+    assert [compiled(X)[0] for _ in range(3)] == [pytest.approx(f(X))] * 3
+
+
+def test_a_number_is_not_taken_for_an_iterable():
+    with pytest.raises(TypeError, match=r"np\.ndim"):
+        grad(lambda x: x * isinstance(x, Iterable))(1.0)
+    with pytest.raises(TypeError, match="unsized"):
+        grad(sum)(1.0)
+
+
+def test_a_copy_has_a_node_and_an_array_of_its_own():
+    def f(x):
+        twin = x.copy()
+        twin.unchain()
+        twin.array[0] = 5
+        return np.sum(x * twin)
+
+    np.testing.assert_array_equal(grad(f)(X), [5, *X[1:]])
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda y: y.__setitem__(0, 0),
+        lambda y: np.multiply.at(y, [0], 0),
+        lambda y: np.copyto(y, 0, where=np.arange(3) == 0),
+    ],
+)
+def test_a_write_without_backprop_leaves_the_other_elements_their_derivative(write):
+    def f(x):
+        with chainer_lite.no_backprop_mode():
+            write(x)
+        return x.sum()
+
+    np.testing.assert_array_equal(grad(f)(X), [0, 1, 1])
+
+
+def test_threads_may_write_disjoint_parts():
+    def f(x):
+        out = cnp.zeros((8, 5000))
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda i: out.__setitem__(i, x * i), range(8)))
+        return out.sum()
+
+    assert value_and_grad(f)(2.0) == (280_000, 140_000)
 
 
 def test_floor_division_of_variables_is_numpys(xp):

@@ -190,7 +190,7 @@ def test_jvp_raises_no_false_alarm_where_terms_cancel(dtype):
         (lambda: grad(F.sin, retain_grad=True), "retain_grad"),
         (lambda: grad(F.sin)(1), "an argument is int64"),
         (lambda: grad(F.sin)("1"), "holds a str"),
-        (lambda: grad(math.sin)(1.0), "cut it off from its derivative"),
+        (lambda: grad(math.sin)(1.0), "off from its derivative"),
         (lambda: value_and_grad(F.sin, 1)(1.0), "there are 1 positional"),
         (lambda: jacobian(F.sin, (0, -1))(1.0), "twice"),
         (lambda: jvp(F.sin, X, V), r"Write jvp\(f, \(x,\), \(v,\)\)"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from types import FrameType
 from typing import Any
 
@@ -12,7 +13,10 @@ from chainer_lite.autograd.errors import LostDerivative
 from chainer_lite.autograd.traced import views
 from chainer_lite.autograd.traced.array import TracedArray
 from chainer_lite.autograd.traced.sparse_operands import is_asked_by_sparse_operator
+from chainer_lite.autograd.traced.writes import WRITING_TO_PLAIN
 from chainer_lite.backends.arrays import Array
+from chainer_lite.support.bytecode import Member
+from chainer_lite.support.call_sites import running_site
 
 __capture__ = "relay"
 
@@ -20,45 +24,67 @@ _NEW_IMPORTS = {
     "numpy": "`import chainer_lite.numpy as np`",
     "scipy": "`chainer_lite.scipy` in place of `scipy`",
 }
+_LOOK = "To use the numbers with no derivative, take `.array` or `.item()`."
 
 
-def _library_function(frame: FrameType | None) -> str:
-    """The function of NumPy's or SciPy's that the user has called, if this frame is inside one."""
+def callee_name(frame: FrameType | None) -> str:
+    """The name of the function or method that a frame is calling, if that can be told."""
+    function = frame and running_site(frame).function
+    callee = frame and function and function(frame)
+    return str(getattr(callee, "name" if type(callee) is Member else "__name__", ""))
+
+
+def _library_function(frame: FrameType | None) -> tuple[str, FrameType | None]:
+    """The function of NumPy's or SciPy's that this frame is inside, if any, and its caller."""
     name = ""
     while frame is not None:
         path = str(frame.f_globals.get("__name__")).split(".")
         if path[0] not in _NEW_IMPORTS:
             break
-        function = frame.f_code.co_qualname
+        function, owner = frame.f_code.co_qualname, frame.f_locals.get("self")
+        if frame.f_code.co_name in ("__init__", "__call__"):
+            function = type(owner).__name__
+        elif isinstance(getattr(owner, "name", None), str):  # a distribution's
+            function = f"{owner.name}.{frame.f_code.co_name}"  # type: ignore[union-attr]
         if "<" not in function and not function.rpartition(".")[2].startswith("_"):
-            owner = getattr(frame.f_locals.get("self"), "name", None)  # a distribution's
-            if isinstance(owner, str):
-                function = f"{owner}.{frame.f_code.co_name}"
             public = [part for part in path[:-1] if not part.startswith("_")]
             name = ".".join([*(public if path[0] == "scipy" else path[:1]), function])
         frame = frame.f_back
-    return name
+    return name, frame
+
+
+def _remedy(name: str, user: FrameType | None) -> str:
+    if name.startswith("scipy.sparse."):
+        return (
+            f"Use {_NEW_IMPORTS['scipy']}. A matrix from outside the function works with operators "
+            "such as `@`. For the rest, wrap it there: `sparse.csr_array(A)`."
+        )
+    if name:
+        return (
+            f"Use {_NEW_IMPORTS[name.partition('.')[0]]}. If that is done, it has no rule for its "
+            "derivative, and needs an op with a `backward`."
+        )
+    callee = callee_name(user)
+    if callee == "dot":
+        return "The method `dot` of a plain array does not hand the call over. Write `A @ x`."
+    if user is not None and callee in ("", "fill", "put"):
+        return WRITING_TO_PLAIN
+    if callee in ("float", "complex") or hasattr(math, callee):
+        return "In place of `float` and `math`, use NumPy's functions, which give traced numbers."
+    if callee.rstrip("0123456789") in ("float", "complex", "double"):
+        return "To convert it, use its `astype`."
+    return (
+        f"For np.array, np.asarray or a list of traced values, use {_NEW_IMPORTS['numpy']}, and "
+        f"for SciPy {_NEW_IMPORTS['scipy']}. If that is done, `{callee}` has no rule for its "
+        "derivative."
+    )
 
 
 def refusal(caller: FrameType | None, to_what: str) -> LostDerivative:
-    if (name := _library_function(caller)).startswith("scipy.sparse."):
-        return LostDerivative(
-            f"{name} needs {to_what}, and so would cut this traced value off from its derivative. "
-            f"Change the import to {_NEW_IMPORTS['scipy']}. A matrix from outside the function "
-            "works with operators such as `@`. For the rest, wrap it there: `sparse.csr_array(A)`."
-        )
-    if name:
-        return LostDerivative(
-            f"{name} needs {to_what}, and so would cut this traced value off from its derivative. "
-            f"Change the import to {_NEW_IMPORTS[name.partition('.')[0]]}. If it has no rule "
-            "there either, write an op with a `backward`."
-        )
+    name, user = _library_function(caller)
+    subject = f"{name} needs {to_what}, which" if name else f"Converting this to {to_what}"
     return LostDerivative(
-        f"Converting this traced value to {to_what} would cut it off from its derivative. For "
-        "np.array, np.asarray, a list of traced values or an assignment, change the import to "
-        f"{_NEW_IMPORTS['numpy']}, and make the array inside the function. For SciPy, use "
-        f"{_NEW_IMPORTS['scipy']}. In place of `float` and `math`, use NumPy's functions. To look "
-        "at the value, use `.item()` or `.array`."
+        f"{subject} would cut a traced value off from its derivative. {_remedy(name, user)} {_LOOK}"
     )
 
 

@@ -28,8 +28,6 @@ from chainer_lite.autograd.traced.operators import operator_methods
 from chainer_lite.autograd.variable import Variable, as_variable, new_variable
 from chainer_lite.backends.arrays import Array, as_plain
 from chainer_lite.kernels.arrays import basic
-from chainer_lite.support.bytecode import Member
-from chainer_lite.support.call_sites import running_site
 from chainer_lite.support.conversions import is_explicit
 from chainer_lite.support.types import AnyFunction
 from chainer_lite.tracing.numpy_purity import UFUNCS
@@ -315,9 +313,7 @@ class FlatIterator:
 
 def _check_is_no_shuffle(caller: FrameType | None) -> None:
     """NumPy shuffles what is no ndarray by swapping items, which goes wrong for views."""
-    function = caller and running_site(caller).function
-    callee = caller and function and function(caller)
-    if getattr(callee, "name" if type(callee) is Member else "__name__", "") == "shuffle":
+    if conversions.callee_name(caller) == "shuffle":
         raise TypeError("The rows of a traced array cannot be shuffled. Index it by a permutation.")
 
 
@@ -356,19 +352,17 @@ def _about_memory(name: str) -> property:
     return property(get)
 
 
-class _NoSequence(TypeError, AttributeError):
-    """It is an AttributeError for `hasattr`, and a TypeError for `len` and `iter`."""
-
-
 class _OfArraysOnly:
-    """A method that a number does not have."""
+    """A method that `hasattr` does not find on a number."""
 
     def __init__(self, method: AnyFunction) -> None:
         self._method = method
 
     def __get__(self, x: TracedArray | None, kind: type | None = None) -> Any:
         if x is not None and x._is_number:
-            raise _NoSequence("This traced value is a number, which has no length and no items.")
+            asker = sys._getframe(1)
+            if asker.f_code.co_name == "_hasattr" or conversions.callee_name(asker) == "hasattr":
+                raise AttributeError(self._method.__name__)
         return self._method.__get__(x, kind)
 
 

@@ -153,7 +153,7 @@ def is_basic(parts: Parts) -> bool:
 
 
 def is_on_host(parts: Parts) -> bool:
-    """Tell whether Python may look at the numbers of an index. A trace guards those of small ones."""
+    """Tell whether Python may look at the numbers of an index, and if so guard them."""
     arrays = [part for part in parts if not is_basic((part,))]
     if not all(type(array) is np.ndarray for array in arrays):
         return False
@@ -216,11 +216,7 @@ def _by_arrays(
         return derived_view(
             x, lambda: indexing.get_item(x, parts), lambda value: assign(x, parts, value)
         )
-    value = None
-    is_stale = not (x._is_current() or x._stops_gradient)
-    if is_stale and (storage := storage_of(x)).is_small(0) and is_on_host(parts):
-        if storage.is_small((positions := np.asarray(storage.positions(x._ghost)[parts])).size):
-            value = under_backprop_setting(storage.gather(positions))
+    value = None if x._is_current() or x._stops_gradient else _few_from_storage(x, parts)
     if value is None:
         value = _gathered(x._as_variable(), parts)
     if not value.ndim and not any(part is Ellipsis for part in parts):
@@ -229,11 +225,21 @@ def _by_arrays(
     return as_result(value, order=() if is_in_c_order else None)
 
 
+def _few_from_storage(x: TracedArray, parts: Parts) -> Variable | None:
+    """`x[parts]` without a read of all of x, if it is a small part of the storage."""
+    storage = storage_of(x)
+    if not (storage.is_small(0) and is_on_host(parts)):
+        return None
+    positions = np.asarray(storage.positions(x._ghost)[parts])
+    is_small = storage.is_small(positions.size)
+    return under_backprop_setting(storage.gather(positions)) if is_small else None
+
+
 def _gathered(x: Variable, parts: Parts) -> Variable:
     if type(x._array) is not np.ndarray or is_tracing() or not is_on_host(parts):
         return indexing.get_item(x, parts)
     index, arrays = split_index(parts)
-    # Copying a few integers costs less than looking for an earlier copy, which a worker thread lacks.
+    # Copying a few integers costs less than finding an earlier copy. A worker thread has none.
     is_copied = [part.size <= _FEW_INTEGERS or not in_transform() for part in arrays]
     own = [
         new_variable(x.copy(), False) if c else x for x, c in zip(arrays, is_copied, strict=True)

@@ -44,12 +44,17 @@ from chainer_lite.tracing.proxy import ArrayProxy, without_proxies
 __capture__ = "relay"
 
 
+WRITING_TO_PLAIN = (
+    "To write traced values into an array, use `import chainer_lite.numpy as np`, and make it "
+    "inside the function with np.zeros or the like. For a copy of an array from outside, write "
+    "`np.array(a)`, since `a.copy()` and `a * 2` stay plain."
+)
+
+
 def cannot_write_to_plain() -> LostDerivative:
     return LostDerivative(
         "A traced value cannot be written into a plain array that something else can see, since "
-        "NumPy's later work on that array would be invisible. Change the import to "
-        "`import chainer_lite.numpy as np`, and make the array inside the function, as with "
-        "np.zeros or np.array."
+        f"NumPy's later work on that array would be invisible. {WRITING_TO_PLAIN}"
     )
 
 
@@ -112,10 +117,11 @@ def forget_histories(copies: Copies) -> None:
     A buffer that a function keeps would otherwise tie each call's graph to the one before.
     """
     for written in list(copies.workspaces.values()):
-        if type(written) is TracedArray and written._storage is None:
+        storage = written._storage if type(written) is TracedArray else written
+        if storage is None:
             written._value = as_variable(stop_gradient(written._value))
         else:
-            (written._storage if type(written) is TracedArray else written).forget_history()
+            storage.forget_history()
 
 
 def _overwrite(x: TracedArray, value: Variable) -> None:
