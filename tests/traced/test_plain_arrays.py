@@ -19,6 +19,10 @@ from tests.traced.checking import X, assert_like_numpy, function_of
 DATA = np.array([0.5, -1.0, 2.0])
 
 
+def add(a, x):
+    a += x
+
+
 def compiled(f):
     """Each of its calls must give the same: those that are traced, and a replay."""
 
@@ -94,7 +98,7 @@ def test_an_array_that_nothing_else_sees_takes_a_traced_value(source, way):
         "a = np.zeros(3); held = [a]; a += x; held[0]",
         "a = np.zeros(3); view = a[1:]; a += x; view",
         "a = np.zeros(4); a[1:] += x; a",
-        "a = np.zeros(3); exec('def add(a, x): a += x', globals()); add(a, x); a",
+        "a = np.zeros(3); add(a, x); a",
         "a = np.ones(3); np.multiply(a, x, out=a); a",
         "a = np.ones(3); np.sin(x, out=a); a",
         "a = np.ones(()); np.sum(x, out=a); a",
@@ -115,7 +119,7 @@ def test_an_array_that_nothing_else_sees_takes_a_traced_value(source, way):
 def test_any_other_raises_and_names_the_import(source, way):
     data = DATA.copy()
     with pytest.raises((TypeError, ValueError), match=r"import chainer_lite\.numpy as np"):
-        way(value_and_grad(function_of(source, np, "x, data")))(X, data)
+        way(value_and_grad(function_of(source, np, "x, data", add=add)))(X, data)
     np.testing.assert_array_equal(data, DATA)
 
 

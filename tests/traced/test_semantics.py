@@ -113,6 +113,7 @@ KINDS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:Setting the shape")
 @pytest.mark.parametrize("source", WRITES + CREATION + KINDS)
 def test_value_and_derivative(source):
     assert_like_numpy(source, copy=copy, numbers=numbers)

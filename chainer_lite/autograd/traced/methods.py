@@ -60,6 +60,7 @@ class Methods:
                 return self._update_plain(ufunc, inputs[0], references)
             if any(is_followed(x) for x in inputs if type(x) is TracedArray):
                 others = references - ownership.references_to_a_new_out()
+                others += ownership.count_borrowed(kwargs["out"][0], sys._getframe(1), 0)
                 kwargs["out"] = (_taken_over(kwargs["out"][0], others, sys._getframe()),)
         return dispatch.call(ufunc, inputs, kwargs)
 
@@ -70,6 +71,7 @@ class Methods:
         own = ownership.references_in_augmented_assignment(
             type(left) is ArrayProxy, ufunc is np.matmul
         )
+        references += ownership.count_borrowed(left, sys._getframe(2), 1)
         out = _taken_over(left, references - own, sys._getframe(1))
         return dispatch.call(ufunc, (out, self), {"out": (out,)})
 

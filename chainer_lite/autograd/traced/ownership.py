@@ -18,6 +18,8 @@ from chainer_lite.backends.tracers import active_tracer
 
 __capture__ = "relay"
 
+_BORROWS = sys.version_info >= (3, 14)
+
 
 def count_hidden(thing: Any, frame: FrameType | None) -> int:
     """The references to an object that only `compile` or a debugger holds, as a frame sees them."""
@@ -29,6 +31,22 @@ def count_hidden(thing: Any, frame: FrameType | None) -> int:
             copies += [*map(id, frame.f_locals.values())].count(id(thing))
         frame = frame.f_back
     return before - sys.getrefcount(thing) + copies + active_tracer().count_references(thing)
+
+
+def count_borrowed(thing: Any, frame: FrameType | None, expected: int) -> int:
+    """From Python 3.14 on, a variable may borrow its caller's reference, which is not counted.
+
+    So this gives how many more variables of the running functions hold an object than `expected`.
+    """
+    if not _BORROWS:
+        return 0
+    count = 0
+    while frame is not None:
+        code, variables = frame.f_code, frame.f_locals
+        names = [name for name in code.co_varnames if name not in code.co_cellvars]
+        count += sum([variables.get(name) is thing for name in names])
+        frame = frame.f_back
+    return count - expected
 
 
 def is_only_held_by(owner: Any, name: str) -> bool:
