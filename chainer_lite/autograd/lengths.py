@@ -9,12 +9,17 @@ lengths that are 0 grow at once, each at its *speed*: the length of r's tangent,
 in an irregular direction. So lengths that are equal or in proportion stay so, and those that are
 always 0, as on the diagonal of a distance matrix, stay out of it. A second direction tells whether
 the loss is smooth. If the two disagree there is no second derivative, and the curvature is 0.
+
+A length such as `abs(x ** 2)` is *stalled*: it has no speed. If r's *acceleration* points one way
+in both directions, the length is r's component along it. If it flips there is a kink, and if it
+turns the second derivative is refused.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -27,16 +32,16 @@ from chainer_lite.autograd.graph import outputs_of
 from chainer_lite.autograd.linear import LinearOp, zeros_like
 from chainer_lite.autograd.op import Gradients, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.arithmetic import sum_of
-from chainer_lite.autograd.ops.shaping import SumTo, spread_to
+from chainer_lite.autograd.ops.shaping import spread_to, summed_to
 from chainer_lite.autograd.probing import (
     AbsorbingProduct,
     Optionals,
     Probe,
     RefuseDerivative,
+    SingularAtZero,
     for_this_pass,
     is_known_to_vanish,
     may_be_singular,
-    numbers_of,
 )
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.autograd.variable_node import VariableNode
@@ -52,38 +57,39 @@ _TOO_HIGH = (
     "A function of a length (abs, hypot, norm or std) has three derivatives where that length is "
     "0, and this is the fourth. Write it with the sum of squares in place of the length."
 )
+_STALLED = (
+    "This derivative of a length (abs, hypot, norm or std) is not known, since what it measures is "
+    "0 and has no slope there. Move the power outside, as in `abs(z) ** 2` for `abs(z ** 2)`."
+)
 
 
-class Length(Op):
+class Length(SingularAtZero):
     """The Euclidean length of a linear function of its inputs, all of which it retains."""
 
-    _has_singular_points = True
+    has_displacements: ClassVar[bool] = True
 
     def displacements(self, *inputs: Variable) -> Sequence[Variable]:
         """The gradient of half the squared length by each input, before it is summed."""
         return inputs
 
-    def zero_pattern(self) -> Variable:
-        """A Variable in the output's shape that is 0 just where the length is."""
-        retained: Variable = (self.get_retained_outputs() or self.get_retained_inputs())[0]
-        return retained
-
-    def _may_be_singular(self) -> bool:
-        lengths = numbers_of(self.zero_pattern())
-        return lengths is None or not lengths.all()
-
     def vjp_on_variables(self, wanted: Wanted, *gys: Variable | None) -> Gradients:
         (gy,) = gys
         if gy is None or not (current_settings().enable_backprop and may_be_singular(self)):
             return super().vjp_on_variables(wanted, gy)
-        # Forward mode transposes this, and must not meet the NaN of an unused `1 / n`.
-        gradients = list(super().vjp_on_variables(wanted, _Unless().of(gy, self.zero_pattern())))
-        curvatures = for_this_pass(_Curvatures)
-        if curvatures is None or (found := curvatures.of(self, gy)) is None:
+        gradients = list(super().vjp_on_variables(wanted, self.away_from_zero(gy)))
+        if (curvatures := for_this_pass(_Curvatures)) is None:
             return gradients
+        if (found := curvatures.of(self, gy)) is not None:
+            for index in wanted:
+                gradients[index] = sum_of(gradients[index], self.curvature_term(index, *found))
         for index in wanted:
-            gradients[index] += self.curvature_term(index, *found)
+            if (gx := gradients[index]) is not None:
+                gradients[index] = curvatures.with_bends(self, index, gy, gx)
         return gradients
+
+    def away_from_zero(self, gy: Variable) -> Variable:
+        """Forward mode transposes the gradient, and must not meet the NaN of an unused `1 / n`."""
+        return _Unless().of(gy, self.zero_pattern())
 
     def speeds(self, moves: Sequence[Variable]) -> Variable:
         """How fast the lengths would grow from 0, if the inputs had these tangents."""
@@ -98,7 +104,11 @@ class Length(Op):
         term = _VanishingProduct().of(spread_to(curvature, r.shape), r)
         if is_too_high is not None:
             term = refusing_derivative(term, r, is_too_high)
-        return term if term.shape == shape else SumTo(shape).of(term)
+        return summed_to(term, shape)
+
+
+def _constant(kernel: Any, *operands: Any) -> Variable:
+    return as_variable(without_gradient(kernel, *operands, lift=stackwise))
 
 
 def refusing_derivative(term: Variable, r: Variable, is_too_high: Variable) -> Variable:
@@ -148,6 +158,11 @@ class _Curvature(LinearOp):
         return (_Curvature(self.generation, is_gradient=True).of(gy),)
 
 
+def _moves(length: Length, tangents: Optionals) -> list[Variable]:
+    pairs = zip(tangents, length.get_retained_inputs(), strict=True)
+    return [zeros_like(x, x.device) if t is None else t for t, x in pairs]
+
+
 class _Direction(Probe):
     """The tangents as all that has a gradient moves irregularly. A length grows even from 0.
 
@@ -160,7 +175,9 @@ class _Direction(Probe):
         serials: Iterator[int],
         given: Mapping[VariableNode, Variable] | None = None,
     ) -> None:
-        super().__init__(walk.lowest_rank(), keeps_graph=False)
+        # What came before the tangents that `jvp` has postponed counts too.
+        is_whole = given is None and current_settings()._postponed_tangents is not None
+        super().__init__(0 if is_whole else walk.lowest_rank(), keeps_graph=True)
         self._walk, self._serials, self._moves_all = walk, serials, given is None
         self._speeds: dict[FunctionNode, Variable] = {}
         self._device: Device
@@ -169,18 +186,15 @@ class _Direction(Probe):
     def speed(self, length: Length) -> Variable | None:
         """How fast the lengths that are 0 grow, with 0 for the others."""
         if length not in self._speeds:
-            self._device = length.zero_pattern().device
+            self._device = length.get_retained_inputs()[0].device
             self._note_speed(length, [self.tangent(x) for x in length.inputs])
         return self._speeds.get(length)
 
     def _note_speed(self, length: Length, tangents: Optionals) -> None:
         if length not in self._speeds and any(t is not None for t in tangents):
-            pairs = zip(tangents, length.inputs, strict=True)
-            moves = [zeros_like(x, self._device) if t is None else t for t, x in pairs]
             with no_backprop_mode():
-                operands = length.zero_pattern(), length.speeds(moves)
-            speed = without_gradient(singularities.speeds_at_zero, *operands, lift=stackwise)
-            self._speeds[length] = as_variable(speed)
+                operands = length.zero_pattern(), length.speeds(_moves(length, tangents))
+            self._speeds[length] = _constant(singularities.speeds_at_zero, *operands)
 
     def __contains__(self, node: object) -> bool:
         return node in self.known or self._is_source(node)  # type: ignore[arg-type]
@@ -212,6 +226,24 @@ class _Direction(Probe):
         return [sum_of(results[0], self._speeds.get(function))]
 
 
+class _Acceleration(Probe):
+    """The tangents of a direction's tangents, along that same direction."""
+
+    def __init__(self, direction: _Direction) -> None:
+        super().__init__(0, keeps_graph=False)
+        self._direction = direction
+
+    def __contains__(self, node: object) -> bool:
+        return node in self.known or node in self._direction.known
+
+    def found(self, node: VariableNode) -> Variable | None:
+        return self._direction.known.get(node, self.known.get(node))
+
+    def of(self, length: Length) -> Optionals:
+        tangents = map(self._direction.tangent, length.inputs)
+        return [None if t is None else self.tangent(t._node) for t in tangents]
+
+
 class _Growth(Probe):
     """The tangents as the lengths that are 0 grow, each in the first direction that moves it."""
 
@@ -226,7 +258,7 @@ class _Growth(Probe):
         speeds = [x for each in self._directions if (x := each.speed(length)) is not None]
         if all(map(is_known_to_vanish, speeds)):
             return None
-        return as_variable(without_gradient(singularities.first_nonzero, *speeds, lift=stackwise))
+        return _constant(singularities.first_nonzero, *speeds)
 
     def push(self, function: FunctionNode, tangents: Tangents) -> Optionals:
         generations = [self.generations.get(x, 0) for x in function.inputs]
@@ -251,6 +283,8 @@ class _Curvatures:
         first = [] if given is None else [_Direction(walk, serials, given)]
         self._growth = _Growth(walk, [*first, one, other], keeps_graph=True)
         self._check = _Growth(walk, [*first, other, one], keeps_graph=False)
+        self._first, self._directions = first, (one, other)
+        self._accelerations = _Acceleration(one), _Acceleration(other)
 
     def of(self, length: Length, gy: Variable) -> tuple[Variable, Variable | None] | None:
         """The curvature, unless it is 0, and where a derivative of its term must be refused."""
@@ -259,9 +293,54 @@ class _Curvatures:
         if response is None or (speed := growth.speed(length)) is None:
             return None
         operands = response, speed, check.tangent(gy._node), check.speed(length)
-        weights = without_gradient(singularities.curvature_weights, *operands, lift=stackwise)
+        weights = _constant(singularities.curvature_weights, *operands)
         generation = growth.generations.get(gy._node, 0) + 1
-        curvature = _Curvature(generation).of(AbsorbingProduct().of(response, as_variable(weights)))
+        curvature = _Curvature(generation).of(AbsorbingProduct().of(response, weights))
         # Its own tangent would be multiplied by 0, and each such tangent would lead to more.
         growth.known[curvature._node] = check.known[curvature._node] = None
         return curvature, speed if generation > 2 else None
+
+    def with_bends(self, length: Length, index: int, gy: Variable, gx: Variable) -> Variable:
+        """The gradient gx of one input, with the terms of the lengths that are stalled."""
+        speeds = [x for each in self._directions if (x := each.speed(length)) is not None]
+        if not speeds:
+            return gx
+        is_stalled = _constant(singularities.stalled, length.zero_pattern(), *speeds)
+        if self._first and not all(mode.batches for mode in current_settings()._transforms):
+            gx = self._unless_tangent_bends(length, index, gy, gx, is_stalled)
+        if is_known_to_vanish(is_stalled):
+            return gx
+        accelerations = [each.of(length) for each in self._accelerations]
+        if all(x is None for x in accelerations[0]):
+            return gx
+        one, other = (_moves(length, each) for each in accelerations)
+        with no_backprop_mode():
+            both = [a + b for a, b in zip(one, other, strict=True)]
+            operands = length.has_displacements, is_stalled, *map(length.speeds, (one, other, both))
+            r = length.displacements(*one)[index]
+        found = without_gradient(singularities.bend_weights, *operands, lift=stackwise)
+        weights, turns = map(as_variable, found)
+        if length.has_displacements:
+            shape = np.broadcast_shapes(r.shape, gy.shape)
+            with no_backprop_mode():
+                unit = AbsorbingProduct().of(spread_to(weights, shape), spread_to(r, shape))
+            slope = _constant(basic.copy, unit)
+            gx += summed_to(AbsorbingProduct().of(spread_to(gy, shape), slope), gx.shape)
+        anywhere = summed_to(_constant(singularities.both_nonzero, turns, gy), ())
+        refusal = RefuseDerivative(RuntimeError, _STALLED, is_strict=True)
+        return refusal.of(gx, length.get_retained_inputs()[index], spread_to(anywhere, gx.shape))
+
+    def _unless_tangent_bends(
+        self, length: Length, index: int, gy: Variable, gx: Variable, is_stalled: Variable
+    ) -> Variable:
+        """An outer `jvp` keeps no graph, but a stalled length shows in the tangent's tangent."""
+        (given,) = self._first
+        if not length.has_displacements or (speed := given.speed(length)) is None:
+            return gx
+        is_hidden = _constant(singularities.stalled, length.zero_pattern(), speed, is_stalled)
+        mask = _constant(singularities.both_nonzero, is_hidden, gy)
+        r = length.displacements(*_moves(length, list(map(given.tangent, length.inputs))))[index]
+        r = spread_to(r, np.broadcast_shapes(r.shape, mask.shape))
+        refusal = RefuseDerivative(RuntimeError, _STALLED)
+        nothing = refusal.of(zeros_like(r, r.device), r, spread_to(mask, r.shape))
+        return gx + summed_to(nothing * gy, gx.shape)

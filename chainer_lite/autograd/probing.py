@@ -28,7 +28,7 @@ from chainer_lite.autograd.ops.arithmetic import sum_of
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.tracers import is_tracing
+from chainer_lite.backends.tracers import active_tracer, is_tracing
 from chainer_lite.configuration import current_settings
 from chainer_lite.configuration.scopes import using_settings
 from chainer_lite.kernels.arrays import basic
@@ -51,9 +51,37 @@ def is_known_to_vanish(x: Variable) -> bool:
     return not is_tracing() and (array := numbers_of(x)) is not None and not array.any()
 
 
+class SingularAtZero(Op):
+    """An op whose singular points are the zeros of one array."""
+
+    _has_singular_points = True
+
+    def zero_pattern(self) -> Variable:
+        """A Variable in the output's shape that is 0 just at the singular points."""
+        retained: Variable = (self.get_retained_outputs() or self.get_retained_inputs())[0]
+        return retained
+
+    def _may_be_singular(self) -> bool:
+        numbers = numbers_of(self.zero_pattern())
+        return numbers is None or not numbers.all()
+
+    def needs_probe(self) -> bool:
+        """Waiting for a GPU costs less than a probe, and so does a test in each replay."""
+        array = underlying_array(self.zero_pattern())
+        if not is_tracing():
+            return not array.all()
+        if type(array) is np.ndarray and array.all() and active_tracer().may_assume():
+            return bool(singularities.positions_of_zeros(array).size)
+        return True
+
+
 def may_be_singular(function: FunctionNode) -> bool:
-    """Tell whether a node needs a probe. In a trace it always may, for a replay's numbers."""
-    return function._has_singular_points and (is_tracing() or function._may_be_singular())
+    """Tell whether a node needs a probe, in this call or in a replay of it."""
+    if not function._has_singular_points:
+        return False
+    if isinstance(function, SingularAtZero):
+        return function.needs_probe()
+    return is_tracing() or function._may_be_singular()
 
 
 def for_this_pass(make: Callable[[BackwardPass], _Shared]) -> _Shared | None:
@@ -118,11 +146,13 @@ class AbsorbingProduct(BilinearOp):
 class RefuseDerivative(Op):
     """A copy of y, whose derivative by x raises where a mask is set. A GPU gives NaN.
 
-    Its inputs are y, x of the same shape and dtype, and a mask with as many axes.
+    Its inputs are y, x of the same shape and dtype, and a mask with as many axes. A change of
+    0 passes, unless it `is_strict`.
     """
 
     error: type[Exception]
     message: str
+    is_strict: bool = False
 
     _retained_inputs = (1, 2)
     vjp_takes_variables = True
@@ -151,7 +181,31 @@ class RefuseDerivative(Op):
         settings = current_settings()
         if settings._is_probing and settings.enable_backprop:
             return None
-        arguments = self.error, None if settings._is_probing else self.message, mask, change
+        message = None if settings._is_probing else self.message
+        arguments = self.error, message, self.is_strict, mask, change
         return as_variable(
             without_gradient(singularities.refused_changes, *arguments, lift=stackwise)
         )
+
+
+class RefuseSecondDerivative(Op):
+    """A copy of y, a function of x, whose second derivative raises where a mask is set.
+
+    Its inputs are those of `RefuseDerivative`.
+    """
+
+    error: type[Exception]
+    message: str
+
+    _retained_inputs = (1, 2)
+    vjp_takes_variables = True
+    batch = as_a_stack
+
+    def compute(self, y: Array, x: Array, mask: Array) -> Array:
+        return basic.copy(y)
+
+    def vjp(self, wanted: Wanted, gy: Variable, x: Variable, mask: Variable) -> Gradients:
+        return RefuseDerivative(self.error, self.message).of(gy, x, mask), None, None
+
+    def jvp(self, tangents: Tangents, x: Variable, mask: Variable) -> RuleResult:
+        return None if tangents[0] is None else self.vjp((0,), tangents[0], x, mask)[0]

@@ -62,6 +62,14 @@ class TraceHooks:
         """
         return test()
 
+    def may_assume(self) -> bool:
+        """Tell whether a slow path for rare numbers may be left out of the trace.
+
+        If so, call a kernel whose result has another shape for such numbers. A replay that meets
+        them is undone, and later traces take the slow path.
+        """
+        return False
+
     def concretize(self, value: Any, how: str) -> None:
         """Announce that Python, outside any kernel, will read the numbers of an array or Variable.
 

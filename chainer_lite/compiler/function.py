@@ -72,6 +72,14 @@ class Entry:
         self.breaks = self.unmatched = self.errors = 0  # since the latest program was made
         self.debt = _Debt()
         self.used_at = 0
+        self.may_assume, self.has_assumed = True, False  # see `TraceHooks.may_assume`
+
+    def stop_assuming(self) -> bool:
+        """Start again without assumptions, if there were any: they may be what has gone wrong."""
+        if not (self.may_assume and self.has_assumed):
+            return False
+        self.may_assume, self.programs, self.traces = False, [], []
+        return True
 
 
 class CompiledFunction:
@@ -213,6 +221,8 @@ class CompiledFunction:
         if derailed.problem is None:
             assert derailed.rerun is not None
             return derailed.rerun(lambda: self._run_eagerly(args, kwargs))
+        if derailed.rerun is not None and entry.stop_assuming():
+            return derailed.rerun(lambda: self._run_eagerly(args, kwargs))
         entry.programs.clear()
         self._give_up(entry, derailed.problem)
         if derailed.rerun is None:
@@ -237,7 +247,7 @@ class CompiledFunction:
                 earlier = entry.traces.pop(position)[0]
                 break
         self._history.note_trace(entry.description, None if earlier else failed)
-        trace = TracedCall()
+        trace = TracedCall(may_assume=entry.may_assume)
         try:
             result = Tracer(trace, self._memory).run(self._function, args, kwargs, signature)
         except Exception as error:
@@ -262,10 +272,13 @@ class CompiledFunction:
     ) -> GraphBreak | None:
         """Keep the trace or make a program of it. Return a reason to trace no more."""
         problem = trace.problem
+        entry.has_assumed |= trace.has_assumed
         if earlier is not None and problem is None:
             try:
                 program = CompiledProgram(match(earlier, trace))
             except GraphBreak as difference:
+                if entry.stop_assuming():
+                    return None
                 problem = difference.found_at("")
             else:
                 entry.programs = [program, *entry.programs[: MAX_PROGRAMS - 1]]

@@ -63,6 +63,8 @@ class TracedCall:
     made: Identities[bool] = dataclasses.field(default_factory=Identities)  # see `ValueTable`
     logs: list[Any] = dataclasses.field(default_factory=list)  # arguments that it only appends to
     needs_variables: bool = False  # it takes `.array` of a plain array
+    may_assume: bool = True  # see `TraceHooks.may_assume`
+    has_assumed: bool = False
 
 
 class Tracer(TraceHooks):
@@ -302,6 +304,12 @@ class Tracer(TraceHooks):
         with self._breaking():
             self._state.guard_again(self._state.guard(subject, "", "{0}() == {1}", test, value))
         return value
+
+    def may_assume(self) -> bool:
+        # An effect that runs any Python may be impossible to undo.
+        is_allowed = self._trace.may_assume and not (self._trace.problem or self._state.effects)
+        self._trace.has_assumed |= is_allowed
+        return is_allowed
 
     def is_captured(self, variable: Variable) -> bool:
         return self._variables.is_outside(variable)

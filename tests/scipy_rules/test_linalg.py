@@ -109,6 +109,20 @@ def test_pinv_has_the_derivatives_of_its_value_off_the_rank():
     assert_allclose(along(along(f, G), E)(a), second, 1e-6, 1e-7)
 
 
+@pytest.mark.parametrize(
+    "f", [lambda a: np.linalg.pinv(a, 0.1), lambda a: np.linalg.lstsq(a, B, 0.1)[0]]
+)
+def test_the_third_derivative_needs_full_rank(f):
+    def backward(f):
+        return lambda a: np.sum(grad(lambda a: np.sum(f(a)))(a) * E)
+
+    for once in (backward, lambda f: along(f, E)):
+        second, full = once(once(f)), np.eye(3) + G / 10
+        assert_allclose(once(second)(full), slope(second, full, E), 1e-6)
+        with pytest.raises(LinAlgError, match="this is the third"):
+            once(second)(np.diag([1.0, 2, 0]))
+
+
 def test_a_cutoff_that_drops_large_values_leaves_only_the_derivative_by_b():
     a = np.diag([1.0, 0.5, 0.01])
     assert_allclose(jacobian(lambda b: np.linalg.lstsq(a, b, 0.1)[0])(B), np.diag([1, 2, 0]))

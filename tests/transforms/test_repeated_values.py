@@ -184,6 +184,37 @@ def test_the_second_derivative_of_a_limit_is_refused(f, second):
         second(weighed(of_matrix(f)))(EYE)
 
 
+def by_eig(a):
+    w, v = np.linalg.eig(a)
+    return v * np.exp(w) @ np.linalg.inv(v)
+
+
+@pytest.mark.parametrize(
+    ("f", "reference"),
+    [(of_matrix(np.exp), scipy.linalg.expm), (by_eig, scipy.linalg.expm)],
+    ids=["eigh", "eig"],
+)
+def test_a_second_derivative_near_a_tie_is_right_or_refused(f, reference):
+    refused = []
+    for gap in 10.0 ** np.arange(-10, -2):
+        a = turned(1, 1 + gap, 2, 0.5)
+        expected = difference(lambda a: difference(weighed(reference), a, T, 1e-4), a, T, 1e-4)
+        try:
+            assert_close(np.sum(chainer_lite.hvp(weighed(f), (a,), (T,)) * T), expected, rtol=1e-4)
+        except np.linalg.LinAlgError:
+            refused.append(gap)
+    assert max(refused) < 1e-4
+
+
+@pytest.mark.parametrize("gap", [1e-13, 1e-11, 1e-9])
+def test_a_projection_onto_small_values_that_are_near(gap):
+    def f(a):
+        return (v := eigh(a)[1][:, :2]) @ v.T
+
+    a = turned(0, gap, 1, 2)
+    assert_close(WAYS["grad"](f, a), difference(weighed(f), a, T), atol=1e-7)
+
+
 def test_values_and_vectors_from_two_calls_are_refused():
     def f(a):
         v = eigh(a).eigenvectors

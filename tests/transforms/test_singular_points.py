@@ -59,6 +59,8 @@ def matern(n):
     return (1 + n) * np.exp(-n)
 
 
+fused = chainer_lite.elementwise
+
 # A function of the residual, and its Hessian at 0.
 SPELLINGS = {
     "power": (lambda r: norm(r) ** 2, 2 * EYE),
@@ -80,6 +82,25 @@ SPELLINGS = {
     "kinks_that_cancel": (lambda r: np.sum((1 + abs(r) / 2) * np.exp(-abs(r / 2))), -EYE / 4),
     "matern": (lambda r: matern(norm(r)), -EYE),
     "length_of_lengths": (lambda r: -np.log(np.cosh(np.hypot(norm(r[:2]), abs(r[2])))), -EYE),
+    "copysign": (lambda r: np.sum(np.copysign(r, -1.0) ** 2), 2 * EYE),
+    "abs_of_a_squared_length": (lambda r: abs(-(norm(r) ** 2)), 2 * EYE),
+    "formula": (lambda r: np.sum(fused(lambda a: 3 * abs(a))(r) ** 2), 18 * EYE),
+    "formula_of_two": (
+        lambda r: np.cos(fused(lambda a, b: np.hypot(abs(a), a + 2 * b))(r[0], r[1])),
+        [[-2, -2, 0], [-2, -4, 0], [0, 0, 0]],
+    ),
+    "formula_with_a_smooth_part": (
+        lambda r: (fused(lambda a, b: abs(a) - 3 * abs(a) + b)(r[0], r[1]) - r[1]) ** 2 + r[1] ** 2,
+        np.diag([8, 2, 0]),
+    ),
+    "formula_that_is_smoothed": (
+        lambda r: np.sum(fused(lambda a: np.exp(-abs(a)))(r) * (1 + abs(r))),
+        -EYE,
+    ),
+    "stalled_in_a_formula": (
+        lambda r: fused(lambda a, b: np.hypot(a * a - b * b, 2 * a * b) + abs(-a * a))(r[0], r[1]),
+        np.diag([4, 2, 0]),
+    ),
 }
 
 
@@ -91,10 +112,84 @@ def test_the_hessian_at_an_exact_fit(name):
 
 
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("name", ["dot", "matern", "in_proportion"])
+@pytest.mark.parametrize("name", ["dot", "matern", "in_proportion", "formula_of_two"])
 def test_each_way_to_a_second_derivative(name, way):
     f, expected = SPELLINGS[name]
     assert_close(WAYS[way](lambda x: f(x - X)), S @ expected @ T, atol=1e-12)
+
+
+STALLED = {
+    "square": (lambda r: np.sum(abs(r**2)), 2 * EYE),
+    "negative": (lambda r: abs(np.cos(r @ X) - 1), np.outer(X, X)),
+    "conjugate": (lambda r: abs((z := r[0] + 1j * r[1]) * z.conj()), np.diag([2, 2, 0])),
+    "norm": (lambda r: norm(np.array([3, -4]) * r[2] ** 2), np.diag([0, 0, 10])),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "way"),
+    [*[("square", way) for way in WAYS], *[(name, "hessian") for name in list(STALLED)[1:]]],
+)
+def test_a_length_of_what_has_no_slope(name, way):
+    f, expected = STALLED[name]
+    if way.endswith("jvp_of_jvp"):  # which keeps no graph to look at
+        with pytest.raises(RuntimeError, match="has no slope"):
+            WAYS[way](lambda x: f(x - X))
+    else:
+        assert_close(WAYS[way](lambda x: f(x - X)), S @ expected @ T, atol=1e-12)
+
+
+@pytest.mark.parametrize("way", ["hessian", "grad_of_jvp", "jvp_of_jvp", "compiled_hvp"])
+def test_a_length_of_what_has_no_slope_and_turns_is_refused(way):
+    def f(x):
+        return abs((x[0] - 1 + 1j * (x[1] - 2)) ** 2)
+
+    assert not grad(f)(X).any()
+    with pytest.raises(RuntimeError, match="has no slope"):
+        WAYS[way](f)
+    assert WAYS[way](lambda x: f(x) ** 2) == 0
+
+
+def test_the_third_derivative_through_a_formula_is_refused():
+    with pytest.raises(RuntimeError, match="this is the third"):
+        jacobian(hessian(lambda x: np.sum(fused(lambda a: abs(a + a * a))(x - X) ** 2)))(X)
+
+
+def test_replays_leave_the_probes_out_until_a_length_is_zero():
+    compiled = chainer_lite.compile(hessian(lambda x: norm(x - X) ** 2), strict=True)
+    for x in (T, S, T):
+        compiled(x)
+    assert "curvature" not in compiled.ir()
+    for x in (X, T, S, X):
+        assert_close(compiled(x), 2 * EYE, atol=1e-12)
+    assert "curvature" in compiled.ir()
+
+
+def test_a_step_that_cannot_be_undone_replays_with_the_probes():
+    w = chainer_lite.Parameter(X.copy())
+
+    def step(target):
+        w.cleargrad()
+        F.sum(w * T).backward()
+        (g,) = grad([F.norm(w - target) ** 2], [w], enable_double_backprop=True)
+        F.sum(g * S).backward()
+
+    compiled = chainer_lite.compile(step, strict=True)
+    for target in (T, S, T, S, T, X):
+        compiled(target.copy())
+        assert_close(w.grad, T + 2 * S)
+    assert "curvature" in compiled.ir()
+
+
+@pytest.mark.parametrize("f", [F.absolute, F.norm, lambda x: F.absolute_error(x, -x)])
+def test_a_compiled_forget_that_keeps_its_lengths(f):
+    def gradient(array, call):
+        x = Variable(array)
+        return grad([F.sum(call(lambda x: F.sin(f(F.tanh(x))), x))], [x])[0].array
+
+    compiled = chainer_lite.compile(lambda x: gradient(x, F.forget), strict=True)
+    for x in (T, S, T, 0 * T, S):
+        assert_close(compiled(x), gradient(x, lambda f, x: f(x)))
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("e", 4e-3), ("f", 1e-6)])
@@ -129,8 +224,8 @@ def test_kinks_that_do_not_cancel_have_no_curvature():
     ids=["in_proportion", "matern", "length_of_lengths", "kinks"],
 )
 def test_a_length_inside_a_users_formula(formula, expected, xp):
-    fused = chainer_lite.elementwise(formula)
-    assert_close(host(hessian(lambda x: fused(x[0], x[1]))(xp.zeros(2))), expected, atol=1e-12)
+    op = fused(formula)
+    assert_close(host(hessian(lambda x: op(x[0], x[1]))(xp.zeros(2))), expected, atol=1e-12)
 
 
 POINTS = np.array([[0.0, 1], [2, -1], [0.5, 0.5]])

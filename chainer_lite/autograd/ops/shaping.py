@@ -232,3 +232,8 @@ def cast_anew(x: Operand, typ: DTypeLike) -> Variable:
     dtype = np.dtype(typ)
     native = dtype if dtype.isnative else dtype.newbyteorder("=")
     return Cast(native).apply((any_input("cast", "x", x),))[0]
+
+
+def summed_to(x: Any, shape: Shape) -> Any:
+    """`x` summed over the axes along which an array of this shape would broadcast to it."""
+    return x if x.shape == shape else SumTo(shape).of(x)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from chainer_lite.autograd.batched import underlying_array
 from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.op import Gradients, Wanted, exempt
@@ -11,14 +13,21 @@ from chainer_lite.autograd.ops.arithmetic import sum_of
 from chainer_lite.autograd.ops.complex_parts import conj, imag, real
 from chainer_lite.autograd.ops.joining import zeros
 from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.probing import RefuseDerivative
 from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import is_complex, working_dtype
+from chainer_lite.configuration import config
 from chainer_lite.functions.array.selecting import where
 from chainer_lite.functions.linalg.linear_algebra import Solve
 from chainer_lite.functions.linalg.matrices import MatrixOp, projected, transposed
 from chainer_lite.kernels.linalg import degeneracy
 from chainer_lite.kernels.linalg import eigenpairs as kernels
+
+_TOO_NEAR = (
+    "eig: two eigenvalues are too near for a second derivative by their vectors. Use expm, sqrtm "
+    "or logm for a function of a matrix."
+)
 
 
 class Eig(MatrixOp):
@@ -46,7 +55,11 @@ class Eig(MatrixOp):
             turns = transposed(v) @ _before_normalizing(gv, v) / gaps
             inner = sum_of(inner, turns * cast(as_variable(is_distinct), v.dtype))
         assert inner is not None
-        return (projected(Solve(transposed=True).of(v, inner @ transposed(v)), a.dtype),)
+        ga = projected(Solve(transposed=True).of(v, inner @ transposed(v)), a.dtype)
+        if gv is not None and config.enable_backprop:
+            is_near = as_variable(without_gradient(kernels.nearly_repeats, w, gv, lift=stackwise))
+            ga = RefuseDerivative(np.linalg.LinAlgError, _TOO_NEAR).of(ga, a, is_near)
+        return (ga,)
 
 
 def _before_normalizing(gv: Variable, v: Variable) -> Variable:

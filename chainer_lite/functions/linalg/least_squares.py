@@ -12,12 +12,18 @@ from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import Gradients, Tangents, Wanted
 from chainer_lite.autograd.ops.complex_parts import conj, real
 from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.probing import RefuseSecondDerivative
 from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import is_real_number, working_dtype
 from chainer_lite.functions.linalg.matrices import MatrixOp, adjoint, transposed
 from chainer_lite.functions.linalg.singular_values import svd
 from chainer_lite.kernels.linalg import least_squares as kernels
+
+_TOO_HIGH = (
+    "pinv and lstsq have two derivatives by a matrix that lacks full rank, and this is the third. "
+    "Leave out the dependent columns, or add a ridge and use np.linalg.solve."
+)
 
 
 class Pinv(MatrixOp):
@@ -44,7 +50,9 @@ def _change(t: Variable, a: Variable, s: Variable, rank: Variable, p: Variable) 
     square, projector = p @ adjoint(p), p @ a
     left, right = square @ adjoint(t), adjoint(p @ t) @ p
     # What the cutoff drops is 0 here, but its change is part of the second derivative.
-    dropped, cube = adjoint(a - a @ projector), square @ p
+    once = RefuseSecondDerivative(np.linalg.LinAlgError, _TOO_HIGH)
+    dropped = adjoint(once.of(a - a @ projector, a, has_right_null))
+    cube = square @ p
     right = right - projector @ right + dropped @ t @ cube + cube @ t @ dropped
     return ((left - left @ a @ p) * has_left_null + right * has_right_null - p @ t @ p) * known
 

@@ -76,9 +76,12 @@ class Spectral(Factorization):
         values: Variable = self.get_retained_outputs()[self.values_index]
         return values
 
-    def are_apart(self, span: float = 0) -> bool:
+    def are_apart(self, span: float | None = None) -> bool:
         values = numbers_of(self.values())
-        return values is not None and ties.are_apart(values, self.signs, self.precision, span)
+        again = config.enable_backprop
+        return values is not None and ties.are_apart(
+            values, self.signs, self.precision, span, again
+        )
 
     def _may_be_singular(self) -> bool:
         return not self.are_apart()

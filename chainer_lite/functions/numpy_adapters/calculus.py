@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
@@ -18,9 +17,8 @@ from chainer_lite.backends.dtypes import FLOAT64, is_inexact
 from chainer_lite.functions.array.axes import moveaxis
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.array.selecting import where
-from chainer_lite.functions.connection.convolution import convolution_1d
 from chainer_lite.functions.math.bounds import maximum, minimum
-from chainer_lite.functions.numpy_adapters.complex_numbers import bilinear
+from chainer_lite.functions.math.convolving import Convolve, widely
 from chainer_lite.functions.numpy_adapters.operands import (
     as_arrays,
     constant,
@@ -36,6 +34,7 @@ from chainer_lite.functions.numpy_adapters.operands import (
     with_value,
 )
 from chainer_lite.functions.operands import at
+from chainer_lite.kernels.signal.convolution import window_of
 
 _HEAD, _TAIL = slice(None, -1), slice(1, None)
 
@@ -182,21 +181,19 @@ def _signals(op: str, a: Any, v: Any, mode: str) -> list[Variable]:
     return signals
 
 
-def _slide(long: Variable, short: Variable, mode: str) -> Variable:
-    margin = {"full": len(short) - 1, "same": len(short) // 2, "valid": 0}[mode]
-    convolution = functools.partial(convolution_1d, pad=margin)
-    y = bilinear(convolution, long[None, None], short[None, None])[0, 0]
-    return y[: len(long)] if mode == "same" else y
+def _convolved(long: Variable, short: Variable, mode: str) -> Variable:
+    op = Convolve(window_of(mode, long.shape, short.shape), "numpy")
+    return cast(widely(op, long, short), long.dtype)
 
 
 @implements(np.correlate)
 def _correlate(a: Any, v: Any, mode: str = "valid") -> Variable:
     a, v = _signals("correlate", a, v, mode)
     v = conj(v)
-    return _slide(a, v, mode) if len(a) >= len(v) else _slide(v, a, mode)[::-1]
+    return _convolved(a, v[::-1], mode) if len(a) >= len(v) else _convolved(v, a[::-1], mode)[::-1]
 
 
 @implements(np.convolve)
 def _convolve(a: Any, v: Any, mode: str = "full") -> Variable:
     a, v = _signals("convolve", a, v, mode)
-    return _slide(a, v[::-1], mode) if len(a) >= len(v) else _slide(v, a[::-1], mode)
+    return _convolved(a, v, mode) if len(a) >= len(v) else _convolved(v, a, mode)

@@ -4,23 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from chainer_lite.autograd.checks import as_axes
 from chainer_lite.autograd.elementwise import Elementwise
-from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.numpy_dispatch import as_constant, has_no_gradient, implements, on_arrays
-from chainer_lite.autograd.ops.averaging import reduced_shape
 from chainer_lite.autograd.ops.complex_parts import conj, from_parts, imag, real
-from chainer_lite.autograd.ops.shaping import reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.dtypes import is_complex
 from chainer_lite.formulas import Expr, holomorphic
-from chainer_lite.functions.array.joining import stack
 from chainer_lite.functions.array.selecting import where
-from chainer_lite.functions.math import variance
 from chainer_lite.functions.math.trigonometric import arctan2, sin
 from chainer_lite.functions.numpy_adapters.formulas import Hypot
 from chainer_lite.functions.numpy_adapters.operands import together
@@ -67,41 +60,9 @@ def sign(z: Variable) -> Variable:
     return where(is_flat, as_constant(on_arrays(np.sign, z)), unit)
 
 
-def var(z: Variable, axis: Any, *, ddof: float, keepdims: bool) -> Variable:
-    of_real, of_imag = (
-        variance.var(x, axis, ddof=ddof, keepdims=keepdims) for x in (real(z), imag(z))
-    )
-    return of_real + of_imag
-
-
-def std(z: Variable, axis: Any, *, ddof: float, keepdims: bool) -> Variable:
-    """The spread of both parts together. The root of `var` would have no derivative at 0."""
-    axes = as_axes("std", axis, z.ndim)
-    count = math.prod([z.shape[one] for one in axes])
-    if not count > ddof:
-        raise InvalidType(
-            f"std: there must be more than ddof={ddof} elements, but there are {count} "
-            f"(x: {z.shape}, axis: {axis})."
-        )
-    deviations = variance.Center(tuple(sorted(axes))).of(z)
-    parts = stack([real(deviations), imag(deviations)], z.ndim)
-    y = variance.std(parts, (*axes, z.ndim), ddof=count + ddof)  # of twice as many numbers
-    return reshape(y, reduced_shape(z.shape, axes, keepdims))
-
-
 def on_each_part(function: Callable[[Variable], Variable], z: Variable) -> Variable:
     """A function of the real and of the imaginary part, or of a real Variable itself."""
     return from_parts(function(real(z)), function(imag(z))) if is_complex(z.dtype) else function(z)
-
-
-def bilinear(
-    product: Callable[[Variable, Variable], Variable], a: Variable, b: Variable
-) -> Variable:
-    """A product that takes only reals, of two Variables that are both real or both complex."""
-    if not is_complex(a.dtype):
-        return product(a, b)
-    (ax, ay), (bx, by) = [(real(z), imag(z)) for z in (a, b)]
-    return from_parts(product(ax, bx) - product(ay, by), product(ax, by) + product(ay, bx))
 
 
 # What the ufuncs do with a complex Variable, where that differs from a real one.

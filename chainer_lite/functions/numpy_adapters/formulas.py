@@ -34,9 +34,15 @@ class Exp2(Elementwise):
 
 
 class Copysign(Elementwise):
+    """`np.copysign` of a magnitude, which leaves the kink at 0 to `abs`."""
+
     @staticmethod
     def value(x1: Expr, x2: Expr) -> Expr:
         return m.copysign(x1, x2)
+
+    @staticmethod
+    def grad(gy: Expr, x2: Expr) -> tuple[Expr, None]:
+        return gy * m.copysign(1, x2), None
 
 
 class Hypot(Length, Elementwise):

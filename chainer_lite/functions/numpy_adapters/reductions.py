@@ -15,13 +15,12 @@ from chainer_lite.autograd.ops import averaging
 from chainer_lite.autograd.ops.averaging import reduced_shape
 from chainer_lite.autograd.ops.shaping import broadcast_to, cast, reshape
 from chainer_lite.autograd.variable import Variable, as_variable
-from chainer_lite.backends.dtypes import is_complex, working_dtype
+from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.functions.array.selecting import diagonal
 from chainer_lite.functions.array.selecting import where as select
 from chainer_lite.functions.math import cumulative, extremes, variance
 from chainer_lite.functions.math.exponential import sqrt
 from chainer_lite.functions.math.logsumexp import logsumexp
-from chainer_lite.functions.numpy_adapters import complex_numbers
 from chainer_lite.functions.numpy_adapters.operands import (
     as_mask,
     constant,
@@ -149,8 +148,7 @@ def _spread(
     if correction is not None and ddof:
         raise ValueError("Give `ddof` or `correction`, not both.")
     a, ddof = with_dtype(a, dtype), ddof if correction is None else correction
-    module: Any = complex_numbers if is_complex(a.dtype) else variance
-    measure = module.std if is_root else module.var
+    measure = variance.std if is_root else variance.var
     if (mask := _kept(a, where, skips_nan)) is None:
         return with_dtype(measure(a, axis, ddof=ddof, keepdims=keepdims), dtype)
     # The mean takes the place of what is left out, since it adds nothing to the spread.

@@ -122,7 +122,7 @@ _BINARY: dict[np.ufunc, AnyFunction] = {
     np.fmin: functools.partial(_skipping_nan, minimum),
     np.arctan2: trigonometric.arctan2,
     np.hypot: _applying(formulas.Hypot),
-    np.copysign: _applying(formulas.Copysign),
+    np.copysign: lambda x1, x2: _applying(formulas.Copysign)(abs(x1), x2),
     np.heaviside: _heaviside,
     np.logaddexp: _logaddexp,
     np.logaddexp2: lambda x1, x2: _logaddexp(x1 * _LOG_2, x2 * _LOG_2) / _LOG_2,

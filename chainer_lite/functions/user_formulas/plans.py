@@ -36,6 +36,7 @@ from chainer_lite.formulas.source import Source
 from chainer_lite.functions.numpy_adapters.operands import together
 from chainer_lite.functions.user_formulas.definition import Definition, as_call
 from chainer_lite.functions.user_formulas.guards import Guard, never
+from chainer_lite.functions.user_formulas.kinked import KinkedFormula, Kinks
 from chainer_lite.functions.user_formulas.symbols import as_float, input_symbol, is_number
 from chainer_lite.functions.user_formulas.tracing import IntegerStep, NumberHistory, Trace, tracing
 from chainer_lite.kernels.elementwise.differentiable import Differentiable
@@ -179,6 +180,10 @@ def _op_class(source: Source, input_names: tuple[str, ...], working: DType) -> t
     members: dict[str, Any] = {"__module__": __name__, "_input_names": input_names}
     if not source.scalars:
         members["__init__"] = object.__init__  # this saves a Python call for each application
-    op: type[Elementwise] = type(source.name, (Elementwise,), members)
-    op._take_rule(Differentiable(source, derive=functools.partial(_derivative, working)))
+    kinks, derive = Kinks(source), functools.partial(_derivative, working)
+    if is_kinked := bool(kinks.lengths):
+        members["kinks"] = kinks
+    base = KinkedFormula if is_kinked else Elementwise
+    op: type[Elementwise] = type(source.name, (base,), members)
+    op._take_rule(Differentiable(source, derive=derive, retains_inputs=is_kinked))
     return op

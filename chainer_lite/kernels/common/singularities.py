@@ -36,16 +36,21 @@ def absorbing_product(a: Array, b: Array) -> Array:
 
 @kernel(PURE, "numpy cupy", may_raise=True)
 def refused_changes(
-    error: type[Exception], message: str | None, is_refused: Array, change: Array
+    error: type[Exception], message: str | None, is_strict: bool, is_refused: Array, change: Array
 ) -> Array:
-    """Zeros like a gradient or tangent, which must be 0 where it is refused.
+    """Zeros like a gradient or tangent, which must be 0 where it is refused, if not `is_strict`.
 
     On a GPU, or without a message, it gives NaN there.
     """
-    is_wrong = force_array((is_refused != 0) & (change != 0) & (change == change))
+    is_wrong = force_array((is_refused != 0) & ((change != 0) | is_strict) & (change == change))
     if message is not None and may_read(is_wrong) and is_wrong.any():
         raise error(message)
     return _chosen(is_wrong, np.nan, 0, change.dtype)
+
+
+@kernel(PURE, "numpy", sized_by_data="always")
+def positions_of_zeros(x: Array) -> Array:
+    return (x == 0).ravel().nonzero()[0]
 
 
 @kernel(PURE, "numpy cupy")
@@ -75,3 +80,36 @@ def curvature_weights(
         expected, found = upcast(response) * (upcast(other_speed) * weights), upcast(other_response)
         differs = abs(expected - found) > tolerance * (abs(expected) + abs(found))
         return _chosen(force_array(moves & ~differs), weights, 0, speed.dtype)
+
+
+@kernel(PURE, "numpy cupy")
+def stalled(lengths: Array, *speeds: Array) -> Array:
+    """1 where a length and all its speeds are 0, and 0 elsewhere."""
+    is_stalled = lengths == 0
+    for speed in speeds:
+        is_stalled = is_stalled & (speed == 0)
+    return _chosen(force_array(is_stalled), 1, 0, speeds[0].dtype)
+
+
+@kernel(PURE, "numpy cupy")
+def both_nonzero(a: Array, b: Array) -> Array:
+    return _chosen(force_array((a != 0) & (b != 0)), 1, 0, a.dtype)
+
+
+@kernel(PURE, "numpy cupy")
+def bend_weights(
+    is_known: bool, is_stalled: Array, one: Array, other: Array, of_sum: Array
+) -> tuple[Array, Array]:
+    """`1 / one` where two accelerations point alike, and 1 where they are not on one line.
+
+    The last three are the lengths of the accelerations and of their sum. Unless the direction
+    `is_known`, no two count as on one line.
+    """
+    dtype, (one, other, of_sum) = one.dtype, map(upcast, (one, other, of_sum))
+    with np.errstate(all="ignore"):
+        bends = (is_stalled != 0) & (abs(one) + abs(other) > 0)
+        slack = 16 * epsilon(dtype) * (one + other)
+        alike = (one + other - of_sum <= slack) & (one > 0) & is_known
+        opposed = (of_sum - abs(one - other) <= slack) & is_known
+        weights = _chosen(force_array(bends & alike), 1 / one, 0, dtype)
+    return weights, _chosen(force_array(bends & ~(alike | opposed)), 1, 0, dtype)

@@ -19,7 +19,8 @@ class Differentiable:
     """The gradients of a formula with one result: derived, or given by the function `grad`.
 
     Their arrays are the result's gradient, the retained inputs, and the result if that is retained.
-    What is retained is what the gradients mention. `derive` differentiates them, at every order.
+    What is retained is what the gradients mention, or with `retains_inputs` just the inputs.
+    `derive` differentiates them, at every order.
     """
 
     def __init__(
@@ -28,14 +29,16 @@ class Differentiable:
         grad: Callable[..., Any] | None = None,
         order: int = 0,
         derive: Callable[[Expr, Expr, Expr], Expr | None] = derivative,
+        retains_inputs: bool = False,
     ) -> None:
         self.formula = Formula(source)
         self._order, self._derivative, self._has_own_grad = order, derive, grad is not None
         self._gy, self._y = (_unused(name + str(order or ""), source) for name in ("gy", "y"))
         inputs = [operand(name) for name in source.arrays]
-        self._exprs = self._derive(inputs) if grad is None else _call_on_symbols(grad)
+        self._exprs = _call_on_symbols(grad) if grad else self._derive(inputs, not retains_inputs)
 
         mentioned = set(in_order(expr for expr in self._exprs if expr is not None))
+        mentioned.update(inputs if retains_inputs else ())
         self.retained_inputs = tuple(i for i, x in enumerate(inputs) if x in mentioned)
         self.retained_outputs = (0,) if self._y in mentioned else ()
         self.is_identity = source.results[0] is inputs[0]
@@ -44,10 +47,11 @@ class Differentiable:
         computed = {expr for expr in exprs if expr.primitive is not None}
         self.makes_new_gradients = len(computed) == len(exprs)  # equal expressions give one array
 
-    def _derive(self, inputs: list[Expr]) -> Sequence[Expr | None]:
+    def _derive(self, inputs: list[Expr], uses_result: bool) -> Sequence[Expr | None]:
         (result,) = self.formula.source.results
         exprs = [self._derivative(result, x, self._gy) for x in inputs]
-        return [None if expr is None else substitute(expr, {result: self._y}) for expr in exprs]
+        known = {result: self._y} if uses_result else {}
+        return [None if expr is None else substitute(expr, known) for expr in exprs]
 
     def _gradient_source(self, *results: Expr) -> Source:
         name, inputs, scalars, _ = self.formula.source

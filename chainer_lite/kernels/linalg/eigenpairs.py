@@ -59,3 +59,17 @@ def real_elements(v: Array) -> Array:
     """1 at the element of each vector that LAPACK has made real, which is its largest."""
     at = np.where(v.imag == 0, abs(v), abs(v) - 1).argmax(-2)[..., None, :]
     return (np.arange(v.shape[-2])[:, None] == at).astype(real_dtype(v.dtype))
+
+
+@kernel(PURE, "numpy")
+def nearly_repeats(w: Array, *gradients: Array) -> Array:
+    """True for each matrix, (..., 1, 1), if two eigenvalues that have gradients are near.
+
+    A second derivative divides by the square of their gap, and would keep under a third of its
+    digits.
+    """
+    is_used = sum((g != 0).any(-2) for g in gradients) > 0
+    sizes = np.maximum(abs(w[..., None]), abs(w[..., None, :]))
+    is_near = abs(w[..., None] - w[..., None, :]) <= math.cbrt(epsilon(w.dtype)) / 2 * sizes
+    is_near &= is_used[..., None] & is_used[..., None, :] & ~np.eye(w.shape[-1], dtype=bool)
+    return is_near.any((-2, -1), keepdims=True)

@@ -35,9 +35,9 @@ class Gaps(NamedTuple):
 
 def too_high_an_order(op: str) -> str:
     return (
-        f"{op}: the derivative is of too high an order for a value {_TIED[op]}. There, a smooth "
-        "loss of the values, or of the vectors, has two derivatives. One of both, or one with a "
-        "kink, has only the first."
+        f"{op}: the derivative is of too high an order for a value {_TIED[op]}, or nearly. "
+        "There, a smooth loss of the values, or of the vectors, has two derivatives. One of both, "
+        "or one with a kink, has only the first. In float64, values may be nearer than in float32."
     )
 
 
@@ -82,12 +82,23 @@ def _shrunk(scale: Array, inverse_steps: Array) -> Array:
     return scale / (2 * xp.sqrt(xp.maximum(abs(inverse_steps), 1)))
 
 
-def are_apart(values: Array, signs: tuple[int, ...], precision: float, span: float = 0) -> bool:
-    """Tell whether no gap of sorted values needs a limit, for a loss that varies over `span`."""
+def _near(scale: Array, precision: float) -> Array:
+    """Within this gap, the derivative of a quotient keeps less than a third of its digits."""
+    return math.cbrt(precision) / 2 * scale
+
+
+def are_apart(
+    values: Array, signs: tuple[int, ...], precision: float, span: float | None, again: bool
+) -> bool:
+    """Tell whether no gap of sorted values needs a limit, nor a refusal if differentiated `again`.
+
+    The loss varies over `span`, or by default over the largest value.
+    """
     if values.size == 0:
         return True
     values = values[..., None, :]
-    reach = _reach(values[..., 0, :], abs(values) + span, precision)
+    scale = abs(values) + (largest(values) if span is None else span)
+    reach = _reach(values[..., 0, :], scale, precision) + again * _near(scale, precision)
     is_close = abs(np.diff(values)) <= np.maximum(reach[..., 1:], reach[..., :-1])
     return not (is_close.any() or (1 in signs and (values <= reach).any()))
 
@@ -135,7 +146,7 @@ def turn_weights(
             limits, other_limits = response * steps, other_response * other_steps
         tolerance = math.sqrt(precision) * rate * (abs(steps) + abs(other_steps))
         agree = abs(limits - other_limits) <= tolerance
-        span = xp.where(rate > 0, height / rate, 0)  # over which the gradient varies
+        span = xp.where(rate > 0, height / rate, largest(sizes))  # over which the gradient varies
         is_tied = distances <= _reach(values, 0 * sizes, precision)
         rounding = (noise + 2 * precision) * math.sqrt(values.shape[-1]) * (height + rate * sizes)
         slack = rounding + is_tied * (math.sqrt(precision) * height)
@@ -165,6 +176,8 @@ def turn_weights(
     is_refused = is_refused & is_pair & (amounts == amounts)
     weights = refuse(is_refused, message, is_kept, dtype)
     is_final = is_limit & ~is_tied if slope is None and not is_blind else is_limit
+    is_near = (distances <= _near(sizes + span, precision)) & is_level & ~is_tied & ~is_exact
+    is_final = is_final | (is_near & is_pair)
     return weights, (is_limit * steps).astype(dtype), is_final.any((-2, -1), keepdims=True)
 
 
@@ -206,7 +219,9 @@ def slope_weights(
     message = None if is_quiet else too_high_an_order(gaps.op)
     weights = refuse(is_kink, message, ~is_limit & is_pair, values.dtype)
     limits = xp.where(is_limit, limits, values.dtype.type(0))
-    return weights, limits, is_limit.any((-2, -1), keepdims=True)
+    is_near = (abs(divisors) <= _near(sizes, eps)) & (abs(rises) <= 2 * abs(limits * divisors))
+    is_final = is_limit | (is_near & is_pair)
+    return weights, limits, is_final.any((-2, -1), keepdims=True)
 
 
 @kernel(PURE, "numpy cupy", may_raise=True)

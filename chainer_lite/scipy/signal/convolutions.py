@@ -2,74 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
 import numpy as np
 import scipy.signal
 
-from chainer_lite.autograd.bilinear import BilinearOp
 from chainer_lite.autograd.checks import as_axes, check_choice
 from chainer_lite.autograd.errors import InvalidType
-from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.numpy_dispatch import follows_numpy, has_fractions, implements
-from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted
 from chainer_lite.autograd.ops.complex_parts import conj
-from chainer_lite.autograd.ops.shaping import SumTo, cast, reshape, spread_to, transpose
-from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.autograd.ops.shaping import cast, reshape, spread_to, transpose
+from chainer_lite.autograd.variable import Variable
+from chainer_lite.backends.arrays import Shape
 from chainer_lite.backends.dtypes import FLOAT64, is_inexact, working_dtype
-from chainer_lite.functions.array.axes import Flip
 from chainer_lite.functions.array.joining import concat
 from chainer_lite.functions.array.padding import pad
+from chainer_lite.functions.math.convolving import Convolve, flipped, widely
 from chainer_lite.functions.numpy_adapters.operands import together
-from chainer_lite.kernels.signal import convolution
 from chainer_lite.kernels.signal.convolution import Window, covers, window_of
 
 _PADDING_OF = {"wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
-
-
-def flipped(x: Any, count: int) -> Any:
-    """`x` reversed along its last `count` axes."""
-    return Flip(tuple(range(x.ndim - count, x.ndim))).of(x)
-
-
-def with_batch_axes(inputs: Inputs, axes: BatchAxes) -> list[Variable]:
-    """The inputs of a `batch` rule, where each shared one has a batch axis of length 1."""
-    pairs = zip(inputs, axes, strict=True)
-    return [x if axis == 0 else reshape(x, (1, *x.shape)) for x, axis in pairs]
-
-
-def summed_to(x: Any, shape: Shape) -> Any:
-    return x if x.shape == shape else SumTo(shape).of(x)
-
-
-class Convolve(BilinearOp):
-    """A window of the convolution along the last axes. The other axes broadcast.
-
-    Each gradient is another such window, which the same routine computes at a like cost.
-    """
-
-    window: Window
-    routine: str
-
-    def compute(self, a: Array, b: Array) -> Array:
-        return convolution.convolve(a, b, self.window, self.routine)
-
-    def vjp(self, wanted: Wanted, gy: Operand, a: Operand, b: Operand) -> Gradients:
-        ga = self.transposed(gy, b, a.shape) if 0 in wanted else None
-        return ga, self.transposed(gy, a, b.shape) if 1 in wanted else None
-
-    def transposed(self, gy: Operand, other: Operand, shape: Shape) -> Any:
-        """The gradient of the factor of this shape: `g[i] = sum(gy[j] * other[start + j - i])`."""
-        count = len(self.window.shape)
-        lengths = other.shape[-count:]
-        start = tuple([k - 1 - at for k, at in zip(lengths, self.window.start, strict=True)])
-        op = Convolve(Window(start, shape[-count:]), self.routine)
-        return summed_to(op.of(gy, flipped(other, count)), shape)
-
-    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
-        return self.fresh().apply(with_batch_axes(inputs, axes))
 
 
 def _signals(op: str, in1: Any, in2: Any, mode: str) -> list[Variable]:
@@ -92,11 +46,6 @@ def _checked_window(op: str, mode: str, first: Shape, second: Shape) -> Window:
     return window_of(mode, first, second)
 
 
-def _widely(op: Convolve, a: Variable, b: Variable) -> Variable:
-    dtype = working_dtype(a.dtype)
-    return op.of(cast(a, dtype), cast(b, dtype))
-
-
 def _by_method(op: str, a: Variable, b: Variable, mode: str, method: str) -> Variable:
     check_choice(op, "method", method, "auto", "direct", "fft")
     if a.ndim == 0:
@@ -106,7 +55,7 @@ def _by_method(op: str, a: Variable, b: Variable, mode: str, method: str) -> Var
         blanks = [np.broadcast_to(np.zeros((), working_dtype(x.dtype)), x.shape) for x in (a, b)]
         method = scipy.signal.choose_conv_method(*blanks, mode)
     routine = "fftconvolve" if method == "fft" else "direct"
-    return cast(_widely(Convolve(window, routine), a, b), a.dtype)
+    return cast(widely(Convolve(window, routine), a, b), a.dtype)
 
 
 @implements(scipy.signal.convolve)
@@ -146,7 +95,7 @@ def _by_fft(op: str, in1: Any, in2: Any, mode: str, axes: Any) -> Variable:
     order, count = stacked + summed, len(summed)
     a, b = transpose(a, order), transpose(b, order)
     window = _checked_window(op, mode, a.shape[-count:], b.shape[-count:])
-    return transpose(_widely(Convolve(window, op), a, b), list(map(order.index, range(a.ndim))))
+    return transpose(widely(Convolve(window, op), a, b), list(map(order.index, range(a.ndim))))
 
 
 @implements(scipy.signal.fftconvolve)
@@ -167,6 +116,12 @@ def _framed(image: Variable, widths: list[tuple[int, int]], fill: Variable) -> V
     return image
 
 
+@functools.cache
+def _conjugates_after_swapping() -> bool:
+    """Tell whether the installed `correlate2d` conjugates in1, not in2, if in2 is the larger."""
+    return bool(scipy.signal.correlate2d([[1j]], [[1, 1]], "valid")[0, 0].imag < 0)
+
+
 def _in_two_dimensions(
     op: str, in1: Any, in2: Any, mode: str, boundary: str, fillvalue: Any
 ) -> Variable:
@@ -178,8 +133,8 @@ def _in_two_dimensions(
         raise InvalidType(f"{op}: the signals must be matrices (in1: {a.shape}, in2: {b.shape}).")
     start, shape = _checked_window(op, mode, a.shape, b.shape)
     if op == "correlate2d":
-        # Where SciPy swaps the signals, it conjugates the first one instead.
-        a, b = (conj(a), b) if mode == "valid" and not covers(a.shape, b.shape) else (a, conj(b))
+        swaps = mode == "valid" and not covers(a.shape, b.shape)
+        a, b = (conj(a), b) if swaps and _conjugates_after_swapping() else (a, conj(b))
         b = flipped(b, 2)
         start = tuple([k // 2 for k in b.shape]) if mode == "same" else start
     if mode != "valid":
@@ -190,7 +145,7 @@ def _in_two_dimensions(
             a = pad(a, widths, _PADDING_OF[boundary])
         else:
             a = _framed(a, widths, _as_fill(op, fillvalue, a))
-    return _widely(Convolve(window_of("valid", a.shape, b.shape), "convolve2d"), a, b)
+    return widely(Convolve(window_of("valid", a.shape, b.shape), "convolve2d"), a, b)
 
 
 def _as_fill(op: str, fillvalue: Any, image: Variable) -> Variable:

@@ -13,17 +13,17 @@ from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.numpy_dispatch import implements
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Op, Tangents, Wanted
 from chainer_lite.autograd.ops.arithmetic import sum_of
-from chainer_lite.autograd.ops.shaping import cast
+from chainer_lite.autograd.ops.shaping import cast, summed_to
 from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.functions.array.axes import moveaxis
+from chainer_lite.functions.math.convolving import Convolve, flipped, with_batch_axes
 from chainer_lite.functions.math.fourier_transforms import resized
 from chainer_lite.functions.numpy_adapters.operands import together, with_ndim
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.signal import filtering
 from chainer_lite.kernels.signal.convolution import Window
-from chainer_lite.scipy.signal.convolutions import Convolve, flipped, summed_to, with_batch_axes
 
 
 class Filter(Op):

@@ -96,6 +96,7 @@ class SquaredDistances(_OfSquares):
 
 class Distances(Length, _OfSquares):
     _retained_outputs = (0,)
+    has_displacements = False
 
     def compute(self, points: Array, metric: Array) -> Array:
         return euclidean.distances(points, metric, self.split, False)
