@@ -206,6 +206,13 @@ def test_a_second_derivative_near_a_tie_is_right_or_refused(f, reference):
     assert max(refused) < 1e-4
 
 
+def test_what_would_be_mostly_rounding_is_refused():
+    with pytest.raises(np.linalg.LinAlgError, match="or nearly"):
+        hessian(weighed(polar_factor))(np.diag([1, 1 + 1e-9, 2, 3]))
+    with pytest.raises(np.linalg.LinAlgError, match="eigenvalue that repeats"):
+        grad(weighed(by_eig))(turned(1, 1 + 1e-13, 2, 3))
+
+
 @pytest.mark.parametrize("gap", [1e-13, 1e-11, 1e-9])
 def test_a_projection_onto_small_values_that_are_near(gap):
     def f(a):

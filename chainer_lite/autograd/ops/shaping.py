@@ -234,6 +234,6 @@ def cast_anew(x: Operand, typ: DTypeLike) -> Variable:
     return Cast(native).apply((any_input("cast", "x", x),))[0]
 
 
-def summed_to(x: Any, shape: Shape) -> Any:
+def summed_to(x: Variable, shape: Shape) -> Variable:
     """`x` summed over the axes along which an array of this shape would broadcast to it."""
     return x if x.shape == shape else SumTo(shape).of(x)

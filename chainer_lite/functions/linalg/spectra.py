@@ -208,6 +208,7 @@ class Turns:
 
     At a tie both vanish if the loss is smooth, as that of `v @ diag(f(w)) @ v.T` is, and a probe
     finds the limit. `prepare` makes the arguments of each turn from the gradients of the vectors.
+    Up to two of them, the first, have a column for each vector.
     """
 
     def __init__(
@@ -244,8 +245,10 @@ class Turns:
             weights = _constant(ties.plain_weights, gaps, values)
             return turns * _WeightedReciprocal().of(paired(values, sign), weights)
         slope = [_largest_of(self._responses[0])] if responses else []
+        is_used = _constant(ties.used_columns, *[g for g in self._gradients[:2] if g is not None])
+        operands = turns, values, self._height, is_used, *slope, *responses
         weights, limit_weights, has_no_more = _constant(
-            ties.turn_weights, gaps, self._is_blind, turns, values, self._height, *slope, *responses
+            ties.turn_weights, gaps, self._is_blind, *operands
         )
         self._has_no_more.append(has_no_more)
         quotients = turns * _WeightedReciprocal().of(paired(values, sign), weights)

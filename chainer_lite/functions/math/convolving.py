@@ -49,7 +49,7 @@ class Convolve(BilinearOp):
         lengths = other.shape[-count:]
         start = tuple([k - 1 - at for k, at in zip(lengths, self.window.start, strict=True)])
         op = Convolve(Window(start, shape[-count:]), self.routine)
-        return summed_to(op.of(gy, flipped(other, count)), shape)
+        return summed_to(op.of(gy, flipped(other, count)), shape)  # type: ignore[arg-type]
 
     def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         return self.fresh().apply(with_batch_axes(inputs, axes))

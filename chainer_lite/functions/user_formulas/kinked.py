@@ -70,13 +70,13 @@ class KinkedFormula(Length, Elementwise):
 
     def zero_pattern(self) -> Variable:
         with no_backprop_mode():
-            return self.kinks.shortest(*self.scalars).of(*self.get_retained_inputs())
+            return self.kinks.shortest(*self.scalars).apply(self.get_retained_inputs())[0]
 
     def away_from_zero(self, gy: Variable) -> Variable:
         return gy  # the smooth part has a gradient there
 
     def speeds(self, moves: Sequence[Variable]) -> Variable:
-        return self.kinks.growth(*self.scalars).of(*self.get_retained_inputs(), *moves)
+        return self.kinks.growth(*self.scalars).apply((*self.get_retained_inputs(), *moves))[0]
 
     def _squared_speeds(self, one: int, other: int, sign: int) -> Variable:
         """As one input moves by 1, and another by `sign`."""
@@ -101,4 +101,5 @@ class KinkedFormula(Length, Elementwise):
             once = RefuseSecondDerivative(RuntimeError, _TOO_HIGH)
             shift = once.of(shift, shift, as_variable(stop_gradient(weight)))
             total = sum_of(total, AbsorbingProduct().of(weight, shift))
-        return summed_to(total, self.inputs[index].shape)  # type: ignore[no-any-return]
+        assert total is not None
+        return summed_to(total, self.inputs[index].shape)

@@ -42,6 +42,8 @@ def distinct_pairs(a: Array, w: Array, v: Array, *gradients: Array) -> Array:
         # This bound, unlike a norm's, is the same for a matrix and for its balanced form.
         reach = (left @ abs(a) * abs(v).swapaxes(-1, -2)).sum(-1) + abs(w).max(-1, keepdims=True)
         reach = _ROUNDINGS * eps * (reach[..., None] + reach[..., None, :])
+        # Nearer than this, a quotient by the gap would keep under a third of its digits.
+        reach += math.cbrt(eps) ** 2 * np.maximum(abs(w[..., None]), abs(w[..., None, :]))
         is_distinct = abs(w[..., None] - w[..., None, :]) > reach
     repeats = (~is_distinct & ~np.eye(w.shape[-1], dtype=bool)).any(-1)
     if (repeats & ~(left.max(-1) < math.pow(eps, -0.6))).any():
@@ -62,13 +64,13 @@ def real_elements(v: Array) -> Array:
 
 
 @kernel(PURE, "numpy")
-def nearly_repeats(w: Array, *gradients: Array) -> Array:
-    """True for each matrix, (..., 1, 1), if two eigenvalues that have gradients are near.
+def nearly_repeats(w: Array, gv: Array) -> Array:
+    """True for each matrix, (..., 1, 1), if two eigenvalues whose vectors are used are near.
 
     A second derivative divides by the square of their gap, and would keep under a third of its
     digits.
     """
-    is_used = sum((g != 0).any(-2) for g in gradients) > 0
+    is_used = (gv != 0).any(-2)
     sizes = np.maximum(abs(w[..., None]), abs(w[..., None, :]))
     is_near = abs(w[..., None] - w[..., None, :]) <= math.cbrt(epsilon(w.dtype)) / 2 * sizes
     is_near &= is_used[..., None] & is_used[..., None, :] & ~np.eye(w.shape[-1], dtype=bool)

@@ -9,7 +9,9 @@ along a *probe*. It holds only if two probes give the same.
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,6 +119,12 @@ def largest_of(*matrices: Array) -> Array:
     return sum(map(largest, matrices[1:]), largest(matrices[0]))
 
 
+@kernel(PURE, "numpy cupy")
+def used_columns(*matrices: Array) -> Array:
+    """Whether each column is not 0 in one of them, (..., 1, n)."""
+    return functools.reduce(operator.or_, [(x != 0).any(-2, keepdims=True) for x in matrices])
+
+
 @kernel(PURE, "numpy cupy", may_raise=True)
 def turn_weights(
     gaps: Gaps,
@@ -124,6 +132,7 @@ def turn_weights(
     turns: Array,
     values: Array,
     height: Array,
+    is_used: Array,
     slope: Array | None = None,
     response: Array | None = None,
     other_response: Array | None = None,
@@ -133,6 +142,7 @@ def turn_weights(
     A *turn* is the loss's change as a vector turns, and the responses are its changes along the two
     probes. `height` is the size of the vectors' gradient, and `slope` that of its change. Without
     them it does not depend on the values, unless `is_blind` says that this is not known.
+    `is_used` tells which vectors have a gradient.
     """
     xp, dtype, precision = array_module(values), values.dtype, gaps.precision
     divisors, sizes = _paired(values, gaps.sign)
@@ -176,7 +186,8 @@ def turn_weights(
     is_refused = is_refused & is_pair & (amounts == amounts)
     weights = refuse(is_refused, message, is_kept, dtype)
     is_final = is_limit & ~is_tied if slope is None and not is_blind else is_limit
-    is_near = (distances <= _near(sizes + span, precision)) & is_level & ~is_tied & ~is_exact
+    is_near = (distances <= _near(sizes + span, precision)) & is_level & ~is_tied
+    is_near = is_near & (is_used | is_used.swapaxes(-1, -2) if gaps.sign else is_used)
     is_final = is_final | (is_near & is_pair)
     return weights, (is_limit * steps).astype(dtype), is_final.any((-2, -1), keepdims=True)
 
