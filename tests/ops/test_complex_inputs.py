@@ -21,7 +21,7 @@ _NAMES = """absolute add arccos arcsin arctan arctanh argmax argmin as_strided a
     scatter_add select_item separate sin sinh sort space2depth split_axis sqrt square squeeze stack
     sum sum_to swapaxes take_along_axis tan tanh tensordot tile transpose transpose_sequence tril
     triu vstack where
-    batch_det batch_inv det inv qr slogdet solve"""
+    batch_det batch_inv det eigh inv norm qr slogdet solve std svd var"""
 TAKE_COMPLEX = set(_NAMES.split())
 # These rows cast their inputs to a real dtype, which warns as it does in NumPy.
 CASTING = ("cast", "gumbel_softmax")
@@ -89,7 +89,7 @@ def test_it_is_right_or_refused(sample):
             for i, x in enumerate(reals)
         ]
         try:
-            outputs(sample, arrays)
+            ys = outputs(sample, arrays)
         except (TypeError, InvalidType) as error:
             if not re.search("complex|must both be float", str(error)):
                 raise
@@ -98,6 +98,9 @@ def test_it_is_right_or_refused(sample):
             continue
         if sample.id in WITH_A_FREE_PHASE:
             with pytest.raises(np.linalg.LinAlgError, match="complete the basis"):
+                check_gradient(sample, arrays, random)
+        elif sample.name in ("eigh", "svd") and any(y.dtype.kind == "c" and y.size for y in ys):
+            with pytest.raises(np.linalg.LinAlgError, match=r"phases|complete the basis"):
                 check_gradient(sample, arrays, random)
         elif sample.differentiable:
             check_gradient(sample, arrays, random)

@@ -103,7 +103,8 @@ def eigh(a: Operand, UPLO: str = "L") -> EighResult:
     Where eigenvalues repeat, a smooth loss of the values has two derivatives. So has a loss of the
     other vectors, or of the space that the repeating ones span. A smooth loss of both values and
     vectors, such as one of `v @ diag(f(w)) @ v.T`, has one. Any other derivative raises
-    `numpy.linalg.LinAlgError`, or on a GPU outside debug mode gives NaN.
+    `numpy.linalg.LinAlgError`, or on a GPU outside debug mode gives NaN. So does one that would be
+    mostly rounding, where values nearly repeat.
     """
     a = stack_input("eigh", a, square=True)
     check_choice("eigh", "UPLO", UPLO.upper() if isinstance(UPLO, str) else UPLO, "L", "U")
