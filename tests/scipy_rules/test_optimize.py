@@ -89,8 +89,6 @@ def test_shooting_through_an_ode():
 
 TIMES = numpy.arange(4.0)
 WITHOUT_A_RULE = {
-    "minimize": lambda a: optimize.minimize(lambda z: np.sum((z - a) ** 2), np.zeros(1)).x[0],
-    "minimize_scalar": lambda a: optimize.minimize_scalar(lambda z: np.square(z - a)).x,
     "fmin": lambda a: optimize.fmin(lambda z: (z[0] - a) ** 2, np.ones(1), disp=False)[0],
     "least_squares": lambda a: optimize.least_squares(lambda z: np.array([z[0] - a]), [0.0]).x[0],
     "curve_fit": lambda a: optimize.curve_fit(

@@ -36,7 +36,7 @@ def _checking_callbacks(solver: AnyFunction) -> AnyFunction:
             raise LostDerivative(
                 f"{solver.__module__}.{solver.__name__} has no rule for its derivative, but its "
                 "callback returns a traced value. If no gradient needs to pass through it, let the "
-                "callback use `x.array`. For a minimum, give its gradient to `optimize.root`."
+                "callback use `x.array`. For a minimum, use `optimize.minimize`."
             )
         return as_plain_value(y).copy()
 

@@ -1,0 +1,16 @@
+"""The minimizers. test_minima.py has their bounds and refusals."""
+
+from tests.scipy_rules.table import Row, rows
+
+ROWS = [
+    Row("sp.optimize.nnls(c.T, c.T @ np.array([2, -1, 1], c.dtype) + w / 9)"),
+    *rows(
+        """
+        sp.optimize.minimize_scalar(lambda z: np.cosh(z) - z * s).x
+        sp.optimize.minimize(lambda z, k: np.sum(np.cosh(z) - k * z), np.zeros(3), (u,)).fun
+        """,
+        accuracy=1e-7,
+        replays=False,
+        maps=False,
+    ),
+]
