@@ -3,6 +3,7 @@
 from chainer_lite.functions.numpy_adapters import (
     calculus,
     complex_numbers,
+    emath,
     fourier,
     joining,
     linalg,

@@ -26,7 +26,7 @@ _TIE = 1e-8  # relative to the point, a distance from a bound that counts as non
 
 
 class Minimum(Root):
-    """Its value is the point, followed by the objective there. `failure` is the solver's message."""
+    """Its value is the point, then the objective there. `failure` is the solver's message."""
 
     def __init__(
         self,

@@ -7,6 +7,7 @@ from chainer_lite.scipy.special import (
     hypergeometric,
     incomplete,
     logarithms,
+    losses,
 )
 
 __getattr__, __dir__ = _mirror(globals())

@@ -27,11 +27,17 @@ from chainer_lite.functions.numpy_adapters.operands import has_variable, in_one_
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.special import distributions as kernels
 from chainer_lite.scipy.special.pointwise import check_real, with_value
-from chainer_lite.scipy.stats import continuous, discrete, multivariate
+from chainer_lite.scipy.stats import continuous, discrete, extremes, folded, multivariate
 from chainer_lite.scipy.stats.family import Family
 from chainer_lite.support.types import AnyFunction
 
-_FAMILIES: dict[str, Family] = {**continuous.FAMILIES, **discrete.FAMILIES, **multivariate.FAMILIES}
+_FAMILIES: dict[str, Family] = {
+    **continuous.FAMILIES,
+    **extremes.FAMILIES,
+    **folded.FAMILIES,
+    **discrete.FAMILIES,
+    **multivariate.FAMILIES,
+}
 _POINTS = {"ppf": "q", "isf": "q"}
 
 

@@ -3,7 +3,7 @@
 from tests.scipy_rules.table import Row, rows
 
 ROWS = [
-    Row("sp.optimize.nnls(c.T, c.T @ np.array([2, -1, 1], c.dtype) + w / 9)"),
+    Row("sp.optimize.nnls(c.T, 2 * c[0] - c[1] + c[2] + w / 9)"),
     *rows(
         """
         sp.optimize.minimize_scalar(lambda z: np.cosh(z) - z * s).x

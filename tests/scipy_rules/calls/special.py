@@ -1,6 +1,7 @@
 """`scipy.special`. A row holds several functions, since each row is swept many times."""
 
 import numpy as np
+import scipy.special
 
 from tests.scipy_rules.table import Row, rows
 
@@ -40,3 +41,6 @@ ROWS = [
     _each("jv yv iv kv ive kve", "1.5, h"),
     _each("yn kn hankel1 hankel2", "2, h"),
 ]
+ROWS.append(_each("huber pseudo_huber", "x, h - 2.1"))
+if hasattr(scipy.special, "softplus"):
+    ROWS.append(_each("softplus", "x"))

@@ -14,6 +14,8 @@ INPUTS = {
 ROWS = rows("""
     sp.stats.norm(g, scale=h).logpdf(x), sp.stats.norm.logsf(x, g, h), sp.stats.norm.ppf(x, g)
     sp.stats.t.logcdf(x - 0.75, h)
+    sp.stats.weibull_min(h, scale=g).pdf(x), sp.stats.gumbel_r.logsf(x, g)
+    sp.stats.halfnorm.logcdf(x, scale=g), sp.stats.halfcauchy.logpdf(x, scale=g)
     sp.stats.gamma.pdf(x, a=h, scale=g), sp.stats.beta(h, g).logsf(x)
     sp.stats.poisson(g).pmf([0, 2]), sp.stats.binom.logcdf([[1], [7]], 4, x)
     sp.stats.multivariate_normal(x, C).logpdf(h.T), sp.stats.multivariate_normal.pdf(x, g, g)
