@@ -16,13 +16,12 @@ from chainer_lite.autograd.linear import zeros_like
 from chainer_lite.autograd.running import leads_to_another_thread, run_traced
 from chainer_lite.autograd.traced.writes import forget_histories
 from chainer_lite.autograd.variable import Variable
-from chainer_lite.backends.devices import CPU
 from chainer_lite.backends.dtypes import is_inexact
 from chainer_lite.backends.tracers import is_tracing
 from chainer_lite.configuration import config
 from chainer_lite.configuration.scopes import using_settings
 from chainer_lite.support.pytree import leaves, map_leaves
-from chainer_lite.transforms.unused import gradients_of_used_elements, has_nan
+from chainer_lite.transforms.unused import gradients_of_used_elements, may_be_spoilt
 from chainer_lite.transforms.values import Nesting, as_arguments, as_input, as_leaf, nesting_of
 
 Argnums = int | Sequence[int]
@@ -66,7 +65,7 @@ class Tape:
         # An element that is left out may give 0 * inf. A NaN that matters shows in the result.
         with settings, _ignoring_invalid():
             gxs = grad(ys, inputs, gys, enable_double_backprop=builds_graph)
-            if has_nan(gxs) and all(y.device is CPU for y in ys):
+            if may_be_spoilt(ys, gxs):
                 gxs = gradients_of_used_elements(ys, inputs, gys, builds_graph)
         return [
             zeros_like(x, x.device) if gx is None else gx for x, gx in zip(inputs, gxs, strict=True)

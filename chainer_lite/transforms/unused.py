@@ -19,21 +19,41 @@ from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.engine import BackwardPass
 from chainer_lite.autograd.function_node import FunctionNode
 from chainer_lite.autograd.gradient_forms import Gradient, densified
-from chainer_lite.autograd.graph import between
+from chainer_lite.autograd.graph import ancestors, between
 from chainer_lite.autograd.linear import LinearOp
 from chainer_lite.autograd.ops.shaping import SumTo
 from chainer_lite.autograd.variable import Variable, as_array, as_variable, new_variable
 from chainer_lite.autograd.variable_node import VariableNode
+from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import CPU
 from chainer_lite.backends.dtypes import is_inexact
+from chainer_lite.backends.tracers import active_tracer, is_tracing
 from chainer_lite.functions.array.selecting import Masked
 from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.registry import PURE, kernel
 
 
-def has_nan(gradients: Sequence[Variable | None]) -> bool:
-    """Tell whether a gradient on the CPU has a NaN. A look at a GPU would wait for it."""
-    arrays = [underlying_array(gx) for gx in gradients if gx is not None]
-    return any(type(array) is np.ndarray and (array != array).any() for array in arrays)
+def may_be_spoilt(outputs: Sequence[Variable], gradients: Sequence[Variable | None]) -> bool:
+    """Tell whether a gradient has a NaN, here or in a replay. A look at a GPU would wait for it."""
+    arrays = tuple([underlying_array(gx) for gx in gradients if gx is not None])
+    if not all(type(x) is np.ndarray for x in (*arrays, *map(underlying_array, outputs))):
+        return False
+    if not is_tracing():
+        return _has_nan(arrays)
+    if _has_nan(arrays) or not active_tracer().may_assume():
+        # A second pass would run a user's `backward` again in each replay.
+        functions = ancestors([y._node for y in outputs])
+        return _has_nan(arrays) or all(function._is_built_in for function in functions)
+    return bool(_empty_unless_nan(arrays).size)
+
+
+def _has_nan(arrays: tuple[Array, ...]) -> bool:
+    return any((array != array).any() for array in arrays)
+
+
+@kernel(PURE, "numpy", sized_by_data="always")
+def _empty_unless_nan(arrays: tuple[Array, ...]) -> Array:
+    return np.zeros(int(_has_nan(arrays)))
 
 
 def _all_marked(x: VariableNode | Variable) -> Variable | None:

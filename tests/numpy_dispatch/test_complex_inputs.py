@@ -29,6 +29,10 @@ def complex_like(inputs, seed):
 
 
 def numpy_takes(call, inputs):
+    if (
+        "linalg.cond" in call and np.lib.NumpyVersion(np.__version__) < "2.1.0"
+    ):  # it gives a complex dtype
+        return False
     try:
         evaluate(call, inputs)
     except (TypeError, ValueError, np.exceptions.ComplexWarning):

@@ -135,6 +135,9 @@ def writes_through(y, inputs):
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("call", DIFFERENTIABLE)
 def test_numbers_views_and_layouts(call, order):
+    if "broadcast_arrays" in call and np.lib.NumpyVersion(np.__version__) < "2.1.0":
+        pytest.skip("NumPy 2.0 marks other results as not to be written")
+
     def fresh():
         return {name: x.copy(order) for name, x in inputs_of(call).items()}
 

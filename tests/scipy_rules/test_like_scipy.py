@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy
 
 import chainer_lite
 from chainer_lite import Variable, grad, hvp, jvp, value_and_grad, vjp, vmap
@@ -44,7 +45,7 @@ def slope(f, inputs, direction, accuracy):
     def at(n):
         return f({name: np.asarray(x + n * step * direction[name]) for name, x in inputs.items()})
 
-    return (8 * (at(1) - at(-1)) - (at(2) - at(-2))) / (12 * step)
+    return float(8 * (at(1) - at(-1)) - (at(2) - at(-2))) / (12 * step)
 
 
 def dot(a, b):
@@ -70,6 +71,8 @@ def test_values(row):
 
 @every_row
 def test_float32_gives_scipys_dtypes(row):
+    if "spherical_in" in row.call and np.lib.NumpyVersion(scipy.__version__) < "1.14.0":
+        pytest.skip("SciPy 1.13 has no float32 loop for it")
     inputs = row.arrays(np.float32)
     expected = row.function(is_ours=False)(inputs)
     assert_all_close(vjp(row.function(), inputs)[0], expected, 1e-3)
@@ -80,7 +83,7 @@ def test_float32_gives_scipys_dtypes(row):
 def test_first_and_second_derivatives_match_differences(row):
     inputs, tolerance = row.arrays(), max(row.accuracy**0.6, 1e-7)
     value, gradient = value_and_grad(score_of(row))(inputs)
-    close = {"rel": tolerance, "abs": tolerance * (1 + abs(value))}
+    close = {"rel": tolerance, "abs": tolerance * (1 + abs(float(value)))}
     u, v = direction_for(inputs, 1), direction_for(inputs, 2)
     for name in inputs:
         own = {other: x * (other == name) for other, x in u.items()}

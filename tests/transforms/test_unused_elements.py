@@ -41,6 +41,12 @@ def test_missing_data(f):
         np.testing.assert_allclose(compiled(x), 2 * (x - CLEAN) * KEPT)
 
 
+def test_a_replay_that_meets_missing_data_for_the_first_time():
+    compiled = chainer_lite.compile(grad(lambda x, y: np.nansum(y * x)), strict=True)
+    for y in [CLEAN] * 3 + [Y] + [CLEAN] * 3 + [Y]:
+        np.testing.assert_array_equal(compiled(X, y), CLEAN)
+
+
 def test_a_parameter_that_is_broadcast():
     assert grad(lambda rate: np.nansum(Y * rate))(2.0) == 4
     assert grad(lambda rate: (rate * np.array([np.inf, 2]))[1])(2.0) == 2

@@ -98,6 +98,9 @@ def _write(function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]
 def _out_by_name(
     function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    if _ufunc_of(function) and function.__name__ in ("reduce", "accumulate"):
+        names = ["axis", "dtype", "out", "keepdims", "initial", "where"]
+        return args[:1], {**dict(zip(names, args[1:], strict=False)), **kwargs}
     if function in (np.dot, np.concatenate):  # no signatures before NumPy 2.4
         names = ["", "", "out"]
     else:

@@ -1,6 +1,9 @@
 """`scipy.linalg`, and those calls of `numpy.linalg` that are complex or need the CPU."""
 
+import re
+
 import numpy as np
+import scipy
 
 from tests.scipy_rules.table import rows
 
@@ -47,4 +50,6 @@ _BY_FULL_NAME = """
 """
 
 ROWS = [row._replace(call=f"sp.linalg.{row.call}") for row in rows(_CALLS)]
+if np.lib.NumpyVersion(scipy.__version__) < "1.16.0":  # since then its solvers take stacks
+    ROWS = [row for row in ROWS if not re.search(r"(solve|triangular|cholesky)\([MP]s", row.call)]
 ROWS += rows(_BY_FULL_NAME)
