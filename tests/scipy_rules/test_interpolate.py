@@ -1,5 +1,6 @@
 """Interpolants' options and edges, against SciPy and differences of its values."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -121,6 +122,21 @@ def test_a_falling_grid_with_a_fill_value():
     assert_like_scipy(f, ALL)
 
 
+def test_later_writes_show_just_where_scipy_shares_memory():
+    def f(np, sp, y):
+        y, constant = np.array(y), np.array(Y)
+        made = [sp.interpolate.CubicSpline(X, y), sp.interpolate.interp1d(X, y)]
+        made += [sp.interpolate.make_interp_spline(X, z, 1) for z in (y, constant)]
+        made += [sp.interpolate.RegularGridInterpolator((X[::-1],), z) for z in (y, constant)]
+        made += [sp.interpolate.PPoly(y[None, 1:], X), copy.copy(made[0])]
+        y *= y
+        constant *= 2
+        made[0].c *= 3
+        return np.concatenate([table([1.5]) for table in made])
+
+    assert_like_scipy(f, Y)
+
+
 TABLES = {
     "CubicSpline": lambda m: m.CubicSpline(X, Y),
     "Akima1DInterpolator": lambda m: m.Akima1DInterpolator(X, Y),
@@ -141,7 +157,8 @@ def test_a_plain_table_is_scipys_and_takes_traced_points(name):
     slope = grad(lambda t: table(t).sum())
     np.testing.assert_allclose(vmap(slope)(points).ravel(), slopes, 1e-7)
     compiled = chainer_lite.compile(slope, strict=True)
-    np.testing.assert_allclose(np.ravel([compiled(t) for t in points]), slopes, 1e-7)
+    with chainer_lite.using_config("use_numba", "never"):
+        np.testing.assert_allclose(np.ravel([compiled(t) for t in points]), slopes, 1e-7)
 
 
 def test_tables_in_the_right_hand_side_of_an_ode():
@@ -186,8 +203,6 @@ def test_constants_made_in_a_transform_keep_every_method():
     ],
 )
 def test_refusals(call, error, message):
+    names = {**globals(), **{name: getattr(interpolate, name) for name in interpolate.__all__}}
     with pytest.raises(error, match=message):
-        vjp(lambda y: eval(call, {**vars(chainer_lite.scipy.interpolate), **OTHERS, "y": y}), Y)
-
-
-OTHERS = {"X": X, "Y": Y, "np": np, "UnivariateSpline": interpolate.UnivariateSpline}
+        vjp(lambda y: eval(call, {**names, "y": y}), Y)

@@ -28,19 +28,22 @@ def are_plain(name: str, *values: Any) -> bool:
     return all(not is_real_variable(x) and is_static(x) for x in given)
 
 
-def numbers(name: str, value: Any) -> Any:
-    """The value with a plain copy in place of each Variable, for uses that have no derivative."""
+def numbers(name: str, value: Any, lends: bool = False) -> Any:
+    """The value with a plain copy in place of each Variable, for uses that have no derivative.
 
-    def copied(x: Variable) -> Any:
+    With `lends` it shares a traced array's memory, so that SciPy may keep it and see later writes.
+    """
+
+    def plain(x: Variable) -> Any:
         if is_batched(x):
             raise TypeError(f"vmap: {name} takes no batched values. Call it in a loop.")
         if x.xp is not np:
             raise NotImplementedError(f"{name} does not run on a GPU. Move the arrays.")
         active_tracer().graph_break(f"calls `{name}` on a traced array")
-        array = np.array(x._array)
+        array = np.asarray(x) if lends and not is_real_variable(x) else np.array(x._array)
         return array[()] if getattr(x, "_is_number", False) else array
 
-    return map_variables(copied, value)
+    return map_variables(plain, value)
 
 
 def constants(name: str, value: Any) -> Any:
@@ -50,7 +53,7 @@ def constants(name: str, value: Any) -> Any:
             f"{name} does not support Variables and traced values, since it has no rule for its "
             "derivative. If no gradient needs to pass through it, use `x.array`."
         )
-    return numbers(name, value)
+    return numbers(name, value, lends=True)
 
 
 def is_called_by_scipy() -> bool:

@@ -81,7 +81,8 @@ class Traceable(metaclass=_StandIn):
             super().__setattr__(name, value)
         elif name in self._settable:
             self._hold(**{**self._traced, name: value})
-        else:
+            super().__setattr__(name, value)  # a copy may have it in a slot, which comes first
+        elif name not in self._traced or value is not self._traced[name]:  # as after `c *= 2`
             self._check_can_change(f"setting `{name}`")
 
 

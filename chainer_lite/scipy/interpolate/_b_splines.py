@@ -61,7 +61,7 @@ def _not_a_knot(x: Any, k: int) -> Any:
 def interpolating(x: Any, y: Any, k: int) -> tuple[Any, Any]:
     """The knots and coefficients of the not-a-knot spline through some samples."""
     if k < 2:
-        return np.concatenate([x[:k], x, x[-1:]]), np.array(y)
+        return np.concatenate([x[:k], x, x[-1:]]), np.ascontiguousarray(y)
     n, t = len(x), _not_a_knot(x, k)
     # Which B-splines meet a sample depends only on its position in the order.
     first = np.clip(np.arange(n) - k // 2, 0, n - k - 1)
@@ -91,7 +91,8 @@ class BSpline(Traceable, scipy.interpolate.BSpline):  # type: ignore[misc]
         require(np.isfinite(t), f"{self._name}: the knots must be finite.")
         require(t[1:] >= t[:-1], f"{self._name}: the knots must not decrease.")
         require(t[k] < t[-k - 1], f"{self._name}: it needs at least two internal knots.")
-        self._hold(t=t, c=np.moveaxis(c, axis, 0), k=k, extrapolate=extrapolate, axis=axis)
+        t, c = np.ascontiguousarray(t), np.ascontiguousarray(np.moveaxis(c, axis, 0))
+        self._hold(t=t, c=c, k=k, extrapolate=extrapolate, axis=axis)
 
     def _rebuilt(self, **attributes: Any) -> Any:
         return self.construct_fast(**attributes)

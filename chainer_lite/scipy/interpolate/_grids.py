@@ -8,7 +8,7 @@ import scipy.interpolate
 
 import chainer_lite.numpy as np
 from chainer_lite.scipy._objects.arrays import along_first, reals, require
-from chainer_lite.scipy._objects.operands import picked
+from chainer_lite.scipy._objects.operands import are_plain, picked
 from chainer_lite.scipy._objects.traceable import Traceable, stands_for
 from chainer_lite.scipy.interpolate._points import filled
 
@@ -50,10 +50,12 @@ class RegularGridInterpolator(Traceable, scipy.interpolate.RegularGridInterpolat
                 f"of the first axes of `values`, {values.shape}."
             )
         for axis, x in enumerate(grid):
-            is_rising, is_falling = np.all(x[1:] > x[:-1]), np.all(x[1:] < x[:-1])
-            require(is_rising | is_falling, f"{self._name}: `points` must strictly rise or fall.")
-            grid[axis] = np.where(is_rising, x, x[::-1])
-            values = np.where(is_rising, values, np.flip(values, axis))
+            if are_plain(self._name, x) and x[0] > x[-1]:
+                grid[axis], values = x[::-1], np.flip(values, axis)
+            require(
+                grid[axis][1:] > grid[axis][:-1],
+                f"{self._name}: `points` must strictly rise or, if they are not traced, fall.",
+            )
         self._hold(
             grid=tuple(grid),
             values=values,

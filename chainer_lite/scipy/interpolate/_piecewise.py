@@ -56,7 +56,8 @@ class PPoly(Traceable, scipy.interpolate.PPoly):  # type: ignore[misc]
                 f"(m + 1,) (c: {c.shape}, x: {x.shape}, axis: {axis})."
             )
         require(x[1:] >= x[:-1], f"{self._name}: `x` must increase if a value is traced.")
-        self._hold_pieces(np.moveaxis(c, (axis, axis + 1), (0, 1)), x, extrapolate, axis)
+        c = np.ascontiguousarray(np.moveaxis(c, (axis, axis + 1), (0, 1)))
+        self._hold_pieces(c, np.ascontiguousarray(x), extrapolate, axis)
 
     def _hold_pieces(self, c: Any, x: Any, extrapolate: Any, axis: int) -> Any:
         if extrapolate != "periodic":

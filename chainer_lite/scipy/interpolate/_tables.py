@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import scipy.interpolate
 
@@ -24,7 +24,7 @@ def _inexact(x: Any) -> Any:
     return x if x.dtype.kind in "fc" else np.asarray(x, float)
 
 
-def _neighbours(x: Any, points: Any, side: str) -> tuple[Any, Any]:
+def _neighbours(x: Any, points: Any, side: Literal["left", "right"]) -> tuple[Any, Any]:
     below = np.searchsorted(x[1:-1], points, side)
     return below, below + min(len(x) - 1, 1)
 
@@ -56,7 +56,7 @@ def _by_lines(x: Any, y: Any, points: Any, is_like_interp: bool) -> Any:
 
 
 @stands_for(scipy.interpolate.interp1d)
-class interp1d(Traceable, scipy.interpolate.interp1d):  # type: ignore[misc]  # noqa: N801
+class interp1d(Traceable, scipy.interpolate.interp1d):  # type: ignore[misc]
     _settable = ("bounds_error",)
 
     def __init__(
@@ -132,9 +132,13 @@ class interp1d(Traceable, scipy.interpolate.interp1d):  # type: ignore[misc]  # 
 
     def _values(self, points: Any, extrapolates: bool) -> Any:
         kind, x, y = self._kind_or_degree, self.x, np.moveaxis(self.y, self.axis, 0)
+        is_like_interp = y.ndim == 1 and y.dtype == float and x.dtype in (float, int)
+        if kind == "linear" and is_like_interp and not extrapolates:
+            return _by_lines(x, y, points, True)
+        if self._traced is None:  # SciPy reads this, even if `y` has been replaced
+            y = self._y.reshape(y.shape)
         if kind == "linear":
-            is_like_interp = y.ndim == 1 and y.dtype == float and x.dtype in (float, int)
-            return _by_lines(x, y, points, is_like_interp and not extrapolates)
+            return _by_lines(x, y, points, False)
         if kind in _OTHER_KINDS:
             return _by_steps(kind, x, y, points)
         if self._traced is None:

@@ -45,14 +45,15 @@ def _search(method: str) -> Any:
 
 
 @stands_for(scipy.spatial.cKDTree, "__getstate__")
-class cKDTree(Traceable, scipy.spatial.cKDTree):  # type: ignore[misc]  # noqa: N801
+class cKDTree(Traceable, scipy.spatial.cKDTree):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        if self._is_plain(args, list(kwargs.values())):
-            self._by_scipy("__init__", *args, **kwargs)
-            return
         given = _ARGUMENTS.bind(*args, **kwargs).arguments
+        plain = {name: numbers(self._name, x) for name, x in given.items()}
+        if self._is_plain(*given.values()):
+            self._by_scipy("__init__", **plain)
+            return
         kind = KDTree if isinstance(self, KDTree) else cKDTree
-        searcher = kind(**{name: numbers(self._name, x) for name, x in given.items()})
+        searcher = kind(**plain)
         data, box = np.array(reals(self._name, "data", given["data"])), given.get("boxsize")
         if box is not None:
             box = reals(self._name, "boxsize", box) * np.ones(searcher.m)
