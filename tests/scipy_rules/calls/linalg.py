@@ -50,6 +50,10 @@ _BY_FULL_NAME = """
 """
 
 ROWS = [row._replace(call=f"sp.linalg.{row.call}") for row in rows(_CALLS)]
-if np.lib.NumpyVersion(scipy.__version__) < "1.16.0":  # since then its solvers take stacks
-    ROWS = [row for row in ROWS if not re.search(r"(solve|triangular|cholesky)\([MP]s", row.call)]
+if np.lib.NumpyVersion(scipy.__version__) < "1.16.0":  # it takes no stacks, and widens a root
+    ROWS = [
+        row
+        for row in ROWS
+        if not re.search(r"(solve|triangular|cholesky)\([MP]s|sqrtm\(P", row.call)
+    ]
 ROWS += rows(_BY_FULL_NAME)
