@@ -7,7 +7,6 @@ from chainer_lite.autograd.backprop import backward, grad
 from chainer_lite.autograd.function import Function, FunctionAdapter
 from chainer_lite.autograd.function_node import FunctionNode
 from chainer_lite.autograd.hooks import FunctionHook, LinkHook
-from chainer_lite.autograd.traced import methods  # it completes TracedArray
 from chainer_lite.autograd.variable import Variable, as_array, as_variable
 from chainer_lite.autograd.variable_node import VariableNode
 

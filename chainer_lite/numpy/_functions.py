@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.autograd.traced import dispatch
+from chainer_lite.autograd.traced import dispatch, methods  # noqa: F401 - it completes TracedArray
 from chainer_lite.autograd.traced.callbacks import as_array
 from chainer_lite.autograd.traced.computing import adopted, has_variables
 from chainer_lite.support.types import AnyFunction

@@ -2,6 +2,7 @@
 
 __capture__ = "trusted"
 
+from chainer_lite.autograd.traced import methods  # it completes TracedArray
 from chainer_lite.transforms.batching import vmap
 from chainer_lite.transforms.derivatives import grad, hvp, value_and_grad, vjp
 from chainer_lite.transforms.forward_mode import jvp

@@ -15,8 +15,8 @@ from chainer_lite.autograd.checks import kind_of
 from chainer_lite.autograd.constants import in_transform
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import Identity, cast
-from chainer_lite.autograd.traced import computing
 from chainer_lite.autograd.traced.array import has_derivative, is_real_variable, traced
+from chainer_lite.autograd.traced.computing import as_traced
 from chainer_lite.autograd.traced.layouts import order_of
 from chainer_lite.autograd.traced.views import under_backprop_setting
 from chainer_lite.autograd.variable import Variable, as_variable, new_variable
@@ -49,7 +49,7 @@ def as_result(variable: Variable, nesting: Nesting) -> Any:
     """A plain result is the caller's own: writable, and no view of anything."""
     if nesting:  # a transform builds a graph in any mode, which must not leak out of this one
         variable = under_backprop_setting(as_variable(variable))
-        return variable if nesting is Nesting.VARIABLES else computing.as_result(variable)
+        return variable if nesting is Nesting.VARIABLES else as_traced(variable)
     if is_batched(variable):
         return stop_gradient(variable)
     return active_tracer().proxy(basic.copy(variable.array))
@@ -63,7 +63,7 @@ def as_results(tree: Any, variables: Sequence[Variable], nesting: Nesting) -> An
 def as_arguments(primals: Any, inputs: Any) -> Any:
     """What the function gets: a traced array for each input, of the kind that its primal is."""
     pairs = zip(leaves(primals), leaves(inputs), strict=True)
-    return with_leaves(inputs, [traced(x, _is_number(p), order_of(p)) for p, x in pairs])
+    return with_leaves(inputs, [traced(x, _is_immutable(p), order_of(p)) for p, x in pairs])
 
 
 def up_to_date(results: Any) -> Any:
@@ -74,7 +74,7 @@ def up_to_date(results: Any) -> Any:
     return results
 
 
-def _is_number(value: Any) -> bool:
+def _is_immutable(value: Any) -> bool:
     if isinstance(value, Variable):
         return value.ndim == 0 and getattr(value, "_is_number", True)
     return isinstance(value, numbers.Number | np.generic)

@@ -25,7 +25,7 @@ from chainer_lite.autograd.traced.array import (
 )
 from chainer_lite.autograd.variable import Variable, as_variable, new_variable
 from chainer_lite.backends.arrays import is_array, is_gpu_array
-from chainer_lite.backends.dtypes import DType, is_inexact
+from chainer_lite.backends.dtypes import FLOAT64, DType, is_inexact
 from chainer_lite.backends.tracers import active_tracer, active_tracers, is_tracing
 from chainer_lite.configuration import current_settings, using_config
 from chainer_lite.support.pytree import leaves
@@ -71,7 +71,7 @@ def is_static(x: Variable) -> bool:
     return not (active_tracers and active_tracer().follows(array))
 
 
-def as_result(y: Any, is_number: bool = False, order: Order = (), always: bool = False) -> Any:
+def as_traced(y: Any, is_number: bool = False, order: Order = (), always: bool = False) -> Any:
     """A new Variable or plain array as a traced one, where that may matter, or else `always`."""
     if type(y) is TracedArray:
         y._order = order if y.ndim > 1 else ()
@@ -107,10 +107,12 @@ def compute(
     function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any], always: bool = False
 ) -> Any:
     """Call a function of NumPy's or SciPy's. With `always`, integer arrays are traced too."""
-    given = list(variables_in([args, *kwargs.values()]))
-    if any(map(is_real_variable, given)):
+    if _is_simple(args, kwargs):
+        operands = (args[0]._as_variable(), *args[1:])
+        result = numpy_dispatch.call_adapter(function, operands, kwargs, as_numpy_does=True)
+    elif any(map(is_real_variable, given := list(variables_in([args, *kwargs.values()])))):
         return numpy_dispatch.call(function, args, kwargs)
-    if _needs_adapter(function, given):
+    elif _needs_adapter(function, given):
         result = _differentiated(function, args, kwargs, has_derivative)
     elif numpy_dispatch.is_pure(function):
         result = _of_constants(function, args, kwargs, given)
@@ -122,9 +124,20 @@ def compute(
         return _of_unknown_kind(function, args, kwargs)
     is_number = function not in _GIVING_ARRAYS
     if isinstance(result, Variable) and result.ndim < 2:
-        return as_result(result, is_number)
+        return as_traced(result, is_number)
     order = _order_of_result(function, args, kwargs)
-    return map_results(lambda y: as_result(y, is_number, _fitted(order, y), always), result)
+    return map_results(lambda y: as_traced(y, is_number, _fitted(order, y), always), result)
+
+
+def _is_simple(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether it has one operand, of float64 with a derivative, as in `np.sin(x)` or `x.sum(0)`."""
+    if not args or type(args[0]) is not TracedArray or "dtype" in kwargs:
+        return False
+    for option in (*args[1:], *kwargs.values()):
+        if not (option is None or type(option) is int or type(option) is bool):
+            return False
+    node = args[0]._as_variable()._node
+    return node.requires_grad and node.dtype is FLOAT64 and current_settings().enable_backprop
 
 
 def _fitted(order: Order, y: Any) -> Order:
@@ -255,7 +268,7 @@ def adopted(result: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         others = [_memory_of(x) for x in leaves((args, dict(kwargs)))]
         if any(x is array or np.may_share_memory(x, array) for x in others if x is not None):
             return y
-        return as_result(y, order=layouts.order_of(array))
+        return as_traced(y, order=layouts.order_of(array))
 
     return map_results(adopt, result) if _may_hold_arrays(result) else adopt(result)
 
@@ -308,6 +321,6 @@ def as_variable_of(values: Any, dtype: Any = None) -> Variable:
                     f"An array cannot be made of parts of the shapes {sorted(shapes)}."
                 )
             return compute(np.stack, (parts,), {}, always=True)
-        return as_result(device.send(np.array(value, dtype)), always=True)
+        return as_traced(device.send(np.array(value, dtype)), always=True)
 
     return as_variable_of(nested(values), dtype)

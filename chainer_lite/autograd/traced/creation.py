@@ -72,7 +72,7 @@ def array(values: Any, dtype: Any, copy: bool | None, order: str | None, ndmin: 
         x = writes.converted(x, x.dtype if dtype is None else np.dtype(dtype))
         x = Copy().of(x) if copy else x
     else:
-        x = x[...] if _is_number(x) else x
+        x = x[...] if _is_immutable(x) else x
         y = x.astype(x.dtype if dtype is None else dtype, order or "K", copy=bool(copy))
         if copy is False and y is not x:
             raise ValueError("This array cannot be converted without a copy.")
@@ -85,7 +85,7 @@ def in_no_set_order(x: Any) -> Any:
     return traced(as_variable(x), order=None) if type(x) is TracedArray and x.ndim > 1 else x
 
 
-def _is_number(x: Any) -> bool:
+def _is_immutable(x: Any) -> bool:
     return bool(x._is_scalar if type(x) is ArrayProxy else x._is_number)
 
 

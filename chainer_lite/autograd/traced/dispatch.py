@@ -21,7 +21,7 @@ from chainer_lite.autograd.traced import (
 )
 from chainer_lite.autograd.traced.array import TracedArray, is_real_variable, traced
 from chainer_lite.autograd.traced.computing import (
-    as_result,
+    as_traced,
     as_variable_of,
     compute,
     is_static,
@@ -127,7 +127,7 @@ def _with_out(function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, A
     for y, target in zip(results if len(outs) > 1 else [results], outs, strict=True):
         if target is None:
             shape = np.broadcast_shapes(y.shape, np.shape(where))
-            target = as_result(basic.full(shape, 0, y.dtype, as_variable(y).device), always=True)
+            target = as_traced(basic.full(shape, 0, y.dtype, as_variable(y).device), always=True)
         writes.check_fits(name_of(function), y, target, casting)
         writes.store(target, y, where)
         stored.append(target)
@@ -220,9 +220,9 @@ def _part(function: AnyFunction, args: Sequence[Any], kwargs: Mapping[str, Any])
         return z
     take = complex_parts.real if function is np.real else complex_parts.imag
     if z._is_number:
-        return as_result(take(z), True)
+        return as_traced(take(z), True)
     if z.dtype.kind != "c":
-        return np.broadcast_to(as_result(take(z)), z.shape)  # which is read-only, as in NumPy
+        return np.broadcast_to(as_traced(take(z)), z.shape)  # which is read-only, as in NumPy
 
     return views.part_of(z, is_real=function is np.real)
 

@@ -206,7 +206,11 @@ class Methods:
 
     @property
     def T(self: Any) -> Any:
-        return self if self._is_number else self.transpose()
+        if self._is_number:
+            return self
+        value = self._value.T if self._is_current() and self._value.requires_grad else None
+        views.storage_of(self)
+        return views.view_of(self, self._ghost.T, value) if value is not None else self.transpose()
 
     def view(self: Any, dtype: Any = None) -> Any:
         if dtype is not None and dtype is not np.ndarray and np.dtype(dtype) != self.dtype:

@@ -8,7 +8,7 @@ import numpy as np
 
 from chainer_lite.autograd.constants import in_transform
 from chainer_lite.autograd.elementwise import Elementwise
-from chainer_lite.autograd.ops import arithmetic
+from chainer_lite.autograd.ops import arithmetic, products
 from chainer_lite.autograd.traced import sparse_operands, writes
 from chainer_lite.autograd.traced.array import TracedArray, is_real_variable, traced
 from chainer_lite.autograd.traced.computing import compute
@@ -59,7 +59,26 @@ def _binary(ufunc: np.ufunc, is_reflected: bool = False) -> AnyFunction:
             return NotImplemented
         return compute(ufunc, (other, self) if is_reflected else (self, other), {})
 
+    if ufunc is np.matmul:
+        return _product_with_shortcut(is_reflected, method)
     return _with_shortcut(ufunc, is_reflected, method) if ufunc in _OPS else method
+
+
+def _product_with_shortcut(is_reflected: bool, general: AnyFunction) -> AnyFunction:
+    """A product of vectors and matrices of one dtype is in C order, whatever theirs are."""
+
+    def method(self: TracedArray, other: Any) -> Any:
+        if type(other) is not TracedArray and not (type(other) is np.ndarray and in_transform()):
+            return general(self, other)
+        x = self._as_variable()
+        is_usual = other.dtype is x._node.dtype and 0 < x.ndim <= 2 and 0 < other.ndim <= 2
+        if not (is_usual and x._node.requires_grad):
+            return general(self, other)
+        y = as_variable(other)
+        result = products.matmul(y, x) if is_reflected else products.matmul(x, y)
+        return traced(result, not result._node.shape)
+
+    return method
 
 
 def _with_shortcut(ufunc: np.ufunc, is_reflected: bool, general: AnyFunction) -> AnyFunction:

@@ -14,12 +14,12 @@ from chainer_lite.autograd.constants import in_transform
 from chainer_lite.autograd.numpy_dispatch import variables_in
 from chainer_lite.autograd.ops import indexing
 from chainer_lite.autograd.ops.indexes import split_index
-from chainer_lite.autograd.ops.shaping import Identity, Transpose
+from chainer_lite.autograd.ops.shaping import Identity, Reshape, Transpose
 from chainer_lite.autograd.traced import layouts
 from chainer_lite.autograd.traced.array import TracedArray, is_real_variable, traced
 from chainer_lite.autograd.traced.computing import (
     as_plain_value,
-    as_result,
+    as_traced,
     compute,
     is_static,
     map_results,
@@ -180,7 +180,7 @@ def window_at(x: TracedArray, parts: Parts) -> Array:
 
 def _number(value: Variable) -> Any:
     if value._node.requires_grad or type(value._array) is not np.ndarray:
-        return as_result(value, True)
+        return as_traced(value, True)
     return as_plain_value(traced(value, True))
 
 
@@ -222,7 +222,7 @@ def _by_arrays(
     if not value.ndim and not any(part is Ellipsis for part in parts):
         return _number(value)
     is_in_c_order = not is_basic(parts[:1]) and layouts.are_in_c_order([x, *parts])
-    return as_result(value, order=() if is_in_c_order else None)
+    return as_traced(value, order=() if is_in_c_order else None)
 
 
 def _few_from_storage(x: TracedArray, parts: Parts) -> Variable | None:
@@ -275,10 +275,10 @@ def viewing(
         y = compute(function, args, kwargs)
         return x if function in (np.reshape, np.squeeze, np.transpose) and not y.ndim else y
     before, after = tuple(args[:position]), tuple(args[position + 1 :])
-    if active_tracers or any(map(_is_array_like, leaves((after, dict(kwargs))))):
+    if active_tracers or any(map(_is_array_like, leaves([*after, *kwargs.values()]))):
         after, kwargs = concrete(function, (after, dict(kwargs)))
     storage = storage_of(x)
-    if function in (np.ravel, np.reshape):
+    if function in (np.ravel, np.reshape) and after[-1:] != ("C",):
         named = by_name(function, (x, *after), kwargs)
         if (order := str(named.get("order")).upper()) in ("K", "A"):
             return _in_memory_order(function, x, order, named.get("shape", named.get("newshape")))
@@ -292,6 +292,9 @@ def viewing(
         return bool(_owner(ghost) is storage.ghost)
 
     is_doubtful = not storage.knows_layout and _depends_on_layout(function, x, ghosts)
+    is_reshape = function is np.reshape and after[-1:] == ("C",) and x._is_current()
+    if is_reshape and not is_doubtful and is_view(ghosts) and x._value._node.requires_grad:
+        return view_of(x, ghosts, Reshape(ghosts.shape).apply((x._value,))[0])  # in half the time
     if not is_doubtful and all(map(is_view, leaves(ghosts))):
         if not (x._is_current() and numpy_dispatch.has_adapter(function)):
             return map_results(lambda ghost: view_of(x, ghost), ghosts)

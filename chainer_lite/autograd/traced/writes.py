@@ -25,7 +25,7 @@ from chainer_lite.autograd.traced.array import (
 )
 from chainer_lite.autograd.traced.computing import (
     as_plain_value,
-    as_result,
+    as_traced,
     as_variable_of,
     compute,
 )
@@ -64,7 +64,7 @@ def converted(x: Variable, dtype: DType) -> Variable:
         return x
     if dtype.kind not in "biufc" and dtype.name != "bfloat16":
         raise LostDerivative(f"A traced array cannot be converted to {dtype}, which is no number.")
-    return as_variable(as_result(cast(x, dtype)))
+    return as_variable(as_traced(cast(x, dtype)))
 
 
 def _as_value(value: Any, target: TracedArray) -> Variable:
@@ -336,7 +336,7 @@ def _apply_at(ufunc: np.ufunc, x: TracedArray, parts: Parts, values: list[Variab
     if is_sum and not _are_few(parts, storage):
         shape = indexing.get_item(stop_gradient(x), parts).shape
         terms = indexing.scatter(_spread(values[0], shape), indexing.as_index(x, parts), x.shape)
-        assign(x, ..., compute(ufunc, (x, as_result(terms)), {}, True))
+        assign(x, ..., compute(ufunc, (x, as_traced(terms)), {}, True))
         return
     parts = views.concrete(ufunc.at, parts)
     positions = np.asarray(storage.positions(x._ghost)[parts])
@@ -353,7 +353,7 @@ def _apply_at(ufunc: np.ufunc, x: TracedArray, parts: Parts, values: list[Variab
             for turn in _turns(positions.ravel())
         ]
     for places, others in rounds:
-        new = compute(ufunc, list(map(as_result, [storage.gather(places), *others])), {}, True)
+        new = compute(ufunc, list(map(as_traced, [storage.gather(places), *others])), {}, True)
         storage.put(places, _as_value(new, x))
 
 

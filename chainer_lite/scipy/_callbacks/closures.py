@@ -18,7 +18,7 @@ from chainer_lite.autograd.errors import LostDerivative
 from chainer_lite.autograd.modes import with_transforms
 from chainer_lite.autograd.numpy_dispatch import map_variables, name_of
 from chainer_lite.autograd.traced.array import has_derivative, is_real_variable, traced
-from chainer_lite.autograd.traced.computing import as_result, is_in_any_transform
+from chainer_lite.autograd.traced.computing import as_traced, is_in_any_transform
 from chainer_lite.autograd.variable import Variable, as_variable, new_variable
 from chainer_lite.backends.tracers import active_tracer, is_tracing, paused
 from chainer_lite.configuration import all_settings
@@ -113,8 +113,8 @@ class Call:
     def result(self, y: Any, is_number: bool = False) -> Any:
         """An array or a Variable of the solution, as the kind of value that the caller has used."""
         if isinstance(y, Variable):
-            return y if self._gives_variables else as_result(y, is_number)
-        return as_result(y) if is_in_any_transform() else y
+            return y if self._gives_variables else as_traced(y, is_number)
+        return as_traced(y) if is_in_any_transform() else y
 
 
 def _numbers(x: Variable) -> Any:

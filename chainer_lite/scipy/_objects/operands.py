@@ -10,7 +10,7 @@ import numpy as np
 from chainer_lite.autograd.batched import is_batched
 from chainer_lite.autograd.numpy_dispatch import map_variables, variables_in
 from chainer_lite.autograd.traced.array import has_derivative, is_real_variable
-from chainer_lite.autograd.traced.computing import as_result, is_static
+from chainer_lite.autograd.traced.computing import as_traced, is_static
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.tracers import active_tracer, is_tracing
 from chainer_lite.support.declarations import PACKAGE
@@ -68,7 +68,7 @@ def picked(table: Any, *indices: Any) -> Any:
     """`table[indices]`, also for a plain table and indices that `vmap` or `compile` follows."""
     if type(table) is np.ndarray:
         if any(map(is_batched, variables_in(indices))):
-            table = as_result(table, always=True)
+            table = as_traced(table, always=True)
         elif is_tracing():
             table = active_tracer().proxy(table)
     return table[indices]

@@ -15,7 +15,7 @@ from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.traced import dispatch
 from chainer_lite.autograd.traced.array import has_derivative, is_real_variable
 from chainer_lite.autograd.traced.computing import (
-    as_result,
+    as_traced,
     as_variable_of,
     has_variables,
     is_in_any_transform,
@@ -139,7 +139,7 @@ def apply(name: str, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]
         wide = [cast(x, FLOAT64) for x in operands]
         formula = family.formula(f"scipy.stats.{name}.{method}", method, y, *wide)
         y = with_value(cast(formula, y.dtype), y)
-    result: Variable = y if any(map(is_real_variable, given)) else as_result(y, is_number=True)
+    result: Variable = y if any(map(is_real_variable, given)) else as_traced(y, is_number=True)
     return result
 
 
