@@ -35,7 +35,7 @@ def as_it_is_now(array: Array) -> Array:
         return _in_a_trace(array, copies.traced)
     key = (array.__array_interface__["data"], array.shape, array.strides, array.dtype)
     copy = copies.retained.get(key)
-    if copy is None or not np.array_equal(copy, array):
+    if copy is None or not basic.have_same_bits(copy, array):
         copy = copies.retained[key] = basic.copy(array)
     return copy
 

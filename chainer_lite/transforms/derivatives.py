@@ -48,7 +48,7 @@ def _value_and_grad(transform: str, f: AnyFunction, argnums: Argnums, has_aux: b
             return result[0]
 
         tape, inputs = tape_of(transform, without_aux if has_aux else f, argnums, args, kwargs)
-        y, nested = tape.outputs, tape.nesting(args, kwargs)
+        y, nested = tape.outputs, tape.nesting(args, kwargs, aux=aux)
         if not (isinstance(y, Variable) and y.shape == () and is_float(y.dtype)):
             got = f"{y.dtype} of shape {y.shape}" if isinstance(y, Variable) else kind_of(y)
             hint = " For a pair (value, aux), pass has_aux=True." * isinstance(y, tuple)

@@ -172,4 +172,4 @@ def jvp(
     finally:
         if dropped is not None:
             dropped.close()
-            forget_histories(copies)
+            forget_histories(copies, dropped)

@@ -13,7 +13,7 @@ from chainer_lite.autograd.checks import as_integers
 from chainer_lite.autograd.constants import Copies
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.linear import zeros_like
-from chainer_lite.autograd.running import leads_to_another_thread, run_traced
+from chainer_lite.autograd.running import leads_to_another_thread, run_traced, runs_elsewhere
 from chainer_lite.autograd.traced.writes import forget_histories
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.dtypes import is_inexact
@@ -41,14 +41,15 @@ class Tape:
             self.outputs = map_leaves(
                 lambda y: as_leaf(transform, "the function's result", y), outputs
             )
-        if copies.workspaces and not self.nesting(primals):
-            forget_histories(copies)
+        if copies.workspaces and not nesting_of(primals):
+            forget_histories(copies, sources)
 
-    def nesting(self, *arguments: Any) -> Nesting:
+    def nesting(self, *arguments: Any, aux: Any = None) -> Nesting:
         """The kind of results for these arguments, and for what the function has closed over."""
-        return nesting_of(*arguments) or Nesting(
-            leads_to_another_thread([y._node for y in leaves(self.outputs)])
-        )
+        if (nesting := nesting_of(*arguments)) or not runs_elsewhere():
+            return nesting
+        results = [y._node for y in leaves((self.outputs, aux)) if isinstance(y, Variable)]
+        return Nesting(leads_to_another_thread(results))
 
     def pull_back(
         self, cotangents: Sequence[Variable | None], keeps_graph: Nesting

@@ -15,19 +15,20 @@ import numpy as np
 
 from chainer_lite.autograd.batched import underlying_array
 from chainer_lite.autograd.batching.constants import stop_gradient
-from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.engine import BackwardPass
 from chainer_lite.autograd.function_node import FunctionNode
 from chainer_lite.autograd.gradient_forms import Gradient, densified
 from chainer_lite.autograd.graph import ancestors, between
 from chainer_lite.autograd.linear import LinearOp
-from chainer_lite.autograd.ops.shaping import SumTo
+from chainer_lite.autograd.ops.complex_parts import from_parts, imag, real
+from chainer_lite.autograd.ops.shaping import SumTo, cast
 from chainer_lite.autograd.variable import Variable, as_array, as_variable, new_variable
 from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import CPU
-from chainer_lite.backends.dtypes import is_inexact
-from chainer_lite.backends.tracers import active_tracer, is_tracing
+from chainer_lite.backends.dtypes import is_inexact, real_dtype
+from chainer_lite.backends.tracers import active_tracer, active_tracers
+from chainer_lite.functions.array.ordering import Sort
 from chainer_lite.functions.array.selecting import Masked
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.registry import PURE, kernel
@@ -38,13 +39,14 @@ def may_be_spoilt(outputs: Sequence[Variable], gradients: Sequence[Variable | No
     arrays = tuple([underlying_array(gx) for gx in gradients if gx is not None])
     if not all(type(x) is np.ndarray for x in (*arrays, *map(underlying_array, outputs))):
         return False
-    if not is_tracing():
-        return _has_nan(arrays)
-    if _has_nan(arrays) or not active_tracer().may_assume():
-        # A second pass would run a user's `backward` again in each replay.
-        functions = ancestors([y._node for y in outputs])
-        return _has_nan(arrays) or all(function._is_built_in for function in functions)
-    return bool(_empty_unless_nan(arrays).size)
+    if _has_nan(arrays):
+        return True
+    if not (active_tracers and any(map(active_tracer().follows, arrays))):
+        return False
+    if active_tracer().may_assume():
+        return bool(_empty_unless_nan(arrays).size)
+    # A second pass would run a user's `backward` again in each replay.
+    return all(function._is_built_in for function in ancestors([y._node for y in outputs]))
 
 
 def _has_nan(arrays: tuple[Array, ...]) -> bool:
@@ -59,7 +61,8 @@ def _empty_unless_nan(arrays: tuple[Array, ...]) -> Array:
 def _all_marked(x: VariableNode | Variable) -> Variable | None:
     if not is_inexact(x.dtype):
         return None
-    return new_variable(basic.broadcast_to(basic.full((), math.nan, x.dtype, CPU), x.shape), False)
+    mark: Any = complex(math.nan, math.nan) if x.dtype.kind == "c" else math.nan
+    return new_variable(basic.broadcast_to(basic.full((), mark, x.dtype, CPU), x.shape), False)
 
 
 class _Marking(BackwardPass):
@@ -70,16 +73,29 @@ class _Marking(BackwardPass):
         self.are_used: dict[FunctionNode, Any] = {}  # a mask for each elementwise op's output
 
     def _vjp(self, function: Any, wanted: list[int], gys: list[Gradient]) -> Any:
-        if function._is_built_in and isinstance(function, LinearOp):
+        if function._is_built_in and isinstance(function, LinearOp | Sort):
             run = function.vjp_on_variables if self.on_variables else function.vjp_on_arrays
             return run(wanted, *gys)
-        if function._is_built_in and isinstance(function, Elementwise):
+        if function._is_built_in and hasattr(function, "unsummed"):  # it works element by element
             marks = as_variable(gys[0])
             self.are_used[function] = marks != marks
-            results = {at: _summed(marks, function.inputs[at]) for at in wanted}
+            if marks.dtype.kind == "c":  # each part of the output may depend on both of an input
+                marks = real(marks) + imag(marks)
+            results = {at: _as_marks_of(function.inputs[at], marks) for at in wanted}
         else:
             results = {at: _all_marked(function.inputs[at]) for at in wanted}
         return results if self.on_variables else {at: as_array(x) for at, x in results.items()}
+
+    def _add(self, node: VariableNode, term: Gradient) -> None:
+        self.owned.discard(node)  # marks are shared, even where an op's gradients would be new
+        super()._add(node, term)
+
+
+def _as_marks_of(x: VariableNode, marks: Variable) -> Variable | None:
+    if not is_inexact(x.dtype):
+        return None
+    marks = cast(_summed(marks, x), real_dtype(x.dtype))
+    return from_parts(marks, marks) if x.dtype.kind == "c" else marks
 
 
 def _summed(gx: Any, x: VariableNode) -> Any:

@@ -13,6 +13,7 @@ from chainer_lite.autograd.fused import FusedOp
 from chainer_lite.autograd.op import Exemption, Op, rule_of, takes_batched_values
 from chainer_lite.backends.arrays import is_array
 from chainer_lite.support.declarations import is_ours
+from chainer_lite.transforms import tape
 from tests.helpers import host
 from tests.ops.running import evaluate, seeded_gradients
 from tests.ops.table import as_tuple, holds_floats, weights_for
@@ -327,3 +328,13 @@ def test_vmap_of_vmap(sample):
         )
     expected = stacked([stacked([call(function, xs) for xs in row]) for row in grid])
     assert_all_close(call(mapped, batch), expected, "float64")
+
+
+@for_each(DIFFERENTIABLE)
+def test_the_pass_for_missing_data_skips_no_element_that_is_used(sample, monkeypatch):
+    arrays = sample.arrays("float64")
+    function, indexes = differentiated(sample, arrays)
+    ys, pull_back = chainer_lite.vjp(function, *[arrays[at] for at in indexes])
+    expected = pull_back(weights_for(ys, seed=3))
+    monkeypatch.setattr(tape, "may_be_spoilt", lambda outputs, gradients: True)
+    assert_near(pull_back(weights_for(ys, seed=3)), expected, 1e-12)

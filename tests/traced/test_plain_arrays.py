@@ -164,6 +164,7 @@ def test_a_conversion_that_would_lose_the_derivative_raises(call, message):
         "t = np.linspace(0, 1, 5); interpolate.CubicSpline(t, t * t)(t[1:4]) * x",
         "t = np.linspace(0, 1, 5); x * math.sin(t[1]) * len(range(int(1 / t[1])))",
         "m = real.ma.masked_array([1.0, 2, 3]); y = x * np.asarray(m); m[:] = 7; y",
+        "c = real.zeros(3); y = c * x; c *= -1; y + np.arctan2(c * x * x, -1) + x",
         "plain = real.ones(3); held = plain; plain += np.ones(3); held * x",
         "plain = real.ones(3); y = plain * x; plain[0] = 7; y * plain",
         "plain = real.ones(3); y = 0 * x; y[:] = plain; plain[0] = 7; y * x",
@@ -221,3 +222,21 @@ def test_a_buffer_that_the_function_keeps_ties_no_call_to_the_last():
         np.testing.assert_allclose(grad(f)(X), [1, 1, 1] + 2 * X * [1, 1, 0])
         assert chainer_lite.jvp(f, (X,), (np.eye(3)[2],))[1] == 1
         assert not any(x.requires_grad for x in buffers)
+
+
+def test_a_buffer_keeps_the_graph_that_others_need():
+    weight, kept = Variable(np.array([3.0, 4.0])), []
+
+    def f(x):
+        kept.append(cnp.zeros(2))
+        kept[0][:] = weight * weight * x
+        return x
+
+    grad(f)(1.0)
+    F.sum(kept[0] * weight).backward()
+    np.testing.assert_array_equal(weight.grad, [27, 48])
+
+
+def test_a_formula_may_use_the_changed_import():
+    formula = chainer_lite.elementwise(lambda a, b: cnp.sin(a) * b)
+    np.testing.assert_allclose(grad(lambda x: formula(x, DATA).sum())(X), np.cos(X) * DATA)

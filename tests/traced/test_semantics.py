@@ -361,6 +361,17 @@ class TestAnotherThread:
         assert derivative(lambda x: in_a_thread(grad(lambda y: y**3), x))(2.0) == 12
         assert derivative(lambda x: in_a_thread(grad(lambda y: x * x * y), 1.0))(2.0) == 4
 
+    def test_so_does_its_aux(self, derivative):
+        def f(x):
+            def inner(y):
+                buffer = cnp.zeros(1)
+                buffer[0] = x**3
+                return y, buffer
+
+            return in_a_thread(grad(inner, has_aux=True), 1.0)[1][0]
+
+        assert derivative(f)(2.0) == 12
+
     def test_an_inner_jvp_that_closes_over_the_value_raises(self, derivative):
         with pytest.raises(TypeError, match="another thread"):
             derivative(lambda x: in_a_thread(jvp, lambda y: x * y, (1.0,), (1.0,))[1])(2.0)

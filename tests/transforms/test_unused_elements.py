@@ -5,6 +5,12 @@ import pytest
 
 import chainer_lite
 from chainer_lite import grad, hessian, jacobian, jvp, vmap
+from chainer_lite.scipy import stats
+from chainer_lite.transforms import tape
+from tests.numpy_dispatch.calls import DIFFERENTIABLE
+from tests.numpy_dispatch.test_like_numpy import inputs_of, score
+from tests.scipy_rules.calls import ROWS
+from tests.scipy_rules.test_like_scipy import score_of
 
 X = np.array([0.3, -0.5, 0.9])
 Y = np.array([1.0, np.nan, 3.0])
@@ -25,6 +31,10 @@ SQUARES = [
     lambda x: np.sum(np.where(np.isnan(Y), 0, abs(Y - x) ** 2)),
     lambda x: np.sum(np.exp(np.log((Y - x) ** 2)), where=KEPT > 0),
     lambda x: np.trace(np.outer(Y - x, Y - x)[::2, ::2]),
+    lambda x: -2 * np.nansum(stats.norm.logpdf(Y, x)),
+    lambda x: np.sort((Y - x) ** 2)[:2].sum(),
+    lambda x: np.nansum(((Y - x) ** 2 * (1 + 1j) * 1j).imag),
+    lambda x: np.sum((abs(1j * (Y - x)) ** 2)[KEPT > 0]),
     overwritten,
 ]
 
@@ -66,3 +76,20 @@ def test_a_nan_that_is_used_stays():
     np.testing.assert_array_equal(grad(lambda x: np.sum(Y * x * KEPT))(X), Y)
     assert np.isnan(grad(lambda x: np.sqrt(x) ** 2)(0.0))
     assert np.isnan(grad(lambda x: np.diff(np.sqrt(np.stack([x, x])))[0])(0.0))
+
+
+def assert_the_second_pass_changes_nothing(f, inputs, monkeypatch):
+    expected = grad(f)(inputs)
+    monkeypatch.setattr(tape, "may_be_spoilt", lambda outputs, gradients: True)
+    for name, gradient in grad(f)(inputs).items():
+        np.testing.assert_allclose(gradient, expected[name], 1e-12, 1e-13)
+
+
+@pytest.mark.parametrize("call", DIFFERENTIABLE)
+def test_no_used_element_is_skipped_in_numpys_functions(call, monkeypatch):
+    assert_the_second_pass_changes_nothing(lambda x: score(call, x), inputs_of(call), monkeypatch)
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.call)
+def test_no_used_element_is_skipped_in_scipys_functions(row, monkeypatch):
+    assert_the_second_pass_changes_nothing(score_of(row), row.arrays(), monkeypatch)

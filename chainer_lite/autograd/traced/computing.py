@@ -259,7 +259,8 @@ def adopted(result: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return result
 
     def adopt(y: Any) -> Any:
-        if y.__class__ is not np.ndarray or not is_traceable(y.dtype):
+        is_array_of_ours = type(y) in (np.ndarray, ArrayProxy) and y.__class__ is np.ndarray
+        if not (is_array_of_ours and is_traceable(y.dtype)):
             return y
         array = without_proxies(y)
         owner = array if array.base is None else array.base

@@ -279,9 +279,12 @@ class Storage:
         """Tell whether no derivative has been written into it yet."""
         return self._log is None and not has_derivative(self._contents)
 
+    def contents(self) -> Variable:
+        with force_backprop_mode():
+            return self._whole()
+
     def forget_history(self) -> None:
-        with no_backprop_mode():
-            self._replace(as_variable(stop_gradient(self._whole())))
+        self._replace(as_variable(stop_gradient(self._whole())))
         self.clock.version += 1
 
 

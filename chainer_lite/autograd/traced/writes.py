@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from chainer_lite.autograd.batched import is_batched
 from chainer_lite.autograd.batching.constants import stop_gradient, without_gradient
 from chainer_lite.autograd.constants import Copies
 from chainer_lite.autograd.errors import LostDerivative
+from chainer_lite.autograd.graph import ancestors
 from chainer_lite.autograd.numpy_dispatch import map_variables, name_of, variables_in
 from chainer_lite.autograd.ops import indexing
 from chainer_lite.autograd.ops.joining import Concat
@@ -33,6 +34,7 @@ from chainer_lite.autograd.traced.storage import Storage, atomic
 from chainer_lite.autograd.traced.views import Parts, storage_of
 from chainer_lite.autograd.traced.write_log import shaped
 from chainer_lite.autograd.variable import Variable, as_variable, new_variable
+from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.arrays import Array, Shape, as_ndarray, as_plain, is_array
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.configuration import current_settings
@@ -111,13 +113,18 @@ def _about_to_write(x: TracedArray) -> None:
             copies.workspaces[id(memory)] = memory
 
 
-def forget_histories(copies: Copies) -> None:
+def forget_histories(copies: Copies, sources: Container[VariableNode]) -> None:
     """At the end of the outermost derivative, make constants of the arrays that outlive it.
 
-    A buffer that a function keeps would otherwise tie each call's graph to the one before.
+    A buffer that a function keeps would otherwise tie each call's graph to the one before. One that
+    depends on more than this derivative's `sources` keeps its graph, which others may need.
     """
     for written in list(copies.workspaces.values()):
         storage = written._storage if type(written) is TracedArray else written
+        node = (written._value if storage is None else storage.contents())._node
+        reached = [node, *[x for function in ancestors([node]) for x in function.inputs]]
+        if any(x._creator is None and x.requires_grad and x not in sources for x in reached):
+            continue
         if storage is None:
             written._value = as_variable(stop_gradient(written._value))
         else:

@@ -13,7 +13,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, array_module, force_array, is_array
 from chainer_lite.backends.devices import CPU, Device, device_guard
-from chainer_lite.backends.dtypes import DType, upcast, working_dtype
+from chainer_lite.backends.dtypes import DType, is_float, upcast, working_dtype
 from chainer_lite.configuration import config
 from chainer_lite.formulas import Expr
 from chainer_lite.kernels.cpu import jit
@@ -54,11 +54,20 @@ def copy(x: Array) -> Array:
     return result
 
 
+def have_same_bits(a: Array, b: Array) -> bool:
+    """Compare NumPy arrays of one dtype, such that -0.0 differs from 0.0 and NaN equals itself."""
+    if a.dtype.kind == "c":
+        return have_same_bits(a.real, b.real) and have_same_bits(a.imag, b.imag)
+    if not is_float(a.dtype) or a.itemsize > 8:
+        return bool(np.array_equal(a, b))
+    return bool(np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}")))
+
+
 @kernel(PURE, "numpy numba", view="maybe")
 def snapshot(x: Array, earlier: Array | None) -> Array:
     """A copy of a NumPy array that nobody will write to. An earlier one serves if it is equal."""
     # A view, since a tracer would take the same object for the same value in every replay.
-    return earlier.view() if earlier is not None and np.array_equal(earlier, x) else copy(x)
+    return earlier.view() if earlier is not None and have_same_bits(earlier, x) else copy(x)
 
 
 @kernel(PURE, "numpy cupy", view="maybe")

@@ -67,9 +67,13 @@ class Pointwise(Op):
         slope = partial(retained[-1], *retained[:-1])
         return times(slope, change) if self.special.zero_is_exact else slope * change
 
+    def unsummed(self, index: int, gy: Variable, *retained: Variable) -> Variable:
+        """An input's gradient in the output's shape."""
+        return self._chained(index, gy, retained)
+
     def vjp(self, wanted: Wanted, gy: Variable, *retained: Variable) -> Gradients:
         return [
-            sum_to(self._chained(at, gy, retained), x.shape) if at in wanted else None
+            sum_to(self.unsummed(at, gy, *retained), x.shape) if at in wanted else None
             for at, x in enumerate(self.inputs)
         ]
 
