@@ -22,7 +22,7 @@ each_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: samp
 # The same inputs twice hide nothing that depends on them.
 SEEDS = (0, 0, 0, 1, 2)
 # These give Python's numbers, or shapes that depend on the numbers.
-READS = re.compile(r"^int\(|allclose|array_equ|share.?_memory|nonzero\(|argwhere")
+READS = re.compile(r"emath|^int\(|allclose|array_equ|share.?_memory|nonzero\(|argwhere")
 
 
 @pytest.fixture(autouse=True)
