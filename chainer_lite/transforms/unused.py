@@ -7,6 +7,7 @@ pass first finds the elements that no result depends on, whatever their numbers.
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -27,10 +28,12 @@ from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import CPU
 from chainer_lite.backends.dtypes import is_inexact, real_dtype
-from chainer_lite.backends.tracers import active_tracer, active_tracers
+from chainer_lite.backends.tracers import active_tracer, active_tracers, is_tracing, paused
 from chainer_lite.functions.array.ordering import Sort
 from chainer_lite.functions.array.selecting import Masked
 from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.cpu import jit
+from chainer_lite.kernels.reductions import reduction
 from chainer_lite.kernels.registry import PURE, kernel
 
 
@@ -39,8 +42,9 @@ def may_be_spoilt(outputs: Sequence[Variable], gradients: Sequence[Variable | No
     arrays = tuple([underlying_array(gx) for gx in gradients if gx is not None])
     if not all(type(x) is np.ndarray for x in (*arrays, *map(underlying_array, outputs))):
         return False
-    if _has_nan(arrays):
-        return True
+    with paused() if is_tracing() else contextlib.nullcontext():  # this look is no part of a replay
+        if _has_nan(arrays):
+            return True
     if not (active_tracers and any(map(active_tracer().follows, arrays))):
         return False
     if active_tracer().may_assume():
@@ -50,10 +54,17 @@ def may_be_spoilt(outputs: Sequence[Variable], gradients: Sequence[Variable | No
 
 
 def _has_nan(arrays: tuple[Array, ...]) -> bool:
-    return any((array != array).any() for array in arrays)
+    return any((x != x).any() if x.size < jit.MIN_ELEMENTS else _sums_to_nan(x) for x in arrays)
 
 
-@kernel(PURE, "numpy", sized_by_data="always")
+def _sums_to_nan(x: Array) -> bool:
+    """A sum runs in threads. Opposite infinities also make it NaN, which costs only time."""
+    with np.errstate(all="ignore"):
+        total = reduction.sum_to(x, ())
+    return bool(total != total)
+
+
+@kernel(PURE, "numpy numba", sized_by_data="always")
 def _empty_unless_nan(arrays: tuple[Array, ...]) -> Array:
     return np.zeros(int(_has_nan(arrays)))
 

@@ -57,6 +57,13 @@ def test_a_replay_that_meets_missing_data_for_the_first_time():
         np.testing.assert_array_equal(compiled(X, y), CLEAN)
 
 
+def test_a_large_array():
+    y = np.tile(Y, 10_000)
+    compiled = chainer_lite.compile(grad(lambda x, y: np.nansum(y * x)), strict=True)
+    for data in [np.nan_to_num(y)] * 3 + [y] * 3:
+        np.testing.assert_array_equal(compiled(np.ones_like(y), data), np.nan_to_num(y))
+
+
 def test_a_parameter_that_is_broadcast():
     assert grad(lambda rate: np.nansum(Y * rate))(2.0) == 4
     assert grad(lambda rate: (rate * np.array([np.inf, 2]))[1])(2.0) == 2
