@@ -320,6 +320,9 @@ def call_adapter(
             args = (_stacked(args[0]), *args[1:])
         elif first and not args and type(kwargs.get(first)) in (list, tuple):
             kwargs = {**kwargs, first: _stacked(kwargs[first])}
+        if "cupy" in sys.modules and (given := [*variables_in([args, *kwargs.values()])]):
+            with given[0].device.create_context():  # an adapter may work on plain arrays too
+                return entry.adapter(*args, **kwargs)
         return entry.adapter(*args, **kwargs)
     finally:
         follows_numpy.reset(token)

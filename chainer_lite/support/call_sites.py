@@ -42,3 +42,10 @@ def is_searching(frame: FrameType | None) -> bool:
     if type(function) in (MethodDescriptorType, BuiltinMethodType):
         return getattr(function, "__name__", None) in _SEARCHES
     return site.operator == "in"
+
+
+def callee_name(frame: FrameType | None) -> str:
+    """The name of the function or method that a frame is calling, if that can be told."""
+    function = frame and running_site(frame).function
+    callee = frame and function and function(frame)
+    return str(getattr(callee, "name" if type(callee) is Member else "__name__", ""))

@@ -1,6 +1,7 @@
 """Work runs on its inputs' device and on the current stream, whichever device is current."""
 
 import contextlib
+import re
 from unittest import mock
 
 import numpy as np
@@ -68,7 +69,7 @@ def test_each_link(case, log):
 
 @pytest.mark.parametrize("call", [*calls.DIFFERENTIABLE, *calls.WITHOUT_GRADIENT])
 def test_each_numpy_function(call, log):
-    if "matrix_rank" in call or "abs(plain)" in call:
+    if re.search(r"matrix_rank|abs\(plain\)|plain \+ 2j|1j \* mask", call):
         pytest.skip("this is CuPy's own work")
     inputs = {name: cuda.to_gpu(x, 1) for name, x in inputs_of(call).items()}
     with only_on_the_second_gpu(log):

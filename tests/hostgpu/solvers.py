@@ -138,9 +138,9 @@ CUSOLVER = _in_each_dtype(
 def replace_whole_routines(cupy):
     """CuPy reaches these through compiled modules that cannot load, so NumPy does all of each."""
 
-    def by_numpy(routine, a, **options):
+    def by_numpy(routine, a, *more, **options):
         a = cupy.ascontiguousarray(a)
-        results = routine(memory(a.data.ptr, a.dtype, a.size).reshape(a.shape), **options)
+        results = routine(memory(a.data.ptr, a.dtype, a.size).reshape(a.shape), *more, **options)
         is_tuple = isinstance(results, tuple)
         return tuple(map(cupy.asarray, results)) if is_tuple else cupy.asarray(results)
 

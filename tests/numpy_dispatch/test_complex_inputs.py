@@ -73,6 +73,9 @@ def test_it_is_right_or_refused(call, names, xp):
     ones = {name: np.ones(x.shape) for name, x in inputs.items()}
     directions = ones | complex_like({name: ones[name] for name in names}, 1)
     if DEPENDS_ON_PHASES.search(call):
+        if xp is not np:  # a GPU does not wait to raise
+            assert np.isnan(host(jvp(f, (send(inputs),), (send(directions),))[1][0])).all()
+            return
         with pytest.raises(np.linalg.LinAlgError, match="phases"):
             jvp(f, (send(inputs),), (send(directions),))
         return

@@ -13,6 +13,8 @@ from tests.helpers import host
 from tests.numpy_dispatch.calls import CONSTANTS, DIFFERENTIABLE, INPUTS, WITHOUT_GRADIENT
 from tests.tape import recording
 
+NEED_THE_CPU = ["np.roots(np.add(p[0], [1, 9, 2]))", "np.lexsort((u, v))", "np.spacing(a) > 0"]
+
 
 def inputs_of(call, dtype=np.float64):
     names = compile(call, "call", "eval").co_names
@@ -24,6 +26,8 @@ def variables_of(call, xp, dtype=np.float64):
 
 
 def evaluate(call, inputs, xp=np):
+    if xp is not np and call in NEED_THE_CPU:
+        pytest.skip("it raises on a GPU")
     constants = {name: xp.asarray(x) for name, x in CONSTANTS.items()}
     return eval(call, {"np": np, "special": special, **constants, **inputs})
 
@@ -161,3 +165,25 @@ def test_other_kinds_of_array_are_plain_or_refused(call):
                 np.testing.assert_array_equal(got, want, strict=True)
         with pytest.raises(TypeError, match="masked elements"):
             with_one_plain(call, name, with_first_masked)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("call", NEED_THE_CPU)
+def test_what_cupy_lacks_raises(call):
+    with pytest.raises(
+        (NotImplementedError, TypeError, AttributeError), match=r"GPU|spacing|tuple"
+    ):
+        eval(call, {"np": np, **variables_of(call, chainer_lite.cuda.cupy)})
+
+
+@pytest.mark.gpu
+def test_a_traced_gpu_array_passes_for_one_and_is_an_operand_of_one():
+    cupy = chainer_lite.cuda.cupy
+    plain = cupy.arange(3.0)
+
+    def f(x):
+        assert isinstance(x, cupy.ndarray)
+        return (plain * x).sum() + plain @ x
+
+    _, gradient = chainer_lite.value_and_grad(f)(cupy.ones(3))
+    np.testing.assert_array_equal(host(gradient), [0, 2, 4])

@@ -87,6 +87,8 @@ def mixes(calls):
 
 @pytest.mark.parametrize(("call", "name", "role"), list(mixes(DIFFERENTIABLE)))
 def test_vmap_over_variables_with_gradients(call, name, role, xp):
+    if xp is not np and role == "plain" and "initial=" in call:
+        pytest.skip("CuPy's own reductions take no `initial`")
     batches = batches_of(call, xp)
     variables = {key: Variable(x) for key, x in batches.items() if (key, role) != (name, "plain")}
     actual, columns = mapped_and_looped(call, xp, batches | variables, [name] * (role == "shared"))
@@ -94,8 +96,8 @@ def test_vmap_over_variables_with_gradients(call, name, role, xp):
     random, totals = np.random.default_rng(2), [0, 0]
     for y, column in zip(actual, columns, strict=True):
         weights = xp.asarray(random.uniform(0.5, 1.5, y.shape))
-        totals[0] += (y * y * weights).sum()
-        totals[1] += sum((one * one * weights[i]).sum() for i, one in enumerate(column))
+        totals[0] = totals[0] + (y * y * weights).sum()
+        totals[1] = totals[1] + sum((one * one * weights[i]).sum() for i, one in enumerate(column))
     gradients = [
         chainer_lite.grad([real_score(total)], list(variables.values())) for total in totals
     ]

@@ -175,6 +175,8 @@ def test_jvp_against_differences(sample, device, host_gpu):
     _, actual = chainer_lite.jvp(function, device.send(primals), device.send(tangents))
     wide = [x.astype(float) if holds_floats(x) else x for x in arrays]
     assert_near(actual, differences(sample, wide, tangents, 1e-5), 1e-4 if host_gpu else 1e-7)
+    if sample.id in ("operator.mul-constant", "operator.mul-reflected"):
+        dtype = "float64"  # as in NumPy, since their constant is an np.float64
     assert all(t.dtype == dtype and device.is_array_supported(t) for t in actual)
 
 

@@ -8,6 +8,8 @@ from collections.abc import Collection, Container, Iterable, Sized
 from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
+import numpy as np
+
 from chainer_lite.autograd.batched import Batched
 from chainer_lite.autograd.gradient_forms import Gradient
 from chainer_lite.autograd.traced.sparse_operands import sparse_operator_of
@@ -16,6 +18,7 @@ from chainer_lite.autograd.variable_node import Contents, VariableNode
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.devices import Device
 from chainer_lite.backends.dtypes import DType
+from chainer_lite.support.call_sites import callee_name
 from chainer_lite.support.declarations import PACKAGE
 
 if TYPE_CHECKING:
@@ -99,6 +102,8 @@ class TracedArray(Variable):
             asker.f_code.co_name != "isscalar" or sparse_operator_of(asker)
         ):
             return TracedArray
+        if self.xp is not np and "isinstance" not in callee_name(asker) and not self._is_number:
+            return TracedArray  # CuPy's compiled operators ask too, and have no frame of their own
         kind: type = self.dtype.type if self._is_number else self.xp.ndarray
         if self._is_number and abstract in (Iterable, Sized, Container, Collection):
             raise TypeError(  # Python would go on to ask the real class, which has those methods

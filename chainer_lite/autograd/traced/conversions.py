@@ -15,8 +15,7 @@ from chainer_lite.autograd.traced.array import TracedArray
 from chainer_lite.autograd.traced.sparse_operands import is_asked_by_sparse_operator
 from chainer_lite.autograd.traced.writes import WRITING_TO_PLAIN
 from chainer_lite.backends.arrays import Array
-from chainer_lite.support.bytecode import Member
-from chainer_lite.support.call_sites import running_site
+from chainer_lite.support.call_sites import callee_name
 
 __capture__ = "relay"
 
@@ -25,13 +24,6 @@ _NEW_IMPORTS = {
     "scipy": "`chainer_lite.scipy` in place of `scipy`",
 }
 _LOOK = "To use the numbers with no derivative, take `.array` or `.item()`."
-
-
-def callee_name(frame: FrameType | None) -> str:
-    """The name of the function or method that a frame is calling, if that can be told."""
-    function = frame and running_site(frame).function
-    callee = frame and function and function(frame)
-    return str(getattr(callee, "name" if type(callee) is Member else "__name__", ""))
 
 
 def _library_function(frame: FrameType | None) -> tuple[str, FrameType | None]:

@@ -28,6 +28,7 @@ from chainer_lite.autograd.traced.operators import operator_methods
 from chainer_lite.autograd.variable import Variable, as_variable, new_variable
 from chainer_lite.backends.arrays import Array, as_plain
 from chainer_lite.kernels.arrays import basic
+from chainer_lite.support.call_sites import callee_name
 from chainer_lite.support.conversions import is_explicit
 from chainer_lite.support.types import AnyFunction
 from chainer_lite.tracing.numpy_purity import UFUNCS
@@ -319,7 +320,7 @@ class FlatIterator:
 
 def _check_is_no_shuffle(caller: FrameType | None) -> None:
     """NumPy shuffles what is no ndarray by swapping items, which goes wrong for views."""
-    if conversions.callee_name(caller) == "shuffle":
+    if callee_name(caller) == "shuffle":
         raise TypeError("The rows of a traced array cannot be shuffled. Index it by a permutation.")
 
 
@@ -367,7 +368,7 @@ class _OfArraysOnly:
     def __get__(self, x: TracedArray | None, kind: type | None = None) -> Any:
         if x is not None and x._is_number:
             asker = sys._getframe(1)
-            if asker.f_code.co_name == "_hasattr" or conversions.callee_name(asker) == "hasattr":
+            if asker.f_code.co_name == "_hasattr" or callee_name(asker) == "hasattr":
                 raise AttributeError(self._method.__name__)
         return self._method.__get__(x, kind)
 
