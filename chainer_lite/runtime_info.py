@@ -67,7 +67,7 @@ def print_runtime_info(out: TextIO | None = None) -> None:
         ("Python", platform.python_version()),
         ("NumPy", _version("numpy")),
         ("SciPy", _version("scipy")),
-        ("Device @numpy", f"{platform.machine()}, {len(threads.usable_cores())} cores"),
+        ("Device @numpy", f"{platform.machine()}, {threads.allowed_cores()} cores"),
         ("Numba", _numba()),
         *_gpu_facts(),
         *[(f"Extra {extra}", f"{name} {_version(name)}") for extra, name in _OTHER_EXTRAS.items()],

@@ -13,6 +13,7 @@ from types import TracebackType
 from typing import Any
 
 from chainer_lite.kernels.cpu import threads
+from chainer_lite.kernels.cpu.quota import cpu_quotas
 from chainer_lite.support.extras import import_extra
 
 _LAUNCHED_RANKS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -95,10 +96,13 @@ def add_hook() -> None:
 
 
 def share_cores(neighbours: Any) -> None:
-    """Divide each core among the ranks of this machine that may run on it."""
-    own = threads.usable_cores()
-    users = collections.Counter(core for cores in neighbours.allgather(own) for core in cores)
-    share = max(int(round(sum(1 / users[core] for core in own), 6)), 1)
+    """Divide each core, and each CPU quota, among the ranks of this machine that draw on it."""
+    own, quotas = threads.usable_cores(), cpu_quotas()
+    users = collections.Counter(
+        key for keys in neighbours.allgather([*own, *quotas]) for key in keys
+    )
+    of_quotas = [cores / users[group] for group, cores in quotas.items()]
+    share = max(int(round(min([sum(1 / users[core] for core in own), *of_quotas]), 6)), 1)
     if share < len(own) and threads.share_cores(share):
         import_extra("threadpoolctl", "Sharing cores").threadpool_limits(share)
 

@@ -163,7 +163,7 @@ def count_threads():
 
 
 def test_ranks_share_the_cores_unless_told_otherwise():
-    cores = len(threads.usable_cores())
+    cores = threads.allowed_cores()
     assert launch(count_threads, 2)[1].count(f"threads: {{{max(cores // 2, 1)}}}") == 2
     told = launch(count_threads, 2, OMP_NUM_THREADS="2")[1]
     assert told.count(f"threads: {{{min(cores, 2)}}}") == 2

@@ -6,6 +6,8 @@ import functools
 import os
 from collections.abc import Callable
 
+from chainer_lite.kernels.cpu.quota import cpu_quotas
+
 _THREAD_VARIABLES = (
     "NUMBA_NUM_THREADS",
     "OMP_NUM_THREADS",
@@ -24,8 +26,16 @@ def usable_cores() -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
+def allowed_cores() -> int:
+    """How many cores the affinity and the CPU quotas let this process keep busy.
+
+    A quota is rounded down: threads that outrun it are all stopped until its next period.
+    """
+    return max(int(min([len(usable_cores()), *cpu_quotas().values()])), 1)
+
+
 def core_count() -> int:
-    return min([len(usable_cores()), *_shares])
+    return min([allowed_cores(), *_shares])
 
 
 def _counts_in_environment() -> list[int]:
@@ -36,7 +46,7 @@ def _counts_in_environment() -> list[int]:
 @functools.cache
 def thread_count() -> int:
     """The cores that this process may use, or fewer if the environment says so."""
-    return min([len(usable_cores()), *_counts_in_environment()])
+    return min([allowed_cores(), *_counts_in_environment()])
 
 
 def share_cores(count: int) -> bool:
