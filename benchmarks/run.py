@@ -5,14 +5,17 @@ import pathlib
 import statistics
 import sys
 
+import derivatives
 import layers
 import scaling
 import startup
 import turns
+from architectures import MODELS
 from workloads import WORKLOADS
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
-COMPILED = "chainer_lite+compile"
+EAGER, COMPILED, FOLDED = "chainer_lite", "chainer_lite+compile", "chainer_lite+fold"
+PEERS = ("torch", "jax", "onnxruntime", "chainer")
 AGAINST_JAX = ("mlp_small", "penalty", "mlp", "lstm")
 
 
@@ -27,24 +30,33 @@ def print_head(*titles):
     print_row(*["---"] * len(titles))
 
 
-def against(peer, python, module, environment=None, ours="chainer_lite", **options):
-    """Our result and the peer's."""
-    results = turns.compare(
-        [
-            turns.Contestant(module, {"side": side, **options}, interpreter, environment)
-            for side, interpreter in ((ours, sys.executable), (peer, python))
-        ]
-    )
-    if not results[0].agrees:
-        sys.exit(f"The results differ from {peer}'s: {options}")
+def compare(args, module, sides, environment=None, rtol=2e-3, **options):
+    """The result of each side. All must agree with the last one, which the ratios are against."""
+    contestants = [
+        turns.Contestant(
+            module,
+            {"side": side, **options},
+            vars(args)[side] if side in PEERS else sys.executable,
+            environment,
+        )
+        for side in sides
+    ]
+    results = turns.compare(contestants, args.turns, rtol)
+    for side, result in zip(sides, results, strict=True):
+        if not result.agrees:
+            sys.exit(f"The results of {side} differ from {sides[-1]}'s: {options}")
     return results
+
+
+def fill_kernel_cache(module, name):
+    turns.compare([turns.Contestant(module, {"side": COMPILED, "name": name})], turns=1)
 
 
 def training(args):
     print_head("Workload", "PyTorch, ms", "Time", "Peak memory")
     ratios = {}
     for name in WORKLOADS:
-        ours, peer = against("torch", args.torch, "training_step", name=name)
+        ours, peer = compare(args, "training_step", (EAGER, "torch"), name=name)
         ratios[name] = ours.ratio
         print_row(f"`{name}`", peer.milliseconds, ours.ratio, ours.mebibytes / peer.mebibytes)
     print_row("Geometric mean", "", statistics.geometric_mean(ratios.values()), "")
@@ -56,18 +68,69 @@ def compiled(args):
     for name in WORKLOADS:
         if name != "tree":  # its shape changes at each step
             peer = "jax" if name in AGAINST_JAX else "torch"
-            turns.compare([turns.Contestant("training_step", {"side": COMPILED, "name": name})], 1)
-            # That has filled the kernel cache.
-            ours, theirs = against(
-                peer, vars(args)[peer], "training_step", None, COMPILED, name=name
-            )
+            fill_kernel_cache("training_step", name)
+            ours, theirs = compare(args, "training_step", (COMPILED, peer), name=name)
             title = "JAX" if peer == "jax" else "PyTorch"
             print_row(f"`{name}`", title, theirs.milliseconds, ours.ratio, ours.warm_up_seconds)
 
 
+def print_geometric_means(rows, blanks_before, blanks_after):
+    means = map(statistics.geometric_mean, zip(*rows, strict=True))
+    print_row("Geometric mean", *[""] * blanks_before, *means, *[""] * blanks_after)
+
+
+def model_training(args):
+    print_head("Model", "PyTorch, ms", "Eager", "Compiled", "Peak, eager", "Peak, compiled")
+    rows, sides = [], (EAGER, COMPILED, "torch")
+    for name in args.models:
+        *ours, torch = compare(args, "full_size", sides, rtol=5e-3, name=name, trains=True)
+        rows.append([result.ratio for result in ours])
+        peaks = [result.mebibytes / torch.mebibytes for result in ours]
+        print_row(f"`{name}`", torch.milliseconds, *rows[-1], *peaks)
+    print_geometric_means(rows, 1, 2)
+
+
+def model_inference(args):
+    peers = "PyTorch, ms", "ONNX Runtime, ms"
+    times = "Eager / PyTorch", "Compiled / ONNX Runtime", "Folded / ONNX Runtime"
+    print_head("Model", *peers, *times, "Peak, eager", "Peak, compiled", "Peak, folded")
+    rows, sides = [], (EAGER, COMPILED, FOLDED, "torch", "onnxruntime")
+    for name in args.models:
+        *ours, torch, onnx = compare(args, "full_size", sides, name=name, trains=False)
+        rows.append([ours[0].relative_to(torch), ours[1].ratio, ours[2].ratio])
+        peaks = [result.mebibytes / torch.mebibytes for result in ours]
+        print_row(f"`{name}`", torch.milliseconds, onnx.milliseconds, *rows[-1], *peaks)
+    print_geometric_means(rows, 2, 3)
+
+
+def bfloat16(args):
+    print_head("Model", "PyTorch, ms", "Compiled", "Peak memory")
+    options = {"name": "decoder", "trains": False, "dtype": "bfloat16"}
+    ours, torch = compare(args, "full_size", (COMPILED, "torch"), rtol=0.05, **options)
+    print_row("`decoder`", torch.milliseconds, ours.ratio, ours.mebibytes / torch.mebibytes)
+
+
+def derivative_jobs(args):
+    print_head("Job", "JAX, ms", "Eager", "Compiled", "Warm-up, s")
+    sides = EAGER, COMPILED, "jax"
+    for name in derivatives.JOBS:
+        fill_kernel_cache("derivatives", name)
+        eager, ours, jax = compare(args, "derivatives", sides, rtol=1e-8, name=name)
+        print_row(f"`{name}`", jax.milliseconds, eager.ratio, ours.ratio, ours.warm_up_seconds)
+
+
+def serving(args):
+    print_head("Load", "Busy cores", "Busy cores with one thread", "Ratio")
+    contestants = [turns.Contestant("serving", {}, environment=e) for e in (None, ONE_THREAD)]
+    threaded, alone = turns.compare(contestants, args.turns)
+    print_row("A request every 2 ms", threaded.cores, alone.cores, threaded.cores / alone.cores)
+
+
 def conditions(args):
     def ratio(name, environment=None, **options):
-        ours, _ = against("torch", args.torch, "training_step", environment, name=name, **options)
+        ours, _ = compare(
+            args, "training_step", (EAGER, "torch"), environment, name=name, **options
+        )
         return ours.ratio
 
     print_head("Workload", "Ten times the batch", "float64", "One thread", "Inference, batch 1")
@@ -81,7 +144,7 @@ def single_layers(args):
     print_head("Layer", "PyTorch, ms", "Time")
     ratios = {}
     for name in layers.LAYERS:
-        ours, peer = against("torch", args.torch, "layers", name=name)
+        ours, peer = compare(args, "layers", (EAGER, "torch"), name=name)
         ratios[name] = ours.ratio
         print_row(name, peer.milliseconds, ours.ratio)
     return ratios
@@ -91,18 +154,19 @@ def numpy_alone(args):
     print_head("Workload", "Chainer, ms", "Time")
     for name in WORKLOADS:
         environment = {"CHAINER_USE_NUMBA": "never"}
-        ours, peer = against("chainer", args.chainer, "training_step", environment, name=name)
+        ours, peer = compare(args, "training_step", (EAGER, "chainer"), environment, name=name)
         print_row(f"`{name}`", peer.milliseconds, ours.ratio)
 
 
-def vocabulary(_):
+def vocabulary(args):
     print_head("Step", "Relative to", "Time")
     for pair in (
         [("word2vec", 200_000), ("word2vec", 20_000)],
         [("adaptive softmax", 50_000), ("full softmax", 50_000)],
     ):
         contestants = [turns.Contestant("vocabulary", {"model": m, "words": n}) for m, n in pair]
-        print_row(*[f"{m}, {n:,} words" for m, n in pair], turns.compare(contestants)[0].ratio)
+        ratio = turns.compare(contestants, args.turns)[0].ratio
+        print_row(*[f"{m}, {n:,} words" for m, n in pair], ratio)
 
 
 def growth(_):
@@ -112,7 +176,7 @@ def growth(_):
         print_row(name, small, large, large / small)
 
 
-def ranks(_):
+def ranks(args):
     print_head("Workload", "One rank, ms", "Two ranks, ms", "Throughput")
     mpiexec = str(pathlib.Path(sys.executable).with_name("mpiexec"))
     for name in ("resnet", "gpt", "mlp"):
@@ -120,7 +184,8 @@ def ranks(_):
             [
                 turns.Contestant("ranks", {"name": name}, sys.executable, ONE_THREAD, launcher)
                 for launcher in ((mpiexec, "-n", "2"), ())
-            ]
+            ],
+            args.turns,
         )
         print_row(f"`{name}`", one.milliseconds, two.milliseconds, 2 / two.ratio)
 
@@ -139,6 +204,11 @@ def start(_):
 SUITES = {
     "training": training,
     "compiled": compiled,
+    "models": model_training,
+    "inference": model_inference,
+    "bfloat16": bfloat16,
+    "derivatives": derivative_jobs,
+    "serving": serving,
     "conditions": conditions,
     "layers": single_layers,
     "numpy": numpy_alone,
@@ -154,9 +224,20 @@ def main():
     parser.add_argument("suites", nargs="*", help=", ".join(SUITES))
     parser.add_argument("--torch", default=sys.executable, help="an interpreter with PyTorch")
     parser.add_argument("--jax", default=sys.executable, help="an interpreter with JAX")
+    parser.add_argument("--onnxruntime", default=sys.executable, help="one with it and PyTorch")
     parser.add_argument("--chainer", help="an interpreter with Chainer 7.8.1, for the suite numpy")
     parser.add_argument("--chart", help="an SVG file for the suites training and layers")
+    parser.add_argument("--turns", type=int, default=turns.TURNS, help="of each side")
+    parser.add_argument(
+        "--models",
+        nargs="+",
+        choices=MODELS,
+        default=list(MODELS),
+        help="for the suites models and inference",
+    )
     args = parser.parse_args()
+    if args.turns < 1:
+        parser.error("--turns must be at least 1")
     suites = args.suites or list(SUITES)
     if unknown := set(suites) - set(SUITES):
         parser.error(f"there is no suite {unknown.pop()!r}")

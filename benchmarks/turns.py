@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+TURNS = 7
 CHECKED_STEPS = 4
 BURST_SECONDS = 0.3
 SETTLE_SECONDS = 0.15  # lets the last contestant's thread pools stop spinning
@@ -36,6 +37,12 @@ class Result(NamedTuple):
     mebibytes: float  # the peak of the process
     warm_up_seconds: float  # building the model and its first steps
     agrees: bool  # with the last contestant, in those steps
+    cores: float  # processor time over wall time
+    bursts: list  # the milliseconds of each turn
+
+    def relative_to(self, other):
+        """The ratio against another contestant than the last."""
+        return np.median(np.divide(self.bursts, other.bursts))
 
 
 class _Process:
@@ -49,7 +56,7 @@ class _Process:
             env=os.environ | (environment or {}),
         )
         self.checks, self.warm_up_seconds = self._answer()
-        self.milliseconds, self.mebibytes = [], 0
+        self.milliseconds, self.cores, self.mebibytes = [], [], 0
 
     def _answer(self):
         line = self._process.stdout.readline()
@@ -58,14 +65,15 @@ class _Process:
     def take_turn(self):
         time.sleep(SETTLE_SECONDS)
         print(file=self._process.stdin, flush=True)
-        milliseconds, self.mebibytes = self._answer()
+        milliseconds, cores, self.mebibytes = self._answer()
         self.milliseconds.append(milliseconds)
+        self.cores.append(cores)
 
     def close(self):
         self._process.communicate()
 
 
-def compare(contestants, turns=9):
+def compare(contestants, turns=TURNS, rtol=2e-3):
     processes = list(map(_Process, contestants))
     for process in processes * turns:
         process.take_turn()
@@ -78,7 +86,9 @@ def compare(contestants, turns=9):
             np.median(np.divide(process.milliseconds, last.milliseconds)),
             process.mebibytes,
             process.warm_up_seconds,
-            np.allclose(process.checks, last.checks, rtol=2e-3),
+            np.allclose(process.checks, last.checks, rtol=rtol),
+            np.median(process.cores),
+            process.milliseconds,
         )
         for process in processes
     ]
@@ -98,13 +108,14 @@ def _serve(module, options):
     print(json.dumps([checks, time.perf_counter() - start]), flush=True)
     done = CHECKED_STEPS
     for _ in sys.stdin:
-        times, end = [], time.perf_counter() + BURST_SECONDS
-        while not times or time.perf_counter() < end:
+        times, began, busy_before = [], time.perf_counter(), time.process_time()
+        while not times or time.perf_counter() < began + BURST_SECONDS:
             start = time.perf_counter()
             step(done)
             times.append(time.perf_counter() - start)
             done += 1
-        print(json.dumps([np.median(times) * 1e3, _peak_mebibytes()]), flush=True)
+        cores = (time.process_time() - busy_before) / (time.perf_counter() - began)
+        print(json.dumps([np.median(times) * 1e3, cores, _peak_mebibytes()]), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,22 @@
 """The benchmarks still run. Nothing here looks at a time."""
 
+import functools
 import pathlib
 import subprocess
 import sys
 import time
 
-import batched_derivatives
+import architectures
 import checking
 import compiling
 import custom_elementwise
+import derivatives
+import full_size
 import gpu_check
 import numpy as np
 import pytest
 import scaling
+import serving
 import turns
 
 import chainer_lite
@@ -20,6 +24,7 @@ from tests.distributed.jobs import MPIEXEC, needs_mpi
 from tests.helpers import needs_bfloat16
 
 BENCHMARKS = pathlib.Path(__file__).parents[1] / "benchmarks"
+OUR_SIDES = ("chainer_lite", "chainer_lite+compile")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -60,13 +65,49 @@ def test_a_long_trace_replays(case):
         assert compiling.tracing_time(case, 4) > 0  # it is strict
 
 
-@pytest.mark.parametrize("name", batched_derivatives.our_jobs())
-def test_a_batched_derivative_replays(name):
-    function, argument = batched_derivatives.our_jobs()[name]
-    compiled = chainer_lite.compile(function, strict=True)
+def results_of(build, *arguments):
     with chainer_lite.using_config("use_numba", "never"):
-        for scale in (1, 1.1, 1.2):
-            np.testing.assert_allclose(compiled(scale * argument), function(scale * argument), 1e-9)
+        step, check = build(*arguments)
+        return np.array([check(step(i)) for i in range(turns.CHECKED_STEPS)])
+
+
+@pytest.mark.parametrize("name", derivatives.JOBS)
+def test_a_derivative_replays(monkeypatch, name):
+    monkeypatch.setattr(
+        derivatives._Ours, "repeat", lambda _, step, state, count: step(step(state))
+    )
+    eager, compiled = (results_of(derivatives.build, side, name) for side in OUR_SIDES)
+    assert len(set(eager)) == len(eager)
+    np.testing.assert_allclose(compiled, eager, 1e-9)
+
+
+TINY_MODELS = {  # the size of the input, and the model's own sizes
+    "resnet18": (16, {"width": 4, "depths": (1, 1), "classes": 5}),
+    "mobilenet2": (8, {"stages": ((4, 1, 1), (6, 2, 2)), "features": 8, "classes": 5}),
+    "minilm": (3, {"width": 8, "depth": 1, "heads": 2}),
+    "decoder": (1, {"width": 6, "depth": 1, "heads": 2, "classes": 5}),
+    "resnet50": (16, {"width": 2, "depths": (2, 1), "classes": 5}),
+    "convnext": (16, {"width": 4, "depths": (1, 1), "classes": 5}),
+    "vit": (32, {"width": 6, "depth": 1, "classes": 5}),
+    "unet": (5, {"widths": (8, 16)}),
+}
+
+
+@pytest.mark.parametrize("trains", [True, False])
+@pytest.mark.parametrize("name", architectures.MODELS)
+def test_a_model_gives_the_same_results_compiled(monkeypatch, name, trains):
+    model, (size, sizes) = architectures.MODELS[name], TINY_MODELS[name]
+    tiny = model._replace(forward=functools.partial(model.forward, **sizes), size=size, batch=2)
+    monkeypatch.setitem(architectures.MODELS, name, tiny)
+    eager, compiled = (results_of(full_size.build, side, name, trains) for side in OUR_SIDES)
+    assert len(set(eager[:, 0])) == len(eager)
+    np.testing.assert_allclose(compiled, eager, 1e-4)
+
+
+def test_the_server_answers_alike_when_it_replays():
+    first, *later = results_of(serving.build)
+    assert first > 0
+    np.testing.assert_allclose(later, first, 1e-5)
 
 
 WORKER = """
