@@ -102,6 +102,9 @@ def test_a_model_gives_the_same_results_compiled(monkeypatch, name, trains):
     eager, compiled = (results_of(full_size.build, side, name, trains) for side in OUR_SIDES)
     assert len(set(eager[:, 0])) == len(eager)
     np.testing.assert_allclose(compiled, eager, 1e-4)
+    if not trains:
+        folded = results_of(full_size.build, "chainer_lite+fold", name, trains)
+        np.testing.assert_allclose(folded, eager, 1e-4)
 
 
 def test_the_server_answers_alike_when_it_replays():

@@ -284,7 +284,7 @@ class Variable(_Base):
         gradient = self._grad
         return gradient.written() if type(gradient) is UnsetGradient else gradient
 
-    @effect(kind="writes_grad", is_idempotent=True)
+    @effect(kind="writes_grad", is_idempotent=True, only_drops=True)
     def cleargrad(self) -> None:
         """Forget the gradient. Backprop adds to a gradient that is not cleared."""
         self._grad = self._loss_scale = None

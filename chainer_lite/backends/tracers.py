@@ -122,6 +122,9 @@ class TraceHooks:
     def applies(self, node: Any, inputs: tuple[Any, ...]) -> None:
         """Announce that an op is about to run on these Variables and arrays."""
 
+    def normalizes_with(self, statistics: Iterable[Any]) -> None:
+        """Announce that these Variables are about to serve as given statistics, such as a mean."""
+
     def differentiates(self, functions: Iterable[Any], accumulates: bool) -> None:
         """Announce that the backward pass of these ops is about to be run or cut.
 
@@ -194,6 +197,7 @@ class EffectDeclaration(NamedTuple):
 
     kind: EffectKind = "opaque"
     is_idempotent: bool = False  # doing it twice is the same as doing it once
+    only_drops: bool = False  # it lets go of gradients, and touches no array's numbers
 
 
 class _EffectDecorator(Protocol):
@@ -208,17 +212,17 @@ _effects: dict[Callable[..., Any], EffectDeclaration] = {}
 @overload
 def effect(function: Callable[[*_Arguments], _Result], /) -> Callable[[*_Arguments], _Result]: ...
 @overload
-def effect(*, kind: EffectKind = "opaque", is_idempotent: bool = False) -> _EffectDecorator: ...
 def effect(
-    function: Any = None, /, *, kind: EffectKind = "opaque", is_idempotent: bool = False
-) -> Any:
+    *, kind: EffectKind = "opaque", is_idempotent: bool = False, only_drops: bool = False
+) -> _EffectDecorator: ...
+def effect(function: Any = None, /, **declared: Any) -> Any:
     """Mark a function that a replay must call again, and not just the kernels inside it.
 
     It takes its arguments by position. The keywords are those of `EffectDeclaration`.
     """
     if function is None:
-        return functools.partial(effect, kind=kind, is_idempotent=is_idempotent)
-    _effects[function] = EffectDeclaration(kind, is_idempotent)
+        return functools.partial(effect, **declared)
+    _effects[function] = EffectDeclaration(**declared)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:

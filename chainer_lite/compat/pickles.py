@@ -66,7 +66,7 @@ _MOVED = {
         "RMSprop RMSpropGraves RMSpropGravesRule RMSpropRule SMORMS3 SMORMS3Rule",
     ),
     "optimizers.sgd": ("optimizers.rules.sgd", "SGD SGDRule"),
-    "transforms.compiling.function": ("compiler.function", "CompiledFunction compile"),
+    "transforms.compiling.function": ("compiler.decorator", "CompiledFunction compile"),
     "transforms.derivatives": ("transforms", "hessian jacobian jvp"),
 }
 _RENAMED = {("optimizers.dynamic_scale", "Alarm"): "DeferredOverflowCheck"}

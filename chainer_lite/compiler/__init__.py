@@ -2,11 +2,12 @@
 
 `tracer` records a call as a `Block` of the `ir`, while `capture` finds the Python state that it
 uses, and guards it. `matching` compares two such blocks, `passes.pipeline` optimizes the later
-one, and `codegen` writes it as a Python function. `function` decides what each call does.
+one, and `codegen` writes it as a Python function around native calls. `function` decides what each
+call does, and `serving` does so for `fold_parameters`.
 """
 
 __capture__ = "relay"
 
-from chainer_lite.compiler.function import compile
+from chainer_lite.compiler.decorator import compile
 
 __all__ = ["compile"]

@@ -21,6 +21,8 @@ class ArrayType(NamedTuple):
 
 
 def type_of(value: Any) -> ArrayType | None:
+    if type(value) is np.ndarray:
+        return ArrayType(value.shape, value.strides, value.dtype, -1)
     if not is_array(value):
         return None
     device = value.data.device_id if is_gpu_array(value) else -1

@@ -84,6 +84,10 @@ def is_bookkeeping(instruction: Instruction) -> bool:
     return instruction.function in access.WRITES or instruction.function in MAKERS
 
 
+def only_drops_gradients(instruction: Instruction) -> bool:
+    return effect_declaration_of(instruction.function).only_drops
+
+
 def is_pure(instruction: Instruction) -> bool:
     """Tell whether an instruction only computes its results."""
     return declaration_of(instruction.function).is_pure

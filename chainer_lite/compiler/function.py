@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
 import itertools
 import sys
 import threading
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -21,6 +23,7 @@ from chainer_lite.compiler.arguments import as_variables
 from chainer_lite.compiler.capture.kinds import is_ndarray
 from chainer_lite.compiler.capture.reads import Memory
 from chainer_lite.compiler.codegen.program import CompiledProgram, Derailed, Stale, guard_check
+from chainer_lite.compiler.codegen.schedule import Arena
 from chainer_lite.compiler.guards import DO_IT_OUTSIDE, GraphBreak, Guard, Retrace
 from chainer_lite.compiler.matching import match
 from chainer_lite.compiler.settings import SettingsKeys
@@ -97,7 +100,7 @@ class CompiledFunction:
         self._logs: dict[int, Any] = {}  # lists among the arguments of which it reads little
         self._history = explaining.History()
         self._needs_variables = self._has_warned = False
-        self._lock = threading.Lock()  # a program has one set of buffers
+        self._arena, self._lock = Arena(), threading.Lock()  # one call at a time may use the arena
 
     def __get__(self, owner: Any, kind: type | None = None) -> Any:
         return self if owner is None else types.MethodType(self, owner)
@@ -193,12 +196,19 @@ class CompiledFunction:
             return self._run_eagerly(args, kwargs)
         return self._trace(entry, failed, signature, args, kwargs)
 
+    def _new_entry(self, key: Any, description: str) -> Entry:
+        if len(self._entries) == MAX_KINDS:
+            del self._entries[min(self._entries, key=lambda key: self._entries[key].used_at)]
+        entry = self._entries[key] = Entry(description)
+        entry.used_at = next(self._clock)
+        return entry
+
+    def _new_tracer(self, trace: TracedCall) -> Tracer:
+        return Tracer(trace, self._memory)
+
     def _call_of_new_kind(self, key: Any, signature: Signature, args: Any, kwargs: Any) -> Any:
         if self._problem is None and (debt := self._debt.add(1)) <= MAX_KINDS:
-            if len(self._entries) == MAX_KINDS:
-                del self._entries[min(self._entries, key=lambda key: self._entries[key].used_at)]
-            entry = self._entries[key] = Entry(explaining.describe_arguments(args, kwargs))
-            entry.used_at = next(self._clock)
+            entry = self._new_entry(key, explaining.describe_arguments(args, kwargs))
             if debt > _TRACED_AT_ONCE:
                 return self._run_eagerly(args, kwargs)
             return self._trace(entry, None, signature, args, kwargs)
@@ -249,12 +259,9 @@ class CompiledFunction:
         self._history.note_trace(entry.description, None if earlier else failed)
         trace = TracedCall(may_assume=entry.may_assume)
         try:
-            result = Tracer(trace, self._memory).run(self._function, args, kwargs, signature)
+            result = self._new_tracer(trace).run(self._function, args, kwargs, signature)
         except Exception as error:
-            entry.errors += 1
-            if entry.errors == MAX_UNMATCHED:
-                line = lines.current_line(sys._getframe())
-                self._give_up(entry, GraphBreak(f"keeps raising {error!r}", DO_IT_OUTSIDE, line))
+            self._note_error(entry, error)
             if isinstance(error, AttributeError):
                 self._explain_missing(error)
             raise
@@ -267,6 +274,13 @@ class CompiledFunction:
             self._complain(problem)
         return result
 
+    def _note_error(self, entry: Entry, error: Exception) -> None:
+        """Tracing is slow, so it stops for calls that keep raising."""
+        entry.errors += 1
+        if entry.errors == MAX_UNMATCHED:
+            line = lines.current_line(sys._getframe())
+            self._give_up(entry, GraphBreak(f"keeps raising {error!r}", DO_IT_OUTSIDE, line))
+
     def _learn(
         self, entry: Entry, earlier: TracedCall | None, trace: TracedCall, failed: Guard | None
     ) -> GraphBreak | None:
@@ -275,7 +289,8 @@ class CompiledFunction:
         entry.has_assumed |= trace.has_assumed
         if earlier is not None and problem is None:
             try:
-                program = CompiledProgram(match(earlier, trace))
+                with _without_collector():
+                    program = CompiledProgram(match(earlier, trace), self._arena)
             except GraphBreak as difference:
                 if entry.stop_assuming():
                     return None
@@ -311,6 +326,18 @@ class CompiledFunction:
             warnings.warn(message, RuntimeWarning, stacklevel=_levels_to_user())
 
 
+@contextlib.contextmanager
+def _without_collector() -> Iterator[None]:
+    """Compiling makes many objects and no garbage, so the cycle collector would only search."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collects:
+            gc.enable()
+
+
 def _traps_float_errors() -> bool:
     """Fused kernels do not report these to NumPy."""
     return not _PASSIVE_MODES.issuperset(np.geterr().values())
@@ -321,19 +348,3 @@ def _levels_to_user() -> int:
     while frame.f_back is not None and frame.f_globals is globals():
         frame, level = frame.f_back, level + 1
     return level
-
-
-def compile(function: Callable[..., Any] | None = None, *, strict: bool = False) -> Any:
-    """Return a function that traces its first two calls, and replays their kernels from then on.
-
-    It may be a forward pass, or a whole step with `backward` and `optimizer.update`. A call replays
-    only while all the Python state that the function read is as it was, and the replay repeats what
-    the function wrote. So results and side effects are those of the eager call. Where that cannot
-    be proved, it runs eagerly and warns once, or raises a RuntimeError if `strict`. The result's
-    method `explain()` tells what it does and why, and `ir()` and `source()` show what it replays.
-    """
-    if function is None:
-        return functools.partial(compile, strict=strict)
-    if not callable(function):
-        raise TypeError(f"compile takes a function or a link, not a {type(function).__name__}.")
-    return CompiledFunction(function, "raise" if strict else "warn")

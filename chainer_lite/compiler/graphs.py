@@ -23,19 +23,19 @@ from chainer_lite.compiler.values import Identities, ValueTable
 from chainer_lite.support.pytree import leaves
 
 _ARRAY = "Return its `.array` instead"
+_AFTER_BACKWARD = (
+    "This came from a compiled function that calls `backward` itself, so it has no graph. "
+    "Compile the forward pass alone to differentiate its results."
+)
 _LINKS = ("inputs", "rank", "_era", "_only_output", "_outputs", "_output_arrays")
 _Type = tuple[Shape, DType, bool, str | None]  # with `requires_grad` and the name
 _NO_TYPE: Any = None, None, True, None
 _node_of = operator.attrgetter("_node")
 
 
-def spend(y: Variable) -> None:
-    """Mark what a function returns from before its own `backward`."""
-    Spent(
-        y._node,
-        "This came from a compiled function that calls `backward` itself, so it has no graph. "
-        "Compile the forward pass alone to differentiate its results.",
-    )
+def spend(y: Variable, why: str = _AFTER_BACKWARD) -> None:
+    """Mark a result that has no graph, so that differentiating it raises."""
+    Spent(y._node, why)
 
 
 def _nobody() -> None:
@@ -131,6 +131,15 @@ class GraphWriter:
         for node, y in ys.items():
             if node not in roots and y.requires_grad:
                 self._add(Instruction(spend, (self._operand(y),), Constant(None), False))
+
+    def drop(self, kept: list[Variable], why: str) -> None:
+        """Give no graph to any of `kept`, in a replay or in this call."""
+        for y in kept:
+            if self._is_ours(y._node) and y.requires_grad:
+                self._add(
+                    Instruction(spend, (self._operand(y), Constant(why)), Constant(None), False)
+                )
+                spend(y, why)
 
     def _functions(self, nodes: Iterable[VariableNode]) -> list[FunctionNode]:
         """The call's ops that the nodes depend on, each after its inputs' creators."""

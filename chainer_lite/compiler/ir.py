@@ -11,8 +11,9 @@ from __future__ import annotations
 import builtins
 import collections
 import dataclasses
+import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias, final
 
 from chainer_lite.backends.arrays import Array
@@ -48,9 +49,10 @@ class Constant:
     value: Any
     is_fresh: bool = False  # an array that each call makes anew, with the same numbers
     first_value: Array | None = None  # a copy from before any instruction could write to it
+    is_frozen: bool = False  # an array that is the function's own, and never changes
     name: str = ""  # how the function reached it, such as `model.l1.W`
 
-    @property
+    @functools.cached_property
     def type(self) -> ArrayType | None:
         return type_of(self.value)
 
@@ -94,6 +96,16 @@ class Instruction:
     is_handled: bool = False  # if it raises, an `except`, a `finally` or an `__exit__` must run
     guards: list[Guard] = dataclasses.field(default_factory=list)  # tested again after it
 
+    # Every pass asks for these, once the operands and the result are final.
+
+    @functools.cached_property
+    def uses(self) -> list[Value]:
+        return values_in(self.operands)
+
+    @functools.cached_property
+    def defines(self) -> list[Value]:
+        return values_in(self.result)
+
 
 @dataclasses.dataclass(eq=False)
 class Block:
@@ -116,7 +128,8 @@ class Block:
         return operands_of(self.instructions), self.result
 
     def use_counts(self) -> collections.Counter[Value]:
-        return collections.Counter(values_in(self.operands()))
+        used = [value for instruction in self.instructions for value in instruction.uses]
+        return collections.Counter(used + values_in(self.result))
 
 
 def operands_of(instructions: Iterable[Instruction]) -> Operand:
@@ -125,22 +138,33 @@ def operands_of(instructions: Iterable[Instruction]) -> Operand:
 
 def atoms_in(operand: Operand) -> list[Atom]:
     found: list[Atom] = []
-    for part in operand if isinstance(operand, tuple) else (operand,):
-        if isinstance(part, tuple):
+    for part in operand if type(operand) is tuple else (operand,):
+        if type(part) is tuple:
             found += atoms_in(part)
-        elif isinstance(part, Construct):
+        elif type(part) is Construct:
             found += atoms_in(part.parts)
         else:
-            found.append(part)
+            found.append(part)  # type: ignore[arg-type]
     return found
 
 
 def values_in(operand: Operand) -> list[Value]:
+    if type(operand) is Value:
+        return [operand]
     return [atom for atom in atoms_in(operand) if type(atom) is Value]
 
 
 def arrays_in(operand: Operand) -> list[Atom]:
     return [atom for atom in atoms_in(operand) if atom.type is not None]
+
+
+def substituted(operand: Any, replacements: Mapping[Any, Operand]) -> Any:
+    """An operand, with others in place of some atoms."""
+    if isinstance(operand, Construct):
+        return dataclasses.replace(operand, parts=substituted(operand.parts, replacements))
+    if isinstance(operand, tuple):
+        return tuple([substituted(part, replacements) for part in operand])
+    return replacements.get(operand, operand)
 
 
 def guarded_values(guards: Iterable[Guard]) -> list[Value]:

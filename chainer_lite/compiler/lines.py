@@ -70,15 +70,22 @@ def is_asked_by_watched_code(giver: FrameType) -> bool:
     return frame is None or role_of(frame.f_globals) is not Role.TRUSTED
 
 
+@functools.lru_cache(maxsize=4096)
+def _is_just_passed(module: str) -> bool:
+    return is_our_module(module) and not provides(module, "links")
+
+
 def current_line(boundary: FrameType) -> str:
     """The innermost line of the user's, or that of a built-in link if it is inside the boundary."""
     frame, of_link = sys._getframe(1), None
-    while frame.f_back is not None and role_of(frame.f_globals) is not Role.USER:
-        if of_link is None and provides(frame.f_globals["__name__"], "links"):
-            of_link = frame
+    while (caller := frame.f_back) is not None:
+        if not _is_just_passed(module := frame.f_globals.get("__name__", "")):
+            if role_of(frame.f_globals) is Role.USER:
+                break
+            of_link = of_link or (frame if provides(module, "links") else None)
         if frame is boundary and of_link is not None:
             return line_of(of_link)
-        frame = frame.f_back
+        frame = caller
     return line_of(frame)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import os
 import re
 import reprlib
@@ -121,6 +122,7 @@ class _Printer:
         for array, name in self._arrays.items():
             assert array.type is not None
             what = "fresh constant" if array.is_fresh else f"constant {array.name}".rstrip()
+            what = "frozen copy" if array.is_frozen else what
             yield on_one_line(f"{name}: {type_text(array.type)} = {what}")
         for value in block.folded:
             yield f"{_declared([value])} = folded constant"
@@ -200,3 +202,9 @@ class _Printer:
 def block_text(block: Block, name: str) -> str:
     head = f"def {name}({_declared(block.inputs)}):"
     return "\n  ".join([on_one_line(head), *_Printer(block).lines()])
+
+
+def kernel_counts(instructions: Iterable[Instruction]) -> str:
+    """The names of the instructions' functions, each once, as in "2 linear, 1 softmax"."""
+    counts = collections.Counter([name_of(x.function) for x in instructions])
+    return ", ".join([f"{count} {name}" for name, count in counts.items()])

@@ -70,6 +70,8 @@ class TracedCall:
 class Tracer(TraceHooks):
     """Runs one call, and fills a `TracedCall`."""
 
+    no_graph = ""  # why no result may be differentiated, if that is so
+
     def __init__(self, trace: TracedCall, memory: Memory) -> None:
         self._trace, self._block = trace, trace.block
         self._values = ValueTable(trace.block.numbers)
@@ -139,7 +141,11 @@ class Tracer(TraceHooks):
         block.result = writes.rebuilder.operand(result)
         writes.flush()
         graphs = GraphWriter(self._values, self._applied, self._add, writes.rebuilder.operand)
-        graphs.write(writes.rebuilder.variables(writes.flush), self._backward_passes)
+        kept = writes.rebuilder.variables(writes.flush)
+        if self.no_graph:
+            graphs.drop(kept, self.no_graph)
+        else:
+            graphs.write(kept, self._backward_passes)
         writes.rebuilder.check_cells()
         self._values.finish_instruction()
         self._arrays.finish(block)
@@ -183,8 +189,12 @@ class Tracer(TraceHooks):
         self._block.instructions.append(instruction)
 
     def kernel(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        arguments = without_proxies(arguments)
-        return self._record(function, arguments, True, lambda: function(*arguments))
+        was_watching = self._watcher.pause()  # first, since watched Python is slow
+        try:
+            arguments = without_proxies(arguments)
+            return self._record(function, arguments, True, lambda: function(*arguments))
+        finally:
+            self._watcher.resume(was_watching)
 
     def effect(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         arguments = without_proxies(arguments)
@@ -297,10 +307,17 @@ class Tracer(TraceHooks):
 
     # What the function reads
 
-    def guard(self, subject: str, test: Callable[[], Any]) -> Any:
+    @contextlib.contextmanager
+    def _unwatched(self) -> Iterator[None]:
         was_watching = self._watcher.pause()
-        value = test()
-        self._watcher.resume(was_watching)
+        try:
+            yield
+        finally:
+            self._watcher.resume(was_watching)
+
+    def guard(self, subject: str, test: Callable[[], Any]) -> Any:
+        with self._unwatched():
+            value = test()
         with self._breaking():
             self._state.guard_again(self._state.guard(subject, "", "{0}() == {1}", test, value))
         return value

@@ -31,6 +31,9 @@ from chainer_lite.tracing.proxy import ArrayProxy
 
 _Note = TypeVar("_Note")
 
+_SHARED = numbers.Number, str, type(None)  # Python shares these objects, so none can be followed
+_ATOMS = frozenset({int, float, bool, str, type(None)})
+
 
 class Identities(Generic[_Note]):
     """A note for each of some objects. It holds on only to those that allow no weak reference."""
@@ -77,6 +80,8 @@ def set_variable(variable: Variable, *parts: Any) -> None:
 
 
 def _share_memory(a: Array, b: Array) -> bool:
+    if type(a) is type(b) is np.ndarray and a.base is b.base is None:
+        return a is b
     if is_gpu_array(a) or is_gpu_array(b):
         return is_gpu_array(a) and is_gpu_array(b) and a.data.mem is b.data.mem
     return a is b or bool(np.may_share_memory(a, b))
@@ -110,8 +115,9 @@ class ValueTable:
             return tuple([self.result(item, is_outside) for item in value])
         if type(value) is list and any(map(is_array, value)):
             return self.result(tuple(value), is_outside)
-        if isinstance(value, numbers.Number | str | None) and not isinstance(value, np.generic):
-            return Constant(value)  # Python shares these objects, so they cannot be followed
+        is_shared = type(value) is not np.ndarray and isinstance(value, _SHARED)
+        if is_shared and not isinstance(value, np.generic):
+            return Constant(value)
         traced = self.new_value(value, is_outside)
         if traced.type is not None:
             shared = [leaf for array, leaf in self._latest if _share_memory(value, array)]
@@ -126,6 +132,10 @@ class ValueTable:
     def describe(self, value: Any, by_value: bool = True) -> Operand:
         """What a value is made of now. Unless `by_value`, a captured container is itself."""
         kind = type(value)
+        if kind is np.ndarray:
+            return self._array(value)
+        if kind in _ATOMS or (by_value and kind is tuple and _ATOMS.issuperset(map(type, value))):
+            return Constant(value)
         if type(value) is Construct:
             return value
         if kind is ArrayProxy and value._is_scalar and not by_value:

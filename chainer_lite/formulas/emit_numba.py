@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
-from typing import Literal
 
-from chainer_lite.backends.dtypes import DType
 from chainer_lite.formulas.expressions import Expr, emit, in_order, primitives_in
 from chainer_lite.formulas.source import Source
 
-Mode = Literal["evaluate", "update", "total"]
+PATCH_ROWS = 16  # so many terms are summed in a register, and those sums in float64
 
-_START = """\
+# `kernels/cpu/native/outer_loops.py` describes the words.
+_MODULE = """\
 import numpy as np
 from numpy import inf, nan
 from chainer_lite.kernels.cpu.native.vector_math import *
@@ -23,56 +22,51 @@ from chainer_lite.kernels.cpu.native.special_functions import *
 from chainer_lite.kernels.cpu.native.trigonometry import *
 from chainer_lite.kernels.cpu.native.memory import *
 from chainer_lite.kernels.cpu.native.simd import *
+from chainer_lite.kernels.cpu.native.storage import BFLOAT16, FLOAT16
+from chainer_lite.kernels.cpu.native.subroutines import inlined
 
-W = np.{dtype}
-"""
+W = {working}
 
-# A row of the table has a size, and the ids of some dense arrays of that size.
-_SMALL_SETS = """
-def {name}(first_task, last_task, _, table_id, sets, {parameters}):
-    lanes = lane_count(broadcast(W(0)))
-{constants}
-    for row in range(sets):
-        ids = at(elements(table_id, 0), row * {width})
-{starts}
-        for column in range(0, ids[0], lanes):
-            left = ids[0] - column
+@inlined
+def compute({parameters}):
 {body}
-"""
 
-_TILE = """
-def {name}(starts, inner, arrays_id, numbers_id, rows, columns, patch_height):
+def {name}(bases, words, top, start, rows, columns):
     zero = broadcast(W(0))
     lanes = lane_count(zero)
 {operands}
 {walk}
+    return 0
 """
 
+# Up to the column `whole`, each operand has whole vectors of adjacent elements.
 _WRITING = """\
-for row in range(rows):
-    for column in range(0, columns, lanes):
+for row in range(rows if whole else 0):
+    for column in range(0, whole, lanes):
+{dense}
+for row in range(rows if whole < columns else 0):
+    for column in range(whole, columns, lanes):
         left = columns - column
-{body}
-"""
+{general}"""
 
-# `step_out` is 0 where the columns are summed. Otherwise it is 1, and a patch is one vector wide.
+# The sums' step is 0 where the columns are summed. Otherwise it is 1, and a patch is a vector wide.
 _SUMMING = """\
-if step_out == 0:
-    for row in range(rows):
-        {sums} = zero
-        for column in range(0, columns, lanes):
-            left = columns - column
-{body}
-{add_lanes}
-    return
-for top in range(0, rows, patch_height):
-    for column in range(0, columns, lanes):
-        left = columns - column
-        {sums} = zero
-        for row in range(top, min(top + patch_height, rows)):
-{body}
+height = {patch_rows} if step_{out} and not pitch_{out} else 1
+for first_row in range(0, rows, height):
+    {sums} = zero
+    for column in range(0, whole, lanes):
+        for row in range(first_row, min(first_row + height, rows)):
+{dense}
+        if step_{out}:
 {add_vectors}
-"""
+    for column in range(whole, columns, lanes):
+        left = columns - column
+        for row in range(first_row, min(first_row + height, rows)):
+{general}
+        if step_{out}:
+{add_vectors}
+    if not step_{out}:
+{add_lanes}"""
 
 
 def loop_name(source: Source) -> str:
@@ -94,78 +88,81 @@ def _block(lines: Sequence[str], level: int) -> str:
     return textwrap.indent("\n".join(lines), "    " * level)
 
 
-def _place(array: str, operand: str | int) -> str:
-    index = f"row * pitch_{operand} + column * step_{operand}"
-    return f"corner_{array}, {index}, left, step_{operand}"
+def _place(number: int, is_dense: bool) -> str:
+    corner = f"corner_{number}, row * pitch_{number} + column"
+    return corner if is_dense else f"{corner} * step_{number}, left, step_{number}"
 
 
-def _walk(source: Source, mode: Mode) -> str:
-    """The loops over one tile."""
-    used = {expr.name for expr in in_order(source.results)}
-    body = [
-        f"value_{name} = load({_place(str(number), number)})"
-        for number, name in enumerate(source.arrays)
-        if name in used
-    ]
-    statements, results = emit(source.results, _emit_one, "{} = {}")
-    body += statements
-    numbers = range(len(results))
-    if mode != "total":
-        places = [
-            _place(str(n), n) if mode == "update" else _place(f"out{n}", "out") for n in numbers
-        ]
-        body += [f"store({place}, {value})" for place, value in zip(places, results, strict=True)]
-        return _WRITING.format(body=_block(body, 2))
-    body += [f"sum{n} += filled_from({value}, left, 0)" for n, value in enumerate(results)]
-    return _SUMMING.format(
-        sums=" = ".join([f"sum{n}" for n in numbers]),
-        body=_block(body, 3),
-        add_lanes=_block(
-            [f"corner_out{n}[row * pitch_out] += lane_sum(sum{n})" for n in numbers], 2
-        ),
-        add_vectors=_block(
-            [f"add_in_float64(corner_out{n}, top * pitch_out + column, sum{n})" for n in numbers], 2
-        ),
-    )
-
-
-def _operands(source: Source, mode: Mode) -> list[str]:
-    """The statements that find a tile's scalars, steps and corners."""
-    lines = [
-        f"value_{name} = broadcast(W(float_of(item_id(numbers_id, {number}))))"
-        for number, name in enumerate(source.scalars)
-    ]
-    inputs = len(source.arrays)
-    for column, name in enumerate([*range(inputs), "out"]):
-        lines.append(f"step_{name}, pitch_{name} = inner[{column}], inner[{inputs + 2 + column}]")
-    corner = "corner_{} = at(elements(item_id(arrays_id, {}), {}), starts[{}])".format
-    lines += [corner(n, n, "W(0)", n) for n in range(inputs)]
-    if mode != "update":
-        like = "0.0" if mode == "total" else "W(0)"
-        lines += [corner(f"out{n}", inputs + n, like, inputs) for n in range(len(source.results))]
+def _turn(source: Source, loaded: dict[int, str], is_summed: bool, is_dense: bool) -> list[str]:
+    """The statements for one vector of each operand."""
+    load, store = ("load_whole_as", "store_whole") if is_dense else ("load_as", "store")
+    lines = [f"{name} = {load}(zero, {_place(n, is_dense)})" for n, name in loaded.items()]
+    lines.append(f"results = compute({', '.join(_parameters(source, loaded))})")
+    for number, n in enumerate(_outputs(source)):
+        value = f"results[{number}]"
+        if is_summed:
+            lines.append(f"sum_{n} += {value if is_dense else f'filled_from({value}, left, 0)'}")
+        else:
+            lines.append(f"{store}({_place(n, is_dense)}, {value})")
+    if is_summed and is_dense:  # a processor does not foresee the order of the patches
+        lines += [f"prefetch(corner_{n}, (row + height) * pitch_{n} + column)" for n in loaded]
     return lines
 
 
-def tile_text(source: Source, dtype: DType, mode: Mode) -> str:
-    """A module with a loop over one tile, for `native.outer_loops`."""
-    operands, walk = _block(_operands(source, mode), 1), _block([_walk(source, mode)], 1)
-    return _START.format(dtype=dtype.name) + _TILE.format(
-        name=loop_name(source), operands=operands, walk=walk
+def _parameters(source: Source, loaded: dict[int, str]) -> list[str]:
+    return [*loaded.values(), *[f"value_{name}" for name in source.scalars]]
+
+
+def _outputs(source: Source) -> range:
+    return range(len(source.arrays), len(source.arrays) + len(source.results))
+
+
+def _walk(source: Source, loaded: dict[int, str], is_summed: bool) -> str:
+    """The loops over one tile."""
+    dense, general = [_turn(source, loaded, is_summed, is_dense) for is_dense in (True, False)]
+    if not is_summed:
+        return _WRITING.format(dense=_block(dense, 2), general=_block(general, 2))
+    outputs = _outputs(source)
+    sums = " = ".join([f"sum_{n}" for n in outputs])
+    add_vector = "add_in_float64(corner_{0}, first_row * pitch_{0} + column, sum_{0})"
+    add_lanes = "corner_{0}[first_row * pitch_{0}] += lane_sum(sum_{0})"
+    return _SUMMING.format(
+        out=outputs[0],
+        patch_rows=PATCH_ROWS,
+        sums=sums,
+        dense=_block(dense, 3),
+        general=_block(general, 3),
+        add_vectors=_block([*map(add_vector.format, outputs), f"{sums} = zero"], 3),
+        add_lanes=_block(list(map(add_lanes.format, outputs)), 2),
     )
 
 
-def small_sets_text(source: Source, dtype: DType) -> str:
-    """A module with a loop that takes a table of arrays' ids, and the scalars."""
-    constants = [f"value_{name} = broadcast(W(number_{name}))" for name in source.scalars]
-    numbers = range(len(source.arrays))
+def _operands(source: Source, types: dict[int, str], vectors: Sequence[int]) -> list[str]:
+    """The statements that find a tile's scalars, steps and corners."""
+    lines = [
+        f"value_{name} = broadcast(W(pointer(words[1] + bases[words[2]], np.float64)[{number}]))"
+        for number, name in enumerate(source.scalars)
+    ]
+    for n, kind in types.items():
+        first = f"pointer(words[{3 + 4 * n}] + bases[words[{4 + 4 * n}]], {kind})"
+        lines.append(f"step_{n}, pitch_{n} = words[{5 + 4 * n}], words[{6 + 4 * n}]")
+        lines.append(f"corner_{n} = at({first}, top * pitch_{n} + start * step_{n})")
+    are_dense = " & ".join([f"(step_{n} == 1)" for n in vectors]) or "True"
+    return [*lines, f"whole = columns - columns % lanes if {are_dense} else 0"]
+
+
+def tile_text(source: Source, working: str, types: Sequence[str], is_summed: bool) -> str:
+    """A module with a loop over one tile. `types` are the arrays' and then the results'."""
+    used = {expr.name for expr in in_order(source.results)}
+    loaded = {n: f"value_{name}" for n, name in enumerate(source.arrays) if name in used}
+    numbers = [*loaded, *_outputs(source)]
+    vectors = list(loaded) if is_summed else numbers
     statements, results = emit(source.results, _emit_one, "{} = {}")
-    body = [f"value_{x} = load(start_{n}, column, left, 1)" for n, x in enumerate(source.arrays)]
-    body += statements + [f"store(start_{n}, column, left, 1, {y})" for n, y in enumerate(results)]
-    return _START.format(dtype=dtype.name) + _SMALL_SETS.format(
+    return _MODULE.format(
+        working=working,
+        parameters=", ".join(_parameters(source, loaded)),
+        body=_block([*statements, f"return {', '.join(results)},"], 1),
         name=loop_name(source),
-        parameters=", ".join([f"number_{name}" for name in source.scalars]),
-        constants=_block(constants, 1),
-        width=1 + len(numbers),
-        starts=_block([f"start_{n} = elements(ids[{n + 1}], W(0))" for n in numbers], 2),
-        body=_block(body, 3),
+        operands=_block(_operands(source, {n: types[n] for n in numbers}, vectors), 1),
+        walk=_block([_walk(source, loaded, is_summed)], 1),
     )

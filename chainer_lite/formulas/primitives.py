@@ -159,6 +159,9 @@ constant_power: Primitive = Primitive(
     "constant_power({0}, {1})",
     (lambda t, y, x, c: t * c * constant_power(x, c - not_equal(c, 0)), None),
 )
+# The same where the exponent is known to be one of these, each of which takes one instruction.
+EASY_EXPONENTS = (-1, 0, 0.5, 1, 2)
+easy_power = dataclasses.replace(constant_power, numba="easy_power({0}, {1})")
 
 # Neither exponential can overflow, and the negative tail keeps its digits.
 sigmoid = Primitive(

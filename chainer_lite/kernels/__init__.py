@@ -10,16 +10,14 @@ tries the back ends in this order:
 
     if not isinstance(x, np.ndarray):
         return <topic>_on_cupy.name(x)
-    if on_numba := numba_for(x):
-        return on_numba.name(x)
+    if jit.is_worthwhile(x.size, x.dtype) and (y := _numba().name.run((x,))) is not None:
+        return y
     return <topic>_on_numpy.name(x)
-
-The last two steps may be `(numba_for(x) or <topic>_on_numpy).name(x)`.
 
 A back end that is big enough has the file `<topic>_on_numpy.py`, `<topic>_on_numba.py` or
 `<topic>_on_cupy.py`, with `<topic>.cu` beside the last. A small one is inline, or a function whose
-name ends that way. The topic's `numba_for` holds its rule for when compiled code pays. It returns
-the module or None, and imports it only then, since that loads Numba.
+name ends that way. Numba's holds planners (see `cpu/plans.py`). Importing it loads Numba, so the
+topic reaches it through `_numba = jit.back_end(...)`, and names it in `@kernel(..., plan=...)`.
 """
 
 __capture__ = "trusted"

@@ -12,6 +12,7 @@ the graph, the links and the optimizer left out. The compiler knows a kernel onl
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import (
@@ -55,6 +56,9 @@ class Declaration(NamedTuple):
     sized_by_data: When = "maybe"
     # Where its work can run. "numba" includes the formulas and products that it calls.
     backends: tuple[str, ...] = ()
+    # Its planner (see `cpu/plans.py`), as "module.name" from its own package. A name, since the
+    # module imports Numba.
+    plan: str = ""
 
     @property
     def is_pure(self) -> bool:
@@ -98,10 +102,22 @@ def declaration_of(function: Callable[..., Any]) -> Declaration:
     return _declarations.get(function, OPAQUE)
 
 
+@functools.cache
+def planner_of(function: Callable[..., Any]) -> Callable[..., Any] | None:
+    """What plans a kernel's work as native launches, if anything does. This imports Numba."""
+    if not (name := declaration_of(function).plan):
+        return None
+    module, _, name = name.rpartition(".")
+    package = function.__module__.rpartition(".")[0]
+    planner: Callable[..., Any] = getattr(importlib.import_module(f".{module}", package), name)
+    return planner
+
+
 class _Exceptions(TypedDict, total=False):
     view: When
     may_raise: bool
     sized_by_data: When
+    plan: str
 
 
 class _Decorator(Protocol):

@@ -297,7 +297,7 @@ class Link(DeviceResident):
 
     # Gradients and updates
 
-    @effect(kind="writes_grad", is_idempotent=True)
+    @effect(kind="writes_grad", is_idempotent=True, only_drops=True)
     def cleargrads(self) -> None:
         """Clear all gradients. Call this before each backward pass, or they add up."""
         for param in self.params():

@@ -6,8 +6,10 @@ update is known to be a built-in formula and nothing else.
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
+import numpy as np
 from numpy import ndarray
 
 from chainer_lite.autograd.history import Weights
@@ -16,7 +18,6 @@ from chainer_lite.backends.devices import device_guard
 from chainer_lite.backends.tracers import active_tracers
 from chainer_lite.kernels.arrays import multi_tensor
 from chainer_lite.kernels.cpu import jit
-from chainer_lite.kernels.elementwise.formula_on_numba import SmallSets
 from chainer_lite.model.parameter import Parameter
 from chainer_lite.optimizers.mixed_precision import needs_unscale
 from chainer_lite.optimizers.rules.formula_rule import (
@@ -27,8 +28,10 @@ from chainer_lite.optimizers.rules.formula_rule import (
     update_methods_of,
 )
 from chainer_lite.optimizers.update_rule import count_steps
+from chainer_lite.support.types import AnyFunction
 
 _PARAMETER_UPDATE = Parameter.update
+_layout = operator.attrgetter("shape", "strides", "dtype")
 _Table = dict[str, Any]
 
 
@@ -168,7 +171,10 @@ class _Group:
         self.rules: list[FormulaRule] = [param.update_rule for param in params]
         self.formula = self.rules[0]._formula
         self._targets: list[tuple[Array, ...]] = []  # each parameter's array, and its state
-        self._table: SmallSets | None = None  # if one compiled call takes them all
+        # One native call for them all, its arrays, and the layouts that it needs of the gradients.
+        self._native: AnyFunction | None = None
+        self._operands: list[Array | None] = []
+        self._layouts: list[object] = []
 
     def _find_targets(self) -> None:
         with device_guard(self.params[0]._array):
@@ -179,25 +185,33 @@ class _Group:
             (param._array, *map(rule.state.__getitem__, names))
             for param, rule in zip(self.params, self.rules, strict=True)
         ]
-        if type(self.params[0]._array) is ndarray:
+        is_on_cpu = type(self.params[0]._array) is ndarray
+        if is_on_cpu and all(x.flags.writeable for each in self._targets for x in each[1:]):
             # A parameter's array stands in for its gradient, so that no gradient is kept alive.
-            self._table = self.formula.small_sets([(*each, each[0]) for each in self._targets])
+            sets = [(*each, each[0]) for each in self._targets]
+            self._native = self.formula.prepared_update(sets)
+            self._operands = [None, *[array for arrays in sets for array in arrays]]
+            self._layouts = [_layout(param._array) for param in self.params]
 
     def run(self, unless: Array | None) -> None:
         if not self._targets:  # not earlier, since `init_state` may read the step count
             self._find_targets()
-        table, gradients = None if active_tracers else self._table, []
+        is_native, gradients = self._native is not None and not active_tracers, []
         for param in self.params:
             gradient, array = param._grad, param._array
             if type(gradient) is not ndarray:
                 gradient = param.grad
             elif gradient.base is not None or array.base is not None:
                 gradient = unaliased(gradient, param)
-            if table is not None and not array.flags.writeable:
-                table = None
+            is_native = is_native and array.flags.writeable
             gradients.append(gradient)
-        if table is not None and table.replace_last(gradients):
-            table.overwrite(self.rules[0]._scalars())
+        if self._native and is_native and list(map(_layout, gradients)) == self._layouts:
+            operands, width = self._operands.copy(), len(self._targets[0]) + 1
+            operands[0], operands[width::width] = (
+                np.array(self.rules[0]._scalars(), float),
+                gradients,
+            )
+            self._native(tuple(operands))
             return
         sets = tuple([(*each, x) for each, x in zip(self._targets, gradients, strict=True)])
         with device_guard(sets[0][0]):

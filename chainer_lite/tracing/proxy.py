@@ -30,6 +30,7 @@ _LAYOUT = {
     "__array_priority__",
 }
 _LAYOUT_FLAGS = {"c_contiguous", "f_contiguous", "contiguous", "fortran", "forc", "fnc", "c", "f"}
+_PLAIN = frozenset({np.ndarray, int, float, bool, slice, type(None)})
 _VIEWS = {"T", "mT", "real", "imag"}
 
 
@@ -51,7 +52,9 @@ def without_proxies(value: Any) -> Any:
     """The value with its real arrays. A scalar's proxy gives a 0-d array."""
     if type(value) is ArrayProxy:
         return value._array
-    return with_items(without_proxies, value) if isinstance(value, tuple | list | dict) else value
+    if type(value) is tuple and _PLAIN.issuperset(map(type, value)):
+        return value
+    return with_items(without_proxies, value) if isinstance(value, (tuple, list, dict)) else value
 
 
 def as_fill(number: Any) -> Any:

@@ -25,16 +25,13 @@ from chainer_lite.autograd.ops.complex_parts import from_parts, imag, real
 from chainer_lite.autograd.ops.shaping import SumTo, cast
 from chainer_lite.autograd.variable import Variable, as_array, as_variable, new_variable
 from chainer_lite.autograd.variable_node import VariableNode
-from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import CPU
 from chainer_lite.backends.dtypes import is_inexact, real_dtype
 from chainer_lite.backends.tracers import active_tracer, active_tracers, is_tracing, paused
 from chainer_lite.functions.array.ordering import Sort
 from chainer_lite.functions.array.selecting import Masked
 from chainer_lite.kernels.arrays import basic
-from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.reductions import reduction
-from chainer_lite.kernels.registry import PURE, kernel
 
 
 def may_be_spoilt(outputs: Sequence[Variable], gradients: Sequence[Variable | None]) -> bool:
@@ -43,30 +40,14 @@ def may_be_spoilt(outputs: Sequence[Variable], gradients: Sequence[Variable | No
     if not all(type(x) is np.ndarray for x in (*arrays, *map(underlying_array, outputs))):
         return False
     with paused() if is_tracing() else contextlib.nullcontext():  # this look is no part of a replay
-        if _has_nan(arrays):
+        if reduction.has_nan(arrays):
             return True
     if not (active_tracers and any(map(active_tracer().follows, arrays))):
         return False
     if active_tracer().may_assume():
-        return bool(_empty_unless_nan(arrays).size)
+        return bool(reduction.empty_unless_nan(arrays).size)
     # A second pass would run a user's `backward` again in each replay.
     return all(function._is_built_in for function in ancestors([y._node for y in outputs]))
-
-
-def _has_nan(arrays: tuple[Array, ...]) -> bool:
-    return any((x != x).any() if x.size < jit.MIN_ELEMENTS else _sums_to_nan(x) for x in arrays)
-
-
-def _sums_to_nan(x: Array) -> bool:
-    """A sum runs in threads. Opposite infinities also make it NaN, which costs only time."""
-    with np.errstate(all="ignore"):
-        total = reduction.sum_to(x, ())
-    return bool(total != total)
-
-
-@kernel(PURE, "numpy numba", sized_by_data="always")
-def _empty_unless_nan(arrays: tuple[Array, ...]) -> Array:
-    return np.zeros(int(_has_nan(arrays)))
 
 
 def _all_marked(x: VariableNode | Variable) -> Variable | None:

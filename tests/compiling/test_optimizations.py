@@ -32,6 +32,8 @@ def test_a_chain_is_one_kernel_and_dead_work_is_none(device):
 
 
 def test_buffers_are_reused():
+    pytest.importorskip("numba")
+
     @chainer_lite.no_backprop_mode()  # a graph would keep each result
     def layers(x):
         for _ in range(10):
@@ -39,8 +41,11 @@ def test_buffers_are_reused():
         return x
 
     W = np.random.rand(4, 4)
-    buffers = program_of(layers, np.random.rand(3, 4)).buffers
-    assert (len(buffers), len(set(map(id, buffers.values())))) == (9, 2)
+    compiled = strictly(layers)
+    for _ in range(3):
+        x = np.random.rand(100, 4)
+        assert_close(compiled(x), layers(x))
+    assert compiled._arena.memory.size == 2 * x.nbytes
 
 
 def test_a_formula_does_not_wait_past_a_write_to_what_it_reads(device):

@@ -158,7 +158,7 @@ def count_threads():
     distributed.create_communicator()
     counts = {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
     if pool := sys.modules.get("chainer_lite.kernels.cpu.native.pool"):
-        counts.add(len(pool._pool()._wake_up_queues) + 1)
+        counts.add(len(pool.pool()._workers) + 1)
     print(f"threads: {counts | {threads.thread_count()}}")
 
 

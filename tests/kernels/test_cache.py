@@ -18,6 +18,7 @@ import chainer_lite
 numba = pytest.importorskip("numba")
 
 from chainer_lite.kernels.cpu.native import caching, fingerprints, simd  # noqa: E402
+from chainer_lite.kernels.cpu.native.launching import NativeKernel  # noqa: E402
 
 SOURCE = """
 def shift(x):
@@ -118,14 +119,12 @@ def test_what_a_callee_uses_is_part_of_the_fingerprint():
 
 
 def test_every_kernel_has_a_fingerprint():
-    launchers = []
+    bodies = set()
     for info in pkgutil.walk_packages(chainer_lite.kernels.__path__, "chainer_lite.kernels."):
         if "numba" in info.name or ".native." in info.name:
-            for value in vars(importlib.import_module(info.name)).values():
-                if isinstance(value, types.FunctionType) and "launch" in value.__code__.co_freevars:
-                    cell = value.__closure__[value.__code__.co_freevars.index("launch")]
-                    launchers.append(cell.cell_contents)
-    assert len(set(map(fingerprints.of_function, launchers))) == len(set(launchers)) > 15
+            values = vars(importlib.import_module(info.name)).values()
+            bodies |= {value.body.subroutine[0] for value in values if type(value) is NativeKernel}
+    assert len(set(map(fingerprints.of_function, bodies))) == len(bodies) > 15
 
 
 @pytest.mark.parametrize(
@@ -233,3 +232,54 @@ def test_an_upgrade_under_a_running_process_leaves_no_old_code(is_cached, tmp_pa
         assert output(start(LANES, cwd=tmp_path / "copy")) == [str(lanes)]
     assert output(start(LANES, HALVED, cwd=tmp_path / "copy")) == [str(lanes)]
     assert output(start(LANES, cwd=tmp_path / "copy")) == [str(lanes // 2)]
+
+
+ON_A_TERMINAL = """
+import io, sys, numpy as np, chainer_lite.functions as F
+sys.stderr = io.StringIO()
+sys.stderr.isatty = lambda: sys.argv[1] == "terminal"
+F.relu(np.ones((300, 300), "f")), F.relu(np.ones((300, 300), "d"))
+print(sys.stderr.getvalue().count("compiling CPU kernels"))
+"""
+
+
+def test_a_terminal_is_told_once_why_it_waits(folder):
+    assert output(start(ON_A_TERMINAL, "file")) == ["0"]
+    assert output(start(ON_A_TERMINAL, "terminal")) == ["0"]
+    for path in files(folder):
+        if path.name.startswith("relu"):
+            path.unlink()
+    assert output(start(ON_A_TERMINAL, "terminal")) == ["1"]
+
+
+TRAINING = """
+import numpy as np, chainer_lite as c, chainer_lite.functions as F, chainer_lite.links as L
+from numba.core import event
+model = c.Sequential(
+    L.Convolution2D(3, 48, 5), L.BatchNormalization(48), F.relu, L.Convolution2D(48, 40, 3), F.gelu,
+    lambda h: F.max_pooling_2d(h, 3), L.Linear(300),
+)
+optimizer = c.optimizers.Adam().setup(model)
+with event.install_recorder("numba:run_pass") as recorder:
+    scores = model(np.ones((16, 3, 33, 29), "f"))
+    optimizer.update(F.softmax_cross_entropy, scores, np.arange(16, dtype="i"))
+print(len(recorder.buffer))
+"""
+
+
+def warm_up(*dtypes):
+    command = [sys.executable, "-W", "error", "-m", "chainer_lite", "--warm-up", *dtypes]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600)
+
+
+def test_after_the_warm_up_another_model_compiles_nothing(folder):
+    result = warm_up()
+    assert (result.returncode, result.stdout) == (0, f"The kernels are in {folder}.\n")
+    assert output(start(TRAINING)) == ["0"]
+
+
+def test_a_warm_up_that_cannot_keep_its_work_fails(folder):
+    folder.parent.touch()
+    result = warm_up()
+    assert result.returncode == 1
+    assert "the cache cannot be written" in result.stderr

@@ -91,9 +91,11 @@ def test_a_traceback_shows_the_formulas_name_and_line(call, name):
 
 
 def test_the_compiled_loop_has_the_emitted_text_for_its_source(compiled):
+    from chainer_lite.kernels.elementwise.formula_on_numba import tile_loop
+
     x = np.ones(4, "f")
     np.testing.assert_allclose(_damped.evaluate((x, x), (1.0,))[0], np.exp(-x), rtol=1e-6)
-    loop = _damped._loops[x.dtype, "evaluate"].code.__wrapped__
+    loop = tile_loop(_damped.source, x.dtype, (x.dtype,) * 4, False).__wrapped__
     assert loop.__name__ == "damped_on_numba"
     assert inspect.getsource(loop) in _damped.emitted("numba")
-    assert "exp(" in inspect.getsource(loop)
+    assert "exp(" in inspect.getsource(loop.__globals__["compute"].subroutine[0])

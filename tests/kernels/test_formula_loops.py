@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 
 from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.kernels.elementwise.formula_on_numba import Loops
-from tests.helpers import assert_close
+from tests.helpers import assert_close, needs_bfloat16
 from tests.kernels.layouts import scattered
 
+loops = pytest.importorskip("chainer_lite.kernels.elementwise.formula_on_numba")
 pytestmark = pytest.mark.usefixtures("compiled")
+
+
+HALF = np.array([0.5])
 
 
 @formula
@@ -18,7 +21,7 @@ def two_results(x, y, *, scale):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_any_layout(seed):
-    rng, loops = np.random.default_rng(seed), Loops(two_results.source)
+    rng = np.random.default_rng(seed)
     for _ in range(25):
         ndim = rng.integers(1, 5)
         shape = rng.choice([1, 2, 3, 8, 17, *[40, 700, 20011][: 4 - ndim]], ndim).tolist()
@@ -27,14 +30,16 @@ def test_any_layout(seed):
         x = scattered(rng, shape, "d")
         y = scattered(rng, [n if rng.integers(2) else 1 for n in shape[rng.integers(ndim) :]], "d")
         expected = x * y + 0.5, x - y
-        np.testing.assert_array_equal(loops.evaluate((x, y), (0.5,)), expected)
+        np.testing.assert_array_equal(loops.evaluating.run((HALF, x, y), two_results), expected)
 
         axes = tuple(np.flatnonzero(rng.integers(2, size=ndim)).tolist())
-        for total, terms in zip(loops.total((x, y), (0.5,), axes), expected, strict=True):
+        for total, terms in zip(
+            loops.totalling.run((HALF, x, y), two_results, axes), expected, strict=True
+        ):
             assert_close(total, terms.sum(axes, keepdims=True), rtol=1e-11, atol=1e-10)
 
         y = np.broadcast_to(y, shape).copy()
-        assert loops.overwrite((x, y), (0.5,))
+        assert loops.updating.run((HALF, x, y), two_results) == ()
         np.testing.assert_array_equal((x, y), expected)
         assert np.isnan(x.base).sum() == x.base.size - x.size
 
@@ -44,15 +49,17 @@ def test_any_layout(seed):
     [((40, 1), (50,)), ((50,), (40, 1)), ((50,), (40, 50)), ((), (3,)), ((9, 1, 2), (7, 1))],
 )
 def test_the_first_array_need_not_have_the_results_shape(shapes):
-    rng, loops = np.random.default_rng(0), Loops(two_results.source)
+    rng = np.random.default_rng(0)
     x, y = [rng.normal(size=shape) for shape in shapes]
     expected = x * y + 0.5, x - y
-    results = loops.evaluate((x, y), (0.5,))
+    results = loops.evaluating.run((HALF, x, y), two_results)
     np.testing.assert_array_equal(results, expected, strict=True)
     assert results[0].flags.c_contiguous
-    for total, terms in zip(loops.total((x, y), (0.5,), (0,)), expected, strict=True):
+    for total, terms in zip(
+        loops.totalling.run((HALF, x, y), two_results, (0,)), expected, strict=True
+    ):
         assert_close(total, terms.sum(0, keepdims=True), rtol=1e-11, atol=1e-10)
-    assert not loops.overwrite((x, y), (0.5,))
+    assert loops.updating.run((HALF, x, y), two_results) is None
 
 
 def test_shapes_that_do_not_broadcast_are_refused():
@@ -77,6 +84,20 @@ def test_long_float32_sums_do_not_drift(axes):
 
 @pytest.mark.parametrize(("arrays", "scalars"), [(1, 0), (1, 2), (2, 1)])
 def test_a_loop_never_reads_operands_that_it_was_not_given(arrays, scalars):
-    loops = Loops(formula(lambda x, *, scale: x * scale).source)
+    scaled = formula(lambda x, *, scale: x * scale)
     with pytest.raises(TypeError, match=r"takes the operands \('x', 'scale'\)"):
-        loops.evaluate((np.ones(3),) * arrays, (2.0,) * scalars)
+        loops.evaluating.run(
+            (np.ones(scalars) if scalars else None, *[np.ones(3)] * arrays), scaled
+        )
+
+
+@pytest.mark.parametrize("dtype", ["float16", pytest.param("bfloat16", marks=needs_bfloat16)])
+def test_16_bit_floats_are_widened_and_rounded_as_numpy_does(dtype):
+    every = np.arange(1 << 16, dtype=np.uint16).view(dtype)[:-3]
+    times = formula(lambda x, *, scale: x * scale)
+    for x in (every, every[::3]):
+        for scale in (1, 1.5, 0.37, 3e-4, 1234.5):  # ties, subnormal results and overflow
+            with np.errstate(all="ignore"):
+                expected = (x.astype("f") * np.float32(scale)).astype(dtype)
+                (y,) = loops.evaluating.run((np.array([scale], float), x), times)
+                np.testing.assert_array_equal(y.astype("f"), expected.astype("f"))

@@ -51,21 +51,6 @@ def test_convolution_and_its_adjoints_on_random_geometry(seed, device):
     assert_close((convolution.weight_gradient(x, gy, *geometry) * W).sum(), product, atol=1e-9)
 
 
-@pytest.mark.parametrize("is_channels_last", [False, True])
-@pytest.mark.parametrize(
-    "margins", [[(0, 0)], [(2, 1)], [(1, 1), (0, 3)], [(0, 2), (3, 0), (1, 2)]], ids=str
-)
-def test_padding_of_large_images(margins, is_channels_last):
-    from chainer_lite.kernels.convolution.padding_on_numba import zero_padded
-
-    x = np.random.rand(3, 5, *[(4500,), (71, 67), (17, 19, 23)][len(margins) - 1])
-    expected = np.moveaxis(np.pad(x, [(0, 0), (0, 0), *margins]), 1, -1)
-    if is_channels_last:
-        x = np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
-    before = tuple(margin for margin, _ in margins)
-    np.testing.assert_array_equal(zero_padded(x, before, expected.shape[1:-1], True), expected)
-
-
 def network_results(seed=0):
     """The outputs and gradients of layers that are large enough for Numba by themselves."""
     rng = np.random.default_rng(seed)

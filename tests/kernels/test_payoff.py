@@ -19,14 +19,14 @@ pytestmark = pytest.mark.usefixtures("compiled")
 @pytest.fixture
 def loops_run(monkeypatch):
     """The names of the formulas that a loop has evaluated."""
-    names, evaluate = [], formula_on_numba.Loops.evaluate
+    names, evaluate = [], formula_on_numba.evaluating.run
 
-    def noting(loops, arrays, scalars):
-        if results := evaluate(loops, arrays, scalars):
-            names.append(loops._source.name)
+    def noting(arrays, formula):
+        if results := evaluate(arrays, formula):
+            names.append(formula.source.name)
         return results
 
-    monkeypatch.setattr(formula_on_numba.Loops, "evaluate", noting)
+    monkeypatch.setattr(formula_on_numba.evaluating, "run", noting)
     return names
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import chainer_lite
 import chainer_lite.links as L
-from tests.helpers import assert_close
+from tests.helpers import assert_close, needs_bfloat16
 from tests.kernels.layouts import scattered
 
 matmul_on_numba = pytest.importorskip("chainer_lite.kernels.linalg.matmul_on_numba")
@@ -14,9 +14,13 @@ matmul_on_numba = pytest.importorskip("chainer_lite.kernels.linalg.matmul_on_num
 LENGTHS = [1, 1, 2, 5, 6, 7, 8, 9, 15, 16, 17, 33, 100, 129, 257, 300]
 
 
+def product(a, b, bias=None):
+    return matmul_on_numba.product.run((a, b, bias))
+
+
 def check_product(a, b, bias=None):
     expected = a.astype(float) @ b.astype(float) + (0 if bias is None else bias)
-    c = matmul_on_numba.product(a, b, bias)
+    c = product(a, b, bias)
     assert c.dtype == a.dtype
     assert_close(c, expected, rtol=0, atol=4 * np.finfo(a.dtype).eps * (a.shape[-1] + 4))
 
@@ -46,20 +50,20 @@ def test_panels_that_were_copied_once_give_the_same_bits(dtype):
     rng = np.random.default_rng(0)
     for _ in range(40):
         depth, columns = rng.choice([*LENGTHS, 600], 2)
-        b = scattered(rng, (depth, columns + 1), dtype)
-        bias = scattered(rng, (columns + 1,), dtype) if rng.integers(2) else None
+        b = scattered(rng, (depth, columns + 4), dtype)  # fewer make a product of vectors
+        bias = scattered(rng, (columns + 4,), dtype) if rng.integers(2) else None
         multiply = matmul_on_numba.product_with(b, bias)
-        for rows in rng.choice(LENGTHS, 2) + 1:
+        for rows in rng.choice(LENGTHS, 2) + 4:
             a = scattered(rng, (rows, depth), dtype)
-            np.testing.assert_array_equal(multiply(a), matmul_on_numba.product(a, b, bias))
+            np.testing.assert_array_equal(multiply(a), product(a, b, bias))
 
 
 @pytest.mark.parametrize("kind", [L.NStepBiLSTM, L.NStepGRU, L.NStepRNNTanh])
 def test_a_long_sequence_copies_its_weight_once_in_each_pass(kind, compiled, monkeypatch):
     link, rng, copied = kind(1, 5, 37, 0.0), np.random.default_rng(0), []
     xs = [rng.standard_normal((length, 5), "f") for length in (20, 17, 13, 4)]
-    pack = matmul_on_numba.pack
-    monkeypatch.setattr(matmul_on_numba, "pack", lambda b: copied.append(b) or pack(b))
+    pack = matmul_on_numba._packed.run
+    monkeypatch.setattr(matmul_on_numba._packed, "run", lambda b: copied.append(b) or pack(b))
 
     def results(use_numba):
         with chainer_lite.using_config("use_numba", use_numba):
@@ -85,7 +89,7 @@ def test_nan_and_infinity_reach_only_their_own_row_and_column():
     a[18, 3], b[5, 18] = np.nan, np.inf
     expected = np.full((19, 19), 19, "f")
     expected[:, 18], expected[18] = np.inf, np.nan
-    np.testing.assert_array_equal(matmul_on_numba.product(a, b, None), expected)
+    np.testing.assert_array_equal(product(a, b), expected)
 
 
 @pytest.mark.parametrize(
@@ -99,4 +103,16 @@ def test_nan_and_infinity_reach_only_their_own_row_and_column():
     ],
 )
 def test_what_the_kernel_cannot_read_is_left_to_numpy(a):
-    assert matmul_on_numba.product(a, np.ones((4, 4), "f"), None) is None
+    assert product(a, np.ones((4, 4), "f")) is None
+
+
+@pytest.mark.parametrize("dtype", ["float16", pytest.param("bfloat16", marks=needs_bfloat16)])
+@pytest.mark.parametrize("rows", [1, 3, 37])
+@pytest.mark.parametrize("order", "CF")
+def test_16_bit_operands_are_summed_in_float32_and_rounded_once(order, rows, dtype):
+    rng = np.random.default_rng(0)
+    a, b, bias = [  # small whole numbers, so that float32 is exact
+        rng.integers(-8, 9, shape).astype(dtype) for shape in ((rows, 301), (301, 45), 45)
+    ]
+    expected = (a.astype(float) @ b.astype(float) + bias.astype(float)).astype("f").astype(dtype)
+    np.testing.assert_array_equal(product(a, b.copy(order), bias), expected, strict=True)

@@ -16,10 +16,11 @@ import numpy as np, chainer_lite as c, chainer_lite.functions as F
 rng = np.random.default_rng(0)
 inputs = x, W, gamma, head = [
     c.Variable(rng.standard_normal(shape, "f"))
-    for shape in [(16, 8, 32, 32), (24, 8, 3, 3), (24,), (50, 24 * 32 * 32)]
+    for shape in [(16, 40, 22, 22), (40, 40, 3, 3), (40,), (50, 40 * 10 * 10)]
 ]
 def train():
     h = F.relu(F.batch_normalization(F.convolution_2d(x, W, pad=1), gamma, gamma))
+    h = F.convolution_2d(F.convolution_2d(h, W, stride=2), W[:, :1], pad=1, groups=40)
     F.sum(F.linear(h, head)).backward()
     return hashlib.sha256(b"".join(v.grad.tobytes() for v in inputs)).hexdigest()
 """
@@ -39,7 +40,7 @@ def run(code, **variables):
 def test_threads_follow_the_environment_and_the_affinity_and_change_no_bit():
     report = "print(train(), threading.active_count())"
     digest, count = run(report)
-    assert int(count) == len(CORES)
+    assert int(count) == threads.allowed_cores()
     assert run(report, OMP_NUM_THREADS="1") == [digest, "1"]
     assert run(f"import os; os.sched_setaffinity(0, {CORES[:1]}); {report}") == [digest, "1"]
     more_than_cores = "c.kernels.cpu.threads.thread_count = lambda: 7; "
@@ -53,19 +54,22 @@ def test_threads_follow_the_environment_and_the_affinity_and_change_no_bit():
 def test_thread_variables(monkeypatch, name, text, expected):
     monkeypatch.setattr(os, "environ", {f"{name}_NUM_THREADS": text})
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr(threads, "cpu_quotas", dict)
     assert threads.thread_count.__wrapped__() == expected
 
 
-@pytest.mark.skipif(len(CORES) < 2, reason="needs two cores")
-def test_idle_workers_go_to_sleep():
+@pytest.mark.skipif(threads.allowed_cores() < 2, reason="needs two cores")
+def test_idle_workers_go_to_sleep_and_wake_up_again():
     code = """
-train()
-from chainer_lite.kernels.cpu.native.pool import _pool
-while len(_pool().sleepers) < threading.active_count() - 1:
-    time.sleep(0.01)
-print(len(_pool().sleepers))
+from chainer_lite.kernels.cpu.native.pool import pool
+from chainer_lite.kernels.cpu.native.work_stealing import sleeper_count
+for _ in range(3):
+    train()
+    while sleeper_count(pool().counters) < threading.active_count() - 1:
+        time.sleep(0.01)
+print(sleeper_count(pool().counters))
 """
-    assert run(code) == [str(len(CORES) - 1)]
+    assert run(code) == [str(threads.allowed_cores() - 1)]
 
 
 def test_kernels_run_while_python_exits():

@@ -10,7 +10,7 @@ import scipy.special
 
 from chainer_lite.formulas import m, special
 from chainer_lite.kernels.elementwise.formula import formula
-from chainer_lite.kernels.elementwise.formula_on_numba import Loops
+from chainer_lite.kernels.elementwise.formula_on_numba import evaluating
 
 pytestmark = [
     pytest.mark.usefixtures("compiled"),
@@ -64,15 +64,12 @@ def binary(a, b, *, exponent):
     )
 
 
-UNARY_LOOPS, BINARY_LOOPS = Loops(unary.source), Loops(binary.source)
-
-
 def of_one(x):
-    return dict(zip(PRIMITIVES, UNARY_LOOPS.evaluate((x,), ()), strict=True))
+    return dict(zip(PRIMITIVES, evaluating.run((None, x), unary), strict=True))
 
 
 def of_two(a, b, exponent=1):
-    results = BINARY_LOOPS.evaluate((a, b), (exponent,))
+    results = evaluating.run((np.array([exponent], float), a, b), binary)
     return dict(zip((*BINARY, *DIVISIONS, "constant_power"), results, strict=True))
 
 

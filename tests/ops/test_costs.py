@@ -6,6 +6,7 @@ import pytest
 import chainer_lite
 from chainer_lite import Variable
 from chainer_lite import functions as F
+from chainer_lite.kernels.convolution import convolution_on_numpy
 from chainer_lite.kernels.cpu import jit
 from tests.helpers import assert_close
 from tests.ops.memory import peak_memory
@@ -26,22 +27,16 @@ from tests.ops.memory import peak_memory
 def test_deconvolution_that_is_mostly_padding_runs_on_numpy(
     y_size, ksize, stride, pad, expected, monkeypatch
 ):
-    used = []
-    for backend in ("on_numpy", "on_numba"):
-
-        def note(*arguments, backend=backend):
-            used.append(backend)
-            return np.zeros((1, 1, *arguments[-2].in_size), "f")
-
-        monkeypatch.setattr(
-            f"chainer_lite.kernels.convolution.convolution_{backend}.deconvolve", note
-        )
+    used, on_numpy = [], convolution_on_numpy.deconvolve
+    monkeypatch.setattr(
+        convolution_on_numpy, "deconvolve", lambda *xs: used.append(xs) or on_numpy(*xs)
+    )
     monkeypatch.setattr(jit, "MIN_ELEMENTS", 0)
     y, W = np.ones((1, 1, *y_size), "f"), np.ones((1, 1, *ksize), "f")
     with chainer_lite.using_config("use_numba", "auto"):
         x = Variable(F.deconvolution_2d(y, W, stride=stride, pad=pad).array)
         chainer_lite.backward([F.convolution_2d(x, W, stride=stride, pad=pad)], [y])
-    assert used == [expected] * 2
+    assert len(used) == (2 if expected == "on_numpy" else 0)
 
 
 @pytest.mark.parametrize(

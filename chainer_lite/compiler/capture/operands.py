@@ -177,6 +177,8 @@ class Operands:
                 continue
             seen[id(thing)] = thing
             self.count_work()
+            if is_a(thing, Variable) and not callable(thing):  # the usual operand
+                continue
             if is_ndarray(thing):
                 self.arrays.give(thing) if is_ours else self.raw.append(thing)
                 if thing.dtype.hasobject and not self.state.is_captured(thing):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,6 +58,11 @@ class RawArrays:
         self._filled_inputs: dict[Any, None] = {}
         self._given: dict[Any, Use] = {}
         self._guards: dict[Any, guards.Guard] = {}
+        self.on_read: Callable[[Array], None] = lambda array: None
+
+    def is_captured(self, array: Array) -> bool:
+        """Whether it is a captured array, or a view of one."""
+        return id(root_of(array)) in self._captured
 
     def capture(self, source: Source) -> None:
         array = source.thing
@@ -100,6 +106,7 @@ class RawArrays:
         """NumPy has read the array, and may have written to it."""
         array, root, traced = use.array, root_of(use.array), self._state.values.traced
         source = self._captured.get(id(root))
+        self.on_read(array)
         self.check_view(array)
         is_traced = source is None and (traced.get(array) or traced.get(root))
         if is_traced or id(root) in self._filled or self._was_changed_by_a_step(root):

@@ -173,10 +173,10 @@ class Watcher:
     def _on_call(self, frame: types.FrameType, event: str, _: Any) -> Any:
         if not self._is_on:
             return self._on_event_after_break(frame, event, None)
-        if self._ignored is not None or frame.f_back is None:
+        is_direct = (caller := frame.f_back) in self._shadows or caller is self._boundary
+        if not is_direct and id(frame.f_globals) in self._unwatched:  # by far the most calls
             return None
-        is_direct = frame.f_back in self._shadows or frame.f_back is self._boundary
-        if id(frame.f_globals) in self._unwatched and not is_direct:  # by far the most calls
+        if self._ignored is not None or caller is None:
             return None
         role = lines.role_of(frame.f_globals)
         if role in (Role.TRUSTED, Role.ARRAYS) and not is_direct:

@@ -1,4 +1,4 @@
-"""A block as one Python function, with a statement for each instruction."""
+"""A block as one Python function, with a statement for each native call and other instruction."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from chainer_lite.compiler import effects, undoing, users_ops
 from chainer_lite.compiler.array_types import ArrayType, empty, is_dense, type_of
 from chainer_lite.compiler.capture import access
 from chainer_lite.compiler.codegen.inlining import inlined
-from chainer_lite.compiler.codegen.lowering import Call, lowered
+from chainer_lite.compiler.codegen.lowering import lowered
+from chainer_lite.compiler.codegen.schedule import Arena, NativeCall, Schedule
 from chainer_lite.compiler.codegen.writer import Writer
 from chainer_lite.compiler.guards import READ_OUTSIDE, GraphBreak, Guard
 from chainer_lite.compiler.ir import (
@@ -27,11 +28,16 @@ from chainer_lite.compiler.ir import (
     array_type_of,
     arrays_in,
     guarded_values,
+    substituted,
     values_in,
 )
-from chainer_lite.compiler.passes import memory_planning
+from chainer_lite.compiler.passes import lifetimes
 from chainer_lite.compiler.passes.pipeline import optimize
+from chainer_lite.compiler.printing import kernel_counts
 from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.cpu import jit
+from chainer_lite.kernels.cpu.allocation import allocator
+from chainer_lite.kernels.cpu.memrefs import axis_order
 from chainer_lite.kernels.elementwise.formula import Formula
 
 
@@ -86,19 +92,35 @@ class CompiledProgram:
     `run` takes the call's inputs. It returns the result, or raises `Stale` or `Derailed`.
     """
 
-    def __init__(self, traced: Block) -> None:
+    def __init__(self, traced: Block, arena: Arena) -> None:
         self.traced, self.optimized = traced, optimize(traced)
-        calls = {x: call for x in self.optimized.instructions if (call := lowered(x)) is not None}
-        self.buffers = memory_planning.plan_buffers(self.optimized, calls) | self.optimized.folded
-        self.run, self.source = _ReplayWriter(self.optimized, calls, self.buffers).replay()
+        self.schedule = _schedule(self.optimized, arena)
+        self.run, self.source = _ReplayWriter(self.schedule, arena).replay()
+
+
+def _schedule(block: Block, arena: Arena) -> Schedule:
+    results = (y.type for x in block.instructions if x.is_kernel for y in x.defines)
+    if not (any(y and y.device < 0 for y in results) and jit.is_usable()):
+        return Schedule(block)
+    from chainer_lite.compiler.codegen.segments import scheduled  # this loads Numba
+
+    return scheduled(block, arena)
+
+
+@functools.lru_cache(maxsize=1024)
+def _allocator(array_type: ArrayType) -> Callable[[], Array]:
+    shape, strides, dtype, _ = array_type
+    return allocator(shape, dtype, axis_order(shape, strides))
+
+
+def _stand_in(array_type: ArrayType) -> Array:
+    return np.broadcast_to(np.zeros((), array_type.dtype), array_type.shape)
 
 
 class _ReplayWriter(Writer):
-    def __init__(
-        self, block: Block, calls: dict[Instruction, Call], buffers: dict[Value, Array]
-    ) -> None:
-        super().__init__(block)
-        self._block, self._calls, self._buffers = block, calls, buffers
+    def __init__(self, schedule: Schedule, arena: Arena) -> None:
+        super().__init__(block := schedule.block)
+        self._block, self._schedule, self._arena = block, schedule, arena
         self._expressions = inlined(block)
         self._undoable = undoing.undoable_count(block.instructions, block.has_handlers)
         self._outside = {*block.inputs, *guarded_values(block.guards)}
@@ -106,7 +128,7 @@ class _ReplayWriter(Writer):
     def replay(self) -> tuple[Callable[..., Any], str]:
         block, undoable = self._block, self._undoable
         self.check(block.guards, Stale)
-        self.names |= {value: self.name_of(x, "buffer") for value, x in self._buffers.items()}
+        self.names |= {value: self.name_of(x, "folded") for value, x in block.folded.items()}
         self._copy_fresh_constants()
         if undoable:
             may_draw = undoing.may_draw(block.instructions[:undoable])
@@ -125,29 +147,68 @@ class _ReplayWriter(Writer):
 
     def _copy_fresh_constants(self) -> None:
         """Copy, in each replay, the fresh constants that are written to or that may be kept."""
-        changing = memory_planning.written(self._block) | memory_planning.escaping(self._block)
+        changing = lifetimes.written(self._block) | lifetimes.escaping(self._block)
         for x in dict.fromkeys(arrays_in(self._block.operands())):
             if type(x) is Constant and x.is_fresh and x in changing and is_dense(array_type_of(x)):
                 name = self.names[x] = f"fresh{len(self.names)}"
                 self.add(name + " = {0}({1}, {2}, -1)", _conformed, basic.copy(x.at_first), x.type)
 
     def _body(self) -> None:
-        block, finished = self._block, collections.defaultdict(list)
-        tested = set(guarded_values(guard for x in block.instructions for guard in x.guards))
-        for value, position in memory_planning.last_uses(block).items():
-            if not (value in self._buffers or value in tested) and value.type is not None:
-                finished[position].append(value)
+        block, schedule, finished = self._block, self._schedule, self._last_uses()
         for position, instruction in enumerate(block.instructions):
+            if call := schedule.calls.get(instruction):
+                self._native_call(call)
             with self.at(instruction.line, writes_literals=instruction.is_kernel):
-                self._instruction(instruction, position)
+                if instruction in schedule.planned:
+                    self._after_native(instruction, position)
+                else:
+                    self._instruction(instruction, position)
             with self.at(instruction.line):
                 self.check(instruction.guards, _disturbed)
                 if block.has_handlers and position + 1 == self._undoable:
                     self.line("undo = None")
-                if position in finished:
-                    self.line(f"del {', '.join(map(self.text, finished[position]))}")
+                if names := [self.names[x] for x in finished.get(position, ()) if x in self.names]:
+                    self.line(f"del {', '.join(names)}")
         with self.at(block.last_line):
             self.line(f"return {self.text(block.result)}")
+
+    def _last_uses(self) -> dict[int, list[Value]]:
+        """The arrays that can go after each instruction."""
+        block, finished = self._block, collections.defaultdict(list)
+        last = lifetimes.last_uses(block)
+        for position, instruction in enumerate(block.instructions):
+            if call := self._schedule.calls.get(instruction):  # it may read them through views
+                last |= {x: max(last[x], position) for x in values_in(tuple(call.arrays))}
+        tested = set(guarded_values(guard for x in block.instructions for guard in x.guards))
+        for value, position in last.items():
+            if not (value in block.folded or value in tested) and value.type is not None:
+                finished[position].append(value)
+        return finished
+
+    def _native_call(self, call: NativeCall) -> None:
+        line = call.instructions[0].line if call.instructions else ""
+        with self.at(line):
+            for value in call.new:
+                self._allocate(value)
+        with self.at(f"{line} and on: {kernel_counts(call.instructions)}"):
+            run, arena = self.name_of(call.run, "native"), self.name_of(self._arena, "arena")
+            self.line(f"failed = {run}({self.text(tuple(call.arrays))}, {arena}.memory)")
+
+    def _after_native(self, instruction: Instruction, position: int) -> None:
+        """Write what is left to do for an instruction whose launches have run."""
+        if instruction in self._schedule.views:
+            if effects.is_pure(instruction):
+                self._instruction(instruction, position)
+            else:
+                self.add("{0} = {1}", instruction.result, instruction.operands[0])
+        if numbers := self._schedule.failures.get(instruction):
+            # The traced kernel words the error. Only integers can be wrong for one that is planned.
+            floats = [x for x in instruction.uses if x.type and x.type.dtype.kind not in "iu"]
+            stand_ins = {x: Constant(_stand_in(array_type_of(x))) for x in floats}
+            operands = substituted(instruction.operands, stand_ins)
+            with self.suite(f"if failed in {tuple(numbers)}:"):
+                self.line(self.call(self.name_of(instruction.function), operands))
+                self.add("raise {0}({1})", _ShapeChanged, position)
 
     def _instruction(self, instruction: Instruction, position: int) -> None:
         if found := self._expressions.get(instruction):
@@ -163,10 +224,9 @@ class _ReplayWriter(Writer):
                 self.add("undo.save({0})", owner)
         if is_undoable and function in access.WRITES:
             self.line(f"undo.add({self.call(self.name_of(function), operands)})")
-        elif (call := self._calls.get(instruction)) is not None:
-            for value in values_in(instruction.result):
-                if value not in self.names:
-                    self._allocate(value)
+        elif (call := lowered(instruction)) is not None:
+            for value in instruction.defines:
+                self._allocate(value)
             self.add(call.text, *call.operands)
         else:
             if effects.is_call(instruction, Formula.evaluate_any):
@@ -177,8 +237,8 @@ class _ReplayWriter(Writer):
 
     def _allocate(self, value: Value) -> None:
         array_type = array_type_of(value)
-        if array_type == type_of(np.empty(array_type.shape, array_type.dtype)):
-            self.add("{0} = {1}({2}, {3})", value, np.empty, array_type.shape, array_type.dtype)
+        if array_type.device < 0 and array_type == type_of((make := _allocator(array_type))()):
+            self.line(f"{self.text(value)} = {self.name_of(make, 'empty')}()")
         else:
             self.add("{0} = {1}({2})", value, empty, array_type)
 

@@ -43,7 +43,7 @@ def _parts(arrays: Iterable[Value | Constant]) -> set[Constant]:
 def verify_aliasing(block: Block) -> Block:
     """Break the graph if the function, or its caller, can write to a part of a fresh constant."""
     parts = _parts(arrays_in(block.operands()))
-    for instruction in filter(is_write, block.instructions):
+    for instruction in filter(is_write, block.instructions if parts else ()):
         if not parts.isdisjoint(written_by(instruction)):
             reason = "writes to a part of an array that it has made"
             raise GraphBreak(reason, "Join the parts with `np.concatenate`", instruction.line)

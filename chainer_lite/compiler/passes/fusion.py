@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import math
 from collections.abc import Iterable
 
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64
@@ -28,11 +29,14 @@ from chainer_lite.compiler.ir import (
 from chainer_lite.formulas import Expr, m
 from chainer_lite.formulas.expressions import operand, primitives_in, substitute
 from chainer_lite.formulas.source import Source
+from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.elementwise.formula import Formula
 from chainer_lite.kernels.elementwise.payoff import keeps_up
 
 # Larger kernels would run out of registers, and take long to compile.
 MAX_PRIMITIVES, MAX_ARRAYS = 48, 16
+# In a long native call, a tiny formula takes less time than compiling all its combinations would.
+_LONG_BLOCK, _TINY_ELEMENTS = 1000, 256
 FUSED = "fused"  # the name of each formula that this pass makes
 
 formula_of = functools.lru_cache(maxsize=1024)(Formula)
@@ -66,7 +70,7 @@ def is_fusible(instruction: Instruction) -> bool:
 
 def _kind(instruction: Instruction) -> tuple[object, ...]:
     """One formula that Numba lacks, or is slow at, would send its whole group to NumPy."""
-    y = array_type_of(values_in(instruction.result)[0])
+    y = array_type_of(instruction.defines[0])
     return y.shape, y.device, y.device >= 0 or keeps_up(_source(instruction))
 
 
@@ -88,7 +92,7 @@ def _expressions(
             scalars.setdefault(repr(value), value)
             given.append(operand(f"s{list(scalars).index(repr(value))}"))
         names = dict(zip(map(operand, source.arrays + source.scalars), given, strict=True))
-        for result, node in zip(values_in(instruction.result), source.results, strict=True):
+        for result, node in zip(instruction.defines, source.results, strict=True):
             node = substitute(node, names)
             is_boolean = node.primitive is not None and node.primitive.is_boolean
             expressions[result] = m.where(node, 1, 0) if is_boolean else node
@@ -96,7 +100,8 @@ def _expressions(
 
 
 class _Fuser:
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, joins_tiny: bool) -> None:
+        self._joins_tiny = joins_tiny
         self.done: list[Instruction] = []
         self._uses = block.use_counts()
         # Groups are kept by their ids, in the order in which they last grew.
@@ -105,12 +110,12 @@ class _Fuser:
         self._group_of: dict[Value, list[Instruction]] = {}
 
     def _groups(self, instruction: Instruction) -> list[list[Instruction]]:
-        found = [self._group_of.get(value) for value in values_in(instruction.operands)]
+        found = [self._group_of.get(value) for value in instruction.uses]
         return list({id(group): group for group in found if group is not None}.values())
 
     def _outputs(self, group: list[Instruction]) -> list[Value]:
         inside = collections.Counter(values_in(operands_of(group)))
-        return [y for x in group for y in values_in(x.result) if self._uses[y] > inside[y]]
+        return [y for x in group for y in x.defines if self._uses[y] > inside[y]]
 
     def _can_be_one(self, group: list[Instruction]) -> bool:
         expressions, arrays, _ = _expressions(group)
@@ -122,7 +127,7 @@ class _Fuser:
         )
 
     def add(self, instruction: Instruction) -> None:
-        if not is_fusible(instruction):
+        if (not self._joins_tiny and _is_tiny(instruction)) or not is_fusible(instruction):
             self.release(self._groups(instruction))
             written = written_by(instruction)
             # Arrays from outside the call may share memory, so a write to one counts for all.
@@ -143,14 +148,14 @@ class _Fuser:
         self._waiting[id(group)] = group
         for owner in _owners_read(group):
             self._readers[owner][id(group)] = group
-        self._group_of |= {value: group for member in group for value in values_in(member.result)}
+        self._group_of |= {value: group for member in group for value in member.defines}
 
     def _forget(self, group: list[Instruction]) -> None:
         del self._waiting[id(group)]
         for owner in _owners_read(group):
             del self._readers[owner][id(group)]
         for instruction in group:
-            for value in values_in(instruction.result):
+            for value in instruction.defines:
                 del self._group_of[value]
 
     def release(self, groups: Iterable[list[Instruction]] | None = None) -> None:
@@ -180,8 +185,13 @@ def _joined(group: list[Instruction], outputs: list[Value]) -> Instruction:
     return call_of(Formula.evaluate_any, operands, tuple(outputs), lines)
 
 
+def _is_tiny(instruction: Instruction) -> bool:
+    y = instruction.defines[0].type if instruction.defines else None
+    return y is not None and y.device < 0 and math.prod(y.shape) <= _TINY_ELEMENTS
+
+
 def fuse_formulas(block: Block) -> Block:
-    fuser = _Fuser(block)
+    fuser = _Fuser(block, joins_tiny=len(block.instructions) <= _LONG_BLOCK or not jit.is_usable())
     for instruction in block.instructions:
         fuser.add(instruction)
     fuser.release()

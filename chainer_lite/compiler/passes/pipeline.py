@@ -1,4 +1,4 @@
-"""The passes in their order. Lowering, memory planning and code generation come after them."""
+"""The passes in their order. Planning and code generation come after them."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from collections.abc import Callable
 
 from chainer_lite.compiler.ir import Block
 from chainer_lite.compiler.passes.aliasing import verify_aliasing
+from chainer_lite.compiler.passes.folding import fold_constants
 from chainer_lite.compiler.passes.fusion import fuse_formulas
+from chainer_lite.compiler.passes.powers import specialize_powers
 from chainer_lite.compiler.passes.simplifying import (
     elide_snapshots,
     eliminate_dead_code,
     expose_formulas,
-    fold_constants,
     localize_writes,
 )
 from chainer_lite.compiler.undoing import verify_undoable
@@ -23,8 +24,9 @@ PASSES: tuple[Callable[[Block], Block], ...] = (
     eliminate_dead_code,
     expose_formulas,
     verify_undoable,  # before fusion, which reorders the instructions
-    fuse_formulas,
     fold_constants,
+    specialize_powers,
+    fuse_formulas,
 )
 
 

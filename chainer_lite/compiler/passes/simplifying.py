@@ -1,13 +1,11 @@
-"""Dead code elimination, constant folding, and the rewrites that prepare for those and fusion."""
+"""Dead code elimination, and the rewrites that prepare for that and for fusion."""
 
 from __future__ import annotations
 
 import collections
 import dataclasses
-import math
 import operator
 
-from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64
 from chainer_lite.compiler.effects import (
     NUMPY_WRITES,
@@ -15,7 +13,6 @@ from chainer_lite.compiler.effects import (
     checks_numbers,
     is_call,
     is_pure,
-    is_view,
     may_change_shape,
 )
 from chainer_lite.compiler.ir import (
@@ -29,13 +26,11 @@ from chainer_lite.compiler.ir import (
     arrays_in,
     as_atom,
     as_value,
-    evaluate,
     operands_of,
     values_in,
 )
-from chainer_lite.compiler.passes.memory_planning import (
+from chainer_lite.compiler.passes.lifetimes import (
     escaping,
-    is_worth_keeping,
     last_uses,
     written,
 )
@@ -43,6 +38,7 @@ from chainer_lite.compiler.values import array_of
 from chainer_lite.formulas import Expr
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.arrays.numpy_call import array_call
+from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.elementwise.formula import Formula, formula
 from chainer_lite.kernels.linalg import matmul
 
@@ -93,8 +89,8 @@ def eliminate_dead_code(block: Block) -> Block:
     for x in reversed(block.instructions):
         # The function may have looked at a shape, or count on an error.
         can_go = is_pure(x) and not (may_change_shape(x) or checks_numbers(x))
-        if not ((can_go or x.function is array_of) and needed.isdisjoint(values_in(x.result))):
-            needed.update(values_in(x.operands))
+        if not ((can_go or x.function is array_of) and needed.isdisjoint(x.defines)):
+            needed.update(x.uses)
             alive.append(x)
     return block.with_instructions(reversed(alive))
 
@@ -108,19 +104,17 @@ def _is_float32_or_64(value: Value) -> bool:
 
 
 def _has_separate_bias(linear: Instruction) -> bool:
-    """Whether the bias takes a pass of its own. Only the CPU's large products add it themselves."""
+    """Whether the bias takes a pass of its own. Only Numba's products add it themselves."""
     y, has_bias = as_value(linear.result), bool(arrays_in(linear.operands[2:3]))
     if not (has_bias and _is_float32_or_64(y)):
         return False
-    x = array_type_of(linear.operands[0])
-    work = math.prod(array_type_of(y).shape) * x.shape[-1]
-    return x.device >= 0 or not matmul.numba_for(work, x.dtype)
+    return array_type_of(y).device >= 0 or not jit.is_usable()
 
 
 def expose_formulas(block: Block) -> Block:
     """Write the additions of biases and of gradients as formulas, which can be fused."""
     last_use, instructions = last_uses(block), block.instructions
-    views = collections.Counter([y.viewed for x in instructions for y in values_in(x.result)])
+    views = collections.Counter([y.viewed for x in instructions for y in x.defines])
     kept = set(values_in(operands_of(x for x in instructions if not x.is_kernel)))
     computed: set[Value] = set()
     rewritten = []
@@ -146,27 +140,5 @@ def expose_formulas(block: Block) -> Block:
         else:
             rewritten.append(instruction)
         if is_pure(rewritten[-1]):
-            computed.update(values_in(instruction.result))
+            computed.update(instruction.defines)
     return block.with_instructions(rewritten)
-
-
-def fold_constants(block: Block) -> Block:
-    """Run now the instructions that make small constants, such as a backward pass's seed."""
-    changing = escaping(block) | written(block)
-    folded: dict[Value, Array] = {}
-    others = []
-    for instruction in block.instructions:
-        y, function, operands = instruction.result, instruction.function, instruction.operands
-        if not isinstance(y, Value):
-            others.append(instruction)
-        elif (
-            is_call(instruction, basic.full)
-            and is_worth_keeping(array_type_of(y))
-            and not (y in changing or arrays_in(operands))
-        ):
-            folded[y] = function(*evaluate(operands))
-        elif is_view(instruction) and y.viewed in folded:
-            folded[y] = function(folded[as_value(operands[0])], *evaluate(operands[1:]))
-        else:
-            others.append(instruction)
-    return dataclasses.replace(block, instructions=others, folded=folded)

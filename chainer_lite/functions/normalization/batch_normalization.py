@@ -18,6 +18,7 @@ from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Axes, Shape
 from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.normalization.running_averages import (
     Decay,
@@ -181,6 +182,8 @@ def with_fixed_statistics(
     parameters = {name: float_input(op, name, value) for name, value in given.items()}
     eps = as_number(op, "eps", eps)
     axes, wide = batch_axes(op, x, axis, **parameters), working_dtype(x.dtype)
+    if active_tracers:
+        active_tracer().normalizes_with([parameters["mean"], parameters["var"]])
     inputs = (x, *[cast(parameter, wide) for parameter in parameters.values()])
     return FixedBatchNormalization(eps, axes).apply(inputs)[0]
 

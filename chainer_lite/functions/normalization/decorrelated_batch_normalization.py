@@ -18,6 +18,7 @@ from chainer_lite.autograd.ops.shaping import Copy, cast, reshape, transpose
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import FLOAT64, working_dtype
+from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.functions.normalization.channels import channels_per_group
 from chainer_lite.functions.normalization.running_averages import (
     Decay,
@@ -151,6 +152,7 @@ def fixed_decorrelated_batch_normalization(
     x, mean = float_input(op, "x", x), float_input(op, "mean", mean)
     projection = float_input(op, "projection", projection)
     _check_statistics(op, x, groups, mean=mean, projection=projection)
+    active_tracer().normalizes_with([mean, projection])
     samples = _by_group(x, groups)
     centered = samples - reshape(cast(mean, samples.dtype), (*mean.shape, 1))
     return _like(x, matmul(cast(projection, samples.dtype), centered))

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
-from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, upcast, working_dtype
+from chainer_lite.backends.dtypes import upcast, working_dtype
 from chainer_lite.formulas import Expr, m
 from chainer_lite.kernels.activation import softmax_on_cupy
 from chainer_lite.kernels.arrays import basic
@@ -17,6 +15,8 @@ from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.reductions import reduction
 from chainer_lite.kernels.registry import PURE, kernel
 
+_numba = jit.back_end(__package__, "softmax_on_numba")
+
 # In NumPy, counted in additions. Its reductions start anew for each row.
 _ELEMENT_COST, _ROW_COST = 16, 512
 
@@ -25,38 +25,18 @@ def _cost(x: Array, axis: int) -> int:
     return int(x.size and x.size * _ELEMENT_COST + x.size // x.shape[axis] * _ROW_COST)
 
 
-def numba_for(rows: Array) -> Any:
-    """The Numba back end, if it should work along the last axis of this array."""
-    if not (type(rows) is np.ndarray and jit.is_worthwhile(_cost(rows, -1), rows.dtype)):
-        return None
-    if not (rows.flags.c_contiguous and rows.dtype in (FLOAT32, FLOAT64)):
-        return None
-    from chainer_lite.kernels.activation import softmax_on_numba
-
-    return softmax_on_numba
+def is_for_numba(x: Array, axis: int) -> bool:
+    """Whether a softmax along this axis of a NumPy array is worth compiled code."""
+    return jit.is_worthwhile(_cost(x, axis), x.dtype)
 
 
 def _fused(x: Array, axis: int | Shape, is_log: bool) -> Array | None:
-    """The softmax along one axis in a single kernel, or None if NumPy's calls must serve.
-
-    For Numba the axis must be the innermost in memory.
-    """
-    if type(axis) is int and not isinstance(x, np.ndarray):
-        return softmax_on_cupy.softmax(x, axis, is_log)
-    if type(axis) is not int or _cost(x, axis) < jit.MIN_ELEMENTS:
+    """The softmax along one axis in a single kernel, or None if NumPy's calls must serve."""
+    if type(axis) is not int:
         return None
-    rows = axis_last(upcast(x), axis)
-    if on_numba := numba_for(rows):
-        return axis_from_last(on_numba.softmax(rows, is_log), axis).astype(x.dtype, copy=False)
-    return None
-
-
-def axis_last(x: Array, axis: int) -> Array:
-    return x if axis == x.ndim - 1 else np.moveaxis(x, axis, -1)
-
-
-def axis_from_last(x: Array, axis: int) -> Array:
-    return x if axis == x.ndim - 1 else np.moveaxis(x, -1, axis)
+    if not isinstance(x, np.ndarray):
+        return softmax_on_cupy.softmax(x, axis, is_log)
+    return _numba().softmax.run((x,), axis, is_log) if is_for_numba(x, axis) else None
 
 
 def gap(x: Expr, top: Expr) -> Expr:
@@ -92,7 +72,7 @@ def logsumexp(x: Array, axes: Shape) -> Array:
     return top.squeeze(axes).astype(x.dtype, copy=False)
 
 
-@kernel(PURE, "numpy numba cupy")
+@kernel(PURE, "numpy numba cupy", plan="softmax_on_numba.softmax")
 def softmax(x: Array, axis: int | Shape) -> Array:
     if (y := _fused(x, axis, is_log=False)) is not None:
         return y
@@ -102,7 +82,7 @@ def softmax(x: Array, axis: int | Shape) -> Array:
     return y.astype(x.dtype, copy=False)
 
 
-@kernel(PURE, "numpy numba cupy")
+@kernel(PURE, "numpy numba cupy", plan="softmax_on_numba.log_softmax")
 def log_softmax(x: Array, axis: int | Shape) -> Array:
     if (y := _fused(x, axis, is_log=True)) is not None:
         return y

@@ -15,13 +15,13 @@ from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
 from chainer_lite.backends.devices import CPU, Device, device_guard
 from chainer_lite.backends.dtypes import DType, is_float, upcast, working_dtype
 from chainer_lite.configuration import config
-from chainer_lite.formulas import Expr
 from chainer_lite.kernels.cpu import jit
-from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.registry import PURE, VIEW, first, kernel, writes
 
+_numba = jit.back_end(__package__, "basic_on_numba")
 
-@kernel(PURE, "numpy cupy")
+
+@kernel(PURE, "numpy cupy", plan="basic_on_numba.full")
 def full(shape: Shape, value: Any, dtype: DType, device: Device) -> Array:
     if device is CPU:  # several times faster than `np.full`
         result = np.empty(shape, dtype)
@@ -31,27 +31,14 @@ def full(shape: Shape, value: Any, dtype: DType, device: Device) -> Array:
         return device.xp.full(shape, value, dtype)
 
 
-@formula
-def _overwrite(target: Expr, x: Expr) -> Expr:
-    return x
-
-
-def copy_into(target: Array, x: Array) -> None:
-    """`target[...] = x`, in threads where that pays. The arrays must not overlap."""
-    if not _overwrite.update_on_numba((target, x), ()):
-        target[...] = x
-
-
-@kernel(PURE, "numpy numba cupy")
+@kernel(PURE, "numpy numba cupy", plan="basic_on_numba.copy")
 def copy(x: Array) -> Array:
     if type(x) is not np.ndarray:
         with device_guard(x):
             return x.copy(order="C")
-    if x.size < jit.MIN_ELEMENTS:
-        return x.copy(order="C")
-    result = np.empty(x.shape, x.dtype)
-    copy_into(result, x)
-    return result
+    if jit.is_worthwhile(x.size, x.dtype) and (y := _numba().copy.run((x,))) is not None:
+        return y
+    return x.copy(order="C")
 
 
 def have_same_bits(a: Array, b: Array) -> bool:
@@ -70,7 +57,7 @@ def snapshot(x: Array, earlier: Array | None) -> Array:
     return earlier.view() if earlier is not None and have_same_bits(earlier, x) else copy(x)
 
 
-@kernel(PURE, "numpy cupy", view="maybe")
+@kernel(PURE, "numpy cupy", view="maybe", plan="basic_on_numba.cast")
 def cast(x: Array, dtype: DType) -> Array:
     if type(x) is np.ndarray:
         return x.astype(dtype, copy=False)
@@ -83,13 +70,13 @@ def send(x: Array, device: Device) -> Array:
     return device.send_array(x)
 
 
-@kernel(writes(first), "numpy cupy")
+@kernel(writes(first), "numpy cupy", plan="basic_on_numba.assign")
 def assign(target: Array, value: Array) -> None:
     with device_guard(target):
         target[...] = value
 
 
-@kernel(writes(first), "numpy cupy", view="maybe")
+@kernel(writes(first), "numpy cupy", view="maybe", plan="basic_on_numba.add_into")
 def add_into(total: Array, x: Array) -> Array:
     total += x
     return total
@@ -101,17 +88,17 @@ def compare(comparison: Callable[[Any, Any], Any], a: Array, b: Any) -> Array:
         return force_array(comparison(a, b))
 
 
-@kernel(VIEW, "numpy cupy")
+@kernel(VIEW, "numpy cupy", plan="basic_on_numba.reshape")
 def reshape(x: Array, shape: Shape) -> Array:
     return x.reshape(shape)
 
 
-@kernel(VIEW, "numpy cupy")
+@kernel(VIEW, "numpy cupy", plan="basic_on_numba.transpose")
 def transpose(x: Array, axes: Shape) -> Array:
     return x.transpose(axes)
 
 
-@kernel(VIEW, "numpy cupy")
+@kernel(VIEW, "numpy cupy", plan="basic_on_numba.broadcast_to")
 def broadcast_to(x: Array, shape: Shape) -> Array:
     if type(x) is not np.ndarray or not (x.flags.c_contiguous and x.dtype.kind == "f" and x.size):
         return array_module(x).broadcast_to(x, shape)
@@ -125,25 +112,25 @@ def broadcast_to(x: Array, shape: Shape) -> Array:
     return result
 
 
-@kernel(PURE, "numpy cupy")
+@kernel(PURE, "numpy cupy", plan="basic_on_numba.concatenate")
 def concatenate(arrays: tuple[Array, ...], axis: int) -> Array:
     return array_module(arrays[0]).concatenate(arrays, axis)
 
 
-@kernel(VIEW, "numpy cupy")
+@kernel(VIEW, "numpy cupy", plan="basic_on_numba.split")
 def split(x: Array, bounds: Shape, axis: int) -> tuple[Array, ...]:
     """Views of the stretches of `axis` between consecutive bounds."""
     before = (slice(None),) * axis
     return tuple([x[(*before, slice(bounds[i], bounds[i + 1]))] for i in range(len(bounds) - 1)])
 
 
-@kernel(PURE, "numpy cupy")
+@kernel(PURE, "numpy cupy", plan="basic_on_numba.stack")
 def stack(arrays: tuple[Array, ...], axis: int) -> Array:
     new_axis = (*(slice(None),) * axis, None)
     return concatenate(tuple([x[new_axis] for x in arrays]), axis)
 
 
-@kernel(VIEW, "numpy cupy")
+@kernel(VIEW, "numpy cupy", plan="basic_on_numba.unstack")
 def unstack(x: Array, axis: int) -> tuple[Array, ...]:
     """A view for each position along `axis`."""
     before: tuple[Any, ...] = (slice(None),) * axis
@@ -156,7 +143,14 @@ def flip(x: Array, axes: Shape) -> Array:
     return x[(*steps, ...)]
 
 
-@kernel(PURE, "numpy cupy", view="maybe", may_raise=True, sized_by_data="maybe")
+@kernel(
+    PURE,
+    "numpy cupy",
+    view="maybe",
+    may_raise=True,
+    sized_by_data="maybe",
+    plan="basic_on_numba.gather",
+)
 def gather(x: Array, index: tuple[Any, ...]) -> Array:
     return force_array(x[index])
 
@@ -165,7 +159,7 @@ def _may_repeat(index: tuple[Any, ...]) -> bool:
     return any(is_array(part) and part.dtype.kind != "b" for part in index)
 
 
-@kernel(PURE, "numpy cupy", may_raise=True)
+@kernel(PURE, "numpy cupy", may_raise=True, plan="basic_on_numba.scatter")
 def scatter(values: Array, index: tuple[Any, ...], shape: Shape) -> Array:
     """The adjoint of `gather`: zeros of `shape`, with the values added at the index."""
     xp = array_module(values)
@@ -178,7 +172,7 @@ def scatter(values: Array, index: tuple[Any, ...], shape: Shape) -> Array:
     return result.astype(values.dtype, copy=False)
 
 
-@kernel(PURE, "numpy cupy", may_raise=True)
+@kernel(PURE, "numpy cupy", may_raise=True, plan="basic_on_numba.scatter_all")
 def scatter_all(
     pieces: tuple[Array, ...], indexes: tuple[tuple[Any, ...], ...], shape: Shape
 ) -> Array:

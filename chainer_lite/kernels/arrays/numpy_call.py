@@ -59,7 +59,14 @@ def run(routine: Routine, args: tuple[Any, ...], keywords: Keywords) -> Any:
     return routine(*args, **dict(_unboxed(keywords)))
 
 
-@kernel(PURE, "numpy cupy", view="maybe", may_raise=True, sized_by_data="maybe")
+@kernel(
+    PURE,
+    "numpy cupy",
+    view="maybe",
+    may_raise=True,
+    sized_by_data="maybe",
+    plan="basic_on_numba.array_call",
+)
 def array_call(routine: Routine, args: tuple[Any, ...], keywords: Keywords) -> Any:
     """A call that is known to be pure."""
     return boxed(run(routine, args, keywords))

@@ -9,19 +9,14 @@ import numpy as np
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import upcast, working_dtype
 from chainer_lite.formulas import Expr
-from chainer_lite.kernels.activation.softmax import numba_for
 from chainer_lite.kernels.attention.blocks import Operands, Settings, are_whole, blocks
 from chainer_lite.kernels.attention.dropping import block_factors
 from chainer_lite.kernels.attention.weights import block_weights
+from chainer_lite.kernels.elementwise.common import scaled
 from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.linalg.matmul import product
 from chainer_lite.kernels.reductions.norms import row_dots
 from chainer_lite.kernels.reductions.reduction import sum_to
-
-
-@formula
-def _scaled(x: Expr, *, scale: Expr) -> Expr:
-    return x * scale
 
 
 @formula
@@ -35,7 +30,7 @@ def _add(target: Expr, x: Expr, *, scale: Expr) -> Expr:
 
 
 def _scaled_queries(q: Array, settings: Settings) -> Array:
-    return _scaled.evaluate((upcast(q),), (settings.scale,))[0]
+    return scaled.evaluate((upcast(q),), (settings.scale,))[0]
 
 
 def attend(
@@ -86,12 +81,8 @@ def gradients(
         if gv is not None:
             term = product(surviving.swapaxes(2, 3), gy[block.queries])
             collect.update((gv[block.keys], term), (1.0,))
-        on_numba = gscores.dtype == weights.dtype and numba_for(weights)
-        if on_numba and numba_for(gscores):
-            on_numba.to_score_gradient(gscores, weights)
-        else:
-            gscores -= row_dots(gscores, weights)
-            gscores *= weights
+        gscores -= row_dots(gscores, weights)
+        gscores *= weights
         if gq is not None:
             _write.update((gq[block.queries], product(gscores, k[block.keys])), scale)
         if gk is not None:

@@ -7,12 +7,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-import numpy as np
-
-from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.arrays import Array, is_gpu_array
 from chainer_lite.kernels.common.loops import stretches
+from chainer_lite.kernels.cpu.memrefs import MemRef
 
 # A CPU wants a block in its cache. A GPU wants few launches.
 SCORES_ON_CPU = 1 << 17
@@ -20,6 +19,7 @@ SCORES_ON_GPU = 1 << 25
 # With fewer queries a product would wait for memory, so long rows make blocks larger instead.
 MIN_QUERIES = 128
 
+_Sliceable = TypeVar("_Sliceable", Array, MemRef)
 Operands = tuple[Array, Array, Array, Array | None]  # q, k, v and the mask
 
 
@@ -35,18 +35,18 @@ class Block(NamedTuple):
     keys: tuple[slice, slice, slice]  # an index of k and v
     last_key: int | None  # the last that its first query may see, if attention is causal
 
-    def of_scores(self, array: Array) -> Array:
+    def of_scores(self, array: _Sliceable) -> _Sliceable:
         """The block's part of an array with four axes that broadcasts to the scores."""
         parts = zip((*self.queries, self.keys[2]), array.shape, strict=True)
         return array[tuple([slice(None) if length == 1 else part for part, length in parts])]
 
 
-def blocks(q: Array, k: Array, is_causal: bool) -> Iterator[Block]:
+def blocks(q: Array | MemRef, k: Array | MemRef, is_causal: bool) -> Iterator[Block]:
     """Blocks that cover every score that counts. Most keys in the future are left out."""
     (batch, heads, queries, _), keys = q.shape, k.shape[2]
     if 0 in (batch, heads, queries, keys):
         return
-    rows = (SCORES_ON_CPU if isinstance(q, np.ndarray) else SCORES_ON_GPU) // keys
+    rows = (SCORES_ON_GPU if is_gpu_array(q) else SCORES_ON_CPU) // keys
     # Causal blocks spread over heads first, since fewer queries leave out more of the future.
     height = min(queries, max(rows // (batch * heads) if is_causal else rows, MIN_QUERIES))
     matrices = max(rows // height, 1)
@@ -67,6 +67,6 @@ def blocks(q: Array, k: Array, is_causal: bool) -> Iterator[Block]:
             )
 
 
-def are_whole(parts: list[Block], q: Array) -> bool:
+def are_whole(parts: list[Block], q: Array | MemRef) -> bool:
     """Tell whether each block has all queries and keys of its heads, so results need no zeros."""
     return bool(parts) and parts[0].queries[2] == slice(0, q.shape[2])

@@ -8,11 +8,14 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.formulas import Expr, m
-from chainer_lite.kernels.activation.softmax import gap, numba_for
+from chainer_lite.kernels.activation.softmax import gap, is_for_numba
 from chainer_lite.kernels.attention.blocks import Block
+from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.linalg.matmul import product
 from chainer_lite.kernels.registry import PURE, kernel
+
+_numba = jit.back_end(__package__, "attention_on_numba")
 
 
 def _hide(scores: Array, mask: Array | None, last_key: int | None) -> None:
@@ -39,10 +42,11 @@ def block_weights(block: Block, scaled_q: Array, k: Array, mask: Array | None) -
             mask = block.of_scores(mask)
             if mask.dtype.kind != "b":
                 scores += mask.astype(scores.dtype, copy=False)
-        if on_numba := numba_for(scores):
+        if is_for_numba(scores, 3):
             _hide(scores, mask, None)
-            on_numba.to_attention_weights(scores, block.last_key)
-            return scores
+            reach = scores.shape[3] if block.last_key is None else block.last_key
+            if _numba().weigh_scores.run((scores,), reach) is not None:
+                return scores
         _hide(scores, mask, block.last_key)
         top = scores.max(3, keepdims=True)
         if np.isfinite(top).all():

@@ -47,6 +47,12 @@ def as_table(nest: Sequence[Loop], operands: int, depth: int = 1) -> Array:
     return np.array(rows + [(0,) * operands + (1,)] * (depth - len(rows)), np.int64)
 
 
+def as_nest(nest: Iterable[Loop], operand: int) -> list[int]:
+    """One operand's loops for a native kernel: each length and step, from the innermost loop."""
+    own = merged([Loop(length, (steps[operand],)) for length, steps in nest]) or [Loop(1, (0,))]
+    return [word for length, (step,) in reversed(own) for word in (length, step)]
+
+
 def element_steps(shape: Shape, strides: Shape, itemsize: int, ndim: int) -> Shape | None:
     """An array's steps when broadcast to `ndim` axes, or None if they are not whole elements."""
     if any(stride % itemsize for stride in strides):

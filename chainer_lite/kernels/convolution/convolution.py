@@ -25,30 +25,24 @@ from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.elementwise.common import plus
 from chainer_lite.kernels.registry import PURE, kernel
 
-_MOST_WORK_PER_USEFUL_WORK = 3
+_numba = jit.back_end(__package__, "convolution_on_numba")
 
 
-def numba_for(given: Array, shape: Shape, window: Window) -> Any:
-    """The Numba back end, if it should turn this array into one of this shape."""
-    cost = max(given.size, math.prod(shape)) * max(window.taps, 8)
-    if not jit.is_worthwhile(cost, given.dtype):
+def _on_numba(
+    name: str, arrays: tuple[Any, ...], shape: Shape, window: Window, groups: int
+) -> Array | None:
+    """A planner's result, if Numba should turn the first array into one of this shape, and can."""
+    cost = max(arrays[0].size, math.prod(shape)) * max(window.taps, 8)
+    if not jit.is_worthwhile(cost, arrays[0].dtype):
         return None
-    from chainer_lite.kernels.convolution import convolution_on_numba
-
-    return convolution_on_numba
-
-
-def _is_mostly_padding(window: Window) -> bool:
-    """Numba's `deconvolve` runs each tap at each input position, even where no window puts it."""
-    useful = math.prod(window.stride) * math.prod(window.out_size)
-    return math.prod(window.in_size) > _MOST_WORK_PER_USEFUL_WORK * useful
+    return getattr(_numba(), name).run(arrays, window, groups)
 
 
 def _in_working_dtype(
-    function: Callable[..., Array], arrays: tuple[Array, *tuple[Array | None, ...]], *geometry: Any
+    function: Callable[..., Array], arrays: tuple[Array, Array], *geometry: Any
 ) -> Array:
     dtype = working_dtype(arrays[0].dtype)
-    wide = [None if x is None else x.astype(dtype, copy=False) for x in arrays]
+    wide = [x.astype(dtype, copy=False) for x in arrays]
     return function(*wide, *geometry).astype(arrays[0].dtype, copy=False)
 
 
@@ -58,7 +52,7 @@ def _add_bias(y: Array, b: Array | None) -> Array:
     return y
 
 
-@kernel(PURE, "numpy numba cupy")
+@kernel(PURE, "numpy numba cupy", plan="convolution_on_numba.convolve")
 def convolve(x: Array, W: Array, b: Array | None, window: Window, groups: int) -> Array:
     """Return y."""
     check_fit("convolution", x, (len(x), W.shape[1] * groups, *window.in_size))
@@ -68,14 +62,14 @@ def convolve(x: Array, W: Array, b: Array | None, window: Window, groups: int) -
         y = array_module(x).zeros(shape, x.dtype)
     elif not isinstance(x, np.ndarray):
         y = convolution_on_cupy.convolve(x, W.astype(x.dtype, copy=False), window, groups)
-    elif on_numba := numba_for(x, shape, window):
-        return _in_working_dtype(on_numba.convolve, (x, W, b), window, groups)
+    elif (y := _on_numba("convolve", (x, W, b), shape, window, groups)) is not None:
+        return y
     else:
         y = _in_working_dtype(convolution_on_numpy.convolve, (x, W), window, groups)
     return _add_bias(y, b)
 
 
-@kernel(PURE, "numpy numba cupy")
+@kernel(PURE, "numpy numba cupy", plan="convolution_on_numba.deconvolve")
 def deconvolve(y: Array, W: Array, b: Array | None, window: Window, groups: int) -> Array:
     """Return an array like x: the adjoint of `convolve` in its first argument."""
     check_fit("convolution", y, (len(y), len(W), *window.out_size))
@@ -85,14 +79,14 @@ def deconvolve(y: Array, W: Array, b: Array | None, window: Window, groups: int)
         x = array_module(y).zeros(shape, y.dtype)
     elif not isinstance(y, np.ndarray):
         x = convolution_on_cupy.deconvolve(y, W.astype(y.dtype, copy=False), window, groups)
-    elif not _is_mostly_padding(window) and (on_numba := numba_for(y, shape, window)):
-        return _in_working_dtype(on_numba.deconvolve, (y, W, b), window, groups)
+    elif (x := _on_numba("deconvolve", (y, W, b), shape, window, groups)) is not None:
+        return x
     else:
         x = _in_working_dtype(convolution_on_numpy.deconvolve, (y, W), window, groups)
     return _add_bias(x, b)
 
 
-@kernel(PURE, "numpy numba cupy")
+@kernel(PURE, "numpy numba cupy", plan="convolution_on_numba.weight_gradient")
 def weight_gradient(x: Array, y: Array, window: Window, groups: int) -> Array:
     """Return an array like W: the adjoint of `convolve` in its second argument."""
     check_fit("convolution", x, (len(y), x.shape[1], *window.in_size))
@@ -101,8 +95,8 @@ def weight_gradient(x: Array, y: Array, window: Window, groups: int) -> Array:
         return array_module(x).zeros((y.shape[1], x.shape[1] // groups, *window.ksize), x.dtype)
     if not isinstance(x, np.ndarray):
         return convolution_on_cupy.weight_gradient(x, y.astype(x.dtype, copy=False), window, groups)
-    if on_numba := numba_for(x, y.shape, window):
-        return _in_working_dtype(on_numba.weight_gradient, (x, y), window, groups)
+    if (W := _on_numba("weight_gradient", (x, y), y.shape, window, groups)) is not None:
+        return W
     return _in_working_dtype(convolution_on_numpy.weight_gradient, (x, y), window, groups)
 
 

@@ -1,1 +1,1 @@
-"""The CPU runtime: when Numba is used, its threads, and the plan of a matrix product."""
+"""The CPU runtime: when Numba is used, its threads, and plans of native launches."""

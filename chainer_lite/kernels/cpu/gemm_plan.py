@@ -7,85 +7,127 @@ image is a matrix of patches although nothing was copied (implicit GEMM). `nativ
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from chainer_lite.backends.arrays import Array
-from chainer_lite.backends.dtypes import DType
-from chainer_lite.kernels.common.loops import Loop, as_table, merged, turns
-from chainer_lite.kernels.cpu.native import gemm
-from chainer_lite.kernels.cpu.native.gemm import MAX_PANELS, MAX_ROWS
-from chainer_lite.kernels.cpu.native.microkernel import TILE_ROWS, TILE_VECTORS
-from chainer_lite.kernels.cpu.native.simd import VECTOR_BYTES
+from chainer_lite.backends.dtypes import DType, working_dtype
+from chainer_lite.kernels.common.loops import Loop, as_nest, turns
+from chainer_lite.kernels.cpu.memrefs import MemRef
+from chainer_lite.kernels.cpu.native import gemm, packing
+from chainer_lite.kernels.cpu.native.gemm import MAX_K, MAX_PANELS, MAX_ROWS, Blocks, Nests
+from chainer_lite.kernels.cpu.native.microkernel import PANEL_BYTES, TILE_ROWS
+from chainer_lite.kernels.cpu.planned import planned
+from chainer_lite.kernels.cpu.plans import Plan
+from chainer_lite.kernels.cpu.records import Workspace, absent
 from chainer_lite.kernels.cpu.threads import thread_count
 
-_MULTIPLICATIONS_PER_TASK = 1 << 18
+A, B, C, BIAS = range(4)
+MULTIPLICATIONS_PER_ADDITION = 12  # in the same time, since a GEMM's operands are in registers
+
+_MULTIPLICATIONS_PER_TASK = 1 << 17
+_USUAL_K = 256
+_FEW_ROWS = 256  # up to so many, the time that b takes to come from memory shows
+_STREAMED_BYTES = 1 << 16  # of b, for one task
+_SHARED_BYTES = range(1 << 15, 1 << 23)  # a b that is worth packing for all tasks at once
 
 
 class Gemm(NamedTuple):
     """The loops of a product. Each has a fourth step, for a bias.
 
-    b and the bias do not move with the rows. The columns of c are adjacent. So are those of a, if
-    it moves with them as in a depthwise convolution. Then it is read in whole vectors, and needs
-    `VECTOR_BYTES` of room at its end.
+    b and the bias do not move with the rows. a does not move with the columns, and those of c are
+    adjacent. Each of several `parts` sums a stretch of K, `part_step` further into c.
     """
 
     batch: Sequence[Loop]
     rows: Sequence[Loop]
     K: Sequence[Loop]
     columns: Loop
-    is_packed: bool = False  # whether b came from `pack`
+    parts: int = 1
+    part_step: int = 0
 
 
-class Plan(NamedTuple):
-    tasks: int
-    arguments: tuple[Any, ...]
-
-    def run(self, a: Array, b: Array, c: Array, bias: Array | None = None) -> None:
-        """Overwrite c. Each array is only a starting place: the plan has the shapes and steps."""
-        bias = None if bias is None else np.ascontiguousarray(bias)
-        bias_id = 0 if bias is None else id(bias)
-        gemm.multiply(c.dtype, self.tasks, *self.arguments, id(a), id(b), id(c), bias_id)
+def panel_width(dtype: DType) -> int:
+    return PANEL_BYTES // working_dtype(dtype).itemsize
 
 
-def pack(b: Array) -> Array:
+@planned
+def pack(plan: Plan, b: MemRef, ks: tuple[int, ...], K: int, columns: int, step: int) -> MemRef:
     """A matrix as the microkernel reads it, with the axes panel, K and column in the panel."""
-    (K, columns), width = b.shape, TILE_VECTORS * VECTOR_BYTES // b.itemsize
-    whole, rest = divmod(columns, width)
-    size = (whole + bool(rest)) * K * width
-    room = np.empty(size + width, b.dtype)
-    start = -room.ctypes.data % VECTOR_BYTES // b.itemsize
-    panels = room[start : start + size].reshape(-1, K, width)
-    panels[:whole] = b[:, : whole * width].reshape(K, whole, width).swapaxes(0, 1)
-    panels[whole:] = 0
-    panels[whole:, :, :rest] = b[:, whole * width :]
+    count = -(-columns // (width := panel_width(b.dtype)))
+    panels = plan.empty((count, K, width), working_dtype(b.dtype))
+    tasks = -(-count // packing.PACKED_PANELS) * -(-K // packing.PACKED_K)
+    plan.launch(packing.pack, tasks, panels.size, panels, b, list(ks), K, columns, step)
     return panels
 
 
-def plan(product: Gemm, dtype: DType, parts: int = 1, part_step: int = 0) -> Plan:
-    """Plan a product. Each of several `parts` sums a stretch of K, `part_step` further into c.
+def _shared_panels(plan: Plan, product: Gemm, b: MemRef) -> MemRef | None:
+    """b packed beforehand, if it is a constant, or if several tasks or products would pack it."""
+    K, (columns, steps) = turns(product.K), product.columns
+    options = tuple(as_nest(product.K, B)), K, columns, steps[B]
+    if turns(product.batch) > 1 or product.parts > 1:
+        return None
+    key = pack, b.buffer, b.offset, options
+    is_shared = key in plan.memo or turns(product.rows) > MAX_ROWS
+    plan.memo.setdefault(key)
+    if b.is_constant or (is_shared and K * columns * b.dtype.itemsize in _SHARED_BYTES):
+        plan.memo[key] = plan.memo[key] or pack.folded(plan, b, *options)
+    panels: MemRef | None = plan.memo[key]
+    return panels
 
-    The order of each sum follows from the sizes alone, whatever the number of threads.
-    """
-    nests = [*map(merged, product[:3]), [product.columns]]
-    batch, rows, K, columns = map(turns, nests)
-    tiles = -(-rows // TILE_ROWS)
-    panels = -(-columns * dtype.itemsize // (TILE_VECTORS * VECTOR_BYTES))
-    down, across = -(-tiles // (MAX_ROWS // TILE_ROWS)), -(-panels // MAX_PANELS)
+
+def _blocks(product: Gemm, b: MemRef, is_packed: bool) -> Blocks:
+    """The order of each sum follows from the sizes and layouts, whatever the number of threads."""
+    batch, rows, K, columns = map(turns, (*product[:3], [product.columns]))
+    b_step, width = product.columns.steps[B], panel_width(b.dtype)
+    tiles, panels = -(-rows // TILE_ROWS), -(-columns // width)
+    # Then b's next block follows in memory, and can be fetched while this one is multiplied.
+    is_dense = as_nest(product.K, B) == [K, 1] and b_step == K
+    has_long_rows = as_nest(product.K, A)[1] == 1 and rows <= _FEW_ROWS
+    longest = MAX_K if is_dense and has_long_rows else _USUAL_K
+    is_streamed = rows <= _FEW_ROWS and batch == 1 and (is_dense or is_packed)
+    most = min(MAX_PANELS, _STREAMED_BYTES // (K * PANEL_BYTES) or 1) if is_streamed else MAX_PANELS
+    most = min(most, MAX_PANELS * _USUAL_K // min(longest, K) or 1)
+    down, across = -(-tiles // (MAX_ROWS // TILE_ROWS)), -(-panels // most)
 
     work = batch * rows * K * columns
     threads = max(1, min(thread_count(), work // _MULTIPLICATIONS_PER_TASK))
-    while (tasks := batch * parts * down * across) % threads and tasks < 4 * threads:
+    while (tasks := batch * product.parts * down * across) % threads and tasks < 8 * threads:
         # Each block of rows copies b again, and each block of columns only reads a again.
-        if across < panels and (down == tiles or 2 * columns // across >= rows // down):
+        is_wide = 2 * columns // across >= rows // down and not is_packed
+        if across < panels and (down == tiles or (is_wide and panels % (across + 1) * 4 < panels)):
             across += 1
         elif down < tiles:
             down += 1
         else:
             break
+    row_bytes = PANEL_BYTES if is_packed else width * b.dtype.itemsize
+    pace = min(-(-row_bytes // -(-tiles // down)), 64) if is_streamed else 0
+    steps = b_step, product.columns.steps[BIAS]
+    return Blocks(rows, K, columns, down, across, *product[4:], longest, *steps, pace)
 
-    tables = np.stack([as_table(nest, 4, max(map(len, nests))) for nest in nests])
-    sizes = (rows, K, down, across, parts, part_step, product.is_packed)
-    count = tasks if threads > 1 else 1
-    return Plan(count, (tables, tasks // count, *sizes))
+
+def multiply(
+    plan: Plan,
+    product: Gemm,
+    arrays: tuple[MemRef, MemRef, MemRef, MemRef | None],
+    panels: MemRef | None = None,
+) -> None:
+    """Overwrite c, of the arrays a, b, c and the bias. All but b have the working dtype.
+
+    Each is only a starting place: the loops have the shapes and steps. `panels` is b from `pack`.
+    """
+    a, b, c, bias = arrays
+    panels = panels or _shared_panels(plan, product, b)
+    blocks, nothing = _blocks(product, b, panels is not None), absent(c.dtype)
+    nests = Nests(
+        *[as_nest(product.batch, operand) for operand in (A, B, C, BIAS)],
+        *[as_nest(product.rows, operand) for operand in (A, C)],
+        *[as_nest(product.K, operand) for operand in (A, B)],
+    )
+    batch, size = turns(product.batch), blocks.rows * blocks.columns
+    tasks = batch * blocks.parts * blocks.down * blocks.across
+    cost = batch * max(blocks.rows, TILE_ROWS) * blocks.columns * blocks.K
+    operands = a, nothing if panels else b, c, bias or nothing
+    arguments = operands, panels or nothing, Workspace(c.dtype), blocks, nests
+    launch = gemm.multiply, tasks, cost // MULTIPLICATIONS_PER_ADDITION, *arguments
+    is_all_of_c = size == c.size and nests.c_rows in ([blocks.rows, blocks.columns], [1, 0])
+    plan.launch_with_epilogue(c if is_all_of_c else None, blocks.columns, *launch)

@@ -6,13 +6,18 @@ import functools
 import importlib.util
 import os
 import pathlib
+import sys
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType, working_dtype
 from chainer_lite.configuration import current_settings
 
 # Below this many elements NumPy is about as fast, and nobody should wait for a compiler.
 MIN_ELEMENTS = 1 << 14
+# Apple's BLAS has a matrix unit that compiled loops cannot reach.
+PREFERS_BLAS = sys.platform == "darwin"
 
 
 @functools.cache
@@ -38,6 +43,11 @@ def is_worthwhile(elements: int, dtype: DType) -> bool:
         return False
     is_native = dtype is FLOAT32 or working_dtype(dtype) in (FLOAT32, FLOAT64)
     return is_native and is_enabled() and _imports()
+
+
+def back_end(package: str, name: str) -> Callable[[], Any]:
+    """A function that returns a module of planners. Its first call imports that, and so Numba."""
+    return functools.cache(lambda: importlib.import_module(f".{name}", package))
 
 
 def cache_folder() -> pathlib.Path | None:

@@ -7,6 +7,11 @@ from chainer_lite.kernels.elementwise.formula import formula
 
 
 @formula
+def identity(x: Expr) -> Expr:
+    return x
+
+
+@formula
 def plus(a: Expr, b: Expr) -> Expr:
     return a + b
 
@@ -14,6 +19,11 @@ def plus(a: Expr, b: Expr) -> Expr:
 @formula
 def times(a: Expr, b: Expr) -> Expr:
     return a * b
+
+
+@formula
+def scaled(x: Expr, *, scale: Expr) -> Expr:
+    return x * scale
 
 
 @formula

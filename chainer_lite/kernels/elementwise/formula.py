@@ -12,17 +12,19 @@ from numpy import ndarray
 
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.cupy_loader import load_cupy
-from chainer_lite.backends.dtypes import FLOAT32, DType, upcast
+from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, upcast
 from chainer_lite.formulas import emit_numba
 from chainer_lite.formulas.expressions import Expr, as_text, operand
 from chainer_lite.formulas.source import Source
 from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.cuda import mapping, multi_tensor, summing
 from chainer_lite.kernels.cuda.code import Code
-from chainer_lite.kernels.elementwise import formula_on_cupy, formula_on_numba, formula_on_numpy
+from chainer_lite.kernels.elementwise import formula_on_cupy, formula_on_numpy
 from chainer_lite.kernels.elementwise.payoff import deserves_loop
 from chainer_lite.kernels.registry import BACKENDS, PURE, kernel, writes
 from chainer_lite.support.types import AnyFunction
+
+_numba = jit.back_end(__package__, "formula_on_numba")
 
 _IF_SMALL = """\
 def formula(arrays, scalars):
@@ -39,6 +41,10 @@ def _targets_of_each(formula: Formula, sets: Sequence[Sequence[Array]], *_: Any)
     return [_targets(formula, arrays) for arrays in sets]
 
 
+def _as_vector(scalars: Sequence[float]) -> Array | None:
+    return np.array(scalars, FLOAT64) if scalars else None
+
+
 class Formula:
     """A kernel made from a `Source`. Its methods take a tuple of arrays and the scalars.
 
@@ -49,7 +55,6 @@ class Formula:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self._loops = formula_on_numba.Loops(source)
 
     def __repr__(self) -> str:
         name, arrays, scalars, results = self.source
@@ -77,7 +82,8 @@ class Formula:
             raise ValueError(
                 f"{self.source.name} has no Numba loop, since {reason}. It runs on NumPy instead."
             )
-        return emit_numba.tile_text(self.source, FLOAT32, "evaluate")
+        count = len(self.source.arrays) + len(self.source.results)
+        return emit_numba.tile_text(self.source, "np.float32", ["np.float32"] * count, False)
 
     @functools.cached_property
     def _if_small(self) -> AnyFunction:
@@ -124,7 +130,7 @@ class Formula:
         """Return the results. One that is just an operand may be that array, and no copy."""
         return self._if_small(arrays, scalars) or self.evaluate_any(arrays, scalars)
 
-    @kernel(PURE, "numpy numba cupy", view="maybe")
+    @kernel(PURE, "numpy numba cupy", view="maybe", plan="formula_on_numba.evaluate_any")
     def evaluate_any(
         self, arrays: tuple[Array, ...], scalars: Sequence[float]
     ) -> tuple[Array, ...]:
@@ -134,17 +140,19 @@ class Formula:
             if first.dtype.kind == "c":
                 return self._complex_on_cupy(arrays, scalars)
             return mapping.evaluate(self._on_cupy, arrays, scalars)
-        if self._is_for_numba(first.size) and (results := self._loops.evaluate(arrays, scalars)):
+        if self._is_for_numba(first.size) and (
+            results := _numba().evaluating.run((_as_vector(scalars), *arrays), self)
+        ):
             return results
         results = self._evaluate_upcast(arrays, scalars)
         return tuple([np.asarray(result, first.dtype) for result in results])
 
-    @kernel(writes(_targets), "numpy numba cupy")
+    @kernel(writes(_targets), "numpy numba cupy", plan="formula_on_numba.update")
     def update(self, arrays: tuple[Array, ...], scalars: Sequence[float]) -> None:
         """Write the results over the first arrays, one for each."""
         if not isinstance(arrays[0], ndarray):
             mapping.update(self._on_cupy, arrays, scalars)
-        elif not self.update_on_numba(arrays, scalars):
+        elif not (self._is_for_numba(arrays[0].size) and self._update_on_numba(arrays, scalars)):
             self._update_on_numpy(arrays, scalars)
 
     @kernel(writes(_targets_of_each), "numpy numba cupy")
@@ -161,29 +169,29 @@ class Formula:
         elif not unless:
             scalars = list(map(float, scalars))
             is_compiled = self._is_for_numba(sum([arrays[0].size for arrays in sets]))
-            small = []
             for arrays in sets:
-                if is_compiled and formula_on_numba.is_small_set(arrays, sets[0][0].dtype):
-                    small.append(arrays)
-                elif not (is_compiled and self._loops.overwrite(arrays, scalars)):
+                if not (is_compiled and self._update_on_numba(arrays, scalars)):
                     self._update_on_numpy(arrays, scalars)
-            if small:
-                formula_on_numba.SmallSets(self._loops, small).overwrite(scalars)
 
-    def small_sets(self, sets: Sequence[tuple[Array, ...]]) -> formula_on_numba.SmallSets | None:
-        """The one compiled call in which `update_each` takes all these sets, or else None."""
-        are_small = all(formula_on_numba.is_small_set(arrays, sets[0][0].dtype) for arrays in sets)
-        if are_small and self._is_for_numba(sum([arrays[0].size for arrays in sets])):
-            return formula_on_numba.SmallSets(self._loops, sets)
-        return None
+    def prepared_update(self, sets: Sequence[tuple[Array, ...]]) -> AnyFunction | None:
+        """One native call that updates such sets, or None if `update_each` must.
 
-    def update_on_numba(self, arrays: tuple[Array, ...], scalars: Sequence[float]) -> bool:
-        """Return false, and do nothing, if `update` would take another path."""
-        return self._is_for_numba(arrays[0].size) and self._loops.overwrite(arrays, scalars)
+        It takes a tuple of a float64 vector of the scalars and the sets' arrays. Those must have
+        the layouts that these have, and the targets must be writeable.
+        """
+        if not self._is_for_numba(sum([arrays[0].size for arrays in sets])):
+            return None
+        scalars = _as_vector([0.0] * len(self.source.scalars))
+        flat = scalars, *[array for arrays in sets for array in arrays]
+        prepared: AnyFunction | None = _numba().updating.prepare(flat, self)
+        return prepared
 
-    def updating_loop(self, dtype: DType) -> formula_on_numba.Loop:
-        """The compiled loop of `update`, for a caller that has worked out its `Tiling`."""
-        return self._loops[dtype, "update"]
+    def _update_on_numba(self, arrays: tuple[Array, ...], scalars: Sequence[float]) -> bool:
+        """Return false, and do nothing, if the loop cannot take these arrays."""
+        for target in arrays[: len(self.source.results)]:
+            if not target.flags.writeable:
+                return False
+        return _numba().updating.run((_as_vector(scalars), *arrays), self) is not None
 
     def _update_on_numpy(self, arrays: Sequence[Array], scalars: Sequence[float]) -> None:
         for block in formula_on_numpy.blocks(arrays):
@@ -191,7 +199,7 @@ class Formula:
             for index, result in enumerate(results):
                 block[index][...] = result
 
-    @kernel(PURE, "numpy numba cupy")
+    @kernel(PURE, "numpy numba cupy", plan="formula_on_numba.total")
     def total(
         self, arrays: tuple[Array, ...], scalars: Sequence[float], axes: Shape
     ) -> tuple[Array, ...]:
@@ -199,7 +207,7 @@ class Formula:
         if not isinstance(arrays[0], ndarray):
             return summing.total(self._on_cupy, arrays, scalars, axes)
         if self._is_for_numba(arrays[0].size) and (
-            sums := self._loops.total(arrays, scalars, axes)
+            sums := _numba().totalling.run((_as_vector(scalars), *arrays), self, axes)
         ):
             return sums
         results = self._evaluate_upcast(arrays, scalars)

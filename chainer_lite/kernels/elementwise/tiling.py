@@ -8,113 +8,63 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from numpy import broadcast_shapes, ndarray
-
-from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType
-from chainer_lite.kernels.common.loops import (
-    Loop,
-    as_table,
-    dense_steps,
-    element_steps,
-    merged,
-    turns,
-)
+from chainer_lite.backends.arrays import Shape
+from chainer_lite.formulas.emit_numba import PATCH_ROWS
+from chainer_lite.kernels.common.loops import Loop, merged, turns
+from chainer_lite.kernels.cpu.memrefs import MemRef, axis_order
+from chainer_lite.kernels.cpu.native.outer_loops import Tiles
 
 _TILE_ELEMENTS = 1 << 13
 _ELEMENTS_PER_TASK = 1 << 14
 _MAX_TASKS = 64
 _SHORT_ROW = 8
-_PATCH_ROWS = 16
 _WIDEST_VECTOR = 16
-
-_layout = operator.attrgetter("shape", "strides", "dtype", "__class__")
 
 
 class Tiling(NamedTuple):
-    """The loops have steps for each array and for the results.
+    """Each loop has a step for each operand. The outermost is first."""
 
-    Those over tiles have two more, which count the columns and the rows that come before a tile.
-    """
-
-    tasks: int  # depends on the sizes alone, so sums do not depend on the number of threads
-    arguments: tuple[Any, ...]  # of `native.outer_loops.walk`
-    result_shape: Shape  # as a result lies in memory
-    result_axes: Shape | None  # transposes that to the arrays' order, if it is another
-    whole_arrays: int  # so many of the first have an element of their own for each of a result's
-
-    @property
-    def room(self) -> int:
-        """The number of elements for the sums of one task."""
-        return int(self.arguments[-1])
+    outer: list[Loop]
+    rows: Loop
+    columns: Loop
+    tiles: Tiles  # its tasks depend on the sizes alone, so no sum depends on the number of threads
 
 
-def find_tiling(arrays: Sequence[Array], summed: Shape | None = None) -> Tiling | None:
-    """Return None if the loop cannot take these arrays."""
-    try:
-        return tiling_for(tuple(map(_layout, arrays)), summed)
-    except AttributeError:  # a Python number
-        return None
+def order_for(shape: Shape, arrays: Sequence[MemRef]) -> Shape:
+    """The order of the loops and the results' axes: that of the first array not repeated."""
+    for x in arrays:
+        if x.size == math.prod(shape) and x.broadcast_to(shape).steps.count(0) == shape.count(1):
+            return axis_order(shape, x.broadcast_to(shape).steps)
+    return tuple(range(len(shape)))
+
+
+def loops_for(shape: Shape, order: Shape, steps: Sequence[Shape]) -> list[Loop]:
+    return merged([Loop(shape[axis], tuple([own[axis] for own in steps])) for axis in order])
 
 
 @functools.lru_cache(maxsize=4096)
-def tiling_for(
-    operands: tuple[tuple[Shape, Shape, DType, type], ...], summed: Shape | None
-) -> Tiling | None:
-    shapes, dtype = [own for own, *_ in operands], operands[0][2]
-    try:
-        shape = broadcast_shapes(*shapes)
-    except ValueError:
-        return None
-    steps = []
-    for own, strides, own_dtype, kind in operands:
-        if kind is not ndarray:
-            return None
-        found = element_steps(own, strides, dtype.itemsize, len(shape))
-        if found is None or own_dtype != dtype or dtype not in (FLOAT32, FLOAT64):
-            return None
-        steps.append(found)
-    if 0 in shape:
-        return None
-
-    # The first array that is not repeated decides the order of the loops and of the results.
-    model = min(steps, key=lambda own: own.count(0))
-    if math.prod(shape) not in map(math.prod, shapes):  # an outer product
-        model = dense_steps(shape)
-    order = sorted(range(len(shape)), key=lambda axis: -abs(model[axis]) or -math.inf)
-    if [axis for axis in order if shape[axis] > 1] == [a for a, n in enumerate(shape) if n > 1]:
-        order.sort()
-    kept = tuple([1 if axis in (summed or ()) else n for axis, n in enumerate(shape)])
-    steps.append(dense_steps(kept, order))
-    nest = merged([Loop(shape[axis], tuple([own[axis] for own in steps])) for axis in order])
+def tiling_for(shape: Shape, order: Shape, steps: tuple[Shape, ...], sums: int) -> Tiling:
+    """`sums` is the number of elements in each result, or 0 if nothing is summed."""
+    nest = loops_for(shape, order, steps)
     *outer, rows, columns = [Loop(1, (0,) * len(steps))] * (2 - len(nest)) + nest
-    if summed is None and columns.length < _SHORT_ROW < rows.length:
+    if not sums and columns.length < _SHORT_ROW < rows.length:
         rows, columns = columns, rows
-
-    tasks, arguments = _cut(outer, rows, columns, 0 if summed is None else math.prod(kept))
-    whole = [own.count(0) == shape.count(1) for own in steps[:-1]]
-    axes = None if order == sorted(order) else tuple(map(order.index, range(len(order))))
-    return Tiling(
-        tasks, arguments, tuple([kept[axis] for axis in order]), axes, [*whole, False].index(False)
-    )
-
-
-def _cut(outer: list[Loop], rows: Loop, columns: Loop, sums: int) -> tuple[int, tuple[Any, ...]]:
-    width = min(columns.length, _TILE_ELEMENTS // (_PATCH_ROWS if sums else 1))
+    width = min(columns.length, _TILE_ELEMENTS // (PATCH_ROWS if sums else 1))
     height = min(rows.length, _TILE_ELEMENTS // width)
-    tiles = [
-        *[Loop(length, (*steps, 0, 0)) for length, steps in outer],
-        Loop(-(-rows.length // height), (*[height * step for step in rows.steps], 0, height)),
-        Loop(-(-columns.length // width), (*[width * step for step in columns.steps], width, 0)),
-    ]
-    size = turns([*outer, rows, columns])
-    tasks = max(1, min(size // max(_ELEMENTS_PER_TASK, 16 * sums), turns(tiles), _MAX_TASKS))
-    patch_height = _PATCH_ROWS if rows.steps[-1] == 0 and columns.steps[-1] else 1
-    operands = len(rows.steps)
-    tables = as_table([rows, columns], operands), as_table(merged(tiles), operands + 2)
+    down, across = -(-rows.length // height), -(-columns.length // width)
+    count = turns(outer) * down * across
+    tasks = max(1, min(turns(nest) // max(_ELEMENTS_PER_TASK, 16 * sums), count, _MAX_TASKS))
     room = sums + _WIDEST_VECTOR if sums else 0
-    return tasks, (*tables, tasks, turns(tiles), height, width, patch_height, room)
+    sizes = rows.length, columns.length, height, width, down, across
+    return Tiling(outer, rows, columns, Tiles(count, tasks, *sizes, len(outer), room))
+
+
+def as_rows(nest: list[Loop], width: int) -> tuple[Loop, Loop] | None:
+    """The same turns as a loop over rows and one over `width` columns, if there are such."""
+    if len(nest) == 1 and nest[0].length % width == 0:
+        length, steps = nest[0]
+        return Loop(length // width, tuple([width * step for step in steps])), Loop(width, steps)
+    return (nest[0], nest[1]) if len(nest) == 2 and nest[1].length == width else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -16,23 +15,26 @@ from chainer_lite.kernels.cuda import cublas
 from chainer_lite.kernels.elementwise.common import plus
 from chainer_lite.kernels.registry import PURE, kernel
 
+_numba = jit.back_end(__package__, "matmul_on_numba")
+
 # OpenBLAS starts threads at the same size as we do. Once idle, they would spin against ours.
 MULTIPLICATIONS_PER_ELEMENT = 32
-# Apple's BLAS has a matrix unit that compiled loops cannot reach.
-_PREFERS_BLAS = sys.platform == "darwin"
 _USES_THAT_REPAY_A_COPY = 12
+_LEAST_ROWS = 8  # with fewer, the time goes to reading the larger operand
 
 
 def product(a: Array, b: Array, bias: Array | None = None) -> Array:
     """`a @ b + bias` for matrices or stacks of them, accumulated in at least float32."""
     if not isinstance(a, ndarray):
         return _product_on_cupy(a, b, bias)
+    work = a.size * b.shape[-1]
+    if work >= jit.MIN_ELEMENTS:  # most products get no further
+        on_numba = numba_for(max(work, max(a.size, b.size) * _LEAST_ROWS), a.dtype)
+        if on_numba and (c := on_numba.product.run((a, b, bias))) is not None:
+            return c
     if a.itemsize == 2:
         c = product(upcast(a), upcast(b)).astype(a.dtype)
     else:
-        on_numba = numba_for(a.size * b.shape[-1], a.dtype)
-        if on_numba and (c := on_numba.product(a, b, bias)) is not None:
-            return c
         # `dot` is the quickest to call, but loses NaN where one operand is a single zero.
         c = a.dot(b) if a.ndim == b.ndim == 2 and a.size != 1 != b.size else _of_stacks(a, b)
     if bias is not None:
@@ -52,18 +54,16 @@ def product_with(b: Array, bias: Array | None, heights: Shape) -> Callable[[Arra
     if sum(rows in large for rows in heights) < _USES_THAT_REPAY_A_COPY:
         return plain
     prepared = numba_for(max(large) * b.size, b.dtype).product_with(b, bias)
-    return lambda a: prepared(a) if len(a) in large else plain(a)
+    return lambda a: plain(a) if len(a) not in large or (c := prepared(a)) is None else c
 
 
 def numba_for(multiplications: int, dtype: DType) -> Any:
     """The Numba back end, if `product` should try its GEMM for a job of this size."""
     elements = multiplications // MULTIPLICATIONS_PER_ELEMENT
     is_small = elements < jit.MIN_ELEMENTS  # most products get no further
-    if is_small or _PREFERS_BLAS or not jit.is_worthwhile(elements, dtype):
-        return None
-    from chainer_lite.kernels.linalg import matmul_on_numba
-
-    return matmul_on_numba
+    return (
+        None if is_small or jit.PREFERS_BLAS or not jit.is_worthwhile(elements, dtype) else _numba()
+    )
 
 
 def _of_stacks(a: Array, b: Array) -> Array:
@@ -84,13 +84,13 @@ def _product_on_cupy(a: Array, b: Array, bias: Array | None) -> Array:
     return c
 
 
-@kernel(PURE, "numpy numba cupy")
+@kernel(PURE, "numpy numba cupy", plan="matmul_on_numba.matmul")
 def matmul(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
     return product(
         a.swapaxes(-1, -2) if transpose_a else a, b.swapaxes(-1, -2) if transpose_b else b
     )
 
 
-@kernel(PURE, "numpy numba cupy")
+@kernel(PURE, "numpy numba cupy", plan="matmul_on_numba.linear")
 def linear(x: Array, W: Array, b: Array | None = None) -> Array:
     return product(x, W.T, b)

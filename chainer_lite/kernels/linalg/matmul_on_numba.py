@@ -1,90 +1,121 @@
-"""The product of strided matrices, or of stacks of them, as a GEMM."""
+"""The product of strided matrices, or of stacks of them, as a GEMM or a GEMV."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, DType
-from chainer_lite.kernels.common.loops import ArraySpec, Loop, dense_steps, element_steps
-from chainer_lite.kernels.cpu.gemm_plan import Gemm, Plan, pack, plan
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.dtypes import FLOAT32, FLOAT64, working_dtype
+from chainer_lite.kernels.arrays import basic_on_numba as arrays
+from chainer_lite.kernels.common.loops import Loop, as_nest, turns
+from chainer_lite.kernels.cpu import gemm_plan, jit
+from chainer_lite.kernels.cpu.gemm_plan import Gemm
+from chainer_lite.kernels.cpu.memrefs import MemRef, Unplannable
 from chainer_lite.kernels.cpu.native import gemv
-from chainer_lite.kernels.cpu.native.gemv import COLUMNS_PER_TURN, DOTS_PER_TURN
+from chainer_lite.kernels.cpu.planned import planned
+from chainer_lite.kernels.cpu.plans import Plan
+from chainer_lite.kernels.elementwise import formula_on_numba as formulas
+from chainer_lite.kernels.elementwise.common import plus
+
+_FEW_VECTORS = 4
+_LEAST_DOT = 16  # a shorter one takes longer to finish than to compute
+_BLAS_MULTIPLICATIONS = 1 << 16  # where BLAS is preferred, so many repay a return to Python
 
 
-def product(a: Array, b: Array, bias: Array | None) -> Array | None:
-    """Return None if the kernel cannot take these arrays."""
-    bias_spec = None if bias is None else (bias.shape, bias.strides, bias.dtype)
-    found = plan_for((a.shape, a.strides, a.dtype), (b.shape, b.strides, b.dtype), bias_spec)
-    if found is None:
-        return None
-    shape, steps = found
-    if a.ndim == b.ndim == 2 and 1 in shape:
-        c = _of_vector(a, b) if len(a) == 1 else _of_vector(b.T, a.T)
-        if c is not None:
-            return c.reshape(shape) if bias is None else c.reshape(shape) + bias
-    c = np.empty(shape, a.dtype)
-    steps.run(a, b, c, bias)
-    return c
+def _stack_loops(*operands: MemRef) -> list[Loop]:
+    """The loops over the axes before the last two, with a step of 0 for a bias."""
+    stack = operands[-1].shape[:-2]
+    steps = [x.broadcast_to(stack + x.shape[-2:]).steps for x in operands]
+    return [Loop(n, (*[own[axis] for own in steps], 0)) for axis, n in enumerate(stack)]
 
 
-def product_with(b: Array, bias: Array | None) -> Callable[[Array], Array]:
-    """Pack b once, for its products with many matrices of its dtype."""
-    panels, (K, columns) = pack(b), b.shape
-
-    def multiply(a: Array) -> Array:
-        a, c = np.ascontiguousarray(a, b.dtype), np.empty((len(a), columns), b.dtype)
-        _plan_for_packed(len(a), K, columns, b.dtype).run(a, panels, c, bias)
-        return c
-
-    return multiply
-
-
-@functools.lru_cache(maxsize=1024)
-def _plan_for_packed(rows: int, K: int, columns: int, dtype: DType) -> Plan:
-    loops = [Loop(rows, (K, 0, columns, 0))], [Loop(K, (1, 0, 0, 0))]
-    return plan(Gemm([], *loops, Loop(columns, (0, K, 1, 1)), is_packed=True), dtype)
-
-
-def _of_vector(x: Array, b: Array) -> Array | None:
-    (K, columns), (down, across) = b.shape, [stride // b.itemsize for stride in b.strides]
-    if down == 1:
-        multiply, turns, pitch = gemv.dot_columns, -(-columns // DOTS_PER_TURN), across
-    elif across == 1:
-        multiply, turns, pitch = gemv.add_rows, -(-columns // COLUMNS_PER_TURN), down
+def _as_vectors(plan: Plan, xs: MemRef, b: MemRef, ys: MemRef) -> bool:
+    """Multiply the rows of xs one by one, if they are so few that packing b would not pay."""
+    (vectors, K), columns = xs.shape[-2:], b.shape[-1]
+    if vectors <= _FEW_VECTORS and b.steps[-2] == 1 and K >= _LEAST_DOT:
+        kernel, pitch, per_task = gemv.dot_columns, b.steps[-1], gemv.DOTS_PER_TASK
+    elif vectors == 1 and b.steps[-1] == 1:
+        kernel, pitch, per_task = gemv.add_rows, b.steps[-2], gemv.COLUMNS_PER_TASK
     else:
-        return None
-    x, y = np.ascontiguousarray(x), np.empty(columns, b.dtype)
-    multiply(b.dtype, turns, K, pitch, columns, id(x), id(b), id(y))
-    return y
+        return False
+    xs = xs if xs.steps[-1] == 1 and xs.dtype == ys.dtype else arrays.dense(plan, xs)
+    loops, steps = _stack_loops(xs, b, ys), (xs.steps[-2], pitch, ys.steps[-2])
+    stacks = [(x, steps[n], as_nest(loops, n)) for n, x in enumerate((xs, b, ys))]
+    tasks, cost = turns(loops) * -(-columns // per_task), ys.size * K // 2
+    plan.launch(kernel, tasks, cost, *stacks, ys.steps[-1], (vectors, K, columns))
+    return True
 
 
-@functools.lru_cache(maxsize=1024)
-def plan_for(a: ArraySpec, b: ArraySpec, bias: ArraySpec | None) -> tuple[Shape, Plan] | None:
-    dtype, (rows, K), (b_rows, columns) = a[2], a[0][-2:], b[0][-2:]
-    stack = np.broadcast_shapes(a[0][:-2], b[0][:-2])
-    shape = (*stack, rows, columns)
-    operands = []
-    for own, strides, own_dtype in (a, b, bias or ((), (), dtype)):
-        steps = element_steps(own, strides, dtype.itemsize, len(shape))
-        if steps is None or own_dtype != dtype or dtype not in (FLOAT32, FLOAT64):
-            return None
-        operands.append(steps)
-    if 0 in (*shape, K) or b_rows != K or (bias and bias[0] != (columns,)):
-        return None
-
-    a_steps, b_steps, _ = operands
-    c_steps = dense_steps(shape)
-    batch = [Loop(n, (a_steps[i], b_steps[i], c_steps[i], 0)) for i, n in enumerate(stack)]
-    shares_b = not any(b_steps[:-2])  # then the stack is only more rows
-    row_loop = Loop(rows, (a_steps[-2], 0, c_steps[-2], 0))
+def _as_gemm(
+    plan: Plan, a: MemRef, b: MemRef, c: MemRef, bias: MemRef | None, panels: MemRef | None = None
+) -> None:
+    a, bias = arrays.upcast(plan, a), bias and arrays.upcast(plan, bias)
+    batch, (rows, K), columns = _stack_loops(a, b, c), a.shape[-2:], b.shape[-1]
+    row_loop = Loop(rows, (a.steps[-2], 0, c.steps[-2], 0))
+    shares_b = not any(b.steps[:-2])  # then the stack is only more rows
     product = Gemm(
         [] if shares_b else batch,
         [*batch, row_loop] if shares_b else [row_loop],
-        [Loop(K, (a_steps[-1], b_steps[-2], 0, 0))],
-        Loop(columns, (0, b_steps[-1], 1, 1)),
+        [Loop(K, (a.steps[-1], b.steps[-2], 0, 0))],
+        Loop(columns, (0, b.steps[-1], 1, bias.steps[0] if bias else 0)),
     )
-    return shape, plan(product, dtype)
+    gemm_plan.multiply(plan, product, (a, b, c, bias), panels)
+
+
+def product_into(plan: Plan, c: MemRef, a: MemRef, b: MemRef) -> None:
+    """Write `a @ b` over c, which has the working dtype."""
+    if _as_vectors(plan, a, b, c) or _as_vectors(plan, b.swapped(), a.swapped(), c.swapped()):
+        return
+    if c.steps[-1] == 1 or c.shape[-1] == 1:
+        _as_gemm(plan, a, b, c, None)
+    else:
+        arrays.copy_into(plan, c, product(plan, arrays.upcast(plan, a), b))
+
+
+@planned
+def product(plan: Plan, a: MemRef, b: MemRef, bias: MemRef | None = None) -> MemRef:
+    """`a @ b + bias`, in the dtype of a."""
+    dtype, (rows, K), (b_rows, columns) = working_dtype(a.dtype), a.shape[-2:], b.shape[-2:]
+    dtypes = {working_dtype(x.dtype) for x in (a, b, bias) if x}
+    if dtypes not in ({FLOAT32}, {FLOAT64}) or b_rows != K or (bias and bias.shape != (columns,)):
+        raise Unplannable
+    c = plan.empty((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns), dtype)
+    if jit.PREFERS_BLAS and c.size * K > _BLAS_MULTIPLICATIONS:
+        raise Unplannable
+    if not any(b.steps[:-2]) and c.size // columns > rows and columns > _FEW_VECTORS:
+        _as_gemm(plan, a, b, c, bias)  # a stack of vectors is a matrix
+    elif _as_vectors(plan, a, b, c) or _as_vectors(plan, b.swapped(), a.swapped(), c.swapped()):
+        c = formulas.evaluate(plan, plus, (c, bias))[0] if bias else c
+    else:
+        _as_gemm(plan, a, b, c, bias)
+    return arrays.cast(plan, c, a.dtype)
+
+
+def matmul(plan: Plan, a: MemRef, b: MemRef, transpose_a: bool, transpose_b: bool) -> MemRef:
+    return product(plan, a.swapped() if transpose_a else a, b.swapped() if transpose_b else b)
+
+
+def linear(plan: Plan, x: MemRef, W: MemRef, b: MemRef | None = None) -> MemRef:
+    return product(plan, x, W.swapped(), b)
+
+
+@planned
+def _packed(plan: Plan, b: MemRef) -> MemRef:
+    (K, columns), (down, across) = b.shape, b.steps
+    return gemm_plan.pack(plan, b, (K, down), K, columns, across)
+
+
+@planned
+def _with_panels(plan: Plan, a: MemRef, b: MemRef, bias: MemRef | None, panels: MemRef) -> MemRef:
+    if a.shape[1] != b.shape[0] or a.dtype != b.dtype or (bias and bias.dtype != b.dtype):
+        raise Unplannable
+    _as_gemm(plan, a, b, c := plan.empty((a.shape[0], b.shape[1]), b.dtype), bias, panels)
+    return c
+
+
+def product_with(b: Array, bias: Array | None) -> Callable[[Array], Array | None]:
+    """Pack b once, for its products with many matrices. A product is None if NumPy must make it."""
+    panels = _packed.run((b,))
+    return lambda a: None if panels is None else _with_panels.run((a, b, bias, panels))

@@ -9,12 +9,15 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, Shape, array_module, force_array
 from chainer_lite.backends.dtypes import DType, upcast, working_dtype
 from chainer_lite.kernels.activation import softmax_on_cupy
-from chainer_lite.kernels.activation.softmax import axis_from_last, axis_last, numba_for, shifted
+from chainer_lite.kernels.activation.softmax import is_for_numba, shifted
 from chainer_lite.kernels.common.checks import all_count, check_fit, check_ids, out_of_range
+from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.registry import PURE, kernel
 
+_numba = jit.back_end(__package__, "classification_on_numba")
 
-@kernel(PURE, "numpy cupy", may_raise=True)
+
+@kernel(PURE, "numpy cupy", may_raise=True, plan="classification_on_numba.label_weights")
 def label_weights(
     x: Array, t: Array, class_weight: Array | None, ignored: int | None, divide_by: str | None
 ) -> Array:
@@ -67,30 +70,28 @@ def _cross_entropy_on_numpy(x: Array, t: Array, weights: Array) -> tuple[Array, 
     return losses * weights, scores
 
 
-@kernel(PURE, "numpy numba cupy")
+@kernel(PURE, "numpy numba cupy", plan="classification_on_numba.cross_entropy")
 def cross_entropy(x: Array, t: Array, weights: Array, summed: bool) -> tuple[Array, Array]:
     """Return the weighted loss, and the softmax in the working dtype."""
     check_fit("softmax_cross_entropy", t, weights.shape)
     check_fit("softmax_cross_entropy", x, (len(t), x.shape[1], *t.shape[1:]))
     if not isinstance(x, np.ndarray):
         return softmax_on_cupy.cross_entropy(x, t, weights, summed)
-    wide = upcast(x)
-    if on_numba := numba_for(rows := axis_last(wide, 1)):
-        losses, probabilities = on_numba.cross_entropy(rows, t, weights)
-        probabilities = axis_from_last(probabilities, 1)
-    else:
-        losses, probabilities = _cross_entropy_on_numpy(wide, t, weights)
+    if is_for_numba(x, 1) and (both := _numba().cross_entropy.run((x, t, weights), summed)):
+        return both
+    losses, probabilities = _cross_entropy_on_numpy(upcast(x), t, weights)
     return force_array(losses.sum() if summed else losses, x.dtype), probabilities
 
 
-@kernel(PURE, "numpy numba cupy")
+@kernel(PURE, "numpy numba cupy", plan="classification_on_numba.cross_entropy_gradient")
 def cross_entropy_gradient(probabilities: Array, t: Array, weights: Array, gy: Array) -> Array:
     check_fit("softmax_cross_entropy", t, weights.shape)
     if not isinstance(probabilities, np.ndarray):
         return softmax_on_cupy.cross_entropy_gradient(probabilities, t, weights, gy)
-    if on_numba := numba_for(rows := axis_last(probabilities, 1)):
-        gx = on_numba.cross_entropy_gradient(rows, t, weights, upcast(gy))
-        return axis_from_last(gx, 1).astype(gy.dtype, copy=False)
+    if is_for_numba(probabilities, 1):
+        gx = _numba().cross_entropy_gradient.run((probabilities, t, weights, gy))
+        if gx is not None:
+            return gx
     scale = weights * gy
     gx = probabilities * scale[:, None]
     index = _label_index(t, gx.shape[1])

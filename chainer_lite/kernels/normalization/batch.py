@@ -1,7 +1,7 @@
 """Standardizing an array over some axes, then scaling and shifting it.
 
 The statistics have length 1 along those axes, and `gamma` and `beta` lack them. All four have the
-working dtype.
+working dtype. On the CPU each step is a formula, which `compile` can fuse with its neighbours.
 """
 
 from __future__ import annotations
@@ -9,21 +9,34 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
-from chainer_lite.backends.arrays import Array, Shape, force_array
+from chainer_lite.backends.arrays import Array, Shape, force_array, is_gpu_array
+from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.formulas import Expr, m
+from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.cuda.summing import moments
 from chainer_lite.kernels.elementwise.common import inverse_root, times
 from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.normalization import batch_on_cupy
-from chainer_lite.kernels.reductions.reduction import wide_sum
+from chainer_lite.kernels.reductions.reduction import scaled_sum
 from chainer_lite.kernels.registry import PURE, kernel
+
+_SAMPLING, _LEAST_SAMPLED = 8, 1 << 16
 
 
 @formula
 def _deviations(x: Expr, center: Expr) -> tuple[Expr, Expr]:
     return x - center, (x - center) * (x - center)
+
+
+@formula
+def _moments(center: Expr, errors: Expr, squares: Expr, *, count: Expr) -> tuple[Expr, Expr]:
+    error = errors / count
+    return center + error, m.absolute(squares / count - error * error)
+
+
+@formula
+def _scale(var: Expr, gamma: Expr, *, eps: Expr) -> Expr:
+    return gamma * (1 / m.sqrt(var + eps))
 
 
 @formula
@@ -37,6 +50,16 @@ def _gradient_moments(gy: Expr, x: Expr, mean: Expr) -> tuple[Expr, Expr]:
 
 
 @formula
+def _gradient_factors(
+    moment: Expr, gbeta: Expr, gamma: Expr, var: Expr, *, eps: Expr, count: Expr
+) -> tuple[Expr, ...]:
+    """The gradient of gamma, and the last three operands of `_input_gradient`."""
+    inverse_std = 1 / m.sqrt(var + eps)
+    ggamma = moment * inverse_std
+    return ggamma, gamma * inverse_std, gbeta / count, ggamma * inverse_std / count
+
+
+@formula
 def _input_gradient(gy: Expr, x: Expr, mean: Expr, scale: Expr, offset: Expr, tilt: Expr) -> Expr:
     return (gy - offset - (x - mean) * tilt) * scale
 
@@ -45,53 +68,66 @@ def _count(x: Array, axes: Shape) -> int:
     return max(math.prod(x.shape[axis] for axis in axes), 1)
 
 
-@kernel(PURE, "numpy numba cupy")
+def _kept_shape(x: Array, axes: Shape) -> Shape:
+    return tuple([1 if axis in axes else length for axis, length in enumerate(x.shape)])
+
+
+def _sample(x: Array, axes: Shape) -> Array:
+    """A part of a large x that has at least `1 / _SAMPLING` of the values of each statistic."""
+    for axis in axes if x.size >= _LEAST_SAMPLED else ():
+        if x.shape[axis] >= _SAMPLING:
+            return basic.split(x, (0, -(-x.shape[axis] // _SAMPLING)), axis)[0]
+    return x
+
+
+_moments_on_cupy = kernel(PURE, "cupy")(moments)
+_normalize_on_cupy = kernel(PURE, "cupy")(batch_on_cupy.normalize)
+_gradients_on_cupy = kernel(PURE, "cupy")(batch_on_cupy.gradients)
+
+
 def statistics(x: Array, axes: Shape) -> tuple[Array, Array]:
     """The mean and the biased variance."""
-    if not isinstance(x, np.ndarray):
-        return moments(x, axes)
-    count = _count(x, axes)
-    center = wide_sum(x, axes) / count
-    # The second pass also measures the rounding error of the first, and removes it.
-    error, square = (total / count for total in _deviations.total((x, center), (), axes))
-    return center + error, abs(square - error * error)
+    if is_gpu_array(x):
+        return _moments_on_cupy(x, axes)
+    # A sample's mean is within `sqrt(_SAMPLING)` standard deviations of the mean. So the squares
+    # about it lose few digits when the error, which the same pass measures, is taken out.
+    sample = basic.cast(_sample(x, axes), working_dtype(x.dtype))
+    center = scaled_sum(sample, axes, _count(sample, axes), _kept_shape(x, axes))
+    sums = _deviations.total((x, center), (), axes)
+    mean, var = _moments.evaluate((center, *sums), (float(_count(x, axes)),))
+    return mean, var
 
 
-@kernel(PURE, "numpy numba cupy")
 def normalize(x: Array, gamma: Array, beta: Array, mean: Array, var: Array, eps: float) -> Array:
-    if not isinstance(x, np.ndarray):
-        return batch_on_cupy.normalize(x, gamma, beta, mean, var, eps)
-    (inverse_std,) = inverse_root.evaluate((var,), (eps,))
-    scale = gamma.reshape(mean.shape) * inverse_std
-    return _scale_and_shift.evaluate((x, mean, scale, beta.reshape(mean.shape)))[0]
+    if is_gpu_array(x):
+        return _normalize_on_cupy(x, gamma, beta, mean, var, eps)
+    (scale,) = _scale.evaluate((var, basic.reshape(gamma, mean.shape)), (eps,))
+    return _scale_and_shift.evaluate((x, mean, scale, basic.reshape(beta, mean.shape)))[0]
 
 
-@kernel(PURE, "numpy numba cupy")
 def normalize_gradients(
     gy: Array, x: Array, gamma: Array, mean: Array, var: Array, eps: float, axes: Shape
 ) -> tuple[Array, Array, Array]:
     """The gradients of x, gamma and beta, where the statistics are those of x."""
     count = _count(x, axes)
-    if not isinstance(x, np.ndarray):
-        return batch_on_cupy.gradients((gy, x, mean, var), gamma, eps, axes, count)
-    (inverse_std,) = inverse_root.evaluate((var,), (eps,))
+    if is_gpu_array(x):
+        return _gradients_on_cupy((gy, x, mean, var), gamma, eps, axes, count)
     gbeta, moment = _gradient_moments.total((gy, x, mean), (), axes)
-    ggamma = moment * inverse_std
-    scale, tilt = gamma.reshape(mean.shape) * inverse_std, ggamma * inverse_std / count
-    (gx,) = _input_gradient.evaluate((gy, x, mean, scale, gbeta / count, tilt))
-    return gx, ggamma.reshape(gamma.shape), gbeta.reshape(gamma.shape)
+    by_channel = moment, gbeta, basic.reshape(gamma, mean.shape), var
+    ggamma, *factors = _gradient_factors.evaluate(by_channel, (eps, float(count)))
+    (gx,) = _input_gradient.evaluate((gy, x, mean, *factors))
+    return gx, basic.reshape(ggamma, gamma.shape), basic.reshape(gbeta, gamma.shape)
 
 
 def _aligned_with(x: Array, axes: Shape, parameters: tuple[Array, ...]) -> list[Array]:
-    shape = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
-    return [parameter.reshape(shape) for parameter in parameters]
+    shape = _kept_shape(x, axes)
+    return [basic.reshape(parameter, shape) for parameter in parameters]
 
 
-@kernel(PURE, "numpy numba cupy")
 def normalize_fixed(x: Array, parameters: tuple[Array, ...], eps: float, axes: Shape) -> Array:
     """The parameters are gamma, beta, mean and var, which all lack the axes."""
-    gamma, beta, mean, var = _aligned_with(x, axes, parameters)
-    return normalize(x, gamma, beta, mean, var, eps)
+    mean, var = _aligned_with(x, axes, parameters[2:])
+    return normalize(x, parameters[0], parameters[1], mean, var, eps)
 
 
 @kernel(PURE, "numpy numba cupy")

@@ -7,8 +7,6 @@ dtype, and on the CPU every array is contiguous.
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from chainer_lite.backends.arrays import Array, array_module
@@ -18,16 +16,12 @@ from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.normalization import group_on_cupy, group_on_numpy
 from chainer_lite.kernels.registry import PURE, kernel
 
+_numba = jit.back_end(__package__, "group_on_numba")
 _COST = 16  # of an element in NumPy, in additions
 
 
-def numba_for(x: Array) -> Any:
-    """The Numba back end, if it should take this array."""
-    if not jit.is_worthwhile(x.size * _COST, x.dtype):
-        return None
-    from chainer_lite.kernels.normalization import group_on_numba
-
-    return group_on_numba
+def _is_for_numba(x: Array) -> bool:
+    return isinstance(x, np.ndarray) and jit.is_worthwhile(x.size * _COST, x.dtype)
 
 
 def _grouped(x: Array, groups: int) -> Array:
@@ -43,22 +37,24 @@ def _contiguous(array: Array) -> Array:
     return array_module(array).ascontiguousarray(array)
 
 
-@kernel(PURE, "numpy numba cupy")
+@kernel(PURE, "numpy numba cupy", plan="group_on_numba.normalize")
 def normalize(
     x: Array, gamma: Array, beta: Array, groups: int, eps: float
 ) -> tuple[Array, Array | None, Array | None]:
     """Return the result, the means, and the inverses of the standard deviations."""
     if x.size == 0:
         return x.copy(), None, None
+    if _is_for_numba(x) and (results := _numba().normalize.run((x, gamma, beta), groups, eps)):
+        return results
     arrays = _grouped(x, groups), _by_channel(gamma, groups), _by_channel(beta, groups)
     if not isinstance(x, np.ndarray):
         y, mean, inverse_std = group_on_cupy.normalize(*arrays, eps)
     else:
-        y, mean, inverse_std = (numba_for(x) or group_on_numpy).normalize(*arrays, eps)
+        y, mean, inverse_std = group_on_numpy.normalize(*arrays, eps)
     return y.astype(x.dtype, copy=False).reshape(x.shape), mean, inverse_std
 
 
-@kernel(PURE, "numpy numba cupy")
+@kernel(PURE, "numpy numba cupy", plan="group_on_numba.gradients")
 def gradients(
     gy: Array, x: Array, gamma: Array, mean: Array | None, inverse_std: Array | None, groups: int
 ) -> tuple[Array, Array, Array]:
@@ -69,11 +65,14 @@ def gradients(
         return x.copy(), xp.zeros_like(gamma), xp.zeros_like(gamma)
     check_fit("normalization", mean, (len(x), groups, 1, 1))
     check_fit("normalization", gamma.ravel(), x.shape[1:2])
-    if gy.dtype.name != x.dtype.name or not gamma.itemsize == mean.itemsize == max(x.itemsize, 4):
+    if gy.dtype != x.dtype or not gamma.itemsize == mean.itemsize == max(x.itemsize, 4):
         raise ValueError("normalization: an array's dtype has changed since the forward pass.")
+    given = gy, x, gamma, mean, inverse_std
+    if _is_for_numba(x) and (results := _numba().gradients.run(given, groups)):
+        return results
     arrays = _grouped(gy, groups), _grouped(x, groups), _by_channel(gamma, groups)
     if not isinstance(x, np.ndarray):
         gx, ggamma, gbeta = group_on_cupy.gradients(*arrays, mean, inverse_std)
     else:
-        gx, ggamma, gbeta = (numba_for(x) or group_on_numpy).gradients(*arrays, mean, inverse_std)
+        gx, ggamma, gbeta = group_on_numpy.gradients(*arrays, mean, inverse_std)
     return gx.astype(x.dtype, copy=False).reshape(x.shape), ggamma.ravel(), gbeta.ravel()

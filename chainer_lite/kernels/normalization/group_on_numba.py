@@ -6,17 +6,26 @@ that the inner loop is the long one. Sums are kept in float64.
 
 from __future__ import annotations
 
-from typing import Any
+import math
 
 import numba
-import numpy as np
 
-from chainer_lite.backends.arrays import Array
-from chainer_lite.kernels.cpu.native.instructions import compiled
-from chainer_lite.kernels.cpu.native.pool import threaded
+from chainer_lite.backends.arrays import Shape
+from chainer_lite.backends.dtypes import FLOAT64
+from chainer_lite.kernels.arrays import basic_on_numba as arrays
+from chainer_lite.kernels.cpu.memrefs import MemRef, Unplannable
+from chainer_lite.kernels.cpu.native.instructions import Pointer
+from chainer_lite.kernels.cpu.native.launching import native
+from chainer_lite.kernels.cpu.native.memory import at
+from chainer_lite.kernels.cpu.planned import planned
+from chainer_lite.kernels.cpu.plans import Plan
+from chainer_lite.kernels.reductions.reduction_on_numba import wide_sum
 
 _ELEMENTS_PER_TASK = 1 << 15
 _MAX_TASKS = 64
+_COST = 4  # of an element, in additions
+
+Statistics = tuple[Pointer, Pointer]  # each row's mean, and the inverse of its standard deviation
 
 
 def _add(total: float, value: float) -> float:
@@ -27,121 +36,129 @@ def _add(total: float, value: float) -> float:
 _accumulate = numba.njit(_add, fastmath={"reassoc"})
 
 
-@threaded
+@native
 def _normalize_rows(
-    start: int,
-    stop: int,
-    zero: Any,
-    x: Array,
-    gamma: Array,
-    beta: Array,
+    first: int,
+    last: int,
+    ys: Pointer,
+    statistics: Statistics,
+    xs: Pointer,
+    gammas: Pointer,
+    betas: Pointer,
+    shape: Shape,
     eps: float,
-    y: Array,
-    means: Array,
-    inverse_stds: Array,
 ) -> None:
-    groups, channels = gamma.shape
-    width = x.shape[1]
-    positions = width // channels
-    for row in range(start, stop):
+    (_, groups, channels, positions), (means, inverse_stds) = shape, statistics
+    width = channels * positions
+    for row in range(first, last):
+        x, y = at(xs, row * width), at(ys, row * width)
+        gamma, beta = at(gammas, row % groups * channels), at(betas, row % groups * channels)
         total = squares = 0.0
         for j in range(width):
-            total = _accumulate(total, x[row, j])
+            total = _accumulate(total, x[j])
         means[row] = total / width
         mean = means[row]
         for j in range(width):
-            deviation = x[row, j] - mean
-            squares = _accumulate(squares, deviation * deviation)
-        inverse_stds[row] = 1 / np.sqrt(squares / width + eps)
-        inverse_std, group = inverse_stds[row], row % groups
+            squares = _accumulate(squares, (x[j] - mean) * (x[j] - mean))
+        inverse_stds[row] = 1 / math.sqrt(squares / width + eps)
+        inverse_std = inverse_stds[row]
         if positions == 1:
             for c in range(channels):
-                y[row, c] = (x[row, c] - mean) * inverse_std * gamma[group, c] + beta[group, c]
+                y[c] = (x[c] - mean) * inverse_std * gamma[c] + beta[c]
             continue
         for c in range(channels):
-            scale, shift = inverse_std * gamma[group, c], beta[group, c]
-            for i in _span(c, positions):
-                y[row, i] = (x[row, i] - mean) * scale + shift
+            scale, shift = inverse_std * gamma[c], beta[c]
+            for i in range(c * positions, (c + 1) * positions):
+                y[i] = (x[i] - mean) * scale + shift
 
 
-@compiled
-def _span(channel: int, positions: int) -> range:
-    """A channel's indexes in a row. Unsigned indexes need no test for being negative."""
-    return range(np.uint64(channel * positions), np.uint64((channel + 1) * positions))
-
-
-@threaded
+@native
 def _gradients_of_rows(
-    first_task: int,
-    last_task: int,
-    zero: Any,
-    gy: Array,
-    x: Array,
-    gamma: Array,
-    means: Array,
-    inverse_stds: Array,
-    gx: Array,
-    ggamma: Array,
-    gbeta: Array,
+    first: int,
+    last: int,
+    gxs: Pointer,
+    sums: tuple[Pointer, Pointer],
+    tasks: int,
+    gys: Pointer,
+    xs: Pointer,
+    gammas: Pointer,
+    statistics: Statistics,
+    shape: Shape,
 ) -> None:
-    tasks, groups, channels = ggamma.shape
-    rows, width = x.shape
-    positions = width // channels
-    for task in range(first_task, last_task):
+    """Each task has its own sums for the gradients of gamma and beta."""
+    batch, groups, channels, positions = shape
+    rows, width = batch * groups, channels * positions
+    for task in range(first, last):
+        for index in range(task * groups * channels, (task + 1) * groups * channels):
+            sums[0][index] = sums[1][index] = 0
         for row in range(rows * task // tasks, rows * (task + 1) // tasks):
-            mean, inverse_std, group = means[row], inverse_stds[row], row % groups
+            x, gy, gx = at(xs, row * width), at(gys, row * width), at(gxs, row * width)
+            mean, inverse_std, group = statistics[0][row], statistics[1][row], row % groups
+            gamma, own = at(gammas, group * channels), (task * groups + group) * channels
+            ggamma, gbeta = at(sums[0], own), at(sums[1], own)
             total = moment = 0.0
             if positions == 1:
                 for c in range(channels):
-                    product = gy[row, c] * ((x[row, c] - mean) * inverse_std)
-                    ggamma[task, group, c] += product
-                    gbeta[task, group, c] += gy[row, c]
-                    total = _accumulate(total, gy[row, c] * gamma[group, c])
-                    moment = _accumulate(moment, product * gamma[group, c])
+                    product = gy[c] * ((x[c] - mean) * inverse_std)
+                    total = _accumulate(total, gy[c] * gamma[c])
+                    moment = _accumulate(moment, product * gamma[c])
+                    gbeta[c] += gy[c]
+                    ggamma[c] += product
             else:
                 for c in range(channels):
                     own_total = own_moment = 0.0
-                    for i in _span(c, positions):
-                        standard = (x[row, i] - mean) * inverse_std
-                        own_total = _accumulate(own_total, gy[row, i])
-                        own_moment = _accumulate(own_moment, gy[row, i] * standard)
-                    ggamma[task, group, c] += own_moment
-                    gbeta[task, group, c] += own_total
-                    total += own_total * gamma[group, c]
-                    moment += own_moment * gamma[group, c]
+                    for i in range(c * positions, (c + 1) * positions):
+                        own_total = _accumulate(own_total, gy[i])
+                        own_moment = _accumulate(own_moment, gy[i] * ((x[i] - mean) * inverse_std))
+                    ggamma[c] += own_moment
+                    gbeta[c] += own_total
+                    total += own_total * gamma[c]
+                    moment += own_moment * gamma[c]
 
-            offset, tilt = x.dtype.type(total / width), x.dtype.type(moment / width * inverse_std)
+            offset, tilt = type(mean)(total / width), type(mean)(moment / width * inverse_std)
             if positions == 1:
                 for c in range(channels):
-                    shared = offset + (x[row, c] - mean) * tilt
-                    gx[row, c] = (gy[row, c] * gamma[group, c] - shared) * inverse_std
+                    gx[c] = (gy[c] * gamma[c] - (offset + (x[c] - mean) * tilt)) * inverse_std
                 continue
             for c in range(channels):
-                scale = gamma[group, c]
-                for i in _span(c, positions):
-                    shared = offset + (x[row, i] - mean) * tilt
-                    gx[row, i] = (gy[row, i] * scale - shared) * inverse_std
+                scale = gamma[c]
+                for i in range(c * positions, (c + 1) * positions):
+                    gx[i] = (gy[i] * scale - (offset + (x[i] - mean) * tilt)) * inverse_std
 
 
-def _rows(x: Array) -> Array:
-    return x.reshape(x.shape[0] * x.shape[1], -1)
+def _grouped(x: MemRef, groups: int) -> Shape:
+    return x.shape[0], groups, x.shape[1] // groups, math.prod(x.shape[2:])
 
 
-def normalize(x: Array, gamma: Array, beta: Array, eps: float) -> tuple[Array, Array, Array]:
-    y = np.empty_like(x)
-    mean, inverse_std = np.empty((2, *x.shape[:2], 1, 1), x.dtype)
-    inputs = (_rows(x), gamma[..., 0], beta[..., 0], float(eps))
-    _normalize_rows(x.dtype, mean.size, *inputs, _rows(y), mean.ravel(), inverse_std.ravel())
-    return y, mean, inverse_std
+def _dense(plan: Plan, *given: MemRef) -> list[MemRef]:
+    found = [arrays.dense(plan, x) for x in given]
+    if len({x.dtype for x in found}) > 1:
+        raise Unplannable
+    return found
 
 
+@planned
+def normalize(
+    plan: Plan, x: MemRef, gamma: MemRef, beta: MemRef, groups: int, eps: float
+) -> tuple[MemRef, ...]:
+    inputs, shape = _dense(plan, x, gamma, beta), _grouped(x, groups)
+    y = plan.empty(x.shape, dtype := inputs[0].dtype)
+    statistics = tuple([plan.empty((*shape[:2], 1, 1), dtype) for _ in range(2)])
+    arguments = y, statistics, *inputs, shape, float(eps)
+    plan.launch(_normalize_rows, shape[0] * groups, x.size * _COST, *arguments)
+    return arrays.cast(plan, y, x.dtype), *statistics
+
+
+@planned
 def gradients(
-    gy: Array, x: Array, gamma: Array, mean: Array, inverse_std: Array
-) -> tuple[Array, Array, Array]:
-    # Each task has its own sums. Their number depends on the sizes, not on the number of threads.
-    worthwhile = x.size // max(_ELEMENTS_PER_TASK, 16 * gamma.size)
-    tasks = max(1, min(worthwhile, mean.size, _MAX_TASKS))
-    gx, sums = np.empty_like(x), np.zeros((2, tasks, *gamma.shape[:2]))
-    inputs = (_rows(gy), _rows(x), gamma[..., 0], mean.ravel(), inverse_std.ravel())
-    _gradients_of_rows(x.dtype, tasks, *inputs, _rows(gx), *sums)
-    return gx, sums[0].sum(0).astype(x.dtype), sums[1].sum(0).astype(x.dtype)
+    plan: Plan, gy: MemRef, x: MemRef, gamma: MemRef, mean: MemRef, inverse_std: MemRef, groups: int
+) -> tuple[MemRef, ...]:
+    *inputs, mean, inverse_std = _dense(plan, gy, x, gamma, mean, inverse_std)
+    # The number of tasks depends on the sizes, not on the number of threads.
+    tasks = max(1, min(x.size // max(_ELEMENTS_PER_TASK, 16 * gamma.size), mean.size, _MAX_TASKS))
+    gx = plan.empty(x.shape, mean.dtype)
+    sums = tuple([plan.empty((tasks, gamma.size), FLOAT64) for _ in range(2)])
+    arguments = gx, sums, tasks, *inputs, (mean, inverse_std), _grouped(x, groups)
+    plan.launch(_gradients_of_rows, tasks, 2 * x.size * _COST, *arguments)
+    totals = [arrays.cast(plan, wide_sum(plan, part, (0,))[0], mean.dtype) for part in sums]
+    return arrays.cast(plan, gx, x.dtype), *totals

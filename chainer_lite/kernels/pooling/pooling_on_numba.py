@@ -1,138 +1,104 @@
-"""Threaded pooling on arrays of (images, positions, channels), vectorized over the channels.
+"""Pooling on channels-last images, vectorized over the channels.
 
-A table gives, for each position of the result and each tap, the position to read or -1. Every
-element of the result gathers its own value, so threads never write to the same place.
+Every element of a result gathers its own value, so threads never write to the same place.
 """
 
 from __future__ import annotations
 
-import functools
 import math
-from typing import Any
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array, Shape
-from chainer_lite.kernels.common.windows import Window, channels_first, channels_last, interior
-from chainer_lite.kernels.cpu.native.pool import threaded
+from chainer_lite.kernels.arrays import basic_on_numba as arrays
+from chainer_lite.kernels.common.windows import Window
+from chainer_lite.kernels.convolution.depthwise_on_numba import by_channel, weigh
+from chainer_lite.kernels.cpu.memrefs import MemRef, Unplannable
+from chainer_lite.kernels.cpu.native.instructions import Pointer
+from chainer_lite.kernels.cpu.native.launching import native
+from chainer_lite.kernels.cpu.native.memory import lanes_of, load, load_as, store, zeros_for
+from chainer_lite.kernels.cpu.native.simd import full_like, where
+from chainer_lite.kernels.cpu.native.stencils import Stencil, next_window, seek
+from chainer_lite.kernels.cpu.planned import planned
+from chainer_lite.kernels.cpu.plans import Plan
+from chainer_lite.kernels.cpu.stencil_plan import CURSOR, new_image, stencil_of
+from chainer_lite.kernels.elementwise import formula_on_numba as formulas
+from chainer_lite.kernels.elementwise.common import scaled
+
+_TAP = np.dtype(np.int32)
 
 
-@functools.lru_cache(maxsize=64)
-def _sources(window: Window) -> Array:
-    """For each output position and tap, the input position that it reads."""
-    positions = np.full((1, *window.padded_size), -1, np.int32)
-    numbered = np.arange(math.prod(window.in_size)).reshape(window.in_size)
-    positions[interior(window.pad, window.in_size)] = numbered
-    return np.stack([positions[where].ravel() for where in window.tap_slices()], axis=1)
-
-
-@functools.lru_cache(maxsize=64)
-def _readers(window: Window) -> tuple[Array, Array]:
-    """For each input position, the output positions that read it, and by which taps."""
-    sources = _sources(window)
-    readers, taps = np.nonzero(sources >= 0)
-    order = np.argsort(sources[readers, taps], kind="stable")
-    readers, taps = readers[order], taps[order]
-    read = sources[readers, taps]
-    slot = np.arange(len(read)) - np.searchsorted(read, read)
-    table = np.full((2, math.prod(window.in_size), slot.max(initial=0) + 1), -1, np.int32)
-    table[:, read, slot] = readers, taps
-    return table[0], table[1]
-
-
-@threaded
-def _max_loop(
-    start: int, stop: int, zero: Any, x: Array, sources: Array, y: Array, taps: Array
+@native
+def _maxima(
+    first: int, last: int, y: Pointer, taps: Pointer, x: Pointer, stencil: Stencil, cursor: Pointer
 ) -> None:
-    for row in range(start, stop):
-        image, position = divmod(row, len(sources))
-        for c in range(y.shape[2]):
-            y[image, position, c] = -np.inf
-            taps[image, position, c] = 0
-        for tap in range(sources.shape[1]):
-            source = sources[position, tap]
-            if source >= 0:
-                for c in range(y.shape[2]):
-                    value, best = x[image, source, c], y[image, position, c]
-                    wins = (not value <= best) & (best == best)
-                    y[image, position, c] = value if wins else best
-                    taps[image, position, c] = max(taps[image, position, c], np.int32(tap * wins))
+    channels = stencil.channels
+    seek(stencil, cursor, first)
+    for position in range(first, last):
+        start, terms, count = next_window(stencil, cursor)
+        for c in range(0, channels, lanes_of(x)):
+            tap, left = zeros_for(x), channels - c
+            best = full_like(tap, -math.inf)
+            for term in range(0, 2 * count, 2):
+                value = load(x, start + terms[term] + c, left, 1)
+                stays = (value <= best) | (best != best)
+                best, tap = where(stays, best, value), where(stays, tap, terms[term + 1])
+            store(y, position * channels + c, left, 1, best)
+            store(taps, position * channels + c, left, 1, tap)
 
 
-@threaded
-def _place_loop(
-    start: int,
-    stop: int,
-    zero: Any,
-    y: Array,
-    taps: Array,
-    readers: Array,
-    reader_taps: Array,
-    x: Array,
+@native
+def _place(
+    first: int, last: int, x: Pointer, y: Pointer, taps: Pointer, stencil: Stencil, cursor: Pointer
 ) -> None:
-    for row in range(start, stop):
-        image, position = divmod(row, len(readers))
-        for c in range(x.shape[2]):
-            x[image, position, c] = 0
-        for slot in range(readers.shape[1]):
-            reader, tap = readers[position, slot], reader_taps[position, slot]
-            if reader >= 0:
-                for c in range(x.shape[2]):
-                    value = y[image, reader, c]
-                    x[image, position, c] += value if taps[image, reader, c] == tap else zero
+    channels = stencil.channels
+    seek(stencil, cursor, first)
+    for position in range(first, last):
+        start, terms, count = next_window(stencil, cursor)
+        for c in range(0, channels, lanes_of(x)):
+            total, left = zeros_for(x), channels - c
+            for term in range(0, 2 * count, 2):
+                source = start + terms[term] + c
+                is_chosen = load_as(total, taps, source, left, 1) == terms[term + 1]
+                total += where(is_chosen, load(y, source, left, 1), 0)
+            store(x, position * channels + c, left, 1, total)
 
 
-@threaded
-def _sum_loop(
-    start: int, stop: int, zero: Any, x: Array, table: Array, scale: float, y: Array
-) -> None:
-    for row in range(start, stop):
-        image, position = divmod(row, len(table))
-        for c in range(y.shape[2]):
-            y[image, position, c] = 0
-        for slot in range(table.shape[1]):
-            source = table[position, slot]
-            if source >= 0:
-                for c in range(y.shape[2]):
-                    y[image, position, c] += x[image, source, c]
-        for c in range(y.shape[2]):
-            y[image, position, c] *= scale
+def _image(plan: Plan, x: MemRef, is_dense: bool = False) -> MemRef:
+    if x.dtype.kind not in "fV":
+        raise Unplannable
+    return by_channel(plan, x, is_dense)
 
 
-def _rows(array: Array) -> Array:
-    return np.require(channels_last(array), requirements=["C", "W"]).reshape(
-        len(array), -1, array.shape[1]
-    )
+@planned
+def max_pool(plan: Plan, x: MemRef, window: Window) -> tuple[MemRef, MemRef]:
+    wide = _image(plan, x)
+    y, taps = [new_image(plan, x.shape[:2], window.out_size, t) for t in (wide.dtype, _TAP)]
+    arguments = y, taps, wide, stencil_of(window, wide, False), CURSOR
+    plan.launch(_maxima, y.size // y.shape[1], 2 * y.size * window.taps, *arguments)
+    return arrays.cast(plan, y, x.dtype), taps
 
 
-def _empty(like: Array, size: Shape, dtype: type | None = None) -> Array:
-    return channels_first(np.empty((len(like), *size, like.shape[1]), dtype or like.dtype))
+@planned
+def place(plan: Plan, y: MemRef, taps: MemRef, window: Window) -> MemRef:
+    wide, taps = _image(plan, y, is_dense=True), by_channel(plan, taps, is_dense=True)
+    x = new_image(plan, y.shape[:2], window.in_size, wide.dtype)
+    arguments = x, wide, taps, stencil_of(window, wide, True), CURSOR
+    plan.launch(_place, x.size // x.shape[1], x.size + y.size * window.taps, *arguments)
+    return arrays.cast(plan, x, y.dtype)
 
 
-def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
-    y, taps = _empty(x, window.out_size), _empty(x, window.out_size, np.int32)
-    sources = _sources(window)
-    _max_loop(x.dtype, len(x) * len(sources), _rows(x), sources, _rows(y), _rows(taps))
-    return y, taps
+def _sums(plan: Plan, x: MemRef, window: Window, scale: float, is_adjoint: bool) -> MemRef:
+    wide = _image(plan, x)
+    ones = MemRef.constant(np.ones(x.shape[1], wide.dtype)).broadcast_to((window.taps, x.shape[1]))
+    (y,) = formulas.evaluate(plan, scaled, [weigh(plan, wide, ones, window, is_adjoint)], [scale])
+    return arrays.cast(plan, y, x.dtype)
 
 
-def place(y: Array, taps: Array, window: Window) -> Array:
-    x = _empty(y, window.in_size)
-    count = x.size // x.shape[1]
-    _place_loop(y.dtype, count, _rows(y), _rows(taps), *_readers(window), _rows(x))
-    return x
+@planned
+def sum_pool(plan: Plan, x: MemRef, window: Window, scale: float) -> MemRef:
+    return _sums(plan, x, window, scale, is_adjoint=False)
 
 
-def _sum_by_table(values: Array, table: Array, scale: float, size: Shape) -> Array:
-    result = _empty(values, size)
-    arguments = (_rows(values), table, values.dtype.type(scale), _rows(result))
-    _sum_loop(values.dtype, len(values) * len(table), *arguments)
-    return result
-
-
-def sum_pool(x: Array, window: Window, scale: float) -> Array:
-    return _sum_by_table(x, _sources(window), scale, window.out_size)
-
-
-def spread(y: Array, window: Window, scale: float) -> Array:
-    return _sum_by_table(y, _readers(window)[0], scale, window.in_size)
+@planned
+def spread(plan: Plan, y: MemRef, window: Window, scale: float) -> MemRef:
+    return _sums(plan, y, window, scale, is_adjoint=True)

@@ -10,14 +10,14 @@ from chainer_lite.kernels.recurrent.cells import Arrays
 from chainer_lite.kernels.registry import PURE, kernel
 
 
-@kernel(PURE, "numpy numba cupy")
+@kernel(PURE, "numpy numba cupy", plan="lstm_on_numba.step")
 @np.errstate(over="ignore")
 def step(c_prev: Array, x: Array) -> Arrays:
     """Return h, c, and what `step_back` needs."""
     return gates.lstm_step.evaluate((c_prev, x[:, 0::4], x[:, 1::4], x[:, 2::4], x[:, 3::4]))
 
 
-@kernel(PURE, "numpy numba cupy")
+@kernel(PURE, "numpy numba cupy", plan="lstm_on_numba.step_back")
 def step_back(gc: Array | None, gh: Array | None, c_prev: Array, saved: Arrays) -> Arrays:
     """Return the gradients of c_prev and x."""
     xp, shape, dtype = array_module(c_prev), c_prev.shape, c_prev.dtype

@@ -9,18 +9,12 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, Shape, array_module, force_array, is_gpu_array
 from chainer_lite.backends.dtypes import DType, is_float, upcast, working_dtype
-from chainer_lite.formulas import Expr
 from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.cuda.summing import plain_sum
-from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.registry import PURE, kernel
 
+_numba = jit.back_end(__package__, "reduction_on_numba")
 _MAX_ONES = 4096
-
-
-@formula
-def _summand(x: Expr) -> Expr:
-    return x
 
 
 def _is_gpu_float(x: Array) -> bool:
@@ -30,8 +24,9 @@ def _is_gpu_float(x: Array) -> bool:
 def wide_sum(x: Array, axes: Shape) -> Array:
     """Sum in the working dtype, and keep the axes."""
     if type(x) is np.ndarray and x.itemsize > 2 and x.dtype.kind == "f" and x.ndim:
-        if jit.is_worthwhile(x.size, x.dtype):
-            return _summand.total((x,), (), axes)[0]
+        is_large = jit.is_worthwhile(x.size, x.dtype)
+        if is_large and (total := _numba().wide_sum.run((x,), tuple(axes))) is not None:
+            return total
         if x.ndim == 2 and axes == (0,) and len(x) <= _MAX_ONES:  # several times faster
             return _ones(len(x), x.dtype).dot(x)[None]
         return np.add.reduce(x, axes, keepdims=True)
@@ -41,7 +36,7 @@ def wide_sum(x: Array, axes: Shape) -> Array:
     return force_array(x.sum(axes, dtype, keepdims=True))
 
 
-@kernel(PURE, "numpy numba cupy")
+@kernel(PURE, "numpy numba cupy", plan="reduction_on_numba.scaled_sum")
 def scaled_sum(x: Array, axes: Shape, divisor: float, shape: Shape) -> Array:
     """Sum over `axes`, divide, and give the result `shape`."""
     if type(x) is not np.ndarray and _is_gpu_float(x):
@@ -52,7 +47,7 @@ def scaled_sum(x: Array, axes: Shape, divisor: float, shape: Shape) -> Array:
     return total.astype(x.dtype, copy=False).reshape(shape)
 
 
-@kernel(PURE, "numpy numba cupy")
+@kernel(PURE, "numpy numba cupy", plan="reduction_on_numba.sum_rows")
 def sum_rows(x: Array) -> Array:
     """The sum of the rows of a matrix that is in its working dtype."""
     return wide_sum(x, (0,))[0]
@@ -113,3 +108,19 @@ def center(x: Array, axes: Shape) -> Array:
     # This removes the rounding error of the mean, so that equal elements deviate by exactly 0.
     deviations -= wide_sum(deviations, axes) / count
     return deviations
+
+
+def has_nan(arrays: tuple[Array, ...]) -> bool:
+    return any((x != x).any() if x.size < jit.MIN_ELEMENTS else _sums_to_nan(x) for x in arrays)
+
+
+def _sums_to_nan(x: Array) -> bool:
+    """A sum runs in threads. Opposite infinities also make it NaN, which costs only time."""
+    with np.errstate(all="ignore"):
+        total = sum_to(x, ())
+    return bool(total != total)
+
+
+@kernel(PURE, "numpy numba", sized_by_data="always", plan="reduction_on_numba.empty_unless_nan")
+def empty_unless_nan(arrays: tuple[Array, ...]) -> Array:
+    return np.zeros(int(has_nan(arrays)))

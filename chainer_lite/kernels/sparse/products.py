@@ -7,8 +7,6 @@ The work grows with the number of entries, not with the number of dense rows tha
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
@@ -18,14 +16,7 @@ from chainer_lite.kernels.registry import PURE, kernel
 from chainer_lite.kernels.sparse import products_on_cupy, products_on_numpy
 from chainer_lite.kernels.sparse.products_on_numpy import compact
 
-
-def numba_for(a: Array, entries: int) -> Any:
-    """The Numba back end, if it should take this many dot products of rows of `a`."""
-    if not jit.is_worthwhile(entries * a.shape[1], a.dtype):
-        return None
-    from chainer_lite.kernels.sparse import products_on_numba
-
-    return products_on_numba
+_numba = jit.back_end(__package__, "products_on_numba")
 
 
 @kernel(PURE, "numpy cupy")
@@ -58,4 +49,8 @@ def entry_dots(a: Array, b: Array, rows: Array, columns: Array, dtype: DType) ->
 
 def _unpadded_dots(a: Array, b: Array, rows: Array, columns: Array) -> Array:
     (a, rows), (b, columns) = compact(a, rows), compact(b, columns)
-    return (numba_for(a, len(rows)) or products_on_numpy).dots(a, b, rows, columns)
+    if jit.is_worthwhile(len(rows) * a.shape[1], a.dtype):
+        y = _numba().dots.run((a, b, rows.astype(np.int64), columns.astype(np.int64)))
+        if y is not None:
+            return y
+    return products_on_numpy.dots(a, b, rows, columns)

@@ -14,7 +14,7 @@ from chainer_lite.kernels.registry import PURE, kernel
 from chainer_lite.kernels.sparse import sparse_product
 
 
-@kernel(PURE, "numpy cupy", may_raise=True)
+@kernel(PURE, "numpy cupy", may_raise=True, plan="rows_on_numba.take_rows")
 def take_rows(table: Array, ids: Array, ignored: int | None) -> Array:
     """`table[ids]`, with a row of zeros for the ignored id."""
     check_ids("embed_id", "id", ids, len(table), ignored)

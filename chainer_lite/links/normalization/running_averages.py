@@ -56,12 +56,12 @@ class RunningAverages(Link):
     def _by_averages(self, x: Operand) -> Variable:
         raise NotImplementedError
 
-    def _for_graph(self, *averages: Array) -> tuple[Array, ...]:
+    def _for_graph(self, mean: Array, spread: Array) -> tuple[Array, Array]:
         """The averages, safe from a training call that comes before the backward pass."""
         if not config.enable_backprop:
-            return averages
+            return mean, spread
         with self.device.create_context():
-            return tuple(map(basic.copy, averages))
+            return basic.copy(mean), basic.copy(spread)
 
     def forward(self, x: Operand, *, finetune: bool = False) -> Variable:
         """With `finetune`, the averages become the plain mean of the batches since its start."""

@@ -8,6 +8,7 @@ own cache cannot promise that: it numbers its files without a lock, and checks n
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import pathlib
@@ -22,11 +23,11 @@ from numba.core import serialize
 from numba.core.caching import NullCache
 from numba.core.ccallback import CFunc
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 
 from chainer_lite.kernels.cpu.jit import cache_folder
 from chainer_lite.kernels.cpu.native import fingerprints
-from chainer_lite.kernels.cpu.native.instructions import Compiled
-from chainer_lite.kernels.cpu.native.simd import VECTOR_BYTES
+from chainer_lite.kernels.cpu.native.target import VECTOR_BYTES
 from chainer_lite.support import generated
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -56,6 +57,14 @@ def _write(path: pathlib.Path, code: bytes) -> None:
             draft.unlink(missing_ok=True)
 
 
+@functools.cache
+def _announce_compiling(is_kept: bool) -> None:
+    """Explain the wait once, if someone is watching."""
+    if sys.stderr is not None and not sys.stderr.closed and sys.stderr.isatty():
+        later = " They are cached, so later runs start faster." if is_kept else ""
+        print(f"chainer_lite: compiling CPU kernels.{later}", file=sys.stderr, flush=True)
+
+
 class _KernelCache(NullCache):  # type: ignore[misc]
     """What Numba asks for a function's code before it compiles, and gives the code afterwards."""
 
@@ -74,8 +83,10 @@ class _KernelCache(NullCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         path = self._path(signature, context.codegen())
         if path is None or (code := _read(path)) is None:
+            _announce_compiling(is_kept=path is not None)
             return None
-        context.refresh()  # sets up Numba's runtime, which the code links to
+        # Not `context.refresh()`, which imports all that Numba needs to compile, SciPy included.
+        rtsys.initialize(context)
         return CompileResult._rebuild(context, *pickle.loads(code))
 
     def save_overload(self, signature: Any, result: Any) -> None:
@@ -85,7 +96,7 @@ class _KernelCache(NullCache):  # type: ignore[misc]
             _write(path, serialize.dumps(result._reduce()))
 
 
-def cached_kernel(function: Any, owner: Any, **constants: Any) -> Compiled:
+def cached_kernel(function: Any, owner: Any, **constants: Any) -> Any:
     """Compile a copy of `function`, with some globals replaced, under the name of `owner`.
 
     The result releases Python's lock while it runs.
@@ -97,7 +108,7 @@ def cached_kernel(function: Any, owner: Any, **constants: Any) -> Compiled:
     twin.__module__ = owner.__module__
     dispatcher = numba.njit(twin, nogil=True, no_cfunc_wrapper=True, error_model="numpy")
     dispatcher._cache = _KernelCache(twin)
-    return dispatcher  # type: ignore[no-any-return]
+    return dispatcher
 
 
 def cached_c_function(function: Any, signature: Any) -> Any:
@@ -109,10 +120,11 @@ def cached_c_function(function: Any, signature: Any) -> Any:
     return callback
 
 
-def function_from_source(source: str, name: str) -> Callable[..., Any]:
-    """Run the source of a generated module, and return its function `name`."""
+def function_from_source(source: str, name: str, /, **names: Any) -> Callable[..., Any]:
+    """Run the source of a generated module with some globals, and return its function `name`."""
     # Cached code finds its module again by name.
     module = types.ModuleType(f"chainer_lite_{fingerprints.digest(source)}")
+    vars(module).update(names)
     generated.execute(source, f"kernel {name}", vars(module))
     sys.modules[module.__name__] = module
     function: Callable[..., Any] = getattr(module, name)

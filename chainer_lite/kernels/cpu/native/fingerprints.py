@@ -87,6 +87,10 @@ def _describe(value: Any, seen: dict[int, int]) -> object:
         return value.co_code, value.co_exceptiontable, names, _describe(value.co_consts, seen)
     if name := _known_name(value):
         return name
+    if isinstance(value, type) and issubclass(value, tuple):
+        return value.__name__, value._fields  # type: ignore[attr-defined]
+    if hasattr(value, "subroutine"):
+        return _describe(value.subroutine, seen)
     if is_jitted(value):
         return _describe(value.targetoptions, seen), _describe(value.py_func, seen)
     if isinstance(value, types.FunctionType):

@@ -7,166 +7,147 @@ of rows, which stays in L1, along the panels. A b that is packed already is not 
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-
-from chainer_lite.backends.arrays import Array
-from chainer_lite.kernels.cpu.native.instructions import compiled, inlined
+from chainer_lite.kernels.cpu.native.instructions import Pointer
+from chainer_lite.kernels.cpu.native.launching import native
 from chainer_lite.kernels.cpu.native.memory import (
-    aligned,
+    address_of,
     at,
-    elements,
+    floats_on_stack,
+    integers_on_stack,
     lanes_of,
     load,
     load_whole,
-    on_stack,
     prefetch,
     store,
     store_whole,
-    transpose_square,
+    zeros_for,
 )
-from chainer_lite.kernels.cpu.native.microkernel import TILE_ROWS, TILE_VECTORS, microkernel
-from chainer_lite.kernels.cpu.native.offsets import fill_offsets, offset
-from chainer_lite.kernels.cpu.native.pool import threaded
-from chainer_lite.kernels.cpu.native.simd import VECTOR_BYTES
+from chainer_lite.kernels.cpu.native.microkernel import (
+    MOST_PANEL_WIDTH,
+    TILE_ROWS,
+    TILE_VECTORS,
+    microkernel,
+)
+from chainer_lite.kernels.cpu.native.offsets import fill_offsets, offset, stretch
+from chainer_lite.kernels.cpu.native.outer_loops import EPILOGUE_ELEMENTS, Operands, apply
+from chainer_lite.kernels.cpu.native.packing import pack_panels
 
-A, B, C, BIAS = range(4)
-BATCH, ROWS, K_LOOPS, COLUMNS = range(4)
-MAX_ROWS, MAX_K, MAX_PANELS = 768, 256, 8
-_MAX_WIDTH = TILE_VECTORS * VECTOR_BYTES // 4
-_AHEAD = 4  # rows of b
-
-
-@compiled
-def _pack_panels(panels: Array, b: Array, starts: Array, K: int, columns: int, step: int) -> None:
-    lanes, is_dense = lanes_of(b), True
-    for k in range(K):
-        is_dense &= starts[k] == starts[0] + k
-    width = TILE_VECTORS * lanes
-    whole = columns // width * width if step == 1 else 0
-    for k in range(K if whole else 0):
-        later = starts[min(k + _AHEAD, K - 1)]
-        for first in range(0, whole, width):
-            prefetch(b, later + first)
-            for j in range(0, width, lanes):
-                x = load_whole(b, starts[k] + first + j)
-                store_whole(panels, first * K + k * width + j, x)
-    for j in range(whole, columns, lanes):
-        panel, source = at(panels, j // width * width * K + j % width), at(b, j * step)
-        squares = K // lanes * lanes if is_dense and j + lanes <= columns else 0
-        for k in range(0, squares, lanes):
-            transpose_square(at(panel, k * width), width, at(source, starts[k]), step)
-        for k in range(squares, K):
-            store_whole(panel, k * width, load(source, starts[k], columns - j, step))
+MAX_ROWS, MAX_K, MAX_PANELS = 768, 768, 8
+K_UNIT = 16
 
 
-@inlined
-def _write_tile(
-    tile: Array, c: Array, starts: Array, height: int, columns: int, bias: Array, adds: bool
-) -> None:
-    """Add the tile to c if `adds`, and otherwise to the bias."""
-    lanes = lanes_of(c)
-    width = TILE_VECTORS * lanes
-    for r in range(height):
-        row = at(c, starts[r])
-        base = row if adds else bias
-        if columns >= width:
-            for j in range(0, width, lanes):
-                store_whole(row, j, load_whole(tile, r * width + j) + load_whole(base, j))
-        else:
-            for j in range(0, columns, lanes):
-                total = load_whole(tile, r * width + j) + load(base, j, columns - j, 1)
-                store(row, j, columns - j, 1, total)
+class Blocks(NamedTuple):
+    rows: int
+    K: int
+    columns: int
+    down: int
+    across: int
+    parts: int
+    part_step: int
+    longest: int  # stretch of K
+    b_step: int  # from column to column, as is the next
+    bias_step: int
+    pace: int  # the bytes of the next block's b to prefetch for each k of a tile
 
 
-@inlined
-def _stretch(total: int, unit: int, part: int, parts: int) -> tuple[int, int]:
-    """The start and length of one of some equal parts, which are whole numbers of units."""
-    units = (total + unit - 1) // unit
-    start = units * part // parts * unit
-    return start, min(units * (part + 1) // parts * unit, total) - start
+class Nests(NamedTuple):
+    a_batch: Pointer
+    b_batch: Pointer
+    c_batch: Pointer
+    bias_batch: Pointer
+    a_rows: Pointer
+    c_rows: Pointer
+    a_ks: Pointer
+    b_ks: Pointer
 
 
-@compiled
-def _multiply_block(
-    a: Array,
-    b: Array,
-    c: Array,
-    bias: Array,
-    tables: Array,
-    row_span: tuple[int, int],
-    k_span: tuple[int, int],
-    columns: int,
-    room: Array,
-    is_packed: bool,
-) -> None:
-    (first_row, rows), lanes = row_span, lanes_of(c)
-    width, a_step, b_step = TILE_VECTORS * lanes, tables[COLUMNS, 0, A], tables[COLUMNS, 0, B]
-    a_rows, c_rows = on_stack(0, MAX_ROWS + 1), on_stack(0, MAX_ROWS)
-    a_ks, b_ks = on_stack(0, MAX_K), on_stack(0, MAX_K)
-    tile = on_stack(c[0], TILE_ROWS * _MAX_WIDTH)
-    fill_offsets(a_rows, tables[ROWS], A, first_row, rows)
-    fill_offsets(c_rows, tables[ROWS], C, first_row, rows)
-    a_rows[rows] = a_rows[0]  # a tile of odd height computes one row more
-
-    stretches = (k_span[1] + MAX_K - 1) // MAX_K
-    for stretch in range(stretches):
-        start, K = _stretch(k_span[1], 16, stretch, stretches)
-        fill_offsets(a_ks, tables[K_LOOPS], A, k_span[0] + start, K)
-        if is_packed:
-            panels, pitch = at(b, (k_span[0] + start) * width), b_step
-        else:
-            fill_offsets(b_ks, tables[K_LOOPS], B, k_span[0] + start, K)
-            _pack_panels(room, b, b_ks, K, columns, b_step)
-            panels, pitch = room, K
-        for row in range(0, rows, TILE_ROWS):
-            height, starts = min(TILE_ROWS, rows - row), at(a_rows, row)
-            for column in range(0, columns, width):
-                left, panel = columns - column, at(panels, column * pitch)
-                for r in range(row, row + height):
-                    prefetch(c, c_rows[r] + column + width - 1)
-                vectors, source = (min(left, width) + lanes - 1) // lanes, at(a, column * a_step)
-                microkernel(a_step, height, vectors, tile, source, starts, a_ks, panel, K)
-                corner, own_bias = at(c, column), at(bias, column)
-                _write_tile(tile, corner, at(c_rows, row), height, left, own_bias, stretch > 0)
-
-
-@threaded
+@native
 def multiply(
     first: int,
     last: int,
-    zero: Any,
-    tables: Array,
-    tasks_per_turn: int,
-    rows: int,
-    K: int,
-    down: int,
-    across: int,
-    parts: int,
-    part_step: int,
-    is_packed: bool,
-    a_id: int,
-    b_id: int,
-    c_id: int,
-    bias_id: int,
+    arrays: tuple[Pointer, Pointer, Pointer, Pointer],
+    packed: Pointer,
+    room: Pointer,
+    blocks: Blocks,
+    nests: Nests,
+    epilogue: Operands,
 ) -> None:
-    batches, steps = tables[BATCH], tables[COLUMNS, 0]
-    bias = on_stack(zero, MAX_PANELS * _MAX_WIDTH)
-    width = TILE_VECTORS * lanes_of(bias)
-    room = np.empty((MAX_PANELS * MAX_K + 1) * width, type(zero))
-    for task in range(first * tasks_per_turn, last * tasks_per_turn):
-        rest, column_block = divmod(task, across)
-        rest, row_block = divmod(rest, down)
-        batch, part = divmod(rest, parts)
-        column, columns = _stretch(steps[-1], width, column_block, across)
-        a = at(elements(a_id, zero), offset(batches, A, batch) + column * steps[A])
-        b = at(elements(b_id, zero), offset(batches, B, batch) + column * steps[B])
-        c = at(elements(c_id, zero), offset(batches, C, batch) + column + part * part_step)
-        start = offset(batches, BIAS, batch) + column * steps[BIAS]
-        for j in range(columns):
-            bias[j] = elements(bias_id, zero)[start + j * steps[BIAS]] if bias_id else zero
-        row_span = _stretch(rows, TILE_ROWS, row_block, down)
-        k_span = _stretch(K, 1, part, parts)
-        _multiply_block(a, b, c, bias, tables, row_span, k_span, columns, aligned(room), is_packed)
-    room[0] = zero  # Numba frees an array after its last use
+    """The arrays are a, b, c and the bias. Either b or `packed` is absent, as the bias may be."""
+    lanes = lanes_of(room)
+    width = TILE_VECTORS * lanes
+    a_rows, c_rows = integers_on_stack(MAX_ROWS), integers_on_stack(MAX_ROWS)
+    a_ks, b_ks = integers_on_stack(MAX_K), integers_on_stack(MAX_K)
+    bias = floats_on_stack(room, (MAX_PANELS + 1) * MOST_PANEL_WIDTH)
+    zeros = at(bias, MAX_PANELS * MOST_PANEL_WIDTH)
+    tile, tile_rows = (
+        floats_on_stack(room, TILE_ROWS * MOST_PANEL_WIDTH),
+        integers_on_stack(TILE_ROWS),
+    )
+    for r in range(TILE_ROWS):
+        tile_rows[r] = r * width
+    for j in range(0, width, lanes):
+        store_whole(zeros, j, zeros_for(room))
+
+    for task in range(first, last):
+        rest, column_block = divmod(task, blocks.across)
+        rest, row_block = divmod(rest, blocks.down)
+        batch, part = divmod(rest, blocks.parts)
+        start, columns = stretch(blocks.columns, width, column_block, blocks.across)
+        top, rows = stretch(blocks.rows, TILE_ROWS, row_block, blocks.down)
+        first_k, all_k = stretch(blocks.K, 1, part, blocks.parts)
+        a = at(arrays[0], offset(nests.a_batch, batch))
+        b = at(arrays[1], offset(nests.b_batch, batch) + start * blocks.b_step)
+        c = at(arrays[2], offset(nests.c_batch, batch) + start + part * blocks.part_step)
+        given = at(arrays[3], offset(nests.bias_batch, batch) + start * blocks.bias_step)
+        for j in range(0, columns, lanes):
+            if address_of(arrays[3]):
+                store_whole(
+                    bias, j, load(given, j * blocks.bias_step, columns - j, blocks.bias_step)
+                )
+            else:
+                store_whole(bias, j, zeros_for(room))
+        fill_offsets(a_rows, nests.a_rows, top, rows)
+        fill_offsets(c_rows, nests.c_rows, top, rows)
+        ahead = address_of(at(b, columns * blocks.b_step))
+        if address_of(packed):
+            ahead = address_of(at(packed, (start + columns) * blocks.K))
+
+        stretches = (all_k + blocks.longest - 1) // blocks.longest
+        for number in range(stretches):
+            k, K = stretch(all_k, K_UNIT, number, stretches)
+            fill_offsets(a_ks, nests.a_ks, first_k + k, K)
+            if address_of(packed):
+                panels, pitch = at(packed, start * blocks.K + (first_k + k) * width), blocks.K
+            else:
+                fill_offsets(b_ks, nests.b_ks, first_k + k, K)
+                pack_panels(room, K, b, b_ks, K, columns, blocks.b_step)
+                panels, pitch = room, K
+            finished = 0
+            for row in range(0, rows, TILE_ROWS):
+                height, starts = min(TILE_ROWS, rows - row), at(c_rows, row)
+                for column in range(0, columns, width):
+                    left, corner = min(columns - column, width), at(c, column)
+                    for r in range(row + height, min(row + 2 * height, rows)):
+                        prefetch(corner, c_rows[r])
+                        prefetch(corner, c_rows[r] + left - 1)
+                    lines, panel = (a, at(a_rows, row), a_ks), (at(panels, column * pitch), K)
+                    is_ragged = left % lanes != 0
+                    target = corner, starts, at(bias, column), number > 0
+                    if is_ragged:
+                        target = tile, tile_rows, zeros if number else at(bias, column), False
+                    vectors = (left + lanes - 1) // lanes
+                    microkernel(height, vectors, lines, panel, target, (ahead, blocks.pace))
+                    ahead += K * blocks.pace
+                    for r in range(height if is_ragged else 0):
+                        for j in range(0, left, lanes):
+                            total = load_whole(tile, r * width + j)
+                            if number:
+                                total += load(corner, starts[r] + j, left - j, 1)
+                            store(corner, starts[r] + j, left - j, 1, total)
+                done = row + height
+                is_due = done == rows or (done - finished) * columns >= EPILOGUE_ELEMENTS
+                if is_due and number == stretches - 1:
+                    apply(epilogue, top + finished, start, done - finished, columns)
+                    finished = done

@@ -1,69 +1,83 @@
-"""GEMV: a vector of length K times a matrix, which is read only once and so is not packed."""
+"""GEMV: a few vectors of length K times a matrix, which is read only once and so is not packed.
+
+Each operand is a stack: a tuple of its start, its step for each vector or line, and its nest.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from chainer_lite.kernels.cpu.native.instructions import Pointer
+from chainer_lite.kernels.cpu.native.launching import native
+from chainer_lite.kernels.cpu.native.memory import (
+    at,
+    lanes_of,
+    load,
+    load_whole,
+    prefetch,
+    store,
+    zeros_for,
+)
+from chainer_lite.kernels.cpu.native.offsets import offset
+from chainer_lite.kernels.cpu.native.simd import filled_from, lane_sum, multiply_add
 
-from chainer_lite.kernels.cpu.native.memory import elements, lanes_of, load, load_whole, store
-from chainer_lite.kernels.cpu.native.pool import threaded
-from chainer_lite.kernels.cpu.native.simd import broadcast, lane_sum, multiply_add
+Stack = tuple[Pointer, int, Pointer]
 
-COLUMNS_PER_TURN = 256
-DOTS_PER_TURN = 4
+DOTS_PER_TASK, COLUMNS_PER_TASK = 16, 256
+_PATCH = 8
 
 
-@threaded
+@native
 def dot_columns(
-    start: int,
-    stop: int,
-    zero: Any,
-    K: int,
-    pitch: int,
-    columns: int,
-    x_id: int,
-    b_id: int,
-    y_id: int,
+    first: int, last: int, xs: Stack, bs: Stack, ys: Stack, y_step: int, sizes: tuple[int, int, int]
 ) -> None:
-    """For a matrix whose columns are dense. A turn is `DOTS_PER_TURN` columns."""
-    x, b, y = elements(x_id, zero), elements(b_id, zero), elements(y_id, zero)
-    lanes = lanes_of(x)
-    for j in range(DOTS_PER_TURN * start, min(DOTS_PER_TURN * stop, columns), DOTS_PER_TURN):
-        j1, j2, j3 = min(j + 1, columns - 1), min(j + 2, columns - 1), min(j + 3, columns - 1)
-        sum0 = sum1 = sum2 = sum3 = broadcast(zero)
-        whole = K // lanes * lanes
-        for k in range(0, whole, lanes):
-            factor = load_whole(x, k)
-            sum0 = multiply_add(factor, load_whole(b, j * pitch + k), sum0)
-            sum1 = multiply_add(factor, load_whole(b, j1 * pitch + k), sum1)
-            sum2 = multiply_add(factor, load_whole(b, j2 * pitch + k), sum2)
-            sum3 = multiply_add(factor, load_whole(b, j3 * pitch + k), sum3)
-        for column, sums in ((j, sum0), (j1, sum1), (j2, sum2), (j3, sum3)):
-            total = lane_sum(sums)
-            for k in range(whole, K):
-                total += x[k] * b[column * pitch + k]
-            y[column] = total
+    """For a matrix whose columns are dense. The sizes are the vectors, K and the columns."""
+    (vectors, K, columns), pitch, lanes = sizes, bs[1], lanes_of(xs[0])
+    whole, left = K // lanes * lanes, K % lanes
+    for task in range(first, last):
+        matrix, block = divmod(task, (columns + DOTS_PER_TASK - 1) // DOTS_PER_TASK)
+        b, y = at(bs[0], offset(bs[2], matrix)), at(ys[0], offset(ys[2], matrix))
+        stack = at(xs[0], offset(xs[2], matrix))
+        for j in range(block * DOTS_PER_TASK, min((block + 1) * DOTS_PER_TASK, columns), 4):
+            j1, j2, j3 = min(j + 1, columns - 1), min(j + 2, columns - 1), min(j + 3, columns - 1)
+            b0, b1, b2, b3 = (
+                at(b, j * pitch),
+                at(b, j1 * pitch),
+                at(b, j2 * pitch),
+                at(b, j3 * pitch),
+            )
+            for vector in range(vectors):
+                x = at(stack, vector * xs[1])
+                sum0 = sum1 = sum2 = sum3 = zeros_for(x)
+                for k in range(0, whole, lanes):
+                    for line in range(4):
+                        prefetch(b0, (8 + line) * pitch + k)
+                    factor = load_whole(x, k)
+                    sum0 = multiply_add(factor, load_whole(b0, k), sum0)
+                    sum1 = multiply_add(factor, load_whole(b1, k), sum1)
+                    sum2 = multiply_add(factor, load_whole(b2, k), sum2)
+                    sum3 = multiply_add(factor, load_whole(b3, k), sum3)
+                for column, sums in ((j, sum0), (j1, sum1), (j2, sum2), (j3, sum3)):
+                    if whole < K:
+                        rest = load(x, whole, left, 1) * load(b, column * pitch + whole, left, 1)
+                        sums += filled_from(rest, left, 0)
+                    y[vector * ys[1] + column * y_step] = lane_sum(sums)
 
 
-@threaded
+@native
 def add_rows(
-    start: int,
-    stop: int,
-    zero: Any,
-    K: int,
-    pitch: int,
-    columns: int,
-    x_id: int,
-    b_id: int,
-    y_id: int,
+    first: int, last: int, xs: Stack, bs: Stack, ys: Stack, y_step: int, sizes: tuple[int, int, int]
 ) -> None:
-    """For a matrix whose rows are dense. A turn is `COLUMNS_PER_TURN` columns."""
-    x, b, y = elements(x_id, zero), elements(b_id, zero), elements(y_id, zero)
-    first, last = COLUMNS_PER_TURN * start, min(COLUMNS_PER_TURN * stop, columns)
-    for j in range(first, last):
-        y[j] = zero
-    for top in range(0, K, 8):
-        for j in range(first, last, lanes_of(x)):
-            total = broadcast(zero)
-            for k in range(top, min(top + 8, K)):
-                total = multiply_add(x[k], load(b, k * pitch + j, last - j, 1), total)
-            store(y, j, last - j, 1, load(y, j, last - j, 1) + total)
+    """For one vector, and a matrix whose rows are dense."""
+    (_, K, columns), pitch = sizes, bs[1]
+    for task in range(first, last):
+        matrix, block = divmod(task, (columns + COLUMNS_PER_TASK - 1) // COLUMNS_PER_TASK)
+        b, y = at(bs[0], offset(bs[2], matrix)), at(ys[0], offset(ys[2], matrix))
+        x = at(xs[0], offset(xs[2], matrix))
+        start, stop = COLUMNS_PER_TASK * block, min(COLUMNS_PER_TASK * (block + 1), columns)
+        for top in range(0, K, _PATCH):
+            for j in range(start, stop, lanes_of(x)):
+                total = zeros_for(x)
+                for k in range(top, min(top + _PATCH, K)):
+                    total = multiply_add(x[k], load(b, k * pitch + j, stop - j, 1), total)
+                if top:
+                    total += load(y, j * y_step, stop - j, y_step)
+                store(y, j * y_step, stop - j, y_step, total)

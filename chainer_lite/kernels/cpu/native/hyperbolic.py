@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from chainer_lite.kernels.cpu.native.instructions import inlined
 from chainer_lite.kernels.cpu.native.simd import (
     absolute,
     copysign,
@@ -15,6 +14,7 @@ from chainer_lite.kernels.cpu.native.simd import (
     sqrt,
     where,
 )
+from chainer_lite.kernels.cpu.native.subroutines import inlined
 from chainer_lite.kernels.cpu.native.vector_math import log1p, reduced, scaled
 
 _HUGE = 2.0**60  # 1 vanishes beside it, and its square is still a float32

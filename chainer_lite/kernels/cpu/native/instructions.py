@@ -1,4 +1,4 @@
-"""The two kinds of function that a compiled kernel can call."""
+"""Functions that a compiled kernel can call, which are written in LLVM's own language."""
 
 from __future__ import annotations
 
@@ -6,48 +6,30 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from chainer_lite.kernels.cpu.native.subroutines import Compiled
+
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
 
-Compiled = Callable[..., Any]
-
-
-def compiled(function: Callable[..., Any]) -> Compiled:
-    """Compile a function as part of the kernels that call it. Python cannot call the result."""
-    # NumPy's error model leaves out the tests for division by zero.
-    options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    dispatcher: Compiled = numba.njit(function, **options)
-    return dispatcher
-
-
-def inlined(function: Callable[..., Any]) -> Compiled:
-    """Like `compiled`, for the helpers of an innermost loop."""
-    dispatcher: Any = compiled(function)
-    dispatcher.targetoptions["forceinline"] = True
-    return dispatcher  # type: ignore[no-any-return]
+Pointer = Any  # to the first element of an array, in compiled code
 
 
 def instruction(result_type: Any) -> Callable[[Callable[..., Any]], Compiled]:
     """Define a function by the LLVM code that `emit(builder, *arguments)` writes for it.
 
-    `result_type` is a Numba type, or a function of the arguments' types. Integers arrive as int64,
-    and arrays as pointers to their first elements.
+    `result_type` is a Numba type, or a function of the arguments' types. Integers arrive as int64.
+    For a pointer, `emit` may return an address.
     """
 
     def define(emit: Callable[..., Any]) -> Compiled:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            arguments = [
-                context.make_array(kind)(context, builder, value).data
-                if isinstance(kind, types.Array)
-                else value
-                for kind, value in zip(signature.args, values, strict=True)
-            ]
-            result = emit(builder, *arguments)
+            result = emit(builder, *values)
+            if isinstance(signature.return_type, types.CPointer) and result.type == INT64:
+                return builder.inttoptr(result, context.get_value_type(signature.return_type))
             return context.get_dummy_value() if result is None else result
 
         @functools.wraps(emit)
@@ -66,3 +48,19 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     """Emit a call of a function of LLVM or of the C library."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def never_unroll(builder: Any, last_block: Any) -> None:
+    """Mark the loop whose body ends with this block."""
+    hint = builder.module.add_metadata(["llvm.loop.unroll.disable"])
+    identity = ir.MDValue(builder.module, [hint], name=str(len(builder.module.metadata)))
+    identity.operands = identity, hint  # LLVM wants a node that starts with itself
+    last_block.terminator.set_metadata("llvm.loop", identity)
+
+
+@instruction(types.int64)
+def call_address(builder: Any, address: Any, arguments: Any) -> Any:
+    """Call the C function at an address, which takes a tuple's items and returns an int64."""
+    given = cgutils.unpack_tuple(builder, arguments)
+    signature = ir.FunctionType(INT64, [argument.type for argument in given])
+    return builder.call(builder.inttoptr(address, signature.as_pointer()), given)

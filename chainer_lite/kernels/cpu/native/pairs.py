@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.kernels.cpu.native.instructions import inlined
 from chainer_lite.kernels.cpu.native.simd import fma, is_float32, negative
+from chainer_lite.kernels.cpu.native.subroutines import inlined
 
 Constant = tuple[float, ...]
 

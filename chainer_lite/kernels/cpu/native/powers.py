@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from chainer_lite.kernels.cpu.native.instructions import inlined
 from chainer_lite.kernels.cpu.native.pairs import (
     WIDE,
     exact_product,
@@ -28,6 +27,7 @@ from chainer_lite.kernels.cpu.native.simd import (
     sqrt,
     where,
 )
+from chainer_lite.kernels.cpu.native.subroutines import inlined
 from chainer_lite.kernels.cpu.native.vector_math import (
     EXP_SERIES,
     LN2_HIGH,
@@ -116,18 +116,23 @@ def power(base: Any, exponent: Any) -> Any:
 
 
 @inlined
+def easy_power(base: Any, exponent: Any) -> Any:
+    """`power`, if all lanes have the same exponent, which is -1, 0, 0.5, 1 or 2."""
+    if any_lane(exponent == 1):
+        return base
+    if any_lane(exponent == 2):
+        return base * base
+    if any_lane(exponent == 0):
+        return full_like(base, 1)
+    return 1 / base if any_lane(exponent == -1) else sqrt(base)
+
+
+@inlined
 def constant_power(base: Any, exponent: Any) -> Any:
     """`power`, with the shortcuts that NumPy takes for an exponent that is a number."""
-    if not any_lane(exponent != 1):
-        return base
-    if not any_lane(exponent != 2):
-        return base * base
-    if not any_lane(exponent != 0):
-        return full_like(base, 1)
-    if not any_lane(exponent != -1):
-        return 1 / base
-    if not any_lane(exponent != 0.5):
-        return sqrt(base)
+    for easy in (1.0, 2.0, 0.0, -1.0, 0.5):
+        if not any_lane(exponent != easy):
+            return easy_power(base, exponent)
     return power(base, exponent)
 
 

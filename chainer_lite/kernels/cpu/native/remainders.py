@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from chainer_lite.kernels.cpu.native.instructions import inlined
 from chainer_lite.kernels.cpu.native.libm import fmod_by_lane
 from chainer_lite.kernels.cpu.native.simd import (
     absolute,
@@ -17,6 +16,7 @@ from chainer_lite.kernels.cpu.native.simd import (
     negative,
     where,
 )
+from chainer_lite.kernels.cpu.native.subroutines import inlined
 
 
 @inlined

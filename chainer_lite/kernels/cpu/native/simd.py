@@ -10,15 +10,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import llvmlite.binding
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from chainer_lite.kernels.cpu.native.instructions import INT32, INT64, call, instruction
-
-VECTOR_BYTES = 64 if llvmlite.binding.get_host_cpu_features().get("avx512f") else 32
+from chainer_lite.kernels.cpu.native.target import VECTOR_BYTES
 
 
 class Vector(types.Type):  # type: ignore[misc]

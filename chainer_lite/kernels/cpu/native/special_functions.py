@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from chainer_lite.kernels.cpu.native.instructions import inlined
 from chainer_lite.kernels.cpu.native.libm import lgamma_by_lane
 from chainer_lite.kernels.cpu.native.pairs import exact_product
 from chainer_lite.kernels.cpu.native.powers import exp_of_pair
@@ -17,6 +16,7 @@ from chainer_lite.kernels.cpu.native.simd import (
     negative,
     where,
 )
+from chainer_lite.kernels.cpu.native.subroutines import inlined
 from chainer_lite.kernels.cpu.native.vector_math import polynomial, tail_over_bell
 
 # Of `erf(x) / x - 1`, in powers of the square.

@@ -6,7 +6,6 @@ import decimal
 import math
 from typing import Any
 
-from chainer_lite.kernels.cpu.native.instructions import inlined
 from chainer_lite.kernels.cpu.native.libm import cos_by_lane, sin_by_lane, tan_by_lane
 from chainer_lite.kernels.cpu.native.pairs import WIDE, exact_product, in_parts, parts_for
 from chainer_lite.kernels.cpu.native.simd import (
@@ -21,6 +20,7 @@ from chainer_lite.kernels.cpu.native.simd import (
     sqrt,
     where,
 )
+from chainer_lite.kernels.cpu.native.subroutines import inlined
 from chainer_lite.kernels.cpu.native.vector_math import polynomial, rounded_product
 
 _PI = decimal.Decimal("3.14159265358979323846264338327950288419716939937510582097494")

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.kernels.cpu.native.instructions import inlined
 from chainer_lite.kernels.cpu.native.simd import (
     absolute,
     copysign,
@@ -18,6 +17,7 @@ from chainer_lite.kernels.cpu.native.simd import (
     split_exponent,
     where,
 )
+from chainer_lite.kernels.cpu.native.subroutines import inlined
 
 # The first part has so few digits that its product with an exponent is exact.
 LN2_HIGH, LN2_LOW = 0.693145751953125, 1.4286068203094173e-06

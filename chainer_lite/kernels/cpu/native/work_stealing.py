@@ -1,35 +1,42 @@
-"""Work stealing: compiled threads share a job through an array of atomic counters, with no GIL.
+"""Work stealing: compiled threads share a launch through an array of atomic counters, with no GIL.
 
-A job is cut into a few pieces for each thread. A thread takes its own pieces, whose data its cache
-may still hold, and then those that others have left. So nobody waits for a thread that is asleep.
+A launch is cut into a few pieces for each thread. A thread takes its own pieces, whose data its
+cache may still hold, and then those that others have left. So nobody waits for a sleeping thread.
+
+Between launches a worker polls, since waking it takes longer than a small kernel. It earns that
+time by working, so a process that is mostly idle burns little.
 """
 
 from __future__ import annotations
 
-import os
-import platform
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.kernels.cpu.native.instructions import INT32, INT64, call, compiled, instruction
+from chainer_lite.kernels.cpu.native.instructions import Pointer, call_address
+from chainer_lite.kernels.cpu.native.memory import pointer
+from chainer_lite.kernels.cpu.native.subroutines import compiled
+from chainer_lite.kernels.cpu.native.system import (
+    acquire,
+    atomic_add,
+    atomic_exchange,
+    atomic_read,
+    give_way,
+    microseconds,
+    new_lock,
+    pause,
+    release,
+)
 
 _PIECES_PER_THREAD = 4
-_POLLS_BEFORE_SLEEP = 2000  # a few milliseconds, which spans the Python between two kernels
+_PAUSES = 32  # between two calls of the system
+_LEAST_POLLING, _MOST_POLLING = 100, 3000  # microseconds
+_POLLING_PER_WORK = 2
 
-# The counters have a cache line for the job, one for its progress, and one for each thread.
+# The counters have a cache line for the launch, one for its progress, and one for each thread.
 _LINE = 16
-_THREADS, _FUNCTION, _ARGUMENTS, _COUNT = range(4)
+_THREADS, _ENTRY, _RECORD, _BASES, _COUNT, IS_CLOSED = range(6)
 _IS_TAKEN, _UNFINISHED, _FAILURES = range(_LINE, _LINE + 3)
-_PIECES_LEFT = 2 * _LINE
-
-# What a job's address points to: `failed = function(arguments, start, stop)`.
-_ENTRY = ir.FunctionType(INT64, [INT64] * 3)
+_PIECES_LEFT, _IS_ASLEEP, _LOCK = range(2 * _LINE, 2 * _LINE + 3)
 
 
 def new_counters(threads: int) -> Array:
@@ -38,107 +45,94 @@ def new_counters(threads: int) -> Array:
     return counters
 
 
-@instruction(types.int64)
-def _read(builder: Any, counters: Any, index: Any) -> Any:
-    return builder.load_atomic(builder.gep(counters, [index]), "acquire", 8)
-
-
-@instruction(types.int64)
-def _exchange(builder: Any, counters: Any, index: Any, value: Any) -> Any:
-    return builder.atomic_rmw("xchg", builder.gep(counters, [index]), value, "acq_rel")
-
-
-@instruction(types.int64)
-def _add(builder: Any, counters: Any, index: Any, value: Any) -> Any:
-    """Returns the value from before."""
-    return builder.atomic_rmw("add", builder.gep(counters, [index]), value, "acq_rel")
-
-
-@instruction(types.void)
-def _give_way(builder: Any) -> None:
-    """Leave the core to its other hardware thread, and to any process that is waiting for it."""
-    if platform.machine() in ("x86_64", "AMD64"):
-        for _ in range(24):
-            call(builder, "llvm.x86.sse2.pause", ir.VoidType())
-    call(builder, "sched_yield" if os.name == "posix" else "SwitchToThread", INT32)
-
-
-@instruction(types.int64)
-def _enter(builder: Any, function: Any, arguments: Any, start: Any, stop: Any) -> Any:
-    return builder.call(builder.inttoptr(function, _ENTRY.as_pointer()), [arguments, start, stop])
-
-
-def _type_as_job(typing: Any, body: Any, arguments: Any) -> Any:
-    """The addresses of an entry to `body` and of its arguments. They last as long as the caller."""
-    kinds = (types.int64, types.int64, *arguments)
-    body.get_call_type(typing, kinds, {})
-    native = body.dispatcher.overloads[kinds]
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        context.add_linking_libs([native.library])
-        stored = cgutils.alloca_once_value(builder, values[1])
-        entry = ir.Function(builder.module, _ENTRY, builder.module.get_unique_name("entry"))
-        entry.linkage = "internal"
-        inner = ir.IRBuilder(entry.append_basic_block())
-        packed = inner.load(inner.inttoptr(entry.args[0], stored.type))
-        given = [*entry.args[1:], *cgutils.unpack_tuple(inner, packed)]
-        status, _ = context.call_internal_no_propagate(
-            inner, native.fndesc, native.signature, given
-        )
-        inner.ret(inner.zext(status.is_error, INT64))
-        addresses = [builder.ptrtoint(pointer, INT64) for pointer in (entry, stored)]
-        return context.make_tuple(builder, signature.return_type, addresses)
-
-    return types.UniTuple(types.int64, 2)(body, arguments), generate
-
-
-as_job = intrinsic(_type_as_job)
+def sleeper_count(counters: Array) -> int:
+    return int(counters[_IS_ASLEEP::_LINE].sum())
 
 
 @compiled
-def _take_pieces(counters: Array, thread: int) -> None:
+def _take_pieces(counters: Pointer, thread: int, workspace: int) -> None:
     threads = counters[_THREADS]
     pieces = threads * _PIECES_PER_THREAD
     for turn in range(threads):
         owner = (thread + turn) % threads
         left_at = _PIECES_LEFT + owner * _LINE
-        while _read(counters, left_at) > 0:
-            left = _add(counters, left_at, -1)
+        while atomic_read(counters, left_at) > 0:
+            left = atomic_add(counters, left_at, -1)
             if left <= 0:
                 break
             piece, count = (owner + 1) * _PIECES_PER_THREAD - left, counters[_COUNT]
             start, stop = count * piece // pieces, count * (piece + 1) // pieces
-            if start < stop and _enter(counters[_FUNCTION], counters[_ARGUMENTS], start, stop):
-                _add(counters, _FAILURES, 1)
-            _add(counters, _UNFINISHED, -1)
+            arguments = counters[_RECORD], counters[_BASES], workspace, start, stop
+            if start < stop and call_address(counters[_ENTRY], arguments):
+                atomic_add(counters, _FAILURES, 1)
+            atomic_add(counters, _UNFINISHED, -1)
 
 
 @compiled
-def run_job(counters: Array, job: tuple[int, int], count: int) -> int:
+def wake(counters: Pointer, threads: int) -> None:
+    """Wake those of the first threads that sleep. Whoever clears a flag releases its lock."""
+    for own in range(_LINE, min(threads, counters[_THREADS]) * _LINE, _LINE):
+        if atomic_read(counters, own + _IS_ASLEEP) and atomic_exchange(
+            counters, own + _IS_ASLEEP, 0
+        ):
+            release(counters[own + _LOCK])
+
+
+@compiled
+def share(
+    counters: Pointer, entry: int, record: int, bases: int, workspace: int, count: int
+) -> int:
     """Return the number of failures. A caller that finds the counters in use works alone."""
     threads = counters[_THREADS]
-    if count < 2 or threads < 2 or _exchange(counters, _IS_TAKEN, 1):
-        return _enter(job[0], job[1], 0, count)  # type: ignore[no-any-return]
-    counters[_FUNCTION], counters[_ARGUMENTS] = job
+    if threads < 2 or atomic_exchange(counters, _IS_TAKEN, 1):
+        return call_address(entry, (record, bases, workspace, np.int64(0), count))  # type: ignore[no-any-return]
+    counters[_ENTRY], counters[_RECORD], counters[_BASES] = entry, record, bases
     counters[_COUNT], counters[_FAILURES] = count, 0
     counters[_UNFINISHED] = threads * _PIECES_PER_THREAD
     for thread in range(threads):
-        _exchange(counters, _PIECES_LEFT + thread * _LINE, _PIECES_PER_THREAD)
-    _take_pieces(counters, np.int64(0))
-    while _read(counters, _UNFINISHED):
-        _give_way()
+        atomic_exchange(counters, _PIECES_LEFT + thread * _LINE, _PIECES_PER_THREAD)
+    wake(counters, count)
+    _take_pieces(counters, np.int64(0), workspace)
+    polls = 0
+    while atomic_read(counters, _UNFINISHED):
+        polls += 1
+        pause() if polls % _PAUSES else give_way()
     failures: int = counters[_FAILURES]
-    _exchange(counters, _IS_TAKEN, 0)
+    atomic_exchange(counters, _IS_TAKEN, 0)
     return failures
 
 
-def serve(counters: Array, thread: int) -> None:
-    """Take part in jobs until there has been none for a while."""
-    polls = 0
-    while polls < _POLLS_BEFORE_SLEEP:
-        if _read(counters, _PIECES_LEFT + thread * _LINE) > 0:
-            _take_pieces(counters, thread)
-            polls = 0
-        else:
-            _give_way()
-            polls += 1
+@compiled
+def _poll(counters: Pointer, own: int, deadline: int) -> bool:
+    """Tell whether there are pieces before the deadline."""
+    while True:
+        for _ in range(_PAUSES):
+            if atomic_read(counters, own + _PIECES_LEFT) > 0:
+                return True
+            pause()
+        if microseconds() > deadline:
+            return False
+        give_way()
+
+
+def serve(address: int, thread: int, workspace: int) -> None:
+    """Take part in launches until the pool is closed. For thread 0, only wake the others."""
+    counters, own, credit = pointer(address, np.int64), thread * _LINE, 0
+    if thread == 0:
+        wake(counters, counters[_THREADS])
+        return
+    counters[own + _LOCK] = lock = new_lock()
+    acquire(lock)
+    while not atomic_read(counters, IS_CLOSED):
+        idle_since = microseconds()
+        if _poll(counters, own, idle_since + credit + _LEAST_POLLING):
+            start = microseconds()
+            _take_pieces(counters, thread, workspace)
+            earned = _POLLING_PER_WORK * (microseconds() - start)
+            credit = min(max(credit - (start - idle_since), 0) + earned, _MOST_POLLING)
+            continue
+        credit = 0
+        atomic_exchange(counters, own + _IS_ASLEEP, 1)
+        is_due = atomic_read(counters, own + _PIECES_LEFT) > 0 or atomic_read(counters, IS_CLOSED)
+        if not (is_due and atomic_exchange(counters, own + _IS_ASLEEP, 0)):
+            acquire(lock)
