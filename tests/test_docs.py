@@ -37,7 +37,7 @@ def test_the_architecture_page_shows_what_its_code_prints(capsys):
     pytest.importorskip("numba")
     text = (ROOT / "docs/architecture.md").read_text().partition("## Adding an op")[0]
     exec(compile("\n".join(BLOCK.findall(text)), "architecture.md", "exec"), {"__name__": "page"})
-    printed = re.sub(r"  # \S+:\d+$", "", capsys.readouterr().out, flags=re.MULTILINE)
+    printed = re.sub(r"  # \S+:\d+( and on: .*)?$", "", capsys.readouterr().out, flags=re.MULTILINE)
     before, start, source = printed.partition("def replay")
     lines = iter((before + start + re.sub(r"_\d+\b", "", source)).splitlines())
     for block in re.findall(r"^```text\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
