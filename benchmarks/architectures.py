@@ -44,7 +44,8 @@ class Layers:
         return self.array(self.size(x, axis), mean=1), self.array(self.size(x, axis))
 
     def mean_and_variance(self, x):
-        return [self.array(self.size(x, 1), mean, learned=False) for mean in (0, 1)]
+        channels = self.size(x, 1)
+        return self.array(channels, learned=False), self.array(channels, mean=1, learned=False)
 
     def size(self, x, axis):
         return int(x.shape[axis])  # under PyTorch's exporter, a size is a tensor

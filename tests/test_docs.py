@@ -94,6 +94,8 @@ def test_shell_commands_name_what_exists(command, tmp_path):
             subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, check=True)
         case ["pip", "install", requirement]:
             assert f"\n{requirement.strip('.[]')} = [" in (ROOT / "pyproject.toml").read_text()
+        case ["python", "-m", "chainer_lite", option]:
+            assert f'"{option}"' in (ROOT / "chainer_lite/__main__.py").read_text()
         case ["python", script, *arguments]:
             options = [argument for argument in arguments if argument.startswith("--")]
             text = (ROOT / script).read_text()
