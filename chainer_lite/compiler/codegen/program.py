@@ -11,6 +11,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.devices import device_guard
+from chainer_lite.backends.heap import release_freed_memory
 from chainer_lite.compiler import effects, undoing, users_ops
 from chainer_lite.compiler.array_types import ArrayType, empty, is_dense, type_of
 from chainer_lite.compiler.capture import access
@@ -39,6 +40,8 @@ from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.cpu.allocation import allocator
 from chainer_lite.kernels.cpu.memrefs import axis_order
 from chainer_lite.kernels.elementwise.formula import Formula
+
+_LARGE_ARENA = 1 << 23
 
 
 class Stale(Exception):
@@ -95,7 +98,15 @@ class CompiledProgram:
     def __init__(self, traced: Block, arena: Arena) -> None:
         self.traced, self.optimized = traced, optimize(traced)
         self.schedule = _schedule(self.optimized, arena)
-        self.run, self.source = _ReplayWriter(self.schedule, arena).replay()
+        self._replay, self.source = _ReplayWriter(self.schedule, arena).replay()
+        is_large = arena.memory is not None and arena.memory.size >= _LARGE_ARENA
+        self.run = self._run_first if is_large else self._replay
+
+    def _run_first(self, *inputs: Any) -> Any:
+        """The arena takes the place of the traced calls' arrays, so their memory must go."""
+        self.run = self._replay
+        release_freed_memory()
+        return self._replay(*inputs)
 
 
 def _schedule(block: Block, arena: Arena) -> Schedule:

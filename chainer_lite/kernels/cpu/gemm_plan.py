@@ -90,6 +90,8 @@ def _blocks(product: Gemm, b: MemRef, is_packed: bool) -> Blocks:
 
     work = batch * rows * K * columns
     threads = max(1, min(thread_count(), work // _MULTIPLICATIONS_PER_TASK))
+    if is_packed and down < threads <= tiles and rows * (K + columns) > 2 * K * columns:
+        down = threads  # so that each keeps to the rows that it has had in the kernels before
     while (tasks := batch * product.parts * down * across) % threads and tasks < 8 * threads:
         # Each block of rows copies b again, and each block of columns only reads a again.
         is_wide = 2 * columns // across >= rows // down and not is_packed
