@@ -16,6 +16,7 @@ import numpy as np
 from numpy import inf, nan
 from chainer_lite.kernels.cpu.native.vector_math import *
 from chainer_lite.kernels.cpu.native.hyperbolic import *
+from chainer_lite.kernels.cpu.native.instructions import keep_rolled
 from chainer_lite.kernels.cpu.native.powers import *
 from chainer_lite.kernels.cpu.native.remainders import *
 from chainer_lite.kernels.cpu.native.special_functions import *
@@ -43,9 +44,11 @@ def {name}(bases, words, top, start, rows, columns):
 _WRITING = """\
 for row in range(rows if whole else 0):
     for column in range(0, whole, lanes):
+        keep_rolled()
 {dense}
 for row in range(rows if whole < columns else 0):
     for column in range(whole, columns, lanes):
+        keep_rolled()
         left = columns - column
 {general}"""
 
@@ -56,12 +59,14 @@ for first_row in range(0, rows, height):
     {sums} = zero
     for column in range(0, whole, lanes):
         for row in range(first_row, min(first_row + height, rows)):
+            keep_rolled()
 {dense}
         if step_{out}:
 {add_vectors}
     for column in range(whole, columns, lanes):
         left = columns - column
         for row in range(first_row, min(first_row + height, rows)):
+            keep_rolled()
 {general}
         if step_{out}:
 {add_vectors}

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from chainer_lite.backends.arrays import Array
-from chainer_lite.compiler.array_types import type_of
+from chainer_lite.backends.dtypes import is_inexact
+from chainer_lite.compiler.array_types import is_dense, type_of
 from chainer_lite.compiler.effects import is_pure, may_change_shape
 from chainer_lite.compiler.ir import (
     Atom,
@@ -18,12 +19,14 @@ from chainer_lite.compiler.ir import (
     Instruction,
     Result,
     Value,
+    array_type_of,
     atoms_in,
     evaluate,
     substituted,
     values_in,
 )
 from chainer_lite.compiler.passes.lifetimes import escaping, written
+from chainer_lite.kernels.cpu.allocation import aligned
 
 # A program should not hold large arrays, unless they take the place of frozen ones.
 _MOST_BYTES, _MOST_BYTES_IN_ALL = 1 << 20, 1 << 23
@@ -37,6 +40,11 @@ def _paired(result: Result, found: Any) -> list[tuple[Value, Any]]:
     if not isinstance(result, tuple):
         return [(result, found)] if isinstance(result, Value) else []
     return [pair for part, own in zip(result, found, strict=True) for pair in _paired(part, own)]
+
+
+def _kept(y: Value, array: Array) -> Array:
+    is_plain = type(array) is np.ndarray and is_inexact(array.dtype)
+    return aligned(array) if is_plain and y.viewed is None and is_dense(array_type_of(y)) else array
 
 
 class _Folder:
@@ -69,7 +77,7 @@ class _Folder:
         pairs = _paired(instruction.result, found)
         if any(type_of(array) != y.type for y, array in pairs):
             return False
-        self.known |= {y: Constant(array, is_frozen=is_derived) for y, array in pairs}
+        self.known |= {y: Constant(_kept(y, array), is_frozen=is_derived) for y, array in pairs}
         self._room -= 0 if is_derived else size
         return True
 

@@ -13,9 +13,9 @@ from chainer_lite.kernels.arrays import basic_on_numba as arrays
 from chainer_lite.kernels.common.loops import Loop, turns
 from chainer_lite.kernels.common.windows import Window, interior
 from chainer_lite.kernels.convolution.depthwise_on_numba import by_channel
+from chainer_lite.kernels.cpu.allocation import CACHE_LINE
 from chainer_lite.kernels.cpu.gemm_plan import Gemm, multiply
 from chainer_lite.kernels.cpu.memrefs import MemRef
-from chainer_lite.kernels.cpu.native.pool import CACHE_LINE
 from chainer_lite.kernels.cpu.plans import Plan
 from chainer_lite.kernels.cpu.stencil_plan import channels_last_order, new_image
 

@@ -13,7 +13,7 @@ from numpy import ndarray
 
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import DType
-from chainer_lite.kernels.cpu.allocation import allocator
+from chainer_lite.kernels.cpu.allocation import aligned, allocator
 from chainer_lite.kernels.cpu.executables import Executable
 from chainer_lite.kernels.cpu.memrefs import Buffer, MemRef, Unplannable
 from chainer_lite.kernels.cpu.plans import Plan
@@ -105,6 +105,7 @@ class Planned(Generic[_Arguments, _Result]):
         if key not in plan.constants or (result := plan.constants[key][1]()) is None:
             if (result := self.run((as_array(x, owner.ctypes.data),), *options)) is None:
                 raise Unplannable
+            result = aligned(result)
             plan.constants[key] = owner, weakref.ref(result)  # the owner keeps the address its own
         return MemRef.constant(result)
 

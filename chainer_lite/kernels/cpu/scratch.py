@@ -6,8 +6,8 @@ import bisect
 import collections
 from collections.abc import Callable, Container, Sequence
 
+from chainer_lite.kernels.cpu.allocation import CACHE_LINE
 from chainer_lite.kernels.cpu.memrefs import Buffer
-from chainer_lite.kernels.cpu.native.pool import CACHE_LINE
 from chainer_lite.kernels.cpu.plans import Launch
 
 

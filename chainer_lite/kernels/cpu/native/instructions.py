@@ -58,6 +58,13 @@ def never_unroll(builder: Any, last_block: Any) -> None:
     last_block.terminator.set_metadata("llvm.loop", identity)
 
 
+@instruction(types.void)
+def keep_rolled(builder: Any) -> None:
+    """Keep LLVM from unrolling the loops around this, which costs registers and time to compile."""
+    nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
+    builder.call(nothing, [], attrs=("convergent",))
+
+
 @instruction(types.int64)
 def call_address(builder: Any, address: Any, arguments: Any) -> Any:
     """Call the C function at an address, which takes a tuple's items and returns an int64."""

@@ -8,12 +8,12 @@ import threading
 
 import numpy as np
 
+from chainer_lite.kernels.cpu.allocation import CACHE_LINE
 from chainer_lite.kernels.cpu.native.caching import cached_kernel
 from chainer_lite.kernels.cpu.native.work_stealing import IS_CLOSED, new_counters, serve
 from chainer_lite.kernels.cpu.threads import on_change, thread_count
 
 WORKSPACE_BYTES = 3 << 20
-CACHE_LINE = 64
 
 _serve = cached_kernel(serve, serve)
 

@@ -45,12 +45,12 @@ _SHORT_TAIL_SERIES, _LONG_TAIL_SERIES = _tail_series(10), _tail_series(24)
 
 @inlined
 def maximum(a: Any, b: Any) -> Any:
-    return where((b < a) | (a != a), a, b)
+    return where(a != a, a, where(b < a, a, b))
 
 
 @inlined
 def minimum(a: Any, b: Any) -> Any:
-    return where((a < b) | (a != a), a, b)
+    return where(a != a, a, where(a < b, a, b))
 
 
 @inlined
