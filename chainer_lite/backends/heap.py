@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import sys
 
 import numpy as np
+
+_LARGEST_BLOCK = 31 << 20
+_M_TRIM_THRESHOLD, _MOST_THRESHOLD = -1, (1 << 31) - 1  # of `mallopt`, which takes C's int
+
+_kept_bytes = 2 * _LARGEST_BLOCK
 
 
 def keep_freed_memory() -> None:
@@ -14,10 +20,28 @@ def keep_freed_memory() -> None:
     But it keeps twice as much as the largest block under 32 MiB that it has seen freed. So free
     one. Its pages are never touched, and glibc's own variables for this still win.
     """
-    np.empty(31 << 20, np.uint8)
+    np.empty(_LARGEST_BLOCK, np.uint8)
+
+
+def keep_room_for(gradient_bytes: int) -> None:
+    """Make glibc also keep the memory of gradients, which each step frees and takes again."""
+    global _kept_bytes
+    wanted = min(2 * _LARGEST_BLOCK + gradient_bytes, _MOST_THRESHOLD)
+    if gradient_bytes > _LARGEST_BLOCK and wanted > _kept_bytes and not _is_tuned_by_user():
+        _kept_bytes = wanted
+        _call_glibc("mallopt", _M_TRIM_THRESHOLD, wanted)
 
 
 def release_freed_memory() -> None:
     """Make glibc give back the free pages in the middle of its heap too, which it would keep."""
-    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "malloc_trim"):
-        library.malloc_trim(ctypes.c_size_t(0))
+    _call_glibc("malloc_trim", ctypes.c_size_t(0))
+
+
+def _is_tuned_by_user() -> bool:
+    has_tunables = "glibc.malloc." in os.environ.get("GLIBC_TUNABLES", "")
+    return has_tunables or any(f"MALLOC_{x}_THRESHOLD_" in os.environ for x in ("TRIM", "MMAP"))
+
+
+def _call_glibc(name: str, *arguments: object) -> None:
+    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), name):
+        getattr(library, name)(*arguments)

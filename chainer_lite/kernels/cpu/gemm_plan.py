@@ -24,7 +24,9 @@ A, B, C, BIAS = range(4)
 MULTIPLICATIONS_PER_ADDITION = 12  # in the same time, since a GEMM's operands are in registers
 
 _MULTIPLICATIONS_PER_TASK = 1 << 17
-_USUAL_K = 256
+_USUAL_K, _USUAL_PANELS = 256, 8
+_WIDE_PANELS = min(1024 // PANEL_BYTES, MAX_PANELS)  # since each block of columns packs a again
+_FAR_BYTES = 512  # lines so far apart fall into few sets of the cache
 _FEW_ROWS = 256  # up to so many, the time that b takes to come from memory shows
 _STREAMED_BYTES = 1 << 16  # of b, for one task
 _SHARED_BYTES = range(1 << 15, 1 << 23)  # a b that is worth packing for all tasks at once
@@ -74,6 +76,14 @@ def _shared_panels(plan: Plan, product: Gemm, b: MemRef) -> MemRef | None:
     return panels
 
 
+def _packs_a(product: Gemm, dtype: DType) -> bool:
+    """Whether a is transposed, as in a weight's gradient, and is read often enough to copy it."""
+    rows, K, columns = map(turns, (product.rows, product.K, [product.columns]))
+    is_transposed = as_nest(product.rows, A) == [rows, 1]
+    is_far = as_nest(product.K, A)[1] * working_dtype(dtype).itemsize >= _FAR_BYTES
+    return is_transposed and is_far and min(rows, K, columns) >= 4 * panel_width(dtype)
+
+
 def _blocks(product: Gemm, b: MemRef, is_packed: bool) -> Blocks:
     """The order of each sum follows from the sizes and layouts, whatever the number of threads."""
     batch, rows, K, columns = map(turns, (*product[:3], [product.columns]))
@@ -84,8 +94,9 @@ def _blocks(product: Gemm, b: MemRef, is_packed: bool) -> Blocks:
     has_long_rows = as_nest(product.K, A)[1] == 1 and rows <= _FEW_ROWS
     longest = MAX_K if is_dense and has_long_rows else _USUAL_K
     is_streamed = rows <= _FEW_ROWS and batch == 1 and (is_dense or is_packed)
-    most = min(MAX_PANELS, _STREAMED_BYTES // (K * PANEL_BYTES) or 1) if is_streamed else MAX_PANELS
-    most = min(most, MAX_PANELS * _USUAL_K // min(longest, K) or 1)
+    usual = _WIDE_PANELS if (packs_a := _packs_a(product, b.dtype)) else _USUAL_PANELS
+    most = min(usual, _STREAMED_BYTES // (K * PANEL_BYTES) or 1) if is_streamed else usual
+    most = min(most, usual * _USUAL_K // min(longest, K) or 1)
     down, across = -(-tiles // (MAX_ROWS // TILE_ROWS)), -(-panels // most)
 
     work = batch * rows * K * columns
@@ -104,7 +115,7 @@ def _blocks(product: Gemm, b: MemRef, is_packed: bool) -> Blocks:
     row_bytes = PANEL_BYTES if is_packed else width * b.dtype.itemsize
     pace = min(-(-row_bytes // -(-tiles // down)), 64) if is_streamed else 0
     steps = b_step, product.columns.steps[BIAS]
-    return Blocks(rows, K, columns, down, across, *product[4:], longest, *steps, pace)
+    return Blocks(rows, K, columns, down, across, *product[4:], longest, *steps, pace, packs_a)
 
 
 def multiply(

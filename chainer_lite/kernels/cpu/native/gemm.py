@@ -3,6 +3,7 @@
 A task is a block of rows and columns of c. For each stretch of K it packs its part of b into panels
 that are one tile wide, and which stay in the L2 cache. Then it runs the microkernel for each tile
 of rows, which stays in L1, along the panels. A b that is packed already is not copied.
+An a is read where it lies, unless it is transposed: then a strip of its rows is packed at a time.
 """
 
 from __future__ import annotations
@@ -32,9 +33,9 @@ from chainer_lite.kernels.cpu.native.microkernel import (
 )
 from chainer_lite.kernels.cpu.native.offsets import fill_offsets, offset, stretch
 from chainer_lite.kernels.cpu.native.outer_loops import EPILOGUE_ELEMENTS, Operands, apply
-from chainer_lite.kernels.cpu.native.packing import pack_panels
+from chainer_lite.kernels.cpu.native.packing import STRIP_ROWS, pack_panels, pack_strip
 
-MAX_ROWS, MAX_K, MAX_PANELS = 768, 768, 8
+MAX_ROWS, MAX_K, MAX_PANELS = 768, 768, 16
 K_UNIT = 16
 
 
@@ -50,6 +51,7 @@ class Blocks(NamedTuple):
     b_step: int  # from column to column, as is the next
     bias_step: int
     pace: int  # the bytes of the next block's b to prefetch for each k of a tile
+    packs_a: int  # only if its rows are adjacent
 
 
 class Nests(NamedTuple):
@@ -85,8 +87,12 @@ def multiply(
         floats_on_stack(room, TILE_ROWS * MOST_PANEL_WIDTH),
         integers_on_stack(TILE_ROWS),
     )
+    strip, strip_rows = at(room, MAX_K * MAX_PANELS * width), integers_on_stack(TILE_ROWS)
+    strip_ks = integers_on_stack(MAX_K)
     for r in range(TILE_ROWS):
-        tile_rows[r] = r * width
+        tile_rows[r], strip_rows[r] = r * width, r
+    for k in range(min(blocks.longest, blocks.K) if blocks.packs_a else 0):
+        strip_ks[k] = k * TILE_ROWS
     for j in range(0, width, lanes):
         store_whole(zeros, j, zeros_for(room))
 
@@ -127,12 +133,19 @@ def multiply(
             finished = 0
             for row in range(0, rows, TILE_ROWS):
                 height, starts = min(TILE_ROWS, rows - row), at(c_rows, row)
+                lines = a, at(a_rows, row), a_ks
+                if blocks.packs_a:
+                    size = K * TILE_ROWS + lanes
+                    if row % STRIP_ROWS == 0:
+                        count = min(STRIP_ROWS, rows - row)
+                        pack_strip(strip, size, at(a, a_rows[row]), a_ks, K, count)
+                    lines = at(strip, row % STRIP_ROWS // TILE_ROWS * size), strip_rows, strip_ks
                 for column in range(0, columns, width):
                     left, corner = min(columns - column, width), at(c, column)
                     for r in range(row + height, min(row + 2 * height, rows)):
                         prefetch(corner, c_rows[r])
                         prefetch(corner, c_rows[r] + left - 1)
-                    lines, panel = (a, at(a_rows, row), a_ks), (at(panels, column * pitch), K)
+                    panel = at(panels, column * pitch), K
                     is_ragged = left % lanes != 0
                     target = corner, starts, at(bias, column), number > 0
                     if is_ragged:

@@ -14,12 +14,13 @@ from chainer_lite.kernels.cpu.native.memory import (
     store_whole,
     zeros_for,
 )
-from chainer_lite.kernels.cpu.native.microkernel import TILE_VECTORS
+from chainer_lite.kernels.cpu.native.microkernel import TILE_ROWS, TILE_VECTORS
 from chainer_lite.kernels.cpu.native.offsets import fill_offsets
 from chainer_lite.kernels.cpu.native.subroutines import compiled
 from chainer_lite.kernels.cpu.native.transposing import transpose_block
 
 PACKED_K, PACKED_PANELS = 256, 2  # what one task of `pack` takes
+STRIP_ROWS = 8 * TILE_ROWS
 _AHEAD = 4  # rows of b
 _LEAST_RUN = 4
 
@@ -55,6 +56,22 @@ def pack_panels(
                 first_row = at(source, starts[k])
                 transpose_block(at(panel, k * width), width, first_row, step, count, end - k)
             k = end
+
+
+@compiled
+def pack_strip(tiles: Pointer, pitch: int, a: Pointer, starts: Pointer, K: int, rows: int) -> None:
+    """Copy adjacent rows of a into tiles, `pitch` apart, that have the axes K and row.
+
+    Column k of a starts at `starts[k]`. A tile needs room for a vector after its end.
+    """
+    lanes = lanes_of(a)
+    for k in range(K):
+        later, tile = starts[min(k + 2 * _AHEAD, K - 1)], at(tiles, k * TILE_ROWS)
+        for first in range(0, rows, TILE_ROWS):
+            prefetch(a, later + first)
+            for r in range(0, TILE_ROWS, lanes):
+                store_whole(tile, r, load(a, starts[k] + first + r, rows - first - r, 1))
+            tile = at(tile, pitch)
 
 
 @native
