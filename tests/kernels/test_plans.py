@@ -1,5 +1,6 @@
 """The parts of a plan: symbolic views, the layout of scratch memory, and other processors."""
 
+import gc
 import itertools
 import os
 import platform
@@ -14,6 +15,7 @@ import pytest
 from chainer_lite import functions as F
 from chainer_lite import optimizers
 from chainer_lite.kernels import registry
+from chainer_lite.kernels.cpu.allocation import aligned
 from chainer_lite.kernels.cpu.memrefs import Buffer, MemRef
 from tests.helpers import link_of
 from tests.kernels.layouts import scattered
@@ -102,9 +104,11 @@ def test_the_kernels_on_a_processor_with_narrow_vectors_and_no_masks():
     assert result.returncode == 0, result.stdout[-2000:]
 
 
-def test_the_plans_for_many_lengths_hold_little_memory(compiled):
+def test_the_plans_for_many_lengths_hold_little_memory(compiled, request):
     x = np.ones((1, 1, 200_000), "f")
     F.max_pooling_1d(x, 2, 1)
+    gc.disable()  # a plan that is dropped must go at once
+    request.addfinalizer(gc.enable)
     tracemalloc.start()
     for length in range(100_000, 100_030):
         F.max_pooling_1d(x[..., :length], 2, 1)
@@ -122,3 +126,11 @@ def test_an_optimizers_read_only_state_is_not_written_to(compiled):
     with pytest.raises(ValueError, match="read-only"):
         optimizer.update()
     assert not state.any()
+
+
+@pytest.mark.parametrize("start", range(0, 16, 3))
+def test_an_aligned_array_keeps_its_numbers_and_layout(start):
+    x = np.arange(100, dtype="f")[start : start + 60].reshape(3, 4, 5).transpose(2, 0, 1)
+    y = aligned(x)
+    assert (y.ctypes.data % 64, y.strides) == (0, x.strides)
+    np.testing.assert_array_equal(y, x, strict=True)

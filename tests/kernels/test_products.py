@@ -46,6 +46,19 @@ def test_several_blocks(sizes, orders):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_transposed_operand_is_packed_in_strips(dtype):
+    rng = np.random.default_rng(0)
+    for _ in range(12):
+        rows, depth, columns = rng.integers(128, (800, 600, 300))
+        stack = [(), (2,)][rng.integers(2)]
+        wider = np.full((*stack, depth, rows + 3), np.nan, dtype)
+        wider[..., 1:-2] = rng.standard_normal((*stack, depth, rows))
+        a = wider[..., 1:-2].swapaxes(-1, -2)
+        b, bias = scattered(rng, (depth, columns), dtype), scattered(rng, (columns,), dtype)
+        check_product(a, b, bias)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_panels_that_were_copied_once_give_the_same_bits(dtype):
     rng = np.random.default_rng(0)
     for _ in range(40):

@@ -79,32 +79,35 @@ def survey(arguments: Iterable[Any], buffers: list[Buffer]) -> tuple[Kind, ...]:
     return tuple(kinds)
 
 
+def _write(
+    items: Iterable[Any], locate: Locate, words: list[int], lists: list[tuple[int, list[Any]]]
+) -> None:
+    """Add the items' words. For a list, leave a gap and note where it is."""
+    for x in items:
+        if isinstance(x, int):
+            words.append(x)
+        elif type(x) is MemRef:
+            slot, start = locate(x.buffer)
+            words.extend((start + x.offset * x.dtype.itemsize, slot))
+        elif type(x) is list:
+            lists.append((len(words), x))
+            words.append(0)
+        elif type(x) is Workspace:
+            words.append(x.offset * x.dtype.itemsize)
+        elif isinstance(x, tuple):
+            _write(x, locate, words, lists)
+        elif isinstance(x, float):
+            words.extend(struct.unpack("q", struct.pack("d", x)))
+        elif x is not BASES:
+            words.append(operator.index(x))
+
+
 def record_of(arguments: Iterable[Any], locate: Locate) -> list[int]:
     """The words of the arguments, followed by those of the lists among them."""
     words: list[int] = []
     lists: list[tuple[int, list[Any]]] = []
-
-    def write(items: Iterable[Any]) -> None:
-        for x in items:
-            if isinstance(x, int):
-                words.append(x)
-            elif type(x) is MemRef:
-                slot, start = locate(x.buffer)
-                words.extend((start + x.offset * x.dtype.itemsize, slot))
-            elif type(x) is list:
-                lists.append((len(words), x))
-                words.append(0)
-            elif type(x) is Workspace:
-                words.append(x.offset * x.dtype.itemsize)
-            elif isinstance(x, tuple):
-                write(x)
-            elif isinstance(x, float):
-                words.extend(struct.unpack("q", struct.pack("d", x)))
-            elif x is not BASES:
-                words.append(operator.index(x))
-
-    write(arguments)
+    _write(arguments, locate, words, lists)
     for position, items in lists:
         words[position] = len(words)
-        write(items)
+        _write(items, locate, words, lists)
     return words
