@@ -23,11 +23,12 @@ def keep_freed_memory() -> None:
     np.empty(_LARGEST_BLOCK, np.uint8)
 
 
-def keep_room_for(gradient_bytes: int) -> None:
-    """Make glibc also keep the memory of gradients, which each step frees and takes again."""
+def keep_room_for(sizes: list[int]) -> None:
+    """Make glibc also keep the bytes of these gradients, which each step frees and takes again."""
     global _kept_bytes
-    wanted = min(2 * _LARGEST_BLOCK + gradient_bytes, _MOST_THRESHOLD)
-    if gradient_bytes > _LARGEST_BLOCK and wanted > _kept_bytes and not _is_tuned_by_user():
+    total = sum([size for size in sizes if size <= _LARGEST_BLOCK])  # others are mapped apart
+    wanted = min(2 * _LARGEST_BLOCK + total, _MOST_THRESHOLD)
+    if total > _LARGEST_BLOCK and wanted > _kept_bytes and not _is_tuned_by_user():
         _kept_bytes = wanted
         _call_glibc("mallopt", _M_TRIM_THRESHOLD, wanted)
 
@@ -38,8 +39,9 @@ def release_freed_memory() -> None:
 
 
 def _is_tuned_by_user() -> bool:
-    has_tunables = "glibc.malloc." in os.environ.get("GLIBC_TUNABLES", "")
-    return has_tunables or any(f"MALLOC_{x}_THRESHOLD_" in os.environ for x in ("TRIM", "MMAP"))
+    tunables = os.environ.get("GLIBC_TUNABLES", "").upper()
+    names = "TRIM_THRESHOLD", "MMAP_THRESHOLD"
+    return any(name in tunables or f"MALLOC_{name}_" in os.environ for name in names)
 
 
 def _call_glibc(name: str, *arguments: object) -> None:

@@ -119,9 +119,6 @@ class Frozen:
         if replaced:
             raise refusal(f"must not train, but this one assigns to `{replaced[0].strip('_')}`.")
 
-    def has_copy(self, array: Array) -> bool:
-        return id(array) in self._pairs
-
     def is_copy(self, array: Array) -> bool:
         return id(array) in self._copies
 

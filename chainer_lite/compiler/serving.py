@@ -19,11 +19,10 @@ from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.compiler import explaining, graphs, lines
 from chainer_lite.compiler.capture.access import member_of
 from chainer_lite.compiler.capture.holders import Source
-from chainer_lite.compiler.capture.kinds import is_a, is_ndarray
+from chainer_lite.compiler.capture.kinds import is_a
 from chainer_lite.compiler.capture.reads import Memory
 from chainer_lite.compiler.frozen import Frozen, refusal
 from chainer_lite.compiler.function import CompiledFunction, Entry
-from chainer_lite.compiler.guards import Guard
 from chainer_lite.compiler.ir import Constant
 from chainer_lite.compiler.signature import MAX_KEYED_ITEMS, Signature
 from chainer_lite.compiler.tracer import TracedCall, Tracer
@@ -60,7 +59,6 @@ class _FoldingTracer(Tracer):
         trace.may_assume = False  # a replay that assumed wrongly would start again eagerly
         super().__init__(trace, memory)
         self._frozen = frozen
-        self._layout_guards: list[tuple[Any, list[Guard]]] = []
         self._arrays.on_read = frozen.check_unchanged
         self._values.on_constant = self._on_constant
 
@@ -83,25 +81,12 @@ class _FoldingTracer(Tracer):
                 graphs.spend(y, _NO_GRAPH)
         return result
 
-    def _finish(self, result: Any) -> None:
-        """A replay reads only the copies, so the originals may lie in memory as they like."""
-        pairs = [(getattr(thing, "_array", thing), guards) for thing, guards in self._layout_guards]
-        self._state.drop_guards(
-            [x for array, own in pairs if self._frozen.has_copy(array) for x in own]
-        )
-        super()._finish(result)
-
     def _on_constant(self, constant: Constant) -> None:
         constant.is_frozen = self._frozen.is_copy(constant.value)
         self._arrays.note(constant)
 
     def _on_capture(self, source: Source) -> None:
-        count = len(self._state.guards)
         super()._on_capture(source)
-        if type(source.operand) is Constant and (
-            is_a(source.thing, Parameter) or is_ndarray(source.thing)
-        ):
-            self._layout_guards.append((source.thing, self._state.guards[count:]))
         self._freeze(thing := source.thing)
         if (
             type(thing) is types.FunctionType

@@ -15,6 +15,7 @@ from numpy import ndarray
 from chainer_lite.autograd.history import Weights
 from chainer_lite.backends.arrays import Array, is_gpu_array
 from chainer_lite.backends.devices import device_guard
+from chainer_lite.backends.heap import keep_room_for
 from chainer_lite.backends.tracers import active_tracers
 from chainer_lite.kernels.arrays import multi_tensor
 from chainer_lite.kernels.cpu import jit
@@ -102,6 +103,7 @@ class FusedStep:
         self._params, self._weights = params, Weights(params)
         self._rules = tuple([rule for group in self._groups for rule in group.rules])
         self._is_reusable = False  # until the first step has made the rules' state
+        keep_room_for([x._array.nbytes for x in params if type(x._array) is ndarray])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # a copy of the optimizer has other arrays

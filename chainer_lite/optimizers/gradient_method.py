@@ -16,7 +16,6 @@ from chainer_lite.autograd import history
 from chainer_lite.autograd.gradient_forms import Gradient, UnsetGradient
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, force_array, is_gpu_array
-from chainer_lite.backends.heap import keep_room_for
 from chainer_lite.backends.tracers import active_tracer, active_tracers, effect
 from chainer_lite.configuration import config
 from chainer_lite.configuration.slips import warn_user
@@ -233,8 +232,7 @@ class GradientMethod(Optimizer):
         )
 
     def _before_first_step(self) -> None:
-        self._warn_if_nothing_learns(params := self._trained_params())
-        keep_room_for(sum([x._array.nbytes for x in params if type(x._array) is ndarray]))
+        self._warn_if_nothing_learns(self._trained_params())
         if self._starting_settings is not None:
             self._starting_settings.note_first_step(self)
 

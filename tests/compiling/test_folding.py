@@ -303,3 +303,21 @@ def test_what_is_new_since_the_first_call_is_refused(change):
     change(model, statistics)
     with pytest.raises(RuntimeError, match="Compile it again"):
         serve(np.ones((3, 2), "f"))
+
+
+def test_a_branch_on_what_a_parameter_is_stays_guarded():
+    layer, x = L.Linear(2, 2, initialW=1, initial_bias=1), np.ones((1, 2), "f")
+
+    def predict(x):
+        y = F.linear(x, layer.W) if layer.b.array is None else layer(x)
+        return y * (10 if layer.W.requires_grad else 1)
+
+    def answers():
+        return {float(serve(x).array[0, 0]) for _ in range(3)}
+
+    serve = folded(predict)
+    assert answers() == {30}
+    layer.W.requires_grad = False
+    assert answers() == {3}
+    layer.b.array = None
+    assert answers() == {2}

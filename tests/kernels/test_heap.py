@@ -45,6 +45,7 @@ def test_the_memory_of_cleared_gradients_stays_for_the_next_step():
     ("environment", "thresholds"),
     [
         ({}, [162 << 20, 2**31 - 1]),
+        ({"GLIBC_TUNABLES": "glibc.malloc.arena_max=1"}, [162 << 20, 2**31 - 1]),
         ({"MALLOC_TRIM_THRESHOLD_": "0"}, []),
         ({"MALLOC_MMAP_THRESHOLD_": "0"}, []),
         ({"GLIBC_TUNABLES": "glibc.malloc.trim_threshold=0"}, []),
@@ -56,5 +57,5 @@ def test_the_limit_only_rises_and_the_users_settings_win(environment, thresholds
     monkeypatch.setattr(heap, "_kept_bytes", 62 << 20)
     monkeypatch.setattr(heap, "os", types.SimpleNamespace(environ=environment))
     for mebibytes in (1, 100, 50, 5000):
-        heap.keep_room_for(mebibytes << 20)
+        heap.keep_room_for([1 << 20] * mebibytes + [64 << 20])
     assert calls == thresholds

@@ -25,7 +25,7 @@ MULTIPLICATIONS_PER_ADDITION = 12  # in the same time, since a GEMM's operands a
 
 _MULTIPLICATIONS_PER_TASK = 1 << 17
 # The K and the panels of a block of b, which stays in the L2 cache.
-_USUAL_BLOCK = 384 if PANEL_BYTES == 64 else 256, 8
+_USUAL_BLOCK = (384 if PANEL_BYTES == 64 else 256), 8
 _WIDE_BLOCK = 256, min(1024 // PANEL_BYTES, MAX_PANELS)  # where each block packs a again
 _FAR_BYTES = 512  # lines so far apart fall into few sets of the cache
 _FEW_ROWS = 256  # up to so many, the time that b takes to come from memory shows
@@ -93,11 +93,13 @@ def _blocks(product: Gemm, b: MemRef, is_packed: bool) -> Blocks:
     # Then b's next block follows in memory, and can be fetched while this one is multiplied.
     is_dense = as_nest(product.K, B) == [K, 1] and b_step == K
     has_long_rows = as_nest(product.K, A)[1] == 1 and rows <= _FEW_ROWS
-    usual_K, usual = _WIDE_BLOCK if (packs_a := _packs_a(product, b.dtype)) else _USUAL_BLOCK
+    packs_a = _packs_a(product, b.dtype)
+    usual_K, usual_panels = _WIDE_BLOCK if packs_a else _USUAL_BLOCK
     longest = MAX_K if is_dense and has_long_rows else usual_K
     is_streamed = rows <= _FEW_ROWS and batch == 1 and (is_dense or is_packed)
-    most = min(usual, _STREAMED_BYTES // (K * PANEL_BYTES) or 1) if is_streamed else usual
-    most = min(most, usual * usual_K // min(longest, K) or 1)
+    most = usual_panels * usual_K // max(min(longest, K), usual_K)
+    if is_streamed:
+        most = min(most, _STREAMED_BYTES // (K * PANEL_BYTES) or 1)
     down, across = -(-tiles // (MAX_ROWS // TILE_ROWS)), -(-panels // most)
 
     work = batch * rows * K * columns

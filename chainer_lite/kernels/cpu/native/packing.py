@@ -70,7 +70,9 @@ def pack_strip(tiles: Pointer, pitch: int, a: Pointer, starts: Pointer, K: int, 
         for first in range(0, rows, TILE_ROWS):
             prefetch(a, later + first)
             for r in range(0, TILE_ROWS, lanes):
-                store_whole(tile, r, load(a, starts[k] + first + r, rows - first - r, 1))
+                left = rows - first - r
+                if left > 0:
+                    store_whole(tile, r, load(a, starts[k] + first + r, left, 1))
             tile = at(tile, pitch)
 
 

@@ -45,7 +45,7 @@ _SHORT_TAIL_SERIES, _LONG_TAIL_SERIES = _tail_series(10), _tail_series(24)
 
 @inlined
 def maximum(a: Any, b: Any) -> Any:
-    return where(a != a, a, where(b < a, a, b))
+    return where(a != a, a, where(b < a, a, b))  # the inner choice is one instruction
 
 
 @inlined
