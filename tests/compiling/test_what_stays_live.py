@@ -328,3 +328,13 @@ def test_a_compiled_link_can_be_copied():
     expected = [run(x) for _ in range(3)][-1]
     for twin in (copy.deepcopy(run), pickle.loads(pickle.dumps(run))):
         assert_close(twin(x), expected)
+
+
+def test_a_normalization_in_evaluation_mode_replays_with_its_present_averages(device):
+    norm = L.BatchNormalization(3, eps=0).to_device(device)
+    replayed, x = chainer_lite.compile(norm, strict=True), device.send(np.ones((2, 3), "f"))
+    with chainer_lite.using_config("train", False):
+        for call in range(5):
+            norm.avg_mean[...] = call
+            assert replayed(x).array.tolist() == [[1 - call] * 3] * 2
+    assert calls_of(replayed)[0] >= 2

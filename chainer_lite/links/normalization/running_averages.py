@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, is_array, is_gpu_array
+from chainer_lite.backends.devices import device_guard
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.configuration import config
 from chainer_lite.functions.normalization.running_averages import Decay, EqualWeights
@@ -60,7 +61,7 @@ class RunningAverages(Link):
         """The averages, safe from a training call that comes before the backward pass."""
         if not config.enable_backprop:
             return mean, spread
-        with self.device.create_context():
+        with device_guard(mean):
             return basic.copy(mean), basic.copy(spread)
 
     def forward(self, x: Operand, *, finetune: bool = False) -> Variable:
