@@ -8,7 +8,7 @@ from numba import types
 from chainer_lite.kernels.cpu.native.caching import cached_kernel
 from chainer_lite.kernels.cpu.native.instructions import call_address
 from chainer_lite.kernels.cpu.native.memory import address_of, at, integers_on_stack, pointer
-from chainer_lite.kernels.cpu.native.work_stealing import share
+from chainer_lite.kernels.cpu.native.work_stealing import run_shared
 
 # The bases are 0 for absolute addresses, the start of the scratch memory, and the arrays' data.
 ABSOLUTE, SCRATCH, FIRST_ARRAY = range(3)
@@ -32,7 +32,7 @@ def _dispatch(code: int, arrays_id: int, scratch: int, workspace: int, counters:
     while launch[SIZE]:
         entry, record, table = launch[ENTRY], address_of(at(launch, RECORD)), address_of(bases)
         if launch[IS_THREADED]:
-            failed = share(
+            failed = run_shared(
                 pointer(counters, np.int64), entry, record, table, workspace, launch[TASKS]
             )
         else:
