@@ -14,7 +14,8 @@ from chainer_lite.kernels.common.loops import Loop, as_nest, turns
 from chainer_lite.kernels.cpu.memrefs import MemRef
 from chainer_lite.kernels.cpu.native import gemm, packing
 from chainer_lite.kernels.cpu.native.gemm import MAX_K, MAX_PANELS, MAX_ROWS, Blocks, Nests
-from chainer_lite.kernels.cpu.native.microkernel import PANEL_BYTES, TILE_ROWS
+from chainer_lite.kernels.cpu.native.microkernel import PANEL_BYTES, TILE_ROWS, TILE_VECTORS
+from chainer_lite.kernels.cpu.native.outer_loops import EPILOGUE_ELEMENTS
 from chainer_lite.kernels.cpu.planned import planned
 from chainer_lite.kernels.cpu.plans import Plan
 from chainer_lite.kernels.cpu.records import Workspace, absent
@@ -30,6 +31,7 @@ _WIDE_BLOCK = 256, min(1024 // PANEL_BYTES, MAX_PANELS)  # where each block pack
 _FAR_BYTES = 512  # lines so far apart fall into few sets of the cache
 _FEW_ROWS = 256  # up to so many, the time that b takes to come from memory shows
 _STREAMED_BYTES = 1 << 16  # of b, for one task
+_SMALL_BYTES = 1 << 15  # a b that stays in the L1 cache as it lies
 _SHARED_BYTES = range(1 << 15, 1 << 23)  # a b that is worth packing for all tasks at once
 
 
@@ -85,6 +87,15 @@ def _packs_a(product: Gemm, dtype: DType) -> bool:
     return is_transposed and is_far and min(rows, K, columns) >= 4 * panel_width(dtype)
 
 
+def _reads_in_place(product: Gemm, b: MemRef) -> bool:
+    """Whether b is so small that packing it would not pay, and has whole vectors in its rows."""
+    (columns, steps), (K, k_step, *outer) = product.columns, as_nest(product.K, B)
+    is_small = not outer and K * max(abs(k_step), columns) * b.dtype.itemsize <= _SMALL_BYTES
+    has_vectors = steps[B] == 1 and columns % (panel_width(b.dtype) // TILE_VECTORS) == 0
+    is_reread = turns(product.rows) > _FEW_ROWS  # then its vectors should not straddle cache lines
+    return is_small and has_vectors and not is_reread and b.dtype == working_dtype(b.dtype)
+
+
 def _blocks(product: Gemm, b: MemRef, is_packed: bool) -> Blocks:
     """The order of each sum follows from the sizes and layouts, whatever the number of threads."""
     batch, rows, K, columns = map(turns, (*product[:3], [product.columns]))
@@ -115,10 +126,15 @@ def _blocks(product: Gemm, b: MemRef, is_packed: bool) -> Blocks:
             down += 1
         else:
             break
+    is_streamed = is_streamed and across > 1  # or no block follows
     row_bytes = PANEL_BYTES if is_packed else width * b.dtype.itemsize
     pace = min(-(-row_bytes // -(-tiles // down)), 64) if is_streamed else 0
     steps = b_step, product.columns.steps[BIAS]
-    return Blocks(rows, K, columns, down, across, *product[4:], longest, *steps, pace, packs_a)
+    strip_tiles = -(-EPILOGUE_ELEMENTS // (TILE_ROWS * width * -(-panels // across)))
+    strip = packing.STRIP_ROWS if packs_a else strip_tiles * TILE_ROWS
+    layout = (K * width, width) if is_packed else (width, as_nest(product.K, B)[1])
+    sizes = rows, K, columns, down, across, *product[4:], min(longest, K)
+    return Blocks(*sizes, *steps, pace, packs_a, strip, *layout)
 
 
 def multiply(
@@ -142,8 +158,9 @@ def multiply(
     batch, size = turns(product.batch), blocks.rows * blocks.columns
     tasks = batch * blocks.parts * blocks.down * blocks.across
     cost = batch * max(blocks.rows, TILE_ROWS) * blocks.columns * blocks.K
-    operands = a, nothing if panels else b, c, bias or nothing
-    arguments = operands, panels or nothing, Workspace(c.dtype), blocks, nests
+    ready = panels or (b if _reads_in_place(product, b) else None)
+    operands = a, nothing if ready else b, c, bias or nothing
+    arguments = operands, ready or nothing, Workspace(c.dtype), blocks, nests
     launch = gemm.multiply, tasks, cost // MULTIPLICATIONS_PER_ADDITION, *arguments
     is_all_of_c = size == c.size and nests.c_rows in ([blocks.rows, blocks.columns], [1, 0])
     plan.launch_with_epilogue(c if is_all_of_c else None, blocks.columns, *launch)

@@ -18,6 +18,10 @@ from chainer_lite.kernels.cpu.native.microkernel import (
     MOST_PANEL_WIDTH,
     TILE_ROWS,
     TILE_VECTORS,
+    Panels,
+    Prefetch,
+    Rows,
+    Sums,
     microkernel,
 )
 from chainer_lite.kernels.cpu.native.offsets import stretch
@@ -111,11 +115,11 @@ def convolve(
         store_whole(zeros, j, zeros_for(room))
     products, product_plane = at(room, MAX_CHANNELS + 2 * width), MAX_TILES * width + SKEW
     inputs = at(products, PLANES * product_plane)
-    ks, input_rows = integers_on_stack(channels), integers_on_stack(TILE_ROWS)
-    product_rows = integers_on_stack(TILE_ROWS)
+    ks, input_rows = integers_on_stack(channels), integers_on_stack(MAX_TILES)
+    product_rows = integers_on_stack(MAX_TILES)
     for k in range(channels):
         ks[k] = k
-    for r in range(TILE_ROWS):
+    for r in range(MAX_TILES):
         input_rows[r], product_rows[r] = r * channels, r * width
     for task in range(first, last):
         top, count = stretch(grid.tiles, TILE_ROWS, task // blocks[1], blocks[0])
@@ -129,13 +133,10 @@ def convolve(
             for number in range(PLANES):
                 panel = at(U, (column * PLANES + number * width) * channels)
                 ahead = address_of(at(panel, width * channels))
-                for row in range(0, count, TILE_ROWS):
-                    a = at(inputs, number * plane + row * channels), input_rows, ks
-                    corner = at(products, number * product_plane + row * width)
-                    c = corner, product_rows, zeros, False
-                    height, vectors = min(TILE_ROWS, count - row), (columns + lanes - 1) // lanes
-                    microkernel(height, vectors, a, (panel, channels), c, (ahead, pace))
-                    ahead += channels * pace
+                a = Rows(at(inputs, number * plane), input_rows, ks)
+                c = Sums(at(products, number * product_plane), product_rows, zeros, False)
+                b, vectors = Panels(panel, 0, width, channels), (columns + lanes - 1) // lanes
+                microkernel(count, vectors, a, b, c, Prefetch(ahead, pace, 0))
             span = range(column, column + columns)
             total = write_outputs(y, products, product_plane, grid, tiles, span, bias)
             if any_lane(not_finite(total)):
@@ -166,9 +167,9 @@ def correlate(
     inputs = at(room, MAX_BLOCK)
     outputs = at(inputs, PLANES * plane)
     totals = at(outputs, PLANES * plane)
-    ks, input_rows = integers_on_stack(GRADIENT_TILES), integers_on_stack(TILE_ROWS)
-    total_rows = integers_on_stack(TILE_ROWS)
-    for r in range(TILE_ROWS):
+    ks, input_rows = integers_on_stack(GRADIENT_TILES), integers_on_stack(MAX_BLOCK)
+    total_rows = integers_on_stack(MAX_BLOCK)
+    for r in range(MAX_BLOCK):
         input_rows[r], total_rows[r] = r, r * MAX_BLOCK
     for task in range(first, last):
         rest, filter_block = divmod(task, blocks[2])
@@ -185,14 +186,11 @@ def correlate(
             transform_inputs(inputs, plane, x, grid, tiles, range(top, top + channels), zeros)
             transform_outputs(outputs, plane, y, grid, tiles, range(left, left + filters))
             for number in range(PLANES):
-                for column in range(0, filters, width):
-                    b = at(outputs, number * plane + column * GRADIENT_TILES), K
-                    vectors = (min(width, filters - column) + lanes - 1) // lanes
-                    for row in range(0, channels, TILE_ROWS):
-                        a = at(inputs, number * plane + row), input_rows, ks
-                        corner = at(totals, number * total_plane + row * MAX_BLOCK + column)
-                        c, stream = (corner, total_rows, zeros, chunk > 0), (address_of(corner), 0)
-                        microkernel(min(TILE_ROWS, channels - row), vectors, a, b, c, stream)
+                a = Rows(at(inputs, number * plane), input_rows, ks)
+                b = Panels(at(outputs, number * plane), width * GRADIENT_TILES, width, K)
+                c = Sums(at(totals, number * total_plane), total_rows, zeros, chunk > 0)
+                vectors, fetch = (filters + lanes - 1) // lanes, Prefetch(address_of(zeros), 0, 0)
+                microkernel(channels, vectors, a, b, c, fetch)
         own = at(sums, part * x.channels * 9 * y.channels)
         target = at(own, top * 9 * y.channels + left)
         total = write_taps(target, y.channels, totals, total_plane, channels, filters)
