@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import gc
 import itertools
@@ -10,7 +11,7 @@ import sys
 import threading
 import types
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -26,6 +27,7 @@ from chainer_lite.compiler.codegen.program import CompiledProgram, Derailed, Sta
 from chainer_lite.compiler.codegen.schedule import Arena
 from chainer_lite.compiler.guards import DO_IT_OUTSIDE, GraphBreak, Guard, Retrace
 from chainer_lite.compiler.matching import match
+from chainer_lite.compiler.recognizing import Recognizer, recognizer
 from chainer_lite.compiler.settings import SettingsKeys
 from chainer_lite.compiler.signature import Signature
 from chainer_lite.compiler.tracer import TracedCall, Tracer
@@ -75,6 +77,7 @@ class Entry:
         self.breaks = self.unmatched = self.errors = 0  # since the latest program was made
         self.debt = _Debt()
         self.used_at = 0
+        self.recognize: Recognizer | None = None  # made with the first replay
         self.may_assume, self.has_assumed = True, False  # see `TraceHooks.may_assume`
 
     def stop_assuming(self) -> bool:
@@ -93,6 +96,8 @@ class CompiledFunction:
         self._function, self._on_failure = function, on_failure
         self._name = getattr(function, "__name__", type(function).__name__)
         self._entries: dict[Any, Entry] = {}
+        # The latest entry with a program, after the two halves of its key: arguments and settings.
+        self._latest: tuple[Recognizer, tuple[int, int], Entry] | None = None
         self._clock = itertools.count()
         self._problem: GraphBreak | None = None  # why no call is traced any more
         self._is_eager = False  # and none replays either
@@ -144,6 +149,11 @@ class CompiledFunction:
         if self._is_eager or is_observed or is_nested or not self._lock.acquire(False):
             return self._run_eagerly(args, kwargs)
         try:
+            if self._latest is not None:
+                recognize, settings, entry = self._latest
+                inputs = recognize(args, kwargs)
+                if inputs is not None and settings == (current_gpu(), self._settings.number()):
+                    return self._replay_or_trace(entry, inputs, args, kwargs)
             signature = Signature(args, kwargs, self._logs)
             if signature.problem is not None:
                 self._complain(signature.problem.found_at(lines.current_line(sys._getframe())))
@@ -171,13 +181,19 @@ class CompiledFunction:
             error.add_note(_NO_VARIABLES)
 
     def _call(self, signature: Signature, args: Any, kwargs: Any) -> Any:
-        key = signature.key, current_gpu(), self._settings.number()
-        if (entry := self._entries.get(key)) is None:
+        settings, self._latest = (current_gpu(), self._settings.number()), None
+        if (entry := self._entries.get(key := (signature.key, settings))) is None:
             return self._call_of_new_kind(key, signature, args, kwargs)
+        if entry.programs:
+            entry.recognize = entry.recognize or recognizer(args, kwargs, signature)
+            self._latest = entry.recognize, settings, entry
+        return self._replay_or_trace(entry, signature.inputs, args, kwargs)
+
+    def _replay_or_trace(self, entry: Entry, inputs: Sequence[Any], args: Any, kwargs: Any) -> Any:
         entry.used_at, failed = next(self._clock), None
         for program in entry.programs:
             try:
-                result = program.run(*signature.inputs)
+                result = program.run(*inputs)
             except Stale as stale:
                 failed = failed or stale.args[0]
                 continue
@@ -194,7 +210,7 @@ class CompiledFunction:
         if problem := entry.problem or self._problem:
             self._complain(problem)
             return self._run_eagerly(args, kwargs)
-        return self._trace(entry, failed, signature, args, kwargs)
+        return self._trace(entry, failed, Signature(args, kwargs, self._logs), args, kwargs)
 
     def _new_entry(self, key: Any, description: str) -> Entry:
         if len(self._entries) == MAX_KINDS:
@@ -338,9 +354,20 @@ def _without_collector() -> Iterator[None]:
             gc.enable()
 
 
+def _error_state() -> contextvars.ContextVar[Any]:
+    """Where NumPy keeps what `np.errstate` sets. Asking that is quicker than `np.geterr`."""
+    context = contextvars.Context()
+    context.run(np.seterr, all="ignore")
+    (variable,) = context
+    return variable
+
+
+_ERROR_STATE = _error_state()
+
+
 def _traps_float_errors() -> bool:
     """Fused kernels do not report these to NumPy."""
-    return not _PASSIVE_MODES.issuperset(np.geterr().values())
+    return _ERROR_STATE.get(None) is not None and not _PASSIVE_MODES.issuperset(np.geterr().values())
 
 
 def _levels_to_user() -> int:

@@ -27,7 +27,7 @@ from chainer_lite.tracing.proxy import ArrayProxy
 MAX_KEYED_ITEMS = 256
 
 _TEXT = frozenset({str})
-_PLAIN = frozenset({int, str, bool, type(None)})
+PLAIN = frozenset({int, str, bool, type(None)})
 
 
 class _Identity:
@@ -46,6 +46,10 @@ class _Identity:
 def _is_table(container: Any) -> bool:
     items = dict.values(container) if is_a(container, dict) else container
     return len(items) > MAX_KEYED_ITEMS and not hasattr(next(iter(items)), "shape")
+
+
+def compares_by_identity(kind: Any) -> bool:
+    return kind.__eq__ is object.__eq__ and kind.__hash__ is object.__hash__
 
 
 def is_flattened(value: Any) -> bool:
@@ -77,7 +81,7 @@ class Signature:
 
     def _key(self, value: Any) -> Any:
         kind: Any = type(value)
-        if kind in _PLAIN:
+        if kind in PLAIN:
             return kind, value
         if id(value) in self.positions:
             return self.positions[id(value)]
@@ -96,7 +100,7 @@ class Signature:
             device = -1 if type(array) is ndarray else self._device_of(array)
             layout = array.shape, array.strides, array.dtype, device
             return kind, layout, value._node.requires_grad and (value._node._creator is None,)
-        if kind.__eq__ is object.__eq__ and kind.__hash__ is object.__hash__:
+        if compares_by_identity(kind):
             return kind, value
         return self._key_of_rare(value)
 

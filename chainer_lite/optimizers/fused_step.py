@@ -147,6 +147,7 @@ class FusedStep:
                 param is next(given)
                 and param._array is array
                 and type(param) is Parameter
+                and param._node.requires_grad
                 and type(rule) is kind
                 and rule._state is state
                 and len(own_hyperparams) == count  # a new one takes the rule out of its group

@@ -104,15 +104,15 @@ class GradientMethod(Optimizer):
 
     def _trained_params(self) -> list[Parameter]:
         self._check_set_up()
-        return self._collect_trained(zero_cleared_grads=False)
+        return self._collect_trained(self.target.params(), zero_cleared_grads=False)
 
-    def _collect_trained(self, zero_cleared_grads: bool) -> list[Parameter]:
+    def _collect_trained(self, params: Iterable[Parameter], zero_cleared_grads: bool) -> list[Parameter]:
         """Return the parameters that are not frozen, and make each `update_rule` this optimizer's.
 
         `zero_cleared_grads` does the work of `reallocate_cleared_grads` in the same walk.
         """
         trained, book = [], self._book
-        for param in dict.fromkeys(self.target.params()):  # a tied one comes once
+        for param in dict.fromkeys(params):  # a tied one comes once
             if param._rule_book is not book or book is None:
                 self._book_for([param]).show([param])
             if param._node.requires_grad:
@@ -175,18 +175,21 @@ class GradientMethod(Optimizer):
         if self.t == 0:
             self._before_first_step()
         runs_users_code = self._runs_users_code()
-        params = self._collect_trained(zero_cleared_grads=not runs_users_code)
-        if runs_users_code:
-            self.reallocate_cleared_grads()
-
-        plan = self._fused_steps[0] if self._fused_steps else None
         is_only_update = not (runs_users_code or self._hooks._hooks or self._scale_growth)
-        if is_only_update and plan is not None and plan.holds(params):
+        plan = self._fused_steps[0] if self._fused_steps and is_only_update else None
+        params = list(self.target.params())
+        is_planned = plan is not None and plan.holds(params)
+        if not is_planned:  # some may be frozen, tied, or without a gradient
+            params = self._collect_trained(params, zero_cleared_grads=not runs_users_code)
+            is_planned = plan is not None and plan.holds(params)
+        if plan is not None and is_planned:
             # A plan holds only where nothing needs unscaling, so this is all that is left to do.
             self.__dict__["t"] += 1  # no tracer is looking, so this needs no kernel
             plan.run(None)
             return
 
+        if runs_users_code:
+            self.reallocate_cleared_grads()
         check_are_real(params)
         overflowed = self._check_overflow(params, runs_users_code)
         if overflowed is not None or self.is_safe_to_update():

@@ -148,4 +148,6 @@ class ClassAttributes(Holder):
         return vars(self.thing).get(key, MISSING)
 
     def reading(self, key: Any, is_missing: bool) -> tuple[str, tuple[Any, ...]]:
-        return "{0}.get({1}, {2})", (vars(self.thing), key, MISSING)
+        if is_missing:
+            return "({0}[{1}] if {1} in {0} else {2})", (vars(self.thing), key, MISSING)
+        return "{0}[{1}]", (vars(self.thing), key)
