@@ -367,7 +367,9 @@ _ERROR_STATE = _error_state()
 
 def _traps_float_errors() -> bool:
     """Fused kernels do not report these to NumPy."""
-    return _ERROR_STATE.get(None) is not None and not _PASSIVE_MODES.issuperset(np.geterr().values())
+    return _ERROR_STATE.get(None) is not None and not _PASSIVE_MODES.issuperset(
+        np.geterr().values()
+    )
 
 
 def _levels_to_user() -> int:

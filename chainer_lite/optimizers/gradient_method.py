@@ -106,7 +106,9 @@ class GradientMethod(Optimizer):
         self._check_set_up()
         return self._collect_trained(self.target.params(), zero_cleared_grads=False)
 
-    def _collect_trained(self, params: Iterable[Parameter], zero_cleared_grads: bool) -> list[Parameter]:
+    def _collect_trained(
+        self, params: Iterable[Parameter], zero_cleared_grads: bool
+    ) -> list[Parameter]:
         """Return the parameters that are not frozen, and make each `update_rule` this optimizer's.
 
         `zero_cleared_grads` does the work of `reallocate_cleared_grads` in the same walk.

@@ -17,7 +17,7 @@ from chainer_lite.kernels.cpu.native.dispatching import (
     dispatch,
 )
 from chainer_lite.kernels.cpu.native.pool import WORKSPACE_BYTES, Memory, pool
-from chainer_lite.kernels.cpu.plans import Launch
+from chainer_lite.kernels.cpu.plans import Launch, are_threaded
 from chainer_lite.kernels.cpu.records import NOWHERE, record_of
 from chainer_lite.kernels.cpu.scratch import Scratch
 
@@ -57,12 +57,13 @@ class Executable:
             return slots.setdefault(buffer, FIRST_ARRAY + len(slots)), 0
 
         words: list[int] = []
-        for launch in launches:
+        flags = are_threaded(launches)
+        for launch, is_threaded in zip(launches, flags, strict=True):
             record = record_of(launch.arguments, locate)
-            words += RECORD + len(record), launch.entry, launch.tasks, launch.is_threaded, *record
+            words += RECORD + len(record), launch.entry, launch.tasks, is_threaded, *record
         self._code = np.array([*words, 0], np.int64)
         self._address: int = self._code.ctypes.data
-        self._is_threaded = any(launch.is_threaded for launch in launches)
+        self._is_threaded = any(flags)
         self._scratch_size = scratch.size
         self.buffers = list(slots)
         self.nbytes = sum([array.nbytes for array in (self._code, *self._constants)])

@@ -24,7 +24,7 @@ from chainer_lite.kernels.cpu.threads import thread_count
 A, B, C, BIAS = range(4)
 MULTIPLICATIONS_PER_ADDITION = 12  # in the same time, since a GEMM's operands are in registers
 
-_MULTIPLICATIONS_PER_TASK = 1 << 17
+_MULTIPLICATIONS_PER_TASK = 1 << 15
 # The K and the panels of a block of b, which stays in the L2 cache.
 _USUAL_BLOCK = (384 if PANEL_BYTES == 64 else 256), 8
 _WIDE_BLOCK = 256, min(1024 // PANEL_BYTES, MAX_PANELS)  # where each block packs a again
@@ -96,6 +96,11 @@ def _reads_in_place(product: Gemm, b: MemRef) -> bool:
     return is_small and has_vectors and not is_reread and b.dtype == working_dtype(b.dtype)
 
 
+def _multiplications(rows: int, K: int, columns: int, width: int) -> int:
+    """How many would take as long. A narrow panel is no quicker, and each sum must be stored."""
+    return rows * (K + MULTIPLICATIONS_PER_ADDITION) * max(columns, width)
+
+
 def _blocks(product: Gemm, b: MemRef, is_packed: bool) -> Blocks:
     """The order of each sum follows from the sizes and layouts, whatever the number of threads."""
     batch, rows, K, columns = map(turns, (*product[:3], [product.columns]))
@@ -113,7 +118,7 @@ def _blocks(product: Gemm, b: MemRef, is_packed: bool) -> Blocks:
         most = min(most, _STREAMED_BYTES // (K * PANEL_BYTES) or 1)
     down, across = -(-tiles // (MAX_ROWS // TILE_ROWS)), -(-panels // most)
 
-    work = batch * rows * K * columns
+    work = _multiplications(batch * rows, K, columns, width)
     threads = max(1, min(thread_count(), work // _MULTIPLICATIONS_PER_TASK))
     if is_packed and down < threads <= tiles and rows * (K + columns) > 2 * K * columns:
         down = threads  # so that each keeps to the rows that it has had in the kernels before
@@ -157,7 +162,8 @@ def multiply(
     )
     batch, size = turns(product.batch), blocks.rows * blocks.columns
     tasks = batch * blocks.parts * blocks.down * blocks.across
-    cost = batch * max(blocks.rows, TILE_ROWS) * blocks.columns * blocks.K
+    rows = batch * max(blocks.rows, TILE_ROWS)
+    cost = _multiplications(rows, blocks.K, blocks.columns, panel_width(c.dtype))
     ready = panels or (b if _reads_in_place(product, b) else None)
     operands = a, nothing if ready else b, c, bias or nothing
     arguments = operands, ready or nothing, Workspace(c.dtype), blocks, nests

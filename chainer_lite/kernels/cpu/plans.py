@@ -37,9 +37,16 @@ class Launch:
     # The second of each pair may take the first's memory, if nothing reads that afterwards.
     reusable: list[tuple[Buffer, Buffer]]
 
-    @property
-    def is_threaded(self) -> bool:
-        return self.tasks > 1 and self.cost >= THREADED_COST
+
+def are_threaded(launches: Sequence[Launch]) -> list[bool]:
+    """Which launches several threads should share."""
+    spread: set[Buffer] = set()  # over the caches of several cores
+    flags = []
+    for launch in launches:
+        least = THREADED_COST if spread.isdisjoint(launch.buffers) else THREADED_COST // 4
+        flags.append(launch.tasks > 1 and launch.cost >= least)
+        spread.update(launch.buffers if flags[-1] else ())
+    return flags
 
 
 class Plan:

@@ -18,10 +18,12 @@ from chainer_lite.kernels.cpu.planned import planned
 from chainer_lite.kernels.cpu.plans import Plan
 from chainer_lite.kernels.elementwise import formula_on_numba as formulas
 from chainer_lite.kernels.elementwise.common import plus
+from chainer_lite.kernels.reductions.reduction_on_numba import sum_rows
 
 _FEW_VECTORS = 4
 _LEAST_DOT = 16  # a shorter one takes longer to finish than to compute
 _BLAS_MULTIPLICATIONS = 1 << 16  # where BLAS is preferred, so many repay a return to Python
+_FEW_SUMS, _PART_K, _MOST_PARTS = 1 << 12, 128, 64  # see `_parts`
 
 
 def _stack_loops(*operands: MemRef) -> list[Loop]:
@@ -48,20 +50,46 @@ def _as_vectors(plan: Plan, xs: MemRef, b: MemRef, ys: MemRef) -> bool:
     return True
 
 
-def _as_gemm(
-    plan: Plan, a: MemRef, b: MemRef, c: MemRef, bias: MemRef | None, panels: MemRef | None = None
-) -> None:
-    a, bias = arrays.upcast(plan, a), bias and arrays.upcast(plan, bias)
+def _loops(a: MemRef, b: MemRef, c: MemRef, bias: MemRef | None) -> Gemm:
     batch, (rows, K), columns = _stack_loops(a, b, c), a.shape[-2:], b.shape[-1]
     row_loop = Loop(rows, (a.steps[-2], 0, c.steps[-2], 0))
     shares_b = not any(b.steps[:-2])  # then the stack is only more rows
-    product = Gemm(
+    return Gemm(
         [] if shares_b else batch,
         [*batch, row_loop] if shares_b else [row_loop],
         [Loop(K, (a.steps[-1], b.steps[-2], 0, 0))],
         Loop(columns, (0, b.steps[-1], 1, bias.steps[0] if bias else 0)),
     )
-    gemm_plan.multiply(plan, product, (a, b, c, bias), panels)
+
+
+def _as_gemm(
+    plan: Plan, a: MemRef, b: MemRef, c: MemRef, bias: MemRef | None, panels: MemRef | None = None
+) -> None:
+    a, bias = arrays.upcast(plan, a), bias and arrays.upcast(plan, bias)
+    gemm_plan.multiply(plan, _loops(a, b, c, bias), (a, b, c, bias), panels)
+
+
+def _parts(a: MemRef, b: MemRef) -> int:
+    """Into how many stretches to split K, for a small weight's gradient over a long batch.
+
+    Each thread then reads only its own examples. The number is a power of two, to suit most pools.
+    """
+    if a.ndim != 2 or b.ndim != 2 or a.steps[0] != 1 or a.shape[0] * b.shape[1] > _FEW_SUMS:
+        return 1
+    return min(1 << max((a.shape[1] // _PART_K).bit_length() - 1, 0), _MOST_PARTS)
+
+
+def _by_gemm(
+    plan: Plan, a: MemRef, b: MemRef, c: MemRef, bias: MemRef | None, panels: MemRef | None = None
+) -> MemRef:
+    """Return c, or another array like it."""
+    if bias or (parts := _parts(a, b)) == 1:
+        _as_gemm(plan, a, b, c, bias, panels)
+        return c
+    a, sums = arrays.upcast(plan, a), plan.empty((parts, *c.shape), c.dtype)
+    split = _loops(a, b, c, None)._replace(parts=parts, part_step=c.size)
+    gemm_plan.multiply(plan, split, (a, b, sums, None), panels)
+    return arrays.cast(plan, sum_rows(plan, sums), c.dtype)
 
 
 def product_into(plan: Plan, c: MemRef, a: MemRef, b: MemRef) -> None:
@@ -89,7 +117,7 @@ def product(plan: Plan, a: MemRef, b: MemRef, bias: MemRef | None = None) -> Mem
     elif _as_vectors(plan, a, b, c) or _as_vectors(plan, b.swapped(), a.swapped(), c.swapped()):
         c = formulas.evaluate(plan, plus, (c, bias))[0] if bias else c
     else:
-        _as_gemm(plan, a, b, c, bias)
+        c = _by_gemm(plan, a, b, c, bias)
     return arrays.cast(plan, c, a.dtype)
 
 
@@ -111,8 +139,7 @@ def _packed(plan: Plan, b: MemRef) -> MemRef:
 def _with_panels(plan: Plan, a: MemRef, b: MemRef, bias: MemRef | None, panels: MemRef) -> MemRef:
     if a.shape[1] != b.shape[0] or a.dtype != b.dtype or (bias and bias.dtype != b.dtype):
         raise Unplannable
-    _as_gemm(plan, a, b, c := plan.empty((a.shape[0], b.shape[1]), b.dtype), bias, panels)
-    return c
+    return _by_gemm(plan, a, b, plan.empty((a.shape[0], b.shape[1]), b.dtype), bias, panels)
 
 
 def product_with(b: Array, bias: Array | None) -> Callable[[Array], Array | None]:

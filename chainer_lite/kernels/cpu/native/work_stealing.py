@@ -34,13 +34,14 @@ _LEAST_POLLING, _MOST_POLLING = 100, 3000  # microseconds
 _POLLING_PER_WORK = 2
 
 # A small launch takes about as long as a few cache lines take to move between cores. So the caller
-# has a line, the progress has one, and each thread has one with all that it must know of its share.
+# has a line, and each thread has one with all that concerns its share of a launch.
 _LINE = 16
 _THREADS, IS_CLOSED = range(2)
-_IS_TAKEN = _LINE
-_UNFINISHED, _FAILURES = range(2 * _LINE, 2 * _LINE + 2)
-_SHARES = 3 * _LINE
-_PIECES_LEFT, _ENTRY, _RECORD, _BASES, _FIRST_TASK, _TASKS, _IS_ASLEEP, _LOCK = range(8)
+_IS_TAKEN, _FAILURES = range(_LINE, _LINE + 2)
+_SHARES = 2 * _LINE
+_PIECES_LEFT, _ENTRY, _RECORD, _BASES, _FIRST_TASK, _TASKS, _UNFINISHED, _IS_ASLEEP, _LOCK = range(
+    9
+)
 
 
 def new_counters(threads: int) -> Array:
@@ -75,7 +76,7 @@ def _take_pieces(counters: Pointer, thread: int, workspace: int) -> None:
                 atomic_add(counters, _FAILURES, 1)
             done += stop - start
         if done:
-            atomic_add(counters, _UNFINISHED, -done)
+            atomic_add(share, _UNFINISHED, -done)
 
 
 @compiled
@@ -95,19 +96,20 @@ def run_shared(
     threads = min(counters[_THREADS], tasks)
     if threads < 2 or atomic_exchange(counters, _IS_TAKEN, 1):
         return call_address(entry, (record, bases, workspace, np.int64(0), tasks))  # type: ignore[no-any-return]
-    counters[_UNFINISHED], counters[_FAILURES] = tasks, 0
-    for thread in range(threads):
+    counters[_FAILURES] = 0
+    for thread in range(threads - 1, -1, -1):  # the caller's own comes last
         share, first = _share_of(counters, thread), tasks * thread // threads
         count = tasks * (thread + 1) // threads - first
         share[_ENTRY], share[_RECORD], share[_BASES] = entry, record, bases
-        share[_FIRST_TASK], share[_TASKS] = first, count
+        share[_FIRST_TASK], share[_TASKS], share[_UNFINISHED] = first, count, count
         atomic_exchange(share, _PIECES_LEFT, min(count, _PIECES_PER_THREAD))
     wake(counters, threads)
     _take_pieces(counters, np.int64(0), workspace)
     polls = 0
-    while atomic_read(counters, _UNFINISHED):
-        polls += 1
-        pause() if polls % _PAUSES else give_way()
+    for thread in range(threads):
+        while atomic_read(_share_of(counters, thread), _UNFINISHED):
+            polls += 1
+            pause() if polls % _PAUSES else give_way()
     failures: int = counters[_FAILURES]
     atomic_exchange(counters, _IS_TAKEN, 0)
     return failures
