@@ -6,7 +6,7 @@ update is known to be a built-in formula and nothing else.
 
 from __future__ import annotations
 
-import operator
+import struct
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,6 @@ from chainer_lite.optimizers.update_rule import count_steps
 from chainer_lite.support.types import AnyFunction
 
 _PARAMETER_UPDATE = Parameter.update
-_layout = operator.attrgetter("shape", "strides", "dtype")
 _Table = dict[str, Any]
 
 
@@ -141,6 +140,9 @@ class FusedStep:
         """Whether these parameters are fusable, and a new plan for them would be this one."""
         if not self._is_reusable or active_tracers or len(params) != len(self._params):
             return False  # a tracer must see each kernel, the counting of steps included
+        for param in params:
+            if param._grad is None:  # the usual reason, so it should cost little to find
+                return False
         given = iter(params)
         for param, array, rule, kind, state, own_hyperparams, count in self._members:
             if not (
@@ -174,10 +176,7 @@ class _Group:
         self.rules: list[FormulaRule] = [param.update_rule for param in params]
         self.formula = self.rules[0]._formula
         self._targets: list[tuple[Array, ...]] = []  # each parameter's array, and its state
-        # One native call for them all, its arrays, and the layouts that it needs of the gradients.
-        self._native: AnyFunction | None = None
-        self._operands: list[Array | None] = []
-        self._layouts: list[object] = []
+        self._native: _NativeUpdate | None = None
 
     def _find_targets(self) -> None:
         with device_guard(self.params[0]._array):
@@ -190,32 +189,49 @@ class _Group:
         ]
         is_on_cpu = type(self.params[0]._array) is ndarray
         if is_on_cpu and all(x.flags.writeable for each in self._targets for x in each[1:]):
-            # A parameter's array stands in for its gradient, so that no gradient is kept alive.
-            sets = [(*each, each[0]) for each in self._targets]
-            self._native = self.formula.prepared_update(sets)
-            self._operands = [None, *[array for arrays in sets for array in arrays]]
-            self._layouts = [_layout(param._array) for param in self.params]
+            self._native = _NativeUpdate(self.formula, self.params, self._targets)
 
     def run(self, unless: Array | None) -> None:
         if not self._targets:  # not earlier, since `init_state` may read the step count
             self._find_targets()
-        is_native, gradients = self._native is not None and not active_tracers, []
-        for param in self.params:
-            gradient, array = param._grad, param._array
-            if type(gradient) is not ndarray:
-                gradient = param.grad
-            elif gradient.base is not None or array.base is not None:
-                gradient = unaliased(gradient, param)
-            is_native = is_native and array.flags.writeable
-            gradients.append(gradient)
-        if self._native and is_native and list(map(_layout, gradients)) == self._layouts:
-            operands, width = self._operands.copy(), len(self._targets[0]) + 1
-            operands[0], operands[width::width] = (
-                np.array(self.rules[0]._scalars(), float),
-                gradients,
-            )
-            self._native(tuple(operands))
+        if self._native and not active_tracers and self._native.run(self.rules[0]):
             return
+        gradients = [unaliased(param.grad, param) for param in self.params]
         sets = tuple([(*each, x) for each, x in zip(self._targets, gradients, strict=True)])
         with device_guard(sets[0][0]):
             self.formula.update_each(sets, current_scalars(self.rules[0]), unless)
+
+
+class _NativeUpdate:
+    """One native call that updates a group, if the gradients are laid out as the parameters are."""
+
+    def __init__(self, formula: Any, params: list[Parameter], targets: list[tuple[Array, ...]]) -> None:
+        # A parameter's array stands in for its gradient, so that no gradient is kept alive.
+        sets = [(*each, each[0]) for each in targets]
+        self._call: AnyFunction | None = formula.prepared_update(sets)
+        self._scalars = np.zeros(count := len(formula.source.scalars))
+        self._write_scalars = struct.Struct(f"{count}d").pack_into
+        self._operands = [self._scalars, *[array for arrays in sets for array in arrays]]
+        self._members = [
+            (param, array, array.shape, array.strides, array.dtype, number * len(sets[0]))
+            for number, (param, (array, *_)) in enumerate(zip(params, sets, strict=True), 1)
+        ]
+
+    def run(self, rule: FormulaRule) -> bool:
+        """Return false, and do nothing, if the call cannot take the gradients."""
+        if self._call is None:
+            return False
+        operands = self._operands.copy()
+        for param, array, shape, strides, dtype, position in self._members:
+            if type(gradient := param._grad) is not ndarray:
+                return False
+            if gradient.base is not None or array.base is not None:
+                gradient = unaliased(gradient, param)
+            if not (gradient.shape == shape and gradient.strides == strides):
+                return False
+            if not (gradient.dtype == dtype and array.flags.writeable):
+                return False
+            operands[position] = gradient
+        self._write_scalars(self._scalars, 0, *rule._scalars())
+        self._call(tuple(operands))
+        return True

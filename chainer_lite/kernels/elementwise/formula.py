@@ -183,8 +183,8 @@ class Formula:
             return None
         scalars = _as_vector([0.0] * len(self.source.scalars))
         flat = scalars, *[array for arrays in sets for array in arrays]
-        prepared: AnyFunction | None = _numba().updating.prepare(flat, self)
-        return prepared
+        prepared = _numba().updating.prepare(flat, self)
+        return None if prepared is None else prepared.executable.run
 
     def _update_on_numba(self, arrays: tuple[Array, ...], scalars: Sequence[float]) -> bool:
         """Return false, and do nothing, if the loop cannot take these arrays."""
