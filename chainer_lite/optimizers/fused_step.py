@@ -205,7 +205,9 @@ class _Group:
 class _NativeUpdate:
     """One native call that updates a group, if the gradients are laid out as the parameters are."""
 
-    def __init__(self, formula: Any, params: list[Parameter], targets: list[tuple[Array, ...]]) -> None:
+    def __init__(
+        self, formula: Any, params: list[Parameter], targets: list[tuple[Array, ...]]
+    ) -> None:
         # A parameter's array stands in for its gradient, so that no gradient is kept alive.
         sets = [(*each, each[0]) for each in targets]
         self._call: AnyFunction | None = formula.prepared_update(sets)

@@ -71,7 +71,7 @@ def _shared_panels(plan: Plan, product: Gemm, b: MemRef) -> MemRef | None:
     if turns(product.batch) > 1 or product.parts > 1:
         return None
     key = pack, b.buffer, b.offset, options
-    is_shared = key in plan.memo or turns(product.rows) > MAX_ROWS
+    is_shared = key in plan.memo or turns(product.rows) > 2 * MAX_ROWS
     plan.memo.setdefault(key)
     if b.is_constant or (is_shared and K * columns * b.dtype.itemsize in _SHARED_BYTES):
         plan.memo[key] = plan.memo[key] or pack.folded(plan, b, *options)
@@ -131,7 +131,7 @@ def _blocks(product: Gemm, b: MemRef, is_packed: bool) -> Blocks:
             down += 1
         else:
             break
-    is_streamed = is_streamed and across > 1  # or no block follows
+    is_streamed = is_streamed and across > 1 and K * columns * b.dtype.itemsize > _SMALL_BYTES
     row_bytes = PANEL_BYTES if is_packed else width * b.dtype.itemsize
     pace = min(-(-row_bytes // -(-tiles // down)), 64) if is_streamed else 0
     steps = b_step, product.columns.steps[BIAS]

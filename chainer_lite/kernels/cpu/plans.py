@@ -20,8 +20,9 @@ from chainer_lite.kernels.cpu.memrefs import Buffer, MemRef, Unplannable
 from chainer_lite.kernels.cpu.native.launching import NativeKernel
 from chainer_lite.kernels.cpu.records import BASES, survey
 
-# In additions of single numbers. A smaller launch is done before a second thread would join it.
-THREADED_COST = 1 << 14
+# In additions of single numbers. A smaller launch is done before a second thread has its data.
+THREADED_COST = 3 << 13
+_SPREAD_COST = 1 << 12  # likewise, where the threads have that already
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -43,7 +44,7 @@ def are_threaded(launches: Sequence[Launch]) -> list[bool]:
     spread: set[Buffer] = set()  # over the caches of several cores
     flags = []
     for launch in launches:
-        least = THREADED_COST if spread.isdisjoint(launch.buffers) else THREADED_COST // 4
+        least = THREADED_COST if spread.isdisjoint(launch.buffers) else _SPREAD_COST
         flags.append(launch.tasks > 1 and launch.cost >= least)
         spread.update(launch.buffers if flags[-1] else ())
     return flags

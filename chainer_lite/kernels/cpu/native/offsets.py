@@ -33,6 +33,7 @@ def fill_offsets(offsets: Pointer, nest: Pointer, first: int, count: int) -> Non
     done, position = 0, first % length if first else 0
     while done < count:
         start, run = offset(nest, first + done), min(length - position, count - done)
-        for turn in range(run):
-            offsets[done + turn] = start + turn * step
+        for turn in range(done, done + run):
+            offsets[turn] = start
+            start += step  # AVX2 has no product of 64-bit integers
         done, position = done + run, 0

@@ -40,13 +40,14 @@ def pack_panels(
             for j in range(0, width, lanes):
                 x = load_whole(b, starts[k] + first + j)
                 store_whole(panels, first * pitch + k * width + j, x)
-    for j in range(whole, columns, lanes):
-        panel, source = at(panels, j // width * width * pitch + j % width), at(b, j * step)
-        count, k = min(lanes, columns - j), 0
-        while k < K:
-            end = k + 1  # of the rows that are adjacent in memory
-            while end < K and starts[end] == starts[end - 1] + 1:
-                end += 1
+    k = 0 if whole < columns else K
+    while k < K:
+        end = k + 1  # of the rows that are adjacent in memory
+        while end < K and starts[end] == starts[end - 1] + 1:
+            end += 1
+        for j in range(whole, columns, lanes):
+            panel, source = at(panels, j // width * width * pitch + j % width), at(b, j * step)
+            count = min(lanes, columns - j)
             if end - k < _LEAST_RUN:
                 for row in range(k, end):
                     store_whole(panel, row * width, load(source, starts[row], count, step))
@@ -55,7 +56,7 @@ def pack_panels(
                     store_whole(panel, row * width, zeros_for(b))
                 first_row = at(source, starts[k])
                 transpose_block(at(panel, k * width), width, first_row, step, count, end - k)
-            k = end
+        k = end
 
 
 @compiled

@@ -23,8 +23,9 @@ _SQUARE = (VECTOR_BYTES // 4) ** 2
 
 
 @compiled
-def _square(target: Pointer, target_pitch: int, source: Pointer, pitch: int) -> None:
-    transpose_square(target, target_pitch, source, pitch)
+def _squares(target: Pointer, target_pitch: int, source: Pointer, pitch: int, columns: int) -> None:
+    for c in range(0, columns, lanes_of(source)):
+        transpose_square(at(target, c * target_pitch), target_pitch, at(source, c), pitch)
 
 
 @compiled
@@ -35,14 +36,13 @@ def transpose_block(
     lanes, before = lanes_of(source), floats_on_stack(source, 2 * _SQUARE)
     after = at(before, _SQUARE)
     for r in range(0, rows, lanes):
-        for c in range(0, columns, lanes):
+        whole = columns // lanes * lanes if r + lanes <= rows else 0
+        _squares(at(target, r), target_pitch, at(source, r * pitch), pitch, whole)
+        for c in range(whole, columns, lanes):
             corner, first = at(target, c * target_pitch + r), at(source, r * pitch + c)
-            if r + lanes <= rows and c + lanes <= columns:
-                _square(corner, target_pitch, first, pitch)
-                continue
             for row in range(min(lanes, rows - r)):
                 store_whole(before, row * lanes, load(first, row * pitch, columns - c, 1))
-            _square(after, lanes, before, lanes)
+            _squares(after, lanes, before, lanes, lanes)
             for row in range(min(lanes, columns - c)):
                 store(corner, row * target_pitch, rows - r, 1, load_whole(after, row * lanes))
 
