@@ -60,7 +60,7 @@ class Planned(Generic[_Arguments, _Result]):
     def __init__(self, planner: Callable[Concatenate[Plan, _Arguments], _Result]) -> None:
         functools.update_wrapper(self, planner)
         self._planner = planner
-        self._prepared = functools.lru_cache(_KEPT_PLANS)(self._prepare_to_keep)
+        self._prepared = functools.lru_cache(_KEPT_PLANS)(self._prepare)
         self._kept_bytes = 0
         on_change.append(self._prepared.cache_clear)
 
@@ -71,18 +71,13 @@ class Planned(Generic[_Arguments, _Result]):
 
     def _prepare(self, layouts: tuple[Any, ...], options: tuple[Any, ...]) -> Prepared | None:
         try:
-            return Prepared(self._planner, layouts, options)
+            prepared = Prepared(self._planner, layouts, options)
         except Unplannable:
             return None
-
-    def _prepare_to_keep(
-        self, layouts: tuple[Any, ...], options: tuple[Any, ...]
-    ) -> Prepared | None:
-        prepared = self._prepare(layouts, options)
         if self._kept_bytes > _KEPT_BYTES:
             self._prepared.cache_clear()
             self._kept_bytes = 0
-        self._kept_bytes += prepared.executable.nbytes if prepared else 0
+        self._kept_bytes += prepared.executable.nbytes
         return prepared
 
     def run(self, arrays: tuple[Array | None, ...], *options: Any) -> Any:
@@ -94,8 +89,8 @@ class Planned(Generic[_Arguments, _Result]):
         return prepared and prepared(arrays)
 
     def prepare(self, arrays: tuple[Array | None, ...], *options: Any) -> Prepared | None:
-        """A plan that is the caller's to keep, for arrays that lie in memory as these do."""
-        return self._prepare(_layouts(arrays), options)
+        """The plan for arrays that lie in memory as these do. The caller may keep it."""
+        return self._prepared(_layouts(arrays), options)
 
     def folded(self, plan: Plan, x: MemRef, *options: Any) -> MemRef:
         """The planner's one result, which is computed now if x is a constant."""
