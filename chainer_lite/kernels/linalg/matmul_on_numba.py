@@ -23,7 +23,8 @@ from chainer_lite.kernels.reductions.reduction_on_numba import sum_rows
 _FEW_VECTORS = 4
 _LEAST_DOT = 16  # a shorter one takes longer to finish than to compute
 _BLAS_MULTIPLICATIONS = 1 << 16  # where BLAS is preferred, so many repay a return to Python
-_FEW_SUMS, _PART_K, _MOST_PARTS = 1 << 12, 128, 64  # see `_parts`
+_LEAST_PART, _MOST_PARTS = 128, 64  # of K
+_SUMS_PER_OPERAND = 0.4  # in elements; more partial sums take longer to add than a split saves
 
 
 def _stack_loops(*operands: MemRef) -> list[Loop]:
@@ -70,13 +71,15 @@ def _as_gemm(
 
 
 def _parts(a: MemRef, b: MemRef) -> int:
-    """Into how many stretches to split K, for a small weight's gradient over a long batch.
+    """Into how many stretches to split K, for a weight's gradient over a long batch.
 
     Each thread then reads only its own examples. The number is a power of two, to suit most pools.
     """
-    if a.ndim != 2 or b.ndim != 2 or a.steps[0] != 1 or a.shape[0] * b.shape[1] > _FEW_SUMS:
+    if a.ndim != 2 or b.ndim != 2 or a.steps[0] != 1:
         return 1
-    return min(1 << max((a.shape[1] // _PART_K).bit_length() - 1, 0), _MOST_PARTS)
+    affordable = int(_SUMS_PER_OPERAND * (a.size + b.size) / (a.shape[0] * b.shape[1]))
+    most = min(a.shape[1] // _LEAST_PART, affordable, _MOST_PARTS)
+    return 1 << max(most.bit_length() - 1, 0)
 
 
 def _by_gemm(
