@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from chainer_lite.autograd.gradient_forms import Gradient
 from chainer_lite.autograd.history import Weights
 from chainer_lite.backends.arrays import Array, is_gpu_array
 from chainer_lite.backends.devices import device_guard
@@ -196,7 +197,8 @@ class _Group:
             self._find_targets()
         if self._native and not active_tracers and self._native.run(self.rules[0]):
             return
-        gradients = [unaliased(param.grad, param) for param in self.params]
+        given: list[Gradient] = [param.grad for param in self.params]
+        gradients = map(unaliased, given, self.params)
         sets = tuple([(*each, x) for each, x in zip(self._targets, gradients, strict=True)])
         with device_guard(sets[0][0]):
             self.formula.update_each(sets, current_scalars(self.rules[0]), unless)
@@ -211,7 +213,7 @@ class _NativeUpdate:
         # A parameter's array stands in for its gradient, so that no gradient is kept alive.
         sets = [(*each, each[0]) for each in targets]
         self._call: AnyFunction | None = formula.prepared_update(sets)
-        self._scalars = np.zeros(count := len(formula.source.scalars))
+        self._scalars: Any = np.zeros(count := len(formula.source.scalars))
         self._write_scalars = struct.Struct(f"{count}d").pack_into
         self._operands = [self._scalars, *[array for arrays in sets for array in arrays]]
         self._members = [

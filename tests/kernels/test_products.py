@@ -59,6 +59,30 @@ def test_a_transposed_operand_is_packed_in_strips(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("columns", [8, 16, 24, 48, 80])
+def test_a_small_operand_is_read_in_place_for_any_number_of_rows(columns, dtype):
+    rng = np.random.default_rng(0)
+    for rows in range(5, 28):
+        depth, stack = rng.integers(1, 30), [(), (3,)][rows % 2]
+        wider = np.full((*stack, depth + 2, columns + 5), np.nan, dtype)
+        wider[..., 1:-1, 2:-3] = rng.standard_normal((*stack, depth, columns))
+        b = wider[..., 1:-1, 2:-3][..., :: rng.choice([1, -1]), :]
+        a = scattered(rng, (*stack, rows, depth), dtype)
+        check_product(a, b, scattered(rng, (columns,), dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "sizes", [(32, 256, 32), (5, 257, 2), (2, 1000, 7), (33, 9001, 17), (200, 1100, 300)]
+)
+def test_a_weights_gradient_is_summed_in_parts(sizes, dtype):
+    rng, (rows, depth, columns) = np.random.default_rng(0), sizes
+    a, b = [rng.standard_normal((depth, width), dtype) for width in (rows, columns)]
+    check_product(a.T, b)
+    check_product(a.T, b, scattered(rng, (columns,), dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_panels_that_were_copied_once_give_the_same_bits(dtype):
     rng = np.random.default_rng(0)
     for _ in range(40):

@@ -106,12 +106,8 @@ def _emit_stores(builder: Any, sums: Any, targets: Any, start: Any, adds: Any, b
 
 
 def _emit_tiles(builder: Any, rows: int, vectors: int, *operands: Any) -> None:
-    (height, down, across), a, b, c, fetch = [
-        kind(cgutils.unpack_tuple(builder, group))
-        for kind, group in zip(
-            (tuple, Rows._make, Panels._make, Sums._make, Prefetch._make), operands, strict=True
-        )
-    ]
+    (height, down, across), *groups = [cgutils.unpack_tuple(builder, x) for x in operands]
+    a, b, c, fetch = Rows(*groups[0]), Panels(*groups[1]), Sums(*groups[2]), Prefetch(*groups[3])
     width = INT64(TILE_VECTORS * vector_of(a.first.type.pointee).count)
     numbers = [*map(INT64, range(rows - 1)), builder.sub(height, INT64(1))]
 
