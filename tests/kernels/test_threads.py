@@ -14,14 +14,15 @@ TRAINING = """
 import hashlib, threading, time
 import numpy as np, chainer_lite as c, chainer_lite.functions as F
 rng = np.random.default_rng(0)
-inputs = x, W, gamma, head = [
+inputs = x, W, gamma, head, mixer = [
     c.Variable(rng.standard_normal(shape, "f"))
-    for shape in [(16, 40, 22, 22), (40, 40, 3, 3), (40,), (50, 40 * 10 * 10)]
+    for shape in [(16, 40, 22, 22), (40, 40, 3, 3), (40,), (50, 40 * 10 * 10), (40, 40)]
 ]
 def train():
     h = F.relu(F.batch_normalization(F.convolution_2d(x, W, pad=1), gamma, gamma))
     h = F.convolution_2d(F.convolution_2d(h, W, stride=2), W[:, :1], pad=1, groups=40)
-    F.sum(F.linear(h, head)).backward()
+    rows = F.tanh(F.linear(h.reshape(-1, 40), mixer))
+    F.sum(F.linear(rows.reshape(16, -1), head)).backward()
     return hashlib.sha256(b"".join(v.grad.tobytes() for v in inputs)).hexdigest()
 """
 CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
