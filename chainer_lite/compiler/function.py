@@ -12,7 +12,7 @@ import threading
 import types
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -88,6 +88,14 @@ class Entry:
         return True
 
 
+class _Shortcut(NamedTuple):
+    """How to tell that a call has this entry, without making its key."""
+
+    recognize: Recognizer
+    settings: tuple[int, int]  # the current GPU, and the number of the settings
+    entry: Entry
+
+
 class CompiledFunction:
     """What `compile` returns. Call it like the function, and ask it to `explain` itself."""
 
@@ -96,8 +104,7 @@ class CompiledFunction:
         self._function, self._on_failure = function, on_failure
         self._name = getattr(function, "__name__", type(function).__name__)
         self._entries: dict[Any, Entry] = {}
-        # The latest entry with a program, after the two halves of its key: arguments and settings.
-        self._latest: tuple[Recognizer, tuple[int, int], Entry] | None = None
+        self._latest: _Shortcut | None = None
         self._clock = itertools.count()
         self._problem: GraphBreak | None = None  # why no call is traced any more
         self._is_eager = False  # and none replays either
@@ -186,7 +193,7 @@ class CompiledFunction:
             return self._call_of_new_kind(key, signature, args, kwargs)
         if entry.programs:
             entry.recognize = entry.recognize or recognizer(args, kwargs, signature)
-            self._latest = entry.recognize, settings, entry
+            self._latest = _Shortcut(entry.recognize, settings, entry)
         return self._replay_or_trace(entry, signature.inputs, args, kwargs)
 
     def _replay_or_trace(self, entry: Entry, inputs: Sequence[Any], args: Any, kwargs: Any) -> Any:
@@ -354,12 +361,11 @@ def _without_collector() -> Iterator[None]:
             gc.enable()
 
 
-def _error_state() -> contextvars.ContextVar[Any]:
+def _error_state() -> contextvars.ContextVar[Any] | None:
     """Where NumPy keeps what `np.errstate` sets. Asking that is quicker than `np.geterr`."""
     context = contextvars.Context()
     context.run(np.seterr, all="ignore")
-    (variable,) = context
-    return variable
+    return next(iter(context)) if len(context) == 1 else None
 
 
 _ERROR_STATE = _error_state()
@@ -367,9 +373,8 @@ _ERROR_STATE = _error_state()
 
 def _traps_float_errors() -> bool:
     """Fused kernels do not report these to NumPy."""
-    return _ERROR_STATE.get(None) is not None and not _PASSIVE_MODES.issuperset(
-        np.geterr().values()
-    )
+    is_default = _ERROR_STATE is not None and _ERROR_STATE.get(None) is None
+    return not (is_default or _PASSIVE_MODES.issuperset(np.geterr().values()))
 
 
 def _levels_to_user() -> int:

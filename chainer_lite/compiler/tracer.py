@@ -348,6 +348,7 @@ class Tracer(TraceHooks):
     def _load(self, variable: Variable) -> None:
         if self._trace.problem is None and self._variables.may_be_outside(variable):
             with self._breaking():
+                self._writes.flush()  # one of them may have given it this array
                 self._variables.load(variable)
 
     def expose(self, value: Any, owner: Any = None) -> Any:

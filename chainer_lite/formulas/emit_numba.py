@@ -73,8 +73,9 @@ for first_row in range(0, rows, height):
     if not step_{out}:
 {add_lanes}"""
 
-# With so many long arrays, as in Adam's update, a processor is late at the start of each page.
-_MANY_STREAMS, _AHEAD = 4, 1024
+# With so many arrays and results, as in Adam's update, a processor is late for each new page.
+_MANY_ARRAYS, _MANY_RESULTS = 4, 3
+_AHEAD, _LONG_ROW = 1024, 4096  # elements; prefetching would mostly overshoot a shorter row
 
 
 def loop_name(source: Source) -> str:
@@ -114,8 +115,8 @@ def _turn(source: Source, loaded: dict[int, str], is_summed: bool, is_dense: boo
             lines.append(f"{store}({_place(n, is_dense)}, {value})")
     if is_summed and is_dense:  # a processor does not foresee the order of the patches
         lines += [f"prefetch(corner_{n}, (row + height) * pitch_{n} + column)" for n in loaded]
-    elif is_dense and len(loaded) >= _MANY_STREAMS and len(source.results) > 2:
-        ahead = f"{_AHEAD} * (columns > 4 * {_AHEAD})"
+    elif is_dense and len(loaded) >= _MANY_ARRAYS and len(source.results) >= _MANY_RESULTS:
+        ahead = f"{_AHEAD} * (columns > {_LONG_ROW})"
         lines += [f"prefetch(corner_{n}, row * pitch_{n} + column + {ahead})" for n in loaded]
     return lines
 

@@ -26,6 +26,7 @@ from chainer_lite.optimizers.rules.formula_rule import (
     UPDATE_METHODS,
     FormulaRule,
     current_scalars,
+    float_scalars,
     unaliased,
     update_methods_of,
 )
@@ -236,6 +237,6 @@ class _NativeUpdate:
             if not (gradient.dtype == dtype and array.flags.writeable):
                 return False
             operands[position] = gradient
-        self._write_scalars(self._scalars, 0, *rule._scalars())
+        self._write_scalars(self._scalars, 0, *float_scalars(rule))
         self._call(tuple(operands))
         return True

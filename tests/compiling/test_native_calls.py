@@ -216,3 +216,22 @@ def test_powers(exponent):
         for _ in range(3):
             np.testing.assert_allclose(power(x), x**exponent, 1e-15)
     assert calls_of(power)[0] == 1
+
+
+def test_an_array_that_is_replaced_just_after_the_guards_is_read_by_its_own_layout(monkeypatch):
+    rng = np.random.default_rng(0)
+    x, W = [chainer_lite.Parameter(rng.standard_normal((16, 16), "f")) for _ in range(2)]
+    compiled = strictly(lambda x: F.linear(x, W))
+    for _ in range(CALLS):
+        compiled(x)
+
+    def as_another_thread_may(*_):
+        W.array = np.asfortranarray(W.array)
+        return True
+
+    (entry,) = compiled._entries.values()
+    names = entry.programs[0].run.__globals__
+    (last_guard,) = [name for name in names if name.startswith("are_distinct")]
+    monkeypatch.setitem(names, last_guard, as_another_thread_may)
+    assert_close(compiled(x).array, x.array @ W.array.T, atol=1e-5)
+    assert W.array.flags.f_contiguous

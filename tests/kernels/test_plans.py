@@ -23,7 +23,9 @@ from tests.kernels.layouts import scattered
 planned = pytest.importorskip("chainer_lite.kernels.cpu.planned")
 
 from chainer_lite.kernels.arrays import basic_on_numba  # noqa: E402
+from chainer_lite.kernels.cpu import plans  # noqa: E402
 from chainer_lite.kernels.cpu.scratch import Scratch  # noqa: E402
+from chainer_lite.kernels.linalg import matmul_on_numba  # noqa: E402
 
 
 def random_index(rng, shape):
@@ -134,3 +136,16 @@ def test_an_aligned_array_keeps_its_numbers_and_layout(start):
     y = aligned(x)
     assert (y.ctypes.data % 64, y.strides) == (0, x.strides)
     np.testing.assert_array_equal(y, x, strict=True)
+
+
+def test_a_small_product_is_shared_only_if_it_takes_the_result_of_a_shared_one():
+    def matrix(rows, columns):
+        return MemRef.given((rows, columns), (4 * columns, 4), np.dtype("f"))
+
+    plan = plans.Plan()
+    large = matmul_on_numba.product(plan, matrix(64, 4096), matrix(4096, 32))
+    for a in (matrix(64, 32), large):
+        matmul_on_numba.product(plan, a, matrix(32, 32))
+    for launch in plan.launches:
+        launch.tasks = 2  # whatever the number of cores
+    assert plans.are_threaded(plan.launches) == [True, False, True]

@@ -205,3 +205,14 @@ def test_the_cleared_gradient_of_a_disabled_parameter_becomes_zero_at_every_step
         link.b.cleargrad()
         optimizer.update()
         assert_close(link.b.grad, np.zeros(3))
+
+
+@pytest.mark.parametrize("size", [10, 200])
+@pytest.mark.parametrize("rate", [None, "fast", [0.1], 1j])
+def test_a_hyperparameter_that_is_no_number_is_shown_and_changes_no_weight(rate, size):
+    link = link_of(a=np.ones((size, size), "f"))
+    optimizer = optimizers.MomentumSGD(rate).setup(link)
+    link.a.grad = np.ones((size, size), "f")
+    with pytest.raises((TypeError, ValueError), match=r"needs real numbers.*lr="):
+        optimizer.update()
+    assert (link.a.array == 1).all()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -36,7 +35,6 @@ from chainer_lite.compiler.ir import (
 from chainer_lite.compiler.passes import lifetimes
 from chainer_lite.compiler.passes.pipeline import optimize
 from chainer_lite.compiler.printing import kernel_counts
-from chainer_lite.compiler.values import array_of
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.cpu import jit
 from chainer_lite.kernels.cpu.allocation import allocator
@@ -136,9 +134,6 @@ class _ReplayWriter(Writer):
         self._block, self._schedule, self._arena = block, schedule, arena
         self._expressions = inlined(block)
         self._undoable = undoing.undoable_count(block.instructions, block.has_handlers)
-        # Until anything else has run, the guards vouch for the layouts of the parameters.
-        loads = itertools.takewhile(lambda x: x.function is array_of, block.instructions)
-        self._guarded = len(list(loads))
         self._outside = {*block.inputs, *guarded_values(block.guards)}
 
     def replay(self) -> tuple[Callable[..., Any], str]:
@@ -232,9 +227,6 @@ class _ReplayWriter(Writer):
             self._assign(found.result, text, instruction, position)
             return
         function, operands = instruction.function, instruction.operands
-        if function is array_of and position < self._guarded:
-            self.add("{0} = {1}._array", instruction.result, *operands)
-            return
         is_undoable = position < self._undoable
         for owner in (
             effects.written_by(instruction) if is_undoable and instruction.is_kernel else ()

@@ -29,7 +29,7 @@ _MULTIPLICATIONS_PER_TASK = 1 << 15
 _USUAL_BLOCK = (384 if PANEL_BYTES == 64 else 256), 8
 _WIDE_BLOCK = 256, min(1024 // PANEL_BYTES, MAX_PANELS)  # where each block packs a again
 _FAR_BYTES = 512  # lines so far apart fall into few sets of the cache
-_FEW_ROWS = 256  # up to so many, the time that b takes to come from memory shows
+_FEW_ROWS = 256  # up to so many, the time that it takes to fetch and pack b shows
 _STREAMED_BYTES = 1 << 16  # of b, for one task
 _SMALL_BYTES = 1 << 15  # a b that stays in the L1 cache as it lies
 _SHARED_BYTES = range(1 << 15, 1 << 23)  # a b that is worth packing for all tasks at once
@@ -101,6 +101,28 @@ def _multiplications(rows: int, K: int, columns: int, width: int) -> int:
     return rows * (K + MULTIPLICATIONS_PER_ADDITION) * max(columns, width)
 
 
+def _for_threads(
+    product: Gemm, width: int, is_packed: bool, down: int, across: int
+) -> tuple[int, int]:
+    """Enough blocks of rows and of columns for each thread to have as many."""
+    batch, rows, K, columns = map(turns, (*product[:3], [product.columns]))
+    tiles, panels = -(-rows // TILE_ROWS), -(-columns // width)
+    work = _multiplications(batch * rows, K, columns, width)
+    threads = max(1, min(thread_count(), work // _MULTIPLICATIONS_PER_TASK))
+    if is_packed and down < threads <= tiles and rows * (K + columns) > 2 * K * columns:
+        down = threads  # so that each keeps to the rows that it has had in the kernels before
+    while (tasks := batch * product.parts * down * across) % threads and tasks < 8 * threads:
+        # Each block of rows copies b again, and each block of columns only reads a again.
+        is_wide = 2 * columns // across >= rows // down and not is_packed
+        if across < panels and (down == tiles or (is_wide and panels % (across + 1) * 4 < panels)):
+            across += 1
+        elif down < tiles:
+            down += 1
+        else:
+            break
+    return down, across
+
+
 def _blocks(product: Gemm, b: MemRef, is_packed: bool) -> Blocks:
     """The order of each sum follows from the sizes and layouts, whatever the number of threads."""
     batch, rows, K, columns = map(turns, (*product[:3], [product.columns]))
@@ -117,23 +139,10 @@ def _blocks(product: Gemm, b: MemRef, is_packed: bool) -> Blocks:
     if is_streamed:
         most = min(most, _STREAMED_BYTES // (K * PANEL_BYTES) or 1)
     down, across = -(-tiles // (MAX_ROWS // TILE_ROWS)), -(-panels // most)
-
-    work = _multiplications(batch * rows, K, columns, width)
-    threads = max(1, min(thread_count(), work // _MULTIPLICATIONS_PER_TASK))
-    if is_packed and down < threads <= tiles and rows * (K + columns) > 2 * K * columns:
-        down = threads  # so that each keeps to the rows that it has had in the kernels before
-    while (tasks := batch * product.parts * down * across) % threads and tasks < 8 * threads:
-        # Each block of rows copies b again, and each block of columns only reads a again.
-        is_wide = 2 * columns // across >= rows // down and not is_packed
-        if across < panels and (down == tiles or (is_wide and panels % (across + 1) * 4 < panels)):
-            across += 1
-        elif down < tiles:
-            down += 1
-        else:
-            break
-    is_streamed = is_streamed and across > 1 and K * columns * b.dtype.itemsize > _SMALL_BYTES
+    down, across = _for_threads(product, width, is_packed, down, across)
+    prefetches = is_streamed and across > 1 and K * columns * b.dtype.itemsize > _SMALL_BYTES
     row_bytes = PANEL_BYTES if is_packed else width * b.dtype.itemsize
-    pace = min(-(-row_bytes // -(-tiles // down)), 64) if is_streamed else 0
+    pace = min(-(-row_bytes // -(-tiles // down)), 64) if prefetches else 0
     steps = b_step, product.columns.steps[BIAS]
     strip_tiles = -(-EPILOGUE_ELEMENTS // (TILE_ROWS * width * -(-panels // across)))
     strip = packing.STRIP_ROWS if packs_a else strip_tiles * TILE_ROWS

@@ -18,7 +18,7 @@ from chainer_lite.backends.dtypes import DType
 from chainer_lite.kernels.common.loops import dense_steps
 from chainer_lite.kernels.cpu.memrefs import Buffer, MemRef, Unplannable
 from chainer_lite.kernels.cpu.native.launching import NativeKernel
-from chainer_lite.kernels.cpu.records import BASES, survey
+from chainer_lite.kernels.cpu.records import BASES, NOWHERE, survey
 
 # In additions of single numbers. A smaller launch is done before a second thread has its data.
 THREADED_COST = 3 << 13
@@ -46,7 +46,8 @@ def are_threaded(launches: Sequence[Launch]) -> list[bool]:
     for launch in launches:
         least = THREADED_COST if spread.isdisjoint(launch.buffers) else _SPREAD_COST
         flags.append(launch.tasks > 1 and launch.cost >= least)
-        spread.update(launch.buffers if flags[-1] else ())
+        if flags[-1]:
+            spread |= set(launch.buffers) - {NOWHERE}
     return flags
 
 

@@ -177,7 +177,7 @@ class Formula:
         """One native call that updates such sets, or None if `update_each` must.
 
         It takes a tuple of a float64 vector of the scalars and the sets' arrays. Those must have
-        the layouts that these have, and the targets must be writeable.
+        the layouts that these have, and the targets must be writeable. It cannot fail.
         """
         if not self._is_for_numba(sum([arrays[0].size for arrays in sets])):
             return None

@@ -70,8 +70,13 @@ def _as_gemm(
     gemm_plan.multiply(plan, _loops(a, b, c, bias), (a, b, c, bias), panels)
 
 
+def _room_for(plan: Plan, a: MemRef, b: MemRef) -> MemRef:
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return plan.empty((*stack, a.shape[-2], b.shape[-1]), working_dtype(a.dtype))
+
+
 def _parts(a: MemRef, b: MemRef) -> int:
-    """Into how many stretches to split K, for a weight's gradient over a long batch.
+    """Into how many stretches to split K, if a is transposed as in a weight's gradient.
 
     Each thread then reads only its own examples. The number is a power of two, to suit most pools.
     """
@@ -82,15 +87,16 @@ def _parts(a: MemRef, b: MemRef) -> int:
     return 1 << max(most.bit_length() - 1, 0)
 
 
-def _by_gemm(
-    plan: Plan, a: MemRef, b: MemRef, c: MemRef, bias: MemRef | None, panels: MemRef | None = None
+def _new_product(
+    plan: Plan, a: MemRef, b: MemRef, bias: MemRef | None, panels: MemRef | None = None
 ) -> MemRef:
-    """Return c, or another array like it."""
+    """`a @ b + bias` by a GEMM, in the working dtype."""
+    c = _room_for(plan, a, b)
     if bias or (parts := _parts(a, b)) == 1:
         _as_gemm(plan, a, b, c, bias, panels)
         return c
     a, sums = arrays.upcast(plan, a), plan.empty((parts, *c.shape), c.dtype)
-    split = _loops(a, b, c, None)._replace(parts=parts, part_step=c.size)
+    split = _loops(a, b, sums[0], None)._replace(parts=parts, part_step=c.size)
     gemm_plan.multiply(plan, split, (a, b, sums, None), panels)
     return arrays.cast(plan, sum_rows(plan, sums), c.dtype)
 
@@ -108,11 +114,11 @@ def product_into(plan: Plan, c: MemRef, a: MemRef, b: MemRef) -> None:
 @planned
 def product(plan: Plan, a: MemRef, b: MemRef, bias: MemRef | None = None) -> MemRef:
     """`a @ b + bias`, in the dtype of a."""
-    dtype, (rows, K), (b_rows, columns) = working_dtype(a.dtype), a.shape[-2:], b.shape[-2:]
+    (rows, K), (b_rows, columns) = a.shape[-2:], b.shape[-2:]
     dtypes = {working_dtype(x.dtype) for x in (a, b, bias) if x}
     if dtypes not in ({FLOAT32}, {FLOAT64}) or b_rows != K or (bias and bias.shape != (columns,)):
         raise Unplannable
-    c = plan.empty((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns), dtype)
+    c = _room_for(plan, a, b)
     if jit.PREFERS_BLAS and c.size * K > _BLAS_MULTIPLICATIONS:
         raise Unplannable
     if not any(b.steps[:-2]) and c.size // columns > rows and columns > _FEW_VECTORS:
@@ -120,7 +126,7 @@ def product(plan: Plan, a: MemRef, b: MemRef, bias: MemRef | None = None) -> Mem
     elif _as_vectors(plan, a, b, c) or _as_vectors(plan, b.swapped(), a.swapped(), c.swapped()):
         c = formulas.evaluate(plan, plus, (c, bias))[0] if bias else c
     else:
-        c = _by_gemm(plan, a, b, c, bias)
+        c = _new_product(plan, a, b, bias)
     return arrays.cast(plan, c, a.dtype)
 
 
@@ -142,7 +148,7 @@ def _packed(plan: Plan, b: MemRef) -> MemRef:
 def _with_panels(plan: Plan, a: MemRef, b: MemRef, bias: MemRef | None, panels: MemRef) -> MemRef:
     if a.shape[1] != b.shape[0] or a.dtype != b.dtype or (bias and bias.dtype != b.dtype):
         raise Unplannable
-    return _by_gemm(plan, a, b, plan.empty((a.shape[0], b.shape[1]), b.dtype), bias, panels)
+    return _new_product(plan, a, b, bias, panels)
 
 
 def product_with(b: Array, bias: Array | None) -> Callable[[Array], Array | None]:

@@ -24,7 +24,15 @@ update_methods_of = operator.attrgetter(*UPDATE_METHODS)
 @kernel(STATEFUL, "numpy cupy")
 def current_scalars(rule: FormulaRule) -> list[float]:
     """The scalars of the rule's formula. As a kernel, it computes them again in a replay."""
-    return list(map(float, rule._scalars()))
+    return float_scalars(rule)
+
+
+def float_scalars(rule: FormulaRule) -> list[float]:
+    try:
+        return list(map(float, rule._scalars()))
+    except (TypeError, ValueError) as error:
+        error.add_note(f"{type(rule).__name__} needs real numbers, and has {rule.hyperparam!r}.")
+        raise
 
 
 def unaliased(grad: Array, param: Variable) -> Array:

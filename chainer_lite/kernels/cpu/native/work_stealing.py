@@ -39,9 +39,8 @@ _LINE = 16
 _THREADS, IS_CLOSED = range(2)
 _IS_TAKEN, _FAILURES = range(_LINE, _LINE + 2)
 _SHARES = 2 * _LINE
-_PIECES_LEFT, _ENTRY, _RECORD, _BASES, _FIRST_TASK, _TASKS, _UNFINISHED, _IS_ASLEEP, _LOCK = range(
-    9
-)
+_PIECES_LEFT, _ENTRY, _RECORD, _BASES, _FIRST_TASK, _TASKS, _UNFINISHED = range(7)
+_IS_ASLEEP, _LOCK = range(7, 9)
 
 
 def new_counters(threads: int) -> Array:
