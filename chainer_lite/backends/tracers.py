@@ -114,6 +114,10 @@ class TraceHooks:
         """
         return value
 
+    def argument_for(self, array: Any) -> Any:
+        """The caller's own array, if this is the view that is traced in its place."""
+        return array
+
     def treats_as_variable(self) -> None:
         """A proxy calls this when it is asked for `.array`, which only a Variable has."""
 

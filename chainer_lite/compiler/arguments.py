@@ -28,6 +28,9 @@ class Arguments:
         self.containers: list[Items] = []
         # Each array is traced as a view of its own, so that no constant can be taken for it.
         self._inputs = [x.view() if is_ndarray(x) else x for x in signature.inputs]
+        self._views = [
+            (x, x.shape, x.flags.writeable) for x in self._inputs if type(x) is np.ndarray
+        ]
         self.values = list(map(state.values.new_value, self._inputs))
         for at, (x, view) in enumerate(zip(signature.inputs, self._inputs, strict=True)):
             if is_a(x, Variable):
@@ -78,11 +81,11 @@ class Arguments:
         for variable, array, view in self._lent:
             if variable._array is view:
                 variable._array = array
-        for view in filter(lambda x: type(x) is np.ndarray, self._inputs):
-            array = self._unwrapper.originals[id(view)]  # the function may have set these
-            if array.flags.writeable != view.flags.writeable:
+        for view, shape, was_writeable in self._views:  # after a graph break, it may have set these
+            array = self._unwrapper.originals[id(view)]
+            if view.flags.writeable != was_writeable:
                 array.flags.writeable = view.flags.writeable
-            if array.shape != view.shape:
+            if view.shape not in (shape, array.shape):
                 array.resize(view.shape, refcheck=False)
 
 

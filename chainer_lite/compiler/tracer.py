@@ -370,6 +370,9 @@ class Tracer(TraceHooks):
             return super().proxy(array, is_scalar)
         return self._unwrapper.proxy(array, is_scalar)
 
+    def argument_for(self, array: Array) -> Any:
+        return self._unwrapper.originals.get(id(array), array)
+
     def treats_as_variable(self) -> None:
         self._trace.needs_variables = True
 

@@ -189,8 +189,7 @@ class _Group:
             (param._array, *map(rule.state.__getitem__, names))
             for param, rule in zip(self.params, self.rules, strict=True)
         ]
-        is_on_cpu = type(self.params[0]._array) is ndarray
-        if is_on_cpu and all(x.flags.writeable for each in self._targets for x in each[1:]):
+        if type(self.params[0]._array) is ndarray:
             self._native = _NativeUpdate(self.formula, self.params, self._targets)
 
     def run(self, unless: Array | None) -> None:
@@ -221,20 +220,23 @@ class _NativeUpdate:
             (param, array, array.shape, array.strides, array.dtype, number * len(sets[0]))
             for number, (param, (array, *_)) in enumerate(zip(params, sets, strict=True), 1)
         ]
+        # NumPy can give an array another layout in place.
+        self._targets = [(x, x.shape, x.strides) for arrays in targets for x in arrays]
 
     def run(self, rule: FormulaRule) -> bool:
-        """Return false, and do nothing, if the call cannot take the gradients."""
+        """Return false, and do nothing, if the call cannot take the arrays as they are now."""
         if self._call is None:
             return False
+        for array, shape, strides in self._targets:
+            if not (array.shape == shape and array.strides == strides and array.flags.writeable):
+                return False
         operands = self._operands.copy()
         for param, array, shape, strides, dtype, position in self._members:
             if type(gradient := param._grad) is not ndarray:
                 return False
             if gradient.base is not None or array.base is not None:
                 gradient = unaliased(gradient, param)
-            if not (gradient.shape == shape and gradient.strides == strides):
-                return False
-            if not (gradient.dtype == dtype and array.flags.writeable):
+            if gradient.shape != shape or gradient.strides != strides or gradient.dtype != dtype:
                 return False
             operands[position] = gradient
         self._write_scalars(self._scalars, 0, *float_scalars(rule))

@@ -30,6 +30,7 @@ from chainer_lite.optimizers.mixed_precision import needs_unscale, unscaled
 from chainer_lite.optimizers.optimizer import Optimizer
 from chainer_lite.optimizers.rule_book import RuleBook
 from chainer_lite.optimizers.rules.formula_rule import FormulaRule
+from chainer_lite.optimizers.shared_gradients import separate_gradients
 from chainer_lite.optimizers.update_rule import UpdateRule, check_are_real
 
 # A subclass that overrides one of these expects it to be called at each step.
@@ -52,6 +53,10 @@ def _zero_if_cleared(param: Parameter, lazily: bool = False) -> None:
             param._grad, param._loss_scale = UnsetGradient(0.0), None
         else:
             param.zerograd()
+
+
+def _has_hooks(param: Parameter) -> bool:
+    return isinstance(rule := param.update_rule, UpdateRule) and bool(rule._hooks._hooks)
 
 
 class GradientMethod(Optimizer):
@@ -193,6 +198,8 @@ class GradientMethod(Optimizer):
         if runs_users_code:
             self.reallocate_cleared_grads()
         check_are_real(params)
+        if self._hooks._hooks or any(map(_has_hooks, params)):
+            separate_gradients(params)
         overflowed = self._check_overflow(params, runs_users_code)
         if overflowed is not None or self.is_safe_to_update():
             with self._unscaled(params, runs_users_code):

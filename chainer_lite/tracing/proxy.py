@@ -32,6 +32,7 @@ _LAYOUT = {
 _LAYOUT_FLAGS = {"c_contiguous", "f_contiguous", "contiguous", "fortran", "forc", "fnc", "c", "f"}
 _PLAIN = frozenset({np.ndarray, int, float, bool, slice, type(None)})
 _VIEWS = {"T", "mT", "real", "imag"}
+_RELAYOUTS = {"resize", "setflags"}
 
 
 def with_items(function: Callable[[Any], Any], container: Any) -> Any:
@@ -87,7 +88,7 @@ class _Flags:
     def _flags(self, name: str) -> Any:
         owner = self._owner
         is_layout = name.lower() in _LAYOUT_FLAGS
-        return (owner._value if is_layout else owner._concretized("`.flags`")).flags
+        return (owner._value if is_layout else owner._objects("`.flags`")[0]).flags
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._flags(name), name)
@@ -96,10 +97,12 @@ class _Flags:
         return self._flags(name)[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._flags(""), name, value)
+        for array in self._owner._objects("`.flags`"):
+            setattr(array.flags, name, value)
 
     def __setitem__(self, name: str, value: Any) -> None:
-        self._flags("")[name] = value
+        for array in self._owner._objects("`.flags`"):
+            array.flags[name] = value
 
     def __repr__(self) -> str:
         return repr(self._flags(""))
@@ -126,6 +129,15 @@ class ArrayProxy(Proxy):
     def _concretized(self, how: str) -> Any:
         active_tracer().concretize(self, how)
         return self._value
+
+    def _objects(self, how: str) -> list[Any]:
+        """Concretize it. Return the user's own array, and then any view that is traced for that."""
+        own = active_tracer().argument_for(value := self._concretized(how))
+        return [value] if own is value else [own, value]
+
+    def _relayout(self, name: str, /, *args: Any, **keywords: Any) -> None:
+        for array in self._objects(f"`.{name}`"):
+            getattr(array, name)(*args, **keywords)
 
     def _sent(self, device: Device) -> Any:
         return active_tracer().proxy(basic.send(self._array, device))
@@ -162,14 +174,18 @@ class ArrayProxy(Proxy):
             return functools.partial(_method, name, self)
         if name == "flags":
             return _Flags(self)
-        self._concretized(CONVERSION if name.startswith("__array_") else f"`.{name}`")
-        return value
+        if name in _RELAYOUTS:
+            return functools.partial(self._relayout, name)
+        own, *_ = self._objects(CONVERSION if name.startswith("__array_") else f"`.{name}`")
+        return getattr(own, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ArrayProxy.__slots__:
             object.__setattr__(self, name, value)
         else:
-            setattr(self._concretized(f"an assignment to `.{name}`"), name, value)
+            arrays = self._objects(f"an assignment to `.{name}`")
+            for array in arrays if name in _LAYOUT else arrays[:1]:  # they share their numbers
+                setattr(array, name, value)
 
     def __getitem__(self, index: Any) -> Any:
         return call(operator.getitem, (self, _converted(index)), {})

@@ -192,6 +192,34 @@ def test_flags_set_on_an_argument_reach_it():
     assert not x.flags.writeable
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # new versions of NumPy discourage these
+@pytest.mark.filterwarnings("ignore:compile. f runs eagerly")
+@pytest.mark.parametrize("has_broken", [False, True])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: setattr(x, "shape", (3, 2)),
+        lambda x: setattr(x, "dtype", np.int32),
+        lambda x: setattr(x.flags, "writeable", False),
+        lambda x: x.resize((3, 2)),
+        lambda x: x.setflags(write=False),
+        lambda x: (x.flags.owndata, x.base),
+    ],
+)
+def test_an_argument_that_is_laid_out_anew_is_so_at_once(change, has_broken):
+    def f(x):
+        if has_broken:
+            float(x[0, 0])
+        return change(x), x.sum(axis=0).tolist(), x.flags.writeable
+
+    def outcome(function):
+        x = np.array([[0, 1, 2], [3, 4, 5]], "f")
+        return function(x), x.shape, x.dtype, x.flags.writeable
+
+    compiled = chainer_lite.compile(f)
+    assert [outcome(compiled) for _ in range(4)] == [outcome(f)] * 4
+
+
 @pytest.mark.parametrize(
     "f",
     [

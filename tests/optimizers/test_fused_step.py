@@ -216,3 +216,40 @@ def test_a_hyperparameter_that_is_no_number_is_shown_and_changes_no_weight(rate,
     with pytest.raises((TypeError, ValueError), match=r"needs real numbers.*lr="):
         optimizer.update()
     assert (link.a.array == 1).all()
+
+
+@pytest.mark.parametrize("size", [4, 200])
+@pytest.mark.parametrize("on_rules", [False, True])
+@pytest.mark.parametrize("source", ["weights", "transposed", "other weights", "one", "views"])
+def test_a_hook_is_right_for_gradients_that_share_memory(source, on_rules, size, device):
+    start = np.random.default_rng(0).standard_normal((3, size, size), "f")
+    link = link_of(a=start[0].copy(), b=start[1].copy()).to_device(device)
+    a, b, g = link.a.array, link.b.array, link.xp.array(start[2])
+    link.a.grad, link.b.grad = gradients = {
+        "weights": (a, b),
+        "transposed": (a.T, b.T),
+        "other weights": (b, a),
+        "one": (g, g),
+        "views": (g[:], g[::-1]),
+    }[source]
+    expected = [host(w) - (host(x) + 0.5 * host(w)) for w, x in zip((a, b), gradients, strict=True)]
+    optimizer = optimizers.SGD(1).setup(link)
+    for owner in [link.a.update_rule, link.b.update_rule] if on_rules else [optimizer]:
+        owner.add_hook(optimizer_hooks.WeightDecay(0.5))
+    optimizer.update()
+    for param, weights in zip(link.params(), expected, strict=True):
+        assert_close(param.array, weights, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda v: v.resize((10, 10), refcheck=False), lambda v: v.setflags(write=False)]
+)
+def test_a_state_that_is_changed_in_place_is_refused(change):
+    link = link_of(a=np.ones((200, 200), "f"))
+    optimizer = optimizers.MomentumSGD().setup(link)
+    link.a.grad = np.ones((200, 200), "f")
+    for _ in range(3):
+        optimizer.update()
+    change(link.a.update_rule.state["v"])
+    with pytest.raises(ValueError, match=r"broadcast|read-only"):
+        optimizer.update()

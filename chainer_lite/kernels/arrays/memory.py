@@ -18,6 +18,15 @@ def base_of(array: Array) -> Array:
     return array
 
 
+def span_of(array: Array) -> tuple[int, int]:
+    """The address of its lowest byte, and the one after its highest."""
+    if isinstance(array, np.ndarray):
+        return np.lib.array_utils.byte_bounds(array)
+    reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
+    start = array.data.ptr + sum([x for x in reaches if x < 0])
+    return start, start + (sum(map(abs, reaches)) + array.itemsize if array.size else 0)
+
+
 def dense_copy(array: Array, dtype: DType | None = None) -> Array:
     """A copy whose axes have the same order in memory."""
     with device_guard(array):
