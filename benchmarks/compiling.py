@@ -176,7 +176,7 @@ def main():
         tracing_time(case, 100)  # which compiles its kernels
         short, long = [tracing_time(case, length) for length in LENGTHS]
         print(f"| `{case.__name__}` | {short:.2f} | {long:.2f} | {long / short:.0f} |")
-    return max(ratios.values()) > LIMIT
+    return int(max(ratios.values()) > LIMIT)
 
 
 if __name__ == "__main__":
