@@ -142,8 +142,8 @@ class FusedStep:
         """Whether these parameters are fusable, and a new plan for them would be this one."""
         if not self._is_reusable or active_tracers or len(params) != len(self._params):
             return False  # a tracer must see each kernel, the counting of steps included
-        for param in params:
-            if param._grad is None:  # the usual reason, so it should cost little to find
+        for param in params:  # a cleared gradient is the commonest miss, so it is found first
+            if param._grad is None:
                 return False
         given = iter(params)
         for param, array, rule, kind, state, own_hyperparams, count in self._members:
