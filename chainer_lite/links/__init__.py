@@ -2,6 +2,7 @@
 
 __provides__ = "links"
 
+from chainer_lite.functions.attention.caches import StaticCache
 from chainer_lite.links.activation.maxout import Maxout
 from chainer_lite.links.activation.pointwise import PReLU, Swish
 from chainer_lite.links.connection.attention import MultiHeadAttention
@@ -125,6 +126,7 @@ __all__ = [
     "StatelessGRU",
     "StatelessLSTM",
     "StatelessMGU",
+    "StaticCache",
     "Swish",
     "VGG16Layers",
     "VGG19Layers",

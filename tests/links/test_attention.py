@@ -73,6 +73,8 @@ def test_a_refused_call_leaves_the_cache_alone(x, options, message):
     ("mistake", "message"),
     [
         (lambda x: L.MultiHeadAttention(8, 3), "8 cannot be divided into 3 heads"),
+        (lambda x: L.MultiHeadAttention(8, 4, n_kv_heads=3), "4 heads cannot be divided into 3"),
+        (lambda x: L.MultiHeadAttention(8, 2)(x, x, cache=L.StaticCache(3)), "its cache is a dict"),
         (lambda x: L.MultiHeadAttention(6, 2, rotary_base=9), "even size, not 3"),
         (lambda x: L.MultiHeadAttention(8, 2, dropout_ratio=1), "dropout_ratio must be"),
         (lambda x: L.MultiHeadAttention(8, 2)(x, cache=[]), "cache must be a dict"),

@@ -176,3 +176,11 @@ def test_jacobian_counts_the_scores_in_its_chunks():
     jacobian = chainer_lite.jacobian(lambda x: F.scaled_dot_product_attention(x, x, x))
     with chainer_lite.using_config("use_numba", "never"):
         assert peak_memory(lambda: jacobian(x)) < 48 << 20
+
+
+@pytest.mark.parametrize("use_numba", ["auto", "never"])
+def test_grouped_heads_are_not_copied(use_numba):
+    q, k = np.ones((1, 32, 1, 64), "f"), np.ones((1, 2, 4096, 64), "f")
+    with chainer_lite.using_config("use_numba", use_numba):
+        attention(q, k, k)
+        assert peak_memory(lambda: attention(q, k, k)) < k.nbytes

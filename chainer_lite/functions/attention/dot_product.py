@@ -17,11 +17,12 @@ from chainer_lite.autograd.ops.arithmetic import Mul
 from chainer_lite.autograd.ops.products import matmul
 from chainer_lite.autograd.ops.shaping import broadcast_to, cast, reshape, spread_to
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import is_float, working_dtype
 from chainer_lite.configuration import config
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.softmax import softmax
+from chainer_lite.functions.attention.caches import Cache, StaticCache, check_is_cache, with_growing
 from chainer_lite.functions.noise.dropout import dropout_mask
 from chainer_lite.functions.operands import as_drop_ratio, as_number
 from chainer_lite.kernels import attention as kernels
@@ -68,7 +69,7 @@ class ScaledDotProductAttention(FusedOp):
     ) -> Variable:
         dtype, wide = q.dtype, working_dtype(q.dtype)
         q, k, v = cast(q, wide), cast(k, wide), cast(v, wide)
-        scores = matmul(q * self.settings.scale, k, transb=True)
+        scores = _by_group(q * self.settings.scale, k, transb=True)
         if mask is not None and is_float(mask.dtype):
             scores += cast(mask, wide)
         is_causal, ratio = self.settings.is_causal, self.settings.dropout_ratio
@@ -79,7 +80,7 @@ class ScaledDotProductAttention(FusedOp):
                 weights *= kernels.dropout_factors(q.array, k.array, self.seed, self.settings)
             elif ratio:
                 weights *= dropout_mask(weights, ratio)
-        return cast(matmul(weights, v), dtype)
+        return cast(_by_group(weights, v), dtype)
 
     def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         """The examples join the batch axis, so that the scores still come in blocks."""
@@ -104,23 +105,41 @@ class _Hidden(Elementwise):
         return m.where(m.equal(visible, 0), -math.inf, score)
 
 
+def _by_group(rows: Variable, matrices: Variable, transb: bool = False) -> Variable:
+    """`rows @ matrices`, where each matrix serves a group of adjacent heads."""
+    (batch, heads, queries, width), groups = rows.shape, matrices.shape[1]
+    if groups == heads:
+        return matmul(rows, matrices, transb=transb)
+    grouped = reshape(rows, (batch, groups, heads // groups * queries, width))
+    products = matmul(grouped, matrices, transb=transb)
+    return reshape(products, (batch, heads, queries, products.shape[3]))
+
+
 def _matched(q: Variable, k: Variable, v: Variable) -> list[Variable]:
-    """Check the shapes, and give k and v the batch and the heads of q."""
-    problem = None
+    """Check the shapes, and give k and v the batch of q and one number of heads."""
+    problem, groups = None, k.shape[1] if v.shape[1] == 1 else v.shape[1]
     if k.shape[3] != q.shape[3]:
         problem = "q and k must have the same size"
     elif k.shape[2] != v.shape[2]:
         problem = "k and v must have the same length"
-    elif any(x.shape[axis] not in (1, q.shape[axis]) for x in (k, v) for axis in (0, 1)):
-        problem = "the batch and the heads of k and v must be those of q, or 1"
+    elif k.shape[0] not in (1, q.shape[0]) or v.shape[0] not in (1, q.shape[0]):
+        problem = "the batch of k and v must be that of q, or 1"
+    elif k.shape[1] not in (1, groups) or (q.shape[1] % groups if groups else q.shape[1]):
+        problem = "k and v must have one number of heads, which divides that of q"
     if problem:
         raise InvalidType(f"{_OP}: {problem} (q: {q.shape}, k: {k.shape}, v: {v.shape}).")
-    outer = q.shape[:2]
-    return [x if x.shape[:2] == outer else broadcast_to(x, outer + x.shape[2:]) for x in (q, k, v)]
+    outer = q.shape[0], groups
+    return [
+        q,
+        *[x if x.shape[:2] == outer else broadcast_to(x, outer + x.shape[2:]) for x in (k, v)],
+    ]
 
 
-def _checked_mask(value: Operand, scores: Shape) -> Variable:
-    mask = any_input(_OP, "mask", value)
+def _masks(value: Operand | None, q: Variable, keys: int) -> list[Variable]:
+    """The mask with four axes, if there is one."""
+    if value is None:
+        return []
+    mask, scores = any_input(_OP, "mask", value), (*q.shape[:3], keys)
     if mask.dtype.kind != "b" and not is_float(mask.dtype):
         raise InvalidType(
             f"{_OP}: mask is {mask.dtype}, but must be bool, to choose keys, or a float, to be "
@@ -133,7 +152,7 @@ def _checked_mask(value: Operand, scores: Shape) -> Variable:
             f"{_OP}: mask has shape {mask.shape}, which does not broadcast to "
             f"(batch, heads, queries, keys), here {scores}."
         ) from None
-    return mask if mask.ndim == 4 else reshape(mask, (1,) * (4 - mask.ndim) + mask.shape)
+    return [mask if mask.ndim == 4 else reshape(mask, (1,) * (4 - mask.ndim) + mask.shape)]
 
 
 def scaled_dot_product_attention(
@@ -145,16 +164,21 @@ def scaled_dot_product_attention(
     is_causal: bool = False,
     scale: float | None = None,
     dropout_ratio: float = 0.0,
+    cache: Cache | None = None,
 ) -> Variable:
     """`softmax(scale * q @ k.T + mask) @ v`, for inputs of shape (batch, heads, length, size).
 
-    k and v share a length, and may have one example or one head for all. v may have its own size.
+    k and v share a length, and may have one example for all. If they have fewer heads, each serves
+    a group of adjacent heads of q (Ainslie et al. 2023). v may have its own size.
     `scale` is `size ** -0.5` by default. Weights are dropped only while `config.train` is true.
 
     `mask` broadcasts to (batch, heads, queries, keys). A boolean one is true where a query may see
     a key. A float one is added to the scores, and gets a gradient. `is_causal` also hides later
     keys, with the last query lined up with the last key, as a cache needs. A query that sees no key
     gives zeros.
+
+    With a `cache`, k and v are only those of the new positions. They are appended to it, and q
+    attends to all that it holds. It is a dict, at first empty, or a `StaticCache`.
 
     Memory grows linearly with the length. It grows with the square under double backprop and
     forward mode, and inside `vmap` for dropout and for gradients.
@@ -171,13 +195,19 @@ def scaled_dot_product_attention(
         check_ndim(_OP, name, x, 4, "(batch, heads, length, size)")
     q, k, v = inputs
     check_same_dtype(_OP, q=q, k=k, v=v)
-    inputs = _matched(q, k, v)
-    if mask is not None:
-        inputs.append(_checked_mask(mask, (*q.shape[:3], k.shape[2])))
+    q, k, v = _matched(q, k, v)
     scale = max(q.shape[3], 1) ** -0.5 if scale is None else as_number(_OP, "scale", scale)
     ratio = as_drop_ratio(_OP, "dropout_ratio", dropout_ratio, config.train)
     settings = kernels.Settings(bool(is_causal), scale, ratio if config.train else 0.0)
-    node = ScaledDotProductAttention(settings, mask is not None)
-    if settings.dropout_ratio and innermost_vmap() is not None:  # each example draws its own
-        return node.decomposition(*inputs)
-    return node.apply(inputs)[0]
+    check_is_cache(_OP, cache)
+    if isinstance(cache, StaticCache):
+        return cache._attend(_OP, settings, q, k, v, *_masks(mask, q, cache.capacity))
+
+    def attend(k: Variable, v: Variable) -> Variable:
+        node = ScaledDotProductAttention(settings, mask is not None)
+        inputs = q, k, v, *_masks(mask, q, k.shape[2])
+        if settings.dropout_ratio and innermost_vmap() is not None:  # each example draws its own
+            return node.decomposition(*inputs)
+        return node.apply(inputs)[0]
+
+    return attend(k, v) if cache is None else with_growing(_OP, cache, k, v, attend)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from chainer_lite.autograd.batched import is_batched, underlying_array
 from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.checked_path import device_context
@@ -59,7 +61,7 @@ def rotary_embedding(
     x: Operand,
     positions: Operand | None = None,
     *,
-    offset: int = 0,
+    offset: int | Array = 0,
     base: float = 10000.0,
     interleaved: bool = False,
 ) -> Variable:
@@ -77,7 +79,9 @@ def rotary_embedding(
         )
     if not base > 0:
         raise InvalidType(f"{_OP}: base must be positive, but is {base}.")
-    offset = as_integer(_OP, "offset", offset)
+    is_on_host = isinstance(offset, np.ndarray) and offset.ndim == 0 and offset.dtype.kind in "iu"
+    if not is_on_host:  # which stays an array, so that a replay can follow it
+        offset = as_integer(_OP, "offset", offset)
     if positions is not None:
         positions = _checked_positions(positions, x)
     # The kernel reads no numbers of x, so the examples of a vmap can share the angles.

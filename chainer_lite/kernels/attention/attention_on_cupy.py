@@ -34,10 +34,27 @@ def _dropout(block: Block, seed: Array | None, settings: Settings) -> tuple[Any,
     return dropping(int(seed[0]), block.number, ratio), 1 / (1 - ratio)
 
 
-def _wide_dots(a: Array, b: Array, scale: float = 1) -> tuple[Array, Array]:
+def _by_query_into(block: Block, y: Array, rows: Array, matrices: Array, scale: float = 1) -> None:
+    """Multiply the row of each of a block's queries by the matrix of its group."""
+    shape, rows = block.grouped(y), rows.reshape(block.grouped(rows))
+    if shape == y.shape or y.flags.c_contiguous:
+        multiply(rows, matrices, y.reshape(shape), scale)
+    else:
+        y[...] = multiply(rows, matrices, scale=scale).reshape(y.shape)
+
+
+def _by_key_into(
+    block: Block, total: Array, weights: Array, rows: Array, scale: float, adds: bool
+) -> None:
+    """Give each key the weighted sum of the rows of its group's queries."""
+    weights, rows = [x.reshape(block.grouped(x)) for x in (weights, rows)]
+    multiply(weights.swapaxes(2, 3), rows, total[block.keys], scale, adds)
+
+
+def _wide_dots(block: Block, a: Array, b: Array, scale: float = 1) -> tuple[Array, Array]:
     """The dot products of the rows, and room for as many numbers in the dtype of a."""
     dots = empty((*a.shape[:3], b.shape[2]), working_dtype(a.dtype))
-    multiply(a, b.swapaxes(2, 3), dots, scale)
+    _by_query_into(block, dots, a, b.swapaxes(2, 3), scale)
     return dots, dots if dots.dtype == a.dtype else empty(dots.shape, a.dtype)
 
 
@@ -49,7 +66,7 @@ def _weights(
     block: Block, q: Array, k: Array, mask: Array | None, seed: Array | None, settings: Settings
 ) -> tuple[Array, Array]:
     """A block's weights, before and after dropout."""
-    scores, weights = _wide_dots(q[block.queries], k[block.keys], settings.scale)
+    scores, weights = _wide_dots(block, q[block.queries], k[block.keys], settings.scale)
     surviving = None if seed is None else empty(scores.shape, q.dtype)
     mask = None if mask is None else block.of_scores(mask)
     steps = (0,) * 4 if mask is None else _steps_in_scores(mask, scores.shape)
@@ -61,6 +78,14 @@ def _weights(
     return weights, weights if surviving is None else surviving
 
 
+def _as_stack(x: Array) -> Array:
+    """x with dense rows, and its matrices evenly spaced. The used part of a cache is not copied."""
+    is_even = x.strides[0] == x.shape[1] * x.strides[1] or 1 in x.shape[:2]
+    return (
+        x if is_even and x.strides[2:] == (x.shape[3] * x.itemsize, x.itemsize) else contiguous(x)
+    )
+
+
 def _new(like: Array, shape: Shape, dtype: DType, is_overwritten: bool) -> Array:
     return empty(shape, dtype) if is_overwritten else array_module(like).zeros(shape, dtype)
 
@@ -69,12 +94,12 @@ def attend(
     inputs: Operands, seed: Array | None, settings: Settings, keep_weights: bool
 ) -> tuple[Array, tuple[Array, ...]]:
     """What is kept starts with q, k and v, in the order that cuBLAS needs for a stack."""
-    (q, k, v), mask = map(contiguous, inputs[:3]), inputs[3]
+    (q, k, v), mask = map(_as_stack, inputs[:3]), inputs[3]
     parts = list(blocks(q, k, settings.is_causal))
     y, kept = _new(q, (*q.shape[:3], v.shape[3]), q.dtype, are_whole(parts, q)), [q, k, v]
     for block in parts:
         weights, surviving = _weights(block, q, k, mask, seed, settings)
-        multiply(surviving, v[block.keys], y[block.queries])
+        _by_query_into(block, y[block.queries], surviving, v[block.keys])
         if keep_weights:
             kept.append(weights)
     return y, tuple(kept) if keep_weights else ()
@@ -88,7 +113,7 @@ def gradients(
     kept: tuple[Array, ...],
     wanted: Sequence[int],
 ) -> tuple[Array | None, ...]:
-    (q, k, v), mask, gy = map(contiguous, (kept or inputs)[:3]), inputs[3], contiguous(gy)
+    (q, k, v), mask, gy = map(_as_stack, (kept or inputs)[:3]), inputs[3], contiguous(gy)
     check_fit("attention", gy, (*q.shape[:3], v.shape[3]))
     parts, wide = list(blocks(q, k, settings.is_causal)), working_dtype(q.dtype)
     is_whole = are_whole(parts, q)
@@ -103,22 +128,18 @@ def gradients(
     kernel = _MODULE.kernel("attention_score_gradient", q.dtype, M=_BOOL)
     for position, block in enumerate(parts):
         weights = kept[3 + position] if kept else _weights(block, q, k, mask, None, settings)[0]
-        gsurviving, gscores = _wide_dots(gy[block.queries], v[block.keys])
+        gsurviving, gscores = _wide_dots(block, gy[block.queries], v[block.keys])
         check_fit("attention", weights, gscores.shape)
         surviving = None if seed is None else empty(weights.shape, q.dtype)
         arguments = *_dropout(block, seed, settings), weights, gsurviving, gscores, surviving
         kernel(*rows_along(gscores.shape, 3), *arguments)
         if gq is not None:
-            multiply(gscores, k[block.keys], gq[block.queries], settings.scale)
+            _by_query_into(block, gq[block.queries], gscores, k[block.keys], settings.scale)
         if gk is not None:
-            factors = gscores.swapaxes(2, 3), q[block.queries]
-            multiply(*factors, gk[block.keys], settings.scale, adds=not is_whole)
+            _by_key_into(block, gk, gscores, q[block.queries], settings.scale, not is_whole)
         if gv is not None:
-            factors = (
-                (weights if surviving is None else surviving).swapaxes(2, 3),
-                gy[block.queries],
-            )
-            multiply(*factors, gv[block.keys], adds=not is_whole)
+            used = weights if surviving is None else surviving
+            _by_key_into(block, gv, used, gy[block.queries], 1, not is_whole)
         if gmask is not None:
             part = block.of_scores(gmask)
             part += sum_to(gscores.astype(wide, copy=False), part.shape)

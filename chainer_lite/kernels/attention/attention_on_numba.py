@@ -82,8 +82,25 @@ def _scaled_queries(plan: Plan, q: MemRef, settings: Settings) -> MemRef:
     return formulas.evaluate(plan, scaled, [arrays.upcast(plan, q)], [settings.scale])[0]
 
 
+def _grouped(plan: Plan, block: Block, rows: MemRef) -> MemRef:
+    return arrays.reshape(plan, rows, block.grouped(rows))
+
+
+def _by_query(plan: Plan, block: Block, rows: MemRef, matrices: MemRef) -> MemRef:
+    """Multiply the row of each of a block's queries by the matrix of its group."""
+    products = product(plan, _grouped(plan, block, rows), matrices)
+    return arrays.reshape(plan, products, (*rows.shape[:3], matrices.shape[3]))
+
+
+def _by_query_into(plan: Plan, block: Block, y: MemRef, rows: MemRef, matrices: MemRef) -> None:
+    if target := y.reshaped(block.grouped(y)):
+        product_into(plan, target, _grouped(plan, block, rows), matrices)
+    else:
+        arrays.copy_into(plan, y, _by_query(plan, block, rows, matrices))
+
+
 def _weights(plan: Plan, block: Block, scaled_q: MemRef, k: MemRef, mask: MemRef | None) -> MemRef:
-    scores = product(plan, scaled_q[block.queries], k[block.keys].swapped())
+    scores = _by_query(plan, block, scaled_q[block.queries], k[block.keys].swapped())
     if mask:
         source = (_hidden if mask.dtype == bool else plus).source
         formulas.write(plan, source, scores.dtype, (scores, block.of_scores(mask)), (), [scores])
@@ -110,7 +127,7 @@ def attend(
     y, kept = _new_like(plan, q, v.shape[3], not are_whole(parts, q)), []
     for block in parts:
         kept.append(_weights(plan, block, scaled_q, k, mask))
-        product_into(plan, y[block.queries], kept[-1], v[block.keys])
+        _by_query_into(plan, block, y[block.queries], kept[-1], v[block.keys])
     return arrays.cast(plan, y, q.dtype), tuple(kept) if keep_weights else ()
 
 
@@ -135,27 +152,29 @@ def gradients(
         for index, x in enumerate((q, k, v))
     ]
 
-    def collect(total: MemRef, a: MemRef, b: MemRef) -> None:
+    def collect(block: Block, total: MemRef, weights: MemRef, rows: MemRef) -> None:
+        """Give each key the weighted sum of the rows of its group's queries."""
+        factors = _grouped(plan, block, weights).swapped(), _grouped(plan, block, rows)
         if is_whole:
-            product_into(plan, total, a, b)
+            product_into(plan, total[block.keys], *factors)
         else:
-            arrays.add_into(plan, total, product(plan, a, b))
+            arrays.add_into(plan, total[block.keys], product(plan, *factors))
 
     if kept and len(kept) != len(parts):
         raise Unplannable
     for position, block in enumerate(parts):
         weights = kept[position] if kept else _weights(plan, block, scaled_q, k, mask)
-        gscores = product(plan, gy[block.queries], v[block.keys].swapped())
+        gscores = _by_query(plan, block, gy[block.queries], v[block.keys].swapped())
         if weights.identity[2:] != gscores.identity[2:]:
             raise Unplannable
         if gv:
-            collect(gv[block.keys], weights.swapped(), gy[block.queries])
+            collect(block, gv, weights, gy[block.queries])
         arguments = gscores, weights, weights.shape[3], float(settings.scale)
         plan.launch(_to_score_gradient, *tasks_and_cost(weights), *arguments)
         if gq:
-            product_into(plan, gq[block.queries], gscores, k[block.keys])
+            _by_query_into(plan, block, gq[block.queries], gscores, k[block.keys])
         if gk:
-            collect(gk[block.keys], gscores.swapped(), q[block.queries])
+            collect(block, gk, gscores, q[block.queries])
     return *[
         gx and arrays.cast(plan, gx, x.dtype) for gx, x in zip(found, (q, k, v), strict=True)
     ], None

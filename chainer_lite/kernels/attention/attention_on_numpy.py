@@ -9,9 +9,9 @@ import numpy as np
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import upcast, working_dtype
 from chainer_lite.formulas import Expr
-from chainer_lite.kernels.attention.blocks import Operands, Settings, are_whole, blocks
+from chainer_lite.kernels.attention.blocks import Block, Operands, Settings, are_whole, blocks
 from chainer_lite.kernels.attention.dropping import block_factors
-from chainer_lite.kernels.attention.weights import block_weights
+from chainer_lite.kernels.attention.weights import block_weights, by_query
 from chainer_lite.kernels.elementwise.common import scaled
 from chainer_lite.kernels.elementwise.formula import formula
 from chainer_lite.kernels.linalg.matmul import product
@@ -33,6 +33,12 @@ def _scaled_queries(q: Array, settings: Settings) -> Array:
     return scaled.evaluate((upcast(q),), (settings.scale,))[0]
 
 
+def _by_key(block: Block, weights: Array, rows: Array) -> Array:
+    """For each key, the weighted sum of the rows of its group's queries."""
+    weights, rows = [x.reshape(block.grouped(x)) for x in (weights, rows)]
+    return product(weights.swapaxes(2, 3), rows)
+
+
 def attend(
     inputs: Operands, seed: Array | None, settings: Settings, keep_weights: bool
 ) -> tuple[Array, tuple[Array, ...]]:
@@ -49,7 +55,7 @@ def attend(
             kept.append(weights)
         if seed is not None:
             weights = weights * block_factors(block, weights, seed, settings.dropout_ratio)
-        _write.update((y[block.queries], product(weights, v[block.keys])), (1.0,))
+        _write.update((y[block.queries], by_query(block, weights, v[block.keys])), (1.0,))
     return y, tuple(kept)
 
 
@@ -72,21 +78,21 @@ def gradients(
         gmask = np.zeros_like(mask, working_dtype(mask.dtype))
     for position, block in enumerate(parts):
         weights = kept[position] if kept else block_weights(block, scaled_q, k, mask)
-        gscores = product(gy[block.queries], v[block.keys].swapaxes(2, 3))
+        gscores = by_query(block, gy[block.queries], v[block.keys].swapaxes(2, 3))
         surviving = weights
         if seed is not None:
             surviving = block_factors(block, weights, seed, settings.dropout_ratio)
             gscores *= surviving
             surviving *= weights
         if gv is not None:
-            term = product(surviving.swapaxes(2, 3), gy[block.queries])
+            term = _by_key(block, surviving, gy[block.queries])
             collect.update((gv[block.keys], term), (1.0,))
         gscores -= row_dots(gscores, weights)
         gscores *= weights
         if gq is not None:
-            _write.update((gq[block.queries], product(gscores, k[block.keys])), scale)
+            _write.update((gq[block.queries], by_query(block, gscores, k[block.keys])), scale)
         if gk is not None:
-            term = product(gscores.swapaxes(2, 3), q[block.queries])
+            term = _by_key(block, gscores, q[block.queries])
             collect.update((gk[block.keys], term), scale)
         if gmask is not None:
             part = block.of_scores(gmask)

@@ -1,6 +1,8 @@
 """Cutting the scores, (batch, heads, queries, keys), into blocks of whole rows.
 
 A block's softmax needs nothing from other blocks, and its products are large enough for BLAS.
+A *group* is the adjacent heads of q that share one head of k and v. A block has whole groups, and
+its products take all the queries of a group as the rows of one matrix.
 """
 
 from __future__ import annotations
@@ -9,7 +11,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
-from chainer_lite.backends.arrays import Array, is_gpu_array
+from chainer_lite.backends.arrays import Array, Shape, is_gpu_array
 from chainer_lite.kernels.common.loops import stretches
 from chainer_lite.kernels.cpu.memrefs import MemRef
 
@@ -35,6 +37,11 @@ class Block(NamedTuple):
     keys: tuple[slice, slice, slice]  # an index of k and v
     last_key: int | None  # the last that its first query may see, if attention is causal
 
+    def grouped(self, x: Array | MemRef) -> Shape:
+        """The shape of an array with a row for each query, as one matrix for each group."""
+        (batch, heads, queries, width), groups = x.shape, self.keys[1].stop - self.keys[1].start
+        return batch, groups, heads // groups * queries, width
+
     def of_scores(self, array: _Sliceable) -> _Sliceable:
         """The block's part of an array with four axes that broadcasts to the scores."""
         parts = zip((*self.queries, self.keys[2]), array.shape, strict=True)
@@ -43,26 +50,29 @@ class Block(NamedTuple):
 
 def blocks(q: Array | MemRef, k: Array | MemRef, is_causal: bool) -> Iterator[Block]:
     """Blocks that cover every score that counts. Most keys in the future are left out."""
-    (batch, heads, queries, _), keys = q.shape, k.shape[2]
+    (batch, heads, queries, _), (groups, keys) = q.shape, k.shape[1:3]
     if 0 in (batch, heads, queries, keys):
         return
-    rows = (SCORES_ON_GPU if is_gpu_array(q) else SCORES_ON_CPU) // keys
+    sharing = heads // groups
+    rows = (SCORES_ON_GPU if is_gpu_array(q) else SCORES_ON_CPU) // (keys * sharing)
     # Causal blocks spread over heads first, since fewer queries leave out more of the future.
-    height = min(queries, max(rows // (batch * heads) if is_causal else rows, MIN_QUERIES))
+    height = max(rows // (batch * groups) if is_causal else rows, -(-MIN_QUERIES // sharing))
+    height = min(height, queries)
     matrices = max(rows // height, 1)
     places = itertools.product(
-        stretches(batch, max(matrices // heads, 1)),
-        stretches(heads, matrices),
+        stretches(batch, max(matrices // groups, 1)),
+        stretches(groups, matrices),
         stretches(queries, height),
     )
     past = keys - queries
-    for number, (examples, some_heads, some_queries) in enumerate(places):
+    for number, (examples, some_groups, some_queries) in enumerate(places):
         seen = past + some_queries.stop if is_causal else keys
+        some_heads = slice(some_groups.start * sharing, some_groups.stop * sharing)
         if seen > 0:
             yield Block(
                 number,
                 (examples, some_heads, some_queries),
-                (examples, some_heads, slice(0, seen)),
+                (examples, some_groups, slice(0, seen)),
                 past + some_queries.start if is_causal else None,
             )
 

@@ -34,8 +34,14 @@ def _exp_below_top(score: Expr, top: Expr) -> Expr:
     return m.where(m.equal(score, -math.inf), 0, m.exp(gap(score, top)))
 
 
+def by_query(block: Block, rows: Array, matrices: Array) -> Array:
+    """Multiply the row of each of a block's queries by the matrix of its group."""
+    shape = *rows.shape[:3], matrices.shape[3]
+    return product(rows.reshape(block.grouped(rows)), matrices).reshape(shape)
+
+
 def block_weights(block: Block, scaled_q: Array, k: Array, mask: Array | None) -> Array:
-    scores = product(scaled_q[block.queries], k[block.keys].swapaxes(2, 3))
+    scores = by_query(block, scaled_q[block.queries], k[block.keys].swapaxes(2, 3))
     # A sum or a gap that overflows is -inf, whose exponential is the right one.
     with np.errstate(over="ignore", invalid="ignore"):
         if mask is not None:

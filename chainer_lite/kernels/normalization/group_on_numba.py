@@ -23,7 +23,7 @@ from chainer_lite.kernels.reductions.reduction_on_numba import wide_sum
 
 _ELEMENTS_PER_TASK = 1 << 15
 _MAX_TASKS = 64
-_COST = 4  # of an element, in additions
+COST = 4  # of an element, in additions
 
 Statistics = tuple[Pointer, Pointer]  # each row's mean, and the inverse of its standard deviation
 
@@ -33,7 +33,7 @@ def _add(total: float, value: float) -> float:
 
 
 # Only these additions may be reordered, which is what lets a sum be vectorized.
-_accumulate = numba.njit(_add, fastmath={"reassoc"})
+accumulate = numba.njit(_add, fastmath={"reassoc"})
 
 
 @native
@@ -55,11 +55,11 @@ def _normalize_rows(
         gamma, beta = at(gammas, row % groups * channels), at(betas, row % groups * channels)
         total = squares = 0.0
         for j in range(width):
-            total = _accumulate(total, x[j])
+            total = accumulate(total, x[j])
         means[row] = total / width
         mean = means[row]
         for j in range(width):
-            squares = _accumulate(squares, (x[j] - mean) * (x[j] - mean))
+            squares = accumulate(squares, (x[j] - mean) * (x[j] - mean))
         inverse_stds[row] = 1 / math.sqrt(squares / width + eps)
         inverse_std = inverse_stds[row]
         if positions == 1:
@@ -100,16 +100,16 @@ def _gradients_of_rows(
             if positions == 1:
                 for c in range(channels):
                     product = gy[c] * ((x[c] - mean) * inverse_std)
-                    total = _accumulate(total, gy[c] * gamma[c])
-                    moment = _accumulate(moment, product * gamma[c])
+                    total = accumulate(total, gy[c] * gamma[c])
+                    moment = accumulate(moment, product * gamma[c])
                     gbeta[c] += gy[c]
                     ggamma[c] += product
             else:
                 for c in range(channels):
                     own_total = own_moment = 0.0
                     for i in range(c * positions, (c + 1) * positions):
-                        own_total = _accumulate(own_total, gy[i])
-                        own_moment = _accumulate(own_moment, gy[i] * ((x[i] - mean) * inverse_std))
+                        own_total = accumulate(own_total, gy[i])
+                        own_moment = accumulate(own_moment, gy[i] * ((x[i] - mean) * inverse_std))
                     ggamma[c] += own_moment
                     gbeta[c] += own_total
                     total += own_total * gamma[c]
@@ -130,22 +130,28 @@ def _grouped(x: MemRef, groups: int) -> Shape:
     return x.shape[0], groups, x.shape[1] // groups, math.prod(x.shape[2:])
 
 
-def _dense(plan: Plan, *given: MemRef) -> list[MemRef]:
+def all_dense(plan: Plan, *given: MemRef) -> list[MemRef]:
     found = [arrays.dense(plan, x) for x in given]
     if len({x.dtype for x in found}) > 1:
         raise Unplannable
     return found
 
 
+def task_count(x: MemRef, gamma: MemRef, statistic: MemRef) -> int:
+    """For the gradients. It depends on the sizes, not on the number of threads."""
+    tasks = x.size // max(_ELEMENTS_PER_TASK, 16 * gamma.size)
+    return max(1, min(tasks, statistic.size, _MAX_TASKS))
+
+
 @planned
 def normalize(
     plan: Plan, x: MemRef, gamma: MemRef, beta: MemRef, groups: int, eps: float
 ) -> tuple[MemRef, ...]:
-    inputs, shape = _dense(plan, x, gamma, beta), _grouped(x, groups)
+    inputs, shape = all_dense(plan, x, gamma, beta), _grouped(x, groups)
     y = plan.empty(x.shape, dtype := inputs[0].dtype)
     statistics = tuple([plan.empty((*shape[:2], 1, 1), dtype) for _ in range(2)])
     arguments = y, statistics, *inputs, shape, float(eps)
-    plan.launch(_normalize_rows, shape[0] * groups, x.size * _COST, *arguments)
+    plan.launch(_normalize_rows, shape[0] * groups, x.size * COST, *arguments)
     return arrays.cast(plan, y, x.dtype), *statistics
 
 
@@ -153,12 +159,11 @@ def normalize(
 def gradients(
     plan: Plan, gy: MemRef, x: MemRef, gamma: MemRef, mean: MemRef, inverse_std: MemRef, groups: int
 ) -> tuple[MemRef, ...]:
-    *inputs, mean, inverse_std = _dense(plan, gy, x, gamma, mean, inverse_std)
-    # The number of tasks depends on the sizes, not on the number of threads.
-    tasks = max(1, min(x.size // max(_ELEMENTS_PER_TASK, 16 * gamma.size), mean.size, _MAX_TASKS))
+    *inputs, mean, inverse_std = all_dense(plan, gy, x, gamma, mean, inverse_std)
+    tasks = task_count(x, gamma, mean)
     gx = plan.empty(x.shape, mean.dtype)
     sums = tuple([plan.empty((tasks, gamma.size), FLOAT64) for _ in range(2)])
     arguments = gx, sums, tasks, *inputs, (mean, inverse_std), _grouped(x, groups)
-    plan.launch(_gradients_of_rows, tasks, 2 * x.size * _COST, *arguments)
+    plan.launch(_gradients_of_rows, tasks, 2 * x.size * COST, *arguments)
     totals = [arrays.cast(plan, wide_sum(plan, part, (0,))[0], mean.dtype) for part in sums]
     return arrays.cast(plan, gx, x.dtype), *totals

@@ -15,7 +15,8 @@ def multi_head(state, x, memory=None, mask=None, is_causal=False, base=None):
         return x @ state[f"{name}/W"].T + state.get(f"{name}/b", 0)
 
     def heads(name, x):
-        return np.stack(np.split(project(name, x), 2, axis=2), axis=1)
+        features = project(name, x)
+        return np.stack(np.split(features, features.shape[2] // 4, axis=2), axis=1)
 
     memory = x if memory is None else memory
     q, k, v = heads("query", x), heads("key", memory), heads("value", memory)
@@ -70,6 +71,14 @@ ROWS = [
         (uniform(2, 5, 8),),
         in_two_steps,
         rotary_base=50,
+    ),
+    attention(
+        "grouped",
+        lambda state, x: np.split(multi_head(state, x, is_causal=True, base=50), [2], axis=1),
+        (uniform(2, 5, 8),),
+        in_two_steps,
+        rotary_base=50,
+        n_kv_heads=1,
     ),
     rms("", 0.1, 8, 0.1, 2),
     rms("lazy", 1e-6),

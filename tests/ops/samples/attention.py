@@ -11,6 +11,7 @@ NAME = "scaled_dot_product_attention"
 def attended(q, k, v, mask=None, is_causal=False, scale=None):
     """One query at a time, from the list of keys that it sees."""
     queries, keys = q.shape[2], k.shape[2]
+    k, v = (np.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
     k, v = (np.broadcast_to(x, q.shape[:2] + x.shape[2:]) for x in (k, v))
     bias = 0.0 if mask is None else np.where(mask, 0, -np.inf) if mask.dtype == bool else mask
     bias = np.broadcast_to(bias, (*q.shape[:3], keys))
@@ -82,13 +83,21 @@ ROWS = [
     attention("bias", 3, 5, uniform(3, 3, 5)),
     attention("minus_infinity", 2, 3, fixed([[-np.inf] * 3, [0.5, -np.inf, 0]]), constants=(3,)),
     attention("shared_keys", 3, 5, shared=(2, 1)),
+    attention("groups", 3, 5, coin_flips(6, 3, 5), outer=(2, 6), shared=(2, 2)),
+    attention(
+        "causal_groups", 5, 6, uniform(2, 1, 5, 6), outer=(2, 4), shared=(1, 2), is_causal=True
+    ),
+    attention("groups_of_one_query", 1, 5, outer=(2, 6), shared=(2, 3), is_causal=True),
     attention("empty", 3, 5, outer=(0, 3)),
     attention("no_keys", 3, 0),
     attention("no_queries", 0, 3, is_causal=True),
     refusal(NAME, r"k must have shape \(batch, heads, length, size\)", X, uniform(2, 3, 4), X),
     refusal(NAME, "q and k must have the same size", X, uniform(2, 2, 3, 5), X),
     refusal(NAME, "k and v must have the same length", X, X, uniform(2, 2, 4, 4)),
-    refusal(NAME, "the batch and the heads of k and v", X, X, uniform(2, 3, 3, 4)),
+    refusal(NAME, "the batch of k and v must be that of q", X, X, uniform(3, 2, 3, 4)),
+    refusal(NAME, "k and v must have one number of heads", X, X, uniform(2, 3, 3, 4)),
+    refusal(NAME, ".* which divides that of q", uniform(2, 3, 3, 4), X, X),
+    refusal(NAME, "cache must be a dict or a StaticCache", X, X, X, cache=[]),
     refusal(NAME, "mask is int32, but must be bool", X, X, X, integers(3, 3, high=2)),
     refusal(NAME, r"mask has shape \(2, 3\), which does not", X, X, X, coin_flips(2, 3)),
     refusal(NAME, "dropout_ratio must be at least 0 and below 1", X, X, X, dropout_ratio=1),

@@ -1,0 +1,76 @@
+"""The ops behind the key-value caches. `caches` keeps their state."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from chainer_lite.autograd.checked_path import device_context
+from chainer_lite.autograd.errors import LostDerivative
+from chainer_lite.autograd.function_node import RuleResult
+from chainer_lite.autograd.op import BatchAxes, Inputs, Op, exempt
+from chainer_lite.autograd.ops.joining import Concat
+from chainer_lite.autograd.variable import Operand, Variable, as_variable
+from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.tracers import is_tracing
+from chainer_lite.configuration import current_settings
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.kernels.attention import Settings
+from chainer_lite.kernels.attention import caches as kernels
+
+
+class Append(Concat):
+    """Concatenation that copies its first input only when there is no room behind that."""
+
+    def compute(self, *xs: Array) -> Array:
+        return kernels.append(*xs)
+
+    def _compute_all(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        return (kernels.append(*inputs),)
+
+    def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
+        return Concat(self.axis).batch(inputs, axes)
+
+
+def append(past: Operand, new: Variable) -> Variable:
+    """Join keys or values along their positions."""
+    op = Concat if is_tracing() else Append  # a tracer must know which arrays share memory
+    return op(axis=2).apply((past, new))[0]
+
+
+class FromStaticCache(Op):
+    """Its first input, which was computed from the others with no graph."""
+
+    batch = exempt("a static cache refuses batched values")
+
+    def compute(self, y: Array, *sources: Array) -> Array:
+        return y
+
+    def vjp(self, *_: Any) -> NoReturn:
+        raise LostDerivative(
+            "A StaticCache keeps no graph, so attention that uses one has no derivative. To "
+            "differentiate, give it a dict as its cache, or none."
+        )
+
+    jvp = vjp
+
+
+def new_buffer(x: Variable, capacity: int) -> Variable:
+    """Room for so many positions of keys or values like x."""
+    return as_variable(basic.full((*x.shape[:2], capacity, x.shape[3]), 0, x.dtype, x.device))
+
+
+def store_and_attend(
+    buffers: tuple[Variable, Variable], length: Variable, inputs: Inputs, settings: Settings
+) -> tuple[Variable, Variable]:
+    """The result for q, k, v and perhaps a mask, and the new length. It writes to the buffers."""
+    q, k, v, *masks = [x.array for x in inputs]
+    with device_context("StaticCache", (*buffers, *inputs)):
+        y, new_length = kernels.store_and_attend(
+            (buffers[0].array, buffers[1].array),
+            length.array,
+            (q, k, v, masks[0] if masks else None),
+            settings,
+        )
+    if current_settings().enable_backprop or current_settings()._transforms:
+        return FromStaticCache().apply((y, *inputs))[0], as_variable(new_length)
+    return as_variable(y), as_variable(new_length)
