@@ -61,6 +61,7 @@ if _typing.TYPE_CHECKING:
         iterators,
         link_hooks,
         links,
+        onnx,
         optimizer_hooks,
         optimizers,
         serializers,
@@ -142,6 +143,7 @@ __all__ = [
     "links",
     "mixed16",
     "no_backprop_mode",
+    "onnx",
     "optimizer_hooks",
     "optimizers",
     "print_runtime_info",
@@ -169,7 +171,7 @@ _ON_FIRST_USE = {
     **{name: name for name in ("numpy", "scipy")},  # not in `__all__`, or they would hide the real
     **{name: name for name in ("function_hooks", "link_hooks", "optimizer_hooks")},
     **dict.fromkeys(("optimizers", "GradientMethod", "Optimizer", "UpdateRule"), "optimizers"),
-    **{name: name for name in ("computational_graph", "gradient_check", "testing")},
+    **{name: name for name in ("computational_graph", "gradient_check", "onnx", "testing")},
     **dict.fromkeys(
         ("Distribution", "cross_entropy", "kl_divergence", "register_kl"),
         "distributions.distribution",

@@ -19,7 +19,7 @@ import numpy as np
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.devices import current_gpu, device_guard
 from chainer_lite.backends.tracers import active_tracers, is_tracing
-from chainer_lite.compiler import explaining, lines, printing
+from chainer_lite.compiler import explaining, printing
 from chainer_lite.compiler.arguments import as_variables
 from chainer_lite.compiler.capture.kinds import is_ndarray
 from chainer_lite.compiler.capture.reads import Memory
@@ -32,6 +32,7 @@ from chainer_lite.compiler.settings import SettingsKeys
 from chainer_lite.compiler.signature import Signature
 from chainer_lite.compiler.tracer import TracedCall, Tracer
 from chainer_lite.configuration import current_settings
+from chainer_lite.tracing import lines
 
 MAX_KINDS = 32  # of arguments and settings
 MAX_PROGRAMS = 8  # for one kind, each for another state

@@ -19,7 +19,8 @@ from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.compiler.guards import GraphBreak
 from chainer_lite.compiler.ir import Constant, Construct, Instruction, Operand, Value
-from chainer_lite.compiler.values import Identities, ValueTable
+from chainer_lite.compiler.values import ValueTable
+from chainer_lite.support.identities import Identities
 from chainer_lite.support.pytree import leaves
 
 _ARRAY = "Return its `.array` instead"

@@ -16,7 +16,7 @@ from typing import Any
 from chainer_lite.autograd.graph import ancestors
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Array, is_array
-from chainer_lite.compiler import explaining, graphs, lines
+from chainer_lite.compiler import explaining, graphs
 from chainer_lite.compiler.capture.access import member_of
 from chainer_lite.compiler.capture.holders import Source
 from chainer_lite.compiler.capture.kinds import is_a
@@ -32,6 +32,7 @@ from chainer_lite.model.parameter import Parameter
 from chainer_lite.optimizers.optimizer import Optimizer
 from chainer_lite.optimizers.update_rule import UpdateRule
 from chainer_lite.support.pytree import leaves
+from chainer_lite.tracing import lines
 from chainer_lite.tracing.proxy import without_proxies
 
 _NO_GRAPH = (

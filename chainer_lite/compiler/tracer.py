@@ -15,7 +15,7 @@ from chainer_lite.autograd.function import FunctionAdapter
 from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.backends.tracers import TraceHooks, effect_declaration_of, paused, tracing_with
-from chainer_lite.compiler import guards, lines, users_ops
+from chainer_lite.compiler import guards, users_ops
 from chainer_lite.compiler.arguments import Arguments
 from chainer_lite.compiler.capture.holders import Source
 from chainer_lite.compiler.capture.kinds import RECORDS, base_of, is_a, is_ndarray
@@ -40,10 +40,12 @@ from chainer_lite.compiler.ir import (
 )
 from chainer_lite.compiler.settings import SettingsInACall, with_settings
 from chainer_lite.compiler.signature import Signature
-from chainer_lite.compiler.values import Identities, ValueTable
+from chainer_lite.compiler.values import ValueTable
 from chainer_lite.configuration import all_settings, config
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.arrays.numpy_call import array_fill
+from chainer_lite.support.identities import Identities
+from chainer_lite.tracing import lines
 from chainer_lite.tracing.proxy import CONVERSION, ArrayProxy, without_proxies
 
 

@@ -7,7 +7,7 @@ import numbers
 import operator
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -27,29 +27,11 @@ from chainer_lite.compiler.ir import (
     make_instance,
     make_list,
 )
+from chainer_lite.support.identities import Identities
 from chainer_lite.tracing.proxy import ArrayProxy
-
-_Note = TypeVar("_Note")
 
 _SHARED = numbers.Number, str, type(None)  # Python shares these objects, so none can be followed
 _ATOMS = frozenset({int, float, bool, str, type(None)})
-
-
-class Identities(Generic[_Note]):
-    """A note for each of some objects. It holds on only to those that allow no weak reference."""
-
-    def __init__(self) -> None:
-        self._notes: dict[int, tuple[Any, _Note]] = {}
-
-    def put(self, thing: Any, note: _Note) -> None:
-        try:
-            self._notes[id(thing)] = weakref.ref(thing), note
-        except TypeError:
-            self._notes[id(thing)] = (lambda: thing), note
-
-    def get(self, thing: Any) -> _Note | None:
-        reference, note = self._notes.get(id(thing), (None, None))
-        return note if reference is not None and reference() is thing else None
 
 
 def array_of(variable: Variable) -> Array:

@@ -10,7 +10,12 @@ from chainer_lite.autograd.checks import as_integer, as_integers, float_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.kernels.common.windows import Window, get_conv_outsize, get_deconv_outsize
+from chainer_lite.kernels.common.windows import (
+    CoveringWindow,
+    Window,
+    get_conv_outsize,
+    get_deconv_outsize,
+)
 
 # A length for all spatial axes or one for each, where None asks for the default.
 OptionalSize: TypeAlias = int | Sequence[int | None] | None
@@ -97,7 +102,7 @@ def _sliding_window(
             f"{op}: the window is larger than the padded input "
             f"(size: {size}, ksize: {ksize}, pad: {pad}, dilate: {dilate})."
         )
-    return Window(ksize, stride, pad, dilate, size, out_size)
+    return (CoveringWindow if cover_all else Window)(ksize, stride, pad, dilate, size, out_size)
 
 
 def transposed_window(

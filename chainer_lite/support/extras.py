@@ -10,6 +10,7 @@ _EXTRAS = {
     "matplotlib": "plot",
     "ml_dtypes": "bfloat16",
     "mpi4py": "mpi",
+    "onnx": "onnx",
     "PIL": "image",
     "safetensors": "safetensors",
     "threadpoolctl": "mpi",

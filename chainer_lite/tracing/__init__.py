@@ -1,3 +1,3 @@
-"""The proxies that stand for arrays in a traced call, and how NumPy's work on them is recorded."""
+"""What all tracers share: proxies for arrays, NumPy's work on them, and whose code is running."""
 
 __capture__ = "trusted"

@@ -116,7 +116,7 @@ def _targets(facts: Facts, named: Mapping[str, Any], first: Sequence[Any]) -> li
     return targets if len(targets) < 2 and all(map(is_array, targets)) else None
 
 
-def _computed(routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def computed(routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Make a call that is known to be pure, and check that a tracer can follow its result."""
     given = list(leaves((args, tuple(keywords.values()))))
     result = array_call(routine, *_arguments(args, keywords))
@@ -146,6 +146,6 @@ def call(routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any]) -> 
         _concretize(routine, given)
         return run(routine, *_arguments(args, keywords))
     if not targets:
-        return _computed(routine, args, keywords)
+        return computed(routine, args, keywords)
     written = write(targets[0], routine, args, keywords)
     return None if facts.writes else written

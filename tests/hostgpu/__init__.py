@@ -27,6 +27,6 @@ def install():
     compiler.install()
     libraries.refuse_precompiled_code()
 
-    from chainer_lite.compiler import lines  # the package may load CuPy
+    from chainer_lite.tracing import lines  # the package may load CuPy
 
     lines.ARRAY_PACKAGES.append(f"{__name__}.")  # this Python stands for CuPy's compiled code

@@ -14,7 +14,7 @@ import numpy as np
 
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.devices import Device
-from chainer_lite.compiler import guards, lines
+from chainer_lite.compiler import guards
 from chainer_lite.compiler.capture import access, subscripts
 from chainer_lite.compiler.capture.callables import (
     check_is_pure,
@@ -27,6 +27,7 @@ from chainer_lite.compiler.capture.kinds import MISSING, is_a, is_ndarray, is_va
 from chainer_lite.compiler.capture.operands import TAKEN_CARE_OF, Operands
 from chainer_lite.compiler.capture.unknowns import Returned, Unknown, is_known, returned_by
 from chainer_lite.compiler.guards import GraphBreak
+from chainer_lite.tracing import lines
 
 _IMMUTABLE_TYPE = 1 << 8
 _ARRAY_LAYOUT = ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "device")

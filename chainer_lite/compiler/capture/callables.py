@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.compiler import guards, lines
+from chainer_lite.compiler import guards
 from chainer_lite.compiler.capture import natives
 from chainer_lite.compiler.capture.kinds import MISSING, is_a, native_base
 from chainer_lite.compiler.capture.unknowns import Unknown
 from chainer_lite.compiler.guards import GraphBreak
+from chainer_lite.tracing import lines
 
 
 def class_member(kind: type, name: str) -> Any:

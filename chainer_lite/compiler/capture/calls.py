@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_lite.compiler import guards, lines
+from chainer_lite.compiler import guards
 from chainer_lite.compiler.capture import access, attributes, natives, subscripts
 from chainer_lite.compiler.capture.callables import check_is_pure, impure, is_python
 from chainer_lite.compiler.capture.holders import Items
@@ -35,6 +35,7 @@ from chainer_lite.compiler.capture.operands import Operands
 from chainer_lite.compiler.capture.stand_ins import BUILTINS
 from chainer_lite.compiler.capture.unknowns import Returned, Unknown, folded, is_known, returned_by
 from chainer_lite.compiler.guards import GraphBreak
+from chainer_lite.tracing import lines
 from chainer_lite.tracing.proxy import ArrayProxy
 
 _FOLDED = ("abs", "bool", "divmod", "float", "int", "max", "min", "range", "round", "slice", "str")

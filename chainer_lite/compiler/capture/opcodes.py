@@ -14,7 +14,7 @@ from typing import Any
 
 from chainer_lite.autograd.array_methods import ArrayMethods
 from chainer_lite.autograd.variable import Variable
-from chainer_lite.compiler import guards, lines
+from chainer_lite.compiler import guards
 from chainer_lite.compiler.capture import access, attributes, natives, subscripts
 from chainer_lite.compiler.capture.callables import impure, takes_proxies
 from chainer_lite.compiler.capture.holders import Items, Members
@@ -39,6 +39,7 @@ from chainer_lite.compiler.capture.unknowns import (
     returned_by,
 )
 from chainer_lite.compiler.guards import GraphBreak
+from chainer_lite.tracing import lines
 from chainer_lite.tracing.proxy import ArrayProxy
 
 _CELL = "cell_contents"

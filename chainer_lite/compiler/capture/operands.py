@@ -13,7 +13,7 @@ from typing import Any
 
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.devices import Device
-from chainer_lite.compiler import guards, lines
+from chainer_lite.compiler import guards
 from chainer_lite.compiler.capture import access, natives
 from chainer_lite.compiler.capture.callables import check_is_pure, is_python
 from chainer_lite.compiler.capture.holders import Items
@@ -36,6 +36,7 @@ from chainer_lite.compiler.capture.writes import Writes
 from chainer_lite.compiler.guards import GraphBreak
 from chainer_lite.configuration import GlobalConfig, LocalConfig
 from chainer_lite.configuration.scopes import Scope
+from chainer_lite.tracing import lines
 from chainer_lite.tracing.proxy import ArrayProxy
 
 MAX_WORK = 1_000_000  # bytecode instructions and objects looked at, between two ops

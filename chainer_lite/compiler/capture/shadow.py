@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from chainer_lite.compiler import guards, lines
+from chainer_lite.compiler import guards
 from chainer_lite.compiler.array_types import root_of
 from chainer_lite.compiler.capture.calls import Calls
 from chainer_lite.compiler.capture.holders import Items, Place
@@ -20,6 +20,7 @@ from chainer_lite.compiler.capture.operands import Operands
 from chainer_lite.compiler.capture.raw_arrays import Use
 from chainer_lite.compiler.capture.unknowns import Returned, Unknown
 from chainer_lite.compiler.guards import GraphBreak
+from chainer_lite.tracing import lines
 
 NULL = object()  # the empty entry beside a function on the stack
 UNREPORTED = "has run instructions that Python did not report", "Do not trace it in other ways"

@@ -15,13 +15,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from chainer_lite.compiler import guards, lines
+from chainer_lite.compiler import guards
 from chainer_lite.compiler.capture.access import member_of
 from chainer_lite.compiler.capture.holders import Holder, Source
 from chainer_lite.compiler.capture.kinds import MISSING, base_of, is_a, is_ndarray, is_value
 from chainer_lite.compiler.guards import GraphBreak, Guard
 from chainer_lite.compiler.ir import Constant, Instruction, Value
 from chainer_lite.compiler.values import ValueTable
+from chainer_lite.tracing import lines
 from chainer_lite.tracing.proxy import ArrayProxy
 
 MAX_GUARDS = 200_000

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from chainer_lite.backends.tracers import reading_no_numbers
-from chainer_lite.compiler import guards, lines
+from chainer_lite.compiler import guards
 from chainer_lite.compiler.array_types import root_of
 from chainer_lite.compiler.capture import attributes, natives, opcodes, stand_ins
 from chainer_lite.compiler.capture.instructions import names_assigned_in
@@ -19,8 +19,9 @@ from chainer_lite.compiler.capture.operands import Operands
 from chainer_lite.compiler.capture.shadow import UNREPORTED, Shadow
 from chainer_lite.compiler.capture.unknowns import Unknown
 from chainer_lite.compiler.guards import GraphBreak
-from chainer_lite.compiler.lines import Role
 from chainer_lite.model.parameter import Parameter
+from chainer_lite.tracing import lines
+from chainer_lite.tracing.lines import Role
 
 _EVENTS_AFTER_BREAK = 5_000  # in which proxies are still looked for
 _WEAK_CALLBACKS = ("remove", "_remove", "__call__")

@@ -62,6 +62,10 @@ class Window(NamedTuple):
             yield (slice(None), *(slice(k * d, k * d + (o - 1) * s + 1, s) for k, s, d, o in axes))
 
 
+class CoveringWindow(Window):
+    """A window that was given `cover_all`, even if it does not overhang an input of this size."""
+
+
 def channels_last(x: Array) -> Array:
     return x.transpose(0, *range(2, x.ndim), 1)
 

@@ -70,6 +70,18 @@ def is_asked_by_watched_code(giver: FrameType) -> bool:
     return frame is None or role_of(frame.f_globals) is not Role.TRUSTED
 
 
+def is_asked_by_users_code(giver: FrameType) -> bool:
+    """Tell whether it goes to the user's own code, and not to a link or other code of ours."""
+    frame = giver.f_back
+    while frame is not None and (
+        _is_relay(str(frame.f_globals.get("__name__")))
+        or frame.f_globals.get("__package__") == __package__
+        or role_of(frame.f_globals) in (Role.ARRAYS, Role.LIBRARY)
+    ):
+        frame = frame.f_back
+    return frame is not None and role_of(frame.f_globals) is Role.USER
+
+
 @functools.lru_cache(maxsize=4096)
 def _is_just_passed(module: str) -> bool:
     return is_our_module(module) and not provides(module, "links")

@@ -1,0 +1,1 @@
+"""Running a model at several sizes, and recording what it does to its inputs."""

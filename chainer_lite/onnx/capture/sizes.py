@@ -1,0 +1,170 @@
+"""The lengths of axes that users' code reads. One that varies is a traced number.
+
+A first round of runs only notes what is read. That tells which lengths are always the same, and so
+can stay plain integers. In the next round the others are proxies, so their arithmetic is recorded,
+and so is any branch on them.
+"""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import contextlib
+import functools
+import math
+import sys
+import types
+from collections.abc import Callable, Container, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from chainer_lite.autograd.traced.array import TracedArray
+from chainer_lite.autograd.variable import Variable
+from chainer_lite.backends.arrays import Shape
+from chainer_lite.backends.tracers import active_tracer
+from chainer_lite.onnx.capture.tape import Stack, frames_inside, is_users
+from chainer_lite.onnx.capture.tracer import Tracer
+from chainer_lite.onnx.converters.shapes import length_of_axis
+from chainer_lite.tracing import numpy_calls
+from chainer_lite.tracing.lines import is_asked_by_users_code
+from chainer_lite.tracing.proxy import ArrayProxy
+
+Read = tuple[Stack, int, int]  # the user's frames, how often they have read before, and the axis
+
+_CREATING = ("arange", "empty", "eye", "full", "identity", "linspace", "ones", "tri", "zeros")
+_CONVERTING = ("array", "asanyarray", "asarray", "ascontiguousarray")
+
+
+class SizeTracer(Tracer):
+    """`fixed` has the reads that are known to give one length. With None, all give integers."""
+
+    def __init__(self, *arguments: Any, fixed: Container[Read] | None) -> None:
+        super().__init__(*arguments)
+        self.reads: dict[Read, int] = {}
+        self.users_of_len: dict[int, dict[str, Any]] = {}  # the globals of modules, by id
+        self._fixed = fixed
+        self._counts: collections.Counter[Stack] = collections.Counter()
+
+    def lengths(self, thing: Any, shape: Shape) -> tuple[Any, ...]:
+        """What the user gets for the shape of an array or a Variable, or for the start of that."""
+        frames = filter(is_users, frames_inside(self.boundary))
+        stack = tuple([(frame.f_code, frame.f_lineno) for frame in frames])
+        count, lengths = self._counts[stack], list(shape)
+        self._counts[stack] += 1
+        for axis, length in enumerate(shape):
+            self.reads[stack, count, axis] = length
+            if not (self._fixed is None or (stack, count, axis) in self._fixed or self.has_flipped):
+                lengths[axis] = self._traced_length(thing, axis, length)
+        return tuple(lengths)
+
+    def _traced_length(self, thing: Any, axis: int, length: int) -> Any:
+        if self.value_of(thing) is None:
+            self.refuse(
+                "reads a size that varies from an array that is not traced, or inside a transform",
+                "Read it from an input, outside any transform",
+            )
+        make = functools.partial(np.array, length, np.int64)
+        array = self.record(length_of_axis, "a shape", (thing._array, axis), {}, make, False)
+        self.tape.calls[-1].results[0].is_python_number = True
+        return ArrayProxy(array, is_scalar=True)
+
+
+def _tracer_of_users_call() -> SizeTracer | None:
+    """This thread's tracer, if the function that calls this was called by users' code."""
+    tracer = active_tracer()
+    return tracer if isinstance(tracer, SizeTracer) and is_users(sys._getframe(2)) else None
+
+
+def _members(kind: type[Any]) -> dict[str, Any]:
+    """What a class has in place of `shape`, `size` and `__len__`."""
+    own = vars(kind).get("shape")
+
+    def real_shape(self: Any) -> Shape:
+        shape: Shape = self._array.shape if own is None else own.fget(self)
+        return shape
+
+    def shape(self: Any) -> Shape:
+        tracer = _tracer_of_users_call()
+        return tracer.lengths(self, real_shape(self)) if tracer else real_shape(self)
+
+    def size(self: Any) -> int:
+        tracer = _tracer_of_users_call()
+        return math.prod(tracer.lengths(self, real_shape(self)) if tracer else real_shape(self))
+
+    def length(self: Any) -> int:
+        if not (first := real_shape(self)[:1]):
+            raise TypeError("len() of unsized object")
+        tracer = active_tracer()
+        if isinstance(tracer, SizeTracer) and is_asked_by_users_code(sys._getframe()):
+            namespace = next(filter(is_users, frames_inside(tracer.boundary))).f_globals
+            tracer.users_of_len[id(namespace)] = namespace
+            if type(tracer.lengths(self, first)[0]) is ArrayProxy:
+                tracer.refuse("loops over an axis that varies", "Compute on the whole array")
+        return first[0]
+
+    setter = getattr(own, "fset", None)
+    return {"shape": property(shape, setter), "size": property(size), "__len__": length}
+
+
+def _len(thing: Any, /) -> Any:
+    """Python's own `len` gives nothing but an integer."""
+    is_array = issubclass(type(thing), Variable | ArrayProxy) and thing.ndim
+    if is_array and (tracer := _tracer_of_users_call()):
+        return tracer.lengths(thing, thing.shape[:1])[0]
+    return builtins.len(thing)
+
+
+def _stand_in(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy does not let a proxy take over the calls that make arrays from numbers."""
+
+    def call(*args: Any, **keywords: Any) -> Any:
+        given = numpy_calls.leaves((args, tuple(keywords.values())))
+        tracer, first = _tracer_of_users_call(), args[0] if args else None
+        if tracer is None or not any(map(tracer.follows, given)):
+            return function(*args, **keywords)
+        if name in ("shape", "size") and len(args) == 1 and tracer.follows(first):
+            lengths = tracer.lengths(first, args[0].shape)
+            return lengths if name == "shape" else math.prod(lengths)
+        if name == "prod" and type(first) in (tuple, list) and len(args) + len(keywords) == 1:
+            return math.prod(args[0]) if not any(map(np.ndim, args[0])) else function(first)
+        if name in _CREATING or (name in _CONVERTING and type(first) is ArrayProxy):
+            return numpy_calls.computed(function, args, keywords)
+        return function(*args, **keywords)
+
+    return call
+
+
+class _ArrayModule(types.ModuleType):
+    """NumPy or CuPy as the model sees it. Other code and other threads get the real functions."""
+
+    def __getattribute__(self, name: str) -> Any:
+        found = super().__getattribute__(name)
+        is_replaced = name in (*_CREATING, *_CONVERTING, "prod", "shape", "size")
+        return _stand_in(name, found) if is_replaced and _tracer_of_users_call() else found
+
+
+@contextlib.contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    had_own, old = name == "__class__" or name in vars(owner), getattr(owner, name, None)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, old) if had_own else delattr(owner, name)
+
+
+@contextlib.contextmanager
+def standing_in(users_of_len: Iterable[dict[str, Any]]) -> Iterator[None]:
+    """Route the reading of sizes, and the making of arrays from them, to this thread's tracer."""
+    with contextlib.ExitStack() as stack:
+        for kind in (Variable, TracedArray, ArrayProxy):
+            for name, member in _members(kind).items():
+                stack.enter_context(_replaced(kind, name, member))
+        for module in map(sys.modules.get, ("numpy", "cupy")):
+            if type(module) is types.ModuleType:
+                stack.enter_context(_replaced(module, "__class__", _ArrayModule))
+        for namespace in users_of_len:
+            if namespace.setdefault("len", _len) is _len:
+                stack.callback(namespace.pop, "len")
+        yield
