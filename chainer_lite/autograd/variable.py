@@ -74,6 +74,7 @@ class Variable(_Base):
     _loss_scale: Any = None  # the factor by which the gradient is too large; it may be on a GPU
     _device_while_empty: Device = CPU
     _stands_for_array = False  # it is a TracedArray
+    _is_deferred = False  # it is a Parameter that will draw its array when that is first read
     _can_be_frozen = False  # if True, it keeps no gradient while `requires_grad` is False
 
     @reads_no_numbers

@@ -92,7 +92,7 @@ class _Mover(DeviceResidentsVisitor):
         return self._moved[id(arr)][1]
 
     def visit_variable(self, param: Any) -> None:
-        if param.array is not None:
+        if not param._is_deferred and param.array is not None:
             param.array = self.visit_array(param.array)
         param.to_device(self.device)
 

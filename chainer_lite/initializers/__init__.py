@@ -1,6 +1,7 @@
 """Ways to fill a new parameter."""
 
 from chainer_lite.initializers.base import Initializer, generate_array
+from chainer_lite.initializers.deferring import deferred
 from chainer_lite.initializers.fixed import Constant, Identity, NaN, One, Zero
 from chainer_lite.initializers.random import (
     GlorotNormal,
@@ -34,5 +35,6 @@ __all__ = [
     "Uniform",
     "UpsamplingDeconvFilter",
     "Zero",
+    "deferred",
     "generate_array",
 ]

@@ -28,6 +28,10 @@ class Initializer:
     def __call__(self, array: Array) -> None:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, array).")
 
+    def _for_later(self) -> Initializer | None:
+        """An initializer like this one that depends on nothing that can change, if there is one."""
+        return None
+
     def _fill(self, array: Array, values: Any) -> None:
         if self.dtype is not None and array.dtype != get_dtype(self.dtype):
             raise ValueError(

@@ -8,6 +8,7 @@ import numpy as np
 
 from chainer_lite.backends.arrays import Array, as_plain, is_array
 from chainer_lite.initializers.base import Initializer
+from chainer_lite.initializers.deferring import for_later
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -30,6 +31,9 @@ class Constant(Initializer):
 
     def __call__(self, array: Array) -> None:
         self._fill(array, self.fill_value)
+
+    def _for_later(self) -> Initializer | None:
+        return None if is_array(self.fill_value) else Constant(self.fill_value, self.dtype)
 
 
 class Zero(Constant):
@@ -87,6 +91,9 @@ class _WithDtype(Initializer):
 
     def __call__(self, array: Array) -> None:
         self._initializer(array)
+
+    def _for_later(self) -> Initializer | None:
+        return for_later(self._initializer)
 
 
 def with_dtype(initializer: Any, dtype: Any) -> Any:

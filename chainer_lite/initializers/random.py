@@ -6,6 +6,7 @@ matches the array.
 
 from __future__ import annotations
 
+import copy
 import math
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -36,6 +37,22 @@ class _Random(Initializer):
 
     def _draw(self, rng: Any, shape: Shape) -> Array:
         raise NotImplementedError
+
+    def _for_later(self) -> Initializer:
+        rng: Any = np.random if self.rng is None else self.rng
+        return _Seeded(self, int(rng.uniform(0, 2**53)))
+
+
+class _Seeded(Initializer):
+    """Draws the same values each time, and leaves all other generators alone."""
+
+    def __init__(self, initializer: _Random, seed: int) -> None:
+        super().__init__(initializer.dtype)
+        self._initializer, self._seed = copy.copy(initializer), seed
+
+    def __call__(self, array: Array) -> None:
+        self._initializer.rng = np.random.default_rng(self._seed)
+        self._initializer(array)
 
 
 class _Normal(_Random):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 import operator
 import types
 import warnings
@@ -37,6 +36,7 @@ from chainer_lite.model.serializer import (
     expect_no_other_keys,
     if_load_fails,
     serialize_attribute,
+    takes_deferred,
 )
 from chainer_lite.support.declarations import is_ours, provides
 
@@ -145,7 +145,7 @@ class Link(DeviceResident):
     def __setattr__(self, name: str, value: object) -> None:
         if self._within_init_scope and isinstance(value, Parameter):
             value.name = name
-            if value.array is None or value.xp is np:
+            if value.xp is np or not value.is_initialized:
                 value.to_device(self.device)
             self._params.add(name)
             self._persistent.discard(name)
@@ -262,7 +262,7 @@ class Link(DeviceResident):
         attributes = self.__dict__
         for name in sorted(self._params):
             param = attributes[name]
-            if param is not None and (include_uninit or param._array is not None):
+            if param is not None and (include_uninit or param.is_initialized):
                 yield param
         for child in self.children():
             yield from child.params(include_uninit)
@@ -270,7 +270,7 @@ class Link(DeviceResident):
     def namedparams(self, include_uninit: bool = True) -> Iterator[tuple[str, Parameter]]:
         """The parameters at any depth, each with a path such as '/encoder/0/W'."""
         for name, param in self._own_params():
-            if include_uninit or param.array is not None:
+            if include_uninit or param.is_initialized:
                 yield f"/{name}", param
         for name, child in self._named_children():
             for path, param in child.namedparams(include_uninit):
@@ -280,10 +280,10 @@ class Link(DeviceResident):
         """The number of trainable values. A tied parameter counts once."""
         params = dict.fromkeys(self.params())
         for param in params:
-            if param.array is None:
+            if not param.is_initialized:
                 message = f"The parameter {param.name!r} is not initialized, so it is not counted."
                 warnings.warn(message, stacklevel=2)
-        return sum(param.size for param in params if param.array is not None)
+        return sum(param.size for param in params if param.is_initialized)
 
     def device_resident_accept(self, visitor: DeviceResidentsVisitor) -> None:
         super().device_resident_accept(visitor)
@@ -418,15 +418,9 @@ class Link(DeviceResident):
         if self._is_layer():
             expect_no_other_keys(serializer, self)
         if isinstance(serializer, Deserializer):
-            before_overwriting([param for _, param in self._own_params()])
+            before_overwriting([param for _, param in self._own_params() if not param._is_deferred])
         for name, param in self._own_params():
-            stored = serialize_attribute(serializer, self, name, param.array)
-            if stored is None and param.array is not None:
-                message = f"The file has no array for the parameter {name!r}, so it keeps its own."
-                warnings.warn(message, stacklevel=2)
-            if param.array is None and stored is not None:
-                if_load_fails(serializer, functools.partial(setattr, param, "array", None))
-                param.array = _first_array(name, param, stored)
+            _serialize_param(serializer, self, name, param)
         for name in sorted(self._persistent):
             value = serialize_attribute(serializer, self, name, getattr(self, name))
             was_missing = getattr(self, name) is None and is_array(value)
@@ -462,6 +456,19 @@ class Link(DeviceResident):
             return "\n  ".join([f"{type(self).__name__}(", *parts]) + "\n)"
         specs = ", ".join(f"{name}={value}" for name, value in self.printable_specs)
         return f"{type(self).__name__}({specs})"
+
+
+def _serialize_param(serializer: Any, link: Link, name: str, param: Parameter) -> None:
+    is_undrawn = param._is_deferred and takes_deferred(serializer)
+    value = param if is_undrawn else param.array
+    stored = serialize_attribute(serializer, link, name, value)
+    if stored is None:
+        if value is not None:
+            message = f"The file has no array for the parameter {name!r}, so it keeps its own."
+            warnings.warn(message, stacklevel=3)
+    elif value is None or (is_undrawn and stored is not value):
+        if_load_fails(serializer, param._way_back())
+        param.array = stored if is_undrawn else _first_array(name, param, stored)
 
 
 def _first_array(name: str, param: Parameter, stored: Array) -> Array:

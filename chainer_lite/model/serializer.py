@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 class AbstractSerializer:
     """What an object's `serialize` method is given, to save or to load."""
 
+    def _takes_deferred(self) -> bool:
+        """Whether a deferred Parameter may stand for its array. A load then returns a new array."""
+        return False
+
     def __getitem__(self, key: str) -> Self:
         """Return the serializer for the part called `key`."""
         raise NotImplementedError
@@ -58,6 +62,10 @@ def serialize_attribute(serializer: Any, link: Link, name: str, value: Any) -> A
     if isinstance(serializer, AbstractSerializer):
         return serializer._attribute(link, name, value)
     return serializer(name, value)
+
+
+def takes_deferred(serializer: Any) -> bool:
+    return isinstance(serializer, AbstractSerializer) and serializer._takes_deferred()
 
 
 def expect_no_other_keys(serializer: Any, owner: object) -> None:

@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.arrays import Array, Shape, is_gpu_array
 from chainer_lite.serializers.entries import Entries, Header, reading, refuse_pytorch
 from chainer_lite.serializers.values import (
     FORMAT_VERSION,
@@ -21,6 +21,7 @@ from chainer_lite.serializers.values import (
     check_version,
     is_bfloat16,
     is_none,
+    raw_blocks,
 )
 
 # Chainer expects None as a pickled array. This pickle of `numpy.array(None)` suits any NumPy.
@@ -42,8 +43,7 @@ def write_archive(
         for key, array in arrays.items():
             info = zipfile.ZipInfo(f"{key}.npy")
             info.compress_type = zipfile.ZIP_DEFLATED if compression else zipfile.ZIP_STORED
-            if is_bfloat16(array):
-                info.comment, array = _BFLOAT16, array.astype(np.float32)
+            info.comment = _BFLOAT16 if is_bfloat16(array) else b""
             with archive.open(info, "w", force_zip64=True) as entry:
                 write_npy(entry, array)
 
@@ -52,6 +52,11 @@ def write_npy(entry: IO[bytes], array: Array) -> None:
     if is_none(array):
         npy.write_array_header_1_0(entry, npy.header_data_from_array_1_0(array))
         entry.write(_PICKLED_NONE)
+    elif is_bfloat16(array) or is_gpu_array(array):
+        dtype = np.dtype(np.float32) if is_bfloat16(array) else array.dtype
+        header = {"descr": dtype.str, "fortran_order": False, "shape": array.shape}
+        npy.write_array_header_1_0(entry, header)
+        entry.writelines(raw_blocks(array, dtype))
     else:
         npy.write_array(entry, array, allow_pickle=False)
 

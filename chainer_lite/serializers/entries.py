@@ -83,6 +83,9 @@ class Entries(Mapping[str, Array]):
         """The shape and dtype of an array, without reading or inflating it."""
         raise NotImplementedError
 
+    def release(self, key: str) -> None:
+        """Note that an array will not be read again."""
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._index)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import itertools
 import os
 import struct
@@ -11,17 +10,18 @@ from typing import IO, Any, Self
 
 import numpy as np
 
-from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.arrays import Array, to_host
 from chainer_lite.model.serializer import Serializer
 from chainer_lite.serializers.entries import Entries, Header, readable, reading
 from chainer_lite.serializers.kinds import KINDS_KEY, read_kinds
 from chainer_lite.serializers.loading import FileDeserializer
-from chainer_lite.serializers.npz import check_order, flatten, is_bare_mapping
+from chainer_lite.serializers.npz import check_order, collect, is_bare_mapping
 from chainer_lite.serializers.values import (
     FORMAT_VERSION,
     FROM_DICT_KEY,
     VERSION_KEY,
     as_bfloat16,
+    blocks,
     check_depth,
     check_version,
     is_bfloat16,
@@ -69,19 +69,25 @@ class HDF5Serializer(Serializer):
     def __call__(self, key: str, value: Any) -> Any:
         key = key.strip("/")
         stored = to_stored(key, value)
-        data, dtype = stored, None
+        data, dtype, mark = stored, stored.dtype, None
         if is_none(stored):
-            data = _h5py().Empty("f")
-        elif is_bfloat16(stored):
-            data, dtype = stored.astype(np.float32), "bfloat16"
-        elif stored.dtype.kind == "U":
-            data, dtype = _fixed_width(stored), "str"
+            self.group.create_dataset(key, data=_h5py().Empty("f"))
+            return value
+        if is_bfloat16(stored):
+            dtype, mark = np.dtype(np.float32), "bfloat16"
+        elif dtype.kind == "U":
+            data = _fixed_width(stored)
+            dtype, mark = data.dtype, "str"
         options = {"compression": self.compression, "fletcher32": True} if stored.size > 1 else {}
-        dataset = self.group.create_dataset(key, data=data, **options)
-        if dtype:
-            dataset.attrs["dtype"] = np.bytes_(dtype)
-        if not (is_none(stored) or options):
-            dataset.attrs["crc32"] = _checksum(stored if dtype == "str" else data)
+        dataset = self.group.create_dataset(key, data.shape, dtype, **options)
+        for rows in blocks(data.shape, dataset.chunks[0] if options else 1):
+            dataset[rows] = to_host(data[rows]).astype(dtype, copy=False)
+        if mark:
+            dataset.attrs["dtype"] = np.bytes_(mark)
+        if not options:
+            dataset.attrs["crc32"] = _checksum(
+                stored if mark == "str" else to_host(data).astype(dtype)
+            )
         return value
 
 
@@ -182,19 +188,27 @@ class HDF5Deserializer(FileDeserializer):
 
 def save_hdf5(filename: PathLike, obj: Any, compression: int | None = 4) -> None:
     """Save an object or a dict of arrays as HDF5. `compression` is a gzip level, or None."""
-    h5py, arrays = _h5py(), flatten(obj)
-    image = io.BytesIO()  # the HDF5 library can crash the process when a disk is full
+    h5py, arrays = _h5py(), collect(obj)
     versions = ("v108", "v108")  # from 1.8 on, headers have checksums
-    with h5py.File(image, "w", libver=versions) as file:
-        file.attrs[VERSION_KEY] = FORMAT_VERSION
-        if is_bare_mapping(obj):
-            file.attrs[FROM_DICT_KEY] = 1
-        serializer = HDF5Serializer(file, compression)
-        for key, array in arrays.items():
-            serializer(key, array)
-    with replacing(filename) as draft, open(draft, "wb") as stream:
-        stream.write(image.getbuffer())
-        stream.write(_SEAL + zlib.crc32(image.getbuffer()).to_bytes(4, "little"))
+    # Given a name and no stream, the HDF5 library can crash the process when a disk is full.
+    with replacing(filename) as draft, open(draft, "w+b") as stream:
+        with h5py.File(stream, "w", libver=versions, rdcc_nbytes=0) as file:
+            file.attrs[VERSION_KEY] = FORMAT_VERSION
+            if is_bare_mapping(obj):
+                file.attrs[FROM_DICT_KEY] = 1
+            serializer = HDF5Serializer(file, compression)
+            for key, array in arrays.items():
+                serializer(key, array)
+        stream.write(_seal_of(stream, stream.seek(0, os.SEEK_END)))
+
+
+def _seal_of(stream: IO[bytes], length: int) -> bytes:
+    """Read the first `length` bytes, and return the seal that belongs after them."""
+    stream.seek(0)
+    checksum = 0
+    while chunk := stream.read(min(1 << 20, length - stream.tell())):
+        checksum = zlib.crc32(chunk, checksum)
+    return _SEAL + checksum.to_bytes(4, "little")
 
 
 def _check_seal(stream: IO[bytes]) -> None:
@@ -209,13 +223,8 @@ def _check_seal(stream: IO[bytes]) -> None:
         _OUR_SUPERBLOCK,
         length,
     )
-    if has_room_for_one or seal.startswith(_SEAL):
-        stream.seek(0)
-        checksum = 0
-        while chunk := stream.read(min(1 << 20, length - stream.tell())):
-            checksum = zlib.crc32(chunk, checksum)
-        if seal != _SEAL + checksum.to_bytes(4, "little"):
-            raise ValueError("its checksum is wrong.")
+    if (has_room_for_one or seal.startswith(_SEAL)) and seal != _seal_of(stream, length):
+        raise ValueError("its checksum is wrong.")
 
 
 def load_hdf5(filename: PathLike, obj: Any) -> None:
@@ -225,6 +234,6 @@ def load_hdf5(filename: PathLike, obj: Any) -> None:
     with reading(f"{source}, which is damaged or is no HDF5 file"):
         with open(filename, "rb") as stream:
             _check_seal(stream)
-        file = h5py.File(filename, "r")
+        file = h5py.File(filename, "r", rdcc_nbytes=0)  # each open dataset would keep a cache
     with file:
         HDF5Deserializer(file).load(obj)

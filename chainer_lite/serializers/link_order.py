@@ -29,9 +29,10 @@ def _shapes_in(link: Link) -> Shapes:
     """The arrays' shapes by name. Paths are left out: a Sequential's may differ in the file."""
     shapes: Shapes = {}
     for part in link.links():
-        values = {name: param.array for name, param in part._own_params()}
-        values |= {name: getattr(part, name) for name in part._persistent}
-        for name, value in values.items():
+        for name, param in part._own_params():
+            shapes.setdefault(name, set()).add(param.shape if param.is_initialized else None)
+        for name in part._persistent:
+            value = getattr(part, name)
             shapes.setdefault(name, set()).add(value.shape if is_array(value) else None)
     return shapes
 

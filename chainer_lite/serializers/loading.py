@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import copy
 import dataclasses
 import difflib
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from chainer_lite.autograd.variable import as_array
-from chainer_lite.backends.arrays import Array, is_array, to_host
-from chainer_lite.backends.devices import copyto
+from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.model.chain import ORDER_KEY, ChainList
 from chainer_lite.model.link import Link
 from chainer_lite.model.matching import are_equal
 from chainer_lite.model.overlap import contradicted
-from chainer_lite.model.serializer import Deserializer, Serializer
+from chainer_lite.model.serializer import Deserializer
+from chainer_lite.serializers.backup import Backup, Nested, way_back
 from chainer_lite.serializers.entries import Entries
 from chainer_lite.serializers.kinds import KINDS_KEY, kind_of, read_kinds
 from chainer_lite.serializers.link_order import OrderFinder
@@ -34,57 +32,12 @@ class MissingKey(KeyError):
         return str(self.args[0])  # KeyError would put the whole sentence in quotes
 
 
-class _Nested:
-    """A serializer whose parts are copies of it with a longer path."""
-
-    path = ""
-
-    def __getitem__(self, key: str) -> Self:
-        part = copy.copy(self)
-        part.path = join(self.path, key) + "/"
-        return part
-
-
-class _Backup(_Nested, Serializer):
-    def __init__(self) -> None:
-        self.values: dict[str, tuple[Any, Array | None]] = {}
-        self.places: dict[tuple[int, str], object] = {}  # equal for attributes that are tied
-        self.uses: collections.Counter[object] = collections.Counter()
-
-    def _attribute(self, link: Link, name: str, value: Any) -> Any:
-        place: object = (id(link), name)
-        if is_array(value) or name in link._params:
-            place = id(vars(link)[name] if value is None else value)
-        self.places[id(link), name] = place
-        self.uses[place] += 1
-        return self(name, value)
-
-    def __call__(self, key: str, value: Any) -> Any:
-        array = as_array(value)
-        contents = np.array(to_host(array)) if is_array(array) else None
-        self.values[join(self.path, key)] = (value, contents)
-        return value
-
-
-class _Restore(_Nested, Deserializer):
-    def __init__(self, backup: _Backup) -> None:
-        self._values = backup.values
-
-    def __call__(self, key: str, value: Any) -> Any:
-        old, contents = self._values.get(join(self.path, key), (value, None))
-        if contents is not None and getattr(getattr(old, "flags", None), "writeable", True):
-            copyto(as_array(old), contents)
-        return old
-
-    def _link_order(self, chain: ChainList) -> list[int]:
-        return chain._own_order()
-
-
 @dataclasses.dataclass
 class _Progress:
     """What one load has found so far. The deserializer's parts share it."""
 
-    before: _Backup = dataclasses.field(default_factory=_Backup)
+    before: Backup = dataclasses.field(default_factory=Backup)
+    reads_arrays: bool = True
     filled: dict[object, str] = dataclasses.field(default_factory=dict)  # place -> its first key
     absent: list[tuple[object, str]] = dataclasses.field(default_factory=list)
     arrays: dict[str, Array] = dataclasses.field(default_factory=dict)  # those filled, by key
@@ -93,7 +46,7 @@ class _Progress:
     folders_with_arrays: set[str] = dataclasses.field(default_factory=set)
 
 
-class FileDeserializer(_Nested, Deserializer):
+class FileDeserializer(Nested, Deserializer):
     """Loads from a mapping of paths to arrays. `source` names it in messages.
 
     `origins` is given if the file may be another framework's. See `OrderFinder`.
@@ -136,6 +89,9 @@ class FileDeserializer(_Nested, Deserializer):
             self._progress.folders_with_arrays.update(_folders_of(key))
         return from_stored(place, stored, value)
 
+    def _takes_deferred(self) -> bool:
+        return type(self).__call__ is FileDeserializer.__call__  # an override expects an array
+
     def _attribute(self, link: Link, name: str, value: Any) -> Any:
         progress, key = self._progress, join(self.path, name)
         place = progress.before.places.get((id(link), name), key)
@@ -145,12 +101,18 @@ class FileDeserializer(_Nested, Deserializer):
         if key not in self._entries:
             progress.absent.append((place, key))
             return value if is_tied else self(name, value)
-        if is_tied and place in progress.filled and value is not None:
-            return self._compare_copy(name, value, progress.filled[place])
-        progress.filled.setdefault(place, key)
+        first_key = progress.filled.setdefault(place, key)
+        if not progress.reads_arrays:
+            return value
+        if is_tied and first_key != key and value is not None:
+            return self._compare_copy(name, value, first_key)
+        if self._undo_steps is not None and progress.before.lacks_contents_of(value):
+            self._undo_steps.append(way_back(value))
         loaded = self(name, value)
         if loaded is value and is_array(value):
             progress.arrays[key] = value
+        if isinstance(self._entries, Entries) and progress.before.reads_keys_once:
+            self._entries.release(key)
         return loaded
 
     def _compare_copy(self, name: str, value: Any, first_key: str) -> Any:
@@ -190,7 +152,7 @@ class FileDeserializer(_Nested, Deserializer):
 
     def load(self, obj: Any) -> None:
         """Load into `obj`. If anything goes wrong, `obj` is put back as it was."""
-        backup = _Backup()
+        backup = Backup()
         backup.save(obj)
         self._undo_steps, self._progress = [], _Progress(backup)
         try:
@@ -198,7 +160,7 @@ class FileDeserializer(_Nested, Deserializer):
         except BaseException as error:
             for undo in reversed(self._undo_steps):
                 undo()
-            _Restore(backup).load(obj)
+            backup.restore(obj)
             if self._source not in str(error):
                 error.add_note(f"Nothing was loaded from {self._source}.")
             raise
@@ -245,7 +207,7 @@ class FileDeserializer(_Nested, Deserializer):
         if not isinstance(obj, Link):
             return ""
         lenient = copy.copy(self)
-        lenient.strict, lenient._progress = False, _Progress(self._progress.before)
+        lenient.strict, lenient._progress = False, _Progress(self._progress.before, False)
         with contextlib.suppress(ValueError, KeyError):
             obj.serialize(lenient)
         others = [key for key in lenient._lacking_keys() if key != first_key]

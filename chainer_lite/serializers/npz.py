@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Mapping
 from typing import Any, Self
 
-from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.arrays import Array, to_host
 from chainer_lite.model.serializer import Serializer
 from chainer_lite.serializers.archive import Archive, open_zip, write_archive
 from chainer_lite.serializers.kinds import KINDS_KEY, kind_of
@@ -33,12 +33,12 @@ class DictionarySerializer(Serializer):
 
     def __call__(self, key: str, value: Any) -> Any:
         key = join(self.path, key)
-        self.target[key] = to_stored(key, value)
+        self.target[key] = to_host(to_stored(key, value))
         return value
 
 
 class _FileSerializer(DictionarySerializer):
-    """Collects the arrays for a file, and the paths of each kind of layer."""
+    """Collects the arrays for a file, where they are, and the paths of each kind of layer."""
 
     kinds: dict[str, list[str]]
 
@@ -46,6 +46,11 @@ class _FileSerializer(DictionarySerializer):
         part = super().__getitem__(key)
         part.kinds = self.kinds
         return part
+
+    def __call__(self, key: str, value: Any) -> Any:
+        key = join(self.path, key)
+        self.target[key] = to_stored(key, value)
+        return value
 
     def _note_layer(self, owner: object) -> None:
         if kind := kind_of(owner):
@@ -62,7 +67,12 @@ def check_order(obj: Any) -> None:
 
 
 def flatten(obj: Any) -> dict[str, Array]:
-    """The arrays of an object that has `serialize`, or of a dict that already is flat."""
+    """The NumPy arrays of an object that has `serialize`, or of a dict that already is flat."""
+    return {key: to_host(array) for key, array in collect(obj).items()}
+
+
+def collect(obj: Any) -> dict[str, Array]:
+    """As `flatten`, but arrays stay on their GPUs, for a writer to fetch piece by piece."""
     check_order(obj)
     if is_bare_mapping(obj):
         return {key: to_stored(key, value) for key, value in obj.items()}
@@ -97,7 +107,7 @@ def save_npz(file: Any, obj: Any, compression: bool = True) -> None:
 
     A path is used as it is, with no suffix added, and is replaced only by a whole file.
     """
-    arrays = flatten(obj)
+    arrays = collect(obj)
     if _is_path(file):
         with replacing(file) as draft, open(draft, "wb") as stream:
             write_archive(stream, arrays, compression, is_bare_mapping(obj))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from chainer_lite.autograd.variable import as_array
-from chainer_lite.backends.arrays import Array, Shape, is_array, to_host
+from chainer_lite.autograd.variable import Variable, as_array
+from chainer_lite.backends.arrays import Array, Shape, is_array, is_gpu_array, to_host
 from chainer_lite.backends.devices import copyto
 from chainer_lite.backends.dtypes import is_float
 from chainer_lite.support.extras import import_extra
@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 VERSION_KEY = "chainer_lite format"
 FROM_DICT_KEY = "chainer_lite from a dict"  # marks a file whose keys may be any framework's
 MAX_DEPTH = 1000  # of a key. Python's own limit on recursion stops a model before that.
+_BLOCK_SIZE = 1 << 20  # elements
 
 
 class DamagedFile(ValueError):
@@ -52,15 +53,36 @@ def is_none(stored: Array) -> bool:
 
 
 def to_stored(key: str, value: Any) -> Array:
-    """The value as a NumPy array, which may share its memory. None is an array that holds it."""
+    """The value as an array, which may share its memory or its GPU. None is one that holds it."""
     check_depth(key, "save")
-    stored = to_host(as_array(value))
+    array = as_array(value)
+    stored: Array = array if is_gpu_array(array) else to_host(array)
     if stored.dtype.hasobject and not is_none(stored):
         raise TypeError(
             f"Cannot save {key!r}: a {type(value).__name__} like this would need pickle. Store "
             "arrays, numbers or text, such as `json.dumps(value)`."
         )
     return stored
+
+
+def blocks(shape: Shape, multiple: int = 1) -> Iterator[Any]:
+    """Indexes that cut an array into runs of rows, so that converting it takes little memory."""
+    if math.prod(shape) <= _BLOCK_SIZE:
+        yield ...
+        return
+    rows = max(_BLOCK_SIZE // math.prod(shape[1:]) // multiple, 1) * multiple
+    for start in range(0, shape[0], rows):
+        yield slice(start, start + rows)
+
+
+def raw_blocks(array: Array, dtype: np.dtype[Any]) -> Iterator[memoryview]:
+    """The bytes of an array on any device, in `dtype` and in C order."""
+    for rows in blocks(array.shape):
+        yield np.ascontiguousarray(to_host(array[rows]), dtype).reshape(-1).view(np.uint8).data
+
+
+def is_deferred(value: Any) -> bool:
+    return isinstance(value, Variable) and value._is_deferred
 
 
 def is_bfloat16(array: Array) -> bool:
@@ -76,8 +98,8 @@ def check_fit(place: str, shape: Shape, dtype: np.dtype[Any], value: Any) -> Non
     """Raise if no array of this shape and dtype can take the place of `value`."""
     if value is None or dtype.hasobject or isinstance(value, list | tuple):
         return
-    target = as_array(value)
-    if is_array(target):
+    target = value if is_deferred(value) else as_array(value)
+    if is_array(target) or is_deferred(target):
         if shape != target.shape:
             raise ValueError(f"{place} has shape {shape}, but {target.shape} is needed.")
         if not _is_numeric(dtype) and _is_numeric(target.dtype):
@@ -103,8 +125,12 @@ def from_stored(place: str, stored: Array, value: Any) -> Any:
     if value is None:
         return stored
     check_fit(place, stored.shape, stored.dtype, value)
+    if is_deferred(value):
+        with value.device.create_context():
+            value = value.xp.empty(value.shape, value.dtype)
     if is_array(target := as_array(value)):
-        copyto(target, _converted(place, stored, target.dtype))
+        for rows in [...] if stored.dtype == target.dtype else blocks(stored.shape):
+            copyto(target[rows], _converted(place, stored[rows], target.dtype))
         return value
     if isinstance(value, list | tuple):
         return type(value)(stored.tolist())
@@ -124,6 +150,8 @@ def from_stored(place: str, stored: Array, value: Any) -> Any:
 def _converted(place: str, stored: Array, dtype: np.dtype[Any]) -> Array:
     if stored.dtype == dtype:
         return stored
+    if is_float(stored.dtype) and is_float(dtype) and dtype.itemsize > stored.itemsize:
+        return stored.astype(dtype)
     are_integers = stored.dtype.kind in "biu" and dtype.kind in "biu"
     if is_float(dtype) and (is_float(stored.dtype) or stored.dtype.kind in "biu"):
         with np.errstate(over="ignore"):
