@@ -94,7 +94,7 @@ def compare(contestants, turns=TURNS, rtol=2e-3):
     ]
 
 
-def _peak_mebibytes():
+def peak_mebibytes():
     # `ru_maxrss` would be at least the parent's peak.
     status = pathlib.Path("/proc/self/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
@@ -115,7 +115,7 @@ def _serve(module, options):
             times.append(time.perf_counter() - start)
             done += 1
         cores = (time.process_time() - busy_before) / (time.perf_counter() - began)
-        print(json.dumps([np.median(times) * 1e3, cores, _peak_mebibytes()]), flush=True)
+        print(json.dumps([np.median(times) * 1e3, cores, peak_mebibytes()]), flush=True)
 
 
 if __name__ == "__main__":

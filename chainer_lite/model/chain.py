@@ -49,7 +49,9 @@ class Chain(Link):
 
     def __setattr__(self, name: str, value: object) -> None:
         if self._within_init_scope and isinstance(value, Link):
-            if name not in self._children and hasattr(self, name):
+            # Models that were written for Chainer may have a child that is called "summary".
+            is_free = name == "summary" and name not in vars(self)
+            if name not in self._children and hasattr(self, name) and not is_free:
                 raise AttributeError(f"Cannot add the link {name!r}: that attribute exists.")
             value.name = name
             self._children.add(name)

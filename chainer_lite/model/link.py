@@ -29,6 +29,7 @@ from chainer_lite.configuration.slips import warn_user
 from chainer_lite.initializers.base import InitializerLike, generate_array
 from chainer_lite.initializers.fixed import NaN, as_initializer, with_dtype
 from chainer_lite.model.matching import Match
+from chainer_lite.model.outline import outline
 from chainer_lite.model.parameter import Parameter
 from chainer_lite.model.serializer import (
     AbstractSerializer,
@@ -38,6 +39,7 @@ from chainer_lite.model.serializer import (
     serialize_attribute,
     takes_deferred,
 )
+from chainer_lite.model.summary import ModelSummary, summarize
 from chainer_lite.support.declarations import is_ours, provides
 
 if TYPE_CHECKING:
@@ -444,7 +446,7 @@ class Link(DeviceResident):
 
     @property
     def printable_specs(self) -> Iterator[tuple[str, object]]:
-        """The (name, value) pairs that `str(link)` shows."""
+        """The (name, value) pairs that `str(link)` and `repr(link)` show."""
         return iter(())
 
     def _printed_parts(self) -> list[tuple[str, Any]]:
@@ -456,6 +458,27 @@ class Link(DeviceResident):
             return "\n  ".join([f"{type(self).__name__}(", *parts]) + "\n)"
         specs = ", ".join(f"{name}={value}" for name, value in self.printable_specs)
         return f"{type(self).__name__}({specs})"
+
+    def __repr__(self) -> str:
+        """The links at any depth, with their settings and their weights' shapes."""
+        try:
+            return outline(self)
+        except AttributeError:  # a debugger or a traceback may show a link that is half built
+            return object.__repr__(self)
+
+    def summary(self, /, *args: Any, **kwargs: Any) -> ModelSummary:
+        """A table of the links at any depth, with their shapes and their counts of parameters.
+
+        Given arguments, it calls the link with them, as for a prediction, to find the shapes of the
+        outputs and of weights that have none yet. That leaves all state as it was.
+
+        ```python
+        summary = L.Linear(2).summary(np.ones((8, 3), np.float32))
+        print(summary)
+        assert summary.total == summary.trainable == 8
+        ```
+        """
+        return summarize(self, args, kwargs)
 
 
 def _serialize_param(serializer: Any, link: Link, name: str, param: Parameter) -> None:

@@ -22,7 +22,7 @@ class _Extent(NamedTuple):
     name: str
 
 
-def _extent(name: str, array: Array) -> _Extent:
+def extent_of(name: str, array: Array) -> _Extent:
     device, origin = (
         (array.device.id, array.data.ptr) if is_gpu_array(array) else (-1, array.ctypes.data)
     )
@@ -34,7 +34,7 @@ def _extent(name: str, array: Array) -> _Extent:
 def _overlapping(arrays: Mapping[str, Array]) -> Iterator[list[_Extent]]:
     group: list[_Extent] = []
     end = (-1, 0)
-    for extent in sorted(_extent(name, array) for name, array in arrays.items() if array.size):
+    for extent in sorted(extent_of(name, array) for name, array in arrays.items() if array.size):
         if (extent.device, extent.start) >= end:
             if len(group) > 1:
                 yield group

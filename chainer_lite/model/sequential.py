@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import functools
 import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from chainer_lite.model.chain import ChainList
 from chainer_lite.model.link import Link
+from chainer_lite.model.outline import function_name
 
 Layer = Callable[..., Any]
-
-
-def _type_name(layer: Layer) -> str:
-    function = layer.func if isinstance(layer, functools.partial) else layer
-    return str(getattr(function, "__name__", type(function).__name__))
 
 
 def _common_length(layers: list[Layer], others: list[Layer]) -> int:
@@ -182,11 +177,11 @@ class Sequential(ChainList):
 
     def count_by_layer_type(self, type_name: str) -> int:
         """Count the layers whose class, or function, has this name."""
-        return sum(_type_name(layer) == type_name for layer in self)
+        return sum(function_name(layer) == type_name for layer in self)
 
     def remove_by_layer_type(self, type_name: str) -> None:
         """Remove the layers whose class, or function, has this name."""
-        for layer in [layer for layer in self if _type_name(layer) == type_name]:
+        for layer in [layer for layer in self if function_name(layer) == type_name]:
             self.remove(layer)
 
     def flatten(self) -> Sequential:
