@@ -21,7 +21,7 @@ def deferred() -> Iterator[None]:
 
     Such a parameter has its shape, dtype and device. A load gives it the file's values, and any
     other use draws it first. Its seed is taken now, so the values do not depend on when that is.
-    An initializer that is an array, or a function or class of your own, still runs at once.
+    Only numbers and the built-in random initializers are put off. Any other runs at once.
 
     ```python
     with initializers.deferred():

@@ -190,7 +190,7 @@ def save_hdf5(filename: PathLike, obj: Any, compression: int | None = 4) -> None
     """Save an object or a dict of arrays as HDF5. `compression` is a gzip level, or None."""
     h5py, arrays = _h5py(), collect(obj)
     versions = ("v108", "v108")  # from 1.8 on, headers have checksums
-    # Given a name and no stream, the HDF5 library can crash the process when a disk is full.
+    # When a disk is full, HDF5 crashes the process if it opened the file, or with h5py before 3.12.
     with replacing(filename) as draft, open(draft, "w+b") as stream:
         with h5py.File(stream, "w", libver=versions, rdcc_nbytes=0) as file:
             file.attrs[VERSION_KEY] = FORMAT_VERSION

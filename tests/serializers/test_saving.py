@@ -89,6 +89,24 @@ chainer_lite.serializers.{save.__name__}({str(path)!r}, {{"a": numpy.random.rand
     assert link.a.array == 7
 
 
+def test_a_disk_that_fills_at_any_point_does_not_crash_hdf5(tmp_path):
+    script = f"""
+import resource, signal, h5py, numpy, chainer_lite
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+arrays = {{f"{{n}}/a": numpy.random.rand(n * 50) for n in range(6)}}
+for limit in range(0, 30000, 199):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+    try:
+        chainer_lite.serializers.save_hdf5({str(tmp_path / "model")!r}, arrays)
+        print("saved")
+    except OSError as error:
+        print(error.strerror)
+"""
+    lines = subprocess.check_output([sys.executable, "-B", "-c", script], text=True).splitlines()
+    assert list(dict.fromkeys(lines)) == ["File too large", "saved"]
+    assert os.listdir(tmp_path) == ["model"]
+
+
 @each_format
 def test_a_replaced_file_keeps_its_mode_and_its_symlink(save, load, tmp_path):
     real, alias = tmp_path / "real", tmp_path / "alias"
