@@ -16,6 +16,7 @@ from chainer_lite.distributed.group import Group
 from chainer_lite.model.link import Link
 from chainer_lite.model.parameter import Parameter
 from chainer_lite.optimizers.gradient_method import GradientMethod
+from chainer_lite.optimizers.groups import GroupedHyperparameter
 from chainer_lite.optimizers.hook_table import is_built_in
 
 _EARLY_FULL_CHECKS, _FULL_CHECK_INTERVAL = (1, 4, 16), 64  # in steps
@@ -47,6 +48,8 @@ def _own_settings(param: Parameter) -> dict[str, Any]:
         return settings
     if not rule.enabled:
         settings["update_rule.enabled"] = False
+    if type(grouped := vars(rule.hyperparam).get("_parent")) is GroupedHyperparameter:
+        settings |= {name: f"{value:.9g}" for name, value in grouped.own_values().items()}
     if len(vars(rule.hyperparam)) > 1:
         settings |= _public_values(rule.hyperparam)
     return settings | _hook_settings(rule) if rule._hooks._hooks else settings

@@ -3,10 +3,20 @@
 __provides__ = "optimizers"
 
 from chainer_lite.optimizers.gradient_method import GradientMethod
+from chainer_lite.optimizers.groups import ParameterGroup
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, HyperparameterProxy
+from chainer_lite.optimizers.moving_average import MovingAverage
 from chainer_lite.optimizers.optimizer import Optimizer
 from chainer_lite.optimizers.rules.adagrad import AdaDelta, AdaDeltaRule, AdaGrad, AdaGradRule
-from chainer_lite.optimizers.rules.adam import AdaBound, Adam, AdamRule, AdamW, AMSBound, AMSGrad
+from chainer_lite.optimizers.rules.adam import (
+    AdaBound,
+    Adam,
+    AdamRule,
+    AdamW,
+    AdamWRule,
+    AMSBound,
+    AMSGrad,
+)
 from chainer_lite.optimizers.rules.momentum import (
     CorrectedMomentumSGD,
     CorrectedMomentumSGDRule,
@@ -41,6 +51,7 @@ __all__ = [
     "Adam",
     "AdamRule",
     "AdamW",
+    "AdamWRule",
     "CorrectedMomentumSGD",
     "CorrectedMomentumSGDRule",
     "GradientMethod",
@@ -49,9 +60,11 @@ __all__ = [
     "MSVAGRule",
     "MomentumSGD",
     "MomentumSGDRule",
+    "MovingAverage",
     "NesterovAG",
     "NesterovAGRule",
     "Optimizer",
+    "ParameterGroup",
     "RMSprop",
     "RMSpropGraves",
     "RMSpropGravesRule",

@@ -23,10 +23,13 @@ from chainer_lite.kernels.arrays import multi_tensor
 from chainer_lite.kernels.registry import STATEFUL, kernel
 from chainer_lite.model.link import Link, loose_parts
 from chainer_lite.model.parameter import Parameter
+from chainer_lite.model.serializer import AbstractSerializer, Deserializer, optional
 from chainer_lite.optimizers.fused_step import FusedStep, is_fusable, is_fusable_on_one_gpu
+from chainer_lite.optimizers.groups import GroupTable, Member, ParameterGroup
 from chainer_lite.optimizers.hook_table import Hook
 from chainer_lite.optimizers.hyperparameter import Hyperparameter, mark_complete
 from chainer_lite.optimizers.mixed_precision import needs_unscale, unscaled
+from chainer_lite.optimizers.moving_average import MovingAverage
 from chainer_lite.optimizers.optimizer import Optimizer
 from chainer_lite.optimizers.rule_book import RuleBook
 from chainer_lite.optimizers.rules.formula_rule import FormulaRule
@@ -71,6 +74,8 @@ class GradientMethod(Optimizer):
     _use_fp32_update: bool | None = None  # None leaves it to the rules
     _fused_steps: Sequence[FusedStep | None] = ()  # of the last step; None in a copy
     _book: RuleBook | None = None
+    _groups: GroupTable | None = None
+    _moving_averages: tuple[MovingAverage, ...] = ()
 
     def __init__(self) -> None:
         self.hyperparam = Hyperparameter()
@@ -84,10 +89,60 @@ class GradientMethod(Optimizer):
         raise NotImplementedError(f"{type(self).__name__} must define create_update_rule.")
 
     def setup(self, link: Link) -> Self:
+        self._groups, self._moving_averages = None, ()
         super().setup(link)
         self._book, self._fused_steps = RuleBook(), ()
         self._book.enter(self._distinct_params(), self._issue_rule)
         return self
+
+    def add_group(self, members: Member | Iterable[Member], **values: float) -> ParameterGroup:
+        """Give some links or parameters of the model hyperparameters of their own.
+
+        A group's learning rate follows the optimizer's in proportion, so one schedule serves all.
+        Groups may overlap, unless they set the same hyperparameter.
+
+        ```python
+        model = Chain(body=L.Linear(4, 8), head=L.Linear(8, 2))
+        optimizer = optimizers.AdamW(1e-3, weight_decay=0.01).setup(model)
+        body = optimizer.add_group(model.body, alpha=1e-4)
+        optimizer.add_group([p for p in model.params() if p.name == "b"], weight_decay=0)
+        optimizer.alpha /= 2
+        assert body.alpha == 5e-5
+        ```
+        """
+        active_tracer().graph_break("adds a group to an optimizer")
+        self._trained_params()  # so that each parameter shows this optimizer's rule
+        table = self._groups or GroupTable(self.target, self.hyperparam)
+        group = table.add(members, values, is_late=self.t > 0)
+        self._use_groups(table)
+        return group
+
+    def _use_groups(self, table: GroupTable) -> None:
+        self._groups, self._fused_steps = table, ()
+        table.attach((param, rule) for _, param, rule in self._named_rules())
+
+    def add_moving_average(self, decay: float = 0.999) -> MovingAverage:
+        """Keep an exponential moving average of the weights, which each step updates.
+
+        It is saved with the optimizer. Inside `with average.applied():` the model has its values.
+        """
+        active_tracer().graph_break("adds a moving average to an optimizer")
+        self._check_set_up()
+        self._moving_averages += (average := MovingAverage(self.target, decay),)
+        if self._starting_settings is not None:
+            self._starting_settings.note_new_parts(self)
+        return average
+
+    def _serialize_parts(self, serializer: AbstractSerializer, paths: dict[str, str]) -> None:
+        for number, average in enumerate(self._moving_averages):
+            average._serialize(serializer[f"_moving_average{number}"], paths)
+        if isinstance(serializer, Deserializer):
+            if saved := optional(serializer, "_groups", ""):
+                table = self._groups or GroupTable(self.target, self.hyperparam)
+                table.load(saved, serializer)
+                self._use_groups(table)
+        elif self._groups is not None:
+            serializer("_groups", self._groups.as_json())
 
     def _issue_rule(self) -> UpdateRule:
         rule = self.create_update_rule()
@@ -162,6 +217,9 @@ class GradientMethod(Optimizer):
 
     def _set_gradients(self, loss: Variable) -> None:
         (self.target.cleargrads if self._use_cleargrads else self.target.zerograds)()
+        self._add_gradients(loss)
+
+    def _add_gradients(self, loss: Variable) -> None:
         loss.backward(loss_scale=self._scale_in_a_trace() if active_tracers else self._loss_scale)
 
     def _scale_in_a_trace(self) -> Array | None:
@@ -188,11 +246,17 @@ class GradientMethod(Optimizer):
         is_planned = plan is not None and plan.holds(params)
         if not is_planned:  # some may be frozen, tied, or without a gradient
             params = self._collect_trained(params, zero_cleared_grads=not runs_users_code)
+            if self._groups is not None:
+                self._groups.attach((param, param.update_rule) for param in params)
             is_planned = plan is not None and plan.holds(params)
+        self._check_hyperparameters()
+        for average in self._moving_averages:
+            average._before_step(params)
         if plan is not None and is_planned:
             # A plan holds only where nothing needs unscaling, so this is all that is left to do.
             self.__dict__["t"] += 1  # no tracer is looking, so this needs no kernel
             plan.run(None)
+            self._update_averages(unless=None)
             return
 
         if runs_users_code:
@@ -209,9 +273,17 @@ class GradientMethod(Optimizer):
                 _count_step(self)
                 self._update_params(params, unless=overflowed)
                 self.call_hooks("post")
+            self._update_averages(unless=overflowed)
         if overflowed is not None:
             self._uncount_if_skipped(params, overflowed)
         self.update_loss_scale()
+
+    def _check_hyperparameters(self) -> None:
+        """Raise, before a step changes anything, if they do not go together."""
+
+    def _update_averages(self, unless: Array | None) -> None:
+        for average in self._moving_averages:
+            average._after_step(unless)
 
     def _update_params(self, params: list[Parameter], unless: Array | None) -> None:
         """Call each parameter's `update` in order, or a FusedStep in place of several in a row.

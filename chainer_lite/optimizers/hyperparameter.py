@@ -37,7 +37,11 @@ class Hyperparameter:
     def get_dict(self) -> dict[str, Any]:
         """All values, the inherited ones included."""
         inherited = {} if self._parent is None else self._parent.get_dict()
-        return inherited | {name: value for name, value in vars(self).items() if name != "_parent"}
+        return inherited | self.own_values()
+
+    def own_values(self) -> dict[str, Any]:
+        """The values that are set here."""
+        return {name: value for name, value in vars(self).items() if name != "_parent"}
 
     def __repr__(self) -> str:
         values = ", ".join(f"{name}={value}" for name, value in sorted(self.get_dict().items()))

@@ -11,7 +11,7 @@ from chainer_lite.configuration.slips import probably_meant, warn_user
 _SYNONYMS = {
     **dict.fromkeys(["lr", "learning_rate", "learningrate", "learn_rate"], "lr alpha"),
     **dict.fromkeys(["step_size", "stepsize", "alpha", "eta"], "lr alpha"),
-    **dict.fromkeys(["weight_decay", "weight_decay_rate", "wd"], "weight_decay_rate"),
+    **dict.fromkeys(["weight_decay", "weight_decay_rate", "wd"], "weight_decay"),
     **dict.fromkeys(["betas", "b1", "momentum", "mu"], "momentum beta1"),
     "b2": "beta2",
     "epsilon": "eps",
@@ -27,8 +27,8 @@ def advice(name: str, known: Collection[str], prefix: str) -> str | None:
         return f"Did you mean `{prefix}{meant}`?"
     if name not in _SYNONYMS:
         return None
-    if _SYNONYMS[name] == "weight_decay_rate":
-        return "Add the hook `WeightDecay`."
+    if _SYNONYMS[name] == "weight_decay":
+        return "Add the hook `WeightDecay` for an L2 penalty, or use AdamW's `weight_decay`."
     return f"The hyperparameters are: {', '.join(sorted(known)) or 'none'}."
 
 

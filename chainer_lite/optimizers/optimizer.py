@@ -220,7 +220,7 @@ class Optimizer:
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load the counters, the rules' states, the loss scale and changed hyperparameters.
 
-        The link is not included.
+        Groups and moving averages are included, and the link is not.
         """
         self._check_set_up()
         self.t = serializer("t", self.t)
@@ -231,12 +231,16 @@ class Optimizer:
                 path = stored_paths.get(own_path, own_path)
                 expect_no_other_keys(part := serializer[path], rule)
                 rule._serialize_for(param, part, path.lstrip("/"))
+        self._serialize_parts(serializer, stored_paths)
         if self._starting_settings is not None:
             self._starting_settings.serialize(self, serializer)
         if self._scale_growth is not None:
             self._loss_scale = optional(serializer, "_loss_scale", float(self._loss_scale))
             ever_overflowed = bool(self._ever_overflowed)
             self._ever_overflowed = optional(serializer, "_ever_overflowed", ever_overflowed)
+
+    def _serialize_parts(self, serializer: AbstractSerializer, paths: dict[str, str]) -> None:
+        """Save or load what a subclass adds. `paths` maps the target's paths to the file's."""
 
     def loss_scaling(self, interval: int = 1000, scale: float | None = None) -> None:
         """Scale the loss in `update(lossfun)`, so that small 16-bit gradients survive.

@@ -27,6 +27,8 @@ def _own_parts(optimizer: Optimizer) -> Iterator[tuple[str, Any]]:
     yield "", getattr(optimizer, "hyperparam", None)
     for name, hook in optimizer._hooks.named():
         yield f"/hooks:{name}", hook
+    for number, average in enumerate(getattr(optimizer, "_moving_averages", ())):
+        yield f"/moving_average:{number}", average
 
 
 def hyperparameter_owners(optimizer: Optimizer) -> Iterator[tuple[str, Any]]:

@@ -281,7 +281,7 @@ def test_a_link_inside_a_function_of_a_sequential_is_reported():
         (optimizers.Adam, lambda o: o.hyperparam, "lr", "`hyperparam.alpha`"),
         (optimizers.Adam, lambda o: o, "learning_rate", "`alpha`"),
         (optimizers.Adam, lambda o: o, "beta_1", "`beta1`"),
-        (optimizers.Adam, lambda o: o, "weight_decay", "`weight_decay_rate`"),
+        (optimizers.Adam, lambda o: o, "weight_decay", "WeightDecay.*AdamW"),
         (optimizers.Adam, lambda o: o.target.a.update_rule.hyperparam, "lr", "`hyperparam.alpha`"),
         (optimizers.SGD, lambda o: o.target.a.update_rule, "lr", "`hyperparam.lr`"),
         (optimizers.SGD, lambda o: o, "weight_decay", "WeightDecay"),

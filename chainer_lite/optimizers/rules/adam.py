@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import Any
 
 from chainer_lite.formulas import m as maths
 from chainer_lite.formulas.expressions import operand
@@ -90,9 +91,13 @@ class AdamRule(FormulaRule):
     def _group_key(self) -> tuple[object, ...]:
         return type(self), nearest(self.hyperparam), self.t, self.initial_alpha
 
+    def _decay(self, hp: Any) -> Any:
+        """The part of a weight that a step takes away, before `eta`."""
+        return hp.weight_decay_rate
+
     def _scalars(self) -> list[float]:
         hp = nearest(self.hyperparam)
-        kept = 1 - hp.eta * hp.weight_decay_rate
+        kept = 1 - hp.eta * self._decay(hp)
         common = [self.alpha_t, 1 - hp.beta1, 1 - hp.beta2, hp.eps, hp.eta, kept]
         return [*common, *self.bounds] if hp.adabound else common
 
@@ -137,12 +142,37 @@ class Adam(FormulaMethod, rule=AdamRule):
     lr = alpha_t
 
 
-class AdamW(Adam):
+def _check_one_decay(hp: Hyperparameter) -> None:
+    """Refuse both decays at once, and also a 0 for one that would leave the other in force."""
+    if not (hp.weight_decay or hp.weight_decay_rate):
+        return
+    decays = {"weight_decay", "weight_decay_rate"}
+    in_force = {name for name in decays if getattr(hp, name)}
+    named = decays.intersection(hp.own_values())
+    if in_force == decays or (named and not in_force <= named):
+        raise ValueError(
+            f"AdamW takes weight_decay or weight_decay_rate, but has both: {hp.weight_decay} and "
+            f"{hp.weight_decay_rate}. Use one name for the optimizer, its groups and its rules. "
+            "weight_decay is multiplied by the learning rate, as in PyTorch, and the other is not."
+        )
+
+
+class AdamWRule(AdamRule):
+    """The update rule of `AdamW`."""
+
+    def _decay(self, hp: Any) -> Any:
+        _check_one_decay(hp)
+        return hp.alpha * hp.weight_decay + hp.weight_decay_rate
+
+
+class AdamW(Adam, rule=AdamWRule):
     """Adam with weight decay apart from the gradient (Loshchilov and Hutter 2019).
 
-        param -= eta * (alpha_t * m / (sqrt(v) + eps) + weight_decay_rate * param)
+        decay = alpha * weight_decay + weight_decay_rate
+        param -= eta * (alpha_t * m / (sqrt(v) + eps) + decay * param)
 
-    `m`, `v` and `alpha_t` are `Adam`'s. The decay is not multiplied by `alpha`.
+    `m`, `v` and `alpha_t` are `Adam`'s. `weight_decay` is that of PyTorch's AdamW, but is 0 by
+    default. `weight_decay_rate` is Chainer's. Using both is an error.
     """
 
     def __init__(
@@ -153,8 +183,24 @@ class AdamW(Adam):
         eps: float = 1e-8,
         eta: float = 1.0,
         weight_decay_rate: float = 0,
+        *,
+        weight_decay: float = 0,
     ) -> None:
         super().__init__(alpha, beta1, beta2, eps, eta, weight_decay_rate)
+        self.weight_decay = weight_decay
+        _check_one_decay(self.hyperparam)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "weight_decay" not in vars(self.hyperparam):  # a pickle of an earlier release
+            vars(self.hyperparam)["weight_decay"] = 0
+            for _, _, rule in () if self.target is None else self._named_rules():
+                if type(rule) is AdamRule and rule.hyperparam.parent is self.hyperparam:
+                    rule.__class__ = AdamWRule
+
+    def _check_hyperparameters(self) -> None:
+        for hp in self._groups.distinct_parents if self._groups else [self.hyperparam]:
+            _check_one_decay(hp)
 
 
 class AMSGrad(Adam):

@@ -26,7 +26,8 @@ class FormulaMethod(GradientMethod):
         super().__init_subclass__(**options)
         if rule is not None:
             defaults = {name: p.default for name, p in inspect.signature(cls).parameters.items()}
-            cls._rule_class, rule._defaults = rule, hyperparameter(None, **defaults)
+            inherited = getattr(rule, "_defaults", None)
+            cls._rule_class, rule._defaults = rule, hyperparameter(inherited, **defaults)
             for name in defaults:
                 setattr(cls, name, HyperparameterProxy(name))
             for name in {*defaults, "lr", "learning_rate"}.difference(dir(rule)):

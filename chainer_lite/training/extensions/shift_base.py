@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+from chainer_lite.configuration.slips import warn_user
 from chainer_lite.model.serializer import AbstractSerializer, optional
+from chainer_lite.optimizers.groups import GroupTable, ParameterGroup
 from chainer_lite.training.extension import Extension
 from chainer_lite.training.trainer import Trainer
 from chainer_lite.training.triggers.schedules import IntervalTrigger, ManualScheduleTrigger
@@ -40,6 +43,8 @@ class Shift(Extension):
 
     def _get_optimizer(self, trainer: Trainer) -> Any:
         optimizer = self._optimizer or trainer.updater.get_optimizer("main")
+        if isinstance(optimizer, ParameterGroup) and self._attr in optimizer._anchors:
+            raise TypeError(f"A group's {self._attr} follows its optimizer's, so shift that.")
         if not (hasattr(type(optimizer), self._attr) or hasattr(optimizer, self._attr)):
             raise AttributeError(f"{type(optimizer).__name__} has no {self._attr!r} to shift.")
         declared = getattr(type(optimizer), self._attr, None)
@@ -101,8 +106,26 @@ class Shift(Extension):
                 shift._init = max(peaks, key=abs, default=value)
             value = shift._init
 
+    def _warn_of_groups(self, trainer: Trainer) -> None:
+        """Warn of a parameter group that this schedule may not treat as the user expects."""
+        table, name = getattr(self._get_optimizer(trainer), "_groups", None), self._attr
+        if not (isinstance(table, GroupTable) and trainer.is_before_training):
+            return
+        levels = [x for shift in self._peers(trainer) for x in (shift._init, shift._peak) if x]
+        for group in table.groups:
+            if (anchor := group._anchors.get(name)) is None:
+                if getattr(group, name, 0):
+                    warn_user(f"{group!r} keeps its {name}: only a learning rate follows a shift.")
+            elif levels and not any(math.isclose(level, anchor) for level in levels):
+                warn_user(
+                    f"A group's {name} follows the optimizer's in proportion to {anchor}, its "
+                    f"value at `add_group`, but the schedule begins or peaks at {max(levels)}. "
+                    "Make the optimizer with that rate, if the group is to have its own then."
+                )
+
     def initialize(self, trainer: Trainer) -> None:
         self._choose_inits(trainer)
+        self._warn_of_groups(trainer)
         self._set(trainer, self._value() if self._last_value is None else self._last_value)
 
     def __call__(self, trainer: Trainer) -> None:
