@@ -18,6 +18,7 @@ from chainer_lite.kernels.random.state import keeping_random_state
 from chainer_lite.model.link import Link
 from chainer_lite.model.parameter import Parameter
 from chainer_lite.optimizers.gradient_method import GradientMethod
+from chainer_lite.training.updaters.loss_terms import terms_of
 from chainer_lite.training.updaters.parallel import way_back
 
 __all__ = ["create_multi_node_optimizer"]
@@ -94,7 +95,7 @@ class _Step:
             # Before the backward pass, in which a normalization mixes the ranks' gradients.
             self._compare_sizes(weighing.batch_size([*args, *kwds.values()]))
             if is_tracing() or self._is_uneven:
-                terms, divisors = ((), []) if self.weighs else weighing.terms_of(loss)
+                terms, divisors = ((), []) if self.weighs else terms_of(loss)
                 loss = loss * self._weight(loss.dtype, loss.device, terms, *divisors)
         self.optimizer._set_gradients(loss)
 
@@ -199,6 +200,15 @@ class _MultiNodeOptimizer:
         self, lossfun: Callable[..., Variable] | None = None, *args: Any, **kwds: Any
     ) -> None:
         self._joint_step(lossfun, args, kwds)
+
+    def _mean_over_ranks(self, count: float) -> float:
+        """Gradient accumulation divides by this, so that each rank counts by its examples."""
+        if self._joint_step.weighs is False:
+            raise ValueError(
+                "Gradient accumulation weighs all ranks' batches, so it cannot have "
+                "weigh_by_batch_size=False. For equal weights, give the updater a `batch_weight`."
+            )
+        return float(np.mean(self.communicator._from_all("a gradient accumulation", count)))
 
     def _after_last_iteration(self, trainer: Any) -> None:
         self._joint_step.compare_all_weights()
