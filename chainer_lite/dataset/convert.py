@@ -14,6 +14,7 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.backends.arrays import Array, is_array, is_gpu_array, to_host
 from chainer_lite.backends.devices import DeviceSpec, GpuDevice, get_device, get_device_from_array
 from chainer_lite.backends.dtypes import DType, is_float
+from chainer_lite.dataset.collation import are_numbers, is_collated, is_tensor
 
 
 class Converter:
@@ -99,7 +100,12 @@ def concat_examples(batch: Sequence[Any], device: DeviceSpec = None, padding: An
     their ends with `padding`, which may itself be a tuple or a mapping. The result's dtype is wide
     enough for every example, and for the padding where some is written. Integers stay integers.
     An array with masked elements is refused.
+
+    A batch that is collated already, such as a dict of arrays or what a Trainer takes from a
+    DataLoader, is only sent to `device`. Tensors and lists of numbers in it become arrays.
     """
+    if is_collated(batch):
+        return _as_arguments(batch, device, padding)
     if len(batch) == 0:
         raise ValueError("concat_examples: the batch is empty.")
     first = batch[0]
@@ -117,6 +123,26 @@ def concat_examples(batch: Sequence[Any], device: DeviceSpec = None, padding: An
             error.add_note(f"This is about item {key!r} of the examples.")
             raise
     return columns if isinstance(first, Mapping) else tuple(columns.values())
+
+
+def _as_arguments(batch: Any, device: DeviceSpec, padding: Any) -> Any:
+    def converted(part: Any, padding: Any) -> Any:
+        if isinstance(part, Mapping):
+            return {key: converted(x, padding) for key, x in part.items()}
+        if isinstance(part, list) and are_numbers(part):
+            part = _concat_arrays(part, padding)
+        elif isinstance(part, list | tuple):
+            parts = [converted(x, padding) for x in part]
+            return parts if isinstance(part, list) else tuple(parts)
+        elif is_tensor(part):
+            part = np.asarray(part)
+        return to_device(device, part) if is_array(part) else part
+
+    if isinstance(batch, Mapping):
+        return {key: converted(x, _padding_for(key, padding)) for key, x in batch.items()}
+    if isinstance(batch, list | tuple):
+        return tuple([converted(x, _padding_for(key, padding)) for key, x in enumerate(batch)])
+    return converted(batch, padding)
 
 
 def _check_same_fields(batch: Sequence[Any]) -> None:

@@ -226,3 +226,27 @@ def test_normalization_to_second_order(comm, device):
     with chainer_lite.using_config("train", False):
         if comm.rank == 0:  # it needs no other rank
             assert_close(link(device.send(x)), reference(x))
+
+
+@on_ranks(2)
+def test_accumulation_groups_and_a_moving_average(comm, device):
+    def trained(model, batches, comm=None, **options):
+        optimizer = momentum(model, comm)
+        optimizer.add_group(model.predictor.head, lr=0.02)
+        average = optimizer.add_moving_average(0.5)
+        updater = chainer_lite.training.StandardUpdater(
+            batches, optimizer, device=device, **options
+        )
+        for _ in range(3):
+            updater.update()
+        return optimizer, average
+
+    batch = models.examples(11)
+    reference, model = (models.classifier(seed, device, norm=False) for seed in (0, comm.rank))
+    parts = [tuple(shard(batch, (4, 1, 3, 3), 2 * comm.rank + n)) for n in range(2)]
+    optimizer, average = trained(model, parts, comm, accumulation_steps=2)
+    with average.applied(), trained(reference, [batch])[1].applied():
+        models.assert_same_state(model, reference)
+    optimizer.add_group(model.predictor.conv, momentum=comm.rank / 2)
+    with pytest.raises(RuntimeError, match="momentum of /predictor/conv/W is 0 on rank 0"):
+        optimizer.update()

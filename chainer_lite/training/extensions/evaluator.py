@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from chainer_lite.backends.devices import DeviceSpec
 from chainer_lite.configuration import no_backprop_mode, using_config
+from chainer_lite.configuration.slips import warn_user
+from chainer_lite.dataset.collation import example_count, marked
 from chainer_lite.dataset.convert import call_converter, concat_examples
+from chainer_lite.iterators.stream_iterator import (
+    StreamIterator,
+    declared_length,
+    is_stream,
+    start_pass,
+    used_up,
+)
 from chainer_lite.reporting.reporter import Reporter, report, report_scope
 from chainer_lite.reporting.summary import DictSummary
 from chainer_lite.training.extension import PRIORITY_WRITER, Extension
@@ -29,12 +39,15 @@ class Evaluator(Extension):
 
     Each batch is weighted by its length, unless a value is reported as `(value, weight)`. Keys
     are like 'validation/main/loss'. It runs with `config.train` off, after `eval_hook(self)`.
+
+    In place of an iterator it takes any iterable of batches, or a function that returns one.
     """
 
     trigger = (1, "epoch")
     default_name = "validation"
     priority = PRIORITY_WRITER
     _weights: Mapping[str, Any] = {}  # of the latest means, for joining them with other ranks'
+    _had_batches = False
 
     def __init__(
         self,
@@ -55,7 +68,10 @@ class Evaluator(Extension):
         self.eval_func = eval_func
         self._progress_bar = progress_bar
         for name, one in self._iterators.items():
-            if getattr(one, "repeat", False):
+            if isinstance(one, StreamIterator):
+                raise TypeError("A StreamIterator never ends. Give an Evaluator its iterable.")
+            repeat = getattr(one, "repeat", False)
+            if repeat and not callable(repeat):  # a streaming data set may have such a method
                 message = f"The iterator {name!r} repeats, so evaluation would never end."
                 warnings.warn(f"{message} Give it repeat=False.", stacklevel=2)
 
@@ -87,31 +103,52 @@ class Evaluator(Extension):
         if self.eval_hook is not None:
             self.eval_hook(self)
         iterator = self._iterators["main"]
+        function = self._targets["main"] if self.eval_func is None else self.eval_func
+        length = None
         if hasattr(iterator, "reset"):
             iterator.reset()
+        elif is_stream(iterator):
+            iterator, length = self._one_pass(iterator), declared_length(iterator)
         else:
             iterator = copy.copy(iterator)
-        function = self._targets["main"] if self.eval_func is None else self.eval_func
-        meter = Meter(sys.stdout, "validation", 1.0) if self._progress_bar else None
+        total = length or (1.0 if hasattr(iterator, "epoch_detail") else None)
+        meter = Meter(sys.stdout, "validation", total) if self._progress_bar else None
 
         summary = DictSummary()
         try:
-            for batch in iterator:
+            for number, batch in enumerate(iterator, 1):
                 summary.add(self._evaluate_batch(function, batch))
                 if meter is not None:
-                    meter.show(getattr(iterator, "epoch_detail", 0))
+                    meter.show(getattr(iterator, "epoch_detail", number))
         finally:
             if meter is not None:
                 meter.close(leave=False)
         self._weights = {key: one._n for key, one in summary._summaries.items()}
         return summary.compute_mean()
 
+    def _one_pass(self, source: Any) -> Iterator[Any]:
+        if isinstance(source, Iterator):
+            with contextlib.suppress(TypeError):  # a generator has no copy
+                source = copy.copy(source)
+        is_empty = True
+        for batch in start_pass(source):
+            self._had_batches, is_empty = True, False
+            yield marked(batch)
+        if is_empty and self._had_batches:
+            raise used_up(source)
+
     def _evaluate_batch(self, function: Callable[..., Any], batch: Any) -> dict[str, Any]:
         observation: dict[str, Any] = {}
         with report_scope(observation), no_backprop_mode():
             args, kwargs = as_arguments(call_converter(self.converter, batch, self.device))
             function(*args, **kwargs)
-        weight = len(batch) if isinstance(batch, Sized) else 1
+        if (weight := example_count(batch, args, kwargs)) is None:
+            if not all(isinstance(value, tuple) for value in observation.values()):
+                warn_user(
+                    "The arrays of a batch have no length in common, so each batch counts the "
+                    "same in the evaluation. Report `(value, number of examples)` to weight them."
+                )
+            weight = 1
         return {k: v if isinstance(v, tuple) else (v, weight) for k, v in observation.items()}
 
     def finalize(self) -> None:

@@ -78,6 +78,12 @@ class IntervalTrigger(_ProgressTrigger):
 
     def __call__(self, trainer: Trainer) -> bool:
         then, now = self._advance(trainer.updater)
+        if now == 0 and self.period < 1 and trainer.updater.iteration == 1:
+            warnings.warn(
+                f"{self} cannot fire during the first epoch, whose length is not known. Count "
+                "iterations, or wrap the batches in `iterators.StreamIterator(batches, length)`.",
+                stacklevel=2,
+            )
         return bool(then // self.period != now // self.period)
 
     def get_training_length(self) -> tuple[float, str]:

@@ -15,7 +15,7 @@ from chainer_lite.dataset.convert import concat_examples
 from chainer_lite.model.serializer import AbstractSerializer, Deserializer, optional
 from chainer_lite.optimizers.rules.adam import Adam
 from chainer_lite.training.updaters.parallel import frozen_paths, loss_on, replica
-from chainer_lite.training.updaters.standard import StandardUpdater
+from chainer_lite.training.updaters.standard import StandardUpdater, refuse_streams
 from chainer_lite.training.updaters.worker import Worker, arrays_of, saved, take_arrays
 
 # These optimizers divide by the gradients' size, so of a sum only their `eps` feels the factor.
@@ -65,6 +65,7 @@ class MultiprocessParallelUpdater(StandardUpdater):
                 f"Each device needs an iterator, but there are {len(self._devices)} devices and "
                 f"{len(iterators)} iterators."
             )
+        refuse_streams(self, iterators)
         super().__init__(iterators[0], optimizer, converter, auto_new_epoch=auto_new_epoch)
         self.device = self.input_device = self._devices[0]
         self.get_optimizer("main").target.to_device(self._devices[0])

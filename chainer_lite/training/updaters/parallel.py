@@ -10,7 +10,7 @@ from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.devices import Device, DeviceSpec, copyto, get_device
 from chainer_lite.dataset.convert import call_converter, concat_examples
 from chainer_lite.model.link import Link
-from chainer_lite.training.updaters.standard import StandardUpdater, as_arguments
+from chainer_lite.training.updaters.standard import StandardUpdater, as_arguments, refuse_streams
 
 if TYPE_CHECKING:
     from chainer_lite.training.trainer import Trainer
@@ -97,6 +97,7 @@ class ParallelUpdater(StandardUpdater):
         super().__init__(
             iterator, optimizer, converter, None, loss_func, loss_scale, auto_new_epoch
         )
+        refuse_streams(self, self._iterators.values())
         main = self.get_optimizer("main").target
         if devices is None and models is not None:
             devices = {name: model.device for name, model in models.items()}

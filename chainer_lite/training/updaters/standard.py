@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from chainer_lite.backends.arrays import is_array
 from chainer_lite.backends.devices import CPU, Device, DeviceSpec, get_device
+from chainer_lite.dataset.collation import example_count
 from chainer_lite.dataset.convert import call_converter, concat_examples
 from chainer_lite.dataset.dataset_mixin import DatasetMixin
 from chainer_lite.datasets import DictDataset, TupleDataset
-from chainer_lite.model.serializer import AbstractSerializer
+from chainer_lite.iterators.epochs import positive
+from chainer_lite.iterators.stream_iterator import StreamIterator, is_stream
+from chainer_lite.model.serializer import AbstractSerializer, optional
 from chainer_lite.optimizers.optimizer import Optimizer
+from chainer_lite.training.updaters.accumulation import Accumulator
 from chainer_lite.training.updaters.updater import Updater
 
 
@@ -30,6 +35,23 @@ def iterators_by_name(iterators: Any) -> dict[str, Any]:
     return named
 
 
+def _as_iterator(batches: Any) -> Any:
+    if is_array(batches):
+        raise TypeError(
+            "Expected an iterator, not an array. Wrap that in "
+            "iterators.SerialIterator(dataset, batch_size)."
+        )
+    return StreamIterator(batches) if is_stream(batches) else batches
+
+
+def refuse_streams(updater: object, iterators: Iterable[Any]) -> None:
+    if any(isinstance(one, StreamIterator) or is_stream(one) for one in iterators):
+        raise TypeError(
+            f"{type(updater).__name__} needs iterators such as SerialIterator. Other iterables of "
+            "batches work with StandardUpdater, also on several ranks."
+        )
+
+
 def as_arguments(converted: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """What a converter returned, as positional and keyword arguments."""
     if isinstance(converted, Mapping):
@@ -45,6 +67,12 @@ def _training_step(optimizer: Optimizer, loss_func: Any, args: Any, kwargs: dict
     optimizer.update(loss_func, *args, **kwargs)
 
 
+def _backward_step(
+    accumulator: Accumulator, loss_func: Any, args: Any, kwargs: dict[str, Any]
+) -> None:
+    accumulator.backward(loss_func(*args, **kwargs))
+
+
 class StandardUpdater(Updater):
     """Updates with `loss_func(*converter(batch, input_device))`, by default the model's own loss.
 
@@ -52,11 +80,21 @@ class StandardUpdater(Updater):
     `update_core` to use the others. The models are moved to `device`, unless it is a GPU and they
     are on one already. `input_device` is by default `device`.
 
-    With `compile`, the loss and the update are one compiled step.
+    In place of an iterator it takes any iterable of batches, as `iterators.StreamIterator` does.
+
+    An iteration takes `accumulation_steps` batches, one at a time, and makes the update of their
+    union. The loss must be a mean, and each batch counts by the examples or tokens that the graph
+    shows it to be a mean over. `batch_weight`, given the loss's arguments, may return that number.
+    Without accumulation it is inert.
+
+    With `compile`, the loss and the update are one compiled step. Under accumulation, each batch's
+    forward and backward pass is.
     """
 
     _take_step: Any = staticmethod(_training_step)  # for a subclass with a constructor of its own
-    _awaits_compiled_step = False
+    _accumulator: Accumulator | None = None
+    _awaits_own_core = False  # it has an option that an overriding `update_core` may pass by
+    _epoch_detail_before: float | None = None  # that of the iterator before an accumulation
 
     def __init__(
         self,
@@ -70,13 +108,10 @@ class StandardUpdater(Updater):
         *,
         input_device: DeviceSpec = None,
         compile: bool = False,
+        accumulation_steps: int = 1,
+        batch_weight: Callable[..., float] | None = None,
     ) -> None:
-        if compile:
-            from chainer_lite import compiler  # which takes long to load
-
-            self._take_step = compiler.compile(_training_step)
-        self._awaits_compiled_step = compile
-        self._iterators = iterators_by_name(iterator)
+        self._iterators = {name: _as_iterator(x) for name, x in iterators_by_name(iterator).items()}
         self._optimizers: dict[str, Optimizer] = by_name(optimizer)
         self._device = optional_device(device)
         self._input_device = optional_device(device if input_device is None else input_device)
@@ -94,6 +129,16 @@ class StandardUpdater(Updater):
                 one.set_loss_scale(loss_scale)
             if auto_new_epoch:
                 one.use_auto_new_epoch = True
+        if positive("accumulation_steps", accumulation_steps) > 1:
+            self._accumulator = Accumulator(
+                self._main_optimizer(), accumulation_steps, batch_weight
+            )
+            self._take_step = _backward_step
+        if compile:
+            from chainer_lite import compiler  # which takes long to load
+
+            self._take_step = compiler.compile(self._take_step)
+        self._awaits_own_core = compile or self._accumulator is not None
 
     @property
     def device(self) -> Device | None:
@@ -121,10 +166,14 @@ class StandardUpdater(Updater):
 
     @property
     def previous_epoch_detail(self) -> Any:
+        if self._epoch_detail_before is not None:
+            return self._epoch_detail_before
         return self._iterators["main"].previous_epoch_detail
 
     @property
     def is_new_epoch(self) -> Any:
+        if self._epoch_detail_before is not None:
+            return self.epoch > int(self._epoch_detail_before)
         return self._iterators["main"].is_new_epoch
 
     def get_iterator(self, name: str) -> Any:
@@ -139,8 +188,13 @@ class StandardUpdater(Updater):
     def update(self) -> None:
         self.update_core()
         self.iteration += 1
-        if self._awaits_compiled_step:
-            self._awaits_compiled_step = False
+        if self._awaits_own_core:
+            if self._accumulator is not None:
+                raise RuntimeError(
+                    "accumulation_steps does not reach an `update_core` of your own. Call "
+                    "`backward` for several batches there, and then `update()`."
+                )
+            self._awaits_own_core = False
             warnings.warn(
                 "compile=True does not reach an `update_core` of your own. Wrap the step that it "
                 "takes in chainer_lite.compile.",
@@ -149,16 +203,46 @@ class StandardUpdater(Updater):
 
     def update_core(self) -> None:
         """Do one iteration, without counting it."""
+        optimizer, self._awaits_own_core = self._main_optimizer(), False
+        if self._accumulator is None:
+            self._run_step(optimizer, *self._arguments(self._next_batch()))
+        else:
+            self._accumulate(self._accumulator)
+        self._note_new_epoch()
+
+    def _accumulate(self, accumulator: Accumulator) -> None:
+        """Take the batches that the iterator would have joined, with a larger batch size."""
+        iterator = self._iterators["main"]
+        has_short_last_batch = (
+            isinstance(iterator, StreamIterator) or getattr(iterator, "repeat", None) is False
+        )
+        self._epoch_detail_before = getattr(iterator, "epoch_detail", None)
+        accumulator.begin()
+        for number in range(1, accumulator.steps + 1):
+            args, kwargs = self._arguments(batch := self._next_batch())
+            is_last = number == accumulator.steps or (
+                has_short_last_batch and iterator.is_new_epoch
+            )
+            with accumulator.batch(example_count(batch, args, kwargs), args, kwargs, is_last):
+                self._run_step(accumulator, args, kwargs)
+            if is_last:
+                break
+        accumulator.update()
+
+    def _main_optimizer(self) -> Optimizer:
         if "main" not in self._optimizers:
             raise KeyError(
                 f"No optimizer is called 'main'. Override update_core to use {[*self._optimizers]}."
             )
-        batch, optimizer = self._next_batch(), self._optimizers["main"]
-        self._awaits_compiled_step = False
-        args, kwargs = as_arguments(call_converter(self.converter, batch, self.input_device))
-        loss_func = optimizer.target if self.loss_func is None else self.loss_func
+        return self._optimizers["main"]
+
+    def _arguments(self, batch: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return as_arguments(call_converter(self.converter, batch, self.input_device))
+
+    def _run_step(self, stepper: Optimizer | Accumulator, args: Any, kwargs: Any) -> None:
+        loss_func = self._optimizers["main"].target if self.loss_func is None else self.loss_func
         try:
-            self._take_step(optimizer, loss_func, args, kwargs)
+            self._take_step(stepper, loss_func, args, kwargs)
         except (TypeError, ValueError) as error:
             is_wrapped = hasattr(loss_func, "predictor")
             if self.iteration == 0 and self.loss_func is None and not is_wrapped:
@@ -167,7 +251,6 @@ class StandardUpdater(Updater):
                     "loss. If it returns predictions, wrap it in L.Classifier or give a loss_func."
                 )
             raise
-        self._note_new_epoch()
 
     def _next_batch(self) -> Any:
         try:
@@ -178,7 +261,7 @@ class StandardUpdater(Updater):
             ) from None
 
     def _note_new_epoch(self) -> None:
-        if self.auto_new_epoch and self._iterators["main"].is_new_epoch:
+        if self.auto_new_epoch and self.is_new_epoch:
             self._optimizers["main"].new_epoch(auto=True)
 
     def finalize(self) -> None:
@@ -193,3 +276,6 @@ class StandardUpdater(Updater):
             optimizer.target.serialize(serializer[f"model:{name}"])
             optimizer.serialize(serializer[f"optimizer:{name}"])
         self.iteration = serializer("iteration", self.iteration)
+        if self._accumulator is not None:
+            before = optional(serializer, "_epoch_detail_before", self._epoch_detail_before)
+            self._epoch_detail_before = None if before is None else float(before)
