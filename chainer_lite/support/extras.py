@@ -13,6 +13,7 @@ _EXTRAS = {
     "onnx": "onnx",
     "PIL": "image",
     "safetensors": "safetensors",
+    "tensorboard": "tensorboard",
     "threadpoolctl": "mpi",
 }
 

@@ -3,6 +3,7 @@
 __provides__ = "extensions"
 
 from chainer_lite.training.extensions import snapshot_writers
+from chainer_lite.training.extensions.averaged import WithMovingAverage
 from chainer_lite.training.extensions.evaluator import Evaluator
 from chainer_lite.training.extensions.graph_dump import DumpGraph, dump_graph
 from chainer_lite.training.extensions.guards import FailOnNonNumber, unchain_variables
@@ -23,6 +24,7 @@ from chainer_lite.training.extensions.shifts import (
 )
 from chainer_lite.training.extensions.snapshots import snapshot, snapshot_object
 from chainer_lite.training.extensions.statistics_plot import VariableStatisticsPlot
+from chainer_lite.training.extensions.tensorboard_report import TensorBoardReport
 
 __all__ = [
     "CosineShift",
@@ -41,8 +43,10 @@ __all__ = [
     "PrintReport",
     "ProgressBar",
     "StepShift",
+    "TensorBoardReport",
     "VariableStatisticsPlot",
     "WarmupShift",
+    "WithMovingAverage",
     "dump_graph",
     "observe_lr",
     "observe_value",
