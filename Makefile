@@ -67,7 +67,7 @@ clean:
 .venv-oldest/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --editable '.[test]' \
-		numpy==2.0.0 scipy==1.13.0 tqdm==4.66.2 numba==0.61.0 h5py==3.11.0
+		numpy==2.0.0 scipy==1.13.0 tqdm==4.66.2 numba==0.61.0 h5py==3.12.1
 	touch $@
 
 .venv-%/ready: pyproject.toml

@@ -6,7 +6,9 @@ import statistics
 import sys
 
 import derivatives
+import generation
 import layers
+import loading
 import scaling
 import startup
 import turns
@@ -110,6 +112,22 @@ def bfloat16(args):
     print_row("`decoder`", torch.milliseconds, ours.ratio, ours.mebibytes / torch.mebibytes)
 
 
+def tokens(args):
+    print_head("Weights", "Prompt", "`transformers`, tokens/s", "Eager", "Compiled")
+    folder, sides = str(loading.download(loading.MODEL)), (EAGER, COMPILED, "torch")
+    for dtype, prompt in generation.CASES:
+        options = {"folder": folder, "dtype": dtype, "prompt": prompt}
+        rtol = 0.05 if dtype == "bfloat16" else 1e-4
+        *ours, peer = compare(args, "generation", sides, rtol=rtol, **options)
+        print_row(dtype, f"{prompt:,}", 1e3 / peer.milliseconds, *[1 / x.ratio for x in ours])
+
+
+def loads(args):
+    print_head(*loading.TITLES)
+    for dtype in loading.DTYPES:
+        print_row(*loading.compare(dtype, count=args.turns, peer_python=args.torch))
+
+
 def derivative_jobs(args):
     print_head("Job", "JAX, ms", "Eager", "Compiled", "Warm-up, s")
     sides = EAGER, COMPILED, "jax"
@@ -207,6 +225,8 @@ SUITES = {
     "models": model_training,
     "inference": model_inference,
     "bfloat16": bfloat16,
+    "generation": tokens,
+    "loading": loads,
     "derivatives": derivative_jobs,
     "serving": serving,
     "conditions": conditions,

@@ -10,7 +10,7 @@ import tokenizers
 import chainer_lite
 import chainer_lite.functions as F
 import chainer_lite.links as L
-from chainer_lite import optimizer_hooks, optimizers, serializers
+from chainer_lite import initializers, optimizer_hooks, optimizers, serializers
 
 SUPPORTED = {
     "model_type": "gpt2",
@@ -90,7 +90,8 @@ def from_transformers(arrays):
 
 def load(name):
     """Return the network and its tokenizer."""
-    model = GPT2(hub.read_config(name, **SUPPORTED))
+    with initializers.deferred():
+        model = GPT2(hub.read_config(name, **SUPPORTED))
     weights = hub.fetch(name, "model.safetensors")
     serializers.load_safetensors(weights, model, convert=from_transformers)
     return model, tokenizers.Tokenizer.from_file(str(hub.fetch(name, "tokenizer.json")))

@@ -1,4 +1,4 @@
-"""A published model's files, for resnet.py and gpt2.py."""
+"""The files of a published model, for the examples that load one."""
 
 import json
 import pathlib

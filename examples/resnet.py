@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 import chainer_lite
 import chainer_lite.functions as F
 import chainer_lite.links as L
-from chainer_lite import serializers
+from chainer_lite import initializers, serializers
 
 EPS = 1e-5  # PyTorch's default, which the weights were trained with
 PLAIN_NAMES = {"weight": "W", "bias": "b"}
@@ -80,7 +80,8 @@ def from_timm(arrays):
 def load(name):
     """Return the network, and the settings for `prepare`."""
     config = hub.read_config(name, architecture="resnet18")
-    model = ResNet18(config["num_features"] // 8, config["num_classes"])
+    with initializers.deferred():
+        model = ResNet18(config["num_features"] // 8, config["num_classes"])
     serializers.load_safetensors(hub.fetch(name, "model.safetensors"), model, convert=from_timm)
     return model, config["pretrained_cfg"]
 
@@ -115,6 +116,7 @@ def main(argv=None):
     parser.add_argument("photograph", nargs="?", help="by default one of scikit-learn's")
     parser.add_argument("--model", default="timm/resnet18.a1_in1k", help="on the hub, or a folder")
     parser.add_argument("--device", default="@numpy", help="'@numpy' or -1; '@cupy:0' or 0")
+    parser.add_argument("--onnx", help="also export the model to this file, for images of any size")
     args = parser.parse_args(argv)
 
     model, settings = load(args.model)
@@ -124,6 +126,11 @@ def main(argv=None):
         chances = F.softmax(model(x)).array[0].tolist()
     for chance, name in sorted(zip(chances, class_names(len(chances)), strict=True))[:-6:-1]:
         print(f"{chance:6.1%}  {name}")
+    if args.onnx:
+        shapes = {"images": ("batch", 3, "height", "width")}
+        chainer_lite.onnx.export(
+            model, x, args.onnx, input_names="images", output_names="logits", input_shapes=shapes
+        )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import tokenizers
 import chainer_lite
 import chainer_lite.functions as F
 import chainer_lite.links as L
-from chainer_lite import serializers
+from chainer_lite import initializers, serializers
 
 SUPPORTED = {
     "model_type": "llama",
@@ -106,7 +106,7 @@ def from_transformers(arrays):
 
 def load(name, dtype="float32"):
     """Return the network and its tokenizer."""
-    with chainer_lite.using_config("dtype", dtype):
+    with chainer_lite.using_config("dtype", dtype), initializers.deferred():
         model = Llama(hub.read_config(name, **SUPPORTED))
     weights = hub.fetch(name, "model.safetensors")
     serializers.load_safetensors(weights, model, convert=from_transformers)
