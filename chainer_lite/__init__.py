@@ -24,6 +24,7 @@ from chainer_lite.backends.heap import keep_freed_memory as _keep_freed_memory
 from chainer_lite.backends.resident import DeviceResident
 from chainer_lite.compat.module_paths import register_module_paths as _register_module_paths
 from chainer_lite.configuration import (
+    autocast,
     config,
     force_backprop_mode,
     get_dtype,
@@ -108,6 +109,7 @@ __all__ = [
     "__version__",
     "as_array",
     "as_variable",
+    "autocast",
     "backend",
     "backends",
     "backward",

@@ -107,7 +107,7 @@ def integer_input(op: str, name: str, value: Operand) -> Variable:
 def check_same_dtype(op: str, **inputs: Variable) -> None:
     (first, x), *others = inputs.items()
     for name, other in others:
-        if other.dtype != x.dtype:
+        if other.dtype != x.dtype and not promotion.autocast_joins(x.dtype, other.dtype):
             raise dtype_mismatch(op, first, x.dtype, name, other.dtype)
 
 

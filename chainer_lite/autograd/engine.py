@@ -133,7 +133,10 @@ class BackwardPass:
     def run(self) -> None:
         gradients = self.gradients
         with using_settings(
-            enable_backprop=self._builds_graph, _in_backward=True, _backward_pass=self
+            autocast=None,
+            enable_backprop=self._builds_graph,
+            _in_backward=True,
+            _backward_pass=self,
         ):
             self._run_nodes()
             for node, gradient in gradients.items():

@@ -18,6 +18,7 @@ from chainer_lite.autograd.hooks import FunctionHook, add_local_hook, delete_loc
 from chainer_lite.autograd.variable import Operand, Variable, new_variable, variable_of
 from chainer_lite.autograd.variable_node import Contents, VariableNode
 from chainer_lite.backends.arrays import Array, is_gpu_array
+from chainer_lite.backends.promotion import Autocast
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.configuration import current_settings
 
@@ -80,6 +81,8 @@ class FunctionNode:
     # True if its `vjp` is 0 / 0 at some inputs, where it probes the ops after it. See `probing`.
     _has_singular_points = False
     _runs_users_op = False  # it is built in, but stands for an op that is not
+    _autocast = Autocast.FLOAT32  # a user's op gets what it would get without autocast
+    _autocast_skips: tuple[int, ...] = ()  # the inputs that it takes in any dtype
 
     def apply(self, inputs: Iterable[Operand]) -> tuple[Variable, ...]:
         """Run the op on a tuple of Variables or arrays, add it to the graph, and return a tuple."""

@@ -1,8 +1,8 @@
 """Modes: the one way in which anything steps in between an op and its caller.
 
-Function hooks, debug mode, tracing, `jvp` and `vmap` are each a mode. The active ones form a stack,
-and a call passes from the innermost to the outermost before it reaches the op. While the stack is
-empty, which `apply` tests once, built-in ops run directly.
+Function hooks, debug mode, tracing, `jvp`, `vmap` and autocast are each a mode. The active ones
+form a stack, and a call passes from the innermost to the outermost before it reaches the op. While
+the stack is empty, which `apply` tests once, built-in ops run directly.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from chainer_lite.autograd import debug
+from chainer_lite.autograd.autocasting import converted
 from chainer_lite.autograd.batched import Batched, is_batched, underlying_array
 from chainer_lite.autograd.variable import Variable, as_array
 from chainer_lite.autograd.variable_node import VariableNode
@@ -89,13 +90,17 @@ def active_modes(node: FunctionNode | None = None) -> tuple[Mode, ...]:
         stack.append(_DEBUG)
     if is_tracing():
         stack.append(_TRACING)
-    return (*stack, *settings._transforms)
+    stack += settings._transforms
+    if settings.autocast:
+        stack.append(_AUTOCAST)
+    return tuple(stack)
 
 
 def with_transforms(transforms: tuple[Mode, ...], **changes: Any) -> Scope:
     """A scope with another stack of transforms, such as those outside the one that is at work."""
     settings = current_settings()
     has_modes = transforms or settings.debug or settings._function_hooks or settings._is_traced
+    has_modes = has_modes or settings.autocast
     return using_settings(_transforms=transforms, _has_modes=bool(has_modes), **changes)
 
 
@@ -196,6 +201,20 @@ class _Tracing(Mode):
         return list(active_tracer().users_backward(run, node, *call))
 
 
+class _Autocast(Mode):
+    """Converts an op's inputs as its class declares. It is the innermost mode.
+
+    The op, its rules and the other modes then run with autocast off, as the backward pass does.
+    """
+
+    def apply(self, proceed: Apply, node: FunctionNode, inputs: Variables) -> Variables:
+        skips = node._autocast_skips if node._is_built_in else ()
+        inputs = converted(node._autocast, inputs, skips)
+        with using_settings(autocast=None):
+            return proceed(node, inputs)
+
+
+_AUTOCAST: Mode = _Autocast()
 _HOOKS: Mode = _Hooks()
 _DEBUG: Mode = _Debug()
 _TRACING: Mode = _Tracing()

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from chainer_lite.autograd.autocasting import in_float32
 from chainer_lite.autograd.batched import is_batched
 from chainer_lite.autograd.batching.numpy_rules import for_all_examples
 from chainer_lite.autograd.ops.shaping import cast
@@ -26,7 +27,7 @@ from chainer_lite.backends.arrays import as_plain, force_array, is_array
 from chainer_lite.backends.dtypes import DType, check_can_hold
 from chainer_lite.backends.promotion import dtype_beside, widest_float
 from chainer_lite.backends.tracers import active_tracer, active_tracers, is_tracing
-from chainer_lite.configuration import current_settings
+from chainer_lite.configuration import autocast, current_settings
 from chainer_lite.support.pytree import map_leaves
 from chainer_lite.support.types import AnyFunction
 from chainer_lite.tracing import numpy_calls
@@ -314,6 +315,12 @@ def call_adapter(
     args, kwargs = _supported_arguments(function, entry, args, kwargs)
     if not (has_fractions(args) or has_fractions(kwargs.values())):
         return as_constant(on_arrays(function, *args, **kwargs))  # integers have no gradient
+    if current_settings().autocast:  # an adapter's steps are not the user's, so none is rounded
+        if not as_numpy_does:
+            args = map_variables(in_float32, args)
+            kwargs = {name: map_variables(in_float32, x) for name, x in kwargs.items()}
+        with autocast(None):
+            return call_adapter(function, args, kwargs, as_numpy_does)
     token = follows_numpy.set(as_numpy_does)
     try:
         if (first := entry.variable_name) and args and type(args[0]) in (list, tuple):

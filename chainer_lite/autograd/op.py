@@ -12,6 +12,7 @@ from chainer_lite.autograd.function_node import GRAPH_ATTRIBUTES, FunctionNode, 
 from chainer_lite.autograd.gradient_forms import Gradient, densified
 from chainer_lite.autograd.variable import Operand, Variable, as_array, as_variable
 from chainer_lite.backends.arrays import Array, as_plain, is_gpu_array
+from chainer_lite.backends.promotion import Autocast
 from chainer_lite.configuration import global_config
 from chainer_lite.support.declarations import is_ours
 from chainer_lite.support.generated import execute
@@ -90,6 +91,7 @@ class Op(FunctionNode, metaclass=_OpType):
     """
 
     _is_built_in = True
+    _autocast = Autocast.WIDEST
     _parameters: ClassVar[tuple[str, ...]] = ()
     _residuals: ClassVar[tuple[str, ...]] = ()
     # True if nothing else refers to the arrays that `vjp` returns, which saves copying them.

@@ -142,10 +142,10 @@ class Operators(ArrayMethods):
         return arithmetic.reflected(arithmetic.Pow, arithmetic.PowConstVar, self, other)
 
     def __matmul__(self: Variable, other: Operand) -> Variable:
-        return products.matmul(self, arithmetic.like(self, other))
+        return products.checked_matmul("matmul", self, arithmetic.like(self, other), False, False)
 
     def __rmatmul__(self: Variable, other: Operand) -> Variable:
-        return products.matmul(arithmetic.like(self, other), self)
+        return products.checked_matmul("matmul", arithmetic.like(self, other), self, False, False)
 
     def _compared(self: Variable, comparison: Callable[[Any, Any], Any], other: Any) -> Array:
         if type(other) is not ndarray and isinstance(other, ndarray):

@@ -17,16 +17,27 @@
 
 The last gives a result in the input's dtype. A function here returns None where it refuses, and
 its caller words the error. `check_can_hold` and `working_dtype` concern one dtype: see `dtypes.py`.
+
+Under autocast, float32 and the 16-bit floats go together wherever they meet: see `Autocast`.
 """
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections.abc import Iterable
 
 import numpy as np
 
-from chainer_lite.backends.dtypes import FLOAT32, DType, complex_dtype, is_inexact
+from chainer_lite.backends.dtypes import (
+    FLOAT32,
+    DType,
+    complex_dtype,
+    is_float,
+    is_inexact,
+    working_dtype,
+)
+from chainer_lite.configuration import current_settings
 
 
 def common_dtype(a: DType, b: DType) -> DType:
@@ -50,6 +61,8 @@ def dtype_beside(variable: DType, plain: DType) -> DType | None:
         return None
     if plain.kind == "c":
         return complex_dtype(variable)
+    if variable.itemsize == 2 and is_float(plain) and plain != variable:
+        return result_dtype(variable)
     return common_integer_dtype(variable, plain) if variable.kind in "biu" else variable
 
 
@@ -62,3 +75,33 @@ def widest_float(dtypes: Iterable[DType]) -> DType | None:
 def weight_dtype(x: DType) -> DType:
     """The dtype in which a layer uses its weight, given its input's. The stored one has no say."""
     return x
+
+
+class Autocast(enum.Enum):
+    """What autocast converts an op's float32 and 16-bit inputs to. Each op class declares one."""
+
+    HALF = enum.auto()  # the 16-bit dtype of the block
+    FLOAT32 = enum.auto()
+    WIDEST = enum.auto()  # float32 if they differ
+    NOTHING = enum.auto()  # the op takes any mix
+
+    def common_dtype(self, dtypes: Iterable[DType], half: DType) -> DType | None:
+        """The dtype for inputs that autocast manages. None leaves them as they are."""
+        if self is Autocast.WIDEST:
+            return FLOAT32 if len(set(dtypes)) > 1 else None
+        return {Autocast.HALF: half, Autocast.FLOAT32: FLOAT32}.get(self)
+
+
+def is_managed(dtype: DType | None) -> bool:
+    """Tell whether autocast converts this dtype: whether it is float32 or a 16-bit float."""
+    return dtype is not None and working_dtype(dtype) == FLOAT32
+
+
+def autocast_joins(a: DType, b: DType) -> bool:
+    """Tell whether autocast is on, and will convert inputs of these two dtypes to one."""
+    return bool(current_settings().autocast) and is_managed(a) and is_managed(b)
+
+
+def result_dtype(x: DType) -> DType:
+    """The dtype of a statistic or a loss: its input's, but under autocast at least float32."""
+    return working_dtype(x) if x.itemsize == 2 and current_settings().autocast else x

@@ -12,13 +12,19 @@ from chainer_lite.configuration.defaults import (
     mixed16,
     set_debug,
 )
-from chainer_lite.configuration.scopes import force_backprop_mode, no_backprop_mode, using_config
+from chainer_lite.configuration.scopes import (
+    autocast,
+    force_backprop_mode,
+    no_backprop_mode,
+    using_config,
+)
 from chainer_lite.configuration.settings import GlobalConfig, LocalConfig
 
 __all__ = [
     "GlobalConfig",
     "LocalConfig",
     "all_settings",
+    "autocast",
     "config",
     "current_settings",
     "force_backprop_mode",

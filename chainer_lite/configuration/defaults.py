@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 from collections.abc import Callable, Mapping
@@ -51,6 +52,7 @@ def _mode(key: str, default: str, *others: str) -> str:
 _DTYPES = {name: np.dtype(name) for name in ("float16", "float32", "float64")}
 
 global_config = GlobalConfig()
+global_config.autocast = None
 global_config.debug = _flag("debug", False)
 global_config.dtype = _from_environment(
     "dtype", "float32", {**_DTYPES, "bfloat16": "bfloat16", "mixed16": mixed16}
@@ -125,6 +127,14 @@ def get_dtype(
     if type(chosen) is str and chosen == "bfloat16":
         _teach_numpy_bfloat16()
     return np.dtype(chosen)
+
+
+def autocast_dtype(setting: Any) -> np.dtype[Any]:
+    """The dtype that a value of `config.autocast` names."""
+    with contextlib.suppress(TypeError):
+        if (dtype := get_dtype(setting)).name in ("bfloat16", "float16"):
+            return dtype
+    raise ValueError(f"autocast takes 'bfloat16', 'float16' or None, not {setting!r}.")
 
 
 def _teach_numpy_bfloat16() -> None:

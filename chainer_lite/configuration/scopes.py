@@ -7,9 +7,9 @@ import inspect
 import types
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextvars import ContextVar
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from chainer_lite.configuration.defaults import config
+from chainer_lite.configuration.defaults import autocast_dtype, config
 from chainer_lite.configuration.settings import (
     MODE_SETTINGS,
     UNSET,
@@ -20,6 +20,9 @@ from chainer_lite.configuration.settings import (
     replace_overrides,
     with_mode_flag,
 )
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -164,3 +167,22 @@ def no_backprop_mode() -> Scope:
 def force_backprop_mode() -> Scope:
     """Build the graph inside this context, even within `no_backprop_mode`."""
     return using_config("enable_backprop", True)
+
+
+def autocast(dtype: DTypeLike | None) -> Scope:
+    """Compute products in 'bfloat16' or 'float16', inside a `with` block or a decorated function.
+
+    Linear layers, convolutions, matrix products and attention round their inputs to `dtype`, and
+    give it. Sums, softmax and losses give float32, and so does any op on both kinds of value.
+    Parameters and their gradients keep their dtype, and float64 is left alone. None turns it off.
+
+    ```python
+    layer, x = L.Linear(3, 2), np.ones((4, 3), np.float32)
+    with chainer_lite.autocast("float16"):
+        y = layer(x)
+        loss = F.sum(y)
+    loss.backward()
+    assert (y.dtype, loss.dtype, layer.W.grad.dtype) == ("float16", "float32", "float32")
+    ```
+    """
+    return using_config("autocast", None if dtype is None else autocast_dtype(dtype).name)

@@ -12,7 +12,7 @@ UNSET: Any = object()
 
 # These switch on the modes of `autograd/modes.py`. `_has_modes` is true wherever one of them may
 # be, so that an op has to test only that.
-MODE_SETTINGS = frozenset({"debug", "_function_hooks", "_is_traced", "_transforms"})
+MODE_SETTINGS = frozenset({"autocast", "debug", "_function_hooks", "_is_traced", "_transforms"})
 
 _SYNONYMS = {
     **dict.fromkeys(["training", "is_training", "is_train", "train_mode"], "train"),

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from chainer_lite.autograd.autocasting import in_float32
 from chainer_lite.autograd.batching.constants import drawn, stop_gradient
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import dtype_mismatch, float_input, real_input
@@ -17,6 +18,7 @@ from chainer_lite.autograd.variable import Operand, Variable, as_variable, new_v
 from chainer_lite.backends.arrays import Array, ArrayModule, Shape, is_array
 from chainer_lite.backends.devices import CPU
 from chainer_lite.backends.dtypes import FLOAT64, DType, is_float, is_real_number, working_dtype
+from chainer_lite.backends.promotion import autocast_joins
 from chainer_lite.configuration import get_dtype
 from chainer_lite.distributions.distribution import (
     Distribution,
@@ -57,7 +59,8 @@ def _converted(op: str, name: str, value: Any, like: Variable, dtype: DType) -> 
     if is_real_number(value) or isinstance(value, np.bool_):
         return as_variable(basic.full((), as_fill(value), dtype, like.device))
     x = real_input(op, name, value)
-    if _is_variable(value) and is_float(x.dtype) and x.dtype != like.dtype:
+    differs = _is_variable(value) and is_float(x.dtype) and x.dtype != like.dtype
+    if differs and not autocast_joins(x.dtype, like.dtype):
         raise dtype_mismatch(op, name, x.dtype, "the distribution", like.dtype)
     device_context(op, (like, x))
     return cast(x, dtype)
@@ -91,7 +94,7 @@ class Family(Distribution):
             name for name, value in given.items() if is_array(value) or isinstance(value, Variable)
         ]
         if leaders:
-            self._like = float_input(op, leaders[0], given[leaders[0]])
+            self._like = in_float32(float_input(op, leaders[0], given[leaders[0]]))
         else:
             self._like = as_variable(basic.full((), 0, get_dtype(), CPU))
         like = self._like

@@ -5,7 +5,6 @@ __capture__ = "trusted"
 from chainer_lite.autograd.ops.averaging import average, sum
 from chainer_lite.autograd.ops.averaging import average as mean
 from chainer_lite.autograd.ops.indexing import get_item
-from chainer_lite.autograd.ops.products import matmul
 from chainer_lite.autograd.ops.shaping import broadcast_to, reshape, sum_to, transpose
 from chainer_lite.functions.activation.pointwise import (
     hard_sigmoid,
@@ -98,7 +97,7 @@ from chainer_lite.functions.evaluation.classification_summary import (
     recall,
 )
 from chainer_lite.functions.evaluation.r2_score import r2_score
-from chainer_lite.functions.linalg.contraction import batch_matmul, einsum, tensordot
+from chainer_lite.functions.linalg.contraction import batch_matmul, einsum, matmul, tensordot
 from chainer_lite.functions.linalg.determinant import batch_det, det
 from chainer_lite.functions.linalg.eigenvalues import eigh
 from chainer_lite.functions.linalg.linear_algebra import batch_inv, cholesky, inv

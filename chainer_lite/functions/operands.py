@@ -24,6 +24,7 @@ from chainer_lite.autograd.ops.shaping import Reshape, cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_variable, new_variable
 from chainer_lite.backends.arrays import as_plain, is_array
 from chainer_lite.backends.dtypes import is_inexact, is_real_number, working_dtype
+from chainer_lite.backends.promotion import result_dtype
 from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.kernels.reductions.reduction import broadcast_axes
@@ -139,4 +140,4 @@ def constant_variable(array: Operand) -> Variable:
 def apply_widely(node: Op, *inputs: Variable) -> Variable:
     """Apply an op in the working dtype, so that its gradient's steps are taken in that too."""
     dtype = inputs[0].dtype
-    return cast(node.apply([cast(x, working_dtype(dtype)) for x in inputs])[0], dtype)
+    return cast(node.apply([cast(x, working_dtype(dtype)) for x in inputs])[0], result_dtype(dtype))

@@ -13,6 +13,7 @@ from chainer_lite.autograd.ops.joining import Concat, Split
 from chainer_lite.autograd.ops.shaping import reshape
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Shape, is_array
+from chainer_lite.backends.promotion import autocast_joins
 
 
 def pack(
@@ -46,7 +47,7 @@ def pack(
                 f"{op}: the steps of {name} may differ only in batch size "
                 f"({name}[0]: {shape}, {name}[{t}]: {x.shape})."
             )
-        if x.dtype != dtype:
+        if x.dtype != dtype and not autocast_joins(x.dtype, dtype):
             raise dtype_mismatch(op, f"{name}[{t}]", x.dtype, f"{name}[0]", dtype)
     return Concat(0).apply(xs)[0], tuple(map(len, xs))
 

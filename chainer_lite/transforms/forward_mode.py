@@ -62,7 +62,10 @@ class ForwardMode(Mode):
     def _outside(self) -> Scope:
         """The scope in which tangents are computed, where only outer transforms see that."""
         return with_transforms(
-            self._outer, enable_backprop=self._nested, _dropped_graph=self._outer_dropped
+            self._outer,
+            autocast=None,
+            enable_backprop=self._nested,
+            _dropped_graph=self._outer_dropped,
         )
 
     def seed(self, inputs: Sequence[Variable], tangents: Sequence[Variable]) -> None:

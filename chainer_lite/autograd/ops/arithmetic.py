@@ -24,7 +24,7 @@ from chainer_lite.backends.dtypes import (
     real_dtype,
     working_dtype,
 )
-from chainer_lite.backends.promotion import dtype_beside
+from chainer_lite.backends.promotion import Autocast, dtype_beside
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.formulas import Expr, m
 from chainer_lite.kernels.arrays import basic
@@ -112,18 +112,24 @@ class DivFromConstant(Elementwise):
 
 
 class Pow(Elementwise):
+    _autocast = Autocast.FLOAT32
+
     @staticmethod
     def value(lhs: Expr, rhs: Expr) -> Expr:
         return m.power(lhs, rhs)
 
 
 class PowVarConst(Elementwise):
+    _autocast = Autocast.FLOAT32
+
     @staticmethod
     def value(x: Expr, *, constant: Expr) -> Expr:
         return m.constant_power(x, constant)
 
 
 class PowConstVar(Elementwise):
+    _autocast = Autocast.FLOAT32
+
     @staticmethod
     def value(x: Expr, *, constant: Expr) -> Expr:
         return m.power(constant, x)

@@ -14,6 +14,7 @@ from chainer_lite.autograd.ops.shaping import BroadcastTo, Reshape, broadcast_to
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Axes, Shape
 from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.promotion import Autocast, result_dtype
 from chainer_lite.kernels.reductions import reduction
 
 
@@ -32,6 +33,7 @@ class Sum(LinearOp):
     axes: Shape
     keepdims: bool
 
+    _autocast = Autocast.FLOAT32
     batch = along_shifted_axes
 
     def divisor(self, shape: Shape) -> int:
@@ -83,4 +85,4 @@ def average(
     wide = working_dtype(x.dtype)
     weights = broadcast_to(cast(weights, wide), x.shape)
     mean = sum(cast(x, wide) * weights, axes, keepdims) / sum(weights, axes, keepdims)
-    return cast(mean, x.dtype)
+    return cast(mean, result_dtype(x.dtype))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from chainer_lite.autograd.autocasting import in_half
 from chainer_lite.autograd.batching.rules import moved
 from chainer_lite.autograd.bilinear import BilinearOp
 from chainer_lite.autograd.checks import inexact_input
@@ -14,6 +15,7 @@ from chainer_lite.autograd.ops.shaping import Reshape, Transpose, aligned, cast,
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.promotion import common_dtype
+from chainer_lite.configuration import current_settings
 from chainer_lite.kernels.linalg import matmul as kernels
 
 
@@ -78,11 +80,8 @@ def _summed_product(shape: Shape, a: Operand, b: Operand, transa: bool, transb: 
 
 
 def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -> Variable:
-    """`a @ b`, by NumPy's rules for vectors and stacks of matrices.
-
-    `transa` and `transb` swap the last two axes of an operand first, without a copy.
-    """
-    return checked_matmul("matmul", a, b, transa, transb)
+    """`a @ b` as a step of another function, such as a solver. Autocast does not round it."""
+    return checked_matmul("matmul", a, b, transa, transb, autocasts=False)
 
 
 def _misfit(a: Shape, b: Shape, transa: bool, transb: bool) -> str:
@@ -98,13 +97,17 @@ def _misfit(a: Shape, b: Shape, transa: bool, transb: bool) -> str:
     return ""
 
 
-def checked_matmul(op: str, a: Operand, b: Operand, transa: bool, transb: bool) -> Variable:
-    """`matmul`, with errors that name `op`."""
+def checked_matmul(
+    op: str, a: Operand, b: Operand, transa: bool, transb: bool, autocasts: bool = True
+) -> Variable:
+    """The product that a user has asked for, with errors that name `op`."""
     a, b = inexact_input(op, "a", a), inexact_input(op, "b", b)
-    if problem := _misfit(a.shape, b.shape, transa, transb):
+    if problem := _misfit(a._array.shape, b._array.shape, transa, transb):
         raise InvalidType(
             f"{op}: {problem} (a: {a.shape}, b: {b.shape}, transa: {transa}, transb: {transb})."
         )
+    if autocasts and current_settings().autocast:
+        a, b = in_half(a, b)
     if a.dtype != b.dtype:
         dtype = common_dtype(a.dtype, b.dtype)
         a, b = cast(a, dtype), cast(b, dtype)

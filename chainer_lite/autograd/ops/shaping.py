@@ -15,6 +15,7 @@ from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Tangents, Wan
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Axes, Shape, ShapeLike
 from chainer_lite.backends.dtypes import DType, is_complex, is_inexact
+from chainer_lite.backends.promotion import Autocast
 from chainer_lite.kernels.arrays import basic, complex_parts
 from chainer_lite.kernels.reductions import reduction
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 
 class Identity(LinearOp):
+    _autocast = Autocast.NOTHING
+
     def compute(self, *inputs: Array) -> tuple[Array, ...]:
         return inputs
 

@@ -14,6 +14,7 @@ from chainer_lite.autograd.traced.array import TracedArray, is_real_variable, tr
 from chainer_lite.autograd.traced.computing import compute
 from chainer_lite.autograd.variable import as_variable
 from chainer_lite.backends.dtypes import FLOAT64
+from chainer_lite.configuration import current_settings
 from chainer_lite.support.types import AnyFunction
 from chainer_lite.tracing.numpy_purity import UFUNCS
 
@@ -61,7 +62,12 @@ def _binary(ufunc: np.ufunc, is_reflected: bool = False) -> AnyFunction:
 
     if ufunc is np.matmul:
         return _product_with_shortcut(is_reflected, method)
-    return _with_shortcut(ufunc, is_reflected, method) if ufunc in _OPS else method
+    if ufunc not in _OPS:
+        return method
+    shortcut = _with_shortcut(ufunc, is_reflected, method)
+    if ufunc is np.power:  # autocast would widen the result of the shortcut's op
+        return lambda x, other: (method if current_settings().autocast else shortcut)(x, other)
+    return shortcut
 
 
 def _product_with_shortcut(is_reflected: bool, general: AnyFunction) -> AnyFunction:

@@ -11,6 +11,7 @@ from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.promotion import Autocast
 from chainer_lite.functions.math.exponential import exp
 from chainer_lite.kernels.activation import softmax as kernels
 
@@ -20,6 +21,7 @@ class _Normalizing(Op):
 
     axis: int | Shape
 
+    _autocast = Autocast.FLOAT32
     _retained_outputs = (0,)
     makes_new_gradients = vjp_takes_variables = True
     is_log = False

@@ -17,6 +17,7 @@ from chainer_lite.autograd.ops.joining import (
 from chainer_lite.autograd.ops.shaping import Reshape
 from chainer_lite.autograd.variable import Operand, Variable, as_array
 from chainer_lite.backends.arrays import Shape, ShapeLike, is_array, to_host
+from chainer_lite.backends.promotion import autocast_joins
 from chainer_lite.backends.tracers import active_tracer
 from chainer_lite.functions.operands import at
 
@@ -28,7 +29,9 @@ def inputs_to_join(op: str, xs: Iterable[Operand]) -> tuple[Variable, ...]:
         if type(x) is not Variable or x._array is None:
             x = any_input(op, "an input", x)
         inputs.append(x)
-        if x._array.dtype != inputs[0]._array.dtype:
+        if x._array.dtype != inputs[0]._array.dtype and not autocast_joins(
+            x.dtype, inputs[0].dtype
+        ):
             raise dtype_mismatch(op, f"xs[{len(inputs) - 1}]", x.dtype, "xs[0]", inputs[0].dtype)
     if not inputs:
         raise InvalidType(f"{op}: there are no inputs.")

@@ -14,6 +14,7 @@ from chainer_lite.autograd.ops.averaging import Sum
 from chainer_lite.autograd.ops.shaping import Reshape, reshape, transpose
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape, WindowSize
+from chainer_lite.backends.promotion import Autocast
 from chainer_lite.functions.connection.weights import check_input_channels, layer_inputs
 from chainer_lite.functions.windows import check_spatial, sliding_window, spatial_input
 from chainer_lite.kernels import convolution as kernels
@@ -32,6 +33,7 @@ class _Product(BilinearOp):
 
     # The layouts of the two factors and the result. A letter stands for the batch (n), all filters
     # (F), all channels (C), or the channels of one group (c).
+    _autocast = Autocast.HALF
     _layouts: ClassVar[tuple[str, str, str]]
 
     def _result_shape(self, a: Shape, b: Shape) -> Shape:

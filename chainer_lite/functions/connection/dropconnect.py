@@ -20,6 +20,7 @@ from chainer_lite.autograd.ops.averaging import Sum
 from chainer_lite.autograd.ops.shaping import with_example_ndim
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Shape
+from chainer_lite.backends.promotion import Autocast
 from chainer_lite.functions.connection.linear import LinearFunction
 from chainer_lite.functions.connection.weights import check_features, layer_inputs
 from chainer_lite.functions.operands import as_drop_ratio, as_rows
@@ -33,6 +34,7 @@ class SimplifiedDropconnect(BilinearOp):
     scale: float
     result: str = kernels.Y
 
+    _autocast = Autocast.HALF
     _retained_inputs = (0, 1, 2)
 
     def compute(self, a: Array, b: Array, mask: Array, bias: Array | None = None) -> Array:

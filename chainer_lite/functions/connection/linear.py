@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from chainer_lite.autograd.batching.rules import folded, unfolded
 from chainer_lite.autograd.bilinear import BilinearOp
@@ -13,20 +14,29 @@ from chainer_lite.autograd.gradient_forms import ENOUGH_ROWS, DeferredProduct
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted
 from chainer_lite.autograd.ops.averaging import Sum
 from chainer_lite.autograd.ops.products import MatMul
-from chainer_lite.autograd.ops.shaping import reshape, with_example_ndim
+from chainer_lite.autograd.ops.shaping import Cast, reshape, with_example_ndim
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.promotion import Autocast
 from chainer_lite.functions.connection.weights import check_features, layer_inputs
 from chainer_lite.kernels.linalg import matmul as kernels
 from chainer_lite.kernels.reductions.reduction import sum_rows
 
 
 class LinearFunction(BilinearOp):
-    def compute(self, *inputs: Array) -> Array:
-        return kernels.linear(*inputs)
+    """`x @ W.T + b`. Under autocast, W may have another dtype than x and b.
+
+    Each pass then converts W for itself, so the graph keeps no copy for each step of an RNN.
+    """
+
+    _autocast = Autocast.HALF
+    _autocast_skips = (1,)
+
+    def compute(self, x: Array, W: Array, *b: Array) -> Array:
+        return kernels.linear(x, _like(W, x), *b)
 
     def _compute_all(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:  # saves a call
-        return (kernels.linear(*inputs),)
+        return (self.compute(*inputs) if inputs[0].itemsize == 2 else kernels.linear(*inputs),)
 
     def vjp_on_arrays(self, wanted: Wanted, gy: Array) -> Gradients:
         x, W = self.inputs[0]._data, self.inputs[1]._data
@@ -40,8 +50,8 @@ class LinearFunction(BilinearOp):
 
     def vjp(self, wanted: Wanted, gy: Operand, x: Operand, W: Operand) -> Gradients:
         return (
-            MatMul().of(gy, W) if 0 in wanted else None,
-            MatMul(transa=True).of(gy, x) if 1 in wanted else None,
+            MatMul().of(gy, _like(W, gy)) if 0 in wanted else None,
+            _like(MatMul(transa=True).of(gy, x), W) if 1 in wanted else None,
             Sum((0,), keepdims=False).of(gy) if 2 in wanted else None,
         )
 
@@ -49,10 +59,14 @@ class LinearFunction(BilinearOp):
         x, W, *bias = inputs
         if 0 not in axes[1:]:
             return unfolded(LinearFunction().of(folded(x), W, *bias), x.shape[:2])
-        y = MatMul(transb=True).of(x, W)
+        y = MatMul(transb=True).of(x, _like(W, x))
         if not bias:
             return y
         return y + (bias[0] if axes[2] is None else with_example_ndim(bias[0], 2))
+
+
+def _like(x: Any, model: Operand) -> Any:
+    return x if x.dtype == model.dtype else Cast(model.dtype).of(x)
 
 
 def count_features(x: Variable, n_batch_axes: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.autocasting import in_half
 from chainer_lite.autograd.batching.rules import as_a_larger_batch
 from chainer_lite.autograd.checks import check_ndim, float_input
 from chainer_lite.autograd.errors import InvalidType
@@ -75,7 +76,7 @@ def local_convolution_2d(
             f"{op}: the output has size {window.out_size}, but W has filters for {W.shape[1:3]} "
             f"(x: {x.shape}, W: {W.shape}, stride: {stride})."
         )
-    x, W, *bias = layer_inputs(op, x, W, b, W.shape[:3])
+    x, W, *bias = in_half(*layer_inputs(op, x, W, b, W.shape[:3]))
     # One matrix product for each output position.
     patches = transpose(Im2Col(window).of(x), (2, 3, 0, 1))
     filters = transpose(reshape(W, (*W.shape[:3], patches.shape[-1])), (1, 2, 3, 0))

@@ -7,19 +7,23 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
-from chainer_lite.backends.promotion import weight_dtype
+from chainer_lite.backends.promotion import autocast_joins, weight_dtype
 
 
 def layer_inputs(
     op: str, x: Variable, W: Variable, b: Operand | None, outputs: int | Shape
 ) -> tuple[Variable, ...]:
-    """Return (x, W) or (x, W, b). W is converted to the dtype of x, which b must already have."""
+    """Return (x, W) or (x, W, b). W is converted to the dtype of x, which b must already have.
+
+    Under autocast the op converts all three.
+    """
     dtype = x._array.dtype
-    weights = W if W._array.dtype == dtype else cast(W, weight_dtype(dtype))
+    fits = W._array.dtype == dtype or autocast_joins(dtype, W.dtype)
+    weights = W if fits else cast(W, weight_dtype(dtype))
     if b is None:
         return x, weights
     b = float_input(op, "b", b)
-    if b._array.dtype != dtype:
+    if b._array.dtype != dtype and not autocast_joins(dtype, b.dtype):
         raise dtype_mismatch(op, "x", dtype, "W" if W.dtype == b.dtype else "b", b.dtype)
     shape = outputs if isinstance(outputs, tuple) else (outputs,)
     if b._array.shape != shape:

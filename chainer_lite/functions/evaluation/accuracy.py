@@ -10,6 +10,7 @@ from chainer_lite.autograd.op import BatchAxes, Inputs, Op
 from chainer_lite.autograd.ops.shaping import reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.promotion import Autocast
 from chainer_lite.kernels.losses import classification, scores
 
 
@@ -17,6 +18,8 @@ class Score(Op):
     """A score of a whole batch. The first `stack_ndim` axes hold batches that are scored apart."""
 
     stack_ndim: int
+
+    _autocast = Autocast.FLOAT32
 
     def batch(self, inputs: Inputs, axes: BatchAxes) -> RuleResult:
         return self.fresh(stack_ndim=self.stack_ndim + 1).apply(all_batched(inputs, axes))

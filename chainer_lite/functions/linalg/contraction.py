@@ -9,6 +9,7 @@ import numbers
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from chainer_lite.autograd.autocasting import in_float32, in_half
 from chainer_lite.autograd.checks import as_axes, inexact_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.averaging import Sum
@@ -128,7 +129,8 @@ def einsum(*operands: Any) -> Variable:
     """
     text, arrays = subscripts.text_and_operands(operands)
     xs = [inexact_input("einsum", f"operand {index}", x) for index, x in enumerate(arrays)]
-    return contract(xs, *subscripts.parse(text, tuple([x.shape for x in xs])))
+    labels, result = subscripts.parse(text, tuple([x.shape for x in xs]))
+    return contract(in_half(*xs) if len(xs) > 1 else [in_float32(xs[0])], labels, result)
 
 
 def _paired_axes(a: Variable, b: Variable, axes: Any) -> tuple[Shape, Shape]:
@@ -164,7 +166,15 @@ def tensordot(a: Operand, b: Operand, axes: int | Sequence[Axes] = 2) -> Variabl
     partners = dict(zip(of_b, of_a, strict=True))
     right = tuple([left[partners[i]] if i in partners else f"b{i}" for i in range(b.ndim)])
     result = tuple([label for label in left + right if (label in left) != (label in right)])
-    return contract((a, b), (left, right), result)
+    return contract(in_half(a, b), (left, right), result)
+
+
+def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -> Variable:
+    """`a @ b`, by NumPy's rules for vectors and stacks of matrices.
+
+    `transa` and `transb` swap the last two axes of an operand first, without a copy.
+    """
+    return checked_matmul("matmul", a, b, transa, transb)
 
 
 def batch_matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -> Variable:

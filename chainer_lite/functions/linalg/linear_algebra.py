@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from chainer_lite.autograd.autocasting import in_float32
 from chainer_lite.autograd.batching.rules import as_a_stack, moved
 from chainer_lite.autograd.checks import check_same_dtype, float_input, inexact_input
 from chainer_lite.autograd.errors import InvalidType
@@ -26,7 +27,7 @@ from chainer_lite.kernels.linalg import linear_algebra as kernels
 
 
 def square_input(op: str, a: Operand, batched: bool = False) -> Variable:
-    matrix = inexact_input(op, "a", a)
+    matrix = in_float32(inexact_input(op, "a", a))
     if matrix.ndim != 2 + batched or matrix.shape[-1] != matrix.shape[-2]:
         layout = "(batch, n, n)" if batched else "(n, n)"
         raise InvalidType(f"{op}: a must have shape {layout}, but has shape {matrix.shape}.")

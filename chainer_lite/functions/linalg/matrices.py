@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.autocasting import in_float32
 from chainer_lite.autograd.batching.rules import as_a_stack, moved
 from chainer_lite.autograd.checks import inexact_input
 from chainer_lite.autograd.errors import InvalidType
@@ -21,7 +22,7 @@ class MatrixOp(Op):
 
 
 def stack_input(op: str, value: Operand, square: bool) -> Variable:
-    a = inexact_input(op, "a", value)
+    a = in_float32(inexact_input(op, "a", value))
     if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
         layout = "(..., n, n)" if square else "(..., m, n)"
         raise InvalidType(f"{op}: a must have shape {layout}, but has shape {a.shape}.")

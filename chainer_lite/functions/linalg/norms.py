@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.autocasting import in_float32
 from chainer_lite.autograd.batching.constants import stop_gradient
 from chainer_lite.autograd.batching.rules import along_shifted_axes
 from chainer_lite.autograd.checks import as_axes, check_choice, inexact_input
@@ -151,7 +152,7 @@ def norm(
     powers of `x` may overflow or underflow. The gradient at a vector or matrix of zeros is 0, and
     a smooth function of the Euclidean norm, such as its square, has its second derivative there.
     """
-    x = inexact_input("norm", "x", x)
+    x = in_float32(inexact_input("norm", "x", x))
     axes = as_axes("norm", axis, x.ndim)
     if ord is not None or axis is not None:
         _check_order(ord, axes, x)

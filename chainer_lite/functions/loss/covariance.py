@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.autocasting import in_float32
 from chainer_lite.autograd.batched import underlying_array
 from chainer_lite.autograd.checks import check_choice, check_ndim, check_same_dtype, float_input
 from chainer_lite.autograd.errors import InvalidType
@@ -15,7 +16,7 @@ from chainer_lite.kernels.losses import loss_masks
 
 
 def _features(op: str, name: str, value: Operand) -> Variable:
-    x = float_input(op, name, value)
+    x = in_float32(float_input(op, name, value))
     check_ndim(op, name, x, 2, "(batch, features)")
     return x
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from chainer_lite.autograd.autocasting import in_float32
 from chainer_lite.autograd.batched import underlying_array
 from chainer_lite.autograd.batching.constants import stackwise, stop_gradient, without_gradient
 from chainer_lite.autograd.checked_path import device_context
@@ -57,7 +58,7 @@ def _checked_scores(
     The scores become float64, because the loss is a small difference of long sums.
     """
     x, sizes = pack(op, "xs", xs, 2)
-    cost, x = float_input(op, "cost", cost), float_input(op, "xs", x)
+    cost, x = float_input(op, "cost", cost), in_float32(float_input(op, "xs", x))
     check_same_dtype(op, xs=x, cost=cost)
     labels = x.shape[1]
     if not labels or cost.shape != (labels, labels):

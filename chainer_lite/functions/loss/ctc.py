@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from chainer_lite.autograd.autocasting import in_float32
 from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.batching.rules import all_batched, folded, moved, unfolded
 from chainer_lite.autograd.checked_path import device_context
@@ -94,7 +95,9 @@ def _checked_logits(x: Sequence[Operand]) -> Variable:
             f"{_OP}: all frames of x must have one batch size, but they have {sizes}. "
             "Pad the shorter inputs, and give input_length."
         )
-    return reshape(float_input(_OP, "x", packed), (len(sizes), sizes[0], packed.shape[1]))
+    return reshape(
+        in_float32(float_input(_OP, "x", packed)), (len(sizes), sizes[0], packed.shape[1])
+    )
 
 
 def _checked_lengths(name: str, lengths: Operand | None, batch: int) -> Variable | None:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 
+from chainer_lite.autograd.autocasting import in_float32
 from chainer_lite.autograd.checks import any_input, check_choice, check_same_dtype, float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.ops.arithmetic import like
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import is_array
 from chainer_lite.backends.dtypes import is_real_number
+from chainer_lite.backends.promotion import result_dtype
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.loss.totals import total, widened
 from chainer_lite.kernels.arrays import basic
@@ -30,9 +32,9 @@ def _inputs(op: str, operands: dict[str, Operand]) -> tuple[Variable, ...]:
     inputs = {}
     for name, value in operands.items():
         if is_real_number(value):
-            value = basic.full((), as_fill(value), model.dtype, model.device)
+            value = basic.full((), as_fill(value), result_dtype(model.dtype), model.device)
         any_input(op, name, value)
-        inputs[name] = float_input(op, name, like(model, value))
+        inputs[name] = in_float32(float_input(op, name, like(model, value)))
     check_same_dtype(op, **inputs)
     return tuple(inputs.values())
 

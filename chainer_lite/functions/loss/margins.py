@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from chainer_lite.autograd.autocasting import in_float32
 from chainer_lite.autograd.batched import underlying_array
 from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.checked_path import device_context
@@ -56,7 +57,7 @@ def hinge(x: Operand, t: Operand, norm: str = "L1", reduce: str = "mean") -> Var
     size, and 'no' keeps the shape of x. A label out of range raises, or gives NaN on a GPU.
     """
     op = "hinge"
-    x = float_input(op, "x", x)
+    x = in_float32(float_input(op, "x", x))
     check_ndim(op, "x", x, 2, "(batch, classes)")
     t = example_labels(op, "t", t, x)
     check_choice(op, "reduce", reduce, "mean", "no")
@@ -164,7 +165,10 @@ def discriminative_margin_based_clustering_loss(
     - `gamma` times the distance of the centre from the origin, averaged over the images
     """
     op = "discriminative_margin_based_clustering_loss"
-    x, labels = float_input(op, "embeddings", embeddings), any_input(op, "labels", labels)
+    x, labels = (
+        in_float32(float_input(op, "embeddings", embeddings)),
+        any_input(op, "labels", labels),
+    )
     if x.ndim < 3 or labels.shape != x.shape[:1] + x.shape[2:]:
         raise InvalidType(
             f"{op}: embeddings must have shape (batch, channels, height, width), and labels the "

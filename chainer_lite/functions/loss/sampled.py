@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Literal, overload
 
+from chainer_lite.autograd.autocasting import in_float32
 from chainer_lite.autograd.batching.constants import drawn, stackwise, without_gradient
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import (
@@ -37,7 +38,7 @@ from chainer_lite.kernels.random.walker_alias import WalkerAlias
 
 
 def scored_inputs(op: str, x: Operand, t: Operand, W: Operand) -> tuple[Variable, ...]:
-    x, W = float_input(op, "x", x), float_input(op, "W", W)
+    x, W = in_float32(float_input(op, "x", x)), float_input(op, "W", W)
     check_ndim(op, "x", x, 2, "(batch, size)")
     check_ndim(op, "W", W, 2, "(vocabulary, size)")
     check_features(op, x, W, x.shape[1])

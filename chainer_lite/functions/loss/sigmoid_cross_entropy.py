@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from chainer_lite.autograd.autocasting import in_float32
 from chainer_lite.autograd.batching.constants import stackwise, without_gradient
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.checks import check_choice, float_input, integer_input
@@ -35,7 +36,7 @@ def sigmoid_cross_entropy(
     not ignored, or by the batch size if `normalize` is false.
     """
     op = "sigmoid_cross_entropy"
-    x, t = float_input(op, "x", x), integer_input(op, "t", t)
+    x, t = in_float32(float_input(op, "x", x)), integer_input(op, "t", t)
     check_choice(op, "reduce", reduce, "mean", "no")
     if t.shape != x.shape:
         raise InvalidType(f"{op}: t must have the shape of x (x: {x.shape}, t: {t.shape}).")

@@ -20,7 +20,7 @@ from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import is_float, working_dtype
-from chainer_lite.backends.promotion import common_dtype
+from chainer_lite.backends.promotion import Autocast, common_dtype, result_dtype
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.softmax import log_softmax
 from chainer_lite.functions.math.extremes import Weighted
@@ -47,6 +47,7 @@ class SoftmaxCrossEntropy(FusedOp):
     spread: Array | None = residual()  # the part of a smoothed target that lies on each class
     probabilities: Array | None = residual()
 
+    _autocast = Autocast.FLOAT32
     _retained_inputs: tuple[int, ...] = (0, 1)
 
     def __post_init__(self) -> None:
@@ -115,7 +116,7 @@ class _TimesLog(Elementwise):
 def _with_soft_targets(
     x: Variable, t: Variable, reduce: str, soft_target_loss: str, label_smoothing: float
 ) -> Variable:
-    dtype = common_dtype(x.dtype, t.dtype)
+    dtype = result_dtype(common_dtype(x.dtype, t.dtype))
     wide = working_dtype(dtype)
     targets = cast(t, wide)
     if label_smoothing:
@@ -196,4 +197,4 @@ def softmax_cross_entropy(
         (loss,) = node.apply((logits, t))
     else:
         (loss,) = node.apply((logits, t, _checked_class_weight(op, class_weight, x)))
-    return loss if logits is x else cast(loss, x.dtype)
+    return loss if logits is x else cast(loss, result_dtype(x.dtype))

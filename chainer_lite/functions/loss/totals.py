@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.autocasting import in_float32
 from chainer_lite.autograd.checks import dtype_mismatch, integer_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.averaging import Sum
@@ -9,12 +10,13 @@ from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
 from chainer_lite.backends.dtypes import DType, working_dtype
+from chainer_lite.backends.promotion import result_dtype
 from chainer_lite.functions.operands import matching_inputs
 
 
 def alike_inputs(op: str, **operands: Operand) -> tuple[Variable, ...]:
     """Floats of one dtype and shape. Broadcasting (n, 1) against (n,) would hide a mistake."""
-    inputs = matching_inputs(op, **operands)
+    inputs = tuple(map(in_float32, matching_inputs(op, **operands)))
     (first, prediction), *targets = zip(operands, inputs, strict=True)
     for name, target in targets:
         if target.dtype != prediction.dtype:
@@ -50,4 +52,4 @@ class DividedSum(Sum):
 def total(losses: Variable, dtype: DType, count: int = 1, axis: int | None = None) -> Variable:
     """The sum over one axis or all, divided by `count`, in `dtype`. The mean of nothing is 0."""
     axes = tuple(range(losses.ndim)) if axis is None else (axis,)
-    return cast(DividedSum(axes, False, count).apply((losses,))[0], dtype)
+    return cast(DividedSum(axes, False, count).apply((losses,))[0], result_dtype(dtype))

@@ -8,7 +8,8 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.arithmetic import Add, Mul, like
 from chainer_lite.autograd.ops.shaping import Identity, cast
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.dtypes import is_float, working_dtype
+from chainer_lite.backends.dtypes import FLOAT32, is_float, working_dtype
+from chainer_lite.backends.promotion import autocast_joins
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.operands import aligned, matching_inputs
 
@@ -30,8 +31,10 @@ def add(*xs: Operand) -> Variable:
     for index, x in enumerate(xs[1:], 1):
         if isinstance(x, Variable) and not x._stands_for_array:
             if x.dtype != dtype:
-                raise dtype_mismatch("add", f"xs[{index}]", x.dtype, "xs[0]", dtype)
-            x = cast(x, total.dtype)
+                if not autocast_joins(x.dtype, dtype):
+                    raise dtype_mismatch("add", f"xs[{index}]", x.dtype, "xs[0]", dtype)
+                dtype = FLOAT32
+            x = cast(x, working_dtype(dtype) if len(xs) > 2 else dtype)
         total = total + x
     return cast(total, dtype) if is_float(total.dtype) else total
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from chainer_lite.autograd.autocasting import in_float32
 from chainer_lite.autograd.batching.rules import along_shifted_axes, as_a_stack
 from chainer_lite.autograd.bilinear import BilinearOp
 from chainer_lite.autograd.checks import as_axes, inexact_input
@@ -20,6 +21,7 @@ from chainer_lite.autograd.ops.shaping import cast, reshape, transpose
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Axes
 from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.promotion import Autocast
 from chainer_lite.functions.operands import along, apply_widely
 from chainer_lite.kernels.reductions import scan
 
@@ -46,6 +48,7 @@ class _Scan(Op):
     axis: int
     reverse: bool = False
 
+    _autocast = Autocast.FLOAT32
     batch = along_shifted_axes
 
     @property
@@ -157,7 +160,7 @@ def cumprod(x: Operand, axis: int | None = None) -> Variable:
 
 def prod(x: Operand, axis: Axes | None = None, keepdims: bool = False) -> Variable:
     """The product over an axis, a tuple of axes, or by default all."""
-    x = inexact_input("prod", "x", x)
+    x = in_float32(inexact_input("prod", "x", x))
     axes = as_axes("prod", axis, x.ndim)
     wide = cast(x, working_dtype(x.dtype))
     if len(axes) == 1:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.promotion import Autocast
 from chainer_lite.formulas import Expr, m
 
 
 class Exp(Elementwise):
+    _autocast = Autocast.FLOAT32
+
     @staticmethod
     def value(x: Expr) -> Expr:
         return m.exp(x)
@@ -19,6 +22,8 @@ def exp(x: Operand) -> Variable:
 
 
 class Expm1(Elementwise):
+    _autocast = Autocast.FLOAT32
+
     @staticmethod
     def value(x: Expr) -> Expr:
         return m.expm1(x)
@@ -30,6 +35,8 @@ def expm1(x: Operand) -> Variable:
 
 
 class Log(Elementwise):
+    _autocast = Autocast.FLOAT32
+
     @staticmethod
     def value(x: Expr) -> Expr:
         return m.log(x)
@@ -41,6 +48,8 @@ def log(x: Operand) -> Variable:
 
 
 class Log1p(Elementwise):
+    _autocast = Autocast.FLOAT32
+
     @staticmethod
     def value(x: Expr) -> Expr:
         return m.log1p(x)
@@ -52,6 +61,8 @@ def log1p(x: Operand) -> Variable:
 
 
 class Log2(Elementwise):
+    _autocast = Autocast.FLOAT32
+
     @staticmethod
     def value(x: Expr) -> Expr:
         return m.log2(x)
@@ -63,6 +74,8 @@ def log2(x: Operand) -> Variable:
 
 
 class Log10(Elementwise):
+    _autocast = Autocast.FLOAT32
+
     @staticmethod
     def value(x: Expr) -> Expr:
         return m.log10(x)
@@ -96,6 +109,8 @@ def rsqrt(x: Operand) -> Variable:
 
 
 class Square(Elementwise):
+    _autocast = Autocast.FLOAT32
+
     @staticmethod
     def value(x: Expr) -> Expr:
         return x * x

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.autocasting import in_float32
 from chainer_lite.autograd.batching.rules import along_shifted_axes
 from chainer_lite.autograd.checks import as_axes, float_input
 from chainer_lite.autograd.function_node import RuleResult
@@ -11,6 +12,7 @@ from chainer_lite.autograd.ops.averaging import Sum, reduced_shape
 from chainer_lite.autograd.ops.shaping import Copy, Reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Axes, Shape
+from chainer_lite.backends.promotion import Autocast
 from chainer_lite.functions.activation.softmax import Softmax
 from chainer_lite.kernels.activation import softmax as kernels
 
@@ -18,6 +20,7 @@ from chainer_lite.kernels.activation import softmax as kernels
 class LogSumExp(Op):
     axes: Shape
 
+    _autocast = Autocast.FLOAT32
     _retained_inputs = (0,)
     makes_new_gradients = True
     batch = along_shifted_axes
@@ -41,4 +44,4 @@ def logsumexp(x: Operand, axis: Axes | None = None) -> Variable:
     """
     x = float_input("logsumexp", "x", x)
     axes = as_axes("logsumexp", axis, x.ndim)
-    return (LogSumExp(axes) if axes else Copy()).apply((x,))[0]
+    return LogSumExp(axes).of(x) if axes else Copy().of(in_float32(x))

@@ -6,6 +6,7 @@ from chainer_lite.autograd.checks import any_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.dtypes import is_complex
+from chainer_lite.backends.promotion import Autocast
 from chainer_lite.formulas import Expr, holomorphic, m
 
 
@@ -108,6 +109,8 @@ def arctan2(x1: Operand, x2: Operand) -> Variable:
 
 
 class Sinh(Elementwise):
+    _autocast = Autocast.FLOAT32
+
     @staticmethod
     def value(x: Expr) -> Expr:
         return m.sinh(x)
@@ -119,6 +122,8 @@ def sinh(x: Operand) -> Variable:
 
 
 class Cosh(Elementwise):
+    _autocast = Autocast.FLOAT32
+
     @staticmethod
     def value(x: Expr) -> Expr:
         return m.cosh(x)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from chainer_lite.autograd.autocasting import in_float32
 from chainer_lite.autograd.batching.rules import along_shifted_axes
 from chainer_lite.autograd.checks import as_axes, inexact_input
 from chainer_lite.autograd.errors import InvalidType
@@ -69,7 +70,7 @@ def var(
     The n squared distances from the mean are summed and divided by `n - ddof`, which must be
     positive.
     """
-    x = inexact_input("var", "x", x)
+    x = in_float32(inexact_input("var", "x", x))
     deviations, axes, freedom = _deviations("var", x, axis, ddof)
     return _shaped(Sum(axes, keepdims).of(square(deviations)) / freedom, x, axes, keepdims)
 
@@ -78,6 +79,6 @@ def std(
     x: Operand, axis: Axes | None = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Variable:
     """The square root of `var`. Where the elements are all equal, its gradient is 0."""
-    x = inexact_input("std", "x", x)
+    x = in_float32(inexact_input("std", "x", x))
     deviations, axes, freedom = _deviations("std", x, axis, ddof)
     return _shaped(Norm(axes).of(deviations) / math.sqrt(freedom), x, axes, keepdims)

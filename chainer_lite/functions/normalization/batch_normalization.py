@@ -18,6 +18,7 @@ from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Axes, Shape
 from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.promotion import Autocast
 from chainer_lite.backends.tracers import active_tracer, active_tracers
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.normalization.running_averages import (
@@ -50,6 +51,7 @@ class FixedBatchNormalization(FusedOp):
     eps: float
     axes: Shape
 
+    _autocast = Autocast.NOTHING
     _retained_inputs = (0, 1, 2, 3, 4)
 
     def compute(self, x: Array, *parameters: Array) -> Array:
@@ -70,6 +72,7 @@ class BatchNormalization(FusedOp):
     mean: Array = residual()
     var: Array = residual()
 
+    _autocast = Autocast.NOTHING
     _retained_inputs = tuple(range(3))
 
     def compute(self, x: Array, gamma: Array, beta: Array) -> Array:

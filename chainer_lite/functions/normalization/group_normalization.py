@@ -13,6 +13,7 @@ from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.promotion import Autocast
 from chainer_lite.functions.normalization.channels import channels_per_group
 from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels.normalization import group as kernels
@@ -26,6 +27,7 @@ class GroupNormalization(FusedOp):
     mean: Array | None = residual()  # both stay None for an empty x
     inverse_std: Array | None = residual()
 
+    _autocast = Autocast.NOTHING
     _retained_inputs = (0, 1, 2)
 
     def compute(self, x: Array, gamma: Array, beta: Array) -> Array:

@@ -13,6 +13,7 @@ from chainer_lite.autograd.ops.shaping import Reshape, cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array, Axes, Shape
 from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.promotion import Autocast
 from chainer_lite.formulas import Expr
 from chainer_lite.functions.linalg.norms import KinkedNorm
 from chainer_lite.functions.normalization.channels import check_channels
@@ -56,6 +57,7 @@ class _TwiceProduct(Elementwise):
 
 
 class BatchL2NormSquared(Op):
+    _autocast = Autocast.FLOAT32
     _retained_inputs = (0,)
     makes_new_gradients = True
     batch = as_a_larger_batch

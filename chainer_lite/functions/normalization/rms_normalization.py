@@ -9,6 +9,7 @@ from chainer_lite.autograd.ops.averaging import average
 from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.promotion import Autocast
 from chainer_lite.functions.normalization.group_normalization import count_units, parameter_along
 from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels.normalization import rms as kernels
@@ -20,6 +21,7 @@ class RMSNormalization(FusedOp):
     eps: float
     inverse_rms: Array | None = residual()
 
+    _autocast = Autocast.NOTHING
     _retained_inputs = (0, 1)
 
     def compute(self, x: Array, gamma: Array) -> Array:

@@ -11,6 +11,7 @@ from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
 from chainer_lite.backends.dtypes import DType, working_dtype
+from chainer_lite.backends.promotion import autocast_joins, result_dtype
 from chainer_lite.configuration import config
 from chainer_lite.functions.array.joining import concat, separate, stack
 from chainer_lite.functions.connection.linear import linear
@@ -76,7 +77,7 @@ def _check_bias_dtypes(op: str, bs: Parameters, dtype: DType) -> None:
         for index, b in enumerate(biases):
             if b is not None:
                 own = float_input(op, f"bs[{layer}][{index}]", b).dtype
-                if own != dtype and own != working_dtype(dtype):
+                if own not in (dtype, working_dtype(dtype)) and not autocast_joins(own, dtype):
                     raise dtype_mismatch(op, "xs", dtype, f"bs[{layer}][{index}]", own)
 
 
@@ -102,7 +103,7 @@ def run_layers(
         )
     x, sizes = pack(op, "xs", xs, 2, takes_further_axes=True)
     x = as_rows(op, "xs", x)
-    dtype = x.dtype
+    dtype = result_dtype(x.dtype)
     stacked = _checked_states(op, states, x, count, max(sizes))
     _check_bias_dtypes(op, bs, dtype)
     wide, units = working_dtype(dtype), stacked[0].shape[2]

@@ -10,6 +10,7 @@ from chainer_lite.autograd.ops.shaping import cast, reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import working_dtype
+from chainer_lite.backends.promotion import autocast_joins, result_dtype
 from chainer_lite.functions.activation.pointwise import tanh
 from chainer_lite.functions.array.joining import separate
 from chainer_lite.functions.rnn.gates import remember, side_by_side
@@ -46,7 +47,7 @@ class LSTM(FusedOp):
 def _check_gates(
     op: str, c_name: str, c: Operand, x_name: str, x: Operand, gates: int, may_shrink: bool = False
 ) -> None:
-    if c.dtype != x.dtype:
+    if c.dtype != x.dtype and not autocast_joins(c.dtype, x.dtype):
         raise dtype_mismatch(op, x_name, x.dtype, c_name, c.dtype)
     own, given = c.shape, x.shape
     if len(own) < 2 or given[1:] != (gates * own[1], *own[2:]):
@@ -78,9 +79,9 @@ def lstm(c_prev: Operand, x: Operand) -> tuple[Variable, Variable]:
     if len(cell) == len(gates) and gates.itemsize > 2:  # the usual step, with no further calls
         c, h = LSTM().apply((c_prev, x))
         return c, h
-    wide = working_dtype(x.dtype)
+    wide, dtype = working_dtype(x.dtype), result_dtype(x.dtype)
     c, h = LSTM().apply((cast(first_rows(c_prev, len(x)), wide), cast(x, wide)))
-    return with_rest(cast(c, x.dtype), c_prev), cast(h, x.dtype)
+    return with_rest(cast(c, dtype), c_prev), cast(h, dtype)
 
 
 def slstm(
@@ -102,7 +103,7 @@ def slstm(
     a2, i2, f2, o2 = _interleaved(cast(x2, wide))
     others = [(tanh(a2), i2), (cast(c_prev1, wide), f1), (cast(c_prev2, wide), f2)]
     c, h = remember(a1, i1, o1 + o2, others)
-    return cast(c, x1.dtype), cast(h, x1.dtype)
+    return cast(c, result_dtype(x1.dtype)), cast(h, result_dtype(x1.dtype))
 
 
 def tree_lstm(*inputs: Operand) -> tuple[Variable, Variable]:
@@ -122,4 +123,4 @@ def tree_lstm(*inputs: Operand) -> tuple[Variable, Variable]:
         cells.append(cast(cell, wide))
     a, i, o, *forget_gates = side_by_side(cast(x, wide), gates)
     c, h = remember(a, i, o, zip(cells, forget_gates, strict=True))
-    return cast(c, x.dtype), cast(h, x.dtype)
+    return cast(c, result_dtype(x.dtype)), cast(h, result_dtype(x.dtype))
