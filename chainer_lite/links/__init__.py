@@ -36,6 +36,7 @@ from chainer_lite.links.loss.crf1d import CRF1d
 from chainer_lite.links.loss.hierarchical_softmax import BinaryHierarchicalSoftmax
 from chainer_lite.links.loss.sampled import BlackOut, NegativeSampling
 from chainer_lite.links.model.classifier import Classifier
+from chainer_lite.links.model.low_rank_adapter import LowRankAdapter
 from chainer_lite.links.model.vision.googlenet import GoogLeNet
 from chainer_lite.links.model.vision.resnet import ResNet50Layers, ResNet101Layers, ResNet152Layers
 from chainer_lite.links.model.vision.vgg import VGG16Layers, VGG19Layers
@@ -98,6 +99,7 @@ __all__ = [
     "LayerNormalization",
     "Linear",
     "LocalConvolution2D",
+    "LowRankAdapter",
     "MLPConvolution2D",
     "Maxout",
     "MultiHeadAttention",

@@ -50,7 +50,7 @@ def assert_all_close(actual, expected, tolerance):
 
 def test_every_public_link_has_a_row():
     public = {name for name in L.__all__ if inspect.isclass(getattr(L, name))}
-    public.remove("StaticCache")  # it is no link
+    public -= {"LowRankAdapter", "StaticCache"}  # they are no links
     assert public == {row.name for row in collect((Case, TooLarge))}
     assert len({case.id for case in CASES}) == len(CASES)
     for row in collect(TooLarge):

@@ -40,7 +40,7 @@ class LinearFunction(BilinearOp):
 
     def vjp_on_arrays(self, wanted: Wanted, gy: Array) -> Gradients:
         x, W = self.inputs[0]._data, self.inputs[1]._data
-        if gy.itemsize == 2:
+        if gy.itemsize == 2 or x is None:
             return self.vjp(wanted, gy, x, W)
         gx = kernels.matmul(gy, W, False, False) if 0 in wanted else None
         if len(gy) < ENOUGH_ROWS:
@@ -48,7 +48,17 @@ class LinearFunction(BilinearOp):
         gW = kernels.matmul(gy, x, True, False) if 1 in wanted else None
         return gx, gW, sum_rows(gy) if 2 in wanted else None
 
+    def get_retained_inputs(self) -> tuple[Any, ...]:
+        """x and W. x is None if it was not kept."""
+        retained = super().get_retained_inputs()
+        return (None, *retained) if self._is_built_in and len(retained) == 1 else retained
+
     def vjp(self, wanted: Wanted, gy: Operand, x: Operand, W: Operand) -> Gradients:
+        if x is None and 1 in wanted:
+            raise RuntimeError(
+                "linear: a LowRankAdapter has frozen W, so the input that its gradient needs was "
+                "not kept. Set its requires_grad to True before the forward pass."
+            )
         return (
             MatMul().of(gy, _like(W, gy)) if 0 in wanted else None,
             _like(MatMul(transa=True).of(gy, x), W) if 1 in wanted else None,
@@ -63,6 +73,14 @@ class LinearFunction(BilinearOp):
         if not bias:
             return y
         return y + (bias[0] if axes[2] is None else with_example_ndim(bias[0], 2))
+
+
+def _of_frozen_weight(W: Variable) -> LinearFunction:
+    """Only W's gradient needs x. `grad` may ask that of any frozen weight but an adapter's base."""
+    op = LinearFunction()
+    if op._is_built_in and getattr(W, "_is_base_weight", False):
+        op._retained_inputs = (1,)
+    return op
 
 
 def _like(x: Any, model: Operand) -> Any:
@@ -90,14 +108,15 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
     ```
     """
     x, W = float_input("linear", "x", x), float_input("linear", "W", W)
+    op = LinearFunction() if W._node.requires_grad else _of_frozen_weight(W)
     shape, W_shape = x._array.shape, W._array.shape
     if len(shape) == len(W_shape) == 2 and n_batch_axes == 1 and shape[1] == W_shape[1]:
-        return LinearFunction().apply(layer_inputs("linear", x, W, b, W_shape[:1]))[0]
+        return op.apply(layer_inputs("linear", x, W, b, W_shape[:1]))[0]
     check_ndim("linear", "W", W, 2, "(outputs, features)")
     outputs, features = W_shape
     batch = shape[:n_batch_axes]
     check_features("linear", x, W, count_features(x, n_batch_axes))
     if len(shape) > 2:
         x = reshape(x, (math.prod(batch), features))
-    (y,) = LinearFunction().apply(layer_inputs("linear", x, W, b, outputs))
+    (y,) = op.apply(layer_inputs("linear", x, W, b, outputs))
     return y if n_batch_axes == 1 else reshape(y, (*batch, outputs))
