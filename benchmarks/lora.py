@@ -1,0 +1,105 @@
+"""A LoRA training step of SmolLM2 in float32, against transformers with peft.
+
+Both sides adapt the queries and values, start from the same terms, and train with AdamW.
+"""
+
+import argparse
+import pathlib
+import sys
+
+import numpy as np
+import turns
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+RANK, ALPHA, RATE = 8, 16, 1e-4
+SIZES = ((1, 128), (4, 256), (1, 1024))  # sequences in a batch, and tokens in each
+
+
+def _first_term(layer, target, shape):
+    rng = np.random.default_rng([layer, ord(target[0])])
+    return rng.uniform(-0.04, 0.04, shape).astype(np.float32)
+
+
+def _ours(name, compiles):
+    sys.path.append(str(pathlib.Path(__file__).parents[1] / "examples"))
+    import smollm
+
+    import chainer_lite
+
+    model = smollm.load(name, "float32")[0]
+    chainer_lite.links.LowRankAdapter(model, RANK, ALPHA, targets=("query", "value"))
+    for layer, block in enumerate(model.layers):
+        for target in ("query", "value"):
+            A = block.attention[target].lora_A
+            A.array[...] = _first_term(layer, target, A.shape)
+    optimizer = chainer_lite.optimizers.AdamW(RATE).setup(model)
+
+    def step(ids):
+        model.cleargrads()
+        loss = model.loss(ids)
+        loss.backward()
+        optimizer.update()
+        return loss.array
+
+    return chainer_lite.compile(step, strict=True) if compiles else step
+
+
+def _peft(name):
+    import peft
+    import torch
+    import transformers
+
+    base = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    config = peft.LoraConfig(r=RANK, lora_alpha=ALPHA, target_modules=["q_proj", "v_proj"])
+    model = peft.get_peft_model(base, config).train()
+    for layer, block in enumerate(base.model.layers):
+        for target in ("q_proj", "v_proj"):
+            A = getattr(block.self_attn, target).lora_A["default"].weight
+            A.data.copy_(torch.from_numpy(_first_term(layer, target, tuple(A.shape))))
+    trained = [param for param in model.parameters() if param.requires_grad]
+    optimizer = torch.optim.AdamW(trained, RATE, weight_decay=0)
+
+    def step(ids):
+        ids = torch.from_numpy(ids)
+        optimizer.zero_grad()
+        logits = model(ids[:, :-1], use_cache=False).logits
+        loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].ravel())
+        del logits  # which the backward pass does not need
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    return step
+
+
+def build(side, batch, length, name=MODEL):
+    """A side is chainer_lite, chainer_lite+compile or torch. Each step has the same batch."""
+    step = _peft(name) if side == "torch" else _ours(name, side.endswith("compile"))
+    ids = np.random.default_rng(0).integers(1000, size=(batch, length + 1))
+    return lambda i: step(ids), float
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sides", nargs="+", default=["chainer_lite"])
+    parser.add_argument("--torch", default=sys.executable, help="a Python that has peft")
+    parser.add_argument("--size", nargs=2, type=int, metavar=("BATCH", "LENGTH"))
+    parser.add_argument("--turns", type=int, default=turns.TURNS)
+    args = parser.parse_args()
+    for batch, length in [args.size] if args.size else SIZES:
+        size = {"batch": batch, "length": length}
+        contestants = [turns.Contestant("lora", {"side": side, **size}) for side in args.sides]
+        contestants.append(turns.Contestant("lora", {"side": "torch", **size}, args.torch))
+        results = turns.compare(contestants, args.turns, rtol=1e-4)
+        for side, result in zip([*args.sides, "torch"], results, strict=True):
+            if not result.agrees:
+                sys.exit(f"The losses of {side} differ from peft's at {size}.")
+            print(
+                f"{batch} x {length:<5} {side:21} {result.milliseconds:7.0f} ms {result.ratio:5.2f}"
+                f" {result.mebibytes:6.0f} MiB {result.mebibytes / results[-1].mebibytes:5.2f}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
