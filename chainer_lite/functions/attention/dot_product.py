@@ -19,6 +19,7 @@ from chainer_lite.autograd.ops.shaping import broadcast_to, cast, reshape, sprea
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
 from chainer_lite.backends.dtypes import is_float, working_dtype
+from chainer_lite.backends.promotion import Autocast
 from chainer_lite.configuration import config
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.activation.softmax import softmax
@@ -41,6 +42,8 @@ class ScaledDotProductAttention(FusedOp):
     has_mask: bool
     seed: Array | None = residual()  # of the dropout
     weights: tuple[Array, ...] = residual()
+
+    _autocast, _autocast_skips = Autocast.HALF, (3,)  # a mask keeps its range
 
     def __post_init__(self) -> None:
         self._retained_inputs = (0, 1, 2, 3) if self.has_mask else (0, 1, 2)

@@ -15,6 +15,7 @@ from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted
 from chainer_lite.autograd.ops.shaping import aligned, batch_size, reshape, spread_to
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.promotion import Autocast
 from chainer_lite.functions.operands import as_number
 from chainer_lite.kernels.attention import rotary as kernels
 
@@ -27,6 +28,7 @@ class RotaryEmbedding(LinearOp):
     interleaved: bool
     backwards: bool = False
 
+    _autocast = Autocast.NOTHING
     _retained_inputs = (1, 2)
     makes_new_gradients = True
 
