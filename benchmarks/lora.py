@@ -49,6 +49,7 @@ def _peft(name):
     import torch
     import transformers
 
+    transformers.logging.disable_progress_bar()
     base = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     config = peft.LoraConfig(r=RANK, lora_alpha=ALPHA, target_modules=["q_proj", "v_proj"])
     model = peft.get_peft_model(base, config).train()

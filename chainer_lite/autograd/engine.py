@@ -28,7 +28,7 @@ from chainer_lite.autograd.variable import Variable, as_array, as_variable
 from chainer_lite.autograd.variable_node import VariableNode
 from chainer_lite.backends.devices import are_on_current_gpu, device_guard
 from chainer_lite.backends.dtypes import FLOAT32
-from chainer_lite.configuration import current_settings, using_config
+from chainer_lite.configuration import autocast, current_settings, using_config
 from chainer_lite.configuration.scopes import using_settings
 from chainer_lite.kernels.arrays import basic
 
@@ -131,12 +131,13 @@ class BackwardPass:
                 self._queue(node._creator, node)
 
     def run(self) -> None:
+        if current_settings().autocast:  # the graph has its conversions already
+            with autocast(None):
+                self.run()
+            return
         gradients = self.gradients
         with using_settings(
-            autocast=None,
-            enable_backprop=self._builds_graph,
-            _in_backward=True,
-            _backward_pass=self,
+            enable_backprop=self._builds_graph, _in_backward=True, _backward_pass=self
         ):
             self._run_nodes()
             for node, gradient in gradients.items():

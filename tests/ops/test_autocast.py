@@ -19,14 +19,14 @@ PRODUCTS = """batch_matmul convolution_1d convolution_2d convolution_3d convolut
     deconvolution_1d deconvolution_2d deconvolution_3d deconvolution_nd
     deformable_convolution_2d_sampler depthwise_convolution_2d dilated_convolution_2d linear
     local_convolution_2d matmul scaled_dot_product_attention simplified_dropconnect tensordot"""
-STATISTICS = """absolute_error accuracy average batch_det batch_inv batch_l2_norm_squared
+STATISTICS = """absolute_error accuracy add average batch_det batch_inv batch_l2_norm_squared
     bernoulli_nll binary_accuracy black_out cholesky connectionist_temporal_classification
     contrastive cosh crf1d cross_covariance cumprod cumsum decov det
     discriminative_margin_based_clustering_loss eigh exp expm1 gaussian_kl_divergence gaussian_nll
     hinge huber_loss inv log log10 log1p log2 log_softmax logsumexp lstm mean mean_absolute_error
     mean_squared_error n_step_gru n_step_lstm n_step_rnn negative_sampling norm operator.pow prod
     r2_score sigmoid_cross_entropy sinh slogdet slstm softmax softmax_cross_entropy solve square
-    squared_error std sum tree_lstm triplet var Categorical Normal(loc,scale)"""
+    squared_error std sum tree_lstm triplet scatter_add var Categorical Normal(loc,scale)"""
 NARROW = """batch_normalization concat dropout gelu layer_normalization max_pooling_2d operator.add
     relu rms_normalization rotary_embedding silu"""
 

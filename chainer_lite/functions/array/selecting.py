@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.autocasting import in_float32
 from chainer_lite.autograd.batching.constants import stackwise, stop_gradient, without_gradient
 from chainer_lite.autograd.batching.rules import all_batched, as_a_stack, moved
 from chainer_lite.autograd.checked_path import device_context
@@ -231,7 +232,7 @@ def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:
     `b` has the shape of `a[slices]`, and is converted to the dtype of a float `a`. Two integer
     dtypes give one that holds both. Index arrays are read as by `get_item`.
     """
-    a, b = any_input("scatter_add", "a", a), any_input("scatter_add", "b", b)
+    a, b = in_float32(any_input("scatter_add", "a", a)), any_input("scatter_add", "b", b)
     if (is_float(b.dtype) and not is_inexact(a.dtype)) or is_complex(b.dtype) > is_complex(a.dtype):
         check_same_dtype("scatter_add", a=a, b=b)
     if a.dtype.kind in "biu":

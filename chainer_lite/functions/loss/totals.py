@@ -11,12 +11,15 @@ from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import Shape
 from chainer_lite.backends.dtypes import DType, working_dtype
 from chainer_lite.backends.promotion import result_dtype
+from chainer_lite.configuration import current_settings
 from chainer_lite.functions.operands import matching_inputs
 
 
 def alike_inputs(op: str, **operands: Operand) -> tuple[Variable, ...]:
     """Floats of one dtype and shape. Broadcasting (n, 1) against (n,) would hide a mistake."""
-    inputs = tuple(map(in_float32, matching_inputs(op, **operands)))
+    inputs = matching_inputs(op, **operands)
+    if current_settings().autocast:
+        inputs = tuple(map(in_float32, inputs))
     (first, prediction), *targets = zip(operands, inputs, strict=True)
     for name, target in targets:
         if target.dtype != prediction.dtype:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from chainer_lite.autograd.autocasting import in_float32
 from chainer_lite.autograd.checks import any_input, dtype_mismatch, float_input
 from chainer_lite.autograd.elementwise import Elementwise
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.arithmetic import Add, Mul, like
 from chainer_lite.autograd.ops.shaping import Identity, cast
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.dtypes import FLOAT32, is_float, working_dtype
+from chainer_lite.backends.dtypes import is_float, working_dtype
 from chainer_lite.backends.promotion import autocast_joins
 from chainer_lite.formulas import Expr, m
 from chainer_lite.functions.operands import aligned, matching_inputs
@@ -23,18 +24,16 @@ def add(*xs: Operand) -> Variable:
     """The sum of any number of inputs, which broadcast together."""
     if not xs:
         raise InvalidType("add: there are no inputs.")
-    first = any_input("add", "xs[0]", xs[0])
+    first = in_float32(any_input("add", "xs[0]", xs[0]))
     dtype = first.dtype
     if len(xs) == 1:
         return Identity().apply((first,))[0]
     total = cast(first, working_dtype(dtype)) if len(xs) > 2 else first
     for index, x in enumerate(xs[1:], 1):
         if isinstance(x, Variable) and not x._stands_for_array:
-            if x.dtype != dtype:
-                if not autocast_joins(x.dtype, dtype):
-                    raise dtype_mismatch("add", f"xs[{index}]", x.dtype, "xs[0]", dtype)
-                dtype = FLOAT32
-            x = cast(x, working_dtype(dtype) if len(xs) > 2 else dtype)
+            if x.dtype != dtype and not autocast_joins(x.dtype, dtype):
+                raise dtype_mismatch("add", f"xs[{index}]", x.dtype, "xs[0]", dtype)
+            x = cast(x, total.dtype)
         total = total + x
     return cast(total, dtype) if is_float(total.dtype) else total
 
