@@ -1,5 +1,6 @@
-"""Autocast against `torch.autocast`, and LowRankAdapter against peft, on tiny random models."""
+"""Autocast against `torch.autocast`, and LowRankAdapter against peft."""
 
+import lora
 import numpy as np
 import pytest
 
@@ -133,3 +134,13 @@ def test_an_adapter_trains_and_merges_as_pefts_does():
     merged = peer.merge_and_unload()
     for name in ("q", "k", "v", "up", "head"):
         assert_alike(model[name].W, getattr(merged, name).weight, 1e-5)
+
+
+def test_the_sides_of_the_benchmark_train_alike():
+    pytest.importorskip("peft")
+    ours, theirs = [
+        [check(step(i)) for i in range(3)]
+        for step, check in (lora.build(side, 1, 8) for side in ("chainer_lite", "torch"))
+    ]
+    assert_close(np.diff(ours), np.diff(theirs), 0.01)
+    assert_close(np.array(ours), np.array(theirs), 1e-5)

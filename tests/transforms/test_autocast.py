@@ -138,6 +138,18 @@ def test_a_weight_that_is_used_at_each_step_is_kept_once_and_summed_in_float32(h
     assert [op.inputs[1].data is W.array for op in steps if len(op.inputs) > 1] == [True, True]
 
 
+@pytest.mark.parametrize("make_cache", [dict, lambda: L.StaticCache(3)])
+def test_attention_caches_16_bits_and_keeps_the_range_of_a_mask(make_cache):
+    x, cache, mask = random(1, 2, 3, 4), make_cache(), np.full((1, 1), -1e5, "f")
+    with autocast("float16"):
+        ys = [
+            F.scaled_dot_product_attention(*[part] * 3, mask, is_causal=True, cache=cache)
+            for part in (x[:, :, :2], x[:, :, 2:])
+        ]
+    assert [y.dtype for y in ys] == ["float16"] * 2
+    assert_close(F.concat(ys, 2), F.scaled_dot_product_attention(x, x, x, is_causal=True), 0, 1e-2)
+
+
 def test_a_users_op_gets_float32_and_runs_without_autocast():
     seen = []
 

@@ -11,6 +11,7 @@ from chainer_lite.autograd.op import BatchAxes, Inputs, Op, exempt
 from chainer_lite.autograd.ops.joining import Concat
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.promotion import Autocast
 from chainer_lite.backends.tracers import is_tracing
 from chainer_lite.configuration import current_settings
 from chainer_lite.kernels.arrays import basic
@@ -40,6 +41,7 @@ def append(past: Operand, new: Variable) -> Variable:
 class FromStaticCache(Op):
     """Its first input, which was computed from the others with no graph."""
 
+    _autocast = Autocast.NOTHING
     batch = exempt("a static cache refuses batched values")
 
     def compute(self, y: Array, *sources: Array) -> Array:

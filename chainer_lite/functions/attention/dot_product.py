@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from chainer_lite.autograd.autocasting import in_half
 from chainer_lite.autograd.batching.constants import innermost_vmap, stackwise, without_gradient
 from chainer_lite.autograd.batching.rules import batch_size, folded, unfolded
 from chainer_lite.autograd.checked_path import device_context
@@ -43,7 +44,7 @@ class ScaledDotProductAttention(FusedOp):
     seed: Array | None = residual()  # of the dropout
     weights: tuple[Array, ...] = residual()
 
-    _autocast, _autocast_skips = Autocast.HALF, (3,)  # a mask keeps its range
+    _autocast = Autocast.NOTHING  # q, k and v are converted before a cache takes them
 
     def __post_init__(self) -> None:
         self._retained_inputs = (0, 1, 2, 3) if self.has_mask else (0, 1, 2)
@@ -196,7 +197,7 @@ def scaled_dot_product_attention(
     inputs = [float_input(_OP, name, x) for name, x in zip("qkv", (q, k, v), strict=True)]
     for name, x in zip("qkv", inputs, strict=True):
         check_ndim(_OP, name, x, 4, "(batch, heads, length, size)")
-    q, k, v = inputs
+    q, k, v = in_half(*inputs)
     check_same_dtype(_OP, q=q, k=k, v=v)
     q, k, v = _matched(q, k, v)
     scale = max(q.shape[3], 1) ** -0.5 if scale is None else as_number(_OP, "scale", scale)
