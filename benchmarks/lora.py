@@ -3,12 +3,10 @@
 Both sides adapt the queries and values, start from the same terms, and train with AdamW.
 """
 
-import argparse
 import pathlib
 import sys
 
 import numpy as np
-import turns
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RANK, ALPHA, RATE = 8, 16, 1e-4
@@ -78,29 +76,3 @@ def build(side, batch, length, name=MODEL):
     step = _peft(name) if side == "torch" else _ours(name, side.endswith("compile"))
     ids = np.random.default_rng(0).integers(1000, size=(batch, length + 1))
     return lambda i: step(ids), float
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sides", nargs="+", default=["chainer_lite"])
-    parser.add_argument("--torch", default=sys.executable, help="a Python that has peft")
-    parser.add_argument("--size", nargs=2, type=int, metavar=("BATCH", "LENGTH"))
-    parser.add_argument("--turns", type=int, default=turns.TURNS)
-    args = parser.parse_args()
-    for batch, length in [args.size] if args.size else SIZES:
-        size = {"batch": batch, "length": length}
-        contestants = [turns.Contestant("lora", {"side": side, **size}) for side in args.sides]
-        contestants.append(turns.Contestant("lora", {"side": "torch", **size}, args.torch))
-        results = turns.compare(contestants, args.turns, rtol=1e-4)
-        for side, result in zip([*args.sides, "torch"], results, strict=True):
-            if not result.agrees:
-                sys.exit(f"The losses of {side} differ from peft's at {size}.")
-            print(
-                f"{batch} x {length:<5} {side:21} {result.milliseconds:7.0f} ms {result.ratio:5.2f}"
-                f" {result.mebibytes:6.0f} MiB {result.mebibytes / results[-1].mebibytes:5.2f}",
-                flush=True,
-            )
-
-
-if __name__ == "__main__":
-    main()

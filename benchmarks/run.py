@@ -9,6 +9,7 @@ import derivatives
 import generation
 import layers
 import loading
+import lora
 import scaling
 import startup
 import turns
@@ -122,6 +123,15 @@ def tokens(args):
         print_row(dtype, f"{prompt:,}", 1e3 / peer.milliseconds, *[1 / x.ratio for x in ours])
 
 
+def adapters(args):
+    print_head("Tokens", "`peft`, ms", "Eager", "Compiled", "Peak, eager", "Peak, compiled")
+    for batch, length in lora.SIZES:
+        sides = EAGER, COMPILED, "torch"
+        *ours, peer = compare(args, "lora", sides, rtol=1e-4, batch=batch, length=length)
+        peaks = [result.mebibytes / peer.mebibytes for result in ours]
+        print_row(f"{batch} x {length:,}", peer.milliseconds, *[x.ratio for x in ours], *peaks)
+
+
 def loads(args):
     print_head(*loading.TITLES)
     for dtype in loading.DTYPES:
@@ -226,6 +236,7 @@ SUITES = {
     "inference": model_inference,
     "bfloat16": bfloat16,
     "generation": tokens,
+    "lora": adapters,
     "loading": loads,
     "derivatives": derivative_jobs,
     "serving": serving,

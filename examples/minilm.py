@@ -201,6 +201,7 @@ def main(argv=None):
     np.random.seed(args.seed)
     examples = read_examples(args.data)
     labels = sorted({label for _, label in examples})
+    print(f"{len(examples)} examples of the labels {labels}")
     encoder, tokenizer = load(args.model)
     model = TextClassifier(encoder, len(labels)).to_device(args.device)
     fine_tune(model, tokenizer, examples, labels, args)

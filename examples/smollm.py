@@ -4,6 +4,7 @@ import argparse
 import itertools
 import json
 import operator
+import pathlib
 import re
 import sys
 
@@ -15,7 +16,7 @@ import tokenizers
 import chainer_lite
 import chainer_lite.functions as F
 import chainer_lite.links as L
-from chainer_lite import initializers, serializers
+from chainer_lite import initializers, optimizer_hooks, optimizers, serializers
 
 SUPPORTED = {
     "model_type": "llama",
@@ -113,6 +114,36 @@ def load(name, dtype="float32"):
     return model, tokenizers.Tokenizer.from_file(str(hub.fetch(name, "tokenizer.json")))
 
 
+def fine_tune(model, ids, steps, rate, batch_size=2, length=128):
+    """Train on random passages of `ids`, and yield each step's loss."""
+    if len(ids) < 2:
+        raise ValueError(f"The text has {len(ids)} tokens, which is too few to learn from.")
+    passages = np.lib.stride_tricks.sliding_window_view(np.array(ids), min(length + 1, len(ids)))
+    optimizer = optimizers.AdamW(rate, weight_decay=0.01).setup(model)
+    optimizer.add_hook(optimizer_hooks.GradientClipping(1))
+    for _ in range(steps):
+        batch = passages[np.random.randint(len(passages), size=batch_size)]
+        loss = model.loss(model.device.send(batch))
+        model.cleargrads()
+        loss.backward()
+        optimizer.update()
+        yield loss.item()
+
+
+def adapt(model, tokenizer, args):
+    """Load an adapter or train one, or both, and merge it into the weights."""
+    adapter = L.LowRankAdapter(model, args.rank, alpha=2 * args.rank)
+    if args.adapter:
+        serializers.load_safetensors(args.adapter, adapter)
+    if args.text:
+        ids = tokenizer.encode(args.text.read_text(encoding="utf-8-sig")).ids
+        args.out.parent.mkdir(parents=True, exist_ok=True)
+        for step, loss in enumerate(fine_tune(model, ids, args.steps, args.rate), 1):
+            print(f"step {step}: loss {loss:.3f}", flush=True)
+        serializers.save_safetensors(args.out, adapter)
+    adapter.merge()
+
+
 class Writer:
     """Continues texts. What a text shares with the one before is not read again."""
 
@@ -175,11 +206,20 @@ def main(argv=None):
     parser.add_argument("--tokens", type=int, default=100, help="in an answer, at most")
     parser.add_argument("--temperature", type=float, default=0)
     parser.add_argument("--seed", type=int, default=0)
+    tuning = parser.add_argument_group("fine-tuning, which happens only with --text")
+    tuning.add_argument("--text", type=pathlib.Path, help="a UTF-8 file")
+    tuning.add_argument("--steps", type=int, default=100)
+    tuning.add_argument("--rate", type=float, default=5e-4)
+    tuning.add_argument("--rank", type=int, default=8)
+    tuning.add_argument("--out", type=pathlib.Path, default="result/smollm_adapter.safetensors")
+    tuning.add_argument("--adapter", help="start from this file, which fine-tuning wrote")
     args = parser.parse_args(argv)
 
     np.random.seed(args.seed)
     model, tokenizer = load(args.model, args.dtype)
     model.to_device(args.device)
+    if args.text or args.adapter:
+        adapt(model, tokenizer, args)
     writer = Writer(model, min(args.context, model.config["max_position_embeddings"]))
     questions = args.questions or map(str.strip, sys.stdin)
     chat(args.model, writer, tokenizer, questions, args.tokens, args.temperature)

@@ -17,7 +17,7 @@ FLOAT64 = np.dtype(np.float64)
 
 def is_float(dtype: DType) -> bool:
     kind = dtype.kind
-    return kind == "f" or (kind == "V" and dtype.name == "bfloat16")
+    return kind == "f" or (kind == "V" and dtype.type.__name__ == "bfloat16")  # `name` is slow
 
 
 def is_complex(dtype: DType) -> bool:

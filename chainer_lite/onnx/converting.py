@@ -58,8 +58,6 @@ class _Converter:
     def _widened(self, thing: Any) -> Any:
         """16-bit floats are storage formats, here as in our own kernels."""
         if isinstance(thing, Tensor):
-            if thing.dtype.kind == "c":
-                raise Unsupported("ONNX has no arithmetic on complex numbers")
             if (wide := working_dtype(thing.dtype)) == thing.dtype:
                 return thing
             return dataclasses.replace(thing, dtype=wide, same_as=self.graph.cast(thing, wide))
@@ -78,7 +76,6 @@ class _Converter:
             is_users_op = isinstance(call.key, type) and not is_ours(call.key)
             advice = ". Write one, with `chainer_lite.onnx.register`" * is_users_op
             raise Unsupported(f"it has no counterpart in ONNX{advice}")
-        self._widened(call.results)
         arguments, keywords = self._widened((call.arguments, call.keywords))
         if isinstance(call.key, type):
             op: Any = object.__new__(call.key)
@@ -96,6 +93,8 @@ class _Converter:
     def add(self, call: Call) -> None:
         graph, results = self.graph, [y for y in call.results if y is not None]
         operands = list(_tensors_in((call.arguments, call.keywords)))
+        if any(x.dtype.kind == "c" for x in (*operands, *results)):
+            raise Unsupported("ONNX has no arithmetic on complex numbers")
         for x in reversed(operands):
             self.fitter.touch(x)
         floats = [working_dtype(x.dtype) for x in (*results, *operands) if is_float(x.dtype)]

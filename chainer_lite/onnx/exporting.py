@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, BinaryIO
 
@@ -32,15 +33,29 @@ def _is_input(value: Any) -> bool:
     return is_array(value) or isinstance(value, Variable)
 
 
-def _paths(tree: Any, is_port: Callable[[Any], bool], prefix: str = "") -> list[str | None]:
-    """For each port in a pytree, the keys that lead to it. None if it is in no dict."""
-    if isinstance(tree, dict):
-        parts = [(f"{prefix}.{key}" if prefix else str(key), x) for key, x in tree.items()]
-    elif isinstance(tree, tuple | list):
-        parts = [(prefix and f"{prefix}.{at}", x) for at, x in enumerate(tree)]
-    else:
-        return [prefix or None] if tree is not None and is_port(tree) else []
-    return [path for key, part in parts for path in _paths(part, is_port, key)]
+def _paths(tree: Any, is_port: Callable[[Any], bool]) -> list[tuple[int | str, ...]]:
+    """For each port in a pytree, the positions and the keys that lead to it."""
+    if not isinstance(tree, dict | tuple | list):
+        return [()] if tree is not None and is_port(tree) else []
+    parts = (
+        zip(map(str, tree), tree.values(), strict=True)
+        if isinstance(tree, dict)
+        else enumerate(tree)
+    )
+    return [(key, *path) for key, part in parts for path in _paths(part, is_port)]
+
+
+def _default_names(noun: str, paths: list[tuple[int | str, ...]]) -> list[str]:
+    """A port in a dict has its key, and any other a number. So do keys that are used twice."""
+    keys = [
+        ".".join(map(str, itertools.dropwhile(lambda part: isinstance(part, int), path))) or noun
+        for path in paths
+    ]
+    uses, earlier, names = collections.Counter(keys), collections.Counter[str](), []
+    for key in keys:
+        names.append(f"{key}_{earlier[key]}" if uses[key] > 1 else key)
+        earlier[key] += 1
+    return names
 
 
 def _one_for_each(argument: str, given: Any, keys: Sequence[str]) -> list[Any]:
@@ -55,10 +70,9 @@ def _one_for_each(argument: str, given: Any, keys: Sequence[str]) -> list[Any]:
     return entries
 
 
-def _names(noun: str, paths: list[str | None], given: Names) -> tuple[list[str], list[str]]:
+def _names(noun: str, paths: list[Any], given: Names) -> tuple[list[str], list[str]]:
     """The default names, and the chosen ones."""
-    numbered = [f"{noun}_{at}" for at in range(len(paths))] if len(paths) > 1 else [noun]
-    defaults = [path or name for path, name in zip(paths, numbered, strict=False)]
+    defaults = _default_names(noun, paths)
     chosen = _one_for_each(f"{noun}_names", [given] if isinstance(given, str) else given, defaults)
     if not all(name is None or (isinstance(name, str) and name) for name in chosen):
         raise TypeError(f"{noun}_names must be strings that are not empty, but are {given!r}.")

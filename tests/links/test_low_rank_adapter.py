@@ -319,3 +319,18 @@ def test_a_resumed_run_goes_on_alike(compiles, tmp_path):
     second.run()
     assert actual.up.lora_B.array.any()
     assert_close(predicted(actual), predicted(expected), 0, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("make", "call"),
+    [
+        (lambda: L.StatelessLSTM(4, 3), lambda link: link(*link(None, None, X), X)[1]),
+        (lambda: L.AdaptiveSoftmax(4, [2, 3]), lambda link: link(X, T)),
+    ],
+)
+def test_built_in_links_use_the_adapters_of_their_parts(make, call):
+    before = call(link := make()).array
+    adapter = randomized(L.LowRankAdapter(link, rank=2))
+    adapted = call(link).array
+    assert not np.allclose(adapted, before)
+    assert_close(call(adapter.merge()), adapted, atol=1e-6)

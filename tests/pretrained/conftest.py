@@ -13,3 +13,15 @@ def resnet(monkeypatch):
 def gpt2(monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)
     return example("gpt2")
+
+
+@pytest.fixture
+def smollm(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    return example("smollm")
+
+
+@pytest.fixture
+def minilm(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    return example("minilm")

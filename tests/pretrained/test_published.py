@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 import chainer_lite
+from tests.onnx_export.running import assert_same, run
 
 pytestmark = pytest.mark.pretrained
 
 RESNET, GPT2 = "timm/resnet18.a1_in1k", "distilbert/distilgpt2"
+SMOLLM, MINILM = "HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"
 TEXT = (
     "The keeper of the lighthouse counted the ships each evening, and wrote their names in a green "
     "book. When the fog came in he rang the bell instead, and counted the answers."
@@ -58,6 +60,14 @@ def test_resnet_logits(resnet):
     assert_within_a_thousandth("ResNet logits", logits, expected)
 
 
+def test_resnet_exports_for_images_of_any_size(resnet, tmp_path):
+    resnet.main(["--onnx", str(tmp_path / "resnet.onnx")])
+    for shape in [(1, 3, 224, 224), (3, 3, 97, 301)]:
+        x = np.random.randn(*shape).astype("f")
+        expected = resnet18_in_pytorch(resnet.hub.fetch(RESNET, "model.safetensors"), x)
+        assert_within_a_thousandth("in ONNX Runtime", run(tmp_path / "resnet.onnx", x)[0], expected)
+
+
 def test_resnet_sees_a_building_in_the_photograph_of_a_pagoda(resnet, capsys):
     resnet.main([])
     assert {"palace", "monastery"} <= set(capsys.readouterr().out.split())
@@ -99,3 +109,71 @@ def test_gpt2_learns_a_text_by_heart(gpt2, tmp_path, capsys):
     files = ["--text", str(tmp_path / "text"), "--out", str(tmp_path / "tuned")]
     gpt2.main(["The keeper of", "--top-k=1", "--tokens=15", "--steps=8", "--rate=3e-4", *files])
     assert capsys.readouterr().out.splitlines()[-1].startswith(TEXT[:80])
+
+
+def test_smollm_logits_and_text(smollm):
+    import torch
+    import transformers
+
+    peer = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
+    model, tokenizer = smollm.load(SMOLLM)
+    ids = np.array([tokenizer.encode(TEXT).ids])
+    expected = peer(torch.from_numpy(ids)).logits
+    with chainer_lite.no_backprop_mode():
+        assert_within_a_thousandth("SmolLM2 logits", model(ids).array, expected)
+        for new_cache in (dict, lambda: chainer_lite.links.StaticCache(64)):
+            caches = [new_cache() for _ in model.layers]
+            parts = [model(part, caches).array for part in np.split(ids, [20, 21, 22], axis=1)]
+            assert_within_a_thousandth("with a cache", np.hstack(parts), expected)
+    prompt = torch.from_numpy(ids[:, :6])
+    greedy = peer.generate(prompt, attention_mask=prompt >= 0, max_new_tokens=20, do_sample=False)
+    assert (
+        list(smollm.Writer(model, 64).write(ids[0, :6].tolist(), 20, 0)) == greedy[0, 6:].tolist()
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_smollm_chats_and_remembers_the_conversation(smollm, dtype, capsys):
+    smollm.main(["What is the capital of France?", "And of Italy?", "--tokens=8", "--dtype", dtype])
+    first, second = capsys.readouterr().out.splitlines()
+    assert "Paris" in first
+    assert "Rome" in second
+
+
+def test_smollm_learns_a_text_with_a_small_adapter(smollm, tmp_path, capsys):
+    (tmp_path / "text").write_text(TEXT)
+    files = ["--text", str(tmp_path / "text"), "--out", str(tmp_path / "adapter")]
+    smollm.main(["Hello", "--tokens=1", "--steps=12", "--rate=1e-3", *files])
+    assert (tmp_path / "adapter").stat().st_size < 10e6
+    model, tokenizer = smollm.load(SMOLLM)
+    adapter = chainer_lite.links.LowRankAdapter(model)
+    chainer_lite.serializers.load_safetensors(tmp_path / "adapter", adapter)
+    ids = tokenizer.encode(TEXT).ids
+    assert list(smollm.Writer(adapter.merge(), 64).write(ids[:3], 20, 0)) == ids[3:23]
+
+
+def test_minilm_embeddings(minilm):
+    import torch
+    import transformers
+
+    encoder, tokenizer = minilm.load(MINILM)
+    ids, mask = minilm.encode(tokenizer, [TEXT, "A short one."])
+    tokens = transformers.AutoModel.from_pretrained(MINILM)(*map(torch.from_numpy, (ids, mask)))[0]
+    expected = torch.stack(
+        [row[:count].mean(0) for row, count in zip(tokens, mask.sum(1), strict=True)]
+    )
+    with chainer_lite.using_config("train", False):
+        assert_within_a_thousandth("MiniLM embeddings", encoder(ids, mask).array, expected)
+
+
+def test_minilm_learns_to_classify_and_exports_for_any_size(minilm, tmp_path, capsys):
+    minilm.main(["Where is my package?", "I paid too much.", "--epochs=3", "--out", str(tmp_path)])
+    printed = capsys.readouterr().out.splitlines()
+    assert printed[-2:] == ["delivery: Where is my package?", "billing: I paid too much."]
+    encoder, tokenizer = minilm.load(MINILM)
+    model = minilm.TextClassifier(encoder, 4)
+    chainer_lite.serializers.load_safetensors(tmp_path / "model.safetensors", model)
+    for texts in (["Hi"], [TEXT, "", "No."] * 3, [TEXT * 20, TEXT]):
+        assert_same(
+            tmp_path / "model.onnx", model, *minilm.encode(tokenizer, texts), tolerance=1e-4
+        )

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from chainer_lite.autograd.batching.rules import folded, unfolded
 from chainer_lite.autograd.bilinear import BilinearOp
 from chainer_lite.autograd.checks import check_ndim, float_input
@@ -14,10 +16,11 @@ from chainer_lite.autograd.gradient_forms import ENOUGH_ROWS, DeferredProduct
 from chainer_lite.autograd.op import BatchAxes, Gradients, Inputs, Wanted
 from chainer_lite.autograd.ops.averaging import Sum
 from chainer_lite.autograd.ops.products import MatMul
-from chainer_lite.autograd.ops.shaping import Cast, reshape, with_example_ndim
-from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Array
+from chainer_lite.autograd.ops.shaping import Cast, Reshape, with_example_ndim
+from chainer_lite.autograd.variable import Operand, Variable, new_variable
+from chainer_lite.backends.arrays import Array, Shape
 from chainer_lite.backends.promotion import Autocast
+from chainer_lite.configuration import current_settings
 from chainer_lite.functions.connection.weights import check_features, layer_inputs
 from chainer_lite.kernels.linalg import matmul as kernels
 from chainer_lite.kernels.reductions.reduction import sum_rows
@@ -87,6 +90,14 @@ def _like(x: Any, model: Operand) -> Any:
     return x if x.dtype == model.dtype else Cast(model.dtype).of(x)
 
 
+def _reshaped(x: Variable, shape: Shape) -> Variable:
+    """An op is needed only for a graph or a mode, and takes a large part of a token's time."""
+    settings = current_settings()
+    if settings.enable_backprop or settings._has_modes or type(x._array) is not np.ndarray:
+        return Reshape(shape).apply((x,))[0]
+    return new_variable(x._array.reshape(shape), x._node.requires_grad)
+
+
 def count_features(x: Variable, n_batch_axes: int) -> int:
     shape = x.shape
     if not 0 < n_batch_axes < len(shape):
@@ -117,6 +128,6 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
     batch = shape[:n_batch_axes]
     check_features("linear", x, W, count_features(x, n_batch_axes))
     if len(shape) > 2:
-        x = reshape(x, (math.prod(batch), features))
+        x = _reshaped(x, (math.prod(batch), features))
     (y,) = op.apply(layer_inputs("linear", x, W, b, outputs))
-    return y if n_batch_axes == 1 else reshape(y, (*batch, outputs))
+    return y if n_batch_axes == 1 else _reshaped(y, (*batch, outputs))

@@ -101,7 +101,7 @@ class AdaptiveSoftmax(Chain):
         t = example_labels(_OP, "t", t, x)
         check_choice(_OP, "reduce", reduce, "mean", "no")
         ignore_label = as_ignore_label(_OP, ignore_label)
-        with device_context(_OP, (x, t, self.head.W)):
+        with device_context(_OP, (x, t, *self.head.params())):
             labels = without_gradient(
                 vocabulary.head_labels, _OP, t, self.cutoffs, ignore_label, lift=stackwise
             )

@@ -107,7 +107,7 @@ class LSTMBase(LSTMCell):
                 b.initializer(b.array)
 
     def _step(self, c: Operand | None, h: Operand | None, x: Variable) -> tuple[Variable, Variable]:
-        if self.upward.W.array is None:
+        if not vars(self.upward)["W"].is_initialized:  # an adapter hides the attribute
             self._initialize_params(count_features(x, 1))
         gates = self._gates(h, x)
         return lstm(zero_state(x, len(x), self.state_size) if c is None else c, gates)

@@ -10,6 +10,7 @@ import numpy as np
 from chainer_lite.autograd.checks import as_integer, check_ndim, dtype_mismatch, float_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable
+from chainer_lite.backends.promotion import autocast_joins
 from chainer_lite.functions.array.selecting import Permutate
 from chainer_lite.functions.array.sequences import transpose_sequence
 from chainer_lite.functions.operands import as_drop_ratio
@@ -98,7 +99,7 @@ class NStepRNNBase(ChainList):
         sequences = [float_input(op, f"xs[{index}]", x) for index, x in enumerate(xs)]
         for index, x in enumerate(sequences):
             check_ndim(op, f"xs[{index}]", x, 2, "(steps, features)")
-            if x.dtype != sequences[0].dtype:
+            if x.dtype != sequences[0].dtype and not autocast_joins(x.dtype, sequences[0].dtype):
                 raise dtype_mismatch(op, f"xs[{index}]", x.dtype, "xs[0]", sequences[0].dtype)
         if not any(map(len, sequences)):
             raise InvalidType(f"{op}: xs must hold a sequence of at least one step.")

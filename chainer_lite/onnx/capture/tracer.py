@@ -218,7 +218,7 @@ class Tracer(TraceHooks, Mode):
             return Scalar(np.asarray(result)) if gives_number else result
 
         label = f"`.{routine}`" if isinstance(routine, str) else f"`{name_of(routine)}`"
-        result = self.record(routine, label, args, dict(keywords), run)
+        result = self.record(_as_numpys(routine), label, args, dict(keywords), run)
         if gives_number:
             self.tape.calls[-1].results[0].is_python_number = True
         return result
@@ -279,6 +279,13 @@ class Tracer(TraceHooks, Mode):
         self.size_tests.setdefault(stack, line)
         if stack == self._flip and not self.has_flipped:
             outcome[...], self.has_flipped = not outcome, True
+
+
+def _as_numpys(routine: Any) -> Any:
+    """CuPy's functions share the converters of NumPy's."""
+    name = getattr(routine, "__name__", "").removeprefix("cupy_")
+    is_cupys = getattr(sys.modules.get("cupy"), name, None) is routine
+    return getattr(np, name, routine) if is_cupys else routine
 
 
 _LINKS = GRAPH_ATTRIBUTES | {"_node_reference", "_unapplied_node"}
