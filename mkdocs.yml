@@ -21,6 +21,7 @@ validation:
 nav:
   - Home: index.md
   - tour.md
+  - pytorch.md
   - optimizers.md
   - training.md
   - data.md
@@ -34,6 +35,8 @@ nav:
   - transforms.md
   - compile.md
   - transformers.md
+  - fine_tuning.md
+  - onnx.md
   - gpu.md
   - distributed.md
   - configuration.md

@@ -15,7 +15,7 @@ MODULES = """
     . backends backends.cuda computational_graph dataset dataset.tabular datasets distributed
     distributed.extensions distributed.functions distributed.iterators distributed.links
     distributions function_hooks functions gradient_check initializers iterators link_hooks links
-    optimizer_hooks optimizers serializers testing training training.extensions
+    onnx optimizer_hooks optimizers serializers testing training training.extensions
     training.extensions.snapshot_writers training.triggers training.updaters utils utils.conv
     utils.conv_nd utils.type_check
 """
