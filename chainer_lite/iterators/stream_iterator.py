@@ -156,8 +156,8 @@ class StreamIterator(Iterator):
         if not is_same:
             warn_user(
                 f"The {type(self._source).__name__} did not repeat its batches of epoch "
-                f"{saved.epoch}, so this run differs from an unbroken one. Seed it, or give it "
-                "`state_dict` and `load_state_dict`."
+                f"{saved.epoch}, so this run may differ from an unbroken one. Give it a seeded "
+                "generator of its own, or `state_dict` and `load_state_dict`."
             )
 
     def _skip(self, count: int) -> int:

@@ -55,8 +55,10 @@ class Generators:
         self._all: dict[str, Any] = {"numpy": np.random, "python": random}
         if (torch := sys.modules.get("torch")) is not None:  # a DataLoader shuffles with these
             self._all["torch"] = torch.default_generator
-            for name in ("loader", "sampler"):
-                owner = source if name == "loader" else getattr(source, name, None)
+            batches = getattr(source, "batch_sampler", None)
+            owners = {"loader": source, "batch_sampler": batches}
+            owners |= {f"{name}.sampler": getattr(x, "sampler", None) for name, x in owners.items()}
+            for name, owner in owners.items():
                 if isinstance(generator := getattr(owner, "generator", None), torch.Generator):
                     self._all[name] = generator
         for generator, (path, *_) in Reachable([("", source)], sweeps=None).generators.items():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import dataclasses
 import functools
 import operator
 import random
@@ -129,7 +130,8 @@ def _attributes(value: Any) -> list[Any]:
         return [value.func, value.args, value.keywords]
     if isinstance(value, types.MethodType):
         return [value.__self__]
-    takes_part = isinstance(value, DeviceResident | Initializer) or not is_ours(type(value))
+    is_data = isinstance(value, DeviceResident | Initializer) or dataclasses.is_dataclass(value)
+    takes_part = is_data or not is_ours(type(value))
     has_state = is_record(value) or isinstance(value, types.SimpleNamespace)
     return [vars(value)] if takes_part and has_state and hasattr(value, "__dict__") else []
 

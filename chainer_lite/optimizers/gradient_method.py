@@ -89,7 +89,8 @@ class GradientMethod(Optimizer):
         raise NotImplementedError(f"{type(self).__name__} must define create_update_rule.")
 
     def setup(self, link: Link) -> Self:
-        self._groups, self._moving_averages = None, ()
+        self._groups = None
+        self._moving_averages = tuple([x for x in self._moving_averages if x._target is link])
         super().setup(link)
         self._book, self._fused_steps = RuleBook(), ()
         self._book.enter(self._distinct_params(), self._issue_rule)

@@ -51,7 +51,7 @@ class ParameterGroup:
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in self._values:
             raise AttributeError(f"{self!r} does not set {name!r}. Add another group for that.")
-        if not isinstance(value, numbers.Real):
+        if not isinstance(value, numbers.Real) or value != value:
             raise TypeError(f"A group's {name} must be a number, not {value!r}.")
         # Where there is an `lr`, as in RMSprop, `alpha` is no learning rate.
         if name in ("eta", "lr" if hasattr(self._defaults, "lr") else "alpha"):
@@ -152,10 +152,13 @@ class GroupTable:
 
     def regroup(self, entries: list[_Entry]) -> None:
         """Make these the groups. Parameters in the same ones share a parent, and a fused call."""
-        memberships = [(entry.group, entry.params()) for entry in entries]
+        memberships: dict[Parameter, tuple[ParameterGroup, ...]] = {}
+        for entry in entries:
+            for param in entry.params():
+                memberships[param] = (*memberships.get(param, ()), entry.group)
         parents, shared = {}, dict[tuple[ParameterGroup, ...], Hyperparameter]({(): self._defaults})
         for path, param in self._target.namedparams():
-            groups = tuple([group for group, params in memberships if param in params])
+            groups = memberships.get(param, ())
             if groups not in shared:
                 names = [name for group in groups for name in group._values]
                 if twice := [name for name in names if names.count(name) > 1]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from chainer_lite.autograd.history import before_overwriting
-from chainer_lite.backends.arrays import Array
+from chainer_lite.backends.arrays import Array, array_module
 from chainer_lite.backends.devices import device_guard, get_device_from_array
 from chainer_lite.backends.dtypes import working_dtype
 from chainer_lite.backends.tracers import active_tracer
@@ -40,6 +40,14 @@ def _first_average(weight: Array) -> Array:
     return memory.dense_copy(weight, working_dtype(weight.dtype))
 
 
+def _keep_changes(pairs: Iterable[_Pair]) -> None:
+    """A 16-bit weight that is unchanged must not round its average."""
+    for weight, average in pairs:
+        with device_guard(weight):
+            is_changed = weight != average.astype(weight.dtype, copy=False)
+            array_module(weight).copyto(average, weight.astype(average.dtype), where=is_changed)
+
+
 class MovingAverage:
     """The average of a model's weights that `optimizer.add_moving_average` makes and updates.
 
@@ -59,17 +67,28 @@ class MovingAverage:
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        """Give the model the averaged weights inside this block, to evaluate or save it."""
+        """Give the model the averaged weights inside this block, to evaluate or save it.
+
+        What is written to them meanwhile, such as new running statistics, goes into the average.
+        """
         active_tracer().graph_break("applies a moving average")
         params = list(self._target.params())
         if not self._averages and any(getattr(p.update_rule, "t", 0) for p in params):
             warn_user("The moving average has seen no step, so the model keeps its own weights.")
+        if not set(self._places().values()).issuperset(self._averages):
+            raise RuntimeError(
+                "The moving average is of parameters that the model no longer has. To merge an "
+                "adapter's average, merge a copy of the model inside `applied()`."
+            )
         pairs = [(weight, average) for average, weight in self._pairs()]
         originals = [(weight, memory.dense_copy(weight)) for weight, _ in pairs]
         was_applied, self._is_applied = self._is_applied, True
         try:
             self._overwrite(params, pairs)
-            yield
+            try:
+                yield
+            finally:
+                _keep_changes(pairs)
         finally:
             self._overwrite(params, originals)
             self._is_applied = was_applied

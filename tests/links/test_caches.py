@@ -167,3 +167,30 @@ def test_a_mistake_leaves_a_static_cache_as_it_was(mistake, message):
     with pytest.raises((InvalidType, ValueError), match=message):
         mistake(link, cache)
     assert_close(host(in_steps(link, x, cache, 2)), link(x, is_causal=True)[:, 2:], atol=1e-6)
+
+
+@KINDS
+def test_one_cache_for_two_layers_is_refused_but_a_copy_may_go_on(new_cache):
+    link, x, cache = layer(), text(4), new_cache()
+    in_steps(link, x[:, :2], cache)
+    with pytest.raises(InvalidType, match="another layer's keys"):
+        layer()(x, cache=cache)
+    expected = link(x, is_causal=True)[:, 2:]
+    assert_close(in_steps(link.copy("copy"), x, cache, 2), expected, atol=1e-6)
+
+
+@KINDS
+def test_keys_may_come_in_a_buffer_that_is_refilled(new_cache):
+    x, buffer, cache = text(3)[:, None], np.empty((2, 1, 1, 16), "f"), new_cache()
+    for at in range(3):
+        buffer[...] = x[:, :, [at]]
+        y = F.scaled_dot_product_attention(buffer, buffer, buffer, cache=cache)
+    assert_close(y, F.scaled_dot_product_attention(x[:, :, 2:], x, x), atol=1e-6)
+
+
+@KINDS
+def test_a_summary_leaves_a_cache_alone(new_cache):
+    link, x, cache = layer(), text(4), new_cache()
+    in_steps(link, x[:, :2], cache)
+    link.summary(text(3), cache=cache)
+    assert_close(in_steps(link, x, cache, 2), link(x, is_causal=True)[:, 2:], atol=1e-6)

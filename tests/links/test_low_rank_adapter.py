@@ -126,7 +126,9 @@ def test_a_file_brings_the_terms_the_head_the_statistics_and_its_alpha(form, tmp
 def test_a_file_holds_no_frozen_weight_but_one_that_was_thawed():
     adapter = trained(0, targets="up")
     adapter.model.norm.gamma.requires_grad = True
-    assert {key for key in np.load(saved(adapter)) if "_kinds" not in key} == {
+    assert {
+        key for key in np.load(saved(adapter)) if "_kinds" not in key and "_sample" not in key
+    } == {
         *("up/lora_A", "up/lora_B", "up/lora_alpha", "head/W", "head/b"),
         *("norm/gamma", "norm/avg_mean", "norm/avg_var", "norm/N"),
     }
@@ -334,3 +336,52 @@ def test_built_in_links_use_the_adapters_of_their_parts(make, call):
     adapted = call(link).array
     assert not np.allclose(adapted, before)
     assert_close(call(adapter.merge()), adapted, atol=1e-6)
+
+
+def test_a_base_that_was_never_loaded_is_refused():
+    with chainer_lite.initializers.deferred():
+        model = Model()
+    with pytest.raises(ValueError, match="has no values to freeze"):
+        L.LowRankAdapter(model)
+
+
+def test_another_base_gives_a_warning_and_a_rounded_one_does_not():
+    file, model = saved(trained()), Model()
+    for param in model.params():
+        param.array = param.array.astype(np.float16).astype("f")
+    serializers.load_npz(file, L.LowRankAdapter(model, 2, trainable="head"))
+    model.up.base_W.array *= -1
+    file.seek(0)
+    with pytest.warns(UserWarning, match="1 differ, such as /up/W"):
+        serializers.load_npz(file, L.LowRankAdapter.of(model))
+
+
+def test_a_base_weight_that_was_trained_and_frozen_again_is_saved():
+    adapter = L.LowRankAdapter(model := Model(), 2)
+    model.norm.gamma.requires_grad = True
+    optimizers.SGD(1).setup(model).update(lambda: F.softmax_cross_entropy(model(X), T))
+    model.norm.gamma.requires_grad = False
+    for _ in range(2):
+        file, adapter = saved(adapter), L.LowRankAdapter(Model(), 2)
+        serializers.load_npz(file, adapter)
+        assert_close(predicted(adapter.model), predicted(model), 0)
+
+
+def test_a_trainable_link_is_trained_after_disable_update():
+    (model := Model()).disable_update()
+    L.LowRankAdapter(model, trainable="head")
+    optimizers.SGD(1).setup(model).update(lambda: F.sum(model(X)))
+    assert_close(model.head.b, np.full(3, -6, "f"))
+
+
+def test_a_moving_average_is_merged_from_a_copy():
+    adapter = L.LowRankAdapter(model := Model(), 2, trainable="head")
+    average = (optimizer := optimizers.SGD(0.5).setup(model)).add_moving_average(0.5)
+    for _ in range(3):
+        optimizer.update(lambda: F.softmax_cross_entropy(model(X), T))
+    with average.applied():
+        expected, merged = predicted(model), L.LowRankAdapter.of(model.copy("copy")).merge()
+    assert_close(predicted(merged), expected, atol=1e-5)
+    adapter.merge()
+    with pytest.raises(RuntimeError, match="no longer has"), average.applied():
+        pass

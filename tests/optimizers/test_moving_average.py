@@ -153,3 +153,15 @@ def test_a_trainer_evaluates_saves_and_resumes_it(tmp_path):
 
     run("broken", 2)
     assert run("broken", 3) == run("whole", 3) == (-3, -2.125, -2.125)
+
+
+def test_it_outlives_a_second_setup_and_keeps_what_is_written_to_it(xp):
+    link = link_of(w=xp.zeros(2, "f"))
+    average = (optimizer := optimizers.SGD(1).setup(link)).add_moving_average(0.5)
+    for _ in range(2):
+        optimizer.setup(link).update(lambda: F.sum(link.w))
+    with average.applied():
+        link.w.array[1] = 7
+    assert link.w.array.tolist() == [-2, -2]
+    with average.applied():
+        assert link.w.array.tolist() == [-1.25, 7]

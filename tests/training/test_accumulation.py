@@ -36,7 +36,7 @@ LOSSES = {
     "divided sum": lambda y, t, W: 0.5 * F.sum(y**2) / len(y) + F.mean_squared_error(y, y * 0 + 1),
     "one by one": lambda y, t, W: sum(F.mean(row**2) for row in y) / len(y),
     "sums one by one": lambda y, t, W: sum(F.sum(row**2) for row in y) / len(y),
-    "opaque": lambda y, t, W: OpaqueMean()(y**2),
+    "mixup": lambda y, t, W: 0.3 * F.mean(y**2) + 0.7 * F.mean(y),
     "tokens": lambda y, t, W: F.softmax_cross_entropy(y, t),
     "tokens and a penalty": lambda y, t, W: F.softmax_cross_entropy(y, t) + 0.1 * F.sum(W * W),
     "class weights": lambda y, t, W: F.softmax_cross_entropy(
@@ -120,6 +120,13 @@ def test_batch_weight_says_what_the_graph_hides(tmp_path):
         (lambda y, t, W: F.sum(y**2) / 2, "divided by 2"),
         (lambda y, t, W: F.gaussian_kl_divergence(y, y), "needs a loss that is a mean"),
         (lambda y, t, W: F.softmax_cross_entropy(y, t) + F.mean(y), "no weighting"),
+        (lambda y, t, W: OpaqueMean()(y**2), "cannot see"),
+        (lambda y, t, W: F.sqrt(F.mean(y**2)), "cannot see"),
+        (lambda y, t, W: F.mean(F.softmax_cross_entropy(y, t)), "cannot see"),
+        (lambda y, t, W: F.mean(F.stack([F.softmax_cross_entropy(y, t)] * 2)), "cannot see"),
+        (lambda y, t, W: -F.sum(y[:, 0] * (t >= 0)) / F.sum((t >= 0).astype("f")), "cannot see"),
+        (lambda y, t, W: F.forget(lambda y: F.softmax_cross_entropy(y, t), y), "cannot see"),
+        (lambda y, t, W: F.mean(y[:, 0] * (t >= 0)) / float((t >= 0).mean()), "scaled by"),
     ],
 )
 def test_a_loss_that_cannot_be_joined_is_refused(loss, message, tmp_path):

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any, NoReturn
 
+import numpy as np
+
+from chainer_lite.autograd.batched import underlying_array
 from chainer_lite.autograd.checked_path import device_context
 from chainer_lite.autograd.errors import LostDerivative
 from chainer_lite.autograd.function_node import RuleResult
 from chainer_lite.autograd.op import BatchAxes, Inputs, Op, exempt
 from chainer_lite.autograd.ops.joining import Concat
+from chainer_lite.autograd.ops.shaping import Copy
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
-from chainer_lite.backends.arrays import Array
+from chainer_lite.autograd.variable_node import VariableNode
+from chainer_lite.backends.arrays import Array, to_host
 from chainer_lite.backends.promotion import Autocast
 from chainer_lite.backends.tracers import is_tracing
 from chainer_lite.configuration import current_settings
@@ -32,8 +38,10 @@ class Append(Concat):
         return Concat(self.axis).batch(inputs, axes)
 
 
-def append(past: Operand, new: Variable) -> Variable:
-    """Join keys or values along their positions."""
+def append(past: Operand | None, new: Variable) -> Variable:
+    """Join keys or values along their positions. The first are copied too: they may be a buffer."""
+    if past is None:
+        return Copy().of(new)
     op = Concat if is_tracing() else Append  # a tracer must know which arrays share memory
     return op(axis=2).apply((past, new))[0]
 
@@ -76,3 +84,22 @@ def store_and_attend(
     if current_settings().enable_backprop or current_settings()._transforms:
         return FromStaticCache().apply((y, *inputs))[0], as_variable(new_length)
     return as_variable(y), as_variable(new_length)
+
+
+# For the node of a cache's keys, the weight that has projected them.
+_projections: weakref.WeakKeyDictionary[VariableNode, weakref.ref[Variable]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def note_projection(keys: Operand | None, W: Variable) -> None:
+    if isinstance(keys, Variable):
+        _projections[keys._node] = weakref.ref(W)
+
+
+def are_of_another_layer(keys: Operand | None, W: Variable) -> bool:
+    """Tell whether cached keys are known to come from other weights. A copy's are the same."""
+    reference = _projections.get(keys._node) if isinstance(keys, Variable) else None
+    if (own := reference and reference()) is None or own is W:
+        return False
+    return not np.array_equal(*[to_host(underlying_array(x)) for x in (own, W)])

@@ -48,7 +48,7 @@ class StaticCache:
         return self._length.array
 
     def truncate(self, length: int = 0) -> None:
-        """Forget all but the first `length` positions. The buffers stay."""
+        """Forget all but the first `length` positions. The buffers stay, for the same layer."""
         length = as_integer("truncate", "length", length, least=0)
         if length > self.length:
             raise ValueError(f"truncate: the cache has {self.length} positions, not {length}.")
@@ -93,6 +93,12 @@ def length_of(cache: Cache | None) -> int | Array:
     return cache["keys"].shape[2] if cache else 0
 
 
+def keys_of(cache: Cache | None) -> Operand | None:
+    if isinstance(cache, StaticCache):
+        return cache._buffers[0] if cache._buffers else None
+    return cache["keys"] if cache else None
+
+
 def _check_follows(op: str, held: tuple[Operand, ...], new: tuple[Variable, ...]) -> None:
     for noun, old, x in zip(("keys", "values"), held, new, strict=True):
         if (old.shape[:2], old.shape[3:], old.dtype) != (x.shape[:2], x.shape[3:], x.dtype):
@@ -108,7 +114,7 @@ def with_growing(
     """Return `attend(keys, values)` for all positions so far, and note the new ones."""
     if cache:
         _check_follows(op, (cache["keys"], cache["values"]), (k, v))
-        k, v = append(cache["keys"], k), append(cache["values"], v)
+    k, v = append(cache.get("keys"), k), append(cache.get("values"), v)
     y = attend(k, v)
     cache.update(keys=k, values=v)  # last, so that a call that fails leaves it as it was
     return y

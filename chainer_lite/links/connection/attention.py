@@ -9,7 +9,14 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import reshape, transpose
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.configuration import config
-from chainer_lite.functions.attention.caches import Cache, StaticCache, check_is_cache, length_of
+from chainer_lite.functions.attention.cache_ops import are_of_another_layer, note_projection
+from chainer_lite.functions.attention.caches import (
+    Cache,
+    StaticCache,
+    check_is_cache,
+    keys_of,
+    length_of,
+)
 from chainer_lite.functions.attention.dot_product import scaled_dot_product_attention
 from chainer_lite.functions.attention.rotary import rotary_embedding
 from chainer_lite.functions.operands import as_drop_ratio
@@ -111,6 +118,8 @@ class MultiHeadAttention(Chain):
             dropout_ratio=self.dropout_ratio,
             cache=cache if memory is None else None,
         )
+        if cache is not None and memory is None:
+            note_projection(keys_of(cache), vars(self.key)["W"])
         y: Variable = self.output(reshape(transpose(mixed, _SWAP_HEADS_AND_LENGTH), x.shape), 2)
         return y
 
@@ -123,6 +132,11 @@ class MultiHeadAttention(Chain):
         """The queries, keys and values of the new positions."""
         if self.memory_size != self.size:
             raise InvalidType(f"{_OP}: it needs a memory, of size {self.memory_size}.")
+        if cache is not None and are_of_another_layer(keys_of(cache), vars(self.key)["W"]):
+            raise InvalidType(
+                f"{_OP}: the cache holds another layer's keys. Give each layer its own, as in "
+                "`[{} for _ in layers]`."
+            )
         k, v = self._heads(self.key, x), self._heads(self.value, x)
         if self.rotary_base is not None:
             offset = length_of(cache)

@@ -6,9 +6,14 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypeAlias
 
+import numpy as np
+
 from chainer_lite.autograd.checks import as_integer, kind_of
 from chainer_lite.autograd.history import before_overwriting
-from chainer_lite.backends.arrays import is_array
+from chainer_lite.backends.arrays import Array, is_array, to_host
+from chainer_lite.backends.devices import device_guard
+from chainer_lite.backends.dtypes import upcast
+from chainer_lite.configuration.slips import warn_user
 from chainer_lite.functions.operands import as_drop_ratio, as_number
 from chainer_lite.links.connection import low_rank
 from chainer_lite.links.connection.linear import Linear
@@ -19,10 +24,12 @@ from chainer_lite.model.serializer import (
     AbstractSerializer,
     Deserializer,
     expect_no_other_keys,
+    optional,
     serialize_attribute,
 )
 
 _OP = "LowRankAdapter"
+_SAMPLE_SIZE = 8
 
 Selection: TypeAlias = str | Link | Iterable[str | Link]
 
@@ -80,7 +87,7 @@ class LowRankAdapter:
         trained = {param for head in heads for param in head.params()}
         base = {param: path for path, param in model.namedparams() if param not in trained}
         for param, path in base.items():
-            if not param.is_initialized:
+            if param._is_deferred or not param.is_initialized:
                 raise ValueError(
                     f"{_OP}: {path} has no values to freeze. Load the model first, or list that "
                     "link in `trainable`."
@@ -89,8 +96,10 @@ class LowRankAdapter:
         self.model = model
         for param in trained:
             param.requires_grad = True
+            param._enable_update(True)
         for param in base:
             vars(param).update(_is_base_weight=True, _thaws_at_merge=param.requires_grad)
+            vars(param)["_steps_before"] = _steps(param)
             param.requires_grad = False
         for layer in layers:
             low_rank.adapt(layer, rank, alpha, dropout_ratio)
@@ -115,7 +124,7 @@ class LowRankAdapter:
         """
         self._check_is_in_place()
         for param in filter(_is_base, self.model.params()):
-            del vars(param)["_is_base_weight"]
+            del vars(param)["_is_base_weight"], vars(param)["_steps_before"]
             if vars(param).pop("_thaws_at_merge"):
                 param.requires_grad = True
         for link in self.model.links():
@@ -126,7 +135,11 @@ class LowRankAdapter:
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load the low-rank terms, all else that is not frozen, and persistent values."""
         self._check_is_in_place()
-        _serialize_trained(self.model, serializer)
+        if others := _serialize_trained(self.model, serializer):
+            warn_user(
+                f"The adapter was trained beside other frozen weights: {len(others)} differ, such "
+                f"as {others[0]}. Load the same base, and list any new link in `trainable`."
+            )
 
 
 def _selected(links: Mapping[str, Link], choices: Any, argument: str, noun: str) -> list[Link]:
@@ -153,23 +166,54 @@ def _is_base(param: Parameter) -> bool:
     return "_is_base_weight" in vars(param)
 
 
+def _steps(param: Parameter) -> int:
+    return int(getattr(param.update_rule, "t", 0))
+
+
 def _is_saved(param: Parameter) -> bool:
-    return param.requires_grad or not _is_base(param)
+    """A base weight is, if it is thawed, or a step or the adapter's file has changed it."""
+    if not _is_base(param) or param.requires_grad:
+        return True
+    before = vars(param)["_steps_before"]
+    return before is None or _steps(param) not in (0, before)
 
 
-def _serialize_trained(link: Link, serializer: AbstractSerializer) -> None:
-    """`link.serialize` without the base weights. Training may change any persistent value."""
-    if all(map(_is_saved, link.params())):
+def _sample(param: Parameter) -> Array:
+    """A few of a weight's numbers, by which a load tells another base."""
+    with device_guard(param.array):
+        numbers = param.array.reshape(-1)[:: param.size // _SAMPLE_SIZE + 1]
+        return to_host(upcast(numbers))
+
+
+def _load_base(link: Link, name: str, param: Parameter, serializer: Any) -> bool:
+    """Load a base weight if the file has it. Tell whether the adapter was trained beside it."""
+    if (sample := optional(serializer, f"_{name}_sample", None)) is not None:
+        own = _sample(param)  # which may have been rounded to 16 bits
+        return sample.shape == own.shape and np.allclose(sample, own, 2**-7, 1e-6)
+    before_overwriting([param])
+    serialize_attribute(serializer, link, name, param.array)
+    vars(param)["_steps_before"] = None
+    return True
+
+
+def _serialize_trained(link: Link, serializer: AbstractSerializer, path: str = "") -> list[str]:
+    """`link.serialize` with samples for the base weights. Return the paths of those that differ."""
+    if not any(map(_is_base, link.params())):
         link.serialize(serializer)
-        return
+        return []
     expect_no_other_keys(serializer, link)  # such as those of other targets
-    params = {name: param for name, param in link._own_params() if _is_saved(param)}
-    if isinstance(serializer, Deserializer):
-        before_overwriting(params.values())
-    for name, param in params.items():
-        serialize_attribute(serializer, link, name, param.array)
-    for name in sorted(link._persistent):
+    is_loading, others = isinstance(serializer, Deserializer), []
+    for name, param in link._own_params():
+        if is_loading and _is_base(param):
+            others += [] if _load_base(link, name, param, serializer) else [f"{path}/{name}"]
+        elif _is_saved(param):
+            before_overwriting([param] * is_loading)
+            serialize_attribute(serializer, link, name, param.array)
+        else:
+            serializer(f"_{name}_sample", _sample(param))
+    for name in sorted(link._persistent):  # training may change any of these
         value = serialize_attribute(serializer, link, name, old := getattr(link, name))
         setattr(link, name, link.device.send(value) if old is None and is_array(value) else value)
     for name, child in link._children_by_position():
-        _serialize_trained(child, serializer[name])
+        others += _serialize_trained(child, serializer[name], f"{path}/{name}")
+    return others

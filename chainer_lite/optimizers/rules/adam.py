@@ -146,6 +146,8 @@ def _check_one_decay(hp: Hyperparameter) -> None:
     """Refuse both decays at once, and also a 0 for one that would leave the other in force."""
     if not (hp.weight_decay or hp.weight_decay_rate):
         return
+    if not 0 <= hp.weight_decay < math.inf:
+        raise ValueError(f"weight_decay must be finite and at least 0, but is {hp.weight_decay}.")
     decays = {"weight_decay", "weight_decay_rate"}
     in_force = {name for name in decays if getattr(hp, name)}
     named = decays.intersection(hp.own_values())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import sys
+import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -134,7 +135,7 @@ class Evaluator(Extension):
         for batch in start_pass(source):
             self._had_batches, is_empty = True, False
             yield marked(batch)
-        if is_empty and self._had_batches:
+        if is_empty and (self._had_batches or isinstance(source, types.GeneratorType)):
             raise used_up(source)
 
     def _evaluate_batch(self, function: Callable[..., Any], batch: Any) -> dict[str, Any]:

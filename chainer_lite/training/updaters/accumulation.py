@@ -88,8 +88,9 @@ class Accumulator:
 
     def _count(self, terms: list[Term]) -> float:
         """How many items the loss is a mean over. Its terms must agree, up to their units."""
-        counts = _counts_of(self._size, terms)
-        earlier = (_counts_of(*batch) for batch in self._terms)
+        _check_are_plain_means(terms, self._terms[0][1] if self._terms else terms)
+        counts = _counts_of(terms)
+        earlier = (_counts_of(own) for _, own in self._terms)
         first = next((x for x in earlier if x.any()), counts)
         if first.shape != counts.shape or not np.allclose(
             first * counts.sum(), counts * first.sum()
@@ -118,17 +119,27 @@ class Accumulator:
         self._has_stepped, self._observations = True, []
 
 
-def _counts_of(size: int | None, terms: list[Term]) -> Array:
+def _check_are_plain_means(terms: list[Term], first: list[Term]) -> None:
+    """Refuse a loss whose count is not in sight. `first` are the first batch's terms."""
+    if any(term.is_nested or math.isnan(term.divisor) for term in terms):
+        raise RuntimeError(
+            f"accumulation_steps cannot see what this loss is a mean over. {_REMEDY}"
+        )
+    factors = [sum(abs(x.factor) for x in own if not x.is_bare_sum) for own in (first, terms)]
+    if all(factors) and not math.isclose(*factors, rel_tol=1e-6):
+        raise RuntimeError(
+            f"The loss's means are scaled by {factors[0]:g} in one batch and by {factors[1]:g} in "
+            f"another, which may or may not be a part of their count. {_REMEDY}"
+        )
+
+
+def _counts_of(terms: list[Term]) -> Array:
     """What each term divides by, or one number if they all agree."""
     counts = [x.total_divisor if x.is_bare_sum else x.divisor for x in terms] or [1]
-    if any(map(math.isnan, counts)):  # it is taken for a mean over the examples
-        if size is None:
-            raise RuntimeError(f"Neither the loss nor its arguments show the batch size. {_REMEDY}")
-        counts = [size if math.isnan(count) else count for count in counts]
     if len(set(counts)) > 1:
         return np.array(counts, float)
     # A mean for each example or time step covers only its own part of the batch.
-    are_parts = not any(x.is_bare_sum or math.isnan(x.divisor) for x in terms)
+    are_parts = not any(x.is_bare_sum for x in terms)
     return np.array([sum(counts) if are_parts else counts[0]], float)
 
 

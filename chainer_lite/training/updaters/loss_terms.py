@@ -43,6 +43,7 @@ class Term(NamedTuple):
     op: type
     values_shape: Shape
     ignore_label: int | None  # if it has one, its divisor is the number of the other labels
+    is_nested: bool  # its values are made from a single number, which may be a mean itself
     divisor: float = math.nan
 
     @property
@@ -131,11 +132,23 @@ def _nodes_with_data(nodes: Iterable[Any]) -> set[Any]:
     return found
 
 
+def _nodes_after_a_reduction(nodes: Iterable[Any], with_data: set[Any]) -> set[Any]:
+    """Those that are, or are made from, one number computed from data. Inputs must come first."""
+    found: set[Any] = set()
+    for node in nodes:
+        inputs = _inputs(node)
+        is_reduced = node.shape == () and any(x.shape != () for x in inputs) and node in with_data
+        if is_reduced or not found.isdisjoint(inputs):
+            found.add(node)
+    return found
+
+
 def terms_of(loss: Variable) -> tuple[tuple[Term, ...], list[Any]]:
     """The summands of a loss, and apart from them their divisors, which a replay computes anew."""
     terms, divisors, factors = [], [], collections.defaultdict(float, {loss.node: 1.0})
     checksums = _checksums_of_shapes(loss)
     with_data = _nodes_with_data(checksums)
+    nested = _nodes_after_a_reduction(checksums, with_data)
     for node, shapes in reversed(checksums.items()):
         if not (factor := factors[node]):
             continue
@@ -147,7 +160,8 @@ def terms_of(loss: Variable) -> tuple[tuple[Term, ...], list[Any]]:
             continue
         values, divisor, ignore_label = found or _Sum(node)
         kind = type(op) if found else object
-        terms.append(Term(shapes, node in with_data, factor, kind, values.shape, ignore_label))
+        facts = values.shape, ignore_label, values in nested
+        terms.append(Term(shapes, node in with_data, factor, kind, *facts))
         divisors.append(divisor)
     return tuple(terms), divisors
 
