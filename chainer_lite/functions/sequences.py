@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from chainer_lite.autograd.checks import any_input, dtype_mismatch, kind_of
@@ -16,6 +18,24 @@ from chainer_lite.backends.arrays import Shape, is_array
 from chainer_lite.backends.promotion import autocast_joins
 
 
+@dataclasses.dataclass(eq=False)
+class Packed(Sequence[Variable]):
+    """Steps that `pack` has joined. They are split again only if one is asked for."""
+
+    rows: Variable
+    sizes: Shape
+
+    @functools.cached_property
+    def _steps(self) -> tuple[Variable, ...]:
+        return unpack(self.rows, self.sizes)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._steps[index]
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+
 def pack(
     op: str, name: str, steps: Any, ndim: int, takes_further_axes: bool = False
 ) -> tuple[Variable, Shape]:
@@ -23,6 +43,8 @@ def pack(
 
     A step is a vector or a matrix, by `ndim`. An array with time as its first axis serves too.
     """
+    if isinstance(steps, Packed):
+        return steps.rows, steps.sizes
     layout = "(batch, features)" if ndim == 2 else "(batch,)"
     expected = f"{op}: {name} must be a list with an array of shape {layout} for each time step"
     most = math.inf if takes_further_axes else ndim

@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 from chainer_lite.autograd.checks import as_integer, as_integers, float_input
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable
-from chainer_lite.backends.arrays import Shape
+from chainer_lite.backends.arrays import Shape, as_plain
 from chainer_lite.kernels.common.windows import (
     CoveringWindow,
+    ImpliedWindow,
     Window,
     get_conv_outsize,
     get_deconv_outsize,
@@ -59,7 +60,7 @@ def per_axis(op: str, name: str, value: Any, ndim: int, least: int = 1) -> Shape
 
 def optional_per_axis(op: str, name: str, value: Any, ndim: int) -> tuple[int | None, ...]:
     """Like `per_axis`, where None may stand for all axes or for any one."""
-    values = tuple(value) if isinstance(value, Iterable) else (value,)
+    values = tuple(value) if issubclass(as_plain(value).__class__, Iterable) else (value,)
     if len(values) not in (1, ndim):
         raise InvalidType(f"{op}: {name} must have one entry for each of {ndim} axes: {value}.")
     checked = [None if one is None else as_integer(op, name, one, 1) for one in values]
@@ -136,4 +137,6 @@ def transposed_window(
                 f"a length from {shortest} to {longest} ({details})."
             )
         lengths.append(length)
-    return Window(ksize, stride, pad, dilate, tuple(lengths), size)
+    return (Window if any(given) else ImpliedWindow)(
+        ksize, stride, pad, dilate, tuple(lengths), size
+    )

@@ -60,7 +60,8 @@ class _Converter:
         if isinstance(thing, Tensor):
             if (wide := working_dtype(thing.dtype)) == thing.dtype:
                 return thing
-            return dataclasses.replace(thing, dtype=wide, same_as=self.graph.cast(thing, wide))
+            cast = self.graph.cast(thing, wide)
+            return dataclasses.replace(thing, dtype=wide, same_as=cast, stored_dtype=thing.dtype)
         if isinstance(thing, tuple | list):
             return getattr(thing, "_make", type(thing))(map(self._widened, thing))
         return (

@@ -72,16 +72,18 @@ class Fitter:
                     return (size * int(slope * divisor) + int(offset * divisor)) // divisor
         raise _no_formula(values[0])
 
+    @np.errstate(all="ignore")
     def _float(self, graph: Graph, values: tuple[float, ...]) -> Tensor:
         for number in self.numbers[::-1]:
             if number.values == values:
                 return graph.tensor(number, FLOAT64)
         for size, power in itertools.product([*self.numbers, *self._sizes()], _POWERS):
-            with np.errstate(all="ignore"):
-                xs, roots = np.array(size.values, float), np.array(values) ** (1 / power)
+            xs, roots = np.array(size.values, float), np.array(values) ** (1 / power)
             if len(set(xs)) > 2 and np.isfinite([xs, roots]).all():
                 slope, offset = np.polyfit(xs, roots, 1)
-                if np.allclose((slope * xs + offset) ** power, values, 1e-10, 0):
+                if np.allclose(
+                    (slope * xs + offset) ** power, values, 0, 1e-10 * max(map(abs, values))
+                ):
                     root = graph.Add(
                         graph.Mul(graph.tensor(size, FLOAT64), np.array(slope)), np.array(offset)
                     )

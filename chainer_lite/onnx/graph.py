@@ -34,6 +34,7 @@ class Tensor:
     node: Node | None = None  # which makes it
     call: Any = None  # the model's, of which it is a result
     same_as: Tensor | None = None
+    stored_dtype: Any = None  # the 16-bit float that it was widened from
 
     @property
     def ndim(self) -> int:

@@ -58,3 +58,10 @@ def check(model, *shapes, example, others, make=None, **options):
 
 def node_types(exported):
     return [node.op_type for node in exported.graph.node]
+
+
+def assert_exact(model, *arrays, exported=None):
+    """Without the rounding of integers that a comparison with a tolerance has."""
+    actual = run(exported or chainer_lite.onnx.export(model, arrays), *arrays)
+    for at, pair in enumerate(zip(actual, eagerly(model, *arrays), strict=True)):
+        np.testing.assert_array_equal(*pair, err_msg=f"output {at}", strict=True)

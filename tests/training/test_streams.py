@@ -205,7 +205,7 @@ def test_other_batches_after_a_load_give_a_warning(taken):
     source, target = (iterators.StreamIterator(unseeded) for _ in range(2))
     list(itertools.islice(source, taken))
     copy_state(source, target)
-    with pytest.warns(UserWarning, match="differs from an unbroken one"):
+    with pytest.warns(UserWarning, match="may differ from an unbroken one"):
         next(target)
     next(source)
     assert target.epoch_detail == source.epoch_detail

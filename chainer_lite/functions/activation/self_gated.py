@@ -10,7 +10,7 @@ from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.formulas import Expr, m, special
 
 # Beyond this each gate is exactly 0 or 1 in any dtype. Clipping there avoids overflow and 0 * inf.
-_FLAT = 800
+FLAT = 800
 # (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its digits in the negative tail.
 _LINEAR = 2 * math.sqrt(2 / math.pi)
 _CUBIC = 0.044715 * _LINEAR
@@ -19,11 +19,11 @@ _CUBIC = 0.044715 * _LINEAR
 class Gelu(Elementwise):
     @staticmethod
     def value(x: Expr) -> Expr:
-        return m.maximum(x, -_FLAT) * special.ndtr(x)
+        return m.maximum(x, -FLAT) * special.ndtr(x)
 
     @staticmethod
     def grad(gy: Expr, x: Expr) -> Expr:
-        x = m.clip(x, -_FLAT, _FLAT)
+        x = m.clip(x, -FLAT, FLAT)
         return gy * (special.ndtr(x) + x * special.bell(x) * (1 / math.sqrt(2 * math.pi)))
 
 
@@ -34,11 +34,11 @@ def _cubic_gate(x: Expr) -> Expr:
 class ApproximateGelu(Elementwise):
     @staticmethod
     def value(x: Expr) -> Expr:
-        return m.maximum(x, -_FLAT) * _cubic_gate(m.clip(x, -_FLAT, _FLAT))
+        return m.maximum(x, -FLAT) * _cubic_gate(m.clip(x, -FLAT, FLAT))
 
     @staticmethod
     def grad(gy: Expr, x: Expr) -> Expr:
-        x = m.clip(x, -_FLAT, _FLAT)
+        x = m.clip(x, -FLAT, FLAT)
         gate = _cubic_gate(x)
         return gy * gate * (1 + x * (1 - gate) * (_LINEAR + 3 * _CUBIC * (x * x)))
 
@@ -55,12 +55,12 @@ def gelu(x: Operand, approximate: bool = False) -> Variable:
 class Silu(Elementwise):
     @staticmethod
     def value(x: Expr) -> Expr:
-        return m.maximum(x, -_FLAT) * m.sigmoid(x)
+        return m.maximum(x, -FLAT) * m.sigmoid(x)
 
     @staticmethod
     def grad(gy: Expr, x: Expr) -> Expr:
         gate = m.sigmoid(x)
-        return gy * gate * (1 + m.clip(x, -_FLAT, _FLAT) * (1 - gate))
+        return gy * gate * (1 + m.clip(x, -FLAT, FLAT) * (1 - gate))
 
 
 def silu(x: Operand) -> Variable:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -216,8 +217,7 @@ def pad(
     if mode == "linear_ramp":
         options = _pairs("end_values", 0 if option is None else option, x)
     elif mode in _STATISTICS:
-        whole = max((1, *x.shape))
-        options = _pairs("stat_length", whole if option is None else option, x, 1)
+        options = _pairs("stat_length", sys.maxsize if option is None else option, x, 1)
     else:
         check_choice("pad", "reflect_type", option or "even", "even", "odd")
         return Extend(widths, mode, option == "odd").apply((x,))[0]

@@ -221,9 +221,9 @@ def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var
     matrices = moveaxis(x, as_axes("diagonal", (axis1, axis2), x.ndim), (-2, -1))
     *stack, rows, columns = matrices.shape
     row, column = max(-offset, 0), max(offset, 0)
-    start, count = row * columns + column, max(min(rows - row, columns - column), 0)
-    step = columns + 1
-    return reshape(matrices, (*stack, rows * columns))[..., start : start + count * step : step]
+    # It leaves at the last column, unless the matrix ends first.
+    start, stop = row * columns + column, (row + max(columns - column, 0)) * columns
+    return reshape(matrices, (*stack, rows * columns))[..., start : stop : columns + 1]
 
 
 def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:

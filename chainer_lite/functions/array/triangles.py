@@ -14,8 +14,7 @@ def _triangle(op: str, x: Operand, k: int, lower: bool) -> Variable:
     if x.ndim == 0:
         raise InvalidType(f"{op}: x must have shape (..., rows, columns), but has shape ().")
     x = broadcast_to(x, x.shape * 2) if x.ndim == 1 else x
-    offset = max(-x.shape[-2], min(k, x.shape[-1]))  # CuPy keeps it in 32 bits
-    return Triangle(lower, offset=offset).apply((x,))[0]
+    return Triangle(lower, offset=k).apply((x,))[0]
 
 
 def tril(x: Operand, k: int = 0) -> Variable:

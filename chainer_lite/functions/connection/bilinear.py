@@ -12,6 +12,15 @@ from chainer_lite.functions.linalg.contraction import contract
 from chainer_lite.functions.operands import as_rows
 
 
+def _triple_product(e1: Variable, e2: Variable, W: Variable) -> Variable:
+    """The longest axis of W stays out of the first product, whatever the size of the batch."""
+    factors = {"ij": e1, "ik": e2, "jkl": W}
+    orders = ("ij", "jkl", "ikl", "ik"), ("ik", "jkl", "ijl", "ij"), ("ij", "ik", "ijk", "jkl")
+    a, b, both, last = orders[W.shape.index(max(W.shape))]
+    first = contract((factors[a], factors[b]), (tuple(a), tuple(b)), tuple(both))
+    return contract((first, factors[last]), (tuple(both), tuple(last)), ("i", "l"))
+
+
 def bilinear(
     e1: Operand,
     e2: Operand,
@@ -48,7 +57,7 @@ def bilinear(
 
     dtype = e1.dtype
     e1, e2, W, *rest = (cast(x, working_dtype(dtype)) for x in (e1, e2, W, *linear.values()))
-    y = contract((e1, e2, W), (("i", "j"), ("i", "k"), ("j", "k", "l")), ("i", "l"))
+    y = _triple_product(e1, e2, W)
     if rest:
         V1, V2, b = rest
         y = y + matmul(e1, V1) + matmul(e2, V2) + b

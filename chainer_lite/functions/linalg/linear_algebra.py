@@ -73,7 +73,8 @@ class Triangle(LinearOp):
     batch = as_a_stack
 
     def compute(self, a: Array) -> Array:
-        return kernels.triangle(a, self.lower, self.diagonal_weight, self.offset)
+        offset = max(-a.shape[-2], min(self.offset, a.shape[-1]))  # CuPy keeps it in 32 bits
+        return kernels.triangle(a, self.lower, self.diagonal_weight, offset)
 
     def vjp(self, wanted: Wanted, gy: Operand) -> Gradients:
         return (Triangle(self.lower, self.diagonal_weight, self.offset).of(gy),)

@@ -18,7 +18,7 @@ from chainer_lite.functions.connection.linear import linear
 from chainer_lite.functions.noise.dropout import dropout
 from chainer_lite.functions.operands import as_drop_ratio, as_rows
 from chainer_lite.functions.rnn.recurrence import Recurrence
-from chainer_lite.functions.sequences import pack, unpack
+from chainer_lite.functions.sequences import Packed, pack, unpack
 from chainer_lite.kernels.arrays import basic
 
 Parameters = Sequence[Sequence[Operand | None]]  # a list for each layer and direction
@@ -92,7 +92,7 @@ def run_layers(
     bs: Parameters,
     xs: Any,
 ) -> tuple[Any, ...]:
-    """Return the final value of each state, and then the tuple of the last layer's outputs."""
+    """Return the final value of each state, and then the last layer's outputs, Packed if xs is."""
     n_layers = as_integer(op, "n_layers", n_layers, 1)
     dropout_ratio = as_drop_ratio(op, "dropout_ratio", dropout_ratio, config.train)
     count, gates = n_layers * directions, recurrence.cell.gate_count
@@ -126,4 +126,4 @@ def run_layers(
             finals.append(final)
         x = concat(outputs, 1) if directions > 1 else outputs[0]
     last_states = [cast(stack(layers), dtype) for layers in zip(*finals, strict=True)]
-    return *last_states, unpack(cast(x, dtype), sizes)
+    return *last_states, (Packed if isinstance(xs, Packed) else unpack)(cast(x, dtype), sizes)

@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 from chainer_lite.autograd.checks import check_choice
+from chainer_lite.autograd.ops.shaping import cast
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.arrays import WindowSize
 from chainer_lite.backends.dtypes import working_dtype
-from chainer_lite.functions.sampling.interpolation import interpolate
+from chainer_lite.functions.sampling.interpolation import Interpolate
 from chainer_lite.functions.windows import images_input, per_axis
+from chainer_lite.kernels.interpolation.corners import NO_SLOPES
 from chainer_lite.kernels.interpolation.positions import resized_positions
+
+
+class Resize(Interpolate):
+    """Interpolation at the `resized_positions` of these settings, which an export needs."""
+
+    nearest: bool = False
+    align_corners: bool = True
 
 
 def resize_images(
@@ -24,7 +33,6 @@ def resize_images(
     x = images_input(op, x)
     size = per_axis(op, "output_shape", output_shape, 2, least=0)
     check_choice(op, "mode", mode, "bilinear", "nearest")
-    v, u = resized_positions(
-        x.shape[2:], size, mode == "nearest", align_corners, working_dtype(x.dtype), x.device
-    )
-    return interpolate(x, v, u)
+    settings, wide = (mode == "nearest", bool(align_corners)), working_dtype(x.dtype)
+    v, u = resized_positions(x.shape[2:], size, *settings, wide, x.device)
+    return cast(Resize(NO_SLOPES, True, *settings).apply((cast(x, wide), v, u))[0], x.dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from types import ModuleType
 
 import numpy as np
 
@@ -18,11 +19,14 @@ _COST = 32  # of an element in NumPy, in additions. Short rows pay for its many 
 _KEPT_ANGLES = 1 << 16
 
 
+def rates(xp: ModuleType, size: int, base: float) -> Array:
+    """Each pair's angle per position. In float32, that at 100,000 would be off by up to 0.004."""
+    return base ** (xp.arange(0, size, 2, dtype=np.float64) / -max(size, 1))
+
+
 def _table(positions: Array, size: int, base: float, dtype: DType) -> tuple[Array, Array]:
     xp = array_module(positions)
-    # In float32, the angle at position 100,000 would be off by up to 0.004.
-    rates = base ** (xp.arange(0, size, 2, dtype=np.float64) / -max(size, 1))
-    angles = positions[..., None] * rates
+    angles = positions[..., None] * rates(xp, size, base)
     return xp.cos(angles).astype(dtype, copy=False), xp.sin(angles).astype(dtype, copy=False)
 
 

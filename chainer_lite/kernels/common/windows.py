@@ -66,6 +66,10 @@ class CoveringWindow(Window):
     """A window that was given `cover_all`, even if it does not overhang an input of this size."""
 
 
+class ImpliedWindow(Window):
+    """A transposed window that was given no `outsize`, so that `in_size` follows from the rest."""
+
+
 def channels_last(x: Array) -> Array:
     return x.transpose(0, *range(2, x.ndim), 1)
 

@@ -9,11 +9,14 @@ import numpy as np
 
 from chainer_lite.autograd.checks import as_integer, check_ndim, dtype_mismatch, float_input
 from chainer_lite.autograd.errors import InvalidType
+from chainer_lite.autograd.ops.shaping import reshape
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.backends.promotion import autocast_joins
+from chainer_lite.functions.array.joining import separate, stack
 from chainer_lite.functions.array.selecting import Permutate
 from chainer_lite.functions.array.sequences import transpose_sequence
 from chainer_lite.functions.operands import as_drop_ratio
+from chainer_lite.functions.sequences import Packed, pack
 from chainer_lite.initializers.fixed import Zero, as_initializer
 from chainer_lite.initializers.random import LeCunNormal
 from chainer_lite.links.rnn.state import zero_state
@@ -129,9 +132,23 @@ class NStepRNNBase(ChainList):
         return state
 
     def _run(self, xs: Iterable[Operand], **given: Operand | None) -> tuple[Any, ...]:
-        """Return the final states and then the outputs. `rnn` needs the longest sequence first."""
+        """Return the final states and then the outputs."""
         sequences = self._sequences(xs)
         states = [self._state(name, value, sequences) for name, value in given.items()]
+        is_even = len(set(map(len, sequences))) == 1
+        return (self._run_even if is_even else self._run_ragged)(sequences, states)
+
+    def _run_even(self, sequences: list[Variable], states: list[Variable]) -> tuple[Any, ...]:
+        """Sequences of one length take the same ops at any length, so an export can vary it."""
+        op = type(self).__name__
+        steps = Packed(*pack(op, "xs", stack(sequences, 1), 2))
+        *finals, outputs = self.rnn(self.n_layers, self.dropout, *states, self.ws, self.bs, steps)
+        rows, _ = pack(op, "ys", outputs, 2)
+        ys = separate(reshape(rows, (len(steps), len(sequences), rows.shape[1])), 1)
+        return *finals, list(ys)
+
+    def _run_ragged(self, sequences: list[Variable], states: list[Variable]) -> tuple[Any, ...]:
+        """`rnn` needs the longest sequence first."""
         order = np.argsort([-len(x) for x in sequences], kind="stable")
         indices = sequences[0].device.send_array(order)
 

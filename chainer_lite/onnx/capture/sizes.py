@@ -119,7 +119,7 @@ def _stand_in(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     """NumPy does not let a proxy take over the calls that make arrays from numbers."""
 
     def call(*args: Any, **keywords: Any) -> Any:
-        given = numpy_calls.leaves((args, tuple(keywords.values())))
+        given = list(numpy_calls.leaves((args, tuple(keywords.values()))))
         tracer, first = _tracer_of_users_call(), args[0] if args else None
         if tracer is None or not any(map(tracer.follows, given)):
             return function(*args, **keywords)
@@ -128,6 +128,8 @@ def _stand_in(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
             return lengths if name == "shape" else math.prod(lengths)
         if name == "prod" and type(first) in (tuple, list) and len(args) + len(keywords) == 1:
             return math.prod(args[0]) if not any(map(np.ndim, args[0])) else function(first)
+        if any(issubclass(type(x), Variable) for x in given):  # whose ops are recorded
+            return function(*args, **keywords)
         if name in _CREATING or (name in _CONVERTING and type(first) is ArrayProxy):
             return numpy_calls.computed(function, args, keywords)
         return function(*args, **keywords)

@@ -20,6 +20,7 @@ from chainer_lite.autograd.op import as_outputs
 from chainer_lite.autograd.variable import Variable, as_variable
 from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.backends.tracers import TraceHooks, paused
+from chainer_lite.functions.pooling.average_pooling import AveragePooling
 from chainer_lite.kernels.arrays.numpy_call import Scalar, Slice, array_call, array_fill
 from chainer_lite.model.parameter import Parameter
 from chainer_lite.onnx.capture.tape import (
@@ -177,7 +178,8 @@ class Tracer(TraceHooks, Mode):
             return proceed(node, inputs)
         op = node.function if isinstance(node, FunctionAdapter) else node
         attributes = {name: x for name, x in vars(op).items() if name not in _LINKS}
-        if not (self._values_in((inputs, attributes)) or self._given_numbers()):
+        may_count_taps = isinstance(op, AveragePooling)  # of ones in a shape that varies
+        if not (self._values_in((inputs, attributes)) or self._given_numbers() or may_count_taps):
             return proceed(node, inputs)
         if decomposition := decomposition_of(node, inputs, self._opset):
             outputs = as_outputs(decomposition(node, *map(as_variable, inputs)))

@@ -1,10 +1,25 @@
 """The converters of our ops and kernels, and of NumPy's routines. Each module registers some."""
 
 from chainer_lite.onnx.converters import (
+    activations,
+    attention,
+    connections,
     elementwise,
     indexing,
+    joining,
+    losses,
+    normalization,
     numpy_creation,
     numpy_elementwise,
+    numpy_reductions,
+    numpy_shapes,
+    ordering,
+    padding,
+    pooling,
     products,
+    recurrent,
+    reductions,
+    sampling,
+    selecting,
     shapes,
 )

@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from chainer_lite.autograd.ops.indexes import filled
 from chainer_lite.autograd.ops.indexing import GetItem
+from chainer_lite.functions.array.axes import Flip
+from chainer_lite.functions.array.selecting import ScatterAdd
+from chainer_lite.onnx.converters.dtypes import narrowed, widened
+from chainer_lite.onnx.converters.numpy_arguments import as_tensor, flattened, setting
 from chainer_lite.onnx.errors import Unsupported
 from chainer_lite.onnx.graph import BOOL, INT64, Graph, Tensor
 from chainer_lite.onnx.registry import converts
 from chainer_lite.onnx.varying import each, varies
 
-_FAR = 1 << 62  # beyond the end of any axis
+FAR = 1 << 60  # beyond the end of any axis
+
+
+def within_reach(bound: Any) -> Any:
+    """Near the limits of int64, ONNX Runtime overflows or sees a special value."""
+    return bound if bound is None or varies(bound) else max(-FAR, min(operator.index(bound), FAR))
 
 
 def check_shows_that_it_varies(length: Any, result: Any) -> None:
@@ -26,21 +36,25 @@ def check_shows_that_it_varies(length: Any, result: Any) -> None:
         )
 
 
+def _span(length: int, start: int | None, stop: int | None, step: int) -> int:
+    """How far a slice would reach if the ends of the axis did not cut it short."""
+    first, last = (0, length) if step > 0 else (length - 1, -1)
+    first = first if start is None else start + length * (start < 0)
+    return (last if stop is None else stop + length * (stop < 0)) - first
+
+
 def _sliced(graph: Graph, x: Tensor, length: Any, axis: int, part: slice) -> Any:
-    bounds = part.start, part.stop, part.step
-    if any(isinstance(bound, Tensor) for bound in bounds):
-        raise Unsupported("a bound of its slice comes from the inputs' numbers")
-    step = 1 if part.step is None else operator.index(part.step)
-    start, stop = (0, _FAR) if step > 0 else (-1, -_FAR)
-    start, stop = [
-        x if given is None else given for given, x in zip(bounds, (start, stop), strict=False)
-    ]
-    count = each(lambda n, *bounds: len(range(n)[slice(*bounds)]), length, *bounds)
-    if varies(length) and not varies(bounds) and count != len(range(_FAR)[part]):
-        check_shows_that_it_varies(length, count)
+    start, stop, step = map(within_reach, setting((part.start, part.stop, part.step)))
+    step = 1 if step is None else operator.index(step)
+    count = each(lambda n, *bounds: len(range(n)[slice(*bounds)]), length, start, stop, step)
+    span = each(_span, length, start, stop, step)
+    if varies(span) or count != len(range(0, span, step)):
+        check_shows_that_it_varies((length, start, stop), count)
+    start = (0 if step > 0 else -1) if start is None else start
+    stop = (FAR if step > 0 else -FAR) if stop is None else stop
     if step < 0 and (varies(start) or start < -1):  # ONNX would start at 0 where NumPy has nothing
         is_before = graph.Less(graph.Add(start, graph.length(x, axis)), 0)
-        stop = graph.Where(is_before, _FAR, stop)
+        stop = graph.Where(is_before, FAR, stop)
     return graph.Slice(x, [start], [stop], [axis], [step])
 
 
@@ -48,7 +62,7 @@ def _as_parts(graph: Graph, index: tuple[Any, ...], ndim: int) -> list[Any]:
     """An entry for each axis and each None. Masks become integers, and the ellipsis stays too."""
     parts: list[Any] = []
     for part in index:
-        part = graph.tensor(np.array(part)) if isinstance(part, list | tuple | range) else part
+        part = as_tensor(graph, part) if isinstance(part, list | tuple | range) else part
         if isinstance(part, Tensor) and part.dtype == BOOL:
             if not (isinstance(part.array, np.ndarray) and part.ndim):
                 raise Unsupported("a mask makes its shape depend on the numbers. Use np.where")
@@ -98,13 +112,34 @@ def indexed(graph: Graph, x: Tensor, index: tuple[Any, ...]) -> Any:
 
 @converts(GetItem)
 def _get_item(graph: Graph, op: GetItem, x: Tensor, *arrays: Any) -> Any:
+    if any(varies(index.array) for index in arrays):  # np.delete's may count up only so far
+        raise Unsupported(
+            "its positions change with a size, and were made out of the export's sight"
+        )
     return indexed(graph, x, filled(op.index, arrays))
+
+
+def flipped(graph: Graph, x: Any, axes: Sequence[int]) -> Any:
+    starts, stops = [-1] * len(axes), [-FAR] * len(axes)
+    return graph.Slice(x, starts, stops, list(axes), starts) if axes else x
+
+
+@converts(Flip)
+def _flip(graph: Graph, op: Flip, x: Tensor) -> Any:
+    return flipped(graph, x, op.axes)
 
 
 @converts(operator.getitem)
 def _getitem(graph: Graph, x: Any, index: Any) -> Any:
-    return indexed(graph, _as_tensor(graph, x), index if type(index) is tuple else (index,))
+    return indexed(graph, as_tensor(graph, x), index if type(index) is tuple else (index,))
 
 
-def _as_tensor(graph: Graph, x: Any) -> Tensor:
-    return x if isinstance(x, Tensor) else Tensor((), same_as=graph.tensor(x))
+@converts(ScatterAdd)
+def _scatter_add(graph: Graph, op: ScatterAdd, a: Tensor, b: Tensor, *arrays: Any) -> Any:
+    """Any index becomes a flat one, by applying it to the elements' own numbers."""
+    flat, shape = flattened(graph, widened(graph, a)), graph.Shape(a)
+    numbers = graph.Reshape(graph.Range(0, flat.shape[0], 1), shape, allowzero=1)
+    places = indexed(graph, Tensor(a.shape, INT64, same_as=numbers), filled(op.index, arrays))
+    updates = flattened(graph, widened(graph, b))
+    y = graph.ScatterElements(flat, graph.Reshape(places, [-1]), updates, reduction="add")
+    return narrowed(graph, graph.Reshape(y, shape, allowzero=1), a.dtype)

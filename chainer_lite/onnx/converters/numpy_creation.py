@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import copy
+import operator
 from typing import Any
 
 import numpy as np
 
 from chainer_lite.backends.dtypes import FLOAT64
-from chainer_lite.onnx.converters.numpy_elementwise import operand
+from chainer_lite.kernels.arrays import basic
+from chainer_lite.onnx.converters.indexing import check_shows_that_it_varies
+from chainer_lite.onnx.converters.numpy_arguments import as_tensor, setting, settings
+from chainer_lite.onnx.errors import Unsupported
 from chainer_lite.onnx.graph import INT64, Graph, Tensor
 from chainer_lite.onnx.registry import converts
-from chainer_lite.onnx.varying import Varying
-
-
-def lengths_of(shape: Any) -> list[Any]:
-    return list(shape) if isinstance(shape, tuple | list) else [shape]
+from chainer_lite.onnx.varying import Varying, each
 
 
 @converts(np.full)
 def _full(graph: Graph, shape: Any, fill_value: Any, dtype: Any = None) -> Any:
-    return graph.Expand(operand(graph, fill_value, graph.result.dtype), lengths_of(shape))
+    return graph.Expand(as_tensor(graph, fill_value, graph.result.dtype), settings(shape))
 
 
 @converts(np.zeros, np.empty)
@@ -34,8 +34,13 @@ def _ones(graph: Graph, shape: Any, dtype: Any = None) -> Any:
 
 
 @converts(np.full_like)
-def _full_like(graph: Graph, a: Tensor, fill_value: Any, dtype: Any = None) -> Any:
-    return graph.Expand(operand(graph, fill_value, graph.result.dtype), graph.Shape(a))
+def _full_like(
+    graph: Graph, a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None
+) -> Any:
+    if shape is not None:
+        return _full(graph, shape, fill_value)
+    fill = as_tensor(graph, fill_value, graph.result.dtype)
+    return graph.Expand(fill, graph.Shape(as_tensor(graph, a)))
 
 
 @converts(np.zeros_like, np.empty_like)
@@ -52,35 +57,58 @@ def _is_integer(x: Any) -> bool:
     return isinstance(x.values[0] if isinstance(x, Varying) else x, int | np.integer)
 
 
+def _steps(graph: Graph, start: Any, step: Any, count: Any) -> Any:
+    """`start + step * i` in float64. ONNX's Range would add up the steps' rounding errors."""
+    return graph.Add(graph.Mul(graph.cast(graph.Range(0, count, 1), FLOAT64), step), start)
+
+
 @converts(np.arange)
 def _arange(graph: Graph, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
-    bounds = (0, start, step) if stop is None else (start, stop, step)
-    wide = INT64 if all(map(_is_integer, bounds)) else FLOAT64
-    return graph.cast(graph.Range(*[graph.tensor(x, wide) for x in bounds]), graph.result.dtype)
+    start, stop, step = bounds = setting((0, start, step) if stop is None else (start, stop, step))
+    span, dtype = each(operator.sub, stop, start), graph.result.dtype
+    check_shows_that_it_varies((span, step), graph.result.shape[0])
+    if all(map(_is_integer, bounds)):
+        return graph.cast(graph.Range(*bounds), dtype)
+    if dtype.kind != "f":
+        raise Unsupported("it makes integers from bounds that are floats")
+    start, stop, step = [graph.tensor(x, FLOAT64) for x in bounds]
+    count = graph.cast(graph.Ceil(graph.Div(graph.Sub(stop, start), step)), INT64)
+    return graph.cast(_steps(graph, start, step, count), dtype)
 
 
 @converts(np.linspace)
-def _linspace(graph: Graph, start: Any, stop: Any, num: Any = 50, *, dtype: Any = None) -> Any:
-    start, stop, count, zero, one = [graph.tensor(x, FLOAT64) for x in (start, stop, num, 0, 1)]
-    step = graph.Div(graph.Sub(stop, start), graph.Max(graph.Sub(count, one), one))
-    y = graph.Add(graph.Mul(graph.Range(zero, count, one), step), start)
-    return graph.cast(y if graph.result.dtype.kind == "f" else graph.Floor(y), graph.result.dtype)
+def _linspace(
+    graph: Graph, start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None
+) -> Any:
+    if graph.result.ndim > 1:
+        raise Unsupported("its bounds must be single numbers")
+    start, stop, count = graph.tensor(start, FLOAT64), graph.tensor(stop, FLOAT64), setting(num)
+    gaps = graph.Max(count - 1 if setting(endpoint) else count, 1)
+    y = _steps(graph, start, graph.Div(graph.Sub(stop, start), graph.cast(gaps, FLOAT64)), count)
+    y = graph.Where(graph.Equal(graph.Range(0, count, 1), gaps), stop, y)
+    return graph.cast(graph.Floor(y) if graph.result.dtype.kind in "iu" else y, graph.result.dtype)
 
 
-def _diagonals(graph: Graph, rows: Any, columns: Any) -> Any:
+def diagonal_offsets(graph: Graph, rows: Any, columns: Any) -> Any:
     """For each place of a matrix, how far it lies above the main diagonal."""
-    down, across = [graph.Range(0, n, 1) for n in (rows, rows if columns is None else columns)]
+    down, across = [
+        graph.Range(0, setting(n), 1) for n in (rows, rows if columns is None else columns)
+    ]
     return graph.Sub(across, graph.Unsqueeze(down, [1]))
 
 
 @converts(np.tri)
 def _tri(graph: Graph, N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Any:
-    return graph.cast(graph.LessOrEqual(_diagonals(graph, N, M), k), graph.result.dtype)
+    return graph.cast(
+        graph.LessOrEqual(diagonal_offsets(graph, N, M), graph.tensor(k, INT64)), graph.result.dtype
+    )
 
 
 @converts(np.eye)
 def _eye(graph: Graph, N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Any:
-    return graph.cast(graph.Equal(_diagonals(graph, N, M), k), graph.result.dtype)
+    return graph.cast(
+        graph.Equal(diagonal_offsets(graph, N, M), graph.tensor(k, INT64)), graph.result.dtype
+    )
 
 
 @converts(np.identity)
@@ -88,11 +116,13 @@ def _identity(graph: Graph, n: Any, dtype: Any = None) -> Any:
     return _eye(graph, n)
 
 
-@converts(np.array, np.asarray, np.asanyarray, np.astype, np.copy, "astype", "copy", copy.copy)
+@converts(
+    np.array, np.asarray, np.asanyarray, np.astype, np.copy, "astype", "copy", copy.copy, basic.copy
+)
 def _converted(
     graph: Graph, a: Any, dtype: Any = None, *, order: Any = None, copy: Any = None
 ) -> Any:
-    return graph.tensor(a, graph.result.dtype)
+    return as_tensor(graph, a, graph.result.dtype)
 
 
 @converts(np.ascontiguousarray)

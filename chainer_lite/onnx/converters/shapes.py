@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from chainer_lite.autograd.ops.shaping import BroadcastTo, Cast, Copy, Identity, Reshape, Transpose
+from chainer_lite.functions.array.transfer import Transfer
 from chainer_lite.kernels.arrays import basic
 from chainer_lite.onnx.graph import Graph, Tensor
 from chainer_lite.onnx.registry import converts
@@ -18,9 +20,14 @@ def length_of_axis(graph: Graph, x: Tensor, axis: int) -> Tensor:
 converts(length_of_axis)(length_of_axis)
 
 
-@converts(Identity, Copy)
+@converts(Identity, Copy, Transfer)
 def _unchanged(graph: Graph, op: Any, *xs: Tensor) -> Any:
     return xs
+
+
+@converts(basic.reshape)
+def _reshape_kernel(graph: Graph, x: Tensor, shape: Any) -> Any:
+    return graph.reshape(x, shape)
 
 
 @converts(Reshape)
@@ -28,9 +35,13 @@ def _reshape(graph: Graph, op: Reshape, x: Tensor) -> Any:
     return graph.reshape(x, op.shape)
 
 
+def transposed(graph: Graph, x: Tensor, order: Sequence[int]) -> Any:
+    return graph.Transpose(x, perm=order) if len(order) > 1 else x
+
+
 @converts(Transpose)
 def _transpose(graph: Graph, op: Transpose, x: Tensor) -> Any:
-    return graph.Transpose(x, perm=op.axes) if x.ndim > 1 else x
+    return transposed(graph, x, op.axes)
 
 
 @converts(BroadcastTo)
