@@ -106,6 +106,10 @@ class TraceHooks:
         """
         return array[()] if is_scalar else array
 
+    def class_of(self, scalar: Any) -> type | None:
+        """The class for `isinstance`, if a scalar's proxy stands for one of Python's numbers."""
+        return None
+
     def expose(self, value: _Value, owner: Any = None) -> _Value:
         """Return `value`, with a proxy for each traced array in it if the caller is a user's code.
 

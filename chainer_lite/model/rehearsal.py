@@ -51,18 +51,23 @@ def _rehearse(
         undo.enter_context(keeping_random_state())
         for device in {link.device for link in model.links()} - {CPU}:
             undo.callback(_swap_generator, device, _swap_generator(device, None))
-        seen: dict[int, object] = {}
-        pending = [model, arguments]
-        while pending:
-            if id(value := pending.pop()) in seen:
-                continue
-            seen[id(value)] = value
-            if isinstance(value, Parameter):
-                pending += _protect_weight(value, undo, locks_weights)
-            else:
-                pending += _protect(value, undo)
+        protect([model, arguments], undo, lambda x: _protect_weight(x, undo, locks_weights), {})
         with using_settings(train=False, enable_backprop=False, _reporters=()):
             return call()
+
+
+def protect(
+    pending: list[Any],
+    undo: contextlib.ExitStack,
+    protect_weight: Callable[[Parameter], list[Any]],
+    seen: dict[int, object],
+) -> None:
+    """Tell `undo` how to restore these objects and all that they hold, unless it is in `seen`."""
+    while pending:
+        if id(value := pending.pop()) not in seen:
+            seen[id(value)] = value
+            is_weight = isinstance(value, Parameter)
+            pending += protect_weight(value) if is_weight else _protect(value, undo)
 
 
 def _swap_generator(device: Device, generator: Any) -> Any:

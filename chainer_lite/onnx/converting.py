@@ -102,11 +102,6 @@ class _Converter:
         graph.float_dtype = floats[0] if floats else FLOAT32
         graph.results = tuple([Tensor(y.shape, working_dtype(y.dtype)) for y in results])
         graph.origin, self.fitter.numbers = f"{call.label} ({call.place.line})", call.numbers
-        if any(len(set(number.values)) == 1 for number in call.numbers):
-            raise Unsupported(
-                "it is given a number that is computed from a size, but is the same at all the "
-                "sizes that were tried. Export with a larger example, or write the number out"
-            )
         for y, found in zip(results, self._run(call), strict=True):
             tensor = graph.tensor(found)
             y.same_as = tensor if working_dtype(y.dtype) == y.dtype else graph.cast(tensor, y.dtype)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import itertools
+import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from chainer_lite.autograd.batching.shared_state import is_record
 from chainer_lite.autograd.checks import as_integer, kind_of
 from chainer_lite.autograd.variable import Variable, as_array, as_variable
 from chainer_lite.backends.arrays import is_array
@@ -31,6 +34,23 @@ ShapeWithNames = Sequence[int | str]
 
 def _is_input(value: Any) -> bool:
     return is_array(value) or isinstance(value, Variable)
+
+
+def _holds_inputs(value: Any, seen: set[int]) -> bool:
+    """Tell whether there are arrays in a container that is no pytree. A link's are weights."""
+    if callable(value) or id(value) in seen:
+        return False
+    seen.add(id(value))
+    parts: list[Any] = []
+    if isinstance(value, Mapping):
+        parts = list(value.values())
+    elif isinstance(value, collections.deque | collections.UserList):
+        parts = list(value)
+    elif dataclasses.is_dataclass(value):
+        parts = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    elif is_record(value) or isinstance(value, types.SimpleNamespace):
+        parts = list(getattr(value, "__dict__", {}).values())
+    return any(_is_input(x) or _holds_inputs(x, seen) for x in leaves(parts))
 
 
 def _paths(tree: Any, is_port: Callable[[Any], bool]) -> list[tuple[int | str, ...]]:
@@ -145,6 +165,12 @@ def export(
         raise TypeError(f"The model must be a link or a function, but is {kind_of(model)}.")
     tree = args if isinstance(args, tuple | list | dict) else (args,)
     arrays = list(filter(_is_input, leaves(tree)))
+    for value in leaves(tree):
+        if not _is_input(value) and _holds_inputs(value, set()):
+            raise TypeError(
+                f"args has arrays inside {kind_of(value)}, where they cannot become inputs. Give "
+                "them in a tuple, list or dict, or bind constants with `functools.partial`."
+            )
     if not arrays:
         raise TypeError(f"args must be an array, or hold some, but is {kind_of(args)} with none.")
     keys, names = _names("input", _paths(tree, _is_input), input_names)

@@ -42,8 +42,8 @@ class Fitter:
         sample = wanted.values[0]
         if not is_same(sample, wanted.values[1]):
             raise Unsupported(
-                "it gets other numbers at the model's second call than at its first. Does the "
-                "model draw random numbers, or keep a state? Make those inputs"
+                "it gets other numbers at the model's second call than at its first. The model "
+                "must not draw random numbers, keep a state, or compute in another thread"
             )
         if isinstance(sample, np.ndarray):
             return self._array(graph, wanted)

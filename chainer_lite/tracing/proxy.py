@@ -119,7 +119,9 @@ class ArrayProxy(Proxy):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # for `isinstance`
-        kind: type = self._array.dtype.type if self._is_scalar else type(self._array)
+        if not self._is_scalar:
+            return type(self._array)
+        kind: type = active_tracer().class_of(self) or self._array.dtype.type
         return kind
 
     @property

@@ -49,6 +49,7 @@ OF_SIZES = lines("""
     np.identity(T, bool); np.tri(N, T, T - N, bool); np.triu(np.full((T, T), -np.inf, "f"), 1)
     np.full(N, -T // 3); np.full(N, -T % 3); np.full(N, T**2 / N); np.full(N, (T > 3) + (N > 3))
     np.ones((N, 0)); 10000.0 ** (-np.arange(T) / T); np.arange(T) >> 1
+    np.arange(0, T, 16); np.zeros(T // 16 + 1); np.array([np.minimum(T, 20), T // 20, T > 20], 'f')
 """)
 REFUSED = {
     "np.arange(a.max())": "depends on the numbers",
@@ -61,8 +62,8 @@ REFUSED = {
     "np.pad(a, a[0, 1])": "depends on the numbers",
     "a.sum(a[0, 1])": "depends on the numbers",
     "np.nonzero(a)": "no counterpart",
-    "np.arange(0, T, 128)": "larger example",
-    "np.zeros(T // 128 + 1)": "larger example",
+    "np.arange(0, T, 20000)": "larger example",
+    "np.zeros(np.array([T, 50]).min())": "computes a size or a setting with `.min`",
     "np.arange(0.5, T, dtype=int)": "integers from bounds",
     "np.stack(a[:1])": "rows of one array",
     "np.zeros(T + 1).squeeze()": "Give `axis`",

@@ -3,6 +3,8 @@
 import io
 import subprocess
 import sys
+import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -266,6 +268,50 @@ def test_a_state_is_refused_and_is_left_as_it_was():
     with pytest.raises(ExportError, match="second call"):
         export(model, X)
     assert model.h is model.c is None
+
+
+class Bookkeeper(chainer_lite.Chain):
+    def __init__(self):
+        super().__init__(layer=L.Linear(None, 2), norm=L.BatchNormalization(axis=0))
+        self.calls, self.lengths, self.last = 0, [], {}
+        self.add_persistent("seen", np.zeros(1))
+
+    def forward(self, x):
+        self.calls += 1
+        self.seen += 1
+        self.lengths.append(len(x))
+        self.last["y"] = y = self.norm(self.layer(x))
+        chainer_lite.report({"loss": F.sum(y)})
+        return y
+
+
+def test_an_export_leaves_no_trace_in_the_model_or_the_log():
+    model, observation = Bookkeeper(), {}
+    y = model(X)
+    with chainer_lite.Reporter().scope(observation):
+        export(model, X, input_shapes=[("N", 3)])
+    assert (model.calls, model.seen.tolist(), model.lengths) == (1, [1], [len(X)])
+    assert model.last["y"] is y
+    assert observation == {}
+
+
+def test_a_lazy_model_keeps_the_weights_that_were_exported():
+    model = chainer_lite.Sequential(L.Linear(None, 2), L.BatchNormalization(axis=0))
+    model[0].add_hook(chainer_lite.link_hooks.SpectralNormalization())
+    assert_same(export(model, X, input_shapes=[("N", 3)]), model, X[:1] + 1)
+
+
+def test_work_in_another_thread_is_refused():
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ExportError, match="another thread"):
+        export(lambda x: x + pool.submit(F.tanh, x).result(), X)
+
+
+@pytest.mark.parametrize(
+    "batch", [types.SimpleNamespace(mask=X), types.MappingProxyType({"masks": [X]})]
+)
+def test_arrays_that_cannot_become_inputs_are_refused(batch):
+    with pytest.raises(TypeError, match="cannot become inputs"):
+        export(lambda x, batch: x, (X, batch))
 
 
 def test_a_model_that_writes_to_its_parameter_is_refused():

@@ -111,13 +111,26 @@ def test_indexes_that_are_inputs(dtype):
         (lambda x, ids: ids[: ids.max()], "depends on the numbers"),
         (lambda x, ids: ids[True], "single truth value"),
         (lambda x, ids: np.delete(x, np.s_[200:]), "positions change with a size"),
-        (lambda x, ids: ids[200:], "larger example"),
-        (lambda x, ids: ids[200 : len(ids)], "larger example"),
-        (lambda x, ids: ids[: len(ids) : 200], "larger example"),
-        (lambda x, ids: ids[: len(ids) // 200], "larger example"),
-        (lambda x, ids: x[200 : len(ids)], "larger example"),
+        (lambda x, ids: ids[20000:], "N is about 20004.*larger example"),
     ],
 )
 def test_refused(model, message):
     with pytest.raises(ExportError, match=message):
         export(model, (numbered(3), np.arange(3)), input_shapes=[("N",), ("N",)])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x, ids: ids[200:],
+        lambda x, ids: ids[200 : len(ids)],
+        lambda x, ids: ids[: len(ids) : 200],
+        lambda x, ids: ids[: len(ids) // 200],
+        lambda x, ids: x[200 : len(ids)],
+        lambda x, ids: x[-200:150].reshape(1, -1) / (len(x[-200:150]) + 1),
+    ],
+)
+def test_bounds_far_beyond_the_example(model):
+    exported = export(model, (numbered(3), np.arange(3)), input_shapes=[("N",), ("N",)])
+    for n in (2, 170, 250, 1000):
+        assert_exact(model, numbered(n), np.arange(n), exported=exported)

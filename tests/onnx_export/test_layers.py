@@ -111,18 +111,20 @@ def test_an_outsize_that_is_the_default_at_all_the_sizes_tried():
     check(model, (1, 4, "T"), example=5, others=[1, 150])
 
 
-def test_a_window_that_is_global_only_at_the_sizes_tried():
+def test_a_stride_far_beyond_the_example():
     def model(x):
-        return F.max_pooling_1d(x, np.minimum(x.shape[2], 100))
+        y = F.average_pooling_1d(x, 1, 64)
+        return y / y.shape[2]
 
-    exported = check(model, (1, 4, "T"), example=5, others=[100])
-    with pytest.raises(Exception, match="Split"):
-        run(exported, floats(1, 4, 200))
+    check(model, (1, 4, "T"), example=5, others=[64, 65, 1000])
 
 
 REFUSED = {
     "half_window": (lambda x: F.max_pooling_2d(x, (x.shape[2], 2)), "not the whole input"),
-    "unseen_stride": (lambda x: F.average_pooling_2d(x, 1, 64), "larger example"),
+    "global_when_small": (
+        lambda x: F.max_pooling_2d(x, (np.minimum(x.shape[2], 100), x.shape[3])),
+        "not the whole input",
+    ),
     "pyramid": (lambda x: F.spatial_pyramid_pooling_2d(x, 2), "other work"),
     "regions": (lambda x: F.roi_pooling_2d(x, np.zeros((1, 5), "f"), 2, 2, 1), "no counterpart"),
     "dropconnect": (lambda x: F.simplified_dropconnect(x[..., 0, 0], B[None]), "no counterpart"),

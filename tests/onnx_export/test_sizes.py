@@ -11,7 +11,10 @@ import pytest
 import chainer_lite
 from chainer_lite import functions as F
 from chainer_lite import links as L
+from chainer_lite import numpy as our_numpy
+from chainer_lite.autograd.traced.array import TracedArray
 from chainer_lite.onnx import ExportError, export
+from chainer_lite.tracing.proxy import ArrayProxy
 from tests.onnx_export.running import check, floats
 
 SHAPE = ("N", "T", 4)
@@ -34,15 +37,46 @@ class Positions(chainer_lite.Link):
 
 def with_checks(x):
     batch, length, size = x.shape
-    assert x.shape == (batch, length, size)
+    assert x.shape[1] >= length
     if length > 400 or not batch:
         raise ValueError(f"The shape {x.shape} is too long, with {length} positions.")
+    if size > 4 * length:
+        raise ValueError("%d positions are too few." % length)  # noqa: UP031
     return x * 2
 
 
 def local_mask(x):
     at = np.arange(x.shape[1])
     return (x @ x.mT) * (abs(at[:, None] - at) < 128)
+
+
+def padded(x):
+    return F.pad(x, ((0, 0), (0, -x.shape[1] % 64), (0, 0)), "constant")
+
+
+def latest(x):
+    """Two lengths that are equal until the input outgrows the window."""
+    keys = x[:, -50:]
+    return (keys @ x.mT).reshape(len(x), 1, keys.shape[1], x.shape[1])
+
+
+def cropped_to_the_centre(x):
+    y = F.concat([x, x[:, :1]], 1)
+    start = (y.shape[1] - x.shape[1]) // 2
+    return y[:, start : start + x.shape[1]]
+
+
+class Tables(chainer_lite.Link):
+    """It makes its table at its first call."""
+
+    table = None
+
+    def forward(self, x):
+        if self.table is None:
+            self.table = TABLE.astype(float)
+        at = np.arange(x.shape[1])
+        table = self.xp.asarray(self.table).astype("f")[None]
+        return (x + table[:, : len(at)]) / self.table.shape[0]
 
 
 FOLLOWED = {
@@ -71,6 +105,19 @@ FOLLOWED = {
     "checks": with_checks,
     "sizes_as_outputs": lambda x: np.asarray(x.shape[1] + 1),
     "vmap": chainer_lite.vmap(LAYER),
+    "padded_length": lambda x: F.sum(x, 1) / padded(x).shape[1],
+    "padded_inside_a_function": lambda x: (LAYER(padded(x), 2), F.var(padded(x), 1)),
+    "length_of_a_stride": lambda x: F.sum(x, 1) / x[:, ::64].shape[1] + LAYER(x[:, ::64], 2).sum(),
+    "rarely_moved_start": lambda x: x[:, x.shape[1] // 128 :],
+    "latest": latest,
+    "variance_of_a_start": lambda x: F.var(x[:, :50] @ x.mT, 2),
+    "tile": lambda x: F.tile(x[:, :1, :1], (1, np.minimum(x.shape[1], 50), x.shape[1])),
+    "at_one_size": lambda x: x[:, : np.where(x.shape[1] == 300, 7, x.shape[1])].reshape(1, -1, 1),
+    "centre": cropped_to_the_centre,
+    "our_numpy": lambda x: x.sum() / our_numpy.ones(np.minimum(x.shape[1], 50), "f").sum(),
+    "size_of_an_axis": lambda x: x / np.minimum(np.size(x, 1), np.size(x.array, -2) // 50 + 1),
+    "isinstance": lambda x: x * (2 if isinstance(len(x), int) else 3),
+    "tables": Tables(),
 }
 
 
@@ -98,6 +145,12 @@ def cropped_and_checked(x):
     return x * 2
 
 
+def in_windows(x):
+    window = min(x.shape[1], 32)
+    assert x.shape[1] % window == 0
+    return F.softmax(x.reshape(-1, window, 4))
+
+
 REFUSED = {
     "branch": (lambda x: x * 2 if x.shape[0] > 1000 else x, "branches on a size"),
     "branch_on_len": (lambda x: x * 2 if len(x) == 77 else x, "branches on a size"),
@@ -111,9 +164,17 @@ REFUSED = {
     "global_table": (lambda x: x + TABLE[: x.shape[1]], "wrap it in `as_variable`"),
     "squeeze": (lambda x: F.squeeze(x), "does other work with"),
     "separate": (lambda x: F.separate(x)[0], "does other work with"),
-    "unseen_step": (lambda x: LAYER(x[:, ::64], 2), "larger example"),
-    "unseen_number": (lambda x: x[:, x.shape[1] // 128 :], "larger example"),
-    "type": (lambda x: x * (2 if isinstance(len(x), int) else 3), "test a size's type"),
+    "min_then_check": (in_windows, "branches on a size"),
+    "branch_on_a_rest": (lambda x: x * 2 if x[:, 512:].shape[1] else x, "branches on a size"),
+    "loop_over_blocks": (lambda x: sum(F.separate(padded(x)[:, ::64], 1)), "does other work with"),
+    "min_of_np_size": (lambda x: x / min(np.size(x, 1), 50), "branches on a size"),
+    "min_of_our_shape": (lambda x: x / min(our_numpy.shape(x)[1], 50), "branches on a size"),
+    "our_rarer_numpy": (lambda x: x * our_numpy.hanning(len(x)).sum(), "as a plain number"),
+    "integer_then_branch": (
+        lambda x: x * (isinstance(len(x), int) and len(x) > 99 and 2),
+        "branch",
+    ),
+    "type": (lambda x: x * (2 if type(len(x)) is int else 3), "test a size's type"),
     "one_size_only": (L.Linear(20, 2), "axis 'T' cannot vary.*features"),
     "in_a_transform": (chainer_lite.vmap(lambda x: x * (len(x) > 99)), "inside a transform"),
 }
@@ -154,7 +215,8 @@ def test_axes_of_two_inputs():
 
 
 def test_nothing_stays_patched_and_other_threads_see_no_patch():
-    seen, before = [], (dict(vars(chainer_lite.Variable)), np.zeros)
+    kinds = chainer_lite.Variable, TracedArray, ArrayProxy
+    seen, before = [], ([dict(vars(kind)) for kind in kinds], np.zeros)
 
     def model(x):
         thread = threading.Thread(
@@ -166,7 +228,7 @@ def test_nothing_stays_patched_and_other_threads_see_no_patch():
 
     export(model, floats(3, 5, 4), input_shapes=[SHAPE])
     assert set(seen) == {(before[1], int, int)}
-    assert dict(vars(chainer_lite.Variable)) == before[0]
+    assert [dict(vars(kind)) for kind in kinds] == before[0]
     assert type(np) is types.ModuleType
     assert eval("len") is builtins.len
     assert type(FOLLOWED["attribute_table"].table) is np.ndarray

@@ -1,6 +1,7 @@
 """Running a model at several sizes of its named axes. Each run is a *probe*.
 
-The first two have the example's own sizes, which shows any state or randomness.
+The first two have the example's own sizes but other numbers, which shows any state or randomness,
+and any work that the tracer cannot see.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from chainer_lite.backends.dtypes import is_inexact
 from chainer_lite.backends.tracers import is_tracing, tracing_with
 from chainer_lite.configuration import current_settings
 from chainer_lite.model.link import Link
+from chainer_lite.onnx.capture.kinks import goals
 from chainer_lite.onnx.capture.links import Links
 from chainer_lite.onnx.capture.sizes import Read, SizeTracer, standing_in
 from chainer_lite.onnx.capture.tape import Constants, Stack, Tape, is_users
@@ -33,6 +35,7 @@ from chainer_lite.support.pytree import leaves
 from chainer_lite.tracing.proxy import ArrayProxy
 
 _SIZES_PER_AXIS, _LEAST_SIZES = 5, 3  # besides the example's, and with it
+_FURTHEST = 8200  # of the lengths that a kink may ask for
 
 _one_at_a_time = threading.Lock()  # since a run changes classes
 
@@ -50,11 +53,24 @@ class Input(NamedTuple):
                     x = x.take(xp.arange(sizes[name]) % x.shape[axis], axis)
         return x
 
+    def changed(self) -> Input:
+        """Floats move towards 0.5, so that they stay within most domains."""
+        if not is_inexact(self.array.dtype):
+            return self
+        with device_guard(self.array), _quietly():
+            moved = (self.array * 0.75 + 0.125).astype(self.array.dtype)
+            return Input(array_module(self.array).asarray(moved), self.names)
+
 
 def _other_sizes(size: int) -> list[int]:
     """Odd and even ones come first, and then those for a model that needs multiples of a number."""
     sizes = [1, size + 1, 2 * size + 3, 2, size + 2, 2 * size, size // 2, 3 * size, size - 1]
     return [each for each in dict.fromkeys([*sizes, size // 4, 4 * size]) if each not in (0, size)]
+
+
+def _near(length: int, size: int) -> list[int]:
+    """A length, and the next ones that a model which needs multiples of a number may take."""
+    return [length, *[-(-length // n) * n for n in (size, 64)], 1 << (length - 1).bit_length()]
 
 
 class Prober:
@@ -67,52 +83,53 @@ class Prober:
         inputs: Sequence[Input],
         opset: int,
     ) -> None:
-        self._model, self._links, self._inputs, self._opset = model, links, inputs, opset
+        self._model, self._inputs, self._opset = model, inputs, opset
+        self._links = list(links)
         named = [(x, axis, name) for x in inputs for axis, name in enumerate(x.names) if name]
         self._sizes = {name: x.array.shape[axis] for x, axis, name in named}
         params = [pair for link in links for pair in link.namedparams()]
         self._constants = Constants({id(param): path[1:] for path, param in reversed(params)})
-        self._fixed: Container[Read] | None = None
+        self._fixed: Mapping[Read, int] | None = None
         self._users_of_len: dict[int, dict[str, Any]] = {}
-        self._tracers: list[SizeTracer] = []
+        self._tried: dict[tuple[str, int], bool] = {}  # whether the model takes an axis's length
         self.result: Any = None  # the model's own, for the example
 
     def tapes(self) -> list[Tape]:
         if is_tracing() or current_settings()._transforms:
             raise ExportError("An export cannot run inside a transform, `compile` or an export.")
         with _one_at_a_time:
-            with self._round():
-                self.result, tracers = self._example_runs()
-                tracers += self._other_runs()
-            first, *others = [tracer.reads for tracer in tracers]
-            fixed = {at for at, size in first.items() if all(x.get(at) == size for x in others)}
-            if any(len(reads) > len(fixed) for reads in (first, *others)):
-                tracers = self._with_traced_sizes(fixed, [x.tape.sizes for x in tracers[2:]])
+            self.result, plain = self._example_runs()
+            plain += self._other_runs()
+            tracers = self._with_traced_sizes(plain)
+            while further := self._runs_past_kinks(tracers):
+                plain = [*plain, *further]
+                tracers = self._with_traced_sizes(plain)
         self._constants.check_parameters_are_unchanged()
         return [tracer.tape for tracer in tracers]
 
     @contextlib.contextmanager
-    def _round(self) -> Iterator[None]:
-        links = Links(lends_arrays=self._fixed is not None)
-        try:
+    def _borrowing(self) -> Iterator[Links]:
+        """The links come out of this block as they went in."""
+        with contextlib.ExitStack() as undo:
+            links = Links(undo, lends_arrays=self._fixed is not None)
+            for link in self._links:
+                links.meet(link)
             with links, standing_in(list(self._users_of_len.values())):
-                for link in self._links:
-                    links.meet(link)
-                yield
-        finally:
-            links.restore(lambda thing: any(tracer.follows(thing) for tracer in self._tracers))
+                yield links
+            self._links = list(links)
 
-    def _run(self, sizes: dict[str, int], flip: Stack | None = None) -> tuple[Any, SizeTracer]:
+    def _call(
+        self, inputs: Sequence[Input], sizes: dict[str, int], flip: Stack | None = None
+    ) -> tuple[Any, SizeTracer]:
         tape, boundary = Tape(sizes), sys._getframe()
         tracer = SizeTracer(tape, self._constants, self._opset, boundary, flip, fixed=self._fixed)
-        self._tracers.append(tracer)
-        arrays = [tracer.follow(x.resized(sizes)) for x in self._inputs]
+        arrays = [tracer.follow(x.resized(sizes)) for x in inputs]
         tape.inputs = list(map(tracer.described, arrays))
         given = [as_variable(x) if is_inexact(x.dtype) else ArrayProxy(x) for x in arrays]
         try:
             with (
                 tracing_with(tracer),
-                with_transforms((tracer,), train=False, enable_backprop=False),
+                with_transforms((tracer,), train=False, enable_backprop=False, _reporters=()),
             ):
                 result = self._model(given)
         finally:
@@ -122,9 +139,24 @@ class Prober:
         tape.outputs = [tracer.described(_output_array(y)) for y in leaves(result)]
         return result, tracer
 
-    def _example_runs(self) -> tuple[Any, list[SizeTracer]]:
-        result, first = self._run(self._sizes)
-        return result, [first, self._run(self._sizes)[1]]
+    def _run(self, sizes: dict[str, int], flip: Stack | None = None) -> SizeTracer:
+        with self._borrowing(), _quietly():
+            return self._call(self._inputs, sizes, flip)[1]
+
+    def _example_runs(self, may_set_up: bool = True) -> tuple[Any, list[SizeTracer]]:
+        """The second run starts from the state that the first has left."""
+        with self._borrowing() as links:
+            result, first = self._call(self._inputs, self._sizes)
+            if not (may_set_up and links.have_set_up(first.follows)):
+                return result, [first, self._second_run()]
+            links.keep_changes(first.follows)
+        return self._example_runs(may_set_up=False)
+
+    def _second_run(self) -> SizeTracer:
+        with _quietly():
+            with contextlib.suppress(Exception):  # the numbers may be outside the model's domain
+                return self._call([x.changed() for x in self._inputs], self._sizes)[1]
+            return self._call(self._inputs, self._sizes)[1]
 
     def _other_runs(self) -> list[SizeTracer]:
         """Each axis varies alone, and then all do. A size that the model refuses is skipped."""
@@ -135,6 +167,7 @@ class Prober:
             for other in _other_sizes(size):
                 if len(found) < _SIZES_PER_AXIS:
                     outcome = self._attempt(self._sizes | {name: other})
+                    self._tried[name, other] = isinstance(outcome, SizeTracer)
                     if isinstance(outcome, SizeTracer):
                         found.append(outcome)
                     else:
@@ -150,28 +183,50 @@ class Prober:
             tracers.append(outcome)
         return tracers
 
+    def _runs_past_kinks(self, tracers: list[SizeTracer]) -> list[SizeTracer]:
+        found, too_far = [], None
+        for goal in goals([tracer.tape for tracer in tracers]):
+            size = self._sizes[goal.axis]
+            if goal.length > (limit := max(_FURTHEST, 8 * size)):
+                too_far = too_far if goal.is_optional else goal
+            for length in _near(goal.length, size):
+                if (key := (goal.axis, length)) not in self._tried and length <= limit:
+                    outcome = self._attempt(self._sizes | {goal.axis: length})
+                    self._tried[key] = isinstance(outcome, SizeTracer)
+                    found += [outcome] if isinstance(outcome, SizeTracer) else []
+                if self._tried.get(key):
+                    break
+        if too_far and not found:
+            reason = f"changes what it does where {too_far.axis} is about {too_far.length}"
+            remedy = "That is too far to try. Export with a larger example"
+            raise refusal(reason, too_far.call.place.line, remedy)
+        return found
+
     def _attempt(self, sizes: dict[str, int]) -> SizeTracer | Exception:
         try:
-            with _quietly():
-                return self._run(sizes)[1]
+            return self._run(sizes)
         except (ExportError, MemoryError):
             raise
         except Exception as error:
             return error
 
-    def _with_traced_sizes(
-        self, fixed: set[Read], others: list[dict[str, int]]
-    ) -> list[SizeTracer]:
+    def _with_traced_sizes(self, plain: list[SizeTracer]) -> list[SizeTracer]:
+        """Run the probes again, if the model reads a length that varies."""
+        first, *others = [tracer.reads for tracer in plain]
+        fixed = {at: n for at, n in first.items() if all(x.get(at) == n for x in others)}
+        if all(len(reads) == len(fixed) for reads in (first, *others)):
+            return plain
         self._fixed = fixed
-        with self._round(), _quietly():
-            result, tracers = self._example_runs()
-            _check_are_alike(self.result, result)
-            tracers += [self._run(sizes)[1] for sizes in others]
-            tests = {at: (x, line) for x in tracers[::-1] for at, line in x.size_tests.items()}
-            for stack, (tracer, line) in tests.items():
-                if not self._only_raises(tracer.tape.sizes, stack):
-                    remedy = "Use np.minimum or np.where, or export each case with a fixed size"
-                    raise refusal("branches on a size that varies", line, remedy)
+        with _quietly():
+            result, tracers = self._example_runs(may_set_up=False)
+        _check_are_alike(self.result, result)
+        tracers += [self._run(tracer.tape.sizes) for tracer in plain[2:]]
+        tests = {at: (x, line) for x in tracers[::-1] for at, line in x.size_tests.items()}
+        for stack, (tracer, line) in tests.items():
+            if not self._only_raises(tracer.tape.sizes, stack):
+                remedy = "Use np.minimum or np.where, or export each case with a fixed size"
+                raise refusal("branches on a size that varies", line, remedy)
+        self._fixed = None
         return tracers
 
     def _only_raises(self, sizes: dict[str, int], test: Stack) -> bool:

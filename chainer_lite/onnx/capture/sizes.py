@@ -14,21 +14,24 @@ import functools
 import math
 import sys
 import types
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.traced import dispatch
 from chainer_lite.autograd.traced.array import TracedArray
 from chainer_lite.autograd.variable import Variable
 from chainer_lite.backends.arrays import Shape
 from chainer_lite.backends.tracers import active_tracer
-from chainer_lite.onnx.capture.tape import Stack, frames_inside, is_users
+from chainer_lite.onnx.capture.tape import Stack, frames_inside, is_asked_by_user, is_users
 from chainer_lite.onnx.capture.tracer import Tracer
 from chainer_lite.onnx.converters.shapes import length_of_axis
+from chainer_lite.support.declarations import PACKAGE
 from chainer_lite.tracing import numpy_calls
-from chainer_lite.tracing.lines import is_asked_by_users_code
 from chainer_lite.tracing.proxy import ArrayProxy
+
+__capture__ = "relay"
 
 Read = tuple[Stack, int, int]  # the user's frames, how often they have read before, and the axis
 
@@ -39,7 +42,7 @@ _CONVERTING = ("array", "asanyarray", "asarray", "ascontiguousarray")
 class SizeTracer(Tracer):
     """`fixed` has the reads that are known to give one length. With None, all give integers."""
 
-    def __init__(self, *arguments: Any, fixed: Container[Read] | None) -> None:
+    def __init__(self, *arguments: Any, fixed: Mapping[Read, int] | None) -> None:
         super().__init__(*arguments)
         self.reads: dict[Read, int] = {}
         self.users_of_len: dict[int, dict[str, Any]] = {}  # the globals of modules, by id
@@ -48,15 +51,24 @@ class SizeTracer(Tracer):
 
     def lengths(self, thing: Any, shape: Shape) -> tuple[Any, ...]:
         """What the user gets for the shape of an array or a Variable, or for the start of that."""
-        frames = filter(is_users, frames_inside(self.boundary))
+        if type(thing) is ArrayProxy and not self.follows(thing):
+            return shape
+        frames = list(filter(is_users, frames_inside(self.boundary)))
+        self.users_of_len[id(frames[0].f_globals)] = frames[0].f_globals
         stack = tuple([(frame.f_code, frame.f_lineno) for frame in frames])
         count, lengths = self._counts[stack], list(shape)
         self._counts[stack] += 1
         for axis, length in enumerate(shape):
             self.reads[stack, count, axis] = length
-            if not (self._fixed is None or (stack, count, axis) in self._fixed or self.has_flipped):
+            if self._fixed is not None and self._fixed.get((stack, count, axis)) != length:
                 lengths[axis] = self._traced_length(thing, axis, length)
         return tuple(lengths)
+
+    def proxy(self, array: Any, is_scalar: bool = False) -> Any:
+        """What is made of a table stays a proxy too, so that a traced size can slice it."""
+        if self._fixed is not None and array.ndim:
+            return ArrayProxy(array)
+        return super().proxy(array, is_scalar)
 
     def _traced_length(self, thing: Any, axis: int, length: int) -> Any:
         if self.value_of(thing) is None:
@@ -74,6 +86,34 @@ def _tracer_of_users_call() -> SizeTracer | None:
     """This thread's tracer, if the function that calls this was called by users' code."""
     tracer = active_tracer()
     return tracer if isinstance(tracer, SizeTracer) and is_users(sys._getframe(2)) else None
+
+
+def _tracer_of_users_request() -> SizeTracer | None:
+    """The same, but NumPy and its like may stand between."""
+    tracer = active_tracer()
+    return tracer if isinstance(tracer, SizeTracer) and is_asked_by_user(sys._getframe(1)) else None
+
+
+def _measured(tracer: SizeTracer, function: Any, a: Any, axis: Any = None) -> Any:
+    """`np.shape` or `np.size` of an array or a Variable."""
+    lengths = tracer.lengths(a, a.shape)
+    if function is np.shape:
+        return lengths
+    return math.prod(lengths if axis is None else [lengths[at] for at in np.ravel(axis)])
+
+
+def _measuring(dispatcher: Callable[..., Any], at: int) -> Callable[..., Any]:
+    """Wrap what gets NumPy's function as argument `at`, and ends with that one's arguments."""
+
+    def call(*given: Any) -> Any:
+        function, (args, keywords) = given[at], given[-2:]
+        if function is np.shape or function is np.size:
+            is_array = issubclass(type(args[0] if args else keywords["a"]), Variable | ArrayProxy)
+            if is_array and (tracer := _tracer_of_users_request()):
+                return _measured(tracer, function, *args, **keywords)
+        return dispatcher(*given)
+
+    return call
 
 
 def _members(kind: type[Any]) -> dict[str, Any]:
@@ -95,12 +135,9 @@ def _members(kind: type[Any]) -> dict[str, Any]:
     def length(self: Any) -> int:
         if not (first := real_shape(self)[:1]):
             raise TypeError("len() of unsized object")
-        tracer = active_tracer()
-        if isinstance(tracer, SizeTracer) and is_asked_by_users_code(sys._getframe()):
-            namespace = next(filter(is_users, frames_inside(tracer.boundary))).f_globals
-            tracer.users_of_len[id(namespace)] = namespace
-            if type(tracer.lengths(self, first)[0]) is ArrayProxy:
-                tracer.refuse("loops over an axis that varies", "Compute on the whole array")
+        tracer = _tracer_of_users_request()
+        if tracer and type(tracer.lengths(self, first)[0]) is ArrayProxy:
+            tracer.refuse("loops over an axis that varies", "Compute on the whole array")
         return first[0]
 
     setter = getattr(own, "fset", None)
@@ -121,18 +158,14 @@ def _stand_in(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **keywords: Any) -> Any:
         given = list(numpy_calls.leaves((args, tuple(keywords.values()))))
         tracer, first = _tracer_of_users_call(), args[0] if args else None
-        if tracer is None or not any(map(tracer.follows, given)):
+        if tracer is None or not any(tracer.follows(x) or type(x) is ArrayProxy for x in given):
             return function(*args, **keywords)
-        if name in ("shape", "size") and len(args) == 1 and tracer.follows(first):
-            lengths = tracer.lengths(first, args[0].shape)
-            return lengths if name == "shape" else math.prod(lengths)
         if name == "prod" and type(first) in (tuple, list) and len(args) + len(keywords) == 1:
             return math.prod(args[0]) if not any(map(np.ndim, args[0])) else function(first)
         if any(issubclass(type(x), Variable) for x in given):  # whose ops are recorded
             return function(*args, **keywords)
-        if name in _CREATING or (name in _CONVERTING and type(first) is ArrayProxy):
-            return numpy_calls.computed(function, args, keywords)
-        return function(*args, **keywords)
+        is_mirror = str(function.__module__).startswith(PACKAGE)
+        return numpy_calls.computed(getattr(np, name) if is_mirror else function, args, keywords)
 
     return call
 
@@ -142,13 +175,14 @@ class _ArrayModule(types.ModuleType):
 
     def __getattribute__(self, name: str) -> Any:
         found = super().__getattribute__(name)
-        is_replaced = name in (*_CREATING, *_CONVERTING, "prod", "shape", "size")
+        is_replaced = name in (*_CREATING, *_CONVERTING, "prod")
         return _stand_in(name, found) if is_replaced and _tracer_of_users_call() else found
 
 
 @contextlib.contextmanager
 def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    had_own, old = name == "__class__" or name in vars(owner), getattr(owner, name, None)
+    had_own = name == "__class__" or name in vars(owner)
+    old = type(owner) if name == "__class__" else vars(owner).get(name)
     setattr(owner, name, value)
     try:
         yield
@@ -163,7 +197,11 @@ def standing_in(users_of_len: Iterable[dict[str, Any]]) -> Iterator[None]:
         for kind in (Variable, TracedArray, ArrayProxy):
             for name, member in _members(kind).items():
                 stack.enter_context(_replaced(kind, name, member))
-        for module in map(sys.modules.get, ("numpy", "cupy")):
+        for kind in (Variable, ArrayProxy):
+            measuring = _measuring(kind.__array_function__, 1)
+            stack.enter_context(_replaced(kind, "__array_function__", measuring))
+        stack.enter_context(_replaced(dispatch, "call", _measuring(dispatch.call, 0)))
+        for module in map(sys.modules.get, ("numpy", "cupy", f"{PACKAGE}.numpy")):
             if type(module) is types.ModuleType:
                 stack.enter_context(_replaced(module, "__class__", _ArrayModule))
         for namespace in users_of_len:

@@ -14,8 +14,11 @@ import numpy as np
 from chainer_lite.backends.arrays import Array, Shape, to_host
 from chainer_lite.backends.dtypes import DType
 from chainer_lite.onnx.errors import ExportError
+from chainer_lite.support.declarations import PACKAGE
 from chainer_lite.support.identities import Identities
-from chainer_lite.tracing.lines import Role, current_line, role_of
+from chainer_lite.tracing.lines import Role, current_line, is_asked_by_users_code, role_of
+
+_GO_BETWEENS = f"{PACKAGE}.numpy.", f"{PACKAGE}.tracing."
 
 
 @dataclasses.dataclass(eq=False)
@@ -93,6 +96,19 @@ def frames_inside(boundary: FrameType) -> Iterator[FrameType]:
 
 def is_users(frame: FrameType) -> bool:
     return role_of(frame.f_globals) is Role.USER
+
+
+def is_asked_by_user(giver: FrameType) -> bool:
+    """Tell whether a result goes to users' code, directly or through `chainer_lite.numpy`."""
+    frame: FrameType | None = giver
+    while frame is not None and not is_asked_by_users_code(frame):
+        frame = frame.f_back
+        while frame is not None and role_of(frame.f_globals) is Role.ARRAYS:
+            frame = frame.f_back
+        module = frame.f_globals.get("__name__", "") if frame else ""
+        if not module.startswith(_GO_BETWEENS):
+            return False
+    return frame is not None
 
 
 def place_inside(boundary: FrameType) -> Place:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dis
 import functools
 import operator
 import sys
@@ -32,13 +33,14 @@ from chainer_lite.onnx.capture.tape import (
     Tape,
     Value,
     frames_inside,
+    is_asked_by_user,
     is_users,
     place_inside,
 )
 from chainer_lite.onnx.errors import ExportError, refusal
 from chainer_lite.onnx.registry import Overridden, decomposition_of
 from chainer_lite.support.identities import Identities
-from chainer_lite.tracing.lines import is_asked_by_users_code, is_asked_by_watched_code
+from chainer_lite.tracing.lines import is_asked_by_watched_code
 from chainer_lite.tracing.numpy_calls import leaves
 from chainer_lite.tracing.proxy import ArrayProxy, with_items, without_proxies
 
@@ -67,7 +69,7 @@ class Tracer(TraceHooks, Mode):
         self.tape, self.boundary = tape, boundary
         self.error: ExportError | None = None  # the first, even if the model has caught it
         self.size_tests: dict[Stack, str] = {}  # the model's own, each with its line
-        self.has_flipped = False
+        self._flipped: Value | None = None  # the outcome of that test
         self._constants, self._opset, self._flip = constants, opset, flip
         self._values: Identities[Value] = Identities()
         self._numbers: list[Number] = []  # which the library was given at `_numbers_site`
@@ -142,7 +144,7 @@ class Tracer(TraceHooks, Mode):
         """Put a call on the tape, and return its result, whose arrays are followed from now on."""
         if has_data is None:
             has_data = any(x.has_data for x in self._values_in((arguments, keywords)))
-        if has_data and self.has_flipped:
+        if has_data and self._flipped:
             raise TookTheBranch
         described = self.described(arguments), self.described(keywords)
         with self._unseen():
@@ -245,6 +247,11 @@ class Tracer(TraceHooks, Mode):
             return super().proxy(array, is_scalar)
         return ArrayProxy(array, is_scalar)
 
+    def class_of(self, scalar: Any) -> type | None:
+        value = self.value_of(scalar)
+        is_number = value and value.is_python_number and is_asked_by_user(sys._getframe())
+        return type(scalar._array.item()) if is_number else None
+
     def expose(self, value: Any, owner: Any = None) -> Any:
         return self._with_proxies(value) if is_asked_by_watched_code(sys._getframe(1)) else value
 
@@ -261,11 +268,15 @@ class Tracer(TraceHooks, Mode):
                 f"reads numbers that come from its inputs in Python, by {how}",
                 "Compute on them with `functions` or NumPy's functions, and choose with np.where",
             )
-        if not is_asked_by_users_code(sys._getframe()):
+        if not is_asked_by_user(sys._getframe()):
             self._note_number(traced, value._array)
+        elif self._flipped:
+            is_message = how != "`bool`" and _is_about_to_raise(*self._users_site())
+            if traced is not self._flipped and not is_message:
+                raise TookTheBranch
         elif how == "`bool`":
             self._note_test(value._array)
-        elif not self.has_flipped:
+        else:
             self.refuse(f"reads a size that varies as a plain number, by {how}", _KEEP_IT_TRACED)
 
     def _note_number(self, value: Value, array: Array) -> None:
@@ -279,8 +290,15 @@ class Tracer(TraceHooks, Mode):
         stack, line = self.place()
         stack = (*stack, self._users_site())  # a line may have several
         self.size_tests.setdefault(stack, line)
-        if stack == self._flip and not self.has_flipped:
-            outcome[...], self.has_flipped = not outcome, True
+        if stack == self._flip:
+            outcome[...], self._flipped = not outcome, self.value_of(outcome)
+
+
+def _is_about_to_raise(code: CodeType, offset: int) -> bool:
+    """Tell whether this instruction is part of making an exception, which is then raised."""
+    later = [x.opname for x in dis.get_instructions(code) if x.offset > offset]
+    ends = ("JUMP", "STORE", "RETURN", "POP_TOP", "FOR_ITER", "RAISE")
+    return next(name for name in later if any(x in name for x in ends)) == "RAISE_VARARGS"
 
 
 def _as_numpys(routine: Any) -> Any:

@@ -38,11 +38,6 @@ def setting(x: Any) -> Any:
         if not isinstance(x.array, np.ndarray):
             raise Unsupported("the shape of its result depends on the numbers in an array")
         return x.array.tolist()
-    if isinstance(x, Varying) and len(set(x.values)) == 1:
-        raise Unsupported(
-            "it is given a number that is computed from a size, but is the same at all the sizes "
-            "that were tried. Export with a larger example, or write the number out"
-        )
     return x
 
 
