@@ -194,3 +194,32 @@ def test_a_summary_leaves_a_cache_alone(new_cache):
     in_steps(link, x[:, :2], cache)
     link.summary(text(3), cache=cache)
     assert_close(in_steps(link, x, cache, 2), link(x, is_causal=True)[:, 2:], atol=1e-6)
+
+
+def test_a_replay_refuses_another_layers_cache():
+    x, steps = text(1), []
+    for link in (layer(), layer()):
+        steps.append(chainer_lite.compile(link.__call__, strict=True))
+        for cache in (L.StaticCache(9), L.StaticCache(9)):
+            with chainer_lite.no_backprop_mode():
+                for _ in range(3):
+                    steps[-1](x, cache=cache)
+    with chainer_lite.no_backprop_mode(), pytest.raises(InvalidType, match="another layer's keys"):
+        steps[0](x, cache=cache)
+    assert cache.length == 3
+
+
+@KINDS
+def test_a_projection_may_be_a_link_of_the_users(new_cache):
+    link, x = layer(), text(4)
+    expected = link(x, is_causal=True)
+
+    class Wrapped(chainer_lite.Chain):
+        def forward(self, *args):
+            return self.inner(*args)
+
+    inner = link.key
+    del link.key
+    with link.init_scope():
+        link.key = Wrapped(inner=inner)
+    assert_close(in_steps(link, x, new_cache()), expected, atol=1e-6)

@@ -214,3 +214,15 @@ def test_a_stateful_link_keeps_a_state_for_each_example_of_a_vmap(device):
     assert_close(actual, F.stack(list(map(last_output, sequences))), 1e-5, 1e-6)
     link.reset_state()
     assert pickle.loads(pickle.dumps(link.to_cpu())).h is None
+
+
+def test_an_overridden_rnn_gets_a_plain_sequence_of_steps():
+    class Twice(L.NStepGRU):
+        def rnn(self, *args):
+            hy, ys = super().rnn(*args[:-1], args[-1] + args[-1])
+            return hy, ys[len(args[-1]) :]
+
+    link, xs = Twice(1, 3, 2, 0), list(np.random.rand(2, 4, 3).astype("f"))
+    plain = L.NStepGRU(1, 3, 2, 0)
+    plain.copyparams(link)
+    assert_close(link(None, xs)[1][0], plain(None, [np.vstack([x, x]) for x in xs])[1][0][4:])

@@ -86,20 +86,28 @@ def store_and_attend(
     return as_variable(y), as_variable(new_length)
 
 
-# For the node of a cache's keys, the weight that has projected them.
-_projections: weakref.WeakKeyDictionary[VariableNode, weakref.ref[Variable]] = (
-    weakref.WeakKeyDictionary()
-)
+# The weights that have projected cached keys, by their ids, and that id for the node of such keys.
+_weights: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
+_owners: weakref.WeakKeyDictionary[VariableNode, int] = weakref.WeakKeyDictionary()
 
 
-def note_projection(keys: Operand | None, W: Variable) -> None:
+def as_owner(W: Variable) -> int:
+    """A number that stands for a layer's weight, and does not keep it alive."""
+    _weights[id(W)] = W
+    return id(W)
+
+
+def note_owner(keys: Operand, owner: int) -> None:
     if isinstance(keys, Variable):
-        _projections[keys._node] = weakref.ref(W)
+        _owners[keys._node] = owner
 
 
-def are_of_another_layer(keys: Operand | None, W: Variable) -> bool:
-    """Tell whether cached keys are known to come from other weights. A copy's are the same."""
-    reference = _projections.get(keys._node) if isinstance(keys, Variable) else None
-    if (own := reference and reference()) is None or own is W:
+def owner_of(keys: Operand) -> int:
+    return _owners.get(keys._node, 0) if isinstance(keys, Variable) else 0
+
+
+def is_another_layer(owner: int, W: Variable) -> bool:
+    """Tell whether an owner is known to have other weights. A copy's are the same."""
+    if (own := _weights.get(owner)) is None or own is W:
         return False
-    return not np.array_equal(*[to_host(underlying_array(x)) for x in (own, W)])
+    return not np.array_equal(to_host(underlying_array(own)), to_host(underlying_array(W)))

@@ -13,6 +13,7 @@ from chainer_lite.autograd.checks import as_integer, integer_input, kind_of
 from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.variable import Operand, Variable, as_variable
 from chainer_lite.backends.arrays import Array, to_host
+from chainer_lite.functions.attention import cache_ops
 from chainer_lite.functions.attention.cache_ops import append, new_buffer, store_and_attend
 from chainer_lite.kernels.attention import Settings
 
@@ -36,11 +37,12 @@ class StaticCache:
     capacity: int
     _length: Variable
     _buffers: tuple[Variable, Variable] | None
+    _owner: int  # it is kept here, where a replay's guards see it
 
     def __init__(self, capacity: int) -> None:
         self.capacity = as_integer("StaticCache", "capacity", capacity, least=1)
         self._length = as_variable(np.array(0))
-        self._buffers = None
+        self._buffers, self._owner = None, 0
 
     @property
     def length(self) -> Array:
@@ -93,10 +95,19 @@ def length_of(cache: Cache | None) -> int | Array:
     return cache["keys"].shape[2] if cache else 0
 
 
-def keys_of(cache: Cache | None) -> Operand | None:
+def is_another_layers(cache: Cache | None, W: Variable) -> bool:
+    """Tell whether the keys in a cache are known to come from another weight than this."""
     if isinstance(cache, StaticCache):
-        return cache._buffers[0] if cache._buffers else None
-    return cache["keys"] if cache else None
+        return cache_ops.is_another_layer(cache._owner, W)
+    return cache_ops.is_another_layer(cache_ops.owner_of(cache["keys"]), W) if cache else False
+
+
+def claim(cache: Cache, W: Variable) -> None:
+    """Note that the keys in a cache come from this weight."""
+    if isinstance(cache, StaticCache):
+        cache._owner = cache_ops.as_owner(W)
+    else:
+        cache_ops.note_owner(cache["keys"], cache_ops.as_owner(W))
 
 
 def _check_follows(op: str, held: tuple[Operand, ...], new: tuple[Variable, ...]) -> None:

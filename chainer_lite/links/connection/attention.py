@@ -9,12 +9,12 @@ from chainer_lite.autograd.errors import InvalidType
 from chainer_lite.autograd.ops.shaping import reshape, transpose
 from chainer_lite.autograd.variable import Operand, Variable
 from chainer_lite.configuration import config
-from chainer_lite.functions.attention.cache_ops import are_of_another_layer, note_projection
 from chainer_lite.functions.attention.caches import (
     Cache,
     StaticCache,
     check_is_cache,
-    keys_of,
+    claim,
+    is_another_layers,
     length_of,
 )
 from chainer_lite.functions.attention.dot_product import scaled_dot_product_attention
@@ -118,10 +118,15 @@ class MultiHeadAttention(Chain):
             dropout_ratio=self.dropout_ratio,
             cache=cache if memory is None else None,
         )
-        if cache is not None and memory is None:
-            note_projection(keys_of(cache), vars(self.key)["W"])
+        if cache is not None and memory is None and (W := self._key_weight()) is not None:
+            claim(cache, W)
         y: Variable = self.output(reshape(transpose(mixed, _SWAP_HEADS_AND_LENGTH), x.shape), 2)
         return y
+
+    def _key_weight(self) -> Variable | None:
+        """`key` may have an adapter, or be a link of the user's."""
+        W: Variable | None = vars(self.key).get("W")
+        return next(self.key.params(), None) if W is None else W
 
     def _heads(self, projection: Linear, x: Variable) -> Variable:
         features, head_size = projection(x, 2), self.size // self.n_heads
@@ -132,7 +137,7 @@ class MultiHeadAttention(Chain):
         """The queries, keys and values of the new positions."""
         if self.memory_size != self.size:
             raise InvalidType(f"{_OP}: it needs a memory, of size {self.memory_size}.")
-        if cache is not None and are_of_another_layer(keys_of(cache), vars(self.key)["W"]):
+        if cache and (W := self._key_weight()) is not None and is_another_layers(cache, W):
             raise InvalidType(
                 f"{_OP}: the cache holds another layer's keys. Give each layer its own, as in "
                 "`[{} for _ in layers]`."

@@ -107,7 +107,8 @@ class LSTMBase(LSTMCell):
                 b.initializer(b.array)
 
     def _step(self, c: Operand | None, h: Operand | None, x: Variable) -> tuple[Variable, Variable]:
-        if not vars(self.upward)["W"].is_initialized:  # an adapter hides the attribute
+        W = vars(self.upward).get("W")  # an adapter hides the attribute
+        if isinstance(W, Parameter) and not W.is_initialized:
             self._initialize_params(count_features(x, 1))
         gates = self._gates(h, x)
         return lstm(zero_state(x, len(x), self.state_size) if c is None else c, gates)

@@ -23,6 +23,7 @@ from chainer_lite.links.rnn.state import zero_state
 from chainer_lite.model.chain import ChainList
 from chainer_lite.model.link import Link
 from chainer_lite.model.parameter import Parameter
+from chainer_lite.support.declarations import is_ours
 
 
 class NStepRNNBase(ChainList):
@@ -135,8 +136,10 @@ class NStepRNNBase(ChainList):
         """Return the final states and then the outputs."""
         sequences = self._sequences(xs)
         states = [self._state(name, value, sequences) for name, value in given.items()]
-        is_even = len(set(map(len, sequences))) == 1
-        return (self._run_even if is_even else self._run_ragged)(sequences, states)
+        is_even = all(len(x) == len(sequences[0]) for x in sequences)
+        if is_even and is_ours(self.rnn):  # an override expects a tuple of steps
+            return self._run_even(sequences, states)
+        return self._run_ragged(sequences, states)
 
     def _run_even(self, sequences: list[Variable], states: list[Variable]) -> tuple[Any, ...]:
         """Sequences of one length take the same ops at any length, so an export can vary it."""
