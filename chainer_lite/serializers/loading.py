@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from chainer_lite.autograd.variable import as_array
 from chainer_lite.backends.arrays import Array, is_array
 from chainer_lite.model.chain import ORDER_KEY, ChainList
 from chainer_lite.model.link import Link
@@ -107,7 +108,7 @@ class FileDeserializer(Nested, Deserializer):
         if is_tied and first_key != key and value is not None:
             return self._compare_copy(name, value, first_key)
         if self._undo_steps is not None and progress.before.lacks_contents_of(value):
-            self._undo_steps.append(way_back(value))
+            self._undo_steps.append(way_back(as_array(value)))
         loaded = self(name, value)
         if loaded is value and is_array(value):
             progress.arrays[key] = value

@@ -300,3 +300,13 @@ def test_a_parameter_that_was_saved_without_an_array_gives_a_warning():
 def test_a_number_that_became_float32_stays_so():
     S.NpzDeserializer({"mean": np.float32(0.1)}).load(bag := Bag({"mean": 0.0}))
     assert type(bag.values["mean"]) is np.float32
+
+
+def test_a_persistent_variable_is_loaded_in_place(tmp_path):
+    link, x = L.LSTM(3, 2), np.ones((1, 3), "f")
+    link.register_persistent("h")
+    saved = link(x).array.copy()
+    S.save_npz(tmp_path / "lstm.npz", link)
+    link(x)
+    S.load_npz(tmp_path / "lstm.npz", link)
+    np.testing.assert_array_equal(chainer_lite.as_array(link.h), saved)
