@@ -89,14 +89,26 @@ def example_count(batch: Any, args: Any, kwargs: Mapping[str, Any]) -> int | Non
     """The size of a batch that was converted to these arguments, or None if they do not show it."""
     if not isinstance(batch, StreamedList | StreamedTuple | Mapping):
         return len(batch) if isinstance(batch, Sized) else 1
-    if type(batch) is StreamedList and all(map(_is_example, batch)):
-        return len(batch)
     arguments = [*args, *kwargs.values()]
+    if type(batch) is StreamedList and (
+        all(map(_is_example, batch)) or _were_joined(batch, arguments)
+    ):
+        return len(batch)
     # A list may hold a sequence for each example, or several stacked arrays.
     for lengths in (_lengths(arguments, Mapping), _lengths(arguments, (Mapping, list, tuple))):
         if len(lengths) == 1:
             return lengths.pop()
     return None
+
+
+def _were_joined(batch: list[Any], arguments: list[Any]) -> bool:
+    """Whether these are like arrays, which a converter has not passed on as one argument each."""
+    if not all(map(is_array, batch)) or len(set(map(_kind, batch))) > 1:
+        return False
+    return len(arguments) != len(batch) or not all(
+        0 < getattr(part, "ndim", 0) <= item.ndim and len(part) == len(item)
+        for part, item in zip(arguments, batch, strict=True)
+    )
 
 
 def _lengths(parts: Any, containers: Any) -> set[int]:

@@ -7,6 +7,7 @@ import itertools
 import numpy as np
 import pytest
 
+import chainer_lite
 import chainer_lite as ch
 from chainer_lite import functions as F
 from chainer_lite import iterators, optimizers, training
@@ -225,3 +226,32 @@ def test_slips(tmp_path):
         trainer_of(noise, tmp_path, (0.5, "epoch"))[0].run()
     with pytest.warns(UserWarning, match="no length in common"):
         extensions.Evaluator([(X, X.T)], link, eval_func=lambda *_: ch.report({"one": 1}))()
+
+
+@pytest.mark.parametrize("steps", [1, 2, 5])
+def test_examples_that_a_converter_stacks_along_time_count_as_examples(steps):
+    batches = [[np.full((steps + 4 * at, 1), 6.0 * at)] * count for at, count in enumerate([2, 1])]
+
+    def loss(x):
+        chainer_lite.report({"mean": x.mean()})
+
+    evaluator = extensions.Evaluator(
+        batches, chainer_lite.Link(), lambda batch, device: np.stack(batch, 1), eval_func=loss
+    )
+    assert evaluator() == {"mean": 2}
+
+
+def test_an_extra_generator_is_not_read_ahead():
+    def iterations():
+        while True:
+            yield updater.iteration
+
+    class Own(training.StandardUpdater):
+        def update_core(self):
+            seen.append(next(self.get_iterator("noise")))
+
+    seen, optimizer = [], optimizers.SGD().setup(chainer_lite.Link())
+    updater = Own({"main": [(np.ones((1, 1)),)], "noise": iterations()}, optimizer)
+    for _ in range(3):
+        updater.update()
+    assert seen == [0, 1, 2]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any
 
 from chainer_lite.backends.arrays import is_array
@@ -35,13 +36,17 @@ def iterators_by_name(iterators: Any) -> dict[str, Any]:
     return named
 
 
-def _as_iterator(batches: Any) -> Any:
+def _as_iterator(name: str, batches: Any) -> Any:
     if is_array(batches):
         raise TypeError(
             "Expected an iterator, not an array. Wrap that in "
             "iterators.SerialIterator(dataset, batch_size)."
         )
-    return StreamIterator(batches) if is_stream(batches) else batches
+    if not is_stream(batches):
+        return batches
+    # An extra generator needs no epochs. It may read the model, so it must not be read ahead.
+    is_extra = name != "main" and isinstance(batches, Generator)
+    return StreamIterator(batches, sys.maxsize if is_extra else None)
 
 
 def refuse_streams(updater: object, iterators: Iterable[Any]) -> None:
@@ -111,7 +116,8 @@ class StandardUpdater(Updater):
         accumulation_steps: int = 1,
         batch_weight: Callable[..., float] | None = None,
     ) -> None:
-        self._iterators = {name: _as_iterator(x) for name, x in iterators_by_name(iterator).items()}
+        iterators = iterators_by_name(iterator)
+        self._iterators = {name: _as_iterator(name, x) for name, x in iterators.items()}
         self._optimizers: dict[str, Optimizer] = by_name(optimizer)
         self._device = optional_device(device)
         self._input_device = optional_device(device if input_device is None else input_device)
