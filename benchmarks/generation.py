@@ -1,6 +1,6 @@
 """One more token of SmolLM2-135M after a prompt, against `transformers`.
 
-The text grows with each step, so no side meets a length twice.
+The text grows with each step, so no side meets a length twice, and a faster side has a longer text.
 """
 
 import sys
@@ -47,6 +47,11 @@ def _transformers(folder, dtype):
     return read
 
 
+def _check(logits):
+    """How far the likeliest tokens stand out. That depends on the whole text, and on its order."""
+    return (np.sort(logits)[-8:] - logits.mean()).tolist()
+
+
 def build(side, folder, dtype, prompt):
     read = (
         _transformers(folder, dtype)
@@ -55,4 +60,4 @@ def build(side, folder, dtype, prompt):
     )
     ids = np.arange(CAPACITY).reshape(1, -1) % 50 + 100
     read(ids[:, :prompt].copy())
-    return lambda i: read(ids[:, [prompt + i]]), lambda logits: [float(logits.std())]
+    return lambda i: read(ids[:, [prompt + i]]), _check

@@ -77,7 +77,9 @@ class Encoder(chainer_lite.Chain):
 
     def forward(self, ids, mask):
         """Both are (batch, length). The mask is 1 for a token, and 0 for padding."""
-        x = self.words(ids) + self.positions(self.xp.arange(ids.shape[1])) + self.segments.W[0]
+        with chainer_lite.using_device(self.device):
+            places = self.xp.arange(ids.shape[1])
+        x = self.words(ids) + self.positions(places) + self.segments.W[0]
         x = F.dropout(self.norm(x), self.config["hidden_dropout_prob"])
         for block in self.layers:
             x = block(x, mask[:, None, None] == 1)

@@ -156,7 +156,7 @@ class Writer:
         known = sum(itertools.takewhile(bool, map(operator.eq, self.cached_ids, ids[:-1])))
         for cache in self.caches:
             cache.truncate(known)
-        self.cached_ids, new = ids[:known], self.model.xp.array([ids[known:]])
+        self.cached_ids, new = ids[:known], self.model.device.send(np.array([ids[known:]]))
         # Prompts differ in length, so only single tokens are worth compiling for.
         read = self.step if new.size == 1 else self.model.next_logits
         with chainer_lite.using_config("train", False), chainer_lite.no_backprop_mode():

@@ -130,6 +130,4 @@ def interpolate(x: Variable, v: Operand, u: Operand) -> Variable:
 
     v and u have the working dtype of x, and broadcast together to (batch or 1, 1, *points).
     """
-    # `grad` can ask for the gradient of any Variable, even one that does not require it.
-    node = Interpolate(NO_SLOPES, not (isinstance(v, Variable) or isinstance(u, Variable)))
-    return cast(node.apply((cast(x, working_dtype(x.dtype)), v, u))[0], x.dtype)
+    return cast(Interpolate(NO_SLOPES).apply((cast(x, working_dtype(x.dtype)), v, u))[0], x.dtype)
