@@ -41,15 +41,20 @@ def _transformers(folder, dtype):
 
     @torch.inference_mode()
     def read(ids):
-        output = model(torch.from_numpy(ids), past_key_values=cache, logits_to_keep=1)
+        output = model(torch.from_numpy(ids), cache=cache, logits_to_keep=1)
         return output.logits[0, 0].float().numpy()
 
     return read
 
 
-def _check(logits):
-    """How far the likeliest tokens stand out. That depends on the whole text, and on its order."""
-    return (np.sort(logits)[-8:] - logits.mean()).tolist()
+def _check(logits, dtype):
+    """The likeliest token, as bits, which no tolerance blurs. In float32, the highest logits too.
+
+    In bfloat16, those of `transformers` are off by over 2 after a long prompt.
+    """
+    bits = [int(logits.argmax()) >> at & 1 for at in range(16)]
+    highest = np.sort(logits)[-8:] - logits.mean() if dtype == "float32" else []
+    return [*bits, *map(float, highest)]
 
 
 def build(side, folder, dtype, prompt):
@@ -60,4 +65,4 @@ def build(side, folder, dtype, prompt):
     )
     ids = np.arange(CAPACITY).reshape(1, -1) % 50 + 100
     read(ids[:, :prompt].copy())
-    return lambda i: read(ids[:, [prompt + i]]), _check
+    return lambda i: read(ids[:, [prompt + i]]), lambda logits: _check(logits, dtype)

@@ -118,8 +118,7 @@ def tokens(args):
     folder, sides = str(loading.download(loading.MODEL)), (EAGER, COMPILED, "torch")
     for dtype, prompt in generation.CASES:
         options = {"folder": folder, "dtype": dtype, "prompt": prompt}
-        rtol = 0.05 if dtype == "bfloat16" else 1e-4
-        *ours, peer = compare(args, "generation", sides, rtol=rtol, **options)
+        *ours, peer = compare(args, "generation", sides, rtol=1e-4, **options)
         print_row(dtype, f"{prompt:,}", 1e3 / peer.milliseconds, *[1 / x.ratio for x in ours])
 
 
