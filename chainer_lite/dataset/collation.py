@@ -102,13 +102,13 @@ def example_count(batch: Any, args: Any, kwargs: Mapping[str, Any]) -> int | Non
 
 
 def _were_joined(batch: list[Any], arguments: list[Any]) -> bool:
-    """Whether these are like arrays, which a converter has not passed on as one argument each."""
+    """Whether a converter has taken like arrays as sequences, and put time first."""
     if not all(map(is_array, batch)) or len(set(map(_kind, batch))) > 1:
         return False
-    return len(arguments) != len(batch) or not all(
-        0 < getattr(part, "ndim", 0) <= item.ndim and len(part) == len(item)
-        for part, item in zip(arguments, batch, strict=True)
-    )
+    steps = [x[0] for x in arguments if isinstance(x, list | tuple) and x]
+    shapes = [np.shape(x) for x in steps if hasattr(x, "shape")]
+    shapes += [x.shape[1:] for x in arguments if hasattr(x, "shape")]
+    return any(len(shape) == batch[0].ndim and shape[:1] == (len(batch),) for shape in shapes)
 
 
 def _lengths(parts: Any, containers: Any) -> set[int]:

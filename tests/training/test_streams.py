@@ -255,3 +255,17 @@ def test_an_extra_generator_is_not_read_ahead():
     for _ in range(3):
         updater.update()
     assert seen == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "convert", [lambda x, y: (x, y, x > 0), lambda x, y: x, lambda x, y: (x[:, None], y)]
+)
+def test_parts_that_a_converter_changes_are_not_counted_as_examples(convert):
+    batches = [[np.zeros((8, 3))] * 2, [np.full((1, 3), 9.0)] * 2]
+    evaluator = extensions.Evaluator(
+        batches,
+        chainer_lite.Link(),
+        lambda batch, device: convert(*batch),
+        eval_func=lambda x, *_: chainer_lite.report({"mean": x.mean()}),
+    )
+    assert evaluator() == {"mean": 1}
