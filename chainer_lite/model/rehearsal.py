@@ -51,23 +51,24 @@ def _rehearse(
         undo.enter_context(keeping_random_state())
         for device in {link.device for link in model.links()} - {CPU}:
             undo.callback(_swap_generator, device, _swap_generator(device, None))
-        protect([model, arguments], undo, lambda x: _protect_weight(x, undo, locks_weights), {})
+        protect_weight = functools.partial(_protect_weight, undo=undo, locks=locks_weights)
+        protect([model, arguments], undo, Parameter, protect_weight)
         with using_settings(train=False, enable_backprop=False, _reporters=()):
             return call()
 
 
 def protect(
-    pending: list[Any],
-    undo: contextlib.ExitStack,
-    protect_weight: Callable[[Parameter], list[Any]],
-    seen: dict[int, object],
+    pending: list[Any], undo: contextlib.ExitStack, special: Any, handle: Callable[[Any], list[Any]]
 ) -> None:
-    """Tell `undo` how to restore these objects and all that they hold, unless it is in `seen`."""
+    """Tell `undo` how to restore these objects and all that they hold.
+
+    One of the `special` classes goes to `handle` instead, which returns what else to protect.
+    """
+    seen: dict[int, object] = {}
     while pending:
-        if id(value := pending.pop()) not in seen:
+        if type(value := pending.pop()) not in (str, int, float) and id(value) not in seen:
             seen[id(value)] = value
-            is_weight = isinstance(value, Parameter)
-            pending += protect_weight(value) if is_weight else _protect(value, undo)
+            pending += handle(value) if isinstance(value, special) else _protect(value, undo)
 
 
 def _swap_generator(device: Device, generator: Any) -> Any:

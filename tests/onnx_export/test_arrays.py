@@ -63,7 +63,7 @@ REFUSED = {
     "a.sum(a[0, 1])": "depends on the numbers",
     "np.nonzero(a)": "no counterpart",
     "np.arange(0, T, 20000)": "larger example",
-    "np.zeros(np.array([T, 50]).min())": "computes a size or a setting with `.min`",
+    "np.zeros(np.arange(T).sum() + 1)": "computes a size or a setting with `numpy.arange`",
     "np.arange(0.5, T, dtype=int)": "integers from bounds",
     "np.stack(a[:1])": "rows of one array",
     "np.zeros(T + 1).squeeze()": "Give `axis`",

@@ -295,6 +295,24 @@ def test_an_export_leaves_no_trace_in_the_model_or_the_log():
     assert observation == {}
 
 
+def test_a_lazy_model_keeps_no_traced_value():
+    export(model := Bookkeeper(), X)
+    assert model.last == {}
+
+
+def test_what_another_thread_writes_to_a_link_stays():
+    class Logged(chainer_lite.Link):
+        def forward(self, x):
+            pool.submit(lambda: self.log.append(calls.append(0))).result()
+            return x * 2
+
+    model, calls = Logged(), []
+    model.log = []
+    with ThreadPoolExecutor(1) as pool:
+        export(model, X)
+    assert len(model.log) == len(calls) > 0
+
+
 def test_a_lazy_model_keeps_the_weights_that_were_exported():
     model = chainer_lite.Sequential(L.Linear(None, 2), L.BatchNormalization(axis=0))
     model[0].add_hook(chainer_lite.link_hooks.SpectralNormalization())

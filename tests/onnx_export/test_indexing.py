@@ -111,7 +111,7 @@ def test_indexes_that_are_inputs(dtype):
         (lambda x, ids: ids[: ids.max()], "depends on the numbers"),
         (lambda x, ids: ids[True], "single truth value"),
         (lambda x, ids: np.delete(x, np.s_[200:]), "positions change with a size"),
-        (lambda x, ids: ids[20000:], "N is about 20004.*larger example"),
+        (lambda x, ids: ids[20000:], "near N=20004.*larger example"),
     ],
 )
 def test_refused(model, message):

@@ -20,6 +20,7 @@ from tests.onnx_export.running import check, floats
 SHAPE = ("N", "T", 4)
 OTHERS = [(1, 1), (7, 2), (2, 300), (130, 11)]
 TABLE = np.random.RandomState(0).randn(400, 4).astype("f")
+SHORT_TABLE = chainer_lite.as_variable(TABLE[:100])
 LAYER = L.Linear.from_params(TABLE[:5])
 
 
@@ -118,6 +119,11 @@ FOLLOWED = {
     "size_of_an_axis": lambda x: x / np.minimum(np.size(x, 1), np.size(x.array, -2) // 50 + 1),
     "isinstance": lambda x: x * (2 if isinstance(len(x), int) else 3),
     "tables": Tables(),
+    "bits": lambda x: np.pad(x[0, : x.shape[1] >> 5], (0, (len(x) + 7) & ~7)),
+    "array_of_sizes": lambda x: F.tile(x[:1, :1, :1], tuple(np.array(x.shape) // 40 + 1)),
+    "product_of_an_array": lambda x: x.reshape(-1, np.prod(np.array(x.shape)[1:])),
+    "least_of_an_array": lambda x: x[:, : np.array([x.shape[1], 50]).min()] / len(x),
+    "end_of_a_table": lambda x: np.pad(x[0], (0, x.shape[1] - len(SHORT_TABLE[: x.shape[1]]))),
 }
 
 
@@ -203,6 +209,24 @@ def test_a_model_that_takes_only_multiples():
     check(
         lambda x: x.reshape(-1, x.shape[1] // 8, 8), ("N", "T"), example=(2, 16), others=[(3, 80)]
     )
+
+
+def test_a_setting_that_only_two_axes_together_change():
+    def model(x):
+        return x[:, np.minimum(*x.shape) // 64 :].reshape(1, -1)
+
+    check(model, ("H", "W"), example=(8, 8), others=[(300, 200), (70, 900), (900, 3)])
+
+
+def test_no_probe_goes_to_the_end_of_a_table_that_is_only_added():
+    lengths = []
+
+    def model(x):
+        lengths.append(int(f"{x.shape[1]}"))
+        return x + SHORT_TABLE[: x.shape[1]]
+
+    check(model, SHAPE, example=(2, 5), others=[])
+    assert max(lengths) == 13
 
 
 def test_axes_of_two_inputs():

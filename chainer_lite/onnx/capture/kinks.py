@@ -37,6 +37,8 @@ _ROUNDINGS = {"floor", "ceil", "trunc", "rint", "round", "around"}
 _CONVERSIONS = {"astype", "array", "asarray", "asanyarray"}
 _SMOOTH = {"add", "sub", "subtract", "mul", "multiply", "truediv", "divide", "neg", "negative"}
 _SMOOTH |= {"pow", "power", "square", "sqrt", "exp", "log", "log2", "log10"}
+_SMOOTH |= {"sum", "prod", "lshift", "left_shift", "invert"}
+_MASKINGS = {"and_", "or_", "bitwise_and", "bitwise_or"}
 
 
 class Kind(enum.Enum):
@@ -46,20 +48,17 @@ class Kind(enum.Enum):
 
 
 class Kink(NamedTuple):
-    """`position` tells where one probe stands. The end of a table need not be reached."""
+    """`position` tells where one probe stands."""
 
     kind: Kind
     position: float
-    is_end_of_table: bool = False
 
 
 class Goal(NamedTuple):
-    """A length for one named axis, with the call that asks for it."""
+    """Lengths for some named axes, with the call that asks for them."""
 
-    axis: str
-    length: int
+    sizes: dict[str, int]
     call: Call
-    is_optional: bool
 
 
 def _plain(thing: Any) -> Any:
@@ -75,13 +74,13 @@ def _axes_taken(part: Any) -> int:
     return len(_array_of(part).shape) if is_mask else part is not None and part is not Ellipsis
 
 
-def _of_slice(part: slice, n: int, is_table: bool) -> Iterator[Kink]:
+def _of_slice(part: slice, n: int) -> Iterator[Kink]:
     given = map(_plain, leaves(part))
     start, stop, step = [int(x) if isinstance(x, numbers.Integral) else None for x in given]
     bounds = [at for at in (start, stop) if at is not None and abs(at) < _ENDLESS]
     margins = [*bounds, *[n - abs(at) for at in bounds]]
     margins += [b - a for a, b in itertools.pairwise([at + n * (at < 0) for at in bounds])]
-    yield from [Kink(Kind.THRESHOLD, margin, is_table) for margin in margins]
+    yield from [Kink(Kind.THRESHOLD, margin) for margin in margins]
     if step is not None and abs(step) > 1:
         yield Kink(Kind.STEPS, len(range(n)[start : stop : step // abs(step)]) / abs(step))
 
@@ -90,17 +89,21 @@ def _of_index(x: Any, index: tuple[Any, ...]) -> Iterator[Kink]:
     shape, axis = _array_of(x).shape, 0
     for part in index:
         if isinstance(part, slice):
-            yield from _of_slice(part, shape[axis], isinstance(x, Constant))
+            yield from _of_slice(part, shape[axis])
         axis += len(shape) - sum(map(_axes_taken, index)) if part is Ellipsis else _axes_taken(part)
 
 
-def _of_shape(call: Call) -> Iterator[Kink]:
-    """The kinks of a call that works out the shape of its result."""
+def _of_shape(call: Call, is_measured: bool) -> Iterator[Kink]:
+    """The kinks of a call that works out the shape of its result.
+
+    A model raises past the end of a table, unless it measures what it has got of that.
+    """
     first, *rest = call.arguments or (None,)
-    if call.key is GetItem:
-        yield from _of_index(rest[0], filled(first["index"], rest[1:]))
-    elif call.key is operator.getitem and isinstance(first, Value | Constant):
-        yield from _of_index(first, rest[0] if type(rest[0]) is tuple else (rest[0],))
+    if call.key is GetItem or call.key is operator.getitem:
+        is_op = call.key is GetItem
+        x, index = (rest[0], filled(first["index"], rest[1:])) if is_op else (first, rest[0])
+        if isinstance(x, Value) or (isinstance(x, Constant) and is_measured):
+            yield from _of_index(x, index if type(index) is tuple else (index,))
     elif call.key is np.arange:
         yield Kink(Kind.STEPS, _steps_of_range(*call.arguments, **call.keywords))
     for window in first.values() if isinstance(first, dict) else ():
@@ -115,25 +118,46 @@ def _steps_of_range(start: Any, stop: Any = None, step: Any = 1, *_: Any, **__: 
     return float((bounds[1] - bounds[0]) / bounds[2]) if are_numbers else 0.0
 
 
+def _positions(name: str, x: Any, others: list[Any]) -> tuple[Kind, list[Any]] | None:
+    """The kinks of arithmetic on these arrays, or None if they are not known."""
+    if name in _THRESHOLDS | _EQUALITIES:
+        return Kind.THRESHOLD if name in _THRESHOLDS else Kind.EQUALITY, [x - y for y in others]
+    if name in ("abs", "absolute", "sign"):
+        return Kind.THRESHOLD, [x]
+    if name in ("min", "max", "amin", "amax"):
+        return Kind.THRESHOLD, [np.subtract.outer(x, x)]
+    if name in _DIVISIONS:
+        return Kind.STEPS, [x / others[0]]
+    if name in _ROUNDINGS | _CONVERSIONS:
+        return Kind.STEPS, [x]
+    if name in ("rshift", "right_shift"):
+        return Kind.STEPS, [x / 2 ** others[0]]
+    if name in _MASKINGS:  # as in `n & 7` and `n & ~7`
+        return Kind.STEPS, [x / (abs(others[0]) + (others[0] > 0))]
+    return None
+
+
+def _numbers_of(thing: Any) -> Any:
+    if isinstance(thing, tuple | list):
+        return list(map(_numbers_of, thing))
+    return thing.numbers if isinstance(thing, Value) else _array_of(_plain(thing))
+
+
+@np.errstate(all="ignore")
 def _of_arithmetic(call: Call) -> list[Kink]:
     """The kinks of a call that computes a number from sizes."""
     name = call.key if isinstance(call.key, str) else getattr(call.key, "__name__", "")
-    operands = [_plain(x) for x in (*call.arguments, *call.keywords.values())]
-    if not any(isinstance(x, Value) for x in leaves(operands)):
-        x, *others = [float(x) for x in operands if isinstance(x, int | float | np.generic)] or [0]
-        if name in _SMOOTH or (name in _CONVERSIONS and call.results[0].dtype.kind == "f"):
+    given = [*call.arguments, *call.keywords.values()]
+    if all(x.numbers is not None for x in _values(given, Value)):
+        arrays = [x for x in map(np.asarray, _numbers_of(given)) if x.dtype.kind in "biuf"]
+        is_exact = arrays[0].dtype.kind != "f" or call.results[0].dtype.kind == "f"
+        is_logic = name in _MASKINGS | {"where"} and arrays[0].dtype == bool
+        is_pick = name == "getitem" and not _values(given[1:], Number | Value)
+        if name in _SMOOTH or (name in _CONVERSIONS and is_exact) or is_logic or is_pick:
             return []
-        if name in _THRESHOLDS | _EQUALITIES:
-            kind = Kind.THRESHOLD if name in _THRESHOLDS else Kind.EQUALITY
-            return [Kink(kind, x - other) for other in others]
-        if name in ("abs", "absolute", "sign"):
-            return [Kink(Kind.THRESHOLD, x)]
-        if name in _DIVISIONS:
-            return [Kink(Kind.STEPS, x / (others[0] or 1))]
-        if name in _ROUNDINGS | _CONVERSIONS:
-            return [Kink(Kind.STEPS, x)]
-        if name in ("where", "and_", "or_", "invert") and isinstance(operands[0], bool | np.bool_):
-            return []
+        x, *others = [array.astype(float) for array in arrays]
+        if found := _positions(name, x, others):
+            return [Kink(found[0], at) for each in found[1] for at in np.ravel(each).tolist()]
     remedy = "Use arithmetic on single numbers, np.minimum, np.maximum and np.where"
     raise refusal(f"computes a size or a setting with {call.label}", call.place.line, remedy)
 
@@ -147,24 +171,32 @@ def _deciding(tape: Tape) -> set[Call]:
     wanted, calls = set[Value](), set[Call]()
     for call in reversed(tape.calls):
         given = (*call.arguments, *call.keywords.values())
-        is_elementwise = isinstance(call.key, np.ufunc) or (
-            call.key is not operator.getitem
-            and getattr(call.key, "__module__", "") == operator.add.__module__
-        )
         if not wanted.isdisjoint(call.results) and call.key is not length_of_axis:
             calls.add(call)
             wanted.update(_values(given, Number | Value))
-        elif not is_elementwise and any(y is not None and y.shape for y in call.results):
+        elif not call.is_elementwise and any(
+            y and y.shape and y.numbers is None for y in call.results
+        ):
             wanted.update(_values(given, Number))
         wanted.update(_values(call.numbers, Number))
     return calls
 
 
+def _measured(tape: Tape) -> set[Value]:
+    """The arrays that hold no data, and whose lengths the model reads, perhaps after some work."""
+    found = set[Value]()
+    for call in reversed(tape.calls):
+        if call.key is length_of_axis or not found.isdisjoint(call.results):
+            found.update([x for x in _values(call.arguments, Value) if not x.has_data])
+    return found
+
+
 def _kinks(tape: Tape) -> Iterator[tuple[Any, Call, Kink]]:
     """Each has a key, which is the same in all the probes."""
-    deciding, counts = _deciding(tape), collections.Counter[Any]()
+    deciding, measured, counts = _deciding(tape), _measured(tape), collections.Counter[Any]()
     for call in tape.calls:
-        for kink in _of_arithmetic(call) if call in deciding else _of_shape(call):
+        is_measured = not measured.isdisjoint(call.results)
+        for kink in _of_arithmetic(call) if call in deciding else _of_shape(call, is_measured):
             counts[site := (call.place.stack, call.key, kink.kind)] += 1
             yield (site, counts[site]), call, kink
 
@@ -181,11 +213,17 @@ def _wanted(kind: Kind, seen: Sequence[float], direction: float) -> list[float]:
     return [math.floor(high if direction > 0 else low) + 0.5 + direction * n for n in (1, 2)]
 
 
-def _lengths(kind: Kind, seen: Sequence[float], along: dict[int, float]) -> list[int]:
-    """Extrapolate from the positions along one axis. One that goes to and fro is periodic."""
-    points = sorted(along.items())
-    if len({b > a for (_, a), (_, b) in itertools.pairwise(points) if a != b}) != 1:
+def _is_monotone(line: dict[int, float]) -> bool:
+    """Otherwise the position is fixed or periodic."""
+    pairs = itertools.pairwise(sorted(line.items()))
+    return len({b > a for (_, a), (_, b) in pairs if a != b}) == 1
+
+
+def _lengths(kind: Kind, seen: Sequence[float], line: dict[int, float]) -> list[int]:
+    """Extrapolate from the positions along one axis."""
+    if not _is_monotone(line):
         return []
+    points = sorted(line.items())
     last = points[-1]
     middle = max([point for point in points if 3 * point[0] <= 2 * last[0]], default=points[0])
     direction, lengths = math.copysign(1, last[1] - points[0][1]), []
@@ -198,6 +236,24 @@ def _lengths(kind: Kind, seen: Sequence[float], along: dict[int, float]) -> list
     return [length for length in lengths if length > 0]
 
 
+def _moves(
+    kind: Kind, seen: Sequence[float], lines: dict[str, dict[int, float]], example: dict[str, int]
+) -> list[dict[str, int]]:
+    """Move the axis that needs the least, or else several, as `np.minimum(height, width)` needs."""
+    alone = {axis: found for axis, line in lines.items() if (found := _lengths(kind, seen, line))}
+    nearest = sorted(alone, key=lambda axis: max(alone[axis]) / example[axis])[:1]
+    moves = [{axis: length} for axis in nearest for length in alone[axis]]
+    if any(length > example[axis] for move in moves for axis, length in move.items()):
+        return moves
+    joint = {}
+    for axis, line in lines.items():
+        rising = {n: at for n, at in line.items() if n <= example[axis]}
+        if _is_monotone(line) and (found := _lengths(kind, seen, rising)):
+            joint[axis] = found
+    together = [dict(zip(joint, each, strict=True)) for each in zip(*joint.values(), strict=False)]
+    return moves + together * (len(joint) > 1)
+
+
 def goals(tapes: Sequence[Tape]) -> list[Goal]:
     """The lengths that would take the probes past each kink. The first tape is the example's."""
     example, found = tapes[0].sizes, []
@@ -208,16 +264,13 @@ def goals(tapes: Sequence[Tape]) -> list[Goal]:
                 probes[key].append((tape, call, kink))
     for visits in probes.values():
         (_, call, first), seen = visits[0], [kink.position for *_, kink in visits]
-        ways = []
-        for axis in example:
-            along = {
+        lines = {
+            axis: {
                 tape.sizes[axis]: kink.position
                 for tape, _, kink in visits
                 if tape.sizes | {axis: example[axis]} == example
             }
-            if lengths := _lengths(first.kind, seen, along):
-                ways.append((max(lengths) / example[axis], axis, lengths))
-        if ways:
-            _, axis, lengths = min(ways)
-            found += [Goal(axis, length, call, first.is_end_of_table) for length in lengths]
+            for axis in example
+        }
+        found += [Goal(sizes, call) for sizes in _moves(first.kind, seen, lines, example)]
     return found

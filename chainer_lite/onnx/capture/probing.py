@@ -91,7 +91,7 @@ class Prober:
         self._constants = Constants({id(param): path[1:] for path, param in reversed(params)})
         self._fixed: Mapping[Read, int] | None = None
         self._users_of_len: dict[int, dict[str, Any]] = {}
-        self._tried: dict[tuple[str, int], bool] = {}  # whether the model takes an axis's length
+        self._tried: dict[tuple[int, ...], bool] = {}  # whether the model takes these sizes
         self.result: Any = None  # the model's own, for the example
 
     def tapes(self) -> list[Tape]:
@@ -110,13 +110,10 @@ class Prober:
     @contextlib.contextmanager
     def _borrowing(self) -> Iterator[Links]:
         """The links come out of this block as they went in."""
-        with contextlib.ExitStack() as undo:
-            links = Links(undo, lends_arrays=self._fixed is not None)
-            for link in self._links:
-                links.meet(link)
-            with links, standing_in(list(self._users_of_len.values())):
-                yield links
-            self._links = list(links)
+        links = Links(lends_arrays=self._fixed is not None)
+        with links.borrowing(self._links), standing_in(list(self._users_of_len.values())):
+            yield links
+        self._links = list(links) or self._links
 
     def _call(
         self, inputs: Sequence[Input], sizes: dict[str, int], flip: Stack | None = None
@@ -167,7 +164,6 @@ class Prober:
             for other in _other_sizes(size):
                 if len(found) < _SIZES_PER_AXIS:
                     outcome = self._attempt(self._sizes | {name: other})
-                    self._tried[name, other] = isinstance(outcome, SizeTracer)
                     if isinstance(outcome, SizeTracer):
                         found.append(outcome)
                     else:
@@ -186,29 +182,38 @@ class Prober:
     def _runs_past_kinks(self, tracers: list[SizeTracer]) -> list[SizeTracer]:
         found, too_far = [], None
         for goal in goals([tracer.tape for tracer in tracers]):
-            size = self._sizes[goal.axis]
-            if goal.length > (limit := max(_FURTHEST, 8 * size)):
-                too_far = too_far if goal.is_optional else goal
-            for length in _near(goal.length, size):
-                if (key := (goal.axis, length)) not in self._tried and length <= limit:
-                    outcome = self._attempt(self._sizes | {goal.axis: length})
-                    self._tried[key] = isinstance(outcome, SizeTracer)
+            too_far = too_far if self._is_in_reach(goal.sizes) else goal
+            choices = [_near(length, self._sizes[axis]) for axis, length in goal.sizes.items()]
+            for lengths in zip(*choices, strict=True):
+                sizes = self._sizes | dict(zip(goal.sizes, lengths, strict=True))
+                if tuple(sizes.values()) not in self._tried and self._is_in_reach(sizes):
+                    outcome = self._attempt(sizes)
                     found += [outcome] if isinstance(outcome, SizeTracer) else []
-                if self._tried.get(key):
+                if self._tried.get(tuple(sizes.values())):
                     break
         if too_far and not found:
-            reason = f"changes what it does where {too_far.axis} is about {too_far.length}"
+            reason = f"changes what it does near {Tape(too_far.sizes)}"
             remedy = "That is too far to try. Export with a larger example"
             raise refusal(reason, too_far.call.place.line, remedy)
         return found
 
+    def _is_in_reach(self, sizes: dict[str, int]) -> bool:
+        return all(n <= max(_FURTHEST, 8 * self._sizes[axis]) for axis, n in sizes.items())
+
     def _attempt(self, sizes: dict[str, int]) -> SizeTracer | Exception:
+        self._tried[key := tuple(sizes.values())] = False
         try:
-            return self._run(sizes)
-        except (ExportError, MemoryError):
+            tracer = self._run(sizes)
+        except MemoryError as error:
+            raise ExportError(
+                f"The export has to run the model with {Tape(sizes)}, and lacks the memory."
+            ) from error
+        except ExportError:
             raise
         except Exception as error:
             return error
+        self._tried[key] = True
+        return tracer
 
     def _with_traced_sizes(self, plain: list[SizeTracer]) -> list[SizeTracer]:
         """Run the probes again, if the model reads a length that varies."""

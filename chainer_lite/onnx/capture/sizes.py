@@ -51,7 +51,8 @@ class SizeTracer(Tracer):
 
     def lengths(self, thing: Any, shape: Shape) -> tuple[Any, ...]:
         """What the user gets for the shape of an array or a Variable, or for the start of that."""
-        if type(thing) is ArrayProxy and not self.follows(thing):
+        value = self.value_of(thing)
+        if type(thing) is ArrayProxy and (value is None or value.numbers is not None):
             return shape
         frames = list(filter(is_users, frames_inside(self.boundary)))
         self.users_of_len[id(frames[0].f_globals)] = frames[0].f_globals
@@ -180,7 +181,7 @@ class _ArrayModule(types.ModuleType):
 
 
 @contextlib.contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
     had_own = name == "__class__" or name in vars(owner)
     old = type(owner) if name == "__class__" else vars(owner).get(name)
     setattr(owner, name, value)
@@ -196,14 +197,14 @@ def standing_in(users_of_len: Iterable[dict[str, Any]]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for kind in (Variable, TracedArray, ArrayProxy):
             for name, member in _members(kind).items():
-                stack.enter_context(_replaced(kind, name, member))
+                stack.enter_context(replaced(kind, name, member))
         for kind in (Variable, ArrayProxy):
             measuring = _measuring(kind.__array_function__, 1)
-            stack.enter_context(_replaced(kind, "__array_function__", measuring))
-        stack.enter_context(_replaced(dispatch, "call", _measuring(dispatch.call, 0)))
+            stack.enter_context(replaced(kind, "__array_function__", measuring))
+        stack.enter_context(replaced(dispatch, "call", _measuring(dispatch.call, 0)))
         for module in map(sys.modules.get, ("numpy", "cupy", f"{PACKAGE}.numpy")):
             if type(module) is types.ModuleType:
-                stack.enter_context(_replaced(module, "__class__", _ArrayModule))
+                stack.enter_context(replaced(module, "__class__", _ArrayModule))
         for namespace in users_of_len:
             if namespace.setdefault("len", _len) is _len:
                 stack.callback(namespace.pop, "len")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import operator
 import sys
 from collections.abc import Iterator
 from types import CodeType, FrameType
@@ -29,6 +30,7 @@ class Value:
     dtype: DType
     has_data: bool = True
     is_python_number: bool = False  # as a length is, which takes the dtype of any array beside it
+    numbers: Any = None  # those of a single size, or of an array like `np.array(x.shape)`
 
 
 @dataclasses.dataclass(eq=False)
@@ -72,6 +74,12 @@ class Call:
     results: tuple[Any, ...]
     place: Place
     numbers: tuple[Any, ...] = ()
+
+    @property
+    def is_elementwise(self) -> bool:
+        is_operator = getattr(self.key, "__module__", "") == operator.add.__module__
+        is_other = self.key in (operator.getitem, operator.matmul, np.matmul)
+        return (is_operator or isinstance(self.key, np.ufunc)) and not is_other
 
 
 @dataclasses.dataclass

@@ -19,7 +19,7 @@ from chainer_lite.autograd.modes import Arrays, Forward, Mode
 from chainer_lite.autograd.numpy_dispatch import name_of
 from chainer_lite.autograd.op import as_outputs
 from chainer_lite.autograd.variable import Variable, as_variable
-from chainer_lite.backends.arrays import Array, is_array
+from chainer_lite.backends.arrays import Array, is_array, to_host
 from chainer_lite.backends.tracers import TraceHooks, paused
 from chainer_lite.functions.pooling.average_pooling import AveragePooling
 from chainer_lite.kernels.arrays.numpy_call import Scalar, Slice, array_call, array_fill
@@ -223,8 +223,11 @@ class Tracer(TraceHooks, Mode):
 
         label = f"`.{routine}`" if isinstance(routine, str) else f"`{name_of(routine)}`"
         result = self.record(_as_numpys(routine), label, args, dict(keywords), run)
+        call, array = self.tape.calls[-1], result.array if type(result) is Scalar else result
         if gives_number:
-            self.tape.calls[-1].results[0].is_python_number = True
+            call.results[0].is_python_number = True
+        if is_array(array) and not call.results[0].has_data and _has_fixed_shape(call):
+            call.results[0].numbers = to_host(array)
         return result
 
     def effect(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
@@ -292,6 +295,18 @@ class Tracer(TraceHooks, Mode):
         self.size_tests.setdefault(stack, line)
         if stack == self._flip:
             outcome[...], self._flipped = not outcome, self.value_of(outcome)
+
+
+def _has_fixed_shape(call: Call) -> bool:
+    """Tell whether a call makes a list of sizes, or works on the elements of one."""
+    given = list(leaves((call.arguments, tuple(call.keywords.values()))))
+    if not call.results[0].shape:
+        return True
+    if any(isinstance(x, Value) and x.numbers is None for x in given):
+        return False
+    if call.key is operator.getitem:
+        return not any(isinstance(x, Number) for x in given)
+    return call.is_elementwise or call.key in (np.array, np.asarray, np.round, "astype", "round")
 
 
 def _is_about_to_raise(code: CodeType, offset: int) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from chainer_lite.onnx.converters.ufuncs import ufunc
 from chainer_lite.onnx.errors import Unsupported
 from chainer_lite.onnx.graph import BOOL, INT64, Graph, Tensor
 from chainer_lite.onnx.registry import converts
+from chainer_lite.onnx.varying import varies
 
 
 def _integer_sum(graph: Graph, x: Tensor, axes: Axes, keepdims: bool) -> Any:
@@ -54,6 +56,15 @@ def _sum(
     if x.dtype.kind == "f":
         return reduced(graph, "ReduceSum", x, as_axes(axis, x.ndim), setting(keepdims))
     return _integer_sum(graph, x, as_axes(axis, x.ndim), setting(keepdims))
+
+
+@converts(np.prod, "prod")
+def _prod(graph: Graph, a: Any, *, dtype: Any = None) -> Any:
+    """It serves for `np.prod(shape)`. ReduceProd may round large integers."""
+    x = as_tensor(graph, a, graph.result.dtype)
+    if x.ndim != 1 or x.dtype == bool or varies(x.shape) or not 0 < x.shape[0] <= 8:
+        raise Unsupported("it takes only a list of up to 8 numbers. Use `functions.prod`")
+    return functools.reduce(graph.Mul, [graph.Gather(x, at) for at in range(x.shape[0])])
 
 
 def _floats(graph: Graph, a: Any) -> Tensor:
