@@ -173,6 +173,8 @@ REFUSED = {
     "min_then_check": (in_windows, "branches on a size"),
     "branch_on_a_rest": (lambda x: x * 2 if x[:, 512:].shape[1] else x, "branches on a size"),
     "loop_over_blocks": (lambda x: sum(F.separate(padded(x)[:, ::64], 1)), "does other work with"),
+    "nbytes": (lambda x: x / min(x.array.nbytes, 999), "reads `nbytes`"),
+    "strides": (lambda x: x / min(x.array.strides[0], 999), "reads `strides`"),
     "min_of_np_size": (lambda x: x / min(np.size(x, 1), 50), "branches on a size"),
     "min_of_our_shape": (lambda x: x / min(our_numpy.shape(x)[1], 50), "branches on a size"),
     "our_rarer_numpy": (lambda x: x * our_numpy.hanning(len(x)).sum(), "as a plain number"),
@@ -200,6 +202,7 @@ def test_a_refusal_names_the_line():
 def test_a_fixed_size_is_a_plain_integer():
     def model(x):
         assert type(x.shape[2]) is int
+        assert (x.array[0, 0].nbytes, x.array[0, 0].strides) == (16, (4,))
         return sum(x[:, :, at] / math.sqrt(x.shape[2]) for at in range(min(x.shape[2], 3)))
 
     check(model, SHAPE, example=(3, 5), others=OTHERS)

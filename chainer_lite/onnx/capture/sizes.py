@@ -118,7 +118,7 @@ def _measuring(dispatcher: Callable[..., Any], at: int) -> Callable[..., Any]:
 
 
 def _members(kind: type[Any]) -> dict[str, Any]:
-    """What a class has in place of `shape`, `size` and `__len__`."""
+    """What a class has in place of the members that tell its lengths."""
     own = vars(kind).get("shape")
 
     def real_shape(self: Any) -> Shape:
@@ -141,8 +141,18 @@ def _members(kind: type[Any]) -> dict[str, Any]:
             tracer.refuse("loops over an axis that varies", "Compute on the whole array")
         return first[0]
 
+    def layout(self: Any, name: str) -> Any:
+        tracer = _tracer_of_users_call()
+        if tracer and ArrayProxy in map(type, tracer.lengths(self, real_shape(self))):
+            tracer.refuse(f"reads `{name}` of an array whose size varies", "Use its `shape`")
+        member = originals[name]
+        return getattr(self._value, name) if member is None else member.__get__(self)
+
+    originals = {name: getattr(kind, name, None) for name in ("nbytes", "strides")}
+    names = [name for name, x in originals.items() if x is not None or kind is ArrayProxy]
+    members = {name: property(functools.partial(layout, name=name)) for name in names}
     setter = getattr(own, "fset", None)
-    return {"shape": property(shape, setter), "size": property(size), "__len__": length}
+    return members | {"shape": property(shape, setter), "size": property(size), "__len__": length}
 
 
 def _len(thing: Any, /) -> Any:
